@@ -1,0 +1,309 @@
+/* core.h: Lua states as heaps and coroutines as goroutines; what every binding builds on.
+ *
+ * A blocking function is written once, in two halves:
+ *
+ *     static int locked(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+ *       if (status != GMPRT_OK)
+ *         return gmprt_lua_raise(L, heap, status);
+ *       ...push the results...
+ *     }
+ *     static int lock(lua_State *L) {
+ *       gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &mutex_class);
+ *       gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
+ *       return gmprt_lua_await(L, handle->heap, mutex_lock_begin(g, handle->object), locked);
+ *     }
+ *
+ * Invariants:
+ *   - Only the running goroutine allocates, on its own Lua state.
+ *   - Nothing allocates in Lua under a lock, or between beginning a wait and gmprt_lua_await.
+ *   - A second half reads `g->waiter` before it allocates, as a finalizer may use the goroutine.
+ *   - Errors and yields skip C clean-up, and a parked stack may be dropped at close. Whatever must be
+ *     freed is owned by a userdata.
+ */
+#ifndef GMPRT_LUA_CORE_H
+#define GMPRT_LUA_CORE_H
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "sched/heap.h"
+
+#if LUA_VERSION_NUM != 504 || LUA_VERSION_RELEASE_NUM < 50404
+#error "gmp needs Lua 5.4.4 or a later 5.4 release"
+#endif
+
+typedef struct gmprt_lua_heap gmprt_lua_heap;
+typedef struct gmprt_lua_g gmprt_lua_g;
+
+/* What all the heaps of one runtime share. It lives as long as any of them. */
+typedef struct gmprt_lua_world {
+  gmprt_runtime *rt;       /* Constant. */
+  gmprt_lua_heap *main;    /* Constant. */
+  atomic_uint references;  /* One for each heap. */
+  _Atomic uint64_t last_id; /* Heaps take goroutine numbers from it in blocks. */
+  atomic_bool preempt_all;
+  atomic_bool has_on_error;
+  atomic_size_t heap_limit; /* Bytes; 0 for none. */
+  gmprt_lock lock;          /* A leaf; guards the rest. */
+  gmprt_link failures;      /* That the main heap has yet to deal with. */
+  struct gmprt_lua_source *sources; /* Names of the chunks that have started goroutines. */
+} gmprt_lua_world;
+
+/* A line of Lua source. The name lives as long as the world, so a site may cross heaps. */
+typedef struct gmprt_lua_site {
+  const char *source; /* NULL if unknown. */
+  int line;
+} gmprt_lua_site;
+
+/* Whoever answers for a goroutine. Embed it in a task. */
+typedef struct gmprt_lua_owner {
+  /* Called once from inside the heap, however the goroutine ends; afterwards `g` is gone. `why` is
+   * OK if its function was run to its end, NOMEM if it died for lack of memory, and CLOSED if the
+   * runtime is closing. Must not raise or block. */
+  void (*ended)(struct gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why);
+} gmprt_lua_owner;
+
+/* A million of these may exist: keep it small. All of it belongs to the heap. */
+struct gmprt_lua_g {
+  gmprt_g base;
+  gmprt_link link; /* In heap->goroutines, or heap->spare_goroutines. */
+  union {
+    lua_State *coroutine;            /* Once started. NULL for the main goroutine. */
+    struct gmprt_lua_shelf *shelf;   /* Until then: where its function and arguments lie. */
+  };
+  gmprt_lua_owner *owner;
+  const char *source; /* With `line`, where it was started. */
+  uint64_t id;
+  int line;
+  int slot; /* Of its coroutine among the heap's anchors, or of its function on the shelf. */
+  union {
+    uint32_t parked_at; /* heap->base.switches when it last parked. */
+    int argument_count; /* Until started. */
+  };
+  bool started : 1;
+  bool brisk : 1;       /* Its last wait was short. */
+  bool entangled : 1;   /* It has exchanged something mutable with a sibling: not private. */
+  bool preemptible : 1; /* Inside gmp.preemptible. */
+  bool exiting : 1;     /* gmp.exit is unwinding it. */
+  bool spent : 1;       /* Its coroutine must not be reused. */
+  bool named : 1;
+  bool warned : 1;   /* It has been reported for holding up its siblings. */
+  bool overdue : 1;  /* Cancellation has already interrupted one of its loops. */
+  bool unwinding : 1; /* An error that pcall must not stop is on its way. */
+  bool suspended : 1; /* Parked by lua_yieldk. */
+};
+
+#define GMPRT_LUA_SPARE_COROUTINES 64
+
+/* Fields belong to the thread that is inside the heap. */
+struct gmprt_lua_heap {
+  gmprt_heap base;
+  gmprt_lua_world *world;
+  lua_State *L;     /* The state's main thread. */
+  lua_State *vault; /* A thread that anchors things, and runs protected calls between goroutines. */
+  lua_State *_Atomic active; /* The innermost running coroutine; the signal handler reads it. */
+  gmprt_link goroutines, spare_goroutines;
+  size_t spare_goroutine_count;
+  uint64_t next_id, id_limit;
+  gmprt_link handles; /* Every handle that is not yet finalized. */
+  struct gmprt_lua_transfer *transfer; /* Belongs to transfer/. */
+  struct gmprt_lua_heritage *heritage; /* Belongs to transfer/. NULL in the main heap. */
+  struct gmprt_lua_scheduling *scheduling;
+};
+
+/* The heap of any thread of the state. Raises once the state is closing. Costs a registry look-up;
+ * a handle has it for free. */
+gmprt_lua_heap *gmprt_lua_heap_of(lua_State *L);
+
+static inline gmprt_lua_g *gmprt_lua_current(const gmprt_lua_heap *heap) {
+  return (gmprt_lua_g *)heap->base.current;
+}
+
+/* Blocking (park.c) */
+
+/* Raises the error for a status: the cancellation error, a deadlock or an uncaught error for
+ * INTERRUPTED, a memory error, and so on. */
+int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* The running goroutine, for an operation that may block. Raises if cancellation is due. */
+static inline gmprt_g *gmprt_lua_blocker(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_g *g = heap->base.current;
+  if (gmprt_unlikely(gmprt_is_canceled(heap->base.rt, g)))
+    gmprt_lua_raise(L, heap, GMPRT_CANCELED);
+  return g;
+}
+
+/* The second half of a blocking function. It finds the Lua stack as the first half left it. */
+typedef int (*gmprt_lua_then)(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* Parks the running goroutine, which has begun a wait, in whichever way suits. Returns true once it
+ * has been woken on its C stack. Otherwise it does not return, and `then` is called later. */
+void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
+
+/* Use as `return gmprt_lua_await(...)`. If `begun` is PENDING, parks and ends the wait. Then returns
+ * then(L, heap, status). To wait again and again, loop on gmprt_lua_park and gmprt_wait_end, with a
+ * `then` that re-enters the loop: a `then` that calls this function may deepen the C stack. */
+static inline int gmprt_lua_await(lua_State *L, gmprt_lua_heap *heap, gmprt_status begun,
+                                  gmprt_lua_then then) {
+  if (begun == GMPRT_PENDING) {
+    gmprt_lua_park(L, heap, then);
+    begun = gmprt_wait_end(heap->base.current);
+  }
+  return then(L, heap, begun);
+}
+
+/* The same for code that cannot be split in two: always parks on the C stack. */
+gmprt_status gmprt_lua_await_here(lua_State *L, gmprt_lua_heap *heap, gmprt_status begun);
+
+/* Handles (handle.c): a heap's reference to a gmp object. */
+
+typedef struct gmprt_lua_class {
+  const char *name;        /* "gmp.chan" */
+  const luaL_Reg *methods; /* Names that begin with "__" go in the metatable; not "__gc". */
+  const struct gmprt_lua_class *parent; /* Optional: passes for it, and has its methods too. */
+  bool stays; /* Cannot cross to another heap. */
+} gmprt_lua_class;
+
+#define GMPRT_LUA_HANDLE_VALUES 1 /* User value: table of what was sent by reference, by slot. */
+#define GMPRT_LUA_HANDLE_EXTRA 2  /* User value: for the class's own use. */
+
+typedef struct gmprt_lua_handle {
+  const gmprt_lua_class *class; /* NULL once finalized. */
+  gmprt_object *object;         /* One reference, released by the finalizer. */
+  gmprt_lua_heap *heap;
+  const void *mark; /* Tells a handle from other userdata of its size. */
+  gmprt_link link;  /* In heap->handles. */
+  int free_slot, slot_count; /* Of the table of values. */
+} gmprt_lua_handle;
+
+/* Pushes a handle whose `object` is NULL. Make the object next and store it there, so that neither
+ * can leak; raise if that fails. */
+gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
+                                       const gmprt_lua_class *class);
+
+/* Pushes this heap's one handle to a shared object, making it (with a new reference) if need be. */
+gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,
+                                        const gmprt_lua_class *class, gmprt_object *object);
+
+/* Records the handle at `index` as the one that gmprt_lua_handle_push gives for its object. Call it
+ * before the object first leaves the heap. Harmless to repeat. May raise. */
+void gmprt_lua_handle_publish(lua_State *L, int index);
+
+extern const char gmprt_lua_handle_mark;
+
+/* The live handle at `index`, of any class, or NULL. */
+static inline gmprt_lua_handle *gmprt_lua_handle_test(lua_State *L, int index) {
+  gmprt_lua_handle *handle = lua_touserdata(L, index);
+  bool is_handle =
+      handle && lua_rawlen(L, index) == sizeof *handle && handle->mark == &gmprt_lua_handle_mark;
+  return is_handle && handle->class ? handle : NULL;
+}
+
+static inline bool gmprt_lua_handle_is(const gmprt_lua_handle *handle,
+                                       const gmprt_lua_class *class) {
+  return handle && (handle->class == class || handle->class->parent == class);
+}
+
+/* The handle at `index`, or an argument error. */
+static inline gmprt_lua_handle *gmprt_lua_check(lua_State *L, int index,
+                                                const gmprt_lua_class *class) {
+  gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
+  if (gmprt_unlikely(!gmprt_lua_handle_is(handle, class))) {
+    luaL_typeerror(L, index, class->name);
+    __builtin_unreachable();
+  }
+  return handle;
+}
+
+/* Channels (chan.c). The object is a gmprt_chan; a GMPRT_LOCAL value is a slot in the handle's table
+ * of values. Timers are a subclass. */
+
+extern const gmprt_lua_class gmprt_lua_chan_class;
+
+/* Forgets a value that was made for the channel whose handle is at `index`. Never raises. */
+void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value);
+
+/* Arguments (arguments.c) */
+
+/* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in Lua,
+ * so call this before anything that must not be followed by an allocation. */
+gmprt_time gmprt_lua_check_duration(lua_State *L, int index);
+
+/* The same for the value at `index`, which is the option `name` of the table argument `argument`. */
+gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, const char *name);
+
+/* The deadline that lies `duration` ahead; GMPRT_NOWAIT for 0. */
+gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration);
+
+/* Checks that the argument is nil, absent, or a table with no key outside `names`, which ends with
+ * NULL. Returns whether it is a table. */
+bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]);
+
+/* Checks that the argument is a function, or has __call. */
+void gmprt_lua_check_callable(lua_State *L, int index);
+
+/* Goroutines (goroutine.c, spawn.c) */
+
+/* The nearest line of the user's Lua code on the stack. Never raises. */
+gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap);
+
+/* Pops a function and `count` arguments, and starts a sibling that will call it. The goroutine has
+ * not run yet, so the caller may still set its `owner`. It is `entangled` if any argument is
+ * mutable. Raises when out of memory. */
+gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site);
+
+/* For a goroutine whose own function is a C wrapper: says that the user's function is at `first`,
+ * with `count` arguments after it. They alone now decide whether the goroutine is private. */
+void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count);
+
+/* Whether the value at `index` could carry shared state: a table, a function, a coroutine, or
+ * userdata other than a handle. */
+bool gmprt_lua_is_mutable(lua_State *L, int index);
+
+/* Starts a new heap, whose first goroutine calls `body` with `owner` as a light userdata. Whatever
+ * the body needs (a message, say) hangs on the owner, whose `ended` is called in every case unless
+ * this function raises. Raises when out of memory or threads. */
+void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
+                     gmprt_lua_site site);
+
+/* Cancellation (cancel.c) */
+
+/* The cancellation error is the same value in every heap, and may be copied between them. */
+void gmprt_lua_push_canceled(lua_State *L);
+bool gmprt_lua_is_canceled(lua_State *L, int index);
+
+/* For a C wrapper at the bottom of a goroutine, once its lua_pcallk has caught an error: returns
+ * whether that was gmp.exit, and in any case stops the unwinding so that the wrapper can finish. */
+bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap);
+
+/* Failure (failure.c) */
+
+/* An error on its way to being taken or reported. A counted reference; thread-safe. */
+typedef struct gmprt_lua_failure gmprt_lua_failure;
+
+/* A message handler for lua_pcallk: leaves the error as it is, and keeps the traceback for
+ * gmprt_lua_failure_new. */
+int gmprt_lua_keep_traceback(lua_State *L);
+
+/* Records the error at `index`, caught in the running goroutine, with its traceback and the place
+ * that started the goroutine. Never raises; returns NULL when out of memory, and the functions below
+ * take NULL to mean that error. */
+gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index);
+
+/* Reports it (to on_error, or stderr) after `delay`, or at close, unless it is taken first. */
+void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay);
+
+/* Withdraws the report: somebody has the error. */
+void gmprt_lua_failure_take(gmprt_lua_failure *failure);
+
+/* Pushes a copy of the error value or, if that could not be copied, its text. */
+void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure);
+
+void gmprt_lua_failure_release(gmprt_lua_failure *failure);
+
+/* Modules (module.c) */
+
+/* Pushes one of gmp's own modules, C or embedded Lua, loading it if need be: "gmp.duration". */
+void gmprt_lua_require(lua_State *L, const char *name);
+
+#endif

@@ -1,0 +1,53 @@
+/* transfer.h: copying values between heaps, and judging what a function shares.
+ *
+ * Invariants:
+ *   - A message refers to no Lua state, so any thread may hold, decode or destroy it.
+ *   - Encoding either succeeds whole, or raises in the sender having shared nothing.
+ *   - Nothing here leaks when Lua raises part-way.
+ */
+#ifndef GMPRT_LUA_TRANSFER_H
+#define GMPRT_LUA_TRANSFER_H
+
+#include "core/core.h"
+
+/* Copies `count` values from `first` on; nil is allowed. Shares the gmp objects that they reach.
+ * `root` begins the path in an error message: "msg" gives `msg.items[3].handle`. With NULL, the
+ * values are a function and its arguments. Free the result with its `destroy`. */
+gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int count,
+                            const char *root);
+
+/* Pushes the values of a message and returns their number. The message is left whole, and may be
+ * decoded again, by several heaps at once. May raise, and may block while it requires a module. */
+int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *message);
+
+/* The same, and destroys the message, even if it raises. Raises on a box that is not a message. */
+int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *message);
+
+/* gmp.const */
+int gmprt_lua_const(lua_State *L);
+
+/* Whether the function at `index` passes the capture check, assigns no global, and reaches no table
+ * but the standard modules and gmp's. False when in doubt. Called from a hook; may raise. */
+bool gmprt_lua_is_private(lua_State *L, gmprt_lua_heap *heap, int index);
+
+/* For a hook: where the frame stands in its function. Later instructions have greater numbers. */
+uintptr_t gmprt_lua_frame_position(const lua_Debug *frame);
+
+/* Called once in each heap, with the standard libraries open and before any user code that gmp
+ * runs. May raise. */
+void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap);
+
+/* Frees `heap->transfer`, which may be NULL, and releases `heap->heritage`. Uses no Lua state. */
+void gmprt_lua_transfer_close(gmprt_lua_heap *heap);
+
+/* What a new heap inherits: package.path, cpath and preload, and which standard functions exist. */
+typedef struct gmprt_lua_heritage gmprt_lua_heritage;
+
+/* Returns a reference to what a child of this heap inherits now. May raise. */
+gmprt_lua_heritage *gmprt_lua_heritage_take(lua_State *L, gmprt_lua_heap *heap);
+void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage);
+
+/* Opens the standard libraries in a new state, as `heap->heritage` says. May raise. */
+void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap);
+
+#endif

@@ -1,0 +1,69 @@
+/* base.h: assertions, the real clock, allocation and other small things that every file needs. */
+#ifndef GMPRT_BASE_H
+#define GMPRT_BASE_H
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "gmprt.h"
+
+#define gmprt_likely(condition) __builtin_expect(!!(condition), 1)
+#define gmprt_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define GMPRT_NOINLINE __attribute__((noinline))
+#define GMPRT_CACHE_LINE 64
+#define gmprt_container_of(pointer, type, member)                                                  \
+  ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* Relaxed accesses: for counters, hints, and fields that a lock or a hand-over already orders. */
+#define gmprt_peek(address) atomic_load_explicit(address, memory_order_relaxed)
+#define gmprt_poke(address, value) atomic_store_explicit(address, value, memory_order_relaxed)
+/* Adds to a counter that one thread writes and others only read. */
+#define gmprt_count(address, amount) gmprt_poke(address, gmprt_peek(address) + (amount))
+
+/* Aborts, naming the invariant that broke. Never for bad input or an exhausted resource. */
+_Noreturn void gmprt_fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Stays on in release builds. */
+#define gmprt_assert(condition)                                                                    \
+  (gmprt_likely(condition) ? (void)0 : gmprt_fatal("%s:%d: %s", __FILE__, __LINE__, #condition))
+
+/* Monotonic real time, whatever clock the runtime shows to programs. */
+static inline gmprt_time gmprt_clock(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * GMPRT_SECOND + now.tv_nsec;
+}
+
+static inline gmprt_time gmprt_earlier(gmprt_time a, gmprt_time b) { return a < b ? a : b; }
+
+/* `start + duration`, saturating at GMPRT_NEVER. Neither is negative. */
+static inline gmprt_time gmprt_time_add(gmprt_time start, gmprt_time duration) {
+  return duration > GMPRT_NEVER - start ? GMPRT_NEVER : start + duration;
+}
+
+static inline struct timespec gmprt_timespec(gmprt_time time) {
+  return (struct timespec){.tv_sec = time / GMPRT_SECOND, .tv_nsec = time % GMPRT_SECOND};
+}
+
+/* A uniform number below `bound`. One multiplication scrambles a counter, another scales it. */
+static inline uint32_t gmprt_random(uint64_t *state, uint32_t bound) {
+  *state += 0x9e3779b97f4a7c15U;
+  __uint128_t product = (__uint128_t)*state * (*state ^ 0xd1b54a32d192ed03U);
+  uint32_t bits = (uint32_t)(product >> 64) ^ (uint32_t)product;
+  return (uint32_t)(((uint64_t)bits * bound) >> 32);
+}
+
+/* Tells the processor that this is a spin loop. */
+static inline void gmprt_relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+/* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
+int gmprt_usable_cpus(void);
+
+#endif

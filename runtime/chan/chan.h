@@ -1,0 +1,66 @@
+/* chan.h: channels and select, in the two halves that wait.h describes.
+ *
+ * Invariants:
+ *   - The object's lock guards every field that is not constant.
+ *   - Unclaimed receivers wait only while the buffer is empty, and senders only while it is full.
+ *   - A timer is a channel with a due time, and nothing runs in the background for it: a receiver
+ *     sleeps until that time and makes the value itself. So an unused timer costs nothing, cannot
+ *     deliver a stale value, and does not hide a deadlock.
+ */
+#ifndef GMPRT_CHAN_H
+#define GMPRT_CHAN_H
+
+#include "wait/wait.h"
+
+struct gmprt_chan {
+  gmprt_object object;
+  gmprt_waitq receivers, senders;
+  gmprt_value *buffer; /* A ring of `room` values; `room` is zero or a power of two. */
+  size_t head, length, room;
+  size_t capacity;         /* Constant. */
+  gmprt_time when, period; /* Timers only. */
+  bool is_timer;           /* Constant. */
+  bool closed;
+};
+
+/* Local objects; NULL when out of memory. */
+gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity);
+gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period);
+
+/* If a send fails after waiting, the value is in `g->waiter.value`, and is still the sender's. */
+gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,
+                                   gmprt_time deadline);
+
+/* After a wait the value is in `g->waiter.value`. If gmprt_wait_end gives PENDING, or TIMEOUT on a
+ * timer, ask gmprt_chan_should_retry. */
+gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
+                                   gmprt_time deadline);
+
+/* The cases are waiters with `object` (NULL: off), `sending` and, to send, `value` filled in. On OK
+ * or CLOSED, now or from gmprt_wait_end, `*index` or `g->winner` is the case. The values of the
+ * other sends are still the caller's. */
+gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
+                                gmprt_time deadline, size_t *index);
+
+/* Whether a receive or select whose wait ended with `status` must begin again, because a timer
+ * channel came due or was reset before the operation's own deadline. */
+static inline bool gmprt_chan_should_retry(gmprt_runtime *rt, gmprt_status status,
+                                           gmprt_time deadline) {
+  return status == GMPRT_PENDING || (status == GMPRT_TIMEOUT && gmprt_now(rt) < deadline);
+}
+
+/* gmprt_chan_close and gmprt_timer_reset, for a caller inside heap `from`. */
+gmprt_status gmprt_chan_close_from(gmprt_heap *from, gmprt_chan *ch);
+bool gmprt_timer_reset_from(gmprt_heap *from, gmprt_chan *ch, gmprt_time when, gmprt_time period);
+
+/* Visits each value that a local channel holds: those buffered, then those of blocked senders.
+ * `visit` may replace the value or leave by longjmp, but must not use the channel. */
+void gmprt_chan_each_value(gmprt_chan *ch, void (*visit)(gmprt_value *value, void *context),
+                           void *context);
+
+/* For select.c. The caller holds the lock. Each returns PENDING if the operation would have to wait,
+ * and may set `*peer` to a goroutine that the caller must wake after unlocking. */
+gmprt_status gmprt_chan_offer(gmprt_chan *ch, gmprt_value value, gmprt_g **peer);
+gmprt_status gmprt_chan_take(gmprt_chan *ch, gmprt_value *out, gmprt_g **peer);
+
+#endif

@@ -1,0 +1,203 @@
+/* gmprt.h: goroutines, channels, select and timers for C.
+ *
+ * Every function may be called from any thread unless it says otherwise. A call that blocks parks
+ * the calling goroutine; called from a plain thread, it blocks that thread. A goroutine may resume
+ * on another thread, so it must not keep the address of a thread-local, errno included, across a
+ * blocking call.
+ */
+#ifndef GMPRT_H
+#define GMPRT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifndef GMPRT_API
+#define GMPRT_API __attribute__((visibility("default")))
+#endif
+
+/* Results */
+
+#define GMPRT_ERRORS(X)                                                                            \
+  X(GMPRT_CLOSED, -1, "closed")                                                                    \
+  X(GMPRT_TIMEOUT, -2, "timeout")                                                                  \
+  X(GMPRT_CANCELED, -3, "canceled")                                                                \
+  X(GMPRT_NOMEM, -4, "not enough memory")                                                          \
+  X(GMPRT_INVALID, -5, "invalid argument")                                                         \
+  X(GMPRT_EXHAUSTED, -6, "out of threads or descriptors")                                          \
+  X(GMPRT_CANNOT_BLOCK, -7, "cannot block here")                                                   \
+  X(GMPRT_INTERRUPTED, -8, "interrupted")                                                          \
+  X(GMPRT_FORKED, -9, "the runtime cannot be used in the child of a fork")
+
+typedef enum gmprt_status {
+  GMPRT_OK = 0,
+  GMPRT_PENDING = 1, /* A wait has begun. No function in this header returns it. */
+#define GMPRT_ENUMERATE(name, code, message) name = (code),
+  GMPRT_ERRORS(GMPRT_ENUMERATE)
+#undef GMPRT_ENUMERATE
+} gmprt_status;
+
+GMPRT_API const char *gmprt_strerror(gmprt_status status);
+
+/* Time. Deadlines are absolute, in nanoseconds on the clock of gmprt_now. */
+
+typedef int64_t gmprt_time;
+#define GMPRT_NOWAIT ((gmprt_time)0)
+#define GMPRT_NEVER INT64_MAX
+#define GMPRT_MILLISECOND ((gmprt_time)1000000)
+#define GMPRT_SECOND ((gmprt_time)1000000000)
+
+/* The runtime */
+
+typedef struct gmprt_runtime gmprt_runtime;
+
+/* A field left at zero keeps its present value, or its default in a new runtime. */
+typedef struct gmprt_config {
+  int procs;         /* Goroutines running at once. Default: GMPMAXPROCS, or the usable CPUs. */
+  int max_threads;   /* Threads that may run goroutines, blocked ones included. Default: 10,000. */
+  gmprt_time slice;  /* Default: 10 ms. */
+  size_t stack_size; /* Of a C goroutine. Default: 256 KiB. Fixed once the runtime is open. */
+} gmprt_config;
+
+#define GMPRT_MAX_PROCS 1024
+#define GMPRT_MAX_THREADS 10000
+
+typedef struct gmprt_stats {
+  int64_t goroutines, heaps, threads, procs;
+  int64_t steals;       /* Jobs that one P took from another. */
+  int64_t overflows;    /* Jobs moved to the global queue because a P's ring was full. */
+  int64_t handoffs;     /* Ps taken from a blocked or spinning thread. */
+  int64_t preemptions;  /* Slices that ended in a switch. */
+  int64_t global_queue; /* Jobs waiting in the global queue. */
+  int64_t local_queues; /* Jobs waiting in all the Ps' queues. */
+} gmprt_stats;
+
+/* Opens a runtime; `config` may be NULL. No thread starts until there is work.
+ * Returns OK, NOMEM, or INVALID for a bad setting or a malformed GMPMAXPROCS. */
+GMPRT_API gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out);
+
+/* Stops every goroutine where it stands, joins the threads and closes every channel. A thread that
+ * is stuck in a foreign call is left to end by itself. Not to be called from a goroutine. */
+GMPRT_API void gmprt_close(gmprt_runtime *rt);
+
+/* Applies the non-zero fields of `config`, then fills it with the settings in force.
+ * Returns OK or INVALID. */
+GMPRT_API gmprt_status gmprt_configure(gmprt_runtime *rt, gmprt_config *config);
+
+GMPRT_API void gmprt_read_stats(gmprt_runtime *rt, gmprt_stats *out);
+
+/* Monotonic time. */
+GMPRT_API gmprt_time gmprt_now(gmprt_runtime *rt);
+
+/* Goroutines */
+
+/* Starts fn(arg) on its own guarded stack. Returns OK, NOMEM, EXHAUSTED, FORKED or CLOSED. */
+GMPRT_API gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg);
+
+/* Lets other goroutines run. */
+GMPRT_API void gmprt_yield(void);
+
+/* Blocks until `deadline`. Returns OK, CANCELED or NOMEM. */
+GMPRT_API gmprt_status gmprt_sleep_until(gmprt_runtime *rt, gmprt_time deadline);
+
+/* Calls fn(arg), which is expected to block its thread, after handing the caller's P to another
+ * thread. Without this the hand-off still happens, but only once the monitor has noticed. */
+GMPRT_API void gmprt_blocking(void (*fn)(void *), void *arg);
+
+/* Values */
+
+/* A payload that belongs to whoever holds the value. A channel that is freed with boxes still in it
+ * destroys them. Embed it as the first member of a larger struct. */
+typedef struct gmprt_box {
+  void (*destroy)(struct gmprt_box *box);
+} gmprt_box;
+
+typedef enum gmprt_kind {
+  GMPRT_NONE,
+  GMPRT_BOOLEAN,
+  GMPRT_INTEGER,
+  GMPRT_FLOAT,
+  GMPRT_POINTER,
+  GMPRT_BOX,
+  GMPRT_LOCAL /* A reference that only its own heap understands. C never receives one. */
+} gmprt_kind;
+
+typedef struct gmprt_value {
+  union {
+    int64_t integer; /* Also BOOLEAN, as 0 or 1, and LOCAL. */
+    double number;
+    void *pointer;
+    gmprt_box *box;
+  } as;
+  gmprt_kind kind;
+} gmprt_value;
+
+static inline gmprt_value gmprt_integer(int64_t integer) {
+  gmprt_value value;
+  value.as.integer = integer;
+  value.kind = GMPRT_INTEGER;
+  return value;
+}
+
+static inline gmprt_value gmprt_pointer(void *pointer) {
+  gmprt_value value;
+  value.as.pointer = pointer;
+  value.kind = GMPRT_POINTER;
+  return value;
+}
+
+/* Objects. Channels, wait groups and locks are counted references; each starts with one. A caller
+ * holds a reference for as long as its call lasts. */
+
+GMPRT_API void gmprt_retain(void *object);
+GMPRT_API void gmprt_release(void *object);
+
+/* Channels */
+
+typedef struct gmprt_chan gmprt_chan;
+
+/* Returns NULL when out of memory. The buffer grows as it fills, up to `capacity`. */
+GMPRT_API gmprt_chan *gmprt_chan_new(gmprt_runtime *rt, size_t capacity);
+
+/* A channel that delivers the time, as FLOAT seconds, at `when` and then every `period` (0: once).
+ * A slow reader drops ticks. Returns NULL when out of memory. */
+GMPRT_API gmprt_chan *gmprt_timer_new(gmprt_runtime *rt, gmprt_time when, gmprt_time period);
+
+/* Reschedules a timer; GMPRT_NEVER stops it. No earlier value arrives afterwards.
+ * Returns whether it still had a value to deliver. */
+GMPRT_API bool gmprt_timer_reset(gmprt_chan *timer, gmprt_time when, gmprt_time period);
+
+/* Returns OK, or one of these with the value still the caller's: CLOSED, TIMEOUT, CANCELED, NOMEM,
+ * or INVALID for a timer. */
+GMPRT_API gmprt_status gmprt_chan_send(gmprt_chan *ch, gmprt_value value, gmprt_time deadline);
+
+/* Returns OK, CLOSED once closed and drained, TIMEOUT, CANCELED or NOMEM. */
+GMPRT_API gmprt_status gmprt_chan_recv(gmprt_chan *ch, gmprt_value *out, gmprt_time deadline);
+
+/* Wakes every waiter. Returns OK, CLOSED if it was closed already, or INVALID for a timer. */
+GMPRT_API gmprt_status gmprt_chan_close(gmprt_chan *ch);
+
+GMPRT_API size_t gmprt_chan_len(gmprt_chan *ch);
+GMPRT_API size_t gmprt_chan_cap(const gmprt_chan *ch);
+
+typedef struct gmprt_case {
+  gmprt_chan *chan; /* NULL switches the case off. */
+  bool send;
+  gmprt_value value; /* To send, or as received. */
+} gmprt_case;
+
+#define GMPRT_MAX_CASES 65535
+
+/* Waits for one case; among ready cases each is equally likely. Returns OK or CLOSED with the case
+ * in `*index`; or TIMEOUT, CANCELED, NOMEM or INVALID. */
+GMPRT_API gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline,
+                                    size_t *index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,133 @@
+/* heap.h: a set of goroutines that never run at once, and so may share data without locks.
+ *
+ * The Ps schedule a heap as one job; inside it, the heap picks among its own goroutines. The main
+ * heap needs no P: it runs on the host's thread while its main goroutine is parked.
+ *
+ * A goroutine that holds no C stack (it has not started, or its language can suspend it) is run by
+ * `ops->resume` on a borrowed stack, the carrier. If it calls gmprt_park it keeps that stack, and the
+ * heap goes on with another.
+ *
+ * Invariants:
+ *   - At most one thread is inside a heap. Fields without a note belong to that thread.
+ *   - Other threads touch only `inbox`. Whoever changes it from IDLE must get the heap run.
+ */
+#ifndef GMPRT_HEAP_H
+#define GMPRT_HEAP_H
+
+#include "context/stack.h"
+#include "wait/timers.h"
+
+typedef struct gmprt_heap_ops {
+  /* Runs `g` until it ends or suspends itself, having begun a wait or called gmprt_heap_requeue. */
+  void (*resume)(gmprt_heap *heap, gmprt_g *g);
+  /* Returns PENDING if the running goroutine may wait now, or else the status to refuse it with.
+   * Called with locks held. */
+  gmprt_status (*may_block)(gmprt_heap *heap);
+  /* Called in a signal handler when a slice is over. Arranges for gmprt_heap_checkpoint. */
+  void (*interrupt)(gmprt_heap *heap);
+  /* Called between goroutines after gmprt_heap_nudge. May start and wake them, but not block. */
+  void (*attend)(gmprt_heap *heap);
+  /* Main heap only: nothing can ever wake any goroutine. Must wake or start one. */
+  void (*deadlock)(gmprt_heap *heap);
+  /* Ends the heap: its last goroutine is gone, or the runtime is closing. In that case it calls
+   * gmprt_heap_abandon on those left. Runs outside any goroutine. Not called for the main heap. */
+  void (*close)(gmprt_heap *heap);
+  /* Frees the heap and its goroutines, once no other thread can be waking them. */
+  void (*destroy)(gmprt_heap *heap);
+} gmprt_heap_ops;
+
+struct gmprt_heap {
+  gmprt_g *current; /* The running goroutine; NULL between goroutines. */
+  const gmprt_heap_ops *ops;
+  gmprt_runtime *rt;
+
+  gmprt_batch ready;        /* Woken, oldest first. */
+  gmprt_link fresh;         /* Not yet started: newest family first, each family in order. */
+  gmprt_link *youngest;     /* The last that the running goroutine started, or `&fresh`. */
+  gmprt_batch covered;      /* See gmprt_heap_step_aside. */
+  gmprt_timers timers;      /* Of its goroutines' waits. */
+  gmprt_stack_cache *cache; /* Of the thread that is inside. */
+  gmprt_stack *suspended;   /* Where to go on, if the heap as a whole was preempted. */
+  uint32_t switches;        /* Goroutines picked so far; wraps. */
+  uint32_t fresh_picks;
+  uint32_t stacks_held; /* By parked goroutines. */
+  uint64_t random;
+
+  /* Shared with the signal handler of the thread that is inside. */
+  atomic_uint run_ticks;  /* Half slices that the running goroutine has used. */
+  atomic_uint turn_ticks; /* Half slices since the last checkpoint. */
+
+  atomic_size_t goroutines; /* Written from inside, read by anyone. */
+  gmprt_g *main;            /* Constant. The main goroutine; NULL in other heaps. */
+  struct gmprt_m *thread;   /* The M that it is tied to, if any. */
+  bool thread_locked;       /* Tied for good. */
+  bool closed;
+  gmprt_g holder;      /* Stands for the heap in the scheduler. */
+  gmprt_link link;     /* rt->heaps_lock */
+  atomic_bool nudged;  /* Whether `nudge` is in the inbox. */
+  gmprt_job nudge;
+
+  _Alignas(GMPRT_CACHE_LINE) _Atomic(gmprt_job *) inbox; /* Woken from outside, newest first. */
+};
+
+/* Life */
+
+/* Prepares `heap`, which is zeroed, as the main heap, with `main` running on the caller's stack.
+ * Returns OK, NOMEM or EXHAUSTED. gmprt_close destroys it. */
+gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
+                                  gmprt_g *main);
+
+/* Prepares `heap`, which is zeroed, and hands it to the Ps with `first` as its one goroutine.
+ * Returns OK; or NOMEM, EXHAUSTED, FORKED or CLOSED, and then both are still the caller's. */
+gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
+                               gmprt_g *first);
+
+/* Has `ops->attend` called soon. From any thread, while the heap is known to be alive. */
+void gmprt_heap_nudge(gmprt_heap *heap);
+
+/* Whether the heap is asleep with nothing to run. A hint, from any thread. */
+bool gmprt_heap_is_idle(const gmprt_heap *heap);
+
+/* Goroutines. All of these are called from inside the heap. */
+
+/* Adds a goroutine, which will be run by `ops->resume`. Initialises `g`. */
+void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g);
+
+/* Counts a goroutine as ended. */
+static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_count(&heap->goroutines, -1); }
+
+/* Takes a goroutine that will never run again out of whatever it waits on. */
+void gmprt_heap_abandon(gmprt_g *g);
+
+/* Puts the running goroutine behind all that are runnable. It must park next. */
+void gmprt_heap_requeue(gmprt_heap *heap);
+
+/* Parks the running goroutine until some other has run. */
+void gmprt_heap_step_aside(gmprt_heap *heap);
+
+/* Whether the running goroutine can afford to park on its C stack. That is the fast way, but costs
+ * pages, so it is for a few goroutines, and for some more whose waits are `brisk`. */
+bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk);
+
+/* Slices */
+
+/* Called by the running goroutine soon after `ops->interrupt`. Lets other heaps have the P, keeping
+ * the thread meanwhile unless `may_move`; collects due timers and wake-ups; never returns if the
+ * runtime is closing. Returns whether siblings are waiting to run. */
+bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move);
+
+/* CPU time that the running goroutine has used since it was last picked, to half a slice. */
+gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);
+
+/* Whether the running goroutine has used up its slice. Safe in a signal handler. */
+static inline bool gmprt_heap_slice_is_over(const gmprt_heap *heap) {
+  return gmprt_peek(&heap->run_ticks) >= 2;
+}
+
+/* Makes slices end on the calling thread, which runs the main heap. Parking does so by itself. */
+void gmprt_heap_watch_thread(gmprt_heap *heap);
+
+/* Keeps the heap on its present thread, and other work off that thread, until the heap ends. */
+void gmprt_heap_lock_thread(gmprt_heap *heap);
+
+#endif

@@ -1,0 +1,167 @@
+/* wait.h: the goroutine, and the one way in which it waits.
+ *
+ * Every blocking operation has two halves, so that its caller chooses how to park in between:
+ *
+ *     status = thing_begin(g, thing, deadline);     lock; succeed at once, or gmprt_wait_on; unlock
+ *     if (status == GMPRT_PENDING) {
+ *       gmprt_park(g);                              or lua_yieldk
+ *       status = gmprt_wait_end(g);
+ *     }
+ *
+ * The other side locks, takes a waiter with gmprt_waitq_claim, completes the operation on its behalf,
+ * unlocks, and calls gmprt_wake.
+ *
+ * Invariants:
+ *   - Peers, the deadline and cancellation compete to claim a wait, and exactly one wins. Only the
+ *     winner touches the waiter's value or wakes the goroutine. So a wait that timed out or was
+ *     canceled has had no effect.
+ *   - After PENDING the goroutine parks exactly once, even if it has been claimed already.
+ *   - An object's lock guards the links of the waiters in its queues.
+ */
+#ifndef GMPRT_WAIT_H
+#define GMPRT_WAIT_H
+
+#include "wait/object.h"
+
+typedef struct gmprt_g gmprt_g;
+typedef struct gmprt_heap gmprt_heap;
+
+/* A goroutine's place in one queue. A select has one for each case. */
+typedef struct gmprt_waiter {
+  gmprt_link link; /* object's lock */
+  gmprt_g *g;
+  gmprt_object *object;
+  gmprt_value value;               /* Handed over; the operation says in which direction. */
+  uint16_t poll_order, lock_order; /* Scratch for select. */
+  bool sending;
+} gmprt_waiter;
+
+/* Waiters, oldest first. Start it with gmprt_list_init. */
+typedef gmprt_link gmprt_waitq;
+
+/* Something that a P can run. */
+typedef struct gmprt_job {
+  struct gmprt_job *next; /* The queue that holds the job. */
+} gmprt_job;
+
+typedef enum gmprt_g_kind {
+  GMPRT_G_HEAP,   /* Lives in a heap, and is scheduled by it. */
+  GMPRT_G_NATIVE, /* A C function on its own stack, scheduled by the Ps. */
+  GMPRT_G_THREAD, /* Stands in for a plain thread during one blocking call. */
+  GMPRT_G_HOLDER  /* Stands in for a whole heap, in the Ps' queues and among the timers. */
+} gmprt_g_kind;
+
+/* Fields without a note belong to the goroutine itself. A million of these may exist: keep it small. */
+struct gmprt_g {
+  gmprt_job job;
+  gmprt_heap *heap;          /* Constant. NULL unless the kind is HEAP or HOLDER. */
+  struct gmprt_stack *stack; /* NULL while it holds no C stack. */
+  const char *reason;        /* What it waits for: "chan receive". NULL between waits. */
+  gmprt_waiter *waiters;     /* The present wait's: `&waiter`, or a select's array. */
+  gmprt_time cancel_at;      /* Cancellation by deadline; GMPRT_NEVER for none. */
+  gmprt_waiter waiter;
+  uint32_t timer; /* The lock or owner of its timers. Position there plus one; 0 for none. */
+  uint16_t waiter_count;
+  uint16_t winner;      /* Written by the claimer: the index of the waiter that it took. */
+  atomic_schar outcome; /* Positive while unclaimed; then the claimer's gmprt_status. */
+  atomic_bool canceled; /* Set by anyone, for good. */
+  uint8_t kind;         /* Constant. */
+  bool shielded;        /* `canceled` is held off. */
+  bool remote_cancel;   /* Another thread may cancel it. Set before that thread learns of it. */
+};
+
+/* Beginning and ending a wait */
+
+/* Whether cancellation is due. Every blocking operation asks first, even if it need not wait. */
+static inline bool gmprt_is_canceled(gmprt_runtime *rt, const gmprt_g *g) {
+  return (gmprt_peek(&g->canceled) && !g->shielded) ||
+         (g->cancel_at != GMPRT_NEVER && gmprt_now(rt) >= g->cancel_at);
+}
+
+/* Begins a wait that is in no queue yet. Returns PENDING, or refuses with TIMEOUT (at once for
+ * GMPRT_NOWAIT, leaving `g` untouched), CANCELED, NOMEM, or whatever the goroutine's heap objects.
+ * `reason` is a string literal. The caller holds the locks of the objects that it will wait on. */
+gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                              gmprt_time deadline);
+
+/* Begins a wait at the back of one of `object`'s queues, with `g->waiter`. Results as above.
+ * The caller holds the object's lock, and after PENDING may fill in `g->waiter.value`. */
+gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue, const char *reason,
+                           gmprt_time deadline);
+
+/* Holds the running goroutine on its C stack until it is woken. The caller holds no lock. */
+void gmprt_park(gmprt_g *g);
+
+/* Leaves the queues and stops the timer. Returns the claimer's status, TIMEOUT, CANCELED or
+ * INTERRUPTED. A claimer passes PENDING to say "look again". The caller holds no lock. */
+gmprt_status gmprt_wait_end(gmprt_g *g);
+
+/* For C callers: parks and ends the wait if `begun` is PENDING, and otherwise returns `begun`. */
+gmprt_status gmprt_await(gmprt_g *g, gmprt_status begun);
+
+/* Waking */
+
+/* Removes and claims the oldest waiter that is still unclaimed, giving its wait `status`. Returns
+ * NULL if none remains. The caller holds the object's lock, and must wake `waiter->g`. */
+gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status);
+
+/* Makes a claimed goroutine runnable; afterwards it and its waiter may be gone. `from` is the heap
+ * that the caller is inside, which makes waking a sibling cheap; NULL is always correct. */
+void gmprt_wake(gmprt_heap *from, gmprt_g *g);
+
+/* Claimed goroutines, in order, to be woken once the lock is released. Zero is empty. */
+typedef struct gmprt_batch {
+  gmprt_job *head, *tail;
+} gmprt_batch;
+
+static inline void gmprt_batch_add(gmprt_batch *batch, gmprt_g *g) {
+  g->job.next = NULL;
+  if (batch->head)
+    batch->tail->next = &g->job;
+  else
+    batch->head = &g->job;
+  batch->tail = &g->job;
+}
+
+/* Returns NULL when the batch is empty. */
+static inline gmprt_g *gmprt_batch_take(gmprt_batch *batch) {
+  gmprt_job *job = batch->head;
+  if (job)
+    batch->head = job->next;
+  return (gmprt_g *)job;
+}
+
+void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_status status,
+                           gmprt_batch *batch);
+void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch);
+
+/* Cancels `g` for good, and ends its present wait unless it is shielded. The caller keeps `g` alive
+ * meanwhile, by a lock if need be, and is inside its heap unless `g->remote_cancel` is set. */
+void gmprt_cancel(gmprt_heap *from, gmprt_g *g);
+
+/* Ends the present wait of `g` with INTERRUPTED, shielded or not. Returns false if it has none that
+ * is unclaimed. The caller is inside the heap of `g`. */
+bool gmprt_interrupt(gmprt_g *g);
+
+/* The calling goroutine */
+
+/* Room for a stand-in, on the stack of a public function that may block. */
+typedef struct gmprt_caller {
+  gmprt_g g;
+  gmprt_note *note;    /* Set when the wait begins. */
+  gmprt_time deadline; /* Of the present wait. */
+} gmprt_caller;
+
+/* Returns the running goroutine or, on a plain thread, a stand-in that lives in `room`. */
+gmprt_g *gmprt_self(gmprt_caller *room);
+
+/* Counts a reason why a goroutine may yet be woken from outside, such as a host's handle or a signal
+ * handler. While any is held, being blocked is no deadlock. Running threads, timers and descriptors
+ * count by themselves. */
+void gmprt_hold(gmprt_runtime *rt);
+void gmprt_unhold(gmprt_runtime *rt);
+
+/* Whether this process is the child of a fork made after `rt` was opened. */
+bool gmprt_is_forked(const gmprt_runtime *rt);
+
+#endif
