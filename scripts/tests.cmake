@@ -1,0 +1,54 @@
+# Everything that the tests need, each built from one C file:
+#   csrc-tests/NAME.c        a cmocka program that ctest runs, linked with libgmprt
+#   csrc-tests/hosts/NAME.c  hosts/NAME, a program linked with liblua that a spec runs
+#   spec/modules/NAME.c      modules/NAME.so, a Lua module that a spec loads
+# It also writes `lua`, a script that starts the right interpreter with this build on its path.
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB sources CONFIGURE_DEPENDS csrc-tests/*.c)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(test_${name} ${source})
+  set_target_properties(test_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY tests)
+  target_link_libraries(test_${name} PRIVATE gmprt PkgConfig::cmocka)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 120
+    ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1;TSAN_OPTIONS=allocator_may_return_null=1")
+endforeach()
+
+if(NOT GMP_LUA)
+  return()
+endif()
+
+find_program(LUA_EXECUTABLE NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
+find_library(LUA_LIBRARY NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
+add_library(lua_headers INTERFACE)
+target_include_directories(lua_headers INTERFACE runtime bindings)
+target_include_directories(lua_headers SYSTEM INTERFACE ${LUA_INCLUDE_DIR})
+target_link_libraries(lua_headers INTERFACE Threads::Threads m ${CMAKE_DL_LIBS})
+
+file(GLOB sources CONFIGURE_DEPENDS spec/modules/*.c)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_library(module_${name} MODULE ${source})
+  set_target_properties(module_${name} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY modules C_VISIBILITY_PRESET default)
+  target_link_libraries(module_${name} PRIVATE lua_headers)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS csrc-tests/hosts/*.c)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(host_${name} ${source})
+  set_target_properties(host_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY hosts)
+  target_link_libraries(host_${name} PRIVATE lua_headers ${LUA_LIBRARY})
+endforeach()
+
+if(sanitizer)
+  set(interpreter ${PROJECT_BINARY_DIR}/hosts/interpreter)
+else()
+  set(interpreter ${LUA_EXECUTABLE})
+endif()
+configure_file(scripts/lua.in lua @ONLY)

@@ -1,0 +1,48 @@
+/* probe.c: what a spec cannot see or do from Lua: thread ids, C frames and foreign calls. */
+#include <lauxlib.h>
+#include <time.h>
+#include <unistd.h>
+
+/* probe.thread_id(): the kernel's number for the calling thread. */
+static int thread_id(lua_State *L) {
+  lua_pushinteger(L, gettid());
+  return 1;
+}
+
+/* probe.call(fn, ...): calls fn under a C frame that cannot yield, as a host's callback does. */
+static int call(lua_State *L) {
+  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  return lua_gettop(L);
+}
+
+/* probe.call_on_main(fn): calls fn on the state's main thread, as luv does. Returns whether it
+ * succeeded, and its first result or its error. */
+static int call_on_main(lua_State *L) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  lua_State *main_thread = lua_tothread(L, -1);
+  luaL_checkstack(main_thread, 1, NULL);
+  lua_settop(L, 1);
+  lua_xmove(L, main_thread, 1);
+  int status = lua_pcall(main_thread, 0, 1, 0);
+  lua_xmove(main_thread, L, 1);
+  lua_pushboolean(L, status == LUA_OK);
+  lua_insert(L, -2);
+  return 2;
+}
+
+/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal cut it short. */
+static int block(lua_State *L) {
+  long long nanoseconds = (long long)(luaL_checknumber(L, 1) * 1e9);
+  struct timespec time = {.tv_sec = nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
+  lua_pushboolean(L, nanosleep(&time, NULL) == 0);
+  return 1;
+}
+
+int luaopen_probe(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},
+      {"block", block},         {NULL, NULL},
+  };
+  luaL_newlib(L, functions);
+  return 1;
+}

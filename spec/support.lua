@@ -1,0 +1,140 @@
+-- What the specs share: running Lua code, C hosts and other programs in a process of their own.
+local path = require "pl.path"
+local utils = require "pl.utils"
+
+local support = {}
+
+--- The build folder under test.
+support.build = path.abspath(os.getenv "GMP_BUILD" or "build")
+
+--- A script that starts this build's interpreter with gmp and the test modules on its path.
+support.lua = support.build .. "/lua"
+
+--- "address,undefined" or "thread" in a sanitizer build, and otherwise nil.
+support.sanitizer = (os.getenv "GMP_SANITIZER" or ""):match ".+"
+
+--- Seconds that a child process may take, unless its spec says otherwise.
+support.timeout = support.sanitizer and 60 or 20
+
+--- The seed of math.random in every spec and snippet. It is printed; set GMP_SEED to repeat a run.
+support.seed = math.tointeger(tonumber(os.getenv "GMP_SEED" or math.random(1 << 30)))
+
+---@class support.Options
+---@field timeout? number Seconds, after which the process and its children are killed.
+---@field env? table<string, string|number> Added to the environment.
+---@field stdin? string
+---@field cwd? string
+---@field args? string[] For a snippet or a host.
+
+---@class support.Result
+---@field status integer The exit status, or 128 plus the signal that ended the process.
+---@field stdout string
+---@field stderr string
+
+---@param text string|number
+---@return string
+local function quote(text)
+  return "'" .. tostring(text):gsub("'", [['\'']]) .. "'"
+end
+
+--- Writes a file that is removed when the returned `<close>` value goes out of scope.
+---@param content? string
+---@return { path: string }
+function support.temporary(content)
+  local name = os.tmpname()
+  assert(utils.writefile(name, content or "", true))
+  return setmetatable({ path = name }, {
+    __close = function()
+      os.remove(name)
+    end,
+  })
+end
+
+---@param argv (string|number)[]
+---@param options support.Options
+---@return string
+local function command_line(argv, options)
+  local words = {
+    "cd " .. quote(options.cwd or "."),
+    "&& exec env",
+    quote("GMP_BUILD=" .. support.build),
+    quote("LUA_CPATH=" .. package.cpath:gsub("%f[^;%z]build/", support.build .. "/")),
+  }
+  for name, value in pairs(options.env or {}) do
+    words[#words + 1] = quote(name .. "=" .. value)
+  end
+  words[#words + 1] = "timeout --verbose --kill-after=2 " .. (options.timeout or support.timeout)
+  for _, list in ipairs { argv, options.args or {} } do
+    for _, word in ipairs(list) do
+      words[#words + 1] = quote(word)
+    end
+  end
+  return table.concat(words, " ")
+end
+
+--- Runs a program to its end. Raises if it runs out of time or a sanitizer reports on it.
+---@param argv (string|number)[]
+---@param options? support.Options
+---@return support.Result
+function support.execute(argv, options)
+  options = options or {}
+  local stdin <close> = support.temporary(options.stdin)
+  local stdout <close> = support.temporary()
+  local stderr <close> = support.temporary()
+  local redirections = (" <%s >%s 2>%s"):format(stdin.path, stdout.path, stderr.path)
+  local _, how, code = os.execute(command_line(argv, options) .. redirections)
+  local result = {
+    status = how == "signal" and 128 + code or code,
+    stdout = assert(utils.readfile(stdout.path, true)),
+    stderr = assert(utils.readfile(stderr.path, true)),
+  }
+  if result.stderr:find "timeout: sending signal" or result.stderr:find "SUMMARY: %a+Sanitizer" then
+    error(support.describe(result), 2)
+  end
+  return result
+end
+
+---@param result support.Result
+---@return string
+function support.describe(result)
+  return ("status %d\nstdout: %s\nstderr: %s"):format(result.status, result.stdout, result.stderr)
+end
+
+--- Runs Lua source as the main chunk of a fresh interpreter, with a local `gmp` already required.
+--- Its first line is line 1 of the script.
+---@param source string
+---@param options? support.Options
+---@return support.Result
+function support.run(source, options)
+  local prelude = ("local gmp = require 'gmp'; math.randomseed(%d); "):format(support.seed)
+  local script <close> = support.temporary(prelude .. source)
+  return support.execute({ support.lua, script.path }, options)
+end
+
+--- Runs the program built from csrc-tests/hosts/NAME.c, in which `require "gmp"` finds this build.
+---@param name string
+---@param options? support.Options
+---@return support.Result
+function support.host(name, options)
+  return support.execute({ support.build .. "/hosts/" .. name }, options)
+end
+
+--- Returns the output of a process that exited with 0 and wrote nothing to stderr; else raises.
+---@param result support.Result
+---@return string
+function support.succeeded(result)
+  if result.status ~= 0 or result.stderr ~= "" then
+    error(support.describe(result), 2)
+  end
+  return result.stdout
+end
+
+--- `support.run` for a snippet that must succeed. Returns what it printed.
+---@param source string
+---@param options? support.Options
+---@return string
+function support.check(source, options)
+  return support.succeeded(support.run(source, options))
+end
+
+return support
