@@ -31,7 +31,13 @@ extern "C" {
   X(GMPRT_EXHAUSTED, -6, "out of threads or descriptors")                                          \
   X(GMPRT_CANNOT_BLOCK, -7, "cannot block here")                                                   \
   X(GMPRT_INTERRUPTED, -8, "interrupted")                                                          \
-  X(GMPRT_FORKED, -9, "the runtime cannot be used in the child of a fork")
+  X(GMPRT_FORKED, -9, "the runtime cannot be used in the child of a fork")                         \
+  X(GMPRT_EOF, -10, "eof")                                                                         \
+  X(GMPRT_TOO_LONG, -11, "too long")                                                               \
+  X(GMPRT_NO_HOST, -12, "no such host")                                                            \
+  X(GMPRT_NO_ANSWER, -13, "the name could not be resolved")                                        \
+  X(GMPRT_PROTOCOL, -14, "protocol error")                                                         \
+  X(GMPRT_SYSTEM, -4096, "system error") /* Plus an errno: see gmprt_errno. */
 
 typedef enum gmprt_status {
   GMPRT_OK = 0,
@@ -42,6 +48,11 @@ typedef enum gmprt_status {
 } gmprt_status;
 
 GMPRT_API const char *gmprt_strerror(gmprt_status status);
+
+/* The errno that a status carries, or 0. */
+static inline int gmprt_errno(gmprt_status status) {
+  return status < GMPRT_SYSTEM / 2 ? status - GMPRT_SYSTEM : 0;
+}
 
 /* Time. Deadlines are absolute, in nanoseconds on the clock of gmprt_now. */
 

@@ -27,11 +27,15 @@ void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *r
 /* Makes the present or the next blocking poll return. A poll that does not wait may consume it. */
 void gmprt_poller_interrupt(gmprt_poller *poller);
 
+/* A descriptor that is readable whenever a poll would return something, an interrupt included; or
+ * -1 with errno set. It belongs to the poller. Called by the thread that polls. */
+int gmprt_poller_fd(gmprt_poller *poller);
+
 /* Whether any goroutine waits for one of this poller's descriptors. One atomic load. */
 bool gmprt_poller_has_waiters(const gmprt_poller *poller);
 
-/* Provided by the scheduler: the poller that is polled on behalf of `g`. It polls whenever there are
- * waiters. Returns NULL when the Ms' poller is needed and cannot be started. */
+/* Provided by the scheduler: the poller that is polled on behalf of `g`. It polls whenever there
+ * are waiters. Returns NULL when the Ms' poller is needed and cannot be started. */
 gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g);
 
 #endif
