@@ -2,6 +2,7 @@
 #   csrc-tests/NAME.c        a cmocka program that ctest runs, linked with libgmprt
 #   csrc-tests/hosts/NAME.c  hosts/NAME, a program linked with liblua that a spec runs
 #   spec/modules/NAME.c      modules/NAME.so, a Lua module that a spec loads
+#   bench/WORKLOAD/NAME.c    bench/WORKLOAD/NAME, with GMP_BENCH; linked with libgmprt and liblua
 # It also writes `lua`, a script that starts the right interpreter with this build on its path.
 
 find_package(PkgConfig REQUIRED)
@@ -52,3 +53,16 @@ else()
   set(interpreter ${LUA_EXECUTABLE})
 endif()
 configure_file(scripts/lua.in lua @ONLY)
+
+if(GMP_BENCH)
+  file(GLOB sources CONFIGURE_DEPENDS bench/*/*.c)
+  foreach(source IN LISTS sources)
+    string(REGEX MATCH "([^/]+)/([^/]+)\\.c$" _ ${source})
+    set(target bench_${CMAKE_MATCH_1}_${CMAKE_MATCH_2})
+    add_executable(${target} ${source})
+    set_target_properties(${target} PROPERTIES
+      OUTPUT_NAME ${CMAKE_MATCH_2} RUNTIME_OUTPUT_DIRECTORY bench/${CMAKE_MATCH_1})
+    target_include_directories(${target} PRIVATE bench/common)
+    target_link_libraries(${target} PRIVATE gmprt lua_headers ${LUA_LIBRARY})
+  endforeach()
+endif()

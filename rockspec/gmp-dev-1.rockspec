@@ -1,0 +1,32 @@
+rockspec_format = "3.0"
+package = "gmp"
+version = "dev-1"
+
+-- `luarocks make` builds the checkout that it is run in.
+source = { url = "git+file://." }
+
+description = {
+  summary = "Goroutines, channels, select and a netpoller for stock Lua 5.4",
+  detailed = [[
+    Go's concurrency model as a Lua module: cheap goroutines that share a Lua state, parallel ones
+    that run on every core, and the channels, timers, locks and sockets that connect them.
+  ]],
+  license = "MIT",
+  labels = { "concurrency", "threads", "coroutine", "network" },
+}
+
+supported_platforms = { "linux" }
+
+dependencies = { "lua >= 5.4, < 5.5", "lpeg >= 1.0" }
+
+build = {
+  type = "cmake",
+  variables = {
+    CMAKE_BUILD_TYPE = "RelWithDebInfo",
+    CMAKE_INSTALL_PREFIX = "$(PREFIX)",
+    GMP_MODULE_DIR = "$(LIBDIR)",
+    GMP_TESTS = "OFF",
+    LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
+  },
+  copy_directories = { "docs", "examples" },
+}
