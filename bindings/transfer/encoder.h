@@ -1,0 +1,145 @@
+/* encoder.h: one call of gmprt_lua_encode, as the files that share the work see it.
+ *
+ * The call drafts several messages, one after another: the one asked for, one for each value in the
+ * channels that it will share, and snapshots. Only when all are drafted does it commit.
+ *
+ * Invariants:
+ *   - The encoder owns all that is drafted, so Lua may raise at any point before the commit.
+ *   - Every node of every draft has a step, numbered in order, and its value is anchored.
+ *   - Everything declared here runs inside gmprt_lua_transfer_try.
+ */
+#ifndef GMPRT_LUA_ENCODER_H
+#define GMPRT_LUA_ENCODER_H
+
+#include "transfer/state.h"
+
+typedef enum gmprt_lua_edge {
+  GMPRT_EDGE_ROOT,      /* `position` among the values to encode. */
+  GMPRT_EDGE_ENTRY,     /* A key or a value of the parent. */
+  GMPRT_EDGE_METATABLE, /* The parent's. */
+  GMPRT_EDGE_UPVALUE,   /* The parent's, as `use` describes. */
+  GMPRT_EDGE_GLOBAL,    /* That the parent reads, as `use` describes. */
+  GMPRT_EDGE_QUEUED,    /* `position` among the values in the parent, a channel. */
+  GMPRT_EDGE_SAME       /* The parent itself, now in a snapshot. */
+} gmprt_lua_edge;
+
+/* How a value was reached, which error messages tell. */
+typedef struct gmprt_lua_step {
+  gmprt_lua_edge edge;
+  size_t parent;
+  union {
+    size_t position;
+    const gmprt_lua_use *use;
+  };
+} gmprt_lua_step;
+
+typedef struct gmprt_lua_visit {
+  const void *address;
+  uint64_t serial; /* Empty if that of no node in the present draft, so nothing need be cleared. */
+} gmprt_lua_visit;
+
+/* A table that has been put in a snapshot. */
+typedef struct gmprt_lua_export {
+  size_t step;
+  const gmprt_lua_identity *identity;
+  gmprt_lua_snapshot *snapshot;
+} gmprt_lua_export;
+
+typedef struct gmprt_lua_encoder {
+  gmprt_link link; /* In transfer->encoders. */
+  lua_State *L;
+  gmprt_lua_heap *heap;
+  const char *root;
+  int value_count;  /* They are at the bottom of the stack. */
+  int attempts;     /* Before this one. */
+  bool is_outdated; /* The attempt was given up because more names are known now. */
+  bool has_checked_names;
+
+  /* The whole attempt */
+  GMPRT_ARRAY(gmprt_lua_step) steps;
+  GMPRT_ARRAY(gmprt_lua_message *) drafts; /* Finished, and not snapshots. NULL once given away. */
+  GMPRT_ARRAY(gmprt_lua_snapshot *) snapshots; /* A reference to each that this attempt makes. */
+  GMPRT_ARRAY(size_t) wanted;                  /* Steps of tables for the last of those. */
+  GMPRT_ARRAY(gmprt_lua_export) exports;
+  GMPRT_ARRAY(size_t) unshared; /* Steps of the handles to objects that are still local. */
+  GMPRT_ARRAY(int64_t) slots;   /* Scratch for promote.c. */
+  gmprt_lua_step via;           /* How the next value is reached. */
+
+  /* The present draft */
+  gmprt_lua_snapshot *snapshot; /* The one that it is for, or NULL. */
+  size_t first_step;
+  GMPRT_ARRAY(gmprt_lua_node) nodes;
+  GMPRT_ARRAY(char) bytes;
+  size_t long_string_bytes;
+  bool has_strings;
+  gmprt_lua_visit *visits; /* A hash table of `visit_room` entries, a power of two. */
+  size_t visit_room;
+  uint64_t first_serial; /* Of its first node. Grows from draft to draft, from 1. */
+} gmprt_lua_encoder;
+
+/* The stack above the values: two tables that are made on demand, then the first anchors. */
+enum { GMPRT_SLOT_ANCHORS = 1, GMPRT_SLOT_CHANNELS, GMPRT_SLOT_FIRST_ANCHOR };
+
+#define gmprt_lua_encoder_add(encoder, array, item)                                                \
+  (gmprt_array_reserve(&(encoder)->array, 1)                                                       \
+       ? (void)((encoder)->array.items[(encoder)->array.count++] = (item))                         \
+       : gmprt_lua_transfer_exhausted((encoder)->L))
+
+/* draft.c. No index is relative to the top. */
+
+/* Adds a message of `count` values from `first` on to the drafts. `via` leads to the first. */
+void gmprt_lua_draft(gmprt_lua_encoder *encoder, int first, int count);
+
+/* Drafts the snapshot of the tables that are wanted. */
+void gmprt_lua_draft_snapshot(gmprt_lua_encoder *encoder);
+
+void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index);
+void gmprt_lua_put_tag(gmprt_lua_encoder *encoder, gmprt_lua_tag tag);
+void gmprt_lua_put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size_t node);
+
+/* The node of the table at `index` in its role as an _ENV. */
+size_t gmprt_lua_environment_node(gmprt_lua_encoder *encoder, int index);
+
+/* What is known of the table at `index`. A class gets an identity if it had none; so does any table
+ * if `is_metatable`. */
+gmprt_lua_known gmprt_lua_classify(gmprt_lua_encoder *encoder, int index, bool is_metatable);
+
+/* Pushes the value of a step. */
+void gmprt_lua_push_step(gmprt_lua_encoder *encoder, size_t step);
+
+/* The index of the table in one of the slots above, which it makes if need be. */
+int gmprt_lua_slot_table(gmprt_lua_encoder *encoder, int slot);
+
+/* encode.c */
+
+/* Looks for modules and, if it finds new names, begins the encoding again. */
+void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough);
+
+/* capture.c */
+
+/* Checks and writes the upvalues of the function at `index`, whose step is `step`. */
+void gmprt_lua_put_upvalues(gmprt_lua_encoder *encoder, int index, size_t step,
+                            const gmprt_lua_code *code);
+
+/* promote.c */
+
+/* Drafts all that the drafts so far depend on. No Lua code runs between its last look and its
+ * return. */
+void gmprt_lua_prepare_sharing(gmprt_lua_encoder *encoder);
+
+/* Shares the objects, with the drafts in place of their values. Cannot fail. */
+void gmprt_lua_commit_sharing(gmprt_lua_encoder *encoder);
+
+/* refusal.c. Each is about the value at `index`, which `via` leads to. */
+
+typedef enum gmprt_lua_offence {
+  GMPRT_ASSIGNS_VARIABLE,
+  GMPRT_CHANGES_TABLE,
+  GMPRT_CAPTURES_TABLE
+} gmprt_lua_offence;
+
+_Noreturn void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index);
+_Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, int index,
+                                        gmprt_lua_offence offence);
+
+#endif

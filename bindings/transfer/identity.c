@@ -1,0 +1,98 @@
+/* identity.c: const tables, classes and metatables, of which each heap has at most one copy.
+ *
+ * Invariants:
+ *   - GMPRT_KNOWN leads from such a table to its identity, and GMPRT_LIVING leads back.
+ *   - A copy is pinned until its original is collected, so that it is not decoded again and again.
+ *     Pins are swept whenever their weight has doubled.
+ */
+#include "transfer/state.h"
+
+enum { LEAST_PINNED_LIMIT = 256 << 10 };
+
+static int finalize_record(lua_State *L) {
+  gmprt_lua_record *record = luaL_checkudata(L, 1, "gmp.record");
+  if (record->identity && record->is_original)
+    gmprt_poke(&record->identity->retired, true);
+  gmprt_lua_identity_release(record->identity);
+  gmprt_lua_snapshot_release(record->snapshot);
+  record->identity = NULL;
+  record->snapshot = NULL;
+  return 0;
+}
+
+static gmprt_lua_identity *new_identity(lua_State *L) {
+  gmprt_lua_identity *identity = malloc(sizeof *identity);
+  if (!identity)
+    gmprt_lua_transfer_exhausted(L);
+  *identity = (gmprt_lua_identity){.references = 1};
+  return identity;
+}
+
+gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identity *identity) {
+  lua_pushvalue(L, index);
+  gmprt_lua_record *record = lua_newuserdatauv(L, sizeof *record, 0);
+  *record = (gmprt_lua_record){.is_original = !identity};
+  luaL_newmetatable(L, "gmp.record");
+  lua_pushcfunction(L, finalize_record);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  record->identity = identity ? gmprt_lua_retain(identity) : new_identity(L);
+  lua_rawset(L, GMPRT_KNOWN);
+  lua_pushvalue(L, index);
+  lua_rawsetp(L, GMPRT_LIVING, record->identity);
+  return record;
+}
+
+void gmprt_lua_record_set_snapshot(gmprt_lua_transfer *transfer, gmprt_lua_record *record,
+                                   gmprt_lua_snapshot *snapshot) {
+  gmprt_lua_snapshot *old = record->snapshot;
+  record->snapshot = snapshot ? gmprt_lua_retain(snapshot) : NULL;
+  record->epoch = transfer->epoch;
+  gmprt_lua_snapshot_release(old);
+}
+
+static void sweep_pins(lua_State *L, gmprt_lua_transfer *transfer) {
+  transfer->pinned_bytes = 0;
+  for (lua_pushnil(L); lua_next(L, GMPRT_PINNED); lua_pop(L, 1)) {
+    const gmprt_lua_record *record = lua_touserdata(L, -1);
+    if (record->identity && !gmprt_peek(&record->identity->retired)) {
+      transfer->pinned_bytes += record->weight;
+    } else {
+      lua_pushvalue(L, -2);
+      lua_pushnil(L);
+      lua_rawset(L, GMPRT_PINNED);
+    }
+  }
+  transfer->pinned_limit = 2 * transfer->pinned_bytes;
+}
+
+void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index,
+                   gmprt_lua_record *record) {
+  if (transfer->pinned_bytes > transfer->pinned_limit + LEAST_PINNED_LIMIT)
+    sweep_pins(L, transfer);
+  lua_pushvalue(L, index);
+  lua_pushvalue(L, index);
+  lua_rawget(L, GMPRT_KNOWN);
+  lua_rawset(L, GMPRT_PINNED);
+  transfer->pinned_bytes += record->weight;
+}
+
+static int mark_const(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  (void)context;
+  gmprt_lua_known known = gmprt_lua_look_up(L, heap->transfer, 1);
+  if (known.module)
+    return 0;
+  gmprt_lua_record *record = known.record ? known.record : gmprt_lua_record_new(L, 1, NULL);
+  if (!record->is_const)
+    gmprt_lua_record_set_snapshot(heap->transfer, record, NULL);
+  record->is_const = true;
+  return 0;
+}
+
+int gmprt_lua_const(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 1);
+  if (!gmprt_lua_transfer_try(L, gmprt_lua_heap_of(L), mark_const, NULL, 1, 1))
+    return lua_error(L);
+  return 1;
+}

@@ -1,0 +1,81 @@
+/* message.c: making and freeing messages. Any thread may call any of this. */
+#include "transfer/message.h"
+
+gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, size_t byte_count) {
+  size_t size = sizeof(gmprt_lua_message) + node_count * sizeof(gmprt_lua_node) + byte_count;
+  gmprt_lua_message *message = malloc(size);
+  if (message)
+    *message = (gmprt_lua_message){.box = {gmprt_lua_message_destroy},
+                                   .size = size,
+                                   .node_count = (uint32_t)node_count,
+                                   .value_count = value_count};
+  return message;
+}
+
+void gmprt_lua_identity_release(gmprt_lua_identity *identity) {
+  if (identity && gmprt_lua_drop(identity))
+    free(identity);
+}
+
+void gmprt_lua_snapshot_release(gmprt_lua_snapshot *snapshot) {
+  if (snapshot && gmprt_lua_drop(snapshot)) {
+    if (snapshot->message)
+      snapshot->message->box.destroy(&snapshot->message->box);
+    free(snapshot);
+  }
+}
+
+static void release_node(const gmprt_lua_node *node) {
+  switch (node->kind) {
+  case GMPRT_NODE_IMPORT:
+    gmprt_lua_snapshot_release(node->snapshot);
+    gmprt_lua_identity_release(node->identity);
+    break;
+  case GMPRT_NODE_TABLE:
+    gmprt_lua_identity_release(node->identity);
+    break;
+  case GMPRT_NODE_FUNCTION:
+    gmprt_lua_code_release(node->code);
+    break;
+  case GMPRT_NODE_OBJECT:
+    gmprt_release(node->object);
+    break;
+  case GMPRT_NODE_USERDATA:
+    if (node->payload)
+      node->type->release(node->payload);
+    break;
+  default:
+    break;
+  }
+}
+
+void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    release_node(&nodes[i]);
+}
+
+/* A message may hold the last reference to a channel that holds a message, and so on without limit.
+ * So only the outermost call frees, and those inside it add to its list. Nothing here parks. */
+void gmprt_lua_message_destroy(gmprt_box *box) {
+  static _Thread_local gmprt_link *doomed;
+  gmprt_lua_message *message = (gmprt_lua_message *)box;
+  if (message->node_count == 0) {
+    free(message);
+    return;
+  }
+  if (doomed) {
+    message->link.next = doomed->next;
+    doomed->next = &message->link;
+    return;
+  }
+  gmprt_link list = {.next = &message->link};
+  message->link.next = NULL;
+  doomed = &list;
+  while (list.next) {
+    message = gmprt_container_of(list.next, gmprt_lua_message, link);
+    list.next = message->link.next;
+    gmprt_lua_nodes_release(message->nodes, message->node_count);
+    free(message);
+  }
+  doomed = NULL;
+}

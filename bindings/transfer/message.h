@@ -1,0 +1,123 @@
+/* message.h: the form in which values travel. It never leaves the process.
+ *
+ * A message is a list of nodes and a run of bytes. A node is anything that can be referred to
+ * twice: a table, a function, a long string. The bytes hold the message's own values, and then each
+ * node's contents. A receiver makes all the nodes and then fills them, so neither cycles nor depth
+ * need care.
+ *
+ * Const tables, classes and metatables travel apart, in a snapshot: a message that is encoded once,
+ * and that other messages refer to.
+ *
+ * Invariants:
+ *   - A finished message is constant, but for `link`.
+ *   - A node owns what it points to.
+ *   - A snapshot refers only to older snapshots, so counting references frees them all.
+ */
+#ifndef GMPRT_LUA_MESSAGE_H
+#define GMPRT_LUA_MESSAGE_H
+
+#include "transfer/bytecode.h"
+#include "transfer/transfer.h"
+
+/* The first byte of a value. What follows is unaligned. */
+typedef enum gmprt_lua_tag {
+  GMPRT_TAG_NIL,
+  GMPRT_TAG_FALSE,
+  GMPRT_TAG_TRUE,
+  GMPRT_TAG_INTEGER, /* A lua_Integer. */
+  GMPRT_TAG_FLOAT,   /* A lua_Number. */
+  GMPRT_TAG_POINTER, /* A pointer. */
+  GMPRT_TAG_STRING,  /* A byte of length, and the text. */
+  GMPRT_TAG_NODE,    /* A uint32_t: the node's number. */
+  GMPRT_TAG_ENV      /* The same; then names and values to put in it, up to a nil. Upvalues only. */
+} gmprt_lua_tag;
+
+typedef enum gmprt_lua_node_kind {
+  GMPRT_NODE_TABLE,    /* Contents: the values of its sequence; then keys and values. */
+  GMPRT_NODE_FUNCTION, /* Contents: its upvalues. */
+  GMPRT_NODE_STRING,   /* Contents: the text. */
+  GMPRT_NODE_NAME,     /* Contents: a module's name and a field's, or "", each with a terminator. */
+  GMPRT_NODE_GLOBALS,  /* An _ENV: the receiver's globals. */
+  GMPRT_NODE_OVERLAY,  /* An _ENV: some names in front of the receiver's globals. */
+  GMPRT_NODE_SANDBOX,  /* An _ENV: some names and nothing else. */
+  GMPRT_NODE_IMPORT,   /* A table in a snapshot. */
+  GMPRT_NODE_OBJECT,
+  GMPRT_NODE_USERDATA,
+  GMPRT_NODE_CANCELED
+} gmprt_lua_node_kind;
+
+/* Stands, by its address, for one table and all its copies in other heaps. */
+typedef struct gmprt_lua_identity {
+  atomic_uint references;
+  atomic_bool retired; /* A hint, from the original's heap: the original has been collected. */
+} gmprt_lua_identity;
+
+typedef struct gmprt_lua_snapshot {
+  atomic_uint references;
+  struct gmprt_lua_message *message; /* Constant once another heap can see it. */
+} gmprt_lua_snapshot;
+
+typedef struct gmprt_lua_node {
+  uint8_t kind;
+  bool is_const;
+  uint32_t metatable; /* A node's number plus one; 0 for none. */
+  size_t offset;      /* Of its contents, in the bytes. */
+  union {
+    struct {
+      gmprt_lua_identity *identity; /* IMPORT, and some TABLEs of a snapshot. */
+      union {
+        struct {
+          uint32_t sequence_count, pair_count; /* TABLE */
+        };
+        gmprt_lua_snapshot *snapshot; /* IMPORT */
+      };
+    };
+    gmprt_lua_code *code; /* FUNCTION */
+    size_t length;        /* STRING */
+    struct {
+      gmprt_object *object; /* OBJECT */
+      const gmprt_lua_class *class;
+    };
+    struct {
+      void *payload; /* USERDATA */
+      const gmprt_lua_type *type;
+    };
+  };
+} gmprt_lua_node;
+
+typedef struct gmprt_lua_message {
+  gmprt_box box;
+  gmprt_link link; /* Its owner's: while it is being consumed or destroyed. */
+  size_t size;     /* Of the whole. */
+  uint32_t node_count;
+  int value_count;
+  bool has_strings; /* Among the bytes. With neither these nor nodes, decoding cannot fail. */
+  gmprt_lua_node nodes[];
+} gmprt_lua_message;
+
+static inline char *gmprt_lua_message_bytes(const gmprt_lua_message *message) {
+  return (char *)(message->nodes + message->node_count);
+}
+
+/* Returns a message whose nodes and bytes are yet to be written, or NULL when out of memory. */
+gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, size_t byte_count);
+
+/* The `destroy` of every message, and so what tells one from other boxes. */
+void gmprt_lua_message_destroy(gmprt_box *box);
+
+void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count);
+
+/* Relaxed: the caller has a reference already. */
+#define gmprt_lua_retain(counted)                                                                  \
+  (atomic_fetch_add_explicit(&(counted)->references, 1, memory_order_relaxed), (counted))
+
+/* Returns whether that was the last reference. Acquire and release: whoever frees the thing does so
+ * after everyone else's last use. */
+#define gmprt_lua_drop(counted)                                                                    \
+  (atomic_fetch_sub_explicit(&(counted)->references, 1, memory_order_acq_rel) == 1)
+
+/* These take NULL. */
+void gmprt_lua_identity_release(gmprt_lua_identity *identity);
+void gmprt_lua_snapshot_release(gmprt_lua_snapshot *snapshot);
+
+#endif

@@ -1,0 +1,221 @@
+/* names.c: modules, and their functions and classes, which cross by name.
+ *
+ * Searching package.loaded for each value would cost more than copying it, so names are kept in
+ * GMPRT_KNOWN. The encoder has them brought up to date after a `require`, whenever it meets a
+ * prototype or a class for the first time, and before it refuses anything.
+ *
+ * Invariants:
+ *   - What a script adds to a standard module or to the globals has no name, as no other heap has
+ * it.
+ *   - A table that has an identity gets no name, unless it is a module.
+ */
+#include <lualib.h>
+
+#include "transfer/state.h"
+
+bool gmprt_lua_is_own_module(const char *module) {
+  return strncmp(module, "gmp", 3) == 0 && (module[3] == '\0' || module[3] == '.');
+}
+
+/* The string at `index`, or NULL if it is none or could not be written as a C string. */
+static const char *as_name(lua_State *L, int index) {
+  size_t length = 0;
+  const char *name = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : NULL;
+  return name && length > 0 && strlen(name) == length ? name : NULL;
+}
+
+static gmprt_lua_known recall(lua_State *L, int index) {
+  gmprt_lua_known known = {0};
+  lua_pushvalue(L, index);
+  int type = lua_rawget(L, GMPRT_KNOWN);
+  if (type == LUA_TSTRING) {
+    known.module = lua_tostring(L, -1);
+    known.field = known.module + strlen(known.module) + 1;
+  } else if (type == LUA_TUSERDATA) {
+    gmprt_lua_record *record = lua_touserdata(L, -1);
+    known.record = record->identity ? record : NULL;
+  }
+  lua_pop(L, 1);
+  return known;
+}
+
+static bool is_known(lua_State *L, int index) {
+  gmprt_lua_known known = recall(L, index);
+  return known.module || known.record;
+}
+
+/* Names the value on top of the stack. */
+static void learn(lua_State *L, const char *module, const char *field) {
+  lua_pushvalue(L, -1);
+  lua_pushfstring(L, "%s%c%s", module, '\0', field);
+  lua_rawset(L, GMPRT_KNOWN);
+}
+
+/* Whether the Lua function on top of the stack was written in the script that `lua` was given. */
+static bool is_from_script(lua_State *L) {
+  int top = lua_gettop(L);
+  lua_Debug function;
+  lua_pushvalue(L, top);
+  lua_getinfo(L, ">S", &function);
+  gmprt_lua_push_globals(L);
+  bool is = gmprt_lua_raw_field(L, top + 1, "arg") == LUA_TTABLE &&
+            lua_rawgeti(L, -1, 0) == LUA_TSTRING && function.source[0] == '@' &&
+            strcmp(function.source + 1, lua_tostring(L, -1)) == 0;
+  lua_settop(L, top);
+  return is;
+}
+
+static bool is_preloaded(lua_State *L, const char *module) {
+  int top = lua_gettop(L);
+  bool is = lua_getfield(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE) == LUA_TTABLE &&
+            gmprt_lua_raw_field(L, top + 1, module) != LUA_TNIL;
+  lua_settop(L, top);
+  return is;
+}
+
+/* Whether the value on top of the stack is a class, or a Lua function that `module` may have made.
+ */
+static bool deserves_name(lua_State *L, const char *module) {
+  int type = lua_type(L, -1);
+  if (type == LUA_TFUNCTION)
+    return !lua_iscfunction(L, -1) && (!is_from_script(L) || is_preloaded(L, module));
+  if (type != LUA_TTABLE)
+    return false;
+  lua_pushvalue(L, GMPRT_INDEX_KEY);
+  bool is_class = lua_rawget(L, -2) != LUA_TNIL;
+  lua_pop(L, 1);
+  return is_class;
+}
+
+/* Names the Lua functions and classes of the module on top of the stack. */
+static bool scan_fields(lua_State *L, const char *module) {
+  bool learnt = false;
+  int table = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+    if (as_name(L, -2) && deserves_name(L, module) && !is_known(L, -1)) {
+      learn(L, module, lua_tostring(L, -2));
+      learnt = true;
+    }
+  }
+  return learnt;
+}
+
+/* Scans the module on top of the stack. */
+static bool scan_module(lua_State *L, const char *module, bool thorough) {
+  int type = lua_type(L, -1);
+  if (type != LUA_TTABLE && type != LUA_TFUNCTION && type != LUA_TUSERDATA)
+    return false;
+  gmprt_lua_known known = recall(L, -1);
+  bool is_new = !known.module || (known.field[0] && type == LUA_TTABLE);
+  if (is_new)
+    learn(L, module, "");
+  if (type != LUA_TTABLE || !(is_new || thorough) || gmprt_lua_is_standard_module(module))
+    return is_new;
+  return scan_fields(L, module) || is_new;
+}
+
+bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough) {
+  bool learnt = false;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  for (lua_pushnil(L); lua_next(L, GMPRT_LOADED); lua_pop(L, 1))
+    if (as_name(L, -2))
+      learnt |= scan_module(L, lua_tostring(L, -2), thorough);
+  transfer->modules_scanned = true;
+  return learnt;
+}
+
+/* C functions are many and seldom cross, so each is searched for when it does. These are the places
+ * to look, best first: a function that the script has also put somewhere else keeps its true name.
+ */
+typedef enum rank { STANDARD, BASE, OTHER, HOST_GLOBAL } rank;
+
+static bool has_rank(const char *module, const char *field, rank wanted) {
+  if (strcmp(module, LUA_GNAME) == 0)
+    return wanted == (gmprt_lua_is_base_function(field) ? BASE : HOST_GLOBAL);
+  return wanted == (gmprt_lua_is_standard_module(module) ? STANDARD : OTHER);
+}
+
+/* Names the C function at `index`, or every one if that is 0, where it is found with this rank. */
+static void search(lua_State *L, int index, rank wanted) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  for (lua_pushnil(L); lua_next(L, GMPRT_LOADED); lua_pop(L, 1)) {
+    const char *module = as_name(L, -2);
+    if (!module || !lua_istable(L, -1) ||
+        !(has_rank(module, "print", wanted) || has_rank(module, "", wanted)))
+      continue;
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+      bool is_sought = index ? lua_rawequal(L, -1, index) : lua_iscfunction(L, -1);
+      const char *field = is_sought ? as_name(L, -2) : NULL;
+      if (field && has_rank(module, field, wanted) && !is_known(L, -1))
+        learn(L, module, field);
+    }
+  }
+}
+
+void gmprt_lua_scan_standard(lua_State *L) {
+  search(L, 0, STANDARD);
+  search(L, 0, BASE);
+}
+
+/* Whether the module that a name mentions is still loaded, and is the value if the name says so. */
+static bool is_current(lua_State *L, int index, gmprt_lua_known known) {
+  bool is_loaded = gmprt_lua_raw_field(L, GMPRT_LOADED, known.module) != LUA_TNIL;
+  bool is = known.field[0] ? is_loaded : lua_rawequal(L, -1, index);
+  lua_pop(L, 1);
+  return is;
+}
+
+static gmprt_lua_known look_up_c_function(lua_State *L, gmprt_lua_transfer *transfer, int index) {
+  /* Only a host's opener could give another heap a global C function that is not standard. */
+  rank last = transfer->opener ? HOST_GLOBAL : OTHER;
+  for (rank next = STANDARD; next <= last && !is_known(L, index); next++)
+    search(L, index, next);
+  return recall(L, index);
+}
+
+gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, int index) {
+  gmprt_lua_known known = recall(L, index);
+  if (known.record)
+    return known;
+  if (lua_iscfunction(L, index))
+    return known.module ? known : look_up_c_function(L, transfer, index);
+  if (!known.module || is_current(L, index, known))
+    return known;
+  lua_pushvalue(L, index);
+  lua_pushnil(L);
+  lua_rawset(L, GMPRT_KNOWN);
+  gmprt_lua_scan_modules(L, transfer, true);
+  return recall(L, index);
+}
+
+static void require_module(lua_State *L, const char *module) {
+  if (gmprt_lua_is_own_module(module)) {
+    gmprt_lua_require(L, module);
+    return;
+  }
+  if (lua_getglobal(L, "require") == LUA_TNIL)
+    luaL_error(L, "cannot receive a value of the module '%s': this heap has no 'require'", module);
+  lua_pushstring(L, module);
+  if (lua_pcall(L, 1, 1, 0) == LUA_OK)
+    return;
+  if (lua_type(L, -1) == LUA_TSTRING)
+    luaL_error(L, "cannot receive a value of the module '%s', which this heap cannot load: %s",
+               module, lua_tostring(L, -1));
+  lua_error(L);
+}
+
+void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {
+  gmprt_lua_raw_field(L, GMPRT_LOADED, module);
+  if (!lua_toboolean(L, -1)) {
+    lua_pop(L, 1);
+    require_module(L, module);
+  }
+  if (!field[0])
+    return;
+  if (!lua_istable(L, -1) || lua_getfield(L, -1, field) == LUA_TNIL)
+    luaL_error(L,
+               "cannot receive %s.%s: it crosses by name, and this heap's module has no such "
+               "field; define it in the module itself, or keep it out of the module",
+               module, field);
+  lua_remove(L, -2);
+}

@@ -1,0 +1,140 @@
+/* promote.c: sharing the local objects that a message reaches, all of them or none.
+ *
+ * A local channel holds Lua values by reference, and each must become a message of its own. Those
+ * may reach more channels. Meanwhile finalizers may run, and may use the very channels.
+ *
+ * Invariants:
+ *   - GMPRT_SLOT_CHANNELS leads from a handle to its ledger. A ledger has, for each slot that has
+ * been drafted, the value at 2 * slot and the number of its draft at 2 * slot + 1.
+ *   - Preparing ends with a round that found every value drafted, and so ran no Lua code.
+ */
+#include "chan/chan.h"
+#include "transfer/encoder.h"
+
+/* Pushes the handle of a step. Returns its object if that is still local. */
+static gmprt_object *push_local(gmprt_lua_encoder *encoder, size_t step) {
+  gmprt_lua_push_step(encoder, step);
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(encoder->L, -1);
+  if (!handle)
+    luaL_error(encoder->L, "cannot send a gmp object that has been collected to another heap");
+  return handle && !handle->object->shared ? handle->object : NULL;
+}
+
+static bool is_channel(lua_State *L, int index) {
+  return gmprt_lua_handle_is(lua_touserdata(L, index), &gmprt_lua_chan_class);
+}
+
+static void collect_slot(gmprt_value *value, void *context) {
+  gmprt_lua_encoder *encoder = context;
+  gmprt_lua_encoder_add(encoder, slots, value->kind == GMPRT_LOCAL ? value->as.integer : -1);
+}
+
+/* Pushes the ledger of the handle at `index`. Returns whether it had to be made. */
+static bool push_ledger(gmprt_lua_encoder *encoder, int index) {
+  lua_State *L = encoder->L;
+  int ledgers = gmprt_lua_slot_table(encoder, GMPRT_SLOT_CHANNELS);
+  if (lua_rawgetp(L, ledgers, lua_touserdata(L, index)) == LUA_TTABLE)
+    return false;
+  lua_pop(L, 1);
+  lua_newtable(L);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, ledgers, lua_touserdata(L, index));
+  return true;
+}
+
+/* Drafts what the channel on top of the stack holds. Returns whether there was anything to do. */
+static bool prepare_channel(gmprt_lua_encoder *encoder, size_t step, gmprt_chan *channel) {
+  lua_State *L = encoder->L;
+  int handle = lua_gettop(L), ledger = handle + 1, values = handle + 2, value = handle + 3;
+  encoder->slots.count = 0;
+  gmprt_chan_each_value(channel, collect_slot, encoder);
+  if (encoder->slots.count == 0)
+    return false;
+  bool worked = push_ledger(encoder, handle);
+  if (lua_getiuservalue(L, handle, GMPRT_LUA_HANDLE_VALUES) != LUA_TTABLE)
+    return worked;
+  for (size_t i = 0; i < encoder->slots.count; i++, lua_settop(L, values)) {
+    lua_Integer slot = encoder->slots.items[i];
+    if (slot < 0)
+      continue;
+    lua_rawgeti(L, values, slot);
+    lua_rawgeti(L, ledger, 2 * slot);
+    /* A number is the link of a slot that a finalizer has freed. */
+    if (lua_rawequal(L, value, -1) || lua_type(L, value) == LUA_TNUMBER)
+      continue;
+    encoder->via = (gmprt_lua_step){GMPRT_EDGE_QUEUED, step, {.position = i}};
+    gmprt_lua_draft(encoder, value, 1);
+    lua_pushinteger(L, (lua_Integer)encoder->drafts.count - 1);
+    lua_rawseti(L, ledger, 2 * slot + 1);
+    lua_pushvalue(L, value);
+    lua_rawseti(L, ledger, 2 * slot);
+    worked = true;
+  }
+  return worked;
+}
+
+/* Whether an earlier entry of this round stands for the handle on top of the stack. */
+static bool is_repeat(gmprt_lua_encoder *encoder, int seen, lua_Integer round) {
+  lua_State *L = encoder->L;
+  const char *key = (const char *)lua_touserdata(L, -1) + 1;
+  lua_rawgetp(L, seen, key);
+  bool is = lua_tointeger(L, -1) == round;
+  lua_pop(L, 1);
+  lua_pushinteger(L, round);
+  lua_rawsetp(L, seen, key);
+  return is;
+}
+
+static bool prepare_round(gmprt_lua_encoder *encoder, lua_Integer round) {
+  lua_State *L = encoder->L;
+  int top = lua_gettop(L);
+  bool worked = false;
+  for (size_t next = 0; next < encoder->unshared.count || encoder->wanted.count > 0;) {
+    if (next == encoder->unshared.count) {
+      gmprt_lua_draft_snapshot(encoder);
+      worked = true;
+      continue;
+    }
+    int seen = gmprt_lua_slot_table(encoder, GMPRT_SLOT_CHANNELS);
+    size_t step = encoder->unshared.items[next++];
+    gmprt_object *object = push_local(encoder, step);
+    if (object && is_channel(L, -1) && !is_repeat(encoder, seen, round))
+      worked |= prepare_channel(encoder, step, (gmprt_chan *)object);
+    lua_settop(L, top);
+  }
+  return worked;
+}
+
+void gmprt_lua_prepare_sharing(gmprt_lua_encoder *encoder) {
+  for (lua_Integer round = 1; prepare_round(encoder, round);)
+    round++;
+}
+
+/* The stack ends with the channel's handle and its ledger. */
+static void replace_value(gmprt_value *value, void *context) {
+  gmprt_lua_encoder *encoder = context;
+  lua_State *L = encoder->L;
+  if (value->kind != GMPRT_LOCAL)
+    return;
+  int type = lua_rawgeti(L, -1, 2 * value->as.integer + 1);
+  gmprt_assert(type == LUA_TNUMBER);
+  gmprt_lua_message **draft = &encoder->drafts.items[lua_tointeger(L, -1)];
+  lua_pop(L, 1);
+  gmprt_lua_chan_drop(L, lua_gettop(L) - 1, *value);
+  *value = (gmprt_value){.as.box = &(*draft)->box, .kind = GMPRT_BOX};
+  *draft = NULL;
+}
+
+void gmprt_lua_commit_sharing(gmprt_lua_encoder *encoder) {
+  lua_State *L = encoder->L;
+  int top = lua_gettop(L);
+  int ledgers = encoder->value_count + GMPRT_SLOT_CHANNELS;
+  for (size_t i = 0; i < encoder->unshared.count; i++, lua_settop(L, top)) {
+    gmprt_object *object = push_local(encoder, encoder->unshared.items[i]);
+    if (!object)
+      continue;
+    if (lua_rawgetp(L, ledgers, lua_touserdata(L, -1)) == LUA_TTABLE)
+      gmprt_chan_each_value((gmprt_chan *)object, replace_value, encoder);
+    gmprt_object_share(object);
+  }
+}

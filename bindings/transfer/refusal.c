@@ -1,0 +1,264 @@
+/* refusal.c: telling the sender what cannot cross, where it is, and what to do instead. */
+#include <ctype.h>
+
+#include "transfer/encoder.h"
+
+enum { MAX_SEGMENTS = 12, MAX_KEY_LENGTH = 40, MAX_HOPS = 4 };
+
+/* Each function here whose name begins with "push" pushes one string, and returns its text. */
+
+static const char *concatenate(lua_State *L, int base) {
+  lua_concat(L, lua_gettop(L) - base);
+  return lua_tostring(L, -1);
+}
+
+/* Leaves the string on top of the stack as the only value above `base`. */
+static const char *keep_top(lua_State *L, int base) {
+  lua_copy(L, -1, base + 1);
+  lua_settop(L, base + 1);
+  return lua_tostring(L, -1);
+}
+
+static bool is_identifier(const char *text, size_t length) {
+  for (size_t i = 0; i < length; i++)
+    if (!isalnum((unsigned char)text[i]) && text[i] != '_')
+      return false;
+  return length > 0 && length <= MAX_KEY_LENGTH && !isdigit((unsigned char)text[0]);
+}
+
+static const char *push_string_key(lua_State *L, int key) {
+  size_t length;
+  const char *text = lua_tolstring(L, key, &length);
+  if (is_identifier(text, length))
+    return lua_pushfstring(L, ".%s", text);
+  luaL_Buffer buffer;
+  luaL_buffinit(L, &buffer);
+  luaL_addstring(&buffer, "[\"");
+  for (size_t i = 0; i < length && i < MAX_KEY_LENGTH; i++) {
+    unsigned char byte = (unsigned char)text[i];
+    if (byte == '"' || byte == '\\')
+      luaL_addchar(&buffer, '\\');
+    if (iscntrl(byte)) {
+      lua_pushfstring(L, "\\%d%d%d", byte / 100, byte / 10 % 10, byte % 10);
+      luaL_addvalue(&buffer);
+    } else {
+      luaL_addchar(&buffer, (char)byte);
+    }
+  }
+  luaL_addstring(&buffer, length > MAX_KEY_LENGTH ? "...\"]" : "\"]");
+  luaL_pushresult(&buffer);
+  return lua_tostring(L, -1);
+}
+
+static const char *push_key(lua_State *L, int key) {
+  if (lua_type(L, key) == LUA_TSTRING)
+    return push_string_key(L, key);
+  if (lua_isinteger(L, key))
+    return lua_pushfstring(L, "[%I]", (LUAI_UACINT)lua_tointeger(L, key));
+  if (lua_type(L, key) == LUA_TNUMBER)
+    return lua_pushfstring(L, "[%f]", (LUAI_UACNUMBER)lua_tonumber(L, key));
+  if (lua_isboolean(L, key))
+    return lua_pushstring(L, lua_toboolean(L, key) ? "[true]" : "[false]");
+  return lua_pushfstring(L, "[<%s>]", luaL_typename(L, key));
+}
+
+/* Where the value at `index` is in the table of step `parent`. */
+static const char *push_entry(gmprt_lua_encoder *encoder, size_t parent, int index) {
+  lua_State *L = encoder->L;
+  int base = lua_gettop(L);
+  gmprt_lua_push_step(encoder, parent);
+  for (lua_pushnil(L); lua_next(L, base + 1); lua_pop(L, 1)) {
+    if (lua_rawequal(L, -1, index)) {
+      push_key(L, base + 2);
+      return keep_top(L, base);
+    }
+  }
+  lua_pushliteral(L, ".<key>");
+  return keep_top(L, base);
+}
+
+static const char *push_variable(lua_State *L, const gmprt_lua_use *use) {
+  if (use->name)
+    return lua_pushlstring(L, use->name, use->length);
+  return lua_pushfstring(L, "<upvalue %d>", use->upvalue + 1);
+}
+
+static const char *push_root(gmprt_lua_encoder *encoder, int position) {
+  lua_State *L = encoder->L;
+  if (!encoder->root)
+    return position == 0 ? lua_pushstring(L, "fn") : lua_pushfstring(L, "args[%d]", position);
+  if (encoder->value_count > 1)
+    return lua_pushfstring(L, "%s[%d]", encoder->root, position + 1);
+  return lua_pushstring(L, encoder->root);
+}
+
+static const char *push_segment(gmprt_lua_encoder *encoder, gmprt_lua_step step, int index) {
+  lua_State *L = encoder->L;
+  switch (step.edge) {
+  case GMPRT_EDGE_ROOT:
+    return push_root(encoder, (int)step.position);
+  case GMPRT_EDGE_ENTRY:
+    return push_entry(encoder, step.parent, index);
+  case GMPRT_EDGE_METATABLE:
+    return lua_pushstring(L, ".<metatable>");
+  case GMPRT_EDGE_QUEUED:
+    return lua_pushfstring(L, ".<queued value %I>", (LUAI_UACINT)step.position + 1);
+  case GMPRT_EDGE_SAME:
+    return lua_pushstring(L, "");
+  default:
+    return push_variable(L, step.use);
+  }
+}
+
+static bool is_variable(gmprt_lua_step step) {
+  return step.edge == GMPRT_EDGE_UPVALUE || step.edge == GMPRT_EDGE_GLOBAL;
+}
+
+static bool begins_path(gmprt_lua_step step) {
+  return step.edge == GMPRT_EDGE_ROOT || is_variable(step);
+}
+
+/* The path by which `*step` leads to the value at `index`, from a root or a variable. Leaves that
+ * beginning in `*step`. */
+static const char *push_path(gmprt_lua_encoder *encoder, gmprt_lua_step *step, int index) {
+  lua_State *L = encoder->L;
+  int base = lua_gettop(L), value = base + 1;
+  lua_pushvalue(L, index);
+  for (size_t segments = 0; !begins_path(*step); segments++) {
+    if (segments <= MAX_SEGMENTS) {
+      if (segments < MAX_SEGMENTS)
+        push_segment(encoder, *step, value);
+      else
+        lua_pushliteral(L, ".<...>");
+      lua_insert(L, value + 1);
+    }
+    gmprt_lua_push_step(encoder, step->parent);
+    lua_replace(L, value);
+    *step = encoder->steps.items[step->parent];
+  }
+  push_segment(encoder, *step, value);
+  lua_replace(L, value);
+  return concatenate(L, base);
+}
+
+/* "file:line" for a line of the function of `step`; line 0 is where it is defined. */
+static const char *push_place(gmprt_lua_encoder *encoder, size_t step, int line) {
+  lua_Debug function;
+  gmprt_lua_push_step(encoder, step);
+  lua_getinfo(encoder->L, ">S", &function);
+  if (line == GMPRT_LUA_NO_LINE)
+    return lua_pushstring(encoder->L, "an unknown line");
+  return lua_pushfstring(encoder->L, "%s:%d", function.short_src,
+                         line ? line : function.linedefined);
+}
+
+/* Names the function of `step`, and those that bring it along. */
+static const char *push_function(gmprt_lua_encoder *encoder, size_t step) {
+  lua_State *L = encoder->L;
+  int base = lua_gettop(L);
+  for (int hops = 0; hops < MAX_HOPS; hops++) {
+    int top = lua_gettop(L);
+    gmprt_lua_step via = encoder->steps.items[step];
+    bool is_started = via.edge == GMPRT_EDGE_ROOT && via.position == 0 && !encoder->root;
+    const char *place = push_place(encoder, step, 0);
+    gmprt_lua_push_step(encoder, step);
+    const char *path = push_path(encoder, &via, top + 2);
+    const char *link = hops > 0 ? ", used by " : "";
+    if (is_started)
+      lua_pushfstring(L, "%sthe function at %s", link, place);
+    else
+      lua_pushfstring(L, "%sthe function '%s' at %s", link, path, place);
+    keep_top(L, top);
+    if (!is_variable(via))
+      break;
+    step = via.parent;
+  }
+  return concatenate(L, base);
+}
+
+static _Noreturn void raise_top(gmprt_lua_encoder *encoder) {
+  lua_State *L = encoder->L;
+  gmprt_lua_site site = gmprt_lua_here(L, encoder->heap);
+  if (site.source && site.line > 0)
+    lua_pushfstring(L, "%s:%d: %s", site.source, site.line, lua_tostring(L, -1));
+  lua_error(L);
+  __builtin_unreachable();
+}
+
+static const char *push_reason(lua_State *L, int index) {
+  int base = lua_gettop(L);
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
+  if (handle)
+    return lua_pushfstring(L, "a %s stays in the heap that made it", handle->class->name);
+  if (lua_isthread(L, index))
+    return lua_pushstring(L, "it is a coroutine; send a function that makes one");
+  if (lua_isfunction(L, index))
+    return lua_pushstring(L, "it is a C function that is not a field of a loaded module; send a "
+                             "Lua function that makes or finds it there");
+  bool is_named = luaL_getmetafield(L, index, "__name") == LUA_TSTRING;
+  lua_pushfstring(L,
+                  "it is a userdata%s%s%s, which has no way to cross; make it in the heap that "
+                  "uses it, or send the data that it holds",
+                  is_named ? " (" : "", is_named ? lua_tostring(L, -1) : "", is_named ? ")" : "");
+  return keep_top(L, base);
+}
+
+/* A refusal stands only if the value has no name that is yet to be learnt. */
+static void begin_refusal(gmprt_lua_encoder *encoder) {
+  gmprt_lua_check_names(encoder, true);
+  luaL_checkstack(encoder->L, 2 * (MAX_SEGMENTS + MAX_HOPS) + LUA_MINSTACK, NULL);
+}
+
+_Noreturn void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index) {
+  lua_State *L = encoder->L;
+  begin_refusal(encoder);
+  gmprt_lua_step via = encoder->via;
+  const char *path = push_path(encoder, &via, index);
+  const char *reason = push_reason(L, index);
+  if (is_variable(via)) {
+    const char *place = push_place(encoder, via.parent, via.use->lines[GMPRT_LUA_READS]);
+    lua_pushfstring(L, "cannot send '%s' (used at %s by %s) to another heap: %s", path, place,
+                    push_function(encoder, via.parent), reason);
+  } else {
+    lua_pushfstring(L, "cannot send %s to another heap: %s", path, reason);
+  }
+  raise_top(encoder);
+}
+
+static const char *push_offence(gmprt_lua_encoder *encoder, int index, gmprt_lua_offence offence) {
+  static const gmprt_lua_access accesses[] = {[GMPRT_ASSIGNS_VARIABLE] = GMPRT_LUA_ASSIGNS,
+                                              [GMPRT_CHANGES_TABLE] = GMPRT_LUA_CHANGES,
+                                              [GMPRT_CAPTURES_TABLE] = GMPRT_LUA_READS};
+  lua_State *L = encoder->L;
+  gmprt_lua_step via = encoder->via;
+  bool is_global = via.edge == GMPRT_EDGE_GLOBAL;
+  const char *name = push_variable(L, via.use);
+  const char *place = push_place(encoder, via.parent, via.use->lines[accesses[offence]]);
+  if (offence == GMPRT_ASSIGNS_VARIABLE)
+    return lua_pushfstring(L,
+                           "it assigns to the %s '%s' at %s, which would change only a copy; "
+                           "return the value, send it on a channel or use a gmp.atomic, or start "
+                           "the function with gmp.go to share the variable",
+                           is_global ? "global" : "captured variable", name, place);
+  if (offence == GMPRT_CAPTURES_TABLE)
+    return lua_pushfstring(L,
+                           "it %s table '%s' at %s, and changes to a copy would not be shared; "
+                           "pass it as an argument to get a copy, mark it with gmp.const if it no "
+                           "longer changes, or start the function with gmp.go to share it",
+                           is_global ? "uses the global" : "captures the", name, place);
+  const gmprt_lua_record *record = gmprt_lua_look_up(L, encoder->heap->transfer, index).record;
+  return lua_pushfstring(L,
+                         "it assigns to a field of the %s '%s' at %s, which would change only a "
+                         "copy; keep what changes in a table of the function's own, send it on a "
+                         "channel, or start the function with gmp.go to share it",
+                         record && record->is_const ? "const table" : "class", name, place);
+}
+
+_Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, int index,
+                                        gmprt_lua_offence offence) {
+  begin_refusal(encoder);
+  const char *function = push_function(encoder, encoder->via.parent);
+  lua_pushfstring(encoder->L, "cannot send %s to another heap: %s", function,
+                  push_offence(encoder, index, offence));
+  raise_top(encoder);
+}

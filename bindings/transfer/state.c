@@ -1,0 +1,158 @@
+/* state.c: the life of a heap's transfer state, and the userdata types that can cross.
+ *
+ * Invariant: opening allocates nothing in a spawned heap's Lua state; that waits for the first use.
+ */
+#include "transfer/state.h"
+
+#include <dlfcn.h>
+
+typedef struct call {
+  gmprt_lua_heap *heap;
+  gmprt_lua_transfer_body body;
+  void *context;
+} call;
+
+static const char types_key; /* In the registry: a metatable to its gmprt_lua_type. */
+
+_Noreturn void gmprt_lua_transfer_exhausted(lua_State *L) {
+  /* Lua keeps this string for good, and lua_error knows it for a memory error. */
+  lua_pushliteral(L, "not enough memory");
+  lua_error(L);
+  __builtin_unreachable();
+}
+
+static int enter(lua_State *L) {
+  const call *request = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return request->body(L, request->heap, request->context);
+}
+
+static void push_weak_table(lua_State *L, const char *mode) {
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushstring(L, mode);
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+}
+
+static int make_closure(lua_State *L) {
+  gmprt_lua_transfer *transfer = lua_touserdata(L, 1);
+  push_weak_table(L, "k");
+  push_weak_table(L, "v");
+  lua_newtable(L);
+  lua_newtable(L);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  lua_pushliteral(L, "__index");
+  lua_pushcclosure(L, enter, 6);
+  if (!transfer->closure) /* A finalizer may have got here first. */
+    transfer->closure = luaL_ref(L, LUA_REGISTRYINDEX);
+  return 0;
+}
+
+bool gmprt_lua_transfer_try(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer_body body,
+                            void *context, int first, int count) {
+  gmprt_lua_transfer *transfer = heap->transfer;
+  if (gmprt_unlikely(!lua_checkstack(L, count + 2))) {
+    lua_pushliteral(L, "not enough memory");
+    return false;
+  }
+  if (gmprt_unlikely(!transfer->closure)) {
+    lua_pushcfunction(L, make_closure);
+    lua_pushlightuserdata(L, transfer);
+    if (lua_pcall(L, 1, 0, 0) != LUA_OK)
+      return false;
+  }
+  call request = {heap, body, context};
+  lua_rawgeti(L, LUA_REGISTRYINDEX, transfer->closure);
+  for (int i = 0; i < count; i++)
+    lua_pushvalue(L, first + i);
+  lua_pushlightuserdata(L, &request);
+  return lua_pcall(L, count + 1, LUA_MULTRET, 0) == LUA_OK;
+}
+
+static int scan_standard(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  (void)heap, (void)context;
+  gmprt_lua_scan_standard(L);
+  return 0;
+}
+
+void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap) {
+  if (heap->transfer)
+    return;
+  gmprt_lua_transfer *transfer = calloc(1, sizeof *transfer);
+  if (!transfer)
+    gmprt_lua_transfer_exhausted(L);
+  gmprt_list_init(&transfer->encoders);
+  gmprt_list_init(&transfer->consuming);
+  heap->transfer = transfer;
+  if (heap->heritage)
+    transfer->opener = gmprt_lua_heritage_opener(heap->heritage);
+  else if (!gmprt_lua_transfer_try(L, heap, scan_standard, NULL, 0, 0))
+    lua_error(L);
+}
+
+void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
+  gmprt_lua_transfer *transfer = heap->transfer;
+  gmprt_lua_heritage_release(heap->heritage);
+  heap->heritage = NULL;
+  heap->transfer = NULL;
+  if (!transfer)
+    return;
+  while (!gmprt_list_is_empty(&transfer->consuming)) {
+    gmprt_link *link = transfer->consuming.next;
+    gmprt_list_remove(link);
+    gmprt_lua_message_destroy(&gmprt_container_of(link, gmprt_lua_message, link)->box);
+  }
+  gmprt_lua_encoders_free(transfer);
+  gmprt_lua_codes_release(transfer);
+  gmprt_lua_heritage_release(transfer->bequest);
+  free((void *)transfer->codes.items);
+  free(transfer);
+}
+
+void gmprt_lua_modules_changed(gmprt_lua_heap *heap) {
+  if (heap->transfer)
+    heap->transfer->modules_scanned = false;
+}
+
+void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
+  gmprt_lua_heap_of(L)->transfer->opener = opener;
+}
+
+static void keep_loaded(const void *address) {
+  Dl_info library;
+  if (dladdr(address, &library)) {
+    void *handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    if (handle)
+      dlclose(handle);
+  }
+}
+
+void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
+  luaL_checkstack(L, 4, NULL);
+  if (luaL_getmetatable(L, type->name) != LUA_TTABLE)
+    luaL_error(L, "cannot register the type '%s': no metatable has that name", type->name);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &types_key) == LUA_TNIL) {
+    lua_pop(L, 1);
+    lua_newtable(L);
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &types_key);
+  }
+  lua_insert(L, -2);
+  lua_pushlightuserdata(L, (void *)type);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+  /* A message may outlive the heap that loaded the type's library. */
+  keep_loaded(type);
+}
+
+const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index) {
+  int top = lua_gettop(L);
+  const gmprt_lua_type *type = NULL;
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &types_key) == LUA_TTABLE && lua_getmetatable(L, index)) {
+    lua_rawget(L, -2);
+    type = lua_touserdata(L, -1);
+  }
+  lua_settop(L, top);
+  return type;
+}

@@ -1,0 +1,144 @@
+/* state.h: what a heap remembers about the values that have crossed, and how to get at it.
+ *
+ * Its Lua tables are the upvalues of one C closure, in which gmprt_lua_transfer_try runs a body.
+ * Functions marked "Inside" may be called only from such a body, and may raise.
+ */
+#ifndef GMPRT_LUA_TRANSFER_STATE_H
+#define GMPRT_LUA_TRANSFER_STATE_H
+
+#include "transfer/array.h"
+#include "transfer/message.h"
+
+/* Weak keys. A module or a field of one to its name, in the form of a NAME node; or a table to its
+ * gmprt_lua_record. */
+#define GMPRT_KNOWN lua_upvalueindex(1)
+/* Weak values. An identity to this heap's table; a prototype's address to a closure of it. */
+#define GMPRT_LIVING lua_upvalueindex(2)
+/* A prototype's address to its code; a code's address to its factory. */
+#define GMPRT_CODES lua_upvalueindex(3)
+/* Tables that came from other heaps and may well come again, to their records. */
+#define GMPRT_PINNED lua_upvalueindex(4)
+#define GMPRT_LOADED lua_upvalueindex(5)
+#define GMPRT_INDEX_KEY lua_upvalueindex(6) /* The string "__index". */
+
+/* All of it belongs to the heap. */
+typedef struct gmprt_lua_transfer {
+  int closure;                         /* A reference in the registry; 0 until first needed. */
+  bool modules_scanned;                /* No module is known to have been loaded since. */
+  uint64_t epoch;                      /* A snapshot of a class serves only within its epoch. */
+  GMPRT_ARRAY(gmprt_lua_code *) codes; /* A reference to each that GMPRT_CODES mentions. */
+  size_t code_bytes;
+  size_t pinned_bytes, pinned_limit;
+  gmprt_link encoders;             /* All, so that none is lost if its goroutine never returns. */
+  struct gmprt_lua_encoder *spare; /* One of them that is not in use. */
+  gmprt_link consuming;            /* Messages, for the same reason. */
+  gmprt_lua_heritage *bequest;     /* What the last child inherited. */
+  lua_CFunction opener;
+} gmprt_lua_transfer;
+
+/* state.c */
+
+typedef int (*gmprt_lua_transfer_body)(lua_State *L, gmprt_lua_heap *heap, void *context);
+
+/* Calls `body` with copies of the `count` values from `first` on. Returns false, with the error on
+ * the stack, if that raised; or else true, with its results there. Never raises. */
+bool gmprt_lua_transfer_try(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer_body body,
+                            void *context, int first, int count);
+
+/* Raises Lua's own memory error. */
+_Noreturn void gmprt_lua_transfer_exhausted(lua_State *L);
+
+static inline void gmprt_lua_push_globals(lua_State *L) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_GLOBALS);
+}
+
+/* As lua_getfield, but raw. `index` is not relative to the top. */
+static inline int gmprt_lua_raw_field(lua_State *L, int index, const char *name) {
+  lua_pushstring(L, name);
+  return lua_rawget(L, index);
+}
+
+/* How the userdata at `index` crosses, or NULL. */
+const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index);
+
+/* codes.c */
+
+/* Inside. Stores in `*out` a reference to the code of the Lua function at `index`. Returns false if
+ * this heap has not looked at that prototype lately. */
+bool gmprt_lua_code_of(lua_State *L, gmprt_lua_transfer *transfer, int index, gmprt_lua_code **out);
+
+/* Inside. Pushes a new closure of `code`, whose upvalues have yet to be set. */
+void gmprt_lua_push_closure(lua_State *L, gmprt_lua_transfer *transfer, gmprt_lua_code *code);
+
+void gmprt_lua_codes_release(gmprt_lua_transfer *transfer);
+
+/* identity.c */
+
+/* A userdata that lives as long as a const table, a class or a metatable. */
+typedef struct gmprt_lua_record {
+  gmprt_lua_identity *identity; /* NULL once finalized. */
+  gmprt_lua_snapshot *snapshot; /* One that holds the table, or NULL. */
+  uint64_t epoch;               /* Of the snapshot. */
+  size_t weight;                /* Of a copy: roughly its bytes. */
+  bool is_const, is_original;
+} gmprt_lua_record;
+
+/* Inside. Gives the table at `index` a record, with `identity` or, if that is NULL, a new one. */
+gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identity *identity);
+
+void gmprt_lua_record_set_snapshot(gmprt_lua_transfer *transfer, gmprt_lua_record *record,
+                                   gmprt_lua_snapshot *snapshot);
+
+/* Inside. Keeps the copy at `index` for as long as its original seems to live. */
+void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index, gmprt_lua_record *record);
+
+/* names.c */
+
+/* Inside. Learns the names of the modules that are new or, if `thorough`, of all. Returns whether
+ * it learnt anything. */
+bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough);
+
+/* Inside. Learns the names of the standard C functions, so that they outlast being replaced. */
+void gmprt_lua_scan_standard(lua_State *L);
+
+/* What is known of a table, a function or a userdata: at most one of these. */
+typedef struct gmprt_lua_known {
+  const char *module,
+      *field; /* `field` is "" for the module itself. They last as the value does. */
+  gmprt_lua_record *record;
+} gmprt_lua_known;
+
+/* Inside. `index` is not relative to the top. */
+gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, int index);
+
+/* Inside. Pushes this heap's own module, or field of one. May block. */
+void gmprt_lua_push_named(lua_State *L, const char *module, const char *field);
+
+bool gmprt_lua_is_own_module(const char *module);
+
+/* heritage.c */
+
+bool gmprt_lua_is_standard_module(const char *module);
+bool gmprt_lua_is_base_function(const char *name);
+lua_CFunction gmprt_lua_heritage_opener(const gmprt_lua_heritage *heritage);
+
+/* environment.c */
+
+/* Inside. Whether the upvalue that `variable` describes, whose value is at `index`, is an _ENV. */
+bool gmprt_lua_is_environment(lua_State *L, const gmprt_lua_use *variable, int index);
+
+/* Inside. Whether the environment at `index` is the globals, or lets its functions reach them. */
+bool gmprt_lua_shows_globals(lua_State *L, int index);
+
+/* Inside. Pushes what a function would read under `name` in the environment at `index`. */
+int gmprt_lua_push_global(lua_State *L, int index, const char *name, size_t length);
+
+static inline bool gmprt_lua_use_is(const gmprt_lua_use *use, const char *name) {
+  return use->name && use->length == strlen(name) && memcmp(use->name, name, use->length) == 0;
+}
+
+/* encode.c */
+
+void gmprt_lua_encoders_free(gmprt_lua_transfer *transfer);
+
+#endif
