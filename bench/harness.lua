@@ -138,7 +138,7 @@ local function report(workload, best)
     if costs then
       local procs = best[file].env.GOMAXPROCS
       local label = procs and ("%s (GOMAXPROCS=%d)"):format(file, procs) or file
-      local line = "  %-34s %10.1f %-3s (%.1f to %.1f)"
+      local line = "  %-34s %12.2f %-3s (%.2f to %.2f)"
       print(line:format(label, median(costs), workload.unit, costs[1], costs[#costs]))
     else
       print(("  %-34s not run: there is no `go` on PATH"):format(file))
@@ -150,7 +150,7 @@ local function report(workload, best)
       local ratio = median(best[peer].costs) / median(best[ours].costs)
       local verdict = options.quick and "not judged" or ratio >= goal and "met" or "MISSED"
       local label = ("%s against %s"):format(ours, peer)
-      print(("  %-34s %10.2fx    target %gx: %s"):format(label, ratio, goal, verdict))
+      print(("  %-34s %12.2fx    target %gx: %s"):format(label, ratio, goal, verdict))
     end
   end
 end

@@ -137,4 +137,29 @@ function support.check(source, options)
   return support.succeeded(support.run(source, options))
 end
 
+--- Starts a Lua script that prints "listening on ADDRESS" and then serves until it is ended, which
+--- happens when the returned `<close>` value goes out of scope. Raises then if it wrote to stderr.
+---@param script string
+---@param options? support.Options
+---@return { address: string }
+function support.server(script, options)
+  local stderr = support.temporary()
+  local command = command_line({ support.lua, script }, options or {}):gsub(" %-%-verbose", "", 1)
+  local output = assert(io.popen(("echo $$; %s </dev/null 2>%s"):format(command, stderr.path)))
+  local pid, greeting = output:read("l", "l")
+  local function stop()
+    local _ <close> = stderr
+    os.execute("kill " .. pid)
+    output:close()
+    local complaints = utils.readfile(stderr.path, true)
+    assert(complaints == "", complaints)
+  end
+  local address = greeting and greeting:match "^listening on (.+)"
+  if not address then
+    stop()
+    error(("%s printed %q"):format(script, greeting), 2)
+  end
+  return setmetatable({ address = address }, { __close = stop })
+end
+
 return support
