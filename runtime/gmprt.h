@@ -76,6 +76,8 @@ typedef struct gmprt_config {
 
 #define GMPRT_MAX_PROCS 1024
 #define GMPRT_MAX_THREADS 10000
+#define GMPRT_MIN_SLICE (GMPRT_MILLISECOND / 10)
+#define GMPRT_MAX_SLICE (3600 * GMPRT_SECOND)
 
 typedef struct gmprt_stats {
   int64_t goroutines, heaps, threads, procs;
@@ -204,7 +206,7 @@ typedef struct gmprt_case {
 #define GMPRT_MAX_CASES 65535
 
 /* Waits for one case; among ready cases each is equally likely. Returns OK or CLOSED with the case
- * in `*index`; or TIMEOUT, CANCELED, NOMEM or INVALID. */
+ * in `*index`; or TIMEOUT, CANCELED, NOMEM, or INVALID if no case is on or there are too many. */
 GMPRT_API gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline,
                                     size_t *index);
 

@@ -1,4 +1,4 @@
-/* base.h: assertions, the real clock, allocation and other small things that every file needs. */
+/* base.h: assertions, the real clock and other small things that every file needs. */
 #ifndef GMPRT_BASE_H
 #define GMPRT_BASE_H
 
@@ -63,7 +63,16 @@ static inline void gmprt_relax(void) {
 #endif
 }
 
-/* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
-int gmprt_usable_cpus(void);
+#if defined(__has_feature)
+#define GMPRT_HAS_FEATURE(name) __has_feature(name)
+#else
+#define GMPRT_HAS_FEATURE(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || GMPRT_HAS_FEATURE(address_sanitizer)
+#define GMPRT_ASAN 1
+#endif
+#if defined(__SANITIZE_THREAD__) || GMPRT_HAS_FEATURE(thread_sanitizer)
+#define GMPRT_TSAN 1
+#endif
 
 #endif

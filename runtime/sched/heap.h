@@ -30,7 +30,7 @@ typedef struct gmprt_heap_ops {
   /* Main heap only: nothing can ever wake any goroutine. Must wake or start one. */
   void (*deadlock)(gmprt_heap *heap);
   /* Ends the heap: its last goroutine is gone, or the runtime is closing. In that case it calls
-   * gmprt_heap_abandon on those left. Runs outside any goroutine. Not called for the main heap. */
+   * gmprt_wait_abandon on those left. Runs outside any goroutine. Not called for the main heap. */
   void (*close)(gmprt_heap *heap);
   /* Frees the heap and its goroutines, once no other thread can be waking them. */
   void (*destroy)(gmprt_heap *heap);
@@ -47,9 +47,9 @@ struct gmprt_heap {
   gmprt_batch covered;      /* See gmprt_heap_step_aside. */
   gmprt_timers timers;      /* Of its goroutines' waits. */
   gmprt_stack_cache *cache; /* Of the thread that is inside. */
-  gmprt_stack *suspended;   /* Where to go on, if the heap as a whole was preempted. */
+  gmprt_stack *stack;       /* The one that it is running on, or was preempted on. */
   uint32_t switches;        /* Goroutines picked so far; wraps. */
-  uint32_t fresh_picks;
+  uint32_t overtakings;     /* Goroutines lately put in front of others in `fresh`. */
   uint32_t stacks_held; /* By parked goroutines. */
   uint64_t random;
 
@@ -59,11 +59,14 @@ struct gmprt_heap {
 
   atomic_size_t goroutines; /* Written from inside, read by anyone. */
   gmprt_g *main;            /* Constant. The main goroutine; NULL in other heaps. */
-  struct gmprt_m *thread;   /* The M that it is tied to, if any. */
+  struct gmprt_m *m;        /* The M that is inside, or that it is tied to. */
+  bool tied;                /* Only `m` may run it. */
   bool thread_locked;       /* Tied for good. */
-  bool closed;
+  bool stepping_aside;      /* The goroutine that is parking has made no progress. */
+  bool has_timer;           /* `holder` may be among the runtime's timers. */
+  atomic_bool entered;      /* A thread is inside, is tied to it, or has closed it. */
   gmprt_g holder;      /* Stands for the heap in the scheduler. */
-  gmprt_link link;     /* rt->heaps_lock */
+  gmprt_link link;     /* rt->timers_lock */
   atomic_bool nudged;  /* Whether `nudge` is in the inbox. */
   gmprt_job nudge;
 
@@ -82,6 +85,10 @@ gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmp
 gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
                                gmprt_g *first);
 
+/* The first half of gmprt_close: ends the threads and closes every heap but the main one, which can
+ * then put its own affairs in order undisturbed. */
+void gmprt_stop(gmprt_runtime *rt);
+
 /* Has `ops->attend` called soon. From any thread, while the heap is known to be alive. */
 void gmprt_heap_nudge(gmprt_heap *heap);
 
@@ -96,8 +103,10 @@ void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g);
 /* Counts a goroutine as ended. */
 static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_count(&heap->goroutines, -1); }
 
-/* Takes a goroutine that will never run again out of whatever it waits on. */
-void gmprt_heap_abandon(gmprt_g *g);
+/* Returns PENDING if the running goroutine may park now, or else the reason why not. */
+static inline gmprt_status gmprt_heap_may_park(gmprt_heap *heap) {
+  return gmprt_stack_cache_reserve(heap->cache) ? heap->ops->may_block(heap) : GMPRT_NOMEM;
+}
 
 /* Puts the running goroutine behind all that are runnable. It must park next. */
 void gmprt_heap_requeue(gmprt_heap *heap);
@@ -116,6 +125,9 @@ bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk);
  * runtime is closing. Returns whether siblings are waiting to run. */
 bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move);
 
+/* Counts a slice that ended in a switch between siblings. */
+void gmprt_heap_count_preemption(gmprt_heap *heap);
+
 /* CPU time that the running goroutine has used since it was last picked, to half a slice. */
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);
 
@@ -127,7 +139,11 @@ static inline bool gmprt_heap_slice_is_over(const gmprt_heap *heap) {
 /* Makes slices end on the calling thread, which runs the main heap. Parking does so by itself. */
 void gmprt_heap_watch_thread(gmprt_heap *heap);
 
-/* Keeps the heap on its present thread, and other work off that thread, until the heap ends. */
-void gmprt_heap_lock_thread(gmprt_heap *heap);
+/* Whether more than one thread has ever run the main heap. Safe in a signal handler. */
+bool gmprt_heap_has_changed_thread(const gmprt_heap *heap);
+
+/* Keeps the heap on its present thread, and other work off that thread, until the heap ends.
+ * Returns false if that would leave no thread for other work. */
+bool gmprt_heap_lock_thread(gmprt_heap *heap);
 
 #endif

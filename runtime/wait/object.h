@@ -27,7 +27,7 @@ typedef struct gmprt_object_type {
 struct gmprt_object {
   const gmprt_object_type *type;
   gmprt_runtime *rt;
-  gmprt_link link; /* rt->objects_lock; in rt->objects while shared */
+  gmprt_link link; /* rt->objects_lock; in rt->objects while shared, if it can be shut */
   atomic_uint references;
   gmprt_lock lock;
   bool shared;

@@ -51,6 +51,8 @@ typedef enum gmprt_g_kind {
   GMPRT_G_HOLDER  /* Stands in for a whole heap, in the Ps' queues and among the timers. */
 } gmprt_g_kind;
 
+enum { GMPRT_WAITING = GMPRT_PENDING + 1, GMPRT_WAITING_SHIELDED };
+
 /* Fields without a note belong to the goroutine itself. A million of these may exist: keep it small. */
 struct gmprt_g {
   gmprt_job job;
@@ -63,12 +65,24 @@ struct gmprt_g {
   uint32_t timer; /* The lock or owner of its timers. Position there plus one; 0 for none. */
   uint16_t waiter_count;
   uint16_t winner;      /* Written by the claimer: the index of the waiter that it took. */
-  atomic_schar outcome; /* Positive while unclaimed; then the claimer's gmprt_status. */
+  atomic_schar outcome; /* GMPRT_WAITING or above until claimed; then the claimer's status. */
   atomic_bool canceled; /* Set by anyone, for good. */
   uint8_t kind;         /* Constant. */
   bool shielded;        /* `canceled` is held off. */
   bool remote_cancel;   /* Another thread may cancel it. Set before that thread learns of it. */
 };
+
+static inline void gmprt_g_init(gmprt_g *g, gmprt_g_kind kind, gmprt_heap *heap) {
+  g->heap = heap;
+  g->stack = NULL;
+  g->reason = NULL;
+  g->cancel_at = GMPRT_NEVER;
+  g->timer = 0;
+  g->kind = kind;
+  g->shielded = g->remote_cancel = false;
+  atomic_init(&g->outcome, GMPRT_OK);
+  atomic_init(&g->canceled, false);
+}
 
 /* Beginning and ending a wait */
 
@@ -89,6 +103,9 @@ gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
 gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue, const char *reason,
                            gmprt_time deadline);
 
+/* Puts `waiter`, whose `object` is set, at the back of one of that object's queues. */
+void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue);
+
 /* Holds the running goroutine on its C stack until it is woken. The caller holds no lock. */
 void gmprt_park(gmprt_g *g);
 
@@ -96,10 +113,17 @@ void gmprt_park(gmprt_g *g);
  * INTERRUPTED. A claimer passes PENDING to say "look again". The caller holds no lock. */
 gmprt_status gmprt_wait_end(gmprt_g *g);
 
+/* Takes a goroutine that will never run again out of whatever it waits on, and drops the values
+ * that it had yet to send or had just received. */
+void gmprt_wait_abandon(gmprt_g *g);
+
 /* For C callers: parks and ends the wait if `begun` is PENDING, and otherwise returns `begun`. */
 gmprt_status gmprt_await(gmprt_g *g, gmprt_status begun);
 
 /* Waking */
+
+/* Claims the present wait of `g`, whatever it is for. On success the caller must wake `g`. */
+bool gmprt_wait_claim(gmprt_g *g, gmprt_status status);
 
 /* Removes and claims the oldest waiter that is still unclaimed, giving its wait `status`. Returns
  * NULL if none remains. The caller holds the object's lock, and must wake `waiter->g`. */
@@ -123,6 +147,17 @@ static inline void gmprt_batch_add(gmprt_batch *batch, gmprt_g *g) {
   batch->tail = &g->job;
 }
 
+/* Moves all of `more`, which must not be used again, to the end. */
+static inline void gmprt_batch_join(gmprt_batch *batch, const gmprt_batch *more) {
+  if (!more->head)
+    return;
+  if (batch->head)
+    batch->tail->next = more->head;
+  else
+    batch->head = more->head;
+  batch->tail = more->tail;
+}
+
 /* Returns NULL when the batch is empty. */
 static inline gmprt_g *gmprt_batch_take(gmprt_batch *batch) {
   gmprt_job *job = batch->head;
@@ -139,16 +174,12 @@ void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch);
  * meanwhile, by a lock if need be, and is inside its heap unless `g->remote_cancel` is set. */
 void gmprt_cancel(gmprt_heap *from, gmprt_g *g);
 
-/* Ends the present wait of `g` with INTERRUPTED, shielded or not. Returns false if it has none that
- * is unclaimed. The caller is inside the heap of `g`. */
-bool gmprt_interrupt(gmprt_g *g);
-
 /* The calling goroutine */
 
 /* Room for a stand-in, on the stack of a public function that may block. */
 typedef struct gmprt_caller {
   gmprt_g g;
-  gmprt_note *note;    /* Set when the wait begins. */
+  gmprt_note note;     /* Valid during a wait. */
   gmprt_time deadline; /* Of the present wait. */
 } gmprt_caller;
 

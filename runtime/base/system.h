@@ -1,0 +1,26 @@
+/* system.h: what the scheduler asks the operating system about CPUs and threads. */
+#ifndef GMPRT_SYSTEM_H
+#define GMPRT_SYSTEM_H
+
+#include <sys/types.h>
+
+#include "base/base.h"
+
+/* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
+int gmprt_usable_cpus(void);
+
+/* The tightest CPU quota, rounded up, over the cgroups that the file `membership` lists and their
+ * ancestors under the directory `mount`. INT_MAX if there is none. */
+int gmprt_cgroup_cpus(const char *membership, const char *mount);
+
+/* Whether a thread of this process is on a CPU or waiting for one, as opposed to being blocked. */
+bool gmprt_thread_is_runnable(pid_t thread);
+
+/* Reads a thread's CPU clock. Gives 0 once the thread has ended. */
+static inline gmprt_time gmprt_cpu_time(clockid_t clock) {
+  struct timespec used = {0};
+  clock_gettime(clock, &used);
+  return used.tv_sec * GMPRT_SECOND + used.tv_nsec;
+}
+
+#endif

@@ -1,0 +1,162 @@
+/* select.c: waiting for the first of several channel operations.
+ *
+ * Invariants:
+ *   - All the shared channels are locked at once, so a select sees one instant: it never reports that
+ *     nothing is ready while something was ready throughout.
+ *   - They are locked in order of address, each once, so selects cannot deadlock with each other.
+ *   - Cases are tried in a random order, so among those that are ready each is equally likely.
+ */
+#include "chan/chan.h"
+#include "sched/heap.h"
+
+enum { FEW = 16 };
+
+/* The channel at position `rank` of the lock order. */
+static gmprt_object *ranked(const gmprt_waiter *cases, size_t rank) {
+  return cases[cases[rank].lock_order].object;
+}
+
+static bool ranks_before(const gmprt_waiter *cases, size_t a, size_t b) {
+  return (uintptr_t)ranked(cases, a) < (uintptr_t)ranked(cases, b);
+}
+
+static void swap(uint16_t *a, uint16_t *b) {
+  uint16_t kept = *a;
+  *a = *b;
+  *b = kept;
+}
+
+static void sink(gmprt_waiter *cases, size_t rank, size_t count) {
+  for (size_t child; (child = 2 * rank + 1) < count; rank = child) {
+    child += child + 1 < count && ranks_before(cases, child, child + 1);
+    if (!ranks_before(cases, rank, child))
+      return;
+    swap(&cases[rank].lock_order, &cases[child].lock_order);
+  }
+}
+
+/* A heap sort: qsort cannot sort one field of an array, and may allocate. */
+static void sort_lock_order(gmprt_waiter *cases, size_t count) {
+  for (size_t rank = count / 2; rank-- > 0;)
+    sink(cases, rank, count);
+  while (count-- > 1) {
+    swap(&cases[0].lock_order, &cases[count].lock_order);
+    sink(cases, 0, count);
+  }
+}
+
+/* Numbers the cases. Returns how many have a shared channel; those make up the lock order. */
+static size_t arrange(gmprt_waiter *cases, size_t count) {
+  size_t shared = 0;
+  for (size_t i = 0; i < count; i++) {
+    cases[i].poll_order = (uint16_t)i;
+    if (cases[i].object && cases[i].object->shared)
+      cases[shared++].lock_order = (uint16_t)i;
+  }
+  sort_lock_order(cases, shared);
+  return shared;
+}
+
+static inline void each_lock(const gmprt_waiter *cases, size_t shared, void (*act)(gmprt_lock *)) {
+  for (size_t rank = 0; rank < shared; rank++)
+    if (rank == 0 || ranked(cases, rank) != ranked(cases, rank - 1))
+      act(&ranked(cases, rank)->lock);
+}
+
+static uint64_t *random_state(const gmprt_g *g) {
+  static _Thread_local uint64_t state;
+  if (g->heap)
+    return &g->heap->random;
+  if (state == 0)
+    state = (uint64_t)gmprt_clock();
+  return &state;
+}
+
+/* Shuffles only as far as it has to look. */
+static gmprt_status try_cases(uint64_t *random, gmprt_waiter *cases, size_t count, size_t *index,
+                              gmprt_g **peer) {
+  for (size_t left = count; left > 0; left--) {
+    uint16_t *drawn = &cases[gmprt_random(random, (uint32_t)left)].poll_order;
+    *index = *drawn;
+    *drawn = cases[left - 1].poll_order;
+    gmprt_waiter *chosen = &cases[*index];
+    gmprt_chan *ch = (gmprt_chan *)chosen->object;
+    if (!ch)
+      continue;
+    gmprt_status status = chosen->sending ? gmprt_chan_offer(ch, chosen->value, peer)
+                                          : gmprt_chan_take(ch, &chosen->value, peer);
+    if (status != GMPRT_PENDING)
+      return status;
+  }
+  return GMPRT_PENDING;
+}
+
+static gmprt_status wait_for_cases(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
+                                   gmprt_time deadline) {
+  for (size_t i = 0; i < count; i++)
+    if (cases[i].object)
+      deadline = gmprt_earlier(deadline, ((gmprt_chan *)cases[i].object)->when);
+  gmprt_status status = gmprt_wait_begin(rt, g, "select", deadline);
+  if (status != GMPRT_PENDING)
+    return status;
+  g->waiters = cases;
+  g->waiter_count = (uint16_t)count;
+  for (size_t i = 0; i < count; i++) {
+    gmprt_chan *ch = (gmprt_chan *)cases[i].object;
+    if (ch)
+      gmprt_wait_enqueue(g, &cases[i], cases[i].sending ? &ch->senders : &ch->receivers);
+  }
+  return GMPRT_PENDING;
+}
+
+gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
+                                gmprt_time deadline, size_t *index) {
+  gmprt_g *peer = NULL;
+  size_t shared = arrange(cases, count);
+  each_lock(cases, shared, gmprt_lock_acquire);
+  gmprt_status status = try_cases(random_state(g), cases, count, index, &peer);
+  if (status == GMPRT_PENDING)
+    status = wait_for_cases(rt, g, cases, count, deadline);
+  each_lock(cases, shared, gmprt_lock_release);
+  if (peer)
+    gmprt_wake(g->heap, peer);
+  return status;
+}
+
+static gmprt_status select_waiters(gmprt_runtime *rt, gmprt_waiter *cases, size_t count,
+                                   gmprt_time deadline, size_t *index) {
+  gmprt_caller room;
+  gmprt_g *g = gmprt_self(&room);
+  gmprt_status status;
+  do {
+    status = gmprt_select_begin(rt, g, cases, count, deadline, index);
+    if (status != GMPRT_PENDING)
+      return status;
+    status = gmprt_await(g, status);
+    *index = g->winner;
+  } while (gmprt_chan_should_retry(rt, status, deadline));
+  return status;
+}
+
+gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline, size_t *index) {
+  gmprt_runtime *rt = NULL;
+  for (size_t i = 0; i < count && !rt; i++)
+    rt = cases[i].chan ? cases[i].chan->object.rt : NULL;
+  if (!rt || count > GMPRT_MAX_CASES)
+    return GMPRT_INVALID;
+  gmprt_waiter few[FEW];
+  gmprt_waiter *waiters = count <= FEW ? few : malloc(count * sizeof *waiters);
+  if (!waiters)
+    return GMPRT_NOMEM;
+  for (size_t i = 0; i < count; i++) {
+    waiters[i].object = (gmprt_object *)cases[i].chan;
+    waiters[i].sending = cases[i].send;
+    waiters[i].value = cases[i].value;
+  }
+  gmprt_status status = select_waiters(rt, waiters, count, deadline, index);
+  if (status == GMPRT_OK)
+    cases[*index].value = waiters[*index].value;
+  if (waiters != few)
+    free(waiters);
+  return status;
+}

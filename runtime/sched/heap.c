@@ -1,0 +1,269 @@
+/* heap.c: choosing among the goroutines of one heap, and switching between them. See heap.h.
+ *
+ * Woken goroutines run oldest first, and before those that have not started: finishing work frees
+ * memory, and starting it takes more. Of those not started, the children of the goroutine that ran
+ * last come first, in the order in which it started them, so a tree is walked depth first.
+ *
+ * Fairness:
+ *   - Every 8th pick prefers a goroutine that has not started. Each time that 1,024 have been put in
+ *     front of others, the hindmost joins the woken.
+ *   - The inbox is read at every pick, the timers at every 64th, and all of it when a slice ends.
+ */
+#include "sched/scheduler.h"
+
+enum {
+  FRESH_INTERVAL = 8,
+  OVERTAKING_LIMIT = 1024,
+  TIMER_INTERVAL = 64,
+  POLL_INTERVAL = 1024,
+  STACKS_FOR_ANYONE = 8, /* In one heap. */
+  STACKS_FOR_BRISK = 128,
+  STACKS_IN_ALL = 1024
+};
+
+gmprt_job gmprt_heap_idle;
+
+void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops) {
+  heap->rt = rt;
+  heap->ops = ops;
+  heap->random = (uint64_t)gmprt_clock() ^ (uintptr_t)heap;
+  heap->youngest = &heap->fresh;
+  gmprt_list_init(&heap->fresh);
+  gmprt_g_init(&heap->holder, GMPRT_G_HOLDER, heap);
+}
+
+/* The inbox */
+
+/* Release: the heap sees what the waker wrote. Acquire: see gmprt_heap_try_idle. */
+bool gmprt_heap_deliver(gmprt_heap *heap, gmprt_job *job) {
+  gmprt_job *first = gmprt_peek(&heap->inbox);
+  do
+    job->next = first == &gmprt_heap_idle ? NULL : first;
+  while (!atomic_compare_exchange_weak_explicit(&heap->inbox, &first, job, memory_order_acq_rel,
+                                                memory_order_relaxed));
+  return first == &gmprt_heap_idle;
+}
+
+void gmprt_heap_post(gmprt_heap *heap, gmprt_job *job) {
+  if (!gmprt_heap_deliver(heap, job))
+    return;
+  if (heap->main)
+    gmprt_poller_interrupt(heap->rt->host.poller);
+  else
+    gmprt_sched_ready(heap->rt, &heap->holder);
+}
+
+void gmprt_heap_nudge(gmprt_heap *heap) {
+  if (!atomic_exchange(&heap->nudged, true))
+    gmprt_heap_post(heap, &heap->nudge);
+}
+
+bool gmprt_heap_is_idle(const gmprt_heap *heap) {
+  return gmprt_peek(&heap->inbox) == &gmprt_heap_idle;
+}
+
+static void read_inbox(gmprt_heap *heap) {
+  gmprt_batch arrived = {0};
+  bool nudged = false;
+  /* Acquire: pairs with gmprt_heap_deliver. */
+  gmprt_job *job = atomic_exchange_explicit(&heap->inbox, NULL, memory_order_acquire);
+  for (gmprt_job *older; job; job = older) {
+    older = job->next;
+    if (job == &heap->nudge) {
+      nudged = true;
+      continue;
+    }
+    arrived.tail = arrived.head ? arrived.tail : job;
+    job->next = arrived.head;
+    arrived.head = job;
+  }
+  gmprt_batch_join(&heap->ready, &arrived);
+  if (nudged) {
+    atomic_exchange(&heap->nudged, false); /* Sees what a nudger that found it set had written. */
+    heap->ops->attend(heap);
+  }
+}
+
+void gmprt_heap_collect(gmprt_heap *heap) {
+  if (gmprt_peek(&heap->inbox))
+    read_inbox(heap);
+  if (heap->timers.count == 0)
+    return;
+  gmprt_time now = gmprt_now(heap->rt);
+  for (gmprt_g *g; (g = gmprt_timers_take_due(&heap->timers, now));)
+    if (gmprt_wait_claim(g, GMPRT_TIMEOUT))
+      gmprt_batch_add(&heap->ready, g);
+}
+
+/* Picking */
+
+void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g) {
+  gmprt_g_init(g, GMPRT_G_HEAP, heap);
+  heap->overtakings += heap->youngest->next != &heap->fresh;
+  gmprt_list_insert_after(heap->youngest, &g->waiter.link); /* It waits on nothing yet. */
+  heap->youngest = &g->waiter.link;
+  gmprt_count(&heap->goroutines, 1);
+}
+
+static gmprt_g *take_fresh(gmprt_link *link) {
+  gmprt_list_remove(link);
+  return gmprt_container_of(link, gmprt_g, waiter.link);
+}
+
+static GMPRT_NOINLINE void promote_oldest(gmprt_heap *heap) {
+  heap->overtakings = 0;
+  if (heap->fresh.prev != heap->fresh.next)
+    gmprt_batch_add(&heap->ready, take_fresh(heap->fresh.prev));
+}
+
+static inline gmprt_g *take_runnable(gmprt_heap *heap) {
+  heap->youngest = &heap->fresh;
+  if (gmprt_list_is_empty(&heap->fresh) ||
+      (heap->ready.head && heap->switches % FRESH_INTERVAL != 0))
+    return gmprt_batch_take(&heap->ready);
+  if (gmprt_unlikely(heap->overtakings >= OVERTAKING_LIMIT))
+    promote_oldest(heap);
+  return take_fresh(heap->fresh.next);
+}
+
+/* Sees to the outside world when the heap has had a slice. Returns false if it must leave its M. */
+static bool renew_turn(gmprt_heap *heap) {
+  gmprt_poke(&heap->turn_ticks, 0);
+  if (!heap->main)
+    return !gmprt_sched_must_yield(heap->m);
+  gmprt_host_poll(heap);
+  return true;
+}
+
+static bool turn_is_over(const gmprt_heap *heap) { return gmprt_peek(&heap->turn_ticks) >= 2; }
+
+static GMPRT_NOINLINE gmprt_g *pick_carefully(gmprt_heap *heap) {
+  heap->current = NULL;
+  if (!heap->stepping_aside) {
+    gmprt_batch_join(&heap->ready, &heap->covered);
+    heap->covered.head = NULL;
+  }
+  heap->stepping_aside = false;
+  if (turn_is_over(heap) && !renew_turn(heap))
+    return NULL;
+  if (heap->main && heap->switches % POLL_INTERVAL == 0)
+    gmprt_host_poll(heap);
+  for (;;) {
+    gmprt_heap_collect(heap);
+    gmprt_g *g = take_runnable(heap);
+    if (g || !heap->main)
+      return g;
+    gmprt_host_idle(heap);
+  }
+}
+
+/* Makes the next goroutine current. Returns NULL if the heap must leave its M; the main heap waits
+ * for work instead. */
+static inline gmprt_g *pick(gmprt_heap *heap) {
+  bool routine = ++heap->switches % TIMER_INTERVAL != 0 && !gmprt_peek(&heap->inbox) &&
+                 !turn_is_over(heap) && !heap->covered.head;
+  gmprt_g *g = gmprt_likely(routine) ? take_runnable(heap) : NULL;
+  if (!g)
+    g = pick_carefully(heap);
+  gmprt_poke(&heap->run_ticks, 0);
+  return heap->current = g;
+}
+
+/* Switching */
+
+/* Goes to the stack of `g`, to a carrier if it has none, or to the M's own if `g` is NULL. */
+static inline gmprt_heap *switch_to(gmprt_heap *heap, gmprt_stack *from, gmprt_g *g) {
+  gmprt_stack *to;
+  if (!g) {
+    to = &heap->m->home;
+  } else if (g->stack) {
+    to = g->stack;
+    g->stack = NULL;
+    heap->stacks_held--;
+  } else {
+    to = gmprt_stack_cache_take(heap->cache);
+  }
+  heap->stack = to;
+  return to == from ? heap : gmprt_stack_switch(from, to, heap);
+}
+
+void gmprt_heap_carrier_entry(void *message) {
+  for (gmprt_heap *heap = message;;) {
+    gmprt_g *g = heap->current;
+    do
+      heap->ops->resume(heap, g);
+    while ((g = pick(heap)) && !g->stack);
+    gmprt_stack_cache_give(heap->cache, heap->stack);
+    heap = switch_to(heap, heap->stack, g);
+  }
+}
+
+void gmprt_heap_dispatch(gmprt_heap *heap, gmprt_stack *home) {
+  if (heap->current) /* Preempted in the middle of a goroutine. */
+    gmprt_stack_switch(home, heap->stack, heap);
+  else
+    switch_to(heap, home, pick(heap));
+}
+
+static inline void park(gmprt_heap *heap, gmprt_g *g) {
+  g->stack = heap->stack;
+  heap->stacks_held++;
+  switch_to(heap, g->stack, pick(heap));
+}
+
+void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g) {
+  if (g != heap->main) {
+    park(heap, g);
+    return;
+  }
+  gmprt_thread *thread = gmprt_host_enter(heap); /* The main goroutine never changes thread here. */
+  gmprt_heap *outer = thread->heap;
+  thread->heap = heap;
+  park(heap, g);
+  thread->heap = outer;
+}
+
+bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk) {
+  return heap->stacks_held < (brisk ? STACKS_FOR_BRISK : STACKS_FOR_ANYONE) &&
+         gmprt_peek(&heap->rt->carriers.in_use) < STACKS_IN_ALL;
+}
+
+void gmprt_heap_requeue(gmprt_heap *heap) {
+  gmprt_heap_collect(heap);
+  while (!gmprt_list_is_empty(&heap->fresh))
+    gmprt_batch_add(&heap->ready, take_fresh(heap->fresh.next));
+  heap->youngest = &heap->fresh;
+  if (!heap->ready.head) /* With no sibling to make way for, it makes way for the outside world. */
+    gmprt_poke(&heap->turn_ticks, 2);
+  gmprt_batch_add(&heap->ready, heap->current);
+}
+
+void gmprt_heap_step_aside(gmprt_heap *heap) {
+  heap->stepping_aside = true;
+  gmprt_batch_add(&heap->covered, heap->current);
+  gmprt_park(heap->current);
+}
+
+/* Slices */
+
+/* The first tick counts as one, however late it is: the goroutine may have only just been picked. */
+void gmprt_heap_tick(void *owner, unsigned periods) {
+  gmprt_heap *heap = owner;
+  gmprt_count(&heap->turn_ticks, 1);
+  gmprt_count(&heap->run_ticks, gmprt_peek(&heap->run_ticks) == 0 ? 1 : periods);
+  if (turn_is_over(heap))
+    heap->ops->interrupt(heap);
+}
+
+gmprt_time gmprt_heap_run_time(const gmprt_heap *heap) {
+  return gmprt_peek(&heap->run_ticks) * (gmprt_peek(&heap->rt->slice) / 2);
+}
+
+bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move) {
+  if (turn_is_over(heap) && !renew_turn(heap))
+    gmprt_worker_preempt(heap, may_move);
+  gmprt_heap_collect(heap);
+  return gmprt_heap_has_runnable(heap);
+}
+
+void gmprt_heap_count_preemption(gmprt_heap *heap) { atomic_fetch_add(&heap->rt->preemptions, 1); }

@@ -1,0 +1,98 @@
+/* host.c: the main heap, on whichever thread the host calls in from.
+ *
+ * It needs no P and no M. With nothing to run it sleeps in a poller of its own, on the stack of the
+ * goroutine that parked last. It is also where a deadlock comes to light.
+ */
+#include "sched/scheduler.h"
+
+gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
+                                  gmprt_g *main) {
+  gmprt_host *host = &rt->host;
+  if (!(host->poller = gmprt_poller_new()))
+    return GMPRT_EXHAUSTED;
+  host->heap = heap;
+  gmprt_heap_init(heap, rt, ops);
+  gmprt_g_init(main, GMPRT_G_HEAP, heap);
+  heap->main = heap->current = main;
+  heap->stack = &host->stack;
+  heap->cache = &host->carriers;
+  gmprt_poke(&heap->goroutines, 1);
+  return GMPRT_OK;
+}
+
+/* Threads are told apart by a serial number, as the system reuses its own names for them. */
+static GMPRT_NOINLINE void move_ticker(gmprt_runtime *rt, gmprt_thread *thread) {
+  static _Atomic uint64_t serials;
+  gmprt_host *host = &rt->host;
+  if (gmprt_is_forked(rt) || gmprt_peek(&rt->closing))
+    return;
+  if (thread->serial == 0)
+    thread->serial = atomic_fetch_add(&serials, 1) + 1;
+  if (host->thread != 0 && host->thread != thread->serial)
+    gmprt_poke(&host->changed_thread, true);
+  gmprt_ticker_stop(host->ticker);
+  host->thread = thread->serial;
+  host->slice = gmprt_peek(&rt->slice);
+  host->ticker = gmprt_ticker_start(host->slice / 2, gmprt_heap_tick, host->heap);
+}
+
+gmprt_thread *gmprt_host_enter(gmprt_heap *heap) {
+  gmprt_runtime *rt = heap->rt;
+  gmprt_thread *thread = gmprt_this_thread();
+  if (gmprt_unlikely(rt->host.thread != thread->serial || rt->host.slice != gmprt_peek(&rt->slice)))
+    move_ticker(rt, thread);
+  return thread;
+}
+
+void gmprt_heap_watch_thread(gmprt_heap *heap) {
+  if (heap->current == heap->main)
+    gmprt_host_enter(heap);
+}
+
+bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {
+  return gmprt_peek(&heap->rt->host.changed_thread);
+}
+
+void gmprt_host_poll(gmprt_heap *heap) {
+  gmprt_poller *poller = heap->rt->host.poller;
+  if (gmprt_poller_has_waiters(poller) && !gmprt_is_forked(heap->rt)) {
+    gmprt_batch ready = {0};
+    gmprt_poller_poll(poller, GMPRT_NOWAIT, &ready);
+    gmprt_wake_all(heap, &ready);
+  }
+}
+
+/* An answer from another heap often comes sooner than this thread could sleep and wake. */
+static bool spin(gmprt_heap *heap, gmprt_time since) {
+  gmprt_runtime *rt = heap->rt;
+  gmprt_time until = since + (rt->cpus > 1 ? rt->host.patience.spin : 0);
+  while (gmprt_clock() < until) {
+    for (int i = 0; i < 8; i++) {
+      if (gmprt_peek(&heap->inbox))
+        return true;
+      gmprt_relax();
+    }
+  }
+  return false;
+}
+
+void gmprt_host_idle(gmprt_heap *heap) {
+  gmprt_host *host = &heap->rt->host;
+  gmprt_time since = gmprt_peek(&heap->rt->started) ? gmprt_clock() : 0;
+  gmprt_time deadline = gmprt_timers_next(&heap->timers);
+  if (since != 0 && spin(heap, since))
+    return;
+  if (gmprt_is_forked(heap->rt) ||
+      (deadline == GMPRT_NEVER && !gmprt_poller_has_waiters(host->poller) &&
+       gmprt_events_are_over(heap->rt) && !gmprt_peek(&heap->inbox))) {
+    heap->ops->deadlock(heap);
+    return;
+  }
+  if (!gmprt_heap_try_idle(heap))
+    return;
+  gmprt_batch ready = {0};
+  gmprt_poller_poll(host->poller, deadline, &ready);
+  gmprt_patience_learn(&host->patience, since, !gmprt_heap_try_rouse(heap));
+  gmprt_poke(&heap->turn_ticks, 0);
+  gmprt_wake_all(heap, &ready);
+}

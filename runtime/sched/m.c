@@ -1,0 +1,377 @@
+/* m.c: the life of the threads that run jobs: starting, sleeping, being tied to a heap, and ending.
+ *
+ * Invariants:
+ *   - Whoever clears an M's `asleep` owns its `p`, `handed` and `spinning`, and must post its note.
+ *   - At least one M is not tied to a heap.
+ *   - Each M holds a reference to the runtime, so one that the closer had to leave behind in a foreign
+ *     call can still return safely.
+ */
+#include <string.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "sched/scheduler.h"
+
+#define THREAD_STACK ((size_t)8 << 20) /* Finalizers run on it when a heap closes. */
+#define RETIRE_AFTER GMPRT_SECOND
+#define CLOSE_CHECK (10 * GMPRT_MILLISECOND)
+#define CLOSE_GRACE (200 * GMPRT_MILLISECOND)
+
+/* Not inlined, and opaque to the optimiser, which would otherwise keep the address across a switch. */
+GMPRT_NOINLINE gmprt_thread *gmprt_this_thread(void) {
+  static _Thread_local gmprt_thread thread;
+  gmprt_thread *address = &thread;
+  __asm__ volatile("" : "+r"(address));
+  return address;
+}
+
+gmprt_g *gmprt_running_g(void) {
+  const gmprt_thread *thread = gmprt_this_thread();
+  if (thread->heap)
+    return thread->heap->current;
+  return thread->m ? (gmprt_g *)thread->m->native : NULL;
+}
+
+/* Sleeping and waking */
+
+static void mark_asleep(gmprt_m *m) {
+  m->asleep = true;
+  m->rt->awake_ms--;
+  gmprt_events_check_quiet(m->rt);
+}
+
+static void mark_awake(gmprt_m *m) {
+  if (gmprt_is_linked(&m->idle_link))
+    gmprt_list_remove(&m->idle_link);
+  m->asleep = false;
+  m->rt->awake_ms++;
+}
+
+/* One more than `procs` is worth keeping, to sleep in the poller. */
+static bool has_surplus_ms(gmprt_runtime *rt) {
+  return rt->m_count - rt->tied_ms > gmprt_peek(&rt->procs) + 1;
+}
+
+static void forget(gmprt_m *m) {
+  gmprt_list_remove(&m->link);
+  m->rt->m_count--;
+  atomic_fetch_add(&m->rt->goroutines, gmprt_peek(&m->goroutines));
+}
+
+static bool try_retire(gmprt_m *m) {
+  gmprt_runtime *rt = m->rt;
+  gmprt_lock_acquire(&rt->lock);
+  bool retire = m->asleep && has_surplus_ms(rt);
+  if (retire) {
+    gmprt_list_remove(&m->idle_link);
+    forget(m);
+    pthread_detach(pthread_self());
+    gmprt_poke(&m->let_go, true);
+  }
+  gmprt_lock_release(&rt->lock);
+  return retire;
+}
+
+bool gmprt_m_idle(gmprt_m *m) {
+  gmprt_runtime *rt = m->rt;
+  gmprt_lock_acquire(&rt->lock);
+  bool closing = gmprt_peek(&rt->closing);
+  bool may_retire = has_surplus_ms(rt);
+  if (gmprt_peek(&rt->global_length) > 0)
+    m->p = gmprt_p_take(rt);
+  bool sleeps = !closing && !m->p;
+  if (sleeps) { /* At the front: the warmest M is reused, and the others grow old and retire. */
+    gmprt_list_insert_after(&rt->idle_ms, &m->idle_link);
+    mark_asleep(m);
+  }
+  gmprt_lock_release(&rt->lock);
+  if (!sleeps)
+    return !closing;
+  gmprt_time since = gmprt_clock();
+  if (!gmprt_note_sleep(&m->note, may_retire ? since + RETIRE_AFTER : GMPRT_NEVER)) {
+    if (try_retire(m))
+      return false;
+    gmprt_note_sleep(&m->note, GMPRT_NEVER);
+  }
+  gmprt_patience_learn(&m->patience, since, true);
+  return true;
+}
+
+/* Tied Ms */
+
+bool gmprt_m_tie(gmprt_m *m) {
+  gmprt_runtime *rt = m->rt;
+  for (;;) {
+    gmprt_lock_acquire(&rt->lock);
+    bool has_other = rt->m_count - rt->tied_ms > 1;
+    rt->tied_ms += has_other;
+    gmprt_lock_release(&rt->lock);
+    if (has_other || !gmprt_m_add_idle(rt))
+      return has_other;
+  }
+}
+
+void gmprt_m_untie(gmprt_m *m) {
+  gmprt_lock_acquire(&m->rt->lock);
+  m->rt->tied_ms--;
+  gmprt_lock_release(&m->rt->lock);
+}
+
+/* Sleeps until the M that finds this one's heap in a queue brings it here, along with its P. */
+static void await_heap(gmprt_m *m) {
+  gmprt_runtime *rt = m->rt;
+  gmprt_lock_acquire(&rt->lock);
+  bool sleeps = !m->handed && !gmprt_peek(&rt->closing);
+  if (sleeps)
+    mark_asleep(m);
+  gmprt_lock_release(&rt->lock);
+  if (sleeps)
+    gmprt_note_sleep(&m->note, GMPRT_NEVER);
+}
+
+static void bring_heap(gmprt_m *m, gmprt_heap *heap) {
+  gmprt_lock_acquire(&m->rt->lock);
+  gmprt_m *owner = gmprt_peek(&m->rt->closing) ? NULL : heap->m;
+  if (owner) {
+    owner->handed = &heap->holder;
+    owner->p = m->p;
+    m->p = NULL;
+    if (owner->asleep) {
+      mark_awake(owner);
+      gmprt_note_post(&owner->note);
+    }
+  }
+  gmprt_lock_release(&m->rt->lock);
+}
+
+/* The thread */
+
+static void tick(void *owner, unsigned periods) {
+  gmprt_m *m = owner;
+  gmprt_heap *heap = gmprt_peek(&m->heap);
+  gmprt_count(&m->ticks, 1);
+  if (heap)
+    gmprt_heap_tick(heap, periods);
+}
+
+static void keep_ticking(gmprt_m *m) {
+  gmprt_time slice = gmprt_peek(&m->rt->slice);
+  if (gmprt_likely(m->ticker && m->slice == slice))
+    return;
+  gmprt_ticker_stop(m->ticker);
+  m->ticker = gmprt_ticker_start(slice / 2, tick, m);
+  m->slice = slice;
+}
+
+static void run_heap(gmprt_m *m, gmprt_heap *heap) {
+  if (heap->tied && heap->m != m) {
+    bring_heap(m, heap);
+    return;
+  }
+  while (gmprt_worker_run(m, heap)) {
+    await_heap(m);
+    if (!m->handed) {
+      gmprt_worker_close(heap);
+      return;
+    }
+    m->handed = NULL;
+  }
+}
+
+static void run_jobs(gmprt_m *m) {
+  for (;;) {
+    gmprt_g *g = m->handed;
+    m->handed = NULL;
+    if (!g && !(g = gmprt_sched_find(m)))
+      return;
+    keep_ticking(m);
+    gmprt_poke(&m->in_job, true);
+    if (g->heap)
+      run_heap(m, g->heap);
+    else
+      gmprt_native_run(m, g);
+    gmprt_poke(&m->in_job, false);
+  }
+}
+
+static void let_go(gmprt_m *m) {
+  if (atomic_exchange(&m->let_go, true)) {
+    gmprt_note_destroy(&m->note);
+    free(m);
+  }
+}
+
+static void *thread_main(void *argument) {
+  gmprt_m *m = argument;
+  gmprt_runtime *rt = m->rt;
+  gmprt_this_thread()->m = m;
+  m->thread = pthread_self();
+  pthread_getcpuclockid(m->thread, &m->cpu_clock);
+  pthread_setname_np(m->thread, "gmp");
+  pthread_sigmask(SIG_SETMASK, &rt->signal_mask, NULL);
+  gmprt_lock_acquire(&rt->lock);
+  m->thread_id = gettid();
+  gmprt_lock_release(&rt->lock);
+
+  run_jobs(m);
+
+  gmprt_ticker_stop(m->ticker);
+  gmprt_this_thread()->m = NULL;
+  gmprt_stack_cache_flush(&m->carriers);
+  gmprt_stack_cache_flush(&m->stacks);
+  gmprt_lock_acquire(&rt->lock);
+  m->finished = true;
+  gmprt_lock_release(&rt->lock);
+  gmprt_note_post(&rt->close_note);
+  let_go(m);
+  gmprt_runtime_release(rt);
+  return NULL;
+}
+
+static bool start_thread(gmprt_m *m) {
+  pthread_t thread;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, THREAD_STACK);
+  int error = pthread_create(&thread, &attributes, thread_main, m);
+  pthread_attr_destroy(&attributes);
+  return error == 0;
+}
+
+/* Starts an M that is spinning with `p`, or that has nothing to do if `p` is NULL. */
+static bool add_m(gmprt_runtime *rt, gmprt_p *p) {
+  gmprt_m *m = aligned_alloc(GMPRT_CACHE_LINE, sizeof *m);
+  if (!m)
+    return false;
+  *m = (gmprt_m){.rt = rt, .p = p, .spinning = p != NULL, .random = (uintptr_t)m};
+  m->carriers.pool = &rt->carriers;
+  m->stacks.pool = &rt->stacks;
+  gmprt_note_init(&m->note);
+  gmprt_runtime_retain(rt);
+
+  gmprt_lock_acquire(&rt->lock);
+  bool allowed = rt->m_count < gmprt_peek(&rt->max_threads) && !gmprt_peek(&rt->closing);
+  gmprt_list_append(&rt->ms, &m->link);
+  rt->m_count++;
+  rt->awake_ms++;
+  if (allowed) {
+    gmprt_lock_release(&rt->lock);
+    if (start_thread(m))
+      return true;
+    gmprt_lock_acquire(&rt->lock);
+  }
+  forget(m);
+  mark_asleep(m);
+  gmprt_lock_release(&rt->lock);
+  gmprt_runtime_release(rt);
+  free(m);
+  return false;
+}
+
+bool gmprt_m_add_idle(gmprt_runtime *rt) { return add_m(rt, NULL); }
+
+/* If no thread can be had, the job waits for a busy M, for the one in the poller, or for the monitor
+ * to try again. */
+static GMPRT_NOINLINE void wake_one(gmprt_runtime *rt) {
+  gmprt_m *m = NULL;
+  gmprt_lock_acquire(&rt->lock);
+  gmprt_p *p = gmprt_p_take(rt);
+  if (!p) /* Under the lock, so that whoever frees a P next finds that nobody is spinning. */
+    atomic_fetch_sub(&rt->spinning, 1);
+  if (p && !gmprt_list_is_empty(&rt->idle_ms)) {
+    m = gmprt_container_of(rt->idle_ms.next, gmprt_m, idle_link);
+    mark_awake(m);
+    m->p = p;
+    m->spinning = true;
+  }
+  gmprt_lock_release(&rt->lock);
+  if (m) {
+    gmprt_note_post(&m->note);
+  } else if (p && !add_m(rt, p)) {
+    gmprt_lock_acquire(&rt->lock);
+    gmprt_p_put(rt, p);
+    atomic_fetch_sub(&rt->spinning, 1);
+    gmprt_lock_release(&rt->lock);
+    gmprt_poller_interrupt(rt->poller);
+  }
+}
+
+void gmprt_sched_wake_m(gmprt_runtime *rt) {
+  int none = 0;
+  if (atomic_load(&rt->spinning) == 0 && atomic_load(&rt->ps_in_use) < gmprt_peek(&rt->procs) &&
+      atomic_compare_exchange_strong(&rt->spinning, &none, 1))
+    wake_one(rt);
+}
+
+/* Closing */
+
+/* Takes out of the list an M whose thread has finished or, if `any`, one that has at least started. */
+static gmprt_m *take_m(gmprt_runtime *rt, bool any, bool *finished) {
+  gmprt_m *found = NULL;
+  gmprt_lock_acquire(&rt->lock);
+  gmprt_list_each(link, &rt->ms) {
+    gmprt_m *m = gmprt_container_of(link, gmprt_m, link);
+    if (m->finished || (any && m->thread_id != 0)) {
+      *finished = m->finished;
+      found = m;
+      forget(m);
+      break;
+    }
+  }
+  gmprt_lock_release(&rt->lock);
+  return found;
+}
+
+/* Whether an M that is left may yet end soon: it has not started, or is working outside any job's
+ * own code, or is runnable and has not had its share of CPU time since the close began. */
+static bool any_may_finish(gmprt_runtime *rt, gmprt_time grace) {
+  bool may = false;
+  gmprt_lock_acquire(&rt->lock);
+  gmprt_list_each(link, &rt->ms) {
+    gmprt_m *m = gmprt_container_of(link, gmprt_m, link);
+    gmprt_time cpu = m->thread_id ? gmprt_cpu_time(m->cpu_clock) : 0;
+    if (m->cpu_at_close == 0)
+      m->cpu_at_close = cpu;
+    may = may || m->finished || m->thread_id == 0 || !gmprt_peek(&m->in_job) ||
+          (cpu - m->cpu_at_close < grace && gmprt_thread_is_runnable(m->thread_id));
+  }
+  gmprt_lock_release(&rt->lock);
+  return may;
+}
+
+static bool has_ms(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->lock);
+  bool has = rt->m_count > 0;
+  gmprt_lock_release(&rt->lock);
+  return has;
+}
+
+static void wake_sleepers(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->lock);
+  gmprt_list_each(link, &rt->ms) {
+    gmprt_m *m = gmprt_container_of(link, gmprt_m, link);
+    if (m->asleep) {
+      mark_awake(m);
+      gmprt_note_post(&m->note);
+    }
+  }
+  gmprt_lock_release(&rt->lock);
+}
+
+void gmprt_m_stop_all(gmprt_runtime *rt) {
+  gmprt_time grace = gmprt_time_add(CLOSE_GRACE, 2 * gmprt_peek(&rt->slice));
+  wake_sleepers(rt);
+  for (int hopeless_checks = 0; has_ms(rt);) {
+    bool finished = false;
+    gmprt_m *m = take_m(rt, hopeless_checks >= 5, &finished);
+    if (m) {
+      if (finished)
+        pthread_join(m->thread, NULL);
+      else
+        pthread_detach(m->thread);
+      let_go(m);
+    } else if (!gmprt_note_sleep(&rt->close_note, gmprt_clock() + CLOSE_CHECK)) {
+      hopeless_checks = any_may_finish(rt, grace) ? 0 : hopeless_checks + 1;
+    }
+  }
+}

@@ -1,0 +1,215 @@
+/* runtime.c: opening, configuring, measuring and closing a runtime.
+ *
+ * Closing stops all activity. The memory goes with the last reference, which may be held by a host's
+ * channel or by a thread that was stuck in a foreign call.
+ */
+#include <string.h>
+
+#include "base/system.h"
+#include "sched/scheduler.h"
+
+/* At Lua's own limit on nested C calls, lpeg needs over 2 MiB. */
+#define CARRIER_SIZE ((size_t)8 << 20)
+#define DEFAULT_STACK_SIZE ((size_t)256 << 10)
+#define LARGEST_STACK_SIZE ((size_t)1 << 30)
+
+static unsigned forks; /* Written only in a new child, which has one thread. */
+
+static void count_fork(void) { forks++; }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+
+bool gmprt_is_forked(const gmprt_runtime *rt) { return rt->forks != forks; }
+
+gmprt_time gmprt_now(gmprt_runtime *rt) {
+  (void)rt;
+  return gmprt_clock();
+}
+
+/* Returns 0 if GMPMAXPROCS is not a whole number in range. */
+static int default_procs(int cpus) {
+  const char *text = getenv("GMPMAXPROCS");
+  if (!text || text[strspn(text, " \t\r\n")] == '\0')
+    return cpus < GMPRT_MAX_PROCS ? cpus : GMPRT_MAX_PROCS;
+  char *rest;
+  long procs = strtol(text, &rest, 10);
+  bool is_whole = rest[strspn(rest, " \t\r\n")] == '\0';
+  return is_whole && procs >= 1 && procs <= GMPRT_MAX_PROCS ? (int)procs : 0;
+}
+
+gmprt_status gmprt_configure(gmprt_runtime *rt, gmprt_config *config) {
+  if (config->procs < 0 || config->procs > GMPRT_MAX_PROCS || config->max_threads < 0 ||
+      config->max_threads > GMPRT_MAX_THREADS ||
+      (config->slice != 0 && (config->slice < GMPRT_MIN_SLICE || config->slice > GMPRT_MAX_SLICE)))
+    return GMPRT_INVALID;
+  if (config->procs)
+    atomic_store(&rt->procs, config->procs);
+  if (config->max_threads)
+    gmprt_poke(&rt->max_threads, config->max_threads);
+  if (config->slice)
+    gmprt_poke(&rt->slice, config->slice);
+  if (atomic_load(&rt->started) && !gmprt_is_forked(rt) && gmprt_sched_has_jobs(rt))
+    gmprt_sched_wake_m(rt);
+  *config = (gmprt_config){.procs = gmprt_peek(&rt->procs),
+                           .max_threads = gmprt_peek(&rt->max_threads),
+                           .slice = gmprt_peek(&rt->slice),
+                           .stack_size = rt->stacks.size};
+  return GMPRT_OK;
+}
+
+static void init(gmprt_runtime *rt, size_t stack_size) {
+  memset(rt, 0, sizeof *rt);
+  rt->cpus = gmprt_usable_cpus();
+  rt->forks = forks;
+  atomic_init(&rt->procs, default_procs(rt->cpus));
+  atomic_init(&rt->max_threads, GMPRT_MAX_THREADS);
+  atomic_init(&rt->slice, 10 * GMPRT_MILLISECOND);
+  atomic_init(&rt->next_timer, GMPRT_NEVER);
+  atomic_init(&rt->references, 1);
+  gmprt_list_init(&rt->ms);
+  gmprt_list_init(&rt->idle_ms);
+  gmprt_list_init(&rt->heaps);
+  gmprt_list_init(&rt->objects);
+  gmprt_stack_pool_init(&rt->carriers, CARRIER_SIZE, gmprt_heap_carrier_entry);
+  gmprt_stack_pool_init(&rt->stacks, stack_size, gmprt_native_entry);
+  rt->host.carriers.pool = &rt->carriers;
+  rt->visitors.pool = &rt->stacks;
+  pthread_mutex_init(&rt->start_mutex, NULL);
+  gmprt_note_init(&rt->monitor_note);
+  gmprt_note_init(&rt->close_note);
+}
+
+gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
+  static pthread_once_t watching = PTHREAD_ONCE_INIT;
+  pthread_once(&watching, watch_forks);
+  gmprt_config settings = config ? *config : (gmprt_config){0};
+  if (settings.stack_size > LARGEST_STACK_SIZE)
+    return GMPRT_INVALID;
+  gmprt_runtime *rt = aligned_alloc(GMPRT_CACHE_LINE, sizeof *rt);
+  if (!rt)
+    return GMPRT_NOMEM;
+  init(rt, settings.stack_size ? settings.stack_size : DEFAULT_STACK_SIZE);
+  if (gmprt_configure(rt, &settings) != GMPRT_OK || settings.procs == 0) {
+    gmprt_runtime_release(rt);
+    return GMPRT_INVALID;
+  }
+  *out = rt;
+  return GMPRT_OK;
+}
+
+/* The monitor runs no user code and starts no child, so it takes none of the host's signals. */
+static bool start_monitor(gmprt_runtime *rt) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &rt->signal_mask);
+  sigset_t own = rt->signal_mask;
+  sigdelset(&rt->signal_mask, GMPRT_TICK_SIGNAL);
+  rt->has_monitor = pthread_create(&rt->monitor, NULL, gmprt_monitor_main, rt) == 0;
+  pthread_sigmask(SIG_SETMASK, &own, NULL);
+  return rt->has_monitor;
+}
+
+static GMPRT_NOINLINE bool start_threads(gmprt_runtime *rt) {
+  pthread_mutex_lock(&rt->start_mutex);
+  bool started = atomic_load(&rt->started) ||
+                 ((rt->poller || (rt->poller = gmprt_poller_new())) &&
+                  (rt->has_monitor || start_monitor(rt)) && gmprt_m_add_idle(rt));
+  atomic_store(&rt->started, started);
+  pthread_mutex_unlock(&rt->start_mutex);
+  return started;
+}
+
+gmprt_status gmprt_runtime_start(gmprt_runtime *rt) {
+  if (gmprt_unlikely(gmprt_is_forked(rt)))
+    return GMPRT_FORKED;
+  if (gmprt_unlikely(gmprt_peek(&rt->closing)))
+    return GMPRT_CLOSED;
+  return gmprt_likely(atomic_load(&rt->started)) || start_threads(rt) ? GMPRT_OK : GMPRT_EXHAUSTED;
+}
+
+void gmprt_read_stats(gmprt_runtime *rt, gmprt_stats *out) {
+  *out = (gmprt_stats){.procs = gmprt_peek(&rt->procs),
+                       .handoffs = gmprt_peek(&rt->handoffs),
+                       .preemptions = gmprt_peek(&rt->preemptions),
+                       .global_queue = (int64_t)gmprt_peek(&rt->global_length)};
+  for (int i = atomic_load(&rt->p_count); i-- > 0;) {
+    out->steals += gmprt_peek(&rt->ps[i]->steals);
+    out->overflows += gmprt_peek(&rt->ps[i]->overflows);
+    out->local_queues += gmprt_runq_length(&rt->ps[i]->queue);
+  }
+  size_t in_heaps = rt->host.heap ? gmprt_peek(&rt->host.heap->goroutines) : 0;
+  gmprt_lock_acquire(&rt->timers_lock);
+  out->heaps = (int64_t)rt->heap_count + (rt->host.heap != NULL);
+  gmprt_list_each(link, &rt->heaps) {
+    in_heaps += gmprt_peek(&gmprt_container_of(link, gmprt_heap, link)->goroutines);
+  }
+  gmprt_lock_release(&rt->timers_lock);
+  gmprt_lock_acquire(&rt->lock);
+  out->threads = rt->m_count;
+  out->goroutines = (int64_t)in_heaps + gmprt_peek(&rt->goroutines);
+  gmprt_list_each(link, &rt->ms) {
+    out->goroutines += gmprt_peek(&gmprt_container_of(link, gmprt_m, link)->goroutines);
+  }
+  gmprt_lock_release(&rt->lock);
+}
+
+void gmprt_stop(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->lock);
+  bool was_closing = atomic_exchange(&rt->closing, true);
+  gmprt_lock_release(&rt->lock);
+  if (was_closing)
+    return;
+  gmprt_ticker_stop(rt->host.ticker);
+  if (rt->has_monitor) {
+    gmprt_note_post(&rt->monitor_note);
+    pthread_join(rt->monitor, NULL);
+    gmprt_poller_interrupt(rt->poller);
+  }
+  gmprt_m_stop_all(rt);
+  gmprt_worker_close_all(rt);
+}
+
+void gmprt_close(gmprt_runtime *rt) {
+  if (gmprt_is_forked(rt)) /* The threads are gone, and may have died holding any lock. */
+    return;
+  gmprt_stop(rt);
+  gmprt_objects_shut(rt);
+  gmprt_runtime_release(rt);
+}
+
+static void destroy_heap(gmprt_heap *heap) {
+  gmprt_timers_free(&heap->timers);
+  heap->ops->destroy(heap);
+}
+
+static void destroy(gmprt_runtime *rt) {
+  while (!gmprt_list_is_empty(&rt->heaps)) {
+    gmprt_heap *heap = gmprt_container_of(rt->heaps.next, gmprt_heap, link);
+    gmprt_list_remove(&heap->link);
+    destroy_heap(heap);
+  }
+  if (rt->host.heap) {
+    destroy_heap(rt->host.heap);
+    gmprt_poller_free(rt->host.poller);
+  }
+  if (rt->poller)
+    gmprt_poller_free(rt->poller);
+  for (int i = gmprt_peek(&rt->p_count); i-- > 0;)
+    free(rt->ps[i]);
+  gmprt_timers_free(&rt->timers);
+  gmprt_stack_pool_destroy(&rt->carriers);
+  gmprt_stack_pool_destroy(&rt->stacks);
+  gmprt_note_destroy(&rt->monitor_note);
+  gmprt_note_destroy(&rt->close_note);
+  pthread_mutex_destroy(&rt->start_mutex);
+  free(rt);
+}
+
+/* Ordered as for an object's references. */
+void gmprt_runtime_retain(gmprt_runtime *rt) {
+  atomic_fetch_add_explicit(&rt->references, 1, memory_order_relaxed);
+}
+
+void gmprt_runtime_release(gmprt_runtime *rt) {
+  if (atomic_fetch_sub_explicit(&rt->references, 1, memory_order_acq_rel) == 1)
+    destroy(rt);
+}

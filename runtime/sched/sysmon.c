@@ -1,0 +1,86 @@
+/* sysmon.c: the monitor, a thread that takes the P from an M whose job is stuck, when other work waits.
+ *
+ * A job is stuck if its P has begun nothing between two looks, and its thread is blocked or has used
+ * two slices of CPU time. A heap that runs Lua renews its slice before that. A thread that is merely
+ * waiting for a CPU is left alone, as one more thread would only lengthen that wait.
+ *
+ * The monitor looks often after a hand-off and rarely otherwise, and sleeps while no P is in use.
+ */
+#include "base/system.h"
+#include "sched/scheduler.h"
+
+#define SHORTEST_PAUSE (GMPRT_MILLISECOND / 10)
+#define LONGEST_PAUSE (10 * GMPRT_MILLISECOND)
+
+static bool has_waiting_work(gmprt_runtime *rt) {
+  return gmprt_sched_has_jobs(rt) || gmprt_peek(&rt->next_timer) <= gmprt_now(rt) ||
+         (gmprt_poller_has_waiters(rt->poller) && !gmprt_peek(&rt->polling));
+}
+
+/* Returns the M that has `p` on loan, if it is stuck. The result may be compared, but not used. */
+static gmprt_m *stuck_borrower(gmprt_runtime *rt, gmprt_p *p) {
+  gmprt_lock_acquire(&rt->lock); /* An M cannot end while we hold it. */
+  gmprt_m *m = atomic_load(&p->lent_to);
+  pid_t thread = m ? m->thread_id : 0;
+  clockid_t clock = m ? m->cpu_clock : 0;
+  gmprt_lock_release(&rt->lock);
+  if (!m)
+    return NULL;
+  gmprt_time cpu = gmprt_cpu_time(clock);
+  if (p->seen_cpu == 0)
+    p->seen_cpu = cpu;
+  bool spins = (cpu - p->seen_cpu) / 2 > gmprt_peek(&rt->slice);
+  return spins || !gmprt_thread_is_runnable(thread) ? m : NULL;
+}
+
+static bool retake(gmprt_runtime *rt, gmprt_p *p, bool needed) {
+  unsigned picks = gmprt_peek(&p->picks);
+  if (picks != p->seen_picks) {
+    p->seen_picks = picks;
+    p->seen_cpu = 0;
+    return false;
+  }
+  gmprt_m *m = needed ? stuck_borrower(rt, p) : NULL;
+  if (!m || !gmprt_p_end_loan(p, m))
+    return false;
+  atomic_fetch_add(&rt->handoffs, 1);
+  gmprt_p_hand_off(rt, p);
+  return true;
+}
+
+/* Returns whether any P changed hands. */
+static bool look(gmprt_runtime *rt) {
+  bool has_work = has_waiting_work(rt);
+  bool has_free_p = gmprt_peek(&rt->ps_in_use) < gmprt_peek(&rt->procs);
+  if (has_work && has_free_p)
+    gmprt_sched_wake_m(rt);
+  bool acted = false;
+  for (int i = atomic_load(&rt->p_count); i-- > 0;)
+    acted |= retake(rt, rt->ps[i], has_work && !has_free_p);
+  return acted;
+}
+
+static bool may_sleep(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->lock);
+  bool idle = gmprt_peek(&rt->ps_in_use) == 0 && gmprt_peek(&rt->global_length) == 0 &&
+              !gmprt_events_are_unwatched(rt);
+  rt->monitor_asleep = idle;
+  gmprt_lock_release(&rt->lock);
+  return idle;
+}
+
+void *gmprt_monitor_main(void *runtime) {
+  gmprt_runtime *rt = runtime;
+  pthread_setname_np(pthread_self(), "gmp monitor");
+  for (gmprt_time pause = SHORTEST_PAUSE; !atomic_load(&rt->closing);) {
+    /* Only after some quiet looks, so that a busy server does not wake it for every request. */
+    if (pause == LONGEST_PAUSE && may_sleep(rt)) {
+      gmprt_note_sleep(&rt->monitor_note, GMPRT_NEVER);
+      pause = GMPRT_MILLISECOND;
+    } else {
+      gmprt_note_sleep(&rt->monitor_note, gmprt_clock() + pause);
+      pause = look(rt) ? SHORTEST_PAUSE : gmprt_earlier(2 * pause, LONGEST_PAUSE);
+    }
+  }
+  return NULL;
+}

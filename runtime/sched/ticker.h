@@ -1,0 +1,28 @@
+/* ticker.h: a signal to a thread each time that it has used some CPU time. This ends slices.
+ *
+ * A timer on the thread's CPU clock never fires while the thread sleeps, so it causes no EINTR and
+ * no wake-up when idle. The signal is SIGURG, whose default is to be ignored; any that is not ours
+ * goes on to the handler that the host had installed.
+ */
+#ifndef GMPRT_TICKER_H
+#define GMPRT_TICKER_H
+
+#include <signal.h>
+
+#include "base/base.h"
+
+#define GMPRT_TICK_SIGNAL SIGURG
+
+typedef struct gmprt_ticker gmprt_ticker;
+
+/* Runs in the signal handler. The kernel looks at CPU timers only once a jiffy, so several `periods`
+ * may have passed. */
+typedef void (*gmprt_tick)(void *owner, unsigned periods);
+
+/* Starts ticking on the calling thread. Returns NULL if the system has no timer to spare. */
+gmprt_ticker *gmprt_ticker_start(gmprt_time period, gmprt_tick tick, void *owner);
+
+/* From any thread; accepts NULL. Once it returns, `tick` is not running and will not run. */
+void gmprt_ticker_stop(gmprt_ticker *ticker);
+
+#endif

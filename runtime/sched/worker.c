@@ -1,0 +1,154 @@
+/* worker.c: a heap as a job of the Ms: its launch, its turns, and its end.
+ *
+ * A heap is in one place at a time: in a queue, on an M, or idle. An idle heap comes back when
+ * something arrives in its inbox, or when the one timer that stands for all of its own comes due.
+ *
+ * Invariants:
+ *   - Once an M has queued the heap or made it idle, another may be inside: it is touched no more.
+ *   - When the runtime closes, whoever has set `entered` closes the heap, and never clears it. The
+ *     memory then stays until the runtime's own goes, as a stuck thread may yet wake its goroutines.
+ */
+#include "sched/scheduler.h"
+
+gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
+                               gmprt_g *first) {
+  gmprt_status status = gmprt_runtime_start(rt);
+  if (status != GMPRT_OK)
+    return status;
+  gmprt_heap_init(heap, rt, ops);
+  gmprt_heap_start(heap, first);
+  gmprt_lock_acquire(&rt->timers_lock);
+  status = gmprt_peek(&rt->closing) ? GMPRT_CLOSED : GMPRT_OK;
+  if (status == GMPRT_OK && !gmprt_events_reserve(rt))
+    status = GMPRT_NOMEM;
+  if (status == GMPRT_OK) {
+    gmprt_list_append(&rt->heaps, &heap->link);
+    rt->heap_count++;
+  }
+  gmprt_lock_release(&rt->timers_lock);
+  if (status == GMPRT_OK)
+    gmprt_sched_ready(rt, &heap->holder);
+  return status;
+}
+
+static void untie(gmprt_heap *heap) {
+  if (heap->tied)
+    gmprt_m_untie(heap->m);
+  heap->tied = false;
+}
+
+static bool tie(gmprt_heap *heap) { return heap->tied || (heap->tied = gmprt_m_tie(heap->m)); }
+
+bool gmprt_heap_lock_thread(gmprt_heap *heap) {
+  return heap->main || (heap->thread_locked = tie(heap));
+}
+
+void gmprt_worker_preempt(gmprt_heap *heap, bool may_move) {
+  if (!may_move && !gmprt_peek(&heap->rt->closing) && !tie(heap))
+    return;
+  gmprt_heap_count_preemption(heap);
+  gmprt_stack_switch(heap->stack, &heap->m->home, heap);
+  if (!heap->thread_locked)
+    untie(heap);
+}
+
+void gmprt_worker_close(gmprt_heap *heap) {
+  heap->current = NULL;
+  heap->ops->close(heap);
+}
+
+/* Once `closing` is set the list neither grows nor shrinks, so it can be walked without the lock. */
+void gmprt_worker_close_all(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->timers_lock);
+  gmprt_lock_release(&rt->timers_lock);
+  gmprt_list_each(link, &rt->heaps) {
+    gmprt_heap *heap = gmprt_container_of(link, gmprt_heap, link);
+    if (!atomic_exchange(&heap->entered, true)) {
+      heap->cache = &rt->host.carriers;
+      gmprt_worker_close(heap);
+    }
+  }
+}
+
+static void end(gmprt_heap *heap) {
+  gmprt_runtime *rt = heap->rt;
+  untie(heap);
+  gmprt_lock_acquire(&rt->timers_lock);
+  bool stays = gmprt_peek(&rt->closing);
+  if (!stays) {
+    gmprt_events_stop_timer(rt, &heap->holder);
+    gmprt_list_remove(&heap->link);
+    rt->heap_count--;
+  }
+  gmprt_lock_release(&rt->timers_lock);
+  heap->ops->close(heap);
+  if (!stays) {
+    gmprt_timers_free(&heap->timers);
+    heap->ops->destroy(heap);
+  }
+}
+
+/* Under the timers' lock, so that the timer cannot fire between being set and the heap being idle. */
+static bool try_idle(gmprt_heap *heap) {
+  gmprt_runtime *rt = heap->rt;
+  gmprt_time when = gmprt_timers_next(&heap->timers);
+  if (when == GMPRT_NEVER && !heap->has_timer)
+    return gmprt_heap_try_idle(heap);
+  heap->has_timer = when != GMPRT_NEVER;
+  gmprt_lock_acquire(&rt->timers_lock);
+  gmprt_events_stop_timer(rt, &heap->holder);
+  if (heap->has_timer)
+    gmprt_events_set_timer(rt, &heap->holder, when);
+  bool idle = gmprt_heap_try_idle(heap);
+  gmprt_lock_release(&rt->timers_lock);
+  return idle;
+}
+
+static void take_turn(gmprt_m *m, gmprt_heap *heap) {
+  gmprt_thread *thread = gmprt_this_thread();
+  heap->m = m;
+  heap->cache = &m->carriers;
+  gmprt_poke(&heap->turn_ticks, 0);
+  thread->heap = heap;
+  atomic_store_explicit(&m->heap, heap, memory_order_release); /* For our own signal handler. */
+  if (gmprt_stack_cache_reserve(heap->cache))
+    gmprt_heap_dispatch(heap, &m->home);
+  else /* Out of address space. Another heap may yet free a stack. */
+    nanosleep(&(struct timespec){.tv_nsec = GMPRT_MILLISECOND}, NULL);
+  gmprt_poke(&m->heap, NULL);
+  atomic_signal_fence(memory_order_seq_cst);
+  thread->heap = NULL;
+}
+
+/* Lets go of a heap that has goroutines left. Sequentially consistent, with the closer: it sees that
+ * `entered` is clear, or we see `closing`. */
+static bool try_exit(gmprt_heap *heap) {
+  if (heap->tied)
+    return !gmprt_peek(&heap->rt->closing);
+  atomic_store(&heap->entered, false);
+  return !atomic_load(&heap->rt->closing) || atomic_exchange(&heap->entered, true);
+}
+
+bool gmprt_worker_run(gmprt_m *m, gmprt_heap *heap) {
+  gmprt_runtime *rt = m->rt;
+  if (!heap->tied && atomic_exchange(&heap->entered, true))
+    return false;
+  gmprt_p_lend(m);
+  take_turn(m, heap);
+  bool tied = heap->tied;
+  bool has_work = heap->current || gmprt_heap_has_runnable(heap);
+  bool is_over = gmprt_peek(&heap->goroutines) == 0;
+  if (is_over)
+    end(heap);
+  else if (!try_exit(heap))
+    is_over = (gmprt_worker_close(heap), true);
+  if (gmprt_p_claim(m) && tied && !is_over) {
+    gmprt_p_hand_off(rt, m->p);
+    m->p = NULL;
+  }
+  if (is_over || gmprt_peek(&rt->closing))
+    return tied && !is_over;
+  if (has_work || !try_idle(heap))
+    gmprt_sched_requeue(rt, &heap->holder);
+  return tied;
+}

@@ -1,0 +1,241 @@
+/* wait.c: beginning, claiming and ending a wait. wait.h has the protocol.
+ *
+ * A goroutine in a heap holds a reference to each object that it waits on, because its language may
+ * drop the handle meanwhile: lua_close does. A C caller holds one by contract.
+ */
+#include "sched/scheduler.h"
+
+enum { NO_WINNER = UINT16_MAX };
+
+/* Acquire: the claimer sees how the wait was set up. Waking publishes what the claimer writes. */
+static bool claim_from(gmprt_g *g, signed char waiting, gmprt_status status) {
+  return atomic_compare_exchange_strong_explicit(&g->outcome, &waiting, (signed char)status,
+                                                 memory_order_acquire, memory_order_relaxed);
+}
+
+bool gmprt_wait_claim(gmprt_g *g, gmprt_status status) {
+  signed char outcome = gmprt_peek(&g->outcome);
+  return outcome >= GMPRT_WAITING && claim_from(g, outcome, status);
+}
+
+static inline void open_to_claims(gmprt_g *g, const char *reason) {
+  g->reason = reason;
+  g->waiters = &g->waiter;
+  g->waiter_count = 0;
+  g->winner = NO_WINNER;
+  /* Release: see claim_from. */
+  atomic_store_explicit(&g->outcome, g->shielded ? GMPRT_WAITING_SHIELDED : GMPRT_WAITING,
+                        memory_order_release);
+}
+
+/* Takes back a wait that has not reached any queue. If it has been claimed already, a wake-up is on
+ * its way, and the goroutine must park to receive it. */
+static gmprt_status refuse(gmprt_g *g, gmprt_status status) {
+  if (!gmprt_wait_claim(g, status))
+    return GMPRT_PENDING;
+  return gmprt_wait_end(g);
+}
+
+static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_time deadline) {
+  gmprt_heap *heap = g->heap;
+  gmprt_status status = gmprt_heap_may_park(heap);
+  if (gmprt_unlikely(status != GMPRT_PENDING))
+    return status;
+  deadline = gmprt_earlier(deadline, g->cancel_at);
+  if (deadline != GMPRT_NEVER) {
+    if (!gmprt_timers_reserve(&heap->timers, (size_t)heap->timers.count + 1))
+      return GMPRT_NOMEM;
+    gmprt_timers_add(&heap->timers, g, deadline);
+  }
+  open_to_claims(g, reason);
+  /* Sequentially consistent, with gmprt_cancel: it sees this wait, or we see its flag. */
+  if (g->remote_cancel)
+    atomic_fetch_or(&g->outcome, 0);
+  if (gmprt_unlikely(atomic_load(&g->canceled)) && !g->shielded)
+    return refuse(g, GMPRT_CANCELED);
+  return GMPRT_PENDING;
+}
+
+static gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                               gmprt_time deadline) {
+  if (g->kind == GMPRT_G_THREAD) {
+    gmprt_caller *caller = (gmprt_caller *)g;
+    if (gmprt_is_forked(rt))
+      return GMPRT_FORKED;
+    gmprt_note_init(&caller->note);
+    caller->deadline = deadline;
+    open_to_claims(g, reason);
+    return GMPRT_PENDING;
+  }
+  open_to_claims(g, reason);
+  if (deadline != GMPRT_NEVER && !gmprt_native_set_timer(g, deadline))
+    return refuse(g, GMPRT_NOMEM);
+  return GMPRT_PENDING;
+}
+
+gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                              gmprt_time deadline) {
+  if (deadline <= GMPRT_NOWAIT)
+    return GMPRT_TIMEOUT;
+  return g->heap ? begin_in_heap(g, reason, deadline) : begin_in_c(rt, g, reason, deadline);
+}
+
+void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue) {
+  waiter->g = g;
+  gmprt_list_append(queue, &waiter->link);
+  if (g->heap)
+    gmprt_retain(waiter->object);
+}
+
+gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue, const char *reason,
+                           gmprt_time deadline) {
+  gmprt_status status = gmprt_wait_begin(object->rt, g, reason, deadline);
+  if (status == GMPRT_PENDING) {
+    g->waiter.object = object;
+    g->waiter.value.kind = GMPRT_NONE;
+    g->waiter.sending = false;
+    g->waiter_count = 1;
+    gmprt_wait_enqueue(g, &g->waiter, queue);
+  }
+  return status;
+}
+
+static void park_thread(gmprt_caller *caller) {
+  if (!gmprt_note_sleep(&caller->note, caller->deadline) &&
+      !gmprt_wait_claim(&caller->g, GMPRT_TIMEOUT))
+    gmprt_note_sleep(&caller->note, GMPRT_NEVER);
+  gmprt_note_destroy(&caller->note);
+}
+
+void gmprt_park(gmprt_g *g) {
+  if (g->heap)
+    gmprt_heap_park(g->heap, g);
+  else if (g->kind == GMPRT_G_NATIVE)
+    gmprt_native_park(g);
+  else
+    park_thread((gmprt_caller *)g);
+}
+
+static void dequeue(gmprt_waiter *waiter) {
+  gmprt_object_lock(waiter->object);
+  if (gmprt_is_linked(&waiter->link))
+    gmprt_list_remove(&waiter->link);
+  gmprt_object_unlock(waiter->object);
+}
+
+gmprt_status gmprt_wait_end(gmprt_g *g) {
+  gmprt_heap *heap = g->heap;
+  for (size_t i = 0; i < g->waiter_count; i++) {
+    gmprt_waiter *waiter = &g->waiters[i];
+    if (!waiter->object)
+      continue;
+    if (i != g->winner)
+      dequeue(waiter);
+    if (heap)
+      gmprt_release(waiter->object);
+  }
+  if (heap && g->timer)
+    gmprt_timers_remove(&heap->timers, g);
+  else if (g->kind == GMPRT_G_NATIVE)
+    gmprt_native_stop_timer(g);
+  g->reason = NULL;
+  gmprt_status status = gmprt_peek(&g->outcome);
+  if (status == GMPRT_TIMEOUT && heap && gmprt_is_canceled(heap->rt, g))
+    return GMPRT_CANCELED;
+  return status;
+}
+
+void gmprt_wait_abandon(gmprt_g *g) {
+  if (!g->reason)
+    return;
+  gmprt_wait_claim(g, GMPRT_CLOSED);
+  /* Passing through every lock waits out a claimer that is still handing a value over. */
+  for (size_t i = 0; i < g->waiter_count; i++)
+    if (g->waiters[i].object)
+      dequeue(&g->waiters[i]);
+  for (size_t i = 0; i < g->waiter_count; i++) {
+    bool happened = i == g->winner && gmprt_peek(&g->outcome) == GMPRT_OK;
+    if (g->waiters[i].object && g->waiters[i].sending != happened)
+      gmprt_value_drop(g->waiters[i].value);
+  }
+  gmprt_wait_end(g);
+}
+
+gmprt_status gmprt_await(gmprt_g *g, gmprt_status begun) {
+  if (begun != GMPRT_PENDING)
+    return begun;
+  gmprt_park(g);
+  return gmprt_wait_end(g);
+}
+
+/* Only this heap can reach a wait on one local object, so claiming it needs no atomic operation. */
+static inline bool claim_waiter(const gmprt_object *object, gmprt_g *g, gmprt_status status) {
+  if (object->shared || g->waiter_count > 1 || g->remote_cancel)
+    return gmprt_wait_claim(g, status);
+  if (gmprt_peek(&g->outcome) < GMPRT_WAITING)
+    return false;
+  gmprt_poke(&g->outcome, (signed char)status);
+  return true;
+}
+
+gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status) {
+  while (!gmprt_list_is_empty(queue)) {
+    gmprt_waiter *waiter = gmprt_container_of(queue->next, gmprt_waiter, link);
+    gmprt_g *g = waiter->g;
+    gmprt_list_remove(&waiter->link);
+    if (claim_waiter(object, g, status)) {
+      g->winner = (uint16_t)(waiter - g->waiters);
+      return waiter;
+    }
+  }
+  return NULL;
+}
+
+void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_status status,
+                           gmprt_batch *batch) {
+  for (gmprt_waiter *waiter; (waiter = gmprt_waitq_claim(object, queue, status));)
+    gmprt_batch_add(batch, waiter->g);
+}
+
+static GMPRT_NOINLINE void wake_outsider(gmprt_g *g) {
+  if (g->heap)
+    gmprt_heap_post(g->heap, &g->job);
+  else if (g->kind == GMPRT_G_NATIVE)
+    gmprt_sched_ready(((gmprt_native *)g)->rt, g);
+  else
+    gmprt_note_post(&((gmprt_caller *)g)->note);
+}
+
+void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
+  if (from && g->heap == from)
+    gmprt_batch_add(&from->ready, g);
+  else
+    wake_outsider(g);
+}
+
+void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
+  for (gmprt_g *g; (g = gmprt_batch_take(batch));)
+    gmprt_wake(from, g);
+}
+
+void gmprt_cancel(gmprt_heap *from, gmprt_g *g) {
+  signed char waiting = GMPRT_WAITING;
+  atomic_store(&g->canceled, true); /* Both sequentially consistent: see begin_in_heap. */
+  if (atomic_compare_exchange_strong(&g->outcome, &waiting, GMPRT_CANCELED))
+    gmprt_wake(from, g);
+}
+
+gmprt_g *gmprt_self(gmprt_caller *room) {
+  gmprt_g *g = gmprt_running_g();
+  if (g)
+    return g;
+  gmprt_g_init(&room->g, GMPRT_G_THREAD, NULL);
+  return &room->g;
+}
+
+gmprt_status gmprt_sleep_until(gmprt_runtime *rt, gmprt_time deadline) {
+  gmprt_caller room;
+  gmprt_g *g = gmprt_self(&room);
+  gmprt_status status = gmprt_await(g, gmprt_wait_begin(rt, g, "sleep", deadline));
+  return status == GMPRT_TIMEOUT ? GMPRT_OK : status;
+}
