@@ -35,18 +35,24 @@
 typedef struct gmprt_lua_heap gmprt_lua_heap;
 typedef struct gmprt_lua_g gmprt_lua_g;
 
+typedef struct gmprt_lua_failure gmprt_lua_failure;
+
+#define GMPRT_LUA_SOURCE_BUCKETS 256
+
 /* What all the heaps of one runtime share. It lives as long as any of them. */
 typedef struct gmprt_lua_world {
-  gmprt_runtime *rt;       /* Constant. */
-  gmprt_lua_heap *main;    /* Constant. */
-  atomic_uint references;  /* One for each heap. */
+  gmprt_runtime *rt;        /* Constant. */
+  gmprt_lua_heap *main;     /* Constant. */
   _Atomic uint64_t last_id; /* Heaps take goroutine numbers from it in blocks. */
   atomic_bool preempt_all;
   atomic_bool has_on_error;
-  atomic_size_t heap_limit; /* Bytes; 0 for none. */
-  gmprt_lock lock;          /* A leaf; guards the rest. */
-  gmprt_link failures;      /* That the main heap has yet to deal with. */
-  struct gmprt_lua_source *sources; /* Names of the chunks that have started goroutines. */
+  atomic_size_t heap_limit;     /* Bytes; 0 for none. */
+  gmprt_lua_failure *no_memory; /* Constant. Stands in for a failure that could not be recorded. */
+  gmprt_lock lock;              /* A leaf; guards the rest. `sources` may be read without it. */
+  gmprt_link urgent_failures;   /* That the main heap has yet to report. */
+  gmprt_link failures;          /* That it will report unless they are taken; oldest first. */
+  size_t source_count;
+  _Atomic(struct gmprt_lua_source *) sources[GMPRT_LUA_SOURCE_BUCKETS];
 } gmprt_lua_world;
 
 /* A line of Lua source. The name lives as long as the world, so a site may cross heaps. */
@@ -81,17 +87,31 @@ struct gmprt_lua_g {
     int argument_count; /* Until started. */
   };
   bool started : 1;
+  bool suspended : 1;   /* Parked by lua_yieldk. */
   bool brisk : 1;       /* Its last wait was short. */
-  bool entangled : 1;   /* It has exchanged something mutable with a sibling: not private. */
+  bool selecting : 1;   /* Its waiters belong to select.c. */
+  bool entangled : 1;   /* It may share something mutable with a sibling: not private. */
   bool preemptible : 1; /* Inside gmp.preemptible. */
-  bool exiting : 1;     /* gmp.exit is unwinding it. */
+  bool unwinding : 1;   /* It has raised an error that pcall must not stop. */
+  bool overdue : 1;     /* Cancellation has already interrupted one of its loops. */
+  bool warned : 1;      /* It has been reported for holding up its siblings. */
   bool spent : 1;       /* Its coroutine must not be reused. */
   bool named : 1;
-  bool warned : 1;   /* It has been reported for holding up its siblings. */
-  bool overdue : 1;  /* Cancellation has already interrupted one of its loops. */
-  bool unwinding : 1; /* An error that pcall must not stop is on its way. */
-  bool suspended : 1; /* Parked by lua_yieldk. */
 };
+
+/* A coroutine that is anchored in the vault. */
+typedef struct gmprt_lua_coroutine {
+  lua_State *L;
+  int slot;
+} gmprt_lua_coroutine;
+
+/* The hook that ends a slice, and the user's own that it stands in for. Shared with the signal
+ * handler: whoever sets `L` from NULL owns the rest. */
+typedef struct gmprt_lua_trap {
+  lua_State *_Atomic L;
+  lua_Hook hook;
+  int mask, count;
+} gmprt_lua_trap;
 
 #define GMPRT_LUA_SPARE_COROUTINES 64
 
@@ -101,14 +121,45 @@ struct gmprt_lua_heap {
   gmprt_lua_world *world;
   lua_State *L;     /* The state's main thread. */
   lua_State *vault; /* A thread that anchors things, and runs protected calls between goroutines. */
-  lua_State *_Atomic active; /* The innermost running coroutine; the signal handler reads it. */
-  gmprt_link goroutines, spare_goroutines;
-  size_t spare_goroutine_count;
-  uint64_t next_id, id_limit;
-  gmprt_link handles; /* Every handle that is not yet finalized. */
+  gmprt_link handles;                  /* Every handle that is not yet finalized. */
   struct gmprt_lua_transfer *transfer; /* Belongs to transfer/. */
   struct gmprt_lua_heritage *heritage; /* Belongs to transfer/. NULL in the main heap. */
-  struct gmprt_lua_scheduling *scheduling;
+  bool closing;
+
+  /* The rest belongs to core/. First, where the running goroutine stands. */
+  lua_State *_Atomic active; /* Its innermost coroutine, or NULL. The signal handler reads it. */
+  int opaque;                /* Coroutines around that one which are under a C frame. */
+  struct gmprt_lua_cover *covering; /* The parked goroutine whose frames are on top of `L`. */
+
+  gmprt_lua_trap traps[2]; /* On `active`, and on `L` if that was not enough. */
+  const void *seek_frame;  /* Where a preemptible goroutine stood one instruction ago. */
+  uintptr_t seek_position;
+  bool seeking;
+  bool lent_coroutines; /* coroutine.running has handed out a goroutine's own. */
+  uint32_t stall_switch; /* Siblings have waited since `stall_since`, if this is base.switches. */
+  gmprt_time stall_since;
+
+  gmprt_link goroutines, spare_goroutines;
+  int spare_goroutine_count, spare_coroutine_count, spare_case_count;
+  uint64_t next_id, id_limit;
+  const char *last_source;
+  struct gmprt_lua_shelf *shelf; /* The one being filled. */
+  struct gmprt_lua_cases *spare_cases;
+  gmprt_lua_coroutine spare_coroutines[GMPRT_LUA_SPARE_COROUTINES];
+  gmprt_lua_g janitor; /* Current while finalizers may run between goroutines. Cannot block. */
+
+  size_t bytes, byte_limit; /* Of a spawned heap's state. */
+  lua_CFunction body;       /* Of its first goroutine. */
+
+  /* The main heap's alone. */
+  gmprt_lua_g main;
+  gmprt_lua_failure *uncaught; /* To be raised in the main goroutine. */
+  gmprt_lua_g *reporter;       /* The goroutine that calls on_error, while there is one. */
+  bool reporter_sleeps;
+  gmprt_link delivering;       /* Failures that a goroutine is using, and holds a reference to. */
+  bool deadlocked;
+  const char *deadlocked_in;   /* The wait that was interrupted for that. */
+  lua_Hook hook_before_sleep;
 };
 
 /* The heap of any thread of the state. Raises once the state is closing. Costs a registry look-up;
@@ -136,8 +187,8 @@ static inline gmprt_g *gmprt_lua_blocker(lua_State *L, gmprt_lua_heap *heap) {
 /* The second half of a blocking function. It finds the Lua stack as the first half left it. */
 typedef int (*gmprt_lua_then)(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
 
-/* Parks the running goroutine, which has begun a wait, in whichever way suits. Returns true once it
- * has been woken on its C stack. Otherwise it does not return, and `then` is called later. */
+/* Parks the running goroutine, which has begun a wait, in whichever way suits. Returns once it has
+ * been woken on its C stack. Otherwise it does not return, and `then` is called later. */
 void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
 
 /* Use as `return gmprt_lua_await(...)`. If `begun` is PENDING, parks and ends the wait. Then returns
@@ -272,14 +323,14 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
 void gmprt_lua_push_canceled(lua_State *L);
 bool gmprt_lua_is_canceled(lua_State *L, int index);
 
-/* For a C wrapper at the bottom of a goroutine, once its lua_pcallk has caught an error: returns
- * whether that was gmp.exit, and in any case stops the unwinding so that the wrapper can finish. */
+/* For a C wrapper at the bottom of a goroutine, once its lua_pcallk has left an error on top of the
+ * stack: returns whether that was gmp.exit, and in any case stops the unwinding so that the wrapper can finish. */
 bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap);
 
 /* Failure (failure.c) */
 
-/* An error on its way to being taken or reported. A counted reference; thread-safe. */
-typedef struct gmprt_lua_failure gmprt_lua_failure;
+/* A gmprt_lua_failure is an error on its way to being taken or reported. It is a counted reference,
+ * and thread-safe. */
 
 /* A message handler for lua_pcallk: leaves the error as it is, and keeps the traceback for
  * gmprt_lua_failure_new. */
@@ -293,13 +344,21 @@ gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int
 /* Reports it (to on_error, or stderr) after `delay`, or at close, unless it is taken first. */
 void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay);
 
-/* Withdraws the report: somebody has the error. */
+/* Withdraws the report, even one that is yet to be asked for: somebody has the error. */
 void gmprt_lua_failure_take(gmprt_lua_failure *failure);
 
 /* Pushes a copy of the error value or, if that could not be copied, its text. */
 void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure);
 
+void gmprt_lua_failure_retain(gmprt_lua_failure *failure);
 void gmprt_lua_failure_release(gmprt_lua_failure *failure);
+
+/* An uncaught error ends the main goroutine's wait, but not one that has already succeeded. A call
+ * whose success hands nothing over (a sleep, a wait group) ends with this, which raises that error. */
+static inline void gmprt_lua_check_uncaught(lua_State *L, gmprt_lua_heap *heap) {
+  if (gmprt_unlikely(heap->uncaught) && heap->base.current == heap->base.main)
+    gmprt_lua_raise(L, heap, GMPRT_INTERRUPTED);
+}
 
 /* Modules (module.c) */
 

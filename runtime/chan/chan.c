@@ -172,6 +172,30 @@ gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
   return status;
 }
 
+/* The earliest timer wins, however late the goroutine has woken. */
+gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time deadline) {
+  gmprt_waiter *first = NULL;
+  gmprt_time earliest = deadline;
+  for (gmprt_waiter *waiter = g->waiters; waiter < g->waiters + g->waiter_count; waiter++) {
+    gmprt_chan *ch = (gmprt_chan *)waiter->object;
+    if (!ch || !ch->is_timer)
+      continue;
+    gmprt_object_lock(&ch->object);
+    if (ch->when <= earliest) {
+      earliest = ch->when;
+      first = waiter;
+    }
+    gmprt_object_unlock(&ch->object);
+  }
+  if (!first)
+    return gmprt_now(rt) < deadline ? GMPRT_PENDING : GMPRT_TIMEOUT;
+  g->winner = (uint16_t)(first - g->waiters);
+  gmprt_object_lock(first->object);
+  gmprt_status status = take_time((gmprt_chan *)first->object, &first->value);
+  gmprt_object_unlock(first->object);
+  return status;
+}
+
 gmprt_status gmprt_chan_send(gmprt_chan *ch, gmprt_value value, gmprt_time deadline) {
   gmprt_caller room;
   gmprt_g *g = gmprt_self(&room);
@@ -186,8 +210,8 @@ gmprt_status gmprt_chan_recv(gmprt_chan *ch, gmprt_value *out, gmprt_time deadli
     status = gmprt_chan_recv_begin(g, ch, out, deadline);
     if (status != GMPRT_PENDING)
       return status;
-    status = gmprt_await(g, status);
-  } while (gmprt_chan_should_retry(ch->object.rt, status, deadline));
+    status = gmprt_chan_settle(ch->object.rt, g, gmprt_await(g, status), deadline);
+  } while (status == GMPRT_PENDING);
   if (status == GMPRT_OK)
     *out = g->waiter.value;
   return status;

@@ -31,22 +31,23 @@ gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time
 gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,
                                    gmprt_time deadline);
 
-/* After a wait the value is in `g->waiter.value`. If gmprt_wait_end gives PENDING, or TIMEOUT on a
- * timer, ask gmprt_chan_should_retry. */
+/* After a wait, and gmprt_chan_settle, the value is in `g->waiter.value`. */
 gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
                                    gmprt_time deadline);
 
 /* The cases are waiters with `object` (NULL: off), `sending` and, to send, `value` filled in. On OK
- * or CLOSED, now or from gmprt_wait_end, `*index` or `g->winner` is the case. The values of the
+ * or CLOSED, now or from gmprt_chan_settle, `*index` or `g->winner` is the case. The values of the
  * other sends are still the caller's. */
 gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
                                 gmprt_time deadline, size_t *index);
 
-/* Whether a receive or select whose wait ended with `status` must begin again, because a timer
- * channel came due or was reset before the operation's own deadline. */
-static inline bool gmprt_chan_should_retry(gmprt_runtime *rt, gmprt_status status,
-                                           gmprt_time deadline) {
-  return status == GMPRT_PENDING || (status == GMPRT_TIMEOUT && gmprt_now(rt) < deadline);
+gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time deadline);
+
+/* Completes a receive or select whose wait has just ended with `status`: if a timer channel came due
+ * before the operation's own `deadline`, that case wins. PENDING means "begin again". */
+static inline gmprt_status gmprt_chan_settle(gmprt_runtime *rt, gmprt_g *g, gmprt_status status,
+                                             gmprt_time deadline) {
+  return status == GMPRT_TIMEOUT ? gmprt_chan_settle_timers(rt, g, deadline) : status;
 }
 
 /* gmprt_chan_close and gmprt_timer_reset, for a caller inside heap `from`. */

@@ -132,9 +132,9 @@ static gmprt_status select_waiters(gmprt_runtime *rt, gmprt_waiter *cases, size_
     status = gmprt_select_begin(rt, g, cases, count, deadline, index);
     if (status != GMPRT_PENDING)
       return status;
-    status = gmprt_await(g, status);
+    status = gmprt_chan_settle(rt, g, gmprt_await(g, status), deadline);
     *index = g->winner;
-  } while (gmprt_chan_should_retry(rt, status, deadline));
+  } while (status == GMPRT_PENDING);
   return status;
 }
 

@@ -29,6 +29,8 @@ typedef struct gmprt_heap_ops {
   void (*attend)(gmprt_heap *heap);
   /* Main heap only: nothing can ever wake any goroutine. Must wake or start one. */
   void (*deadlock)(gmprt_heap *heap);
+  /* Main heap only: called before and after its thread sleeps. A signal may end that sleep. */
+  void (*doze)(gmprt_heap *heap, bool before);
   /* Ends the heap: its last goroutine is gone, or the runtime is closing. In that case it calls
    * gmprt_wait_abandon on those left. Runs outside any goroutine. Not called for the main heap. */
   void (*close)(gmprt_heap *heap);
@@ -91,6 +93,11 @@ void gmprt_stop(gmprt_runtime *rt);
 
 /* Has `ops->attend` called soon. From any thread, while the heap is known to be alive. */
 void gmprt_heap_nudge(gmprt_heap *heap);
+
+/* Calls `visit` on each heap, other than the main one, that has nothing to run. The caller is inside
+ * that heap meanwhile, but must run none of its code. */
+void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
+                           void *context);
 
 /* Whether the heap is asleep with nothing to run. A hint, from any thread. */
 bool gmprt_heap_is_idle(const gmprt_heap *heap);

@@ -91,7 +91,9 @@ void gmprt_host_idle(gmprt_heap *heap) {
   if (!gmprt_heap_try_idle(heap))
     return;
   gmprt_batch ready = {0};
+  heap->ops->doze(heap, true);
   gmprt_poller_poll(host->poller, deadline, &ready);
+  heap->ops->doze(heap, false);
   gmprt_patience_learn(&host->patience, since, !gmprt_heap_try_rouse(heap));
   gmprt_poke(&heap->turn_ticks, 0);
   gmprt_wake_all(heap, &ready);

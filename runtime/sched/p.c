@@ -79,7 +79,7 @@ void gmprt_sched_requeue(gmprt_runtime *rt, gmprt_g *g) {
 /* The waker often blocks next, so the job that it woke runs at once, on a warm cache. */
 void gmprt_sched_ready(gmprt_runtime *rt, gmprt_g *g) {
   gmprt_m *m = gmprt_this_thread()->m;
-  if (!m || m->rt != rt || !gmprt_p_claim(m)) {
+  if (!m || m->rt != rt || !gmprt_peek(&m->in_job) || !gmprt_p_claim(m)) {
     gmprt_sched_requeue(rt, g);
     return;
   }

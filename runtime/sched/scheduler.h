@@ -82,7 +82,7 @@ struct gmprt_m {
   gmprt_link idle_link; /* rt->lock; in rt->idle_ms while nobody has woken it */
   bool asleep;          /* rt->lock; idle, or waiting for the heap that it is tied to */
   gmprt_time cpu_at_close; /* rt->lock */
-  atomic_bool in_job;      /* It is running code that may never return. A hint for the closer. */
+  atomic_bool in_job;      /* Its P is on loan. Also a hint for the closer. */
   bool finished;        /* rt->lock; its thread can be joined at once */
   atomic_bool let_go;   /* Of two that set it, the closer and the M, the second frees the M. */
 };
@@ -216,7 +216,6 @@ typedef struct gmprt_thread {
 } gmprt_thread;
 
 gmprt_thread *gmprt_this_thread(void);
-gmprt_g *gmprt_running_g(void);
 
 /* Starts an idle M. Returns false if the system or `max_threads` refuses. */
 bool gmprt_m_add_idle(gmprt_runtime *rt);

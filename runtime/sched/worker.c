@@ -104,6 +104,23 @@ static bool try_idle(gmprt_heap *heap) {
   return idle;
 }
 
+void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
+                           void *context) {
+  gmprt_batch roused = {0};
+  gmprt_lock_acquire(&rt->timers_lock);
+  gmprt_list_each(link, &rt->heaps) {
+    gmprt_heap *heap = gmprt_container_of(link, gmprt_heap, link);
+    if (!gmprt_peek(&rt->closing) && gmprt_heap_try_rouse(heap))
+      gmprt_batch_add(&roused, &heap->holder);
+  }
+  gmprt_lock_release(&rt->timers_lock);
+  for (gmprt_g *holder; (holder = gmprt_batch_take(&roused));) {
+    visit(holder->heap, context);
+    if (!try_idle(holder->heap))
+      gmprt_sched_requeue(rt, holder);
+  }
+}
+
 static void take_turn(gmprt_m *m, gmprt_heap *heap) {
   gmprt_thread *thread = gmprt_this_thread();
   heap->m = m;

@@ -63,6 +63,7 @@ static gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, const char *reason
     if (gmprt_is_forked(rt))
       return GMPRT_FORKED;
     gmprt_note_init(&caller->note);
+    caller->rt = rt;
     caller->deadline = deadline;
     open_to_claims(g, reason);
     return GMPRT_PENDING;
@@ -101,6 +102,8 @@ gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue,
 }
 
 static void park_thread(gmprt_caller *caller) {
+  if (gmprt_events_are_unwatched(caller->rt)) /* It may be waiting for a descriptor. */
+    gmprt_sched_wake_m(caller->rt);
   if (!gmprt_note_sleep(&caller->note, caller->deadline) &&
       !gmprt_wait_claim(&caller->g, GMPRT_TIMEOUT))
     gmprt_note_sleep(&caller->note, GMPRT_NEVER);

@@ -179,9 +179,13 @@ void gmprt_cancel(gmprt_heap *from, gmprt_g *g);
 /* Room for a stand-in, on the stack of a public function that may block. */
 typedef struct gmprt_caller {
   gmprt_g g;
-  gmprt_note note;     /* Valid during a wait. */
-  gmprt_time deadline; /* Of the present wait. */
+  gmprt_runtime *rt; /* These three are valid during a wait. */
+  gmprt_note note;
+  gmprt_time deadline;
 } gmprt_caller;
+
+/* NULL on a plain thread, and for a main goroutine. */
+gmprt_g *gmprt_running_g(void);
 
 /* Returns the running goroutine or, on a plain thread, a stand-in that lives in `room`. */
 gmprt_g *gmprt_self(gmprt_caller *room);

@@ -1,0 +1,91 @@
+/* arguments.c: checks of durations, option tables and functions, worded as Lua's own are. */
+#include <math.h>
+#include <string.h>
+
+#include "core/internal.h"
+
+/* Returns why the value is no duration, or NULL. */
+static const char *to_duration(lua_State *L, int index, gmprt_time *duration) {
+  lua_Number seconds;
+  int type = lua_type(L, index);
+  if (gmprt_likely(type == LUA_TNUMBER)) {
+    seconds = lua_tonumber(L, index);
+  } else if (type == LUA_TSTRING) {
+    index = lua_absindex(L, index);
+    gmprt_lua_require(L, "gmp.duration");
+    lua_getfield(L, -1, "parse");
+    lua_pushvalue(L, index);
+    lua_call(L, 1, 2);
+    if (lua_isnil(L, -2))
+      return lua_tostring(L, -1);
+    seconds = lua_tonumber(L, -2);
+    lua_pop(L, 3);
+  } else {
+    return lua_pushfstring(L, "duration expected, got %s", luaL_typename(L, index));
+  }
+  if (isnan(seconds))
+    return "duration is not a number (NaN)";
+  /* A negative one has passed already, as when it is what remains until a deadline. */
+  double nanoseconds = seconds > 0 ? seconds * GMPRT_SECOND + 0.5 : 0;
+  *duration = nanoseconds < (double)GMPRT_NEVER ? (gmprt_time)nanoseconds : GMPRT_NEVER;
+  return NULL;
+}
+
+gmprt_time gmprt_lua_check_duration(lua_State *L, int index) {
+  gmprt_time duration = 0;
+  const char *why = to_duration(L, index, &duration);
+  if (why)
+    luaL_argerror(L, index, why);
+  return duration;
+}
+
+gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, const char *name) {
+  gmprt_time duration = 0;
+  const char *why = to_duration(L, index, &duration);
+  if (why)
+    luaL_argerror(L, argument, lua_pushfstring(L, "option '%s': %s", name, why));
+  return duration;
+}
+
+gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration) {
+  if (duration == 0 || duration == GMPRT_NEVER)
+    return duration == 0 ? GMPRT_NOWAIT : GMPRT_NEVER;
+  return gmprt_time_add(gmprt_now(heap->base.rt), duration);
+}
+
+int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushfstring(L, "unknown option '%s'; expected", luaL_tolstring(L, key, NULL));
+  for (size_t i = 0; names[i]; i++) {
+    lua_pushfstring(L, "%s '%s'", i == 0 ? "" : names[i + 1] ? "," : " or", names[i]);
+    lua_concat(L, 2);
+  }
+  return luaL_argerror(L, argument, lua_tostring(L, -1));
+}
+
+bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]) {
+  size_t length = 0;
+  const char *key = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : NULL;
+  for (size_t i = 0; key && names[i]; i++)
+    if (strcmp(key, names[i]) == 0)
+      return strlen(key) == length;
+  return false;
+}
+
+bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]) {
+  if (lua_isnoneornil(L, index))
+    return false;
+  luaL_checktype(L, index, LUA_TTABLE);
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
+    if (!gmprt_lua_is_among(L, -2, names))
+      gmprt_lua_unknown_option(L, index, lua_absindex(L, -2), names);
+  return true;
+}
+
+void gmprt_lua_check_callable(lua_State *L, int index) {
+  if (gmprt_likely(lua_type(L, index) == LUA_TFUNCTION))
+    return;
+  if (luaL_getmetafield(L, index, "__call") == LUA_TNIL)
+    luaL_typeerror(L, index, "function");
+  lua_pop(L, 1);
+}

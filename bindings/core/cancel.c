@@ -1,0 +1,137 @@
+/* cancel.c: gmp.timeout, gmp.shield and gmp.defer, and the cancellation error.
+ *
+ * A timeout is no timer, only a deadline on the goroutine, which every wait and the end of every slice
+ * look at. Each scope keeps what it replaced on its own Lua stack.
+ *
+ * Invariant: scopes end in the order in which they began. So a coroutine of the user's cannot yield
+ * out of one, which would leave it in force for the resumer.
+ */
+#include "core/internal.h"
+
+enum { EARLIER_DEADLINE = 1, DETAIL, HANDLER }; /* A scope's slots, below the function. */
+
+static const char canceled_text[] = "canceled";
+
+void gmprt_lua_push_canceled(lua_State *L) { gmprt_lua_push_signal(L, canceled_text); }
+
+bool gmprt_lua_is_canceled(lua_State *L, int index) {
+  return gmprt_lua_is_signal(L, index, canceled_text);
+}
+
+int gmprt_lua_canceled(lua_State *L) {
+  lua_settop(L, 1);
+  lua_pushboolean(L, gmprt_lua_is_canceled(L, 1));
+  return 1;
+}
+
+int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish) {
+  bool may_yield = L == gmprt_lua_current(heap)->coroutine;
+  int count = lua_gettop(L) - handler - 1;
+  return finish(L, lua_pcallk(L, count, LUA_MULTRET, handler, 0, may_yield ? finish : NULL), 0);
+}
+
+/* The function and its arguments fill the stack. */
+static void push_scope(lua_State *L, const gmprt_g *g, lua_Integer detail) {
+  luaL_checkstack(L, HANDLER, NULL);
+  lua_pushinteger(L, g->cancel_at);
+  lua_pushinteger(L, detail);
+  lua_pushcfunction(L, gmprt_lua_keep_traceback);
+  lua_rotate(L, 1, HANDLER);
+}
+
+static bool succeeded(int status) { return status == LUA_OK || status == LUA_YIELD; }
+
+static int leave_timeout(lua_State *L, int status, lua_KContext unused) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  (void)unused;
+  g->base.cancel_at = lua_tointeger(L, EARLIER_DEADLINE);
+  bool outer_is_canceled = g->overdue && gmprt_is_canceled(heap->base.rt, &g->base);
+  g->overdue = outer_is_canceled;
+  if (succeeded(status)) {
+    luaL_checkstack(L, 1, NULL);
+    lua_pushboolean(L, true);
+    lua_replace(L, HANDLER);
+    return lua_gettop(L) - HANDLER + 1;
+  }
+  if (gmprt_lua_is_exit(L, -1) || gmprt_is_canceled(heap->base.rt, &g->base))
+    return gmprt_lua_rethrow(L);
+  gmprt_lua_stop_unwinding(L, heap);
+  if (!gmprt_lua_is_canceled(L, -1) || gmprt_now(heap->base.rt) < lua_tointeger(L, DETAIL))
+    return gmprt_lua_rethrow(L);
+  lua_pushboolean(L, false);
+  lua_pushliteral(L, "timeout");
+  return 2;
+}
+
+int gmprt_lua_timeout(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_g *g = heap->base.current;
+  gmprt_time duration = gmprt_lua_check_duration(L, 1);
+  gmprt_lua_check_callable(L, 2);
+  gmprt_time deadline = gmprt_time_add(gmprt_now(heap->base.rt), duration);
+  lua_remove(L, 1);
+  push_scope(L, g, deadline);
+  if (g == heap->base.main) { /* Time that the host spent elsewhere is no part of a slice. */
+    gmprt_heap_watch_thread(&heap->base);
+    if (g->cancel_at == GMPRT_NEVER)
+      gmprt_poke(&heap->base.run_ticks, 0);
+  }
+  g->cancel_at = gmprt_earlier(g->cancel_at, deadline);
+  return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_timeout);
+}
+
+static int leave_shield(lua_State *L, int status, lua_KContext unused) {
+  gmprt_g *g = gmprt_lua_upheap(L)->base.current;
+  (void)unused;
+  g->cancel_at = lua_tointeger(L, EARLIER_DEADLINE);
+  g->shielded = lua_tointeger(L, DETAIL);
+  return succeeded(status) ? lua_gettop(L) - HANDLER : gmprt_lua_rethrow(L);
+}
+
+int gmprt_lua_shield(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_g *g = heap->base.current;
+  gmprt_lua_check_callable(L, 1);
+  push_scope(L, g, g->shielded);
+  g->cancel_at = GMPRT_NEVER;
+  g->shielded = true;
+  return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_shield);
+}
+
+/* gmp.defer: a userdata that holds a count, and whose user values are the function and arguments. */
+
+static const char defer_type[] = "gmp.defer";
+
+static int close_defer(lua_State *L) {
+  int *count = luaL_checkudata(L, 1, defer_type);
+  if (*count == 0)
+    return 0;
+  lua_settop(L, 1);
+  luaL_checkstack(L, *count + HANDLER, NULL);
+  for (int i = 1; i <= *count; i++)
+    lua_getiuservalue(L, 1, i);
+  *count = 0;
+  lua_remove(L, 1);
+  return gmprt_lua_shield(L);
+}
+
+int gmprt_lua_defer(lua_State *L) {
+  enum { MOST_VALUES = 65534 }; /* Lua's limit on user values. */
+  int count = lua_gettop(L);
+  gmprt_lua_check_callable(L, 1);
+  luaL_argcheck(L, count <= MOST_VALUES, MOST_VALUES + 1, "too many arguments");
+  *(int *)lua_newuserdatauv(L, sizeof count, count) = count;
+  luaL_newmetatable(L, defer_type);
+  if (lua_getfield(L, -1, "__close") == LUA_TNIL) {
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushcclosure(L, close_defer, 1);
+    lua_setfield(L, -3, "__close");
+  }
+  lua_pop(L, 1);
+  lua_setmetatable(L, -2);
+  lua_insert(L, 1);
+  for (; count > 0; count--)
+    lua_setiuservalue(L, 1, count);
+  return 1;
+}

@@ -1,0 +1,135 @@
+/* config.c: gmp.config and gmp.stats. A call to config that raises has changed nothing. */
+#include <string.h>
+
+#include "core/internal.h"
+
+enum { OPTIONS = 1 };
+
+static const char *const preempt_modes[] = {"safe", "all", NULL};
+
+static int bad_option(lua_State *L, const char *name, const char *expected) {
+  const char *got = luaL_tolstring(L, -1, NULL);
+  return luaL_argerror(L, OPTIONS,
+                       lua_pushfstring(L, "option '%s' must be %s, not '%s'", name, expected, got));
+}
+
+/* Each of these returns `absent` for an option that is not given. */
+
+static lua_Integer read_count(lua_State *L, const char *name, lua_Integer least, lua_Integer most,
+                              lua_Integer absent) {
+  if (lua_getfield(L, OPTIONS, name) == LUA_TNIL)
+    return absent;
+  int is_integer;
+  lua_Integer count = lua_tointegerx(L, -1, &is_integer);
+  if (!is_integer || count < least || count > most) {
+    const char *expected = lua_pushfstring(L, "a whole number from %I to %I", least, most);
+    lua_pushvalue(L, -2);
+    bad_option(L, name, expected);
+  }
+  return count;
+}
+
+static int read_choice(lua_State *L, const char *name, const char *const choices[], int absent) {
+  if (lua_getfield(L, OPTIONS, name) == LUA_TNIL)
+    return absent;
+  if (!gmprt_lua_is_among(L, -1, choices)) {
+    const char *expected = lua_pushfstring(L, "'%s' or '%s'", choices[0], choices[1]);
+    lua_pushvalue(L, -2);
+    bad_option(L, name, expected);
+  }
+  return strcmp(lua_tostring(L, -1), choices[0]) != 0;
+}
+
+static gmprt_time read_slice(lua_State *L) {
+  if (lua_getfield(L, OPTIONS, "slice") == LUA_TNIL)
+    return 0;
+  gmprt_time slice = gmprt_lua_option_duration(L, -1, OPTIONS, "slice");
+  if (slice < GMPRT_MIN_SLICE || slice > GMPRT_MAX_SLICE)
+    bad_option(L, "slice", "from 0.1 ms to an hour");
+  return slice;
+}
+
+/* `false` takes the limit away. */
+static size_t read_heap_limit(lua_State *L, size_t absent) {
+  if (lua_getfield(L, OPTIONS, "heap_limit") == LUA_TBOOLEAN && !lua_toboolean(L, -1))
+    return 0;
+  return (size_t)read_count(L, "heap_limit", 0, LUA_MAXINTEGER, (lua_Integer)absent);
+}
+
+/* `false` takes the handler away. This is the last check, and the first change. */
+static void set_on_error(lua_State *L, gmprt_lua_heap *heap) {
+  int type = lua_getfield(L, OPTIONS, "on_error");
+  if (type == LUA_TNIL)
+    return;
+  luaL_argcheck(L, heap->base.main, OPTIONS, "option 'on_error' can be set only in the main heap");
+  bool has_handler = lua_toboolean(L, -1);
+  if (has_handler && type != LUA_TFUNCTION && luaL_getmetafield(L, -1, "__call") == LUA_TNIL)
+    bad_option(L, "on_error", "a function or false");
+  if (has_handler)
+    lua_getfield(L, OPTIONS, "on_error");
+  else
+    lua_pushnil(L);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
+  gmprt_poke(&heap->world->has_on_error, has_handler);
+}
+
+static void apply(lua_State *L, gmprt_lua_heap *heap, gmprt_config *config) {
+  gmprt_lua_world *world = heap->world;
+  config->procs = (int)read_count(L, "procs", 1, GMPRT_MAX_PROCS, 0);
+  config->max_threads = (int)read_count(L, "max_threads", 1, GMPRT_MAX_THREADS, 0);
+  config->slice = read_slice(L);
+  size_t heap_limit = read_heap_limit(L, gmprt_peek(&world->heap_limit));
+  bool preempt_all = read_choice(L, "preempt", preempt_modes, gmprt_peek(&world->preempt_all));
+  set_on_error(L, heap);
+  gmprt_poke(&world->heap_limit, heap_limit);
+  gmprt_poke(&world->preempt_all, preempt_all);
+}
+
+static void set_integer(lua_State *L, const char *name, int64_t value) {
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, name);
+}
+
+int gmprt_lua_config(lua_State *L) {
+  static const char *const names[] = {"procs",      "slice",    "preempt", "heap_limit",
+                                      "max_threads", "on_error", NULL};
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_config config = {0};
+  if (gmprt_lua_check_options(L, OPTIONS, names))
+    apply(L, heap, &config);
+  gmprt_configure(heap->base.rt, &config);
+  lua_settop(L, 0);
+  lua_newtable(L);
+  set_integer(L, "procs", config.procs);
+  set_integer(L, "max_threads", config.max_threads);
+  size_t heap_limit = gmprt_peek(&heap->world->heap_limit);
+  if (heap_limit > 0)
+    set_integer(L, "heap_limit", (int64_t)heap_limit);
+  lua_pushnumber(L, (lua_Number)config.slice / GMPRT_SECOND);
+  lua_setfield(L, -2, "slice");
+  lua_pushstring(L, preempt_modes[gmprt_peek(&heap->world->preempt_all)]);
+  lua_setfield(L, -2, "preempt");
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
+  lua_setfield(L, -2, "on_error");
+  return 1;
+}
+
+int gmprt_lua_stats(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_stats stats;
+  if (gmprt_is_forked(heap->base.rt))
+    return gmprt_lua_raise(L, heap, GMPRT_FORKED);
+  gmprt_read_stats(heap->base.rt, &stats);
+  lua_newtable(L);
+  set_integer(L, "goroutines", stats.goroutines);
+  set_integer(L, "heaps", stats.heaps);
+  set_integer(L, "threads", stats.threads);
+  set_integer(L, "procs", stats.procs);
+  set_integer(L, "steals", stats.steals);
+  set_integer(L, "overflows", stats.overflows);
+  set_integer(L, "handoffs", stats.handoffs);
+  set_integer(L, "preemptions", stats.preemptions);
+  set_integer(L, "global_queue", stats.global_queue);
+  set_integer(L, "local_queues", stats.local_queues);
+  return 1;
+}

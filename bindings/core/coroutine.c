@@ -1,0 +1,214 @@
+/* coroutine.c: gmp's stand-ins for coroutine.resume, wrap, close and running.
+ *
+ * They behave as the standard ones do, and add three things. The heap always knows its innermost
+ * coroutine, so that the end of a slice can reach a loop there. An error that pcall must not stop is
+ * not stopped by resume either. And a goroutine's own coroutine, which looks suspended while it is
+ * parked, cannot be resumed or closed.
+ */
+#include "core/internal.h"
+
+static const char owned_key = 0; /* Goroutines' coroutines that coroutine.running has handed out. */
+
+/* NULL while the state closes: finalizers that run after gmp's may still use coroutines. */
+static gmprt_lua_heap *heap_if_open(lua_State *L) {
+  gmprt_lua_anchor *anchor = lua_touserdata(L, lua_upvalueindex(1));
+  return anchor ? anchor->heap : NULL;
+}
+
+typedef struct outer {
+  lua_State *active;
+  int opaque;
+} outer;
+
+static void switch_active(gmprt_lua_heap *heap, lua_State *L) {
+  if (gmprt_lua_activate(heap, L) && L)
+    gmprt_lua_arm(heap);
+}
+
+static outer enter(gmprt_lua_heap *heap, lua_State *coroutine, int opaque) {
+  if (!heap)
+    return (outer){0};
+  outer saved = {gmprt_peek(&heap->active), heap->opaque};
+  heap->opaque = opaque;
+  switch_active(heap, coroutine);
+  return saved;
+}
+
+static void leave(gmprt_lua_heap *heap, outer saved) {
+  if (heap) {
+    heap->opaque = saved.opaque;
+    switch_active(heap, saved.active);
+  }
+}
+
+static int close_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
+  outer saved = enter(heap, coroutine, 1);
+  int status = gmprt_lua_close_coroutine(coroutine, L);
+  leave(heap, saved);
+  return status;
+}
+
+int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine, int count,
+                            int opaque) {
+  if (!lua_checkstack(coroutine, count)) {
+    lua_pushliteral(L, "too many arguments to resume");
+    return LUA_ERRRUN;
+  }
+  lua_xmove(L, coroutine, count);
+  outer saved = enter(heap, coroutine, opaque);
+  int status = lua_resume(coroutine, L, count, &count);
+  leave(heap, saved);
+  if (status != LUA_OK && status != LUA_YIELD) {
+    count = 1;
+  } else if (!lua_checkstack(L, count + 1)) {
+    lua_pop(coroutine, count);
+    lua_pushliteral(L, "too many results to resume");
+    return LUA_ERRRUN;
+  }
+  lua_xmove(coroutine, L, count);
+  return status;
+}
+
+/* Closes a coroutine that has raised the error on top of the stack; its handlers may replace that.
+ * Returns whether pcall must not stop it. */
+static bool wind_up(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
+  bool unwinding = heap && gmprt_lua_is_unwinding(L, heap, coroutine);
+  if (unwinding)
+    gmprt_lua_reset_hook(coroutine);
+  if (lua_status(coroutine) != LUA_OK && close_nested(L, heap, coroutine) != LUA_OK)
+    lua_xmove(coroutine, L, 1);
+  return unwinding;
+}
+
+int gmprt_lua_raise_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
+  return wind_up(L, heap, coroutine) ? gmprt_lua_unwind(L, heap) : lua_error(L);
+}
+
+static bool is_owned(lua_State *L, int index) {
+  bool owned = false;
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &owned_key) == LUA_TTABLE) {
+    lua_pushvalue(L, index);
+    owned = lua_rawget(L, -2) != LUA_TNIL;
+    lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+  return owned;
+}
+
+void gmprt_lua_disown(gmprt_lua_heap *heap, int slot) {
+  lua_State *vault = heap->vault;
+  lua_rawgeti(vault, GMPRT_LUA_COROUTINES, slot);
+  if (is_owned(vault, lua_gettop(vault))) {
+    lua_rawgetp(vault, LUA_REGISTRYINDEX, &owned_key);
+    lua_pushvalue(vault, -2);
+    lua_pushnil(vault);
+    lua_rawset(vault, -3);
+  }
+  lua_settop(vault, GMPRT_LUA_COROUTINES);
+}
+
+static lua_State *check_coroutine(lua_State *L) {
+  lua_State *coroutine = lua_tothread(L, 1);
+  luaL_argexpected(L, coroutine, 1, "coroutine");
+  return coroutine;
+}
+
+static int opaque_depth(lua_State *L, const gmprt_lua_heap *heap) {
+  return heap ? heap->opaque + !lua_isyieldable(L) : 0;
+}
+
+static int co_resume(lua_State *L) {
+  gmprt_lua_heap *heap = heap_if_open(L);
+  lua_State *coroutine = check_coroutine(L);
+  if (heap && heap->lent_coroutines && is_owned(L, 1)) {
+    lua_pushboolean(L, false);
+    lua_pushliteral(L, "cannot resume a goroutine: only gmp's scheduler may");
+    return 2;
+  }
+  int status =
+      gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 1, opaque_depth(L, heap));
+  bool ok = status == LUA_OK || status == LUA_YIELD;
+  if (!ok && heap && lua_status(coroutine) > LUA_YIELD &&
+      gmprt_lua_is_unwinding(L, heap, coroutine))
+    return gmprt_lua_raise_nested(L, heap, coroutine);
+  lua_pushboolean(L, ok);
+  if (ok) {
+    lua_replace(L, 1);
+    return lua_gettop(L);
+  }
+  lua_insert(L, -2);
+  return 2;
+}
+
+static int call_wrapped(lua_State *L) {
+  gmprt_lua_heap *heap = heap_if_open(L);
+  lua_State *coroutine = lua_tothread(L, lua_upvalueindex(2));
+  int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L), opaque_depth(L, heap));
+  if (status == LUA_OK || status == LUA_YIELD)
+    return lua_gettop(L);
+  if (lua_status(coroutine) > LUA_YIELD && wind_up(L, heap, coroutine))
+    return gmprt_lua_unwind(L, heap);
+  if (status != LUA_ERRMEM && lua_type(L, -1) == LUA_TSTRING) {
+    luaL_where(L, 1);
+    lua_insert(L, -2);
+    lua_concat(L, 2);
+  }
+  return lua_error(L);
+}
+
+static int co_wrap(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_State *coroutine = lua_newthread(L);
+  lua_pushvalue(L, 1);
+  lua_xmove(L, coroutine, 1);
+  lua_pushcclosure(L, call_wrapped, 2);
+  return 1;
+}
+
+static int co_close(lua_State *L) {
+  lua_State *coroutine = check_coroutine(L);
+  lua_Debug frame;
+  if (is_owned(L, 1))
+    return luaL_error(L, "cannot close a goroutine: cancel its task instead");
+  if (lua_status(coroutine) == LUA_OK && lua_getstack(coroutine, 0, &frame))
+    return luaL_error(L, "cannot close a %s coroutine", coroutine == L ? "running" : "normal");
+  bool ok = close_nested(L, heap_if_open(L), coroutine) == LUA_OK;
+  lua_pushboolean(L, ok);
+  lua_xmove(coroutine, L, !ok);
+  return 1 + !ok;
+}
+
+/* Libraries key tables by the result, so a goroutine that has asked must not pass its coroutine on. */
+static int co_running(lua_State *L) {
+  gmprt_lua_heap *heap = heap_if_open(L);
+  if (heap && L == gmprt_lua_current(heap)->coroutine) {
+    gmprt_lua_current(heap)->spent = heap->lent_coroutines = true;
+    gmprt_lua_push_table(L, &owned_key, "k");
+    lua_pushthread(L);
+    lua_pushboolean(L, true);
+    lua_rawset(L, -3);
+  }
+  bool is_main = lua_pushthread(L);
+  lua_pushboolean(L, is_main);
+  return 2;
+}
+
+/* A function that the host has removed, or that a tool has wrapped in Lua, stays as it is. */
+void gmprt_lua_wrap_coroutines(lua_State *L, int anchor) {
+  static const luaL_Reg functions[] = {
+      {"resume", co_resume}, {"wrap", co_wrap}, {"close", co_close}, {"running", co_running}};
+  int top = lua_gettop(L);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  if (lua_getfield(L, -1, "coroutine") == LUA_TTABLE) {
+    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
+      lua_getfield(L, top + 2, functions[i].name);
+      if (lua_iscfunction(L, -1)) {
+        lua_pushvalue(L, anchor);
+        lua_pushcclosure(L, functions[i].func, 1);
+        lua_setfield(L, top + 2, functions[i].name);
+      }
+    }
+  }
+  lua_settop(L, top);
+}

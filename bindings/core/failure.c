@@ -1,0 +1,200 @@
+/* failure.c: recording an error, with its traceback, so that it can outlive its goroutine and heap.
+ *
+ * Catching an error loses its stack. So gmp's own protected calls keep the traceback aside, and it
+ * stays with the error through any number of them that raise it again.
+ */
+#include "core/failure.h"
+
+#include <string.h>
+
+#include "transfer/transfer.h"
+
+/* The registry's table under this key describes the error that was last caught. */
+static const char kept_key = 0;
+enum { KEPT_ERROR = 1, KEPT_TRACEBACK, KEPT_GOROUTINE, KEPT_RETHROWN };
+
+/* Pushes the kept traceback if it is that of the running goroutine's error at `index`. */
+static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, bool only_if_rethrown) {
+  gmprt_lua_push_table(L, &kept_key, NULL);
+  int kept = lua_gettop(L);
+  for (int field = KEPT_ERROR; field <= KEPT_RETHROWN; field++)
+    lua_rawgeti(L, kept, field);
+  bool matches = lua_rawequal(L, index, kept + KEPT_ERROR) &&
+                 (uint64_t)lua_tointeger(L, kept + KEPT_GOROUTINE) == gmprt_lua_current(heap)->id &&
+                 (!only_if_rethrown || lua_toboolean(L, kept + KEPT_RETHROWN));
+  lua_copy(L, kept + KEPT_TRACEBACK, kept);
+  lua_settop(L, matches ? kept : kept - 1);
+  return matches;
+}
+
+static void forget_kept(lua_State *L) {
+  lua_pushnil(L);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &kept_key);
+}
+
+int gmprt_lua_keep_traceback(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  lua_settop(L, 1);
+  if (gmprt_lua_is_canceled(L, 1) || gmprt_lua_is_exit(L, 1) ||
+      heap->base.current == heap->base.main)
+    return 1;
+  if (!push_kept(L, heap, 1, true))
+    luaL_traceback(L, L, NULL, 1);
+  lua_createtable(L, KEPT_RETHROWN, 0);
+  lua_pushvalue(L, 1);
+  lua_pushvalue(L, 2);
+  lua_pushinteger(L, (lua_Integer)gmprt_lua_current(heap)->id);
+  for (int field = KEPT_GOROUTINE; field >= KEPT_ERROR; field--)
+    lua_rawseti(L, 3, field);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &kept_key);
+  lua_settop(L, 1);
+  return 1;
+}
+
+int gmprt_lua_rethrow(lua_State *L) {
+  luaL_checkstack(L, 2, NULL);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &kept_key) == LUA_TTABLE) {
+    lua_pushboolean(L, true);
+    lua_rawseti(L, -2, KEPT_RETHROWN);
+  }
+  lua_pop(L, 1);
+  return lua_error(L);
+}
+
+/* Recording */
+
+gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char *text, size_t length,
+                                             const char *traceback) {
+  size_t traceback_size = strlen(traceback) + 1;
+  gmprt_lua_failure *failure = calloc(1, sizeof *failure + length + 1 + traceback_size);
+  if (!failure)
+    return NULL;
+  failure->world = world;
+  atomic_init(&failure->references, 1);
+  failure->original = LUA_NOREF;
+  failure->length = length;
+  memcpy(failure->text, text, length);
+  failure->traceback = memcpy(failure->text + length + 1, traceback, traceback_size);
+  return failure;
+}
+
+static int to_text(lua_State *L) {
+  luaL_tolstring(L, 1, NULL);
+  return 1;
+}
+
+static void push_text(lua_State *L, int index) {
+  lua_pushcfunction(L, to_text);
+  lua_pushvalue(L, index);
+  if (lua_pcall(L, 1, 1, 0) != LUA_OK) {
+    lua_pop(L, 1);
+    lua_pushfstring(L, "(error object is a %s value)", luaL_typename(L, index));
+  }
+}
+
+static void push_origin(lua_State *L, gmprt_lua_heap *heap) {
+  const gmprt_lua_g *g = gmprt_lua_current(heap);
+  const char *name = gmprt_lua_name_of(heap, g);
+  int top = lua_gettop(L);
+  lua_pushfstring(L, "\ngoroutine %I", (lua_Integer)g->id);
+  if (name)
+    lua_pushfstring(L, " \"%s\"", name);
+  if (g == &heap->main)
+    lua_pushliteral(L, " is the main goroutine");
+  else if (g->source)
+    lua_pushfstring(L, " was started at %s:%d", g->source, g->line);
+  else
+    lua_pushliteral(L, " was started at an unknown place");
+  lua_concat(L, lua_gettop(L) - top);
+}
+
+typedef struct recording {
+  gmprt_lua_heap *heap;
+  gmprt_lua_severity severity;
+  lua_State *dead;
+  gmprt_lua_failure *failure;
+} recording;
+
+/* If the last step raises, the failure stands with its text alone. */
+static int record(lua_State *L) {
+  recording *job = lua_touserdata(L, 2);
+  gmprt_lua_heap *heap = job->heap;
+  if (job->severity == GMPRT_LUA_WARNING || !push_kept(L, heap, 1, job->dead != NULL))
+    luaL_traceback(L, job->dead ? job->dead : L, NULL, job->dead ? 0 : 1);
+  push_origin(L, heap);
+  lua_concat(L, 2);
+  if (job->severity != GMPRT_LUA_WARNING)
+    forget_kept(L);
+  push_text(L, 1);
+  size_t length;
+  const char *text = lua_tolstring(L, 4, &length);
+  job->failure = gmprt_lua_failure_of_text(heap->world, text, length, lua_tostring(L, 3));
+  if (!job->failure)
+    return 0;
+  job->failure->severity = job->severity;
+  lua_settop(L, 1);
+  if (lua_type(L, 1) == LUA_TSTRING)
+    return 0;
+  if (heap->base.main && job->severity != GMPRT_LUA_UNTAKEN)
+    job->failure->original = luaL_ref(L, LUA_REGISTRYINDEX);
+  else
+    job->failure->copy = gmprt_lua_encode(L, heap, 1, 1, "error");
+  return 0;
+}
+
+gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, int index,
+                                            gmprt_lua_severity severity, lua_State *dead) {
+  recording job = {heap, severity, dead, NULL};
+  index = lua_absindex(L, index);
+  if (!lua_checkstack(L, 3))
+    return NULL;
+  lua_pushcfunction(L, record);
+  lua_pushvalue(L, index);
+  lua_pushlightuserdata(L, &job);
+  if (lua_pcall(L, 2, 0, 0) != LUA_OK)
+    lua_pop(L, 1);
+  return job.failure;
+}
+
+gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index) {
+  return gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNTAKEN, NULL);
+}
+
+/* Using */
+
+static int decode(lua_State *L) {
+  return gmprt_lua_decode(L, gmprt_lua_heap_of(L), lua_touserdata(L, 1));
+}
+
+void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
+  failure = failure ? failure : heap->world->no_memory;
+  luaL_checkstack(L, 2, NULL);
+  if (failure->original != LUA_NOREF) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, failure->original);
+    return;
+  }
+  if (failure->copy) {
+    lua_pushcfunction(L, decode);
+    lua_pushlightuserdata(L, failure->copy);
+    if (lua_pcall(L, 1, 1, 0) == LUA_OK)
+      return;
+    lua_pop(L, 1);
+  }
+  lua_pushlstring(L, failure->text, failure->length);
+}
+
+/* Ordered as for an object's references. */
+void gmprt_lua_failure_retain(gmprt_lua_failure *failure) {
+  if (failure)
+    atomic_fetch_add_explicit(&failure->references, 1, memory_order_relaxed);
+}
+
+void gmprt_lua_failure_release(gmprt_lua_failure *failure) {
+  if (!failure || atomic_fetch_sub_explicit(&failure->references, 1, memory_order_acq_rel) > 1)
+    return;
+  if (failure->original != LUA_NOREF)
+    luaL_unref(failure->world->main->vault, LUA_REGISTRYINDEX, failure->original);
+  if (failure->copy)
+    failure->copy->destroy(failure->copy);
+  free(failure);
+}

@@ -1,0 +1,338 @@
+/* goroutine.c: a Lua goroutine from `go` to its end.
+ *
+ * Invariants:
+ *   - A goroutine that has started has a coroutine, anchored in the vault. At the bottom of its stack,
+ *     under every frame, lies its root: the function that decides whether it is private.
+ *   - A coroutine is reused only if it returned normally, with no hook set and unknown to Lua code.
+ *   - A goroutine is in `heap->goroutines` from `go` to its end, and once abandoned at close.
+ */
+#include "core/internal.h"
+#include "transfer/transfer.h"
+
+enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256 };
+
+static const char names_key = 0;
+
+/* Starting */
+
+gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
+  gmprt_lua_g *g;
+  if (parent->spare_goroutine_count > 0) {
+    g = gmprt_container_of(parent->spare_goroutines.next, gmprt_lua_g, link);
+    gmprt_list_remove(&g->link);
+    parent->spare_goroutine_count--;
+  } else if (!(g = malloc(sizeof *g))) {
+    return NULL;
+  }
+  if (gmprt_unlikely(parent->next_id == parent->id_limit)) {
+    parent->next_id = atomic_fetch_add(&parent->world->last_id, ID_BLOCK) + 1;
+    parent->id_limit = parent->next_id + ID_BLOCK;
+  }
+  g->id = parent->next_id++;
+  g->source = site.source;
+  g->line = site.line;
+  g->owner = NULL;
+  g->started = g->suspended = g->brisk = g->selecting = g->entangled = g->preemptible = false;
+  g->unwinding = g->overdue = g->warned = g->spent = g->named = false;
+  return g;
+}
+
+bool gmprt_lua_is_mutable(lua_State *L, int index) {
+  int type = lua_type(L, index);
+  return type > LUA_TSTRING && (type != LUA_TUSERDATA || !gmprt_lua_handle_test(L, index));
+}
+
+static bool any_is_mutable(lua_State *L, int first, int count) {
+  for (int i = 0; i < count; i++)
+    if (gmprt_lua_is_mutable(L, first + i))
+      return true;
+  return false;
+}
+
+gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
+  if (gmprt_unlikely(heap->closing))
+    luaL_error(L, "cannot start a goroutine: the heap is closing");
+  gmprt_lua_shelf_reserve(L, heap, count + 1);
+  gmprt_lua_g *g = gmprt_lua_g_new(heap, site);
+  if (!g) {
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+    __builtin_unreachable();
+  }
+  g->argument_count = count;
+  g->entangled = any_is_mutable(L, -count, count);
+  gmprt_lua_shelf_store(L, heap, g);
+  gmprt_list_append(&heap->goroutines, &g->link);
+  gmprt_heap_start(&heap->base, &g->base);
+  if (heap->base.current) /* The function that it handed over may share its variables. */
+    gmprt_lua_current(heap)->entangled = true;
+  if (gmprt_unlikely(heap->base.switches == 0)) /* The main goroutine may never block. */
+    gmprt_heap_watch_thread(&heap->base);
+  return g;
+}
+
+int gmprt_lua_go_function(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_lua_check_callable(L, 1);
+  gmprt_lua_go(L, heap, lua_gettop(L) - 1, gmprt_lua_here(L, heap));
+  return 0;
+}
+
+/* The root */
+
+static void find_root(lua_State *coroutine, lua_Debug *frame) {
+  lua_getstack(coroutine, 0, frame);
+  gmprt_lua_frame_to_base(frame);
+}
+
+void gmprt_lua_push_root(lua_State *L, const gmprt_lua_g *g) {
+  lua_Debug frame;
+  find_root(g->coroutine, &frame);
+  if (lua_checkstack(g->coroutine, 1) && lua_getlocal(g->coroutine, &frame, 1))
+    lua_xmove(g->coroutine, L, 1);
+  else
+    lua_pushnil(L);
+}
+
+void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  lua_Debug frame;
+  first = lua_absindex(L, first);
+  g->entangled = any_is_mutable(L, first + 1, count);
+  luaL_checkstack(L, 1, NULL);
+  find_root(L, &frame);
+  lua_pushvalue(L, first);
+  lua_setlocal(L, &frame, 1);
+}
+
+/* Coroutines */
+
+static int make_coroutine(lua_State *L) {
+  gmprt_lua_coroutine *made = lua_touserdata(L, 2);
+  lua_State *coroutine = lua_newthread(L);
+  made->slot = luaL_ref(L, 3);
+  made->L = coroutine;
+  return 0;
+}
+
+/* `L` is NULL when out of memory. */
+static gmprt_lua_coroutine take_coroutine(gmprt_lua_heap *heap) {
+  gmprt_lua_coroutine made = {0};
+  if (gmprt_likely(heap->spare_coroutine_count > 0))
+    return heap->spare_coroutines[--heap->spare_coroutine_count];
+  gmprt_lua_protect(heap, make_coroutine, &made);
+  return made;
+}
+
+static void give_coroutine(gmprt_lua_heap *heap, gmprt_lua_coroutine coroutine, bool reusable) {
+  if (reusable && heap->spare_coroutine_count < GMPRT_LUA_SPARE_COROUTINES)
+    heap->spare_coroutines[heap->spare_coroutine_count++] = coroutine;
+  else
+    luaL_unref(heap->vault, GMPRT_LUA_COROUTINES, coroutine.slot);
+}
+
+/* debug.sethook keeps the Lua function of each thread's hook in this table of the registry. */
+static int inherit_hook(lua_State *L) {
+  gmprt_lua_heap *heap = lua_touserdata(L, 1);
+  gmprt_lua_g *g = lua_touserdata(L, 2);
+  lua_sethook(g->coroutine, lua_gethook(heap->L), lua_gethookmask(heap->L),
+              lua_gethookcount(heap->L));
+  if (lua_getfield(L, LUA_REGISTRYINDEX, "_HOOKKEY") == LUA_TTABLE) {
+    lua_rawgeti(L, 3, g->slot);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+    lua_rawget(L, -3);
+    lua_rawset(L, -3);
+  }
+  return 0;
+}
+
+/* Gives `g` a coroutine, with its root, function and arguments. False when out of memory. */
+static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  if (gmprt_unlikely(!heap->L) && !gmprt_lua_spawn_open(heap, g))
+    return false;
+  gmprt_lua_coroutine coroutine = take_coroutine(heap);
+  bool fits = coroutine.L && (g->argument_count + 2 <= LUA_MINSTACK ||
+                              lua_checkstack(coroutine.L, g->argument_count + 2));
+  gmprt_lua_shelf_fetch(heap, g, fits ? coroutine.L : NULL);
+  g->started = coroutine.L != NULL;
+  g->coroutine = coroutine.L;
+  g->slot = coroutine.slot;
+  if (gmprt_unlikely(gmprt_lua_has_user_hook(heap->L)) && fits)
+    gmprt_lua_protect(heap, inherit_hook, g);
+  return fits;
+}
+
+/* Ending */
+
+static void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  lua_rawgetp(heap->vault, LUA_REGISTRYINDEX, &names_key);
+  lua_pushnil(heap->vault);
+  lua_rawseti(heap->vault, -2, (lua_Integer)g->id);
+  lua_pop(heap->vault, 1);
+}
+
+static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
+  if (g->started) {
+    lua_settop(g->coroutine, 0);
+    if (gmprt_unlikely(g->spent))
+      gmprt_lua_disown(heap, g->slot);
+    give_coroutine(heap, (gmprt_lua_coroutine){g->coroutine, g->slot},
+                   !g->spent && !gmprt_lua_has_user_hook(g->coroutine));
+  }
+  if (gmprt_unlikely(g->named))
+    forget_name(heap, g);
+  if (g->owner)
+    g->owner->ended(g->owner, heap, why);
+  else if (gmprt_unlikely(why != GMPRT_OK))
+    gmprt_lua_report_no_memory(heap);
+  gmprt_heap_retire(&heap->base);
+  gmprt_list_remove(&g->link);
+  if (heap->spare_goroutine_count < SPARE_GOROUTINES) {
+    gmprt_list_insert_after(&heap->spare_goroutines, &g->link);
+    heap->spare_goroutine_count++;
+  } else {
+    free(g);
+  }
+}
+
+/* Runs on a second coroutine, as one that has raised can call nothing. The report comes first, while
+ * the stack is still there to trace. */
+static int wind_up(lua_State *L) {
+  gmprt_lua_heap *heap = lua_touserdata(L, 1);
+  lua_State *dead = gmprt_lua_current(heap)->coroutine;
+  lua_pushvalue(dead, -1);
+  lua_xmove(dead, L, 1);
+  if (!gmprt_lua_is_exit(L, 2))
+    gmprt_lua_report_uncaught(L, heap, 2, dead);
+  gmprt_lua_reset_hook(dead);
+  gmprt_lua_activate(heap, dead);
+  int status = gmprt_lua_close_coroutine(dead, L);
+  gmprt_lua_activate(heap, L);
+  if (status != LUA_OK) {
+    lua_xmove(dead, L, 1);
+    if (!lua_rawequal(L, 2, 3) && !gmprt_lua_is_exit(L, 3))
+      gmprt_lua_report_uncaught(L, heap, 3, NULL);
+  }
+  return 0;
+}
+
+static GMPRT_NOINLINE gmprt_status die(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  gmprt_lua_coroutine second = take_coroutine(heap);
+  int status = LUA_ERRMEM;
+  g->spent = true;
+  if (second.L && lua_checkstack(g->coroutine, 2)) {
+    gmprt_lua_activate(heap, second.L);
+    lua_pushcfunction(second.L, wind_up);
+    lua_pushlightuserdata(second.L, heap);
+    status = lua_pcall(second.L, 1, 0, 0);
+    gmprt_lua_activate(heap, NULL);
+  }
+  if (second.L)
+    give_coroutine(heap, second, false);
+  if (lua_status(g->coroutine) != LUA_OK)
+    gmprt_lua_close_coroutine(g->coroutine, NULL);
+  return status == LUA_OK ? GMPRT_OK : GMPRT_NOMEM;
+}
+
+static void abandon(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  gmprt_wait_abandon(&g->base);
+  if (g->selecting)
+    gmprt_lua_cases_free(heap, g);
+}
+
+void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
+  abandon(heap, &heap->main);
+  gmprt_list_each(link, &heap->goroutines) {
+    gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
+    abandon(heap, g);
+    if (g->owner)
+      g->owner->ended(g->owner, heap, GMPRT_CLOSED);
+  }
+}
+
+/* Running */
+
+/* A bare coroutine.yield has no second half to raise cancellation from, so the hook does it. */
+static void resume_after_bare_yield(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  if (gmprt_is_canceled(heap->base.rt, &g->base)) {
+    gmprt_poke(&heap->base.run_ticks, 2);
+    gmprt_lua_arm(heap);
+  }
+}
+
+void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  gmprt_lua_g *g = (gmprt_lua_g *)goroutine;
+  bool is_new = !g->started;
+  int count = is_new ? g->argument_count : 0;
+  if (is_new && !start(heap, g)) {
+    finish(heap, g, GMPRT_NOMEM);
+    return;
+  }
+  if (!is_new && gmprt_unlikely(lua_status(g->coroutine) != LUA_YIELD)) {
+    abandon(heap, g); /* Ended from outside, by a coroutine.close that was saved before gmp loaded. */
+    g->spent = true;
+    finish(heap, g, GMPRT_OK);
+    return;
+  }
+  gmprt_lua_activate(heap, g->coroutine);
+  if (g->suspended)
+    gmprt_lua_note_wait(heap, g);
+  else if (!is_new)
+    resume_after_bare_yield(heap, g);
+  int status = lua_resume(g->coroutine, NULL, count, &count);
+  gmprt_lua_activate(heap, NULL);
+  if (status != LUA_YIELD) {
+    finish(heap, g, gmprt_likely(status == LUA_OK) ? GMPRT_OK : die(heap, g));
+  } else if (!g->suspended) {
+    lua_pop(g->coroutine, count);
+    gmprt_heap_requeue(base);
+  }
+}
+
+/* gmp.yield, gmp.id and gmp.name */
+
+static int yielded(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  (void)status;
+  gmprt_lua_blocker(L, heap);
+  gmprt_lua_check_uncaught(L, heap);
+  return 0;
+}
+
+int gmprt_lua_yield(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_g *g = gmprt_lua_blocker(L, heap);
+  gmprt_status status = gmprt_heap_may_park(&heap->base);
+  if (status != GMPRT_PENDING)
+    return gmprt_lua_raise(L, heap, status);
+  gmprt_heap_requeue(g->heap);
+  gmprt_lua_park(L, heap, yielded);
+  return yielded(L, heap, GMPRT_OK);
+}
+
+int gmprt_lua_id(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)gmprt_lua_current(gmprt_lua_upheap(L))->id);
+  return 1;
+}
+
+const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  if (!g->named)
+    return NULL;
+  lua_rawgetp(heap->vault, LUA_REGISTRYINDEX, &names_key);
+  lua_rawgeti(heap->vault, -1, (lua_Integer)g->id);
+  const char *name = lua_tostring(heap->vault, -1);
+  lua_pop(heap->vault, 2);
+  return name;
+}
+
+int gmprt_lua_name(lua_State *L) {
+  gmprt_lua_g *g = gmprt_lua_current(gmprt_lua_upheap(L));
+  bool sets = luaL_optstring(L, 1, NULL) != NULL;
+  gmprt_lua_push_table(L, &names_key, NULL);
+  if (sets) {
+    lua_pushvalue(L, 1);
+    lua_rawseti(L, -2, (lua_Integer)g->id);
+    g->named = true;
+  }
+  lua_rawgeti(L, -1, (lua_Integer)g->id);
+  return 1;
+}

@@ -1,0 +1,267 @@
+/* internal.h: what the files of core/ and module.c know of each other. */
+#ifndef GMPRT_LUA_INTERNAL_H
+#define GMPRT_LUA_INTERNAL_H
+
+#include "core/core.h"
+
+/* state.c: a heap's Lua state */
+
+/* What lies on the vault's stack between calls. */
+enum { GMPRT_LUA_COROUTINES = 1 /* A table of them, by slot. */ };
+
+/* A userdata that finds the heap. Its finalizer runs when the state closes, and clears it. */
+typedef struct gmprt_lua_anchor {
+  gmprt_lua_heap *heap;
+} gmprt_lua_anchor;
+
+extern const gmprt_heap_ops gmprt_lua_heap_ops;
+
+/* Returns NULL when out of memory. */
+gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world);
+
+/* Makes this state the main heap of a new runtime, unless it is a heap already. */
+void gmprt_lua_open_main(lua_State *L);
+
+/* Makes this state the given spawned heap's. */
+void gmprt_lua_open_spawned(lua_State *L, gmprt_lua_heap *heap);
+
+/* Pushes the anchor, or nil if the state is no heap, and returns the heap if it is still open. */
+gmprt_lua_heap *gmprt_lua_push_anchor(lua_State *L);
+
+/* gmprt_lua_heap_of for a function whose first upvalue is the anchor. */
+static inline gmprt_lua_heap *gmprt_lua_upheap(lua_State *L) {
+  gmprt_lua_anchor *anchor = lua_touserdata(L, lua_upvalueindex(1));
+  return gmprt_likely(anchor && anchor->heap) ? anchor->heap : gmprt_lua_heap_of(L);
+}
+
+/* Calls `function` on the vault, protected, with the heap and `argument` as light userdata, then the
+ * table of coroutines. It may allocate but not block. Returns false if it raised. */
+bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function, void *argument);
+
+/* Pushes the table that the registry has under `key`, making it on first use. `mode` is its __mode,
+ * or NULL. */
+void gmprt_lua_push_table(lua_State *L, const void *key, const char *mode);
+
+/* Runs a coroutine's pending <close> variables. Returns its status, with any error on its stack. */
+static inline int gmprt_lua_close_coroutine(lua_State *coroutine, lua_State *from) {
+#if LUA_VERSION_RELEASE_NUM >= 50406
+  return lua_closethread(coroutine, from);
+#else
+  (void)from;
+  return lua_resetthread(coroutine);
+#endif
+}
+
+/* arguments.c */
+
+bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]);
+
+/* Raises for the key at `key` in the table argument `argument`. */
+int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]);
+
+/* shelf.c: the functions and arguments of goroutines that have not started */
+
+/* Makes sure that `count` values can be stored. May raise. */
+void gmprt_lua_shelf_reserve(lua_State *L, gmprt_lua_heap *heap, int count);
+
+/* Pops the function and arguments of `g`. */
+void gmprt_lua_shelf_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g);
+
+/* Moves them, after a second copy of the function, to `to`, which has room; or drops them if it is
+ * NULL. Never raises. */
+void gmprt_lua_shelf_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);
+
+/* goroutine.c */
+
+/* A goroutine that is in no heap yet, numbered by `parent`. NULL when out of memory. */
+gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site);
+
+void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine);
+
+/* Gives up every goroutine that is left, at close. */
+void gmprt_lua_abandon_all(gmprt_lua_heap *heap);
+
+/* The name that gmp.name gave, or NULL. Allocates nothing. */
+const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g);
+
+/* Pushes the function that decides whether the running goroutine is private. */
+void gmprt_lua_push_root(lua_State *L, const gmprt_lua_g *g);
+
+int gmprt_lua_go_function(lua_State *L);
+int gmprt_lua_yield(lua_State *L);
+int gmprt_lua_id(lua_State *L);
+int gmprt_lua_name(lua_State *L);
+
+/* site.c */
+
+/* Finds the innermost frame of the user's Lua code from `level` on, and fills in "Sl". */
+bool gmprt_lua_find_user_frame(lua_State *L, int level, lua_Debug *frame);
+void gmprt_lua_sources_free(gmprt_lua_world *world);
+
+/* spawn.c */
+
+/* Makes the state of a heap that is running for the first time. False when out of memory. */
+bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *first);
+int gmprt_lua_spawn_function(lua_State *L);
+int gmprt_lua_lock_thread(lua_State *L);
+
+/* park.c */
+
+/* Parks the running goroutine, which has begun a wait or been requeued, on its C stack. */
+void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap);
+
+/* Notes how long the goroutine that has just been woken was parked. */
+static inline void gmprt_lua_note_wait(const gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  enum { BRISK_SWITCHES = 128 };
+  g->brisk = heap->base.switches - g->parked_at < BRISK_SWITCHES;
+}
+
+gmprt_status gmprt_lua_may_block(gmprt_heap *base);
+
+/* Ends with INTERRUPTED the wait of the main goroutine, or of one that lies on top of it. */
+void gmprt_lua_interrupt_host(gmprt_lua_heap *heap);
+
+/* preempt.c */
+
+void gmprt_lua_on_tick(gmprt_heap *base);
+void gmprt_lua_disarm(gmprt_lua_heap *heap);
+
+/* Has the running goroutine look at the end of its slice before its next instruction. */
+void gmprt_lua_arm(gmprt_lua_heap *heap);
+
+/* Says which coroutine runs now. Returns whether a slice was just ending, and is now forgotten. */
+static inline bool gmprt_lua_activate(gmprt_lua_heap *heap, lua_State *L) {
+  gmprt_poke(&heap->active, L);
+  atomic_signal_fence(memory_order_seq_cst); /* From here on, the handler arms only `L`. */
+  if (gmprt_likely(!gmprt_peek(&heap->traps[0].L)))
+    return false;
+  gmprt_lua_disarm(heap);
+  return true;
+}
+
+/* Gives a new coroutine the hook that all of gmp's have, which in most builds is none. */
+void gmprt_lua_reset_hook(lua_State *L);
+
+/* Whether `L` has a hook of the user's, such as a debugger's. */
+bool gmprt_lua_has_user_hook(lua_State *L);
+
+int gmprt_lua_preemptible(lua_State *L);
+
+/* unwind.c: errors that pcall does not stop */
+
+/* Raises the error on top of the stack, and again from each pcall that is live now. */
+int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap);
+
+/* Whether such an error is passing through `coroutine`, or has ended it. `L` is running. */
+bool gmprt_lua_is_unwinding(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
+
+bool gmprt_lua_is_exit(lua_State *L, int index);
+int gmprt_lua_exit(lua_State *L);
+
+/* Pushes this heap's one error object for `text`, a constant whose address identifies it. */
+void gmprt_lua_push_signal(lua_State *L, const char *text);
+bool gmprt_lua_is_signal(lua_State *L, int index, const char *text);
+
+/* cancel.c */
+
+/* Calls the function at `handler + 1` with the rest of the stack, then returns finish(L, status, 0).
+ * An error keeps its traceback for gmprt_lua_rethrow. */
+int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish);
+
+int gmprt_lua_timeout(lua_State *L);
+int gmprt_lua_shield(lua_State *L);
+int gmprt_lua_defer(lua_State *L);
+int gmprt_lua_canceled(lua_State *L);
+
+/* coroutine.c, require.c: the standard functions that gmp stands in for */
+
+void gmprt_lua_wrap_coroutines(lua_State *L, int anchor);
+void gmprt_lua_wrap_require(lua_State *L);
+
+/* Pops `count` arguments and resumes one of the user's coroutines, which counts as being under
+ * `opaque` C frames. Pushes what it yields, returns or raises. Returns its status. */
+int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine, int count,
+                            int opaque);
+
+/* Closes such a coroutine, and raises the error on top of the stack. */
+int gmprt_lua_raise_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
+
+/* Lets Lua resume and close the coroutine of a goroutine that has ended. Allocates nothing. */
+void gmprt_lua_disown(gmprt_lua_heap *heap, int slot);
+
+/* failure.c, report.c */
+
+/* Raises the error on top of the stack, which gmprt_lua_keep_traceback has seen. */
+int gmprt_lua_rethrow(lua_State *L);
+
+/* Reports the error at `index` as having no owner. It ended `dead`, if that is not NULL. */
+void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead);
+
+/* The same for a goroutine that died for lack of memory. Needs no Lua state. */
+void gmprt_lua_report_no_memory(gmprt_lua_heap *heap);
+
+/* Reports that the running goroutine is holding up its siblings. */
+void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap);
+
+void gmprt_lua_attend(gmprt_heap *base);
+
+/* Reports all that is left, at close. */
+void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap);
+
+/* Raises `heap->uncaught`. */
+int gmprt_lua_raise_uncaught(lua_State *L, gmprt_lua_heap *heap);
+
+bool gmprt_lua_failures_open(gmprt_lua_world *world);
+void gmprt_lua_failures_close(gmprt_lua_world *world);
+
+/* The registry has on_error under this address. */
+extern const char gmprt_lua_on_error_key;
+
+/* deadlock.c */
+int gmprt_lua_raise_deadlock(lua_State *L, gmprt_lua_heap *heap);
+
+/* handle.c */
+
+/* Releases the objects of handles whose finalizers will never run. */
+void gmprt_lua_handles_close(gmprt_lua_heap *heap);
+
+/* chan.c, select.c, time.c */
+
+/* Makes the value at `from` into one for the channel whose handle is at `index`. May raise. */
+gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int index, int from);
+
+/* Converts a boolean, a number or a light userdata. Returns false for anything else. */
+bool gmprt_lua_to_scalar(lua_State *L, int index, int type, gmprt_value *value);
+
+/* Pushes a value that was received from the channel whose handle is at `index`. */
+void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value);
+
+/* Raises the error for a send that failed. */
+int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* Frees the cases of a goroutine that was abandoned in a select, or with NULL the heap's spares. */
+void gmprt_lua_cases_free(gmprt_lua_heap *heap, gmprt_lua_g *g);
+
+int gmprt_lua_chan(lua_State *L);
+void gmprt_lua_push_select(lua_State *L, int anchor);
+int gmprt_lua_now(lua_State *L);
+int gmprt_lua_sleep(lua_State *L);
+int gmprt_lua_after(lua_State *L);
+int gmprt_lua_ticker(lua_State *L);
+
+/* config.c */
+int gmprt_lua_config(lua_State *L);
+int gmprt_lua_stats(lua_State *L);
+
+/* module.c */
+
+/* Makes the table `gmp`, leaves it in package.loaded, and pushes it. */
+void gmprt_lua_open_module(lua_State *L);
+
+/* Whether gmprt_lua_require knows `name`. */
+bool gmprt_lua_is_own_module(const char *name);
+
+/* Chunk names of the embedded scripts begin with this. */
+#define GMPRT_LUA_SCRIPT_PREFIX "=gmp."
+
+#endif

@@ -1,0 +1,139 @@
+/* park.c: the two ways to hold a parked goroutine, and the errors that end a wait.
+ *
+ * On its C stack is fast, and works under any C frame and inside the user's coroutines. By lua_yieldk
+ * is small. A goroutine takes the first way when it must, or when stacks are to spare.
+ *
+ * Hosts run callbacks on the state's main thread, whichever goroutine is running. So several parked
+ * goroutines may have frames there, one above another.
+ *
+ * Invariants:
+ *   - Each of those has a cover in `heap->covering`, topmost first, and goes on only once its own is
+ *     the first.
+ *   - While parked on its stack, a goroutine's `coroutine` is the innermost one that it was running.
+ */
+#include "core/internal.h"
+
+typedef struct gmprt_lua_cover {
+  struct gmprt_lua_cover *below;
+  const void *top; /* The main thread's top frame. */
+  gmprt_lua_g *g;
+} gmprt_lua_cover;
+
+gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  /* Parking in a finalizer would keep the collector stopped for the whole heap. */
+  if (gmprt_unlikely(base->current == &heap->janitor.base || lua_gc(heap->L, LUA_GCISRUNNING) < 0))
+    return GMPRT_CANNOT_BLOCK;
+  return gmprt_unlikely(heap->uncaught) && base->current == base->main ? GMPRT_INTERRUPTED
+                                                                       : GMPRT_PENDING;
+}
+
+static GMPRT_NOINLINE void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  lua_Debug frame;
+  gmprt_lua_cover cover = {heap->covering, lua_getstack(heap->L, 0, &frame) ? frame.i_ci : NULL, g};
+  bool covers = L == heap->L || g == &heap->main || cover.top != (cover.below ? cover.below->top : NULL);
+  lua_State *outermost = g->coroutine;
+  lua_State *active = gmprt_peek(&heap->active);
+  int opaque = heap->opaque;
+  if (covers)
+    heap->covering = &cover;
+  g->coroutine = L;
+  heap->opaque = 0;
+  gmprt_lua_activate(heap, NULL);
+
+  gmprt_park(&g->base);
+
+  while (covers && heap->covering != &cover)
+    gmprt_heap_step_aside(&heap->base);
+  if (covers)
+    heap->covering = cover.below;
+  g->coroutine = outermost;
+  heap->opaque = opaque;
+  gmprt_lua_activate(heap, active);
+}
+
+void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (L != g->coroutine) {
+    park_nested(L, heap, g);
+    return;
+  }
+  g->parked_at = heap->base.switches;
+  gmprt_lua_activate(heap, NULL);
+  gmprt_park(&g->base);
+  gmprt_lua_activate(heap, L);
+  gmprt_lua_note_wait(heap, g);
+}
+
+static int resumed(lua_State *L, int status, lua_KContext then) {
+  gmprt_lua_g *g = (gmprt_lua_g *)gmprt_running_g();
+  (void)status;
+  /* Unless the scheduler resumed it, a coroutine.resume saved before gmp was loaded did. */
+  if (gmprt_unlikely(!g || !g->base.heap || g->coroutine != L || !g->suspended))
+    return lua_yieldk(L, 0, then, resumed);
+  g->suspended = false;
+  gmprt_status outcome = g->base.reason ? gmprt_wait_end(&g->base) : GMPRT_OK;
+  return ((gmprt_lua_then)then)(L, (gmprt_lua_heap *)g->base.heap, outcome);
+}
+
+void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (L == g->coroutine && !gmprt_heap_has_stack_to_spare(&heap->base, g->brisk) &&
+      lua_isyieldable(L)) {
+    g->parked_at = heap->base.switches;
+    g->suspended = true;
+    lua_yieldk(L, 0, (lua_KContext)then, resumed);
+  }
+  gmprt_lua_park_here(L, heap);
+}
+
+gmprt_status gmprt_lua_await_here(lua_State *L, gmprt_lua_heap *heap, gmprt_status begun) {
+  if (begun != GMPRT_PENDING)
+    return begun;
+  gmprt_lua_park_here(L, heap);
+  return gmprt_wait_end(heap->base.current);
+}
+
+void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
+  gmprt_g *g = heap->covering ? &heap->covering->g->base : heap->base.main;
+  heap->deadlocked_in = g->reason;
+  if (gmprt_wait_claim(g, GMPRT_INTERRUPTED))
+    gmprt_wake(&heap->base, g);
+}
+
+static int nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
+  bool deadlocked = heap->deadlocked;
+  heap->deadlocked = false;
+  if (heap->uncaught)
+    return gmprt_lua_raise_uncaught(L, heap);
+  if (deadlocked && gmprt_is_forked(heap->base.rt))
+    return luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));
+  if (deadlocked)
+    return gmprt_lua_raise_deadlock(L, heap);
+  lua_pushcfunction(L, nothing); /* A call lets the host's hook raise its own error. */
+  lua_call(L, 0, 0);
+  return luaL_error(L, "interrupted");
+}
+
+int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  switch (status) {
+  case GMPRT_CANCELED:
+    gmprt_lua_push_canceled(L);
+    return lua_error(L);
+  case GMPRT_NOMEM:
+    lua_pushliteral(L, "not enough memory"); /* Lua raises this very string as a memory error. */
+    return lua_error(L);
+  case GMPRT_INTERRUPTED:
+    return raise_interruption(L, heap);
+  case GMPRT_CANNOT_BLOCK:
+    return luaL_error(L, "cannot block in a finalizer (__gc) or between goroutines: use gmp.go");
+  default:
+    return luaL_error(L, "%s", gmprt_strerror(status));
+  }
+}

@@ -1,0 +1,244 @@
+/* preempt.c: what happens when a goroutine's slice ends while it is running Lua.
+ *
+ * The ticker's signal sets a hook, and the hook decides; a standing one would halve the speed of a
+ * tight loop. Other heaps may always run then. Siblings may only where nobody can tell, because the
+ * goroutine is private, or where it has asked for that. A canceled goroutine is stopped.
+ *
+ * Invariants:
+ *   - The hook is set only by the thread that runs the state, and only while a slice is ending.
+ *   - A hook of the user's goes on getting its events meanwhile, and is put back afterwards.
+ *   - traps[1] is set only while traps[0] is.
+ */
+#include "core/internal.h"
+#include "transfer/transfer.h"
+
+#define STALL GMPRT_SECOND
+
+/* Standing hooks */
+
+#ifdef GMPRT_TSAN
+/* TSan holds a signal back until the thread calls a function that it intercepts. */
+static void standing_hook(lua_State *L, lua_Debug *frame) {
+  (void)L, (void)frame;
+  gmprt_clock();
+}
+#else
+#define standing_hook NULL
+#endif
+
+void gmprt_lua_reset_hook(lua_State *L) { lua_sethook(L, standing_hook, LUA_MASKCOUNT, 10000); }
+
+static void slice_hook(lua_State *L, lua_Debug *frame);
+
+bool gmprt_lua_has_user_hook(lua_State *L) {
+  lua_Hook hook = lua_gethook(L);
+  return hook && hook != standing_hook && hook != slice_hook;
+}
+
+/* Arming. All of this is safe in a signal handler, and against one. */
+
+/* A user's count hook keeps its count, and ours fires with it. */
+static void set_trap(gmprt_lua_trap *trap, lua_State *L) {
+  lua_State *armed = NULL;
+  if (!atomic_compare_exchange_strong(&trap->L, &armed, L))
+    return;
+  trap->hook = lua_gethook(L) == slice_hook ? standing_hook : lua_gethook(L);
+  trap->mask = trap->hook ? lua_gethookmask(L) : 0;
+  trap->count = lua_gethookcount(L);
+  lua_sethook(L, slice_hook, trap->mask | LUA_MASKCOUNT,
+              trap->mask & LUA_MASKCOUNT ? trap->count : 1);
+}
+
+static void clear_trap(gmprt_lua_trap *trap) {
+  lua_State *L = gmprt_peek(&trap->L);
+  if (L && lua_gethook(L) == slice_hook)
+    lua_sethook(L, trap->hook, trap->mask, trap->count);
+  atomic_store(&trap->L, NULL);
+}
+
+void gmprt_lua_disarm(gmprt_lua_heap *heap) {
+  heap->seeking = false;
+  clear_trap(&heap->traps[0]);
+  clear_trap(&heap->traps[1]);
+}
+
+void gmprt_lua_arm(gmprt_lua_heap *heap) { set_trap(&heap->traps[0], gmprt_peek(&heap->active)); }
+
+/* The main goroutine is the host's own code, and the host may have passed the state to another thread.
+ * So its hook is set only inside a call of gmp's, or once it looks like holding up its siblings. */
+static bool main_needs_hook(const gmprt_lua_heap *heap) {
+  const gmprt_heap *base = &heap->base;
+  if (heap->main.base.cancel_at != GMPRT_NEVER || heap->main.preemptible)
+    return true;
+  return !heap->main.warned && gmprt_peek(&base->goroutines) > 1 &&
+         gmprt_heap_run_time(base) >= STALL / 4 && !gmprt_heap_has_changed_thread(base);
+}
+
+void gmprt_lua_on_tick(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  lua_State *L = gmprt_peek(&heap->active);
+  lua_State *armed = gmprt_peek(&heap->traps[0].L);
+  if (!L || (base->current == base->main && !main_needs_hook(heap)))
+    return;
+  if (armed == L && lua_gethook(L) != slice_hook) /* The user has set a hook over ours. */
+    gmprt_poke(&heap->traps[0].L, NULL);
+  else if (armed == L && L != heap->L) /* No Lua ran there: perhaps a callback runs on `heap->L`. */
+    set_trap(&heap->traps[1], heap->L);
+  set_trap(&heap->traps[0], L);
+}
+
+/* Deciding */
+
+static void switch_to_sibling(lua_State *L, gmprt_lua_heap *heap) {
+  if (gmprt_heap_may_park(&heap->base) != GMPRT_PENDING)
+    return;
+  gmprt_heap_count_preemption(&heap->base);
+  gmprt_heap_requeue(&heap->base);
+  gmprt_lua_park_here(L, heap);
+  gmprt_lua_check_uncaught(L, heap);
+}
+
+static int judge(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  lua_pushboolean(L, lua_isfunction(L, 1) && gmprt_lua_is_private(L, heap, 1));
+  return 1;
+}
+
+/* Asked again at each slice, since what its variables hold may change. A no is final. */
+static bool is_private(lua_State *L, gmprt_lua_g *g) {
+  if (g->entangled)
+    return false;
+  lua_pushcfunction(L, judge);
+  gmprt_lua_push_root(L, g);
+  g->entangled = lua_pcall(L, 1, 1, 0) != LUA_OK || !lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return !g->entangled;
+}
+
+static void watch_stall(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  if (heap->stall_since == 0 || heap->stall_switch != heap->base.switches) {
+    heap->stall_switch = heap->base.switches;
+    heap->stall_since = gmprt_clock();
+  } else if (!g->warned && gmprt_clock() - heap->stall_since >= STALL) {
+    g->warned = true;
+    gmprt_lua_report_stall(L, heap);
+  }
+}
+
+/* The first time, the error is an ordinary one, so that code can catch it and clean up. If it then
+ * runs for another slice, no pcall stops the error. */
+static void stop(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  g->spent = true; /* An error from a hook leaves hooks off in a coroutine that it ends. */
+  gmprt_poke(&heap->base.run_ticks, 0);
+  gmprt_lua_push_canceled(L);
+  if (g->overdue)
+    gmprt_lua_unwind(L, heap);
+  g->overdue = true;
+  lua_error(L);
+}
+
+/* Steps through instructions until a loop's back edge or a function's entry. */
+static void seek(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_arm(heap);
+  heap->seeking = true;
+  heap->seek_frame = NULL;
+  lua_sethook(L, slice_hook, heap->traps[0].mask | LUA_MASKCOUNT | LUA_MASKCALL, 1);
+}
+
+static bool has_arrived(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
+  if (frame->event == LUA_HOOKCALL || frame->event == LUA_HOOKTAILCALL)
+    return lua_getinfo(L, "S", frame) && frame->what[0] != 'C';
+  if (frame->event != LUA_HOOKCOUNT)
+    return false;
+  uintptr_t position = gmprt_lua_frame_position(frame);
+  bool went_back = frame->i_ci == heap->seek_frame && position <= heap->seek_position;
+  heap->seek_frame = frame->i_ci;
+  heap->seek_position = position;
+  return went_back;
+}
+
+static bool is_under_c_frame(lua_State *L, gmprt_lua_heap *heap) {
+  return heap->opaque > 0 || !lua_isyieldable(L) || L != gmprt_peek(&heap->active);
+}
+
+static void end_slice(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  bool pinned = is_under_c_frame(L, heap);
+  bool siblings_wait = gmprt_heap_checkpoint(&heap->base, !pinned);
+  if (!gmprt_heap_slice_is_over(&heap->base))
+    return;
+  bool asked = g->preemptible || (g != &heap->main && gmprt_peek(&heap->world->preempt_all));
+  if (gmprt_is_canceled(heap->base.rt, &g->base))
+    stop(L, heap, g);
+  else if (!siblings_wait)
+    heap->stall_since = 0;
+  else if (!pinned && asked)
+    seek(L, heap);
+  else if (!pinned && is_private(L, g))
+    switch_to_sibling(L, heap);
+  else
+    watch_stall(L, heap, g);
+}
+
+static bool wants(const gmprt_lua_trap *trap, int event) {
+  return trap->mask & (event == LUA_HOOKTAILCALL ? LUA_MASKCALL : 1 << event);
+}
+
+static void slice_hook(lua_State *L, lua_Debug *frame) {
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  lua_pop(L, 1);
+  gmprt_lua_trap *trap = heap ? &heap->traps[gmprt_peek(&heap->traps[0].L) != L] : NULL;
+  if (!trap || gmprt_peek(&trap->L) != L) { /* A new coroutine copied it from its maker. */
+    gmprt_lua_reset_hook(L);
+    return;
+  }
+  bool seeking = heap->seeking;
+  if (wants(trap, frame->event) && !(seeking && frame->event == LUA_HOOKCOUNT))
+    trap->hook(L, frame);
+  if (seeking ? !has_arrived(L, heap, frame) : frame->event != LUA_HOOKCOUNT)
+    return;
+  gmprt_lua_disarm(heap);
+  if (!seeking)
+    end_slice(L, heap);
+  else if (!is_under_c_frame(L, heap))
+    switch_to_sibling(L, heap);
+}
+
+/* gmp.preemptible. Slot 1 holds the earlier setting, and slot 2 the message handler. */
+
+static int leave_preemptible(lua_State *L, int status, lua_KContext unused) {
+  (void)unused;
+  gmprt_lua_current(gmprt_lua_upheap(L))->preemptible = lua_toboolean(L, 1);
+  return status == LUA_OK || status == LUA_YIELD ? lua_gettop(L) - 2 : gmprt_lua_rethrow(L);
+}
+
+/* The frames below have asked for this. A coroutine of its own tells them from those above. */
+static int call_in_coroutine(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
+  lua_pushvalue(L, 3);
+  lua_xmove(L, coroutine, 1);
+  lua_remove(L, 3);
+  int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 2, 0);
+  gmprt_lua_current(heap)->preemptible = lua_toboolean(L, 1);
+  if (status == LUA_OK)
+    return lua_gettop(L) - 2;
+  if (status == LUA_YIELD)
+    lua_pushliteral(L, "attempt to yield across gmp.preemptible");
+  return gmprt_lua_raise_nested(L, heap, coroutine);
+}
+
+int gmprt_lua_preemptible(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  gmprt_lua_check_callable(L, 1);
+  lua_pushboolean(L, g->preemptible);
+  lua_State *coroutine = NULL;
+  if (L == g->coroutine && lua_isyieldable(L))
+    lua_pushcfunction(L, gmprt_lua_keep_traceback);
+  else
+    coroutine = lua_newthread(L);
+  lua_rotate(L, 1, 2);
+  gmprt_heap_watch_thread(&heap->base);
+  g->preemptible = true;
+  return coroutine ? call_in_coroutine(L, heap, coroutine)
+                   : gmprt_lua_call_in_scope(L, heap, 2, leave_preemptible);
+}

@@ -1,0 +1,274 @@
+/* report.c: seeing to it that no error vanishes.
+ *
+ * To report is to call on_error in the main heap, or else to write to stderr. Failures from other
+ * heaps, and those that somebody may still take, wait in the world's queue. The main heap deals with
+ * them when nudged, in a goroutine of its own that exists only while the queue is not empty.
+ *
+ * Invariant: each failure is reported at most once, and at the latest when the main heap closes.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "core/failure.h"
+
+const char gmprt_lua_on_error_key = 0;
+
+static void print(gmprt_lua_failure *failure) {
+  static const char *const headings[] = {[GMPRT_LUA_UNTAKEN] = "error that nobody waited for",
+                                         [GMPRT_LUA_UNCAUGHT] = "uncaught error",
+                                         [GMPRT_LUA_WARNING] = "warning"};
+  if (atomic_exchange(&failure->printed, true))
+    return;
+  flockfile(stderr);
+  (void)fprintf(stderr, "gmp: %s: ", headings[failure->severity]);
+  (void)fwrite(failure->text, 1, failure->length, stderr);
+  (void)fprintf(stderr, "\n%s\n", failure->traceback);
+  funlockfile(stderr);
+}
+
+/* The queue */
+
+static gmprt_lua_failure *failure_at(gmprt_link *link) {
+  return gmprt_container_of(link, gmprt_lua_failure, link);
+}
+
+static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
+  gmprt_lua_world *world = failure->world;
+  gmprt_lock_acquire(&world->lock);
+  bool adds = !failure->settled && !gmprt_is_linked(&failure->link);
+  if (adds) {
+    gmprt_link *queue = due == GMPRT_NOWAIT ? &world->urgent_failures : &world->failures;
+    failure->due = due;
+    failure->settled = failure != world->no_memory;
+    gmprt_lua_failure_retain(failure);
+    gmprt_list_append(queue, &failure->link);
+  }
+  gmprt_lock_release(&world->lock);
+  if (adds && due == GMPRT_NOWAIT && !gmprt_peek(&world->has_on_error))
+    print(failure); /* Now, as the main heap may be busy for a long time. */
+  if (adds)
+    gmprt_heap_nudge(&world->main->base);
+}
+
+/* Returns a failure that is due at `now`, with its reference. Else sets `*next` to when one will be. */
+static gmprt_lua_failure *dequeue(gmprt_lua_world *world, gmprt_time now, gmprt_time *next) {
+  gmprt_lua_failure *failure = NULL;
+  gmprt_lock_acquire(&world->lock);
+  gmprt_link *queue =
+      gmprt_list_is_empty(&world->urgent_failures) ? &world->failures : &world->urgent_failures;
+  *next = gmprt_list_is_empty(queue) ? GMPRT_NEVER : failure_at(queue->next)->due;
+  if (!gmprt_list_is_empty(queue) && *next <= now) {
+    failure = failure_at(queue->next);
+    gmprt_list_remove(&failure->link);
+  }
+  gmprt_lock_release(&world->lock);
+  return failure;
+}
+
+void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay) {
+  if (failure)
+    enqueue(failure, gmprt_lua_deadline(heap, delay));
+  else
+    gmprt_lua_report_no_memory(heap);
+}
+
+void gmprt_lua_report_no_memory(gmprt_lua_heap *heap) {
+  gmprt_poke(&heap->world->no_memory->printed, false);
+  enqueue(heap->world->no_memory, GMPRT_NOWAIT);
+}
+
+void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
+  if (!failure)
+    return;
+  gmprt_lua_world *world = failure->world;
+  gmprt_lock_acquire(&world->lock);
+  bool was_queued = gmprt_is_linked(&failure->link);
+  if (was_queued)
+    gmprt_list_remove(&failure->link);
+  failure->settled = true;
+  bool emptied = was_queued && gmprt_list_is_empty(&world->failures);
+  gmprt_lock_release(&world->lock);
+  if (emptied) /* The reporter's timer would delay the finding of a deadlock. */
+    gmprt_heap_nudge(&world->main->base);
+  if (was_queued)
+    gmprt_lua_failure_release(failure);
+}
+
+/* Delivering, in the main heap */
+
+static void deliver_plainly(gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
+  print(failure);
+  if (failure->severity != GMPRT_LUA_UNCAUGHT || heap->uncaught || heap->closing)
+    return;
+  gmprt_lua_failure_retain(failure);
+  heap->uncaught = failure;
+  if (gmprt_wait_claim(heap->base.main, GMPRT_INTERRUPTED))
+    gmprt_wake(&heap->base, heap->base.main);
+}
+
+static int call_on_error(lua_State *L) {
+  gmprt_lua_failure *failure = lua_touserdata(L, 1);
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
+  gmprt_lua_failure_push(L, failure->world->main, failure);
+  lua_pushstring(L, failure->traceback);
+  lua_call(L, 2, 0);
+  return 0;
+}
+
+/* on_error may block, and its stack be dropped at close, so the heap holds the failure meanwhile. */
+static void deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
+  if (!gmprt_peek(&heap->world->has_on_error) || !lua_checkstack(L, 2)) {
+    deliver_plainly(heap, failure);
+    gmprt_lua_failure_release(failure);
+    return;
+  }
+  gmprt_list_append(&heap->delivering, &failure->delivery);
+  lua_pushcfunction(L, call_on_error);
+  lua_pushlightuserdata(L, failure);
+  if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
+    (void)fprintf(stderr, "gmp: on_error failed: %s\n",
+                  lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, -1));
+    lua_pop(L, 1);
+    deliver_plainly(heap, failure);
+  }
+  gmprt_list_remove(&failure->delivery);
+  gmprt_lua_failure_release(failure);
+}
+
+static void report_now(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
+  if (failure && heap->base.main) {
+    deliver(L, heap, failure);
+  } else {
+    gmprt_lua_failure_report(heap, failure, 0);
+    gmprt_lua_failure_release(failure);
+  }
+}
+
+void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead) {
+  report_now(L, heap, gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNCAUGHT, dead));
+}
+
+static int warn_of_stall(lua_State *L) {
+  lua_pushliteral(
+      L, "a goroutine has kept its siblings waiting for over a second. It cannot be preempted, as it "
+         "may share data with them, is the main goroutine, or is under a C call. Call gmp.yield() "
+         "now and then, wrap the work in gmp.preemptible, or move it to another heap with "
+         "gmp.spawn or gmp.offload");
+  return 1;
+}
+
+/* If the main heap is the one held up, on_error must run right here, where it cannot block. */
+void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_g *current = heap->base.current;
+  lua_pushcfunction(L, warn_of_stall);
+  lua_pcall(L, 0, 1, 0);
+  gmprt_lua_failure *failure = gmprt_lua_failure_record(L, heap, -1, GMPRT_LUA_WARNING, NULL);
+  lua_pop(L, 1);
+  heap->base.current = &heap->janitor.base;
+  if (failure)
+    report_now(L, heap, failure);
+  heap->base.current = current;
+}
+
+int gmprt_lua_raise_uncaught(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_failure *failure = heap->uncaught;
+  heap->uncaught = NULL; /* Decoding may block. */
+  gmprt_list_append(&heap->delivering, &failure->delivery);
+  gmprt_lua_failure_push(L, heap, failure);
+  gmprt_list_remove(&failure->delivery);
+  gmprt_lua_failure_release(failure);
+  return lua_error(L);
+}
+
+/* The reporter. It is gmp's own, so it is left out of the count of goroutines. */
+
+static int report_queue(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_runtime *rt = heap->base.rt;
+  for (gmprt_time next;;) {
+    gmprt_lua_failure *failure = dequeue(heap->world, gmprt_now(rt), &next);
+    if (failure) {
+      deliver(L, heap, failure);
+      continue;
+    }
+    if (next == GMPRT_NEVER)
+      return 0;
+    heap->reporter_sleeps = true;
+    gmprt_status begun = gmprt_wait_begin(rt, heap->base.current, "report", next);
+    gmprt_lua_await_here(L, heap, begun);
+    heap->reporter_sleeps = false;
+    if (begun != GMPRT_PENDING)
+      return 0;
+  }
+}
+
+static void reporter_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
+  (void)owner, (void)why;
+  heap->reporter = NULL;
+  gmprt_count(&heap->base.goroutines, 1);
+}
+
+static int start_reporter(lua_State *L) {
+  static gmprt_lua_owner owner = {reporter_ended};
+  gmprt_lua_heap *heap = lua_touserdata(L, 1);
+  lua_pushcfunction(L, report_queue);
+  heap->reporter = gmprt_lua_go(L, heap, 0, (gmprt_lua_site){0});
+  heap->reporter->owner = &owner;
+  gmprt_heap_retire(&heap->base);
+  return 0;
+}
+
+static void deliver_due_plainly(gmprt_lua_heap *heap, gmprt_time now, gmprt_time *next) {
+  for (gmprt_lua_failure *failure; (failure = dequeue(heap->world, now, next));) {
+    deliver_plainly(heap, failure);
+    gmprt_lua_failure_release(failure);
+  }
+}
+
+void gmprt_lua_attend(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  gmprt_time next;
+  if (!base->main)
+    return;
+  deliver_due_plainly(heap, gmprt_peek(&heap->world->has_on_error) ? -1 : GMPRT_NOWAIT, &next);
+  if (heap->reporter) {
+    if (heap->reporter_sleeps && gmprt_wait_claim(&heap->reporter->base, GMPRT_OK))
+      gmprt_wake(base, &heap->reporter->base);
+  } else if (next != GMPRT_NEVER && !gmprt_lua_protect(heap, start_reporter, NULL)) {
+    deliver_due_plainly(heap, GMPRT_NOWAIT, &next);
+  }
+}
+
+/* Closing */
+
+void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_time next;
+  while (!gmprt_list_is_empty(&heap->delivering)) {
+    gmprt_link *link = heap->delivering.next;
+    gmprt_list_remove(link);
+    gmprt_lua_failure_release(gmprt_container_of(link, gmprt_lua_failure, delivery));
+  }
+  for (gmprt_lua_failure *failure; (failure = dequeue(heap->world, GMPRT_NEVER, &next));)
+    deliver(L, heap, failure);
+  gmprt_lua_failure_release(heap->uncaught);
+  heap->uncaught = NULL;
+  gmprt_poke(&heap->world->has_on_error, false);
+}
+
+bool gmprt_lua_failures_open(gmprt_lua_world *world) {
+  const char *text = gmprt_strerror(GMPRT_NOMEM);
+  gmprt_list_init(&world->failures);
+  gmprt_list_init(&world->urgent_failures);
+  gmprt_list_init(&world->main->delivering);
+  world->no_memory = gmprt_lua_failure_of_text(world, text, strlen(text), "(no traceback)");
+  if (world->no_memory)
+    world->no_memory->severity = GMPRT_LUA_UNCAUGHT;
+  return world->no_memory != NULL;
+}
+
+/* A thread that was stuck at close may have added more since. */
+void gmprt_lua_failures_close(gmprt_lua_world *world) {
+  gmprt_time next;
+  deliver_due_plainly(world->main, GMPRT_NEVER, &next);
+  gmprt_lua_failure_release(world->no_memory);
+}

@@ -1,0 +1,41 @@
+/* require.c: gmp's stand-in for `require`. It finds gmp's own modules, and sends the first load of
+ * any other through lua/gmp/loader.lua, so that a loader that blocks still runs only once. */
+#include "core/internal.h"
+
+static bool is_loaded(lua_State *L, const char *name) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  lua_getfield(L, -1, name);
+  bool loaded = lua_toboolean(L, -1);
+  lua_pop(L, 2);
+  return loaded;
+}
+
+static int require(lua_State *L) {
+  const char *name = luaL_checkstring(L, 1);
+  bool loaded = is_loaded(L, name);
+  if (!loaded && gmprt_lua_is_own_module(name)) {
+    gmprt_lua_require(L, name);
+    return 1;
+  }
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  lua_settop(L, 1);
+  /* Even the first goroutine to ask must leave its mark, since its loader may start others. */
+  if (!loaded && heap)
+    gmprt_lua_require(L, "gmp.loader");
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushvalue(L, 1);
+  lua_call(L, lua_gettop(L) - 2, LUA_MULTRET);
+  return lua_gettop(L) - 1;
+}
+
+void gmprt_lua_wrap_require(lua_State *L) {
+  lua_pushglobaltable(L);
+  lua_pushliteral(L, "require");
+  if (lua_rawget(L, -2) == LUA_TFUNCTION) {
+    lua_pushcclosure(L, require, 1);
+    lua_setfield(L, -2, "require");
+    lua_pop(L, 1);
+  } else {
+    lua_pop(L, 2);
+  }
+}

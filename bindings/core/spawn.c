@@ -1,0 +1,149 @@
+/* spawn.c: starting a goroutine in a new heap.
+ *
+ * The spawner only queues the heap. Its Lua state is made by the M that first runs it, so the cost
+ * falls on whichever core is free, and a heap that is waiting its turn is small.
+ */
+#include "core/internal.h"
+#include "transfer/transfer.h"
+
+/* The state */
+
+static void *allocate_within_limit(void *owner, void *block, size_t old_size, size_t size) {
+  gmprt_lua_heap *heap = owner;
+  old_size = block ? old_size : 0; /* For a new block, Lua passes its type here. */
+  if (size > old_size && heap->bytes + (size - old_size) > heap->byte_limit)
+    return NULL;
+  if (size == 0) {
+    free(block);
+    block = NULL;
+  } else if (!(block = realloc(block, size))) {
+    return NULL;
+  }
+  heap->bytes += size - old_size;
+  return block;
+}
+
+static int open_state(lua_State *L) {
+  gmprt_lua_heap *heap = lua_touserdata(L, 1);
+  gmprt_lua_g *first = lua_touserdata(L, 2);
+  gmprt_lua_open_spawned(L, heap);
+  gmprt_lua_heritage_open(L, heap);
+  gmprt_lua_open_module(L);
+  gmprt_lua_shelf_reserve(L, heap, 2);
+  lua_pushcfunction(L, heap->body);
+  lua_pushlightuserdata(L, first->owner);
+  gmprt_lua_shelf_store(L, heap, first);
+  return 0;
+}
+
+bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *first) {
+  lua_State *L = luaL_newstate();
+  if (!L)
+    return false;
+  heap->L = L;
+  if (heap->byte_limit > 0) {
+    heap->bytes = (size_t)lua_gc(L, LUA_GCCOUNT) * 1024 + (size_t)lua_gc(L, LUA_GCCOUNTB);
+    lua_setallocf(L, allocate_within_limit, heap);
+  }
+  lua_gc(L, LUA_GCSTOP); /* Nothing that is made now is garbage. */
+  lua_pushcfunction(L, open_state);
+  lua_pushlightuserdata(L, heap);
+  lua_pushlightuserdata(L, first);
+  bool opened = lua_pcall(L, 2, 0, 0) == LUA_OK;
+  lua_gc(L, LUA_GCRESTART);
+  return opened;
+}
+
+/* Launching */
+
+void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
+                     gmprt_lua_site site) {
+  gmprt_lua_heritage *heritage = gmprt_lua_heritage_take(L, heap);
+  gmprt_lua_heap *child = gmprt_lua_heap_new(heap->world);
+  gmprt_lua_g *first = child ? gmprt_lua_g_new(heap, site) : NULL;
+  gmprt_status status = GMPRT_NOMEM;
+  if (first) {
+    first->owner = owner;
+    first->argument_count = 1;
+    child->body = body;
+    child->heritage = heritage;
+    child->byte_limit = gmprt_peek(&heap->world->heap_limit);
+    gmprt_list_append(&child->goroutines, &first->link);
+    status = gmprt_heap_launch(&child->base, heap->base.rt, &gmprt_lua_heap_ops, &first->base);
+  }
+  if (status == GMPRT_OK)
+    return;
+  free(first);
+  free(child);
+  gmprt_lua_heritage_release(heritage);
+  if (status == GMPRT_CLOSED)
+    luaL_error(L, "cannot spawn: the runtime is closing");
+  gmprt_lua_raise(L, heap, status);
+}
+
+/* gmp.spawn */
+
+typedef struct errand {
+  gmprt_lua_owner owner;
+  gmprt_box *message; /* The function and its arguments, until they are decoded. */
+  gmprt_lua_site site;
+} errand;
+
+static void free_errand(errand *self) {
+  if (self->message)
+    self->message->destroy(self->message);
+  free(self);
+}
+
+static void errand_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
+  if (why == GMPRT_NOMEM)
+    gmprt_lua_report_no_memory(heap);
+  free_errand((errand *)owner);
+}
+
+static int returned(lua_State *L, int status, lua_KContext unused) {
+  (void)L, (void)status, (void)unused;
+  return 0;
+}
+
+static int run_errand(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  errand *self = lua_touserdata(L, 1);
+  gmprt_box *message = self->message;
+  self->message = NULL;
+  int count = gmprt_lua_consume(L, heap, message) - 1;
+  gmprt_lua_adopt(L, heap, 2, count);
+  lua_callk(L, count, 0, 0, returned);
+  return 0;
+}
+
+static int launch_errand(lua_State *L) {
+  errand *self = lua_touserdata(L, 1);
+  gmprt_lua_spawn(L, gmprt_lua_heap_of(L), run_errand, &self->owner, self->site);
+  return 0;
+}
+
+int gmprt_lua_spawn_function(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_lua_check_callable(L, 1);
+  gmprt_box *message = gmprt_lua_encode(L, heap, 1, lua_gettop(L), NULL);
+  errand *self = malloc(sizeof *self);
+  if (!self) {
+    message->destroy(message);
+    return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  }
+  *self = (errand){{errand_ended}, message, gmprt_lua_here(L, heap)};
+  lua_pushcfunction(L, launch_errand);
+  lua_pushlightuserdata(L, self);
+  if (lua_pcall(L, 1, 0, 0) == LUA_OK)
+    return 0;
+  free_errand(self);
+  return lua_error(L);
+}
+
+int gmprt_lua_lock_thread(lua_State *L) {
+  if (!gmprt_heap_lock_thread(&gmprt_lua_upheap(L)->base))
+    return luaL_error(L, "cannot lock the thread: no other is left for the remaining heaps "
+                         "(see max_threads)");
+  return 0;
+}

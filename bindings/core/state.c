@@ -1,0 +1,245 @@
+/* state.c: making a Lua state into a heap, and undoing that when it closes.
+ *
+ * Invariants:
+ *   - The anchor is the first thing with a finalizer that gmp makes in a state, so lua_close reaches
+ *     it after all of gmp's handles. In the main heap, that is what closes the runtime.
+ *   - Older finalizers run later still. They find the anchor cleared, and gmp raises.
+ *   - The runtime frees the main heap last of all heaps, and the world goes with it.
+ */
+#include <string.h>
+
+#include "core/internal.h"
+#include "transfer/transfer.h"
+
+static const char anchor_key = 0;
+
+gmprt_lua_heap *gmprt_lua_push_anchor(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &anchor_key);
+  gmprt_lua_anchor *anchor = lua_touserdata(L, -1);
+  return anchor ? anchor->heap : NULL;
+}
+
+gmprt_lua_heap *gmprt_lua_heap_of(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  lua_pop(L, 1);
+  if (!heap) {
+    luaL_error(L, "gmp has shut down: the Lua state is closing");
+    __builtin_unreachable();
+  }
+  return heap;
+}
+
+void gmprt_lua_push_table(lua_State *L, const void *key, const char *mode) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, key) == LUA_TTABLE)
+    return;
+  lua_pop(L, 1);
+  lua_newtable(L);
+  if (mode) {
+    lua_createtable(L, 0, 1);
+    lua_pushstring(L, mode);
+    lua_setfield(L, -2, "__mode");
+    lua_setmetatable(L, -2);
+  }
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, key) == LUA_TTABLE) { /* A finalizer was quicker. */
+    lua_remove(L, -2);
+    return;
+  }
+  lua_copy(L, -2, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, key);
+}
+
+bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function, void *argument) {
+  lua_State *vault = heap->vault;
+  gmprt_g *current = heap->base.current;
+  heap->base.current = &heap->janitor.base;
+  lua_pushcfunction(vault, function);
+  lua_pushlightuserdata(vault, heap);
+  lua_pushlightuserdata(vault, argument);
+  lua_pushvalue(vault, GMPRT_LUA_COROUTINES);
+  bool ok = lua_pcall(vault, 3, 0, 0) == LUA_OK;
+  lua_settop(vault, GMPRT_LUA_COROUTINES);
+  heap->base.current = current;
+  return ok;
+}
+
+/* Closing */
+
+static void stop_goroutines(gmprt_lua_heap *heap) {
+  heap->closing = true;
+  gmprt_lua_activate(heap, NULL);
+  heap->base.current = &heap->janitor.base;
+  gmprt_lua_abandon_all(heap);
+}
+
+static void close_spawned(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  stop_goroutines(heap);
+  if (heap->L)
+    lua_close(heap->L);
+  gmprt_lua_transfer_close(heap);
+}
+
+static void close_main(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_runtime *rt = heap->base.rt;
+  gmprt_stop(rt);
+  stop_goroutines(heap);
+  gmprt_lua_flush_reports(L, heap);
+  gmprt_lua_handles_close(heap);
+  gmprt_lua_transfer_close(heap);
+  gmprt_close(rt);
+}
+
+static int finalize_anchor(lua_State *L) {
+  gmprt_lua_anchor *anchor = lua_touserdata(L, 1);
+  gmprt_lua_heap *heap = anchor->heap;
+  if (heap && !gmprt_is_forked(heap->base.rt)) {
+    if (heap->base.main)
+      close_main(L, heap);
+    else
+      gmprt_lua_handles_close(heap);
+  }
+  anchor->heap = NULL;
+  return 0;
+}
+
+static void free_goroutines(gmprt_link *list) {
+  for (gmprt_link *link = list->next, *next; link != list; link = next) {
+    next = link->next;
+    free(gmprt_container_of(link, gmprt_lua_g, link));
+  }
+}
+
+static void free_world(gmprt_lua_world *world) {
+  gmprt_lua_failures_close(world);
+  gmprt_lua_sources_free(world);
+  free(world);
+}
+
+static void destroy(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  free_goroutines(&heap->goroutines);
+  free_goroutines(&heap->spare_goroutines);
+  gmprt_lua_cases_free(heap, NULL);
+  if (heap == heap->world->main)
+    free_world(heap->world);
+  free(heap);
+}
+
+/* The main heap's waiting */
+
+static void deadlock(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  heap->deadlocked = true;
+  gmprt_lua_interrupt_host(heap);
+}
+
+/* A host stops a script by setting a hook from a signal handler, as `lua` does for Ctrl-C. */
+static void doze(gmprt_heap *base, bool before) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  lua_Hook hook = lua_gethook(heap->L);
+  if (!before && hook != heap->hook_before_sleep)
+    gmprt_lua_interrupt_host(heap);
+  heap->hook_before_sleep = hook;
+}
+
+const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_resume,
+                                           .may_block = gmprt_lua_may_block,
+                                           .interrupt = gmprt_lua_on_tick,
+                                           .attend = gmprt_lua_attend,
+                                           .deadlock = deadlock,
+                                           .doze = doze,
+                                           .close = close_spawned,
+                                           .destroy = destroy};
+
+/* Opening */
+
+gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world) {
+  gmprt_lua_heap *heap = aligned_alloc(_Alignof(gmprt_lua_heap), sizeof *heap);
+  if (!heap)
+    return NULL;
+  memset(heap, 0, sizeof *heap);
+  heap->world = world;
+  gmprt_list_init(&heap->handles);
+  gmprt_list_init(&heap->goroutines);
+  gmprt_list_init(&heap->spare_goroutines);
+  gmprt_g_init(&heap->janitor.base, GMPRT_G_HEAP, &heap->base);
+  return heap;
+}
+
+/* Pushes an anchor that has no heap yet, with the vault as its user value. */
+static gmprt_lua_anchor *push_new_anchor(lua_State *L) {
+  gmprt_lua_anchor *anchor = lua_newuserdatauv(L, sizeof *anchor, 1);
+  anchor->heap = NULL;
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, finalize_anchor);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  lua_State *vault = lua_newthread(L);
+  gmprt_lua_reset_hook(vault);
+  lua_setiuservalue(L, -2, 1);
+  lua_newtable(L);
+  lua_xmove(L, vault, 1);
+  return anchor;
+}
+
+/* Pops the anchor. If this raises, the anchor is garbage, and its finalizer closes the heap. */
+static void attach(lua_State *L, gmprt_lua_anchor *anchor, gmprt_lua_heap *heap) {
+  anchor->heap = heap;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  lua_getiuservalue(L, -2, 1);
+  heap->L = lua_tothread(L, -2);
+  heap->vault = lua_tothread(L, -1);
+  lua_pop(L, 2);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &anchor_key);
+}
+
+void gmprt_lua_open_spawned(lua_State *L, gmprt_lua_heap *heap) {
+  attach(L, push_new_anchor(L), heap);
+}
+
+static gmprt_status open_world(gmprt_runtime *rt, gmprt_lua_heap **out) {
+  gmprt_lua_world *world = calloc(1, sizeof *world);
+  gmprt_lua_heap *heap = world ? gmprt_lua_heap_new(world) : NULL;
+  if (!heap) {
+    free(world);
+    return GMPRT_NOMEM;
+  }
+  world->rt = rt;
+  world->main = heap;
+  world->last_id = heap->main.id = 1;
+  heap->main.started = heap->main.entangled = true;
+  gmprt_status status =
+      gmprt_lua_failures_open(world)
+          ? gmprt_heap_init_main(&heap->base, rt, &gmprt_lua_heap_ops, &heap->main.base)
+          : GMPRT_NOMEM;
+  if (status == GMPRT_OK)
+    *out = heap;
+  else
+    destroy(&heap->base);
+  return status;
+}
+
+void gmprt_lua_open_main(lua_State *L) {
+  gmprt_lua_push_anchor(L);
+  bool is_heap = !lua_isnil(L, -1);
+  lua_pop(L, 1);
+  if (is_heap)
+    return;
+  gmprt_lua_anchor *anchor = push_new_anchor(L);
+  gmprt_runtime *rt = NULL;
+  gmprt_lua_heap *heap = NULL;
+  gmprt_status status = gmprt_open(NULL, &rt);
+  if (status == GMPRT_INVALID)
+    luaL_error(L, "GMPMAXPROCS must be a whole number from 1 to %d, not '%s'", GMPRT_MAX_PROCS,
+               getenv("GMPMAXPROCS"));
+  if (status == GMPRT_OK && (status = open_world(rt, &heap)) != GMPRT_OK)
+    gmprt_close(rt);
+  if (!heap) {
+    luaL_error(L, "cannot start gmp: %s", gmprt_strerror(status));
+    return;
+  }
+  attach(L, anchor, heap);
+  gmprt_lua_activate(heap, heap->L);
+  if (!lua_gethook(heap->L))
+    gmprt_lua_reset_hook(heap->L);
+}

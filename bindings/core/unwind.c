@@ -1,0 +1,172 @@
+/* unwind.c: errors that pcall does not stop: gmp.exit, and cancellation of a loop that ignored it.
+ *
+ * The error is raised as usual, so <close> variables run. A hook then raises it again whenever a frame
+ * that was live at the start returns, and such a frame can only be one that caught it. Frames that
+ * the <close> handlers push are newer, and are left alone.
+ *
+ * Invariant: the frames at depths up to `floor` are exactly the old ones that remain.
+ */
+#include "core/internal.h"
+
+/* A userdata for each coroutine that is unwinding. Its user value is the error. */
+typedef struct unwinding {
+  int floor;
+  lua_Hook hook; /* The one to put back. */
+  int mask, count;
+} unwinding;
+
+static const char unwindings_key = 0;
+static const char exit_text[] = "goroutine exit";
+
+/* Signals */
+
+static int signal_tostring(lua_State *L) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  return 1;
+}
+
+static int signal_concat(lua_State *L) {
+  luaL_tolstring(L, 1, NULL);
+  luaL_tolstring(L, 2, NULL);
+  lua_concat(L, 2);
+  return 1;
+}
+
+void gmprt_lua_push_signal(lua_State *L, const char *text) {
+  luaL_checkstack(L, 4, NULL);
+  gmprt_lua_push_table(L, text, NULL);
+  if (!lua_getmetatable(L, -1)) {
+    lua_createtable(L, 0, 2);
+    lua_pushstring(L, text);
+    lua_pushcclosure(L, signal_tostring, 1);
+    lua_setfield(L, -2, "__tostring");
+    lua_pushcfunction(L, signal_concat);
+    lua_setfield(L, -2, "__concat");
+  }
+  lua_setmetatable(L, -2);
+}
+
+bool gmprt_lua_is_signal(lua_State *L, int index, const char *text) {
+  index = lua_absindex(L, index);
+  bool is = lua_rawgetp(L, LUA_REGISTRYINDEX, text) == LUA_TTABLE && lua_rawequal(L, index, -1);
+  lua_pop(L, 1);
+  return is;
+}
+
+bool gmprt_lua_is_exit(lua_State *L, int index) { return gmprt_lua_is_signal(L, index, exit_text); }
+
+/* Unwinding */
+
+/* Pushes the record of `coroutine`, or nil. */
+static unwinding *push_record(lua_State *L, lua_State *coroutine) {
+  gmprt_lua_push_table(L, &unwindings_key, "k");
+  lua_pushthread(coroutine);
+  lua_xmove(coroutine, L, 1);
+  lua_rawget(L, -2);
+  lua_remove(L, -2);
+  return lua_touserdata(L, -1);
+}
+
+/* Pops the record of the running coroutine, or nil. */
+static void set_record(lua_State *L) {
+  gmprt_lua_push_table(L, &unwindings_key, "k");
+  lua_pushthread(L);
+  lua_rotate(L, -3, -1);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+static bool is_deeper_than(lua_State *L, int depth) {
+  lua_Debug frame;
+  return lua_getstack(L, depth, &frame);
+}
+
+/* The lesser of `most` and the number of frames under the running one. */
+static int frames_below(lua_State *L, int most) {
+  if (is_deeper_than(L, most))
+    return most;
+  int least = 0;
+  while (most - least > 1) {
+    int middle = least + (most - least) / 2;
+    *(is_deeper_than(L, middle) ? &least : &most) = middle;
+  }
+  return least;
+}
+
+/* If a <close> handler has raised, pcall returns that error instead. It must not vanish, so it is the
+ * one to go on. */
+static void push_error(lua_State *L, lua_Debug *frame) {
+  lua_getinfo(L, "fr", frame);
+  lua_getglobal(L, "pcall");
+  bool is_pcall = lua_rawequal(L, -1, -2) && frame->ntransfer == 2;
+  lua_pop(L, 2);
+  if (!is_pcall || !lua_getlocal(L, frame, frame->ftransfer + 1))
+    lua_getiuservalue(L, -1, 1);
+}
+
+static void unwind_hook(lua_State *L, lua_Debug *frame) {
+  unwinding *record = push_record(L, L);
+  if (!record) { /* A new coroutine copied it from its maker. */
+    gmprt_lua_reset_hook(L);
+  } else if (frame->event != LUA_HOOKRET) {
+    record->floor = frames_below(L, record->floor);
+  } else if (!is_deeper_than(L, record->floor)) {
+    push_error(L, frame);
+    lua_error(L);
+  }
+  lua_pop(L, 1);
+}
+
+int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  unwinding *record = push_record(L, L);
+  if (!record) {
+    lua_pop(L, 1);
+    record = lua_newuserdatauv(L, sizeof *record, 1);
+    gmprt_lua_disarm(heap);
+    *record = (unwinding){0, lua_gethook(L), lua_gethookmask(L), lua_gethookcount(L)};
+  }
+  lua_pushvalue(L, -2);
+  lua_setiuservalue(L, -2, 1);
+  set_record(L);
+  record->floor = frames_below(L, LUAI_MAXSTACK) + 1;
+  g->unwinding = g->spent = true;
+  lua_sethook(L, unwind_hook, LUA_MASKCALL | LUA_MASKRET, 0);
+  return lua_error(L);
+}
+
+bool gmprt_lua_is_unwinding(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
+  if (!gmprt_lua_current(heap)->unwinding || !lua_checkstack(coroutine, 1))
+    return false;
+  bool is = push_record(L, coroutine) != NULL;
+  lua_pop(L, 1);
+  return is;
+}
+
+bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap) {
+  if (!gmprt_lua_current(heap)->unwinding)
+    return false;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  unwinding *record = push_record(L, L);
+  if (record && !is_deeper_than(L, record->floor)) {
+    gmprt_lua_disarm(heap);
+    lua_sethook(L, record->hook, record->mask, record->count);
+    lua_pushnil(L);
+    set_record(L);
+  }
+  lua_pop(L, 1);
+  return gmprt_lua_is_exit(L, -1);
+}
+
+int gmprt_lua_exit(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  if (heap->base.current == heap->base.main)
+    return luaL_error(L, "the main goroutine cannot exit: return from the script, or call os.exit");
+  if (heap->base.current == &heap->janitor.base || lua_gc(L, LUA_GCISRUNNING) < 0)
+    return luaL_error(L, "cannot exit a goroutine from a finalizer (__gc)");
+  gmprt_lua_push_signal(L, exit_text);
+  if (L != heap->L)
+    return gmprt_lua_unwind(L, heap);
+  return lua_error(L); /* A host's callback: the frames under it are another goroutine's. */
+}

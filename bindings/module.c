@@ -1,0 +1,144 @@
+/* module.c: the table `gmp`, and the list of the modules that gmp.so holds.
+ *
+ * Every new heap opens this, so it loads nothing until a script asks for it.
+ */
+#include <string.h>
+
+#include "core/internal.h"
+#include "scripts.h"
+#include "transfer/transfer.h"
+
+/* Each gets the anchor as its upvalue. */
+static const luaL_Reg functions[] = {
+    {"go", gmprt_lua_go_function},
+    {"spawn", gmprt_lua_spawn_function},
+    {"yield", gmprt_lua_yield},
+    {"exit", gmprt_lua_exit},
+    {"defer", gmprt_lua_defer},
+    {"preemptible", gmprt_lua_preemptible},
+    {"lock_thread", gmprt_lua_lock_thread},
+    {"id", gmprt_lua_id},
+    {"name", gmprt_lua_name},
+    {"const", gmprt_lua_const},
+    {"chan", gmprt_lua_chan},
+    {"now", gmprt_lua_now},
+    {"sleep", gmprt_lua_sleep},
+    {"after", gmprt_lua_after},
+    {"ticker", gmprt_lua_ticker},
+    {"timeout", gmprt_lua_timeout},
+    {"shield", gmprt_lua_shield},
+    {"canceled", gmprt_lua_canceled},
+    {"config", gmprt_lua_config},
+    {"stats", gmprt_lua_stats},
+    {NULL, NULL},
+};
+
+/* Modules in C. Those in Lua are in gmprt_lua_scripts. */
+static const luaL_Reg c_modules[] = {
+    {NULL, NULL},
+};
+
+/* Those that are also fields of `gmp`, and that a script may require before "gmp" itself. */
+#define PUBLIC_MODULES(X) X(net) X(fs) X(process) X(signal) X(socket)
+
+static lua_CFunction find_c_module(const char *name) {
+  const luaL_Reg *module = c_modules;
+  while (module->name && strcmp(module->name, name) != 0)
+    module++;
+  return module->func;
+}
+
+static const gmprt_lua_script *find_script(const char *name) {
+  const gmprt_lua_script *script = gmprt_lua_scripts;
+  while (script->name && strcmp(script->name, name) != 0)
+    script++;
+  return script->name ? script : NULL;
+}
+
+bool gmprt_lua_is_own_module(const char *name) {
+  return strncmp(name, "gmp.", 4) == 0 && (find_c_module(name) || find_script(name));
+}
+
+static int run_script(lua_State *L) {
+  const gmprt_lua_script *script = find_script(lua_tostring(L, 1));
+  if (!script)
+    return luaL_error(L, "gmp has no module '%s'", lua_tostring(L, 1));
+  const char *chunk_name = lua_pushfstring(L, "=%s", script->name);
+  if (luaL_loadbufferx(L, script->source, script->size, chunk_name, "t") != LUA_OK)
+    return lua_error(L);
+  lua_pushvalue(L, 1);
+  lua_call(L, 1, 1);
+  return 1;
+}
+
+void gmprt_lua_require(lua_State *L, const char *name) {
+  lua_CFunction open = find_c_module(name);
+  luaL_checkstack(L, 4, NULL);
+  luaL_requiref(L, name, open ? open : run_script, false);
+}
+
+static int load_field(lua_State *L) {
+#define NAME(module) #module,
+  static const char *const public_modules[] = {PUBLIC_MODULES(NAME) NULL};
+  static const char *const other_rocks[] = {"tls", "nats", NULL};
+  bool is_own = gmprt_lua_is_among(L, 2, public_modules);
+  if (!is_own && !gmprt_lua_is_among(L, 2, other_rocks))
+    return 0;
+  const char *name = lua_pushfstring(L, "gmp.%s", lua_tostring(L, 2));
+  if (is_own) {
+    gmprt_lua_require(L, name);
+  } else {
+    lua_getglobal(L, "require");
+    lua_pushvalue(L, -2);
+    lua_call(L, 1, 1);
+  }
+  lua_pushvalue(L, -1);
+  lua_setfield(L, 1, lua_tostring(L, 2));
+  return 1;
+}
+
+static void push_new_module(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  lua_createtable(L, 0, sizeof functions / sizeof *functions);
+  gmprt_lua_push_anchor(L);
+  int anchor = lua_gettop(L);
+  gmprt_lua_push_select(L, anchor);
+  lua_setfield(L, -3, "select");
+  gmprt_lua_wrap_coroutines(L, anchor);
+  gmprt_lua_wrap_require(L);
+  luaL_setfuncs(L, functions, 1);
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, load_field);
+  lua_setfield(L, -2, "__index");
+  lua_setmetatable(L, -2);
+  gmprt_lua_transfer_open(L, heap);
+}
+
+/* The table is kept, as test runners clear package.loaded and require it again. */
+void gmprt_lua_open_module(lua_State *L) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, functions) == LUA_TNIL) {
+    lua_pop(L, 1);
+    push_new_module(L);
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, functions);
+  }
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  lua_pushvalue(L, -2);
+  lua_setfield(L, -2, "gmp");
+  lua_pop(L, 1);
+}
+
+GMPRT_API int luaopen_gmp(lua_State *L) {
+  luaL_checkversion(L);
+  gmprt_lua_open_main(L);
+  gmprt_lua_open_module(L);
+  return 1;
+}
+
+#define OPENER(module)                                                                             \
+  GMPRT_API int luaopen_gmp_##module(lua_State *L) {                                               \
+    luaopen_gmp(L);                                                                                \
+    gmprt_lua_require(L, "gmp." #module);                                                          \
+    return 1;                                                                                      \
+  }
+PUBLIC_MODULES(OPENER)
