@@ -55,7 +55,7 @@ static const gmprt_lua_script *find_script(const char *name) {
   return script->name ? script : NULL;
 }
 
-bool gmprt_lua_is_own_module(const char *name) {
+bool gmprt_lua_has_module(const char *name) {
   return strncmp(name, "gmp.", 4) == 0 && (find_c_module(name) || find_script(name));
 }
 
@@ -99,6 +99,7 @@ static int load_field(lua_State *L) {
 
 static void push_new_module(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_transfer_open(L, heap); /* It learns the standard functions before they are replaced. */
   lua_createtable(L, 0, sizeof functions / sizeof *functions);
   gmprt_lua_push_anchor(L);
   int anchor = lua_gettop(L);
@@ -111,7 +112,6 @@ static void push_new_module(lua_State *L) {
   lua_pushcfunction(L, load_field);
   lua_setfield(L, -2, "__index");
   lua_setmetatable(L, -2);
-  gmprt_lua_transfer_open(L, heap);
 }
 
 /* The table is kept, as test runners clear package.loaded and require it again. */

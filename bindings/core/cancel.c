@@ -1,7 +1,7 @@
 /* cancel.c: gmp.timeout, gmp.shield and gmp.defer, and the cancellation error.
  *
- * A timeout is no timer, only a deadline on the goroutine, which every wait and the end of every slice
- * look at. Each scope keeps what it replaced on its own Lua stack.
+ * A timeout is no timer, only a deadline on the goroutine, which every wait and the end of every
+ * slice look at. Each scope keeps what it replaced on its own Lua stack.
  *
  * Invariant: scopes end in the order in which they began. So a coroutine of the user's cannot yield
  * out of one, which would leave it in force for the resumer.
@@ -99,7 +99,8 @@ int gmprt_lua_shield(lua_State *L) {
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_shield);
 }
 
-/* gmp.defer: a userdata that holds a count, and whose user values are the function and arguments. */
+/* gmp.defer: a userdata that holds a count, and whose user values are the function and arguments.
+ */
 
 static const char defer_type[] = "gmp.defer";
 

@@ -1,8 +1,9 @@
 /* chan.c: gmp.chan and its methods.
  *
- * Booleans, numbers and light userdata travel in the channel itself. On a local channel anything else
- * stays in a table that belongs to the handle, and the channel carries its slot; so the collector can
- * free a channel that holds a reference to itself. On a shared channel it is encoded into a box.
+ * Booleans, numbers and light userdata travel in the channel itself. On a local channel anything
+ * else stays in a table that belongs to the handle, and the channel carries its slot; so the
+ * collector can free a channel that holds a reference to itself. On a shared channel it is encoded
+ * into a box.
  *
  * Invariant: each slot holds a value that is on its way, or else the number of the next free slot.
  */

@@ -91,7 +91,7 @@ static void set_integer(lua_State *L, const char *name, int64_t value) {
 }
 
 int gmprt_lua_config(lua_State *L) {
-  static const char *const names[] = {"procs",      "slice",    "preempt", "heap_limit",
+  static const char *const names[] = {"procs",       "slice",    "preempt", "heap_limit",
                                       "max_threads", "on_error", NULL};
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_config config = {0};

@@ -17,8 +17,8 @@
  *   - Only the running goroutine allocates, on its own Lua state.
  *   - Nothing allocates in Lua under a lock, or between beginning a wait and gmprt_lua_await.
  *   - A second half reads `g->waiter` before it allocates, as a finalizer may use the goroutine.
- *   - Errors and yields skip C clean-up, and a parked stack may be dropped at close. Whatever must be
- *     freed is owned by a userdata.
+ *   - Errors and yields skip C clean-up, and a parked stack may be dropped at close. Whatever must
+ * be freed is owned by a userdata.
  */
 #ifndef GMPRT_LUA_CORE_H
 #define GMPRT_LUA_CORE_H
@@ -74,8 +74,8 @@ struct gmprt_lua_g {
   gmprt_g base;
   gmprt_link link; /* In heap->goroutines, or heap->spare_goroutines. */
   union {
-    lua_State *coroutine;            /* Once started. NULL for the main goroutine. */
-    struct gmprt_lua_shelf *shelf;   /* Until then: where its function and arguments lie. */
+    lua_State *coroutine;          /* Once started. NULL for the main goroutine. */
+    struct gmprt_lua_shelf *shelf; /* Until then: where its function and arguments lie. */
   };
   gmprt_lua_owner *owner;
   const char *source; /* With `line`, where it was started. */
@@ -135,7 +135,7 @@ struct gmprt_lua_heap {
   const void *seek_frame;  /* Where a preemptible goroutine stood one instruction ago. */
   uintptr_t seek_position;
   bool seeking;
-  bool lent_coroutines; /* coroutine.running has handed out a goroutine's own. */
+  bool lent_coroutines;  /* coroutine.running has handed out a goroutine's own. */
   uint32_t stall_switch; /* Siblings have waited since `stall_since`, if this is base.switches. */
   gmprt_time stall_since;
 
@@ -156,9 +156,9 @@ struct gmprt_lua_heap {
   gmprt_lua_failure *uncaught; /* To be raised in the main goroutine. */
   gmprt_lua_g *reporter;       /* The goroutine that calls on_error, while there is one. */
   bool reporter_sleeps;
-  gmprt_link delivering;       /* Failures that a goroutine is using, and holds a reference to. */
+  gmprt_link delivering; /* Failures that a goroutine is using, and holds a reference to. */
   bool deadlocked;
-  const char *deadlocked_in;   /* The wait that was interrupted for that. */
+  const char *deadlocked_in; /* The wait that was interrupted for that. */
   lua_Hook hook_before_sleep;
 };
 
@@ -191,9 +191,10 @@ typedef int (*gmprt_lua_then)(lua_State *L, gmprt_lua_heap *heap, gmprt_status s
  * been woken on its C stack. Otherwise it does not return, and `then` is called later. */
 void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
 
-/* Use as `return gmprt_lua_await(...)`. If `begun` is PENDING, parks and ends the wait. Then returns
- * then(L, heap, status). To wait again and again, loop on gmprt_lua_park and gmprt_wait_end, with a
- * `then` that re-enters the loop: a `then` that calls this function may deepen the C stack. */
+/* Use as `return gmprt_lua_await(...)`. If `begun` is PENDING, parks and ends the wait. Then
+ * returns then(L, heap, status). To wait again and again, loop on gmprt_lua_park and
+ * gmprt_wait_end, with a `then` that re-enters the loop: a `then` that calls this function may
+ * deepen the C stack. */
 static inline int gmprt_lua_await(lua_State *L, gmprt_lua_heap *heap, gmprt_status begun,
                                   gmprt_lua_then then) {
   if (begun == GMPRT_PENDING) {
@@ -212,7 +213,7 @@ typedef struct gmprt_lua_class {
   const char *name;        /* "gmp.chan" */
   const luaL_Reg *methods; /* Names that begin with "__" go in the metatable; not "__gc". */
   const struct gmprt_lua_class *parent; /* Optional: passes for it, and has its methods too. */
-  bool stays; /* Cannot cross to another heap. */
+  bool stays;                           /* Cannot cross to another heap. */
 } gmprt_lua_class;
 
 #define GMPRT_LUA_HANDLE_VALUES 1 /* User value: table of what was sent by reference, by slot. */
@@ -222,8 +223,8 @@ typedef struct gmprt_lua_handle {
   const gmprt_lua_class *class; /* NULL once finalized. */
   gmprt_object *object;         /* One reference, released by the finalizer. */
   gmprt_lua_heap *heap;
-  const void *mark; /* Tells a handle from other userdata of its size. */
-  gmprt_link link;  /* In heap->handles. */
+  const void *mark;          /* Tells a handle from other userdata of its size. */
+  gmprt_link link;           /* In heap->handles. */
   int free_slot, slot_count; /* Of the table of values. */
 } gmprt_lua_handle;
 
@@ -266,8 +267,8 @@ static inline gmprt_lua_handle *gmprt_lua_check(lua_State *L, int index,
   return handle;
 }
 
-/* Channels (chan.c). The object is a gmprt_chan; a GMPRT_LOCAL value is a slot in the handle's table
- * of values. Timers are a subclass. */
+/* Channels (chan.c). The object is a gmprt_chan; a GMPRT_LOCAL value is a slot in the handle's
+ * table of values. Timers are a subclass. */
 
 extern const gmprt_lua_class gmprt_lua_chan_class;
 
@@ -276,11 +277,12 @@ void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value);
 
 /* Arguments (arguments.c) */
 
-/* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in Lua,
- * so call this before anything that must not be followed by an allocation. */
+/* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in
+ * Lua, so call this before anything that must not be followed by an allocation. */
 gmprt_time gmprt_lua_check_duration(lua_State *L, int index);
 
-/* The same for the value at `index`, which is the option `name` of the table argument `argument`. */
+/* The same for the value at `index`, which is the option `name` of the table argument `argument`.
+ */
 gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, const char *name);
 
 /* The deadline that lies `duration` ahead; GMPRT_NOWAIT for 0. */
@@ -324,7 +326,8 @@ void gmprt_lua_push_canceled(lua_State *L);
 bool gmprt_lua_is_canceled(lua_State *L, int index);
 
 /* For a C wrapper at the bottom of a goroutine, once its lua_pcallk has left an error on top of the
- * stack: returns whether that was gmp.exit, and in any case stops the unwinding so that the wrapper can finish. */
+ * stack: returns whether that was gmp.exit, and in any case stops the unwinding so that the wrapper
+ * can finish. */
 bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap);
 
 /* Failure (failure.c) */
@@ -337,8 +340,8 @@ bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap);
 int gmprt_lua_keep_traceback(lua_State *L);
 
 /* Records the error at `index`, caught in the running goroutine, with its traceback and the place
- * that started the goroutine. Never raises; returns NULL when out of memory, and the functions below
- * take NULL to mean that error. */
+ * that started the goroutine. Never raises; returns NULL when out of memory, and the functions
+ * below take NULL to mean that error. */
 gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index);
 
 /* Reports it (to on_error, or stderr) after `delay`, or at close, unless it is taken first. */
@@ -354,7 +357,8 @@ void gmprt_lua_failure_retain(gmprt_lua_failure *failure);
 void gmprt_lua_failure_release(gmprt_lua_failure *failure);
 
 /* An uncaught error ends the main goroutine's wait, but not one that has already succeeded. A call
- * whose success hands nothing over (a sleep, a wait group) ends with this, which raises that error. */
+ * whose success hands nothing over (a sleep, a wait group) ends with this, which raises that error.
+ */
 static inline void gmprt_lua_check_uncaught(lua_State *L, gmprt_lua_heap *heap) {
   if (gmprt_unlikely(heap->uncaught) && heap->base.current == heap->base.main)
     gmprt_lua_raise(L, heap, GMPRT_INTERRUPTED);

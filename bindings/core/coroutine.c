@@ -1,9 +1,9 @@
 /* coroutine.c: gmp's stand-ins for coroutine.resume, wrap, close and running.
  *
  * They behave as the standard ones do, and add three things. The heap always knows its innermost
- * coroutine, so that the end of a slice can reach a loop there. An error that pcall must not stop is
- * not stopped by resume either. And a goroutine's own coroutine, which looks suspended while it is
- * parked, cannot be resumed or closed.
+ * coroutine, so that the end of a slice can reach a loop there. An error that pcall must not stop
+ * is not stopped by resume either. And a goroutine's own coroutine, which looks suspended while it
+ * is parked, cannot be resumed or closed.
  */
 #include "core/internal.h"
 
@@ -179,7 +179,8 @@ static int co_close(lua_State *L) {
   return 1 + !ok;
 }
 
-/* Libraries key tables by the result, so a goroutine that has asked must not pass its coroutine on. */
+/* Libraries key tables by the result, so a goroutine that has asked must not pass its coroutine on.
+ */
 static int co_running(lua_State *L) {
   gmprt_lua_heap *heap = heap_if_open(L);
   if (heap && L == gmprt_lua_current(heap)->coroutine) {

@@ -63,8 +63,8 @@ int gmprt_lua_rethrow(lua_State *L) {
 
 /* Recording */
 
-gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char *text, size_t length,
-                                             const char *traceback) {
+gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char *text,
+                                             size_t length, const char *traceback) {
   size_t traceback_size = strlen(traceback) + 1;
   gmprt_lua_failure *failure = calloc(1, sizeof *failure + length + 1 + traceback_size);
   if (!failure)

@@ -27,13 +27,14 @@ struct gmprt_lua_failure {
   char text[];
 };
 
-/* gmprt_lua_failure_new, for any severity. The traceback is that of `dead` unless it is NULL. An error
- * that is not UNTAKEN and arose in the main heap is not copied, and must stay in that heap. */
+/* gmprt_lua_failure_new, for any severity. The traceback is that of `dead` unless it is NULL. An
+ * error that is not UNTAKEN and arose in the main heap is not copied, and must stay in that heap.
+ */
 gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, int index,
                                             gmprt_lua_severity severity, lua_State *dead);
 
 /* One that has only words. Returns NULL when out of memory. */
-gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char *text, size_t length,
-                                             const char *traceback);
+gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char *text,
+                                             size_t length, const char *traceback);
 
 #endif

@@ -1,8 +1,8 @@
 /* goroutine.c: a Lua goroutine from `go` to its end.
  *
  * Invariants:
- *   - A goroutine that has started has a coroutine, anchored in the vault. At the bottom of its stack,
- *     under every frame, lies its root: the function that decides whether it is private.
+ *   - A goroutine that has started has a coroutine, anchored in the vault. At the bottom of its
+ * stack, under every frame, lies its root: the function that decides whether it is private.
  *   - A coroutine is reused only if it returned normally, with no hook set and unknown to Lua code.
  *   - A goroutine is in `heap->goroutines` from `go` to its end, and once abandoned at close.
  */
@@ -194,8 +194,8 @@ static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
   }
 }
 
-/* Runs on a second coroutine, as one that has raised can call nothing. The report comes first, while
- * the stack is still there to trace. */
+/* Runs on a second coroutine, as one that has raised can call nothing. The report comes first,
+ * while the stack is still there to trace. */
 static int wind_up(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
   lua_State *dead = gmprt_lua_current(heap)->coroutine;
@@ -269,7 +269,8 @@ void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
     return;
   }
   if (!is_new && gmprt_unlikely(lua_status(g->coroutine) != LUA_YIELD)) {
-    abandon(heap, g); /* Ended from outside, by a coroutine.close that was saved before gmp loaded. */
+    abandon(heap,
+            g); /* Ended from outside, by a coroutine.close that was saved before gmp loaded. */
     g->spent = true;
     finish(heap, g, GMPRT_OK);
     return;

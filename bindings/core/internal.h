@@ -34,8 +34,8 @@ static inline gmprt_lua_heap *gmprt_lua_upheap(lua_State *L) {
   return gmprt_likely(anchor && anchor->heap) ? anchor->heap : gmprt_lua_heap_of(L);
 }
 
-/* Calls `function` on the vault, protected, with the heap and `argument` as light userdata, then the
- * table of coroutines. It may allocate but not block. Returns false if it raised. */
+/* Calls `function` on the vault, protected, with the heap and `argument` as light userdata, then
+ * the table of coroutines. It may allocate but not block. Returns false if it raised. */
 bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function, void *argument);
 
 /* Pushes the table that the registry has under `key`, making it on first use. `mode` is its __mode,
@@ -164,8 +164,8 @@ bool gmprt_lua_is_signal(lua_State *L, int index, const char *text);
 
 /* cancel.c */
 
-/* Calls the function at `handler + 1` with the rest of the stack, then returns finish(L, status, 0).
- * An error keeps its traceback for gmprt_lua_rethrow. */
+/* Calls the function at `handler + 1` with the rest of the stack, then returns finish(L, status,
+ * 0). An error keeps its traceback for gmprt_lua_rethrow. */
 int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish);
 
 int gmprt_lua_timeout(lua_State *L);
@@ -259,7 +259,7 @@ int gmprt_lua_stats(lua_State *L);
 void gmprt_lua_open_module(lua_State *L);
 
 /* Whether gmprt_lua_require knows `name`. */
-bool gmprt_lua_is_own_module(const char *name);
+bool gmprt_lua_has_module(const char *name);
 
 /* Chunk names of the embedded scripts begin with this. */
 #define GMPRT_LUA_SCRIPT_PREFIX "=gmp."

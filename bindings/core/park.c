@@ -1,15 +1,16 @@
 /* park.c: the two ways to hold a parked goroutine, and the errors that end a wait.
  *
- * On its C stack is fast, and works under any C frame and inside the user's coroutines. By lua_yieldk
- * is small. A goroutine takes the first way when it must, or when stacks are to spare.
+ * On its C stack is fast, and works under any C frame and inside the user's coroutines. By
+ * lua_yieldk is small. A goroutine takes the first way when it must, or when stacks are to spare.
  *
  * Hosts run callbacks on the state's main thread, whichever goroutine is running. So several parked
  * goroutines may have frames there, one above another.
  *
  * Invariants:
- *   - Each of those has a cover in `heap->covering`, topmost first, and goes on only once its own is
- *     the first.
- *   - While parked on its stack, a goroutine's `coroutine` is the innermost one that it was running.
+ *   - Each of those has a cover in `heap->covering`, topmost first, and goes on only once its own
+ * is the first.
+ *   - While parked on its stack, a goroutine's `coroutine` is the innermost one that it was
+ * running.
  */
 #include "core/internal.h"
 
@@ -31,7 +32,8 @@ gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
 static GMPRT_NOINLINE void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
   lua_Debug frame;
   gmprt_lua_cover cover = {heap->covering, lua_getstack(heap->L, 0, &frame) ? frame.i_ci : NULL, g};
-  bool covers = L == heap->L || g == &heap->main || cover.top != (cover.below ? cover.below->top : NULL);
+  bool covers =
+      L == heap->L || g == &heap->main || cover.top != (cover.below ? cover.below->top : NULL);
   lua_State *outermost = g->coroutine;
   lua_State *active = gmprt_peek(&heap->active);
   int opaque = heap->opaque;

@@ -64,8 +64,9 @@ void gmprt_lua_disarm(gmprt_lua_heap *heap) {
 
 void gmprt_lua_arm(gmprt_lua_heap *heap) { set_trap(&heap->traps[0], gmprt_peek(&heap->active)); }
 
-/* The main goroutine is the host's own code, and the host may have passed the state to another thread.
- * So its hook is set only inside a call of gmp's, or once it looks like holding up its siblings. */
+/* The main goroutine is the host's own code, and the host may have passed the state to another
+ * thread. So its hook is set only inside a call of gmp's, or once it looks like holding up its
+ * siblings. */
 static bool main_needs_hook(const gmprt_lua_heap *heap) {
   const gmprt_heap *base = &heap->base;
   if (heap->main.base.cancel_at != GMPRT_NEVER || heap->main.preemptible)

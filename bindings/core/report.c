@@ -1,8 +1,8 @@
 /* report.c: seeing to it that no error vanishes.
  *
  * To report is to call on_error in the main heap, or else to write to stderr. Failures from other
- * heaps, and those that somebody may still take, wait in the world's queue. The main heap deals with
- * them when nudged, in a goroutine of its own that exists only while the queue is not empty.
+ * heaps, and those that somebody may still take, wait in the world's queue. The main heap deals
+ * with them when nudged, in a goroutine of its own that exists only while the queue is not empty.
  *
  * Invariant: each failure is reported at most once, and at the latest when the main heap closes.
  */
@@ -50,7 +50,8 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
     gmprt_heap_nudge(&world->main->base);
 }
 
-/* Returns a failure that is due at `now`, with its reference. Else sets `*next` to when one will be. */
+/* Returns a failure that is due at `now`, with its reference. Else sets `*next` to when one will
+ * be. */
 static gmprt_lua_failure *dequeue(gmprt_lua_world *world, gmprt_time now, gmprt_time *next) {
   gmprt_lua_failure *failure = NULL;
   gmprt_lock_acquire(&world->lock);
@@ -115,7 +116,8 @@ static int call_on_error(lua_State *L) {
   return 0;
 }
 
-/* on_error may block, and its stack be dropped at close, so the heap holds the failure meanwhile. */
+/* on_error may block, and its stack be dropped at close, so the heap holds the failure meanwhile.
+ */
 static void deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
   if (!gmprt_peek(&heap->world->has_on_error) || !lua_checkstack(L, 2)) {
     deliver_plainly(heap, failure);
@@ -150,10 +152,11 @@ void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lu
 
 static int warn_of_stall(lua_State *L) {
   lua_pushliteral(
-      L, "a goroutine has kept its siblings waiting for over a second. It cannot be preempted, as it "
-         "may share data with them, is the main goroutine, or is under a C call. Call gmp.yield() "
-         "now and then, wrap the work in gmp.preemptible, or move it to another heap with "
-         "gmp.spawn or gmp.offload");
+      L,
+      "a goroutine has kept its siblings waiting for over a second. It cannot be preempted, as it "
+      "may share data with them, is the main goroutine, or is under a C call. Call gmp.yield() "
+      "now and then, wrap the work in gmp.preemptible, or move it to another heap with "
+      "gmp.spawn or gmp.offload");
   return 1;
 }
 

@@ -1,6 +1,7 @@
 /* require.c: gmp's stand-in for `require`. It finds gmp's own modules, and sends the first load of
  * any other through lua/gmp/loader.lua, so that a loader that blocks still runs only once. */
 #include "core/internal.h"
+#include "transfer/transfer.h"
 
 static bool is_loaded(lua_State *L, const char *name) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
@@ -13,7 +14,7 @@ static bool is_loaded(lua_State *L, const char *name) {
 static int require(lua_State *L) {
   const char *name = luaL_checkstring(L, 1);
   bool loaded = is_loaded(L, name);
-  if (!loaded && gmprt_lua_is_own_module(name)) {
+  if (!loaded && gmprt_lua_has_module(name)) {
     gmprt_lua_require(L, name);
     return 1;
   }
@@ -25,6 +26,8 @@ static int require(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_pushvalue(L, 1);
   lua_call(L, lua_gettop(L) - 2, LUA_MULTRET);
+  if (!loaded && heap)
+    gmprt_lua_modules_changed(heap);
   return lua_gettop(L) - 1;
 }
 

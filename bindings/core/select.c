@@ -4,7 +4,8 @@
  *
  *     table, deadline, each case's channel (or false), each send's value
  *
- * Invariant: the waiters are the heap's until nothing more can raise, and the goroutine's from then on.
+ * Invariant: the waiters are the heap's until nothing more can raise, and the goroutine's from then
+ * on.
  */
 #include "chan/chan.h"
 #include "core/internal.h"
@@ -160,7 +161,8 @@ static int make_value(lua_State *L) {
   return 0;
 }
 
-/* Makes the values that are missing. Sets `*made` if that ran any code that could share a channel. */
+/* Makes the values that are missing. Sets `*made` if that ran any code that could share a channel.
+ */
 static bool make_missing(lua_State *L, gmprt_lua_cases *cases, bool *made) {
   int from = FIRST_CHANNEL + cases->count - 1;
   for (int i = 0; i < cases->count; i++) {

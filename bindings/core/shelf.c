@@ -1,11 +1,12 @@
 /* shelf.c: where a goroutine's function and arguments wait until it starts.
  *
- * A coroutine costs over a kilobyte, so a goroutine gets one only when it first runs. Until then its
- * values lie side by side with others on a shelf: the stack of a Lua thread that never runs, which
- * the collector traces and onto which values move without a write barrier.
+ * A coroutine costs over a kilobyte, so a goroutine gets one only when it first runs. Until then
+ * its values lie side by side with others on a shelf: the stack of a Lua thread that never runs,
+ * which the collector traces and onto which values move without a write barrier.
  *
  * Invariants:
- *   - Slot 1 of a shelf is nil. A value is cleared as it is fetched, so a shelf keeps nothing alive.
+ *   - Slot 1 of a shelf is nil. A value is cleared as it is fetched, so a shelf keeps nothing
+ * alive.
  *   - There is always room above `used` for a copy of any one goroutine's values, plus one.
  */
 #include "core/internal.h"

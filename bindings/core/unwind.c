@@ -1,8 +1,8 @@
 /* unwind.c: errors that pcall does not stop: gmp.exit, and cancellation of a loop that ignored it.
  *
- * The error is raised as usual, so <close> variables run. A hook then raises it again whenever a frame
- * that was live at the start returns, and such a frame can only be one that caught it. Frames that
- * the <close> handlers push are newer, and are left alone.
+ * The error is raised as usual, so <close> variables run. A hook then raises it again whenever a
+ * frame that was live at the start returns, and such a frame can only be one that caught it. Frames
+ * that the <close> handlers push are newer, and are left alone.
  *
  * Invariant: the frames at depths up to `floor` are exactly the old ones that remain.
  */
@@ -93,8 +93,8 @@ static int frames_below(lua_State *L, int most) {
   return least;
 }
 
-/* If a <close> handler has raised, pcall returns that error instead. It must not vanish, so it is the
- * one to go on. */
+/* If a <close> handler has raised, pcall returns that error instead. It must not vanish, so it is
+ * the one to go on. */
 static void push_error(lua_State *L, lua_Debug *frame) {
   lua_getinfo(L, "fr", frame);
   lua_getglobal(L, "pcall");

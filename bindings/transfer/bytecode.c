@@ -42,6 +42,11 @@ uintptr_t gmprt_lua_frame_position(const lua_Debug *frame) {
   return (uintptr_t)pointer_at(frame->i_ci, offsetof(frame_start, saved_pc));
 }
 
+void gmprt_lua_frame_to_base(lua_Debug *frame) {
+  for (const void *below; (below = pointer_at(frame->i_ci, offsetof(frame_start, previous)));)
+    frame->i_ci = (struct CallInfo *)below;
+}
+
 /* Instructions. Those that are not named here write register A, and do nothing else of interest. */
 
 enum {

@@ -5,7 +5,7 @@ local gmp = require "gmp"
 ---@class gmp.Load
 ---@field name string
 ---@field loader integer The goroutine that is running it.
----@field ended? gmp.Channel Closes at its end; made when somebody waits.
+---@field ended? gmp.Chan Closes at its end; made when somebody waits.
 
 ---@type table<string, gmp.Load>
 local loads = {}

@@ -1,7 +1,7 @@
 /* chan.c: channels and timer channels. chan.h has the invariants.
  *
- * Whoever finds a peer waiting completes both sides of the operation, so a woken goroutine never has
- * to compete for its value again.
+ * Whoever finds a peer waiting completes both sides of the operation, so a woken goroutine never
+ * has to compete for its value again.
  */
 #include "chan/chan.h"
 

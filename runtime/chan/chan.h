@@ -43,8 +43,8 @@ gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cas
 
 gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time deadline);
 
-/* Completes a receive or select whose wait has just ended with `status`: if a timer channel came due
- * before the operation's own `deadline`, that case wins. PENDING means "begin again". */
+/* Completes a receive or select whose wait has just ended with `status`: if a timer channel came
+ * due before the operation's own `deadline`, that case wins. PENDING means "begin again". */
 static inline gmprt_status gmprt_chan_settle(gmprt_runtime *rt, gmprt_g *g, gmprt_status status,
                                              gmprt_time deadline) {
   return status == GMPRT_TIMEOUT ? gmprt_chan_settle_timers(rt, g, deadline) : status;
@@ -59,8 +59,8 @@ bool gmprt_timer_reset_from(gmprt_heap *from, gmprt_chan *ch, gmprt_time when, g
 void gmprt_chan_each_value(gmprt_chan *ch, void (*visit)(gmprt_value *value, void *context),
                            void *context);
 
-/* For select.c. The caller holds the lock. Each returns PENDING if the operation would have to wait,
- * and may set `*peer` to a goroutine that the caller must wake after unlocking. */
+/* For select.c. The caller holds the lock. Each returns PENDING if the operation would have to
+ * wait, and may set `*peer` to a goroutine that the caller must wake after unlocking. */
 gmprt_status gmprt_chan_offer(gmprt_chan *ch, gmprt_value value, gmprt_g **peer);
 gmprt_status gmprt_chan_take(gmprt_chan *ch, gmprt_value *out, gmprt_g **peer);
 

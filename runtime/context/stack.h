@@ -43,10 +43,10 @@ void *gmprt_stack_switch(gmprt_stack *from, gmprt_stack *to, void *message);
 typedef struct gmprt_stack_pool {
   size_t size;             /* Constant. */
   gmprt_stack_entry entry; /* Constant. */
-  atomic_size_t in_use; /* Written under the lock; includes those in caches. */
-  gmprt_lock lock;      /* A leaf; guards the rest. */
-  gmprt_stack *warm;    /* Free, with their top pages still resident. */
-  gmprt_stack *cold;    /* Free, with no page resident. */
+  atomic_size_t in_use;    /* Written under the lock; includes those in caches. */
+  gmprt_lock lock;         /* A leaf; guards the rest. */
+  gmprt_stack *warm;       /* Free, with their top pages still resident. */
+  gmprt_stack *cold;       /* Free, with no page resident. */
   gmprt_stack *made;
   size_t warm_count, made_count;
 } gmprt_stack_pool;
@@ -78,7 +78,8 @@ static inline gmprt_stack *gmprt_stack_cache_take(gmprt_stack_cache *cache) {
   return stack;
 }
 
-/* The caller may still be running on `stack`, provided that it leaves before using the cache again. */
+/* The caller may still be running on `stack`, provided that it leaves before using the cache again.
+ */
 void gmprt_stack_cache_give(gmprt_stack_cache *cache, gmprt_stack *stack);
 
 /* Returns all of the cache's stacks to the pool. */

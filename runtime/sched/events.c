@@ -117,8 +117,8 @@ bool gmprt_events_await(gmprt_m *m) {
   return true;
 }
 
-/* The caller holds the lock. An M may still sleep in the poller for a timer or a descriptor that has
- * since been withdrawn; this sends it to rest, and it then checks again. */
+/* The caller holds the lock. An M may still sleep in the poller for a timer or a descriptor that
+ * has since been withdrawn; this sends it to rest, and it then checks again. */
 static bool is_quiet(gmprt_runtime *rt) {
   if (rt->holds > 0 || rt->awake_ms > 1 || gmprt_peek(&rt->global_length) > 0 || has_events(rt))
     return false;

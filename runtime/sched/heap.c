@@ -5,8 +5,8 @@
  * last come first, in the order in which it started them, so a tree is walked depth first.
  *
  * Fairness:
- *   - Every 8th pick prefers a goroutine that has not started. Each time that 1,024 have been put in
- *     front of others, the hindmost joins the woken.
+ *   - Every 8th pick prefers a goroutine that has not started. Each time that 1,024 have been put
+ * in front of others, the hindmost joins the woken.
  *   - The inbox is read at every pick, the timers at every 64th, and all of it when a slice ends.
  */
 #include "sched/scheduler.h"
@@ -246,7 +246,8 @@ void gmprt_heap_step_aside(gmprt_heap *heap) {
 
 /* Slices */
 
-/* The first tick counts as one, however late it is: the goroutine may have only just been picked. */
+/* The first tick counts as one, however late it is: the goroutine may have only just been picked.
+ */
 void gmprt_heap_tick(void *owner, unsigned periods) {
   gmprt_heap *heap = owner;
   gmprt_count(&heap->turn_ticks, 1);

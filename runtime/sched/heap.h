@@ -4,8 +4,8 @@
  * heap needs no P: it runs on the host's thread while its main goroutine is parked.
  *
  * A goroutine that holds no C stack (it has not started, or its language can suspend it) is run by
- * `ops->resume` on a borrowed stack, the carrier. If it calls gmprt_park it keeps that stack, and the
- * heap goes on with another.
+ * `ops->resume` on a borrowed stack, the carrier. If it calls gmprt_park it keeps that stack, and
+ * the heap goes on with another.
  *
  * Invariants:
  *   - At most one thread is inside a heap. Fields without a note belong to that thread.
@@ -52,7 +52,7 @@ struct gmprt_heap {
   gmprt_stack *stack;       /* The one that it is running on, or was preempted on. */
   uint32_t switches;        /* Goroutines picked so far; wraps. */
   uint32_t overtakings;     /* Goroutines lately put in front of others in `fresh`. */
-  uint32_t stacks_held; /* By parked goroutines. */
+  uint32_t stacks_held;     /* By parked goroutines. */
   uint64_t random;
 
   /* Shared with the signal handler of the thread that is inside. */
@@ -67,9 +67,9 @@ struct gmprt_heap {
   bool stepping_aside;      /* The goroutine that is parking has made no progress. */
   bool has_timer;           /* `holder` may be among the runtime's timers. */
   atomic_bool entered;      /* A thread is inside, is tied to it, or has closed it. */
-  gmprt_g holder;      /* Stands for the heap in the scheduler. */
-  gmprt_link link;     /* rt->timers_lock */
-  atomic_bool nudged;  /* Whether `nudge` is in the inbox. */
+  gmprt_g holder;           /* Stands for the heap in the scheduler. */
+  gmprt_link link;          /* rt->timers_lock */
+  atomic_bool nudged;       /* Whether `nudge` is in the inbox. */
   gmprt_job nudge;
 
   _Alignas(GMPRT_CACHE_LINE) _Atomic(gmprt_job *) inbox; /* Woken from outside, newest first. */
@@ -94,8 +94,8 @@ void gmprt_stop(gmprt_runtime *rt);
 /* Has `ops->attend` called soon. From any thread, while the heap is known to be alive. */
 void gmprt_heap_nudge(gmprt_heap *heap);
 
-/* Calls `visit` on each heap, other than the main one, that has nothing to run. The caller is inside
- * that heap meanwhile, but must run none of its code. */
+/* Calls `visit` on each heap, other than the main one, that has nothing to run. The caller is
+ * inside that heap meanwhile, but must run none of its code. */
 void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
                            void *context);
 

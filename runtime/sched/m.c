@@ -3,8 +3,8 @@
  * Invariants:
  *   - Whoever clears an M's `asleep` owns its `p`, `handed` and `spinning`, and must post its note.
  *   - At least one M is not tied to a heap.
- *   - Each M holds a reference to the runtime, so one that the closer had to leave behind in a foreign
- *     call can still return safely.
+ *   - Each M holds a reference to the runtime, so one that the closer had to leave behind in a
+ * foreign call can still return safely.
  */
 #include <string.h>
 #include <unistd.h>
@@ -17,7 +17,8 @@
 #define CLOSE_CHECK (10 * GMPRT_MILLISECOND)
 #define CLOSE_GRACE (200 * GMPRT_MILLISECOND)
 
-/* Not inlined, and opaque to the optimiser, which would otherwise keep the address across a switch. */
+/* Not inlined, and opaque to the optimiser, which would otherwise keep the address across a switch.
+ */
 GMPRT_NOINLINE gmprt_thread *gmprt_this_thread(void) {
   static _Thread_local gmprt_thread thread;
   gmprt_thread *address = &thread;
@@ -270,8 +271,8 @@ static bool add_m(gmprt_runtime *rt, gmprt_p *p) {
 
 bool gmprt_m_add_idle(gmprt_runtime *rt) { return add_m(rt, NULL); }
 
-/* If no thread can be had, the job waits for a busy M, for the one in the poller, or for the monitor
- * to try again. */
+/* If no thread can be had, the job waits for a busy M, for the one in the poller, or for the
+ * monitor to try again. */
 static GMPRT_NOINLINE void wake_one(gmprt_runtime *rt) {
   gmprt_m *m = NULL;
   gmprt_lock_acquire(&rt->lock);
@@ -305,7 +306,8 @@ void gmprt_sched_wake_m(gmprt_runtime *rt) {
 
 /* Closing */
 
-/* Takes out of the list an M whose thread has finished or, if `any`, one that has at least started. */
+/* Takes out of the list an M whose thread has finished or, if `any`, one that has at least started.
+ */
 static gmprt_m *take_m(gmprt_runtime *rt, bool any, bool *finished) {
   gmprt_m *found = NULL;
   gmprt_lock_acquire(&rt->lock);

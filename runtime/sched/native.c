@@ -1,10 +1,11 @@
 /* native.c: goroutines that are C functions, each on its own stack.
  *
- * One that parks switches straight to the next in its P's queue, without visiting the M's own stack.
+ * One that parks switches straight to the next in its P's queue, without visiting the M's own
+ * stack.
  *
  * Invariants:
- *   - A goroutine may be woken and queued while its thread is still leaving its stack. The message of
- *     each switch is the goroutine that was left, and whoever arrives clears its `on_stack`.
+ *   - A goroutine may be woken and queued while its thread is still leaving its stack. The message
+ * of each switch is the goroutine that was left, and whoever arrives clears its `on_stack`.
  *   - An M waits for that only at home. Two that each waited on the other's stack would never end.
  */
 #include <sched.h>
@@ -37,7 +38,8 @@ void gmprt_native_run(gmprt_m *m, gmprt_g *g) {
   arrive(gmprt_stack_switch(&m->home, enter(m, (gmprt_native *)g), NULL));
 }
 
-/* Switches from `stack` to the next goroutine, or home. `left` is NULL if its goroutine has ended. */
+/* Switches from `stack` to the next goroutine, or home. `left` is NULL if its goroutine has ended.
+ */
 static inline void leave(gmprt_m *m, gmprt_stack *stack, gmprt_native *left) {
   gmprt_g *next = gmprt_p_claim(m) ? gmprt_sched_next(m) : NULL;
   gmprt_stack *to = &m->home;

@@ -1,8 +1,9 @@
 /* runq.c: the ring that runq.h describes.
  *
- * Storing `tail` releases the slots before it, and a thief's load of `tail` acquires them. Advancing
- * `head` releases the taker's reads, and the holder acquires `head` before it reuses those slots.
- * Slots are relaxed atomics, since a thief that is about to lose may read one as it is rewritten.
+ * Storing `tail` releases the slots before it, and a thief's load of `tail` acquires them.
+ * Advancing `head` releases the taker's reads, and the holder acquires `head` before it reuses
+ * those slots. Slots are relaxed atomics, since a thief that is about to lose may read one as it is
+ * rewritten.
  */
 #include "sched/runq.h"
 

@@ -1,7 +1,7 @@
 /* runtime.c: opening, configuring, measuring and closing a runtime.
  *
- * Closing stops all activity. The memory goes with the last reference, which may be held by a host's
- * channel or by a thread that was stuck in a foreign call.
+ * Closing stops all activity. The memory goes with the last reference, which may be held by a
+ * host's channel or by a thread that was stuck in a foreign call.
  */
 #include <string.h>
 
@@ -110,9 +110,9 @@ static bool start_monitor(gmprt_runtime *rt) {
 
 static GMPRT_NOINLINE bool start_threads(gmprt_runtime *rt) {
   pthread_mutex_lock(&rt->start_mutex);
-  bool started = atomic_load(&rt->started) ||
-                 ((rt->poller || (rt->poller = gmprt_poller_new())) &&
-                  (rt->has_monitor || start_monitor(rt)) && gmprt_m_add_idle(rt));
+  bool started =
+      atomic_load(&rt->started) || ((rt->poller || (rt->poller = gmprt_poller_new())) &&
+                                    (rt->has_monitor || start_monitor(rt)) && gmprt_m_add_idle(rt));
   atomic_store(&rt->started, started);
   pthread_mutex_unlock(&rt->start_mutex);
   return started;

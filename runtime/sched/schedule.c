@@ -68,8 +68,8 @@ static gmprt_g *take_queued(gmprt_m *m) {
   return take_local(m);
 }
 
-/* A job in a next-slot is best left to its own P, which is usually about to run it. Takes it only if
- * that P has begun nothing for a moment, and otherwise sets `*lively`. */
+/* A job in a next-slot is best left to its own P, which is usually about to run it. Takes it only
+ * if that P has begun nothing for a moment, and otherwise sets `*lively`. */
 static gmprt_g *steal_next(gmprt_p *victim, bool *lively) {
   gmprt_g *g = gmprt_peek(&victim->queue.next);
   if (!g)
@@ -118,8 +118,8 @@ static bool stop_spinning(gmprt_m *m) {
   return was_spinning;
 }
 
-/* While another P passes jobs through its next-slot, this M naps but still counts as spinning. If it
- * went idle, that P would pay for a system call to wake it again at the very next job. */
+/* While another P passes jobs through its next-slot, this M naps but still counts as spinning. If
+ * it went idle, that P would pay for a system call to wake it again at the very next job. */
 static gmprt_g *search(gmprt_m *m) {
   gmprt_time until = gmprt_clock() + (m->rt->cpus > 1 ? m->patience.spin : 0);
   for (;;) {
@@ -139,7 +139,8 @@ static gmprt_g *search(gmprt_m *m) {
   }
 }
 
-/* Gives up the P, and takes one again if a job arrived while its waker thought that we would see it. */
+/* Gives up the P, and takes one again if a job arrived while its waker thought that we would see
+ * it. */
 static void release_p(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   gmprt_lock_acquire(&rt->lock);

@@ -4,8 +4,8 @@
  *   M    A thread. It finds a job on its own stack, `home`, and switches to the job's.
  *   P    The right to run jobs, with a queue of them. At most `procs` are in use.
  *
- * A job may block its thread without warning. So while one runs, its M has only a loan of the P: the
- * monitor may take it back at any moment, and the M must claim it before touching its queue.
+ * A job may block its thread without warning. So while one runs, its M has only a loan of the P:
+ * the monitor may take it back at any moment, and the M must claim it before touching its queue.
  *
  * Invariants:
  *   - A P that is not in use has an empty queue.
@@ -36,13 +36,16 @@ typedef struct gmprt_p {
   gmprt_time seen_cpu;
 } gmprt_p;
 
-/* How long a thread spins before it sleeps: long while work tends to come soon, and else not at all. */
+/* How long a thread spins before it sleeps: long while work tends to come soon, and else not at
+ * all. */
 typedef struct gmprt_patience {
   gmprt_time spin;
 } gmprt_patience;
 
-/* Call after a sleep that began at `since`. Only work from another thread could be had by spinning. */
-static inline void gmprt_patience_learn(gmprt_patience *patience, gmprt_time since, bool by_thread) {
+/* Call after a sleep that began at `since`. Only work from another thread could be had by spinning.
+ */
+static inline void gmprt_patience_learn(gmprt_patience *patience, gmprt_time since,
+                                        bool by_thread) {
   enum { LONGEST_SPIN = 50000, SOON = 4 * LONGEST_SPIN };
   patience->spin = by_thread && gmprt_clock() - since < SOON ? LONGEST_SPIN : patience->spin / 2;
 }
@@ -78,13 +81,13 @@ struct gmprt_m {
   pthread_t thread; /* These three are constant once it has lent a P. */
   pid_t thread_id;
   clockid_t cpu_clock;
-  gmprt_link link;      /* rt->lock; in rt->ms */
-  gmprt_link idle_link; /* rt->lock; in rt->idle_ms while nobody has woken it */
-  bool asleep;          /* rt->lock; idle, or waiting for the heap that it is tied to */
+  gmprt_link link;         /* rt->lock; in rt->ms */
+  gmprt_link idle_link;    /* rt->lock; in rt->idle_ms while nobody has woken it */
+  bool asleep;             /* rt->lock; idle, or waiting for the heap that it is tied to */
   gmprt_time cpu_at_close; /* rt->lock */
   atomic_bool in_job;      /* Its P is on loan. Also a hint for the closer. */
-  bool finished;        /* rt->lock; its thread can be joined at once */
-  atomic_bool let_go;   /* Of two that set it, the closer and the M, the second frees the M. */
+  bool finished;           /* rt->lock; its thread can be joined at once */
+  atomic_bool let_go;      /* Of two that set it, the closer and the M, the second frees the M. */
 };
 
 /* The host's side of the main heap. It belongs to the thread that is inside that heap. */
@@ -178,7 +181,8 @@ static inline bool gmprt_p_end_loan(gmprt_p *p, gmprt_m *m) {
                                                  memory_order_relaxed);
 }
 
-/* Called in a job. Returns whether the M holds a P; if so, it must lend it again or leave the job. */
+/* Called in a job. Returns whether the M holds a P; if so, it must lend it again or leave the job.
+ */
 static inline bool gmprt_p_claim(gmprt_m *m) {
   if (gmprt_likely(m->p && gmprt_p_end_loan(m->p, m)))
     return true;
@@ -257,15 +261,15 @@ bool gmprt_events_reserve(gmprt_runtime *rt);
 void gmprt_events_run_timers(gmprt_m *m);
 void gmprt_events_poll(gmprt_m *m);
 
-/* If there is something to watch and nobody else does, sleeps in the poller and returns true, having
- * taken a P if one is free. The M has none. */
+/* If there is something to watch and nobody else does, sleeps in the poller and returns true,
+ * having taken a P if one is free. The M has none. */
 bool gmprt_events_await(gmprt_m *m);
 
 /* Whether there are timers or descriptors, and no M in the poller. */
 bool gmprt_events_are_unwatched(gmprt_runtime *rt);
 
-/* Whether nothing outside the main heap can ever wake a goroutine. If not, the host's poller will be
- * interrupted when that has become so. */
+/* Whether nothing outside the main heap can ever wake a goroutine. If not, the host's poller will
+ * be interrupted when that has become so. */
 bool gmprt_events_are_over(gmprt_runtime *rt);
 
 /* Called with the lock held, after something that might have been the last activity has ended. */
@@ -295,8 +299,8 @@ void gmprt_heap_tick(void *heap, unsigned periods);
 /* Runs goroutines, starting from `home`, until the heap must leave its M. */
 void gmprt_heap_dispatch(gmprt_heap *heap, gmprt_stack *home);
 
-/* Adds a job to the inbox, from any thread. Returns true if the heap was idle: it is then the caller's
- * to get run. */
+/* Adds a job to the inbox, from any thread. Returns true if the heap was idle: it is then the
+ * caller's to get run. */
 bool gmprt_heap_deliver(gmprt_heap *heap, gmprt_job *job);
 
 /* The same, and gets it run. */
@@ -309,8 +313,8 @@ static inline bool gmprt_heap_has_runnable(const gmprt_heap *heap) {
   return heap->ready.head || !gmprt_list_is_empty(&heap->fresh);
 }
 
-/* Sets the inbox to idle, unless something has arrived. Release: the next thread inside sees all that
- * this one did there. */
+/* Sets the inbox to idle, unless something has arrived. Release: the next thread inside sees all
+ * that this one did there. */
 static inline bool gmprt_heap_try_idle(gmprt_heap *heap) {
   gmprt_job *empty = NULL;
   return atomic_compare_exchange_strong_explicit(&heap->inbox, &empty, &gmprt_heap_idle,

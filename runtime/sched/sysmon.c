@@ -1,8 +1,9 @@
-/* sysmon.c: the monitor, a thread that takes the P from an M whose job is stuck, when other work waits.
+/* sysmon.c: the monitor, a thread that takes the P from an M whose job is stuck, when other work
+ * waits.
  *
- * A job is stuck if its P has begun nothing between two looks, and its thread is blocked or has used
- * two slices of CPU time. A heap that runs Lua renews its slice before that. A thread that is merely
- * waiting for a CPU is left alone, as one more thread would only lengthen that wait.
+ * A job is stuck if its P has begun nothing between two looks, and its thread is blocked or has
+ * used two slices of CPU time. A heap that runs Lua renews its slice before that. A thread that is
+ * merely waiting for a CPU is left alone, as one more thread would only lengthen that wait.
  *
  * The monitor looks often after a hand-off and rarely otherwise, and sleeps while no P is in use.
  */

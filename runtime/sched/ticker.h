@@ -15,8 +15,8 @@
 
 typedef struct gmprt_ticker gmprt_ticker;
 
-/* Runs in the signal handler. The kernel looks at CPU timers only once a jiffy, so several `periods`
- * may have passed. */
+/* Runs in the signal handler. The kernel looks at CPU timers only once a jiffy, so several
+ * `periods` may have passed. */
 typedef void (*gmprt_tick)(void *owner, unsigned periods);
 
 /* Starts ticking on the calling thread. Returns NULL if the system has no timer to spare. */

@@ -6,7 +6,8 @@
  * Invariants:
  *   - Once an M has queued the heap or made it idle, another may be inside: it is touched no more.
  *   - When the runtime closes, whoever has set `entered` closes the heap, and never clears it. The
- *     memory then stays until the runtime's own goes, as a stuck thread may yet wake its goroutines.
+ *     memory then stays until the runtime's own goes, as a stuck thread may yet wake its
+ * goroutines.
  */
 #include "sched/scheduler.h"
 
@@ -57,7 +58,8 @@ void gmprt_worker_close(gmprt_heap *heap) {
   heap->ops->close(heap);
 }
 
-/* Once `closing` is set the list neither grows nor shrinks, so it can be walked without the lock. */
+/* Once `closing` is set the list neither grows nor shrinks, so it can be walked without the lock.
+ */
 void gmprt_worker_close_all(gmprt_runtime *rt) {
   gmprt_lock_acquire(&rt->timers_lock);
   gmprt_lock_release(&rt->timers_lock);
@@ -88,7 +90,8 @@ static void end(gmprt_heap *heap) {
   }
 }
 
-/* Under the timers' lock, so that the timer cannot fire between being set and the heap being idle. */
+/* Under the timers' lock, so that the timer cannot fire between being set and the heap being idle.
+ */
 static bool try_idle(gmprt_heap *heap) {
   gmprt_runtime *rt = heap->rt;
   gmprt_time when = gmprt_timers_next(&heap->timers);
@@ -137,8 +140,8 @@ static void take_turn(gmprt_m *m, gmprt_heap *heap) {
   thread->heap = NULL;
 }
 
-/* Lets go of a heap that has goroutines left. Sequentially consistent, with the closer: it sees that
- * `entered` is clear, or we see `closing`. */
+/* Lets go of a heap that has goroutines left. Sequentially consistent, with the closer: it sees
+ * that `entered` is clear, or we see `closing`. */
 static bool try_exit(gmprt_heap *heap) {
   if (heap->tied)
     return !gmprt_peek(&heap->rt->closing);

@@ -1,4 +1,5 @@
-/* object.h: what channels, locks, descriptors and all else that a goroutine waits on have in common.
+/* object.h: what channels, locks, descriptors and all else that a goroutine waits on have in
+ * common.
  *
  * Invariants:
  *   - An object is local or shared. A local one is touched only from inside the heap that made it,

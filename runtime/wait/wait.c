@@ -181,15 +181,20 @@ static inline bool claim_waiter(const gmprt_object *object, gmprt_g *g, gmprt_st
   return true;
 }
 
+bool gmprt_waiter_claim(gmprt_object *object, gmprt_waiter *waiter, gmprt_status status) {
+  gmprt_g *g = waiter->g;
+  gmprt_list_remove(&waiter->link);
+  if (!claim_waiter(object, g, status))
+    return false;
+  g->winner = (uint16_t)(waiter - g->waiters);
+  return true;
+}
+
 gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status) {
   while (!gmprt_list_is_empty(queue)) {
     gmprt_waiter *waiter = gmprt_container_of(queue->next, gmprt_waiter, link);
-    gmprt_g *g = waiter->g;
-    gmprt_list_remove(&waiter->link);
-    if (claim_waiter(object, g, status)) {
-      g->winner = (uint16_t)(waiter - g->waiters);
+    if (gmprt_waiter_claim(object, waiter, status))
       return waiter;
-    }
   }
   return NULL;
 }

@@ -8,8 +8,8 @@
  *       status = gmprt_wait_end(g);
  *     }
  *
- * The other side locks, takes a waiter with gmprt_waitq_claim, completes the operation on its behalf,
- * unlocks, and calls gmprt_wake.
+ * The other side locks, takes a waiter with gmprt_waitq_claim, completes the operation on its
+ * behalf, unlocks, and calls gmprt_wake.
  *
  * Invariants:
  *   - Peers, the deadline and cancellation compete to claim a wait, and exactly one wins. Only the
@@ -53,7 +53,8 @@ typedef enum gmprt_g_kind {
 
 enum { GMPRT_WAITING = GMPRT_PENDING + 1, GMPRT_WAITING_SHIELDED };
 
-/* Fields without a note belong to the goroutine itself. A million of these may exist: keep it small. */
+/* Fields without a note belong to the goroutine itself. A million of these may exist: keep it
+ * small. */
 struct gmprt_g {
   gmprt_job job;
   gmprt_heap *heap;          /* Constant. NULL unless the kind is HEAP or HOLDER. */
@@ -129,6 +130,9 @@ bool gmprt_wait_claim(gmprt_g *g, gmprt_status status);
  * NULL if none remains. The caller holds the object's lock, and must wake `waiter->g`. */
 gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status);
 
+/* The same for one given waiter, which is in a queue. Removes it even if the claim fails. */
+bool gmprt_waiter_claim(gmprt_object *object, gmprt_waiter *waiter, gmprt_status status);
+
 /* Makes a claimed goroutine runnable; afterwards it and its waiter may be gone. `from` is the heap
  * that the caller is inside, which makes waking a sibling cheap; NULL is always correct. */
 void gmprt_wake(gmprt_heap *from, gmprt_g *g);
@@ -190,9 +194,9 @@ gmprt_g *gmprt_running_g(void);
 /* Returns the running goroutine or, on a plain thread, a stand-in that lives in `room`. */
 gmprt_g *gmprt_self(gmprt_caller *room);
 
-/* Counts a reason why a goroutine may yet be woken from outside, such as a host's handle or a signal
- * handler. While any is held, being blocked is no deadlock. Running threads, timers and descriptors
- * count by themselves. */
+/* Counts a reason why a goroutine may yet be woken from outside, such as a host's handle or a
+ * signal handler. While any is held, being blocked is no deadlock. Running threads, timers and
+ * descriptors count by themselves. */
 void gmprt_hold(gmprt_runtime *rt);
 void gmprt_unhold(gmprt_runtime *rt);
 
