@@ -210,6 +210,62 @@ typedef struct gmprt_case {
 GMPRT_API gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline,
                                     size_t *index);
 
+/* Synchronisation. Waiters are served in order. A call that blocks returns OK, or else TIMEOUT,
+ * CANCELED, NOMEM, or CLOSED if the runtime closes, having had no effect. With GMPRT_NOWAIT it only
+ * tries. A constructor returns NULL when out of memory. */
+
+typedef struct gmprt_waitgroup gmprt_waitgroup;
+
+GMPRT_API gmprt_waitgroup *gmprt_waitgroup_new(gmprt_runtime *rt);
+
+/* Adds to the counter. Returns OK, or INVALID if it would fall below zero or overflow. */
+GMPRT_API gmprt_status gmprt_waitgroup_add(gmprt_waitgroup *group, int64_t amount);
+
+/* Blocks until the counter is zero. */
+GMPRT_API gmprt_status gmprt_waitgroup_wait(gmprt_waitgroup *group, gmprt_time deadline);
+
+/* Held by one writer or by any number of readers. Not recursive. Any goroutine may unlock it;
+ * unlocking returns OK, or INVALID if it is not held in that way. */
+typedef struct gmprt_mutex gmprt_mutex;
+
+GMPRT_API gmprt_mutex *gmprt_mutex_new(gmprt_runtime *rt);
+GMPRT_API gmprt_status gmprt_mutex_lock(gmprt_mutex *mutex, gmprt_time deadline);
+GMPRT_API gmprt_status gmprt_mutex_unlock(gmprt_mutex *mutex);
+GMPRT_API gmprt_status gmprt_mutex_rlock(gmprt_mutex *mutex, gmprt_time deadline);
+GMPRT_API gmprt_status gmprt_mutex_runlock(gmprt_mutex *mutex);
+
+typedef struct gmprt_cond gmprt_cond;
+
+/* Keeps a reference to `mutex`. */
+GMPRT_API gmprt_cond *gmprt_cond_new(gmprt_mutex *mutex);
+
+/* Unlocks the mutex, waits for a signal, and locks it again, after TIMEOUT and CANCELED too.
+ * Returns INVALID if it was not locked. */
+GMPRT_API gmprt_status gmprt_cond_wait(gmprt_cond *cond, gmprt_time deadline);
+GMPRT_API void gmprt_cond_signal(gmprt_cond *cond);
+GMPRT_API void gmprt_cond_broadcast(gmprt_cond *cond);
+
+typedef struct gmprt_semaphore gmprt_semaphore;
+
+/* Also returns NULL unless `permits` is positive. */
+GMPRT_API gmprt_semaphore *gmprt_semaphore_new(gmprt_runtime *rt, int64_t permits);
+GMPRT_API gmprt_status gmprt_semaphore_acquire(gmprt_semaphore *semaphore, gmprt_time deadline);
+
+/* Returns OK, or INVALID if no permit is out. */
+GMPRT_API gmprt_status gmprt_semaphore_release(gmprt_semaphore *semaphore);
+
+/* A bucket of `burst` tokens, full at first, that gains `per_second`. */
+typedef struct gmprt_rate gmprt_rate;
+
+/* Also returns NULL unless both numbers are positive. */
+GMPRT_API gmprt_rate *gmprt_rate_new(gmprt_runtime *rt, double per_second, int64_t burst);
+
+/* Takes a token, blocking until there is one. */
+GMPRT_API gmprt_status gmprt_rate_wait(gmprt_rate *rate, gmprt_time deadline);
+
+/* Takes a token if there is one and nobody is waiting. */
+GMPRT_API bool gmprt_rate_allow(gmprt_rate *rate);
+
 #ifdef __cplusplus
 }
 #endif

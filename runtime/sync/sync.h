@@ -1,0 +1,129 @@
+/* sync.h: wait groups, locks, condition variables and rate limiters, in the two halves that wait.h
+ * describes.
+ *
+ * Invariants:
+ *   - Each object's lock guards every field that is not constant.
+ *   - Waiters are served oldest first. What they wait for is handed to them as they are claimed, so
+ *     nobody can overtake them, and a wait that ends with OK has had its effect.
+ *   - A `from` argument is the heap that the caller is inside, or NULL, as for gmprt_wake.
+ *
+ * The constructors here make local objects, and return NULL when out of memory.
+ */
+#ifndef GMPRT_SYNC_H
+#define GMPRT_SYNC_H
+
+#include "wait/wait.h"
+
+/* Queues (queue.c): the first member of each object below. */
+
+typedef struct gmprt_queue {
+  gmprt_object object;
+  gmprt_waitq waiters;
+} gmprt_queue;
+
+/* Allocates `size` zeroed bytes that begin with a queue. */
+void *gmprt_queue_new(gmprt_runtime *rt, const gmprt_object_type *type, size_t size);
+
+/* For a gmprt_object_type: frees the object; wakes all who wait with CLOSED. */
+void gmprt_queue_free(gmprt_object *object);
+void gmprt_queue_shut(gmprt_object *object);
+
+/* Shares a new object, unless it is NULL, and returns it. */
+void *gmprt_queue_shared(void *queue);
+
+/* Ends every wait with `status`, releases the object's lock, and wakes the goroutines. */
+void gmprt_queue_unlock_waking(gmprt_heap *from, gmprt_queue *queue, gmprt_status status);
+
+/* For a goroutine that has just begun to wait again in `queue`, and keeps its place at the head. */
+static inline void gmprt_waitq_move_to_front(gmprt_waitq *queue, gmprt_g *g) {
+  gmprt_list_remove(&g->waiter.link);
+  gmprt_list_insert_after(queue, &g->waiter.link);
+}
+
+/* Holds cancellation off, by request and by deadline, for a wait that must be seen through.
+ * Pass the result to gmprt_unshield afterwards. */
+typedef struct gmprt_exposure {
+  gmprt_time cancel_at;
+  bool shielded;
+} gmprt_exposure;
+
+static inline gmprt_exposure gmprt_shield(gmprt_g *g) {
+  gmprt_exposure before = {g->cancel_at, g->shielded};
+  g->cancel_at = GMPRT_NEVER;
+  g->shielded = true;
+  return before;
+}
+
+static inline void gmprt_unshield(gmprt_g *g, gmprt_exposure before) {
+  g->cancel_at = before.cancel_at;
+  g->shielded = before.shielded;
+}
+
+/* Wait groups (waitgroup.c) */
+
+gmprt_waitgroup *gmprt_waitgroup_new_local(gmprt_runtime *rt);
+gmprt_status gmprt_waitgroup_add_from(gmprt_heap *from, gmprt_waitgroup *group, int64_t amount);
+gmprt_status gmprt_waitgroup_wait_begin(gmprt_g *g, gmprt_waitgroup *group, gmprt_time deadline);
+
+/* Gates (gate.c). A gate is held by one goroutine alone, or shared by up to `capacity`. A mutex
+ * uses the first way, a semaphore the second, and a reader-writer lock both. */
+
+/* Names the sole holder, so that a hold can be released only if it is still the same one. */
+typedef uint64_t gmprt_holder;
+#define GMPRT_NOBODY ((gmprt_holder)0)
+#define GMPRT_ANYBODY UINT64_MAX
+
+typedef struct gmprt_gate {
+  gmprt_queue queue;
+  gmprt_holder holder; /* NOBODY unless it is held alone. */
+  int64_t sharers;
+  int64_t capacity; /* Constant. */
+} gmprt_gate;
+
+gmprt_gate *gmprt_mutex_new_local(gmprt_runtime *rt);
+gmprt_gate *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits);
+
+/* Takes the gate alone, in the name of `holder`, or takes a share of it if that is NOBODY.
+ * If a wait does not end with OK, call gmprt_gate_give_up. */
+gmprt_status gmprt_gate_enter_begin(gmprt_g *g, gmprt_gate *gate, gmprt_holder holder,
+                                    gmprt_time deadline);
+
+/* Lets in those whom a departed waiter was keeping out. */
+void gmprt_gate_give_up(gmprt_heap *from, gmprt_gate *gate);
+
+/* Releases the hold of `holder`, which may be ANYBODY, or a share if that is NOBODY.
+ * Returns false if there is no such hold. */
+bool gmprt_gate_leave(gmprt_heap *from, gmprt_gate *gate, gmprt_holder holder);
+
+/* Both halves, for C callers. */
+gmprt_status gmprt_gate_enter(gmprt_g *g, gmprt_gate *gate, gmprt_holder holder,
+                              gmprt_time deadline);
+
+/* Condition variables (cond.c) */
+
+struct gmprt_cond {
+  gmprt_queue queue;
+  gmprt_gate
+      *mutex; /* Constant; one reference. Shared, since it goes wherever the variable does. */
+};
+
+gmprt_cond *gmprt_cond_new_local(gmprt_gate *mutex);
+
+/* Returns INVALID if the mutex is not locked. On PENDING, and only then, it has been unlocked:
+ * after the wait, however that ends, take it again in the name of `*holder`. */
+gmprt_status gmprt_cond_wait_begin(gmprt_g *g, gmprt_cond *cond, gmprt_time deadline,
+                                   gmprt_holder *holder);
+void gmprt_cond_signal_from(gmprt_heap *from, gmprt_cond *cond);
+void gmprt_cond_broadcast_from(gmprt_heap *from, gmprt_cond *cond);
+
+/* Rate limiters (rate.c) */
+
+gmprt_rate *gmprt_rate_new_local(gmprt_runtime *rt, double per_second, int64_t burst);
+
+/* May take several waits: pass the end of each to gmprt_rate_wait_resume, for as long as the result
+ * is PENDING. */
+gmprt_status gmprt_rate_wait_begin(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline);
+gmprt_status gmprt_rate_wait_resume(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline,
+                                    gmprt_status ended);
+
+#endif
