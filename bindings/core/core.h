@@ -51,6 +51,7 @@ typedef struct gmprt_lua_world {
   gmprt_lock lock;              /* A leaf; guards the rest. `sources` may be read without it. */
   gmprt_link urgent_failures;   /* That the main heap has yet to report. */
   gmprt_link failures;          /* That it will report unless they are taken; oldest first. */
+  gmprt_link held_failures;     /* That it will report only at close, unless they are taken. */
   size_t source_count;
   _Atomic(struct gmprt_lua_source *) sources[GMPRT_LUA_SOURCE_BUCKETS];
 } gmprt_lua_world;
@@ -324,6 +325,9 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
 /* The cancellation error is the same value in every heap, and may be copied between them. */
 void gmprt_lua_push_canceled(lua_State *L);
 bool gmprt_lua_is_canceled(lua_State *L, int index);
+
+/* Whether the error at `index` is the one that gmp.exit raises. */
+bool gmprt_lua_is_exit(lua_State *L, int index);
 
 /* For a C wrapper at the bottom of a goroutine, once its lua_pcallk has left an error on top of the
  * stack: returns whether that was gmp.exit, and in any case stops the unwinding so that the wrapper

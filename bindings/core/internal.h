@@ -155,7 +155,6 @@ int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap);
 /* Whether such an error is passing through `coroutine`, or has ended it. `L` is running. */
 bool gmprt_lua_is_unwinding(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
 
-bool gmprt_lua_is_exit(lua_State *L, int index);
 int gmprt_lua_exit(lua_State *L);
 
 /* Pushes this heap's one error object for `text`, a constant whose address identifies it. */

@@ -38,6 +38,8 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   bool adds = !failure->settled && !gmprt_is_linked(&failure->link);
   if (adds) {
     gmprt_link *queue = due == GMPRT_NOWAIT ? &world->urgent_failures : &world->failures;
+    if (due == GMPRT_NEVER)
+      queue = &world->held_failures;
     failure->due = due;
     failure->settled = failure != world->no_memory;
     gmprt_lua_failure_retain(failure);
@@ -46,7 +48,7 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   gmprt_lock_release(&world->lock);
   if (adds && due == GMPRT_NOWAIT && !gmprt_peek(&world->has_on_error))
     print(failure); /* Now, as the main heap may be busy for a long time. */
-  if (adds)
+  if (adds && due != GMPRT_NEVER)
     gmprt_heap_nudge(&world->main->base);
 }
 
@@ -57,6 +59,8 @@ static gmprt_lua_failure *dequeue(gmprt_lua_world *world, gmprt_time now, gmprt_
   gmprt_lock_acquire(&world->lock);
   gmprt_link *queue =
       gmprt_list_is_empty(&world->urgent_failures) ? &world->failures : &world->urgent_failures;
+  if (gmprt_list_is_empty(queue))
+    queue = &world->held_failures;
   *next = gmprt_list_is_empty(queue) ? GMPRT_NEVER : failure_at(queue->next)->due;
   if (!gmprt_list_is_empty(queue) && *next <= now) {
     failure = failure_at(queue->next);
@@ -87,7 +91,7 @@ void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
   if (was_queued)
     gmprt_list_remove(&failure->link);
   failure->settled = true;
-  bool emptied = was_queued && gmprt_list_is_empty(&world->failures);
+  bool emptied = was_queued && failure->due != GMPRT_NEVER && gmprt_list_is_empty(&world->failures);
   gmprt_lock_release(&world->lock);
   if (emptied) /* The reporter's timer would delay the finding of a deadlock. */
     gmprt_heap_nudge(&world->main->base);
@@ -262,6 +266,7 @@ bool gmprt_lua_failures_open(gmprt_lua_world *world) {
   const char *text = gmprt_strerror(GMPRT_NOMEM);
   gmprt_list_init(&world->failures);
   gmprt_list_init(&world->urgent_failures);
+  gmprt_list_init(&world->held_failures);
   gmprt_list_init(&world->main->delivering);
   world->no_memory = gmprt_lua_failure_of_text(world, text, strlen(text), "(no traceback)");
   if (world->no_memory)
