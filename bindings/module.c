@@ -6,6 +6,8 @@
 
 #include "core/internal.h"
 #include "scripts.h"
+#include "sync/bindings.h"
+#include "task/tasks.h"
 #include "transfer/transfer.h"
 
 /* Each gets the anchor as its upvalue. */
@@ -28,6 +30,20 @@ static const luaL_Reg functions[] = {
     {"timeout", gmprt_lua_timeout},
     {"shield", gmprt_lua_shield},
     {"canceled", gmprt_lua_canceled},
+    {"waitgroup", gmprt_lua_waitgroup},
+    {"mutex", gmprt_lua_mutex},
+    {"rwmutex", gmprt_lua_rwmutex},
+    {"cond", gmprt_lua_cond},
+    {"once", gmprt_lua_once},
+    {"semaphore", gmprt_lua_semaphore},
+    {"rate", gmprt_lua_rate},
+    {"atomic", gmprt_lua_atomic},
+    {"run", gmprt_lua_run},
+    {"offload", gmprt_lua_offload},
+    {"task", gmprt_lua_task},
+    {"group", gmprt_lua_group},
+    {"pool", gmprt_lua_pool},
+    {"state", gmprt_lua_state},
     {"config", gmprt_lua_config},
     {"stats", gmprt_lua_stats},
     {NULL, NULL},

@@ -1,0 +1,203 @@
+/* handle.c: a task as Lua sees it, and gmp.task, gmp.run and gmp.offload.
+ *
+ * A caller that owns the work it waits for (run, offload, pool:run, task:close) does not just leave
+ * when it is canceled. It cancels the work and waits for that to stop, so results that were reached
+ * meanwhile are returned and not lost.
+ */
+#include "task/tasks.h"
+#include "transfer/transfer.h"
+
+static const gmprt_lua_class task_class, sibling_class;
+
+/* Making */
+
+static gmprt_task *insert(lua_State *L, gmprt_lua_heap *heap, int index, bool is_sibling) {
+  gmprt_lua_check_callable(L, index);
+  gmprt_lua_site site = gmprt_lua_here(L, heap);
+  gmprt_lua_handle *handle =
+      gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &task_class);
+  gmprt_lua_handle_fill(L, handle, gmprt_task_new(heap->base.rt, site, is_sibling));
+  lua_insert(L, index);
+  return (gmprt_task *)handle->object;
+}
+
+gmprt_task *gmprt_task_insert_sibling(lua_State *L, gmprt_lua_heap *heap, int index) {
+  return insert(L, heap, index, true);
+}
+
+gmprt_task *gmprt_task_insert_remote(lua_State *L, gmprt_lua_heap *heap, int index) {
+  gmprt_task *task = insert(L, heap, index, false);
+  gmprt_box *call = gmprt_lua_encode(L, heap, index + 1, lua_gettop(L) - index, NULL);
+  task->payload = (gmprt_value){.as.box = call, .kind = GMPRT_BOX};
+  gmprt_object_share(&task->queue.object);
+  lua_settop(L, index);
+  return task;
+}
+
+/* Starts the task whose handle is at index 1, and leaves only that. */
+static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
+  lua_pushvalue(L, 1);
+  lua_insert(L, 1);
+  gmprt_retain(task);
+  gmprt_task_hand_over(L, heap, task, gmprt_task_start, lua_gettop(L) - 1);
+}
+
+/* Waiting */
+
+static int raise_failure(lua_State *L, int index) {
+  const gmprt_lua_handle *handle = lua_touserdata(L, index);
+  gmprt_task *task = gmprt_task_at(L, index);
+  if (gmprt_lua_push_kept_values(L, index) == 0)
+    gmprt_lua_failure_push(L, handle->heap, task->failure);
+  gmprt_poke(&task->spoken_for, true);
+  gmprt_lua_failure_take(task->failure);
+  return lua_error(L);
+}
+
+int gmprt_task_deliver(lua_State *L, int index) {
+  const gmprt_lua_handle *handle = lua_touserdata(L, index);
+  const gmprt_task *task = gmprt_task_at(L, index);
+  if (task->outcome == GMPRT_TASK_FAILED)
+    return raise_failure(L, index);
+  if (task->outcome == GMPRT_TASK_CANCELED) {
+    gmprt_lua_push_canceled(L);
+    return lua_error(L);
+  }
+  if (task->is_sibling)
+    return gmprt_lua_push_kept_values(L, index);
+  if (task->payload.kind == GMPRT_BOX)
+    return gmprt_lua_decode(L, handle->heap, task->payload.as.box);
+  if (task->payload.kind == GMPRT_NONE)
+    return 0;
+  lua_pushinteger(L, task->payload.as.integer);
+  return 1;
+}
+
+static void cancel(gmprt_lua_heap *heap, gmprt_task *task) {
+  if (gmprt_task_interrupt(heap, task))
+    gmprt_task_drop(heap, task);
+}
+
+/* For a canceled caller: waits for the canceled task at index 1 to stop. `then` pops the shield. */
+static int wind_down(lua_State *L, gmprt_lua_heap *heap, bool takes_error, gmprt_lua_then then) {
+  gmprt_task *task = gmprt_task_at(L, 1);
+  gmprt_g *g = heap->base.current;
+  gmprt_time deadline = task->is_sibling ? GMPRT_NEVER : gmprt_lua_deadline(heap, GMPRT_TASK_GRACE);
+  gmprt_lua_push_shield(L, g);
+  return gmprt_lua_await(L, heap, gmprt_task_wait_begin(g, task, takes_error, deadline), then);
+}
+
+static int waited(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  return status == GMPRT_OK ? gmprt_task_deliver(L, 1) : gmprt_lua_raise(L, heap, status);
+}
+
+static int run_wound_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_lua_pop_shield(L, heap->base.current);
+  if (status == GMPRT_TIMEOUT ||
+      (status == GMPRT_OK && gmprt_task_at(L, 1)->outcome == GMPRT_TASK_CANCELED))
+    status = GMPRT_CANCELED;
+  return waited(L, heap, status);
+}
+
+static int ran(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  if (status != GMPRT_OK)
+    cancel(heap, gmprt_task_at(L, 1));
+  if (status == GMPRT_CANCELED)
+    return wind_down(L, heap, true, run_wound_down);
+  return waited(L, heap, status);
+}
+
+int gmprt_task_see_through(lua_State *L) {
+  lua_insert(L, 1);
+  gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
+  gmprt_status begun =
+      gmprt_task_wait_begin(heap->base.current, gmprt_task_at(L, 1), true, GMPRT_NEVER);
+  return gmprt_lua_await(L, heap, begun, ran);
+}
+
+/* Methods */
+
+static int task_wait(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  gmprt_g *g = gmprt_lua_blocker(L, heap);
+  gmprt_status begun = gmprt_task_wait_begin(g, gmprt_task_at(L, 1), true, GMPRT_NEVER);
+  return gmprt_lua_await(L, heap, begun, waited);
+}
+
+static int task_cancel(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  cancel(heap, gmprt_task_at(L, 1));
+  return 0;
+}
+
+static int task_done(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  gmprt_task *task = gmprt_task_at(L, 1);
+  gmprt_object_lock(&task->queue.object);
+  if (!task->done)
+    task->done = gmprt_chan_new(heap->base.rt, 0);
+  gmprt_chan *done = task->done;
+  bool ended = task->state == GMPRT_TASK_ENDED;
+  gmprt_object_unlock(&task->queue.object);
+  if (!done)
+    return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  if (ended)
+    gmprt_chan_close(done);
+  gmprt_lua_handle_push(L, heap, &gmprt_lua_chan_class, (gmprt_object *)done);
+  return 1;
+}
+
+static int close_wound_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_lua_pop_shield(L, heap->base.current);
+  if (status == GMPRT_TIMEOUT)
+    status = lua_isnil(L, 2) ? GMPRT_CANCELED : GMPRT_OK; /* Keep the scope's own error. */
+  return gmprt_lua_then_nothing(L, heap, status);
+}
+
+static int closed(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  if (status == GMPRT_CANCELED)
+    return wind_down(L, heap, false, close_wound_down);
+  return gmprt_lua_then_nothing(L, heap, status);
+}
+
+static int task_close(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  gmprt_task *task = gmprt_task_at(L, 1);
+  lua_settop(L, 2);
+  cancel(heap, task);
+  gmprt_status begun = gmprt_task_wait_begin(heap->base.current, task, false, GMPRT_NEVER);
+  return gmprt_lua_await(L, heap, begun, closed);
+}
+
+static const luaL_Reg methods[] = {{"wait", task_wait},     {"cancel", task_cancel},
+                                   {"done", task_done},     {"close", task_close},
+                                   {"__close", task_close}, {NULL, NULL}};
+static const luaL_Reg no_methods[] = {{NULL, NULL}};
+
+static const gmprt_lua_class task_class = {.name = "gmp.task", .methods = methods};
+
+/* Its results are values of its own heap. */
+static const gmprt_lua_class sibling_class = {
+    .name = "gmp.task", .methods = no_methods, .parent = &task_class, .stays = true};
+
+/* Functions */
+
+int gmprt_lua_task(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  start(L, heap, gmprt_task_insert_sibling(L, heap, 1));
+  return 1;
+}
+
+int gmprt_lua_run(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_blocker(L, heap);
+  start(L, heap, gmprt_task_insert_sibling(L, heap, 1));
+  return gmprt_task_see_through(L);
+}
+
+int gmprt_lua_offload(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_blocker(L, heap);
+  start(L, heap, gmprt_task_insert_remote(L, heap, 1));
+  return gmprt_task_see_through(L);
+}

@@ -1,0 +1,177 @@
+/* task.c: a task's life, from its submission to the publishing of its outcome. Nothing here raises.
+ *
+ * Invariants:
+ *   - The outcome, payload and failure do not change once the state is ENDED.
+ *   - `g` is set only while that goroutine lives, so the task's lock keeps it alive for a canceler.
+ */
+#include "task/tasks.h"
+
+static gmprt_heap *inside(gmprt_lua_heap *heap) { return heap ? &heap->base : NULL; }
+
+static void drop_payload(gmprt_task *task) {
+  gmprt_value payload = task->payload;
+  task->payload.kind = GMPRT_NONE;
+  gmprt_value_drop(payload);
+}
+
+static void destroy(gmprt_object *object) {
+  gmprt_task *task = (gmprt_task *)object;
+  if (task->crews[GMPRT_POOL] && task->outcome == GMPRT_TASK_FAILED)
+    gmprt_crew_forget(task->crews[GMPRT_POOL], task);
+  for (int kind = 0; kind < GMPRT_CREW_KINDS; kind++)
+    if (task->crews[kind])
+      gmprt_release(task->crews[kind]);
+  if (task->done)
+    gmprt_release(task->done);
+  if (task->failure)
+    gmprt_lua_failure_release(task->failure);
+  drop_payload(task);
+  free(task);
+}
+
+/* What a task returned or raised may refer to the task itself. */
+static void shut(gmprt_object *object) {
+  gmprt_task *task = (gmprt_task *)object;
+  gmprt_object_lock(object);
+  bool ended = task->state == GMPRT_TASK_ENDED;
+  gmprt_object_unlock(object);
+  if (!ended)
+    return;
+  gmprt_lua_failure *failure = task->failure;
+  task->failure = NULL;
+  gmprt_lua_failure_release(failure);
+  drop_payload(task);
+}
+
+static void goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
+  gmprt_task *task = gmprt_container_of(owner, gmprt_task, owner);
+  if (why == GMPRT_CLOSED && !task->failure)
+    task->outcome = GMPRT_TASK_CANCELED;
+  gmprt_task_end(heap, task);
+}
+
+gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibling) {
+  static const gmprt_object_type type = {"task", destroy, shut};
+  /* Not calloc, which in glibc passes by the thread's cache of free blocks. */
+  gmprt_task *task = malloc(sizeof *task);
+  if (!task)
+    return NULL;
+  *task = (gmprt_task){.owner = {goroutine_ended}, .site = site, .is_sibling = is_sibling};
+  gmprt_object_init(&task->queue.object, &type, rt);
+  gmprt_list_init(&task->queue.waiters);
+  return task;
+}
+
+/* The caller holds the task's lock. */
+static bool claim(gmprt_task *task) {
+  bool queued = task->state == GMPRT_TASK_QUEUED;
+  if (queued)
+    task->state = GMPRT_TASK_CLAIMED;
+  return queued;
+}
+
+bool gmprt_task_claim(gmprt_task *task) {
+  gmprt_object_lock(&task->queue.object);
+  bool claimed = claim(task);
+  gmprt_object_unlock(&task->queue.object);
+  return claimed;
+}
+
+bool gmprt_task_begin(gmprt_task *task, gmprt_g *g) {
+  g->remote_cancel = task->queue.object.shared;
+  gmprt_object_lock(&task->queue.object);
+  bool canceled = task->canceled;
+  task->g = g;
+  gmprt_object_unlock(&task->queue.object);
+  if (canceled)
+    task->outcome = GMPRT_TASK_CANCELED;
+  return !canceled;
+}
+
+/* A crew cancels its tasks one by one, and this one may have caught the error from another before
+ * its own turn came. Passing through the crews' locks lets that finish. */
+static bool was_asked_to_stop(gmprt_task *task) {
+  for (int kind = 0; kind < GMPRT_CREW_KINDS; kind++)
+    if (task->crews[kind]) {
+      gmprt_object_lock(&task->crews[kind]->queue.object);
+      gmprt_object_unlock(&task->crews[kind]->queue.object);
+    }
+  gmprt_object_lock(&task->queue.object);
+  bool canceled = task->canceled;
+  gmprt_object_unlock(&task->queue.object);
+  return canceled;
+}
+
+void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
+  if (gmprt_lua_is_canceled(L, -1) && was_asked_to_stop(task))
+    task->outcome = GMPRT_TASK_CANCELED;
+  else
+    task->failure = gmprt_lua_failure_new(L, heap, lua_gettop(L));
+}
+
+/* Returns whether one of the waiters is bound to take the error. */
+static bool publish(gmprt_heap *from, gmprt_task *task) {
+  gmprt_queue *queue = &task->queue;
+  gmprt_batch woken = {0};
+  bool has_taker = false;
+  gmprt_object_lock(&queue->object);
+  task->state = GMPRT_TASK_ENDED;
+  task->g = NULL;
+  gmprt_chan *done = task->done;
+  for (gmprt_waiter *waiter;
+       !gmprt_list_is_empty(&queue->waiters) &&
+       (waiter = gmprt_waitq_claim(&queue->object, &queue->waiters, GMPRT_OK));) {
+    has_taker |= waiter->value.as.integer != 0;
+    gmprt_batch_add(&woken, waiter->g);
+  }
+  gmprt_object_unlock(&queue->object);
+  if (done)
+    gmprt_chan_close(done);
+  gmprt_wake_all(from, &woken);
+  return has_taker;
+}
+
+void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
+  if (task->outcome != GMPRT_TASK_RETURNED)
+    drop_payload(task);
+  bool has_taker = publish(inside(heap), task);
+  if (task->outcome == GMPRT_TASK_FAILED) {
+    if (has_taker)
+      gmprt_poke(&task->spoken_for, true);
+    /* A taker may be slow to run, but only the runtime's closing can stop it. */
+    gmprt_lua_failure_report(heap, task->failure,
+                             has_taker ? GMPRT_NEVER : GMPRT_TASK_REPORT_DELAY);
+  }
+  for (int kind = 0; kind < GMPRT_CREW_KINDS; kind++)
+    if (task->crews[kind])
+      gmprt_crew_leave(heap, task->crews[kind], task);
+  gmprt_release(task);
+}
+
+void gmprt_task_drop(gmprt_lua_heap *heap, gmprt_task *task) {
+  task->outcome = GMPRT_TASK_CANCELED;
+  gmprt_task_end(heap, task);
+}
+
+bool gmprt_task_interrupt(gmprt_lua_heap *heap, gmprt_task *task) {
+  gmprt_object_lock(&task->queue.object);
+  task->canceled = true;
+  if (task->g)
+    gmprt_cancel(inside(heap), task->g);
+  bool claimed = claim(task);
+  gmprt_object_unlock(&task->queue.object);
+  return claimed;
+}
+
+gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_error,
+                                   gmprt_time deadline) {
+  gmprt_queue *queue = &task->queue;
+  gmprt_status status = GMPRT_OK;
+  gmprt_object_lock(&queue->object);
+  if (task->state != GMPRT_TASK_ENDED)
+    status = gmprt_wait_on(g, &queue->object, &queue->waiters, "task wait", deadline);
+  if (status == GMPRT_PENDING)
+    g->waiter.value = gmprt_integer(takes_error);
+  gmprt_object_unlock(&queue->object);
+  return status;
+}

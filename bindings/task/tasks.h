@@ -1,0 +1,246 @@
+/* tasks.h: tasks, and the groups and pools that own them.
+ *
+ * A task is one call, run by a goroutine whose own function is a wrapper that catches the outcome.
+ * A sibling task keeps its call and results as Lua values; a remote one keeps them as messages.
+ * A crew is the bookkeeping that groups and pools have in common: who runs, who waits for a place,
+ * and what has failed.
+ *
+ *   task.c    a task's life          crew.c   a crew's books        feeder.c  inside a pool's heap
+ *   runner.c  the wrappers           group.c  gmp.group             pool.c    gmp.pool
+ *   handle.c  a task's methods, gmp.task, gmp.run and gmp.offload
+ *
+ * Invariants:
+ *   - One party at a time answers for a task that has not ended: first its submitter, then whoever
+ *     claims it from a queue, then its goroutine. That party holds a reference, may write the
+ *     outcome without a lock, and either passes the task on or calls gmprt_task_end.
+ *   - A task ends before it leaves its crews, so once a crew is empty every outcome can be read.
+ *   - Every failure is queued for reporting as its task ends. Raising it withdraws the report.
+ * Lock order: a crew, then one of its tasks.
+ */
+#ifndef GMPRT_LUA_TASKS_H
+#define GMPRT_LUA_TASKS_H
+
+#include "sync/bindings.h"
+
+int gmprt_lua_task(lua_State *L);
+int gmprt_lua_run(lua_State *L);
+int gmprt_lua_offload(lua_State *L);
+int gmprt_lua_group(lua_State *L);
+int gmprt_lua_pool(lua_State *L);
+int gmprt_lua_state(lua_State *L);
+
+/* How long an error may stay untaken before it is reported. */
+#define GMPRT_TASK_REPORT_DELAY GMPRT_SECOND
+
+/* How long a canceled caller waits for its work in other heaps to stop. That work may be stuck in a
+ * foreign call, which must not make a timeout useless. */
+#define GMPRT_TASK_GRACE (100 * GMPRT_MILLISECOND)
+
+typedef struct gmprt_crew gmprt_crew;
+typedef struct gmprt_worker gmprt_worker;
+
+/* Tasks (task.c) */
+
+typedef enum gmprt_crew_kind { GMPRT_GROUP, GMPRT_POOL, GMPRT_CREW_KINDS } gmprt_crew_kind;
+typedef enum gmprt_task_state {
+  GMPRT_TASK_CLAIMED,
+  GMPRT_TASK_QUEUED,
+  GMPRT_TASK_ENDED
+} gmprt_task_state;
+typedef enum gmprt_task_outcome {
+  GMPRT_TASK_FAILED,
+  GMPRT_TASK_RETURNED,
+  GMPRT_TASK_CANCELED
+} gmprt_task_outcome;
+
+typedef struct gmprt_task {
+  gmprt_queue queue; /* Its lock is "the task's lock". A waiter's value says if it takes errors. */
+  gmprt_lua_owner owner;
+  gmprt_lua_site site;                 /* Constant. */
+  gmprt_crew *crews[GMPRT_CREW_KINDS]; /* One reference each. A task of pool:map has both. */
+  gmprt_link links[GMPRT_CREW_KINDS];  /* The crew's lock. */
+  gmprt_worker *worker;                /* The pool's lock. Where it runs. */
+  struct gmprt_task *next;             /* For whoever answers for it, to make a list. */
+  gmprt_g *g;                          /* The task's lock. Its goroutine, while that runs. */
+  gmprt_chan *done;                    /* The task's lock. Made on demand. */
+  gmprt_value payload;                 /* Remote tasks: the call, and later the results. */
+  gmprt_lua_failure *failure;
+  uint8_t outcome;                  /* Until it is known, FAILED for lack of memory. */
+  uint8_t state;                    /* The task's lock. */
+  bool canceled;                    /* The task's lock. */
+  bool has_place[GMPRT_CREW_KINDS]; /* The crew's lock. It counts against the limit. */
+  bool is_sibling;                  /* Constant. */
+  atomic_bool spoken_for;           /* Its error is somebody's, so its pool will not raise it. */
+} gmprt_task;
+
+/* Returns NULL when out of memory. A task that other heaps will see must be shared first. */
+gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibling);
+
+/* Takes a queued task, for the caller to answer for. Returns false if another party has. */
+bool gmprt_task_claim(gmprt_task *task);
+
+/* Called by the task's goroutine. Returns false, having set the outcome, if it must not begin. */
+bool gmprt_task_begin(gmprt_task *task, gmprt_g *g);
+
+/* Sets the outcome from the error on top of the stack. */
+void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task);
+
+/* Publishes the outcome and gives up the caller's reference. `heap` is the one that the caller is
+ * inside, and may be NULL unless the task failed. The caller holds no lock. */
+void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task);
+
+/* The same for a task that is canceled before it begins. */
+void gmprt_task_drop(gmprt_lua_heap *heap, gmprt_task *task);
+
+/* Asks the task to stop. Returns true if it was queued, and then the caller must drop it. */
+bool gmprt_task_interrupt(gmprt_lua_heap *heap, gmprt_task *task);
+
+/* Begins a wait for the task's end. */
+gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_error,
+                                   gmprt_time deadline);
+
+/* Handles (handle.c). A sibling task's handle keeps its results, or its error. */
+
+#define GMPRT_TASK_GROUP_HANDLE GMPRT_LUA_HANDLE_EXTRA
+
+/* Both put a handle to a new task at `index`. For a sibling the call, which lay from there to the
+ * top, stays above it. A remote task takes a copy of the call, and the handle is the new top. */
+gmprt_task *gmprt_task_insert_sibling(lua_State *L, gmprt_lua_heap *heap, int index);
+gmprt_task *gmprt_task_insert_remote(lua_State *L, gmprt_lua_heap *heap, int index);
+
+/* Pushes the results of the ended task whose handle is at `index`, or raises its error. */
+int gmprt_task_deliver(lua_State *L, int index);
+
+/* Use as `return gmprt_task_see_through(L)`: waits for the task whose handle is on top and delivers
+ * its outcome. If the caller is canceled, so is the task. */
+int gmprt_task_see_through(lua_State *L);
+
+static inline gmprt_task *gmprt_task_at(lua_State *L, int index) {
+  return (gmprt_task *)((gmprt_lua_handle *)lua_touserdata(L, index))->object;
+}
+
+/* Runners (runner.c) */
+
+/* Calls `step` with `count` arguments from the top of the stack, to pass on a task that the caller
+ * answers for. If it raises, the task ends with that error. */
+void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, lua_CFunction step,
+                          int count);
+
+/* Steps. This one takes a handle, followed by the call for a sibling task, and starts the task in
+ * this heap or a new one. */
+int gmprt_task_start(lua_State *L);
+
+/* This one takes a remote task and the heap as light userdata, and starts the task here. */
+int gmprt_task_start_here(lua_State *L);
+
+/* Lets the task just started run until it blocks. As with gmprt_lua_park, this returns or `then` is
+ * called later, with OK. */
+void gmprt_task_make_way(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
+
+/* Crews (crew.c) */
+
+/* A failure, or none. NULL stands for lack of memory, so it needs a flag. */
+typedef struct gmprt_verdict {
+  gmprt_lua_failure *failure; /* One reference. */
+  bool failed;
+} gmprt_verdict;
+
+/* One heap of a pool. Guarded by the crew's lock. */
+struct gmprt_worker {
+  gmprt_lua_owner owner; /* Of its feeder. */
+  gmprt_crew *crew;      /* Constant. One reference, until the feeder ends. */
+  int64_t load;          /* Tasks that it has taken and not ended. */
+  gmprt_time expected;   /* If it was woken while idle and has not come yet: by when. Else 0. */
+  gmprt_verdict init;    /* Belongs to the feeder. */
+};
+
+/* Always shared; its lock guards all that is not constant. */
+struct gmprt_crew {
+  gmprt_queue queue;    /* Those in :wait(). */
+  gmprt_waitq seekers;  /* Those in :ready(). */
+  gmprt_waitq starters; /* Goroutines that start its queued tasks: feeders, in a pool. */
+  gmprt_link queued, running;
+  int64_t queued_count, running_count, sibling_count;
+  int64_t limit;        /* Constant. */
+  gmprt_crew_kind kind; /* Constant. */
+  bool canceled;        /* Until the end of this round. */
+  bool closed;
+
+  /* A round lasts until :wait() returns. In a pool, failures that task:wait() may yet take are in
+   * `failed`, oldest first and without a reference; all came before `first_failure`. */
+  gmprt_link failed;
+  gmprt_verdict first_failure;
+  gmprt_verdict last_verdict; /* Of the round before, for those who were waiting too. */
+  int64_t round;
+
+  gmprt_box *init; /* Constant. Pools only, as is the rest. */
+  int live_workers;
+  int size; /* Constant. */
+  gmprt_worker workers[];
+};
+
+/* Returns NULL when out of memory. */
+gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limit, int size);
+
+/* Adds a task that the caller answers for. Returns OK if it has a place and is still the caller's,
+ * or PENDING if it is queued, as a pool's always is. After CANCELED or CLOSED, drop it. */
+gmprt_status gmprt_crew_join(gmprt_lua_heap *heap, gmprt_crew *crew, gmprt_task *task);
+
+/* Gives a queued task a place. Returns OK if the caller now answers for it, INVALID if it was
+ * dropped, or else begins a wait after which to ask again. */
+gmprt_status gmprt_crew_place_begin(gmprt_g *g, gmprt_crew *crew, gmprt_task *task);
+
+/* Takes a pool's oldest queued task for `worker`. Returns OK if the caller now answers for `*task`,
+ * CLOSED if no more will come, or else begins a wait after which to ask again. */
+gmprt_status gmprt_crew_take_begin(gmprt_g *g, gmprt_worker *worker, gmprt_task **task);
+
+/* For task.c: the task has ended; the task is being freed. */
+void gmprt_crew_leave(gmprt_lua_heap *heap, gmprt_crew *crew, gmprt_task *task);
+void gmprt_crew_forget(gmprt_crew *crew, gmprt_task *task);
+
+void gmprt_crew_cancel(gmprt_lua_heap *heap, gmprt_crew *crew);
+
+/* Refuses new tasks, and lets a pool's feeders end once the queue is empty. */
+void gmprt_crew_close(gmprt_crew *crew);
+
+/* Counts a worker out. If it was the last, whatever is queued fails for lack of memory. */
+void gmprt_crew_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker);
+
+/* Returns OK if there is room for a task, or else begins a wait after which to ask `again`. */
+gmprt_status gmprt_crew_ready_begin(gmprt_g *g, gmprt_crew *crew, bool again);
+
+/* Returns OK once the round is over, or else begins a wait after which to ask again. The round ends
+ * here if the crew is empty, or has only remote tasks left at `deadline`. `*round` is 0 at first.
+ * On OK, the caller must release `*verdict`. */
+gmprt_status gmprt_crew_wait_begin(gmprt_g *g, gmprt_crew *crew, int64_t *round,
+                                   gmprt_time deadline, gmprt_verdict *verdict);
+
+/* Methods of groups and pools alike (group.c) */
+
+extern const gmprt_lua_class gmprt_lua_group_class, gmprt_lua_pool_class;
+
+/* The object of a pool's handle. Tasks and feeders refer to the crew instead, so that the pool can
+ * tell when its users are gone. A group's object is the crew itself. */
+typedef struct gmprt_pool {
+  gmprt_object object;
+  gmprt_crew *crew; /* Constant. One reference. */
+} gmprt_pool;
+
+int gmprt_lua_crew_ready(lua_State *L);
+int gmprt_lua_crew_wait(lua_State *L);
+int gmprt_lua_crew_cancel(lua_State *L);
+int gmprt_lua_crew_close(lua_State *L);
+
+/* Pushes a new group. */
+gmprt_crew *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap, int64_t limit);
+
+/* The option `name` of the table at index 1: a positive integer, or `otherwise` if absent. */
+int64_t gmprt_lua_option_count(lua_State *L, const char *name, int64_t otherwise);
+
+/* Feeders (feeder.c) */
+
+/* Starts the heap of `worker`. May raise. */
+void gmprt_worker_launch(lua_State *L, gmprt_lua_heap *heap, gmprt_worker *worker,
+                         gmprt_lua_site site);
+
+#endif
