@@ -3,6 +3,7 @@
 #   csrc-tests/hosts/NAME.c  hosts/NAME, a program linked with liblua that a spec runs
 #   spec/modules/NAME.c      modules/NAME.so, a Lua module that a spec loads
 #   bench/WORKLOAD/NAME.c    bench/WORKLOAD/NAME, with GMP_BENCH; linked with libgmprt and liblua
+#   csrc-tests/fuzz/NAME.c   fuzz/NAME, a libFuzzer target, with GMP_FUZZ; see scripts/fuzz
 # It also writes `lua`, a script that starts the right interpreter with this build on its path.
 
 find_package(PkgConfig REQUIRED)
@@ -64,5 +65,17 @@ if(GMP_BENCH)
       OUTPUT_NAME ${CMAKE_MATCH_2} RUNTIME_OUTPUT_DIRECTORY bench/${CMAKE_MATCH_1})
     target_include_directories(${target} PRIVATE bench/common)
     target_link_libraries(${target} PRIVATE gmprt lua_headers ${LUA_LIBRARY})
+  endforeach()
+endif()
+
+if(GMP_FUZZ)
+  file(GLOB sources CONFIGURE_DEPENDS csrc-tests/fuzz/*.c)
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(fuzz_${name} ${source})
+    set_target_properties(fuzz_${name} PROPERTIES
+      OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY fuzz ENABLE_EXPORTS ON)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    target_link_libraries(fuzz_${name} PRIVATE lua_headers ${LUA_LIBRARY})
   endforeach()
 endif()

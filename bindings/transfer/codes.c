@@ -99,7 +99,7 @@ void gmprt_lua_push_closure(lua_State *L, gmprt_lua_transfer *transfer, gmprt_lu
   if (gmprt_unlikely(lua_rawgetp(L, GMPRT_CODES, code) != LUA_TFUNCTION)) {
     lua_pop(L, 1);
     if (gmprt_lua_code_load(L, code) != LUA_OK)
-      lua_error(L);
+      gmprt_lua_throw(L);
     make_room(L, transfer);
     hold(transfer, code);
     lua_pushvalue(L, -1);

@@ -366,6 +366,22 @@ static bool try_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_messa
   return gmprt_lua_transfer_try(L, heap, decode_message, (void *)message, 0, 0);
 }
 
+/* Decoding may run Lua code and load modules. To be canceled there would lose the message. */
+static bool try_decode_shielded(lua_State *L, gmprt_lua_heap *heap,
+                                const gmprt_lua_message *message) {
+  gmprt_g *g = heap->base.current;
+  if (!g)
+    return try_decode(L, heap, message);
+  gmprt_time cancel_at = g->cancel_at;
+  bool was_shielded = g->shielded;
+  g->cancel_at = GMPRT_NEVER;
+  g->shielded = true;
+  bool succeeded = try_decode(L, heap, message);
+  g->cancel_at = cancel_at;
+  g->shielded = was_shielded;
+  return succeeded;
+}
+
 static int refuse_box(lua_State *L) {
   return luaL_error(L, "received a box from C, which Lua cannot open");
 }
@@ -385,7 +401,7 @@ int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box) {
   }
   int count = message->value_count;
   gmprt_list_append(&heap->transfer->consuming, &message->link);
-  bool succeeded = try_decode(L, heap, message);
+  bool succeeded = try_decode_shielded(L, heap, message);
   gmprt_list_remove(&message->link);
   gmprt_lua_message_destroy(box);
   return succeeded ? count : lua_error(L);

@@ -74,7 +74,7 @@ void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough) {
   if (gmprt_lua_scan_modules(L, encoder->heap->transfer, thorough)) {
     encoder->is_outdated = true;
     lua_pushnil(L);
-    lua_error(L);
+    gmprt_lua_throw(L);
   }
 }
 
@@ -126,7 +126,7 @@ gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int c
     discard_attempt(encoder);
     if (!encoder->is_outdated) {
       return_encoder(transfer, encoder);
-      lua_error(L);
+      gmprt_lua_throw(L);
     }
     encoder->is_outdated = false;
     lua_pop(L, 1);

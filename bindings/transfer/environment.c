@@ -21,7 +21,7 @@ int gmprt_lua_push_global(lua_State *L, int index, const char *name, size_t leng
   if (status == LUA_OK)
     return lua_type(L, -1);
   if (status != LUA_ERRRUN || lua_type(L, -1) != LUA_TSTRING)
-    lua_error(L);
+    gmprt_lua_throw(L);
   /* A strict environment complains of a name that is not defined. */
   lua_pop(L, 1);
   lua_pushnil(L);

@@ -233,7 +233,7 @@ static void add_loader(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_heritage *h
   lua_pushlightuserdata(L, heap);
   int status = lua_pcall(L, 3, 0, 0);
   if (status != LUA_OK && (status != LUA_ERRRUN || lua_type(L, -1) != LUA_TSTRING))
-    lua_error(L);
+    gmprt_lua_throw(L);
   if (status != LUA_OK)
     entry->refusal = copy_text(L, -1);
   lua_settop(L, top);
@@ -301,7 +301,7 @@ gmprt_lua_heritage *gmprt_lua_heritage_take(lua_State *L, gmprt_lua_heap *heap) 
   heap->transfer->epoch++;
   if (!gmprt_lua_transfer_try(L, heap, take, (void *)&heritage, 0, 0)) {
     gmprt_lua_heritage_release(heritage);
-    lua_error(L);
+    gmprt_lua_throw(L);
   }
   return heritage;
 }

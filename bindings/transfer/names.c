@@ -11,6 +11,7 @@
  */
 #include <lualib.h>
 
+#include "core/internal.h"
 #include "transfer/state.h"
 
 bool gmprt_lua_is_own_module(const char *module) {
@@ -189,7 +190,7 @@ gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, in
 }
 
 static void require_module(lua_State *L, const char *module) {
-  if (gmprt_lua_is_own_module(module)) {
+  if (gmprt_lua_has_module(module)) {
     gmprt_lua_require(L, module);
     return;
   }
@@ -201,7 +202,7 @@ static void require_module(lua_State *L, const char *module) {
   if (lua_type(L, -1) == LUA_TSTRING)
     luaL_error(L, "cannot receive a value of the module '%s', which this heap cannot load: %s",
                module, lua_tostring(L, -1));
-  lua_error(L);
+  gmprt_lua_throw(L);
 }
 
 void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {

@@ -181,8 +181,7 @@ static _Noreturn void raise_top(gmprt_lua_encoder *encoder) {
   gmprt_lua_site site = gmprt_lua_here(L, encoder->heap);
   if (site.source && site.line > 0)
     lua_pushfstring(L, "%s:%d: %s", site.source, site.line, lua_tostring(L, -1));
-  lua_error(L);
-  __builtin_unreachable();
+  gmprt_lua_throw(L);
 }
 
 static const char *push_reason(lua_State *L, int index) {

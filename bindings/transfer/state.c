@@ -17,8 +17,7 @@ static const char types_key; /* In the registry: a metatable to its gmprt_lua_ty
 _Noreturn void gmprt_lua_transfer_exhausted(lua_State *L) {
   /* Lua keeps this string for good, and lua_error knows it for a memory error. */
   lua_pushliteral(L, "not enough memory");
-  lua_error(L);
-  __builtin_unreachable();
+  gmprt_lua_throw(L);
 }
 
 static int enter(lua_State *L) {
@@ -88,7 +87,7 @@ void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap) {
   if (heap->heritage)
     transfer->opener = gmprt_lua_heritage_opener(heap->heritage);
   else if (!gmprt_lua_transfer_try(L, heap, scan_standard, NULL, 0, 0))
-    lua_error(L);
+    gmprt_lua_throw(L);
 }
 
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {

@@ -45,6 +45,12 @@ typedef int (*gmprt_lua_transfer_body)(lua_State *L, gmprt_lua_heap *heap, void 
 bool gmprt_lua_transfer_try(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer_body body,
                             void *context, int first, int count);
 
+/* lua_error, declared for what it is. */
+static inline _Noreturn void gmprt_lua_throw(lua_State *L) {
+  lua_error(L);
+  __builtin_unreachable();
+}
+
 /* Raises Lua's own memory error. */
 _Noreturn void gmprt_lua_transfer_exhausted(lua_State *L);
 

@@ -18,10 +18,10 @@ gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int c
 
 /* Pushes the values of a message and returns their number. The message is left whole, and may be
  * decoded again, by several heaps at once. May raise, and may block while it requires a module. */
-int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *message);
+int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box);
 
 /* The same, and destroys the message, even if it raises. Raises on a box that is not a message. */
-int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *message);
+int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box);
 
 /* gmp.const */
 int gmprt_lua_const(lua_State *L);
@@ -44,7 +44,7 @@ typedef struct gmprt_lua_type {
 } gmprt_lua_type;
 
 /* Lets userdata of `type` leave this heap. Call it where the metatable is made. May raise. */
-void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type);
+GMPRT_API void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type);
 
 /* Whether the function at `index` passes the capture check, assigns no global, and reaches no table
  * but the standard modules and gmp's. False when in doubt. Called from a hook; may raise. */
@@ -72,7 +72,7 @@ void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage);
 
 /* Has `opener` called in each heap that descends from this one from now on, once its standard
  * libraries are open: on any thread, and with no arguments. NULL for none. */
-void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
+GMPRT_API void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
 
 /* Opens the standard libraries in a new state, as `heap->heritage` says. May raise. */
 void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap);

@@ -1,0 +1,153 @@
+local gmp = require "gmp"
+local helpers = require "spec.values.helpers"
+local support = require "spec.support"
+
+local echo, refuses = helpers.echo, helpers.refuses
+
+local function passes_by_reference(channel)
+  local value = {}
+  while #channel > 0 do
+    channel:recv()
+  end
+  channel:send(value)
+  return rawequal(value, channel:recv())
+end
+
+describe("a channel that crosses", function()
+  it("copies from then on, what it has buffered included", function()
+    local channel, value = gmp.chan(4), { n = 1 }
+    assert.is_true(passes_by_reference(channel))
+    for _, item in ipairs { value, "text", 3, false } do
+      channel:send(item)
+    end
+    echo(channel)
+    value.n = 2
+    assert.same(
+      { { n = 1 }, "text", 3, false },
+      gmp.offload(function()
+        return { channel:recv(), channel:recv(), channel:recv(), (channel:recv()) }
+      end)
+    )
+    assert.is_false(passes_by_reference(channel))
+  end)
+
+  it("takes along the channels that it holds, itself included", function()
+    local outer, inner = gmp.chan(2), gmp.chan(1)
+    inner:send { outer, "deep" }
+    outer:send(gmp.const { inner })
+    outer:send(outer)
+    assert.is_true(gmp.offload(function()
+      local message = outer:recv()[1]:recv()
+      return message[1] == outer and message[2] == "deep" and outer:recv() == outer
+    end))
+  end)
+
+  it("takes along a long chain of them, and frees one", function()
+    support.check [[
+      local function chain()
+        local head = "end"
+        for _ = 1, 50000 do
+          local link = gmp.chan(1)
+          link:send(head)
+          head = link
+        end
+        return head
+      end
+      assert(gmp.offload(function(link)
+        for _ = 1, 50000 do link = link:recv() end
+        return link
+      end, chain()) == "end")
+      gmp.offload(function() end, chain())
+      collectgarbage()
+    ]]
+  end)
+
+  it("shares nothing if anything is refused", function()
+    local first, second, kept = gmp.chan(2), gmp.chan(2), {}
+    first:send(kept)
+    first:send(second)
+    second:send "fine"
+    second:send { file = io.stdout }
+    refuses("args[1].<queued value 2>.<queued value 2>.file", gmp.spawn, print, first)
+    assert.equal(kept, first:recv())
+    assert.is_true(passes_by_reference(first))
+    assert.is_true(passes_by_reference(second))
+    refuses("args[2]", gmp.spawn, print, gmp.const { first }, io.stdout)
+    assert.is_true(passes_by_reference(first))
+  end)
+
+  it("copies the values of blocked senders, in order", function()
+    local channel = gmp.chan()
+    for i = 1, 3 do
+      gmp.go(channel.send, channel, { i })
+    end
+    gmp.yield()
+    assert.same(
+      { { 1 }, { 2 }, { 3 } },
+      gmp.offload(function()
+        return { channel:recv(), channel:recv(), (channel:recv()) }
+      end)
+    )
+  end)
+
+  it("goes on serving a select that waits", function()
+    local to, from, idle, results = gmp.chan(), gmp.chan(), gmp.chan(), gmp.chan(2)
+    gmp.go(function()
+      results:send { gmp.select { { idle, { "unsent" } }, { to, { "sent" } } } }
+      results:send { gmp.select { idle, from } }
+    end)
+    gmp.yield()
+    gmp.spawn(function()
+      from:send(to:recv())
+    end)
+    assert.same({ 2 }, results:recv(10))
+    assert.same({ 2, { "sent" } }, results:recv(10))
+  end)
+
+  it("still delivers what a receiver had been handed", function()
+    local channel, value, results = gmp.chan(), {}, gmp.chan(1)
+    gmp.go(function()
+      results:send(channel:recv())
+    end)
+    gmp.yield()
+    channel:send(value)
+    gmp.spawn(function() end, channel)
+    assert.same(value, results:recv(10))
+  end)
+
+  it("loses and repeats nothing while finalizers use it", function()
+    support.check [[
+      collectgarbage("incremental", 1, 400, 4)
+      local interfered = 0
+      for round = 1, 40 do
+        local channel, sent, received, crossing = gmp.chan(10000), 0, 0, true
+        local function send()
+          sent = sent + 1
+          assert(channel:trysend { sent, gmp.const {}, {}, {}, function() end })
+        end
+        local function receive()
+          local value = channel:recv(0)
+          received = received + 1
+          assert(value[1] == received)
+        end
+        for _ = 1, 200 do send() end
+        local meddler, budget = {}, 50
+        function meddler.__gc()
+          if crossing and budget > 0 then
+            budget, interfered = budget - 1, interfered + 1
+            receive()
+            send()
+            if round % 4 == 0 and budget == 48 then gmp.spawn(function() end, channel) end
+            setmetatable({}, meddler)
+          end
+        end
+        setmetatable({}, meddler)
+        gmp.spawn(function() end, channel)
+        crossing = false
+        while #channel > 0 do receive() end
+        assert(received == sent)
+      end
+      assert(interfered > 0)
+    ]]
+  end)
+end)
