@@ -265,6 +265,92 @@ GMPRT_API gmprt_status gmprt_rate_wait(gmprt_rate *rate, gmprt_time deadline);
 
 /* Takes a token if there is one and nobody is waiting. */
 GMPRT_API bool gmprt_rate_allow(gmprt_rate *rate);
+/* Sockets
+ *
+ * Listeners, connections and UDP sockets are objects, and the last release closes them. One reader
+ * and one writer may work at once; further ones queue. Any call may return CLOSED, FORKED, NOMEM or
+ * a status that carries an errno, and one with a deadline also TIMEOUT or CANCELED. */
+
+typedef struct gmprt_listener gmprt_listener;
+typedef struct gmprt_conn gmprt_conn;
+typedef struct gmprt_udp gmprt_udp;
+
+typedef enum gmprt_family { GMPRT_IP, GMPRT_IPV4, GMPRT_IPV6, GMPRT_UNIX } gmprt_family;
+
+typedef struct gmprt_endpoint {
+  /* A name or a literal, without brackets. NULL or "" is every interface to a listener, and
+   * loopback to a caller. For GMPRT_UNIX it is a path, or "@name" in Linux's abstract namespace. */
+  const char *host;
+  uint16_t port;
+  gmprt_family family;
+} gmprt_endpoint;
+
+/* An endpoint, as the system reports it. */
+typedef struct gmprt_name {
+  char host[112];
+  uint16_t port;
+  gmprt_family family;
+} gmprt_name;
+
+/* Zero gives the defaults. Connections inherit their listener's. */
+typedef struct gmprt_socket_options {
+  gmprt_time keepalive;            /* Silence before a probe. Default: 30 s. GMPRT_NEVER: off. */
+  int backlog;                     /* Default: the most that the system allows. */
+  int send_buffer, receive_buffer; /* In the kernel, in bytes. Default: automatic. */
+  bool delay;                      /* Turns Nagle's algorithm on. */
+  bool no_reuse_address;           /* Leaves SO_REUSEADDR off a TCP listener. */
+  bool reuse_port;                 /* Lets several sockets share the port. */
+  bool broadcast;                  /* UDP only. */
+} gmprt_socket_options;
+
+/* `options` may be NULL. These three block while a name is resolved, and may also return NO_HOST or
+ * NO_ANSWER. gmprt_dial tries each of the host's addresses. */
+GMPRT_API gmprt_status gmprt_listen(gmprt_runtime *rt, gmprt_endpoint at,
+                                    const gmprt_socket_options *options, gmprt_listener **out);
+GMPRT_API gmprt_status gmprt_dial(gmprt_runtime *rt, gmprt_endpoint to,
+                                  const gmprt_socket_options *options, gmprt_time deadline,
+                                  gmprt_conn **out);
+GMPRT_API gmprt_status gmprt_udp_open(gmprt_runtime *rt, gmprt_endpoint at,
+                                      const gmprt_socket_options *options, gmprt_udp **out);
+
+/* After running out of descriptors, the next call pauses first, so a loop around it never spins. */
+GMPRT_API gmprt_status gmprt_accept(gmprt_listener *listener, gmprt_time deadline,
+                                    gmprt_conn **out);
+
+/* Reads whatever has arrived, up to `size`; or returns EOF. */
+GMPRT_API gmprt_status gmprt_conn_recv(gmprt_conn *conn, void *buffer, size_t size,
+                                       gmprt_time deadline, size_t *count);
+
+/* Reads exactly `size` bytes. After any failure, such as EOF, the bytes so far stay buffered. */
+GMPRT_API gmprt_status gmprt_conn_read(gmprt_conn *conn, void *buffer, size_t size,
+                                       gmprt_time deadline);
+
+/* The same, up to and including `delimiter`. Returns TOO_LONG if that is more than `size` bytes. */
+GMPRT_API gmprt_status gmprt_conn_read_until(gmprt_conn *conn, const char *delimiter, void *buffer,
+                                             size_t size, gmprt_time deadline, size_t *count);
+
+/* Writes all of `data`, and never raises SIGPIPE. `count`, unless NULL, says how far it got. */
+GMPRT_API gmprt_status gmprt_conn_write(gmprt_conn *conn, const void *data, size_t size,
+                                        gmprt_time deadline, size_t *count);
+
+/* Ends our writing half, after the writes that have begun. */
+GMPRT_API gmprt_status gmprt_conn_shutdown(gmprt_conn *conn, gmprt_time deadline);
+
+GMPRT_API gmprt_status gmprt_conn_peer(gmprt_conn *conn, gmprt_name *out);
+
+GMPRT_API gmprt_status gmprt_udp_send(gmprt_udp *udp, const void *data, size_t size,
+                                      gmprt_endpoint to, gmprt_time deadline);
+
+/* Receives one datagram; what does not fit is dropped, with TOO_LONG. `from` may be NULL. */
+GMPRT_API gmprt_status gmprt_udp_recv(gmprt_udp *udp, void *buffer, size_t size,
+                                      gmprt_time deadline, size_t *count, gmprt_name *from);
+
+/* These two take any of the three kinds. Closing wakes whoever is blocked, and may be repeated. */
+GMPRT_API gmprt_status gmprt_socket_name(void *socket, gmprt_name *out);
+GMPRT_API void gmprt_socket_close(void *socket);
+
+/* Blocks until anyone's descriptor is readable or writable, has failed, or has hung up. */
+GMPRT_API gmprt_status gmprt_wait_fd(gmprt_runtime *rt, int fd, bool writable, gmprt_time deadline);
 
 #ifdef __cplusplus
 }

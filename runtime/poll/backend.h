@@ -1,5 +1,4 @@
-/* backend.h: what the netpoller needs from the system. epoll.c and libevent.c each implement it,
- * and GMPRT_POLL_LIBEVENT picks the second.
+/* backend.h: what the netpoller needs from the system. The build picks epoll.c or libevent.c.
  *
  * Invariants:
  *   - Calls for one watch never overlap. At most one thread is inside gmprt_backend_wait.

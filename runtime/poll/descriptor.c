@@ -137,10 +137,12 @@ void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *ev
 
 /* Operations. The static functions below are called, and return, with the lock held. */
 
+gmprt_time gmprt_io_now(gmprt_runtime *rt) { return gmprt_now(rt); }
+
 gmprt_time gmprt_io_deadline(gmprt_runtime *rt, gmprt_time timeout) {
   if (timeout == GMPRT_NOWAIT || timeout == GMPRT_NEVER)
     return timeout;
-  return gmprt_time_add(gmprt_now(rt), timeout);
+  return gmprt_time_add(gmprt_io_now(rt), timeout);
 }
 
 gmprt_status gmprt_attempt_status(int error) {
@@ -150,9 +152,9 @@ gmprt_status gmprt_attempt_status(int error) {
 }
 
 /* The one place where an I/O deadline meets the timers. */
-static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_poller *poller) {
-  gmprt_status status =
-      gmprt_wait_on(io->g, &io->descriptor->object, queue, io->reason, io->deadline);
+static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_time deadline,
+                            gmprt_poller *poller) {
+  gmprt_status status = gmprt_wait_on(io->g, &io->descriptor->object, queue, io->reason, deadline);
   if (status == GMPRT_PENDING) {
     io->g->waiter.value = gmprt_pointer(poller);
     if (poller)
@@ -164,7 +166,7 @@ static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_poller *poll
 static gmprt_status take_turn(gmprt_io *io) {
   gmprt_descriptor *descriptor = io->descriptor;
   if (descriptor->turn_taken[io->direction])
-    return wait_in(io, &descriptor->turn_queue[io->direction], NULL);
+    return wait_in(io, &descriptor->turn_queue[io->direction], io->deadline, NULL);
   descriptor->turn_taken[io->direction] = true;
   io->flags |= GMPRT_IO_HAS_TURN;
   return GMPRT_OK;
@@ -202,17 +204,31 @@ static gmprt_status wait_for_event(gmprt_io *io, gmprt_poller *poller) {
   int error = gmprt_watch_arm(find_watch(descriptor, poller), io->blocked_on);
   if (error)
     return gmprt_system_status(error);
-  gmprt_status status = wait_in(io, &descriptor->ready_queue[io->blocked_on], poller);
+  gmprt_status status = wait_in(io, &descriptor->ready_queue[io->blocked_on], io->deadline, poller);
   if (status != GMPRT_TIMEOUT)
     return status;
   io->flags |= GMPRT_IO_EXPIRED;
   return GMPRT_AGAIN;
 }
 
+/* Begins a wait for a time. Closing the descriptor still ends it. */
+static gmprt_status pause_until(gmprt_io *io, gmprt_time when) {
+  if (io->descriptor->closed)
+    return GMPRT_CLOSED;
+  gmprt_status status = wait_in(io, &io->descriptor->ready_queue[io->direction],
+                                gmprt_earlier(when, io->deadline), NULL);
+  if (when >= io->deadline)
+    return status;
+  if (status == GMPRT_PENDING)
+    io->flags |= GMPRT_IO_PAUSED;
+  return status == GMPRT_TIMEOUT ? GMPRT_AGAIN : status;
+}
+
 static gmprt_status attempt_once(gmprt_io *io) {
   gmprt_descriptor *descriptor = io->descriptor;
   bool expired = io->deadline == GMPRT_NOWAIT || (io->flags & GMPRT_IO_EXPIRED);
   io->blocked_on = io->direction;
+  io->pause_until = 0;
   io->events[GMPRT_READ] = descriptor->events[GMPRT_READ];
   io->events[GMPRT_WRITE] = descriptor->events[GMPRT_WRITE];
   /* A last attempt asks the kernel, since the poller may not have run for a while. */
@@ -226,6 +242,8 @@ static gmprt_status attempt_once(gmprt_io *io) {
   gmprt_object_lock(&descriptor->object);
   leave(descriptor);
 
+  if (must_wait && io->pause_until)
+    return pause_until(io, io->pause_until);
   if (must_wait)
     return poller ? wait_for_event(io, poller) : GMPRT_EXHAUSTED;
   return status == GMPRT_PENDING ? GMPRT_TIMEOUT : status;
@@ -234,14 +252,9 @@ static gmprt_status attempt_once(gmprt_io *io) {
 /* A goroutine whose peer keeps up with it never has to wait, and would starve its siblings. So once
  * its slice is over, it waits for a moment that has already passed. */
 static bool give_way(gmprt_io *io) {
-  gmprt_g *g = io->g;
-  if (gmprt_likely(!g->heap || !gmprt_heap_slice_is_over(g->heap)) ||
-      io->deadline == GMPRT_NOWAIT ||
-      gmprt_wait_begin(io->descriptor->object.rt, g, io->reason, 1) != GMPRT_PENDING)
-    return false;
-  g->waiter.value = gmprt_pointer(NULL);
-  io->flags |= GMPRT_IO_GIVING_WAY;
-  return true;
+  gmprt_heap *heap = io->g->heap;
+  return gmprt_unlikely(heap && gmprt_heap_slice_is_over(heap)) &&
+         pause_until(io, 1) == GMPRT_PENDING;
 }
 
 static gmprt_status advance(gmprt_io *io) {
@@ -275,13 +288,13 @@ gmprt_status gmprt_io_continue(gmprt_io *io, gmprt_status woken) {
   gmprt_poller *poller = io->g->waiter.value.as.pointer;
   if (poller)
     gmprt_poller_count_waiter(poller, -1);
-  bool gave_way = io->flags & GMPRT_IO_GIVING_WAY;
-  io->flags &= ~(unsigned)GMPRT_IO_GIVING_WAY;
+  bool paused = io->flags & GMPRT_IO_PAUSED;
+  io->flags &= ~(unsigned)GMPRT_IO_PAUSED;
   if (woken == GMPRT_OK)
     io->flags |= GMPRT_IO_HAS_TURN;
   else if (woken == GMPRT_TIMEOUT && poller)
     io->flags |= GMPRT_IO_EXPIRED;
-  else if (woken != GMPRT_PENDING && !(woken == GMPRT_TIMEOUT && gave_way))
+  else if (woken != GMPRT_PENDING && !(woken == GMPRT_TIMEOUT && paused))
     return woken;
   return gmprt_io_begin(io);
 }

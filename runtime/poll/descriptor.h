@@ -68,6 +68,9 @@ void gmprt_descriptor_unpin(gmprt_descriptor *descriptor);
 /* An attempt's result when it got somewhere, and should be made again. */
 #define GMPRT_AGAIN ((gmprt_status)2)
 
+/* The clock of I/O deadlines. */
+gmprt_time gmprt_io_now(gmprt_runtime *rt);
+
 /* The deadline of an I/O call that may take `timeout`. All of them are made here. */
 gmprt_time gmprt_io_deadline(gmprt_runtime *rt, gmprt_time timeout);
 
@@ -86,19 +89,27 @@ struct gmprt_io {
 
   gmprt_time deadline;
   size_t progress; /* The attempt's own; starts at zero. */
-  unsigned flags;  /* Start at zero, or at GMPRT_IO_HAS_TURN to go on with a turn already held. */
+  unsigned flags;  /* Start at zero. */
 
   /* Set for each attempt. */
   gmprt_direction blocked_on; /* Starts as `direction`. */
-  uint32_t events[2];         /* The descriptor's, just before. */
-  bool events_are_complete;   /* An unchanged count shows that nothing is worth a system call. */
+  gmprt_time pause_until;   /* Starts as 0. With PENDING: wait for this time, not for readiness. */
+  uint32_t events[2];       /* The descriptor's, just before. */
+  bool events_are_complete; /* An unchanged count shows that nothing is worth a system call. */
 };
 
 enum {
   GMPRT_IO_HAS_TURN = 1,
   GMPRT_IO_EXPIRED = 2, /* The deadline has passed: attempts go on only until one would block. */
-  GMPRT_IO_GIVING_WAY = 4,
+  GMPRT_IO_PAUSED = 4,  /* The present wait ends before the deadline. */
 };
+
+/* An operation that lacks only its goroutine and its deadline. */
+static inline gmprt_io gmprt_io_make(gmprt_descriptor *descriptor, gmprt_direction direction,
+                                     const char *reason, gmprt_status (*attempt)(gmprt_io *io)) {
+  return (gmprt_io){
+      .descriptor = descriptor, .attempt = attempt, .reason = reason, .direction = direction};
+}
 
 /* Each returns PENDING once a wait has begun, or else the result: the attempt's, CLOSED, TIMEOUT,
  * CANCELED, FORKED, NOMEM, or whatever else a wait may give. */

@@ -5,8 +5,6 @@
  */
 #include "poll/backend.h"
 
-#ifndef GMPRT_POLL_LIBEVENT
-
 #include <errno.h>
 #include <limits.h>
 #include <linux/time_types.h>
@@ -103,5 +101,3 @@ int gmprt_backend_wait(gmprt_backend *backend, gmprt_time timeout,
 void gmprt_backend_interrupt(gmprt_backend *backend) { eventfd_write(backend->bell, 1); }
 
 int gmprt_backend_fd(gmprt_backend *backend) { return backend->epoll; }
-
-#endif

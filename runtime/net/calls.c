@@ -1,0 +1,182 @@
+/* calls.c: the socket calls of gmprt.h. Each runs an operation to its end, on the caller's stack.
+ */
+#include <string.h>
+
+#include "net/socket.h"
+
+static const gmprt_socket_options *or_defaults(const gmprt_socket_options *options) {
+  static const gmprt_socket_options defaults;
+  return options ? options : &defaults;
+}
+
+/* `room` must outlast the operation. */
+static gmprt_status run(gmprt_io *io, gmprt_caller *room, gmprt_time deadline) {
+  io->g = gmprt_self(room);
+  io->deadline = deadline;
+  return gmprt_io_run(io);
+}
+
+static gmprt_status run_and_end(gmprt_io *io, gmprt_time deadline) {
+  gmprt_caller room;
+  gmprt_status status = run(io, &room, deadline);
+  gmprt_io_end(io);
+  io->g = NULL;
+  return status;
+}
+
+/* With OK, the caller releases `*out`. */
+static gmprt_status look_up(gmprt_runtime *rt, gmprt_endpoint endpoint, bool passive,
+                            gmprt_time deadline, gmprt_lookup **out) {
+  if ((unsigned)endpoint.family > GMPRT_UNIX)
+    return GMPRT_INVALID;
+  *out = gmprt_lookup_start(rt, endpoint, passive);
+  if (!*out)
+    return GMPRT_NOMEM;
+  gmprt_caller room;
+  gmprt_g *g = gmprt_self(&room);
+  gmprt_status status;
+  do
+    status = gmprt_await(g, gmprt_lookup_wait_begin(g, *out, deadline));
+  while (status == GMPRT_PENDING);
+  if (status != GMPRT_OK)
+    gmprt_release(*out);
+  return status;
+}
+
+gmprt_status gmprt_listen(gmprt_runtime *rt, gmprt_endpoint at, const gmprt_socket_options *options,
+                          gmprt_listener **out) {
+  gmprt_lookup *lookup;
+  gmprt_status status = look_up(rt, at, true, GMPRT_NEVER, &lookup);
+  if (status != GMPRT_OK)
+    return status;
+  status = gmprt_listener_new(lookup, or_defaults(options), out);
+  gmprt_release(lookup);
+  return status;
+}
+
+gmprt_status gmprt_dial(gmprt_runtime *rt, gmprt_endpoint to, const gmprt_socket_options *options,
+                        gmprt_time deadline, gmprt_conn **out) {
+  gmprt_caller room;
+  gmprt_dialer dialer = {.options = *or_defaults(options), .deadline = deadline};
+  gmprt_status status = look_up(rt, to, false, deadline, &dialer.lookup);
+  if (status != GMPRT_OK)
+    return status;
+  dialer.g = gmprt_self(&room);
+  status = gmprt_dial_begin(&dialer);
+  while (status == GMPRT_PENDING) {
+    gmprt_park(dialer.g);
+    status = gmprt_dial_continue(&dialer, gmprt_wait_end(dialer.g));
+  }
+  gmprt_release(dialer.lookup);
+  *out = dialer.conn;
+  return status;
+}
+
+gmprt_status gmprt_accept(gmprt_listener *listener, gmprt_time deadline, gmprt_conn **out) {
+  gmprt_acceptance acceptance = {.io = gmprt_accept_io(listener)};
+  gmprt_status status = run_and_end(&acceptance.io, deadline);
+  *out = acceptance.conn;
+  return status;
+}
+
+static gmprt_status read_into(gmprt_conn *conn, gmprt_read read, void *buffer, gmprt_time deadline,
+                              size_t *count) {
+  gmprt_caller room;
+  read.io = gmprt_read_io(conn);
+  gmprt_status status = run(&read.io, &room, deadline);
+  *count = status == GMPRT_OK ? read.size : 0;
+  if (*count > 0)
+    memcpy(buffer, read.bytes, *count);
+  gmprt_read_end(&read, status);
+  return status;
+}
+
+gmprt_status gmprt_conn_recv(gmprt_conn *conn, void *buffer, size_t size, gmprt_time deadline,
+                             size_t *count) {
+  gmprt_read read = {.mode = GMPRT_READ_SOME, .count = size, .limit = SIZE_MAX};
+  return read_into(conn, read, buffer, deadline, count);
+}
+
+gmprt_status gmprt_conn_read(gmprt_conn *conn, void *buffer, size_t size, gmprt_time deadline) {
+  gmprt_read read = {.mode = GMPRT_READ_EXACT, .count = size, .limit = SIZE_MAX};
+  size_t count;
+  return read_into(conn, read, buffer, deadline, &count);
+}
+
+gmprt_status gmprt_conn_read_until(gmprt_conn *conn, const char *delimiter, void *buffer,
+                                   size_t size, gmprt_time deadline, size_t *count) {
+  gmprt_read read = {
+      .mode = GMPRT_READ_UNTIL, .count = strlen(delimiter), .limit = size, .delimiter = delimiter};
+  return read.count > 0 ? read_into(conn, read, buffer, deadline, count) : GMPRT_INVALID;
+}
+
+gmprt_status gmprt_conn_write(gmprt_conn *conn, const void *data, size_t size, gmprt_time deadline,
+                              size_t *count) {
+  struct iovec piece = {(void *)data, size};
+  gmprt_write write = {.io = gmprt_write_io(conn), .pieces = &piece, .count = 1};
+  gmprt_status status = run_and_end(&write.io, deadline);
+  if (count)
+    *count = write.io.progress;
+  return status;
+}
+
+gmprt_status gmprt_conn_shutdown(gmprt_conn *conn, gmprt_time deadline) {
+  gmprt_io io = gmprt_shutdown_io(conn);
+  return run_and_end(&io, deadline);
+}
+
+gmprt_status gmprt_udp_open(gmprt_runtime *rt, gmprt_endpoint at,
+                            const gmprt_socket_options *options, gmprt_udp **out) {
+  gmprt_lookup *lookup;
+  gmprt_status status =
+      at.family == GMPRT_UNIX ? GMPRT_INVALID : look_up(rt, at, true, GMPRT_NEVER, &lookup);
+  if (status != GMPRT_OK)
+    return status;
+  status = gmprt_udp_new(lookup, or_defaults(options), out);
+  gmprt_release(lookup);
+  return status;
+}
+
+gmprt_status gmprt_udp_send(gmprt_udp *udp, const void *data, size_t size, gmprt_endpoint to,
+                            gmprt_time deadline) {
+  gmprt_runtime *rt = ((gmprt_object *)udp)->rt;
+  gmprt_lookup *lookup;
+  gmprt_status status =
+      to.family == GMPRT_UNIX ? GMPRT_INVALID : look_up(rt, to, false, deadline, &lookup);
+  if (status != GMPRT_OK)
+    return status;
+  gmprt_datagram datagram = {
+      .io = gmprt_udp_send_io(udp), .bytes = data, .size = size, .to = lookup};
+  status = run_and_end(&datagram.io, deadline);
+  gmprt_release(lookup);
+  return status;
+}
+
+gmprt_status gmprt_udp_recv(gmprt_udp *udp, void *buffer, size_t size, gmprt_time deadline,
+                            size_t *count, gmprt_name *from) {
+  gmprt_caller room;
+  gmprt_datagram datagram = {.io = gmprt_udp_receive_io(udp)};
+  gmprt_status status = run(&datagram.io, &room, deadline);
+  *count = datagram.size < size ? datagram.size : size;
+  if (*count > 0)
+    memcpy(buffer, datagram.bytes, *count);
+  gmprt_io_end(&datagram.io);
+  if (status == GMPRT_OK && from)
+    gmprt_address_name(&datagram.from, from);
+  return datagram.size > size ? GMPRT_TOO_LONG : status;
+}
+
+gmprt_status gmprt_wait_fd(gmprt_runtime *rt, int fd, bool writable, gmprt_time deadline) {
+  gmprt_direction direction = writable ? GMPRT_WRITE : GMPRT_READ;
+  gmprt_status status = gmprt_fd_check(fd, direction);
+  if (status != GMPRT_PENDING)
+    return status;
+  gmprt_descriptor *descriptor;
+  status = deadline == GMPRT_NOWAIT ? GMPRT_TIMEOUT : gmprt_foreign_new(rt, fd, &descriptor);
+  if (status != GMPRT_OK)
+    return status;
+  gmprt_io io = gmprt_readiness_io(descriptor, direction);
+  status = run_and_end(&io, deadline);
+  gmprt_release(descriptor);
+  return status;
+}

@@ -1,0 +1,115 @@
+/* conn.h: a buffered byte stream over a socket or a pipe, perhaps through a layer.
+ *
+ * Each `_io` function builds an operation; descriptor.h says how to run it.
+ *
+ * Invariants:
+ *   - A read takes nothing from the buffer until it has succeeded and its caller has the bytes.
+ *   - An empty buffer is freed, so an idle connection holds none.
+ */
+#ifndef GMPRT_CONN_H
+#define GMPRT_CONN_H
+
+#include "net/address.h"
+#include "net/layer.h"
+
+#define GMPRT_DEFAULT_READ_LIMIT ((size_t)16 << 20)
+
+typedef enum gmprt_conn_kind {
+  GMPRT_CONN_TCP,
+  GMPRT_CONN_UNIX,
+  GMPRT_CONN_PIPE /* Anything else that can be polled: a pipe, a FIFO, a terminal. */
+} gmprt_conn_kind;
+
+typedef struct gmprt_buffer {
+  char *bytes;
+  size_t start, end, room;
+} gmprt_buffer;
+
+struct gmprt_conn {
+  gmprt_descriptor descriptor;
+  gmprt_layer *_Atomic layer; /* Set once, by the reader. */
+  atomic_size_t limit;        /* Anyone. The most that a read from Lua may buffer. */
+  _Atomic uint64_t written;   /* Changed by the writer. */
+  atomic_int failure;         /* Anyone. An errno that the kernel reports only once. */
+  uint8_t kind;               /* Constant. */
+
+  /* These belong to whoever has the reading turn. */
+  bool drained; /* The kernel had no more when the count of events was `drained_at`. */
+  uint32_t drained_at;
+  uint32_t appetite; /* How much to ask the kernel for. */
+  gmprt_buffer buffer;
+  gmprt_buffer *early; /* What was buffered when the layer came, and so is the layer's input. */
+
+  struct sockaddr_in6 peer; /* Constant; TCP only. The kernel forgets it at a reset. */
+};
+
+/* Takes over `fd`, which is non-blocking. `peer` may be NULL unless the kind is TCP. Returns NULL,
+ * with `fd` closed, when out of memory. */
+gmprt_conn *gmprt_conn_new(gmprt_runtime *rt, int fd, gmprt_conn_kind kind,
+                           const gmprt_address *peer);
+
+/* Reading (read.c) */
+
+typedef enum gmprt_read_mode {
+  GMPRT_READ_SOME,  /* From 1 to `count` bytes. */
+  GMPRT_READ_EXACT, /* `count` bytes. */
+  GMPRT_READ_UNTIL, /* Through `delimiter`, whose length is `count`. */
+  GMPRT_READ_ALL
+} gmprt_read_mode;
+
+typedef struct gmprt_read {
+  gmprt_io io;
+  gmprt_read_mode mode;
+  size_t count, limit;
+  const char *delimiter;
+  const char *bytes; /* The result, until gmprt_read_end. */
+  size_t size;
+} gmprt_read;
+
+gmprt_io gmprt_read_io(gmprt_conn *conn);
+
+/* In place of gmprt_io_end. With OK, it drops the result from the buffer. */
+void gmprt_read_end(gmprt_read *read, gmprt_status status);
+
+/* Writing (write.c) */
+
+/* `io.progress` counts the bytes written. */
+typedef struct gmprt_write {
+  gmprt_io io;
+  const struct iovec *pieces;
+  int count; /* At most GMPRT_MAX_PIECES. */
+} gmprt_write;
+
+#define GMPRT_MAX_PIECES 32
+
+gmprt_io gmprt_write_io(gmprt_conn *conn);
+gmprt_io gmprt_shutdown_io(gmprt_conn *conn);
+
+/* Layers, and the bytes beneath them (conn.c) */
+
+typedef struct gmprt_handshake {
+  gmprt_io io;
+  gmprt_layer **layer; /* Set to NULL once the connection owns the layer. */
+} gmprt_handshake;
+
+/* Gives INVALID if the connection has a layer already. */
+gmprt_io gmprt_handshake_io(gmprt_conn *conn);
+
+/* Acquire: pairs with the handshake's store. */
+static inline gmprt_layer *gmprt_conn_layer(gmprt_conn *conn) {
+  return atomic_load_explicit(&conn->layer, memory_order_acquire);
+}
+
+/* The wire during one attempt. */
+typedef struct gmprt_conn_wire {
+  gmprt_wire base;
+  gmprt_io *io;
+} gmprt_conn_wire;
+
+gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io);
+
+/* One system call each, with the results of gmprt_wire's functions. */
+gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count);
+gmprt_status gmprt_conn_send(gmprt_io *io, struct iovec *pieces, int piece_count, size_t *count);
+
+#endif

@@ -1,0 +1,60 @@
+/* write.c: sends the caller's bytes from where they lie. A connection buffers no output, so a peer
+ * that never reads costs nothing but the blocked writer. */
+#include <errno.h>
+
+#include "net/conn.h"
+
+/* Lists what lies past `io.progress`, and returns the number of pieces. */
+static int remainder_of(const gmprt_write *write, struct iovec *rest, size_t *size) {
+  size_t skip = write->io.progress;
+  int count = 0;
+  for (int i = 0; i < write->count; i++) {
+    struct iovec piece = write->pieces[i];
+    if (piece.iov_len <= skip) {
+      skip -= piece.iov_len;
+      continue;
+    }
+    rest[count++] = (struct iovec){(char *)piece.iov_base + skip, piece.iov_len - skip};
+    *size += piece.iov_len - skip;
+    skip = 0;
+  }
+  return count;
+}
+
+static gmprt_status attempt_write(gmprt_io *io) {
+  gmprt_conn *conn = (gmprt_conn *)io->descriptor;
+  gmprt_layer *layer = gmprt_conn_layer(conn);
+  struct iovec rest[GMPRT_MAX_PIECES];
+  size_t size = 0;
+  size_t sent = 0;
+  int count = remainder_of((gmprt_write *)io, rest, &size);
+  gmprt_status status = GMPRT_OK;
+  if (layer) {
+    gmprt_conn_wire wire = gmprt_conn_wire_for(io);
+    status = layer->ops->write(layer, &wire.base, rest, count, &sent);
+  } else if (count > 0) {
+    status = gmprt_conn_send(io, rest, count, &sent);
+  }
+  io->progress += sent;
+  gmprt_count(&conn->written, sent);
+  return status == GMPRT_OK && sent < size ? GMPRT_AGAIN : status;
+}
+
+gmprt_io gmprt_write_io(gmprt_conn *conn) {
+  return gmprt_io_make(&conn->descriptor, GMPRT_WRITE, "write", attempt_write);
+}
+
+static gmprt_status attempt_shutdown(gmprt_io *io) {
+  gmprt_layer *layer = gmprt_conn_layer((gmprt_conn *)io->descriptor);
+  if (layer) {
+    gmprt_conn_wire wire = gmprt_conn_wire_for(io);
+    gmprt_status status = layer->ops->finish(layer, &wire.base);
+    if (status != GMPRT_OK)
+      return status;
+  }
+  return shutdown(io->descriptor->fd, SHUT_WR) == 0 ? GMPRT_OK : gmprt_system_status(errno);
+}
+
+gmprt_io gmprt_shutdown_io(gmprt_conn *conn) {
+  return gmprt_io_make(&conn->descriptor, GMPRT_WRITE, "shutdown", attempt_shutdown);
+}
