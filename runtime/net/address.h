@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "errand/errand.h"
 #include "poll/descriptor.h"
 
 typedef struct gmprt_address {
@@ -28,10 +29,7 @@ void gmprt_address_name(const gmprt_address *address, gmprt_name *out);
 
 /* The search for an endpoint's addresses. Once a wait for it has given OK, the rest is constant. */
 typedef struct gmprt_lookup {
-  gmprt_object object;
-  gmprt_waitq waiters;
-  enum { GMPRT_LOOKUP_QUEUED, GMPRT_LOOKUP_RUNNING, GMPRT_LOOKUP_DONE } stage;
-  gmprt_status status;
+  gmprt_errand errand;      /* May fail with NO_HOST, NO_ANSWER or the status of an errno. */
   gmprt_address *addresses; /* At least one, best first. */
   size_t count;
   gmprt_address literals[2];
@@ -42,9 +40,5 @@ typedef struct gmprt_lookup {
 
 /* Returns NULL when out of memory. A literal needs no thread, and is done at once. */
 gmprt_lookup *gmprt_lookup_start(gmprt_runtime *rt, gmprt_endpoint endpoint, bool passive);
-
-/* The first half of the wait; begin again if it ends with PENDING. Besides what a wait may give, it
- * returns NO_HOST, NO_ANSWER or the status of an errno. */
-gmprt_status gmprt_lookup_wait_begin(gmprt_g *g, gmprt_lookup *lookup, gmprt_time deadline);
 
 #endif

@@ -34,10 +34,9 @@ static gmprt_status look_up(gmprt_runtime *rt, gmprt_endpoint endpoint, bool pas
     return GMPRT_NOMEM;
   gmprt_caller room;
   gmprt_g *g = gmprt_self(&room);
-  gmprt_status status;
-  do
-    status = gmprt_await(g, gmprt_lookup_wait_begin(g, *out, deadline));
-  while (status == GMPRT_PENDING);
+  gmprt_errand *errand = &(*out)->errand;
+  gmprt_status status =
+      gmprt_errand_result(errand, gmprt_await(g, gmprt_errand_wait_begin(g, errand, deadline)));
   if (status != GMPRT_OK)
     gmprt_release(*out);
   return status;

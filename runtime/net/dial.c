@@ -46,7 +46,7 @@ static gmprt_time present_deadline(const gmprt_dialer *dialer) {
                       (is_first_round ? (gmprt_time)(count - dialer->tried - 1) : 0);
   if (rivals == 0 || dialer->deadline == GMPRT_NOWAIT)
     return dialer->deadline;
-  gmprt_time now = gmprt_io_now(dialer->lookup->object.rt);
+  gmprt_time now = gmprt_io_now(dialer->lookup->errand.object.rt);
   gmprt_time share = (dialer->deadline - now) / (rivals + 1);
   return now + (is_first_round ? gmprt_earlier(share, FIRST_PATIENCE) : share);
 }
@@ -58,7 +58,7 @@ static gmprt_status try_present(gmprt_dialer *dialer) {
   if (status != GMPRT_OK)
     return status;
   gmprt_conn_kind kind = address->as.any.sa_family == AF_UNIX ? GMPRT_CONN_UNIX : GMPRT_CONN_TCP;
-  dialer->conn = gmprt_conn_new(dialer->lookup->object.rt, fd, kind, address);
+  dialer->conn = gmprt_conn_new(dialer->lookup->errand.object.rt, fd, kind, address);
   if (!dialer->conn)
     return GMPRT_NOMEM;
   dialer->io = gmprt_io_make(&dialer->conn->descriptor, GMPRT_WRITE, "dial", attempt_connect);

@@ -3,7 +3,8 @@
  * A layer makes no system call and links to nothing in gmp, so it can be a library of its own.
  *
  * Invariants:
- *   - No operation blocks. Each returns PENDING when the wire did, and is called again later.
+ *   - No operation on the wire blocks. Each returns PENDING when the wire did, and is called again
+ * later.
  *   - One thread may be in `handshake` or `read` while another is in `write` or `finish`.
  */
 #ifndef GMPRT_LAYER_H
@@ -28,6 +29,8 @@ typedef struct gmprt_layer gmprt_layer;
 /* Besides the wire's statuses, each may return NOMEM or PROTOCOL. */
 typedef struct gmprt_layer_ops {
   int version;
+  /* The one operation that may block its thread, to read files, say. Called at most once, first. */
+  gmprt_status (*prepare)(gmprt_layer *layer);
   gmprt_status (*handshake)(gmprt_layer *layer, gmprt_wire *wire);
   /* Returns OK with at least one byte, or EOF at a proper end. */
   gmprt_status (*read)(gmprt_layer *layer, gmprt_wire *wire, void *buffer, size_t size,

@@ -259,17 +259,15 @@ static bool give_way(gmprt_io *io) {
 
 static gmprt_status advance(gmprt_io *io) {
   gmprt_descriptor *descriptor = io->descriptor;
-  gmprt_status status = GMPRT_OK;
-  if (!descriptor->closed && !(io->flags & GMPRT_IO_HAS_TURN))
-    status = take_turn(io);
-  if (status != GMPRT_OK)
-    return status;
+  gmprt_status status;
   do {
-    if (descriptor->closed)
-      return GMPRT_CLOSED;
     if (gmprt_is_canceled(descriptor->object.rt, io->g))
       return GMPRT_CANCELED;
-    status = give_way(io) ? GMPRT_PENDING : attempt_once(io);
+    if (descriptor->closed)
+      return GMPRT_CLOSED;
+    status = io->flags & GMPRT_IO_HAS_TURN ? GMPRT_OK : take_turn(io);
+    if (status == GMPRT_OK)
+      status = give_way(io) ? GMPRT_PENDING : attempt_once(io);
   } while (status == GMPRT_AGAIN);
   return status;
 }
