@@ -28,14 +28,14 @@ int gmprt_lua_conn_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
 /* Reading. Each format has a second half of its own, which finds its argument at index 2. */
 
 /* What to leave off the end of the result. */
-typedef enum ending { KEEP_ENDING, DROP_DELIMITER, DROP_LINE_END } ending;
+typedef enum read_ending { KEEP_ENDING, DROP_DELIMITER, DROP_LINE_END } read_ending;
 
-static size_t size_without(ending ending, const gmprt_read *read) {
+static size_t size_without(read_ending ending, const gmprt_read *read) {
   size_t size = ending == KEEP_ENDING ? read->size : read->size - read->count;
   return ending == DROP_LINE_END && size > 0 && read->bytes[size - 1] == '\r' ? size - 1 : size;
 }
 
-static int run_read(lua_State *L, gmprt_lua_heap *heap, gmprt_read *read, ending ending,
+static int run_read(lua_State *L, gmprt_lua_heap *heap, gmprt_read *read, read_ending ending,
                     gmprt_status woken, gmprt_lua_then then) {
   gmprt_conn *conn = gmprt_lua_object_at(L, 1);
   read->io = gmprt_read_io(conn);

@@ -1,5 +1,7 @@
 /* handler.c: the module gmp.net.handler, which is the bottom of each goroutine of net.serve.
  * It is C because every idle connection holds this frame. */
+#include <string.h>
+
 #include "io/io.h"
 
 /* The stack: these, then the user's call. */
@@ -35,6 +37,12 @@ static int handler_is_listener(lua_State *L) {
   return 1;
 }
 
+static int handler_is_pool(lua_State *L) {
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
+  lua_pushboolean(L, handle && strcmp(handle->class->name, "gmp.pool") == 0);
+  return 1;
+}
+
 /* is_shortage(errno) */
 static int handler_is_shortage(lua_State *L) {
   lua_pushboolean(L, gmprt_is_shortage(gmprt_system_status((int)luaL_checkinteger(L, 1))));
@@ -44,6 +52,7 @@ static int handler_is_shortage(lua_State *L) {
 int gmprt_lua_open_net_handler(lua_State *L) {
   static const luaL_Reg functions[] = {{"run", handler_run},
                                        {"is_listener", handler_is_listener},
+                                       {"is_pool", handler_is_pool},
                                        {"is_shortage", handler_is_shortage},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);

@@ -7,6 +7,8 @@
 #ifndef GMPRT_BACKEND_H
 #define GMPRT_BACKEND_H
 
+#include <limits.h>
+
 #include "base/base.h"
 
 typedef struct gmprt_backend gmprt_backend;
@@ -39,8 +41,6 @@ gmprt_backend *gmprt_backend_new(void);
 /* In the child of a fork, this leaves the parent's registrations alone. */
 void gmprt_backend_free(gmprt_backend *backend);
 
-const char *gmprt_backend_name(void);
-
 /* Called before every wait. Promises an event if the descriptor has become ready since its last
  * event, or when it does. Returns 0 or an errno. */
 int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, gmprt_direction direction);
@@ -59,5 +59,11 @@ void gmprt_backend_interrupt(gmprt_backend *backend);
 /* A descriptor that is readable while gmprt_backend_wait has events, or -1 with errno set. Called
  * by the thread that waits. */
 int gmprt_backend_fd(gmprt_backend *backend);
+
+/* A timeout as poll takes it, rounded up. */
+static inline int gmprt_poll_milliseconds(gmprt_time timeout) {
+  gmprt_time whole = timeout / GMPRT_MILLISECOND + (timeout % GMPRT_MILLISECOND != 0);
+  return timeout == GMPRT_NEVER ? -1 : (int)gmprt_earlier(whole, INT_MAX);
+}
 
 #endif

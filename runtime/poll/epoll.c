@@ -6,7 +6,6 @@
 #include "poll/backend.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <linux/time_types.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -17,8 +16,6 @@ struct gmprt_backend {
   int epoll, bell; /* Constant. */
   bool coarse;     /* The waiting thread. The kernel has only timeouts in milliseconds. */
 };
-
-const char *gmprt_backend_name(void) { return "epoll"; }
 
 gmprt_backend *gmprt_backend_new(void) {
   gmprt_backend *backend = calloc(1, sizeof *backend);
@@ -61,13 +58,6 @@ bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch) {
   return !watch->state.mask || epoll_ctl(backend->epoll, EPOLL_CTL_DEL, watch->fd, NULL) == 0;
 }
 
-static int milliseconds(gmprt_time timeout) {
-  if (timeout == GMPRT_NEVER)
-    return -1;
-  return (int)gmprt_earlier(timeout / GMPRT_MILLISECOND + (timeout % GMPRT_MILLISECOND != 0),
-                            INT_MAX);
-}
-
 static int fetch(gmprt_backend *backend, gmprt_time timeout, struct epoll_event *events) {
 #ifdef SYS_epoll_pwait2
   if (timeout != 0 && timeout != GMPRT_NEVER && !backend->coarse) {
@@ -79,7 +69,7 @@ static int fetch(gmprt_backend *backend, gmprt_time timeout, struct epoll_event 
     backend->coarse = true; /* Before Linux 5.11. */
   }
 #endif
-  return epoll_wait(backend->epoll, events, GMPRT_EVENT_BATCH, milliseconds(timeout));
+  return epoll_wait(backend->epoll, events, GMPRT_EVENT_BATCH, gmprt_poll_milliseconds(timeout));
 }
 
 int gmprt_backend_wait(gmprt_backend *backend, gmprt_time timeout,

@@ -1,0 +1,181 @@
+/* context.c: certificates, keys and trust, loaded once for many connections. */
+#include <openssl/err.h>
+#include <string.h>
+
+#include "tls/tls.h"
+
+static bool copy_text(const char **text) {
+  if (!*text)
+    return true;
+  *text = strdup(*text);
+  return *text != NULL;
+}
+
+gmprt_tls_context *gmprt_tls_context_new(const gmprt_tls_settings *settings, const char *name) {
+  gmprt_tls_context *context = calloc(1, sizeof *context);
+  if (!context)
+    return NULL;
+  atomic_init(&context->references, 1);
+  context->settings = *settings;
+  gmprt_tls_settings *own = &context->settings;
+  const char **texts[] = {&own->cert, &own->key, &own->password, &own->cafile, &own->alpn, &name};
+  bool is_whole = true;
+  for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+    is_whole &= copy_text(texts[i]);
+  context->name = (char *)name;
+  if (is_whole)
+    return context;
+  gmprt_tls_context_release(context);
+  return NULL;
+}
+
+void gmprt_tls_context_release(gmprt_tls_context *context) {
+  /* Acquire and release: the last holder sees what every other wrote. */
+  while (context && atomic_fetch_sub_explicit(&context->references, 1, memory_order_acq_rel) == 1) {
+    gmprt_tls_context *next = context->alternative;
+    const gmprt_tls_settings *own = &context->settings;
+    const char *texts[] = {own->cert,   own->key,  own->password,
+                           own->cafile, own->alpn, context->name};
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+      free((void *)texts[i]);
+    SSL_CTX_free(context->ssl);
+    free(context);
+    context = next;
+  }
+}
+
+const char *gmprt_tls_take_error(void) {
+  unsigned long code = ERR_peek_error();
+  const char *reason =
+      ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+  ERR_clear_error();
+  return reason ? reason : "unknown error";
+}
+
+/* Callbacks */
+
+/* Without this, OpenSSL would prompt on the terminal for the password of an encrypted key. */
+static int give_password(char *buffer, int size, int for_writing, void *argument) {
+  (void)for_writing;
+  const char *password = ((gmprt_tls_context *)argument)->settings.password;
+  return password && snprintf(buffer, (size_t)size, "%s", password) < size ? (int)strlen(buffer)
+                                                                           : -1;
+}
+
+/* The server's order decides. */
+static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *length,
+                           const unsigned char *offered, unsigned offered_size, void *argument) {
+  (void)ssl;
+  const char *ours = ((gmprt_tls_context *)argument)->settings.alpn;
+  int found = SSL_select_next_proto((unsigned char **)chosen, length, (const unsigned char *)ours,
+                                    (unsigned)strlen(ours), offered, offered_size);
+  return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static const gmprt_tls_context *find_alternative(const gmprt_tls_context *context,
+                                                 const char *name) {
+  const char *domain = strchr(name, '.');
+  const gmprt_tls_context *wildcard = NULL;
+  while ((context = context->alternative)) {
+    if (strcasecmp(context->name, name) == 0)
+      return context;
+    if (domain && context->name[0] == '*' && strcasecmp(context->name + 1, domain) == 0)
+      wildcard = context;
+  }
+  return wildcard;
+}
+
+static int choose_certificate(SSL *ssl, int *alert,
+                              void *argument) { // NOLINT(readability-non-const-parameter)
+  (void)alert;
+  const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+  const gmprt_tls_context *alternative = name ? find_alternative(argument, name) : NULL;
+  return !alternative || SSL_set_SSL_CTX(ssl, alternative->ssl) ? SSL_TLSEXT_ERR_OK
+                                                                : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+/* Loading. Each step returns false with the message filled in. */
+
+static bool cannot(char *message, const char *what, const char *path, const char *reason) {
+  snprintf(message, GMPRT_TLS_MESSAGE_SIZE, "cannot load %s %s: %s", what, path, reason);
+  return false;
+}
+
+static const char *take_key_error(const gmprt_tls_settings *settings) {
+  unsigned long code = ERR_peek_error();
+  const char *reason = gmprt_tls_take_error();
+  if (ERR_SYSTEM_ERROR(code) || ERR_GET_LIB(code) == ERR_LIB_X509)
+    return reason;
+  return settings->password ? "it holds no PEM key, or the password is wrong"
+                            : "it holds no PEM key, or needs the option 'password'";
+}
+
+static bool load_identity(SSL_CTX *ssl, const gmprt_tls_settings *settings, char *message) {
+  if (!settings->cert)
+    return true;
+  const char *key = settings->key ? settings->key : settings->cert;
+  if (SSL_CTX_use_certificate_chain_file(ssl, settings->cert) != 1) {
+    bool is_foreign = ERR_GET_LIB(ERR_peek_error()) == ERR_LIB_PEM;
+    const char *reason = gmprt_tls_take_error();
+    return cannot(message, "certificate", settings->cert,
+                  is_foreign ? "it holds no PEM certificate" : reason);
+  }
+  if (SSL_CTX_use_PrivateKey_file(ssl, key, SSL_FILETYPE_PEM) != 1)
+    return cannot(message, "key", key, take_key_error(settings));
+  return SSL_CTX_check_private_key(ssl) == 1 || cannot(message, "key", key, gmprt_tls_take_error());
+}
+
+static bool load_trust(SSL_CTX *ssl, const gmprt_tls_settings *settings, char *message) {
+  if (!settings->verify)
+    return true;
+  SSL_CTX_set_verify(
+      ssl, SSL_VERIFY_PEER | (settings->require_cert ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0), NULL);
+  if (!settings->cafile)
+    return SSL_CTX_set_default_verify_paths(ssl) == 1 ||
+           cannot(message, "the system's", "certificates", gmprt_tls_take_error());
+  if (SSL_CTX_load_verify_file(ssl, settings->cafile) != 1)
+    return cannot(message, "cafile", settings->cafile, gmprt_tls_take_error());
+  if (settings->is_server) /* Helps a client to pick among its certificates. */
+    SSL_CTX_set_client_CA_list(ssl, SSL_load_client_CA_file(settings->cafile));
+  return true;
+}
+
+static bool configure(gmprt_tls_context *context) {
+  static const unsigned char session_id[] = "gmp";
+  const gmprt_tls_settings *settings = &context->settings;
+  SSL_CTX *ssl = context->ssl;
+  SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE);
+  SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS); /* An idle connection holds none. */
+  SSL_CTX_set_read_ahead(ssl, 1);                  /* One system call for a record, not two. */
+  SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF); /* Tickets cost the server no memory. */
+  SSL_CTX_set_default_passwd_cb(ssl, give_password);
+  SSL_CTX_set_default_passwd_cb_userdata(ssl, context);
+  if (settings->is_server) {
+    SSL_CTX_set_session_id_context(ssl, session_id, sizeof session_id);
+    SSL_CTX_set_tlsext_servername_callback(ssl, choose_certificate);
+    SSL_CTX_set_tlsext_servername_arg(ssl, context);
+    if (settings->alpn)
+      SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, context);
+  } else if (settings->alpn && SSL_CTX_set_alpn_protos(ssl, (const unsigned char *)settings->alpn,
+                                                       (unsigned)strlen(settings->alpn)) != 0) {
+    return false;
+  }
+  /* The system's own configuration may ask for more. */
+  return SSL_CTX_get_min_proto_version(ssl) >= settings->min_version ||
+         SSL_CTX_set_min_proto_version(ssl, settings->min_version);
+}
+
+bool gmprt_tls_context_load(gmprt_tls_context *context, char message[GMPRT_TLS_MESSAGE_SIZE]) {
+  for (; context; context = context->alternative) {
+    const gmprt_tls_settings *settings = &context->settings;
+    ERR_clear_error();
+    context->ssl = SSL_CTX_new(settings->is_server ? TLS_server_method() : TLS_client_method());
+    if (!context->ssl || !configure(context))
+      return cannot(message, "the", "settings", gmprt_tls_take_error());
+    if (!load_identity(context->ssl, settings, message) ||
+        !load_trust(context->ssl, settings, message))
+      return false;
+  }
+  ERR_clear_error();
+  return true;
+}

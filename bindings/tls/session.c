@@ -1,0 +1,370 @@
+/* session.c: one TLS connection, as a layer.
+ *
+ * OpenSSL wants a write that would block to be repeated with the same bytes, which a write that has
+ * timed out cannot promise. So it writes into `outbox`, which never refuses, and we send from
+ * there.
+ *
+ * Invariants:
+ *   - The mutex guards every field that is not constant. It is never held while anyone waits.
+ *   - Nothing new is sealed while the outbox holds anything, so it stays near BATCH_SIZE at most.
+ *   - The first failure is kept: OpenSSL allows no further call after it.
+ */
+#include <arpa/inet.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "tls/tls.h"
+
+#define RECORD_SIZE ((size_t)16384)
+#define BATCH_SIZE (4 * RECORD_SIZE) /* Sealed for one system call. */
+#define RECORD_OVERHEAD 512
+
+typedef struct session {
+  gmprt_layer layer;
+  gmprt_tls_context *context; /* Constant. */
+  char *host;                 /* Constant. */
+  pthread_mutex_t mutex;
+  SSL *ssl;
+  gmprt_wire *wire;         /* During a call that may receive. */
+  gmprt_status wire_status; /* Why it last gave nothing. */
+  gmprt_status failure;
+  bool established, finished;
+  char *outbox;
+  size_t outbox_start, outbox_end, outbox_room;
+  char *message, *protocol, *subject; /* Each is set at most once. */
+} session;
+
+/* OpenSSL's view of the wire */
+
+static int bio_read(BIO *bio, char *buffer, size_t size, size_t *count) {
+  session *self = BIO_get_data(bio);
+  BIO_clear_retry_flags(bio);
+  self->wire_status =
+      self->wire ? self->wire->receive(self->wire, buffer, size, count) : GMPRT_PENDING;
+  if (self->wire_status == GMPRT_PENDING)
+    BIO_set_retry_read(bio);
+  return self->wire_status == GMPRT_OK;
+}
+
+static bool reserve_outbox(session *self, size_t size) {
+  if (self->outbox_room - self->outbox_end >= size)
+    return true;
+  char *outbox = realloc(self->outbox, self->outbox_end + size);
+  if (!outbox)
+    return false;
+  self->outbox = outbox;
+  self->outbox_room = self->outbox_end + size;
+  return true;
+}
+
+static int bio_write(BIO *bio, const char *data, size_t size, size_t *count) {
+  session *self = BIO_get_data(bio);
+  /* Reading can call for replies. A peer that provokes them and never reads must not fill memory.
+   */
+  if (self->outbox_end > 16 * BATCH_SIZE)
+    return 0;
+  if (!reserve_outbox(self, size)) {
+    self->wire_status = GMPRT_NOMEM;
+    return 0;
+  }
+  memcpy(self->outbox + self->outbox_end, data, size);
+  self->outbox_end += size;
+  *count = size;
+  return 1;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+  (void)bio, (void)number, (void)pointer;
+  return command == BIO_CTRL_FLUSH;
+}
+
+static BIO_METHOD *wire_method;
+
+static void make_wire_method(void) {
+  wire_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "gmp");
+  if (!wire_method)
+    return;
+  BIO_meth_set_read_ex(wire_method, bio_read);
+  BIO_meth_set_write_ex(wire_method, bio_write);
+  BIO_meth_set_ctrl(wire_method, bio_control);
+}
+
+static gmprt_status flush(session *self, gmprt_wire *wire) {
+  while (self->outbox_start < self->outbox_end) {
+    size_t sent;
+    gmprt_status status = wire->send(wire, self->outbox + self->outbox_start,
+                                     self->outbox_end - self->outbox_start, &sent);
+    if (status != GMPRT_OK)
+      return status;
+    self->outbox_start += sent;
+  }
+  free(self->outbox);
+  self->outbox = NULL;
+  self->outbox_start = self->outbox_end = self->outbox_room = 0;
+  return GMPRT_OK;
+}
+
+/* Failure */
+
+static gmprt_status fail(session *self, const char *reason, const char *detail) {
+  if (!self->message &&
+      asprintf(&self->message, "tls: %s%s%s", reason, detail ? ": " : "", detail ? detail : "") < 0)
+    self->message = NULL;
+  return self->failure = self->message ? GMPRT_PROTOCOL : GMPRT_NOMEM;
+}
+
+/* What a call into OpenSSL that returned `result` without success means. */
+static gmprt_status explain(session *self, int result) {
+  int error = SSL_get_error(self->ssl, result);
+  if (error == SSL_ERROR_WANT_READ)
+    return GMPRT_PENDING;
+  if (error == SSL_ERROR_ZERO_RETURN && self->established)
+    return GMPRT_EOF;
+  const char *reason = gmprt_tls_take_error();
+  if (error == SSL_ERROR_ZERO_RETURN || self->wire_status == GMPRT_EOF)
+    return fail(self, self->established ? "truncated stream" : "handshake failed",
+                "the peer closed the connection early");
+  if (self->wire_status < 0)
+    return self->failure = self->wire_status;
+  long verdict = SSL_get_verify_result(self->ssl);
+  bool is_distrust = verdict != X509_V_OK && self->context->settings.verify;
+  return fail(self, reason, is_distrust ? X509_verify_cert_error_string(verdict) : NULL);
+}
+
+/* Every operation lies between these two. `wire` is NULL for one that must not receive. */
+static session *enter(gmprt_layer *layer, gmprt_wire *wire) {
+  session *self = (session *)layer;
+  pthread_mutex_lock(&self->mutex);
+  self->wire = wire;
+  self->wire_status = GMPRT_OK;
+  if (ERR_peek_error())
+    ERR_clear_error(); /* Another library's error on this thread would be taken for ours. */
+  return self;
+}
+
+static gmprt_status leave(session *self, gmprt_status status) {
+  self->wire = NULL;
+  pthread_mutex_unlock(&self->mutex);
+  return status;
+}
+
+/* The handshake */
+
+static bool expect_host(SSL *ssl, const char *host) {
+  struct in6_addr address;
+  X509_VERIFY_PARAM *parameters = SSL_get0_param(ssl);
+  if (inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1)
+    return X509_VERIFY_PARAM_set1_ip_asc(parameters, host);
+  X509_VERIFY_PARAM_set_hostflags(parameters, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                  X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+  return X509_VERIFY_PARAM_set1_host(parameters, host, 0) && SSL_set_tlsext_host_name(ssl, host);
+}
+
+static gmprt_status begin(session *self) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, make_wire_method);
+  self->ssl = SSL_new(self->context->ssl);
+  BIO *bio = self->ssl && wire_method ? BIO_new(wire_method) : NULL;
+  if (!bio)
+    return fail(self, gmprt_tls_take_error(), NULL);
+  BIO_set_data(bio, self);
+  SSL_set_bio(self->ssl, bio, bio);
+  if (self->context->settings.is_server)
+    SSL_set_accept_state(self->ssl);
+  else
+    SSL_set_connect_state(self->ssl);
+  return !self->host || expect_host(self->ssl, self->host)
+             ? GMPRT_OK
+             : fail(self, gmprt_tls_take_error(), self->host);
+}
+
+static gmprt_status shake_hands(session *self, gmprt_wire *wire) {
+  if (self->failure || (!self->ssl && begin(self) != GMPRT_OK))
+    return self->failure;
+  if (self->established)
+    return flush(self, wire);
+  int result = SSL_do_handshake(self->ssl);
+  self->established = result == 1;
+  gmprt_status status = self->established ? GMPRT_OK : explain(self, result);
+  if (!self->outbox)
+    return status;
+  gmprt_status sent = flush(self, wire); /* After a failure, this is the alert. */
+  if (status != GMPRT_PENDING || sent != GMPRT_OK)
+    return status < 0 ? status : sent;
+  /* The caller waits for whatever the wire was last asked to do, so end by receiving. */
+  return shake_hands(self, wire);
+}
+
+static gmprt_status session_handshake(gmprt_layer *layer, gmprt_wire *wire) {
+  session *self = enter(layer, wire);
+  return leave(self, shake_hands(self, wire));
+}
+
+static gmprt_status session_prepare(gmprt_layer *layer) {
+  session *self = (session *)layer;
+  char message[GMPRT_TLS_MESSAGE_SIZE];
+  return gmprt_tls_context_load(self->context, message) ? GMPRT_OK : fail(self, message, NULL);
+}
+
+/* Data */
+
+static gmprt_status readiness(const session *self) {
+  return self->failure ? self->failure : self->established ? GMPRT_OK : GMPRT_CLOSED;
+}
+
+/* A failure after some bytes is met again by the next call. */
+static gmprt_status open_records(session *self, char *buffer, size_t size, size_t *count) {
+  gmprt_status status = readiness(self);
+  for (*count = 0; status == GMPRT_OK && *count < size;) {
+    size_t got = 0;
+    if (!SSL_read_ex(self->ssl, buffer + *count, size - *count, &got))
+      status = explain(self, 0);
+    *count += got;
+    if (size < RECORD_SIZE)
+      break;
+  }
+  return *count > 0 ? GMPRT_OK : status;
+}
+
+static gmprt_status session_read(gmprt_layer *layer, gmprt_wire *wire, void *buffer, size_t size,
+                                 size_t *count) {
+  session *self = enter(layer, wire);
+  return leave(self, open_records(self, buffer, size, count));
+}
+
+static gmprt_status seal(session *self, const void *data, size_t size, size_t *count) {
+  size_t sealed = 0;
+  if (size > RECORD_SIZE && !reserve_outbox(self, size + size / RECORD_SIZE * RECORD_OVERHEAD))
+    return GMPRT_NOMEM;
+  if (!SSL_write_ex(self->ssl, data, size, &sealed))
+    return explain(self, 0) == GMPRT_EOF ? GMPRT_CLOSED : self->failure;
+  *count = sealed;
+  return GMPRT_OK;
+}
+
+/* Small pieces share a record; a large one is sealed where it lies. */
+static gmprt_status seal_pieces(session *self, const struct iovec *pieces, int piece_count,
+                                size_t *count) {
+  if (piece_count == 1 || pieces->iov_len >= RECORD_SIZE)
+    return seal(self, pieces->iov_base, pieces->iov_len < BATCH_SIZE ? pieces->iov_len : BATCH_SIZE,
+                count);
+  char record[RECORD_SIZE];
+  size_t size = 0;
+  for (int i = 0; i < piece_count && size < RECORD_SIZE; i++) {
+    size_t part = pieces[i].iov_len < RECORD_SIZE - size ? pieces[i].iov_len : RECORD_SIZE - size;
+    memcpy(record + size, pieces[i].iov_base, part);
+    size += part;
+  }
+  return seal(self, record, size, count);
+}
+
+static gmprt_status session_write(gmprt_layer *layer, gmprt_wire *wire, const struct iovec *pieces,
+                                  int piece_count, size_t *count) {
+  session *self = enter(layer, NULL);
+  gmprt_status status = self->finished ? (gmprt_status)(GMPRT_SYSTEM + EPIPE) : readiness(self);
+  if (status == GMPRT_OK)
+    status = flush(self, wire);
+  if (status == GMPRT_OK && piece_count > 0)
+    status = seal_pieces(self, pieces, piece_count, count);
+  return leave(self, status == GMPRT_OK ? flush(self, wire) : status);
+}
+
+static gmprt_status session_finish(gmprt_layer *layer, gmprt_wire *wire) {
+  session *self = enter(layer, NULL);
+  gmprt_status status = readiness(self);
+  if (status == GMPRT_OK && !self->finished && SSL_shutdown(self->ssl) < 0)
+    status = explain(self, -1);
+  self->finished = true;
+  return leave(self, status == GMPRT_OK ? flush(self, wire) : status);
+}
+
+/* Properties */
+
+static const char *protocol_of(session *self) {
+  const unsigned char *name;
+  unsigned length;
+  SSL_get0_alpn_selected(self->ssl, &name, &length);
+  if (!self->protocol && length > 0)
+    self->protocol = strndup((const char *)name, length);
+  return self->protocol;
+}
+
+static const char *subject_of(session *self) {
+  X509 *certificate = SSL_get0_peer_certificate(self->ssl);
+  BIO *text = certificate && !self->subject ? BIO_new(BIO_s_mem()) : NULL;
+  unsigned long style = XN_FLAG_RFC2253 & ~(unsigned long)ASN1_STRFLGS_ESC_MSB;
+  if (text && X509_NAME_print_ex(text, X509_get_subject_name(certificate), 0, style) > 0) {
+    char *bytes;
+    long length = BIO_get_mem_data(text, &bytes);
+    self->subject = strndup(bytes, (size_t)length);
+  }
+  BIO_free(text);
+  return self->subject;
+}
+
+static const char *find_property(session *self, const char *name) {
+  if (strcmp(name, "error") == 0)
+    return self->message;
+  if (!self->established)
+    return NULL;
+  if (strcmp(name, "version") == 0)
+    return SSL_get_version(self->ssl);
+  if (strcmp(name, "cipher") == 0)
+    return SSL_get_cipher_name(self->ssl);
+  if (strcmp(name, "host") == 0)
+    return SSL_get_servername(self->ssl, TLSEXT_NAMETYPE_host_name);
+  if (strcmp(name, "alpn") == 0)
+    return protocol_of(self);
+  return strcmp(name, "subject") == 0 ? subject_of(self) : NULL;
+}
+
+static const char *session_property(gmprt_layer *layer, const char *name) {
+  session *self = enter(layer, NULL);
+  const char *value = find_property(self, name);
+  leave(self, GMPRT_OK);
+  return value;
+}
+
+/* Life */
+
+static void session_destroy(gmprt_layer *layer) {
+  session *self = (session *)layer;
+  SSL_free(self->ssl);
+  gmprt_tls_context_release(self->context);
+  pthread_mutex_destroy(&self->mutex);
+  free(self->host);
+  free(self->outbox);
+  free(self->message);
+  free(self->protocol);
+  free(self->subject);
+  free(self);
+}
+
+static const gmprt_layer_ops session_ops = {
+    .version = GMPRT_LAYER_VERSION,
+    .prepare = session_prepare,
+    .handshake = session_handshake,
+    .read = session_read,
+    .write = session_write,
+    .finish = session_finish,
+    .property = session_property,
+    .destroy = session_destroy,
+};
+
+gmprt_layer *gmprt_tls_session_new(gmprt_tls_context *context, const char *host) {
+  session *self = calloc(1, sizeof *self);
+  if (!self)
+    return NULL;
+  self->layer.ops = &session_ops;
+  pthread_mutex_init(&self->mutex, NULL);
+  /* Relaxed: the caller's own reference keeps the context alive. */
+  atomic_fetch_add_explicit(&context->references, 1, memory_order_relaxed);
+  self->context = context;
+  self->host = host ? strdup(host) : NULL;
+  if (!host || self->host)
+    return &self->layer;
+  session_destroy(&self->layer);
+  return NULL;
+}
