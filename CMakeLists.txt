@@ -8,6 +8,8 @@ option(GMP_LUA "Build the Lua module as well as the C library" ON)
 option(GMP_TESTS "Build the tests and what the specs load" ${top_level})
 option(GMP_FUZZ "With the tests, build the libFuzzer targets" OFF)
 option(GMP_BENCH "With the tests, build the C programs of the benchmarks" OFF)
+option(GMP_CORE "Build the C library and gmp.so; off for the rock gmp-tls" ON)
+option(GMP_TLS "Build gmp/openssl.so, which gmp.tls needs" ${GMP_TESTS})
 option(GMP_WERROR "Treat warnings as errors" ${GMP_TESTS})
 option(GMP_LTO "Optimise the Lua module across files" ON)
 option(GMP_ASAN "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
@@ -42,9 +44,37 @@ endif()
 
 include(GNUInstallDirs)
 
+find_package(Threads REQUIRED)
+if(GMP_LUA)
+  find_path(LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua54 lua-5.4 REQUIRED)
+  set(GMP_MODULE_DIR lib/lua/5.4 CACHE STRING "Where gmp.so is installed")
+endif()
+
+# A thread that is stuck in a foreign call may come back after its runtime has closed, so the code
+# is never unloaded.
+set(shared_link_options LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+
+# TLS: a module of its own, so that the core needs no OpenSSL
+
+if(GMP_LUA AND GMP_TLS)
+  find_package(OpenSSL 3 REQUIRED)
+  file(GLOB tls_sources CONFIGURE_DEPENDS bindings/tls/*.c)
+  add_library(gmp_tls MODULE ${tls_sources})
+  set_target_properties(gmp_tls PROPERTIES
+    PREFIX "" OUTPUT_NAME openssl LIBRARY_OUTPUT_DIRECTORY gmp)
+  target_include_directories(gmp_tls PRIVATE runtime bindings)
+  target_include_directories(gmp_tls SYSTEM PRIVATE ${LUA_INCLUDE_DIR})
+  target_link_libraries(gmp_tls PRIVATE OpenSSL::SSL Threads::Threads)
+  target_link_options(gmp_tls PRIVATE ${shared_link_options})
+  install(TARGETS gmp_tls LIBRARY DESTINATION ${GMP_MODULE_DIR}/gmp COMPONENT lua)
+endif()
+
+if(NOT GMP_CORE)
+  return()
+endif()
+
 # The runtime
 
-find_package(Threads REQUIRED)
 set(runtime_libraries Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/*.S)
@@ -58,10 +88,6 @@ elseif(GMPRT_POLLER STREQUAL "libevent")
 else()
   message(FATAL_ERROR "GMPRT_POLLER must be epoll or libevent, not '${GMPRT_POLLER}'")
 endif()
-
-# A thread that is stuck in a foreign call may come back after its runtime has closed, so the code
-# is never unloaded.
-set(shared_link_options LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 
 if(runtime_sources)
 add_library(gmprt_objects OBJECT ${runtime_sources})
@@ -79,8 +105,6 @@ endif()
 # The Lua module
 
 if(GMP_LUA)
-  find_path(LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua54 lua-5.4 REQUIRED)
-
   file(GLOB_RECURSE scripts CONFIGURE_DEPENDS lua/gmp/*.lua)
   list(FILTER scripts EXCLUDE REGEX "/lua/gmp/meta/")
   add_custom_command(OUTPUT scripts.c
@@ -92,6 +116,7 @@ if(GMP_LUA)
   # The Lua API comes from the host, so liblua is not linked. The runtime's sources are compiled
   # again here, for link-time optimisation to inline them into the bindings.
   file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS bindings/*.c)
+  list(FILTER binding_sources EXCLUDE REGEX "/bindings/tls/")
   add_library(gmp MODULE ${runtime_sources} ${binding_sources} ${PROJECT_BINARY_DIR}/scripts.c)
   set_target_properties(gmp PROPERTIES PREFIX "")
   target_include_directories(gmp PRIVATE runtime bindings)
@@ -104,7 +129,6 @@ if(GMP_LUA)
     set_target_properties(gmp PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_lto})
   endif()
 
-  set(GMP_MODULE_DIR lib/lua/5.4 CACHE STRING "Where gmp.so is installed")
   install(TARGETS gmp LIBRARY DESTINATION ${GMP_MODULE_DIR} COMPONENT lua)
 endif()
 

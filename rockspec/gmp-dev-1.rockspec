@@ -25,6 +25,8 @@ build = {
     CMAKE_BUILD_TYPE = "RelWithDebInfo",
     CMAKE_INSTALL_PREFIX = "$(PREFIX)",
     GMP_MODULE_DIR = "$(LIBDIR)",
+    GMP_CORE = "ON",
+    GMP_TLS = "OFF",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
   },
