@@ -1,0 +1,74 @@
+/* resolver.c: runs a Lua script with a mock in place of getaddrinfo, so that no query leaves it.
+ *
+ *   pair.test   127.0.0.2, then 127.0.0.1
+ *   slow.test   127.0.0.1, once the script has called release_slow_lookups()
+ */
+#include <arpa/inet.h>
+#include <lauxlib.h>
+#include <lualib.h>
+#include <netdb.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+
+static sem_t gate;
+
+typedef struct answer {
+  struct addrinfo info;
+  struct sockaddr_in address;
+} answer;
+
+static struct addrinfo *prepend(const char *ip, struct addrinfo *next) {
+  answer *entry = calloc(1, sizeof *entry);
+  if (!entry)
+    abort();
+  entry->address.sin_family = AF_INET;
+  inet_pton(AF_INET, ip, &entry->address.sin_addr);
+  entry->info = (struct addrinfo){.ai_family = AF_INET, .ai_addrlen = sizeof entry->address, .ai_addr = (struct sockaddr *)&entry->address, .ai_next = next};
+  return &entry->info;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+EXPORTED int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints, struct addrinfo **list) {
+  (void)service, (void)hints;
+  if (strcmp(name, "pair.test") == 0) {
+    *list = prepend("127.0.0.2", prepend("127.0.0.1", NULL));
+    return 0;
+  }
+  if (strcmp(name, "slow.test") != 0)
+    return EAI_NONAME;
+  while (sem_wait(&gate) != 0)
+    continue;
+  sem_post(&gate);
+  *list = prepend("127.0.0.1", NULL);
+  return 0;
+}
+
+EXPORTED void freeaddrinfo(struct addrinfo *list) {
+  while (list) {
+    struct addrinfo *next = list->ai_next;
+    free(list);
+    list = next;
+  }
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+static int release_slow_lookups(lua_State *L) {
+  (void)L;
+  sem_post(&gate);
+  return 0;
+}
+
+int main(int count, char **arguments) {
+  sem_init(&gate, 0, 0);
+  lua_State *L = luaL_newstate();
+  luaL_openlibs(L);
+  lua_register(L, "release_slow_lookups", release_slow_lookups);
+  int failed = count != 2 || luaL_dofile(L, arguments[1]);
+  if (failed)
+    fprintf(stderr, "%s\n", count == 2 ? lua_tostring(L, -1) : "usage: resolver SCRIPT");
+  lua_close(L);
+  return failed;
+}

@@ -1,0 +1,212 @@
+-- What goes wrong for servers in the field. Each spec has a process of its own.
+local support = require "spec.support"
+
+local function check(source)
+  local modules = 'local net, sockets, system = gmp.net, require "spec.sockets", require "system_calls"'
+  return support.check(modules .. source)
+end
+
+describe("a connection", function()
+  it("gives an error, not SIGPIPE, for a write to a dead peer", function()
+    check [[
+      system.heed_sigpipe()
+      local near, far = sockets.pair()
+      far:close()
+      local errno
+      repeat errno = select(3, near:write "x") until errno == 32
+      assert(select(3, near:write("x", "y")) == 32)
+      assert(system.heed_sigpipe(), "the handler has changed")
+    ]]
+  end)
+
+  it("never passes a reset off as a clean end", function()
+    check [[
+      local near, far = sockets.pair()
+      far:write "the first half"
+      near:write "unread"
+      assert(net.wait(far:fd(), "r"))
+      far:close()
+      for _ = 1, 2 do
+        local data, reason = near:read "a"
+        assert(data == nil and reason == "Connection reset by peer", reason)
+      end
+      assert(near:recv() == "the first half")
+    ]]
+  end)
+
+  it("reads on past urgent data", function()
+    check [[
+      local near, far = sockets.pair()
+      local reader = sockets.begin(far.read, far)
+      near:write "before "
+      assert(system.send_urgent(near:fd()))
+      near:write "after\n"
+      assert(reader:wait() == "before after")
+    ]]
+  end)
+
+  it("gets no event meant for an earlier owner of its number", function()
+    check [[
+      local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+      for _ = 1, 50 do
+        local old_peer, new_peer = net.dial("tcp", listener:addr()), net.dial("tcp", listener:addr())
+        local old = listener:accept()
+        local old_reader, number = sockets.begin(old.read, old), old:fd()
+        system.duplicate(number) -- As a child process would, this keeps the old socket alive.
+        old_peer:write "stale\n"
+        old:close()
+        local new = listener:accept()
+        assert(new:fd() == number)
+        local new_reader = sockets.begin(new.read, new)
+        old_peer:close()
+        assert(select(2, old_reader:wait()) == "closed")
+        new_peer:write "fresh\n"
+        assert(new_reader:wait() == "fresh")
+        new:close()
+        new_peer:close()
+      end
+    ]]
+  end)
+
+  it("may be closed while another thread uses it", function()
+    check [[
+      local pool <close> = gmp.pool { size = 2 }
+      local function echo(conn)
+        while true do
+          local data, reason = conn:recv()
+          if data then data, reason = conn:write(data) end
+          if not data then return reason end
+        end
+      end
+      for round = 1, 200 do
+        local near, far = sockets.pair()
+        local task = pool:go(echo, far)
+        for _ = 1, round % 3 do assert(near:write(round, "\n") and near:read() == tostring(round)) end
+        near:write "x"
+        far:close()
+        assert(task:wait() == "closed")
+        near:close()
+      end
+    ]]
+  end)
+
+  it("is closed once nobody holds it", function()
+    check [[
+      local near = sockets.pair()
+      collectgarbage()
+      assert(select(2, near:read()) == "eof")
+
+      local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+      near = net.dial("tcp", listener:addr())
+      gmp.spawn(function() listener:accept() end)
+      assert(select(2, near:read()) == "eof")
+    ]]
+  end)
+
+  it("is collected when a dial would otherwise lack a descriptor", function()
+    check [[
+      assert(system.limit_descriptors(64))
+      local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+      collectgarbage "stop"
+      for _ = 1, 200 do assert(net.dial("tcp", listener:addr())) end
+    ]]
+  end)
+
+  it("is of no use to the child of a fork, and stays the parent's", function()
+    check [[
+      local near, far = sockets.pair()
+      local path = os.tmpname()
+      os.remove(path)
+      local listener <close> = assert(net.listen("unix", path))
+      local reader = sockets.begin(far.read, far)
+      assert(system.in_child(function()
+        local function refused(...) assert(select(2, pcall(...)):find "fork") end
+        refused(near.write, near, "from the child\n")
+        refused(listener.accept, listener)
+        refused(net.listen, "tcp", "127.0.0.1:0")
+        far:close()
+        listener:close()
+      end))
+      near:write "from the parent\n"
+      assert(reader:wait() == "from the parent")
+      assert(net.dial("unix", path))
+    ]]
+  end)
+end)
+
+describe("out of descriptors", function()
+  local exhaust = [[
+    local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+    local client = assert(net.dial("tcp", listener:addr()))
+    assert(system.limit_descriptors(64))
+    local hoard = {}
+    repeat
+      local file = io.open "/dev/null"
+      hoard[#hoard + 1] = file
+    until not file
+    local function relent() for _, file in ipairs(hoard) do file:close() end end
+  ]]
+
+  it("a loop around accept does not spin", function()
+    check(exhaust .. [[
+      local start = gmp.now()
+      for _ = 1, 5 do assert(select(3, listener:accept()) == 24) end
+      assert(gmp.now() - start >= 0.07)
+      relent()
+      assert(listener:accept():peer() == client:addr())
+    ]])
+  end)
+
+  it("net.serve waits, and recovers", function()
+    check(exhaust .. [[
+      local server = gmp.task(net.serve, listener, function(conn) conn:write "served\n" end)
+      client:settimeout(0.05)
+      assert(select(2, client:read()) == "timeout")
+      relent()
+      client:settimeout(nil)
+      assert(client:read() == "served")
+      listener:close()
+      assert(server:wait())
+    ]])
+  end)
+end)
+
+describe("deadlock detection", function()
+  it("counts a descriptor only while somebody waits for it", function()
+    check [[
+      local near, far = sockets.pair()
+      far:settimeout(0.002)
+      assert(select(2, far:read()) == "timeout")
+      assert(select(2, gmp.offload(far.read, far)) == "timeout")
+      far:settimeout(nil)
+      assert(not gmp.timeout(0.002, far.read, far))
+      local ok, message = pcall(function() gmp.chan():recv() end)
+      assert(not ok and tostring(message):find "deadlock", message)
+    ]]
+  end)
+end)
+
+describe("closing the state", function()
+  it("stops goroutines that are blocked on sockets in every heap", function()
+    check [[
+      local started = gmp.chan(2)
+      local function block()
+        local sockets = require "spec.sockets"
+        local near, far = sockets.pair(sockets.narrow)
+        local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+        gmp.go(near.write, near, ("x"):rep(1 << 20))
+        gmp.go(near.read, near)
+        gmp.go(gmp.net.serve, listener, print)
+        gmp.go(gmp.net.wait, near:fd(), "r")
+        gmp.go(gmp.net.resolve, "localhost")
+        far:read(1)
+        started:send(true)
+        gmp.chan():recv()
+      end
+      gmp.go(block)
+      gmp.spawn(block)
+      started:recv()
+      started:recv()
+    ]]
+  end)
+end)

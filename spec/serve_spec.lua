@@ -1,0 +1,134 @@
+local gmp = require "gmp"
+local net = require "gmp.net"
+local support = require "spec.support"
+
+local function echo(conn, prefix)
+  while true do
+    local line = conn:read()
+    if not line then
+      return
+    end
+    conn:write(prefix or "", line, "\n")
+  end
+end
+
+local function call(listener, line)
+  local conn = assert(net.dial("tcp", listener:addr()))
+  conn:write(line, "\n")
+  return conn, conn:read()
+end
+
+for _, where in ipairs { "beside its caller", "in a pool" } do
+  describe("net.serve " .. where, function()
+    local listener, pool
+
+    before_each(function()
+      listener = assert(net.listen("tcp", "127.0.0.1:0"))
+      pool = where == "in a pool" and gmp.pool { size = 2 } or nil
+    end)
+
+    after_each(function()
+      listener:close()
+      local _ <close> = pool
+    end)
+
+    it("serves hundreds at once, with its arguments", function()
+      local server = gmp.task(net.serve, listener, echo, { pool = pool, args = { "> " } })
+      local conns = {}
+      for i = 1, 300 do
+        local conn, reply = call(listener, i)
+        assert.equal("> " .. i, reply)
+        conns[i] = conn
+      end
+      for i, conn in ipairs(conns) do
+        conn:write(-i, "\n")
+        assert.equal("> " .. -i, conn:read())
+        conn:close()
+      end
+      listener:close()
+      assert.same({ true }, { server:wait() })
+    end)
+
+    it("closes each connection after its handler, however that ends", function()
+      local _ <close> = gmp.task(net.serve, listener, function(conn)
+        if conn:read() == "exit" then
+          gmp.exit()
+        end
+      end, { pool = pool })
+      for i = 1, 150 do
+        local conn <close>, _, reason = call(listener, i % 2 == 0 and "exit" or "return")
+        assert.equal("eof", reason)
+      end
+    end)
+
+    it("returns only after the handlers", function()
+      local server = gmp.task(net.serve, listener, echo, { pool = pool })
+      local conn = call(listener, "first")
+      listener:close()
+      conn:write "second\n"
+      assert.equal("second", conn:read())
+      assert.same({ nil, "timeout" }, { server:done():recv(0) })
+      conn:close()
+      assert.is_true(server:wait())
+    end)
+
+    it("cancels its handlers, and nothing else, when it is canceled", function()
+      local gate = gmp.chan()
+      local bystander = (pool or gmp.group()):go(gate.recv, gate)
+      local server = gmp.task(net.serve, listener, echo, { pool = pool })
+      local conn <close> = call(listener, "hello")
+      server:cancel()
+      assert.is_true(gmp.canceled(select(2, pcall(server.wait, server))))
+      assert.same({ nil, "eof" }, { conn:read() })
+      gate:send "unharmed"
+      assert.equal("unharmed", bystander:wait())
+    end)
+
+    it("reports a handler's error, and goes on", function()
+      local result = support.run(([[
+        local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+        local server = gmp.task(gmp.net.serve, listener, function(conn)
+          conn:write(assert(tonumber(conn:read()), "not a number") + 1)
+        end, { pool = %s })
+        for _, line in ipairs { "x\n", "1\n" } do
+          local conn <close> = gmp.net.dial("tcp", listener:addr())
+          conn:write(line)
+          print(conn:read "a")
+        end
+        listener:close()
+        assert(server:wait())
+      ]]):format(pool and "gmp.pool()" or "nil"))
+      assert.same({ 0, "\n2\n" }, { result.status, result.stdout })
+      assert.matches(":3: not a number.*stack traceback", result.stderr)
+    end)
+
+    it("accepts no more than its limit", function()
+      local limited <close> = pool and gmp.pool { limit = 1 }
+      local _ <close> = gmp.task(net.serve, listener, echo, { pool = limited, limit = not pool and 1 or nil })
+      local first = call(listener, "first")
+      local second <close> = assert(net.dial("tcp", listener:addr()))
+      second:write "second\n"
+      assert.is_false(gmp.timeout(0.01, second.read, second))
+      first:close()
+      assert.equal("second", second:read())
+    end)
+  end)
+end
+
+describe("net.serve", function()
+  it("refuses misuse before the first connection", function()
+    local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
+    local pool <close> = gmp.pool { size = 1 }
+    local function refuses(why, ...)
+      assert.matches(why, select(2, pcall(net.serve, ...)), 1, true)
+    end
+    refuses("gmp.listener expected", ":8080", echo)
+    refuses("function expected", listener)
+    refuses("unknown option 'pol'", listener, echo, { pol = pool })
+    refuses("must be a gmp.pool", listener, echo, { pool = 4 })
+    local shared = {}
+    refuses("shared", listener, function()
+      return shared
+    end, { pool = pool })
+  end)
+end)

@@ -1,0 +1,41 @@
+-- What the network specs share. Everything here stays on loopback.
+local gmp = require "gmp"
+local net = require "gmp.net"
+
+local sockets = {}
+
+--- Returns the two ends of a new connection: the one that dialed, then the one that was accepted.
+function sockets.pair(options, network, address)
+  network = network or "tcp"
+  local listener <close> = assert(net.listen(network, address or "127.0.0.1:0", options))
+  local near = assert(net.dial(network, listener:addr(), options))
+  return near, assert(listener:accept())
+end
+
+--- Options under which a peer that does not read soon blocks the writer.
+sockets.narrow = gmp.const { send_buffer = 32768, receive_buffer = 32768 }
+
+--- Starts `fn` as a task, and returns once it has run up to its first wait.
+function sockets.begin(fn, ...)
+  local task = gmp.task(fn, ...)
+  gmp.yield()
+  return task
+end
+
+--- Bytes in which a loss, a repeat or a change of order would show.
+function sockets.noise(size)
+  local words = {}
+  for i = 1, 1021 do
+    words[i] = string.pack("j", math.random(0))
+  end
+  local block = table.concat(words)
+  return block:rep(size // #block + 1):sub(1, size)
+end
+
+--- An address at which nobody listens.
+function sockets.vacant()
+  local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
+  return listener:addr()
+end
+
+return sockets
