@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/internal.h"
+#include "io/io.h"
 #include "scripts.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
@@ -51,11 +52,14 @@ static const luaL_Reg functions[] = {
 
 /* Modules in C. Those in Lua are in gmprt_lua_scripts. */
 static const luaL_Reg c_modules[] = {
+    {"gmp.net", gmprt_lua_open_net},
+    {"gmp.net.handler", gmprt_lua_open_net_handler},
+    {"gmp.net.layer", gmprt_lua_open_net_layer},
     {NULL, NULL},
 };
 
 /* Those that are also fields of `gmp`, and that a script may require before "gmp" itself. */
-#define PUBLIC_MODULES(X) X(net) X(fs) X(process) X(signal) X(socket)
+#define PUBLIC_MODULES(X) X(net) X(tls) X(fs) X(process) X(signal) X(socket)
 
 static lua_CFunction find_c_module(const char *name) {
   const luaL_Reg *module = c_modules;
@@ -96,7 +100,7 @@ void gmprt_lua_require(lua_State *L, const char *name) {
 static int load_field(lua_State *L) {
 #define NAME(module) #module,
   static const char *const public_modules[] = {PUBLIC_MODULES(NAME) NULL};
-  static const char *const other_rocks[] = {"tls", "nats", NULL};
+  static const char *const other_rocks[] = {"nats", NULL};
   bool is_own = gmprt_lua_is_among(L, 2, public_modules);
   if (!is_own && !gmprt_lua_is_among(L, 2, other_rocks))
     return 0;

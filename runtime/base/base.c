@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void gmprt_fatal(const char *format, ...) {
   char message[256];
@@ -24,6 +25,6 @@ const char *gmprt_strerror(gmprt_status status) {
   case GMPRT_OK:
     return "ok";
   default:
-    return "unknown status";
+    return gmprt_errno(status) ? strerror(gmprt_errno(status)) : "unknown status";
   }
 }

@@ -5,6 +5,7 @@
  * Invariants:
  *   - The errand owns its arguments and its results, as it may outlive its caller and the runtime.
  *   - From its start until it is done, it holds a reference to itself.
+ *   - Errands occupy at most half of `max_threads`, so that they cannot starve everything else.
  */
 #ifndef GMPRT_ERRAND_H
 #define GMPRT_ERRAND_H
@@ -31,7 +32,8 @@ void gmprt_errand_shut(gmprt_object *object);
 struct gmprt_errand {
   gmprt_object object;
   gmprt_waitq waiters;
-  enum { GMPRT_ERRAND_DONE, GMPRT_ERRAND_QUEUED, GMPRT_ERRAND_RUNNING } stage;
+  gmprt_link link; /* rt->errands_lock; in rt->errands until a runner takes it. */
+  bool pending;
   gmprt_status status;
 };
 

@@ -69,6 +69,7 @@ static void init(gmprt_runtime *rt, size_t stack_size) {
   gmprt_list_init(&rt->idle_ms);
   gmprt_list_init(&rt->heaps);
   gmprt_list_init(&rt->objects);
+  gmprt_list_init(&rt->errands);
   gmprt_stack_pool_init(&rt->carriers, CARRIER_SIZE, gmprt_heap_carrier_entry);
   gmprt_stack_pool_init(&rt->stacks, stack_size, gmprt_native_entry);
   rt->host.carriers.pool = &rt->carriers;

@@ -143,6 +143,10 @@ struct gmprt_runtime {
   _Atomic int64_t handoffs, preemptions;
   _Atomic int64_t goroutines; /* As in an M, for plain threads and Ms that are gone. */
 
+  GMPRT_ALONE gmprt_lock errands_lock; /* A leaf; guards this group. */
+  gmprt_link errands;                  /* That wait for a runner. */
+  int errand_runners;
+
   GMPRT_ALONE gmprt_stack_pool carriers;
   GMPRT_ALONE gmprt_stack_pool stacks;
   gmprt_lock visitors_lock;   /* Guards the next; taken before a pool's lock. */
