@@ -1,3 +1,4 @@
+require "gmp"
 local address = require "gmp.net.address"
 
 describe("an address", function()
