@@ -119,7 +119,8 @@ static void plain_threads_wait(void **state) {
 
   pthread_t writer;
   assert_int_equal(pthread_create(&writer, NULL, write_later, near), 0);
-  assert_int_equal(gmprt_conn_read_until(far, "\r\n", line, sizeof line, GMPRT_NEVER, &count), GMPRT_OK);
+  assert_int_equal(gmprt_conn_read_until(far, "\r\n", line, sizeof line, GMPRT_NEVER, &count),
+                   GMPRT_OK);
   assert_int_equal(count, 8);
   assert_memory_equal(line, "a line\r\n", 8);
   assert_int_equal(gmprt_conn_read_until(far, "\n", line, 4, GMPRT_NEVER, &count), GMPRT_TOO_LONG);
@@ -210,7 +211,8 @@ static void host_descriptor_shows_work(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(goroutines_echo), TEST(plain_threads_wait), TEST(failures_carry_errno), TEST(datagrams), TEST(pipes_are_connections), TEST(host_descriptor_shows_work),
+      TEST(goroutines_echo), TEST(plain_threads_wait),    TEST(failures_carry_errno),
+      TEST(datagrams),       TEST(pipes_are_connections), TEST(host_descriptor_shows_work),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

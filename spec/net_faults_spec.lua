@@ -2,7 +2,8 @@
 local support = require "spec.support"
 
 local function check(source)
-  local modules = 'local net, sockets, system = gmp.net, require "spec.sockets", require "system_calls"'
+  local modules =
+    'local net, sockets, system = gmp.net, require "spec.sockets", require "system_calls"'
   return support.check(modules .. source)
 end
 
@@ -49,7 +50,8 @@ describe("a connection", function()
     check [[
       local listener = assert(net.listen("tcp", "127.0.0.1:0"))
       for _ = 1, 50 do
-        local old_peer, new_peer = net.dial("tcp", listener:addr()), net.dial("tcp", listener:addr())
+        local old_peer = net.dial("tcp", listener:addr())
+        local new_peer = net.dial("tcp", listener:addr())
         local old = listener:accept()
         local old_reader, number = sockets.begin(old.read, old), old:fd()
         system.duplicate(number) -- As a child process would, this keeps the old socket alive.
@@ -81,7 +83,7 @@ describe("a connection", function()
       for round = 1, 200 do
         local near, far = sockets.pair()
         local task = pool:go(echo, far)
-        for _ = 1, round % 3 do assert(near:write(round, "\n") and near:read() == tostring(round)) end
+        for _ = 1, round % 3 do assert(near:write "ping\n" and near:read() == "ping") end
         near:write "x"
         far:close()
         assert(task:wait() == "closed")

@@ -73,7 +73,8 @@ describe("a TCP listener", function()
 
   it("makes a dial time out while its backlog is full", function()
     local listener <close> = assert(net.listen("tcp", "127.0.0.1:0", { backlog = 1 }))
-    local held, reason = {}, nil
+    local held = {}
+    local reason
     repeat
       held[#held + 1], reason = net.dial("tcp", listener:addr(), { timeout = 0.02 })
     until reason or #held > 10
@@ -138,7 +139,8 @@ describe("a unix listener", function()
 
   it("makes a dial wait for room in the backlog", function()
     local listener <close> = assert(net.listen("unix", path, { backlog = 1 }))
-    local held, reason = {}, nil
+    local held = {}
+    local reason
     repeat
       held[#held + 1], reason = net.dial("unix", path, { timeout = 0.005 })
     until reason or #held > 10

@@ -56,7 +56,8 @@ for _, where in ipairs { "beside its caller", "in a pool" } do
         end
       end, { pool = pool })
       for i = 1, 150 do
-        local conn <close>, _, reason = call(listener, i % 2 == 0 and "exit" or "return")
+        local conn, _, reason = call(listener, i % 2 == 0 and "exit" or "return")
+        conn:close()
         assert.equal("eof", reason)
       end
     end)
@@ -104,7 +105,8 @@ for _, where in ipairs { "beside its caller", "in a pool" } do
 
     it("accepts no more than its limit", function()
       local limited <close> = pool and gmp.pool { limit = 1 }
-      local _ <close> = gmp.task(net.serve, listener, echo, { pool = limited, limit = not pool and 1 or nil })
+      local _ <close> =
+        gmp.task(net.serve, listener, echo, { pool = limited, limit = not pool and 1 or nil })
       local first = call(listener, "first")
       local second <close> = assert(net.dial("tcp", listener:addr()))
       second:write "second\n"

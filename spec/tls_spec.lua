@@ -70,11 +70,13 @@ describe("a TLS client", function()
   it("talks to openssl s_server", function()
     local address, identity = sockets.vacant(), get "server"
     local command = "openssl s_server -rev -naccept 1 -alpn h2 -accept %s -cert %s -key %s 2>&1"
-    local server <close> = assert(io.popen("timeout 20 " .. command:format(address, identity.cert, identity.key)))
+    local server <close> =
+      assert(io.popen("timeout 20 " .. command:format(address, identity.cert, identity.key)))
     repeat
       local line = assert(server:read(), "s_server did not start")
     until line == "ACCEPT"
-    local conn <close> = assert(tls.client(assert(net.dial("tcp", address)), trusting { alpn = "h2" }))
+    local conn <close> =
+      assert(tls.client(assert(net.dial("tcp", address)), trusting { alpn = "h2" }))
     conn:write "stressed\n"
     assert.same({ "desserts", "h2" }, { conn:read(), tls.info(conn).alpn })
   end)
@@ -82,8 +84,13 @@ end)
 
 describe("a TLS server", function()
   it("picks a certificate by the server name", function()
-    local options = get("server", { hosts = { ["Other.test"] = get "other", ["*.wild.test"] = get "other" } })
-    for host, subject in pairs { localhost = "CN=server", ["other.test"] = "CN=other", ["a.wild.test"] = "CN=other" } do
+    local options =
+      get("server", { hosts = { ["Other.test"] = get "other", ["*.wild.test"] = get "other" } })
+    for host, subject in pairs {
+      localhost = "CN=server",
+      ["other.test"] = "CN=other",
+      ["a.wild.test"] = "CN=other",
+    } do
       local client, server = shake(trusting { host = host }, options)
       assert.same({ subject, host }, { tls.info(client[1]).subject, tls.info(server[1]).host })
     end
@@ -151,7 +158,8 @@ describe("a TLS server", function()
     it("serves curl", function()
       for _, version in ipairs { "1.2", "1.3" } do
         local argv = { "curl", "-qsS", "--noproxy", "*", "--cacert", get("ca").cert }
-        local result = execute(argv, { args = { "--tls-max", version, "https://" .. listener:addr() } })
+        local result =
+          execute(argv, { args = { "--tls-max", version, "https://" .. listener:addr() } })
         assert.equal(("TLSv%s http/1.1"):format(version), support.succeeded(result))
       end
     end)

@@ -1,7 +1,7 @@
 /* load.c: starts a responder, drives it over loopback, checks every reply, and prints its cost.
  *
- *     load requests CONNECTIONS COUNT PROGRAM...   server CPU per request, in ns; 50 connections busy
- *     load churn    CONNECTIONS COUNT PROGRAM...   the same with a new connection for each request
+ *     load requests CONNECTIONS COUNT PROGRAM...   server CPU per request, in ns; 50 connections
+ * busy load churn    CONNECTIONS COUNT PROGRAM...   the same with a new connection for each request
  *     load memory   CONNECTIONS 0     PROGRAM...   resident bytes per idle connection
  *
  * A responder prints its address, and answers each HTTP request with that request's own head.
@@ -128,7 +128,8 @@ int main(int argc, char **argv) {
   if (strcmp(argv[1], "memory") == 0)
     printf("%f\n", (server_resident() - resident) / (double)(connections - BUSY));
   else
-    printf("%f\n", cpu_per_request(fds, measure_scaled(strtol(argv[3], NULL, 10)), strcmp(argv[1], "churn") == 0));
+    printf("%f\n", cpu_per_request(fds, measure_scaled(strtol(argv[3], NULL, 10)),
+                                   strcmp(argv[1], "churn") == 0));
   exchange(fds, connections); /* All of them are still alive. */
 
   kill(server, SIGKILL);

@@ -8,7 +8,7 @@
 static gmprt_layer **check_box(lua_State *L, int index) {
   gmprt_layer **box = luaL_checkudata(L, index, "gmp.layer");
   luaL_argcheck(L, *box, index, "layer is in use");
-  if ((*box)->ops->version != GMPRT_LAYER_VERSION)
+  if (*box && (*box)->ops->version != GMPRT_LAYER_VERSION)
     luaL_error(L, "gmp-tls was built for another version of gmp: install both from one source");
   return box;
 }

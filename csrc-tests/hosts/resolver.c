@@ -26,12 +26,16 @@ static struct addrinfo *prepend(const char *ip, struct addrinfo *next) {
     abort();
   entry->address.sin_family = AF_INET;
   inet_pton(AF_INET, ip, &entry->address.sin_addr);
-  entry->info = (struct addrinfo){.ai_family = AF_INET, .ai_addrlen = sizeof entry->address, .ai_addr = (struct sockaddr *)&entry->address, .ai_next = next};
+  entry->info = (struct addrinfo){.ai_family = AF_INET,
+                                  .ai_addrlen = sizeof entry->address,
+                                  .ai_addr = (struct sockaddr *)&entry->address,
+                                  .ai_next = next};
   return &entry->info;
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-EXPORTED int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints, struct addrinfo **list) {
+EXPORTED int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
+                         struct addrinfo **list) {
   (void)service, (void)hints;
   if (strcmp(name, "pair.test") == 0) {
     *list = prepend("127.0.0.2", prepend("127.0.0.1", NULL));

@@ -27,7 +27,7 @@ local MAX_CONTEXTS = 64
 ---@field verify? boolean `false` trusts any server.
 
 ---@class gmp.tls.ServerOptions: gmp.tls.Options
----@field verify? boolean|"optional" Of clients' certificates. Default: required if `cafile` is given.
+---@field verify? boolean|"optional" Of clients. Default: required if `cafile` is given.
 ---@field hosts? table<string, {cert: string, key?: string, password?: string}> By server name.
 
 -- Checking options. A refusal is a table, so that `secure` can raise it at its caller's line.
@@ -92,7 +92,7 @@ end
 ---@return boolean
 local function wants_tls13(version)
   local minor = tostring(version or "1.2"):lower():match "^%s*[tlsv ]*1[._]([23])%s*$"
-  insist(minor, "option 'min_version' must be \"1.2\" or \"1.3\"")
+  insist(minor, 'option \'min_version\' must be "1.2" or "1.3"')
   return minor == "3"
 end
 
@@ -229,7 +229,10 @@ local function secure(name, check, conn, options)
   local valid, all, host = pcall(check, options)
   if not valid then
     local refusal = type(all) == "table" and all.refusal
-    error(refusal and ("bad argument #2 to '%s' (%s)"):format(name, refusal) or all, refusal and 2 or 0)
+    error(
+      refusal and ("bad argument #2 to '%s' (%s)"):format(name, refusal) or all,
+      refusal and 2 or 0
+    )
   end
   local layer, reason = new_layer(all, host)
   if not layer then

@@ -60,7 +60,8 @@ static gmprt_errand *take_next(gmprt_runtime *rt, bool has_failed) {
   return errand;
 }
 
-/* Finishes them inside the blocking call, which never returns to its goroutine if the runtime closes. */
+/* Finishes them inside the blocking call, which never returns to its goroutine if the runtime
+ * closes. */
 static void run_errands(void *rt) {
   for (gmprt_errand *errand; (errand = take_next(rt, false));) {
     bool is_wanted = gmprt_peek(&errand->object.references) > 1;

@@ -155,8 +155,10 @@ static int take_news(gmprt_backend *backend, gmprt_event events[GMPRT_EVENT_BATC
   if (backend->rung)
     events[count++] = (gmprt_event){0};
   backend->rung = false;
-  while (count < GMPRT_EVENT_BATCH && !gmprt_list_is_empty(&backend->queue)) {
-    registration *entry = gmprt_container_of(backend->queue.next, registration, link);
+  for (gmprt_link *link = backend->queue.next;
+       link != &backend->queue && count < GMPRT_EVENT_BATCH;) {
+    registration *entry = gmprt_container_of(link, registration, link);
+    link = link->next;
     gmprt_list_remove(&entry->link);
     events[count++] = entry->fired;
     entry->fired = (gmprt_event){.watch = entry->fired.watch};

@@ -142,7 +142,11 @@ function address.host(text)
   if plain_host:match(host) or is_ipv6(inner) then
     return inner
   end
-  return refuse("host", text, whole:match(host) and "leave out the port" or explain_host(host))
+  return refuse(
+    "host",
+    text,
+    whole:match(host) ~= nil and "leave out the port" or explain_host(host)
+  )
 end
 
 local networks = { tcp = true, tcp4 = true, tcp6 = true, unix = true }

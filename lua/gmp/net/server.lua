@@ -51,7 +51,8 @@ end
 local function pool_crew(handler, args, count, pool)
   -- A handler or an argument that cannot cross is an error now, not at the first connection.
   pool:run(handlers.is_listener, handler, table.unpack(args, 1, count))
-  local conns, size, sweep_at = {}, 0, FIRST_SWEEP ---@type table<gmp.Task, gmp.Conn>, integer, integer
+  local conns = {} ---@type table<gmp.Task, gmp.Conn>
+  local size, sweep_at = 0, FIRST_SWEEP
 
   ---@param timeout? number
   local function sweep(timeout)
