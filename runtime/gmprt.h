@@ -265,6 +265,7 @@ GMPRT_API gmprt_status gmprt_rate_wait(gmprt_rate *rate, gmprt_time deadline);
 
 /* Takes a token if there is one and nobody is waiting. */
 GMPRT_API bool gmprt_rate_allow(gmprt_rate *rate);
+
 /* Sockets
  *
  * Listeners, connections and UDP sockets are objects, and the last release closes them. One reader
