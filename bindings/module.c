@@ -126,7 +126,6 @@ static void push_new_module(lua_State *L) {
   gmprt_lua_push_select(L, anchor);
   lua_setfield(L, -3, "select");
   gmprt_lua_wrap_coroutines(L, anchor);
-  gmprt_lua_wrap_require(L);
   luaL_setfuncs(L, functions, 1);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, load_field);
@@ -142,6 +141,7 @@ void gmprt_lua_open_module(lua_State *L) {
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, functions);
   }
+  gmprt_lua_wrap_require(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   lua_pushvalue(L, -2);
   lua_setfield(L, -2, "gmp");

@@ -180,7 +180,7 @@ for kind, pair in pairs(kinds) do
     it("wakes readers and writers when it is closed", function()
       local tasks = { begin(near.read, near), begin(near.read, near) }
       tasks[3], tasks[4] = begin(near.write, near, noise(MEBIBYTE)), begin(near.write, near, "x")
-      gmp.offload(near.close, near)
+      sockets.elsewhere(near, "close")
       for _, task in ipairs(tasks) do
         assert.same({ nil, "closed" }, { table.unpack({ task:wait() }, 1, 2) })
       end

@@ -75,7 +75,9 @@ for _, where in ipairs { "beside its caller", "in a pool" } do
 
     it("cancels its handlers, and nothing else, when it is canceled", function()
       local gate = gmp.chan()
-      local bystander = (pool or gmp.group()):go(gate.recv, gate)
+      local bystander = (pool or gmp.group()):go(function()
+        return gate:recv()
+      end)
       local server = gmp.task(net.serve, listener, echo, { pool = pool })
       local conn <close> = call(listener, "hello")
       server:cancel()

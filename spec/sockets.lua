@@ -22,6 +22,13 @@ function sockets.begin(fn, ...)
   return task
 end
 
+--- Calls a method from another heap.
+function sockets.elsewhere(socket, method)
+  return gmp.offload(function()
+    return socket[method](socket)
+  end)
+end
+
 --- Bytes in which a loss, a repeat or a change of order would show.
 function sockets.noise(size)
   local words = {}

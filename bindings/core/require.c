@@ -31,14 +31,18 @@ static int require(lua_State *L) {
   return lua_gettop(L) - 1;
 }
 
+/* A test runner that restores the globals puts the original back, and then requires gmp again. */
 void gmprt_lua_wrap_require(lua_State *L) {
+  static const char original_key = 0;
+  int top = lua_gettop(L);
+  bool is_first = lua_rawgetp(L, LUA_REGISTRYINDEX, &original_key) == LUA_TNIL;
   lua_pushglobaltable(L);
   lua_pushliteral(L, "require");
-  if (lua_rawget(L, -2) == LUA_TFUNCTION) {
+  if (lua_rawget(L, -2) == LUA_TFUNCTION && (is_first || lua_rawequal(L, -1, top + 1))) {
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &original_key);
     lua_pushcclosure(L, require, 1);
     lua_setfield(L, -2, "require");
-    lua_pop(L, 1);
-  } else {
-    lua_pop(L, 2);
   }
+  lua_settop(L, top);
 }
