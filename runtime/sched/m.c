@@ -155,12 +155,19 @@ static void tick(void *owner, unsigned periods) {
     gmprt_heap_tick(heap, periods);
 }
 
+static void replace_ticker(gmprt_m *m, gmprt_ticker *ticker) {
+  gmprt_ticker *old = m->ticker;
+  gmprt_lock_acquire(&m->rt->lock);
+  m->ticker = ticker;
+  gmprt_lock_release(&m->rt->lock);
+  gmprt_ticker_stop(old);
+}
+
 static void keep_ticking(gmprt_m *m) {
   gmprt_time slice = gmprt_peek(&m->rt->slice);
   if (gmprt_likely(m->ticker && m->slice == slice))
     return;
-  gmprt_ticker_stop(m->ticker);
-  m->ticker = gmprt_ticker_start(slice / 2, tick, m);
+  replace_ticker(m, gmprt_ticker_start(slice / 2, tick, m));
   m->slice = slice;
 }
 
@@ -216,7 +223,7 @@ static void *thread_main(void *argument) {
 
   run_jobs(m);
 
-  gmprt_ticker_stop(m->ticker);
+  replace_ticker(m, NULL);
   gmprt_this_thread()->m = NULL;
   gmprt_stack_cache_flush(&m->carriers);
   gmprt_stack_cache_flush(&m->stacks);
@@ -326,7 +333,7 @@ static gmprt_m *take_m(gmprt_runtime *rt, bool any, bool *finished) {
 
 /* Whether an M that is left may yet end soon: it has not started, or is working outside any job's
  * own code, or is runnable and has not had its share of CPU time since the close began. */
-static bool any_may_finish(gmprt_runtime *rt, gmprt_time grace) {
+static bool any_may_finish(gmprt_runtime *rt) {
   bool may = false;
   gmprt_lock_acquire(&rt->lock);
   gmprt_list_each(link, &rt->ms) {
@@ -335,10 +342,19 @@ static bool any_may_finish(gmprt_runtime *rt, gmprt_time grace) {
     if (m->cpu_at_close == 0)
       m->cpu_at_close = cpu;
     may = may || m->finished || m->thread_id == 0 || !gmprt_peek(&m->in_job) ||
-          (cpu - m->cpu_at_close < grace && gmprt_thread_is_runnable(m->thread_id));
+          (cpu - m->cpu_at_close < CLOSE_GRACE && gmprt_thread_is_runnable(m->thread_id));
   }
   gmprt_lock_release(&rt->lock);
   return may;
+}
+
+/* A Lua loop notices the close when its slice ends, and a slice may be set to an hour. */
+static void end_slices(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->lock);
+  gmprt_list_each(link, &rt->ms) {
+    gmprt_ticker_hurry(gmprt_container_of(link, gmprt_m, link)->ticker);
+  }
+  gmprt_lock_release(&rt->lock);
 }
 
 static bool has_ms(gmprt_runtime *rt) {
@@ -361,7 +377,6 @@ static void wake_sleepers(gmprt_runtime *rt) {
 }
 
 void gmprt_m_stop_all(gmprt_runtime *rt) {
-  gmprt_time grace = gmprt_time_add(CLOSE_GRACE, 2 * gmprt_peek(&rt->slice));
   wake_sleepers(rt);
   for (int hopeless_checks = 0; has_ms(rt);) {
     bool finished = false;
@@ -373,7 +388,8 @@ void gmprt_m_stop_all(gmprt_runtime *rt) {
         pthread_detach(m->thread);
       let_go(m);
     } else if (!gmprt_note_sleep(&rt->close_note, gmprt_clock() + CLOSE_CHECK)) {
-      hopeless_checks = any_may_finish(rt, grace) ? 0 : hopeless_checks + 1;
+      end_slices(rt);
+      hopeless_checks = any_may_finish(rt) ? 0 : hopeless_checks + 1;
     }
   }
 }

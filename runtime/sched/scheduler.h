@@ -72,8 +72,8 @@ struct gmprt_m {
   bool spinning;            /* Counted in rt->spinning. */
   gmprt_stack home;
   gmprt_stack_cache carriers, stacks;
-  gmprt_ticker *ticker;
-  gmprt_time slice; /* That the ticker was started for. */
+  gmprt_ticker *ticker; /* Written under rt->lock, for the closing thread to read. */
+  gmprt_time slice;     /* That the ticker was started for. */
   gmprt_patience patience;
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */

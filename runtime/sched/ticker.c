@@ -89,6 +89,12 @@ gmprt_ticker *gmprt_ticker_start(gmprt_time period, gmprt_tick tick, void *owner
   return ticker;
 }
 
+void gmprt_ticker_hurry(gmprt_ticker *ticker) {
+  struct itimerspec times = {gmprt_timespec(GMPRT_MILLISECOND), gmprt_timespec(1)};
+  if (ticker)
+    timer_settime(ticker->timer, 0, &times, NULL);
+}
+
 void gmprt_ticker_stop(gmprt_ticker *ticker) {
   if (!ticker)
     return;

@@ -22,6 +22,9 @@ typedef void (*gmprt_tick)(void *owner, unsigned periods);
 /* Starts ticking on the calling thread. Returns NULL if the system has no timer to spare. */
 gmprt_ticker *gmprt_ticker_start(gmprt_time period, gmprt_tick tick, void *owner);
 
+/* Makes it tick as often as the system can. From any thread; accepts NULL. */
+void gmprt_ticker_hurry(gmprt_ticker *ticker);
+
 /* From any thread; accepts NULL. Once it returns, `tick` is not running and will not run. */
 void gmprt_ticker_stop(gmprt_ticker *ticker);
 
