@@ -1,5 +1,7 @@
 /* require.c: gmp's stand-in for `require`. It finds gmp's own modules, and sends the first load of
  * any other through lua/gmp/loader.lua, so that a loader that blocks still runs only once. */
+#include <string.h>
+
 #include "core/internal.h"
 #include "transfer/transfer.h"
 
@@ -20,6 +22,10 @@ static int require(lua_State *L) {
   }
   gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
   lua_settop(L, 1);
+  if (!loaded && heap && strcmp(name, "gmp") == 0) { /* The loader itself requires it. */
+    gmprt_lua_open_module(L);
+    return 1;
+  }
   /* Even the first goroutine to ask must leave its mark, since its loader may start others. */
   if (!loaded && heap)
     gmprt_lua_require(L, "gmp.loader");
