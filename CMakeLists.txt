@@ -89,7 +89,6 @@ else()
   message(FATAL_ERROR "GMPRT_POLLER must be epoll or libevent, not '${GMPRT_POLLER}'")
 endif()
 
-if(runtime_sources)
 add_library(gmprt_objects OBJECT ${runtime_sources})
 add_library(gmprt STATIC $<TARGET_OBJECTS:gmprt_objects>)
 add_library(gmprt_shared SHARED $<TARGET_OBJECTS:gmprt_objects>)
@@ -100,7 +99,6 @@ endforeach()
 set_target_properties(gmprt_shared PROPERTIES
   OUTPUT_NAME gmprt VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(gmprt_shared PRIVATE ${shared_link_options})
-endif()
 
 # The Lua module
 

@@ -1,0 +1,149 @@
+local support = require "spec.support"
+
+describe("the scheduler", function()
+  it("lets an idle P steal the heaps that a busy one has started", function()
+    -- With slices this long the parent keeps its P, so only a thief can run the children.
+    support.check [[
+      gmp.config { procs = 2, slice = "1h" }
+      local probe = require "probe"
+      local parent, children = gmp.offload(function()
+        local threads, list = gmp.chan(8), {}
+        for _ = 1, 8 do
+          gmp.spawn(function() threads:send(probe.thread_id()) end)
+        end
+        while #threads < 8 do end
+        for n = 1, 8 do list[n] = threads:recv() end
+        return probe.thread_id(), list
+      end)
+      for _, child in ipairs(children) do
+        assert(child ~= parent and child ~= probe.thread_id())
+      end
+      assert(gmp.stats().steals > 0)
+    ]]
+  end)
+
+  it("moves what overflows a P's ring to the global queue, and still runs it all", function()
+    support.check [[
+      gmp.config { procs = 1, slice = "1h" }
+      local count, results = 600, gmp.chan()
+      local stats = gmp.offload(function()
+        for n = 1, count do gmp.spawn(function() results:send(n) end) end
+        return gmp.stats()
+      end)
+      assert(stats.overflows > 0)
+      local sum = 0
+      for _ = 1, count do sum = sum + results:recv() end
+      assert(sum == count * (count + 1) // 2)
+    ]]
+  end)
+
+  for where, wait in pairs {
+    ["in Lua"] = "gate:recv()",
+    ["under a C frame"] = "probe.call(gate.recv, gate)",
+  } do
+    it("resumes a goroutine that parked " .. where .. " on another thread", function()
+      -- Two hogs hold both threads; the one on the traveller's old thread stays there.
+      support.check(([[
+        gmp.config { procs = 2, slice = "1h" }
+        local probe = require "probe"
+        local gate, threads = gmp.chan(), gmp.chan(2)
+        gmp.spawn(function()
+          local luggage = { "intact" }
+          threads:send(probe.thread_id())
+          %s
+          threads:send(luggage[1] == "intact" and probe.thread_id())
+        end)
+        local home, hogs = threads:recv(), {}
+        for _ = 1, 2 do
+          local leave = gmp.chan(1)
+          gmp.spawn(function()
+            threads:send(probe.thread_id())
+            while #leave == 0 do end
+          end)
+          hogs[threads:recv()] = leave
+        end
+        for thread, leave in pairs(hogs) do
+          if thread ~= home then leave:send(true) end
+        end
+        gate:send(true)
+        local abroad = threads:recv()
+        assert(abroad and abroad ~= home)
+      ]]):format(wait))
+    end)
+  end
+
+  it("keeps the main heap on the host's thread", function()
+    support.check [[
+      local probe, ch = require "probe", gmp.chan()
+      local host = probe.thread_id()
+      gmp.spawn(function() for n = 1, 200 do ch:send(n) end end)
+      for _ = 1, 100 do
+        ch:recv()
+        assert(probe.thread_id() == host)
+        assert(gmp.run(function() ch:recv(); return probe.thread_id() end) == host)
+      end
+    ]]
+  end)
+
+  it("reuses its threads", function()
+    support.check [[
+      gmp.config { procs = 2, slice = "1h" }
+      local probe, seen, count = require "probe", {}, 0
+      for _ = 1, 300 do
+        local thread = gmp.offload(probe.thread_id)
+        count, seen[thread] = count + (seen[thread] and 0 or 1), true
+      end
+      assert(count <= 4, count .. " threads")
+    ]]
+  end)
+
+  it("lets no pair that wake each other starve a third, in a heap or on a P", function()
+    support.check [[
+      gmp.config { procs = 1 }
+      for _, start in ipairs { gmp.go, gmp.spawn } do
+        local ping, pong, done = gmp.chan(), gmp.chan(), gmp.chan()
+        start(function() for n in ping:iter() do pong:send(n) end end)
+        start(function()
+          start(function() gmp.sleep "1ms"; done:close() end)
+          while true do ping:send(1); pong:recv() end
+        end)
+        done:recv()
+      end
+    ]]
+  end)
+
+  it("lets no endless family of new goroutines starve an older one", function()
+    support.check [[
+      local done = gmp.chan()
+      local function breed() gmp.go(breed) end
+      gmp.go(breed)
+      gmp.go(done.close, done)
+      done:recv()
+    ]]
+  end)
+
+  it("makes no wake-ups when idle", function()
+    if support.sanitizer == "thread" then
+      return pending "ThreadSanitizer's own thread wakes ten times a second"
+    end
+    support.check [[
+      local function switches()
+        local total = 0
+        for name in require("lfs").dir "/proc/self/task" do
+          local status <close> = io.open("/proc/self/task/" .. name .. "/status")
+          if status and tonumber(name) and tonumber(name) ~= require("probe").thread_id() then
+            total = total + status:read("a"):match "\nvoluntary_ctxt_switches:%s*(%d+)"
+          end
+        end
+        return total
+      end
+      local ch = gmp.chan()
+      gmp.spawn(function() ch:recv() end)
+      gmp.offload(gmp.sleep, "1ms")
+      repeat
+        local before = switches()
+        gmp.sleep "200ms"
+      until switches() == before
+    ]]
+  end)
+end)
