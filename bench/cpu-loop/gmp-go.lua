@@ -1,0 +1,7 @@
+local gmp = require "gmp"
+local jobs = require "jobs"
+local measure = require "measure"
+
+measure.time_each(200000000, function(count)
+  gmp.run(jobs.loop, count)
+end)

@@ -1,0 +1,18 @@
+local gmp = require "gmp"
+local measure = require "measure"
+
+local count, gate, arrived = measure.scaled(1000000), gmp.chan(), gmp.waitgroup()
+
+local function wait()
+  arrived:done()
+  gate:recv()
+end
+
+local before = measure.resident()
+arrived:add(count)
+for _ = 1, count do
+  gmp.go(wait)
+end
+arrived:wait()
+print((measure.resident() - before) / count)
+os.exit(true)
