@@ -129,6 +129,10 @@ local Timer = {}
 ---@return boolean pending Whether it still had a value to deliver.
 function Timer:stop() end
 
+--- The same as `stop`.
+---@return boolean pending
+function Timer:close() end
+
 --- Starts again from now. No earlier value arrives afterwards.
 ---@param duration gmp.Duration
 ---@return boolean pending Whether it still had a value to deliver.
@@ -167,9 +171,9 @@ function gmp.canceled(err) end
 ---@field procs? integer Spawned heaps that run at once. Default: GMPMAXPROCS, or the usable CPUs.
 ---@field slice? gmp.Duration Default: 10 ms.
 ---@field preempt? "safe"|"all" Which siblings may be switched when a slice ends.
----@field heap_limit? integer Bytes for each spawned heap.
+---@field heap_limit? integer|false Bytes for each spawned heap.
 ---@field max_threads? integer Default: 10,000.
----@field on_error? fun(err: any, traceback: string) Takes the errors that nobody catches.
+---@field on_error? false|fun(err: any, traceback: string) Takes the errors that nobody catches.
 
 --- Applies the given settings, and returns all that are in force.
 ---@param settings? gmp.Config
