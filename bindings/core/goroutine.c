@@ -190,6 +190,7 @@ static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
     gmprt_list_insert_after(&heap->spare_goroutines, &g->link);
     heap->spare_goroutine_count++;
   } else {
+    heap->base.current = NULL; /* The next switch may look at it. */
     free(g);
   }
 }

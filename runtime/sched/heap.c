@@ -14,7 +14,6 @@
 enum {
   FRESH_INTERVAL = 8,
   OVERTAKING_LIMIT = 1024,
-  TIMER_INTERVAL = 64,
   POLL_INTERVAL = 1024,
   STACKS_FOR_ANYONE = 8, /* In one heap. */
   STACKS_FOR_BRISK = 128,
@@ -29,6 +28,7 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
   heap->random = (uint64_t)gmprt_clock() ^ (uintptr_t)heap;
   heap->youngest = &heap->fresh;
   gmprt_list_init(&heap->fresh);
+  gmprt_trace_follow(heap, false);
   gmprt_g_init(&heap->holder, GMPRT_G_HOLDER, heap);
 }
 
@@ -137,7 +137,7 @@ static bool renew_turn(gmprt_heap *heap) {
 
 static bool turn_is_over(const gmprt_heap *heap) { return gmprt_peek(&heap->turn_ticks) >= 2; }
 
-static GMPRT_NOINLINE gmprt_g *pick_carefully(gmprt_heap *heap) {
+static gmprt_g *find_runnable(gmprt_heap *heap) {
   heap->current = NULL;
   if (!heap->stepping_aside) {
     gmprt_batch_join(&heap->ready, &heap->covered);
@@ -157,10 +157,30 @@ static GMPRT_NOINLINE gmprt_g *pick_carefully(gmprt_heap *heap) {
   }
 }
 
+static bool is_traced(const gmprt_heap *heap) { return heap->routine_mask == 0; }
+
+/* Catches up with a trace that has begun or ended, before `g` runs. */
+static inline void follow_trace(gmprt_heap *heap, gmprt_g *g) {
+  if (gmprt_likely(!gmprt_peek(&heap->rt->tracing) && !is_traced(heap)) || !g)
+    return;
+  gmprt_trace_follow(heap, gmprt_peek(&heap->rt->tracing));
+  gmprt_trace_begin(heap->rt, heap, g);
+}
+
+static GMPRT_NOINLINE gmprt_g *pick_carefully(gmprt_heap *heap) {
+  if (gmprt_unlikely(is_traced(heap)))
+    gmprt_trace_leave(heap);
+  if (heap->ops->pause)
+    heap->ops->pause(heap);
+  gmprt_g *g = find_runnable(heap);
+  follow_trace(heap, g);
+  return g;
+}
+
 /* Makes the next goroutine current. Returns NULL if the heap must leave its M; the main heap waits
  * for work instead. */
 static inline gmprt_g *pick(gmprt_heap *heap) {
-  bool routine = ++heap->switches % TIMER_INTERVAL != 0 && !gmprt_peek(&heap->inbox) &&
+  bool routine = (++heap->switches & heap->routine_mask) != 0 && !gmprt_peek(&heap->inbox) &&
                  !turn_is_over(heap) && !heap->covered.head;
   gmprt_g *g = gmprt_likely(routine) ? take_runnable(heap) : NULL;
   if (!g)
@@ -252,19 +272,29 @@ void gmprt_heap_tick(void *owner, unsigned periods) {
   gmprt_heap *heap = owner;
   gmprt_count(&heap->turn_ticks, 1);
   gmprt_count(&heap->run_ticks, gmprt_peek(&heap->run_ticks) == 0 ? 1 : periods);
-  if (turn_is_over(heap))
+  gmprt_count(&heap->cpu, periods * (gmprt_peek(&heap->rt->slice) / 2));
+  bool sampling = gmprt_peek(&heap->rt->sampling);
+  gmprt_count(&heap->samples, sampling ? periods : 0);
+  if (turn_is_over(heap) || sampling)
     heap->ops->interrupt(heap);
 }
+
+void gmprt_set_sampling(gmprt_runtime *rt, bool on) { gmprt_poke(&rt->sampling, on); }
 
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap) {
   return gmprt_peek(&heap->run_ticks) * (gmprt_peek(&heap->rt->slice) / 2);
 }
 
 bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move) {
+  if (!is_traced(heap))
+    follow_trace(heap, heap->current);
   if (turn_is_over(heap) && !renew_turn(heap))
     gmprt_worker_preempt(heap, may_move);
   gmprt_heap_collect(heap);
   return gmprt_heap_has_runnable(heap);
 }
 
-void gmprt_heap_count_preemption(gmprt_heap *heap) { atomic_fetch_add(&heap->rt->preemptions, 1); }
+void gmprt_heap_count_preemption(gmprt_heap *heap) {
+  atomic_fetch_add(&heap->rt->preemptions, 1);
+  gmprt_trace_preempt(heap);
+}

@@ -17,6 +17,10 @@
 #include "context/stack.h"
 #include "wait/timers.h"
 
+#define GMPRT_ROUTINE_PICKS 64 /* A power of two. One pick in so many takes the slow path. */
+
+typedef struct gmprt_label gmprt_label;
+
 typedef struct gmprt_heap_ops {
   /* Runs `g` until it ends or suspends itself, having begun a wait or called gmprt_heap_requeue. */
   void (*resume)(gmprt_heap *heap, gmprt_g *g);
@@ -36,6 +40,11 @@ typedef struct gmprt_heap_ops {
   void (*close)(gmprt_heap *heap);
   /* Frees the heap and its goroutines, once no other thread can be waking them. */
   void (*destroy)(gmprt_heap *heap);
+  /* Optional. Called on the slow path of a switch, which is taken at least once a slice and before
+   * the heap is idle. `current` is NULL, or the goroutine that has just stopped. */
+  void (*pause)(gmprt_heap *heap);
+  /* Optional. Says what a trace calls `g`. */
+  void (*label)(gmprt_heap *heap, const gmprt_g *g, gmprt_label *label);
 } gmprt_heap_ops;
 
 struct gmprt_heap {
@@ -53,14 +62,19 @@ struct gmprt_heap {
   uint32_t switches;        /* Goroutines picked so far; wraps. */
   uint32_t overtakings;     /* Goroutines lately put in front of others in `fresh`. */
   uint32_t stacks_held;     /* By parked goroutines. */
+  uint32_t routine_mask;    /* On `switches`; 0 while traced, so that every pick is slow. */
+  const void *untraced; /* The heap itself; while traced, no heap, so that every wake is slow. */
   uint64_t random;
 
   /* Shared with the signal handler of the thread that is inside. */
   atomic_uint run_ticks;  /* Half slices that the running goroutine has used. */
   atomic_uint turn_ticks; /* Half slices since the last checkpoint. */
+  atomic_uint samples;    /* Half slices that the profiler has yet to account for. */
+  _Atomic gmprt_time cpu; /* Used in all, to half a slice. Anyone may read it. */
 
   atomic_size_t goroutines; /* Written from inside, read by anyone. */
   gmprt_g *main;            /* Constant. The main goroutine; NULL in other heaps. */
+  int64_t number;           /* Constant. 0 for the main heap, and then in order of launch. */
   struct gmprt_m *m;        /* The M that is inside, or that it is tied to. */
   bool tied;                /* Only `m` may run it. */
   bool thread_locked;       /* Tied for good. */
@@ -137,6 +151,9 @@ void gmprt_heap_count_preemption(gmprt_heap *heap);
 
 /* CPU time that the running goroutine has used since it was last picked, to half a slice. */
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);
+
+/* While on, each half slice adds to its heap's `samples` and calls `ops->interrupt`. */
+void gmprt_set_sampling(gmprt_runtime *rt, bool on);
 
 /* Whether the running goroutine has used up its slice. Safe in a signal handler. */
 static inline bool gmprt_heap_slice_is_over(const gmprt_heap *heap) {

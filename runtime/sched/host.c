@@ -3,6 +3,7 @@
  * It needs no P and no M. With nothing to run it sleeps in a poller of its own, on the stack of the
  * goroutine that parked last. It is also where a deadlock comes to light.
  */
+#include "base/system.h"
 #include "sched/scheduler.h"
 
 gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
@@ -30,6 +31,8 @@ static GMPRT_NOINLINE void move_ticker(gmprt_runtime *rt, gmprt_thread *thread) 
     thread->serial = atomic_fetch_add(&serials, 1) + 1;
   if (host->thread != 0 && host->thread != thread->serial)
     gmprt_poke(&host->changed_thread, true);
+  if (host->thread == 0) /* No tick has counted the time so far. */
+    gmprt_poke(&host->heap->cpu, gmprt_cpu_time(CLOCK_THREAD_CPUTIME_ID));
   gmprt_ticker_stop(host->ticker);
   host->thread = thread->serial;
   host->slice = gmprt_peek(&rt->slice);

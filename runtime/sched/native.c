@@ -29,6 +29,8 @@ static gmprt_stack *enter(gmprt_m *m, gmprt_native *native) {
   native->m = m;
   m->native = native;
   gmprt_p_lend(m);
+  if (gmprt_unlikely(gmprt_peek(&m->rt->tracing)))
+    gmprt_trace_begin(m->rt, NULL, &native->g);
   return native->g.stack;
 }
 
@@ -41,6 +43,8 @@ void gmprt_native_run(gmprt_m *m, gmprt_g *g) {
 /* Switches from `stack` to the next goroutine, or home. `left` is NULL if its goroutine has ended.
  */
 static inline void leave(gmprt_m *m, gmprt_stack *stack, gmprt_native *left) {
+  if (gmprt_unlikely(gmprt_peek(&m->rt->tracing)))
+    gmprt_trace_end(m->rt, NULL, left ? gmprt_trace_reason(&left->g) : "finished");
   gmprt_g *next = gmprt_p_claim(m) ? gmprt_sched_next(m) : NULL;
   gmprt_stack *to = &m->home;
   if (next && !next->heap && !is_on_stack((gmprt_native *)next)) {

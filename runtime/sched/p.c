@@ -11,7 +11,8 @@ static gmprt_p *make_p(gmprt_runtime *rt) {
   gmprt_p *p = aligned_alloc(GMPRT_CACHE_LINE, sizeof *p);
   if (p) {
     memset(p, 0, sizeof *p);
-    rt->ps[gmprt_peek(&rt->p_count)] = p;
+    p->index = gmprt_peek(&rt->p_count);
+    rt->ps[p->index] = p;
     atomic_fetch_add(&rt->p_count, 1);
   }
   return p;
@@ -49,6 +50,7 @@ static void add_global(gmprt_runtime *rt, const gmprt_batch *jobs, size_t count)
 void gmprt_p_hand_off(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_batch jobs = {0};
   size_t count = 0;
+  gmprt_trace_hand_off(rt, p);
   gmprt_g *g = gmprt_runq_swap_next(&p->queue, NULL);
   for (g = g ? g : gmprt_runq_pop(&p->queue); g; g = gmprt_runq_pop(&p->queue), count++)
     gmprt_batch_add(&jobs, g);

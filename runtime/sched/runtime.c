@@ -196,6 +196,7 @@ static void destroy(gmprt_runtime *rt) {
     gmprt_poller_free(rt->poller);
   for (int i = gmprt_peek(&rt->p_count); i-- > 0;)
     free(rt->ps[i]);
+  free(rt->tracer);
   gmprt_timers_free(&rt->timers);
   gmprt_stack_pool_destroy(&rt->carriers);
   gmprt_stack_pool_destroy(&rt->stacks);

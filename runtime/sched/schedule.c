@@ -95,8 +95,10 @@ static gmprt_g *steal(gmprt_m *m, bool *lively) {
     unsigned stolen = i < count ? gmprt_runq_steal(&m->p->queue, &victim->queue) : 0;
     gmprt_g *g = i < count ? gmprt_runq_pop(&m->p->queue) : steal_next(victim, lively);
     gmprt_count(&m->p->steals, i < count ? stolen : g != NULL);
-    if (g)
+    if (g) {
+      gmprt_trace_steal(rt, m->p);
       return g;
+    }
   }
   return NULL;
 }

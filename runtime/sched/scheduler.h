@@ -21,6 +21,7 @@
 #include "sched/heap.h"
 #include "sched/runq.h"
 #include "sched/ticker.h"
+#include "trace/trace.h"
 
 #define GMPRT_ALONE _Alignas(GMPRT_CACHE_LINE)
 
@@ -31,6 +32,7 @@ typedef struct gmprt_p {
   atomic_uint picks;                      /* Jobs begun and slices renewed. The holder writes it. */
   _Atomic int64_t steals, overflows;      /* The holder writes them. */
   struct gmprt_p *next_free;              /* rt->lock */
+  int index;                              /* Constant. In rt->ps. */
   gmprt_runq queue;
   GMPRT_ALONE unsigned seen_picks; /* These two are the monitor's. */
   gmprt_time seen_cpu;
@@ -110,6 +112,9 @@ struct gmprt_runtime {
   atomic_bool started; /* Publishes `poller`, `monitor` and `signal_mask`. */
   atomic_bool closing; /* Set under the lock. */
   atomic_int p_count;  /* Raised under the lock; publishes `ps`. */
+  atomic_bool tracing; /* Publishes `tracer`. */
+  atomic_bool sampling;
+  struct gmprt_tracer *tracer;
   int cpus;
   unsigned forks;
   gmprt_poller *poller;
@@ -132,6 +137,7 @@ struct gmprt_runtime {
   gmprt_timers timers;                /* Of C goroutines and of idle heaps; room for every heap. */
   gmprt_link heaps;                   /* All but the main heap. */
   size_t heap_count;
+  int64_t heaps_launched;
   gmprt_time poll_until; /* When the M in the poller will wake; 0 if none sleeps there. */
 
   GMPRT_ALONE _Atomic gmprt_time next_timer; /* Written under timers_lock. */

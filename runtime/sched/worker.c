@@ -25,6 +25,7 @@ gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_
   if (status == GMPRT_OK) {
     gmprt_list_append(&rt->heaps, &heap->link);
     rt->heap_count++;
+    heap->number = ++rt->heaps_launched;
   }
   gmprt_lock_release(&rt->timers_lock);
   if (status == GMPRT_OK)
@@ -49,6 +50,7 @@ void gmprt_worker_preempt(gmprt_heap *heap, bool may_move) {
     return;
   gmprt_heap_count_preemption(heap);
   gmprt_stack_switch(heap->stack, &heap->m->home, heap);
+  gmprt_trace_begin(heap->rt, heap, heap->current);
   if (!heap->thread_locked)
     untie(heap);
 }

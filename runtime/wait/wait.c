@@ -205,20 +205,27 @@ void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_statu
     gmprt_batch_add(batch, waiter->g);
 }
 
-static GMPRT_NOINLINE void wake_outsider(gmprt_g *g) {
-  if (g->heap)
-    gmprt_heap_post(g->heap, &g->job);
-  else if (g->kind == GMPRT_G_NATIVE)
-    gmprt_sched_ready(((gmprt_native *)g)->rt, g);
-  else
+static GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
+  if (g->kind == GMPRT_G_THREAD) {
     gmprt_note_post(&((gmprt_caller *)g)->note);
+    return;
+  }
+  gmprt_runtime *rt = g->heap ? g->heap->rt : ((gmprt_native *)g)->rt;
+  if (gmprt_unlikely(gmprt_peek(&rt->tracing)))
+    gmprt_trace_wake(rt, g);
+  if (!g->heap)
+    gmprt_sched_ready(rt, g);
+  else if (g->heap == from)
+    gmprt_batch_add(&from->ready, g);
+  else
+    gmprt_heap_post(g->heap, &g->job);
 }
 
 void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
-  if (from && g->heap == from)
+  if (from && g->heap == from->untraced)
     gmprt_batch_add(&from->ready, g);
   else
-    wake_outsider(g);
+    wake_slowly(from, g);
 }
 
 void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {

@@ -1,0 +1,53 @@
+/* survey.h: looking at heaps and Ps from outside, without their help.
+ *
+ * A thread that is blocked in a foreign call can tell nobody what it is doing, and a signal would
+ * cut its call short. But it may come back at any moment, so nobody else may enter its heap. The
+ * way out is to look at a copy: of a few words for a glance, or of the whole process for a
+ * snapshot.
+ */
+#ifndef GMPRT_SURVEY_H
+#define GMPRT_SURVEY_H
+
+#include "sched/heap.h"
+
+/* Between these two, no heap begins or ends. The lock is the timers'. */
+void gmprt_heaps_lock(gmprt_runtime *rt);
+void gmprt_heaps_unlock(gmprt_runtime *rt);
+
+/* The heap after `heap`, or NULL. The first, after NULL, is the main heap, which must exist. */
+gmprt_heap *gmprt_heap_next(gmprt_runtime *rt, const gmprt_heap *heap);
+
+#define gmprt_each_heap(heap, rt)                                                                  \
+  for (gmprt_heap * (heap) = gmprt_heap_next(rt, NULL); (heap); (heap) = gmprt_heap_next(rt, heap))
+
+typedef struct gmprt_p_stats {
+  int64_t queue, steals, overflows;
+  bool running; /* It is lent to a job. */
+} gmprt_p_stats;
+
+/* A P that has never been needed reads as zero. */
+gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index);
+
+/* A moment in a heap's life. It may be torn, so believe only what two glances agree on. */
+typedef struct gmprt_glance {
+  uint32_t switches;
+  bool is_running;       /* A thread is inside, in a goroutine. */
+  bool is_main;          /* That is the main goroutine. */
+  bool has_runnable;     /* Others could run. */
+  bool has_descriptors;  /* Others wait for descriptors that nobody is watching meanwhile. */
+  gmprt_time next_timer; /* When one more could. */
+} gmprt_glance;
+
+/* The heaps are locked. If the system refuses the copy, the heap does not seem to be running. */
+gmprt_glance gmprt_heap_glance(gmprt_heap *heap);
+
+/* Has the heap take its slow path, and so call `ops->pause`, at its next switch. From anywhere. */
+void gmprt_heap_request_pause(gmprt_heap *heap);
+
+/* Calls `look` in a copy of the process that has no other thread, with the heaps locked, and waits
+ * for it to end. It may read anything, and even crash. It must not allocate, lock, or use more than
+ * 32 KiB of stack, and what it writes is lost unless it is in shared memory. Returns whether it ran
+ * to its end. The host gets no SIGCHLD, and its `wait` calls and fork handlers see nothing. */
+bool gmprt_snapshot(gmprt_runtime *rt, void (*look)(void *context), void *context);
+
+#endif

@@ -1,0 +1,81 @@
+/* trace.h: recording what the scheduler does, as a timeline in Trace Event JSON.
+ *
+ * A track is the main heap, a P, or a thread that runs on after losing its P. A slice is one run of
+ * a goroutine on a track. Threads put events in each track's buffer, and whoever began the trace
+ * flushes those to the file. An event that finds its buffer full is dropped, and counted.
+ *
+ * Invariants:
+ *   - The slices of a track never overlap: their times are read under its lock.
+ *   - While no trace is on, the quick paths inside a heap have no test for one. A trace makes the
+ *     tests that they do have fail, through gmprt_trace_follow.
+ */
+#ifndef GMPRT_TRACE_H
+#define GMPRT_TRACE_H
+
+#include <stdio.h>
+
+#include "sched/heap.h"
+
+/* For whoever records. It makes these calls one at a time. */
+
+typedef struct gmprt_trace_totals {
+  uint64_t events, dropped;
+} gmprt_trace_totals;
+
+/* Takes over `file`, unless it returns NOMEM. No trace is on. `from` is the caller's heap. */
+gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file);
+
+/* Writes out the buffers. A file that can seek is complete JSON after each flush. */
+void gmprt_trace_flush(gmprt_runtime *rt);
+#define GMPRT_TRACE_FLUSH_INTERVAL (20 * GMPRT_MILLISECOND)
+
+/* Ends the open slices, flushes, and closes the file. Returns 0, or the errno of a failed write. */
+int gmprt_trace_stop(gmprt_runtime *rt, gmprt_trace_totals *totals);
+
+/* For a heap's language */
+
+#define GMPRT_LABEL_NAME 64
+
+/* What a goroutine is called. */
+struct gmprt_label {
+  uint64_t id;
+  const char *source; /* With `line`, where it was started. Outlives the trace, or is NULL. */
+  int line;
+  uint32_t name_length;
+  char name[GMPRT_LABEL_NAME];
+};
+
+/* Says that the running goroutine's label has changed. */
+void gmprt_trace_relabel(gmprt_heap *heap);
+
+/* For the scheduler. Each acts on the calling thread's track, and is harmless with no trace on. */
+
+struct gmprt_p;
+
+/* Turns the quick paths of the heap that the caller is inside off, or on again, as need be. */
+void gmprt_trace_follow(gmprt_heap *heap, bool tracing);
+
+/* `g` is about to run. `heap` is NULL for a C goroutine. */
+void gmprt_trace_begin(gmprt_runtime *rt, gmprt_heap *heap, gmprt_g *g);
+
+/* The running goroutine has stopped, for the reason in the string literal `why`. */
+void gmprt_trace_end(gmprt_runtime *rt, const gmprt_heap *heap, const char *why);
+
+static inline const char *gmprt_trace_reason(const gmprt_g *parked) {
+  return parked->reason ? parked->reason : "yield";
+}
+
+/* The same for `heap->current`, which has parked, yielded or ended. */
+void gmprt_trace_leave(gmprt_heap *heap);
+
+/* The same, with a mark, for one whose slice is over. */
+void gmprt_trace_preempt(gmprt_heap *heap);
+
+/* The running goroutine is waking `g`. */
+void gmprt_trace_wake(gmprt_runtime *rt, const gmprt_g *g);
+
+/* These act on the track of `p`, which the caller holds. */
+void gmprt_trace_steal(gmprt_runtime *rt, const struct gmprt_p *p);
+void gmprt_trace_hand_off(gmprt_runtime *rt, const struct gmprt_p *p);
+
+#endif
