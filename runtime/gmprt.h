@@ -156,6 +156,19 @@ static inline gmprt_value gmprt_integer(int64_t integer) {
   return value;
 }
 
+static inline gmprt_value gmprt_boolean(bool boolean) {
+  gmprt_value value = gmprt_integer(boolean);
+  value.kind = GMPRT_BOOLEAN;
+  return value;
+}
+
+static inline gmprt_value gmprt_float(double number) {
+  gmprt_value value;
+  value.as.number = number;
+  value.kind = GMPRT_FLOAT;
+  return value;
+}
+
 static inline gmprt_value gmprt_pointer(void *pointer) {
   gmprt_value value;
   value.as.pointer = pointer;

@@ -23,14 +23,11 @@
 #ifndef GMPRT_LUA_CORE_H
 #define GMPRT_LUA_CORE_H
 
-#include <lauxlib.h>
-#include <lua.h>
-
-#include "sched/heap.h"
-
-#if LUA_VERSION_NUM != 504 || LUA_VERSION_RELEASE_NUM < 50404
-#error "gmp needs Lua 5.4.4 or a later 5.4 release"
+#ifndef GMPRT_LUA_STATIC
+#define GMPRT_LUA_STATIC /* gmp calls its own functions directly. */
 #endif
+#include "gmprt_lua.h"
+#include "sched/heap.h"
 
 typedef struct gmprt_lua_heap gmprt_lua_heap;
 typedef struct gmprt_lua_g gmprt_lua_g;
@@ -276,22 +273,10 @@ extern const gmprt_lua_class gmprt_lua_chan_class;
 /* Forgets a value that was made for the channel whose handle is at `index`. Never raises. */
 void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value);
 
-/* Arguments (arguments.c) */
-
-/* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in
- * Lua, so call this before anything that must not be followed by an allocation. */
-gmprt_time gmprt_lua_check_duration(lua_State *L, int index);
-
-/* The same for the value at `index`, which is the option `name` of the table argument `argument`.
- */
-gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, const char *name);
+/* Arguments (arguments.c). gmprt_lua.h declares the checks of durations and options. */
 
 /* The deadline that lies `duration` ahead; GMPRT_NOWAIT for 0. */
 gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration);
-
-/* Checks that the argument is nil, absent, or a table with no key outside `names`, which ends with
- * NULL. Returns whether it is a table. */
-bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]);
 
 /* Checks that the argument is a function, or has __call. */
 void gmprt_lua_check_callable(lua_State *L, int index);

@@ -43,7 +43,7 @@ static GMPRT_NOINLINE void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt
   heap->opaque = 0;
   gmprt_lua_activate(heap, NULL);
 
-  gmprt_park(&g->base);
+  gmprt_heap_park(&heap->base, &g->base);
 
   while (covers && heap->covering != &cover)
     gmprt_heap_step_aside(&heap->base);
@@ -62,9 +62,15 @@ void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap) {
   }
   g->parked_at = heap->base.switches;
   gmprt_lua_activate(heap, NULL);
-  gmprt_park(&g->base);
+  gmprt_heap_park(&heap->base, &g->base);
   gmprt_lua_activate(heap, L);
   gmprt_lua_note_wait(heap, g);
+}
+
+/* The caller may be a callback on the state's main thread, so this takes the careful way. */
+void gmprt_lua_park_for_c(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  park_nested(gmprt_peek(&heap->active), heap, gmprt_lua_current(heap));
 }
 
 static int resumed(lua_State *L, int status, lua_KContext then) {

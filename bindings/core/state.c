@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "core/internal.h"
+#include "embed/embed.h"
 #include "transfer/transfer.h"
 
 static const char anchor_key = 0;
@@ -144,6 +145,7 @@ static void doze(gmprt_heap *base, bool before) {
 
 const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_resume,
                                            .may_block = gmprt_lua_may_block,
+                                           .park = gmprt_lua_park_for_c,
                                            .interrupt = gmprt_lua_on_tick,
                                            .attend = gmprt_lua_attend,
                                            .deadlock = deadlock,
@@ -168,6 +170,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world) {
 
 /* Pushes an anchor that has no heap yet, with the vault as its user value. */
 static gmprt_lua_anchor *push_new_anchor(lua_State *L) {
+  gmprt_lua_offer_imports(L);
   gmprt_lua_anchor *anchor = lua_newuserdatauv(L, sizeof *anchor, 1);
   anchor->heap = NULL;
   lua_createtable(L, 0, 1);

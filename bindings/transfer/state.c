@@ -118,7 +118,7 @@ void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
   gmprt_lua_heap_of(L)->transfer->opener = opener;
 }
 
-static void keep_loaded(const void *address) {
+void gmprt_lua_keep_loaded(const void *address) {
   Dl_info library;
   if (dladdr(address, &library)) {
     void *handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
@@ -142,7 +142,7 @@ void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
   lua_rawset(L, -3);
   lua_pop(L, 1);
   /* A message may outlive the heap that loaded the type's library. */
-  keep_loaded(type);
+  gmprt_lua_keep_loaded(type);
 }
 
 const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index) {

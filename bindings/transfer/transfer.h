@@ -29,22 +29,8 @@ int gmprt_lua_const(lua_State *L);
 /* Says that a module has been loaded, so that the next message looks for new ones. */
 void gmprt_lua_modules_changed(gmprt_lua_heap *heap);
 
-/* How a type of full userdata crosses. It must have static storage. */
-typedef struct gmprt_lua_type {
-  const char *name;   /* Of its metatable, as given to luaL_newmetatable. */
-  const char *module; /* Optional: required in the receiver before `unpack` is called. */
-  /* Returns what stands for the userdata at `index`, or NULL when out of memory. May raise. The
-   * message may yet be refused, so it must leave the userdata usable. */
-  void *(*pack)(lua_State *L, int index);
-  /* Pushes one userdata. May raise. May be called any number of times, by several threads at once.
-   */
-  void (*unpack)(lua_State *L, void *payload);
-  /* Called once for each payload, on any thread. Must not block. */
-  void (*release)(void *payload);
-} gmprt_lua_type;
-
-/* Lets userdata of `type` leave this heap. Call it where the metatable is made. May raise. */
-GMPRT_API void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type);
+/* Keeps the library that holds `address` from ever being unloaded. */
+void gmprt_lua_keep_loaded(const void *address);
 
 /* Whether the function at `index` passes the capture check, assigns no global, and reaches no table
  * but the standard modules and gmp's. False when in doubt. Called from a hook; may raise. */
@@ -69,10 +55,6 @@ typedef struct gmprt_lua_heritage gmprt_lua_heritage;
 /* Returns a reference to what a child of this heap inherits now. May raise. */
 gmprt_lua_heritage *gmprt_lua_heritage_take(lua_State *L, gmprt_lua_heap *heap);
 void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage);
-
-/* Has `opener` called in each heap that descends from this one from now on, once its standard
- * libraries are open: on any thread, and with no arguments. NULL for none. */
-GMPRT_API void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
 
 /* Opens the standard libraries in a new state, as `heap->heritage` says. May raise. */
 void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap);

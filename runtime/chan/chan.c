@@ -30,7 +30,7 @@ static GMPRT_NOINLINE bool grow(gmprt_chan *ch) {
   return true;
 }
 
-static void destroy(gmprt_object *object) {
+void gmprt_chan_destroy(gmprt_object *object) {
   gmprt_chan *ch = (gmprt_chan *)object;
   while (ch->length > 0)
     gmprt_value_drop(pop(ch));
@@ -50,23 +50,27 @@ static gmprt_status close_any(gmprt_heap *from, gmprt_chan *ch) {
   return was_closed ? GMPRT_CLOSED : GMPRT_OK;
 }
 
-static void shut(gmprt_object *object) {
+void gmprt_chan_shut(gmprt_object *object) {
   gmprt_chan *ch = (gmprt_chan *)object;
   close_any(NULL, ch);
   for (gmprt_value value; !ch->is_timer && gmprt_chan_recv(ch, &value, GMPRT_NOWAIT) == GMPRT_OK;)
     gmprt_value_drop(value);
 }
 
-static const gmprt_object_type chan_type = {.name = "channel", .destroy = destroy, .shut = shut};
+static const gmprt_object_type chan_type = {"channel", gmprt_chan_destroy, gmprt_chan_shut};
+
+void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtime *rt,
+                     size_t capacity) {
+  *ch = (gmprt_chan){.capacity = capacity, .when = GMPRT_NEVER};
+  gmprt_object_init(&ch->object, type, rt);
+  gmprt_list_init(&ch->receivers);
+  gmprt_list_init(&ch->senders);
+}
 
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity) {
   gmprt_chan *ch = malloc(sizeof *ch);
-  if (!ch)
-    return NULL;
-  *ch = (gmprt_chan){.capacity = capacity, .when = GMPRT_NEVER};
-  gmprt_object_init(&ch->object, &chan_type, rt);
-  gmprt_list_init(&ch->receivers);
-  gmprt_list_init(&ch->senders);
+  if (ch)
+    gmprt_chan_init(ch, &chan_type, rt, capacity);
   return ch;
 }
 

@@ -27,6 +27,12 @@ struct gmprt_chan {
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity);
 gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period);
 
+/* For a channel that begins a larger allocation: its type's functions end with these two. */
+void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtime *rt,
+                     size_t capacity);
+void gmprt_chan_destroy(gmprt_object *object);
+void gmprt_chan_shut(gmprt_object *object);
+
 /* If a send fails after waiting, the value is in `g->waiter.value`, and is still the sender's. */
 gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,
                                    gmprt_time deadline);

@@ -261,7 +261,7 @@ void gmprt_heap_requeue(gmprt_heap *heap) {
 void gmprt_heap_step_aside(gmprt_heap *heap) {
   heap->stepping_aside = true;
   gmprt_batch_add(&heap->covered, heap->current);
-  gmprt_park(heap->current);
+  gmprt_heap_park(heap, heap->current);
 }
 
 /* Slices */

@@ -27,6 +27,8 @@ typedef struct gmprt_heap_ops {
   /* Returns PENDING if the running goroutine may wait now, or else the status to refuse it with.
    * Called with locks held. */
   gmprt_status (*may_block)(gmprt_heap *heap);
+  /* Does gmprt_park for C code that knows nothing of the language: calls gmprt_heap_park. */
+  void (*park)(gmprt_heap *heap);
   /* Called in a signal handler when a slice is over. Arranges for gmprt_heap_checkpoint. */
   void (*interrupt)(gmprt_heap *heap);
   /* Called between goroutines after gmprt_heap_nudge. May start and wake them, but not block. */
@@ -101,6 +103,9 @@ gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmp
 gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
                                gmprt_g *first);
 
+/* From any thread. NULL if the runtime has none. */
+gmprt_heap *gmprt_main_heap(gmprt_runtime *rt);
+
 /* The first half of gmprt_close: ends the threads and closes every heap but the main one, which can
  * then put its own affairs in order undisturbed. */
 void gmprt_stop(gmprt_runtime *rt);
@@ -128,6 +133,12 @@ static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_count(&heap->goro
 static inline gmprt_status gmprt_heap_may_park(gmprt_heap *heap) {
   return gmprt_stack_cache_reserve(heap->cache) ? heap->ops->may_block(heap) : GMPRT_NOMEM;
 }
+
+/* Holds `g`, the running goroutine, on its C stack until it is woken. */
+void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g);
+
+/* Returns call(argument). Meanwhile gmprt_running_g knows the main goroutine too. */
+gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), void *argument);
 
 /* Puts the running goroutine behind all that are runnable. It must park next. */
 void gmprt_heap_requeue(gmprt_heap *heap);

@@ -21,6 +21,19 @@ gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmp
   return GMPRT_OK;
 }
 
+gmprt_heap *gmprt_main_heap(gmprt_runtime *rt) { return rt->host.heap; }
+
+gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), void *argument) {
+  if (heap->current != heap->main)
+    return call(argument);
+  gmprt_thread *thread = gmprt_this_thread(); /* The main goroutine never changes thread. */
+  gmprt_heap *outer = thread->heap;
+  thread->heap = heap;
+  gmprt_status status = call(argument);
+  thread->heap = outer;
+  return status;
+}
+
 /* Threads are told apart by a serial number, as the system reuses its own names for them. */
 static GMPRT_NOINLINE void move_ticker(gmprt_runtime *rt, gmprt_thread *thread) {
   static _Atomic uint64_t serials;

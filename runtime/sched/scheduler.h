@@ -303,7 +303,6 @@ extern gmprt_job gmprt_heap_idle;
 
 void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops);
 void gmprt_heap_carrier_entry(void *message);
-void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g);
 void gmprt_heap_tick(void *heap, unsigned periods);
 
 /* Runs goroutines, starting from `home`, until the heap must leave its M. */

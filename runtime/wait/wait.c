@@ -112,7 +112,7 @@ static void park_thread(gmprt_caller *caller) {
 
 void gmprt_park(gmprt_g *g) {
   if (g->heap)
-    gmprt_heap_park(g->heap, g);
+    g->heap->ops->park(g->heap);
   else if (g->kind == GMPRT_G_NATIVE)
     gmprt_native_park(g);
   else

@@ -1,7 +1,7 @@
 /* parcel.c: a userdata type that crosses heaps, and an opener, as a host would write them. */
-#include <dlfcn.h>
-
-#include "transfer/transfer.h"
+#include <gmprt_lua.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 
 static atomic_int payloads; /* Packed and not yet released. */
 
@@ -36,16 +36,6 @@ static void release(void *payload) {
 
 static const gmprt_lua_type parcel_type = {"parcel", "parcel", pack, unpack, release};
 
-/* Lua loads gmp.so privately, so its functions must be asked for. */
-static void *find_in_gmp(lua_State *L, const char *name) {
-  void *library = dlopen(lua_pushfstring(L, "%s/gmp.so", getenv("GMP_BUILD")), RTLD_LAZY);
-  void *function = library ? dlsym(library, name) : NULL;
-  if (!function)
-    luaL_error(L, "cannot find %s", name);
-  lua_pop(L, 1);
-  return function;
-}
-
 static int new_parcel(lua_State *L) {
   push_parcel(L, luaL_checkinteger(L, 1));
   return 1;
@@ -76,7 +66,7 @@ static int register_global(lua_State *L) { return opener(L); }
 
 /* parcel.set_opener(): gives it to new heaps too. */
 static int set_opener(lua_State *L) {
-  ((void (*)(lua_State *, lua_CFunction))find_in_gmp(L, "gmprt_lua_set_opener"))(L, opener);
+  gmprt_lua_set_opener(L, opener);
   return 0;
 }
 
@@ -85,9 +75,9 @@ int luaopen_parcel(lua_State *L) {
       {"new", new_parcel},          {"open", open_parcel},
       {"payloads", count_payloads}, {"register_global", register_global},
       {"set_opener", set_opener},   {NULL, NULL}};
+  gmprt_lua_open(L);
   luaL_newmetatable(L, "parcel");
-  ((void (*)(lua_State *, const gmprt_lua_type *))find_in_gmp(L, "gmprt_lua_register_type"))(
-      L, &parcel_type);
+  gmprt_lua_register_type(L, &parcel_type);
   luaL_newlib(L, functions);
   return 1;
 }

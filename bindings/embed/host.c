@@ -1,0 +1,65 @@
+/* host.c: how C code outside gmp finds it, reports to it, and blocks in it. */
+#include <string.h>
+
+#include "core/failure.h"
+#include "embed/embed.h"
+#include "poll/descriptor.h"
+#include "transfer/transfer.h"
+
+static void open_for(lua_State *L, const void *address) {
+  gmprt_lua_keep_loaded(address);
+  gmprt_lua_open_module(L);
+}
+
+void gmprt_lua_offer_imports(lua_State *L) {
+#define ADDRESS(name) name,
+  static const gmprt_imports imports = {sizeof imports, open_for, GMPRT_IMPORTS(ADDRESS)};
+  lua_pushlightuserdata(L, (void *)&imports);
+  lua_setfield(L, LUA_REGISTRYINDEX, GMPRT_IMPORTS_KEY);
+}
+
+gmprt_runtime *gmprt_lua_runtime(lua_State *L) { return gmprt_lua_heap_of(L)->base.rt; }
+
+void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin) {
+  gmprt_lua_heap *main_heap = (gmprt_lua_heap *)gmprt_main_heap(rt);
+  gmprt_lua_failure *failure =
+      gmprt_lua_failure_of_text(main_heap->world, message, strlen(message), origin);
+  if (failure)
+    failure->severity = GMPRT_LUA_WARNING;
+  gmprt_lua_failure_report(main_heap, failure, 0);
+  gmprt_lua_failure_release(failure);
+}
+
+int gmprt_lua_give_up(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  if (status != GMPRT_TIMEOUT)
+    return gmprt_lua_raise(L, heap, status);
+  lua_pushnil(L);
+  lua_pushstring(L, gmprt_strerror(status));
+  return 2;
+}
+
+/* Through net.wait, where a handle owns what the wait needs: this stack may be dropped at close. */
+gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout) {
+  luaL_checkstack(L, 5, NULL);
+  gmprt_lua_require(L, "gmp.net");
+  lua_getfield(L, -1, "wait");
+  lua_pushinteger(L, fd);
+  lua_pushstring(L, writable ? "w" : "r");
+  lua_pushnumber(L, (lua_Number)timeout / GMPRT_SECOND);
+  lua_call(L, 3, 3);
+  gmprt_status status = GMPRT_OK;
+  if (!lua_toboolean(L, -3))
+    status = lua_isinteger(L, -1) ? gmprt_system_status((int)lua_tointeger(L, -1)) : GMPRT_TIMEOUT;
+  lua_pop(L, 4);
+  return status;
+}
+
+gmprt_status gmprt_lua_block(lua_State *L, gmprt_status (*call)(void *argument), void *argument) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_blocker(L, heap);
+  gmprt_status status = gmprt_heap_call(&heap->base, call, argument);
+  if (status == GMPRT_CANCELED || status == GMPRT_INTERRUPTED || status == GMPRT_CANNOT_BLOCK ||
+      status == GMPRT_NOMEM)
+    gmprt_lua_raise(L, heap, status);
+  return status;
+}

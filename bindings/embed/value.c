@@ -1,0 +1,208 @@
+/* value.c: making and reading Lua's messages on a thread that has no Lua state. */
+#include <string.h>
+
+#include "embed/embed.h"
+#include "transfer/message.h"
+
+/* Making */
+
+/* A message of `nils` nils and then its one node, whose `size` bytes of contents are to be written.
+ */
+static gmprt_lua_message *message_of_node(int nils, gmprt_lua_node node, size_t size) {
+  node.offset = (size_t)nils + 1 + sizeof(uint32_t);
+  gmprt_lua_message *message =
+      size < SIZE_MAX / 2 ? gmprt_lua_message_new(nils + 1, 1, node.offset + size) : NULL;
+  if (!message)
+    return NULL;
+  _Static_assert(GMPRT_TAG_NIL == 0, "zeros serve as the nils and as the node's number");
+  message->nodes[0] = node;
+  memset(gmprt_lua_message_bytes(message), 0, node.offset);
+  gmprt_lua_message_bytes(message)[nils] = GMPRT_TAG_NODE;
+  return message;
+}
+
+static gmprt_lua_message *message_of_string(int nils, const char *text, size_t size) {
+  gmprt_lua_node node = {.kind = GMPRT_NODE_STRING, .length = size};
+  gmprt_lua_message *message = message_of_node(nils, node, size);
+  if (message && size > 0)
+    memcpy(gmprt_lua_message_bytes(message) + message->nodes[0].offset, text, size);
+  return message;
+}
+
+static gmprt_status deliver(gmprt_lua_message *message, gmprt_value *out) {
+  if (!message)
+    return GMPRT_NOMEM;
+  *out = (gmprt_value){.as.box = &message->box, .kind = GMPRT_BOX};
+  return GMPRT_OK;
+}
+
+gmprt_status gmprt_lua_make_string(const char *text, size_t size, gmprt_value *out) {
+  return deliver(message_of_string(0, text, size), out);
+}
+
+gmprt_box *gmprt_lua_make_refusal(const char *reason) {
+  return (gmprt_box *)message_of_string(1, reason, strlen(reason));
+}
+
+gmprt_status gmprt_lua_make_object(const gmprt_lua_type *type, void *payload, gmprt_value *out) {
+  gmprt_lua_node node = {.kind = GMPRT_NODE_USERDATA, .payload = payload, .type = type};
+  gmprt_lua_message *message = message_of_node(0, node, 0);
+  if (!message && payload)
+    type->release(payload);
+  return deliver(message, out);
+}
+
+/* Reading */
+
+/* One value of a message: a scalar, a string, or a node of another kind. */
+typedef struct item {
+  gmprt_value scalar;
+  const char *text;
+  size_t size;
+  const gmprt_lua_node *node;
+} item;
+
+static const char *read_node(const gmprt_lua_message *message, const char *at, item *out) {
+  uint32_t number;
+  memcpy(&number, at, sizeof number);
+  out->node = &message->nodes[number];
+  if (out->node->kind == GMPRT_NODE_STRING) {
+    out->text = gmprt_lua_message_bytes(message) + out->node->offset;
+    out->size = out->node->length;
+  }
+  return at + sizeof number;
+}
+
+static const char *read_scalar(const char *at, gmprt_kind kind, size_t size, item *out) {
+  out->scalar.kind = kind;
+  memcpy(&out->scalar.as, at, size);
+  return at + size;
+}
+
+/* Returns where the next value begins. */
+static const char *read_item(const gmprt_lua_message *message, const char *at, item *out) {
+  *out = (item){0};
+  gmprt_lua_tag tag = (gmprt_lua_tag)(unsigned char)*at++;
+  switch (tag) {
+  case GMPRT_TAG_STRING:
+    out->text = at + 1;
+    out->size = (unsigned char)*at;
+    return out->text + out->size;
+  case GMPRT_TAG_NODE:
+    return read_node(message, at, out);
+  case GMPRT_TAG_INTEGER:
+    return read_scalar(at, GMPRT_INTEGER, sizeof(lua_Integer), out);
+  case GMPRT_TAG_FLOAT:
+    return read_scalar(at, GMPRT_FLOAT, sizeof(lua_Number), out);
+  case GMPRT_TAG_POINTER:
+    return read_scalar(at, GMPRT_POINTER, sizeof(void *), out);
+  case GMPRT_TAG_NIL:
+    return at;
+  default:
+    out->scalar = gmprt_boolean(tag == GMPRT_TAG_TRUE);
+    return at;
+  }
+}
+
+/* Returns NULL, with `out` empty, if the value is not a message. */
+static const gmprt_lua_message *read_first(gmprt_value value, item *out) {
+  *out = (item){0};
+  if (value.kind != GMPRT_BOX || value.as.box->destroy != gmprt_lua_message_destroy)
+    return NULL;
+  const gmprt_lua_message *message = (const gmprt_lua_message *)value.as.box;
+  read_item(message, gmprt_lua_message_bytes(message), out);
+  return message;
+}
+
+const char *gmprt_lua_as_string(gmprt_value value, size_t *size) {
+  item first;
+  read_first(value, &first);
+  *size = first.size;
+  return first.text;
+}
+
+void *gmprt_lua_as_object(gmprt_value value, const gmprt_lua_type *type) {
+  item first;
+  read_first(value, &first);
+  bool matches = first.node && first.node->kind == GMPRT_NODE_USERDATA && first.node->type == type;
+  return matches ? first.node->payload : NULL;
+}
+
+/* The node of the table that a value is, or NULL. A const table's lies in a snapshot. */
+static const gmprt_lua_node *find_table(gmprt_value value, const gmprt_lua_message **message) {
+  item first;
+  *message = read_first(value, &first);
+  if (!first.node || first.node->kind != GMPRT_NODE_IMPORT)
+    return first.node && first.node->kind == GMPRT_NODE_TABLE ? first.node : NULL;
+  *message = first.node->snapshot->message;
+  for (uint32_t i = 0; i < (*message)->node_count; i++) {
+    const gmprt_lua_node *node = &(*message)->nodes[i];
+    if (node->kind == GMPRT_NODE_TABLE && node->identity == first.node->identity)
+      return node;
+  }
+  return NULL;
+}
+
+static gmprt_status copy_item(const item *found, gmprt_value *out) {
+  if (found->text)
+    return gmprt_lua_make_string(found->text, found->size, out);
+  *out = found->scalar;
+  return found->node ? GMPRT_INVALID : GMPRT_OK;
+}
+
+static bool is_key(const item *key, const char *name, lua_Integer index) {
+  if (!name)
+    return key->scalar.kind == GMPRT_INTEGER && key->scalar.as.integer == index;
+  return key->text && key->size == strlen(name) && memcmp(key->text, name, key->size) == 0;
+}
+
+/* Looks for `name` or, if that is NULL, for `index`. */
+static gmprt_status get(gmprt_value value, const char *name, lua_Integer index, gmprt_value *out) {
+  const gmprt_lua_message *message;
+  const gmprt_lua_node *table = find_table(value, &message);
+  *out = (gmprt_value){.kind = GMPRT_NONE};
+  if (!table)
+    return GMPRT_INVALID;
+  const char *at = gmprt_lua_message_bytes(message) + table->offset;
+  for (int64_t i = 1; i <= (int64_t)table->sequence_count + table->pair_count; i++) {
+    item key = {.scalar = gmprt_integer(i)}, found;
+    if (i > table->sequence_count)
+      at = read_item(message, at, &key);
+    at = read_item(message, at, &found);
+    if (is_key(&key, name, index))
+      return copy_item(&found, out);
+  }
+  return GMPRT_OK;
+}
+
+gmprt_status gmprt_lua_get_field(gmprt_value table, const char *name, gmprt_value *out) {
+  return get(table, name, 0, out);
+}
+
+gmprt_status gmprt_lua_get_element(gmprt_value table, lua_Integer index, gmprt_value *out) {
+  return get(table, NULL, index, out);
+}
+
+/* To and from a Lua state */
+
+gmprt_value gmprt_lua_to_value(lua_State *L, int index) {
+  gmprt_value value = {.kind = GMPRT_NONE};
+  int type = lua_type(L, index);
+  if (type <= LUA_TNIL || gmprt_lua_to_scalar(L, index, type, &value))
+    return value;
+  return (gmprt_value){.as.box = gmprt_lua_encode(L, gmprt_lua_heap_of(L), index, 1, "value"),
+                       .kind = GMPRT_BOX};
+}
+
+void gmprt_lua_push_value(lua_State *L, gmprt_value value) {
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  lua_pop(L, 1);
+  if (!heap)
+    gmprt_value_drop(value);
+  if (value.kind == GMPRT_NONE)
+    lua_pushnil(L);
+  else
+    gmprt_lua_chan_push(L, heap ? heap : gmprt_lua_heap_of(L), 0, value);
+}
+
+void gmprt_lua_discard(gmprt_value value) { gmprt_value_drop(value); }

@@ -1,0 +1,195 @@
+/* gmprt_lua.h: gmp for programs that embed Lua, and for Lua modules written in C.
+ *
+ * Call gmprt_lua_open before anything else, here or in gmprt.h. There is nothing to link: the calls
+ * go to whichever gmp the Lua state has loaded. A host that links the static library instead
+ * defines GMPRT_LUA_STATIC, as its CMake target and its pkg-config file do.
+ *
+ * A function that takes a lua_State follows Lua's own rules: it is called by the thread that is
+ * running that state, and may raise. The others may be called from any thread, and never raise.
+ *
+ * A goroutine that is parked when its state closes never returns, so whatever a C function must
+ * free after a blocking call belongs in a userdata.
+ */
+#ifndef GMPRT_LUA_H
+#define GMPRT_LUA_H
+
+#include "gmprt.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#if LUA_VERSION_NUM != 504 || LUA_VERSION_RELEASE_NUM < 50404
+#error "gmp needs Lua 5.4.4 or a later 5.4 release"
+#endif
+
+/* The state */
+
+/* Loads gmp if the state has not, and pushes the table `gmp`. A module calls it in its luaopen
+ * function, and then stays loaded for good, as its threads and values may outlive the state. */
+static inline void gmprt_lua_open(lua_State *L);
+
+/* Valid until lua_close, and after that for as long as a channel is held or a ticket is open. */
+gmprt_runtime *gmprt_lua_runtime(lua_State *L);
+
+/* Has `opener` called in each heap that descends from this one from now on, once its standard
+ * libraries are open: on any thread, and with no arguments. NULL for none. */
+void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
+
+/* Passes `message` to on_error, or else to stderr, with `origin` in place of a traceback. It is not
+ * raised anywhere. Never blocks. */
+void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin);
+
+/* Arguments */
+
+/* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in
+ * Lua, so call this before anything that must not be followed by an allocation. */
+gmprt_time gmprt_lua_check_duration(lua_State *L, int index);
+
+/* The same for the value at `index`, which is the option `name` of the table at `argument`. */
+gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, const char *name);
+
+/* Checks that the argument is nil, absent, or a table with no key outside `names`, which ends with
+ * NULL. Returns whether it is a table. */
+bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]);
+
+/* Types that cross heaps */
+
+/* It must have static storage. */
+typedef struct gmprt_lua_type {
+  const char *name;   /* Of its metatable, as given to luaL_newmetatable. */
+  const char *module; /* Optional: required in the receiver before `unpack` is called. */
+  /* Returns what stands for the userdata at `index`, or NULL when out of memory. May raise. The
+   * message may yet be refused, so it must leave the userdata usable. */
+  void *(*pack)(lua_State *L, int index);
+  /* Pushes one value. May raise. May be called any number of times, by several threads at once. */
+  void (*unpack)(lua_State *L, void *payload);
+  /* Called once for each payload, on any thread. Must not block. */
+  void (*release)(void *payload);
+} gmprt_lua_type;
+
+/* Lets full userdata of `type` leave this heap. Call it where the metatable is made. */
+void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type);
+
+/* Values
+ *
+ * Booleans, numbers and light userdata are the gmprt_values of those kinds. Anything else is a box,
+ * which its holder must send, push or discard. */
+
+/* Makes a copy of a string. Returns OK or NOMEM. */
+gmprt_status gmprt_lua_make_string(const char *text, size_t size, gmprt_value *out);
+
+/* Makes a value that Lua receives as whatever type->unpack pushes: a userdata, a table, anything.
+ * The type need not be registered, nor have `pack`. Returns OK; or NOMEM, with `payload` released.
+ */
+gmprt_status gmprt_lua_make_object(const gmprt_lua_type *type, void *payload, gmprt_value *out);
+
+/* The bytes of a string, without a terminator, or NULL for any other value. They belong to it. */
+const char *gmprt_lua_as_string(gmprt_value value, size_t *size);
+
+/* The payload of a value of `type`, or NULL for any other value. It belongs to the value. */
+void *gmprt_lua_as_object(gmprt_value value, const gmprt_lua_type *type);
+
+/* Copies a field or an element of a table, if it is a boolean, a number, a light userdata or a
+ * string. Returns OK, with the kind NONE for nil; NOMEM; or INVALID if `table` is no table or the
+ * field is of another type. A field is found by looking through the table's keys. */
+gmprt_status gmprt_lua_get_field(gmprt_value table, const char *name, gmprt_value *out);
+gmprt_status gmprt_lua_get_element(gmprt_value table, lua_Integer index, gmprt_value *out);
+
+/* Copies the value at `index`, as if to another heap. Nil has the kind NONE. */
+gmprt_value gmprt_lua_to_value(lua_State *L, int index);
+
+/* Pushes a value and discards it, even if this raises. */
+void gmprt_lua_push_value(lua_State *L, gmprt_value value);
+
+void gmprt_lua_discard(gmprt_value value);
+
+/* Channels
+ *
+ * Any thread may use a Lua channel with the functions of gmprt.h. It copies its values from the
+ * moment that C first sees it. lua_close closes it, and so wakes the threads that wait on it. */
+
+/* A kind of channel with methods and data of its own, such as a subscription. It works in select
+ * and crosses heaps like any other. It must have static storage, and is not const. */
+typedef struct gmprt_lua_chan_type {
+  const char *name;
+  const luaL_Reg *methods;   /* Added to a channel's, or in their place; "__close" too. */
+  size_t size;               /* Of each channel's data, which starts zeroed. */
+  void (*clean)(void *data); /* Optional. Called on any thread, when the channel is freed. */
+  void *internal;            /* Starts as NULL. */
+} gmprt_lua_chan_type;
+
+/* Pushes a new channel; `type` may be NULL. The pointer lives as long as the Lua value. */
+gmprt_chan *gmprt_lua_new_chan(lua_State *L, size_t capacity, gmprt_lua_chan_type *type);
+
+/* The channel at `index`, which must be of `type` unless that is NULL; or an argument error. The
+ * pointer lives as long as the Lua value. */
+gmprt_chan *gmprt_lua_check_chan(lua_State *L, int index, const gmprt_lua_chan_type *type);
+
+/* Pushes a channel of this state's runtime. The caller keeps its own reference. */
+void gmprt_lua_push_chan(lua_State *L, gmprt_chan *ch);
+
+/* The data of a channel that has a type; otherwise NULL. */
+void *gmprt_lua_chan_data(gmprt_chan *ch);
+
+/* Keeps a channel for the host, even past lua_close, and returns it. While any is held, goroutines
+ * that are all blocked are not taken for a deadlock. Each hold is dropped once. */
+gmprt_chan *gmprt_lua_hold_chan(gmprt_chan *ch);
+void gmprt_lua_drop_chan(gmprt_chan *ch);
+
+/* Blocking in a C function
+ *
+ * These park the calling goroutine, even the main one, while its siblings run. They raise its
+ * cancellation. A timeout is a duration in real time, or GMPRT_NEVER. */
+
+/* Waits until `fd` is readable or writable, has failed, or has hung up. Returns OK, TIMEOUT, or a
+ * status that carries an errno. */
+gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout);
+
+/* Returns call(argument), during which the blocking functions of gmprt.h park the main goroutine
+ * as they do any other, rather than blocking its thread. `call` must not use Lua. If it returns
+ * CANCELED, INTERRUPTED, CANNOT_BLOCK or NOMEM, that is raised instead. */
+gmprt_status gmprt_lua_block(lua_State *L, gmprt_status (*call)(void *argument), void *argument);
+
+/* A result that another thread, or a later frame, will supply. */
+typedef struct gmprt_lua_ticket gmprt_lua_ticket;
+
+/* Pushes the waiter's half of a ticket. Returns the other half, which must be given to
+ * gmprt_lua_complete or gmprt_lua_fail exactly once, even after lua_close. */
+gmprt_lua_ticket *gmprt_lua_new_ticket(lua_State *L);
+
+/* Use as `return gmprt_lua_wait_ticket(...)`. Gives Lua the value; or nil and the reason, which is
+ * "timeout" if that came first. */
+int gmprt_lua_wait_ticket(lua_State *L, int index, gmprt_time timeout);
+
+/* These never block. They take the value, and return false if nobody waits any longer. The kind
+ * NONE arrives as `true`. */
+bool gmprt_lua_complete(gmprt_lua_ticket *ticket, gmprt_value value);
+bool gmprt_lua_fail(gmprt_lua_ticket *ticket, const char *reason);
+
+/* False once the waiter has timed out or been canceled, or the state has closed. */
+bool gmprt_lua_is_awaited(gmprt_lua_ticket *ticket);
+
+/* A call that blocks its thread, made on one of gmp's. It must have static storage. */
+typedef struct gmprt_lua_job_type {
+  size_t size;             /* Of the job's data, which holds its arguments and results. */
+  void (*run)(void *data); /* Goes on if the caller gives up; is skipped if it has already. */
+  int (*push)(lua_State *L, void *data); /* Pushes the results, and returns their number. */
+  void (*clean)(void *data); /* Optional. Called on any thread, whether or not the job ran. */
+} gmprt_lua_job_type;
+
+/* Pushes a job, and returns its zeroed data. */
+void *gmprt_lua_new_job(lua_State *L, const gmprt_lua_job_type *type);
+
+/* Use as `return gmprt_lua_run_job(...)`. Gives Lua the results, or nil and "timeout". */
+int gmprt_lua_run_job(lua_State *L, int index, gmprt_time timeout);
+
+#include "gmprt_imports.h"
+
+#ifdef __cplusplus
+}
+#endif
+#endif
