@@ -61,4 +61,21 @@ describe("a goroutine's function", function()
       assert.equal(tostring(case.private or false), next_verdict(), case[1] .. " / " .. case[2])
     end
   end)
+
+  it("is not private once it has taken its pool heap's state", function()
+    support.check [[
+      gmp.config { slice = 0.001 }
+      local pool <close> = gmp.pool { size = 1, init = function() return { total = 0 } end }
+      local function add()
+        local state = gmp.state()
+        gmp.yield()
+        local total, limit = state.total, os.clock() + 0.04
+        while os.clock() < limit do end
+        state.total = total + 1
+      end
+      for _ = 1, 3 do pool:go(add) end
+      pool:wait()
+      assert(pool:run(function() return gmp.state().total end) == 3)
+    ]]
+  end)
 end)

@@ -15,6 +15,8 @@ static const char state_key;
 
 int gmprt_lua_state(lua_State *L) {
   lua_rawgetp(L, LUA_REGISTRYINDEX, &state_key);
+  /* Every task in this heap can reach it, so none that has it is private. */
+  gmprt_lua_current(gmprt_lua_heap_of(L))->entangled |= gmprt_lua_is_mutable(L, -1);
   return 1;
 }
 

@@ -119,7 +119,24 @@ void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage) {
 
 /* Taking stock. These work with the following on the stack. */
 
-enum { GLOBALS = 1, PRELOAD, PACKAGE, PATH, CPATH };
+enum { GLOBALS = 1, PRELOAD, PACKAGE, PATH, CPATH, NAMES };
+
+/* Pushes the names of all the functions, MAX_FUNCTIONS places to a library. Every spawn looks them
+ * all up, and making the strings would be most of that work. */
+static void push_names(lua_State *L) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, libraries) == LUA_TTABLE)
+    return;
+  lua_pop(L, 1);
+  lua_createtable(L, LIBRARIES * MAX_FUNCTIONS, 0);
+  for (int i = 0; i < LIBRARIES; i++) {
+    for (int j = 0; libraries[i].functions[j]; j++) {
+      lua_pushstring(L, libraries[i].functions[j]);
+      lua_rawseti(L, -2, i * MAX_FUNCTIONS + j + 1);
+    }
+  }
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, libraries);
+}
 
 static bool strings_have_methods(lua_State *L) {
   lua_pushliteral(L, "");
@@ -135,9 +152,11 @@ static uint64_t survey_library(lua_State *L, const library *subject) {
   uint64_t lacks = (is_global ? 0 : NOT_GLOBAL) | (is_loaded ? 0 : NOT_LOADED);
   int table = subject->open == luaopen_base ? GLOBALS : top + (is_global ? 1 : 2);
   if (lua_istable(L, table)) {
-    for (int i = 0; subject->functions[i]; i++, lua_settop(L, top + 2))
-      if (gmprt_lua_raw_field(L, table, subject->functions[i]) == LUA_TNIL)
+    for (int i = 0; subject->functions[i]; i++) {
+      lua_rawgeti(L, NAMES, (subject - libraries) * MAX_FUNCTIONS + i + 1);
+      if (lua_rawget(L, table) == LUA_TNIL)
         lacks |= (uint64_t)1 << i;
+    }
   } else if (subject->open != luaopen_package &&
              (subject->open != luaopen_string || !strings_have_methods(L))) {
     lacks |= NOT_OPENED; /* The other two serve `require` and string methods even when unseen. */
@@ -148,6 +167,8 @@ static uint64_t survey_library(lua_State *L, const library *subject) {
 
 static void survey(lua_State *L, standard *result) {
   *result = (standard){.searcher_count = SEARCHERS};
+  luaL_checkstack(L, MAX_FUNCTIONS + LUA_MINSTACK, NULL);
+  push_names(L);
   for (size_t i = 0; i < LIBRARIES; i++)
     result->lacks[i] = survey_library(L, &libraries[i]);
   if (gmprt_lua_raw_field(L, PACKAGE, "searchers") == LUA_TTABLE && lua_rawlen(L, -1) < SEARCHERS) {
@@ -157,7 +178,7 @@ static void survey(lua_State *L, standard *result) {
       result->searchers[i] = lua_tocfunction(L, -1);
     }
   }
-  lua_pop(L, 1);
+  lua_settop(L, CPATH);
 }
 
 static bool is_same_text(lua_State *L, int index, const char *text) {

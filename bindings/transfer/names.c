@@ -101,13 +101,18 @@ static bool scan_fields(lua_State *L, const char *module) {
   return learnt;
 }
 
-/* Scans the module on top of the stack. */
+static bool is_in_every_heap(const char *module) {
+  return gmprt_lua_is_standard_module(module) || gmprt_lua_is_own_module(module);
+}
+
+/* Scans the module on top of the stack. One that is loaded under two names keeps the surer. */
 static bool scan_module(lua_State *L, const char *module, bool thorough) {
   int type = lua_type(L, -1);
   if (type != LUA_TTABLE && type != LUA_TFUNCTION && type != LUA_TUSERDATA)
     return false;
   gmprt_lua_known known = recall(L, -1);
-  bool is_new = !known.module || (known.field[0] && type == LUA_TTABLE);
+  bool is_new = !known.module || (known.field[0] && type == LUA_TTABLE) ||
+                (is_in_every_heap(module) && !is_in_every_heap(known.module));
   if (is_new)
     learn(L, module, "");
   if (type != LUA_TTABLE || !(is_new || thorough) || gmprt_lua_is_standard_module(module))

@@ -246,11 +246,13 @@ static const char *push_offence(gmprt_lua_encoder *encoder, int index, gmprt_lua
                            "longer changes, or start the function with gmp.go to share it",
                            is_global ? "uses the global" : "captures the", name, place);
   const gmprt_lua_record *record = gmprt_lua_look_up(L, encoder->heap->transfer, index).record;
+  bool is_const = record && record->is_const;
   return lua_pushfstring(L,
                          "it assigns to a field of the %s '%s' at %s, which would change only a "
-                         "copy; keep what changes in a table of the function's own, send it on a "
-                         "channel, or start the function with gmp.go to share it",
-                         record && record->is_const ? "const table" : "class", name, place);
+                         "copy; keep what changes in a table of the function's own, %s, or start "
+                         "the function with gmp.go to share it",
+                         is_const ? "const table" : "class", name, place,
+                         is_const ? "send it on a channel" : "define the class in a module");
 }
 
 _Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, int index,
