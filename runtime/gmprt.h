@@ -103,7 +103,8 @@ GMPRT_API gmprt_status gmprt_configure(gmprt_runtime *rt, gmprt_config *config);
 
 GMPRT_API void gmprt_read_stats(gmprt_runtime *rt, gmprt_stats *out);
 
-/* Monotonic time. */
+/* Monotonic time, from an arbitrary start. It follows the Lua module's manual clock, if one is set.
+ */
 GMPRT_API gmprt_time gmprt_now(gmprt_runtime *rt);
 
 /* Goroutines */

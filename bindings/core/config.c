@@ -6,6 +6,7 @@
 enum { OPTIONS = 1 };
 
 static const char *const preempt_modes[] = {"safe", "all", NULL};
+static const char *const clock_modes[] = {"real", "manual", NULL};
 
 static int bad_option(lua_State *L, const char *name, const char *expected) {
   const char *got = luaL_tolstring(L, -1, NULL);
@@ -80,7 +81,13 @@ static void apply(lua_State *L, gmprt_lua_heap *heap, gmprt_config *config) {
   config->slice = read_slice(L);
   size_t heap_limit = read_heap_limit(L, gmprt_peek(&world->heap_limit));
   bool preempt_all = read_choice(L, "preempt", preempt_modes, gmprt_peek(&world->preempt_all));
+  bool was_manual = gmprt_clock_is_manual(world->rt);
+  bool manual = read_choice(L, "clock", clock_modes, was_manual);
+  luaL_argcheck(L, manual == was_manual || (heap->base.main && !gmprt_clock_is_testing(world->rt)),
+                OPTIONS, "option 'clock' can be changed only in the main heap, outside gmp.test");
   set_on_error(L, heap);
+  if (manual != was_manual)
+    gmprt_clock_set_manual(world->rt, manual);
   gmprt_poke(&world->heap_limit, heap_limit);
   gmprt_poke(&world->preempt_all, preempt_all);
 }
@@ -92,7 +99,7 @@ static void set_integer(lua_State *L, const char *name, int64_t value) {
 
 int gmprt_lua_config(lua_State *L) {
   static const char *const names[] = {"procs",       "slice",    "preempt", "heap_limit",
-                                      "max_threads", "on_error", NULL};
+                                      "max_threads", "on_error", "clock",   NULL};
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_config config = {0};
   if (gmprt_lua_check_options(L, OPTIONS, names))
@@ -109,6 +116,8 @@ int gmprt_lua_config(lua_State *L) {
   lua_setfield(L, -2, "slice");
   lua_pushstring(L, preempt_modes[gmprt_peek(&heap->world->preempt_all)]);
   lua_setfield(L, -2, "preempt");
+  lua_pushstring(L, clock_modes[gmprt_clock_is_manual(heap->base.rt)]);
+  lua_setfield(L, -2, "clock");
   lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
   lua_setfield(L, -2, "on_error");
   return 1;

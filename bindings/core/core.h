@@ -38,9 +38,10 @@ typedef struct gmprt_lua_failure gmprt_lua_failure;
 
 /* What all the heaps of one runtime share. It lives as long as any of them. */
 typedef struct gmprt_lua_world {
-  gmprt_runtime *rt;        /* Constant. */
-  gmprt_lua_heap *main;     /* Constant. */
-  _Atomic uint64_t last_id; /* Heaps take goroutine numbers from it in blocks. */
+  gmprt_runtime *rt;           /* Constant. */
+  gmprt_lua_heap *main;        /* Constant. */
+  _Atomic uint64_t last_id;    /* Heaps take goroutine numbers from it in blocks. */
+  _Atomic uint64_t test_floor; /* Goroutines numbered above it are to be canceled; 0 for none. */
   atomic_bool preempt_all;
   atomic_bool has_on_error;
   atomic_size_t heap_limit;     /* Bytes; 0 for none. */
@@ -94,6 +95,7 @@ struct gmprt_lua_g {
   bool overdue : 1;     /* Cancellation has already interrupted one of its loops. */
   bool warned : 1;      /* It has been reported for holding up its siblings. */
   bool spent : 1;       /* Its coroutine must not be reused. */
+  bool preempted : 1;   /* A sibling has been let in at the end of one of its slices. */
   bool named : 1;
 };
 
@@ -133,6 +135,7 @@ struct gmprt_lua_heap {
   const void *seek_frame;  /* Where a preemptible goroutine stood one instruction ago. */
   uintptr_t seek_position;
   bool seeking;
+  bool watching;         /* The trap stands until a step's budget is spent. */
   bool lent_coroutines;  /* coroutine.running has handed out a goroutine's own. */
   uint32_t stall_switch; /* Siblings have waited since `stall_since`, if this is base.switches. */
   gmprt_time stall_since;
@@ -332,6 +335,9 @@ int gmprt_lua_keep_traceback(lua_State *L);
  * that started the goroutine. Never raises; returns NULL when out of memory, and the functions
  * below take NULL to mean that error. */
 gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index);
+
+/* The same for a goroutine that died, or could not start, for lack of memory. */
+gmprt_lua_failure *gmprt_lua_failure_of_memory(gmprt_lua_heap *heap);
 
 /* Reports it (to on_error, or stderr) after `delay`, or at close, unless it is taken first. */
 void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay);

@@ -78,6 +78,11 @@ gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char 
   return failure;
 }
 
+gmprt_lua_failure *gmprt_lua_failure_of_memory(gmprt_lua_heap *heap) {
+  const char *text = gmprt_strerror(GMPRT_NOMEM);
+  return gmprt_lua_failure_of_text(heap->world, text, strlen(text), "(no traceback)");
+}
+
 static int to_text(lua_State *L) {
   luaL_tolstring(L, 1, NULL);
   return 1;
@@ -157,7 +162,8 @@ gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, 
 }
 
 gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index) {
-  return gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNTAKEN, NULL);
+  gmprt_lua_failure *failure = gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNTAKEN, NULL);
+  return failure ? failure : gmprt_lua_failure_of_memory(heap);
 }
 
 /* Using */

@@ -33,7 +33,7 @@ gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
   g->line = site.line;
   g->owner = NULL;
   g->started = g->suspended = g->brisk = g->selecting = g->entangled = g->preemptible = false;
-  g->unwinding = g->overdue = g->warned = g->spent = g->named = false;
+  g->unwinding = g->overdue = g->warned = g->spent = g->preempted = g->named = false;
   return g;
 }
 
@@ -202,7 +202,8 @@ static int wind_up(lua_State *L) {
   lua_State *dead = gmprt_lua_current(heap)->coroutine;
   lua_pushvalue(dead, -1);
   lua_xmove(dead, L, 1);
-  if (!gmprt_lua_is_exit(L, 2))
+  if (!gmprt_lua_is_exit(L, 2) &&
+      !(gmprt_lua_is_canceled(L, 2) && gmprt_peek(&heap->base.current->canceled)))
     gmprt_lua_report_uncaught(L, heap, 2, dead);
   gmprt_lua_reset_hook(dead);
   gmprt_lua_activate(heap, dead);

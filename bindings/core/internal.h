@@ -110,10 +110,15 @@ int gmprt_lua_lock_thread(lua_State *L);
 /* Parks the running goroutine, which has begun a wait or been requeued, on its C stack. */
 void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap);
 
+/* In preempt.c: makes the running goroutine stop on time for the end of a step, if need be. */
+void gmprt_lua_watch_budget(gmprt_lua_heap *heap);
+
 /* Notes how long the goroutine that has just been woken was parked. */
-static inline void gmprt_lua_note_wait(const gmprt_lua_heap *heap, gmprt_lua_g *g) {
+static inline void gmprt_lua_note_wait(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   enum { BRISK_SWITCHES = 128 };
   g->brisk = heap->base.switches - g->parked_at < BRISK_SWITCHES;
+  if (gmprt_unlikely(g->preemptible || g->preempted))
+    gmprt_lua_watch_budget(heap);
 }
 
 gmprt_status gmprt_lua_may_block(gmprt_heap *base);
@@ -248,6 +253,19 @@ int gmprt_lua_now(lua_State *L);
 int gmprt_lua_sleep(lua_State *L);
 int gmprt_lua_after(lua_State *L);
 int gmprt_lua_ticker(lua_State *L);
+
+/* step.c, test.c */
+
+/* The heap of the running function, which is `what`; or an error unless that is the main heap. */
+gmprt_lua_heap *gmprt_lua_check_main_heap(lua_State *L, const char *what);
+
+/* Cancels this heap's share of the goroutines that a test has left over, if one has. */
+void gmprt_lua_cancel_leftovers(gmprt_lua_heap *heap);
+
+int gmprt_lua_step(lua_State *L);
+int gmprt_lua_pollfd(lua_State *L);
+int gmprt_lua_advance(lua_State *L);
+int gmprt_lua_test(lua_State *L);
 
 /* config.c */
 int gmprt_lua_config(lua_State *L);

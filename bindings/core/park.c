@@ -52,6 +52,8 @@ static GMPRT_NOINLINE void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt
   g->coroutine = outermost;
   heap->opaque = opaque;
   gmprt_lua_activate(heap, active);
+  if (gmprt_unlikely(g->preemptible || g->preempted))
+    gmprt_lua_watch_budget(heap);
 }
 
 void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap) {

@@ -57,12 +57,26 @@ static void clear_trap(gmprt_lua_trap *trap) {
 }
 
 void gmprt_lua_disarm(gmprt_lua_heap *heap) {
-  heap->seeking = false;
+  heap->seeking = heap->watching = false;
   clear_trap(&heap->traps[0]);
   clear_trap(&heap->traps[1]);
 }
 
 void gmprt_lua_arm(gmprt_lua_heap *heap) { set_trap(&heap->traps[0], gmprt_peek(&heap->active)); }
+
+/* Ticks are too coarse for a frame's budget, and a finer timer would cause EINTR. So during a step,
+ * a goroutine that is likely to need preempting pays for a standing hook. */
+void gmprt_lua_watch_budget(gmprt_lua_heap *heap) {
+  enum { INSTRUCTIONS = 2000 };
+  const gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (!(g->preemptible || g->preempted) || !gmprt_peek(&heap->base.step_until) || heap->seeking)
+    return;
+  gmprt_lua_arm(heap);
+  heap->watching = true;
+  if (!(heap->traps[0].mask & LUA_MASKCOUNT))
+    lua_sethook(gmprt_peek(&heap->active), slice_hook, heap->traps[0].mask | LUA_MASKCOUNT,
+                INSTRUCTIONS);
+}
 
 /* The main goroutine is the host's own code, and the host may have passed the state to another
  * thread. So its hook is set only inside a call of gmp's, or once it looks like holding up its
@@ -93,8 +107,8 @@ void gmprt_lua_on_tick(gmprt_heap *base) {
 static void switch_to_sibling(lua_State *L, gmprt_lua_heap *heap) {
   if (gmprt_heap_may_park(&heap->base) != GMPRT_PENDING)
     return;
-  gmprt_heap_count_preemption(&heap->base);
-  gmprt_heap_requeue(&heap->base);
+  gmprt_lua_current(heap)->preempted = true;
+  gmprt_heap_preempt(&heap->base);
   gmprt_lua_park_here(L, heap);
   gmprt_lua_check_uncaught(L, heap);
 }
@@ -166,10 +180,11 @@ static void end_slice(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   bool pinned = is_under_c_frame(L, heap);
   bool siblings_wait = gmprt_heap_checkpoint(&heap->base, !pinned);
-  if (!gmprt_heap_slice_is_over(&heap->base))
+  bool slice_is_over = gmprt_heap_slice_is_over(&heap->base);
+  if (!slice_is_over && !gmprt_heap_budget_is_spent(&heap->base))
     return;
   bool asked = g->preemptible || (g != &heap->main && gmprt_peek(&heap->world->preempt_all));
-  if (gmprt_is_canceled(heap->base.rt, &g->base))
+  if (slice_is_over && gmprt_is_canceled(heap->base.rt, &g->base))
     stop(L, heap, g);
   else if (!siblings_wait)
     heap->stall_since = 0;
@@ -198,11 +213,16 @@ static void slice_hook(lua_State *L, lua_Debug *frame) {
     trap->hook(L, frame);
   if (seeking ? !has_arrived(L, heap, frame) : frame->event != LUA_HOOKCOUNT)
     return;
+  if (heap->watching && !gmprt_heap_slice_is_over(&heap->base) &&
+      !gmprt_heap_budget_is_spent(&heap->base))
+    return;
   gmprt_lua_disarm(heap);
   if (!seeking)
     end_slice(L, heap);
   else if (!is_under_c_frame(L, heap))
     switch_to_sibling(L, heap);
+  if (!gmprt_heap_slice_is_over(&heap->base) && !gmprt_heap_budget_is_spent(&heap->base))
+    gmprt_lua_watch_budget(heap);
 }
 
 /* gmp.preemptible. Slot 1 holds the earlier setting, and slot 2 the message handler. */
@@ -240,6 +260,7 @@ int gmprt_lua_preemptible(lua_State *L) {
   lua_rotate(L, 1, 2);
   gmprt_heap_watch_thread(&heap->base);
   g->preemptible = true;
+  gmprt_lua_watch_budget(heap);
   return coroutine ? call_in_coroutine(L, heap, coroutine)
                    : gmprt_lua_call_in_scope(L, heap, 2, leave_preemptible);
 }

@@ -7,7 +7,6 @@
  * Invariant: each failure is reported at most once, and at the latest when the main heap closes.
  */
 #include <stdio.h>
-#include <string.h>
 
 #include "core/failure.h"
 
@@ -235,8 +234,10 @@ static void deliver_due_plainly(gmprt_lua_heap *heap, gmprt_time now, gmprt_time
 void gmprt_lua_attend(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_time next;
-  if (!base->main)
+  if (!base->main) {
+    gmprt_lua_cancel_leftovers(heap);
     return;
+  }
   deliver_due_plainly(heap, gmprt_peek(&heap->world->has_on_error) ? -1 : GMPRT_NOWAIT, &next);
   if (heap->reporter) {
     if (heap->reporter_sleeps && gmprt_wait_claim(&heap->reporter->base, GMPRT_OK))
@@ -263,12 +264,11 @@ void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap) {
 }
 
 bool gmprt_lua_failures_open(gmprt_lua_world *world) {
-  const char *text = gmprt_strerror(GMPRT_NOMEM);
   gmprt_list_init(&world->failures);
   gmprt_list_init(&world->urgent_failures);
   gmprt_list_init(&world->held_failures);
   gmprt_list_init(&world->main->delivering);
-  world->no_memory = gmprt_lua_failure_of_text(world, text, strlen(text), "(no traceback)");
+  world->no_memory = gmprt_lua_failure_of_memory(world->main);
   if (world->no_memory)
     world->no_memory->severity = GMPRT_LUA_UNCAUGHT;
   return world->no_memory != NULL;

@@ -164,7 +164,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world) {
   gmprt_list_init(&heap->handles);
   gmprt_list_init(&heap->goroutines);
   gmprt_list_init(&heap->spare_goroutines);
-  gmprt_g_init(&heap->janitor.base, GMPRT_G_HEAP, &heap->base);
+  gmprt_g_init(&heap->janitor.base, &heap->base);
   return heap;
 }
 

@@ -3,7 +3,7 @@
 #include "core/internal.h"
 
 int gmprt_lua_now(lua_State *L) {
-  lua_pushnumber(L, (lua_Number)gmprt_now(gmprt_lua_upheap(L)->base.rt) / GMPRT_SECOND);
+  lua_pushnumber(L, gmprt_seconds(gmprt_now(gmprt_lua_upheap(L)->base.rt)));
   return 1;
 }
 

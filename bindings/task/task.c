@@ -134,6 +134,8 @@ static bool publish(gmprt_heap *from, gmprt_task *task) {
 void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   if (task->outcome != GMPRT_TASK_RETURNED)
     drop_payload(task);
+  if (task->outcome == GMPRT_TASK_FAILED && !task->failure && heap)
+    task->failure = gmprt_lua_failure_of_memory(heap);
   bool has_taker = publish(inside(heap), task);
   if (task->outcome == GMPRT_TASK_FAILED) {
     if (has_taker)

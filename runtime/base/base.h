@@ -37,9 +37,12 @@ static inline gmprt_time gmprt_clock(void) {
 
 static inline gmprt_time gmprt_earlier(gmprt_time a, gmprt_time b) { return a < b ? a : b; }
 
-/* `start + duration`, saturating at GMPRT_NEVER. Neither is negative. */
+/* Each clock has a range of its own, of about 73 years: see wait/clock.h. */
+#define GMPRT_ERA ((gmprt_time)1 << 61)
+
+/* `start + duration`, or GMPRT_NEVER past the end of the clock. Neither is negative. */
 static inline gmprt_time gmprt_time_add(gmprt_time start, gmprt_time duration) {
-  return duration > GMPRT_NEVER - start ? GMPRT_NEVER : start + duration;
+  return duration >= GMPRT_ERA - start % GMPRT_ERA ? GMPRT_NEVER : start + duration;
 }
 
 static inline struct timespec gmprt_timespec(gmprt_time time) {

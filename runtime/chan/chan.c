@@ -5,6 +5,8 @@
  */
 #include "chan/chan.h"
 
+#include "wait/clock.h"
+
 static gmprt_value *slot(const gmprt_chan *ch, size_t offset) {
   return &ch->buffer[(ch->head + offset) & (ch->room - 1)];
 }
@@ -120,7 +122,7 @@ static GMPRT_NOINLINE gmprt_status take_time(gmprt_chan *ch, gmprt_value *out) {
   gmprt_time late = gmprt_now(ch->object.rt) - ch->when;
   if (late < 0)
     return GMPRT_PENDING;
-  *out = (gmprt_value){.as.number = (double)ch->when / GMPRT_SECOND, .kind = GMPRT_FLOAT};
+  *out = (gmprt_value){.as.number = gmprt_seconds(ch->when), .kind = GMPRT_FLOAT};
   ch->when =
       ch->period ? gmprt_time_add(ch->when + late - late % ch->period, ch->period) : GMPRT_NEVER;
   return GMPRT_OK;
@@ -192,7 +194,7 @@ gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time 
     gmprt_object_unlock(&ch->object);
   }
   if (!first)
-    return gmprt_now(rt) < deadline ? GMPRT_PENDING : GMPRT_TIMEOUT;
+    return gmprt_clock() < gmprt_real_deadline(rt, deadline) ? GMPRT_PENDING : GMPRT_TIMEOUT;
   g->winner = (uint16_t)(first - g->waiters);
   gmprt_object_lock(first->object);
   gmprt_status status = take_time((gmprt_chan *)first->object, &first->value);

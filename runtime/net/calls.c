@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "net/socket.h"
+#include "wait/clock.h"
 
 static const gmprt_socket_options *or_defaults(const gmprt_socket_options *options) {
   static const gmprt_socket_options defaults;
@@ -12,7 +13,7 @@ static const gmprt_socket_options *or_defaults(const gmprt_socket_options *optio
 /* `room` must outlast the operation. */
 static gmprt_status run(gmprt_io *io, gmprt_caller *room, gmprt_time deadline) {
   io->g = gmprt_self(room);
-  io->deadline = deadline;
+  io->deadline = gmprt_as_real(io->descriptor->object.rt, deadline);
   return gmprt_io_run(io);
 }
 
@@ -56,7 +57,7 @@ gmprt_status gmprt_listen(gmprt_runtime *rt, gmprt_endpoint at, const gmprt_sock
 gmprt_status gmprt_dial(gmprt_runtime *rt, gmprt_endpoint to, const gmprt_socket_options *options,
                         gmprt_time deadline, gmprt_conn **out) {
   gmprt_caller room;
-  gmprt_dialer dialer = {.options = *or_defaults(options), .deadline = deadline};
+  gmprt_dialer dialer = {.options = *or_defaults(options), .deadline = gmprt_as_real(rt, deadline)};
   gmprt_status status = look_up(rt, to, false, deadline, &dialer.lookup);
   if (status != GMPRT_OK)
     return status;

@@ -137,7 +137,10 @@ void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *ev
 
 /* Operations. The static functions below are called, and return, with the lock held. */
 
-gmprt_time gmprt_io_now(gmprt_runtime *rt) { return gmprt_now(rt); }
+gmprt_time gmprt_io_now(gmprt_runtime *rt) {
+  (void)rt;
+  return gmprt_clock();
+}
 
 gmprt_time gmprt_io_deadline(gmprt_runtime *rt, gmprt_time timeout) {
   if (timeout == GMPRT_NOWAIT || timeout == GMPRT_NEVER)

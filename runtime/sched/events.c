@@ -9,27 +9,48 @@
 #include "sched/scheduler.h"
 
 static void publish_next_timer(gmprt_runtime *rt) {
-  atomic_store(&rt->next_timer, gmprt_timers_next(&rt->timers));
+  for (int kind = 0; kind < 2; kind++)
+    if (gmprt_peek(&rt->first_timers[kind]) != gmprt_timers_first(&rt->timers, kind))
+      atomic_store(&rt->first_timers[kind], gmprt_timers_first(&rt->timers, kind));
+}
+
+gmprt_time gmprt_events_next_timer(gmprt_runtime *rt) {
+  return gmprt_earlier(
+      atomic_load(&rt->first_timers[GMPRT_REAL_TIMERS]),
+      gmprt_real_deadline(rt, atomic_load(&rt->first_timers[GMPRT_PROGRAM_TIMERS])));
 }
 
 bool gmprt_events_reserve(gmprt_runtime *rt) {
-  return gmprt_timers_reserve(&rt->timers, rt->timers.count + rt->heap_count + 1);
+  return gmprt_timers_reserve(&rt->timers, GMPRT_REAL_TIMERS, rt->heap_count + 1) &&
+         gmprt_timers_reserve(&rt->timers, GMPRT_PROGRAM_TIMERS, rt->heap_count + 1);
 }
 
-void gmprt_events_set_timer(gmprt_runtime *rt, gmprt_g *g, gmprt_time when) {
-  gmprt_timers_add(&rt->timers, g, when);
-  publish_next_timer(rt);
+static void wake_poller_by(gmprt_runtime *rt, gmprt_time when) {
   if (when < rt->poll_until) {
     rt->poll_until = 0;
     gmprt_poller_interrupt(rt->poller);
   }
 }
 
+void gmprt_events_set_timer(gmprt_runtime *rt, gmprt_g *g, gmprt_time when) {
+  gmprt_timers_add(&rt->timers, g, when);
+  publish_next_timer(rt);
+  wake_poller_by(rt, gmprt_real_deadline(rt, when));
+}
+
 void gmprt_events_stop_timer(gmprt_runtime *rt, gmprt_g *g) {
-  if (g->timer) {
-    gmprt_timers_remove(&rt->timers, g);
-    publish_next_timer(rt);
-  }
+  gmprt_timers_remove(&rt->timers, g);
+  publish_next_timer(rt);
+}
+
+void gmprt_events_retime(gmprt_runtime *rt) {
+  if (gmprt_is_forked(rt))
+    return;
+  gmprt_lock_acquire(&rt->timers_lock);
+  wake_poller_by(rt, gmprt_timers_next(&rt->timers, rt));
+  gmprt_lock_release(&rt->timers_lock);
+  if (gmprt_events_are_unwatched(rt))
+    gmprt_sched_wake_m(rt);
 }
 
 static void queue_job(gmprt_m *m, gmprt_g *job) {
@@ -41,13 +62,13 @@ static void queue_job(gmprt_m *m, gmprt_g *job) {
 
 void gmprt_events_run_timers(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  gmprt_time next = gmprt_peek(&rt->next_timer);
-  gmprt_time now = next == GMPRT_NEVER ? 0 : gmprt_now(rt);
+  gmprt_time next = gmprt_events_next_timer(rt);
+  gmprt_time now = next == GMPRT_NEVER ? 0 : gmprt_clock();
   if (now < next)
     return;
   gmprt_batch due = {0};
   gmprt_lock_acquire(&rt->timers_lock);
-  for (gmprt_g *g; (g = gmprt_timers_take_due(&rt->timers, now));)
+  for (gmprt_g *g; (g = gmprt_timers_take_due(&rt->timers, rt, now));)
     if (g->heap ? gmprt_heap_try_rouse(g->heap) : gmprt_wait_claim(g, GMPRT_TIMEOUT))
       gmprt_batch_add(&due, g);
   publish_next_timer(rt);
@@ -58,7 +79,7 @@ void gmprt_events_run_timers(gmprt_m *m) {
 
 static void queue_ready(gmprt_m *m, gmprt_batch *ready) {
   for (gmprt_g *g; (g = gmprt_batch_take(ready));) {
-    if (g->kind == GMPRT_G_NATIVE)
+    if (gmprt_is_native(g))
       queue_job(m, g);
     else if (!g->heap || g->heap->main)
       gmprt_wake(NULL, g);
@@ -82,7 +103,7 @@ void gmprt_events_poll(gmprt_m *m) {
 }
 
 static bool has_events(gmprt_runtime *rt) {
-  return atomic_load(&rt->next_timer) != GMPRT_NEVER ||
+  return gmprt_events_next_timer(rt) != GMPRT_NEVER ||
          (atomic_load(&rt->started) && gmprt_poller_has_waiters(rt->poller));
 }
 
@@ -92,7 +113,7 @@ bool gmprt_events_are_unwatched(gmprt_runtime *rt) {
 
 static gmprt_time begin_sleep(gmprt_runtime *rt) {
   gmprt_lock_acquire(&rt->timers_lock);
-  gmprt_time until = rt->poll_until = gmprt_timers_next(&rt->timers);
+  gmprt_time until = rt->poll_until = gmprt_timers_next(&rt->timers, rt);
   gmprt_lock_release(&rt->timers_lock);
   /* Whoever changes these after we have looked sees `polling`, and interrupts. */
   return has_events(rt) && !atomic_load(&rt->closing) ? until : GMPRT_NOWAIT;

@@ -15,6 +15,7 @@ enum {
   FRESH_INTERVAL = 8,
   OVERTAKING_LIMIT = 1024,
   POLL_INTERVAL = 1024,
+  SHUFFLE_WINDOW = 64,
   STACKS_FOR_ANYONE = 8, /* In one heap. */
   STACKS_FOR_BRISK = 128,
   STACKS_IN_ALL = 1024
@@ -29,7 +30,7 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
   heap->youngest = &heap->fresh;
   gmprt_list_init(&heap->fresh);
   gmprt_trace_follow(heap, false);
-  gmprt_g_init(&heap->holder, GMPRT_G_HOLDER, heap);
+  gmprt_g_init(&heap->holder, heap);
 }
 
 /* The inbox */
@@ -67,7 +68,7 @@ static void read_inbox(gmprt_heap *heap) {
   bool nudged = false;
   /* Acquire: pairs with gmprt_heap_deliver. */
   gmprt_job *job = atomic_exchange_explicit(&heap->inbox, NULL, memory_order_acquire);
-  for (gmprt_job *older; job; job = older) {
+  for (gmprt_job *older; job && job != &gmprt_heap_idle; job = older) {
     older = job->next;
     if (job == &heap->nudge) {
       nudged = true;
@@ -87,10 +88,10 @@ static void read_inbox(gmprt_heap *heap) {
 void gmprt_heap_collect(gmprt_heap *heap) {
   if (gmprt_peek(&heap->inbox))
     read_inbox(heap);
-  if (heap->timers.count == 0)
+  if (gmprt_timers_count(&heap->timers) == 0)
     return;
-  gmprt_time now = gmprt_now(heap->rt);
-  for (gmprt_g *g; (g = gmprt_timers_take_due(&heap->timers, now));)
+  gmprt_time now = gmprt_clock();
+  for (gmprt_g *g; (g = gmprt_timers_take_due(&heap->timers, heap->rt, now));)
     if (gmprt_wait_claim(g, GMPRT_TIMEOUT))
       gmprt_batch_add(&heap->ready, g);
 }
@@ -98,11 +99,13 @@ void gmprt_heap_collect(gmprt_heap *heap) {
 /* Picking */
 
 void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g) {
-  gmprt_g_init(g, GMPRT_G_HEAP, heap);
+  gmprt_g_init(g, heap);
   heap->overtakings += heap->youngest->next != &heap->fresh;
   gmprt_list_insert_after(heap->youngest, &g->waiter.link); /* It waits on nothing yet. */
   heap->youngest = &g->waiter.link;
   gmprt_count(&heap->goroutines, 1);
+  if (gmprt_unlikely(heap->must_announce))
+    gmprt_host_announce(heap);
 }
 
 static gmprt_g *take_fresh(gmprt_link *link) {
@@ -137,24 +140,90 @@ static bool renew_turn(gmprt_heap *heap) {
 
 static bool turn_is_over(const gmprt_heap *heap) { return gmprt_peek(&heap->turn_ticks) >= 2; }
 
+static void ready_fresh(gmprt_heap *heap) {
+  while (!gmprt_list_is_empty(&heap->fresh))
+    gmprt_batch_add(&heap->ready, take_fresh(heap->fresh.next));
+  heap->youngest = &heap->fresh;
+}
+
+static void ready_batch(gmprt_heap *heap, gmprt_batch *batch) {
+  gmprt_batch_join(&heap->ready, batch);
+  batch->head = NULL;
+}
+
+void gmprt_heap_ready_all(gmprt_heap *heap) {
+  ready_fresh(heap);
+  ready_batch(heap, &heap->next_step);
+}
+
+/* A goroutine that has yielded is marked so, and still comes after all that were ahead of it. */
+static bool has_yielded(const gmprt_job *job) {
+  return gmprt_peek(&((const gmprt_g *)job)->outcome) == GMPRT_YIELDED;
+}
+
+static gmprt_g *take_at_random(gmprt_heap *heap) {
+  ready_fresh(heap);
+  gmprt_job *before = NULL;
+  uint32_t seen = 1;
+  for (gmprt_job *job = heap->ready.head;
+       job && job->next && !has_yielded(job->next) && seen < SHUFFLE_WINDOW; job = job->next)
+    before = gmprt_random(&heap->random, ++seen) == 0 ? job : before;
+  if (!before)
+    return gmprt_batch_take(&heap->ready);
+  gmprt_job *chosen = before->next;
+  before->next = chosen->next;
+  heap->ready.tail = heap->ready.tail == chosen ? before : heap->ready.tail;
+  return (gmprt_g *)chosen;
+}
+
+void gmprt_heap_seed(gmprt_heap *heap, uint64_t seed) {
+  heap->random = seed * 0xbf58476d1ce4e5b9U;
+  heap->switches += POLL_INTERVAL - heap->switches % POLL_INTERVAL;
+  heap->overtakings = 0;
+  heap->shuffled = seed != 0;
+  heap->careful = true;
+}
+
+void gmprt_heap_unseed(gmprt_heap *heap) {
+  heap->random = (uint64_t)gmprt_clock();
+  heap->shuffled = false;
+}
+
+static gmprt_g *take_any(gmprt_heap *heap) {
+  gmprt_heap_collect(heap);
+  return heap->shuffled ? take_at_random(heap) : take_runnable(heap);
+}
+
+/* Even a budget of nothing runs one goroutine, so that the host always makes progress. */
+static gmprt_g *pick_in_step(gmprt_heap *heap) {
+  bool is_over = heap->switches != heap->step_switches && gmprt_heap_budget_is_spent(heap);
+  gmprt_g *g = is_over ? NULL : take_any(heap);
+  if (g)
+    return g;
+  heap->youngest = &heap->fresh;
+  gmprt_poke(&heap->step_until, 0);
+  return heap->main;
+}
+
 static gmprt_g *find_runnable(gmprt_heap *heap) {
+  bool in_step = gmprt_peek(&heap->step_until) != 0;
   heap->current = NULL;
-  if (!heap->stepping_aside) {
-    gmprt_batch_join(&heap->ready, &heap->covered);
-    heap->covered.head = NULL;
-  }
+  if (!heap->stepping_aside)
+    ready_batch(heap, &heap->covered);
+  if (!in_step)
+    ready_batch(heap, &heap->next_step);
+  heap->careful = in_step || heap->stepping_aside || heap->shuffled;
   heap->stepping_aside = false;
   if (turn_is_over(heap) && !renew_turn(heap))
     return NULL;
   if (heap->main && heap->switches % POLL_INTERVAL == 0)
     gmprt_host_poll(heap);
-  for (;;) {
-    gmprt_heap_collect(heap);
-    gmprt_g *g = take_runnable(heap);
-    if (g || !heap->main)
-      return g;
+  if (in_step)
+    return pick_in_step(heap);
+  gmprt_g *g;
+  while (!(g = take_any(heap)) && heap->main)
     gmprt_host_idle(heap);
-  }
+  return g;
 }
 
 static bool is_traced(const gmprt_heap *heap) { return heap->routine_mask == 0; }
@@ -181,7 +250,7 @@ static GMPRT_NOINLINE gmprt_g *pick_carefully(gmprt_heap *heap) {
  * for work instead. */
 static inline gmprt_g *pick(gmprt_heap *heap) {
   bool routine = (++heap->switches & heap->routine_mask) != 0 && !gmprt_peek(&heap->inbox) &&
-                 !turn_is_over(heap) && !heap->covered.head;
+                 !turn_is_over(heap) && !heap->careful;
   gmprt_g *g = gmprt_likely(routine) ? take_runnable(heap) : NULL;
   if (!g)
     g = pick_carefully(heap);
@@ -239,8 +308,10 @@ void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g) {
   gmprt_thread *thread = gmprt_host_enter(heap); /* The main goroutine never changes thread here. */
   gmprt_heap *outer = thread->heap;
   thread->heap = heap;
+  heap->must_announce = false;
   park(heap, g);
   thread->heap = outer;
+  gmprt_host_announce(heap);
 }
 
 bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk) {
@@ -248,18 +319,33 @@ bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk) {
          gmprt_peek(&heap->rt->carriers.in_use) < STACKS_IN_ALL;
 }
 
-void gmprt_heap_requeue(gmprt_heap *heap) {
+static void requeue_in(gmprt_heap *heap, gmprt_batch *queue) {
   gmprt_heap_collect(heap);
-  while (!gmprt_list_is_empty(&heap->fresh))
-    gmprt_batch_add(&heap->ready, take_fresh(heap->fresh.next));
-  heap->youngest = &heap->fresh;
+  ready_fresh(heap);
   if (!heap->ready.head) /* With no sibling to make way for, it makes way for the outside world. */
     gmprt_poke(&heap->turn_ticks, 2);
-  gmprt_batch_add(&heap->ready, heap->current);
+  gmprt_poke(&heap->current->outcome, GMPRT_YIELDED);
+  gmprt_batch_add(queue, heap->current);
+}
+
+void gmprt_heap_requeue(gmprt_heap *heap) {
+  if (gmprt_unlikely(heap->next_step.head) && !gmprt_peek(&heap->step_until))
+    ready_batch(heap, &heap->next_step);
+  requeue_in(heap, gmprt_peek(&heap->step_until) ? &heap->next_step : &heap->ready);
+}
+
+void gmprt_heap_count_preemption(gmprt_heap *heap) {
+  atomic_fetch_add(&heap->rt->preemptions, 1);
+  gmprt_trace_preempt(heap);
+}
+
+void gmprt_heap_preempt(gmprt_heap *heap) {
+  gmprt_heap_count_preemption(heap);
+  requeue_in(heap, gmprt_heap_budget_is_spent(heap) ? &heap->next_step : &heap->ready);
 }
 
 void gmprt_heap_step_aside(gmprt_heap *heap) {
-  heap->stepping_aside = true;
+  heap->stepping_aside = heap->careful = true;
   gmprt_batch_add(&heap->covered, heap->current);
   gmprt_heap_park(heap, heap->current);
 }
@@ -275,7 +361,7 @@ void gmprt_heap_tick(void *owner, unsigned periods) {
   gmprt_count(&heap->cpu, periods * (gmprt_peek(&heap->rt->slice) / 2));
   bool sampling = gmprt_peek(&heap->rt->sampling);
   gmprt_count(&heap->samples, sampling ? periods : 0);
-  if (turn_is_over(heap) || sampling)
+  if (turn_is_over(heap) || sampling || gmprt_heap_budget_is_spent(heap))
     heap->ops->interrupt(heap);
 }
 
@@ -291,10 +377,7 @@ bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move) {
   if (turn_is_over(heap) && !renew_turn(heap))
     gmprt_worker_preempt(heap, may_move);
   gmprt_heap_collect(heap);
-  return gmprt_heap_has_runnable(heap);
-}
-
-void gmprt_heap_count_preemption(gmprt_heap *heap) {
-  atomic_fetch_add(&heap->rt->preemptions, 1);
-  gmprt_trace_preempt(heap);
+  if (!gmprt_peek(&heap->step_until))
+    ready_batch(heap, &heap->next_step);
+  return gmprt_heap_has_runnable(heap) || gmprt_heap_budget_is_spent(heap);
 }

@@ -58,6 +58,7 @@ struct gmprt_heap {
   gmprt_link fresh;         /* Not yet started: newest family first, each family in order. */
   gmprt_link *youngest;     /* The last that the running goroutine started, or `&fresh`. */
   gmprt_batch covered;      /* See gmprt_heap_step_aside. */
+  gmprt_batch next_step;    /* Have yielded, or spent the budget, during a step. */
   gmprt_timers timers;      /* Of its goroutines' waits. */
   gmprt_stack_cache *cache; /* Of the thread that is inside. */
   gmprt_stack *stack;       /* The one that it is running on, or was preempted on. */
@@ -67,12 +68,17 @@ struct gmprt_heap {
   uint32_t routine_mask;    /* On `switches`; 0 while traced, so that every pick is slow. */
   const void *untraced; /* The heap itself; while traced, no heap, so that every wake is slow. */
   uint64_t random;
+  bool careful;           /* The next pick cannot be a routine one. */
+  bool shuffled;          /* Picks are random. */
+  bool must_announce;     /* The host's descriptor does not yet say that there is work. */
+  uint32_t step_switches; /* `switches` at the first pick of the present step. */
 
   /* Shared with the signal handler of the thread that is inside. */
-  atomic_uint run_ticks;  /* Half slices that the running goroutine has used. */
-  atomic_uint turn_ticks; /* Half slices since the last checkpoint. */
-  atomic_uint samples;    /* Half slices that the profiler has yet to account for. */
-  _Atomic gmprt_time cpu; /* Used in all, to half a slice. Anyone may read it. */
+  _Atomic gmprt_time step_until; /* The end of the present step's budget; 0 outside a step. */
+  atomic_uint run_ticks;         /* Half slices that the running goroutine has used. */
+  atomic_uint turn_ticks;        /* Half slices since the last checkpoint. */
+  atomic_uint samples;           /* Half slices that the profiler has yet to account for. */
+  _Atomic gmprt_time cpu;        /* Used in all, to half a slice. Anyone may read it. */
 
   atomic_size_t goroutines; /* Written from inside, read by anyone. */
   gmprt_g *main;            /* Constant. The main goroutine; NULL in other heaps. */
@@ -118,6 +124,8 @@ void gmprt_heap_nudge(gmprt_heap *heap);
 void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
                            void *context);
 
+void gmprt_heap_nudge_all(gmprt_runtime *rt); /* All but the main heap. */
+
 /* Whether the heap is asleep with nothing to run. A hint, from any thread. */
 bool gmprt_heap_is_idle(const gmprt_heap *heap);
 
@@ -140,7 +148,8 @@ void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g);
 /* Returns call(argument). Meanwhile gmprt_running_g knows the main goroutine too. */
 gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), void *argument);
 
-/* Puts the running goroutine behind all that are runnable. It must park next. */
+/* Puts the running goroutine behind all that are runnable or, during a step, off until the next.
+ * It must park next. */
 void gmprt_heap_requeue(gmprt_heap *heap);
 
 /* Parks the running goroutine until some other has run. */
@@ -150,15 +159,44 @@ void gmprt_heap_step_aside(gmprt_heap *heap);
  * pages, so it is for a few goroutines, and for some more whose waits are `brisk`. */
 bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk);
 
+/* Makes ready whatever is in the inbox or has come due. */
+void gmprt_heap_collect(gmprt_heap *heap);
+
+static inline bool gmprt_heap_has_runnable(const gmprt_heap *heap) {
+  return heap->ready.head || !gmprt_list_is_empty(&heap->fresh);
+}
+
+/* Makes picks and selects repeatable. Seed 0 keeps the usual order; any other shuffles it. */
+void gmprt_heap_seed(gmprt_heap *heap, uint64_t seed);
+void gmprt_heap_unseed(gmprt_heap *heap);
+
+/* Steps. These are for the main goroutine. */
+
+/* Returns whether any goroutine is ready. If so the caller must park, without a wait: it is picked
+ * again once none is ready, or `budget` is spent. */
+bool gmprt_heap_begin_step(gmprt_heap *heap, gmprt_time budget);
+
+/* How long until a step would have work: 0 for now, GMPRT_NEVER if no timer is running. */
+gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap);
+
+/* A descriptor that is readable when a step would have work, or -1 with errno set. */
+int gmprt_heap_descriptor(gmprt_heap *heap);
+
 /* Slices */
+
+/* Whether a step is under way and has spent its budget. Safe in a signal handler. */
+static inline bool gmprt_heap_budget_is_spent(const gmprt_heap *heap) {
+  gmprt_time until = gmprt_peek(&heap->step_until);
+  return until != 0 && gmprt_clock() >= until;
+}
 
 /* Called by the running goroutine soon after `ops->interrupt`. Lets other heaps have the P, keeping
  * the thread meanwhile unless `may_move`; collects due timers and wake-ups; never returns if the
  * runtime is closing. Returns whether siblings are waiting to run. */
 bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move);
 
-/* Counts a slice that ended in a switch between siblings. */
-void gmprt_heap_count_preemption(gmprt_heap *heap);
+/* gmprt_heap_requeue, for a goroutine whose slice or whose step's budget has ended. */
+void gmprt_heap_preempt(gmprt_heap *heap);
 
 /* CPU time that the running goroutine has used since it was last picked, to half a slice. */
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);

@@ -13,7 +13,7 @@ gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmp
     return GMPRT_EXHAUSTED;
   host->heap = heap;
   gmprt_heap_init(heap, rt, ops);
-  gmprt_g_init(main, GMPRT_G_HEAP, heap);
+  gmprt_g_init(main, heap);
   heap->main = heap->current = main;
   heap->stack = &host->stack;
   heap->cache = &host->carriers;
@@ -71,7 +71,8 @@ bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {
 
 void gmprt_host_poll(gmprt_heap *heap) {
   gmprt_poller *poller = heap->rt->host.poller;
-  if (gmprt_poller_has_waiters(poller) && !gmprt_is_forked(heap->rt)) {
+  if ((gmprt_poller_has_waiters(poller) || heap->rt->host.has_descriptor) &&
+      !gmprt_is_forked(heap->rt)) {
     gmprt_batch ready = {0};
     gmprt_poller_poll(poller, GMPRT_NOWAIT, &ready);
     gmprt_wake_all(heap, &ready);
@@ -95,13 +96,14 @@ static bool spin(gmprt_heap *heap, gmprt_time since) {
 void gmprt_host_idle(gmprt_heap *heap) {
   gmprt_host *host = &heap->rt->host;
   gmprt_time since = gmprt_peek(&heap->rt->started) ? gmprt_clock() : 0;
-  gmprt_time deadline = gmprt_timers_next(&heap->timers);
+  gmprt_time deadline = gmprt_timers_next(&heap->timers, heap->rt);
   if (since != 0 && spin(heap, since))
     return;
   if (gmprt_is_forked(heap->rt) ||
       (deadline == GMPRT_NEVER && !gmprt_poller_has_waiters(host->poller) &&
        gmprt_events_are_over(heap->rt) && !gmprt_peek(&heap->inbox))) {
-    heap->ops->deadlock(heap);
+    if (gmprt_is_forked(heap->rt) || !gmprt_clock_jump(heap->rt))
+      heap->ops->deadlock(heap);
     return;
   }
   if (!gmprt_heap_try_idle(heap))

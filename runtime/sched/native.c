@@ -101,7 +101,7 @@ gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg) {
   if (!stack)
     return GMPRT_NOMEM;
   gmprt_native *native = (gmprt_native *)(void *)stack->room;
-  gmprt_g_init(&native->g, GMPRT_G_NATIVE, NULL);
+  gmprt_g_init(&native->g, NULL);
   native->g.stack = stack;
   native->rt = rt;
   native->function = fn;

@@ -20,11 +20,6 @@ static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 bool gmprt_is_forked(const gmprt_runtime *rt) { return rt->forks != forks; }
 
-gmprt_time gmprt_now(gmprt_runtime *rt) {
-  (void)rt;
-  return gmprt_clock();
-}
-
 /* Returns 0 if GMPMAXPROCS is not a whole number in range. */
 static int default_procs(int cpus) {
   const char *text = getenv("GMPMAXPROCS");
@@ -63,7 +58,9 @@ static void init(gmprt_runtime *rt, size_t stack_size) {
   atomic_init(&rt->procs, default_procs(rt->cpus));
   atomic_init(&rt->max_threads, GMPRT_MAX_THREADS);
   atomic_init(&rt->slice, 10 * GMPRT_MILLISECOND);
-  atomic_init(&rt->next_timer, GMPRT_NEVER);
+  atomic_init(&rt->clock.offset, GMPRT_PROGRAM_EPOCH);
+  atomic_init(&rt->first_timers[GMPRT_REAL_TIMERS], GMPRT_NEVER);
+  atomic_init(&rt->first_timers[GMPRT_PROGRAM_TIMERS], GMPRT_NEVER);
   atomic_init(&rt->references, 1);
   gmprt_list_init(&rt->ms);
   gmprt_list_init(&rt->idle_ms);
@@ -159,7 +156,7 @@ void gmprt_stop(gmprt_runtime *rt) {
   gmprt_lock_release(&rt->lock);
   if (was_closing)
     return;
-  gmprt_ticker_stop(rt->host.ticker);
+  gmprt_host_close(rt);
   if (rt->has_monitor) {
     gmprt_note_post(&rt->monitor_note);
     pthread_join(rt->monitor, NULL);

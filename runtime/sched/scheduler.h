@@ -103,6 +103,9 @@ typedef struct gmprt_host {
   uint64_t thread;  /* The serial number of the thread that it ticks on. */
   atomic_bool changed_thread;
   gmprt_patience patience;
+  bool has_descriptor; /* The next three are valid: see step.c. */
+  int descriptor, timer_fd;
+  gmprt_time announced;
 } gmprt_host;
 
 struct gmprt_runtime {
@@ -118,6 +121,11 @@ struct gmprt_runtime {
   int cpus;
   unsigned forks;
   gmprt_poller *poller;
+  struct {
+    _Atomic gmprt_time stopped_at; /* 0 while it runs. Publishes `offset`. */
+    _Atomic gmprt_time offset;     /* From the real clock, while it runs. */
+    _Atomic gmprt_time after_test; /* What `stopped_at` goes back to. */
+  } clock;
 
   /* Sequentially consistent, like `global_length`: see the second invariant. */
   GMPRT_ALONE atomic_int spinning; /* Ms that have a P and are looking for work. */
@@ -140,8 +148,8 @@ struct gmprt_runtime {
   int64_t heaps_launched;
   gmprt_time poll_until; /* When the M in the poller will wake; 0 if none sleeps there. */
 
-  GMPRT_ALONE _Atomic gmprt_time next_timer; /* Written under timers_lock. */
-  atomic_bool polling;                       /* Whoever sets it may use `poller`. */
+  GMPRT_ALONE _Atomic gmprt_time first_timers[2]; /* By kind. Written under timers_lock. */
+  atomic_bool polling;                            /* Whoever sets it may use `poller`. */
 
   GMPRT_ALONE gmprt_lock objects_lock; /* A leaf. */
   gmprt_link objects;
@@ -264,6 +272,12 @@ bool gmprt_sched_must_yield(gmprt_m *m);
 void gmprt_events_set_timer(gmprt_runtime *rt, gmprt_g *g, gmprt_time when);
 void gmprt_events_stop_timer(gmprt_runtime *rt, gmprt_g *g);
 
+/* When the next timer comes due, on the real clock. */
+gmprt_time gmprt_events_next_timer(gmprt_runtime *rt);
+
+/* Called when the program's clock has been stopped, started or moved. */
+void gmprt_events_retime(gmprt_runtime *rt);
+
 /* Makes room for one more timer or heap. The caller holds timers_lock. */
 bool gmprt_events_reserve(gmprt_runtime *rt);
 
@@ -303,6 +317,7 @@ extern gmprt_job gmprt_heap_idle;
 
 void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops);
 void gmprt_heap_carrier_entry(void *message);
+void gmprt_heap_count_preemption(gmprt_heap *heap);
 void gmprt_heap_tick(void *heap, unsigned periods);
 
 /* Runs goroutines, starting from `home`, until the heap must leave its M. */
@@ -315,12 +330,8 @@ bool gmprt_heap_deliver(gmprt_heap *heap, gmprt_job *job);
 /* The same, and gets it run. */
 void gmprt_heap_post(gmprt_heap *heap, gmprt_job *job);
 
-/* Makes ready whatever is in the inbox or has come due. */
-void gmprt_heap_collect(gmprt_heap *heap);
-
-static inline bool gmprt_heap_has_runnable(const gmprt_heap *heap) {
-  return heap->ready.head || !gmprt_list_is_empty(&heap->fresh);
-}
+/* Makes ready, in order, those that have not started and those that were kept for the next step. */
+void gmprt_heap_ready_all(gmprt_heap *heap);
 
 /* Sets the inbox to idle, unless something has arrived. Release: the next thread inside sees all
  * that this one did there. */
@@ -359,5 +370,11 @@ gmprt_thread *gmprt_host_enter(gmprt_heap *heap);
 /* Returns once the main heap may have work. */
 void gmprt_host_idle(gmprt_heap *heap);
 void gmprt_host_poll(gmprt_heap *heap);
+
+/* step.c */
+
+/* Brings the host's descriptor up to date, if there is one and the main goroutine is running. */
+void gmprt_host_announce(gmprt_heap *heap);
+void gmprt_host_close(gmprt_runtime *rt);
 
 #endif

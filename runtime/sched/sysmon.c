@@ -14,7 +14,7 @@
 #define LONGEST_PAUSE (10 * GMPRT_MILLISECOND)
 
 static bool has_waiting_work(gmprt_runtime *rt) {
-  return gmprt_sched_has_jobs(rt) || gmprt_peek(&rt->next_timer) <= gmprt_now(rt) ||
+  return gmprt_sched_has_jobs(rt) || gmprt_events_next_timer(rt) <= gmprt_clock() ||
          (gmprt_poller_has_waiters(rt->poller) && !gmprt_peek(&rt->polling));
 }
 

@@ -96,14 +96,14 @@ static void end(gmprt_heap *heap) {
  */
 static bool try_idle(gmprt_heap *heap) {
   gmprt_runtime *rt = heap->rt;
-  gmprt_time when = gmprt_timers_next(&heap->timers);
-  if (when == GMPRT_NEVER && !heap->has_timer)
+  bool had_timer = heap->has_timer;
+  heap->has_timer = gmprt_timers_count(&heap->timers) > 0;
+  if (!heap->has_timer && !had_timer)
     return gmprt_heap_try_idle(heap);
-  heap->has_timer = when != GMPRT_NEVER;
   gmprt_lock_acquire(&rt->timers_lock);
   gmprt_events_stop_timer(rt, &heap->holder);
-  if (heap->has_timer)
-    gmprt_events_set_timer(rt, &heap->holder, when);
+  for (int kind = 0; kind < 2; kind++)
+    gmprt_events_set_timer(rt, &heap->holder, gmprt_timers_first(&heap->timers, kind));
   bool idle = gmprt_heap_try_idle(heap);
   gmprt_lock_release(&rt->timers_lock);
   return idle;
@@ -124,6 +124,19 @@ void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, vo
     if (!try_idle(holder->heap))
       gmprt_sched_requeue(rt, holder);
   }
+}
+
+void gmprt_heap_nudge_all(gmprt_runtime *rt) {
+  gmprt_batch roused = {0};
+  gmprt_lock_acquire(&rt->timers_lock);
+  gmprt_list_each(link, &rt->heaps) {
+    gmprt_heap *heap = gmprt_container_of(link, gmprt_heap, link);
+    if (!atomic_exchange(&heap->nudged, true) && gmprt_heap_deliver(heap, &heap->nudge))
+      gmprt_batch_add(&roused, &heap->holder);
+  }
+  gmprt_lock_release(&rt->timers_lock);
+  for (gmprt_g *holder; (holder = gmprt_batch_take(&roused));)
+    gmprt_sched_requeue(rt, holder);
 }
 
 static void take_turn(gmprt_m *m, gmprt_heap *heap) {

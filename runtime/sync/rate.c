@@ -17,8 +17,9 @@
 /* Times are in nanoseconds, with fractions, as the interval need not be a whole number of them. */
 struct gmprt_rate {
   gmprt_queue queue;
-  double interval; /* Constant. Between tokens. */
-  double depth;    /* Constant. How long before the bucket is full it first holds a token. */
+  double interval;  /* Constant. Between tokens. */
+  double depth;     /* Constant. How long before the bucket is full it first holds a token. */
+  gmprt_time epoch; /* The start of the clock that `full_at` counts from. */
   double full_at;
   gmprt_g *turn;
 };
@@ -44,14 +45,19 @@ gmprt_rate *gmprt_rate_new(gmprt_runtime *rt, double per_second, int64_t burst) 
 /* When the next token can be had. */
 static gmprt_time due(const gmprt_rate *rate) {
   double when = later(rate->full_at - rate->depth, 0);
-  return when >= (double)GMPRT_NEVER ? GMPRT_NEVER : (gmprt_time)when;
+  return when >= (double)GMPRT_ERA ? GMPRT_NEVER : rate->epoch + (gmprt_time)when;
 }
 
 static bool take_token(gmprt_rate *rate, double forgiven) {
   gmprt_time now = gmprt_now(rate->queue.object.rt);
+  gmprt_time elapsed = now % GMPRT_ERA;
+  if (rate->epoch != now - elapsed) { /* At first, and when a test begins or ends, it is full. */
+    rate->epoch = now - elapsed;
+    rate->full_at = 0;
+  }
   if (now < due(rate))
     return false;
-  rate->full_at = later(rate->full_at, (double)now - forgiven) + rate->interval;
+  rate->full_at = later(rate->full_at, (double)elapsed - forgiven) + rate->interval;
   return true;
 }
 

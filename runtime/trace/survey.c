@@ -39,12 +39,16 @@ static bool copy(void *to, void *from, size_t size) {
 
 gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
   gmprt_heap seen;
-  gmprt_timer first = {.when = GMPRT_NEVER};
+  gmprt_time next = GMPRT_NEVER;
   if (gmprt_heap_is_idle(heap) || !(heap->main || gmprt_peek(&heap->entered)) ||
       !copy(&seen, heap, sizeof seen))
     return (gmprt_glance){0};
-  if (seen.timers.count > 0)
-    copy(&first, seen.timers.entries, sizeof first);
+  for (int kind = 0; kind < 2; kind++) {
+    gmprt_timer first;
+    if (seen.timers.queues[kind].count > 0 &&
+        copy(&first, seen.timers.queues[kind].entries, sizeof first))
+      next = gmprt_earlier(next, gmprt_real_deadline(heap->rt, first.when));
+  }
   const gmprt_job *arrived = gmprt_peek(&seen.inbox);
   if (arrived == &heap->nudge)
     arrived = seen.nudge.next;
@@ -54,7 +58,7 @@ gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
       .is_main = seen.current == heap->main,
       .has_runnable = seen.ready.head || seen.fresh.next != &heap->fresh || arrived,
       .has_descriptors = heap->main && gmprt_poller_has_waiters(heap->rt->host.poller),
-      .next_timer = first.when};
+      .next_timer = next};
 }
 
 void gmprt_heap_request_pause(gmprt_heap *heap) { gmprt_poke(&heap->turn_ticks, 2); }

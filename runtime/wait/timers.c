@@ -1,73 +1,90 @@
-/* timers.c: the four-way heap. Four children fill one cache line, and halve the depth. */
+/* timers.c: each queue is a four-way heap, which has half the depth of a binary one. */
 #include "wait/timers.h"
 
 enum { ARITY = 4 };
 
-static void place(gmprt_timers *timers, size_t index, gmprt_timer timer) {
-  timers->entries[index] = timer;
-  timer.g->timer = (uint32_t)index + 1;
+static bool precedes(const gmprt_timer *a, const gmprt_timer *b) {
+  return a->when != b->when ? a->when < b->when : a->serial < b->serial;
 }
 
-/* These two move a hole at `index` to where a timer due at `when` belongs, and return its place. */
-static size_t sift_up(gmprt_timers *timers, size_t index, gmprt_time when) {
+static void place(gmprt_timer_queue *queue, size_t index, const gmprt_timer *timer) {
+  queue->entries[index] = *timer;
+  timer->g->timers[gmprt_timer_kind_of(timer->when)] = (uint32_t)index + 1;
+}
+
+/* These two move a hole at `index` to where `timer` belongs, and return its place. */
+static size_t sift_up(gmprt_timer_queue *queue, size_t index, const gmprt_timer *timer) {
   while (index > 0) {
     size_t parent = (index - 1) / ARITY;
-    if (timers->entries[parent].when <= when)
+    if (precedes(&queue->entries[parent], timer))
       break;
-    place(timers, index, timers->entries[parent]);
+    place(queue, index, &queue->entries[parent]);
     index = parent;
   }
   return index;
 }
 
-static size_t sift_down(gmprt_timers *timers, size_t index, gmprt_time when) {
-  for (size_t first; (first = index * ARITY + 1) < timers->count;) {
-    size_t end = first + ARITY < timers->count ? first + ARITY : timers->count;
+static size_t sift_down(gmprt_timer_queue *queue, size_t index, const gmprt_timer *timer) {
+  for (size_t first; (first = index * ARITY + 1) < queue->count;) {
+    size_t end = first + ARITY < queue->count ? first + ARITY : queue->count;
     size_t earliest = first;
     for (size_t child = first + 1; child < end; child++)
-      earliest = timers->entries[child].when < timers->entries[earliest].when ? child : earliest;
-    if (when <= timers->entries[earliest].when)
+      earliest = precedes(&queue->entries[child], &queue->entries[earliest]) ? child : earliest;
+    if (precedes(timer, &queue->entries[earliest]))
       break;
-    place(timers, index, timers->entries[earliest]);
+    place(queue, index, &queue->entries[earliest]);
     index = earliest;
   }
   return index;
 }
 
-bool gmprt_timers_reserve(gmprt_timers *timers, size_t count) {
-  if (gmprt_likely(count <= timers->room))
+bool gmprt_timers_reserve(gmprt_timers *timers, gmprt_timer_kind kind, size_t more) {
+  gmprt_timer_queue *queue = &timers->queues[kind];
+  size_t count = queue->count + more;
+  if (gmprt_likely(count <= queue->room))
     return true;
   gmprt_timer *entries =
-      count > UINT32_MAX / 2 ? NULL : realloc(timers->entries, 2 * count * sizeof *entries);
+      count > UINT32_MAX / 2 ? NULL : realloc(queue->entries, 2 * count * sizeof *entries);
   if (!entries)
     return false;
-  timers->entries = entries;
-  timers->room = (uint32_t)(2 * count);
+  queue->entries = entries;
+  queue->room = (uint32_t)(2 * count);
   return true;
 }
 
 void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
-  gmprt_assert(timers->count < timers->room && g->timer == 0);
-  place(timers, sift_up(timers, timers->count++, when), (gmprt_timer){when, g});
+  if (when == GMPRT_NEVER)
+    return;
+  gmprt_timer timer = {when, timers->serial++, g};
+  gmprt_timer_queue *queue = &timers->queues[gmprt_timer_kind_of(when)];
+  gmprt_assert(queue->count < queue->room && g->timers[gmprt_timer_kind_of(when)] == 0);
+  place(queue, sift_up(queue, queue->count++, &timer), &timer);
 }
 
 void gmprt_timers_remove(gmprt_timers *timers, gmprt_g *g) {
-  size_t hole = g->timer - 1;
-  gmprt_timer last = timers->entries[--timers->count];
-  g->timer = 0;
-  if (hole < timers->count)
-    place(timers, sift_down(timers, sift_up(timers, hole, last.when), last.when), last);
+  for (int kind = 0; kind < 2; kind++) {
+    if (g->timers[kind] == 0)
+      continue;
+    gmprt_timer_queue *queue = &timers->queues[kind];
+    size_t hole = g->timers[kind] - 1;
+    gmprt_timer last = queue->entries[--queue->count];
+    g->timers[kind] = 0;
+    if (hole < queue->count)
+      place(queue, sift_down(queue, sift_up(queue, hole, &last), &last), &last);
+  }
 }
 
-gmprt_g *gmprt_timers_take_due(gmprt_timers *timers, gmprt_time now) {
-  if (gmprt_timers_next(timers) > now)
+gmprt_g *gmprt_timers_take_due(gmprt_timers *timers, gmprt_runtime *rt, gmprt_time now) {
+  if (gmprt_timers_next(timers, rt) > now)
     return NULL;
-  gmprt_g *g = timers->entries[0].g;
+  bool is_real = gmprt_timers_first(timers, GMPRT_REAL_TIMERS) <= now;
+  gmprt_g *g = timers->queues[is_real ? GMPRT_REAL_TIMERS : GMPRT_PROGRAM_TIMERS].entries[0].g;
   gmprt_timers_remove(timers, g);
   return g;
 }
 
 void gmprt_timers_free(gmprt_timers *timers) {
-  free(timers->entries);
+  free(timers->queues[0].entries);
+  free(timers->queues[1].entries);
   *timers = (gmprt_timers){0};
 }

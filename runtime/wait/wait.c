@@ -36,17 +36,25 @@ static gmprt_status refuse(gmprt_g *g, gmprt_status status) {
   return gmprt_wait_end(g);
 }
 
+static bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
+  gmprt_time real = gmprt_is_real(deadline) ? deadline : GMPRT_NEVER;
+  gmprt_time program = real == deadline ? g->cancel_at : gmprt_earlier(deadline, g->cancel_at);
+  if (!gmprt_timers_reserve(timers, GMPRT_REAL_TIMERS, real != GMPRT_NEVER) ||
+      !gmprt_timers_reserve(timers, GMPRT_PROGRAM_TIMERS, program != GMPRT_NEVER))
+    return false;
+  gmprt_timers_add(timers, g, real);
+  gmprt_timers_add(timers, g, program);
+  return true;
+}
+
 static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_time deadline) {
   gmprt_heap *heap = g->heap;
   gmprt_status status = gmprt_heap_may_park(heap);
   if (gmprt_unlikely(status != GMPRT_PENDING))
     return status;
-  deadline = gmprt_earlier(deadline, g->cancel_at);
-  if (deadline != GMPRT_NEVER) {
-    if (!gmprt_timers_reserve(&heap->timers, (size_t)heap->timers.count + 1))
-      return GMPRT_NOMEM;
-    gmprt_timers_add(&heap->timers, g, deadline);
-  }
+  if ((deadline != GMPRT_NEVER || g->cancel_at != GMPRT_NEVER) &&
+      !set_timers(&heap->timers, g, deadline))
+    return GMPRT_NOMEM;
   open_to_claims(g, reason);
   /* Sequentially consistent, with gmprt_cancel: it sees this wait, or we see its flag. */
   if (g->remote_cancel)
@@ -58,13 +66,13 @@ static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_t
 
 static gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, const char *reason,
                                gmprt_time deadline) {
-  if (g->kind == GMPRT_G_THREAD) {
+  if (!gmprt_is_native(g)) {
     gmprt_caller *caller = (gmprt_caller *)g;
     if (gmprt_is_forked(rt))
       return GMPRT_FORKED;
     gmprt_note_init(&caller->note);
     caller->rt = rt;
-    caller->deadline = deadline;
+    caller->deadline = gmprt_as_real(rt, deadline);
     open_to_claims(g, reason);
     return GMPRT_PENDING;
   }
@@ -113,7 +121,7 @@ static void park_thread(gmprt_caller *caller) {
 void gmprt_park(gmprt_g *g) {
   if (g->heap)
     g->heap->ops->park(g->heap);
-  else if (g->kind == GMPRT_G_NATIVE)
+  else if (gmprt_is_native(g))
     gmprt_native_park(g);
   else
     park_thread((gmprt_caller *)g);
@@ -137,9 +145,9 @@ gmprt_status gmprt_wait_end(gmprt_g *g) {
     if (heap)
       gmprt_release(waiter->object);
   }
-  if (heap && g->timer)
+  if (heap && gmprt_has_timers(g))
     gmprt_timers_remove(&heap->timers, g);
-  else if (g->kind == GMPRT_G_NATIVE)
+  else if (gmprt_is_native(g))
     gmprt_native_stop_timer(g);
   g->reason = NULL;
   gmprt_status status = gmprt_peek(&g->outcome);
@@ -206,7 +214,7 @@ void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_statu
 }
 
 static GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
-  if (g->kind == GMPRT_G_THREAD) {
+  if (!g->heap && !gmprt_is_native(g)) {
     gmprt_note_post(&((gmprt_caller *)g)->note);
     return;
   }
@@ -226,6 +234,8 @@ void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
     gmprt_batch_add(&from->ready, g);
   else
     wake_slowly(from, g);
+  if (from && gmprt_unlikely(from->must_announce))
+    gmprt_host_announce(from);
 }
 
 void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
@@ -244,7 +254,7 @@ gmprt_g *gmprt_self(gmprt_caller *room) {
   gmprt_g *g = gmprt_running_g();
   if (g)
     return g;
-  gmprt_g_init(&room->g, GMPRT_G_THREAD, NULL);
+  gmprt_g_init(&room->g, NULL);
   return &room->g;
 }
 

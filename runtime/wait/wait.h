@@ -44,42 +44,42 @@ typedef struct gmprt_job {
   struct gmprt_job *next; /* The queue that holds the job. */
 } gmprt_job;
 
-typedef enum gmprt_g_kind {
-  GMPRT_G_HEAP,   /* Lives in a heap, and is scheduled by it. */
-  GMPRT_G_NATIVE, /* A C function on its own stack, scheduled by the Ps. */
-  GMPRT_G_THREAD, /* Stands in for a plain thread during one blocking call. */
-  GMPRT_G_HOLDER  /* Stands in for a whole heap, in the Ps' queues and among the timers. */
-} gmprt_g_kind;
+enum { GMPRT_YIELDED = INT8_MIN, GMPRT_WAITING = GMPRT_PENDING + 1, GMPRT_WAITING_SHIELDED };
 
-enum { GMPRT_WAITING = GMPRT_PENDING + 1, GMPRT_WAITING_SHIELDED };
-
-/* Fields without a note belong to the goroutine itself. A million of these may exist: keep it
+/* There are four kinds:
+ *
+ *     in a heap   has a `heap`, which schedules it
+ *     holder      `heap->holder`: stands in for the whole heap, in the Ps' queues and among the
+ * timers native      a C function, with no heap and always the same `stack`; the Ps schedule it
+ *     stand-in    has neither: it stands in for a plain thread during one blocking call
+ *
+ * Fields without a note belong to the goroutine itself. A million of these may exist: keep it
  * small. */
 struct gmprt_g {
   gmprt_job job;
-  gmprt_heap *heap;          /* Constant. NULL unless the kind is HEAP or HOLDER. */
+  gmprt_heap *heap;          /* Constant. */
   struct gmprt_stack *stack; /* NULL while it holds no C stack. */
   const char *reason;        /* What it waits for: "chan receive". NULL between waits. */
   gmprt_waiter *waiters;     /* The present wait's: `&waiter`, or a select's array. */
   gmprt_time cancel_at;      /* Cancellation by deadline; GMPRT_NEVER for none. */
   gmprt_waiter waiter;
-  uint32_t timer; /* The lock or owner of its timers. Position there plus one; 0 for none. */
+  uint32_t timers[2]; /* The lock or owner of its timers: see timers.h. */
   uint16_t waiter_count;
   uint16_t winner;      /* Written by the claimer: the index of the waiter that it took. */
   atomic_schar outcome; /* GMPRT_WAITING or above until claimed; then the claimer's status. */
   atomic_bool canceled; /* Set by anyone, for good. */
-  uint8_t kind;         /* Constant. */
   bool shielded;        /* `canceled` is held off. */
   bool remote_cancel;   /* Another thread may cancel it. Set before that thread learns of it. */
 };
 
-static inline void gmprt_g_init(gmprt_g *g, gmprt_g_kind kind, gmprt_heap *heap) {
+static inline bool gmprt_is_native(const gmprt_g *g) { return !g->heap && g->stack; }
+
+static inline void gmprt_g_init(gmprt_g *g, gmprt_heap *heap) {
   g->heap = heap;
   g->stack = NULL;
   g->reason = NULL;
   g->cancel_at = GMPRT_NEVER;
-  g->timer = 0;
-  g->kind = kind;
+  g->timers[0] = g->timers[1] = 0;
   g->shielded = g->remote_cancel = false;
   atomic_init(&g->outcome, GMPRT_OK);
   atomic_init(&g->canceled, false);
