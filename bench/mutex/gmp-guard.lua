@@ -1,0 +1,11 @@
+local gmp = require "gmp"
+local measure = require "measure"
+
+local mutex = gmp.mutex()
+
+measure.time_each(20000000, function(count)
+  for _ = 1, count // 2 do
+    local _ <close> = mutex:lock()
+  end
+end)
+assert(mutex:trylock())

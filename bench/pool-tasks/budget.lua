@@ -1,0 +1,2 @@
+-- Not a measurement: the most that a task should cost.
+print(1000)
