@@ -50,9 +50,8 @@ static void start(lua_State *L, gmprt_lua_heap *heap, const gmprt_worker *worker
     gmprt_task_end(heap, task);
     return;
   }
-  lua_pushlightuserdata(L, task);
-  lua_pushlightuserdata(L, heap);
-  gmprt_task_hand_over(L, heap, task, gmprt_task_start_here, 2);
+  lua_pushlightuserdata(L, &task->owner);
+  gmprt_task_hand_over(L, heap, task, gmprt_task_start_here, 1);
 }
 
 /* `status` is how the last wait or yield ended. */

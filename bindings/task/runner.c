@@ -18,6 +18,16 @@ static bool caught(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   return task->outcome == GMPRT_TASK_FAILED;
 }
 
+/* Takes the task, the function and its arguments. `finished` gets the heap as its context. */
+static int call(lua_State *L, gmprt_lua_heap *heap, lua_KFunction finished) {
+  lua_pushcfunction(L, gmprt_lua_keep_traceback);
+  lua_insert(L, HANDLER);
+  int count = lua_gettop(L) - FUNCTION;
+  gmprt_lua_adopt(L, heap, FUNCTION, count);
+  lua_KContext context = (lua_KContext)heap;
+  return finished(L, lua_pcallk(L, count, LUA_MULTRET, HANDLER, context, finished), context);
+}
+
 /* Siblings */
 
 /* If this is the group's first error, lets group:wait() raise the value itself and not a copy. */
@@ -32,14 +42,12 @@ static void show_to_group(lua_State *L, gmprt_crew *group) {
   lua_setiuservalue(L, -2, GMPRT_LUA_HANDLE_EXTRA);
 }
 
-static int sibling_finished(lua_State *L, int status, lua_KContext context) {
-  (void)context;
-  const gmprt_lua_handle *handle = lua_touserdata(L, TASK);
+static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
   gmprt_task *task = gmprt_task_at(L, TASK);
   if (status == LUA_OK || status == LUA_YIELD) {
     gmprt_lua_keep_values(L, TASK, lua_gettop(L) - HANDLER);
     task->outcome = GMPRT_TASK_RETURNED;
-  } else if (caught(L, handle->heap, task)) {
+  } else if (caught(L, (gmprt_lua_heap *)heap, task)) {
     gmprt_lua_keep_values(L, TASK, 1);
     if (task->crews[GMPRT_GROUP])
       show_to_group(L, task->crews[GMPRT_GROUP]);
@@ -51,11 +59,7 @@ static int run_sibling(lua_State *L) {
   gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, TASK))->heap;
   if (!gmprt_task_begin(gmprt_task_at(L, TASK), heap->base.current))
     return 0;
-  lua_pushcfunction(L, gmprt_lua_keep_traceback);
-  lua_insert(L, HANDLER);
-  int count = lua_gettop(L) - FUNCTION;
-  gmprt_lua_adopt(L, heap, FUNCTION, count);
-  return sibling_finished(L, lua_pcallk(L, count, LUA_MULTRET, HANDLER, 0, sibling_finished), 0);
+  return call(L, heap, sibling_finished);
 }
 
 /* Remote tasks */
@@ -64,49 +68,64 @@ static gmprt_task *remote_task(lua_State *L) {
   return gmprt_container_of(lua_touserdata(L, TASK), gmprt_task, owner);
 }
 
-/* The commonest results need no message. */
-static gmprt_value encode_results(lua_State *L, gmprt_lua_heap *heap, int first, int count) {
-  if (count == 0)
-    return (gmprt_value){.kind = GMPRT_NONE};
-  if (count == 1 && lua_isinteger(L, first))
-    return gmprt_integer(lua_tointeger(L, first));
-  gmprt_box *message = gmprt_lua_encode(L, heap, first, count, "result");
-  return (gmprt_value){.as.box = message, .kind = GMPRT_BOX};
-}
-
-static int remote_returned(lua_State *L, int status, lua_KContext heap) {
-  (void)status;
+/* Takes the task's owner, and returns the function and its arguments. */
+static int decode_call(lua_State *L) {
   gmprt_task *task = remote_task(L);
-  task->payload = encode_results(L, (gmprt_lua_heap *)heap, TASK + 1, lua_gettop(L) - TASK);
-  task->outcome = GMPRT_TASK_RETURNED;
-  return 0;
-}
-
-/* Decoding the call and encoding the results can fail too, so all three are protected together. */
-static int call_remote(lua_State *L) {
-  gmprt_task *task = remote_task(L);
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (!gmprt_task_begin(task, heap->base.current))
-    return 0;
   task->payload.kind = GMPRT_NONE;
-  int count = gmprt_lua_consume(L, heap, task->payload.as.box) - 1;
-  gmprt_lua_adopt(L, heap, TASK + 1, count);
-  lua_callk(L, count, LUA_MULTRET, (lua_KContext)heap, remote_returned);
-  return remote_returned(L, LUA_OK, (lua_KContext)heap);
+  return gmprt_lua_consume(L, gmprt_lua_heap_of(L), task->payload.as.box);
 }
 
-static int remote_finished(lua_State *L, int status, lua_KContext context) {
-  (void)context;
-  if (status != LUA_OK && status != LUA_YIELD)
-    caught(L, gmprt_lua_heap_of(L), remote_task(L));
+/* Takes the task's owner, a placeholder and the results. */
+static int encode_results(lua_State *L) {
+  int count = lua_gettop(L) - HANDLER;
+  gmprt_box *message = gmprt_lua_encode(L, gmprt_lua_heap_of(L), HANDLER + 1, count, "result");
+  remote_task(L)->payload = (gmprt_value){.as.box = message, .kind = GMPRT_BOX};
   return 0;
 }
 
+/* The commonest results need no message. Returns false with an error on top of the stack. */
+static bool store_results(lua_State *L, gmprt_task *task) {
+  int count = lua_gettop(L) - HANDLER;
+  if (count == 1 && lua_isinteger(L, -1)) {
+    task->payload = gmprt_integer(lua_tointeger(L, -1));
+  } else if (count > 0) {
+    luaL_checkstack(L, 1, "too many results");
+    lua_pushcfunction(L, encode_results);
+    lua_insert(L, TASK);
+    return lua_pcall(L, HANDLER + count, 0, 0) == LUA_OK;
+  }
+  return true;
+}
+
+static int remote_finished(lua_State *L, int status, lua_KContext heap) {
+  gmprt_task *task = remote_task(L);
+  if ((status == LUA_OK || status == LUA_YIELD) && store_results(L, task))
+    task->outcome = GMPRT_TASK_RETURNED;
+  else
+    caught(L, (gmprt_lua_heap *)heap, task);
+  return 0;
+}
+
+/* Takes the task's owner and the decoded call. */
 static int run_remote(lua_State *L) {
-  lua_pushcfunction(L, gmprt_lua_keep_traceback);
-  lua_pushcfunction(L, call_remote);
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  if (!gmprt_task_begin(remote_task(L), heap->base.current))
+    return 0;
+  return call(L, heap, remote_finished);
+}
+
+/* The first goroutine of a new heap decodes for itself. */
+static int run_spawned(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  if (!gmprt_task_begin(remote_task(L), heap->base.current))
+    return 0;
+  lua_pushcfunction(L, decode_call);
   lua_pushvalue(L, TASK);
-  return remote_finished(L, lua_pcallk(L, 1, 0, HANDLER, 0, remote_finished), 0);
+  int status = lua_pcall(L, 1, LUA_MULTRET, 0);
+  if (status != LUA_OK)
+    return remote_finished(L, status, (lua_KContext)heap);
+  luaL_checkstack(L, 1, NULL);
+  return call(L, heap, remote_finished);
 }
 
 /* Starting */
@@ -117,7 +136,10 @@ void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, 
   lua_insert(L, -count - 1);
   if (gmprt_likely(lua_pcall(L, count, 0, 0) == LUA_OK))
     return;
-  gmprt_task_catch(L, heap, task);
+  if (gmprt_lua_is_exit(L, -1)) /* From a module that decoding loaded. It ends only the task. */
+    caught(L, heap, task);
+  else
+    gmprt_task_catch(L, heap, task);
   lua_pop(L, 1);
   gmprt_task_end(heap, task);
 }
@@ -130,17 +152,19 @@ int gmprt_task_start(lua_State *L) {
     lua_insert(L, 1);
     gmprt_lua_go(L, heap, lua_gettop(L) - 1, task->site)->owner = &task->owner;
   } else {
-    gmprt_lua_spawn(L, heap, run_remote, &task->owner, task->site);
+    gmprt_lua_spawn(L, heap, run_spawned, &task->owner, task->site);
   }
   return 0;
 }
 
+/* Decoding needs more stack than a new coroutine has, and one that has grown stays large. A million
+ * tasks may be parked, so the caller decodes on its own. */
 int gmprt_task_start_here(lua_State *L) {
-  gmprt_task *task = lua_touserdata(L, 1);
-  gmprt_lua_heap *heap = lua_touserdata(L, 2);
+  gmprt_task *task = remote_task(L);
   lua_pushcfunction(L, run_remote);
-  lua_pushlightuserdata(L, &task->owner);
-  gmprt_lua_go(L, heap, 1, task->site)->owner = &task->owner;
+  lua_pushvalue(L, TASK);
+  int count = decode_call(L);
+  gmprt_lua_go(L, gmprt_lua_heap_of(L), count + 1, task->site)->owner = &task->owner;
   return 0;
 }
 
