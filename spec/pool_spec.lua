@@ -71,28 +71,20 @@ describe("a pool", function()
     ]]
   end)
 
+  -- With one P, a heap is never passed over merely because the kernel has set its thread aside.
   it("spreads tasks that stay over its heaps", function()
-    local heaps, places = gmp.atomic(), gmp.chan(400)
-    local pool <close> = gmp.pool {
-      size = 4,
-      init = function()
-        return heaps:add(1)
-      end,
-    }
-    while heaps:load() < 4 do
-      gmp.sleep "1ms"
-    end
-    local counts = { 0, 0, 0, 0 }
-    for _ = 1, 400 do
-      pool:go(function()
-        places:send(gmp.state())
-        gmp.sleep(100)
-      end)
-      local place = places:recv()
-      counts[place] = counts[place] + 1
-    end
-    pool:cancel()
-    assert.is_true(math.min(table.unpack(counts)) >= 50, table.concat(counts, " "))
+    local source = [[
+      local heaps, places, counts = gmp.atomic(), gmp.chan(1), { 0, 0, 0, 0 }
+      local pool = gmp.pool { size = 4, init = function() return heaps:add(1) end }
+      while heaps:load() < 4 do gmp.sleep "1ms" end
+      for _ = 1, 400 do
+        pool:go(function() places:send(gmp.state()); gmp.sleep(100) end)
+        local place = places:recv()
+        counts[place] = counts[place] + 1
+      end
+      assert(math.min(table.unpack(counts)) >= 80, table.concat(counts, " "))
+    ]]
+    support.check(source, { env = { GMPMAXPROCS = 1 } })
   end)
 
   it("raises from :wait() the first error that no task:wait() took", function()

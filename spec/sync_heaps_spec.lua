@@ -23,6 +23,24 @@ local races = {
     assert(total:load() == entries:load() and entries:load() > 0 and mutex:trylock())
   ]],
 
+  ["a loop that is stopped at the end of its slice loses no lock"] = [[
+    local mutex = gmp.mutex()
+    local pool <close> = gmp.pool { size = 1 }
+    gmp.config { slice = "1ms" }
+    for _ = 1, 10 do
+      local started = gmp.chan()
+      local task = pool:go(function()
+        started:close()
+        while true do local _ <close> = mutex:lock() end
+      end)
+      started:recv()
+      gmp.offload(function() task:cancel() end)
+      pcall(task.wait, task)
+      assert(mutex:trylock())
+      mutex:unlock()
+    end
+  ]],
+
   ["a lock that crosses while it is held keeps its waiters in order"] = [[
     local mutex, order = gmp.mutex(), gmp.chan(2)
     local guard = mutex:lock()

@@ -64,14 +64,17 @@ describe("gmp.run", function()
   end)
 
   it("waits for the clean-up of canceled work", function()
-    local cleaned = false
-    gmp.timeout("5ms", gmp.run, function()
+    local started, cleaned = gmp.chan(), false
+    local caller = gmp.task(gmp.run, function()
       local _ <close> = gmp.defer(function()
         gmp.sleep "150ms"
         cleaned = true
       end)
+      started:close()
       gmp.sleep(100)
     end)
+    started:recv()
+    caller:close()
     assert.is_true(cleaned)
   end)
 

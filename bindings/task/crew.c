@@ -13,7 +13,7 @@
 #include "task/tasks.h"
 
 /* How long a feeder leaves a task to a less loaded heap that has been woken for it. */
-#define COURTESY (10 * GMPRT_MILLISECOND)
+#define COURTESY (50 * GMPRT_MILLISECOND)
 
 /* What must be done once the lock is released. */
 typedef struct aftermath {
