@@ -134,6 +134,8 @@ struct gmprt_lua_heap {
   gmprt_lua_trap traps[2]; /* On `active`, and on `L` if that was not enough. */
   const void *seek_frame;  /* Where a preemptible goroutine stood one instruction ago. */
   uintptr_t seek_position;
+  uint32_t stop_switch; /* A place to cancel is being sought, if this is base.switches. */
+  bool stopping;
   bool seeking;
   bool watching;         /* The trap stands until a step's budget is spent. */
   bool lent_coroutines;  /* coroutine.running has handed out a goroutine's own. */

@@ -257,6 +257,7 @@ void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
 static void resume_after_bare_yield(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   if (gmprt_is_canceled(heap->base.rt, &g->base)) {
     gmprt_poke(&heap->base.run_ticks, 2);
+    gmprt_lua_note_stopping(heap);
     gmprt_lua_arm(heap);
   }
 }

@@ -135,6 +135,12 @@ void gmprt_lua_disarm(gmprt_lua_heap *heap);
 /* Has the running goroutine look at the end of its slice before its next instruction. */
 void gmprt_lua_arm(gmprt_lua_heap *heap);
 
+/* From now until the next switch, the hook raises cancellation wherever it finds the goroutine. */
+static inline void gmprt_lua_note_stopping(gmprt_lua_heap *heap) {
+  heap->stopping = true;
+  heap->stop_switch = heap->base.switches;
+}
+
 /* Says which coroutine runs now. Returns whether a slice was just ending, and is now forgotten. */
 static inline bool gmprt_lua_activate(gmprt_lua_heap *heap, lua_State *L) {
   gmprt_poke(&heap->active, L);

@@ -142,7 +142,8 @@ static void watch_stall(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
 
 /* The first time, the error is an ordinary one, so that code can catch it and clean up. If it then
  * runs for another slice, no pcall stops the error. */
-static void stop(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+static void stop_here(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  heap->stopping = false;
   g->spent = true; /* An error from a hook leaves hooks off in a coroutine that it ends. */
   gmprt_poke(&heap->base.run_ticks, 0);
   gmprt_lua_push_canceled(L);
@@ -158,6 +159,16 @@ static void seek(lua_State *L, gmprt_lua_heap *heap) {
   heap->seeking = true;
   heap->seek_frame = NULL;
   lua_sethook(L, slice_hook, heap->traps[0].mask | LUA_MASKCOUNT | LUA_MASKCALL, 1);
+}
+
+/* An error between any two instructions could come after a lock is taken and before its guard is a
+ * <close> variable. So this seeks first, unless a search has already been cut short. */
+static void stop(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  bool has_sought = heap->stopping && heap->stop_switch == heap->base.switches;
+  if (has_sought || L != gmprt_peek(&heap->active))
+    stop_here(L, heap, g);
+  gmprt_lua_note_stopping(heap);
+  seek(L, heap);
 }
 
 static bool has_arrived(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
@@ -217,6 +228,12 @@ static void slice_hook(lua_State *L, lua_Debug *frame) {
       !gmprt_heap_budget_is_spent(&heap->base))
     return;
   gmprt_lua_disarm(heap);
+  if (seeking && heap->stopping) {
+    heap->stopping = false;
+    if (gmprt_is_canceled(heap->base.rt, heap->base.current))
+      stop_here(L, heap, gmprt_lua_current(heap));
+    return;
+  }
   if (!seeking)
     end_slice(L, heap);
   else if (!is_under_c_frame(L, heap))
