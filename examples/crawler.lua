@@ -57,7 +57,8 @@ local function read_options()
 end
 
 local options = read_options()
-local local_site <close> = not options.url and site.start(options["max-pages"], options["site-rate"])
+local local_site <close> = not options.url
+  and site.start(options["max-pages"], options["site-rate"])
 local start_url = links.parse(local_site and local_site.url or options.url)
   or refuse(options.url .. " is not an http:// URL")
 

@@ -5,10 +5,9 @@ local function crawl(...)
   return support.execute { support.lua, "examples/crawler.lua", ... }
 end
 
--- Crawls a site on loopback whose `respond(target)` is given as source. Prints what it was asked for.
+-- Crawls a site on loopback whose `respond(target)` is given as source. Prints the requests.
 local function crawl_site(respond, arguments)
-  return support.run(
-    [[
+  return support.run([[
     local net, asked = require "gmp.net", {}
     local listener = assert(net.listen("tcp", "127.0.0.1:0"))
     local respond = ]] .. respond .. [[
@@ -18,13 +17,12 @@ local function crawl_site(respond, arguments)
       asked[#asked + 1] = target
       conn:write(respond(target))
     end)
-    local command = ("%s examples/crawler.lua --rate 1000 %s %s"):format(arg[1], arg[2], listener:addr())
+    local crawler = arg[1] .. " examples/crawler.lua --rate 1000"
+    local command = table.concat({ crawler, arg[2], listener:addr() }, " ")
     local _, _, status = gmp.offload(os.execute, command)
     table.sort(asked)
     print(("exit %d after %s"):format(status, table.concat(asked, " ")))
-  ]],
-    { args = { support.lua, arguments } }
-  )
+  ]], { args = { support.lua, arguments } })
 end
 
 describe("the crawler example", function()

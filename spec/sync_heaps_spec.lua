@@ -1,4 +1,4 @@
--- Locks, tasks, groups and pools raced across heaps, with few Ps and with more than there are cores.
+-- Locks, tasks, groups and pools raced across heaps, with few Ps and with many.
 local support = require "spec.support"
 
 local races = {

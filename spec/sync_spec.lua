@@ -124,7 +124,13 @@ end)
 for _, kind in ipairs {
   { name = "mutex", new = gmp.mutex, take = "lock", give = "unlock", try = "trylock" },
   { name = "read lock", new = gmp.rwmutex, take = "rlock", give = "runlock", try = "trylock" },
-  { name = "semaphore", new = gmp.semaphore, take = "acquire", give = "release", try = "tryacquire" },
+  {
+    name = "semaphore",
+    new = gmp.semaphore,
+    take = "acquire",
+    give = "release",
+    try = "tryacquire",
+  },
 } do
   describe("the guard of a " .. kind.name, function()
     local lock, take, give, try
@@ -395,7 +401,10 @@ end)
 describe("a rate limiter", function()
   it("allows a burst, and no more", function()
     local rate = gmp.rate(1e-3, 3)
-    assert.same({ true, true, true, false }, { rate:allow(), rate:allow(), rate:allow(), rate:allow() })
+    assert.same(
+      { true, true, true, false },
+      { rate:allow(), rate:allow(), rate:allow(), rate:allow() }
+    )
     rate = gmp.rate(1e-300)
     assert.same({ true, false }, { rate:allow(), rate:allow() })
     rate = gmp.rate(math.huge)

@@ -332,14 +332,17 @@ describe("a group", function()
     assert.is_false(is_running(sleeper))
   end)
 
-  it("raises the cause when its scope ends by waiting for a task that a failure canceled", function()
-    assert_raises("cause", function()
-      local group <close> = gmp.group()
-      local sleeper = group:go(gmp.sleep, 100)
-      group:go(error, "cause")
-      sleeper:wait()
-    end)
-  end)
+  it(
+    "raises the cause when its scope ends by waiting for a task that a failure canceled",
+    function()
+      assert_raises("cause", function()
+        local group <close> = gmp.group()
+        local sleeper = group:go(gmp.sleep, 100)
+        group:go(error, "cause")
+        sleeper:wait()
+      end)
+    end
+  )
 
   it("checks its options", function()
     assert_raises("limt", gmp.group, { limt = 1 })

@@ -86,6 +86,8 @@ static void shut(gmprt_object *object) {
   gmprt_lua_failure_release(last);
 }
 
+static void starter_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why);
+
 gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limit, int size) {
   static const gmprt_object_type types[] = {
       [GMPRT_GROUP] = {"group", destroy, shut}, [GMPRT_POOL] = {"pool", destroy, shut}};
@@ -98,6 +100,7 @@ gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limi
   gmprt_list_init(&crew->queued);
   gmprt_list_init(&crew->running);
   gmprt_list_init(&crew->failed);
+  crew->starter_owner.ended = starter_ended;
   crew->kind = kind;
   crew->limit = limit;
   crew->round = 1;
@@ -338,8 +341,10 @@ void gmprt_crew_leave(gmprt_lua_heap *heap, gmprt_crew *crew, gmprt_task *task) 
 /* Makes the failure of a task in `failed` the first for good, which rules out all that came later.
  * Returns the one that it replaces, for the caller to release. */
 static gmprt_lua_failure *settle_on(gmprt_crew *crew, gmprt_task *task) {
-  while (gmprt_is_linked(&task->links[GMPRT_POOL]))
-    gmprt_list_remove(crew->failed.prev);
+  for (gmprt_link *link = &task->links[GMPRT_POOL], *next; link != &crew->failed; link = next) {
+    next = link->next;
+    gmprt_list_remove(link);
+  }
   gmprt_lua_failure *replaced = crew->first_failure.failure;
   crew->first_failure = verdict_of(task->failure);
   return replaced;
@@ -367,6 +372,35 @@ void gmprt_crew_close(gmprt_crew *crew) {
   unlock(NULL, crew, &after);
 }
 
+/* Ends tasks that nobody is left to start, with the outcome that they were born with. */
+static void fail_for_lack_of_memory(gmprt_lua_heap *heap, gmprt_task *stranded) {
+  while (stranded) {
+    gmprt_task *task = stranded;
+    stranded = task->next;
+    gmprt_task_end(heap, task);
+  }
+}
+
+static void starter_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
+  gmprt_crew *crew = gmprt_container_of(owner, gmprt_crew, starter_owner);
+  gmprt_task *stranded = NULL;
+  lock(crew);
+  if (gmprt_peek(&crew->resignations) > 0) {
+    atomic_fetch_sub(&crew->resignations, 1);
+  } else if (why != GMPRT_CLOSED) {
+    atomic_fetch_add(&crew->lost_starters, 1);
+    claim_queued(crew, &stranded);
+  }
+  unlock(heap, crew, &(aftermath){0});
+  fail_for_lack_of_memory(heap, stranded);
+  gmprt_release(crew);
+}
+
+void gmprt_crew_own_starter(gmprt_crew *crew, gmprt_lua_g *starter) {
+  gmprt_retain(crew);
+  starter->owner = &crew->starter_owner;
+}
+
 void gmprt_crew_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker) {
   gmprt_crew *crew = worker->crew;
   aftermath after = {0};
@@ -379,11 +413,7 @@ void gmprt_crew_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker) {
   }
   rouse_starters(crew, &after);
   unlock(heap, crew, &after);
-  while (stranded) {
-    gmprt_task *task = stranded;
-    stranded = task->next;
-    gmprt_task_end(heap, task);
-  }
+  fail_for_lack_of_memory(heap, stranded);
 }
 
 /* Waiting */

@@ -4,7 +4,8 @@
  * heap that has queued tasks, and one goroutine, the starter, works through that list.
  *
  * Invariants:
- *   - The group's handle has a LAST_ENTRY exactly while this heap has a starter.
+ *   - The group's handle has a LAST_ENTRY only while a starter will come to that entry, provided
+ *     that no starter has been lost since: the handle's `slot_count` is how many had been before.
  */
 #include <math.h>
 
@@ -58,6 +59,7 @@ static bool advance(lua_State *L) {
     return true;
   }
   lua_setiuservalue(L, GROUP, LAST_ENTRY);
+  atomic_fetch_add(&crew_at(L, GROUP)->resignations, 1);
   return false;
 }
 
@@ -105,14 +107,17 @@ static int enqueue(lua_State *L) {
   lua_pushinteger(L, count);
   lua_rawseti(L, ENTRY, ENTRY_COUNT);
 
-  if (lua_getiuservalue(L, GROUP, LAST_ENTRY) == LUA_TTABLE) {
+  gmprt_lua_handle *group = lua_touserdata(L, GROUP);
+  int lost = atomic_load(&crew_at(L, GROUP)->lost_starters);
+  if (lua_getiuservalue(L, GROUP, LAST_ENTRY) == LUA_TTABLE && group->slot_count == lost) {
     lua_pushvalue(L, ENTRY);
     lua_rawseti(L, -2, ENTRY_NEXT);
   } else {
     lua_pushcfunction(L, run_starter);
     lua_pushvalue(L, GROUP);
     lua_pushvalue(L, ENTRY);
-    gmprt_lua_go(L, ((gmprt_lua_handle *)lua_touserdata(L, GROUP))->heap, 2, site);
+    gmprt_crew_own_starter(crew_at(L, GROUP), gmprt_lua_go(L, group->heap, 2, site));
+    group->slot_count = lost;
   }
   lua_settop(L, ENTRY);
   lua_setiuservalue(L, GROUP, LAST_ENTRY);

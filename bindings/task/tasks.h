@@ -174,6 +174,11 @@ struct gmprt_crew {
   gmprt_verdict last_verdict; /* Of the round before, for those who were waiting too. */
   int64_t round;
 
+  /* Groups only. A starter that ends without having resigned has died for lack of memory. */
+  gmprt_lua_owner starter_owner;
+  atomic_int resignations; /* Of starters that are about to end. */
+  atomic_int lost_starters;
+
   gmprt_box *init; /* Constant. Pools only, as is the rest. */
   int live_workers;
   int size; /* Constant. */
@@ -203,6 +208,9 @@ void gmprt_crew_cancel(gmprt_lua_heap *heap, gmprt_crew *crew);
 
 /* Refuses new tasks, and lets a pool's feeders end once the queue is empty. */
 void gmprt_crew_close(gmprt_crew *crew);
+
+/* Answers for a group's starter: if that dies, whatever is queued fails for lack of memory. */
+void gmprt_crew_own_starter(gmprt_crew *crew, gmprt_lua_g *starter);
 
 /* Counts a worker out. If it was the last, whatever is queued fails for lack of memory. */
 void gmprt_crew_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker);
