@@ -27,6 +27,8 @@ build = {
     GMP_MODULE_DIR = "$(LIBDIR)",
     GMP_CORE = "ON",
     GMP_TLS = "OFF",
+    GMP_CORE = "ON", -- Both rocks build in one folder, and CMake keeps the last one's options.
+    GMP_TLS = "OFF",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
   },
