@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/internal.h"
+#include "inspect/inspect.h"
 #include "io/io.h"
 #include "scripts.h"
 #include "sync/bindings.h"
@@ -51,6 +52,10 @@ static const luaL_Reg functions[] = {
     {"test", gmprt_lua_test},
     {"config", gmprt_lua_config},
     {"stats", gmprt_lua_stats},
+    {"dump", gmprt_lua_dump},
+    {"dump_on", gmprt_lua_dump_on},
+    {"trace", gmprt_lua_trace},
+    {"profile", gmprt_lua_profile},
     {NULL, NULL},
 };
 
@@ -156,6 +161,7 @@ GMPRT_API int luaopen_gmp(lua_State *L) {
   luaL_checkversion(L);
   gmprt_lua_open_main(L);
   gmprt_lua_open_module(L);
+  gmprt_lua_apply_gmpdebug(L);
   return 1;
 }
 

@@ -1,4 +1,4 @@
-/* config.c: gmp.config and gmp.stats. A call to config that raises has changed nothing. */
+/* config.c: gmp.config. A call that raises has changed nothing. */
 #include <string.h>
 
 #include "core/internal.h"
@@ -120,25 +120,5 @@ int gmprt_lua_config(lua_State *L) {
   lua_setfield(L, -2, "clock");
   lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
   lua_setfield(L, -2, "on_error");
-  return 1;
-}
-
-int gmprt_lua_stats(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
-  gmprt_stats stats;
-  if (gmprt_is_forked(heap->base.rt))
-    return gmprt_lua_raise(L, heap, GMPRT_FORKED);
-  gmprt_read_stats(heap->base.rt, &stats);
-  lua_newtable(L);
-  set_integer(L, "goroutines", stats.goroutines);
-  set_integer(L, "heaps", stats.heaps);
-  set_integer(L, "threads", stats.threads);
-  set_integer(L, "procs", stats.procs);
-  set_integer(L, "steals", stats.steals);
-  set_integer(L, "overflows", stats.overflows);
-  set_integer(L, "handoffs", stats.handoffs);
-  set_integer(L, "preemptions", stats.preemptions);
-  set_integer(L, "global_queue", stats.global_queue);
-  set_integer(L, "local_queues", stats.local_queues);
   return 1;
 }

@@ -44,7 +44,10 @@ typedef struct gmprt_lua_world {
   _Atomic uint64_t test_floor; /* Goroutines numbered above it are to be canceled; 0 for none. */
   atomic_bool preempt_all;
   atomic_bool has_on_error;
-  atomic_size_t heap_limit;     /* Bytes; 0 for none. */
+  atomic_bool unwatched;  /* Nobody is looking out for stalls: see inspect/stall.c. */
+  _Atomic uint32_t clock; /* Coarse real time, for dumps: see inspect/inspect.h. */
+  struct gmprt_lua_inspector *inspector; /* Constant. Belongs to inspect/. */
+  atomic_size_t heap_limit;              /* Bytes; 0 for none. */
   gmprt_lua_failure *no_memory; /* Constant. Stands in for a failure that could not be recorded. */
   gmprt_lock lock;              /* A leaf; guards the rest. `sources` may be read without it. */
   gmprt_link urgent_failures;   /* That the main heap has yet to report. */
@@ -82,9 +85,10 @@ struct gmprt_lua_g {
   int line;
   int slot; /* Of its coroutine among the heap's anchors, or of its function on the shelf. */
   union {
-    uint32_t parked_at; /* heap->base.switches when it last parked. */
-    int argument_count; /* Until started. */
+    uint32_t parked_since; /* world->clock when it last parked. */
+    int argument_count;    /* Until started. */
   };
+  uint16_t parked_at; /* The low bits of heap->base.switches then. */
   bool started : 1;
   bool suspended : 1;   /* Parked by lua_yieldk. */
   bool brisk : 1;       /* Its last wait was short. */
@@ -98,6 +102,8 @@ struct gmprt_lua_g {
   bool preempted : 1;   /* A sibling has been let in at the end of one of its slices. */
   bool named : 1;
 };
+
+_Static_assert(sizeof(gmprt_lua_g) <= 184, "a goroutine must fit in malloc's 192-byte class");
 
 /* A coroutine that is anchored in the vault. */
 typedef struct gmprt_lua_coroutine {
@@ -113,6 +119,22 @@ typedef struct gmprt_lua_trap {
   int mask, count;
 } gmprt_lua_trap;
 
+/* What the watcher remembers of a heap from one glance to the next. */
+typedef struct gmprt_lua_watch {
+  uint32_t switches, stocktakings;
+  gmprt_time waiting_since; /* 0 unless the running goroutine keeps others waiting. */
+  bool is_settled;          /* That has been looked into. */
+} gmprt_lua_watch;
+
+/* What other threads may know of a heap. It belongs to inspect/, and is written from inside. */
+typedef struct gmprt_lua_vitals {
+  atomic_int kilobytes;
+  _Atomic uint32_t seen_at; /* world->clock at its last tick or stocktaking. */
+  atomic_uint stocktakings; /* Wraps. */
+  atomic_int inquiry;       /* Written by a dump too. */
+  gmprt_lua_watch watch;    /* The watcher's alone. */
+} gmprt_lua_vitals;
+
 #define GMPRT_LUA_SPARE_COROUTINES 64
 
 /* Fields belong to the thread that is inside the heap. */
@@ -124,6 +146,7 @@ struct gmprt_lua_heap {
   gmprt_link handles;                  /* Every handle that is not yet finalized. */
   struct gmprt_lua_transfer *transfer; /* Belongs to transfer/. */
   struct gmprt_lua_heritage *heritage; /* Belongs to transfer/. NULL in the main heap. */
+  gmprt_lua_vitals vitals;
   bool closing;
 
   /* The rest belongs to core/. First, where the running goroutine stands. */

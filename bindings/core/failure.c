@@ -99,7 +99,7 @@ static void push_text(lua_State *L, int index) {
 
 static void push_origin(lua_State *L, gmprt_lua_heap *heap) {
   const gmprt_lua_g *g = gmprt_lua_current(heap);
-  const char *name = gmprt_lua_name_of(heap, g);
+  const char *name = gmprt_lua_name_of(heap, g, NULL);
   int top = lua_gettop(L);
   lua_pushfstring(L, "\ngoroutine %I", (lua_Integer)g->id);
   if (name)
@@ -124,12 +124,11 @@ typedef struct recording {
 static int record(lua_State *L) {
   recording *job = lua_touserdata(L, 2);
   gmprt_lua_heap *heap = job->heap;
-  if (job->severity == GMPRT_LUA_WARNING || !push_kept(L, heap, 1, job->dead != NULL))
+  if (!push_kept(L, heap, 1, job->dead != NULL))
     luaL_traceback(L, job->dead ? job->dead : L, NULL, job->dead ? 0 : 1);
   push_origin(L, heap);
   lua_concat(L, 2);
-  if (job->severity != GMPRT_LUA_WARNING)
-    forget_kept(L);
+  forget_kept(L);
   push_text(L, 1);
   size_t length;
   const char *text = lua_tolstring(L, 4, &length);

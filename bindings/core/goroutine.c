@@ -7,6 +7,8 @@
  *   - A goroutine is in `heap->goroutines` from `go` to its end, and once abandoned at close.
  */
 #include "core/internal.h"
+#include "inspect/inspect.h"
+#include "trace/trace.h"
 #include "transfer/transfer.h"
 
 enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256 };
@@ -67,6 +69,8 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
     gmprt_lua_current(heap)->entangled = true;
   if (gmprt_unlikely(heap->base.switches == 0)) /* The main goroutine may never block. */
     gmprt_heap_watch_thread(&heap->base);
+  if (gmprt_unlikely(gmprt_peek(&heap->world->unwatched)))
+    gmprt_lua_stir(heap->world);
   return g;
 }
 
@@ -318,12 +322,12 @@ int gmprt_lua_id(lua_State *L) {
   return 1;
 }
 
-const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t *length) {
   if (!g->named)
     return NULL;
   lua_rawgetp(heap->vault, LUA_REGISTRYINDEX, &names_key);
   lua_rawgeti(heap->vault, -1, (lua_Integer)g->id);
-  const char *name = lua_tostring(heap->vault, -1);
+  const char *name = lua_tolstring(heap->vault, -1, length);
   lua_pop(heap->vault, 2);
   return name;
 }
@@ -336,6 +340,7 @@ int gmprt_lua_name(lua_State *L) {
     lua_pushvalue(L, 1);
     lua_rawseti(L, -2, (lua_Integer)g->id);
     g->named = true;
+    gmprt_trace_relabel(g->base.heap);
   }
   lua_rawgeti(L, -1, (lua_Integer)g->id);
   return 1;

@@ -82,7 +82,7 @@ void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine);
 void gmprt_lua_abandon_all(gmprt_lua_heap *heap);
 
 /* The name that gmp.name gave, or NULL. Allocates nothing. */
-const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g);
+const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t *length);
 
 /* Pushes the function that decides whether the running goroutine is private. */
 void gmprt_lua_push_root(lua_State *L, const gmprt_lua_g *g);
@@ -113,10 +113,18 @@ void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap);
 /* In preempt.c: makes the running goroutine stop on time for the end of a step, if need be. */
 void gmprt_lua_watch_budget(gmprt_lua_heap *heap);
 
+static inline void gmprt_lua_note_park(const gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  g->parked_at = (uint16_t)heap->base.switches;
+  g->parked_since = gmprt_peek(&heap->world->clock);
+}
+
+/* Whether the main goroutine is parked, and no other has frames on the state's main thread. */
+bool gmprt_lua_main_is_uncovered(const gmprt_lua_heap *heap);
+
 /* Notes how long the goroutine that has just been woken was parked. */
 static inline void gmprt_lua_note_wait(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   enum { BRISK_SWITCHES = 128 };
-  g->brisk = heap->base.switches - g->parked_at < BRISK_SWITCHES;
+  g->brisk = (uint16_t)(heap->base.switches - g->parked_at) < BRISK_SWITCHES;
   if (gmprt_unlikely(g->preemptible || g->preempted))
     gmprt_lua_watch_budget(heap);
 }
@@ -228,9 +236,6 @@ void gmprt_lua_failures_close(gmprt_lua_world *world);
 /* The registry has on_error under this address. */
 extern const char gmprt_lua_on_error_key;
 
-/* deadlock.c */
-int gmprt_lua_raise_deadlock(lua_State *L, gmprt_lua_heap *heap);
-
 /* handle.c */
 
 /* Releases the objects of handles whose finalizers will never run. */
@@ -275,7 +280,6 @@ int gmprt_lua_test(lua_State *L);
 
 /* config.c */
 int gmprt_lua_config(lua_State *L);
-int gmprt_lua_stats(lua_State *L);
 
 /* module.c */
 

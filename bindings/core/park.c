@@ -13,6 +13,7 @@
  * running.
  */
 #include "core/internal.h"
+#include "inspect/inspect.h"
 
 typedef struct gmprt_lua_cover {
   struct gmprt_lua_cover *below;
@@ -39,6 +40,7 @@ static GMPRT_NOINLINE void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt
   int opaque = heap->opaque;
   if (covers)
     heap->covering = &cover;
+  gmprt_lua_note_park(heap, g);
   g->coroutine = L;
   heap->opaque = 0;
   gmprt_lua_activate(heap, NULL);
@@ -62,7 +64,7 @@ void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap) {
     park_nested(L, heap, g);
     return;
   }
-  g->parked_at = heap->base.switches;
+  gmprt_lua_note_park(heap, g);
   gmprt_lua_activate(heap, NULL);
   gmprt_heap_park(&heap->base, &g->base);
   gmprt_lua_activate(heap, L);
@@ -90,7 +92,7 @@ void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (L == g->coroutine && !gmprt_heap_has_stack_to_spare(&heap->base, g->brisk) &&
       lua_isyieldable(L)) {
-    g->parked_at = heap->base.switches;
+    gmprt_lua_note_park(heap, g);
     g->suspended = true;
     lua_yieldk(L, 0, (lua_KContext)then, resumed);
   }
@@ -102,6 +104,13 @@ gmprt_status gmprt_lua_await_here(lua_State *L, gmprt_lua_heap *heap, gmprt_stat
     return begun;
   gmprt_lua_park_here(L, heap);
   return gmprt_wait_end(heap->base.current);
+}
+
+bool gmprt_lua_main_is_uncovered(const gmprt_lua_heap *heap) {
+  const gmprt_lua_cover *cover = heap->covering;
+  lua_Debug frame;
+  return cover && cover->g == &heap->main && !cover->below &&
+         cover->top == (lua_getstack(heap->L, 0, &frame) ? frame.i_ci : NULL);
 }
 
 void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
@@ -116,6 +125,14 @@ static int nothing(lua_State *L) {
   return 0;
 }
 
+static int raise_deadlock(lua_State *L, gmprt_lua_heap *heap) {
+  luaL_where(L, 1);
+  lua_pushliteral(L, "deadlock: all goroutines are blocked\n");
+  gmprt_lua_push_deadlock(L, heap, heap->deadlocked_in);
+  lua_concat(L, 3);
+  return lua_error(L);
+}
+
 static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
   bool deadlocked = heap->deadlocked;
   heap->deadlocked = false;
@@ -124,7 +141,7 @@ static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
   if (deadlocked && gmprt_is_forked(heap->base.rt))
     return luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));
   if (deadlocked)
-    return gmprt_lua_raise_deadlock(L, heap);
+    return raise_deadlock(L, heap);
   lua_pushcfunction(L, nothing); /* A call lets the host's hook raise its own error. */
   lua_call(L, 0, 0);
   return luaL_error(L, "interrupted");

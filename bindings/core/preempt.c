@@ -10,6 +10,7 @@
  *   - traps[1] is set only while traps[0] is.
  */
 #include "core/internal.h"
+#include "inspect/inspect.h"
 #include "transfer/transfer.h"
 
 #define STALL GMPRT_SECOND
@@ -37,15 +38,17 @@ bool gmprt_lua_has_user_hook(lua_State *L) {
 
 /* Arming. All of this is safe in a signal handler, and against one. */
 
-/* A user's count hook keeps its count, and ours fires with it. */
-static void set_trap(gmprt_lua_trap *trap, lua_State *L) {
+/* A user's count hook keeps its count, and ours fires with it. The profiler's sample is taken
+ * on return too, while a C function's frame is still there. */
+static void set_trap(gmprt_lua_heap *heap, gmprt_lua_trap *trap, lua_State *L) {
+  int sampling = gmprt_peek(&heap->base.samples) > 0 ? LUA_MASKRET : 0;
   lua_State *armed = NULL;
   if (!atomic_compare_exchange_strong(&trap->L, &armed, L))
     return;
   trap->hook = lua_gethook(L) == slice_hook ? standing_hook : lua_gethook(L);
   trap->mask = trap->hook ? lua_gethookmask(L) : 0;
   trap->count = lua_gethookcount(L);
-  lua_sethook(L, slice_hook, trap->mask | LUA_MASKCOUNT,
+  lua_sethook(L, slice_hook, trap->mask | LUA_MASKCOUNT | sampling,
               trap->mask & LUA_MASKCOUNT ? trap->count : 1);
 }
 
@@ -57,12 +60,15 @@ static void clear_trap(gmprt_lua_trap *trap) {
 }
 
 void gmprt_lua_disarm(gmprt_lua_heap *heap) {
+  gmprt_lua_sample(heap, gmprt_peek(&heap->traps[0].L));
   heap->seeking = heap->watching = false;
   clear_trap(&heap->traps[0]);
   clear_trap(&heap->traps[1]);
 }
 
-void gmprt_lua_arm(gmprt_lua_heap *heap) { set_trap(&heap->traps[0], gmprt_peek(&heap->active)); }
+void gmprt_lua_arm(gmprt_lua_heap *heap) {
+  set_trap(heap, &heap->traps[0], gmprt_peek(&heap->active));
+}
 
 /* Ticks are too coarse for a frame's budget, and a finer timer would cause EINTR. So during a step,
  * a goroutine that is likely to need preempting pays for a standing hook. */
@@ -93,13 +99,14 @@ void gmprt_lua_on_tick(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   lua_State *L = gmprt_peek(&heap->active);
   lua_State *armed = gmprt_peek(&heap->traps[0].L);
-  if (!L || (base->current == base->main && !main_needs_hook(heap)))
+  bool is_inspected = gmprt_lua_note_tick(heap, L);
+  if (!L || (base->current == base->main && !main_needs_hook(heap) && !is_inspected))
     return;
   if (armed == L && lua_gethook(L) != slice_hook) /* The user has set a hook over ours. */
     gmprt_poke(&heap->traps[0].L, NULL);
   else if (armed == L && L != heap->L) /* No Lua ran there: perhaps a callback runs on `heap->L`. */
-    set_trap(&heap->traps[1], heap->L);
-  set_trap(&heap->traps[0], L);
+    set_trap(heap, &heap->traps[1], heap->L);
+  set_trap(heap, &heap->traps[0], L);
 }
 
 /* Deciding */
@@ -191,6 +198,7 @@ static void end_slice(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   bool pinned = is_under_c_frame(L, heap);
   bool siblings_wait = gmprt_heap_checkpoint(&heap->base, !pinned);
+  gmprt_lua_take_stock(heap);
   bool slice_is_over = gmprt_heap_slice_is_over(&heap->base);
   if (!slice_is_over && !gmprt_heap_budget_is_spent(&heap->base))
     return;
@@ -219,6 +227,7 @@ static void slice_hook(lua_State *L, lua_Debug *frame) {
     gmprt_lua_reset_hook(L);
     return;
   }
+  gmprt_lua_sample(heap, L);
   bool seeking = heap->seeking;
   if (wants(trap, frame->event) && !(seeking && frame->event == LUA_HOOKCOUNT))
     trap->hook(L, frame);

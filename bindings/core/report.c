@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #include "core/failure.h"
+#include "inspect/inspect.h"
 
 const char gmprt_lua_on_error_key = 0;
 
@@ -153,23 +154,10 @@ void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lu
   report_now(L, heap, gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNCAUGHT, dead));
 }
 
-static int warn_of_stall(lua_State *L) {
-  lua_pushliteral(
-      L,
-      "a goroutine has kept its siblings waiting for over a second. It cannot be preempted, as it "
-      "may share data with them, is the main goroutine, or is under a C call. Call gmp.yield() "
-      "now and then, wrap the work in gmp.preemptible, or move it to another heap with "
-      "gmp.spawn or gmp.offload");
-  return 1;
-}
-
 /* If the main heap is the one held up, on_error must run right here, where it cannot block. */
 void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_g *current = heap->base.current;
-  lua_pushcfunction(L, warn_of_stall);
-  lua_pcall(L, 0, 1, 0);
-  gmprt_lua_failure *failure = gmprt_lua_failure_record(L, heap, -1, GMPRT_LUA_WARNING, NULL);
-  lua_pop(L, 1);
+  gmprt_lua_failure *failure = gmprt_lua_stall_warning(heap);
   heap->base.current = &heap->janitor.base;
   if (failure)
     report_now(L, heap, failure);
@@ -234,6 +222,7 @@ static void deliver_due_plainly(gmprt_lua_heap *heap, gmprt_time now, gmprt_time
 void gmprt_lua_attend(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_time next;
+  gmprt_lua_answer(heap);
   if (!base->main) {
     gmprt_lua_cancel_leftovers(heap);
     return;

@@ -10,6 +10,7 @@
 
 #include "core/internal.h"
 #include "embed/embed.h"
+#include "inspect/inspect.h"
 #include "transfer/transfer.h"
 
 static const char anchor_key = 0;
@@ -82,6 +83,7 @@ static void close_spawned(gmprt_heap *base) {
 
 static void close_main(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_runtime *rt = heap->base.rt;
+  gmprt_lua_inspector_close(heap->world);
   gmprt_stop(rt);
   stop_goroutines(heap);
   gmprt_lua_flush_reports(L, heap);
@@ -113,6 +115,7 @@ static void free_goroutines(gmprt_link *list) {
 static void free_world(gmprt_lua_world *world) {
   gmprt_lua_failures_close(world);
   gmprt_lua_sources_free(world);
+  gmprt_lua_inspector_free(world);
   free(world);
 }
 
@@ -141,6 +144,8 @@ static void doze(gmprt_heap *base, bool before) {
   if (!before && hook != heap->hook_before_sleep)
     gmprt_lua_interrupt_host(heap);
   heap->hook_before_sleep = hook;
+  if (!before)
+    gmprt_lua_take_stock(heap);
 }
 
 const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_resume,
@@ -150,6 +155,8 @@ const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_resume,
                                            .attend = gmprt_lua_attend,
                                            .deadlock = deadlock,
                                            .doze = doze,
+                                           .pause = gmprt_lua_pause,
+                                           .label = gmprt_lua_label,
                                            .close = close_spawned,
                                            .destroy = destroy};
 
@@ -212,7 +219,7 @@ static gmprt_status open_world(gmprt_runtime *rt, gmprt_lua_heap **out) {
   world->last_id = heap->main.id = 1;
   heap->main.started = heap->main.entangled = true;
   gmprt_status status =
-      gmprt_lua_failures_open(world)
+      gmprt_lua_failures_open(world) && gmprt_lua_inspector_open(world)
           ? gmprt_heap_init_main(&heap->base, rt, &gmprt_lua_heap_ops, &heap->main.base)
           : GMPRT_NOMEM;
   if (status == GMPRT_OK)

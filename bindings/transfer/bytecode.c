@@ -42,6 +42,11 @@ uintptr_t gmprt_lua_frame_position(const lua_Debug *frame) {
   return (uintptr_t)pointer_at(frame->i_ci, offsetof(frame_start, saved_pc));
 }
 
+bool gmprt_lua_frame_to_caller(lua_Debug *frame) {
+  frame->i_ci = (struct CallInfo *)pointer_at(frame->i_ci, offsetof(frame_start, previous));
+  return pointer_at(frame->i_ci, offsetof(frame_start, previous)) != NULL;
+}
+
 void gmprt_lua_frame_to_base(lua_Debug *frame) {
   for (const void *below; (below = pointer_at(frame->i_ci, offsetof(frame_start, previous)));)
     frame->i_ci = (struct CallInfo *)below;

@@ -60,6 +60,9 @@ void gmprt_backend_interrupt(gmprt_backend *backend);
  * by the thread that waits. */
 int gmprt_backend_fd(gmprt_backend *backend);
 
+/* Whether gmprt_backend_wait has events, from any thread. False if that cannot be told. */
+bool gmprt_backend_has_events(gmprt_backend *backend);
+
 /* A timeout as poll takes it, rounded up. */
 static inline int gmprt_poll_milliseconds(gmprt_time timeout) {
   gmprt_time whole = timeout / GMPRT_MILLISECOND + (timeout % GMPRT_MILLISECOND != 0);

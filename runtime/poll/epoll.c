@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <linux/time_types.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -91,3 +92,7 @@ int gmprt_backend_wait(gmprt_backend *backend, gmprt_time timeout,
 void gmprt_backend_interrupt(gmprt_backend *backend) { eventfd_write(backend->bell, 1); }
 
 int gmprt_backend_fd(gmprt_backend *backend) { return backend->epoll; }
+
+bool gmprt_backend_has_events(gmprt_backend *backend) {
+  return poll(&(struct pollfd){.fd = gmprt_backend_fd(backend), .events = POLLIN}, 1, 0) > 0;
+}

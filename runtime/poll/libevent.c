@@ -236,3 +236,9 @@ int gmprt_backend_fd(gmprt_backend *backend) {
   errno = error;
   return error ? -1 : backend->pipe[0];
 }
+
+/* libevent shows its events only to the thread that runs its loop. */
+bool gmprt_backend_has_events(gmprt_backend *backend) {
+  (void)backend;
+  return false;
+}

@@ -105,6 +105,10 @@ bool gmprt_poller_has_waiters(const gmprt_poller *poller) {
   return atomic_load(&poller->waiters) > 0;
 }
 
+bool gmprt_poller_has_events(gmprt_poller *poller) {
+  return gmprt_poller_has_waiters(poller) && gmprt_backend_has_events(poller->backend);
+}
+
 void gmprt_poller_count_waiter(gmprt_poller *poller, int change) {
   atomic_fetch_add(&poller->waiters, change);
 }

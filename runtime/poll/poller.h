@@ -34,6 +34,9 @@ int gmprt_poller_fd(gmprt_poller *poller);
 /* Whether any goroutine waits for one of this poller's descriptors. One atomic load. */
 bool gmprt_poller_has_waiters(const gmprt_poller *poller);
 
+/* Whether, besides, a poll would return something. A hint; false if the back end cannot tell. */
+bool gmprt_poller_has_events(gmprt_poller *poller);
+
 /* Provided by the scheduler: the poller that is polled on behalf of `g`. It polls whenever there
  * are waiters. Returns NULL when the Ms' poller is needed and cannot be started. */
 gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g);

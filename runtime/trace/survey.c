@@ -52,13 +52,13 @@ gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
   const gmprt_job *arrived = gmprt_peek(&seen.inbox);
   if (arrived == &heap->nudge)
     arrived = seen.nudge.next;
-  return (gmprt_glance){
-      .switches = seen.switches,
-      .is_running = seen.current != NULL,
-      .is_main = seen.current == heap->main,
-      .has_runnable = seen.ready.head || seen.fresh.next != &heap->fresh || arrived,
-      .has_descriptors = heap->main && gmprt_poller_has_waiters(heap->rt->host.poller),
-      .next_timer = next};
+  return (gmprt_glance){.switches = seen.switches,
+                        .is_running = seen.current != NULL,
+                        .is_main = seen.current == heap->main,
+                        .has_runnable =
+                            seen.ready.head || seen.fresh.next != &heap->fresh || arrived,
+                        .has_events = heap->main && gmprt_poller_has_events(heap->rt->host.poller),
+                        .until_timer = next == GMPRT_NEVER ? next : next - gmprt_clock()};
 }
 
 void gmprt_heap_request_pause(gmprt_heap *heap) { gmprt_poke(&heap->turn_ticks, 2); }

@@ -31,11 +31,11 @@ gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index);
 /* A moment in a heap's life. It may be torn, so believe only what two glances agree on. */
 typedef struct gmprt_glance {
   uint32_t switches;
-  bool is_running;       /* A thread is inside, in a goroutine. */
-  bool is_main;          /* That is the main goroutine. */
-  bool has_runnable;     /* Others could run. */
-  bool has_descriptors;  /* Others wait for descriptors that nobody is watching meanwhile. */
-  gmprt_time next_timer; /* When one more could. */
+  bool is_running;   /* A thread is inside, in a goroutine. */
+  bool is_main;      /* That is the main goroutine. */
+  bool has_runnable; /* Others could run. */
+  bool has_events;   /* Others wait for descriptors, and the heap's own poller has something. */
+  gmprt_time until_timer; /* The real time left until one more could, or GMPRT_NEVER. */
 } gmprt_glance;
 
 /* The heaps are locked. If the system refuses the copy, the heap does not seem to be running. */

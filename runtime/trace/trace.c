@@ -167,10 +167,14 @@ void gmprt_trace_end(gmprt_runtime *rt, const gmprt_heap *heap, const char *why)
   end_slice(rt, heap, why, NULL);
 }
 
+static bool is_last_in(const gmprt_batch *batch, const gmprt_g *g) {
+  return batch->head && batch->tail == &g->job;
+}
+
 void gmprt_trace_leave(gmprt_heap *heap) {
   const gmprt_g *g = heap->current;
-  bool goes_on =
-      g && (g->reason || heap->stepping_aside || (heap->ready.head && heap->ready.tail == &g->job));
+  bool goes_on = g && (g->reason || g == heap->main || is_last_in(&heap->ready, g) ||
+                       is_last_in(&heap->next_step, g) || is_last_in(&heap->covered, g));
   end_slice(heap->rt, heap, goes_on ? gmprt_trace_reason(g) : "finished", NULL);
 }
 

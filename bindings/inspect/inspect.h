@@ -1,0 +1,65 @@
+/* inspect.h: dumps, statistics, traces and profiles, as the rest of the bindings see them.
+ *
+ * Invariants:
+ *   - A Lua state is read only from inside its heap, or in a snapshot of the process.
+ *   - A switch between goroutines reads no clock. It copies `world->clock`, which the slow paths,
+ *     the ticks and the watcher keep close to the truth.
+ */
+#ifndef GMPRT_LUA_INSPECT_H
+#define GMPRT_LUA_INSPECT_H
+
+#include "core/core.h"
+
+/* Life (watcher.c) */
+
+/* Returns false when out of memory. */
+bool gmprt_lua_inspector_open(gmprt_lua_world *world);
+
+/* Ends the watcher and finishes the recordings. Called before the runtime stops. */
+void gmprt_lua_inspector_close(gmprt_lua_world *world);
+void gmprt_lua_inspector_free(gmprt_lua_world *world);
+
+/* Has the watcher look out for stalls, if `world->unwatched` says that it has stopped. */
+void gmprt_lua_stir(gmprt_lua_world *world);
+
+/* Called from inside a heap (vitals.c) */
+
+/* Brings up to date what others may know of the heap. For its slow paths. */
+void gmprt_lua_take_stock(gmprt_lua_heap *heap);
+
+/* The heap's operations of these names. */
+void gmprt_lua_pause(gmprt_heap *base);
+void gmprt_lua_label(gmprt_heap *base, const gmprt_g *goroutine, gmprt_label *label);
+
+/* Called at each tick, in the signal handler. Returns whether a dump or the profiler wants the hook
+ * set on `active`, even for the main goroutine. */
+bool gmprt_lua_note_tick(gmprt_lua_heap *heap, lua_State *active);
+
+/* Charges the heap's pending samples to the running goroutine, which is in `L`. (profile.c) */
+void gmprt_lua_sample(gmprt_lua_heap *heap, lua_State *L);
+
+/* Reports (dump.c, stall.c) */
+
+/* Adds the heap to the dump that is being made, if that has asked for it. */
+void gmprt_lua_answer(gmprt_lua_heap *heap);
+
+/* Pushes the dump for a deadlock, which has interrupted the running goroutine's wait for `reason`.
+ */
+void gmprt_lua_push_deadlock(lua_State *L, gmprt_lua_heap *heap, const char *reason);
+
+/* The warning that the running goroutine is holding up its siblings. NULL if it has been given
+ * already, or when out of memory. */
+gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap);
+
+/* The Lua functions */
+
+int gmprt_lua_dump(lua_State *L);
+int gmprt_lua_dump_on(lua_State *L);
+int gmprt_lua_stats(lua_State *L);
+int gmprt_lua_trace(lua_State *L);
+int gmprt_lua_profile(lua_State *L);
+
+/* Does what GMPDEBUG says, once for each runtime. Raises if it cannot. (settings.c) */
+void gmprt_lua_apply_gmpdebug(lua_State *L);
+
+#endif

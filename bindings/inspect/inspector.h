@@ -1,0 +1,197 @@
+/* inspector.h: what the files of inspect/ know of each other.
+ *
+ * Lock order: dumping, census, recording, samples, then the runtime's locks. `starting` is a leaf.
+ */
+#ifndef GMPRT_LUA_INSPECTOR_H
+#define GMPRT_LUA_INSPECTOR_H
+
+#include <semaphore.h>
+#include <stdio.h>
+
+#include "core/internal.h"
+#include "inspect/inspect.h"
+#include "trace/survey.h"
+#include "trace/text.h"
+#include "trace/trace.h"
+
+#define GMPRT_LUA_CLOCK_UNIT (10 * GMPRT_MILLISECOND)
+#define GMPRT_LUA_WARNINGS_KEPT 256
+
+/* The states of `vitals.inquiry`. */
+enum { GMPRT_LUA_UNASKED, GMPRT_LUA_ASKED, GMPRT_LUA_SILENT };
+
+typedef struct gmprt_lua_census gmprt_lua_census;
+
+/* One for each world. */
+typedef struct gmprt_lua_inspector {
+  gmprt_lua_world *world; /* Constant. */
+  atomic_bool closed;
+  bool has_read_gmpdebug; /* The main heap's. */
+
+  pthread_mutex_t starting; /* Guards the next two. */
+  pthread_t watcher;
+  bool has_watcher;
+  sem_t alarm;                   /* Wakes the watcher. A signal handler may post it. */
+  atomic_int dump_signal;        /* 0 for none. */
+  atomic_bool signalled;         /* A dump is due. */
+  _Atomic gmprt_time schedtrace; /* The interval; 0 for none. */
+
+  pthread_mutex_t dumping; /* Held throughout a dump. */
+  pthread_mutex_t census_mutex;
+  gmprt_lua_census *census; /* census_mutex; of the dump that is being made */
+
+  gmprt_lock warnings_lock;                 /* A leaf; guards the next two. */
+  uint64_t warned[GMPRT_LUA_WARNINGS_KEPT]; /* The last goroutines reported for a stall. */
+  size_t warning_count;
+  bool main_is_settled; /* The watcher's: it has looked into a stall by the main goroutine. */
+
+  pthread_mutex_t recording; /* Guards the next three, and is held to start, flush or stop one. */
+  uint64_t trace, profile;   /* The serial number of the recording that is on, or 0. */
+  uint64_t recordings;
+
+  pthread_mutex_t samples_mutex;
+  struct gmprt_lua_samples *samples; /* samples_mutex; NULL unless a profile is on */
+  atomic_uint samples_outside;       /* Taken in a heap, but outside its goroutines. */
+} gmprt_lua_inspector;
+
+/* vitals.c */
+
+/* Sets the world's clock, and returns it. Safe in a signal handler. */
+uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world);
+
+/* Called from inside the heap. */
+void gmprt_lua_note_memory(gmprt_lua_heap *heap);
+
+/* What a goroutine is called, which may be nothing, cut between characters to `most` bytes. */
+const char *gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t most,
+                                   size_t *length);
+
+/* watcher.c */
+
+/* Makes sure that the watcher runs, and has it look at its duties. False if it cannot start. */
+bool gmprt_lua_rouse_watcher(gmprt_lua_inspector *inspector);
+
+/* stall.c */
+
+#define GMPRT_LUA_WATCH_INTERVAL (100 * GMPRT_MILLISECOND)
+
+/* Reports the goroutines that have stalled in foreign calls. Returns when to look again. */
+gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector);
+
+/* stack.c: a goroutine's frames. Nothing here allocates. */
+
+/* Whether the heap's anchors can be reached: no protected call is under way on its vault. */
+static inline bool gmprt_lua_vault_is_free(gmprt_lua_heap *heap) {
+  lua_Debug frame;
+  return heap->vault && !lua_getstack(heap->vault, 0, &frame);
+}
+
+/* The coroutine in which a started goroutine began. */
+lua_State *gmprt_lua_outermost(gmprt_lua_heap *heap, const gmprt_lua_g *g);
+
+/* `frame` has "Sln" filled in. NULL stands for `skipped` frames that were left out. */
+typedef void (*gmprt_lua_frame_visitor)(const lua_Debug *frame, size_t skipped, void *context);
+
+/* Visits the frames of a started goroutine that is in `innermost`, from there outwards. Of a stack
+ * deeper than `most`, it leaves out the middle. */
+void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *innermost,
+                          size_t most, gmprt_lua_frame_visitor visit, void *context);
+
+/* "file:line" */
+void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how);
+
+/* portrait.c: a goroutine as a dump shows it. Nothing here allocates. */
+
+typedef struct gmprt_lua_portrait {
+  const gmprt_lua_g *g; /* Compared, never used. */
+  uint64_t id;
+  int64_t heap;
+  int64_t age;     /* Of its state, in units of the world's clock; -1 if that means nothing. */
+  size_t size;     /* Of the part of this struct that is in use. */
+  char name[96];   /* Escaped; empty for none. */
+  char text[8192]; /* Its state on the first line, then its stack and where it was started. */
+} gmprt_lua_portrait;
+
+/* `state` stands in for that of a running goroutine, unless it is NULL. */
+void gmprt_lua_portray(gmprt_lua_census *census, gmprt_lua_heap *heap, const gmprt_lua_g *g,
+                       const char *state);
+void gmprt_lua_portray_all(gmprt_lua_census *census, gmprt_lua_heap *heap, const char *state);
+
+/* The state of a heap's current goroutine, as seen in a snapshot. */
+const char *gmprt_lua_state_from_outside(gmprt_lua_heap *heap);
+extern const char gmprt_lua_foreign_call[];
+
+/* reach.c: finding the goroutines that nobody can wake */
+
+typedef struct gmprt_lua_reach gmprt_lua_reach;
+
+/* The others accept NULL, which this returns when out of memory, and then find nothing. */
+gmprt_lua_reach *gmprt_lua_reach_new(void);
+
+/* Called from inside the heap. Runs none of its code. */
+void gmprt_lua_reach_add(gmprt_lua_reach *reach, gmprt_lua_heap *heap);
+
+/* Called once, after the last heap has been added and before the question below is asked. */
+void gmprt_lua_reach_solve(gmprt_lua_reach *reach);
+bool gmprt_lua_reach_is_stuck(const gmprt_lua_reach *reach, const gmprt_lua_g *g);
+void gmprt_lua_reach_free(gmprt_lua_reach *reach);
+
+/* census.c: collecting portraits, and printing them in groups */
+
+/* Zero is empty. */
+struct gmprt_lua_census {
+  gmprt_lua_reach *reach; /* Optional, and the caller's. */
+  void *texts;            /* A tsearch tree of the distinct ones. */
+  struct gmprt_lua_row *rows;
+  size_t count, room;
+  uint64_t last_id;                  /* Of the goroutine that was added last. */
+  bool lost;                         /* Memory ran out, and some are missing. */
+  struct gmprt_lua_gallery *gallery; /* In a snapshot: where portraits go instead. */
+};
+
+void gmprt_lua_census_add(gmprt_lua_census *census, const gmprt_lua_portrait *portrait);
+
+/* Calls `look` in a snapshot, and keeps what it adds to the census. Returns false if it failed. */
+bool gmprt_lua_census_snapshot(gmprt_lua_census *census, gmprt_runtime *rt,
+                               void (*look)(void *context), void *context);
+
+/* Prints the groups, with blank lines between them and no newline at the end. */
+void gmprt_lua_census_print(gmprt_lua_census *census, FILE *out);
+void gmprt_lua_census_free(gmprt_lua_census *census);
+
+/* dump.c */
+
+/* Writes a dump to stderr. Called by the watcher. */
+void gmprt_lua_print_dump(gmprt_lua_inspector *inspector);
+
+/* stats.c */
+
+/* Writes one line of the scheduler trace to stderr. */
+void gmprt_lua_print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed);
+
+/* profile.c. The caller holds `recording`. */
+
+/* Takes over `file`, unless it returns false for lack of memory. */
+bool gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg);
+
+/* Writes the file and closes it. Returns 0 or an errno. */
+int gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *samples);
+
+/* record.c */
+
+/* Raises unless the watcher runs, and signals and `exit` can find the inspector. */
+void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap);
+
+/* Flushes the trace, if one is on. Returns when to do so again. */
+gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector);
+
+/* Stops whatever is being recorded, and says on stderr if that fails. */
+void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector);
+
+/* process.c: the dump signal, and the end of the process */
+
+/* Lets signals and `exit` find the inspector. False if too many runtimes have asked. */
+bool gmprt_lua_enroll(gmprt_lua_inspector *inspector);
+void gmprt_lua_withdraw(gmprt_lua_inspector *inspector);
+
+#endif

@@ -1,0 +1,114 @@
+/* portrait.c: describing a heap's goroutines, from inside it or in a snapshot.
+ *
+ * Invariant: nothing here allocates, locks, or runs Lua code.
+ */
+#include "inspect/inspector.h"
+
+enum { MOST_FRAMES = 30, LONGEST_NAME = 64 };
+
+const char gmprt_lua_foreign_call[] = "foreign call";
+
+static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
+  gmprt_text *text = context;
+  gmprt_text_add(text, "\n    ");
+  if (!frame) {
+    gmprt_text_add(text, "... (");
+    gmprt_text_add_number(text, skipped, 1);
+    gmprt_text_add(text, " more frames)");
+    return;
+  }
+  gmprt_lua_add_place(text, frame->short_src, frame->currentline, GMPRT_AS_LINE);
+  if (frame->name) {
+    gmprt_text_add(text, ": in function '");
+    gmprt_text_escape(text, frame->name, strnlen(frame->name, LONGEST_NAME), GMPRT_AS_LINE);
+    gmprt_text_add(text, "'");
+  } else if (frame->what[0] == 'm') {
+    gmprt_text_add(text, ": in main chunk");
+  } else {
+    gmprt_text_add(text, ": in function <");
+    gmprt_lua_add_place(text, frame->short_src, frame->linedefined, GMPRT_AS_LINE);
+    gmprt_text_add(text, ">");
+  }
+}
+
+/* Two threads may wind the clock at once, and leave it one unit slow. */
+static int64_t age_of(const gmprt_lua_heap *heap, uint32_t since) {
+  int32_t age = (int32_t)(gmprt_peek(&heap->world->clock) - since);
+  return age > 0 ? age : 0;
+}
+
+/* A blocked thread gets no ticks, so the last one shows when its foreign call began. */
+static int64_t age_of_run(const gmprt_lua_heap *heap, const char *state) {
+  int64_t busy = gmprt_heap_run_time(&heap->base) / GMPRT_LUA_CLOCK_UNIT;
+  int64_t blocked =
+      state == gmprt_lua_foreign_call ? age_of(heap, gmprt_peek(&heap->vitals.seen_at)) : 0;
+  return blocked > 1 ? blocked : busy;
+}
+
+static const char *find_state(const gmprt_lua_heap *heap, const gmprt_lua_g *g, const char *state,
+                              int64_t *age) {
+  *age = -1;
+  if (!g->started)
+    return "not started";
+  if (g->base.reason && gmprt_peek(&g->base.outcome) >= GMPRT_WAITING) {
+    *age = age_of(heap, g->parked_since);
+    return g->base.reason;
+  }
+  if (&g->base != heap->base.current || !gmprt_peek(&heap->active))
+    return "runnable";
+  bool was_waiting = state && state == heap->deadlocked_in;
+  *age = was_waiting ? age_of(heap, g->parked_since) : age_of_run(heap, state);
+  return state ? state : "running";
+}
+
+static void copy_name(gmprt_lua_portrait *portrait, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  gmprt_text text = GMPRT_TEXT_IN(portrait->name);
+  size_t length;
+  const char *name = gmprt_lua_display_name(heap, g, LONGEST_NAME, &length);
+  text.end--;
+  gmprt_text_escape(&text, name, length, GMPRT_AS_LINE);
+  *text.at = '\0';
+}
+
+void gmprt_lua_portray(gmprt_lua_census *census, gmprt_lua_heap *heap, const gmprt_lua_g *g,
+                       const char *state) {
+  gmprt_lua_portrait portrait;
+  gmprt_text text = GMPRT_TEXT_IN(portrait.text);
+  lua_State *active = &g->base == heap->base.current ? gmprt_peek(&heap->active) : NULL;
+  portrait.g = g;
+  portrait.id = g->id;
+  portrait.heap = heap->base.number;
+  copy_name(&portrait, heap, g);
+  text.end--;
+  gmprt_text_add(&text, find_state(heap, g, state, &portrait.age));
+  if (g->started)
+    gmprt_lua_each_frame(heap, g, active ? active : g->coroutine, MOST_FRAMES, add_frame, &text);
+  if (g->source) {
+    gmprt_text_add(&text, "\n    started at ");
+    gmprt_lua_add_place(&text, g->source, g->line, GMPRT_AS_LINE);
+  }
+  *text.at++ = '\0';
+  portrait.size = (size_t)(text.at - (char *)&portrait);
+  gmprt_lua_census_add(census, &portrait);
+}
+
+void gmprt_lua_portray_all(gmprt_lua_census *census, gmprt_lua_heap *heap, const char *state) {
+  if (heap->base.main)
+    gmprt_lua_portray(census, heap, &heap->main, state);
+  gmprt_list_each(link, &heap->goroutines) {
+    const gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
+    if (g != heap->reporter)
+      gmprt_lua_portray(census, heap, g, state);
+  }
+}
+
+const char *gmprt_lua_state_from_outside(gmprt_lua_heap *heap) {
+  lua_State *active = gmprt_peek(&heap->active);
+  lua_Debug frame;
+  if (!active || !(heap->base.main || gmprt_peek(&heap->base.entered)))
+    return "runnable";
+  if (!lua_getstack(active, 0, &frame))
+    return "in the host";
+  lua_getinfo(active, "S", &frame);
+  return frame.what[0] == 'C' ? gmprt_lua_foreign_call : "running";
+}

@@ -1,0 +1,390 @@
+/* reach.c: finding partial deadlocks, by asking who can still reach each channel.
+ *
+ * A suspect is a goroutine that waits on channels alone, with no deadline. Each heap walks its
+ * values as the collector would, first from everything but the suspects and then from each of them,
+ * and adds to one graph for all heaps:
+ *
+ *     root -> channel          a live value is its handle, or C code or a message holds it
+ *     channel -> suspect       it waits there
+ *     suspect -> ... -> channel     through values that only suspects hold
+ *
+ * A suspect that the root does not lead to can never be woken.
+ *
+ * Invariants:
+ *   - In doubt, a goroutine is not stuck. Heaps are walked at different times, so a channel counts
+ *     as held unless its references and waiters are, at the end, exactly those that were seen.
+ *   - The collector is stopped during a walk, so no finalizer runs.
+ */
+#include "chan/chan.h"
+#include "inspect/inspector.h"
+#include "transfer/array.h"
+#include "transfer/transfer.h"
+
+#define ROOT NULL
+
+typedef struct edge {
+  const void *from, *to;
+  bool reached; /* On the first edge from a node: the root leads to that node. */
+} edge;
+
+/* A handle or a waiter that was seen. It holds one more reference of its own. */
+typedef struct claim {
+  gmprt_chan *channel;
+  bool is_waiter;
+} claim;
+
+typedef GMPRT_ARRAY(claim) claims;
+
+struct gmprt_lua_reach {
+  GMPRT_ARRAY(edge) edges;
+  claims shared;
+  bool failed; /* Memory ran out. */
+};
+
+static void add_edge(gmprt_lua_reach *reach, const void *from, const void *to) {
+  if (gmprt_array_reserve(&reach->edges, 1))
+    reach->edges.items[reach->edges.count++] = (edge){from, to, false};
+  else
+    reach->failed = true;
+}
+
+static gmprt_chan *as_channel(gmprt_object *object) {
+  return object && strcmp(object->type->name, "channel") == 0 ? (gmprt_chan *)object : NULL;
+}
+
+static bool is_suspect(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  const gmprt_g *base = &g->base;
+  if (!g->started || !base->reason || gmprt_peek(&base->outcome) < GMPRT_WAITING ||
+      gmprt_has_timers(base) || (g == &heap->main && !gmprt_lua_main_is_uncovered(heap)))
+    return false;
+  size_t channels = 0;
+  for (size_t i = 0; i < base->waiter_count; i++) {
+    if (base->waiters[i].object && !as_channel(base->waiters[i].object))
+      return false;
+    channels += base->waiters[i].object != NULL;
+  }
+  return channels > 0;
+}
+
+/* The goroutine after `g`, or NULL. The first, after NULL, is the main one if the heap has it. */
+static const gmprt_lua_g *next_goroutine(const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  if (!g && heap->base.main)
+    return &heap->main;
+  const gmprt_link *link = !g || g == &heap->main ? heap->goroutines.next : g->link.next;
+  return link == &heap->goroutines ? NULL : gmprt_container_of(link, gmprt_lua_g, link);
+}
+
+#define each_goroutine(g, heap)                                                                    \
+  for (const gmprt_lua_g *(g) = next_goroutine(heap, NULL); (g); (g) = next_goroutine(heap, g))
+
+/* Walking a heap's values, in a protected call on its vault */
+
+enum { COROUTINES = 3, SEEN, PENDING, SUBJECT };
+
+typedef struct walk {
+  lua_State *L;
+  gmprt_lua_reach *reach;
+  const void *from;    /* The value that is being opened, or ROOT while everything is live. */
+  lua_Integer pending; /* Values that have yet to be opened. */
+} walk;
+
+/* SEEN has true for a value that needs no edge, and false for one that only suspects hold. */
+static void mark(lua_State *L, const void *value, bool needs_no_edge) {
+  lua_pushboolean(L, needs_no_edge);
+  lua_rawsetp(L, SEEN, value);
+}
+
+static void postpone(walk *w) { lua_rawseti(w->L, PENDING, ++w->pending); }
+
+/* Pops a value that the subject holds. */
+static void follow(walk *w) {
+  lua_State *L = w->L;
+  if (lua_type(L, -1) <= LUA_TSTRING) {
+    lua_pop(L, 1);
+    return;
+  }
+  const void *value = lua_topointer(L, -1);
+  bool is_new = lua_rawgetp(L, SEEN, value) == LUA_TNIL;
+  if (w->from != ROOT && !lua_toboolean(L, -1))
+    add_edge(w->reach, w->from, value);
+  lua_pop(L, is_new ? 1 : 2);
+  if (is_new) {
+    mark(L, value, w->from == ROOT);
+    postpone(w);
+  }
+}
+
+static void open_table(walk *w) {
+  lua_State *L = w->L;
+  const char *mode =
+      luaL_getmetafield(L, SUBJECT, "__mode") == LUA_TSTRING ? lua_tostring(L, -1) : "";
+  bool weak_keys = strchr(mode, 'k'), weak_values = strchr(mode, 'v');
+  lua_settop(L, SUBJECT);
+  for (lua_pushnil(L); lua_next(L, SUBJECT);) {
+    if (weak_values)
+      lua_pop(L, 1);
+    else
+      follow(w);
+    if (!weak_keys) {
+      lua_pushvalue(L, -1);
+      follow(w);
+    }
+  }
+}
+
+static void open_userdata(walk *w) {
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(w->L, SUBJECT);
+  if (handle && as_channel(handle->object))
+    add_edge(w->reach, w->from, handle->object);
+  for (int i = 1; lua_getiuservalue(w->L, SUBJECT, i) != LUA_TNONE; i++)
+    follow(w);
+}
+
+static void follow_from(walk *w, lua_State *thread) {
+  lua_xmove(thread, w->L, 1);
+  follow(w);
+}
+
+static void open_locals(walk *w, lua_State *thread, const lua_Debug *frame) {
+  for (int i = 1; lua_getlocal(thread, frame, i); i++)
+    follow_from(w, thread);
+  for (int i = -1; lua_getlocal(thread, frame, i); i--)
+    follow_from(w, thread);
+}
+
+static void open_thread(walk *w, lua_State *thread) {
+  lua_Debug frame;
+  if (!lua_checkstack(thread, 1))
+    luaL_error(w->L, "not enough memory");
+  if (!lua_getstack(thread, 0, &frame)) {
+    for (int i = lua_gettop(thread); i > 0; i--) {
+      lua_pushvalue(thread, i);
+      follow_from(w, thread);
+    }
+    return;
+  }
+  do {
+    lua_getinfo(thread, "f", &frame);
+    follow_from(w, thread);
+    open_locals(w, thread, &frame);
+  } while (gmprt_lua_frame_to_caller(&frame));
+  open_locals(w, thread, &frame); /* What lies under the first call. */
+}
+
+static void open_pending(walk *w, bool is_live) {
+  lua_State *L = w->L;
+  while (w->pending > 0) {
+    int type = lua_rawgeti(L, PENDING, w->pending--);
+    w->from = is_live ? ROOT : lua_topointer(L, SUBJECT);
+    if (lua_getmetatable(L, SUBJECT))
+      follow(w);
+    if (type == LUA_TTABLE)
+      open_table(w);
+    else if (type == LUA_TUSERDATA)
+      open_userdata(w);
+    else if (type == LUA_TTHREAD)
+      open_thread(w, lua_tothread(L, SUBJECT));
+    for (int i = 1; type == LUA_TFUNCTION && lua_getupvalue(L, SUBJECT, i); i++)
+      follow(w);
+    lua_settop(L, PENDING);
+  }
+}
+
+static const void *push_coroutine(lua_State *L, const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  if (g == &heap->main)
+    lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  else
+    lua_rawgeti(L, COROUTINES, g->slot);
+  return lua_topointer(L, -1);
+}
+
+static void add_suspect(walk *w, const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  for (size_t i = 0; i < g->base.waiter_count; i++)
+    if (g->base.waiters[i].object)
+      add_edge(w->reach, g->base.waiters[i].object, g);
+  add_edge(w->reach, g, push_coroutine(w->L, heap, g));
+  postpone(w);
+  open_pending(w, false);
+}
+
+/* Another thread may wake a suspect meanwhile, so they are listed first, and only once. */
+static int walk_heap(lua_State *L) {
+  gmprt_lua_heap *heap = lua_touserdata(L, 1);
+  walk w = {.L = L, .reach = lua_touserdata(L, 2)};
+  lua_newtable(L);
+  lua_newtable(L);
+  mark(L, L, true);
+  each_goroutine(g, heap) {
+    if (is_suspect(heap, g)) {
+      mark(L, g, true);
+      mark(L, push_coroutine(L, heap, g), true);
+      lua_pop(L, 1);
+    }
+  }
+  lua_pushvalue(L, LUA_REGISTRYINDEX);
+  follow(&w);
+  lua_pushvalue(L, COROUTINES);
+  follow(&w);
+  open_pending(&w, true);
+  each_goroutine(g, heap) {
+    bool was_listed = lua_rawgetp(L, SEEN, g) != LUA_TNIL;
+    lua_pop(L, 1);
+    if (was_listed)
+      add_suspect(&w, heap, g);
+  }
+  return 0;
+}
+
+/* Accounting for each channel's references */
+
+static void add_claim(gmprt_lua_reach *reach, claims *local, gmprt_object *object, bool is_waiter) {
+  if (!as_channel(object))
+    return;
+  claims *list = object->shared ? &reach->shared : local;
+  if (gmprt_array_reserve(list, 1)) {
+    gmprt_retain(object);
+    list->items[list->count++] = (claim){as_channel(object), is_waiter};
+  } else {
+    reach->failed = true;
+  }
+}
+
+static size_t queue_length(const gmprt_waitq *queue) {
+  size_t length = 0;
+  gmprt_list_each(link, queue) { length++; }
+  return length;
+}
+
+static bool is_accounted_for(gmprt_chan *channel, size_t holders, size_t waiters) {
+  gmprt_object_lock(&channel->object);
+  bool matches = gmprt_peek(&channel->object.references) == 2 * holders &&
+                 queue_length(&channel->receivers) + queue_length(&channel->senders) == waiters;
+  gmprt_object_unlock(&channel->object);
+  return matches;
+}
+
+/* For edges and claims alike: each begins with the pointer by which it is sorted. */
+static int compare_pointers(const void *left, const void *right) {
+  uintptr_t a, b;
+  memcpy(&a, left, sizeof a);
+  memcpy(&b, right, sizeof b);
+  return (a > b) - (a < b);
+}
+
+static void settle(gmprt_lua_reach *reach, claims *list) {
+  if (list->count > 0)
+    qsort(list->items, list->count, sizeof(claim), compare_pointers);
+  for (size_t first = 0, end = 0; first < list->count; first = end) {
+    gmprt_chan *channel = list->items[first].channel;
+    size_t waiters = 0;
+    for (; end < list->count && list->items[end].channel == channel; end++)
+      waiters += list->items[end].is_waiter;
+    if (!is_accounted_for(channel, end - first, waiters))
+      add_edge(reach, ROOT, channel);
+  }
+  for (size_t i = 0; i < list->count; i++)
+    gmprt_release(list->items[i].channel);
+  free(list->items);
+  *list = (claims){0};
+}
+
+static void add_claims(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
+  claims local = {0};
+  gmprt_list_each(link, &heap->handles) {
+    add_claim(reach, &local, gmprt_container_of(link, gmprt_lua_handle, link)->object, false);
+  }
+  each_goroutine(g, heap) {
+    for (size_t i = 0; g->base.reason && i < g->base.waiter_count; i++)
+      add_claim(reach, &local, g->base.waiters[i].object, true);
+  }
+  settle(reach, &local);
+}
+
+/* The whole */
+
+gmprt_lua_reach *gmprt_lua_reach_new(void) { return calloc(1, sizeof(gmprt_lua_reach)); }
+
+static bool matters(gmprt_lua_heap *heap) {
+  each_goroutine(g, heap) {
+    if (is_suspect(heap, g))
+      return true;
+  }
+  gmprt_list_each(link, &heap->handles) {
+    gmprt_object *object = gmprt_container_of(link, gmprt_lua_handle, link)->object;
+    if (as_channel(object) && object->shared)
+      return true;
+  }
+  return false;
+}
+
+/* A heap that is left out leaves its references unaccounted for, so its channels count as held. */
+void gmprt_lua_reach_add(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
+  if (!reach || heap->closing || !gmprt_lua_vault_is_free(heap) || !matters(heap))
+    return;
+  size_t edges_before = reach->edges.count;
+  bool collects = lua_gc(heap->L, LUA_GCISRUNNING) == 1;
+  if (collects)
+    lua_gc(heap->L, LUA_GCSTOP);
+  if (gmprt_lua_protect(heap, walk_heap, reach))
+    add_claims(reach, heap);
+  else
+    reach->edges.count = edges_before;
+  if (collects)
+    lua_gc(heap->L, LUA_GCRESTART);
+}
+
+/* The first edge from `node`, or NULL. */
+static edge *find_edges(const gmprt_lua_reach *reach, const void *node) {
+  size_t low = 0, high = reach->edges.count;
+  while (low < high) {
+    size_t middle = low + (high - low) / 2;
+    if ((uintptr_t)reach->edges.items[middle].from < (uintptr_t)node)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  bool found = low < reach->edges.count && reach->edges.items[low].from == node;
+  return found ? &reach->edges.items[low] : NULL;
+}
+
+/* `pending` has room for every edge, and each is put there at most once. */
+static void spread(gmprt_lua_reach *reach, size_t *pending) {
+  edge *edges = reach->edges.items;
+  size_t count = 0;
+  if (edges[0].from == ROOT)
+    pending[count++] = 0;
+  while (count > 0) {
+    size_t first = pending[--count];
+    for (size_t i = first; i < reach->edges.count && edges[i].from == edges[first].from; i++) {
+      edge *next = find_edges(reach, edges[i].to);
+      if (next && !next->reached) {
+        next->reached = true;
+        pending[count++] = (size_t)(next - edges);
+      }
+    }
+  }
+}
+
+void gmprt_lua_reach_solve(gmprt_lua_reach *reach) {
+  if (!reach)
+    return;
+  settle(reach, &reach->shared);
+  size_t *pending = reach->edges.count > 0 ? malloc(reach->edges.count * sizeof *pending) : NULL;
+  reach->failed |= !pending;
+  if (!reach->failed) {
+    qsort(reach->edges.items, reach->edges.count, sizeof(edge), compare_pointers);
+    spread(reach, pending);
+  }
+  free(pending);
+}
+
+bool gmprt_lua_reach_is_stuck(const gmprt_lua_reach *reach, const gmprt_lua_g *g) {
+  const edge *first = reach && !reach->failed ? find_edges(reach, g) : NULL;
+  return first && !first->reached;
+}
+
+void gmprt_lua_reach_free(gmprt_lua_reach *reach) {
+  if (reach)
+    free(reach->edges.items);
+  free(reach);
+}

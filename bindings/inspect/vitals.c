@@ -1,0 +1,84 @@
+/* vitals.c: the few facts that a heap keeps up to date for those who look at it from outside. */
+#include "inspect/inspector.h"
+
+/* The coarse clock is real time too, and several times quicker to read. */
+uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  uint32_t now = (uint32_t)(time.tv_sec * (GMPRT_SECOND / GMPRT_LUA_CLOCK_UNIT) +
+                            time.tv_nsec / GMPRT_LUA_CLOCK_UNIT);
+  if (gmprt_peek(&world->clock) != now) /* So that the cache line stays shared. */
+    gmprt_poke(&world->clock, now);
+  return now;
+}
+
+void gmprt_lua_note_memory(gmprt_lua_heap *heap) {
+  int kilobytes = heap->L ? lua_gc(heap->L, LUA_GCCOUNT) : 0;
+  if (kilobytes >= 0) /* It is negative in a finalizer. */
+    gmprt_poke(&heap->vitals.kilobytes, kilobytes);
+}
+
+void gmprt_lua_take_stock(gmprt_lua_heap *heap) {
+  gmprt_lua_vitals *vitals = &heap->vitals;
+  gmprt_lua_note_memory(heap);
+  gmprt_poke(&vitals->seen_at, gmprt_lua_wind_clock(heap->world));
+  gmprt_count(&vitals->stocktakings, 1);
+  /* Sequentially consistent, with the watcher: it sees the heap awake, or we see its flag. */
+  if (gmprt_unlikely(atomic_load(&heap->world->unwatched)) &&
+      gmprt_peek(&heap->base.goroutines) > 1)
+    gmprt_lua_stir(heap->world);
+}
+
+/* The goroutine that has just parked may have come from a long foreign call, with nobody to wind
+ * the clock meanwhile. */
+void gmprt_lua_pause(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  gmprt_lua_take_stock(heap);
+  if (base->current)
+    gmprt_lua_current(heap)->parked_since = gmprt_peek(&heap->vitals.seen_at);
+}
+
+void gmprt_lua_label(gmprt_heap *base, const gmprt_g *goroutine, gmprt_label *label) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  const gmprt_lua_g *g = (const gmprt_lua_g *)goroutine;
+  size_t length;
+  const char *name = gmprt_lua_display_name(heap, g, GMPRT_LABEL_NAME, &length);
+  label->id = g->id;
+  label->source = g->source;
+  label->line = g->line;
+  label->name_length = (uint32_t)length;
+  memcpy(label->name, name, length);
+}
+
+const char *gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t most,
+                                   size_t *length) {
+  const char *name = gmprt_lua_name_of(heap, g, length);
+  if (!name) {
+    name = g == &heap->main ? "main" : "";
+    *length = strlen(name);
+  }
+  if (*length > most) {
+    *length = most;
+    for (int i = 0; i < 3 && (name[*length] & 0xC0) == 0x80; i++)
+      --*length;
+  }
+  return name;
+}
+
+/* Asking for the top frame only compares two pointers, so it is safe in a signal handler. */
+bool gmprt_lua_note_tick(gmprt_lua_heap *heap, lua_State *active) {
+  gmprt_heap *base = &heap->base;
+  lua_Debug frame;
+  gmprt_poke(&heap->vitals.seen_at, gmprt_lua_wind_clock(heap->world));
+  if (gmprt_peek(&base->samples) == 0 && gmprt_peek(&heap->vitals.inquiry) != GMPRT_LUA_ASKED)
+    return false;
+  if (!active) {
+    atomic_fetch_add(&heap->world->inspector->samples_outside, atomic_exchange(&base->samples, 0));
+    return false;
+  }
+  bool is_hosts_own = base->current == base->main &&
+                      (gmprt_heap_has_changed_thread(base) || !lua_getstack(active, 0, &frame));
+  if (is_hosts_own)
+    gmprt_poke(&base->samples, 0);
+  return !is_hosts_own;
+}
