@@ -7,7 +7,7 @@
 #include "task/tasks.h"
 #include "transfer/transfer.h"
 
-static const gmprt_lua_class task_class, sibling_class;
+static const gmprt_lua_class sibling_class;
 
 /* Making */
 
@@ -15,7 +15,7 @@ static gmprt_task *insert(lua_State *L, gmprt_lua_heap *heap, int index, bool is
   gmprt_lua_check_callable(L, index);
   gmprt_lua_site site = gmprt_lua_here(L, heap);
   gmprt_lua_handle *handle =
-      gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &task_class);
+      gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &gmprt_lua_task_class);
   gmprt_lua_handle_fill(L, handle, gmprt_task_new(heap->base.rt, site, is_sibling));
   lua_insert(L, index);
   return (gmprt_task *)handle->object;
@@ -118,20 +118,20 @@ int gmprt_task_see_through(lua_State *L) {
 /* Methods */
 
 static int task_wait(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
   gmprt_g *g = gmprt_lua_blocker(L, heap);
   gmprt_status begun = gmprt_task_wait_begin(g, gmprt_task_at(L, 1), true, GMPRT_NEVER);
   return gmprt_lua_await(L, heap, begun, waited);
 }
 
 static int task_cancel(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
   cancel(heap, gmprt_task_at(L, 1));
   return 0;
 }
 
 static int task_done(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
   gmprt_task *task = gmprt_task_at(L, 1);
   gmprt_object_lock(&task->queue.object);
   if (!task->done)
@@ -161,7 +161,7 @@ static int closed(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
 }
 
 static int task_close(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
   gmprt_task *task = gmprt_task_at(L, 1);
   lua_settop(L, 2);
   cancel(heap, task);
@@ -174,11 +174,11 @@ static const luaL_Reg methods[] = {{"wait", task_wait},     {"cancel", task_canc
                                    {"__close", task_close}, {NULL, NULL}};
 static const luaL_Reg no_methods[] = {{NULL, NULL}};
 
-static const gmprt_lua_class task_class = {.name = "gmp.task", .methods = methods};
+const gmprt_lua_class gmprt_lua_task_class = {.name = "gmp.task", .methods = methods};
 
 /* Its results are values of its own heap. */
 static const gmprt_lua_class sibling_class = {
-    .name = "gmp.task", .methods = no_methods, .parent = &task_class, .stays = true};
+    .name = "gmp.task", .methods = no_methods, .parent = &gmprt_lua_task_class, .stays = true};
 
 /* Functions */
 

@@ -101,6 +101,8 @@ gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_erro
 
 /* Handles (handle.c). A sibling task's handle keeps its results, or its error. */
 
+extern const gmprt_lua_class gmprt_lua_task_class;
+
 #define GMPRT_TASK_GROUP_HANDLE GMPRT_LUA_HANDLE_EXTRA
 
 /* Both put a handle to a new task at `index`. For a sibling the call, which lay from there to the

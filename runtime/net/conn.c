@@ -6,6 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Up to this size, joining the pieces of a write costs less than sendmsg does over send. */
+#define SMALL_WRITE 1024
+
 static gmprt_conn *conn_of(const gmprt_io *io) { return (gmprt_conn *)io->descriptor; }
 
 /* Life */
@@ -86,7 +89,7 @@ gmprt_status gmprt_conn_peer(gmprt_conn *conn, gmprt_name *out) {
  * cut short for a whole one, so the failure is kept. */
 static gmprt_status note_failure(gmprt_conn *conn, int error) {
   if (error == ECONNRESET || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
-    gmprt_poke(&conn->failure, error);
+    gmprt_poke(&conn->failure, (short)error);
   return gmprt_attempt_status(error);
 }
 
@@ -128,12 +131,27 @@ static ssize_t write_to_pipe(int fd, const struct iovec *pieces, int count) {
   return sent;
 }
 
+/* Returns their size, or 0 if they do not fit. */
+static size_t gather(const struct iovec *pieces, int count, char joined[SMALL_WRITE]) {
+  size_t size = 0;
+  for (int i = 0; i < count; size += pieces[i++].iov_len) {
+    if (pieces[i].iov_len > SMALL_WRITE - size)
+      return 0;
+    memcpy(joined + size, pieces[i].iov_base, pieces[i].iov_len);
+  }
+  return size;
+}
+
 static ssize_t write_pieces(const gmprt_conn *conn, struct iovec *pieces, int count) {
   int fd = conn->descriptor.fd;
   if (conn->kind == GMPRT_CONN_PIPE)
     return write_to_pipe(fd, pieces, count);
   if (count == 1)
     return send(fd, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL);
+  char joined[SMALL_WRITE];
+  size_t size = gather(pieces, count, joined);
+  if (size > 0)
+    return send(fd, joined, size, MSG_NOSIGNAL);
   return sendmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count}, MSG_NOSIGNAL);
 }
 

@@ -30,7 +30,8 @@ struct gmprt_conn {
   gmprt_layer *_Atomic layer; /* Set once, by the reader. */
   atomic_size_t limit;        /* Anyone. The most that a read from Lua may buffer. */
   _Atomic uint64_t written;   /* Changed by the writer. */
-  atomic_int failure;         /* Anyone. An errno that the kernel reports only once. */
+  struct sockaddr_in6 peer;   /* Constant; TCP only. The kernel forgets it at a reset. */
+  atomic_short failure;       /* Anyone. An errno that the kernel reports only once. */
   uint8_t kind;               /* Constant. */
 
   /* These belong to whoever has the reading turn. */
@@ -39,8 +40,6 @@ struct gmprt_conn {
   uint32_t appetite; /* How much to ask the kernel for. */
   gmprt_buffer buffer;
   gmprt_buffer *early; /* What was buffered when the layer came, and so is the layer's input. */
-
-  struct sockaddr_in6 peer; /* Constant; TCP only. The kernel forgets it at a reset. */
 };
 
 /* Takes over `fd`, which is non-blocking. `peer` may be NULL unless the kind is TCP. Returns NULL,

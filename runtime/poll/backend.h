@@ -19,12 +19,11 @@ typedef enum gmprt_direction { GMPRT_READ, GMPRT_WRITE } gmprt_direction;
 typedef struct gmprt_watch {
   struct gmprt_descriptor *descriptor; /* poller's lock. NULL once the watch is retired. */
   struct gmprt_poller *poller;         /* Constant. */
-  struct gmprt_watch *next;            /* poller's lock; among the retired. */
-  int fd;                              /* Constant. */
   union {
-    uint32_t mask;
+    uint32_t mask; /* These two are the back end's own, and start as zero. */
     void *pointer;
-  } state; /* The back end's own; starts as zero. */
+    struct gmprt_watch *next; /* poller's lock. Once it is retired: the next such. */
+  } state;
 } gmprt_watch;
 
 typedef struct gmprt_event {
@@ -43,11 +42,12 @@ void gmprt_backend_free(gmprt_backend *backend);
 
 /* Called before every wait. Promises an event if the descriptor has become ready since its last
  * event, or when it does. Returns 0 or an errno. */
-int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, gmprt_direction direction);
+int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, int fd,
+                      gmprt_direction direction);
 
 /* Ends the registration, while the descriptor is still open. Only a gmprt_backend_wait that has
  * already begun can report the watch afterwards. Returns false if that cannot be promised. */
-bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch);
+bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch, int fd);
 
 /* Waits up to `timeout` (0: not at all; GMPRT_NEVER: for good). Returns the number of events. */
 int gmprt_backend_wait(gmprt_backend *backend, gmprt_time timeout,

@@ -42,21 +42,22 @@ void gmprt_backend_free(gmprt_backend *backend) {
   free(backend);
 }
 
-int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, gmprt_direction direction) {
+int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, int fd,
+                      gmprt_direction direction) {
   uint32_t wanted = direction == GMPRT_READ ? EPOLLIN | EPOLLRDHUP | EPOLLPRI : EPOLLOUT;
   uint32_t mask = watch->state.mask;
   if (mask & wanted)
     return 0;
   struct epoll_event event = {.events = mask | wanted | EPOLLET, .data.ptr = watch};
-  if (epoll_ctl(backend->epoll, mask ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, watch->fd, &event) != 0)
+  if (epoll_ctl(backend->epoll, mask ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event) != 0)
     return errno;
   watch->state.mask = mask | wanted;
   return 0;
 }
 
 /* Closing would not be enough: a copy of the descriptor, in a child say, keeps it registered. */
-bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch) {
-  return !watch->state.mask || epoll_ctl(backend->epoll, EPOLL_CTL_DEL, watch->fd, NULL) == 0;
+bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch, int fd) {
+  return !watch->state.mask || epoll_ctl(backend->epoll, EPOLL_CTL_DEL, fd, NULL) == 0;
 }
 
 static int fetch(gmprt_backend *backend, gmprt_time timeout, struct epoll_event *events) {

@@ -118,7 +118,8 @@ void gmprt_backend_free(gmprt_backend *backend) {
   free(backend);
 }
 
-int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, gmprt_direction direction) {
+int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, int fd,
+                      gmprt_direction direction) {
   registration *entry = watch->state.pointer;
   if (!entry) {
     entry = watch->state.pointer = calloc(1, sizeof *entry);
@@ -129,12 +130,13 @@ int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, gmprt_directio
   }
   struct event **event = &entry->events[direction];
   if (!*event)
-    *event = event_new(backend->base, watch->fd, direction == GMPRT_READ ? EV_READ : EV_WRITE,
-                       on_ready, entry);
+    *event =
+        event_new(backend->base, fd, direction == GMPRT_READ ? EV_READ : EV_WRITE, on_ready, entry);
   return *event && event_add(*event, NULL) == 0 ? 0 : ENOMEM;
 }
 
-bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch) {
+bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch, int fd) {
+  (void)fd;
   registration *entry = watch->state.pointer;
   if (!entry)
     return true;

@@ -42,7 +42,7 @@ gmprt_poller *gmprt_poller_new(void) {
 
 static void free_watches(gmprt_watch *watch) {
   while (watch) {
-    gmprt_watch *next = watch->next;
+    gmprt_watch *next = watch->state.next;
     free(watch);
     watch = next;
   }
@@ -117,7 +117,6 @@ gmprt_watch *gmprt_watch_new(gmprt_poller *poller, gmprt_descriptor *descriptor)
   gmprt_watch *watch = calloc(1, sizeof *watch);
   if (watch) {
     watch->poller = poller;
-    watch->fd = descriptor->fd;
     /* The lock publishes the watch to the polling thread, as the kernel is invisible to C. */
     gmprt_lock_acquire(&poller->lock);
     watch->descriptor = descriptor;
@@ -127,17 +126,17 @@ gmprt_watch *gmprt_watch_new(gmprt_poller *poller, gmprt_descriptor *descriptor)
 }
 
 int gmprt_watch_arm(gmprt_watch *watch, gmprt_direction direction) {
-  return gmprt_backend_arm(watch->poller->backend, watch, direction);
+  return gmprt_backend_arm(watch->poller->backend, watch, watch->descriptor->fd, direction);
 }
 
 static void push_watch(gmprt_watch **list, gmprt_watch *watch) {
-  watch->next = *list;
+  watch->state.next = *list;
   *list = watch;
 }
 
 void gmprt_watch_retire(gmprt_watch *watch) {
   gmprt_poller *poller = watch->poller;
-  bool forgotten = gmprt_backend_forget(poller->backend, watch);
+  bool forgotten = gmprt_backend_forget(poller->backend, watch, watch->descriptor->fd);
   bool crowded = false;
   gmprt_watch *unused = NULL;
   gmprt_lock_acquire(&poller->lock);

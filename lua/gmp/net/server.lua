@@ -5,6 +5,7 @@ local handlers = require "gmp.net.handler"
 local server = {}
 
 local FIRST_SWEEP = 64
+local CANCEL_GRACE = 0.1 -- A handler in another heap may be stuck in a foreign call.
 
 --- Runs the handlers of one call of `serve`. Closing it cancels those that remain, and waits.
 ---@class gmp.net.Crew
@@ -18,25 +19,22 @@ local FIRST_SWEEP = 64
 ---@param limit? integer
 ---@return gmp.net.Crew
 local function sibling_crew(handler, args, count, limit)
-  local group = gmp.group { limit = limit }
-  local function close()
-    gmp.yield() -- A handler that has not begun would never close its connection.
-    group:cancel()
-    group:wait()
-  end
+  local shift = handlers.shift()
+  local most_before_accept = limit and limit - 1 or math.maxinteger
   return setmetatable({
     ready = function()
-      group:ready()
+      shift:wait(most_before_accept)
     end,
     start = function(conn)
-      group:go(handlers.run, handler, conn, table.unpack(args, 1, count))
+      shift:start(handler, conn, table.unpack(args, 1, count))
     end,
     wait = function()
-      group:wait()
+      shift:wait(0)
     end,
   }, {
     __close = function()
-      gmp.shield(close)
+      shift:cancel()
+      gmp.shield(shift.wait, shift, 0)
     end,
   })
 end
@@ -49,15 +47,18 @@ end
 ---@param pool gmp.Pool
 ---@return gmp.net.Crew
 local function pool_crew(handler, args, count, pool)
-  -- A handler or an argument that cannot cross is an error now, not at the first connection.
+  -- Any harmless call will do: what cannot cross is then an error now, not at the first connection.
   pool:run(handlers.is_listener, handler, table.unpack(args, 1, count))
   local conns = {} ---@type table<gmp.Task, gmp.Conn>
   local size, sweep_at = 0, FIRST_SWEEP
 
-  ---@param timeout? number
-  local function sweep(timeout)
+  ---@param waiting? boolean
+  local function sweep(waiting)
     for task, conn in pairs(conns) do
-      if select(2, task:done():recv(timeout)) == "closed" then
+      if waiting then
+        task:done():recv()
+      end
+      if waiting or handlers.has_ended(task) then
         conn:close() -- In case the task was canceled before it began.
         conns[task], size = nil, size - 1
       end
@@ -73,17 +74,22 @@ local function pool_crew(handler, args, count, pool)
       conns[pool:go(handlers.run, handler, conn, table.unpack(args, 1, count))] = conn
       size = size + 1
       if size >= sweep_at then
-        sweep(0)
+        sweep()
       end
     end,
-    wait = sweep,
+    wait = function()
+      sweep(true)
+    end,
   }, {
     __close = function()
       gmp.shield(function()
         for task in pairs(conns) do
           task:cancel()
         end
-        sweep()
+        gmp.timeout(CANCEL_GRACE, sweep, true)
+        for _, conn in pairs(conns) do
+          conn:close()
+        end
       end)
     end,
   })
@@ -127,7 +133,7 @@ function server.serve(listener, handler, options)
   check(type(args) == "table", 3, "option 'args' must be a list")
   check(not pool or handlers.is_pool(pool), 3, "option 'pool' must be a gmp.pool")
   check(not (pool and limit), 3, "with a pool, give the limit to gmp.pool")
-  local is_count = type(limit) == "number" and limit >= 1 and limit % 1 == 0
+  local is_count = type(limit) == "number" and limit >= 1 and math.tointeger(limit)
   check(limit == nil or is_count, 3, "option 'limit' must be a positive integer")
 
   local count = rawget(args, "n") or #args
