@@ -92,6 +92,18 @@ describe("a connection", function()
     ]]
   end)
 
+  it("loses neither bytes nor its turn when a read runs out of memory", function()
+    check [[
+      gmp.config { heap_limit = 1 << 20 }
+      local near, far = sockets.pair()
+      local data = sockets.noise(2 << 20)
+      gmp.go(near.write, near, data)
+      local ok, message = gmp.offload(function() return pcall(far.read, far, 2 << 20) end)
+      assert(not ok and message:find "not enough memory", message)
+      assert(far:read(2 << 20) == data)
+    ]]
+  end)
+
   it("is closed once nobody holds it", function()
     check [[
       local near = sockets.pair()

@@ -1,6 +1,6 @@
 -- With BENCH_CERT and BENCH_KEY set, the stream is TLS.
 local gmp = require "gmp"
-local measure = require "bench.common.measure"
+local measure = require "measure"
 local net = require "gmp.net"
 
 local CHUNK_KIB = 64

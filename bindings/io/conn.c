@@ -42,7 +42,7 @@ static int run_read(lua_State *L, gmprt_lua_heap *heap, gmprt_read *read, read_e
   read->limit = gmprt_peek(&conn->limit);
   gmprt_status status = gmprt_lua_io_run(L, heap, &read->io, woken, then);
   if (status == GMPRT_OK)
-    status = gmprt_lua_io_push(L, read->bytes, size_without(ending, read));
+    status = gmprt_lua_io_push(L, heap, read->bytes, size_without(ending, read));
   gmprt_read_end(read, status);
   return status == GMPRT_OK ? 1 : gmprt_lua_conn_fail(L, heap, status);
 }

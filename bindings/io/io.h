@@ -38,7 +38,7 @@ gmprt_status gmprt_lua_io_run(lua_State *L, gmprt_lua_heap *heap, gmprt_io *io, 
                               gmprt_lua_then then);
 
 /* Pushes a string without raising. Returns OK or NOMEM. */
-gmprt_status gmprt_lua_io_push(lua_State *L, const char *bytes, size_t size);
+gmprt_status gmprt_lua_io_push(lua_State *L, gmprt_lua_heap *heap, const char *bytes, size_t size);
 
 /* Pushes `nil, reason[, errno]` and returns their number; or raises, if `status` is no outcome of
  * the outside world. `subject`, unless NULL, goes in front of a reason that is a message. */

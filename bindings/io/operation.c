@@ -41,11 +41,18 @@ static int push_piece(lua_State *L) {
   return 1;
 }
 
-gmprt_status gmprt_lua_io_push(lua_State *L, const char *bytes, size_t size) {
+/* The call is made on the main thread, as a host's callback would be. On `L` it would leave every
+ * idle connection with one more frame, and often a stack of twice the size. */
+gmprt_status gmprt_lua_io_push(lua_State *L, gmprt_lua_heap *heap, const char *bytes, size_t size) {
   struct iovec piece = {(void *)bytes, size};
-  lua_pushcfunction(L, push_piece);
-  lua_pushlightuserdata(L, &piece);
-  return lua_pcall(L, 1, 1, 0) == LUA_OK ? GMPRT_OK : GMPRT_NOMEM;
+  lua_State *main = heap->L;
+  if (!lua_checkstack(main, 2))
+    return GMPRT_NOMEM;
+  lua_pushcfunction(main, push_piece);
+  lua_pushlightuserdata(main, &piece);
+  int result = lua_pcall(main, 1, 1, 0);
+  lua_xmove(main, L, 1);
+  return result == LUA_OK ? GMPRT_OK : GMPRT_NOMEM;
 }
 
 int gmprt_lua_io_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,

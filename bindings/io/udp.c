@@ -37,7 +37,7 @@ static int receiving(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_datagram datagram = {.io = gmprt_udp_receive_io(gmprt_lua_object_at(L, SOCKET))};
   gmprt_status status = gmprt_lua_io_run(L, heap, &datagram.io, woken, receiving);
   if (status == GMPRT_OK)
-    status = gmprt_lua_io_push(L, datagram.bytes, datagram.size);
+    status = gmprt_lua_io_push(L, heap, datagram.bytes, datagram.size);
   gmprt_io_end(&datagram.io);
   if (status != GMPRT_OK)
     return gmprt_lua_io_fail(L, heap, status, NULL);
