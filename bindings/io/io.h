@@ -37,7 +37,7 @@ static inline int gmprt_lua_io_start(lua_State *L, gmprt_lua_heap *heap, gmprt_t
 gmprt_status gmprt_lua_io_run(lua_State *L, gmprt_lua_heap *heap, gmprt_io *io, gmprt_status woken,
                               gmprt_lua_then then);
 
-/* Pushes a string without raising. Returns OK or NOMEM. */
+/* Pushes a string without raising. Returns OK, NOMEM, or INTERRUPTED if a hook raised. */
 gmprt_status gmprt_lua_io_push(lua_State *L, gmprt_lua_heap *heap, const char *bytes, size_t size);
 
 /* Pushes `nil, reason[, errno]` and returns their number; or raises, if `status` is no outcome of

@@ -45,14 +45,16 @@ static int push_piece(lua_State *L) {
  * idle connection with one more frame, and often a stack of twice the size. */
 gmprt_status gmprt_lua_io_push(lua_State *L, gmprt_lua_heap *heap, const char *bytes, size_t size) {
   struct iovec piece = {(void *)bytes, size};
-  lua_State *main = heap->L;
-  if (!lua_checkstack(main, 2))
+  lua_State *runner = lua_gethookmask(heap->L) ? L : heap->L; /* Its hook is not ours to run. */
+  if (!lua_checkstack(runner, 2))
     return GMPRT_NOMEM;
-  lua_pushcfunction(main, push_piece);
-  lua_pushlightuserdata(main, &piece);
-  int result = lua_pcall(main, 1, 1, 0);
-  lua_xmove(main, L, 1);
-  return result == LUA_OK ? GMPRT_OK : GMPRT_NOMEM;
+  lua_pushcfunction(runner, push_piece);
+  lua_pushlightuserdata(runner, &piece);
+  int result = lua_pcall(runner, 1, 1, 0);
+  lua_xmove(runner, L, 1);
+  if (result == LUA_OK)
+    return GMPRT_OK;
+  return result == LUA_ERRMEM ? GMPRT_NOMEM : GMPRT_INTERRUPTED;
 }
 
 int gmprt_lua_io_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,

@@ -30,7 +30,8 @@ typedef struct registration {
 struct gmprt_backend {
   struct event_base *base;
   struct event *bell, *alarm;
-  pid_t process; /* These four are constant. */
+  pid_t process;      /* These four are constant. */
+  atomic_uint rounds; /* Of the loop; odd during one. Written by the thread that runs it. */
   pthread_t relay;
   int pipe[2];     /* Constant once `relayed`. */
   gmprt_lock lock; /* Guards the rest. */
@@ -135,6 +136,16 @@ int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, int fd,
   return *event && event_add(*event, NULL) == 0 ? 0 : ENOMEM;
 }
 
+/* poll and select hold on to their files, so a socket would outlive its close until they return. */
+static void outlast_round(gmprt_backend *backend) {
+  unsigned round = atomic_load(&backend->rounds);
+  if (round % 2 == 0 || (event_base_get_features(backend->base) & EV_FEATURE_O1))
+    return;
+  event_active(backend->bell, 0, 0);
+  for (unsigned spins = 0; atomic_load(&backend->rounds) == round;)
+    gmprt_back_off(&spins);
+}
+
 bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch, int fd) {
   (void)fd;
   registration *entry = watch->state.pointer;
@@ -143,6 +154,7 @@ bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch, int fd) {
   for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++)
     if (entry->events[direction])
       event_free(entry->events[direction]); /* Waits for a callback that is running. */
+  outlast_round(backend);
   gmprt_lock_acquire(&backend->lock);
   if (gmprt_is_linked(&entry->link))
     gmprt_list_remove(&entry->link);
@@ -174,8 +186,10 @@ static void run_loop(gmprt_backend *backend, gmprt_time timeout) {
     gmprt_time microseconds = (gmprt_earlier(timeout, 3600 * GMPRT_SECOND) + 999) / 1000;
     event_add(backend->alarm, &(struct timeval){microseconds / 1000000, microseconds % 1000000});
   }
+  atomic_fetch_add(&backend->rounds, 1);
   event_base_loop(backend->base, timeout == 0 ? EVLOOP_ONCE | EVLOOP_NONBLOCK
                                               : EVLOOP_ONCE | EVLOOP_NO_EXIT_ON_EMPTY);
+  atomic_fetch_add(&backend->rounds, 1);
   event_del(backend->alarm);
 }
 
