@@ -100,7 +100,7 @@ static int run_script(lua_State *L) {
   return 1;
 }
 
-void gmprt_lua_require(lua_State *L, const char *name) {
+GMPRT_NOINLINE void gmprt_lua_require(lua_State *L, const char *name) {
   lua_CFunction open = find_c_module(name);
   luaL_checkstack(L, 4, NULL);
   luaL_requiref(L, name, open ? open : run_script, false);

@@ -83,7 +83,7 @@ bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[])
 }
 
 void gmprt_lua_check_callable(lua_State *L, int index) {
-  if (gmprt_likely(lua_type(L, index) == LUA_TFUNCTION))
+  if (gmprt_likely(gmprt_lua_cell_type(gmprt_lua_cell_at(L, index)) == LUA_TFUNCTION))
     return;
   if (luaL_getmetafield(L, index, "__call") == LUA_TNIL)
     luaL_typeerror(L, index, "function");

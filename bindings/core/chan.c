@@ -19,17 +19,22 @@ static gmprt_lua_handle *check_chan(lua_State *L) {
 
 static gmprt_chan *chan_of(const gmprt_lua_handle *handle) { return (gmprt_chan *)handle->object; }
 
+static bool is_absent(lua_State *L, int index) {
+  return gmprt_lua_cell_type(gmprt_lua_cell_at(L, index)) == LUA_TNIL;
+}
+
 /* Values */
 
-bool gmprt_lua_to_scalar(lua_State *L, int index, int type, gmprt_value *value) {
-  if (type == LUA_TNUMBER && lua_isinteger(L, index))
-    *value = gmprt_integer(lua_tointeger(L, index));
-  else if (type == LUA_TNUMBER)
-    *value = (gmprt_value){.as.number = lua_tonumber(L, index), .kind = GMPRT_FLOAT};
-  else if (type == LUA_TBOOLEAN)
-    *value = (gmprt_value){.as.integer = lua_toboolean(L, index), .kind = GMPRT_BOOLEAN};
-  else if (type == LUA_TLIGHTUSERDATA)
-    *value = gmprt_pointer(lua_touserdata(L, index));
+bool gmprt_lua_to_scalar(lua_State *L, int index, gmprt_value *value) {
+  const gmprt_lua_cell *cell = gmprt_lua_cell_at(L, index);
+  if (cell->tag == GMPRT_LUA_INTEGER)
+    *value = gmprt_integer(cell->as.integer);
+  else if (cell->tag == GMPRT_LUA_FLOAT)
+    *value = (gmprt_value){.as.number = cell->as.number, .kind = GMPRT_FLOAT};
+  else if (gmprt_lua_cell_type(cell) == LUA_TBOOLEAN)
+    *value = (gmprt_value){.as.integer = cell->tag == GMPRT_LUA_TRUE, .kind = GMPRT_BOOLEAN};
+  else if (cell->tag == LUA_TLIGHTUSERDATA)
+    *value = gmprt_pointer(cell->as.pointer);
   else
     return false;
   return true;
@@ -41,7 +46,19 @@ static void note_sharing(lua_State *L, gmprt_lua_heap *heap, int index) {
     g->entangled = gmprt_lua_is_mutable(L, index);
 }
 
-static void make_table_of_values(lua_State *L, int index) {
+static const gmprt_lua_cell *table_of_values(const gmprt_lua_handle *handle) {
+  return gmprt_lua_user_value(handle, GMPRT_LUA_HANDLE_EXTRA, GMPRT_LUA_HANDLE_VALUES);
+}
+
+/* Slots are filled in order from 1 and never emptied, so Lua keeps them all in the table's array.
+ */
+static gmprt_lua_cell *cell_in_slot(const gmprt_lua_handle *handle, lua_Integer slot) {
+  const gmprt_lua_table *table = table_of_values(handle)->as.pointer;
+  gmprt_assert(slot <= gmprt_lua_array_size(table));
+  return &table->array[slot - 1];
+}
+
+static GMPRT_NOINLINE void make_table_of_values(lua_State *L, int index) {
   lua_createtable(L, 1, 0);
   if (lua_getiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES) == LUA_TTABLE) {
     lua_pop(L, 2); /* A finalizer was quicker. */
@@ -58,11 +75,11 @@ gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int inde
     return (gmprt_value){.as.box = gmprt_lua_encode(L, handle->heap, from, 1, "msg"),
                          .kind = GMPRT_BOX};
   int slot = handle->free_slot ? handle->free_slot : handle->slot_count + 1;
-  lua_getiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES);
-  int next_free = lua_rawgeti(L, -1, slot) == LUA_TNUMBER ? (int)lua_tointeger(L, -1) : 0;
-  lua_copy(L, from, -1);
+  int next_free = handle->free_slot ? (int)cell_in_slot(handle, slot)->as.integer : 0;
+  gmprt_lua_push_cell(L, table_of_values(handle));
+  gmprt_lua_push_cell(L, gmprt_lua_cell_at(L, from));
   lua_rawseti(L, -2, slot); /* May raise, but runs no finalizer. */
-  lua_pop(L, 1);
+  gmprt_lua_thread_of(L)->top--;
   handle->slot_count += handle->free_slot == 0;
   handle->free_slot = next_free;
   note_sharing(L, handle->heap, from);
@@ -71,16 +88,15 @@ gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int inde
 
 /* Pushes the value in a slot, and frees the slot. */
 static void take_slot(lua_State *L, int index, lua_Integer slot) {
-  gmprt_lua_handle *handle = lua_touserdata(L, index);
-  lua_getiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES);
-  lua_rawgeti(L, -1, slot);
-  lua_pushinteger(L, handle->free_slot);
-  lua_rawseti(L, -3, slot);
-  lua_replace(L, -2);
+  gmprt_lua_handle *handle =
+      gmprt_lua_cell_bytes(gmprt_lua_cell_at(L, index), sizeof *handle, GMPRT_LUA_HANDLE_EXTRA);
+  gmprt_lua_cell *cell = cell_in_slot(handle, slot);
+  gmprt_lua_push_cell(L, cell);
+  gmprt_lua_cell_copy(cell, &(gmprt_lua_cell){{.integer = handle->free_slot}, GMPRT_LUA_INTEGER});
   handle->free_slot = (int)slot;
 }
 
-void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value) {
+GMPRT_NOINLINE void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value) {
   if (value.kind == GMPRT_LOCAL) {
     take_slot(L, index, value.as.integer);
     lua_pop(L, 1);
@@ -90,7 +106,7 @@ void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value) {
 
 void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value) {
   if (gmprt_likely(value.kind == GMPRT_INTEGER)) {
-    lua_pushinteger(L, value.as.integer);
+    gmprt_lua_push_integer(L, value.as.integer);
   } else if (value.kind == GMPRT_LOCAL) {
     take_slot(L, index, value.as.integer);
     note_sharing(L, heap, -1);
@@ -118,9 +134,8 @@ int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
 static inline int send_until(lua_State *L, gmprt_lua_handle *handle, gmprt_g *g,
                              gmprt_time deadline, gmprt_lua_then then) {
   gmprt_value value;
-  int type = lua_type(L, 2);
-  if (!gmprt_lua_to_scalar(L, 2, type, &value)) {
-    luaL_argcheck(L, type > LUA_TNIL, 2, "cannot send nil");
+  if (!gmprt_lua_to_scalar(L, 2, &value)) {
+    luaL_argcheck(L, !is_absent(L, 2), 2, "cannot send nil");
     value = gmprt_lua_chan_make(L, handle, 1, 2);
   }
   gmprt_status status = gmprt_chan_send_begin(g, chan_of(handle), value, deadline);
@@ -136,7 +151,7 @@ static int sent(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return status == GMPRT_TIMEOUT ? 0 : gmprt_lua_chan_refuse(L, heap, status);
 }
 
-static int chan_send(lua_State *L) {
+static GMPRT_HOT int chan_send(lua_State *L) {
   gmprt_lua_handle *handle = check_chan(L);
   return send_until(L, handle, gmprt_lua_blocker(L, handle->heap), GMPRT_NEVER, sent);
 }
@@ -155,7 +170,7 @@ static gmprt_g *goroutine_for(lua_State *L, gmprt_lua_heap *heap, gmprt_time dea
 static int chan_trysend(lua_State *L) {
   gmprt_lua_handle *handle = check_chan(L);
   gmprt_time deadline = GMPRT_NOWAIT;
-  if (!lua_isnoneornil(L, 3))
+  if (!is_absent(L, 3))
     deadline = gmprt_lua_deadline(handle->heap, gmprt_lua_check_duration(L, 3));
   return send_until(L, handle, goroutine_for(L, handle->heap, deadline), deadline, tried);
 }
@@ -204,10 +219,10 @@ static int received(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return deliver(L, heap, status, g->waiter.value);
 }
 
-static int chan_recv(lua_State *L) {
+static GMPRT_HOT int chan_recv(lua_State *L) {
   gmprt_lua_handle *handle = check_chan(L);
   gmprt_time deadline = GMPRT_NEVER;
-  if (!lua_isnoneornil(L, 2)) {
+  if (!is_absent(L, 2)) {
     deadline = gmprt_lua_deadline(handle->heap, gmprt_lua_check_duration(L, 2));
     lua_settop(L, 1);
     lua_pushinteger(L, deadline);
@@ -215,9 +230,9 @@ static int chan_recv(lua_State *L) {
   return receive_until(L, handle, deadline);
 }
 
-static int next_value(lua_State *L) {
+static GMPRT_HOT int next_value(lua_State *L) {
   gmprt_lua_handle *handle = check_chan(L);
-  lua_settop(L, 1);
+  gmprt_lua_thread_of(L)->top -= gmprt_lua_top(L) - 1; /* The last value is no deadline. */
   return receive_until(L, handle, GMPRT_NEVER);
 }
 

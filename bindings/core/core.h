@@ -26,6 +26,7 @@
 #ifndef GMPRT_LUA_STATIC
 #define GMPRT_LUA_STATIC /* gmp calls its own functions directly. */
 #endif
+#include "core/layout.h"
 #include "gmprt_lua.h"
 #include "sched/heap.h"
 
@@ -135,6 +136,13 @@ typedef struct gmprt_lua_vitals {
   gmprt_lua_watch watch;    /* The watcher's alone. */
 } gmprt_lua_vitals;
 
+/* A place in a function that has started a goroutine. */
+typedef struct gmprt_lua_known_site {
+  const void *position;
+  gmprt_lua_site site;
+} gmprt_lua_known_site;
+
+#define GMPRT_LUA_KNOWN_SITES 8
 #define GMPRT_LUA_SPARE_COROUTINES 64
 
 /* Fields belong to the thread that is inside the heap. */
@@ -168,7 +176,8 @@ struct gmprt_lua_heap {
   gmprt_link goroutines, spare_goroutines;
   int spare_goroutine_count, spare_coroutine_count, spare_case_count;
   uint64_t next_id, id_limit;
-  const char *last_source;
+  gmprt_lua_known_site known_sites[GMPRT_LUA_KNOWN_SITES];
+  const gmprt_lua_cell *callers; /* The function of each, for as long as it lives. */
   struct gmprt_lua_shelf *shelf; /* The one being filled. */
   struct gmprt_lua_cases *spare_cases;
   gmprt_lua_coroutine spare_coroutines[GMPRT_LUA_SPARE_COROUTINES];
@@ -271,10 +280,9 @@ extern const char gmprt_lua_handle_mark;
 
 /* The live handle at `index`, of any class, or NULL. */
 static inline gmprt_lua_handle *gmprt_lua_handle_test(lua_State *L, int index) {
-  gmprt_lua_handle *handle = lua_touserdata(L, index);
-  bool is_handle =
-      handle && lua_rawlen(L, index) == sizeof *handle && handle->mark == &gmprt_lua_handle_mark;
-  return is_handle && handle->class ? handle : NULL;
+  gmprt_lua_handle *handle =
+      gmprt_lua_cell_bytes(gmprt_lua_cell_at(L, index), sizeof *handle, GMPRT_LUA_HANDLE_EXTRA);
+  return handle && handle->mark == &gmprt_lua_handle_mark && handle->class ? handle : NULL;
 }
 
 static inline bool gmprt_lua_handle_is(const gmprt_lua_handle *handle,

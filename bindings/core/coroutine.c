@@ -4,16 +4,12 @@
  * coroutine, so that the end of a slice can reach a loop there. An error that pcall must not stop
  * is not stopped by resume either. And a goroutine's own coroutine, which looks suspended while it
  * is parked, cannot be resumed or closed.
+ *
+ * Finalizers that run after gmp has shut down may still use coroutines, so `heap` may be NULL here.
  */
 #include "core/internal.h"
 
 static const char owned_key = 0; /* Goroutines' coroutines that coroutine.running has handed out. */
-
-/* NULL while the state closes: finalizers that run after gmp's may still use coroutines. */
-static gmprt_lua_heap *heap_if_open(lua_State *L) {
-  gmprt_lua_anchor *anchor = lua_touserdata(L, lua_upvalueindex(1));
-  return anchor ? anchor->heap : NULL;
-}
 
 typedef struct outer {
   lua_State *active;
@@ -95,7 +91,7 @@ static bool is_owned(lua_State *L, int index) {
   return owned;
 }
 
-void gmprt_lua_disown(gmprt_lua_heap *heap, int slot) {
+GMPRT_NOINLINE void gmprt_lua_disown(gmprt_lua_heap *heap, int slot) {
   lua_State *vault = heap->vault;
   lua_rawgeti(vault, GMPRT_LUA_COROUTINES, slot);
   if (is_owned(vault, lua_gettop(vault))) {
@@ -118,7 +114,7 @@ static int opaque_depth(lua_State *L, const gmprt_lua_heap *heap) {
 }
 
 static int co_resume(lua_State *L) {
-  gmprt_lua_heap *heap = heap_if_open(L);
+  gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   lua_State *coroutine = check_coroutine(L);
   if (heap && heap->lent_coroutines && is_owned(L, 1)) {
     lua_pushboolean(L, false);
@@ -141,7 +137,7 @@ static int co_resume(lua_State *L) {
 }
 
 static int call_wrapped(lua_State *L) {
-  gmprt_lua_heap *heap = heap_if_open(L);
+  gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   lua_State *coroutine = lua_tothread(L, lua_upvalueindex(2));
   int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L), opaque_depth(L, heap));
   if (status == LUA_OK || status == LUA_YIELD)
@@ -173,7 +169,7 @@ static int co_close(lua_State *L) {
     return luaL_error(L, "cannot close a goroutine: cancel its task instead");
   if (lua_status(coroutine) == LUA_OK && lua_getstack(coroutine, 0, &frame))
     return luaL_error(L, "cannot close a %s coroutine", coroutine == L ? "running" : "normal");
-  bool ok = close_nested(L, heap_if_open(L), coroutine) == LUA_OK;
+  bool ok = close_nested(L, gmprt_lua_upheap_if_open(L), coroutine) == LUA_OK;
   lua_pushboolean(L, ok);
   lua_xmove(coroutine, L, !ok);
   return 1 + !ok;
@@ -182,7 +178,7 @@ static int co_close(lua_State *L) {
 /* Libraries key tables by the result, so a goroutine that has asked must not pass its coroutine on.
  */
 static int co_running(lua_State *L) {
-  gmprt_lua_heap *heap = heap_if_open(L);
+  gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   if (heap && L == gmprt_lua_current(heap)->coroutine) {
     gmprt_lua_current(heap)->spent = heap->lent_coroutines = true;
     gmprt_lua_push_table(L, &owned_key, "k");

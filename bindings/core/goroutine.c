@@ -9,7 +9,6 @@
 #include "core/internal.h"
 #include "inspect/inspect.h"
 #include "trace/trace.h"
-#include "transfer/transfer.h"
 
 enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256 };
 
@@ -40,7 +39,7 @@ gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
 }
 
 bool gmprt_lua_is_mutable(lua_State *L, int index) {
-  int type = lua_type(L, index);
+  int type = gmprt_lua_cell_type(gmprt_lua_cell_at(L, index));
   return type > LUA_TSTRING && (type != LUA_TUSERDATA || !gmprt_lua_handle_test(L, index));
 }
 
@@ -74,38 +73,23 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   return g;
 }
 
-int gmprt_lua_go_function(lua_State *L) {
+GMPRT_HOT int gmprt_lua_go_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_check_callable(L, 1);
-  gmprt_lua_go(L, heap, lua_gettop(L) - 1, gmprt_lua_here(L, heap));
+  gmprt_lua_go(L, heap, gmprt_lua_top(L) - 1, gmprt_lua_here(L, heap));
   return 0;
 }
 
 /* The root */
 
-static void find_root(lua_State *coroutine, lua_Debug *frame) {
-  lua_getstack(coroutine, 0, frame);
-  gmprt_lua_frame_to_base(frame);
-}
-
 void gmprt_lua_push_root(lua_State *L, const gmprt_lua_g *g) {
-  lua_Debug frame;
-  find_root(g->coroutine, &frame);
-  if (lua_checkstack(g->coroutine, 1) && lua_getlocal(g->coroutine, &frame, 1))
-    lua_xmove(g->coroutine, L, 1);
-  else
-    lua_pushnil(L);
+  gmprt_lua_push_cell(L, gmprt_lua_bottom(g->coroutine));
 }
 
 void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count) {
-  gmprt_lua_g *g = gmprt_lua_current(heap);
-  lua_Debug frame;
   first = lua_absindex(L, first);
-  g->entangled = any_is_mutable(L, first + 1, count);
-  luaL_checkstack(L, 1, NULL);
-  find_root(L, &frame);
-  lua_pushvalue(L, first);
-  lua_setlocal(L, &frame, 1);
+  gmprt_lua_current(heap)->entangled = any_is_mutable(L, first + 1, count);
+  gmprt_lua_cell_copy(gmprt_lua_bottom(L), gmprt_lua_cell_at(L, first));
 }
 
 /* Coroutines */
@@ -167,7 +151,7 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
 
 /* Ending */
 
-static void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+static GMPRT_NOINLINE void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   lua_rawgetp(heap->vault, LUA_REGISTRYINDEX, &names_key);
   lua_pushnil(heap->vault);
   lua_rawseti(heap->vault, -2, (lua_Integer)g->id);
@@ -239,7 +223,7 @@ static GMPRT_NOINLINE gmprt_status die(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   return status == LUA_OK ? GMPRT_OK : GMPRT_NOMEM;
 }
 
-static void abandon(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+static GMPRT_NOINLINE void abandon(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_wait_abandon(&g->base);
   if (g->selecting)
     gmprt_lua_cases_free(heap, g);
@@ -258,7 +242,7 @@ void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
 /* Running */
 
 /* A bare coroutine.yield has no second half to raise cancellation from, so the hook does it. */
-static void resume_after_bare_yield(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+static GMPRT_NOINLINE void resume_after_bare_yield(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   if (gmprt_is_canceled(heap->base.rt, &g->base)) {
     gmprt_poke(&heap->base.run_ticks, 2);
     gmprt_lua_note_stopping(heap);
@@ -266,7 +250,7 @@ static void resume_after_bare_yield(gmprt_lua_heap *heap, const gmprt_lua_g *g) 
   }
 }
 
-void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
+GMPRT_HOT void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_g *g = (gmprt_lua_g *)goroutine;
   bool is_new = !g->started;
@@ -275,9 +259,9 @@ void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
     finish(heap, g, GMPRT_NOMEM);
     return;
   }
-  if (!is_new && gmprt_unlikely(lua_status(g->coroutine) != LUA_YIELD)) {
-    abandon(heap,
-            g); /* Ended from outside, by a coroutine.close that was saved before gmp loaded. */
+  if (!is_new && gmprt_unlikely(gmprt_lua_thread_of(g->coroutine)->status != LUA_YIELD)) {
+    /* Ended from outside, by a coroutine.close that was saved before gmp was loaded. */
+    abandon(heap, g);
     g->spent = true;
     finish(heap, g, GMPRT_OK);
     return;

@@ -7,7 +7,10 @@
 /* state.c: a heap's Lua state */
 
 /* What lies on the vault's stack between calls. */
-enum { GMPRT_LUA_COROUTINES = 1 /* A table of them, by slot. */ };
+enum {
+  GMPRT_LUA_CALLERS = 1, /* A weak table: see site.c. */
+  GMPRT_LUA_COROUTINES   /* A table of them, by slot. */
+};
 
 /* A userdata that finds the heap. Its finalizer runs when the state closes, and clears it. */
 typedef struct gmprt_lua_anchor {
@@ -28,10 +31,17 @@ void gmprt_lua_open_spawned(lua_State *L, gmprt_lua_heap *heap);
 /* Pushes the anchor, or nil if the state is no heap, and returns the heap if it is still open. */
 gmprt_lua_heap *gmprt_lua_push_anchor(lua_State *L);
 
-/* gmprt_lua_heap_of for a function whose first upvalue is the anchor. */
+/* For a function whose first upvalue is the anchor. NULL once the state is closing. */
+static inline gmprt_lua_heap *gmprt_lua_upheap_if_open(lua_State *L) {
+  gmprt_lua_anchor *anchor =
+      gmprt_lua_cell_bytes(gmprt_lua_cell_at(L, lua_upvalueindex(1)), sizeof *anchor, 1);
+  return anchor ? anchor->heap : NULL;
+}
+
+/* The same, but raises then. */
 static inline gmprt_lua_heap *gmprt_lua_upheap(lua_State *L) {
-  gmprt_lua_anchor *anchor = lua_touserdata(L, lua_upvalueindex(1));
-  return gmprt_likely(anchor && anchor->heap) ? anchor->heap : gmprt_lua_heap_of(L);
+  gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
+  return gmprt_likely(heap) ? heap : gmprt_lua_heap_of(L);
 }
 
 /* Calls `function` on the vault, protected, with the heap and `argument` as light userdata, then
@@ -247,7 +257,7 @@ void gmprt_lua_handles_close(gmprt_lua_heap *heap);
 gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int index, int from);
 
 /* Converts a boolean, a number or a light userdata. Returns false for anything else. */
-bool gmprt_lua_to_scalar(lua_State *L, int index, int type, gmprt_value *value);
+bool gmprt_lua_to_scalar(lua_State *L, int index, gmprt_value *value);
 
 /* Pushes a value that was received from the channel whose handle is at `index`. */
 void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value);

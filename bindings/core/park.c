@@ -77,7 +77,7 @@ void gmprt_lua_park_for_c(gmprt_heap *base) {
   park_nested(gmprt_peek(&heap->active), heap, gmprt_lua_current(heap));
 }
 
-static int resumed(lua_State *L, int status, lua_KContext then) {
+static GMPRT_HOT int resumed(lua_State *L, int status, lua_KContext then) {
   gmprt_lua_g *g = (gmprt_lua_g *)gmprt_running_g();
   (void)status;
   /* Unless the scheduler resumed it, a coroutine.resume saved before gmp was loaded did. */
@@ -147,7 +147,7 @@ static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
   return luaL_error(L, "interrupted");
 }
 
-int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+GMPRT_NOINLINE int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   switch (status) {
   case GMPRT_CANCELED:

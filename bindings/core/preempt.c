@@ -59,7 +59,7 @@ static void clear_trap(gmprt_lua_trap *trap) {
   atomic_store(&trap->L, NULL);
 }
 
-void gmprt_lua_disarm(gmprt_lua_heap *heap) {
+GMPRT_NOINLINE void gmprt_lua_disarm(gmprt_lua_heap *heap) {
   gmprt_lua_sample(heap, gmprt_peek(&heap->traps[0].L));
   heap->seeking = heap->watching = false;
   clear_trap(&heap->traps[0]);
@@ -72,7 +72,7 @@ void gmprt_lua_arm(gmprt_lua_heap *heap) {
 
 /* Ticks are too coarse for a frame's budget, and a finer timer would cause EINTR. So during a step,
  * a goroutine that is likely to need preempting pays for a standing hook. */
-void gmprt_lua_watch_budget(gmprt_lua_heap *heap) {
+GMPRT_NOINLINE void gmprt_lua_watch_budget(gmprt_lua_heap *heap) {
   enum { INSTRUCTIONS = 2000 };
   const gmprt_lua_g *g = gmprt_lua_current(heap);
   if (!(g->preemptible || g->preempted) || !gmprt_peek(&heap->base.step_until) || heap->seeking)
@@ -183,7 +183,7 @@ static bool has_arrived(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
     return lua_getinfo(L, "S", frame) && frame->what[0] != 'C';
   if (frame->event != LUA_HOOKCOUNT)
     return false;
-  uintptr_t position = gmprt_lua_frame_position(frame);
+  uintptr_t position = (uintptr_t)gmprt_lua_frame_of(frame)->position;
   bool went_back = frame->i_ci == heap->seek_frame && position <= heap->seek_position;
   heap->seek_frame = frame->i_ci;
   heap->seek_position = position;

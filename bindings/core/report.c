@@ -77,7 +77,7 @@ void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, 
     gmprt_lua_report_no_memory(heap);
 }
 
-void gmprt_lua_report_no_memory(gmprt_lua_heap *heap) {
+GMPRT_NOINLINE void gmprt_lua_report_no_memory(gmprt_lua_heap *heap) {
   gmprt_poke(&heap->world->no_memory->printed, false);
   enqueue(heap->world->no_memory, GMPRT_NOWAIT);
 }
@@ -107,6 +107,7 @@ static void deliver_plainly(gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
     return;
   gmprt_lua_failure_retain(failure);
   heap->uncaught = failure;
+  heap->main.base.doubtful = true;
   if (gmprt_wait_claim(heap->base.main, GMPRT_INTERRUPTED))
     gmprt_wake(&heap->base, heap->base.main);
 }

@@ -65,7 +65,7 @@ void gmprt_lua_cases_free(gmprt_lua_heap *heap, gmprt_lua_g *g) {
 
 /* Reading the table */
 
-static int bad_case(lua_State *L, lua_Integer number, const char *why) {
+static GMPRT_NOINLINE int bad_case(lua_State *L, lua_Integer number, const char *why) {
   return luaL_argerror(L, CASES, lua_pushfstring(L, "case %I %s", number, why));
 }
 
@@ -74,7 +74,7 @@ static int hole(lua_State *L, lua_Integer number) {
 }
 
 /* Looks at the keys that follow the last case. */
-static void check_other_keys(lua_State *L, int count) {
+static GMPRT_NOINLINE void check_other_keys(lua_State *L, int count) {
   static const char *const options[] = {"timeout", "default", NULL};
   if (count > 0)
     lua_pushinteger(L, count);
@@ -93,7 +93,7 @@ static void check_other_keys(lua_State *L, int count) {
 }
 
 /* Leaves one value in the deadline's slot. */
-static gmprt_time read_deadline(lua_State *L, gmprt_lua_heap *heap) {
+static GMPRT_NOINLINE gmprt_time read_deadline(lua_State *L, gmprt_lua_heap *heap) {
   lua_pushvalue(L, lua_upvalueindex(DEFAULT_KEY));
   bool is_default = lua_rawget(L, CASES) != LUA_TNIL && lua_toboolean(L, -1);
   lua_copy(L, lua_upvalueindex(TIMEOUT_KEY), -1);
@@ -113,7 +113,7 @@ static gmprt_object *to_channel(lua_State *L, int index) {
 }
 
 /* Puts the pair's channel in its place, and pushes its value. */
-static void read_send(lua_State *L, gmprt_waiter *waiter, int number) {
+static GMPRT_NOINLINE void read_send(lua_State *L, gmprt_waiter *waiter, int number) {
   int index = FIRST_CHANNEL + number - 1;
   if (lua_rawgeti(L, index, 2) == LUA_TNIL)
     bad_case(L, number, "cannot send nil; to receive, give the channel alone");
@@ -124,11 +124,16 @@ static void read_send(lua_State *L, gmprt_waiter *waiter, int number) {
 }
 
 /* Allocates nothing in Lua, so no finalizer can take the spare from under us. */
-static void read_cases(lua_State *L, gmprt_lua_cases *cases) {
+static void read_cases(lua_State *L, const gmprt_lua_table *table, gmprt_lua_cases *cases) {
+  unsigned in_array = gmprt_lua_array_size(table);
   cases->sends = 0;
   for (int i = 0; i < cases->count; i++) {
     gmprt_waiter *waiter = &cases->waiters[i];
-    int type = lua_rawgeti(L, CASES, i + 1);
+    if ((unsigned)i < in_array)
+      gmprt_lua_push_cell(L, &table->array[i]);
+    else
+      lua_rawgeti(L, CASES, i + 1);
+    int type = gmprt_lua_cell_type(gmprt_lua_cell_at(L, -1));
     waiter->sending = type == LUA_TTABLE;
     waiter->object = type == LUA_TUSERDATA ? to_channel(L, -1) : NULL;
     cases->sends += waiter->sending;
@@ -149,7 +154,7 @@ static void read_cases(lua_State *L, gmprt_lua_cases *cases) {
 
 /* The values to send */
 
-static void drop_values(lua_State *L, gmprt_lua_cases *cases, size_t except) {
+static GMPRT_NOINLINE void drop_values(lua_State *L, gmprt_lua_cases *cases, size_t except) {
   for (int i = 0; i < cases->count; i++)
     if (cases->waiters[i].sending && (size_t)i != except)
       gmprt_lua_chan_drop(L, FIRST_CHANNEL + i, cases->waiters[i].value);
@@ -174,8 +179,7 @@ static bool make_missing(lua_State *L, gmprt_lua_cases *cases, bool *made) {
       gmprt_lua_chan_drop(L, FIRST_CHANNEL + i, waiter->value);
       waiter->value.kind = GMPRT_NONE;
     }
-    if (waiter->value.kind != GMPRT_NONE ||
-        gmprt_lua_to_scalar(L, from, lua_type(L, from), &waiter->value))
+    if (waiter->value.kind != GMPRT_NONE || gmprt_lua_to_scalar(L, from, &waiter->value))
       continue;
     lua_pushcfunction(L, make_value);
     lua_pushvalue(L, FIRST_CHANNEL + i);
@@ -189,7 +193,7 @@ static bool make_missing(lua_State *L, gmprt_lua_cases *cases, bool *made) {
 }
 
 /* Copying one case's value may share another case's channel, whose value must then be made anew. */
-static void make_values(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_cases *cases) {
+static GMPRT_NOINLINE void make_values(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_cases *cases) {
   for (int i = 0; i < cases->count; i++)
     cases->waiters[i].value.kind = GMPRT_NONE;
   for (bool made = true; made;) {
@@ -218,7 +222,7 @@ static int conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_cases *cases, 
   }
   if (!chosen || (sending && status != GMPRT_OK))
     return gmprt_lua_chan_refuse(L, heap, status);
-  lua_pushinteger(L, (lua_Integer)index + 1);
+  gmprt_lua_push_integer(L, (lua_Integer)index + 1);
   if (sending)
     return 1;
   if (status == GMPRT_OK) {
@@ -270,22 +274,40 @@ static int selected(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
                                  : conclude(L, heap, cases, status, g->base.winner);
 }
 
-static int select_function(lua_State *L) {
+/* The position of the last case in a table that has nothing but its array. */
+static lua_Unsigned last_in_array(const gmprt_lua_table *table) {
+  unsigned count = gmprt_lua_array_size(table);
+  while (count > 0 && gmprt_lua_cell_type(&table->array[count - 1]) == LUA_TNIL)
+    count--;
+  return count;
+}
+
+static GMPRT_HOT int select_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
-  luaL_checktype(L, CASES, LUA_TTABLE);
-  lua_settop(L, CASES);
-  gmprt_time deadline = read_deadline(L, heap);
-  lua_Unsigned length = lua_rawlen(L, CASES);
+  if (gmprt_unlikely(gmprt_lua_top(L) != 1 ||
+                     gmprt_lua_cell_at(L, CASES)->tag != GMPRT_LUA_TABLE)) {
+    luaL_checktype(L, CASES, LUA_TTABLE);
+    lua_settop(L, CASES);
+  }
+  const gmprt_lua_table *table = gmprt_lua_cell_at(L, CASES)->as.pointer;
+  bool has_keys = table->last_free != NULL;
+  gmprt_time deadline = GMPRT_NEVER;
+  if (has_keys)
+    deadline = read_deadline(L, heap);
+  else
+    gmprt_lua_push_cell(L, &(gmprt_lua_cell){.tag = LUA_TNIL});
+  lua_Unsigned length = has_keys ? lua_rawlen(L, CASES) : last_in_array(table);
   luaL_argcheck(L, length <= GMPRT_MAX_CASES, CASES, "more than 65535 cases");
   int count = (int)length;
   if (count > 4) /* Else the slots that every C function has will do. */
     luaL_checkstack(L, 2 * count + LUA_MINSTACK, "too many cases");
-  check_other_keys(L, count);
+  if (has_keys)
+    check_other_keys(L, count);
   if (deadline != GMPRT_NOWAIT)
     gmprt_lua_blocker(L, heap);
   gmprt_lua_cases *cases = reserve(L, heap, count);
   cases->count = count;
-  read_cases(L, cases);
+  read_cases(L, table, cases);
   heap->spare_cases = cases->next;
   heap->spare_case_count--;
   return select_until(L, heap, cases, deadline);

@@ -4,10 +4,7 @@
  * its values lie side by side with others on a shelf: the stack of a Lua thread that never runs,
  * which the collector traces and onto which values move without a write barrier.
  *
- * Invariants:
- *   - Slot 1 of a shelf is nil. A value is cleared as it is fetched, so a shelf keeps nothing
- * alive.
- *   - There is always room above `used` for a copy of any one goroutine's values, plus one.
+ * Invariant: a value is cleared as it is fetched, so a shelf keeps nothing alive.
  */
 #include "core/internal.h"
 
@@ -17,14 +14,11 @@ enum { SMALLEST = 64, FULL = 4096 };
 typedef struct gmprt_lua_shelf {
   lua_State *L;
   int used, room;
-  int widest; /* The most values that one goroutine has here. */
   int goroutines;
   int reference;
 } gmprt_lua_shelf;
 
-static int needed(const gmprt_lua_shelf *shelf, int count) {
-  return shelf->used + count + (count > shelf->widest ? count : shelf->widest) + 1;
-}
+static int needed(const gmprt_lua_shelf *shelf, int count) { return shelf->used + count; }
 
 static void discard(gmprt_lua_shelf *shelf) {
   luaL_unref(shelf->L, LUA_REGISTRYINDEX, shelf->reference);
@@ -33,8 +27,7 @@ static void discard(gmprt_lua_shelf *shelf) {
 static void replace_shelf(lua_State *L, gmprt_lua_heap *heap) {
   luaL_checkstack(L, 2, NULL);
   gmprt_lua_shelf *shelf = lua_newuserdatauv(L, sizeof *shelf, 1);
-  *shelf = (gmprt_lua_shelf){.L = lua_newthread(L), .used = 1};
-  lua_pushnil(shelf->L);
+  *shelf = (gmprt_lua_shelf){.L = lua_newthread(L)};
   lua_setiuservalue(L, -2, 1);
   shelf->reference = luaL_ref(L, LUA_REGISTRYINDEX);
   if (heap->shelf && heap->shelf->goroutines == 0)
@@ -43,7 +36,7 @@ static void replace_shelf(lua_State *L, gmprt_lua_heap *heap) {
 }
 
 static GMPRT_NOINLINE void make_room(lua_State *L, gmprt_lua_heap *heap, int count) {
-  if (!heap->shelf || (heap->shelf->room >= FULL && heap->shelf->used > 1))
+  if (!heap->shelf || (heap->shelf->room >= FULL && heap->shelf->used > 0))
     replace_shelf(L, heap);
   gmprt_lua_shelf *shelf = heap->shelf;
   int room = needed(shelf, count);
@@ -61,31 +54,29 @@ void gmprt_lua_shelf_reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
 void gmprt_lua_shelf_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_lua_shelf *shelf = heap->shelf;
   int count = g->argument_count + 1;
-  lua_xmove(L, shelf->L, count);
+  const gmprt_lua_cell *cells = gmprt_lua_thread_of(L)->top -= count;
+  for (int i = 0; i < count; i++)
+    gmprt_lua_push_cell(shelf->L, &cells[i]);
   g->shelf = shelf;
   g->slot = shelf->used + 1;
   shelf->used += count;
-  shelf->widest = count > shelf->widest ? count : shelf->widest;
   shelf->goroutines++;
 }
 
 void gmprt_lua_shelf_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to) {
   gmprt_lua_shelf *shelf = g->shelf;
-  int end = g->slot + g->argument_count + 1;
-  lua_pushvalue(shelf->L, g->slot);
-  for (int slot = g->slot; slot < end; slot++) {
-    lua_pushvalue(shelf->L, slot);
-    lua_copy(shelf->L, 1, slot);
-  }
+  gmprt_lua_cell *cells = gmprt_lua_thread_of(shelf->L)->top - 1 - shelf->used + g->slot;
   if (to)
-    lua_xmove(shelf->L, to, g->argument_count + 2);
-  else
-    lua_settop(shelf->L, shelf->used);
+    gmprt_lua_push_cell(to, cells);
+  for (int i = 0; i <= g->argument_count; i++) {
+    if (to)
+      gmprt_lua_push_cell(to, &cells[i]);
+    cells[i].tag = LUA_TNIL;
+  }
   if (--shelf->goroutines > 0)
     return;
-  lua_settop(shelf->L, 1);
-  shelf->used = 1;
-  shelf->widest = 0;
+  lua_settop(shelf->L, 0);
+  shelf->used = 0;
   if (shelf != heap->shelf)
     discard(shelf);
 }

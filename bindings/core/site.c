@@ -33,7 +33,7 @@ static const char *find(const gmprt_lua_source *source, const char *name) {
   return source ? source->name : NULL;
 }
 
-static GMPRT_NOINLINE const char *intern(gmprt_lua_world *world, const char name[LUA_IDSIZE]) {
+static const char *intern(gmprt_lua_world *world, const char name[LUA_IDSIZE]) {
   size_t hash = 0;
   for (const char *c = name; *c; c++)
     hash = hash * 31 + (unsigned char)*c;
@@ -55,15 +55,35 @@ static GMPRT_NOINLINE const char *intern(gmprt_lua_world *world, const char name
   return found;
 }
 
-gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap) {
+static GMPRT_NOINLINE gmprt_lua_site look_up(lua_State *L, gmprt_lua_heap *heap,
+                                             const gmprt_lua_frame *caller, int entry) {
   lua_Debug frame;
   if (!gmprt_lua_find_user_frame(L, 1, &frame)) { /* One of gmp's own acts for its starter. */
     const gmprt_lua_g *g = gmprt_lua_current(heap);
     return (gmprt_lua_site){g->source, g->line};
   }
-  if (!heap->last_source || strcmp(heap->last_source, frame.short_src) != 0)
-    heap->last_source = intern(heap->world, frame.short_src);
-  return (gmprt_lua_site){heap->last_source, frame.currentline};
+  gmprt_lua_site site = {intern(heap->world, frame.short_src), frame.currentline};
+  if (gmprt_lua_frame_of(&frame) == caller &&
+      heap->base.current != &heap->janitor.base) { /* The janitor may be using the vault. */
+    heap->known_sites[entry] = (gmprt_lua_known_site){caller->position, site};
+    gmprt_lua_push_cell(heap->vault, caller->function);
+    lua_rawseti(heap->vault, GMPRT_LUA_CALLERS, entry + 1);
+  }
+  return site;
+}
+
+/* An instruction's address names its line, but only while its function lives: hence the weak table.
+ */
+gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap) {
+  const gmprt_lua_frame *caller = gmprt_lua_thread_of(L)->frame->previous;
+  if (!caller || caller->function->tag != GMPRT_LUA_CLOSURE)
+    return look_up(L, heap, NULL, 0);
+  int entry =
+      (int)((uintptr_t)caller->position / 4 * 0x9e3779b1U >> 8 & (GMPRT_LUA_KNOWN_SITES - 1));
+  const gmprt_lua_known_site *known = &heap->known_sites[entry];
+  if (known->position == caller->position && heap->callers[entry].tag == GMPRT_LUA_CLOSURE)
+    return known->site;
+  return look_up(L, heap, caller, entry);
 }
 
 void gmprt_lua_sources_free(gmprt_lua_world *world) {

@@ -36,7 +36,7 @@ static int open_state(lua_State *L) {
   return 0;
 }
 
-bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *first) {
+GMPRT_NOINLINE bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *first) {
   lua_State *L = luaL_newstate();
   if (!L)
     return false;

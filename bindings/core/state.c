@@ -21,7 +21,7 @@ gmprt_lua_heap *gmprt_lua_push_anchor(lua_State *L) {
   return anchor ? anchor->heap : NULL;
 }
 
-gmprt_lua_heap *gmprt_lua_heap_of(lua_State *L) {
+GMPRT_NOINLINE gmprt_lua_heap *gmprt_lua_heap_of(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
   lua_pop(L, 1);
   if (!heap) {
@@ -31,17 +31,20 @@ gmprt_lua_heap *gmprt_lua_heap_of(lua_State *L) {
   return heap;
 }
 
+static void set_mode(lua_State *L, const char *mode) {
+  lua_createtable(L, 0, 1);
+  lua_pushstring(L, mode);
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+}
+
 void gmprt_lua_push_table(lua_State *L, const void *key, const char *mode) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, key) == LUA_TTABLE)
     return;
   lua_pop(L, 1);
   lua_newtable(L);
-  if (mode) {
-    lua_createtable(L, 0, 1);
-    lua_pushstring(L, mode);
-    lua_setfield(L, -2, "__mode");
-    lua_setmetatable(L, -2);
-  }
+  if (mode)
+    set_mode(L, mode);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, key) == LUA_TTABLE) { /* A finalizer was quicker. */
     lua_remove(L, -2);
     return;
@@ -50,7 +53,8 @@ void gmprt_lua_push_table(lua_State *L, const void *key, const char *mode) {
   lua_rawsetp(L, LUA_REGISTRYINDEX, key);
 }
 
-bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function, void *argument) {
+GMPRT_NOINLINE bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function,
+                                      void *argument) {
   lua_State *vault = heap->vault;
   gmprt_g *current = heap->base.current;
   heap->base.current = &heap->janitor.base;
@@ -172,6 +176,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world) {
   gmprt_list_init(&heap->goroutines);
   gmprt_list_init(&heap->spare_goroutines);
   gmprt_g_init(&heap->janitor.base, &heap->base);
+  heap->janitor.base.doubtful = true;
   return heap;
 }
 
@@ -187,8 +192,10 @@ static gmprt_lua_anchor *push_new_anchor(lua_State *L) {
   lua_State *vault = lua_newthread(L);
   gmprt_lua_reset_hook(vault);
   lua_setiuservalue(L, -2, 1);
+  lua_createtable(L, GMPRT_LUA_KNOWN_SITES, 0);
+  set_mode(L, "v");
   lua_newtable(L);
-  lua_xmove(L, vault, 1);
+  lua_xmove(L, vault, GMPRT_LUA_COROUTINES);
   return anchor;
 }
 
@@ -199,6 +206,8 @@ static void attach(lua_State *L, gmprt_lua_anchor *anchor, gmprt_lua_heap *heap)
   lua_getiuservalue(L, -2, 1);
   heap->L = lua_tothread(L, -2);
   heap->vault = lua_tothread(L, -1);
+  heap->base.doubt = &gmprt_lua_thread_of(L)->global->collector_stops;
+  heap->callers = ((const gmprt_lua_table *)lua_topointer(heap->vault, GMPRT_LUA_CALLERS))->array;
   lua_pop(L, 2);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &anchor_key);
 }
@@ -235,6 +244,7 @@ void gmprt_lua_open_main(lua_State *L) {
   lua_pop(L, 1);
   if (is_heap)
     return;
+  gmprt_lua_check_layout(L);
   gmprt_lua_anchor *anchor = push_new_anchor(L);
   gmprt_runtime *rt = NULL;
   gmprt_lua_heap *heap = NULL;

@@ -15,7 +15,7 @@ static int waitgroup_add(lua_State *L) {
   return add(L, handle, luaL_optinteger(L, 2, 1));
 }
 
-static int waitgroup_done(lua_State *L) {
+static GMPRT_HOT int waitgroup_done(lua_State *L) {
   return add(L, gmprt_lua_check(L, 1, &waitgroup_class), -1);
 }
 

@@ -1,5 +1,4 @@
-/* bytecode.c: all that gmp knows of Lua 5.4's insides: the dump format, the instructions, and the
- * first fields of a closure and of a call frame.
+/* bytecode.c: all that gmp knows of Lua 5.4's bytecode: the dump format and the instructions.
  *
  * Invariants:
  *   - The reader trusts no byte, and its time and memory are in proportion to the dump.
@@ -13,44 +12,6 @@
 
 #include "transfer/array.h"
 #include "transfer/transfer.h"
-
-/* Structures */
-
-typedef struct closure_start {
-  void *next;
-  unsigned char type, mark, upvalue_count;
-  void *gray_list;
-  const void *prototype;
-} closure_start;
-
-typedef struct frame_start {
-  void *function, *top, *previous, *next;
-  const void *saved_pc;
-} frame_start;
-
-static const void *pointer_at(const void *structure, size_t offset) {
-  const void *pointer;
-  memcpy((void *)&pointer, (const char *)structure + offset, sizeof pointer);
-  return pointer;
-}
-
-const void *gmprt_lua_prototype(lua_State *L, int index) {
-  return pointer_at(lua_topointer(L, index), offsetof(closure_start, prototype));
-}
-
-uintptr_t gmprt_lua_frame_position(const lua_Debug *frame) {
-  return (uintptr_t)pointer_at(frame->i_ci, offsetof(frame_start, saved_pc));
-}
-
-bool gmprt_lua_frame_to_caller(lua_Debug *frame) {
-  frame->i_ci = (struct CallInfo *)pointer_at(frame->i_ci, offsetof(frame_start, previous));
-  return pointer_at(frame->i_ci, offsetof(frame_start, previous)) != NULL;
-}
-
-void gmprt_lua_frame_to_base(lua_Debug *frame) {
-  for (const void *below; (below = pointer_at(frame->i_ci, offsetof(frame_start, previous)));)
-    frame->i_ci = (struct CallInfo *)below;
-}
 
 /* Instructions. Those that are not named here write register A, and do nothing else of interest. */
 

@@ -47,8 +47,4 @@ void gmprt_lua_code_release(gmprt_lua_code *code);
  * with upvalues of its own that have yet to be set. */
 int gmprt_lua_code_load(lua_State *L, const gmprt_lua_code *code);
 
-/* The same address for all closures of one prototype, while any of them lives. The value at `index`
- * is a Lua function. */
-const void *gmprt_lua_prototype(lua_State *L, int index);
-
 #endif

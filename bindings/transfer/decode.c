@@ -393,7 +393,7 @@ int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box) {
   return try_decode(L, heap, message) ? message->value_count : lua_error(L);
 }
 
-int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box) {
+GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box) {
   gmprt_lua_message *message = (gmprt_lua_message *)box;
   if (box->destroy != gmprt_lua_message_destroy) {
     box->destroy(box);

@@ -108,8 +108,8 @@ static int attempt(lua_State *L, gmprt_lua_heap *heap, void *context) {
   return 0;
 }
 
-gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int count,
-                            const char *root) {
+GMPRT_NOINLINE gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int count,
+                                           const char *root) {
   gmprt_lua_transfer *transfer = heap->transfer;
   first = lua_absindex(L, first);
   if (!root)

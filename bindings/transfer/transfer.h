@@ -36,15 +36,6 @@ void gmprt_lua_keep_loaded(const void *address);
  * but the standard modules and gmp's. False when in doubt. Called from a hook; may raise. */
 bool gmprt_lua_is_private(lua_State *L, gmprt_lua_heap *heap, int index);
 
-/* For a hook: where the frame stands in its function. Later instructions have greater numbers. */
-uintptr_t gmprt_lua_frame_position(const lua_Debug *frame);
-
-/* Moves `frame` to its caller's. Returns false if it had none, and is now at the base. */
-bool gmprt_lua_frame_to_caller(lua_Debug *frame);
-
-/* Moves `frame` below its coroutine's first call, where lua_getlocal sees what the resumer left. */
-void gmprt_lua_frame_to_base(lua_Debug *frame);
-
 /* Called once in each heap, with the standard libraries open and before any user code that gmp
  * runs. In the main heap, call it before replacing any standard function. May raise. */
 void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap);

@@ -11,6 +11,8 @@
 #define gmprt_likely(condition) __builtin_expect(!!(condition), 1)
 #define gmprt_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define GMPRT_NOINLINE __attribute__((noinline))
+/* For the entry to a hot path: inlines all that it calls, but for what is marked as above. */
+#define GMPRT_HOT __attribute__((flatten))
 #define GMPRT_CACHE_LINE 64
 #define gmprt_container_of(pointer, type, member)                                                  \
   ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

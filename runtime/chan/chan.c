@@ -179,7 +179,8 @@ gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
 }
 
 /* The earliest timer wins, however late the goroutine has woken. */
-gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time deadline) {
+GMPRT_NOINLINE gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g,
+                                                     gmprt_time deadline) {
   gmprt_waiter *first = NULL;
   gmprt_time earliest = deadline;
   for (gmprt_waiter *waiter = g->waiters; waiter < g->waiters + g->waiter_count; waiter++) {

@@ -36,7 +36,7 @@ static void sink(gmprt_waiter *cases, size_t rank, size_t count) {
 }
 
 /* A heap sort: qsort cannot sort one field of an array, and may allocate. */
-static void sort_lock_order(gmprt_waiter *cases, size_t count) {
+static GMPRT_NOINLINE void sort_lock_order(gmprt_waiter *cases, size_t count) {
   for (size_t rank = count / 2; rank-- > 0;)
     sink(cases, rank, count);
   while (count-- > 1) {
@@ -53,7 +53,8 @@ static size_t arrange(gmprt_waiter *cases, size_t count) {
     if (cases[i].object && cases[i].object->shared)
       cases[shared++].lock_order = (uint16_t)i;
   }
-  sort_lock_order(cases, shared);
+  if (shared > 1)
+    sort_lock_order(cases, shared);
   return shared;
 }
 

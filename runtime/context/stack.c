@@ -68,7 +68,7 @@ static gmprt_stack *pop(gmprt_stack **list) {
   return stack;
 }
 
-bool gmprt_stack_cache_refill(gmprt_stack_cache *cache) {
+GMPRT_NOINLINE bool gmprt_stack_cache_refill(gmprt_stack_cache *cache) {
   gmprt_stack_pool *pool = cache->pool;
   gmprt_lock_acquire(&pool->lock);
   for (; pool->warm && cache->count < BATCH; cache->count++, pool->warm_count--)

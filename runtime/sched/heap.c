@@ -276,7 +276,7 @@ static inline gmprt_heap *switch_to(gmprt_heap *heap, gmprt_stack *from, gmprt_g
   return to == from ? heap : gmprt_stack_switch(from, to, heap);
 }
 
-void gmprt_heap_carrier_entry(void *message) {
+GMPRT_HOT void gmprt_heap_carrier_entry(void *message) {
   for (gmprt_heap *heap = message;;) {
     gmprt_g *g = heap->current;
     do
@@ -328,7 +328,7 @@ static void requeue_in(gmprt_heap *heap, gmprt_batch *queue) {
   gmprt_batch_add(queue, heap->current);
 }
 
-void gmprt_heap_requeue(gmprt_heap *heap) {
+GMPRT_NOINLINE void gmprt_heap_requeue(gmprt_heap *heap) {
   if (gmprt_unlikely(heap->next_step.head) && !gmprt_peek(&heap->step_until))
     ready_batch(heap, &heap->next_step);
   requeue_in(heap, gmprt_peek(&heap->step_until) ? &heap->next_step : &heap->ready);

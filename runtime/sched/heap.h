@@ -25,7 +25,7 @@ typedef struct gmprt_heap_ops {
   /* Runs `g` until it ends or suspends itself, having begun a wait or called gmprt_heap_requeue. */
   void (*resume)(gmprt_heap *heap, gmprt_g *g);
   /* Returns PENDING if the running goroutine may wait now, or else the status to refuse it with.
-   * Called with locks held. */
+   * Called with locks held, and only if `*heap->doubt` or its `doubtful` is set. */
   gmprt_status (*may_block)(gmprt_heap *heap);
   /* Does gmprt_park for C code that knows nothing of the language: calls gmprt_heap_park. */
   void (*park)(gmprt_heap *heap);
@@ -53,6 +53,7 @@ struct gmprt_heap {
   gmprt_g *current; /* The running goroutine; NULL between goroutines. */
   const gmprt_heap_ops *ops;
   gmprt_runtime *rt;
+  const unsigned char *doubt; /* See `may_block`. Set before any goroutine runs. */
 
   gmprt_batch ready;        /* Woken, oldest first. */
   gmprt_link fresh;         /* Not yet started: newest family first, each family in order. */
@@ -139,7 +140,10 @@ static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_count(&heap->goro
 
 /* Returns PENDING if the running goroutine may park now, or else the reason why not. */
 static inline gmprt_status gmprt_heap_may_park(gmprt_heap *heap) {
-  return gmprt_stack_cache_reserve(heap->cache) ? heap->ops->may_block(heap) : GMPRT_NOMEM;
+  if (!gmprt_stack_cache_reserve(heap->cache))
+    return GMPRT_NOMEM;
+  bool in_doubt = *heap->doubt || heap->current->doubtful;
+  return gmprt_unlikely(in_doubt) ? heap->ops->may_block(heap) : GMPRT_PENDING;
 }
 
 /* Holds `g`, the running goroutine, on its C stack until it is woken. */

@@ -60,7 +60,7 @@ gmprt_thread *gmprt_host_enter(gmprt_heap *heap) {
   return thread;
 }
 
-void gmprt_heap_watch_thread(gmprt_heap *heap) {
+GMPRT_NOINLINE void gmprt_heap_watch_thread(gmprt_heap *heap) {
   if (heap->current == heap->main)
     gmprt_host_enter(heap);
 }

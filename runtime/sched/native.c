@@ -123,7 +123,7 @@ bool gmprt_native_set_timer(gmprt_g *g, gmprt_time when) {
   return native->has_timer;
 }
 
-void gmprt_native_stop_timer(gmprt_g *g) {
+GMPRT_NOINLINE void gmprt_native_stop_timer(gmprt_g *g) {
   gmprt_native *native = (gmprt_native *)g;
   if (gmprt_likely(!native->has_timer))
     return;

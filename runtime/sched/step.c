@@ -26,7 +26,7 @@ static gmprt_time next_work(gmprt_heap *heap) {
   return has_work ? AT_ONCE : gmprt_timers_next(&heap->timers, heap->rt);
 }
 
-void gmprt_host_announce(gmprt_heap *heap) {
+GMPRT_NOINLINE void gmprt_host_announce(gmprt_heap *heap) {
   gmprt_host *host = &heap->rt->host;
   if (!host->has_descriptor || heap->current != heap->main || gmprt_is_forked(heap->rt))
     return;

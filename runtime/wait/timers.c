@@ -61,7 +61,7 @@ void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
   place(queue, sift_up(queue, queue->count++, &timer), &timer);
 }
 
-void gmprt_timers_remove(gmprt_timers *timers, gmprt_g *g) {
+GMPRT_NOINLINE void gmprt_timers_remove(gmprt_timers *timers, gmprt_g *g) {
   for (int kind = 0; kind < 2; kind++) {
     if (g->timers[kind] == 0)
       continue;

@@ -30,13 +30,13 @@ static inline void open_to_claims(gmprt_g *g, const char *reason) {
 
 /* Takes back a wait that has not reached any queue. If it has been claimed already, a wake-up is on
  * its way, and the goroutine must park to receive it. */
-static gmprt_status refuse(gmprt_g *g, gmprt_status status) {
+static GMPRT_NOINLINE gmprt_status refuse(gmprt_g *g, gmprt_status status) {
   if (!gmprt_wait_claim(g, status))
     return GMPRT_PENDING;
   return gmprt_wait_end(g);
 }
 
-static bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
+static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
   gmprt_time real = gmprt_is_real(deadline) ? deadline : GMPRT_NEVER;
   gmprt_time program = real == deadline ? g->cancel_at : gmprt_earlier(deadline, g->cancel_at);
   if (!gmprt_timers_reserve(timers, GMPRT_REAL_TIMERS, real != GMPRT_NEVER) ||
@@ -64,8 +64,8 @@ static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_t
   return GMPRT_PENDING;
 }
 
-static gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, const char *reason,
-                               gmprt_time deadline) {
+static GMPRT_NOINLINE gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                                              gmprt_time deadline) {
   if (!gmprt_is_native(g)) {
     gmprt_caller *caller = (gmprt_caller *)g;
     if (gmprt_is_forked(rt))
@@ -109,7 +109,7 @@ gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue,
   return status;
 }
 
-static void park_thread(gmprt_caller *caller) {
+static GMPRT_NOINLINE void park_thread(gmprt_caller *caller) {
   if (gmprt_events_are_unwatched(caller->rt)) /* It may be waiting for a descriptor. */
     gmprt_sched_wake_m(caller->rt);
   if (!gmprt_note_sleep(&caller->note, caller->deadline) &&

@@ -65,11 +65,12 @@ struct gmprt_g {
   gmprt_waiter waiter;
   uint32_t timers[2]; /* The lock or owner of its timers: see timers.h. */
   uint16_t waiter_count;
-  uint16_t winner;      /* Written by the claimer: the index of the waiter that it took. */
-  atomic_schar outcome; /* GMPRT_WAITING or above until claimed; then the claimer's status. */
-  atomic_bool canceled; /* Set by anyone, for good. */
-  bool shielded;        /* `canceled` is held off. */
-  bool remote_cancel;   /* Another thread may cancel it. Set before that thread learns of it. */
+  uint16_t winner;        /* Written by the claimer: the index of the waiter that it took. */
+  atomic_schar outcome;   /* GMPRT_WAITING or above until claimed; then the claimer's status. */
+  atomic_bool canceled;   /* Set by anyone, for good. */
+  bool shielded;          /* `canceled` is held off. */
+  bool doubtful : 1;      /* Its heap may refuse to let it wait. */
+  bool remote_cancel : 1; /* Another thread may cancel it. Set before that thread learns of it. */
 };
 
 static inline bool gmprt_is_native(const gmprt_g *g) { return !g->heap && g->stack; }
@@ -80,7 +81,7 @@ static inline void gmprt_g_init(gmprt_g *g, gmprt_heap *heap) {
   g->reason = NULL;
   g->cancel_at = GMPRT_NEVER;
   g->timers[0] = g->timers[1] = 0;
-  g->shielded = g->remote_cancel = false;
+  g->shielded = g->doubtful = g->remote_cancel = false;
   atomic_init(&g->outcome, GMPRT_OK);
   atomic_init(&g->canceled, false);
 }
