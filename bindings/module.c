@@ -7,6 +7,7 @@
 #include "core/internal.h"
 #include "inspect/inspect.h"
 #include "io/io.h"
+#include "os/os.h"
 #include "scripts.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
@@ -61,6 +62,10 @@ static const luaL_Reg functions[] = {
 
 /* Modules in C. Those in Lua are in gmprt_lua_scripts. */
 static const luaL_Reg c_modules[] = {
+    {"gmp.fs.native", gmprt_lua_open_fs_native},
+    {"gmp.process.native", gmprt_lua_open_process_native},
+    {"gmp.signal", gmprt_lua_open_signal},
+    {"gmp.socket.native", gmprt_lua_open_socket_native},
     {"gmp.net", gmprt_lua_open_net},
     {"gmp.net.handler", gmprt_lua_open_net_handler},
     {"gmp.net.layer", gmprt_lua_open_net_layer},
@@ -151,6 +156,7 @@ void gmprt_lua_open_module(lua_State *L) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, functions);
   }
   gmprt_lua_wrap_require(L);
+  gmprt_lua_notice_sockets(L, NULL);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   lua_pushvalue(L, -2);
   lua_setfield(L, -2, "gmp");

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/internal.h"
+#include "os/os.h"
 #include "transfer/transfer.h"
 
 static bool is_loaded(lua_State *L, const char *name) {
@@ -32,8 +33,10 @@ static int require(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_pushvalue(L, 1);
   lua_call(L, lua_gettop(L) - 2, LUA_MULTRET);
-  if (!loaded && heap)
+  if (!loaded && heap) {
     gmprt_lua_modules_changed(heap);
+    gmprt_lua_notice_sockets(L, name);
+  }
   return lua_gettop(L) - 1;
 }
 

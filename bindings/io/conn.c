@@ -162,12 +162,16 @@ static int conn_written(lua_State *L) {
   return 1;
 }
 
+size_t gmprt_lua_check_limit(lua_State *L, int index) {
+  bool is_endless = luaL_checknumber(L, index) >= (lua_Number)LUA_MAXINTEGER;
+  lua_Integer limit = is_endless ? LUA_MAXINTEGER : luaL_checkinteger(L, index);
+  luaL_argcheck(L, limit > 0, index, "limit must be positive");
+  return (size_t)limit;
+}
+
 static int conn_setlimit(lua_State *L) {
   gmprt_conn *conn = conn_of(check(L));
-  bool is_endless = luaL_checknumber(L, 2) >= (lua_Number)LUA_MAXINTEGER;
-  lua_Integer limit = is_endless ? LUA_MAXINTEGER : luaL_checkinteger(L, 2);
-  luaL_argcheck(L, limit > 0, 2, "limit must be positive");
-  gmprt_poke(&conn->limit, (size_t)limit);
+  gmprt_poke(&conn->limit, gmprt_lua_check_limit(L, 2));
   lua_pushboolean(L, true);
   return 1;
 }

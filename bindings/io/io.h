@@ -75,6 +75,9 @@ extern const gmprt_lua_class gmprt_lua_conn_class;
 /* As gmprt_lua_io_fail, for the connection at index 1; its layer explains a PROTOCOL error. */
 int gmprt_lua_conn_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
 
+/* The argument of setlimit: a number of bytes, or math.huge. */
+size_t gmprt_lua_check_limit(lua_State *L, int index);
+
 /* Endpoints and options (endpoint.c) */
 
 /* Parses the address at `index`, and pushes the host to keep it alive. */

@@ -117,7 +117,7 @@ gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t 
 }
 
 /* A pipe has no MSG_NOSIGNAL, so the signal is held off this thread, and taken back if it comes. */
-static ssize_t write_to_pipe(int fd, const struct iovec *pieces, int count) {
+ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count) {
   sigset_t broken_pipe, mask;
   sigemptyset(&broken_pipe);
   sigaddset(&broken_pipe, SIGPIPE);
@@ -145,7 +145,7 @@ static size_t gather(const struct iovec *pieces, int count, char joined[SMALL_WR
 static ssize_t write_pieces(const gmprt_conn *conn, struct iovec *pieces, int count) {
   int fd = conn->descriptor.fd;
   if (conn->kind == GMPRT_CONN_PIPE)
-    return write_to_pipe(fd, pieces, count);
+    return gmprt_write_to_pipe(fd, pieces, count);
   if (count == 1)
     return send(fd, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL);
   char joined[SMALL_WRITE];

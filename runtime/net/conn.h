@@ -25,6 +25,9 @@ typedef struct gmprt_buffer {
   size_t start, end, room;
 } gmprt_buffer;
 
+/* Makes room for `wanted` more bytes. `ceiling` is the most that will ever be needed in all. */
+bool gmprt_buffer_reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling);
+
 struct gmprt_conn {
   gmprt_descriptor descriptor;
   gmprt_layer *_Atomic layer; /* Set once, by the reader. */
@@ -106,6 +109,9 @@ typedef struct gmprt_conn_wire {
 } gmprt_conn_wire;
 
 gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io);
+
+/* writev, but a broken pipe raises no SIGPIPE. */
+ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count);
 
 /* One system call each, with the results of gmprt_wire's functions. */
 gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count);

@@ -31,6 +31,16 @@ gmprt_status gmprt_foreign_new(gmprt_runtime *rt, int fd, gmprt_descriptor **out
   return *out ? GMPRT_OK : GMPRT_NOMEM;
 }
 
+gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, int fd) {
+  /* The number goes in afterwards, as a failure would close it. */
+  gmprt_descriptor *descriptor = gmprt_descriptor_new(rt, &foreign_type, sizeof *descriptor, -1);
+  if (descriptor) {
+    descriptor->fd = fd;
+    descriptor->borrowed = true;
+  }
+  return descriptor;
+}
+
 static gmprt_status attempt_check(gmprt_io *io) {
   return gmprt_fd_check(io->descriptor->fd, io->direction);
 }

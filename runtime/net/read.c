@@ -22,8 +22,7 @@ static void discard(gmprt_buffer *buffer) {
   *buffer = (gmprt_buffer){0};
 }
 
-/* Makes room for `wanted` more bytes. `ceiling` is the most that will ever be needed in all. */
-static bool reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling) {
+bool gmprt_buffer_reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling) {
   size_t length = length_of(buffer);
   if (buffer->room - buffer->end >= wanted)
     return true;
@@ -58,7 +57,7 @@ static gmprt_status fill(gmprt_io *io, gmprt_conn *conn, size_t limit) {
   size_t ceiling = larger(smaller(limit, SIZE_MAX / 2) + 1, LEAST_APPETITE);
   size_t size = smaller(appetite, ceiling - length_of(buffer));
   size_t count = 0;
-  gmprt_status status = reserve(buffer, size, ceiling) ? pull(io, conn, size, &count) : GMPRT_NOMEM;
+  gmprt_status status = gmprt_buffer_reserve(buffer, size, ceiling) ? pull(io, conn, size, &count) : GMPRT_NOMEM;
   buffer->end += count;
   if (count == appetite)
     conn->appetite = (uint32_t)smaller(4 * appetite, MOST_APPETITE);

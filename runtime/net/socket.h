@@ -76,6 +76,10 @@ gmprt_status gmprt_fd_check(int fd, gmprt_direction direction);
  * with the number meanwhile is harmless. */
 gmprt_status gmprt_foreign_new(gmprt_runtime *rt, int fd, gmprt_descriptor **out);
 
+/* The same without a duplicate, for an owner who makes just one for the number, and closes that
+ * before the number. Returns NULL when out of memory. */
+gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, int fd);
+
 gmprt_io gmprt_readiness_io(gmprt_descriptor *descriptor, gmprt_direction direction);
 
 #endif

@@ -63,12 +63,13 @@ static void close_number(gmprt_descriptor *descriptor) {
       gmprt_watch_retire(descriptor->watches[i]);
     descriptor->watches[i] = NULL;
   }
-  close(descriptor->fd);
+  if (!descriptor->borrowed)
+    close(descriptor->fd);
 }
 
 void gmprt_descriptor_close(gmprt_heap *from, gmprt_descriptor *descriptor) {
   if (gmprt_is_forked(descriptor->object.rt)) {
-    if (!descriptor->closed)
+    if (!descriptor->closed && !descriptor->borrowed)
       close(descriptor->fd);
     descriptor->closed = true;
     return;

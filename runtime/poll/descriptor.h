@@ -48,6 +48,7 @@ struct gmprt_descriptor {
   bool turn_taken[2];
   bool irregular; /* See gmprt_event. */
   bool closed;
+  bool borrowed; /* Constant. The number is its owner's to close, after us. */
 };
 
 /* Allocates `size` zeroed bytes that begin with a descriptor, which takes over `fd`. Returns NULL,

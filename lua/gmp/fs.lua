@@ -1,0 +1,267 @@
+-- gmp.fs: files and folders. The single system calls are in C, and this builds the rest from them.
+local native = require "gmp.fs.native"
+
+---@class gmp.fs
+local fs = {
+  open = native.open,
+  write = native.write,
+  append = native.append,
+  stat = native.stat,
+  lstat = native.lstat,
+  list = native.list,
+  rename = native.rename,
+  symlink = native.symlink,
+  readlink = native.readlink,
+  realpath = native.realpath,
+  chmod = native.chmod,
+  stdin = native.stdin,
+  stdout = native.stdout,
+  stderr = native.stderr,
+}
+
+local COPY_STEP = 1 << 20
+
+---@param name string Of the function.
+---@param position integer
+---@param path any
+local function check_path(name, position, path)
+  local why
+  if type(path) ~= "string" and type(path) ~= "number" then
+    why = "string expected, got " .. type(path)
+  elseif tostring(path):find("\0", 1, true) then
+    why = "contains a zero byte"
+  end
+  if why then
+    error(("bad argument #%d to '%s' (%s)"):format(position, name, why), 3)
+  end
+end
+
+--- Reads the table of options of a function that has just one.
+---@param name string Of the function.
+---@param options any
+---@param key string
+---@return boolean
+local function check_flag(name, options, key)
+  local why
+  if options ~= nil and type(options) ~= "table" then
+    why = "table expected, got " .. type(options)
+  end
+  for other, value in pairs(not why and options or {}) do
+    if other ~= key then
+      why = ("unknown option '%s'; expected '%s'"):format(other, key)
+    elseif type(value) ~= "boolean" then
+      why = ("option '%s' must be true or false"):format(key)
+    end
+  end
+  if why then
+    error(("bad argument #2 to '%s' (%s)"):format(name, why), 3)
+  end
+  return options ~= nil and options[key] == true
+end
+
+--- Passes a result on, and puts the path in front of a failure's message.
+---@param path string
+---@param result any
+---@param reason? string
+---@param errno? integer
+---@return any ...
+local function about(path, result, reason, errno)
+  if result then
+    return result
+  end
+  return nil, errno and path .. ": " .. reason or reason, errno
+end
+
+--- The whole of a file.
+---@param path string
+---@return string? data
+---@return string? reason
+---@return integer? errno
+function fs.read(path)
+  check_path("read", 1, path)
+  local file <close>, reason, errno = fs.open(path)
+  if not file then
+    return nil, reason, errno
+  end
+  return about(path, file:read "a")
+end
+
+--- As `io.lines`: raises if the file cannot be opened, and closes it when the loop ends.
+---@param path string
+---@param ... string|integer Formats.
+---@return fun(): any, ...
+---@return nil
+---@return nil
+---@return gmp.File
+function fs.lines(path, ...)
+  check_path("lines", 1, path)
+  local file, reason = fs.open(path)
+  if not file then
+    error(reason, 2)
+  end
+  local step = file:lines(...)
+  local function close_at_end(first, ...)
+    if first == nil then
+      file:close()
+    end
+    return first, ...
+  end
+  local function iterator()
+    return close_at_end(step())
+  end
+  return iterator, nil, nil, file
+end
+
+--- Whether the path leads to something. If that cannot be told, the answer is a failure.
+---@param path string
+---@return boolean? exists
+---@return string? reason
+---@return integer? errno
+function fs.exists(path)
+  check_path("exists", 1, path)
+  local found, reason, errno = fs.stat(path)
+  if found or errno == native.ENOENT or errno == native.ENOTDIR then
+    return found ~= nil
+  end
+  return nil, reason, errno
+end
+
+---@param path string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+local function make_with_parents(path)
+  local made, reason, errno = native.mkdir(path)
+  local parent = errno == native.ENOENT and path:match "^(.*[^/])/+[^/]"
+  if parent then
+    made, reason, errno = make_with_parents(parent)
+    if made then
+      made, reason, errno = native.mkdir(path)
+    end
+  end
+  if made or errno == native.EEXIST and (fs.stat(path) or {}).type == "directory" then
+    return true
+  end
+  return nil, reason, errno
+end
+
+--- Makes a folder. With `parents`, also those above it, and it may exist already.
+---@param path string
+---@param options? { parents?: boolean }
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function fs.mkdir(path, options)
+  check_path("mkdir", 1, path)
+  local make = check_flag("mkdir", options, "parents") and make_with_parents or native.mkdir
+  return make(tostring(path))
+end
+
+--- Makes a new folder that only this user can enter, and returns its path.
+---@param parent? string Default: TMPDIR, or /tmp.
+---@return string? path
+---@return string? reason
+---@return integer? errno
+function fs.tempdir(parent)
+  parent = parent or (os.getenv "TMPDIR" or ""):match ".+" or "/tmp"
+  check_path("tempdir", 1, parent)
+  return native.mkdtemp(parent .. "/gmp-XXXXXX")
+end
+
+--- What somebody else removes meanwhile is no failure.
+---@param path string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+local function remove_tree(path)
+  local found, reason, errno = fs.lstat(path)
+  local names
+  if found and found.type == "directory" then
+    names, reason, errno = fs.list(path)
+  end
+  for _, name in ipairs(names or {}) do
+    found, reason, errno = remove_tree(path .. "/" .. name)
+    if not found then
+      break
+    end
+  end
+  if not reason then
+    reason, errno = select(2, native.remove(path))
+  end
+  if reason and errno ~= native.ENOENT then
+    return nil, reason, errno
+  end
+  return true
+end
+
+--- Removes a file, a link or an empty folder. With `recursive`, a folder and all that it holds, and
+--- the path need not exist. No link is followed.
+---@param path string
+---@param options? { recursive?: boolean }
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function fs.remove(path, options)
+  check_path("remove", 1, path)
+  if not check_flag("remove", options, "recursive") then
+    return native.remove(path)
+  end
+  -- A slash at the end would lead through a link.
+  local bare = tostring(path):match "^.*[^/]"
+  if not bare or ("/" .. bare):find "/%.%.?$" then
+    error(("bad argument #1 to 'remove' (will not empty '%s')"):format(path), 2)
+  end
+  return remove_tree(bare)
+end
+
+---@param source gmp.File
+---@param from string
+---@param to string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+local function pour(source, from, to)
+  -- The first read comes first, so that a source that is a folder leaves the target as it was.
+  local data, reason, errno = source:read(COPY_STEP)
+  if reason then
+    return about(from, nil, reason, errno)
+  end
+  local target <close>, why, code = fs.open(to, "w")
+  if not target then
+    return nil, why, code
+  end
+  while data do
+    why, code = select(2, target:write(data))
+    if why then
+      target:close()
+      return about(to, nil, why, code)
+    end
+    data, reason, errno = source:read(COPY_STEP)
+  end
+  if reason then
+    return about(from, nil, reason, errno)
+  end
+  return about(to, target:close())
+end
+
+--- Copies the contents of a file.
+---@param from string
+---@param to string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function fs.copy(from, to)
+  check_path("copy", 1, from)
+  check_path("copy", 2, to)
+  local source <close>, reason, errno = fs.open(from)
+  if not source then
+    return nil, reason, errno
+  end
+  local one, other = fs.stat(from), fs.stat(to)
+  if one and other and one.device == other.device and one.inode == other.inode then
+    return nil, ("%s and %s are the same file"):format(from, to)
+  end
+  return pour(source, from, to)
+end
+
+return fs

@@ -1,0 +1,264 @@
+-- gmp.process: checks what a script asks to start, and runs a program to its end. No shell is used,
+-- so an argument is never anything but text.
+local gmp = require "gmp"
+local native = require "gmp.process.native"
+
+---@class gmp.process
+local process = { pid = native.pid }
+
+local DEFAULT_LIMIT = 256 << 20
+
+-- Checks. Each raises its complaint alone, and `checked` says which call it was about.
+
+---@param condition any
+---@param message string
+---@param ... any
+local function demand(condition, message, ...)
+  if not condition then
+    error(message:format(...), 0)
+  end
+end
+
+---@param value any
+---@param what string
+---@return string
+local function text_of(value, what)
+  local kind = type(value)
+  demand(kind == "string" or kind == "number", "%s must be a string, not %s", what, kind)
+  demand(not tostring(value):find("\0", 1, true), "%s contains a zero byte", what)
+  return tostring(value)
+end
+
+---@param argv any
+---@return string joined
+local function join_arguments(argv)
+  demand(type(argv) ~= "string", 'no shell is used: write { "ls", "-l" } or { "sh", "-c", text }')
+  demand(type(argv) == "table", "table expected, got %s", type(argv))
+  local count = 1
+  for key in pairs(argv) do
+    demand(math.type(key) == "integer" or key == "n", "'%s' belongs in the options", key)
+    count = math.max(count, key ~= "n" and key or 0)
+  end
+  local words = {}
+  for i = 1, count do
+    words[i] = text_of(argv[i], i == 1 and "the program" or "item " .. i)
+  end
+  demand(words[1] ~= "", "the program's name is empty")
+  return table.concat(words, "\0")
+end
+
+---@param options gmp.process.Options
+---@return string joined
+local function join_environment(options)
+  local variables = options.clear_env and {} or native.environment()
+  for name, value in pairs(options.env or {}) do
+    demand(type(name) == "string", 'option \'env\' is written { NAME = "value" }')
+    demand(name:find "^[^=%z]+$", "option 'env': '%s' is not a variable's name", name)
+    variables[name] = value and text_of(value, "option 'env': " .. name) or nil
+  end
+  local entries = {}
+  for name, value in pairs(variables) do
+    entries[#entries + 1] = name .. "=" .. value
+  end
+  table.sort(entries)
+  return table.concat(entries, "\0")
+end
+
+local stream_words = { pipe = true, inherit = true, null = true }
+
+---@param name "stdin"|"stdout"|"stderr"
+---@param value any
+local function check_stream(name, value)
+  local is_file = getmetatable(value) == "gmp.file" or io and io.type(value)
+  demand(
+    is_file or stream_words[value] or value == "stdout" and name == "stderr",
+    'option \'%s\' must be "pipe", "inherit", "null"%s or a file',
+    name,
+    name == "stderr" and ', "stdout"' or ""
+  )
+  local is_open = not is_file or is_file == "file" or is_file == true and value:fd()
+  demand(is_open, "option '%s' is a closed file", name)
+end
+
+--- The type of each option that both calls take; "any" is checked elsewhere.
+local option_types = {
+  cwd = "string",
+  env = "table",
+  clear_env = "boolean",
+  group = "boolean",
+  stdin = "any",
+  stdout = "any",
+  stderr = "any",
+}
+local run_option_types = { limit = "number", timeout = "any" }
+
+---@class gmp.process.Plan
+---@field environment string
+---@field streams any[]
+---@field input? string
+
+---@param options any
+---@param is_run boolean
+---@return gmp.process.Plan
+local function plan_options(options, is_run)
+  demand(type(options) == "table", "table expected, got %s", type(options))
+  for name, value in pairs(options) do
+    local kind = option_types[name] or is_run and run_option_types[name]
+    local known = "clear_env, cwd, env, group, stdin, stdout, stderr"
+    demand(kind, "unknown option '%s': use %s%s", name, known, is_run and ", limit, timeout" or "")
+    demand(kind == "any" or type(value) == kind, "option '%s' must be a %s", name, kind)
+  end
+  text_of(options.cwd or "", "option 'cwd'")
+  local limit, timeout = options.limit or 1, options.timeout or 0
+  demand(limit >= 1 and (limit % 1 == 0 or limit == math.huge), "option 'limit' must be a size")
+  if type(timeout) ~= "number" or timeout ~= timeout then
+    local seconds, why = require("gmp.duration").parse(tostring(timeout))
+    demand(seconds, "option 'timeout': %s", why)
+  end
+
+  local input = is_run and type(options.stdin) == "string" and options.stdin or nil
+  local stdin = input and "pipe" or options.stdin or is_run and "null" or "pipe"
+  local streams = { stdin, options.stdout or "pipe", options.stderr or "pipe" }
+  for i, name in ipairs { "stdin", "stdout", "stderr" } do
+    check_stream(name, streams[i])
+  end
+  return { environment = join_environment(options), streams = streams, input = input }
+end
+
+---@param name string Of the public function.
+---@param position integer
+---@param check function
+---@param ... any
+---@return any
+local function checked(name, position, check, ...)
+  local ok, result = pcall(check, ...)
+  if not ok and type(result) == "string" then
+    error(("bad argument #%d to '%s' (%s)"):format(position, name, result), 3)
+  end
+  return ok and result or error(result, 0)
+end
+
+-- Starting
+
+--- What has been written to a file must come before what the child writes.
+---@param stream any
+---@return any
+local function hand_over(stream)
+  if type(stream) == "string" then
+    return stream
+  end
+  stream:flush()
+  return getmetatable(stream) == "gmp.file" and (stream:fd() or -1) or stream
+end
+
+---@param arguments string
+---@param options gmp.process.Options
+---@param plan gmp.process.Plan
+---@param reads_ahead boolean
+---@return gmp.Process? child
+---@return string? reason
+---@return integer? errno
+local function launch(arguments, options, plan, reads_ahead)
+  local streams = plan.streams
+  return native.start(
+    arguments,
+    plan.environment,
+    options.cwd,
+    hand_over(streams[1]),
+    hand_over(streams[2]),
+    hand_over(streams[3]),
+    options.group,
+    reads_ahead
+  )
+end
+
+--- Starts a program, with a pipe to each of its standard streams unless the options say otherwise.
+---@param argv (string|number)[]
+---@param options? gmp.process.Options
+---@return gmp.Process? child
+---@return string? reason
+---@return integer? errno
+function process.start(argv, options)
+  options = options or {}
+  local arguments = checked("start", 1, join_arguments, argv)
+  return launch(arguments, options, checked("start", 2, plan_options, options, false), true)
+end
+
+-- Running to the end
+
+--- One call of `run`. Its steps go on at once, so no pipe can fill while we wait at another.
+---@class gmp.process.Run
+---@field child gmp.Process
+---@field timeout gmp.Duration
+---@field result table
+---@field failure? table The first.
+
+---@param run gmp.process.Run
+---@param ... any A reason, and perhaps an errno.
+local function fail(run, ...)
+  run.failure = run.failure or { ... }
+  run.child:close()
+end
+
+--- A program need not read all its input, so a broken pipe is no failure.
+---@param run gmp.process.Run
+---@param input string
+local function feed(run, input)
+  local pipe <close> = run.child.stdin
+  pipe:settimeout(run.timeout)
+  pipe:write(input)
+end
+
+---@param run gmp.process.Run
+---@param name "stdout"|"stderr"
+---@param limit number
+local function collect(run, name, limit)
+  local pipe = run.child[name]
+  pipe:settimeout(run.timeout)
+  pipe:setlimit(limit)
+  local output, reason, errno = pipe:read "a"
+  run.result[name] = output or fail(run, reason, errno)
+end
+
+---@param run gmp.process.Run
+local function await(run)
+  local status, detail, errno = run.child:wait(run.timeout)
+  if not status then
+    return fail(run, detail, errno)
+  end
+  run.result.status, run.result.signal = status, detail
+end
+
+--- Runs a program to its end. If the call ends sooner, for any reason, the program is killed.
+---@param argv (string|number)[]
+---@param options? gmp.process.RunOptions
+---@return gmp.process.Result? result
+---@return string? reason
+---@return integer? errno
+function process.run(argv, options)
+  options = options or {}
+  local arguments = checked("run", 1, join_arguments, argv)
+  local plan = checked("run", 2, plan_options, options, true)
+  local child <close>, reason, errno = launch(arguments, options, plan, false)
+  if not child then
+    return nil, reason, errno
+  end
+  local run = { child = child, timeout = options.timeout or math.huge, result = {} }
+  local steps <close> = gmp.group()
+  if plan.input then
+    steps:go(feed, run, plan.input)
+  end
+  for _, name in ipairs { "stdout", "stderr" } do
+    if child[name] then
+      steps:go(collect, run, name, options.limit or DEFAULT_LIMIT)
+    end
+  end
+  await(run)
+  steps:wait()
+  if run.failure then
+    return nil, table.unpack(run.failure)
+  end
+  return run.result
+end
+
+return process

@@ -1,0 +1,233 @@
+-- What the functions of LuaSocket and LuaSec do after gmp.socket.install. Each adapter gets the real
+-- function and then its arguments. It calls that with a timeout of zero, and does the waiting.
+local gmp = require "gmp"
+local connecting = require "gmp.socket.connecting"
+local native = require "gmp.socket.native"
+local record = require "gmp.socket.record"
+
+local adapters = {
+  connect = connecting.connect,
+  connect_tcp = connecting.connect_tcp,
+  connect_unix = connecting.connect_unix,
+  set_address = connecting.set_address,
+  select = require "gmp.socket.select",
+}
+
+-- Settings and closing
+
+function adapters.settimeout(settimeout, socket, seconds, mode)
+  local self = record.of(socket)
+  local result = settimeout(socket, seconds, mode)
+  settimeout(socket, 0)
+  self[(mode or "b"):sub(1, 1) == "b" and "b" or "t"] = (tonumber(seconds) or -1) + 0.0
+  return result
+end
+
+function adapters.gettimeout(gettimeout, socket)
+  local self = record.find(socket)
+  if self then
+    return self.b, self.t
+  end
+  return gettimeout(socket)
+end
+
+function adapters.setfd(setfd, socket, fd)
+  local self = record.find(socket)
+  if self then
+    self:unwatch()
+  end
+  return setfd(socket, fd)
+end
+
+function adapters.close(close, socket)
+  local self = record.find(socket)
+  if self then
+    self:unwatch()
+    self.closings = self.closings + 1
+  end
+  return close(socket)
+end
+
+--- LuaSec waits for room to say that the stream is whole. So does this, unless it is not.
+function adapters.close_tls(close, socket)
+  local self = record.of(socket)
+  local is_whole = not self.is_abandoned and socket:getfd() >= 0 and socket:want() ~= "write"
+  if is_whole and not self:is_polling() and native.may_wait() then
+    self:wait("w", self:deadline())
+  end
+  native.never_block(socket:getfd())
+  return adapters.close(close, socket)
+end
+
+-- Calls that wait
+
+--- What a call is waiting for when it gives each reason, by the direction of the call.
+local blocked_on = {
+  r = { timeout = "r", wantread = "r", wantwrite = "w" },
+  w = { timeout = "w", wantread = "r", wantwrite = "w" },
+}
+
+--- Waits if `reason` says that the call would have. Otherwise gives the reason for its result.
+---@param self gmp.socket.Record
+---@param direction "r"|"w"
+---@param deadline number
+---@param reason? string
+---@return boolean should_retry
+---@return string? reason
+local function await(self, direction, deadline, reason)
+  local mode = blocked_on[direction][reason]
+  if not mode then
+    return false, reason
+  end
+  local ready, why = self:wait(mode, deadline)
+  return ready == true, why == "timeout" and reason or why
+end
+
+--- Makes an adapter that runs `body` with the direction's turn, and closes the socket if canceled.
+---@param direction "r"|"w"
+---@param body fun(self: gmp.socket.Record, deadline: number, original: function, ...: any): ...
+---@return function
+local function in_turn(direction, body)
+  return function(original, socket, ...)
+    local self = record.of(socket)
+    if self:is_polling() then
+      return original(socket, ...)
+    end
+    local deadline = self:deadline()
+    local _ <close> = self
+    local _ <close> = self.turns[direction]:lock()
+    record.give_way()
+    return body(self, deadline, original, ...)
+  end
+end
+
+--- An adapter for a call that is whole or does nothing.
+---@param direction "r"|"w"
+---@return function
+local function repeated(direction)
+  return in_turn(direction, function(self, deadline, original, ...)
+    while true do
+      local results = table.pack(original(self.socket, ...))
+      if results[1] then
+        return table.unpack(results, 1, results.n)
+      end
+      local again, reason = await(self, direction, deadline, results[2])
+      if not again then
+        return results[1], reason
+      end
+    end
+  end)
+end
+
+adapters.accept = repeated "r"
+adapters.receive_datagram = repeated "r"
+adapters.send_datagram = repeated "w"
+
+local shake_hands = repeated "r"
+
+--- LuaSec crashes if the connection has been closed, which cancellation may now do.
+function adapters.dohandshake(dohandshake, socket)
+  return shake_hands(function()
+    if socket:getfd() < 0 then
+      return false, "closed"
+    end
+    native.never_block(socket:getfd())
+    return dohandshake(socket)
+  end, socket)
+end
+
+adapters.send = in_turn("w", function(self, deadline, send, data, first, last)
+  while true do
+    local done, why, sent = send(self.socket, data, first, last)
+    local again, reason = await(self, "w", deadline, why)
+    if not again then
+      return done, reason, sent
+    end
+    first = sent + 1
+  end
+end)
+
+--- Goes on with a receive that has got `partial` so far. The pieces are joined once, at the end.
+local function receive_rest(self, deadline, receive, pattern, prefix, why, partial)
+  local pieces, size = { partial }, #partial
+  local count = tonumber(pattern)
+  local again, reason = await(self, "r", deadline, why)
+  while again do
+    local data
+    data, why, partial = receive(self.socket, count and count - size or pattern)
+    pieces[#pieces + 1] = data or partial
+    size = size + #pieces[#pieces]
+    -- To "*a", the peer's close is success once anything has come.
+    if data or why == "closed" and not count and (pattern or ""):find "^%*?a" and size > #prefix then
+      return table.concat(pieces), nil, nil
+    end
+    again, reason = await(self, "r", deadline, why)
+  end
+  return nil, reason, table.concat(pieces)
+end
+
+adapters.receive = in_turn("r", function(self, deadline, receive, pattern, prefix)
+  local data, why, partial = receive(self.socket, pattern, prefix)
+  if data then
+    return data, why, partial
+  end
+  return receive_rest(self, deadline, receive, pattern, tostring(prefix or ""), why, partial)
+end)
+
+-- Time and names
+
+function adapters.sleep(sleep, seconds)
+  local number = tonumber(seconds)
+  if not number then
+    return sleep(seconds)
+  end
+  gmp.sleep(number)
+end
+
+function adapters.getaddrinfo(getaddrinfo, host)
+  if not connecting.is_name(host) then
+    return getaddrinfo(host)
+  end
+  return native.addresses(host)
+end
+
+---@param host string
+---@param pick fun(entry: table): string
+---@return string?
+---@return table|string entry_or_reason
+local function look_up(host, pick)
+  local names, aliases, addresses = native.host_entry(host)
+  if not names then
+    return nil, aliases
+  end
+  local entry = { name = names[1], alias = aliases, ip = addresses }
+  return pick(entry), entry
+end
+
+function adapters.toip(_, host)
+  return look_up(host, function(entry)
+    return entry.ip[1]
+  end)
+end
+
+function adapters.tohostname(_, host)
+  return look_up(host, function(entry)
+    return entry.name
+  end)
+end
+
+function adapters.getnameinfo(getnameinfo, host, service)
+  if not connecting.is_name(host) then
+    return getnameinfo(host, service)
+  end
+  local names, reason = native.names(host)
+  if not names then
+    return nil, reason
+  elseif service == nil then
+    return names
+  end
+  local found, name = getnameinfo(nil, service)
+  return found and names, name
+end
+
+return adapters

@@ -1,0 +1,192 @@
+-- The adapters that take an address. Names are resolved off the heap, and LuaSocket sees only numbers.
+local gmp = require "gmp"
+local native = require "gmp.socket.native"
+local record = require "gmp.socket.record"
+
+local connecting = {}
+
+local RETRY_PAUSE = 0.005
+
+--- Whether LuaSocket would ask the resolver about `host`. Anything else is left to it.
+---@param host any
+---@return boolean
+function connecting.is_name(host)
+  return type(host) == "string" and host ~= "" and host ~= "*"
+end
+
+--- The addresses of `host` that suit the socket; all of them if none does, for LuaSocket to refuse.
+---@param self gmp.socket.Record
+---@param host string
+---@return { addr: string, family: string }[]? addresses
+---@return string? reason
+local function resolve(self, host)
+  local closings = self.closings
+  local addresses, reason = native.addresses(host)
+  if self.closings ~= closings then
+    return nil, "closed"
+  elseif not addresses or self.socket:getfd() < 0 then
+    return addresses, reason
+  end
+  local family = self.socket:getfamily() == "inet6" and "inet6" or "inet"
+  local suitable = {}
+  for _, address in ipairs(addresses) do
+    suitable[#suitable + 1] = address.family == family and address or nil
+  end
+  return suitable[1] and suitable or addresses
+end
+
+--- Calls `attempt` with each address until one succeeds, or the socket is closed.
+---@param socket any
+---@param host string
+---@param attempt fun(self: gmp.socket.Record, address: table, is_last: boolean): any, string?
+---@return any ok
+---@return string? reason
+local function try_each(socket, host, attempt)
+  local self <close> = record.of(socket)
+  local closings = self.closings
+  local addresses, reason = resolve(self, host)
+  for i, address in ipairs(addresses or {}) do
+    local ok
+    self:unwatch() -- LuaSocket may replace the descriptor.
+    ok, reason = attempt(self, address, i == #addresses)
+    if ok then
+      return ok
+    elseif self.closings ~= closings or reason == "timeout" and self:is_polling() then
+      break
+    end
+  end
+  return nil, reason
+end
+
+--- For bind, and the calls of a UDP socket, which do not wait.
+function connecting.set_address(original, socket, host, port)
+  if not connecting.is_name(host) then
+    return original(socket, host, port)
+  end
+  return try_each(socket, host, function(_, address)
+    return original(socket, address.addr, port)
+  end)
+end
+
+--- Once the socket is writable, connecting again gives the outcome.
+---@param self gmp.socket.Record
+---@param connect function
+---@param host string
+---@param port any
+---@return any ok
+---@return string? reason
+local function reach(self, connect, host, port)
+  local deadline = self:deadline()
+  local ok, reason = connect(self.socket, host, port)
+  if reason ~= "timeout" or self:is_polling() then
+    return ok, reason
+  end
+  ok, reason = self:wait("w", deadline)
+  if ok then
+    ok, reason = connect(self.socket, host, port)
+  end
+  return ok or reason == "already connected" and 1.0 or nil, reason
+end
+
+---@param a any
+---@param b any
+local function swap_descriptors(a, b)
+  local fd = a:getfd()
+  a:setfd(b:getfd())
+  b:setfd(fd)
+end
+
+--- An attempt that does not wait fixes a new socket's family for good. So while other addresses
+--- remain, a scout makes the attempt, and hands its descriptor over if it succeeds.
+---@param self gmp.socket.Record
+---@param connect function
+---@param address { addr: string, family: string }
+---@param port any
+---@return any ok
+---@return string? reason
+local function reach_by_scout(self, connect, address, port)
+  local socket, closings = self.socket, self.closings
+  local scout = require("socket.core").tcp()
+  local _ <close> = gmp.defer(scout.close, scout)
+  scout:settimeout(self.b, "b")
+  scout:settimeout(self.t, "t")
+  local ok, reason = reach(record.of(scout), connect, address.addr, port)
+  if self.closings ~= closings then
+    return nil, "closed"
+  elseif ok then
+    ok, reason = socket:bind(address.family == "inet6" and "::" or "0.0.0.0", 0)
+  end
+  if ok then
+    swap_descriptors(socket, scout)
+    connect(socket, address.addr, port) -- It is connected already: this makes it a client.
+  end
+  return ok, reason
+end
+
+function connecting.connect_tcp(connect, socket, host, port)
+  if not connecting.is_name(host) then
+    local self <close> = record.of(socket)
+    self:unwatch()
+    return reach(self, connect, host, port)
+  end
+  return try_each(socket, host, function(self, address, is_last)
+    local is_new = socket.class == "tcp{master}" and socket:getfd() < 0
+    if is_new and not is_last and not self:is_polling() then
+      return reach_by_scout(self, connect, address, port)
+    end
+    return reach(self, connect, address.addr, port)
+  end)
+end
+
+local makers = { unspec = "tcp", inet = "tcp4", inet6 = "tcp6" }
+
+--- socket.connect
+function connecting.connect(connect, host, port, local_host, local_port, family)
+  local maker = makers[family or "unspec"]
+  if not maker or host == nil or port == nil then
+    return connect(host, port, local_host, local_port, family)
+  end
+  local socket, reason = require("socket.core")[maker]()
+  local ok = socket
+  if ok and local_host then
+    ok, reason = socket:bind(local_host, local_port or 0)
+  end
+  if ok then
+    ok, reason = socket:connect(host, port)
+  end
+  if ok then
+    return socket
+  elseif socket then
+    socket:close()
+  end
+  return nil, reason
+end
+
+--- A listener whose queue is full refuses at once, and nothing announces room. LuaSocket closes the
+--- descriptor then, so each further attempt needs a new one.
+function connecting.connect_unix(connect, socket, path)
+  local self <close> = record.of(socket)
+  local closings = self.closings
+  local deadline = math.min(self:deadline(), self.b < 0 and math.huge or native.real_time() + self.b)
+  while true do
+    self:unwatch()
+    local ok, reason = connect(socket, path)
+    if ok then
+      return ok
+    elseif reason ~= "timeout" or native.real_time() >= deadline then
+      return nil, reason
+    end
+    gmp.sleep(RETRY_PAUSE)
+    if self.closings ~= closings then
+      return nil, "closed"
+    end
+    local spare, why = require("socket.unix").stream()
+    if not spare then
+      return nil, why
+    end
+    swap_descriptors(socket, spare)
+    spare:close()
+  end
+end
+
+return connecting

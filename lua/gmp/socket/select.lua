@@ -1,0 +1,78 @@
+-- The adapter of socket.select. The real one gives every answer; this only waits between them.
+local gmp = require "gmp"
+local native = require "gmp.socket.native"
+local record = require "gmp.socket.record"
+
+--- Anything with a getfd method may be selected.
+---@param object any
+---@param mode "r"|"w"
+---@param timeout number
+local function watch(object, mode, timeout)
+  local _, reason, errno
+  if native.is_socket(object) then
+    _, reason, errno = record.of(object):watch(mode, timeout)
+  elseif object:getfd() >= 0 then
+    _, reason, errno = gmp.net.wait(object:getfd(), mode, timeout)
+  end
+  if errno then
+    error("select failed: " .. reason, 0)
+  end
+end
+
+---@param cases { object: any, mode: "r"|"w" }[]
+---@param objects? any[]
+---@param mode "r"|"w"
+local function add_open(cases, objects, mode)
+  for _, object in ipairs(objects or {}) do
+    if object.getfd and (tonumber(object:getfd()) or -1) >= 0 then
+      cases[#cases + 1] = { object = object, mode = mode }
+    end
+  end
+end
+
+---@param readers? any[]
+---@param writers? any[]
+---@param timeout number
+local function watch_all(readers, writers, timeout)
+  local cases = {}
+  add_open(cases, readers, "r")
+  add_open(cases, writers, "w")
+  if #cases == 0 then
+    return gmp.sleep(timeout)
+  elseif #cases == 1 then
+    return watch(cases[1].object, cases[1].mode, timeout)
+  end
+  local watchers <close> = gmp.group()
+  for _, case in ipairs(cases) do
+    watchers:go(function()
+      watch(case.object, case.mode, timeout)
+      watchers:cancel()
+    end)
+  end
+end
+
+---@param select function
+---@param readers? any[]
+---@param writers? any[]
+---@param timeout? number
+---@return any[] readable
+---@return any[] writable
+---@return string? reason
+return function(select, readers, writers, timeout)
+  local seconds = tonumber(timeout or -1)
+  if not seconds or seconds == 0 then
+    return select(readers, writers, timeout)
+  end
+  local deadline = seconds < 0 and math.huge or native.real_time() + seconds
+  record.give_way()
+  while true do
+    local readable, writable, reason = select(readers, writers, 0)
+    local remaining = deadline - native.real_time()
+    if not reason then
+      return readable, writable
+    elseif remaining <= 0 then
+      return readable, writable, reason
+    end
+    watch_all(readers, writers, remaining)
+  end
+end

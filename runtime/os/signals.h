@@ -1,0 +1,23 @@
+/* signals.h: the operating system's signals, as values on channels. */
+#ifndef GMPRT_SIGNALS_H
+#define GMPRT_SIGNALS_H
+
+#include "chan/chan.h"
+
+/* A set of signals: bit n stands for signal n. */
+typedef uint64_t gmprt_signal_set;
+#define GMPRT_SIGNAL_LIMIT 64
+
+/* Makes the value that stands for a signal, on any thread. Its kind is NONE when out of memory. */
+typedef gmprt_value (*gmprt_signal_describer)(int signal);
+
+/* Sends the signals in `set` on `chan`, a shared channel of unlimited capacity, until it is stopped
+ * or its runtime closes. Returns OK, NOMEM, EXHAUSTED or FORKED. */
+gmprt_status gmprt_signals_start(gmprt_chan *chan, gmprt_signal_set set,
+                                 gmprt_signal_describer describe);
+
+/* Sends no more on `chan`. A signal that nobody else wants gets its earlier handler back.
+ * Returns false if it had been stopped already. */
+bool gmprt_signals_stop(gmprt_chan *chan);
+
+#endif
