@@ -181,7 +181,7 @@ static gmprt_status close_with_turns(gmprt_lua_visit *visit) {
   if (!request)
     return status;
   visit->lane->pending = request;
-  return gmprt_lua_visit_run(visit, GMPRT_LUA_CHANGES, NULL);
+  return gmprt_lua_visit_run(visit, GMPRT_LUA_ACTS, NULL);
 }
 
 static gmprt_status close_shielded(gmprt_lua_visit *reader, gmprt_lua_visit *writer) {

@@ -40,7 +40,7 @@ static gmprt_status try_open(lua_State *L, gmprt_lua_heap *heap, const char *pat
   gmprt_lua_request *request = gmprt_lua_request_push(L, heap, call_open, path, "");
   request->flags = flags;
   gmprt_status status = gmprt_lua_errand_run(L, heap, &request->errand,
-                                             flags & O_CREAT ? GMPRT_LUA_CHANGES : GMPRT_LUA_LOOKS);
+                                             flags & O_CREAT ? GMPRT_LUA_ACTS : GMPRT_LUA_LOOKS);
   if (status == GMPRT_OK) {
     handle->object = (gmprt_object *)gmprt_lua_file_new(heap->base.rt, &request->opened, flags,
                                                         (size_t)request->about.st_size);

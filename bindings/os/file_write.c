@@ -56,7 +56,7 @@ static gmprt_status run_call(gmprt_lua_visit *visit, gmprt_lua_request_call call
     return GMPRT_NOMEM;
   request->flags = flags;
   request->number = number ? *number : 0;
-  return gmprt_lua_visit_run(visit, GMPRT_LUA_CHANGES, number);
+  return gmprt_lua_visit_run(visit, GMPRT_LUA_ACTS, number);
 }
 
 /* Writing */
@@ -94,7 +94,7 @@ static gmprt_status write_piece(gmprt_lua_visit *visit, const char *bytes, size_
     return GMPRT_NOMEM;
   }
   request->data = (gmprt_buffer){.bytes = memcpy(copy, bytes, size), .end = size};
-  return gmprt_lua_visit_run(visit, GMPRT_LUA_CHANGES, count);
+  return gmprt_lua_visit_run(visit, GMPRT_LUA_ACTS, count);
 }
 
 static bool is_buffered(const gmprt_lua_file *file) { return !file->watcher && !file->is_standard; }

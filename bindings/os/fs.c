@@ -162,7 +162,7 @@ static gmprt_status call_mkdir(gmprt_lua_request *request) {
 
 static int fs_mkdir(lua_State *L) {
   push_request(L, call_mkdir, 1);
-  return perform(L, GMPRT_LUA_CHANGES, push_true);
+  return perform(L, GMPRT_LUA_ACTS, push_true);
 }
 
 static gmprt_status call_mkdtemp(gmprt_lua_request *request) {
@@ -173,7 +173,7 @@ static void push_path(lua_State *L, gmprt_lua_request *request) { lua_pushstring
 
 static int fs_mkdtemp(lua_State *L) {
   push_request(L, call_mkdtemp, 1);
-  return perform(L, GMPRT_LUA_CHANGES, push_path);
+  return perform(L, GMPRT_LUA_ACTS, push_path);
 }
 
 static gmprt_status call_remove(gmprt_lua_request *request) {
@@ -182,7 +182,7 @@ static gmprt_status call_remove(gmprt_lua_request *request) {
 
 static int fs_remove(lua_State *L) {
   push_request(L, call_remove, 1);
-  return perform(L, GMPRT_LUA_CHANGES, push_true);
+  return perform(L, GMPRT_LUA_ACTS, push_true);
 }
 
 static gmprt_status call_rename(gmprt_lua_request *request) {
@@ -191,7 +191,7 @@ static gmprt_status call_rename(gmprt_lua_request *request) {
 
 static int fs_rename(lua_State *L) {
   push_request(L, call_rename, 2);
-  return perform(L, GMPRT_LUA_CHANGES, push_true);
+  return perform(L, GMPRT_LUA_ACTS, push_true);
 }
 
 static gmprt_status call_symlink(gmprt_lua_request *request) {
@@ -200,7 +200,7 @@ static gmprt_status call_symlink(gmprt_lua_request *request) {
 
 static int fs_symlink(lua_State *L) {
   push_request(L, call_symlink, 2);
-  return perform(L, GMPRT_LUA_CHANGES, push_true);
+  return perform(L, GMPRT_LUA_ACTS, push_true);
 }
 
 static gmprt_status call_chmod(gmprt_lua_request *request) {
@@ -215,7 +215,7 @@ static int fs_chmod(lua_State *L) {
   luaL_argcheck(L, length > 0 && strspn(text, "01234567") == length && permissions <= 07777, 2,
                 "permissions are a string of octal digits, such as \"644\"");
   push_request(L, call_chmod, 1)->flags = (int)permissions;
-  return perform(L, GMPRT_LUA_CHANGES, push_true);
+  return perform(L, GMPRT_LUA_ACTS, push_true);
 }
 
 int gmprt_lua_open_fs_native(lua_State *L) {

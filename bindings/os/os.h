@@ -74,7 +74,7 @@ void gmprt_lua_request_push_list(lua_State *L, gmprt_lua_request *request);
 
 /* A system call cannot be taken back. So one that changes something is seen through once it has
  * begun, and its caller learns the result; cancellation comes at the next call. */
-typedef enum gmprt_lua_effect { GMPRT_LUA_LOOKS, GMPRT_LUA_CHANGES } gmprt_lua_effect;
+typedef enum gmprt_lua_effect { GMPRT_LUA_LOOKS, GMPRT_LUA_ACTS } gmprt_lua_effect;
 
 /* Returns OK if the running goroutine may wait now, or else the status to refuse it with. */
 gmprt_status gmprt_lua_may_wait(gmprt_lua_heap *heap);

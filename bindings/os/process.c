@@ -251,7 +251,7 @@ static gmprt_status try_start(lua_State *L, gmprt_lua_handle *handle, int *subje
   handle->object = &self->errand.object;
   gmprt_status status = prepare(L, self);
   if (status == GMPRT_OK)
-    status = gmprt_lua_errand_run(L, heap, &self->errand, GMPRT_LUA_CHANGES);
+    status = gmprt_lua_errand_run(L, heap, &self->errand, GMPRT_LUA_ACTS);
   if (status == GMPRT_OK && lua_toboolean(L, READS_AHEAD))
     status = read_ahead(L, heap, self);
   if (status != GMPRT_OK) {

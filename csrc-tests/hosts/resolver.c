@@ -1,9 +1,11 @@
 /* resolver.c: runs a Lua script with a mock in place of getaddrinfo, so that no query leaves it.
  *
  *   pair.test   127.0.0.2, then 127.0.0.1
+ *   dual.test   ::1, then 127.0.0.1
  *   slow.test   127.0.0.1, once the script has called release_slow_lookups()
  */
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <lauxlib.h>
 #include <lualib.h>
 #include <netdb.h>
@@ -33,16 +35,27 @@ static struct addrinfo *prepend(const char *ip, struct addrinfo *next) {
   return &entry->info;
 }
 
+/* LuaSocket passes addresses too. The C library parses those, and asks nobody. */
+static int parse(const char *name, const char *service, struct addrinfo hints,
+                 struct addrinfo **list) {
+  __typeof__(getaddrinfo) *real = dlsym(RTLD_NEXT, "getaddrinfo");
+  hints.ai_flags |= AI_NUMERICHOST;
+  return real(name, service, &hints, list);
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 EXPORTED int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
                          struct addrinfo **list) {
-  (void)service, (void)hints;
+  if (strcmp(name, "dual.test") == 0 && parse("::1", service, *hints, list) == 0) {
+    (*list)->ai_next = prepend("127.0.0.1", NULL);
+    return 0;
+  }
   if (strcmp(name, "pair.test") == 0) {
     *list = prepend("127.0.0.2", prepend("127.0.0.1", NULL));
     return 0;
   }
   if (strcmp(name, "slow.test") != 0)
-    return EAI_NONAME;
+    return parse(name, service, *hints, list);
   while (sem_wait(&gate) != 0)
     continue;
   sem_post(&gate);

@@ -1,0 +1,178 @@
+---@meta gmp.fs.native
+-- The part of gmp.fs that is in C, and its files: see docs/system.md.
+
+---@class gmp.fs.Info
+---@field type "file"|"directory"|"link"|"fifo"|"socket"|"device"
+---@field size integer
+---@field permissions string In octal: "644".
+---@field modified number Seconds since 1970, as are the next two.
+---@field accessed number
+---@field changed number
+---@field uid integer
+---@field gid integer
+---@field links integer
+---@field device integer
+---@field inode integer
+
+---@class gmp.File
+local File = {}
+
+--- Takes the formats of `io.read`. Gives nil at the end, or `nil, reason[, errno]`.
+---@param ... string|integer
+---@return any ...
+function File:read(...) end
+
+---@param ... string|integer
+---@return fun(): any, ...
+function File:lines(...) end
+
+---@param ... string|number
+---@return gmp.File? file
+---@return string? reason
+---@return integer? errno
+function File:write(...) end
+
+---@return gmp.File? file
+---@return string? reason
+---@return integer? errno
+function File:flush() end
+
+--- Flushes, and waits until the data is on the disk.
+---@return gmp.File? file
+---@return string? reason
+---@return integer? errno
+function File:sync() end
+
+---@param origin? "set"|"cur"|"end"
+---@param offset? integer
+---@return integer? position
+---@return string? reason
+---@return integer? errno
+function File:seek(origin, offset) end
+
+---@param mode "no"|"line"|"full"
+---@return true
+function File:setvbuf(mode) end
+
+--- The most that one format may read.
+---@param bytes number
+---@return true
+function File:setlimit(bytes) end
+
+--- The bytes that writes have taken so far.
+---@return integer
+function File:written() end
+
+---@return integer? descriptor
+---@return string? reason
+---@return integer? errno
+function File:fd() end
+
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function File:close() end
+
+---@class gmp.fs.native
+---@field stdin gmp.File
+---@field stdout gmp.File
+---@field stderr gmp.File
+---@field ENOENT integer
+---@field ENOTDIR integer
+---@field EEXIST integer
+local native = {}
+
+---@param path string
+---@param mode? string As for `io.open`; "wx" fails if the file exists.
+---@return gmp.File? file
+---@return string? reason
+---@return integer? errno
+function native.open(path, mode) end
+
+--- Makes `data` the whole of the file.
+---@param path string
+---@param data string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function native.write(path, data) end
+
+---@param path string
+---@param data string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function native.append(path, data) end
+
+---@param path string
+---@return gmp.fs.Info? info
+---@return string? reason
+---@return integer? errno
+function native.stat(path) end
+
+--- As `stat`, but describes a link itself.
+---@param path string
+---@return gmp.fs.Info? info
+---@return string? reason
+---@return integer? errno
+function native.lstat(path) end
+
+--- The names in a folder, sorted, without "." and "..".
+---@param path string
+---@return string[]? names
+---@return string? reason
+---@return integer? errno
+function native.list(path) end
+
+---@param path string
+---@return string? target
+---@return string? reason
+---@return integer? errno
+function native.readlink(path) end
+
+---@param path string
+---@return string? absolute
+---@return string? reason
+---@return integer? errno
+function native.realpath(path) end
+
+---@param path string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function native.mkdir(path) end
+
+---@param template string
+---@return string? path
+---@return string? reason
+---@return integer? errno
+function native.mkdtemp(template) end
+
+---@param path string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function native.remove(path) end
+
+---@param from string
+---@param to string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function native.rename(from, to) end
+
+---@param target string
+---@param path string
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function native.symlink(target, path) end
+
+---@param path string
+---@param permissions string In octal: "644".
+---@return true? ok
+---@return string? reason
+---@return integer? errno
+function native.chmod(path, permissions) end
+
+return native

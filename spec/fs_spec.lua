@@ -1,0 +1,365 @@
+local fs = require "gmp.fs"
+local gmp = require "gmp"
+local sockets = require "spec.sockets"
+local support = require "spec.support"
+
+local begin = sockets.begin
+
+describe("gmp.fs", function()
+  local folder, path
+
+  before_each(function()
+    folder = assert(fs.tempdir())
+    path = folder .. "/file"
+  end)
+
+  after_each(function()
+    assert(fs.remove(folder, { recursive = true }))
+  end)
+
+  local function make_fifo()
+    assert(support.execute({ "mkfifo", path }).status == 0)
+  end
+
+  describe("a file", function()
+    it("is written and read whole", function()
+      local data = sockets.noise(9 << 20)
+      assert.is_true(fs.write(path, data))
+      assert.is_true(fs.append(path, "!"))
+      assert.is_true(fs.read(path) == data .. "!")
+      assert.is_true(fs.write(path, ""))
+      assert.same({ "" }, { fs.read(path) })
+      assert.matches("^Name:", fs.read "/proc/self/status")
+    end)
+
+    it("gives what io gives, over random calls in every mode", function()
+      local words = { "12", " ", "\n", "\r\n", "0x1p4", "-.5e3", "1e", "0x", "word", "\0" }
+      words[#words + 1] = ("7"):rep(199)
+      words[#words + 1] = ("x"):rep(40000)
+      local function pick(list)
+        return list[math.random(#list)]
+      end
+      local function text(count)
+        return count == 0 and "" or pick(words) .. text(count - 1)
+      end
+      local formats = { "l", "L", "n", "n", "*l", "a", 0, 1, 7, 70000 }
+      local function random_call()
+        return pick {
+          { "read" },
+          { "read", pick(formats) },
+          { "read", pick(formats), pick(formats), pick(formats) },
+          { "write", text(3), 42, 1.0, 0.1 },
+          { "seek", pick { "set", "cur", "end" }, math.random(-3, 30) },
+          { "seek", "set" },
+          { "flush" },
+        }
+      end
+      local function outcome(file, call)
+        local results = table.pack(file[call[1]](file, table.unpack(call, 2)))
+        results[1] = (results[1] == file or results[1] == true) or results[1]
+        return results
+      end
+      for _, mode in ipairs { "r", "rb", "w", "r+", "w+", "a+", "r+b" } do
+        local start = text(40)
+        assert(fs.write(path, start) and fs.write(path .. "2", start))
+        local ours, theirs = assert(fs.open(path, mode)), assert(io.open(path .. "2", mode))
+        for _ = 1, 150 do
+          local call = random_call()
+          assert.same(outcome(theirs, call), outcome(ours, call), mode .. " " .. call[1])
+          theirs:seek "cur" -- C wants this between reading and writing.
+        end
+        assert(ours:close() and theirs:close())
+        assert.is_true(fs.read(path) == fs.read(path .. "2"))
+      end
+    end)
+
+    it("is iterated by lines, and read further once it grows", function()
+      assert(fs.write(path, "one\n\n3 4"))
+      local seen = {}
+      for line in fs.lines(path) do
+        seen[#seen + 1] = line
+      end
+      assert.same({ "one", "", "3 4" }, seen)
+      local file <close> = assert(fs.open(path))
+      assert.same({ "one\n", 3, 4 }, { file:lines("L", "n", "n")() })
+      assert.is_nil(file:read())
+      assert(fs.append(path, "more\n"))
+      assert.equal("more", file:read())
+    end)
+
+    it("reports failures with the path and the errno", function()
+      local missing = { nil, path .. ": No such file or directory", 2 }
+      assert.same(missing, { fs.open(path) })
+      assert.same(missing, { fs.read(path) })
+      assert.same({ nil, folder .. ": Is a directory", 21 }, { fs.read(folder) })
+      assert.same({ nil, "/dev/full: No space left on device", 28 }, { fs.write("/dev/full", "x") })
+      assert.error_matches(function()
+        fs.lines(path)
+      end, "No such file")
+      local file = assert(fs.open(path, "wx"))
+      assert.equal(17, select(3, fs.open(path, "wx")))
+      assert(file:close() and file:close())
+      assert.same({ nil, "closed" }, { file:write "x" })
+    end)
+
+    it("refuses bad arguments, having done nothing", function()
+      for why, call in pairs {
+        ["invalid mode"] = { fs.open, path, "rw" },
+        ["zero byte"] = { fs.write, path .. "\0.txt", "x" },
+        ["string expected, got no value"] = { fs.write, path },
+        ["unknown option 'parent'"] = { fs.mkdir, path, { parent = true } },
+        ["octal digits"] = { fs.chmod, folder, 644 },
+        ["will not empty"] = { fs.remove, folder .. "/./", { recursive = true } },
+        ["invalid format"] = { fs.stdin.read, fs.stdin, "x" },
+      } do
+        assert.matches(why, select(2, pcall(table.unpack(call))), 1, true)
+      end
+      assert.same({}, fs.list(folder))
+    end)
+
+    it("loses nothing when a read is canceled", function()
+      local data = sockets.noise(8 << 20)
+      assert(fs.write(path, "first\n" .. data))
+      local file <close> = assert(fs.open(path))
+      local function cancel_a_read()
+        repeat -- Until the cancellation comes before the end.
+          assert(file:seek "set")
+          local task = begin(file.read, file, "l", "a")
+          task:cancel()
+        until gmp.canceled(select(2, pcall(task.wait, task)))
+      end
+      cancel_a_read()
+      assert.equal(0, file:seek())
+      cancel_a_read()
+      local line, rest = file:read("l", "a")
+      assert.equal("first", line)
+      assert.is_true(rest == data)
+    end)
+
+    it("is written whole or not at all when canceled, and says which", function()
+      local data = sockets.noise(5 << 20)
+      assert(fs.write(path, "old"))
+      assert.is_false(gmp.timeout(0, fs.write, path, data))
+      assert.equal("old", fs.read(path))
+      local task = begin(fs.write, path, data)
+      task:cancel()
+      assert.is_true(task:wait())
+      assert.is_true(fs.read(path) == data)
+    end)
+
+    it("keeps each write whole, from every heap", function()
+      local file = assert(fs.open(path, "w"))
+      local writers = gmp.group()
+      for i = 1, 4 do
+        writers[i % 2 == 0 and "go" or "spawn"](writers, function()
+          for n = 1, 200 do
+            assert(file:write(i, tostring(i):rep(n % 50 == 0 and 70000 or n), "\n"))
+          end
+        end)
+      end
+      writers:wait()
+      assert(file:close())
+      local count = 0
+      for line in fs.lines(path) do
+        count = count + 1
+        assert(not line:find("[^" .. line:sub(1, 1) .. "]"))
+      end
+      assert.equal(800, count)
+    end)
+
+    it("buffers as setvbuf says", function()
+      local file <close> = assert(fs.open(path, "w"))
+      assert(file:write "a\n")
+      assert.equal("", fs.read(path))
+      assert(file:setvbuf "line" and file:write "b\n")
+      assert.equal("a\nb\n", fs.read(path))
+      assert(file:write "c" and file:sync())
+      assert.equal("a\nb\nc", fs.read(path))
+    end)
+
+    it("is flushed however the script lets go of it", function()
+      for _, ending in ipairs {
+        "",
+        "os.exit(0)",
+        "file = nil; collectgarbage(); assert(gmp.fs.read(...) == 'kept')",
+        "gmp.timeout(0.001, function() local _ <close> = file; gmp.sleep(9) end)",
+        "setmetatable({}, { __gc = function() assert(file:close()) end }); collectgarbage()",
+      } do
+        local source = "local file = gmp.fs.open(..., 'w'):write 'kept'; " .. ending
+        support.check(source, { args = { path } })
+        assert.equal("kept", fs.read(path))
+        assert(fs.remove(path))
+      end
+    end)
+
+    it("raises if what it buffered cannot be written when its scope ends", function()
+      local script <close> = support.temporary [[
+        local file <close> = require("gmp.fs").open(..., "w")
+        assert(file:write(("x"):rep(9000)))
+      ]]
+      local limited = "trap '' XFSZ; ulimit -f 8; exec \"$@\""
+      local result = support.execute { "sh", "-c", limited, "-", support.lua, script.path, path }
+      assert.matches("cannot close the file: File too large", result.stderr)
+    end)
+
+    it("is closed when descriptors run short and nobody holds it", function()
+      support.check [[
+        require("system_calls").limit_descriptors(40)
+        collectgarbage "stop"
+        for _ = 1, 100 do assert(gmp.fs.open "/dev/null") end
+      ]]
+    end)
+
+    it("has a limit for an endless line", function()
+      local file <close> = assert(fs.open "/dev/zero")
+      file:setlimit(1 << 20)
+      assert.same({ nil, "too long" }, { file:read "l" })
+      assert.equal("\0\0", file:read(2))
+    end)
+  end)
+
+  describe("a FIFO", function()
+    before_each(make_fifo)
+
+    it("blocks only the goroutine, whichever end comes first", function()
+      local data = sockets.noise(1 << 20)
+      local reader = begin(fs.read, path)
+      assert(fs.write(path, data))
+      assert.is_true(reader:wait() == data)
+      assert.is_false(gmp.timeout(0.001, fs.open, path, "w"))
+      local writer = begin(fs.write, path, "late")
+      assert.equal("late", fs.read(path))
+      assert(writer:wait())
+    end)
+
+    it("keeps half a line through a timeout", function()
+      local reader <close>, writer = assert(fs.open(path)), assert(fs.open(path, "w"))
+      assert(writer:write "one\nha")
+      assert.is_false(gmp.timeout(0.01, reader.read, reader, "l", "l"))
+      assert(writer:write "lf\n" and writer:close())
+      assert.same({ "one", "half" }, { reader:read("l", "l") })
+      assert.is_nil(reader:read())
+    end)
+
+    it("wakes its reader and its writer when it is closed from another heap", function()
+      local file = assert(fs.open(path, "r+"))
+      local reader = begin(file.read, file, "a")
+      assert(file:write "a reader does not hold up a writer")
+      assert(sockets.elsewhere(file, "close"))
+      assert.same({ nil, "closed" }, { reader:wait() })
+      file = assert(fs.open(path, "r+"))
+      local writer = begin(file.write, file, ("x"):rep(1 << 20))
+      assert(sockets.elsewhere(file, "close"))
+      assert.same({ nil, "closed" }, { writer:wait() })
+    end)
+
+    it("says how far a canceled write got", function()
+      local reader <close>, writer = assert(fs.open(path)), assert(fs.open(path, "w"))
+      assert.is_false(gmp.timeout(0.01, writer.write, writer, ("x"):rep(1 << 20)))
+      assert(writer:close())
+      assert.equal(writer:written(), #reader:read "a")
+    end)
+
+    it("gives an error, and no SIGPIPE, once the reader has gone", function()
+      local source = [[
+        require("system_calls").heed_sigpipe()
+        local reader, writer = gmp.fs.open(...), gmp.fs.open(..., "w")
+        reader:close()
+        print(writer:write "x")
+      ]]
+      assert.equal("nil\tBroken pipe\t32\n", support.check(source, { args = { path } }))
+    end)
+  end)
+
+  describe("stdin", function()
+    local function start(source)
+      local script = folder .. "/script.lua"
+      assert(fs.write(script, "local gmp = require 'gmp'; local fs = gmp.fs; " .. source))
+      return assert(gmp.process.start({ support.lua, script }, { stderr = "stdout" }))
+    end
+
+    it("is one file for all heaps, so none loses what another read ahead", function()
+      local source = [[
+        local first = gmp.offload(function() return gmp.fs.stdin:read() end)
+        gmp.fs.stdout:write(first, "|", gmp.fs.stdin:read "n", "|", gmp.fs.stdin:read "a")
+      ]]
+      assert.equal("a|2| rest", support.check(source, { stdin = "a\n2 rest" }))
+    end)
+
+    it("lets siblings run, and keeps half a line through a timeout", function()
+      local child <close> = start [[
+        assert(fs.stdin:read(1) == ">")
+        local reader = gmp.task(fs.stdin.read, fs.stdin)
+        gmp.sleep(0.005)
+        reader:close()
+        fs.stdout:write "canceled\n"
+        print(fs.stdin:read())
+      ]]
+      assert(child.stdin:write ">ha")
+      assert.equal("canceled", child.stdout:read())
+      assert(child.stdin:write "lf\n")
+      assert.equal("half\n", child.stdout:read "a")
+    end)
+
+    it("takes no later input after a cancellation, and stays in blocking mode", function()
+      local child <close> = start [[
+        assert(not gmp.timeout(0.005, fs.stdin.read, fs.stdin))
+        fs.stdout:write "canceled\n"
+        print(io.read())
+      ]]
+      assert.equal("canceled", child.stdout:read())
+      assert(child.stdin:write "for io\n")
+      assert.equal("for io\n", child.stdout:read "a")
+    end)
+
+    it("does not keep the script from ending", function()
+      local child <close> = start "gmp.go(fs.stdin.read, fs.stdin); gmp.yield()"
+      assert.equal(0, child:wait())
+    end)
+
+    it("has a stdout that blocks only the goroutine when full", function()
+      local source = [[
+        assert(not gmp.timeout(0.02, gmp.fs.stdout.write, gmp.fs.stdout, ("x"):rep(1 << 20)))
+      ]]
+      make_fifo()
+      local pipe <close> = assert(io.open(path, "r+"))
+      local script <close> = support.temporary("local gmp = require 'gmp'" .. source)
+      local result = gmp.process.run({ support.lua, script.path }, { stdout = pipe })
+      assert.same({ status = 0, stderr = "" }, result)
+    end)
+  end)
+
+  describe("a path", function()
+    it("is made, listed, described, moved and copied", function()
+      assert(fs.mkdir(folder .. "/b/c/d/", { parents = true }))
+      assert(fs.mkdir(folder .. "/b/c", { parents = true }))
+      assert.equal(17, select(3, fs.mkdir(folder .. "/b")))
+      assert(fs.write(path, "12345") and fs.chmod(path, "0640"))
+      assert.equal(17, select(3, fs.mkdir(path, { parents = true })))
+      assert(fs.symlink("file", folder .. "/a"))
+      assert.same({ "a", "b", "file" }, fs.list(folder))
+      local about = fs.stat(folder .. "/a")
+      assert.same({ "file", 5, "640" }, { about.type, about.size, about.permissions })
+      assert.near(os.time(), about.modified, 60)
+      assert.equal("link", fs.lstat(folder .. "/a").type)
+      assert.equal("file", fs.readlink(folder .. "/a"))
+      assert.equal(fs.realpath(path), fs.realpath(folder .. "/b/../a"))
+      assert.matches("the same file", select(2, fs.copy(path, folder .. "/a")))
+      assert.equal(21, select(3, fs.copy(folder, path)))
+      assert(fs.copy(path, path .. "2") and fs.rename(path .. "2", path .. "3"))
+      assert.equal("12345", fs.read(path .. "3"))
+      assert.same({ false, false }, { fs.exists(path .. "2"), fs.exists(path .. "/x") })
+      assert.is_true(fs.exists(path))
+    end)
+
+    it("is removed without following links", function()
+      assert(fs.mkdir(folder .. "/tree/inner", { parents = true }) and fs.write(path, "kept"))
+      assert(fs.symlink(folder, folder .. "/tree/inner/up") and fs.symlink(".", folder .. "/self"))
+      assert.equal(39, select(3, fs.remove(folder .. "/tree")))
+      for _, name in ipairs { "/tree", "/self/", "/missing" } do
+        assert.is_true(fs.remove(folder .. name, { recursive = true }))
+      end
+      assert.same({ "file" }, fs.list(folder))
+    end)
+  end)
+end)

@@ -1,0 +1,147 @@
+local signal = require "gmp.signal"
+local support = require "spec.support"
+
+local prelude = [[
+  local signal, host, pid = gmp.signal, require "host_signals", gmp.process.pid(); ]]
+
+local function check(source)
+  return support.check(prelude .. source)
+end
+
+describe("gmp.signal", function()
+  it("delivers names to every channel that wants them", function()
+    check [[
+      local both, one = signal.notify("INT", "TERM"), signal.notify "TERM"
+      assert(signal.send(pid, "INT") and both:recv() == "INT")
+      assert(signal.send(pid, "TERM"))
+      assert(select(2, gmp.select { gmp.chan(), both }) == "TERM")
+      assert(one:recv() == "TERM" and #one == 0)
+    ]]
+  end)
+
+  it("takes names as people type them, and numbers", function()
+    check [[
+      for _, name in ipairs { "SIGTERM", "term", " SigTerm\r\n", 15, "15" } do
+        local signals <close> = signal.notify(name)
+        signal.send(pid, name)
+        assert(signals:recv() == "TERM")
+      end
+    ]]
+  end)
+
+  it("refuses what cannot be caught, and says why", function()
+    for name, why in pairs {
+      KILL = "cannot be caught",
+      SEGV = "reports a fault",
+      URG = "ends slices",
+      TREM = "unknown signal 'TREM'",
+      [0] = "unknown signal '0'",
+      [32] = "is reserved",
+    } do
+      assert.error_matches(function()
+        signal.notify("USR1", name)
+      end, why)
+    end
+    assert.error_matches(signal.notify, "a signal's name expected")
+    assert.error_matches(function()
+      signal.send(1 << 40, "CONT")
+    end, "a process's number expected")
+  end)
+
+  it("is no deadlock to wait for, until it is stopped", function()
+    check [[
+      local signals = signal.notify "USR1"
+      local sender = io.popen("sleep 0.05; kill -USR1 " .. pid)
+      assert(signals:recv() == "USR1")
+      sender:close()
+      assert(signals:stop() and not signals:stop())
+      assert(select(2, pcall(signals.recv, signals)):find "deadlock")
+    ]]
+  end)
+
+  it("brings the earlier handler back when the last channel stops", function()
+    check [[
+      host.handle("USR1", "count")
+      local first, second = signal.notify "USR1", signal.notify "USR1"
+      first:stop()
+      assert(host.raise "USR1" == 0 and second:recv() == "USR1" and #first == 0)
+      second:stop()
+      assert(host.raise "USR1" == 1 and #second == 0)
+    ]]
+    local result = support.run(prelude .. [[signal.notify("USR1"):stop(); host.raise "USR1"]])
+    assert.equal(128 + 10, result.status)
+  end)
+
+  it("leaves a handler that the host has set since", function()
+    check [[
+      local signals = signal.notify "USR1"
+      host.handle("USR1", "count")
+      signals:stop()
+      assert(host.raise "USR1" == 1)
+    ]]
+  end)
+
+  it("brings it back when the state closes, and in the child of a fork", function()
+    local output = support.check [[
+      local host = require "host_signals"
+      host.handle("USR1", "count")
+      gmp.signal.notify "USR1"
+      assert(require("system_calls").in_child(function() assert(host.raise "USR1" == 1) end))
+      print(host.raise "USR1")
+    ]]
+    assert.equal("0\n", output)
+    local script <close> = support.temporary [[
+      local host = require "host_signals"
+      host.handle("USR1", "count")
+      LAST = setmetatable({}, { __gc = function() print(host.raise "USR1") end })
+      require("gmp.signal").notify "USR1"
+    ]]
+    assert.equal("1\n", support.succeeded(support.execute { support.lua, script.path }))
+  end)
+
+  it("keeps what came before a stop, and wakes readers at a close", function()
+    check [[
+      local signals = signal.notify "USR1"
+      host.raise "USR1"
+      signals:stop()
+      assert(signals:recv(0) == "USR1")
+      local reader = gmp.task(signals.recv, signals)
+      gmp.yield()
+      signals:close()
+      signals:close()
+      assert(select(2, reader:wait()) == "closed")
+    ]]
+  end)
+
+  it("bounds a flood, which does not crowd out another signal", function()
+    check [[
+      local signals = signal.notify("USR1", "USR2")
+      for _ = 1, 1000 do host.raise "USR1" end
+      host.raise "USR2"
+      signals:close()
+      assert(#signals <= 66, #signals)
+      local seen = {}
+      for name in signals:iter() do seen[name] = true end
+      assert(seen.USR1 and seen.USR2)
+    ]]
+  end)
+
+  it("gets a signal that the process had blocked", function()
+    check [[
+      host.block "USR2"
+      local signals = signal.notify "USR2"
+      signal.send(pid, "USR2")
+      assert(signals:recv() == "USR2")
+    ]]
+  end)
+
+  it("crosses heaps, and can be canceled", function()
+    check [[
+      local signals = gmp.offload(signal.notify, "HUP")
+      assert(not gmp.timeout(0.001, signals.recv, signals))
+      signal.send(pid, "HUP")
+      assert(gmp.offload(function() return signals:recv(), signals:stop() end) == "HUP")
+      assert(not signals:stop())
+    ]]
+  end)
+end)
