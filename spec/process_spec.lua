@@ -34,11 +34,14 @@ describe("process.run", function()
   end)
 
   it("survives a program that does not read its input, and gives none by default", function()
-    local output = support.check([[
+    local output = support.check(
+      [[
       require("system_calls").heed_sigpipe()
       print(gmp.process.run({ "true" }, { stdin = ("x"):rep(1 << 20) }).status)
       print(#gmp.process.run({ "cat" }).stdout)
-    ]], { stdin = "ours" })
+    ]],
+      { stdin = "ours" }
+    )
     assert.equal("0\n0\n", output)
   end)
 
@@ -63,7 +66,8 @@ describe("process.run", function()
     assert(process.run(both, { stdout = output, stderr = output }))
     assert.equal("before\nout\nerr\n", fs.read(log.path))
     local swapped = support.run [[
-      gmp.process.run({ "sh", "-c", "echo out; echo err >&2" }, { stdout = io.stderr, stderr = io.stdout })
+      local crossed = { stdout = io.stderr, stderr = io.stdout }
+      gmp.process.run({ "sh", "-c", "echo out; echo err >&2" }, crossed)
       gmp.process.run({ "echo", "ours" }, { stdout = "inherit" })
     ]]
     assert.same({ status = 0, stdout = "err\nours\n", stderr = "out\n" }, swapped)
@@ -71,7 +75,10 @@ describe("process.run", function()
 
   it("names the thing that is missing", function()
     local missing = ": No such file or directory"
-    assert.same({ nil, "no-such-program" .. missing, 2 }, { process.run { "no-such-program", "x" } })
+    assert.same(
+      { nil, "no-such-program" .. missing, 2 },
+      { process.run { "no-such-program", "x" } }
+    )
     local options = { cwd = "/no-such-folder" }
     assert.same({ nil, "/no-such-folder" .. missing, 2 }, { process.run({ "true" }, options) })
   end)

@@ -116,7 +116,8 @@ gmprt_status gmprt_lua_visit_begin(gmprt_lua_visit *visit) {
   gmprt_heap *heap = &visit->heap->base;
   if (gmprt_is_forked(heap->rt))
     return GMPRT_FORKED;
-  gmprt_status status = gmprt_is_canceled(heap->rt, heap->current) ? GMPRT_CANCELED : take_turn(visit);
+  gmprt_status status =
+      gmprt_is_canceled(heap->rt, heap->current) ? GMPRT_CANCELED : take_turn(visit);
   if (status != GMPRT_OK)
     return status;
   if (gmprt_peek(&visit->file->closed))
@@ -225,7 +226,8 @@ static int file_close(lua_State *L) {
   return 2;
 }
 
-/* Nobody sees this result, so writes that were lost raise, unless an error is on its way already. */
+/* Nobody sees this result, so writes that were lost raise, unless an error is on its way already.
+ */
 static int file_leave_scope(lua_State *L) {
   bool is_failing = !lua_isnoneornil(L, 2);
   gmprt_status status = check(L)->is_standard ? GMPRT_OK : gmprt_lua_file_close(L, 1);

@@ -5,8 +5,8 @@
  * ready, so none waits for input that a later reader should have.
  *
  * Invariants:
- *   - A caller that stops waiting leaves its request pending on the lane. The next caller settles it
- *     first, so what it read is kept and what it wrote stays in order.
+ *   - A caller that stops waiting leaves its request pending on the lane. The next caller settles
+ * it first, so what it read is kept and what it wrote stays in order.
  *   - A read takes nothing from `input` until all its formats have succeeded.
  *   - Nothing raises while a turn is held.
  */

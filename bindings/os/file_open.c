@@ -69,7 +69,8 @@ static int check_mode(lua_State *L, int index) {
   const char *mode = luaL_optlstring(L, index, "r", &length);
   bool is_valid = mode[0] && strchr("rwa", mode[0]) && strspn(mode + 1, "+bx") == length - 1 &&
                   (mode[0] == 'w' || !strchr(mode, 'x'));
-  luaL_argcheck(L, is_valid, index, "invalid mode: use \"r\", \"w\", \"a\" or \"wx\", and perhaps +");
+  luaL_argcheck(L, is_valid, index,
+                "invalid mode: use \"r\", \"w\", \"a\" or \"wx\", and perhaps +");
   int flags = mode[0] == 'r' ? 0 : O_CREAT | (mode[0] == 'w' ? O_TRUNC : O_APPEND);
   if (strchr(mode, 'x'))
     flags |= O_EXCL;

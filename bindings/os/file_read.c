@@ -221,7 +221,8 @@ static void consume(gmprt_lua_file *file, size_t size) {
   file->saw_end = false;
 }
 
-/* The stack is the file and its checked formats. Pushes a result for each, up to one that is nil. */
+/* The stack is the file and its checked formats. Pushes a result for each, up to one that is nil.
+ */
 static gmprt_status read_formats(reader *self) {
   lua_State *L = self->visit.L;
   gmprt_lua_file *file = self->visit.file;

@@ -169,7 +169,9 @@ static gmprt_status call_mkdtemp(gmprt_lua_request *request) {
   return mkdtemp(request->path) ? GMPRT_OK : gmprt_system_status(errno);
 }
 
-static void push_path(lua_State *L, gmprt_lua_request *request) { lua_pushstring(L, request->path); }
+static void push_path(lua_State *L, gmprt_lua_request *request) {
+  lua_pushstring(L, request->path);
+}
 
 static int fs_mkdtemp(lua_State *L) {
   push_request(L, call_mkdtemp, 1);
@@ -220,21 +222,11 @@ static int fs_chmod(lua_State *L) {
 
 int gmprt_lua_open_fs_native(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"open", gmprt_lua_fs_open},
-      {"write", gmprt_lua_fs_write},
-      {"append", gmprt_lua_fs_append},
-      {"stat", fs_stat},
-      {"lstat", fs_lstat},
-      {"list", fs_list},
-      {"readlink", fs_readlink},
-      {"realpath", fs_realpath},
-      {"mkdir", fs_mkdir},
-      {"mkdtemp", fs_mkdtemp},
-      {"remove", fs_remove},
-      {"rename", fs_rename},
-      {"symlink", fs_symlink},
-      {"chmod", fs_chmod},
-      {NULL, NULL},
+      {"open", gmprt_lua_fs_open}, {"write", gmprt_lua_fs_write}, {"append", gmprt_lua_fs_append},
+      {"stat", fs_stat},           {"lstat", fs_lstat},           {"list", fs_list},
+      {"readlink", fs_readlink},   {"realpath", fs_realpath},     {"mkdir", fs_mkdir},
+      {"mkdtemp", fs_mkdtemp},     {"remove", fs_remove},         {"rename", fs_rename},
+      {"symlink", fs_symlink},     {"chmod", fs_chmod},           {NULL, NULL},
   };
   static const char *const standard_names[] = {"stdin", "stdout", "stderr"};
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);

@@ -16,7 +16,8 @@ gmprt_status gmprt_lua_opened_new(int fd, bool is_standard, struct stat *about,
   *opened = (gmprt_lua_opened){.references = 1, .fd = fd, .is_standard = is_standard};
   if (fstat(fd, about) != 0) /* The first call on it will say why. */
     *about = (struct stat){0};
-  opened->is_stream = S_ISFIFO(about->st_mode) || S_ISCHR(about->st_mode) || S_ISSOCK(about->st_mode);
+  opened->is_stream =
+      S_ISFIFO(about->st_mode) || S_ISCHR(about->st_mode) || S_ISSOCK(about->st_mode);
   return GMPRT_OK;
 }
 

@@ -30,8 +30,8 @@ typedef struct gmprt_lua_opened {
 gmprt_status gmprt_lua_opened_new(int fd, bool is_standard, struct stat *about,
                                   gmprt_lua_opened **out);
 
-/* Sets `*opened`, which may be NULL, to NULL. Returns how flushing and closing went. */
-gmprt_status gmprt_lua_opened_release(gmprt_lua_opened **opened);
+/* Sets `*place`, which may be NULL, to NULL. Returns how flushing and closing went. */
+gmprt_status gmprt_lua_opened_release(gmprt_lua_opened **place);
 
 /* Copies bytes into `output`, which the caller knows to have room. Returns OK or NOMEM. */
 gmprt_status gmprt_lua_opened_buffer(gmprt_lua_opened *opened, const char *bytes, size_t size);

@@ -2,7 +2,8 @@
  * script asked for.
  *
  * Invariants:
- *   - A process is the errand that starts its child. Afterwards it is constant, and may cross heaps.
+ *   - A process is the errand that starts its child. Afterwards it is constant, and may cross
+ * heaps.
  *   - It owns the pipes and the child does not, so a process that nobody holds ends the child's
  *     input.
  */
@@ -44,7 +45,8 @@ static void free_command(gmprt_command *command) {
 static gmprt_status launch(gmprt_errand *errand) {
   process *self = (process *)errand;
   gmprt_command *command = &self->command;
-  command->directory = self->directory ? open(self->directory, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+  command->directory =
+      self->directory ? open(self->directory, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
   self->lacks_directory = self->directory && command->directory < 0;
   gmprt_status status = self->lacks_directory
                             ? gmprt_system_status(errno)

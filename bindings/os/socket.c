@@ -70,7 +70,8 @@ static int real_time(lua_State *L) {
   return 1;
 }
 
-/* LuaSec says farewell in blocking mode, from its finalizer too. This makes that give up at once. */
+/* LuaSec says farewell in blocking mode, from its finalizer too. This makes that give up at once.
+ */
 static int never_block(lua_State *L) {
   struct timeval least = {.tv_usec = 1};
   setsockopt((int)luaL_checkinteger(L, 1), SOL_SOCKET, SO_SNDTIMEO, &least, sizeof least);
@@ -131,7 +132,8 @@ static int addresses(lua_State *L) {
 /* Makes `data` a name for each address of the host `path`. */
 static gmprt_status call_names(gmprt_lua_request *request) {
   struct addrinfo *list;
-  int code = getaddrinfo(request->path, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
+  int code =
+      getaddrinfo(request->path, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
   if (code != 0)
     return code == EAI_AGAIN ? GMPRT_NO_ANSWER : GMPRT_NO_HOST;
   gmprt_status status = GMPRT_OK;
@@ -158,7 +160,8 @@ static int names(lua_State *L) {
 
 /* Makes `data` three lists: the name, the aliases and the addresses. */
 static gmprt_status add_entry(gmprt_lua_request *request, const struct hostent *entry) {
-  bool added = !gmprt_lua_request_add(request, entry->h_name) && !gmprt_lua_request_add(request, "");
+  bool added =
+      !gmprt_lua_request_add(request, entry->h_name) && !gmprt_lua_request_add(request, "");
   for (char **alias = entry->h_aliases; added && *alias; alias++)
     added = !gmprt_lua_request_add(request, *alias);
   added = added && !gmprt_lua_request_add(request, "");

@@ -1,8 +1,8 @@
 /* stand_ins.c: puts a stand-in in place of each function of LuaSocket and LuaSec that may block.
  *
  * That is done in every heap as soon as it has both them and gmp. Until gmp.socket.install, a
- * stand-in is its original; from then on it calls the adapter of its name in lua/gmp/socket/. So one
- * store switches over every heap, whatever it is doing, and references taken earlier too.
+ * stand-in is its original; from then on it calls the adapter of its name in lua/gmp/socket/. So
+ * one store switches over every heap, whatever it is doing, and references taken earlier too.
  *
  * Invariant: an original is a C function without upvalues, so it can run in its stand-in's frame.
  */
@@ -16,7 +16,8 @@ enum { ANCHOR = 1, ORIGINAL, ADAPTER, IDLE };
 
 /* Before gmp.socket.install */
 
-static const char records_key = 0; /* A table by socket, which lua/gmp/socket/record.lua takes on. */
+static const char records_key =
+    0; /* A table by socket, which lua/gmp/socket/record.lua takes on. */
 
 static int call_original(lua_State *L) { return lua_tocfunction(L, lua_upvalueindex(ORIGINAL))(L); }
 
@@ -44,7 +45,8 @@ int gmprt_lua_sockets_records(lua_State *L) {
   return 1;
 }
 
-/* gethostbyname has one buffer for the process, and heaps are threads. A finalizer may come back in.
+/* gethostbyname has one buffer for the process, and heaps are threads. A finalizer may come back
+ * in.
  */
 static int call_one_at_a_time(lua_State *L) {
   static pthread_mutex_t resolver = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;

@@ -180,8 +180,8 @@ local function remove_tree(path)
     names, reason, errno = fs.list(path)
   end
   for _, name in ipairs(names or {}) do
-    found, reason, errno = remove_tree(path .. "/" .. name)
-    if not found then
+    reason, errno = select(2, remove_tree(path .. "/" .. name))
+    if reason then
       break
     end
   end

@@ -52,7 +52,7 @@ end
 local function join_environment(options)
   local variables = options.clear_env and {} or native.environment()
   for name, value in pairs(options.env or {}) do
-    demand(type(name) == "string", 'option \'env\' is written { NAME = "value" }')
+    demand(type(name) == "string", "option 'env' is written { NAME = \"value\" }")
     demand(name:find "^[^=%z]+$", "option 'env': '%s' is not a variable's name", name)
     variables[name] = value and text_of(value, "option 'env': " .. name) or nil
   end
@@ -256,7 +256,7 @@ function process.run(argv, options)
   await(run)
   steps:wait()
   if run.failure then
-    return nil, table.unpack(run.failure)
+    return nil, run.failure[1], run.failure[2]
   end
   return run.result
 end

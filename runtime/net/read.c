@@ -57,7 +57,8 @@ static gmprt_status fill(gmprt_io *io, gmprt_conn *conn, size_t limit) {
   size_t ceiling = larger(smaller(limit, SIZE_MAX / 2) + 1, LEAST_APPETITE);
   size_t size = smaller(appetite, ceiling - length_of(buffer));
   size_t count = 0;
-  gmprt_status status = gmprt_buffer_reserve(buffer, size, ceiling) ? pull(io, conn, size, &count) : GMPRT_NOMEM;
+  gmprt_status status =
+      gmprt_buffer_reserve(buffer, size, ceiling) ? pull(io, conn, size, &count) : GMPRT_NOMEM;
   buffer->end += count;
   if (count == appetite)
     conn->appetite = (uint32_t)smaller(4 * appetite, MOST_APPETITE);

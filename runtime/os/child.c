@@ -33,8 +33,9 @@ static int add_stream(posix_spawn_file_actions_t *actions, int source, int targe
 
 /* Other libraries open descriptors without FD_CLOEXEC, so all but the three are closed. */
 static int add_actions(posix_spawn_file_actions_t *actions, const gmprt_command *command) {
-  int error =
-      command->directory < 0 ? 0 : posix_spawn_file_actions_addfchdir_np(actions, command->directory);
+  int error = command->directory < 0
+                  ? 0
+                  : posix_spawn_file_actions_addfchdir_np(actions, command->directory);
   for (int target = 0; target < 3 && !error; target++)
     error = add_stream(actions, command->streams[target], target);
   return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, 3);
@@ -138,8 +139,9 @@ gmprt_status gmprt_child_wait_begin(gmprt_g *g, gmprt_child *child, gmprt_time d
   if (gmprt_is_forked(object->rt))
     return GMPRT_FORKED;
   gmprt_object_lock(object);
-  gmprt_status status =
-      child->ended ? GMPRT_OK : gmprt_wait_on(g, object, &child->queue.waiters, "process", deadline);
+  gmprt_status status = child->ended
+                            ? GMPRT_OK
+                            : gmprt_wait_on(g, object, &child->queue.waiters, "process", deadline);
   gmprt_object_unlock(object);
   return status;
 }

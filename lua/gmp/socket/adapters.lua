@@ -1,5 +1,5 @@
--- What the functions of LuaSocket and LuaSec do after gmp.socket.install. Each adapter gets the real
--- function and then its arguments. It calls that with a timeout of zero, and does the waiting.
+-- What the functions of LuaSocket and LuaSec do after gmp.socket.install. Each adapter gets the
+-- real function and its arguments. It calls that with a timeout of zero, and does the waiting.
 local gmp = require "gmp"
 local connecting = require "gmp.socket.connecting"
 local native = require "gmp.socket.native"
@@ -158,7 +158,9 @@ local function receive_rest(self, deadline, receive, pattern, prefix, why, parti
     pieces[#pieces + 1] = data or partial
     size = size + #pieces[#pieces]
     -- To "*a", the peer's close is success once anything has come.
-    if data or why == "closed" and not count and (pattern or ""):find "^%*?a" and size > #prefix then
+    if
+      data or why == "closed" and not count and (pattern or ""):find "^%*?a" and size > #prefix
+    then
       return table.concat(pieces), nil, nil
     end
     again, reason = await(self, "r", deadline, why)

@@ -1,4 +1,4 @@
--- The adapters that take an address. Names are resolved off the heap, and LuaSocket sees only numbers.
+-- The adapters that take an address. Names are resolved off the heap, so LuaSocket sees numbers.
 local gmp = require "gmp"
 local native = require "gmp.socket.native"
 local record = require "gmp.socket.record"
@@ -167,7 +167,8 @@ end
 function connecting.connect_unix(connect, socket, path)
   local self <close> = record.of(socket)
   local closings = self.closings
-  local deadline = math.min(self:deadline(), self.b < 0 and math.huge or native.real_time() + self.b)
+  local deadline =
+    math.min(self:deadline(), self.b < 0 and math.huge or native.real_time() + self.b)
   while true do
     self:unwatch()
     local ok, reason = connect(socket, path)

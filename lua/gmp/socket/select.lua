@@ -12,7 +12,7 @@ local function watch(object, mode, timeout)
   if native.is_socket(object) then
     _, reason, errno = record.of(object):watch(mode, timeout)
   elseif object:getfd() >= 0 then
-    _, reason, errno = gmp.net.wait(object:getfd(), mode, timeout)
+    _, reason, errno = require("gmp.net").wait(object:getfd(), mode, timeout)
   end
   if errno then
     error("select failed: " .. reason, 0)
