@@ -73,6 +73,13 @@ describe("gmp.fs", function()
       end
     end)
 
+    it("stops where io stops in a numeral that is too long", function()
+      assert(fs.write(path, ("7"):rep(203)))
+      local file <close> = assert(fs.open(path))
+      assert.is_nil(file:read "n")
+      assert.equal(777, file:read "n")
+    end)
+
     it("is iterated by lines, and read further once it grows", function()
       assert(fs.write(path, "one\n\n3 4"))
       local seen = {}

@@ -150,7 +150,8 @@ static bool accept_one(numeral *self, const char *set) {
   if (next == '\0' || !strchr(set, next))
     return false;
   self->text[self->length++] = next;
-  self->reader->taken++;
+  if (self->length <= LONGEST_NUMERAL) /* The byte that makes it too long stays in the file. */
+    self->reader->taken++;
   return true;
 }
 

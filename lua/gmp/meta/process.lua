@@ -3,6 +3,7 @@
 
 ---@class gmp
 ---@field fs gmp.fs
+---@field net gmp.net
 ---@field process gmp.process
 ---@field signal gmp.signal
 ---@field socket gmp.socket

@@ -107,7 +107,7 @@ end
 local function reach_by_scout(self, connect, address, port)
   local socket, closings = self.socket, self.closings
   local scout = require("socket.core").tcp()
-  local _ <close> = gmp.defer(scout.close, scout)
+  local _ <close> = gmp.defer(scout.close, scout) --[[@as any]]
   scout:settimeout(self.b, "b")
   scout:settimeout(self.t, "t")
   local ok, reason = reach(record.of(scout), connect, address.addr, port)
