@@ -1,4 +1,4 @@
-/* switch.c: switching stacks, and telling the sanitizers about it. */
+/* switch.c: switching stacks, and telling the sanitizers and the C++ runtime about it. */
 #include "context/machine.h"
 #include "context/stack.h"
 
@@ -67,9 +67,36 @@ void gmprt_stack_forget(gmprt_stack *stack) {
   stack->saved = NULL;
 }
 
-void *gmprt_stack_switch(gmprt_stack *from, gmprt_stack *to, void *message) {
+static inline void *switch_stack(gmprt_stack *from, gmprt_stack *to, void *message) {
   depart(from, to);
   message = gmprt_machine_switch(&from->saved, &to->saved, message);
   arrive(from->fiber);
   return message;
+}
+
+/* The exceptions that a thread is handling, as the Itanium C++ ABI lays them out. The function is
+ * NULL in a program that has no C++ in it. */
+typedef struct exceptions {
+  void *caught;
+  unsigned uncaught_count;
+} exceptions;
+
+exceptions *thread_exceptions(void) __asm__("__cxa_get_globals")
+    __attribute__((weak, visibility("default")));
+
+/* A goroutine that parks in a handler takes them along, or a `throw;` would get its sibling's. */
+static GMPRT_NOINLINE void *switch_with_exceptions(gmprt_stack *from, gmprt_stack *to,
+                                                   void *message) {
+  exceptions *of_thread = thread_exceptions(), own = *of_thread;
+  *of_thread = (exceptions){0};
+  message = switch_stack(from, to, message);
+  if (own.caught || own.uncaught_count)
+    *thread_exceptions() = own;
+  return message;
+}
+
+void *gmprt_stack_switch(gmprt_stack *from, gmprt_stack *to, void *message) {
+  if (gmprt_unlikely(thread_exceptions != NULL))
+    return switch_with_exceptions(from, to, message);
+  return switch_stack(from, to, message);
 }
