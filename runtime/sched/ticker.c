@@ -60,6 +60,14 @@ static void install_handler(void) {
   sigaction(GMPRT_TICK_SIGNAL, &action, NULL);
 }
 
+/* A host that uses sigwait or signalfd blocks every signal. */
+static void accept_ticks(void) {
+  sigset_t only_ticks;
+  sigemptyset(&only_ticks);
+  sigaddset(&only_ticks, GMPRT_TICK_SIGNAL);
+  pthread_sigmask(SIG_UNBLOCK, &only_ticks, NULL);
+}
+
 static gmprt_ticker *take_ticker(void) {
   for (size_t i = 0; i < TICKERS; i++)
     if (!gmprt_peek(&tickers[i].taken) && !atomic_exchange(&tickers[i].taken, true))
@@ -81,6 +89,7 @@ gmprt_ticker *gmprt_ticker_start(gmprt_time period, gmprt_tick tick, void *owner
     atomic_store(&ticker->taken, false);
     return NULL;
   }
+  accept_ticks();
   ticker->tick = tick;
   ticker->owner = owner;
   atomic_store(&ticker->thread, event.sigev_notify_thread_id);
