@@ -93,14 +93,29 @@ bool gmprt_lua_has_module(const char *name) {
   return strncmp(name, "gmp.", 4) == 0 && (find_c_module(name) || find_script(name));
 }
 
+/* Puts a line's beginning before the script, which makes `require` gmp's own. */
+typedef struct reading {
+  const gmprt_lua_script *script;
+  int piece;
+} reading;
+
+static const char *read_script(lua_State *L, void *context, size_t *size) {
+  static const char prelude[] = "local require = ...; ";
+  reading *state = context;
+  (void)L;
+  int piece = state->piece++;
+  *size = piece == 0 ? sizeof prelude - 1 : piece == 1 ? state->script->size : 0;
+  return piece == 0 ? prelude : state->script->source;
+}
+
 static int run_script(lua_State *L) {
   const gmprt_lua_script *script = find_script(lua_tostring(L, 1));
   if (!script)
     return luaL_error(L, "gmp has no module '%s'", lua_tostring(L, 1));
   const char *chunk_name = lua_pushfstring(L, "=%s", script->name);
-  if (luaL_loadbufferx(L, script->source, script->size, chunk_name, "t") != LUA_OK)
+  if (lua_load(L, read_script, &(reading){script, 0}, chunk_name, "t") != LUA_OK)
     return lua_error(L);
-  lua_pushvalue(L, 1);
+  lua_pushcfunction(L, gmprt_lua_own_require);
   lua_call(L, 1, 1);
   return 1;
 }
@@ -122,7 +137,7 @@ static int load_field(lua_State *L) {
   if (is_own) {
     gmprt_lua_require(L, name);
   } else {
-    lua_getglobal(L, "require");
+    lua_pushcfunction(L, gmprt_lua_own_require);
     lua_pushvalue(L, -2);
     lua_call(L, 1, 1);
   }
@@ -134,6 +149,8 @@ static int load_field(lua_State *L) {
 static void push_new_module(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_transfer_open(L, heap); /* It learns the standard functions before they are replaced. */
+  gmprt_lua_push_package(L);        /* Before the host may hide it. */
+  lua_pop(L, 1);
   lua_createtable(L, 0, sizeof functions / sizeof *functions);
   gmprt_lua_push_anchor(L);
   int anchor = lua_gettop(L);

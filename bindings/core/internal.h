@@ -207,6 +207,9 @@ int gmprt_lua_canceled(lua_State *L);
 void gmprt_lua_wrap_coroutines(lua_State *L, int anchor);
 void gmprt_lua_wrap_require(lua_State *L);
 
+/* The `require` of gmp's own scripts, which works though the host has removed or replaced Lua's. */
+int gmprt_lua_own_require(lua_State *L);
+
 /* Pops `count` arguments and resumes one of the user's coroutines, which counts as being under
  * `opaque` C frames. Pushes what it yields, returns or raises. Returns its status. */
 int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine, int count,

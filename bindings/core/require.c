@@ -40,6 +40,53 @@ static int require(lua_State *L) {
   return lua_gettop(L) - 1;
 }
 
+/* Leaves the loader of the module at index 1, and its argument, on top of the stack. A host that
+ * has never had the package library is left with its preloaded modules. */
+static void find_loader(lua_State *L, const char *name) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  if (lua_getfield(L, -1, name) != LUA_TNIL) {
+    lua_pushliteral(L, ":preload:");
+    return;
+  }
+  int top = lua_gettop(L), searchers = top + 2, tried = top + 3;
+  gmprt_lua_push_package(L);
+  bool can_search = lua_getfield(L, -1, "searchers") == LUA_TTABLE;
+  lua_pushliteral(L, "");
+  for (int i = 1; can_search && lua_rawgeti(L, searchers, i) != LUA_TNIL; i++) {
+    lua_pushvalue(L, 1);
+    lua_call(L, 1, 2);
+    if (lua_isfunction(L, -2))
+      return;
+    if (lua_isstring(L, -2)) {
+      lua_pushfstring(L, "%s\n\t%s", lua_tostring(L, tried), lua_tostring(L, -2));
+      lua_replace(L, tried);
+    }
+    lua_settop(L, tried);
+  }
+  luaL_error(L, "module '%s' not found: gmp needs it installed, or preloaded by the host%s", name,
+             lua_tostring(L, tried));
+}
+
+int gmprt_lua_own_require(lua_State *L) {
+  const char *name = luaL_checkstring(L, 1);
+  lua_settop(L, 1);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  if (strcmp(name, "gmp") == 0) {
+    gmprt_lua_open_module(L);
+  } else if (gmprt_lua_has_module(name)) {
+    gmprt_lua_require(L, name);
+  } else if (lua_getfield(L, 2, name) == LUA_TNIL) {
+    find_loader(L, name);
+    lua_pushvalue(L, 1);
+    lua_insert(L, -2);
+    lua_call(L, 2, 1);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, 2, name);
+    gmprt_lua_modules_changed(gmprt_lua_heap_of(L));
+  }
+  return 1;
+}
+
 /* A test runner that restores the globals puts the original back, and then requires gmp again. */
 void gmprt_lua_wrap_require(lua_State *L) {
   static const char original_key = 0;

@@ -117,6 +117,28 @@ void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage) {
   }
 }
 
+void gmprt_lua_push_package(lua_State *L) {
+  static const char package_key;
+  int top = lua_gettop(L);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &package_key) == LUA_TTABLE)
+    return;
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  bool exists = gmprt_lua_raw_field(L, top + 2, LUA_LOADLIBNAME) == LUA_TTABLE;
+  if (!exists) { /* Lua's own `require` still has it. */
+    lua_pushglobaltable(L);
+    gmprt_lua_raw_field(L, lua_gettop(L), "require");
+    exists = lua_iscfunction(L, -1) && lua_getupvalue(L, -1, 1) && lua_istable(L, -1);
+  }
+  if (exists) {
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &package_key);
+  } else {
+    lua_newtable(L);
+  }
+  lua_replace(L, top + 1);
+  lua_settop(L, top + 1);
+}
+
 /* Taking stock. These work with the following on the stack. */
 
 enum { GLOBALS = 1, PRELOAD, PACKAGE, PATH, CPATH, NAMES };
@@ -171,7 +193,9 @@ static void survey(lua_State *L, standard *result) {
   push_names(L);
   for (size_t i = 0; i < LIBRARIES; i++)
     result->lacks[i] = survey_library(L, &libraries[i]);
-  if (gmprt_lua_raw_field(L, PACKAGE, "searchers") == LUA_TTABLE && lua_rawlen(L, -1) < SEARCHERS) {
+  if (gmprt_lua_raw_field(L, PACKAGE, "searchers") != LUA_TTABLE) {
+    result->searcher_count = 0;
+  } else if (lua_rawlen(L, -1) < SEARCHERS) {
     result->searcher_count = lua_rawlen(L, -1);
     for (size_t i = 0; i < result->searcher_count; i++, lua_pop(L, 1)) {
       lua_rawgeti(L, -1, (lua_Integer)i + 1);
@@ -296,10 +320,7 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_transfer *transfer = heap->transfer;
   gmprt_lua_push_globals(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  if (gmprt_lua_raw_field(L, GMPRT_LOADED, LUA_LOADLIBNAME) != LUA_TTABLE) {
-    lua_newtable(L);
-    lua_replace(L, PACKAGE);
-  }
+  gmprt_lua_push_package(L);
   gmprt_lua_raw_field(L, PACKAGE, "path");
   gmprt_lua_raw_field(L, PACKAGE, "cpath");
   standard present;
@@ -398,6 +419,8 @@ static void set_up_package(lua_State *L, const gmprt_lua_heritage *heritage) {
   set_text(L, "cpath", heritage->cpath);
   if (heritage->standard.searcher_count < SEARCHERS)
     trim_searchers(L, &heritage->standard);
+  gmprt_lua_push_package(L); /* Before it may be hidden. */
+  lua_pop(L, 1);
 }
 
 /* Takes from the library at `index` what the host took from its own. */

@@ -50,6 +50,10 @@ typedef struct gmprt_lua_heritage gmprt_lua_heritage;
 gmprt_lua_heritage *gmprt_lua_heritage_take(lua_State *L, gmprt_lua_heap *heap);
 void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage);
 
+/* Pushes the package library, even if the host has hidden it since this was first called in the
+ * heap; or an empty table if there never was one. May raise. */
+void gmprt_lua_push_package(lua_State *L);
+
 /* Opens the standard libraries in a new state, as `heap->heritage` says. May raise. */
 void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap);
 
