@@ -9,6 +9,7 @@ option(GMP_TESTS "Build the tests and what the specs load" ${top_level})
 option(GMP_FUZZ "With the tests, build the libFuzzer targets" OFF)
 option(GMP_BENCH "With the tests, build the C programs of the benchmarks" OFF)
 option(GMP_CORE "Build the C library and gmp.so; off for the rock gmp-tls" ON)
+option(GMP_LIBRARIES "Build and install the libraries for C programs; off for the rock" ON)
 option(GMP_TLS "Build gmp/openssl.so, which gmp.tls needs" ${GMP_TESTS})
 option(GMP_WERROR "Treat warnings as errors" ${GMP_TESTS})
 option(GMP_LTO "Optimise the Lua module across files" ON)
@@ -28,6 +29,8 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -fno-plt -fno-semantic-interposition)
 if(GMP_WERROR)
   add_compile_options(-Werror)
+elseif(NOT top_level)
+  add_compile_options(-w) # The enclosing project's warnings are for its own code.
 endif()
 
 if(GMP_ASAN AND GMP_TSAN)
@@ -47,6 +50,15 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 if(GMP_LUA)
   find_path(LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua54 lua-5.4 REQUIRED)
+  include(CheckIncludeFile)
+  set(CMAKE_REQUIRED_INCLUDES ${PROJECT_SOURCE_DIR}/runtime ${LUA_INCLUDE_DIR})
+  set(CMAKE_REQUIRED_QUIET ON)
+  unset(lua_fits CACHE)
+  check_include_file(${PROJECT_SOURCE_DIR}/bindings/gmprt_lua.h lua_fits)
+  if(NOT lua_fits)
+    message(FATAL_ERROR "gmp needs Lua 5.4.4 or a later 5.4 release, and ${LUA_INCLUDE_DIR} does "
+      "not hold the headers of one. Set LUA_INCLUDE_DIR, or pass --lua-version=5.4 to luarocks.")
+  endif()
   set(GMP_MODULE_DIR lib/lua/5.4 CACHE STRING "Where gmp.so is installed")
 endif()
 
@@ -89,16 +101,9 @@ else()
   message(FATAL_ERROR "GMPRT_POLLER must be epoll or libevent, not '${GMPRT_POLLER}'")
 endif()
 
-add_library(gmprt_objects OBJECT ${runtime_sources})
-add_library(gmprt STATIC $<TARGET_OBJECTS:gmprt_objects>)
-add_library(gmprt_shared SHARED $<TARGET_OBJECTS:gmprt_objects>)
-foreach(library gmprt_objects gmprt gmprt_shared)
-  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime>)
-  target_link_libraries(${library} PRIVATE ${runtime_libraries})
-endforeach()
-set_target_properties(gmprt_shared PROPERTIES
-  OUTPUT_NAME gmprt VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-target_link_options(gmprt_shared PRIVATE ${shared_link_options})
+add_library(gmprt_objects OBJECT EXCLUDE_FROM_ALL ${runtime_sources})
+target_include_directories(gmprt_objects PRIVATE runtime)
+target_link_libraries(gmprt_objects PRIVATE ${runtime_libraries})
 
 # The Lua module
 
@@ -111,23 +116,47 @@ if(GMP_LUA)
     DEPENDS ${scripts} scripts/embed.cmake
     VERBATIM)
 
-  # The Lua API comes from the host, so liblua is not linked. The runtime's sources are compiled
-  # again here, for link-time optimisation to inline them into the bindings.
+  add_custom_target(gmprt_scripts DEPENDS scripts.c) # So that two targets never write it at once.
+
   file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS bindings/*.c)
   list(FILTER binding_sources EXCLUDE REGEX "/bindings/tls/")
-  add_library(gmp MODULE ${runtime_sources} ${binding_sources} ${PROJECT_BINARY_DIR}/scripts.c)
-  set_target_properties(gmp PROPERTIES PREFIX "")
-  target_include_directories(gmp PRIVATE runtime bindings)
-  target_include_directories(gmp SYSTEM PRIVATE ${LUA_INCLUDE_DIR})
-  target_link_libraries(gmp PRIVATE ${runtime_libraries})
-  target_link_options(gmp PRIVATE ${shared_link_options})
+  list(APPEND binding_sources ${PROJECT_BINARY_DIR}/scripts.c)
+  add_library(gmprt_bindings OBJECT EXCLUDE_FROM_ALL ${binding_sources})
+  set(module_objects $<TARGET_OBJECTS:gmprt_objects> $<TARGET_OBJECTS:gmprt_bindings>)
+
+  if(top_level)
+    set(module gmp)
+  else()
+    set(module gmprt_module) # An enclosing project may have a target for GNU MP.
+  endif()
   if(GMP_LTO AND NOT sanitizer)
     include(CheckIPOSupported)
     check_ipo_supported(RESULT has_lto LANGUAGES C)
-    set_target_properties(gmp PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_lto})
+  endif()
+  if(GMP_LTO AND NOT sanitizer AND has_lto)
+    # Compiled again, since only this compiler could read such objects in a static library.
+    add_library(${module} MODULE ${runtime_sources} ${binding_sources})
+    set_target_properties(${module} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  else()
+    add_library(${module} MODULE ${module_objects})
   endif()
 
-  install(TARGETS gmp LIBRARY DESTINATION ${GMP_MODULE_DIR} COMPONENT lua)
+  # The Lua API comes from the host, so liblua is not linked.
+  foreach(target gmprt_bindings ${module})
+    add_dependencies(${target} gmprt_scripts)
+    target_include_directories(${target} PRIVATE runtime bindings)
+    target_include_directories(${target} SYSTEM PRIVATE ${LUA_INCLUDE_DIR})
+    target_link_libraries(${target} PRIVATE ${runtime_libraries})
+  endforeach()
+  set_target_properties(${module} PROPERTIES PREFIX "" OUTPUT_NAME gmp)
+  target_link_options(${module} PRIVATE ${shared_link_options})
+  install(TARGETS ${module} LIBRARY DESTINATION ${GMP_MODULE_DIR} COMPONENT lua)
+endif()
+
+set(public_headers runtime/gmprt.h bindings/gmprt_lua.h bindings/gmprt_imports.h)
+install(FILES ${public_headers} TYPE INCLUDE)
+if(GMP_LIBRARIES)
+  include(scripts/libraries.cmake)
 endif()
 
 if(GMP_TESTS)

@@ -24,6 +24,7 @@ build = {
   variables = {
     CMAKE_BUILD_TYPE = "RelWithDebInfo",
     CMAKE_INSTALL_PREFIX = "$(PREFIX)",
+    GMP_LIBRARIES = "OFF",
     GMP_MODULE_DIR = "$(LIBDIR)",
     GMP_CORE = "ON",
     GMP_TLS = "OFF",

@@ -14,6 +14,7 @@ foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(test_${name} ${source})
   set_target_properties(test_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY tests)
+  target_include_directories(test_${name} PRIVATE runtime)
   target_link_libraries(test_${name} PRIVATE gmprt PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 120
