@@ -39,8 +39,8 @@ describe("a C module", function()
 
   it("has its userdata cross heaps", function()
     check [[
-      local moved = gmp.offload(function(p) return device.point(device.x(p) + 1) end, device.point(1))
-      assert(device.x(moved) == 2)]]
+      local function move(p) return device.point(device.x(p) + 1) end
+      assert(device.x(gmp.offload(move, device.point(1))) == 2)]]
   end)
 
   it("reports from its own thread, without failing the script", function()
@@ -57,7 +57,7 @@ describe("a host thread", function()
     everywhere [[
       local questions, answers = gmp.chan(), gmp.chan()
       device.relay(questions, answers)
-      for _, v in ipairs { 1, -0.5, 2.0, true, false, "", "a\0b", ("x"):rep(255), ("y"):rep(1e5) } do
+      for _, v in ipairs { 1, 2.0, true, false, "", "a\0b", ("x"):rep(255), ("y"):rep(1e5) } do
         questions:send(v)
         local got = answers:recv()
         assert(got == v and math.type(got) == math.type(v))

@@ -1,0 +1,31 @@
+/* stripped.c: `stripped WHEN SOURCE NAME...` removes the named standard libraries and functions,
+ * "before" or "after" it loads gmp, and then runs SOURCE with gmp as a global. */
+#include <string.h>
+
+#include "host.h"
+
+static void strip(lua_State *L, char **names) {
+  lua_getfield(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  for (; *names; names++) {
+    lua_pushnil(L);
+    lua_setglobal(L, *names);
+    lua_pushnil(L);
+    lua_setfield(L, -2, *names);
+  }
+  lua_pop(L, 1);
+}
+
+int main(int argc, char **argv) {
+  expect(argc > 3);
+  lua_State *L = luaL_newstate();
+  luaL_openlibs(L);
+  lua_getglobal(L, "require");
+  if (strcmp(argv[1], "before") == 0)
+    strip(L, argv + 3);
+  lua_pushliteral(L, "gmp");
+  lua_call(L, 1, 1);
+  lua_setglobal(L, "gmp");
+  strip(L, argv + 3);
+  run(L, argv[2]);
+  lua_close(L);
+}
