@@ -411,33 +411,34 @@ describe("a rate limiter", function()
     assert.same({ true, true }, { rate:allow(), rate:allow() })
   end)
 
-  it("serves waiters in order, never ahead of the rate", function()
-    local start = gmp.now()
-    local rate, times, tasks = gmp.rate(1000, 2), {}, {}
-    for i = 1, 30 do
-      tasks[i] = begin(function()
-        rate:wait()
-        times[#times + 1] = gmp.now() - start
-        return #times
+  it("serves waiters in order and on time, charging nothing to those who give up", function()
+    support.check [[
+      gmp.test(function()
+        local rate, group, served = gmp.rate(4, 2), gmp.group(), {}
+        for i = 1, 8 do
+          group:go(function()
+            if gmp.timeout((i == 3 or i == 5) and 0.1 or 10, rate.wait, rate) then
+              served[#served + 1] = ("%d@%g"):format(i, gmp.now())
+            end
+          end)
+        end
+        group:wait()
+        served = table.concat(served, " ")
+        assert(served == "1@0 2@0 4@0.25 6@0.5 7@0.75 8@1", served)
       end)
-    end
-    for i, task in ipairs(tasks) do
-      assert.equal(i, task:wait())
-      assert.is_true(times[i] > (i - 2) / 1000 - 1e-6)
-    end
+    ]]
   end)
 
-  it("charges nothing to waiters that give up", function()
-    local rate, quitters = gmp.rate(10), {}
-    rate:wait()
-    for i = 1, 500 do
-      quitters[i] = gmp.task(rate.wait, rate)
-    end
-    local last = begin(rate.wait, rate)
-    for _, quitter in ipairs(quitters) do
-      quitter:cancel()
-    end
-    assert.is_true(gmp.timeout(20, last.wait, last))
+  it("does not let its waiters through together after a stall", function()
+    support.check [[
+      gmp.config { clock = "manual" }
+      local rate, served = gmp.rate(1), 0
+      for _ = 1, 10 do gmp.go(function() rate:wait(); served = served + 1 end) end
+      gmp.step(10)
+      gmp.advance(100)
+      gmp.step(10)
+      assert(served == 2, served)
+    ]]
   end)
 
   it("refuses a rate or burst that is not positive", function()

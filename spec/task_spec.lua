@@ -100,16 +100,22 @@ describe("gmp.offload", function()
     assert_raises("result", gmp.offload, coroutine.create, echo)
   end)
 
-  it("does not wait for canceled work that is stuck in a foreign call", function()
+  it("does not wait for canceled work that is stuck in a foreign call, on any clock", function()
     support.check [[
+      gmp.config { clock = "manual" }
       local started = gmp.chan()
-      local caller = gmp.task(gmp.offload, function()
+      local function stick()
         local block = require("probe").block
-        started:close()
+        started:send(true)
         block(600)
-      end)
+      end
+      local group = gmp.group()
+      group:spawn(stick)
+      local caller, waiter = gmp.task(gmp.offload, stick), gmp.task(group.wait, group)
+      started:recv()
       started:recv()
       caller:close()
+      waiter:close()
       os.exit(0)
     ]]
   end)

@@ -12,7 +12,7 @@
  */
 #include "task/tasks.h"
 
-/* How long a feeder leaves a task to a less loaded heap that has been woken for it. */
+/* How long a feeder leaves a task to a less loaded heap that has been woken for it. Real time. */
 #define COURTESY (50 * GMPRT_MILLISECOND)
 
 /* What must be done once the lock is released. */
@@ -106,7 +106,7 @@ gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limi
   crew->round = 1;
   crew->size = crew->live_workers = size;
   for (int i = 0; i < size; i++)
-    crew->workers[i] = (gmprt_worker){.crew = crew, .expected = gmprt_now(rt) + COURTESY};
+    crew->workers[i] = (gmprt_worker){.crew = crew, .expected = gmprt_clock() + COURTESY};
   return gmprt_queue_shared(crew);
 }
 
@@ -137,7 +137,7 @@ static gmprt_waiter *best_idle_feeder(gmprt_crew *crew) {
 static bool summon(gmprt_crew *crew, gmprt_waiter *feeder, aftermath *after) {
   if (!feeder || !gmprt_waiter_claim(&crew->queue.object, feeder, GMPRT_PENDING))
     return false;
-  worker_of(feeder)->expected = gmprt_time_add(gmprt_now(crew->queue.object.rt), COURTESY);
+  worker_of(feeder)->expected = gmprt_clock() + COURTESY;
   gmprt_batch_add(&after->woken, feeder->g);
   return true;
 }
@@ -239,8 +239,7 @@ static gmprt_time give_way(gmprt_worker *worker, aftermath *after) {
     summon(crew, idle, after);
   for (int i = 0; i < crew->size; i++) {
     const gmprt_worker *other = &crew->workers[i];
-    if (other->expected && is_much_lighter(other, worker) &&
-        gmprt_now(crew->queue.object.rt) < other->expected)
+    if (other->expected && is_much_lighter(other, worker) && gmprt_clock() < other->expected)
       return other->expected;
   }
   return 0;
@@ -434,12 +433,13 @@ gmprt_status gmprt_crew_ready_begin(gmprt_g *g, gmprt_crew *crew, bool again) {
 
 /* Puts in `stale` up to two failures for the caller to release. */
 static void end_round(gmprt_crew *crew, gmprt_lua_failure *stale[2], aftermath *after) {
-  while (!gmprt_list_is_empty(&crew->failed)) {
-    gmprt_task *task = task_of(crew, crew->failed.next);
-    if (gmprt_peek(&task->spoken_for))
-      gmprt_list_remove(crew->failed.next);
-    else
-      stale[0] = settle_on(crew, task);
+  for (gmprt_link *link = crew->failed.next, *next; link != &crew->failed; link = next) {
+    next = link->next;
+    if (!gmprt_peek(&task_of(crew, link)->spoken_for)) {
+      stale[0] = settle_on(crew, task_of(crew, link));
+      break;
+    }
+    gmprt_list_remove(link);
   }
   stale[1] = crew->last_verdict.failure;
   crew->last_verdict = crew->first_failure;
@@ -455,7 +455,7 @@ gmprt_status gmprt_crew_wait_begin(gmprt_g *g, gmprt_crew *crew, int64_t *round,
   aftermath after = {0};
   gmprt_lua_failure *stale[2] = {NULL, NULL};
   gmprt_status status = GMPRT_OK;
-  bool overdue = deadline != GMPRT_NEVER && gmprt_now(object->rt) >= deadline;
+  bool overdue = deadline != GMPRT_NEVER && gmprt_clock() >= deadline;
   lock(crew);
   if (*round == 0)
     *round = crew->round;

@@ -233,7 +233,7 @@ static void wind_down(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_crew_cancel(heap, crew_at(L, CREW));
   lua_pushinteger(L, 0);
   lua_replace(L, ROUND);
-  lua_pushinteger(L, gmprt_lua_deadline(heap, GMPRT_TASK_GRACE));
+  lua_pushinteger(L, gmprt_clock() + GMPRT_TASK_GRACE);
   lua_replace(L, DEADLINE);
   gmprt_lua_push_shield(L, heap->base.current);
 }

@@ -82,7 +82,7 @@ static void cancel(gmprt_lua_heap *heap, gmprt_task *task) {
 static int wind_down(lua_State *L, gmprt_lua_heap *heap, bool takes_error, gmprt_lua_then then) {
   gmprt_task *task = gmprt_task_at(L, 1);
   gmprt_g *g = heap->base.current;
-  gmprt_time deadline = task->is_sibling ? GMPRT_NEVER : gmprt_lua_deadline(heap, GMPRT_TASK_GRACE);
+  gmprt_time deadline = task->is_sibling ? GMPRT_NEVER : gmprt_clock() + GMPRT_TASK_GRACE;
   gmprt_lua_push_shield(L, g);
   return gmprt_lua_await(L, heap, gmprt_task_wait_begin(g, task, takes_error, deadline), then);
 }

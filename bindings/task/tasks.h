@@ -33,7 +33,7 @@ int gmprt_lua_state(lua_State *L);
 #define GMPRT_TASK_REPORT_DELAY GMPRT_SECOND
 
 /* How long a canceled caller waits for its work in other heaps to stop. That work may be stuck in a
- * foreign call, which must not make a timeout useless. */
+ * foreign call, which must not make a timeout useless. Real time. */
 #define GMPRT_TASK_GRACE (100 * GMPRT_MILLISECOND)
 
 typedef struct gmprt_crew gmprt_crew;
