@@ -185,8 +185,9 @@ struct gmprt_lua_heap {
   gmprt_lua_coroutine spare_coroutines[GMPRT_LUA_SPARE_COROUTINES];
   gmprt_lua_g janitor; /* Current while finalizers may run between goroutines. Cannot block. */
 
-  size_t bytes, byte_limit; /* Of a spawned heap's state. */
-  lua_CFunction body;       /* Of its first goroutine. */
+  struct gmprt_lua_memory *memory; /* A spawned heap's. */
+  size_t byte_limit;
+  lua_CFunction body; /* Of its first goroutine. */
 
   /* The main heap's alone. */
   gmprt_lua_g main;

@@ -4,24 +4,10 @@
  * falls on whichever core is free, and a heap that is waiting its turn is small.
  */
 #include "core/internal.h"
+#include "core/memory.h"
 #include "transfer/transfer.h"
 
 /* The state */
-
-static void *allocate_within_limit(void *owner, void *block, size_t old_size, size_t size) {
-  gmprt_lua_heap *heap = owner;
-  old_size = block ? old_size : 0; /* For a new block, Lua passes its type here. */
-  if (size > old_size && heap->bytes + (size - old_size) > heap->byte_limit)
-    return NULL;
-  if (size == 0) {
-    free(block);
-    block = NULL;
-  } else if (!(block = realloc(block, size))) {
-    return NULL;
-  }
-  heap->bytes += size - old_size;
-  return block;
-}
 
 static int open_state(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
@@ -37,14 +23,10 @@ static int open_state(lua_State *L) {
 }
 
 GMPRT_NOINLINE bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *first) {
-  lua_State *L = luaL_newstate();
+  lua_State *L = gmprt_lua_state_new(heap->byte_limit, &heap->memory);
   if (!L)
     return false;
   heap->L = L;
-  if (heap->byte_limit > 0) {
-    heap->bytes = (size_t)lua_gc(L, LUA_GCCOUNT) * 1024 + (size_t)lua_gc(L, LUA_GCCOUNTB);
-    lua_setallocf(L, allocate_within_limit, heap);
-  }
   lua_gc(L, LUA_GCSTOP); /* Nothing that is made now is garbage. */
   lua_pushcfunction(L, open_state);
   lua_pushlightuserdata(L, heap);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "core/internal.h"
+#include "core/memory.h"
 #include "embed/embed.h"
 #include "inspect/inspect.h"
 #include "transfer/transfer.h"
@@ -82,6 +83,7 @@ static void close_spawned(gmprt_heap *base) {
   stop_goroutines(heap);
   if (heap->L)
     lua_close(heap->L);
+  gmprt_lua_memory_free(heap->memory);
   gmprt_lua_transfer_close(heap);
 }
 

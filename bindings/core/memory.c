@@ -1,0 +1,136 @@
+/* memory.c: the allocator that memory.h describes, and a new state that uses it. */
+#include "core/memory.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { GRAIN = 16, CLASSES = 32, LEAST_KEPT = 16 * 1024, MOST_KEPT = 4 * 1024 * 1024 };
+
+#ifdef GMPRT_ASAN /* It sees the misuse of a block only if malloc made that block. */
+enum { LARGEST_SMALL = 0, ARENA = GRAIN };
+#else
+enum { LARGEST_SMALL = GRAIN * CLASSES - GRAIN / 2, ARENA = 20 * 1024 };
+#endif
+
+typedef struct block {
+  struct block *next;
+} block;
+
+struct gmprt_lua_memory {
+  size_t used, limit; /* As Lua counts. */
+  size_t kept;        /* Bytes from malloc that are on the lists. */
+  size_t arena_used;
+  block *lists[CLASSES];
+  bool warnings_on, warning_continues;
+  _Alignas(GRAIN) char arena[ARENA];
+};
+
+/* Classes hold 8, 24, 40... bytes: glibc adds 8 and rounds up to 16, so these waste nothing there.
+ */
+static size_t class_of(size_t size) { return (size + GRAIN / 2 - 1) / GRAIN; }
+static size_t size_of(size_t class) { return class * GRAIN + GRAIN / 2; }
+
+static bool is_in_arena(const gmprt_lua_memory *memory, const void *pointer) {
+  return (uintptr_t)pointer - (uintptr_t)memory->arena < ARENA;
+}
+
+static inline void *take(gmprt_lua_memory *memory, size_t size) {
+  if (size > LARGEST_SMALL)
+    return malloc(size);
+  size_t class = class_of(size);
+  block *first = memory->lists[class];
+  if (first) {
+    memory->lists[class] = first->next;
+    memory->kept -= is_in_arena(memory, first) ? 0 : size_of(class);
+    return first;
+  }
+  size_t end = memory->arena_used + (class + 1) * GRAIN;
+  if (end > ARENA)
+    return malloc(size_of(class));
+  void *fresh = memory->arena + memory->arena_used;
+  memory->arena_used = end;
+  return fresh;
+}
+
+/* A collection frees about as much as stays in use, and the program soon asks for it again. */
+static bool may_keep_more(const gmprt_lua_memory *memory) {
+  return memory->kept < memory->used + LEAST_KEPT && memory->kept < MOST_KEPT;
+}
+
+static inline void give(gmprt_lua_memory *memory, block *freed, size_t size) {
+  size_t class = class_of(size);
+  if (!is_in_arena(memory, freed)) {
+    if (size > LARGEST_SMALL || !may_keep_more(memory)) {
+      free(freed);
+      return;
+    }
+    memory->kept += size_of(class);
+  }
+  freed->next = memory->lists[class];
+  memory->lists[class] = freed;
+}
+
+static void *resize(gmprt_lua_memory *memory, void *old, size_t old_size, size_t size) {
+  if (old_size > LARGEST_SMALL && size > LARGEST_SMALL)
+    return realloc(old, size);
+  if (class_of(old_size) == class_of(size))
+    return old;
+  void *moved = take(memory, size);
+  if (moved) {
+    memcpy(moved, old, old_size < size ? old_size : size);
+    give(memory, old, old_size);
+  }
+  return moved;
+}
+
+static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
+  gmprt_lua_memory *memory = owner;
+  old_size = old ? old_size : 0; /* For a new block, Lua passes its type here. */
+  if (size == 0) {
+    memory->used -= old_size;
+    if (old)
+      give(memory, old, old_size);
+    return NULL;
+  }
+  if (size > old_size && size - old_size > memory->limit - memory->used)
+    return NULL;
+  void *result = old ? resize(memory, old, old_size, size) : take(memory, size);
+  memory->used += result ? size - old_size : 0;
+  return result;
+}
+
+/* As in any other state, warnings are off until a script calls warn("@on"). */
+static void print_warning(void *owner, const char *text, int continues) {
+  gmprt_lua_memory *memory = owner;
+  bool begins = !memory->warning_continues;
+  memory->warning_continues = continues;
+  if (begins && !continues && text[0] == '@')
+    memory->warnings_on =
+        strcmp(text, "@on") == 0 || (memory->warnings_on && strcmp(text, "@off") != 0);
+  else if (memory->warnings_on)
+    (void)fprintf(stderr, "%s%s%s", begins ? "Lua warning: " : "", text, continues ? "" : "\n");
+}
+
+lua_State *gmprt_lua_state_new(size_t limit, gmprt_lua_memory **memory) {
+  if (!(*memory = malloc(sizeof **memory)))
+    return NULL;
+  memset(*memory, 0, offsetof(gmprt_lua_memory, arena));
+  (*memory)->limit = limit > 0 ? limit : SIZE_MAX;
+  lua_State *L = lua_newstate(allocate, *memory);
+  if (L)
+    lua_setwarnf(L, print_warning, *memory);
+  return L;
+}
+
+void gmprt_lua_memory_free(gmprt_lua_memory *memory) {
+  for (size_t class = 0; memory && memory->kept > 0; class ++) {
+    for (block *freed = memory->lists[class], *next; freed; freed = next) {
+      next = freed->next;
+      if (!is_in_arena(memory, freed)) {
+        memory->kept -= size_of(class);
+        free(freed);
+      }
+    }
+  }
+  free(memory);
+}
