@@ -1,0 +1,2 @@
+-- Not a measurement: the most that such a step should cost.
+print(100)
