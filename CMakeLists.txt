@@ -137,6 +137,8 @@ if(GMP_LUA)
     # Compiled again, since only this compiler could read such objects in a static library.
     add_library(${module} MODULE ${runtime_sources} ${binding_sources})
     set_target_properties(${module} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+    # Or clang-tidy would check each file twice.
+    set_target_properties(gmprt_objects gmprt_bindings PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   else()
     add_library(${module} MODULE ${module_objects})
   endif()

@@ -202,6 +202,7 @@ static GMPRT_NOINLINE void make_values(lua_State *L, gmprt_lua_heap *heap, gmprt
       drop_values(L, cases, SIZE_MAX);
       give_back(heap, cases);
       lua_error(L);
+      __builtin_unreachable();
     }
   }
 }

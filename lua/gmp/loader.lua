@@ -18,7 +18,9 @@ local Load = {}
 
 function Load:__close()
   loads[self.name] = nil
-  if self.ended then self.ended:close() end
+  if self.ended then
+    self.ended:close()
+  end
 end
 
 ---Raises if `load` cannot end before goroutine `id` goes on.
@@ -53,7 +55,9 @@ end
 return function(require, name)
   local id = gmp.id()
   while loads[name] do
-    if loads[name].loader == id then return require(name) end
+    if loads[name].loader == id then
+      return require(name)
+    end
     await(loads[name], id)
   end
   local load <close> = setmetatable({ name = name, loader = id }, Load)

@@ -39,7 +39,7 @@ function gmp.exit() end
 --- A value for a `<close>` variable that calls `fn(...)`, shielded from cancellation.
 ---@param fn function
 ---@param ... any
----@return userdata
+---@return any closable
 ---@nodiscard
 function gmp.defer(fn, ...) end
 
@@ -167,12 +167,35 @@ function gmp.shield(fn, ...) end
 ---@return boolean
 function gmp.canceled(err) end
 
+--- Runs the main heap's ready goroutines until none is ready or the budget is spent. Never waits.
+---@param budget? gmp.Duration Default: 10 ms.
+---@return number seconds Until more is due: 0 for now, math.huge for no timer.
+function gmp.step(budget) end
+
+--- A descriptor that is readable when `step` has work, for the host's own loop.
+---@return integer? descriptor
+---@return string? why
+---@return integer? errno
+function gmp.pollfd() end
+
+--- Moves the manual clock forward.
+---@param duration gmp.Duration
+function gmp.advance(duration) end
+
+--- Runs `fn` on a clock that starts at 0 and jumps to the next timer whenever everything waits.
+--- Returns its results. Raises if goroutines are left over, after canceling them.
+---@param fn function
+---@param options? { seed?: integer } Each seed gives one repeatable order within a heap.
+---@return any ...
+function gmp.test(fn, options) end
+
 ---@class gmp.Config
 ---@field procs? integer Spawned heaps that run at once. Default: GMPMAXPROCS, or the usable CPUs.
 ---@field slice? gmp.Duration Default: 10 ms.
 ---@field preempt? "safe"|"all" Which siblings may be switched when a slice ends.
 ---@field heap_limit? integer|false Bytes for each spawned heap.
 ---@field max_threads? integer Default: 10,000.
+---@field clock? "real"|"manual" With "manual", time moves only by `gmp.advance`.
 ---@field on_error? false|fun(err: any, traceback: string) Takes the errors that nobody catches.
 
 --- Applies the given settings, and returns all that are in force.
