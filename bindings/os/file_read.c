@@ -108,7 +108,8 @@ static bool take(reader *self, size_t size, size_t dropped) {
   if (self->status == GMPRT_OK && size > gmprt_peek(&self->visit.file->limit))
     self->status = GMPRT_TOO_LONG;
   if (self->status == GMPRT_OK)
-    self->status = gmprt_lua_io_push(self->visit.L, next_bytes(self), size - dropped);
+    self->status =
+        gmprt_lua_io_push(self->visit.L, self->visit.heap, next_bytes(self), size - dropped);
   self->taken += size;
   return self->status == GMPRT_OK;
 }
