@@ -104,7 +104,7 @@ static void portray_silent(void *context) {
 static void collect(dump *job) {
   gmprt_lua_inspector *inspector = job->inspector;
   gmprt_runtime *rt = inspector->world->rt;
-  gmprt_lua_wind_clock(inspector->world);
+  job->census.now = gmprt_lua_wind_clock(inspector->world);
   ask_all(job, rt);
   if (job->own)
     answer_as(job->own, job->reason);

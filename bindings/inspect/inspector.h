@@ -140,6 +140,7 @@ void gmprt_lua_reach_free(gmprt_lua_reach *reach);
 
 /* Zero is empty. */
 struct gmprt_lua_census {
+  uint32_t now;           /* On the world's clock: what ages are measured to. */
   gmprt_lua_reach *reach; /* Optional, and the caller's. */
   void *texts;            /* A tsearch tree of the distinct ones. */
   struct gmprt_lua_row *rows;
@@ -175,7 +176,7 @@ void gmprt_lua_print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed);
 bool gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg);
 
 /* Writes the file and closes it. Returns 0 or an errno. */
-int gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *samples);
+int gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *total);
 
 /* record.c */
 

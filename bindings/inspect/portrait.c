@@ -31,33 +31,33 @@ static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
   }
 }
 
-/* Two threads may wind the clock at once, and leave it one unit slow. */
-static int64_t age_of(const gmprt_lua_heap *heap, uint32_t since) {
-  int32_t age = (int32_t)(gmprt_peek(&heap->world->clock) - since);
+/* A goroutine may have parked since the census began. */
+static int64_t age_of(uint32_t now, uint32_t since) {
+  int32_t age = (int32_t)(now - since);
   return age > 0 ? age : 0;
 }
 
 /* A blocked thread gets no ticks, so the last one shows when its foreign call began. */
-static int64_t age_of_run(const gmprt_lua_heap *heap, const char *state) {
+static int64_t age_of_run(const gmprt_lua_heap *heap, const char *state, uint32_t now) {
   int64_t busy = gmprt_heap_run_time(&heap->base) / GMPRT_LUA_CLOCK_UNIT;
   int64_t blocked =
-      state == gmprt_lua_foreign_call ? age_of(heap, gmprt_peek(&heap->vitals.seen_at)) : 0;
+      state == gmprt_lua_foreign_call ? age_of(now, gmprt_peek(&heap->vitals.seen_at)) : 0;
   return blocked > 1 ? blocked : busy;
 }
 
 static const char *find_state(const gmprt_lua_heap *heap, const gmprt_lua_g *g, const char *state,
-                              int64_t *age) {
+                              uint32_t now, int64_t *age) {
   *age = -1;
   if (!g->started)
     return "not started";
   if (g->base.reason && gmprt_peek(&g->base.outcome) >= GMPRT_WAITING) {
-    *age = age_of(heap, g->parked_since);
+    *age = age_of(now, g->parked_since);
     return g->base.reason;
   }
   if (&g->base != heap->base.current || !gmprt_peek(&heap->active))
     return "runnable";
   bool was_waiting = state && state == heap->deadlocked_in;
-  *age = was_waiting ? age_of(heap, g->parked_since) : age_of_run(heap, state);
+  *age = was_waiting ? age_of(now, g->parked_since) : age_of_run(heap, state, now);
   return state ? state : "running";
 }
 
@@ -80,7 +80,7 @@ void gmprt_lua_portray(gmprt_lua_census *census, gmprt_lua_heap *heap, const gmp
   portrait.heap = heap->base.number;
   copy_name(&portrait, heap, g);
   text.end--;
-  gmprt_text_add(&text, find_state(heap, g, state, &portrait.age));
+  gmprt_text_add(&text, find_state(heap, g, state, census->now, &portrait.age));
   if (g->started)
     gmprt_lua_each_frame(heap, g, active ? active : g->coroutine, MOST_FRAMES, add_frame, &text);
   if (g->source) {

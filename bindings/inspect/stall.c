@@ -61,7 +61,7 @@ static gmprt_lua_failure *make_warning(gmprt_lua_world *world, gmprt_lua_census 
 }
 
 gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap) {
-  gmprt_lua_census census = {0};
+  gmprt_lua_census census = {.now = gmprt_lua_wind_clock(heap->world)};
   gmprt_lua_portray(&census, heap, gmprt_lua_current(heap), NULL);
   return make_warning(heap->world, &census, busy_message);
 }
@@ -112,6 +112,7 @@ static void portray_culprit(void *context) {
 }
 
 static void hold_inquest(gmprt_lua_world *world, inquest *job) {
+  job->census.now = gmprt_lua_wind_clock(world);
   gmprt_lua_census_snapshot(&job->census, job->rt, portray_culprit, job);
   gmprt_lua_failure *warning = make_warning(world, &job->census, blocked_message);
   if (warning)

@@ -15,7 +15,7 @@ local HEAD = [[
 <text x="%d" y="39" fill="#666">%s</text>
 ]]
 
-local FRAME = '<g data-start="%d" data-count="%d" data-depth="%d" data-name="%d">'
+local FRAME = '<g data-start="%d" data-count="%d" data-name="%d">'
   .. "<title>%s: %d samples, %.1f%%</title>"
   .. '<rect x="%.2f" y="%d" width="%.2f" height="%d" rx="2" fill="%s"/>'
   .. '<text x="%.2f" y="%d">%s</text></g>\n'
@@ -34,7 +34,8 @@ for (const chosen of frames) chosen.addEventListener("click", () => {
     rect.setAttribute("x", margin + left);
     rect.setAttribute("width", Math.max(0, width));
     text.setAttribute("x", margin + left + 3);
-    const letters = [...title.textContent].slice(0, name), room = Math.floor((width - 6) / character);
+    const letters = [...title.textContent].slice(0, name);
+    const room = Math.floor((width - 6) / character);
     text.textContent = letters.length <= room ? letters.join("")
       : room < 3 ? "" : letters.slice(0, room - 1).join("") + "…";
   }
@@ -110,10 +111,11 @@ local function draw(picture, frame, start, depth)
   if share < NARROWEST then
     return
   end
-  local x, y, width = MARGIN + INNER * start / picture.total, picture.base - depth * ROW, INNER * share
+  local x, y, width =
+    MARGIN + INNER * start / picture.total, picture.base - depth * ROW, INNER * share
   -- stylua: ignore
   picture[#picture + 1] = FRAME:format(
-    start, frame.count, depth, utf8.len(name),
+    start, frame.count, utf8.len(name),
     escape(name), frame.count, 100 * share,
     x, y, width, ROW - 1, colour(name),
     x + 3, y + 13, escape(fit(name, width))
@@ -135,7 +137,8 @@ return function(folded)
   local root, depth = merge(folded)
   local picture = { total = root.count, base = TOP + depth * ROW }
   local height = picture.base + ROW + MARGIN
-  local hint = "Callers are below their callees. Click a frame to zoom in, or one below it to zoom out."
+  local hint =
+    "Callers are below their callees. Click a frame to zoom in, or one below it to zoom out."
   if root.count > 0 then
     draw(picture, root, 0, 0)
   else

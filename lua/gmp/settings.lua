@@ -1,5 +1,5 @@
 -- GMPDEBUG as people type it: "schedtrace=100ms,trace=out.json", with spaces, semicolons, capitals
--- or quotes. The grammar takes any word as a key, so that the checks after it can name what is wrong.
+-- or quotes. The grammar takes any word as a key, so that later checks can name what is wrong.
 local duration = require "gmp.duration"
 local lpeg = require "lpeg"
 
@@ -12,10 +12,11 @@ local KEYS = "the keys are dump, profile, schedtrace and trace"
 -- With the no-break spaces and the byte-order mark that come with pasted text.
 local blank = S " \t\f\v" + "\u{A0}" + "\u{202F}" + "\u{FEFF}"
 local separator = S ",;\r\n"
-local gap = (blank + separator) ^ 0
+local comment = "#" * (1 - S "\r\n") ^ 0
+local gap = (blank + separator + comment) ^ 0
 local key = (1 - blank - separator - "=") ^ 1
 local ending = separator + -1
-local boundary = blank ^ 0 * ending + blank ^ 1 * key * blank ^ 0 * "="
+local boundary = blank ^ 0 * ending + blank ^ 1 * ("#" + key * blank ^ 0 * "=")
 
 ---@param open string
 ---@param close string

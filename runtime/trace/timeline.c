@@ -162,7 +162,6 @@ static void checkpoint(gmprt_tracer *tracer) {
     write_ending(tracer);
     check(tracer, fseeko(tracer->file, end, SEEK_SET) == 0);
   }
-  check(tracer, fflush(tracer->file) == 0);
 }
 
 void gmprt_trace_flush(gmprt_runtime *rt) {
@@ -182,6 +181,7 @@ gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file) {
   tracer->error = 0;
   tracer->totals = (gmprt_trace_totals){0};
   tracer->started = gmprt_clock();
+  (void)setvbuf(file, NULL, _IONBF, 0); /* Or the child of a fork might write the buffer too. */
   (void)fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
               "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":\"gmp\"}}",
               file);

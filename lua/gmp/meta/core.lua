@@ -214,6 +214,8 @@ function gmp.config(settings) end
 ---@field preemptions integer Slices that ended in a switch.
 ---@field global_queue integer Jobs waiting in the global queue.
 ---@field local_queues integer Jobs waiting in the Ps' queues.
+---@field per_proc gmp.ProcStats[] One for each of the `procs` Ps.
+---@field per_heap gmp.HeapStats[] The main heap, then the others, oldest first.
 
 ---@return gmp.Stats
 function gmp.stats() end

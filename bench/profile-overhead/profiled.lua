@@ -1,0 +1,2 @@
+local _ <close> = assert(require("gmp").profile "/dev/null")
+assert(loadfile "bench/profile-overhead/plain.lua")()

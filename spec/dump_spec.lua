@@ -1,0 +1,363 @@
+local support = require "spec.support"
+local utils = require "pl.utils"
+
+--- Runs a snippet in which `await(pattern)` returns the first dump that matches, and returns its
+--- output with the script's path shortened to "app".
+local function check(source, options)
+  local prelude = "local function await(pattern) while true do local dump = gmp.dump();"
+    .. " if dump:find(pattern) then return dump end; gmp.sleep(0.005) end end; "
+  return (support.check(prelude .. source, options):gsub("/tmp/lua_%w+", "app"))
+end
+
+--- The paragraph of a dump that has `text` in it.
+local function group(dump, text)
+  for paragraph in (dump .. "\n"):gmatch "(.-\n)\n" do
+    if paragraph:find(text, 1, true) then
+      return paragraph
+    end
+  end
+  error(("no %q in:\n%s"):format(text, dump), 2)
+end
+
+--- The names of the goroutines that a dump marks as deadlocked, in order.
+local function deadlocked(dump)
+  local names = {}
+  for paragraph in (dump .. "\n"):gmatch "(.-\n)\n" do
+    for name in (paragraph:find ", deadlocked]" and paragraph or ""):gmatch '%d "(.-)"' do
+      names[#names + 1] = name
+    end
+  end
+  table.sort(names)
+  return names
+end
+
+describe("gmp.dump", function()
+  it("gives each goroutine's id, name, state, stack and origin", function()
+    local dump = check [[local ch = gmp.chan()
+      local function fetch() ch:recv() end
+      gmp.go(function()
+        gmp.name "worker"
+        fetch()
+      end)
+      gmp.yield()
+      gmp.go(print)
+      io.write(gmp.dump())
+      os.exit(0, true)]]
+    local expected = [[
+3 goroutines in 1 heap
+
+goroutine 1 "main" [running, AGE] in the main heap:
+    [C]: in function 'dump'
+    app:9: in main chunk
+
+goroutine 2 "worker" [chan receive, AGE] in the main heap:
+    [C]: in function 'recv'
+    app:2: in function 'fetch'
+    app:5: in function <app:3>
+    started at app:3
+
+goroutine 3 [not started] in the main heap:
+    started at app:8
+]]
+    assert.equal(expected, (dump:gsub("%d+%.%ds", "AGE")))
+  end)
+
+  it("says how long each has waited, in real time whatever the clock", function()
+    local dump = check [[gmp.config { clock = "manual" }
+      local ch = gmp.chan()
+      gmp.go(function() gmp.name "old"; ch:recv() end)
+      gmp.go(function() gmp.name "young"; require("probe").block(0.6)
+        ch:recv() end)
+      gmp.yield()
+      gmp.advance "2h"
+      io.write(gmp.dump())]]
+    local old, young = dump:match 'old" %[chan receive, ([%d.]+)s.*young" %[chan receive, ([%d.]+)s'
+    assert.is_true(old - young >= 0.25, dump)
+  end)
+
+  it("groups identical stacks, whatever their names and heaps", function()
+    local dump = check [[local ch = gmp.chan()
+      local function wait(i) gmp.name("job " .. i); ch:recv() end
+      for i = 1, 5000 do gmp.go(wait, i) end
+      for _ = 1, 3 do gmp.spawn(function() ch:recv() end) end
+      io.write((await "5000 goroutines %[chan.*\n3 goroutines %[chan"))]]
+    assert.matches("^5004 goroutines in 4 heaps\n", dump)
+    assert.matches('ids 2 "job 1", 3 "job 2", .* and %d+ more\n', dump)
+    assert.matches("in several heaps:", group(dump, "app:4: in function"))
+    assert.is_true(#dump < 2000, dump)
+  end)
+
+  it("finds the line in a spinning heap, inside the user's coroutine too", function()
+    local dump = check [[local started = gmp.chan()
+      gmp.spawn(function()
+        coroutine.wrap(function()
+          started:send(true)
+          local n = 0
+          while true do n = n + 1; math.abs(n) end
+        end)()
+      end)
+      started:recv()
+      io.write((await ":6: in function"))]]
+    assert.matches("%[run.*in heap 1:.*app:6: .*app:3: in function <app:2>", group(dump, "heap 1"))
+  end)
+
+  it("reads a heap that is stuck in a foreign call, without cutting the call short", function()
+    local output = check [[local done = gmp.chan()
+      gmp.spawn(function()
+        gmp.go(function() gmp.name "sibling"; gmp.sleep(60) end)
+        gmp.yield()
+        done:send(require("probe").block(0.9))
+      end)
+      io.write(await "'block'", "\n", tostring(done:recv()))]]
+    assert.matches("%[foreign call, .*'block'\n    app:5: ", group(output, "foreign call"))
+    assert.matches("%[sleep, .* in heap 1:.*app:3: ", group(output, "sibling"))
+    assert.matches("\ntrue$", output)
+  end)
+
+  it("reads the main heap from another, while it spins or is in a foreign call", function()
+    local output = check [[local flag, dumps = gmp.atomic(), gmp.chan(2)
+      local fifo = os.tmpname(); os.remove(fifo); os.execute("mkfifo " .. fifo)
+      gmp.spawn(function()
+        dumps:send((await ":8: in main chunk")); flag:store(1)
+        dumps:send((await "foreign call[^\n]*\n[^\n]*'open'")); io.open(fifo, "w"):close()
+      end)
+      local load = flag.load
+      while load(flag) == 0 do end
+      io.open(fifo):close(); os.remove(fifo)
+      io.write(dumps:recv(), "\n", (dumps:recv()))]]
+    assert.matches("main heap:\n.*app:8: in main chunk.*'open'\n    app:9: in main chunk", output)
+  end)
+
+  it("covers more spinning heaps than there are Ps", function()
+    local dump = check [[gmp.config { procs = 1 }
+      for _ = 1, 20 do gmp.spawn(function() while true do end end) end
+      io.write(gmp.dump())]]
+    assert.matches("^21 goroutines in 21 heaps\n", dump)
+  end)
+
+  it("leaves out the middle of a deep stack", function()
+    local dump =
+      check [[local function down(n) if n == 0 then io.write(gmp.dump()) else down(n - 1) end end
+      down(100000)]]
+    assert.matches("%.%.%. %(999%d%d more frames%)\n.*app:2: in main chunk", dump)
+    assert.is_true(#dump < 4000)
+  end)
+
+  it("keeps names and paths as text on one line", function()
+    local dump =
+      check [[local code = "local gmp, name = ...; gmp.go(function() gmp.name(name) gmp.sleep(9) end)"
+      load(code, "@a\"b\n\xC3.lua")(gmp, 'é"\n<\255\0\27')
+      gmp.yield()
+      io.write(gmp.dump())]]
+    assert.matches([[goroutine 2 "é\"\n<\xFF\x00\x1B" [sleep]], dump, 1, true)
+    assert.matches([[started at a\"b\n\xC3.lua:1]], dump, 1, true)
+    assert.truthy(utf8.len(dump))
+  end)
+
+  it("works in a finalizer, and from many heaps at once while heaps come and go", function()
+    check [[setmetatable({}, { __gc = function() assert(gmp.dump():find "main") end })
+      collectgarbage()
+      local group = gmp.group()
+      for _ = 1, 3 do
+        group:spawn(function()
+          for _ = 1, 8 do
+            local ch = gmp.chan()
+            gmp.spawn(function() for n in ch:iter() do string.rep("x", n) end end)
+            for n = 1, 50 do ch:send(n) end
+            local dump = gmp.dump()
+            assert(dump:find '"main"' and not dump:find "deadlocked", dump)
+            ch:close()
+          end
+        end)
+      end
+      group:wait()]]
+  end)
+
+  it("is printed on an opt-in signal, which is otherwise left alone", function()
+    local source = [[gmp.spawn(function() gmp.name "far"; gmp.sleep(60) end)
+      os.execute "kill -USR1 $PPID"
+      repeat require("probe").block(0.1)
+      until io.lines("/proc/self/fd/2", "a")():find "started at"]]
+    local by_call = support.run("gmp.dump_on 'sigusr1'; " .. source)
+    local by_setting = support.run(source, { env = { GMPDEBUG = "dump=USR1" } })
+    for _, result in ipairs { by_call, by_setting } do
+      assert.equal(0, result.status)
+      assert.matches(
+        "^gmp: dump: 2 goroutines in 2 heaps\n.*: in main chunk.*started at",
+        result.stderr
+      )
+    end
+    local off = "gmp.dump_on 'USR1'; gmp.dump_on(false); os.execute 'kill -USR1 $PPID'"
+    assert.equal(128 + 10, support.run(off).status)
+    assert.matches("use QUIT, USR1, USR2 or HUP", support.run("gmp.dump_on 'KILL'").stderr)
+  end)
+end)
+
+describe("a partial deadlock", function()
+  local function marked(source)
+    local prelude =
+      "local function go(name, fn) gmp.go(function() gmp.name(name); fn() end) end; "
+    return deadlocked(check(prelude .. source .. "; gmp.yield(); io.write(gmp.dump())"))
+  end
+
+  it("is marked when the channel has been dropped, or only the stuck hold it", function()
+    local names = marked [[local function leak()
+        local a, b, c = gmp.chan(), gmp.chan(), { gmp.chan() }
+        go("sender", function() c[1]:send(1) end)
+        go("one", function() a:recv(); b:send(1) end)
+        go("two", function() b:recv(); a:send(1) end)
+        go("select", function() gmp.select { a, false, b } end)
+        cache = setmetatable({ a }, { __mode = "v" })
+      end
+      leak()]]
+    assert.same({ "one", "select", "sender", "two" }, names)
+  end)
+
+  it("is not marked while anything that can run holds the channel", function()
+    local names = marked [[local function waiter(name)
+        local ch = gmp.chan()
+        go(name, function() ch:recv() end)
+        return ch
+      end
+      local kept = waiter "local"
+      global = { [waiter "key"] = true }
+      local object = setmetatable({}, { waiter "metatable" })
+      local closure = (function(ch) return function() return ch end end)(waiter "upvalue")
+      local co = coroutine.create(function(...) coroutine.yield() end)
+      coroutine.resume(co, waiter "vararg")
+      local box = gmp.chan(1); box:send(waiter "buffered")
+      local deferred = gmp.defer(print, waiter "user value")
+      go("sleeper", function() local ch = waiter "held by a sleeper"; gmp.sleep(60) end)
+      go("link", function() local ch = waiter "held by one who can be woken"; kept:recv() end)
+      go("timeout", function() gmp.chan():recv(60) end)
+      go("timer", function() gmp.select { gmp.chan(), gmp.after(60) } end)
+      go("task", function() gmp.task(gmp.sleep, 60):done():recv() end)
+      gmp.yield(); gmp.yield()]]
+    assert.same({}, names)
+  end)
+
+  it("is found across heaps, and not where a message or a live heap holds the channel", function()
+    local dump = check [[local kept, mailbox = gmp.chan(), gmp.chan(1)
+      local function wait(name, ch, other) gmp.name(name); ch:recv(); return other end
+      local function start()
+        local a, b, posted = gmp.chan(), gmp.chan(), gmp.chan()
+        gmp.spawn(wait, "one", a, b)
+        gmp.spawn(wait, "two", b, a)
+        gmp.spawn(function() wait("kept", kept) end)
+        gmp.spawn(function() wait("posted", posted) end)
+        gmp.offload(function() mailbox:send(posted) end)
+      end
+      start()
+      repeat gmp.sleep(0.005); dump = gmp.dump() until not dump:find "%[[rnf][^\n]* in [hs]"
+      io.write(dump)]]
+    assert.same({ "one", "two" }, deadlocked(dump))
+  end)
+
+  it("may be the main goroutine's", function()
+    local dump = check [[gmp.go(function() io.write(gmp.dump()); os.exit(0, true) end)
+      gmp.chan():recv()]]
+    assert.same({ "main" }, deadlocked(dump))
+  end)
+end)
+
+describe("the deadlock report", function()
+  it("has the dump's text, for every heap", function()
+    local result = support.run [[local ch = gmp.chan()
+      for _ = 1, 300 do gmp.go(function() ch:recv() end) end
+      gmp.spawn(function() gmp.name "far"; gmp.chan():send(1) end)
+      ch:recv()]]
+    assert.equal(1, result.status)
+    assert.matches(
+      ":4: deadlock: all goroutines are blocked\n302 goroutines in 2 heaps\n",
+      result.stderr
+    )
+    assert.matches('goroutine 1 "main" %[chan receive, .-:4: in main chunk', result.stderr)
+    assert.matches("300 goroutines %[chan receive, .-started at [^\n]*:2\n", result.stderr)
+    assert.matches('"far" %[chan send, [%d.]+s%] in heap 1:', result.stderr)
+  end)
+end)
+
+describe("the stall report", function()
+  --- The shell waits until the warning is on the script's stderr, so the call outlasts it.
+  local block =
+    [[os.execute "until grep -qs siblings /proc/$PPID/fd/2; do sleep 0.05; done; sleep 0.25"]]
+
+  local function warning(source)
+    local result = support.run((source:gsub("BLOCK", block)))
+    assert.equal(0, result.status, result.stderr)
+    assert.equal(1, select(2, result.stderr:gsub("gmp: warning", "")), result.stderr)
+    assert.matches("It is in a foreign call", result.stderr)
+    return result.stderr
+  end
+
+  it("names a goroutine in a foreign call, once, while it is still there", function()
+    local text = warning [[gmp.go(function() gmp.name "shell"
+        BLOCK end)
+      gmp.sleep(0.01)]]
+    assert.matches(
+      '"shell" %[foreign call, .*main heap:.*execute.*:2: in .*started at .*:1\n',
+      text
+    )
+  end)
+
+  it("does so in another heap, and after the runtime has been idle", function()
+    local text = warning [[gmp.offload(function()
+        gmp.go(function() gmp.sleep(0.35) end)
+        gmp.sleep(0.3)
+        BLOCK
+      end)]]
+    assert.matches("%[foreign call, .* in heap 1:.*:4: in function", text)
+  end)
+
+  it("does so for the main goroutine", function()
+    assert.matches('"main" %[foreign call', warning "gmp.go(print); BLOCK")
+  end)
+
+  it("counts a sibling whose socket is ready as waiting", function()
+    if utils.readfile(support.build .. "/CMakeCache.txt"):find "GMPRT_POLLER:STRING=libevent" then
+      return pending "libevent shows its events only to the thread that polls"
+    end
+    warning [[local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+      gmp.go(function()
+        local host, port = listener:addr():match "(.*):(.*)"
+        local conn = assert(require("socket").connect(host, port))
+        BLOCK
+      end)
+      listener:accept()]]
+  end)
+
+  it("is not made when nobody is kept waiting", function()
+    support.check [[local done = gmp.chan()
+      local function block() gmp.run(require("probe").block, 1.3) end
+      gmp.spawn(function() block(); done:send(true) end)
+      block(); done:recv()]]
+  end)
+
+  it("costs an idle runtime no wake-ups, inside gmp or in the host", function()
+    support.check [=[gmp.go(function() gmp.chan():recv() end)
+      local count = "grep ^voluntary $(grep -l inspector /proc/$PPID/task/*/status) </dev/null"
+      for _, pause in ipairs { gmp.sleep, require("probe").block } do
+        repeat
+          gmp.yield()
+          local observer <close> = io.popen(("sleep 0.3; %s; sleep 0.35; %s"):format(count, count))
+          pause(0.75)
+          local before, after = observer:read("l", "l")
+        until before and before == after
+      end]=]
+  end)
+end)
+
+describe("the faults in the debugging guide", function()
+  local function run(name, env)
+    return support.execute({ support.lua, name }, { cwd = "examples/faults", env = env })
+  end
+
+  it("show their lines", function()
+    assert.matches("%[chan send, .*deadlocked%].*leak.lua:6: ", run("leak.lua").stdout)
+    assert.matches('"bob to alice" %[mutex lock, .*deadlock.lua:8: ', run("deadlock.lua").stderr)
+    if not support.sanitizer then
+      local folded = run("slow.lua", { GMPDEBUG = "profile=/dev/stderr" }).stderr
+      assert.matches(";contains %(slow.lua:8%);slow.lua:%d+ %d+\n", folded)
+    end
+  end)
+end)
