@@ -137,8 +137,8 @@ goroutine 3 [not started] in the main heap:
 
   it("leaves out the middle of a deep stack", function()
     local dump =
-      check [[local function down(n) if n == 0 then io.write(gmp.dump()) else down(n - 1) end end
-      down(100000)]]
+      check [[local function down(n) return n == 0 and gmp.dump() or (down(n - 1)) end
+      io.write(down(100000))]]
     assert.matches("%.%.%. %(999%d%d more frames%)\n.*app:2: in main chunk", dump)
     assert.is_true(#dump < 4000)
   end)
