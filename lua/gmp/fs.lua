@@ -163,7 +163,7 @@ end
 ---@return string? reason
 ---@return integer? errno
 function fs.tempdir(parent)
-  parent = parent or (os.getenv "TMPDIR" or ""):match ".+" or "/tmp"
+  parent = parent or (os and os.getenv and os.getenv "TMPDIR" or ""):match ".+" or "/tmp"
   check_path("tempdir", 1, parent)
   return native.mkdtemp(parent .. "/gmp-XXXXXX")
 end

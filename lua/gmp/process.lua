@@ -69,7 +69,7 @@ local stream_words = { pipe = true, inherit = true, null = true }
 ---@param name "stdin"|"stdout"|"stderr"
 ---@param value any
 local function check_stream(name, value)
-  local is_file = getmetatable(value) == "gmp.file" or io and io.type(value)
+  local is_file = getmetatable(value) == "gmp.file" or io and io.type and io.type(value)
   demand(
     is_file or stream_words[value] or value == "stdout" and name == "stderr",
     'option \'%s\' must be "pipe", "inherit", "null"%s or a file',
