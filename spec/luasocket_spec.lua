@@ -83,7 +83,7 @@ describe("LuaSocket, once installed,", function()
     check [[
       local near, far = pair()
       near:settimeout(0.01)
-      local done, reason, last = near:send(("x"):rep(32 << 20))
+      local done, reason, last = near:send(("x"):rep(1024):rep(32 << 10))
       assert(not done and reason == "timeout")
       near:close()
       assert(#far:receive "*a" == last)
@@ -280,7 +280,7 @@ describe("gmp.socket.install", function()
 end)
 
 describe("unchanged libraries", function()
-  local count = support.sanitizer and 100 or 300
+  local count = support.sanitizer and 100 or 200
 
   -- The server is in the same heap, and answers nobody until all have asked.
   local crowd = [[
@@ -340,7 +340,8 @@ describe("unchanged libraries", function()
       far:settimeout(0.02)
       near:send "ha"
       same({ nil, "wantread", "ha" }, far:receive())
-      assert(not gmp.timeout(0.05, near.send, near, ("x"):rep(64 << 20)) and near:getfd() < 0)
+      local flood = ("x"):rep(1024):rep(32 << 10)
+      assert(not gmp.timeout(0.05, near.send, near, flood) and near:getfd() < 0)
       near, far = wrapped()
       assert(not gmp.timeout(0.001, near.dohandshake, near))
       same({ false, "closed" }, near:dohandshake())

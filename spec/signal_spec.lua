@@ -59,6 +59,18 @@ describe("gmp.signal", function()
     ]]
   end)
 
+  it("lets the clock of gmp.test jump", function()
+    check [[
+      gmp.test(function()
+        local signals <close> = signal.notify "USR1"
+        assert(gmp.select { signals, gmp.after "1h" } == 2)
+        local sender <close> = io.popen("sleep 0.05; kill -USR1 " .. pid)
+        gmp.offload(function() signals:recv(); gmp.sleep "1h" end)
+        assert(gmp.now() == 7200)
+      end)
+    ]]
+  end)
+
   it("brings the earlier handler back when the last channel stops", function()
     check [[
       host.handle("USR1", "count")

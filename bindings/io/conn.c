@@ -1,4 +1,5 @@
 /* conn.c: the methods of a connection, whether it is a socket, a pipe or TLS. */
+#include <errno.h>
 #include <string.h>
 
 #include "io/io.h"
@@ -149,6 +150,10 @@ static int shutting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_io io = gmprt_shutdown_io(gmprt_lua_object_at(L, 1));
   gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, shutting);
   gmprt_io_end(&io);
+  if (status == gmprt_system_status(ENOTSOCK)) { /* A pipe has only the one half. */
+    gmprt_descriptor_close(&heap->base, io.descriptor);
+    status = GMPRT_OK;
+  }
   return status == GMPRT_OK ? gmprt_lua_io_result(L, heap, status)
                             : gmprt_lua_conn_fail(L, heap, status);
 }

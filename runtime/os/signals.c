@@ -3,7 +3,7 @@
  *
  * Invariants:
  *   - The courier runs, and a signal has our handler, only while some subscription wants that.
- *   - A subscription holds its runtime, so waiting for a signal is no deadlock.
+ *   - A subscription counts as a listener, so waiting for a signal is no deadlock.
  * Lock order: `changing`, then `delivering`, then channels.
  */
 #include "os/signals.h"
@@ -62,6 +62,7 @@ static void offer(subscription *self, int signal) {
   gmprt_value value = self->describe(signal);
   if (value.kind != GMPRT_NONE && gmprt_chan_send(self->chan, value, GMPRT_NOWAIT) != GMPRT_OK)
     gmprt_value_drop(value);
+  gmprt_count_listeners(self->object.rt, 0);
 }
 
 /* The caller holds `delivering`. */
@@ -177,7 +178,7 @@ gmprt_status gmprt_signals_start(gmprt_chan *chan, gmprt_signal_set set,
   bool has_courier =
       !gmprt_list_is_empty(&subscriptions) || !pthread_create(&courier, NULL, run_courier, NULL);
   if (has_courier) {
-    gmprt_hold(rt);
+    gmprt_count_listeners(rt, 1);
     deliver_arrivals(); /* Those from before its time are not for the newcomer. */
     gmprt_list_append(&subscriptions, &self->link);
     update_handlers();
@@ -210,7 +211,7 @@ bool gmprt_signals_stop(gmprt_chan *chan) {
   if (gmprt_list_is_empty(&subscriptions))
     pthread_join(courier, NULL);
   pthread_mutex_unlock(&changing);
-  gmprt_unhold(self->object.rt);
+  gmprt_count_listeners(self->object.rt, -1);
   gmprt_release(self);
   return true;
 }

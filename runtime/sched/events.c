@@ -163,6 +163,12 @@ void gmprt_events_check_quiet(gmprt_runtime *rt) {
   }
 }
 
+void gmprt_count_listeners(gmprt_runtime *rt, int change) {
+  atomic_fetch_add(&rt->listeners, change);
+  if (rt->host.poller)
+    gmprt_poller_interrupt(rt->host.poller);
+}
+
 void gmprt_hold(gmprt_runtime *rt) {
   gmprt_lock_acquire(&rt->lock);
   rt->holds++;

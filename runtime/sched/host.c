@@ -102,9 +102,12 @@ void gmprt_host_idle(gmprt_heap *heap) {
   if (gmprt_is_forked(heap->rt) ||
       (deadline == GMPRT_NEVER && !gmprt_poller_has_waiters(host->poller) &&
        gmprt_events_are_over(heap->rt) && !gmprt_peek(&heap->inbox))) {
-    if (gmprt_is_forked(heap->rt) || !gmprt_clock_jump(heap->rt))
+    if (!gmprt_is_forked(heap->rt) && gmprt_clock_jump(heap->rt))
+      return;
+    if (gmprt_is_forked(heap->rt) || atomic_load(&heap->rt->listeners) == 0) {
       heap->ops->deadlock(heap);
-    return;
+      return;
+    }
   }
   if (!gmprt_heap_try_idle(heap))
     return;

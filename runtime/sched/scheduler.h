@@ -139,6 +139,7 @@ struct gmprt_runtime {
   int m_count, tied_ms;
   int awake_ms; /* Those that could still wake a goroutine: all but the `asleep`. */
   int holds;
+  atomic_int listeners; /* Anyone. See gmprt_count_listeners. */
   bool host_awaits_quiet, monitor_asleep;
 
   GMPRT_ALONE gmprt_lock timers_lock; /* Guards this group. */

@@ -196,10 +196,14 @@ gmprt_g *gmprt_running_g(void);
 gmprt_g *gmprt_self(gmprt_caller *room);
 
 /* Counts a reason why a goroutine may yet be woken from outside, such as a host's handle or a
- * signal handler. While any is held, being blocked is no deadlock. Running threads, timers and
+ * running child. While any is held, being blocked is no deadlock. Running threads, timers and
  * descriptors count by themselves. */
 void gmprt_hold(gmprt_runtime *rt);
 void gmprt_unhold(gmprt_runtime *rt);
+
+/* The same for something that may never come, such as a signal, and so does not keep a test's clock
+ * from jumping. Call it with 0 after waking a goroutine, for the main heap to take stock again. */
+void gmprt_count_listeners(gmprt_runtime *rt, int change);
 
 /* Whether this process is the child of a fork made after `rt` was opened. */
 bool gmprt_is_forked(const gmprt_runtime *rt);
