@@ -11,7 +11,7 @@ local net = require "gmp.net"
 
 local PIECE_SIZE = 256 * 1024 -- Of the text that one heap counts.
 local PIECES_IN_FLIGHT = 4 -- For each connection: bounds the memory that a fast client can take.
-local CLIENTS, BYTES_PER_CLIENT = 8, 2000000
+local CLIENTS, BYTES_PER_CLIENT = 8, 1000000
 
 -- The server
 
@@ -147,13 +147,15 @@ end
 local function demonstrate(paths)
   local text = read_all(paths)
   text = text:rep(math.ceil(BYTES_PER_CLIENT / #text))
+  local counts = count_words(text) -- Before there is any goroutine for it to hold up.
+  local expected = format_counts(counts)
+
   local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
   gmp.go(net.serve, listener, handle)
   local sending = "%d clients each send %.1f MB, made from %d files, to %s"
   print(sending:format(CLIENTS, #text / 1e6, #paths, listener:addr()))
 
-  local counts = count_words(text)
-  local expected, replies, start = format_counts(counts), gmp.chan(), gmp.now()
+  local replies, start = gmp.chan(), gmp.now()
   for _ = 1, CLIENTS do
     gmp.go(function()
       replies:send(ask(listener:addr(), text))
