@@ -135,21 +135,17 @@ describe("a host's allocator", function()
 end)
 
 describe("a host that removed", function()
-  --- Loads each of gmp's Lua modules, in two heaps, as `gmp.x` does.
+  --- Uses gmp's Lua modules, in two heaps.
   local load_all = [[
     local function load_all()
-      for name in ("%s"):gmatch "%%S+" do assert(gmp[name], name) end
+      assert(gmp.tls.client and gmp.signal.notify and gmp.dump():find "goroutine")
+      local folder = assert(gmp.fs.tempdir())
+      assert(gmp.fs.write(folder .. "/file", "text"))
+      assert(gmp.process.run({ "cat", folder .. "/file" }).stdout == "text")
+      assert(gmp.fs.remove(folder .. "/file") and gmp.fs.remove(folder))
     end
     load_all()
-    gmp.offload(load_all)
-    assert(gmp.dump():find "goroutine")]]
-  local gmp, present = require "gmp", {}
-  for name in ("net tls fs process signal"):gmatch "%S+" do
-    present[#present + 1] = pcall(function()
-      return gmp[name]
-    end) and name or nil
-  end
-  load_all = load_all:format(table.concat(present, " "))
+    gmp.offload(load_all)]]
 
   local cases = { { "os", "io" }, { "package" }, { "require" } }
   cases[#cases + 1] = { "os", "io", "package", "require", "debug", "load", "loadfile", "dofile" }

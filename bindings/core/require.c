@@ -67,6 +67,14 @@ static void find_loader(lua_State *L, const char *name) {
              lua_tostring(L, tried));
 }
 
+/* Pushes the global `require` if it is still gmp's stand-in. */
+static bool push_stand_in(lua_State *L) {
+  lua_pushglobaltable(L);
+  lua_pushliteral(L, "require");
+  lua_rawget(L, -2);
+  return lua_tocfunction(L, -1) == require;
+}
+
 int gmprt_lua_own_require(lua_State *L) {
   const char *name = luaL_checkstring(L, 1);
   lua_settop(L, 1);
@@ -75,13 +83,17 @@ int gmprt_lua_own_require(lua_State *L) {
     gmprt_lua_open_module(L);
   } else if (gmprt_lua_has_module(name)) {
     gmprt_lua_require(L, name);
+  } else if (push_stand_in(L)) {
+    lua_pushvalue(L, 1);
+    lua_call(L, 1, 1);
   } else if (lua_getfield(L, 2, name) == LUA_TNIL) {
     find_loader(L, name);
     lua_pushvalue(L, 1);
     lua_insert(L, -2);
     lua_call(L, 2, 1);
-    lua_pushvalue(L, -1);
-    lua_setfield(L, 2, name);
+    if (!lua_isnil(L, -1)) /* An old module stores itself. */
+      lua_setfield(L, 2, name);
+    lua_getfield(L, 2, name);
     gmprt_lua_modules_changed(gmprt_lua_heap_of(L));
   }
   return 1;
