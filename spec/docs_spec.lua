@@ -2,7 +2,7 @@
 local support = require "spec.support"
 local utils = require "pl.utils"
 
-for _, page in ipairs { "README.md", "docs/guide.md" } do
+for _, page in ipairs { "README.md", "docs/guide.md", "docs/embedding.md", "docs/from-go.md" } do
   describe(page, function()
     local number = 0
     for source in assert(utils.readfile(page)):gmatch "```lua\n(.-)```" do
