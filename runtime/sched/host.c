@@ -82,8 +82,8 @@ void gmprt_host_poll(gmprt_heap *heap) {
 /* An answer from another heap often comes sooner than this thread could sleep and wake. */
 static bool spin(gmprt_heap *heap, gmprt_time since) {
   gmprt_runtime *rt = heap->rt;
-  gmprt_time until = since + (rt->cpus > 1 ? rt->host.patience.spin : 0);
-  while (gmprt_clock() < until) {
+  gmprt_time until = since + gmprt_patience_begin(&rt->host.patience, rt->cpus);
+  while (until > since && gmprt_clock() < until) {
     for (int i = 0; i < 8; i++) {
       if (gmprt_peek(&heap->inbox))
         return true;
@@ -97,8 +97,10 @@ void gmprt_host_idle(gmprt_heap *heap) {
   gmprt_host *host = &heap->rt->host;
   gmprt_time since = gmprt_peek(&heap->rt->started) ? gmprt_clock() : 0;
   gmprt_time deadline = gmprt_timers_next(&heap->timers, heap->rt);
-  if (since != 0 && spin(heap, since))
+  if (since != 0 && spin(heap, since)) {
+    gmprt_patience_reward(&host->patience);
     return;
+  }
   if (gmprt_is_forked(heap->rt) ||
       (deadline == GMPRT_NEVER && !gmprt_poller_has_waiters(host->poller) &&
        gmprt_events_are_over(heap->rt) && !gmprt_peek(&heap->inbox))) {

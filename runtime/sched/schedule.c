@@ -122,8 +122,8 @@ static bool stop_spinning(gmprt_m *m) {
 
 /* While another P passes jobs through its next-slot, this M naps but still counts as spinning. If
  * it went idle, that P would pay for a system call to wake it again at the very next job. */
-static gmprt_g *search(gmprt_m *m) {
-  gmprt_time until = gmprt_clock() + (m->rt->cpus > 1 ? m->patience.spin : 0);
+static gmprt_g *search(gmprt_m *m, gmprt_time spin) {
+  gmprt_time until = gmprt_clock() + spin;
   for (;;) {
     bool lively = false;
     gmprt_g *g = gmprt_sched_take_global(m, GMPRT_RUNQ_SIZE / 2);
@@ -165,8 +165,11 @@ static gmprt_g *find_with_p(gmprt_m *m) {
     return NULL;
   }
   gmprt_g *g = take_queued(m);
-  if (!g && start_spinning(m))
-    g = search(m);
+  if (!g && start_spinning(m)) {
+    gmprt_time spin = gmprt_patience_begin(&m->patience, m->rt->cpus);
+    if ((g = search(m, spin)) && spin > 0)
+      gmprt_patience_reward(&m->patience);
+  }
   if (!g)
     release_p(m);
   return g;

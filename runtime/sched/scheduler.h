@@ -19,6 +19,7 @@
 
 #include "poll/poller.h"
 #include "sched/heap.h"
+#include "sched/patience.h"
 #include "sched/runq.h"
 #include "sched/ticker.h"
 #include "trace/trace.h"
@@ -37,20 +38,6 @@ typedef struct gmprt_p {
   GMPRT_ALONE unsigned seen_picks; /* These two are the monitor's. */
   gmprt_time seen_cpu;
 } gmprt_p;
-
-/* How long a thread spins before it sleeps: long while work tends to come soon, and else not at
- * all. */
-typedef struct gmprt_patience {
-  gmprt_time spin;
-} gmprt_patience;
-
-/* Call after a sleep that began at `since`. Only work from another thread could be had by spinning.
- */
-static inline void gmprt_patience_learn(gmprt_patience *patience, gmprt_time since,
-                                        bool by_thread) {
-  enum { LONGEST_SPIN = 50000, SOON = 4 * LONGEST_SPIN };
-  patience->spin = by_thread && gmprt_clock() - since < SOON ? LONGEST_SPIN : patience->spin / 2;
-}
 
 /* A C goroutine. It lives in the room at the top of its stack. */
 typedef struct gmprt_native {
