@@ -232,7 +232,7 @@ describe("a module whose loader blocks", function()
         gmp.go(function() errors:send(select(2, pcall(require, name))) end)
       end
       assert(errors:recv():find "cycle in require: '%a+' requires '%a+'")
-      assert(errors:recv():find "stack overflow") -- It tried alone, and failed as plain Lua does.
+      assert(errors:recv():find "cycle in require: '%a+' requires itself") -- It tried alone.
     ]]
   end)
 end)

@@ -5,6 +5,7 @@ local gmp = require "gmp"
 ---@class gmp.Load
 ---@field name string
 ---@field loader integer The goroutine that is running it.
+---@field repeated? boolean Its own goroutine has asked for it again.
 ---@field ended? gmp.Chan Closes at its end; made when somebody waits.
 
 ---@type table<string, gmp.Load>
@@ -56,6 +57,11 @@ return function(require, name)
   local id = gmp.id()
   while loads[name] do
     if loads[name].loader == id then
+      -- Once is no cycle: a preload entry may remove itself and ask again.
+      if loads[name].repeated then
+        error("cycle in require: '" .. name .. "' requires itself", 0)
+      end
+      loads[name].repeated = true
       return require(name)
     end
     await(loads[name], id)
