@@ -61,6 +61,16 @@ static inline const gmprt_imports *gmprt_find_imports(lua_State *L) {
   return imports;
 }
 
+/* Sequentially consistent, as heaps on several threads may open the module at once. Once it is set
+ * nothing writes it, so the macros below read it plainly. */
+static inline bool gmprt_adopt_imports(const gmprt_imports *imports) {
+  const gmprt_imports *earlier = __atomic_load_n(&gmprt_imported, __ATOMIC_SEQ_CST);
+  if (!earlier)
+    __atomic_compare_exchange_n(&gmprt_imported, &earlier, imports, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
+  return !earlier || earlier == imports;
+}
+
 static inline void gmprt_lua_open(lua_State *L) {
   if (!gmprt_find_imports(L)) {
     if (lua_getglobal(L, "require") == LUA_TNIL)
@@ -68,13 +78,10 @@ static inline void gmprt_lua_open(lua_State *L) {
     lua_pushliteral(L, "gmp");
     lua_call(L, 1, 0);
   }
-  const gmprt_imports *imports = gmprt_find_imports(L), *earlier = NULL;
-  /* Sequentially consistent, as heaps on several threads may open the module at once. */
+  const gmprt_imports *imports = gmprt_find_imports(L);
   if (!imports || imports->size < sizeof *imports)
     luaL_error(L, "the module 'gmp' is older than the header that this code was built with");
-  else if (!__atomic_compare_exchange_n(&gmprt_imported, &earlier, imports, false, __ATOMIC_SEQ_CST,
-                                        __ATOMIC_SEQ_CST) &&
-           earlier != imports)
+  else if (!gmprt_adopt_imports(imports))
     luaL_error(L, "this code is in use with another copy of gmp");
   else
     imports->open(L, &gmprt_imported);

@@ -84,7 +84,7 @@ describe("several main heaps", function()
         gmp.sleep "1ms"
         assert(ticks > before)
       end)]]
-    host("neighbours", "CALLS = 0", call, "assert(CALLS == 5)")
+    host("neighbours", "CALLS = 0 gmp.config { slice = '1ms' }", call, "assert(CALLS == 5)")
   end)
 end)
 

@@ -39,6 +39,27 @@ static void pass_on(int signal, siginfo_t *info, void *context) {
     earlier_action.sa_handler(signal);
 }
 
+static void deliver(gmprt_ticker *ticker, unsigned periods) {
+  atomic_fetch_add(&ticker->handlers, 1);
+  if (atomic_load(&ticker->thread) == gettid())
+    ticker->tick(ticker->owner, periods);
+  atomic_fetch_sub(&ticker->handlers, 1);
+}
+
+#ifdef GMPRT_TSAN
+/* The kernel queues a signal for each timer, but TSan keeps only one for each thread. So the main
+ * heaps that share a thread all take that one. */
+static void deliver_merged(const gmprt_ticker *first) {
+  enum { TICKERS_IN_A_TEST = 64 };
+  int thread = gettid();
+  for (gmprt_ticker *ticker = tickers; ticker < tickers + TICKERS_IN_A_TEST; ticker++)
+    if (ticker != first && gmprt_peek(&ticker->thread) == thread)
+      deliver(ticker, 1);
+}
+#else
+#define deliver_merged(first) ((void)0)
+#endif
+
 static void on_signal(int signal, siginfo_t *info, void *context) {
   gmprt_ticker *ticker = info->si_value.sival_ptr;
   if (info->si_code != SI_TIMER || (uintptr_t)ticker - (uintptr_t)tickers >= sizeof tickers) {
@@ -46,10 +67,8 @@ static void on_signal(int signal, siginfo_t *info, void *context) {
     return;
   }
   int saved_errno = errno;
-  atomic_fetch_add(&ticker->handlers, 1);
-  if (atomic_load(&ticker->thread) == gettid())
-    ticker->tick(ticker->owner, 1 + (unsigned)info->si_overrun);
-  atomic_fetch_sub(&ticker->handlers, 1);
+  deliver(ticker, 1 + (unsigned)info->si_overrun);
+  deliver_merged(ticker);
   errno = saved_errno;
 }
 
