@@ -191,6 +191,27 @@ describe("a TLS connection", function()
     assert.is_true(reader:wait() == data)
   end)
 
+  it("ends properly even if it is closed while the peer is not reading", function()
+    local client, server = certificates.secure(sockets.pair(sockets.narrow))
+    local data = sockets.noise(1 << 20)
+    client:settimeout(0)
+    local _, reason, count = client:write(data)
+    assert.equal("timeout", reason)
+    client:close()
+    assert.is_true(assert(server:read "a") == data:sub(1, count))
+  end)
+
+  it("leaves nothing behind if the state closes meanwhile", function()
+    support.check [[
+      local sockets = require "spec.sockets"
+      local client, server = require("spec.certificates").secure(sockets.pair(sockets.narrow))
+      client:settimeout(0)
+      server:settimeout(0)
+      assert(not client:write(sockets.noise(1 << 20)) and not server:write(sockets.noise(1 << 20)))
+      client:close()
+    ]]
+  end)
+
   it("can begin after plain text, even if the handshake was read ahead", function()
     local near, far = sockets.pair()
     local inner, outer = sockets.pair()

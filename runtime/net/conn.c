@@ -21,15 +21,8 @@ static void closing(gmprt_descriptor *descriptor) {
   bool writing = descriptor->turn_taken[GMPRT_WRITE];
   gmprt_object_unlock(&descriptor->object);
   /* A write that is cut short must not look to the peer like a proper end. */
-  if (layer && !writing) {
-    gmprt_io io = {.descriptor = descriptor};
-    gmprt_conn_wire wire = gmprt_conn_wire_for(&io);
-    layer->ops->finish(layer, &wire.base);
-    /* Closing with input unread, if only a session ticket, would reset the connection and drop
-     * what we have written. */
-    if (conn->kind == GMPRT_CONN_TCP)
-      recv(descriptor->fd, (char[4096]){0}, 4096, 0);
-  }
+  if (layer && !writing)
+    gmprt_conn_finish_layer(conn, layer);
   /* Nobody gets the turn from now on. One who has it frees the buffer in gmprt_read_end. */
   if (!reading) {
     free(conn->buffer.bytes);

@@ -117,4 +117,7 @@ ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count);
 gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count);
 gmprt_status gmprt_conn_send(gmprt_io *io, struct iovec *pieces, int piece_count, size_t *count);
 
+/* Ends the layer's stream just before the descriptor closes, without blocking (linger.c). */
+void gmprt_conn_finish_layer(gmprt_conn *conn, gmprt_layer *layer);
+
 #endif

@@ -38,7 +38,7 @@ typedef struct gmprt_layer_ops {
   /* Takes `*count` bytes for good, whatever it returns. OK says that they have all been sent. */
   gmprt_status (*write)(gmprt_layer *layer, gmprt_wire *wire, const struct iovec *pieces,
                         int piece_count, size_t *count);
-  /* Tells the peer that nothing more will be written. */
+  /* Tells the peer that nothing more will be written. Each send offers all that is left. */
   gmprt_status (*finish)(gmprt_layer *layer, gmprt_wire *wire);
   /* Text that lasts as long as the layer, or NULL. "error" is the reason behind PROTOCOL. */
   const char *(*property)(gmprt_layer *layer, const char *name);
