@@ -173,8 +173,10 @@ describe("LuaSocket, once installed,", function()
   it("keeps each send whole when goroutines share a socket", function()
     check [[
       local near, far = pair()
-      for i = 1, 3 do gmp.go(near.send, near, tostring(i):rep(4 << 20)) end
-      for i = 1, 3 do assert(far:receive(4 << 20) == tostring(i):rep(4 << 20)) end
+      local messages = {}
+      for i = 1, 3 do messages[i] = tostring(i):rep(1024):rep(4 << 10) end
+      for i = 1, 3 do gmp.go(near.send, near, messages[i]) end
+      for i = 1, 3 do assert(far:receive(4 << 20) == messages[i]) end
     ]]
   end)
 
