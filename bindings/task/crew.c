@@ -95,6 +95,7 @@ gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limi
       gmprt_queue_new(rt, &types[kind], sizeof *crew + (size_t)size * sizeof *crew->workers);
   if (!crew)
     return NULL;
+  gmprt_lock_set_rank(&crew->queue.object.lock, CREW);
   gmprt_list_init(&crew->seekers);
   gmprt_list_init(&crew->starters);
   gmprt_list_init(&crew->queued);

@@ -44,6 +44,7 @@ void gmprt_note_post(gmprt_note *note) {
 }
 
 bool gmprt_note_sleep(gmprt_note *note, gmprt_time deadline) {
+  gmprt_check(gmprt_holds_no_lock());
   struct timespec until = gmprt_timespec(deadline);
   int error = 0;
   pthread_mutex_lock(&note->mutex);

@@ -68,6 +68,7 @@ void gmprt_stack_forget(gmprt_stack *stack) {
 }
 
 static inline void *switch_stack(gmprt_stack *from, gmprt_stack *to, void *message) {
+  gmprt_check(gmprt_holds_no_lock());
   depart(from, to);
   message = gmprt_machine_switch(&from->saved, &to->saved, message);
   arrive(from->fiber);

@@ -37,6 +37,7 @@ gmprt_poller *gmprt_poller_new(void) {
     return NULL;
   }
   poller->backend = backend;
+  gmprt_lock_set_rank(&poller->lock, POLLER);
   return poller;
 }
 
@@ -73,6 +74,7 @@ static void deliver(gmprt_poller *poller, const gmprt_event *event, gmprt_batch 
 }
 
 void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *ready) {
+  gmprt_check(gmprt_holds_no_lock());
   gmprt_lock_acquire(&poller->lock);
   poller->polling = true;
   gmprt_lock_release(&poller->lock);

@@ -9,6 +9,7 @@
 #include "sched/scheduler.h"
 
 static void publish_next_timer(gmprt_runtime *rt) {
+  gmprt_check(gmprt_holds(GMPRT_RANK_TIMERS));
   for (int kind = 0; kind < 2; kind++)
     if (gmprt_peek(&rt->first_timers[kind]) != gmprt_timers_first(&rt->timers, kind))
       atomic_store(&rt->first_timers[kind], gmprt_timers_first(&rt->timers, kind));
@@ -89,6 +90,7 @@ static void queue_ready(gmprt_m *m, gmprt_batch *ready) {
 }
 
 static bool take_poller(gmprt_runtime *rt) {
+  gmprt_race_point();
   return !gmprt_peek(&rt->polling) && !atomic_exchange(&rt->polling, true);
 }
 

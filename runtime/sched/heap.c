@@ -37,6 +37,7 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
 
 /* Release: the heap sees what the waker wrote. Acquire: see gmprt_heap_try_idle. */
 bool gmprt_heap_deliver(gmprt_heap *heap, gmprt_job *job) {
+  gmprt_race_point();
   gmprt_job *first = gmprt_peek(&heap->inbox);
   do
     job->next = first == &gmprt_heap_idle ? NULL : first;
@@ -48,6 +49,7 @@ bool gmprt_heap_deliver(gmprt_heap *heap, gmprt_job *job) {
 void gmprt_heap_post(gmprt_heap *heap, gmprt_job *job) {
   if (!gmprt_heap_deliver(heap, job))
     return;
+  gmprt_race_point();
   if (heap->main)
     gmprt_poller_interrupt(heap->rt->host.poller);
   else
@@ -254,6 +256,7 @@ static inline gmprt_g *pick(gmprt_heap *heap) {
   gmprt_g *g = gmprt_likely(routine) ? take_runnable(heap) : NULL;
   if (!g)
     g = pick_carefully(heap);
+  gmprt_check(!g || (g->heap == heap && gmprt_is_claimed(g)));
   gmprt_poke(&heap->run_ticks, 0);
   return heap->current = g;
 }
@@ -315,7 +318,7 @@ void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g) {
 }
 
 bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk) {
-  return heap->stacks_held < (brisk ? STACKS_FOR_BRISK : STACKS_FOR_ANYONE) &&
+  return heap->stacks_held < gmprt_vary(brisk ? STACKS_FOR_BRISK : STACKS_FOR_ANYONE, 0) &&
          gmprt_peek(&heap->rt->carriers.in_use) < STACKS_IN_ALL;
 }
 

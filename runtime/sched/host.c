@@ -114,6 +114,7 @@ void gmprt_host_idle(gmprt_heap *heap) {
   if (!gmprt_heap_try_idle(heap))
     return;
   gmprt_batch ready = {0};
+  gmprt_race_point();
   heap->ops->doze(heap, true);
   gmprt_poller_poll(host->poller, deadline, &ready);
   heap->ops->doze(heap, false);

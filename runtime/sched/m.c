@@ -13,7 +13,7 @@
 #include "sched/scheduler.h"
 
 #define THREAD_STACK ((size_t)8 << 20) /* Finalizers run on it when a heap closes. */
-#define RETIRE_AFTER GMPRT_SECOND
+#define RETIRE_AFTER gmprt_vary(GMPRT_SECOND, GMPRT_MILLISECOND / 10)
 #define CLOSE_CHECK (10 * GMPRT_MILLISECOND)
 #define CLOSE_GRACE (200 * GMPRT_MILLISECOND)
 
@@ -36,12 +36,14 @@ gmprt_g *gmprt_running_g(void) {
 /* Sleeping and waking */
 
 static void mark_asleep(gmprt_m *m) {
+  gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER) && !m->asleep);
   m->asleep = true;
   m->rt->awake_ms--;
   gmprt_events_check_quiet(m->rt);
 }
 
 static void mark_awake(gmprt_m *m) {
+  gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER) && m->asleep);
   if (gmprt_is_linked(&m->idle_link))
     gmprt_list_remove(&m->idle_link);
   m->asleep = false;
@@ -134,6 +136,7 @@ static void bring_heap(gmprt_m *m, gmprt_heap *heap) {
   gmprt_lock_acquire(&m->rt->lock);
   gmprt_m *owner = gmprt_peek(&m->rt->closing) ? NULL : heap->m;
   if (owner) {
+    gmprt_check(!owner->handed && !owner->p);
     owner->handed = &heap->holder;
     owner->p = m->p;
     m->p = NULL;
@@ -192,6 +195,7 @@ static void run_jobs(gmprt_m *m) {
     m->handed = NULL;
     if (!g && !(g = gmprt_sched_find(m)))
       return;
+    gmprt_check(m->p && !m->spinning);
     keep_ticking(m);
     gmprt_poke(&m->in_job, true);
     if (g->heap)
@@ -305,6 +309,7 @@ static GMPRT_NOINLINE void wake_one(gmprt_runtime *rt) {
 }
 
 void gmprt_sched_wake_m(gmprt_runtime *rt) {
+  gmprt_race_point();
   int none = 0;
   if (atomic_load(&rt->spinning) == 0 && atomic_load(&rt->ps_in_use) < gmprt_peek(&rt->procs) &&
       atomic_compare_exchange_strong(&rt->spinning, &none, 1))

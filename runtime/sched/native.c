@@ -16,6 +16,7 @@ _Static_assert(sizeof(gmprt_native) <= GMPRT_STACK_ROOM, "a goroutine must fit a
 
 /* Release and acquire: the next thread on the stack sees all that the last one left there. */
 static void arrive(gmprt_native *left) {
+  gmprt_race_point();
   if (left)
     atomic_store_explicit(&left->on_stack, false, memory_order_release);
 }
@@ -25,6 +26,7 @@ static bool is_on_stack(gmprt_native *native) {
 }
 
 static gmprt_stack *enter(gmprt_m *m, gmprt_native *native) {
+  gmprt_check(!gmprt_peek(&native->on_stack) && gmprt_is_claimed(&native->g));
   gmprt_poke(&native->on_stack, true);
   native->m = m;
   m->native = native;

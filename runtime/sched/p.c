@@ -19,6 +19,7 @@ static gmprt_p *make_p(gmprt_runtime *rt) {
 }
 
 gmprt_p *gmprt_p_take(gmprt_runtime *rt) {
+  gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER));
   if (gmprt_peek(&rt->ps_in_use) >= gmprt_peek(&rt->procs) || gmprt_peek(&rt->closing))
     return NULL;
   gmprt_p *p = rt->free_ps;
@@ -35,6 +36,8 @@ gmprt_p *gmprt_p_take(gmprt_runtime *rt) {
 }
 
 void gmprt_p_put(gmprt_runtime *rt, gmprt_p *p) {
+  gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER));
+  gmprt_check(!gmprt_peek(&p->lent_to) && gmprt_runq_length(&p->queue) == 0);
   p->next_free = rt->free_ps;
   rt->free_ps = p;
   atomic_fetch_sub(&rt->ps_in_use, 1);
@@ -63,6 +66,7 @@ void gmprt_p_hand_off(gmprt_runtime *rt, gmprt_p *p) {
 }
 
 void gmprt_sched_push(gmprt_m *m, gmprt_g *g) {
+  gmprt_check(!gmprt_peek(&m->p->lent_to));
   gmprt_batch spill = {0};
   unsigned spilled = gmprt_runq_push(&m->p->queue, g, &spill);
   if (gmprt_unlikely(spilled > 0)) {

@@ -18,6 +18,7 @@ static unsigned load_head(const gmprt_runq *queue) {
 }
 
 static bool advance_head(gmprt_runq *queue, unsigned head, unsigned count) {
+  gmprt_race_point();
   return atomic_compare_exchange_strong_explicit(&queue->head, &head, head + count,
                                                  memory_order_release, memory_order_relaxed);
 }
@@ -33,6 +34,7 @@ unsigned gmprt_runq_push(gmprt_runq *queue, gmprt_g *g, gmprt_batch *spill) {
     }
   }
   gmprt_poke(slot(queue, tail), g);
+  gmprt_race_point();
   atomic_store_explicit(&queue->tail, tail + 1, memory_order_release);
   return 0;
 }
@@ -50,6 +52,7 @@ unsigned gmprt_runq_steal(gmprt_runq *queue, gmprt_runq *victim) {
   unsigned tail = gmprt_peek(&queue->tail);
   for (;;) {
     unsigned head = load_head(victim);
+    gmprt_race_point();
     unsigned length = atomic_load_explicit(&victim->tail, memory_order_acquire) - head;
     unsigned count = length - length / 2;
     if (count == 0)

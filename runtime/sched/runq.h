@@ -10,7 +10,9 @@
 
 #include "wait/wait.h"
 
-#ifndef GMPRT_RUNQ_SIZE
+#ifdef GMPRT_STRESS
+#define GMPRT_RUNQ_SIZE 4
+#else
 #define GMPRT_RUNQ_SIZE 256 /* A power of two. */
 #endif
 

@@ -62,6 +62,9 @@ static void init(gmprt_runtime *rt, size_t stack_size) {
   atomic_init(&rt->first_timers[GMPRT_REAL_TIMERS], GMPRT_NEVER);
   atomic_init(&rt->first_timers[GMPRT_PROGRAM_TIMERS], GMPRT_NEVER);
   atomic_init(&rt->references, 1);
+  gmprt_lock_set_rank(&rt->lock, SCHEDULER);
+  gmprt_lock_set_rank(&rt->timers_lock, TIMERS);
+  gmprt_lock_set_rank(&rt->visitors_lock, VISITORS);
   gmprt_list_init(&rt->ms);
   gmprt_list_init(&rt->idle_ms);
   gmprt_list_init(&rt->heaps);

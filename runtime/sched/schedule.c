@@ -93,6 +93,7 @@ static gmprt_g *steal(gmprt_m *m, bool *lively) {
     if (victim == m->p)
       continue;
     unsigned stolen = i < count ? gmprt_runq_steal(&m->p->queue, &victim->queue) : 0;
+    gmprt_race_point();
     gmprt_g *g = i < count ? gmprt_runq_pop(&m->p->queue) : steal_next(victim, lively);
     gmprt_count(&m->p->steals, i < count ? stolen : g != NULL);
     if (g) {
@@ -113,6 +114,7 @@ static bool start_spinning(gmprt_m *m) {
 }
 
 static bool stop_spinning(gmprt_m *m) {
+  gmprt_race_point();
   bool was_spinning = m->spinning;
   if (was_spinning)
     atomic_fetch_sub(&m->rt->spinning, 1);
@@ -150,6 +152,7 @@ static void release_p(gmprt_m *m) {
   gmprt_lock_release(&rt->lock);
   m->p = NULL;
   bool was_spinning = stop_spinning(m);
+  gmprt_race_point();
   if (!gmprt_sched_has_jobs(rt) || (!was_spinning && atomic_load(&rt->spinning) > 0))
     return;
   gmprt_lock_acquire(&rt->lock);

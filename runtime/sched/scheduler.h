@@ -179,10 +179,12 @@ void gmprt_objects_shut(gmprt_runtime *rt);
 
 /* Acquire and release: the P's queue passes between the M and the monitor with the loan. */
 static inline void gmprt_p_lend(gmprt_m *m) {
+  gmprt_check(!gmprt_peek(&m->p->lent_to));
   atomic_store_explicit(&m->p->lent_to, m, memory_order_release);
 }
 
 static inline bool gmprt_p_end_loan(gmprt_p *p, gmprt_m *m) {
+  gmprt_race_point();
   return atomic_compare_exchange_strong_explicit(&p->lent_to, &m, NULL, memory_order_acquire,
                                                  memory_order_relaxed);
 }
@@ -324,6 +326,7 @@ void gmprt_heap_ready_all(gmprt_heap *heap);
 /* Sets the inbox to idle, unless something has arrived. Release: the next thread inside sees all
  * that this one did there. */
 static inline bool gmprt_heap_try_idle(gmprt_heap *heap) {
+  gmprt_race_point();
   gmprt_job *empty = NULL;
   return atomic_compare_exchange_strong_explicit(&heap->inbox, &empty, &gmprt_heap_idle,
                                                  memory_order_release, memory_order_relaxed);
@@ -331,6 +334,7 @@ static inline bool gmprt_heap_try_idle(gmprt_heap *heap) {
 
 /* The reverse. Fails if the heap is not idle. Acquire: pairs with the above. */
 static inline bool gmprt_heap_try_rouse(gmprt_heap *heap) {
+  gmprt_race_point();
   gmprt_job *idle = &gmprt_heap_idle;
   return atomic_compare_exchange_strong_explicit(&heap->inbox, &idle, NULL, memory_order_acquire,
                                                  memory_order_relaxed);

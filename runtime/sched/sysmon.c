@@ -31,7 +31,7 @@ static gmprt_m *stuck_borrower(gmprt_runtime *rt, gmprt_p *p) {
   if (p->seen_cpu == 0)
     p->seen_cpu = cpu;
   bool spins = (cpu - p->seen_cpu) / 2 > gmprt_peek(&rt->slice);
-  return spins || !gmprt_thread_is_runnable(thread) ? m : NULL;
+  return gmprt_vary(spins, true) || !gmprt_thread_is_runnable(thread) ? m : NULL;
 }
 
 static bool retake(gmprt_runtime *rt, gmprt_p *p, bool needed) {
@@ -79,7 +79,7 @@ void *gmprt_monitor_main(void *runtime) {
       gmprt_note_sleep(&rt->monitor_note, GMPRT_NEVER);
       pause = GMPRT_MILLISECOND;
     } else {
-      gmprt_note_sleep(&rt->monitor_note, gmprt_clock() + pause);
+      gmprt_note_sleep(&rt->monitor_note, gmprt_clock() + gmprt_vary(pause, SHORTEST_PAUSE));
       pause = look(rt) ? SHORTEST_PAUSE : gmprt_earlier(2 * pause, LONGEST_PAUSE);
     }
   }

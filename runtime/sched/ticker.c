@@ -8,6 +8,7 @@
 #include "sched/ticker.h"
 
 #include <errno.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/lock.h"
@@ -122,6 +123,22 @@ void gmprt_ticker_hurry(gmprt_ticker *ticker) {
   if (ticker)
     timer_settime(ticker->timer, 0, &times, NULL);
 }
+
+#ifdef GMPRT_STRESS
+/* The kernel looks at CPU timers only once a jiffy, and a real-time one would also wake sleepers,
+ * hiding a wake-up that was lost. */
+void gmprt_ticker_fire(void) {
+  enum { LIKELY = 64 }; /* The lowest free ticker is always taken. */
+  pid_t thread = gettid();
+  for (gmprt_ticker *ticker = tickers; ticker < tickers + LIKELY; ticker++) {
+    if (gmprt_peek(&ticker->thread) == thread) {
+      siginfo_t info = {.si_signo = GMPRT_TICK_SIGNAL, .si_code = SI_TIMER};
+      info.si_value.sival_ptr = ticker;
+      syscall(SYS_rt_tgsigqueueinfo, getpid(), thread, GMPRT_TICK_SIGNAL, &info);
+    }
+  }
+}
+#endif
 
 void gmprt_ticker_stop(gmprt_ticker *ticker) {
   if (!ticker)

@@ -25,6 +25,11 @@ gmprt_ticker *gmprt_ticker_start(gmprt_time period, gmprt_tick tick, void *owner
 /* Makes it tick as often as the system can. From any thread; accepts NULL. */
 void gmprt_ticker_hurry(gmprt_ticker *ticker);
 
+#ifdef GMPRT_STRESS
+/* Sends the calling thread its tick now, if it has a ticker. */
+void gmprt_ticker_fire(void);
+#endif
+
 /* From any thread; accepts NULL. Once it returns, `tick` is not running and will not run. */
 void gmprt_ticker_stop(gmprt_ticker *ticker);
 

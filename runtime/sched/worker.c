@@ -161,13 +161,17 @@ static bool try_exit(gmprt_heap *heap) {
   if (heap->tied)
     return !gmprt_peek(&heap->rt->closing);
   atomic_store(&heap->entered, false);
+  gmprt_race_point();
   return !atomic_load(&heap->rt->closing) || atomic_exchange(&heap->entered, true);
 }
 
 bool gmprt_worker_run(gmprt_m *m, gmprt_heap *heap) {
   gmprt_runtime *rt = m->rt;
-  if (!heap->tied && atomic_exchange(&heap->entered, true))
+  if (!heap->tied && atomic_exchange(&heap->entered, true)) {
+    gmprt_check(gmprt_peek(&rt->closing)); /* Else it was queued twice. */
     return false;
+  }
+  gmprt_check(!gmprt_heap_is_idle(heap));
   gmprt_p_lend(m);
   take_turn(m, heap);
   bool tied = heap->tied;

@@ -175,6 +175,8 @@ gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file) {
     if (!(rt->tracer = aligned_alloc(GMPRT_CACHE_LINE, sizeof *rt->tracer)))
       return GMPRT_NOMEM;
     memset(rt->tracer, 0, sizeof *rt->tracer);
+    for (int i = 0; i < GMPRT_TRACKS; i++)
+      gmprt_lock_set_rank(&rt->tracer->tracks[i].lock, TRACK);
   }
   gmprt_tracer *tracer = rt->tracer;
   tracer->file = file;

@@ -3,6 +3,7 @@
 
 void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmprt_runtime *rt) {
   *object = (gmprt_object){.type = type, .rt = rt, .references = 1};
+  gmprt_lock_set_rank(&object->lock, OBJECT);
 }
 
 void gmprt_object_share(gmprt_object *object) {

@@ -15,10 +15,12 @@ static bool claim_from(gmprt_g *g, signed char waiting, gmprt_status status) {
 
 bool gmprt_wait_claim(gmprt_g *g, gmprt_status status) {
   signed char outcome = gmprt_peek(&g->outcome);
+  gmprt_race_point();
   return outcome >= GMPRT_WAITING && claim_from(g, outcome, status);
 }
 
 static inline void open_to_claims(gmprt_g *g, const char *reason) {
+  gmprt_check(!g->reason && gmprt_is_claimed(g));
   g->reason = reason;
   g->waiters = &g->waiter;
   g->waiter_count = 0;
@@ -56,6 +58,7 @@ static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_t
       !set_timers(&heap->timers, g, deadline))
     return GMPRT_NOMEM;
   open_to_claims(g, reason);
+  gmprt_race_point();
   /* Sequentially consistent, with gmprt_cancel: it sees this wait, or we see its flag. */
   if (g->remote_cancel)
     atomic_fetch_or(&g->outcome, 0);
@@ -135,6 +138,7 @@ static void dequeue(gmprt_waiter *waiter) {
 }
 
 gmprt_status gmprt_wait_end(gmprt_g *g) {
+  gmprt_check(g->reason && gmprt_is_claimed(g));
   gmprt_heap *heap = g->heap;
   for (size_t i = 0; i < g->waiter_count; i++) {
     gmprt_waiter *waiter = &g->waiters[i];
@@ -230,6 +234,7 @@ static GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
 }
 
 void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
+  gmprt_check(g->reason && gmprt_is_claimed(g));
   if (from && g->heap == from->untraced)
     gmprt_batch_add(&from->ready, g);
   else
@@ -246,6 +251,7 @@ void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
 void gmprt_cancel(gmprt_heap *from, gmprt_g *g) {
   signed char waiting = GMPRT_WAITING;
   atomic_store(&g->canceled, true); /* Both sequentially consistent: see begin_in_heap. */
+  gmprt_race_point();
   if (atomic_compare_exchange_strong(&g->outcome, &waiting, GMPRT_CANCELED))
     gmprt_wake(from, g);
 }

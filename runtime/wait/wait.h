@@ -75,6 +75,11 @@ struct gmprt_g {
 
 static inline bool gmprt_is_native(const gmprt_g *g) { return !g->heap && g->stack; }
 
+/* Whether it is in no wait that is still open to claims. Only such a goroutine may be run. */
+static inline bool gmprt_is_claimed(const gmprt_g *g) {
+  return gmprt_peek(&g->outcome) < GMPRT_WAITING;
+}
+
 static inline void gmprt_g_init(gmprt_g *g, gmprt_heap *heap) {
   g->heap = heap;
   g->stack = NULL;
