@@ -28,7 +28,7 @@ extern "C" {
   X(GMPRT_CANCELED, -3, "canceled")                                                                \
   X(GMPRT_NOMEM, -4, "not enough memory")                                                          \
   X(GMPRT_INVALID, -5, "invalid argument")                                                         \
-  X(GMPRT_EXHAUSTED, -6, "out of threads or descriptors")                                          \
+  X(GMPRT_EXHAUSTED, -6, "out of threads, descriptors or address space")                           \
   X(GMPRT_CANNOT_BLOCK, -7, "cannot block here")                                                   \
   X(GMPRT_INTERRUPTED, -8, "interrupted")                                                          \
   X(GMPRT_FORKED, -9, "the runtime cannot be used in the child of a fork")                         \

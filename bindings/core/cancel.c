@@ -73,7 +73,8 @@ int gmprt_lua_timeout(lua_State *L) {
   lua_remove(L, 1);
   push_scope(L, g, deadline);
   if (g == heap->base.main) { /* Time that the host spent elsewhere is no part of a slice. */
-    gmprt_heap_watch_thread(&heap->base);
+    if (!gmprt_heap_watch_thread(&heap->base))
+      return gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
     if (g->cancel_at == GMPRT_NEVER)
       gmprt_poke(&heap->base.run_ticks, 0);
   }

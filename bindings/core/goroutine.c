@@ -53,6 +53,8 @@ static bool any_is_mutable(lua_State *L, int first, int count) {
 gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
   if (gmprt_unlikely(heap->closing))
     luaL_error(L, "cannot start a goroutine: the heap is closing");
+  if (gmprt_unlikely(!heap->base.has_ticker) && !gmprt_heap_watch_thread(&heap->base))
+    gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
   gmprt_lua_shelf_reserve(L, heap, count + 1);
   gmprt_lua_g *g = gmprt_lua_g_new(heap, site);
   if (!g) {
@@ -66,8 +68,6 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   gmprt_heap_start(&heap->base, &g->base);
   if (heap->base.current) /* The function that it handed over may share its variables. */
     gmprt_lua_current(heap)->entangled = true;
-  if (gmprt_unlikely(heap->base.switches == 0)) /* The main goroutine may never block. */
-    gmprt_heap_watch_thread(&heap->base);
   if (gmprt_unlikely(gmprt_peek(&heap->world->unwatched)))
     gmprt_lua_stir(heap->world);
   return g;

@@ -71,6 +71,7 @@ struct gmprt_heap {
   uint64_t random;
   bool careful;           /* The next pick cannot be a routine one. */
   bool shuffled;          /* Picks are random. */
+  bool has_ticker; /* Its slices end. */
   bool must_announce;     /* The host's descriptor does not yet say that there is work. */
   uint32_t step_switches; /* `switches` at the first pick of the present step. */
 
@@ -213,8 +214,9 @@ static inline bool gmprt_heap_slice_is_over(const gmprt_heap *heap) {
   return gmprt_peek(&heap->run_ticks) >= 2;
 }
 
-/* Makes slices end on the calling thread, which runs the main heap. Parking does so by itself. */
-void gmprt_heap_watch_thread(gmprt_heap *heap);
+/* Makes slices end on the calling thread, which runs the main heap. Parking does so by itself.
+ * Returns false if the system has no timer to spare. */
+bool gmprt_heap_watch_thread(gmprt_heap *heap);
 
 /* Whether more than one thread has ever run the main heap. Safe in a signal handler. */
 bool gmprt_heap_has_changed_thread(const gmprt_heap *heap);

@@ -46,10 +46,16 @@ static GMPRT_NOINLINE void move_ticker(gmprt_runtime *rt, gmprt_thread *thread) 
     gmprt_poke(&host->changed_thread, true);
   if (host->thread == 0) /* No tick has counted the time so far. */
     gmprt_poke(&host->heap->cpu, gmprt_cpu_time(CLOCK_THREAD_CPUTIME_ID));
-  gmprt_ticker_stop(host->ticker);
+  gmprt_time slice = gmprt_peek(&rt->slice);
+  if (host->ticker && host->thread == thread->serial) {
+    gmprt_ticker_set_period(host->ticker, slice / 2);
+  } else {
+    gmprt_ticker_stop(host->ticker);
+    host->ticker = gmprt_ticker_start(slice / 2, gmprt_heap_tick, host->heap);
+  }
   host->thread = thread->serial;
-  host->slice = gmprt_peek(&rt->slice);
-  host->ticker = gmprt_ticker_start(host->slice / 2, gmprt_heap_tick, host->heap);
+  host->slice = host->ticker ? slice : 0; /* So that the next entry tries again. */
+  host->heap->has_ticker = host->ticker != NULL;
 }
 
 gmprt_thread *gmprt_host_enter(gmprt_heap *heap) {
@@ -60,9 +66,10 @@ gmprt_thread *gmprt_host_enter(gmprt_heap *heap) {
   return thread;
 }
 
-GMPRT_NOINLINE void gmprt_heap_watch_thread(gmprt_heap *heap) {
-  if (heap->current == heap->main)
+GMPRT_NOINLINE bool gmprt_heap_watch_thread(gmprt_heap *heap) {
+  if (heap->main && (heap->current == heap->main || !heap->has_ticker))
     gmprt_host_enter(heap);
+  return heap->has_ticker || gmprt_is_forked(heap->rt) || gmprt_peek(&heap->rt->closing);
 }
 
 bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {

@@ -2,7 +2,9 @@
  *
  * Invariants:
  *   - Whoever clears an M's `asleep` owns its `p`, `handed` and `spinning`, and must post its note.
- *   - At least one M is not tied to a heap.
+ *   - At least one M has started and is not tied to a heap.
+ *   - An M that has started has a ticker, and a carrier to spare between jobs. So it can run any
+ *     heap, and a shortage of either shows as a thread that cannot be started.
  *   - Each M holds a reference to the runtime, so one that the closer had to leave behind in a
  * foreign call can still return safely.
  */
@@ -50,15 +52,25 @@ static void mark_awake(gmprt_m *m) {
   m->rt->awake_ms++;
 }
 
+static int untied_ms(const gmprt_runtime *rt) {
+  return rt->m_count - rt->starting_ms - rt->tied_ms;
+}
+
 /* One more than `procs` is worth keeping, to sleep in the poller. */
 static bool has_surplus_ms(gmprt_runtime *rt) {
-  return rt->m_count - rt->tied_ms > gmprt_peek(&rt->procs) + 1;
+  return untied_ms(rt) > gmprt_peek(&rt->procs) + 1;
 }
 
 static void forget(gmprt_m *m) {
   gmprt_list_remove(&m->link);
   m->rt->m_count--;
   atomic_fetch_add(&m->rt->goroutines, gmprt_peek(&m->goroutines));
+}
+
+/* For the calling M, once it is forgotten: the closer will not see it. */
+static void leave_unjoined(gmprt_m *m) {
+  pthread_detach(pthread_self());
+  gmprt_poke(&m->let_go, true);
 }
 
 static bool try_retire(gmprt_m *m) {
@@ -68,8 +80,7 @@ static bool try_retire(gmprt_m *m) {
   if (retire) {
     gmprt_list_remove(&m->idle_link);
     forget(m);
-    pthread_detach(pthread_self());
-    gmprt_poke(&m->let_go, true);
+    leave_unjoined(m);
   }
   gmprt_lock_release(&rt->lock);
   return retire;
@@ -106,7 +117,7 @@ bool gmprt_m_tie(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   for (;;) {
     gmprt_lock_acquire(&rt->lock);
-    bool has_other = rt->m_count - rt->tied_ms > 1;
+    bool has_other = untied_ms(rt) > 1;
     rt->tied_ms += has_other;
     gmprt_lock_release(&rt->lock);
     if (has_other || !gmprt_m_add_idle(rt))
@@ -158,19 +169,10 @@ static void tick(void *owner, unsigned periods) {
     gmprt_heap_tick(heap, periods);
 }
 
-static void replace_ticker(gmprt_m *m, gmprt_ticker *ticker) {
-  gmprt_ticker *old = m->ticker;
-  gmprt_lock_acquire(&m->rt->lock);
-  m->ticker = ticker;
-  gmprt_lock_release(&m->rt->lock);
-  gmprt_ticker_stop(old);
-}
-
-static void keep_ticking(gmprt_m *m) {
+static void follow_slice(gmprt_m *m) {
   gmprt_time slice = gmprt_peek(&m->rt->slice);
-  if (gmprt_likely(m->ticker && m->slice == slice))
-    return;
-  replace_ticker(m, gmprt_ticker_start(slice / 2, tick, m));
+  if (gmprt_unlikely(m->slice != slice))
+    gmprt_ticker_set_period(m->ticker, slice / 2);
   m->slice = slice;
 }
 
@@ -196,7 +198,7 @@ static void run_jobs(gmprt_m *m) {
     if (!g && !(g = gmprt_sched_find(m)))
       return;
     gmprt_check(m->p && !m->spinning);
-    keep_ticking(m);
+    follow_slice(m);
     gmprt_poke(&m->in_job, true);
     if (g->heap)
       run_heap(m, g->heap);
@@ -213,6 +215,41 @@ static void let_go(gmprt_m *m) {
   }
 }
 
+/* These two are for an M that could not start, with the lock held. The job that it was to look for
+ * waits for a busy M, for the one in the poller, or for the monitor to try again. */
+static void give_back_p(gmprt_runtime *rt, gmprt_p *p) {
+  if (!p)
+    return;
+  gmprt_p_put(rt, p);
+  atomic_fetch_sub(&rt->spinning, 1);
+  gmprt_poller_interrupt(rt->poller);
+}
+
+static void withdraw(gmprt_m *m) {
+  give_back_p(m->rt, m->p);
+  forget(m);
+  mark_asleep(m);
+}
+
+/* Returns false if the thread must end, for want of a ticker. */
+static bool finish_starting(gmprt_m *m) {
+  gmprt_runtime *rt = m->rt;
+  m->slice = gmprt_peek(&rt->slice);
+  gmprt_ticker *ticker = gmprt_ticker_start(m->slice / 2, tick, m);
+  gmprt_lock_acquire(&rt->lock);
+  m->ticker = ticker;
+  m->thread_id = gettid();
+  rt->starting_ms--;
+  if (!ticker) {
+    withdraw(m);
+    leave_unjoined(m);
+  }
+  gmprt_lock_release(&rt->lock);
+  if (m->verdict)
+    atomic_store(m->verdict, ticker ? GMPRT_OK : GMPRT_EXHAUSTED);
+  return ticker != NULL;
+}
+
 static void *thread_main(void *argument) {
   gmprt_m *m = argument;
   gmprt_runtime *rt = m->rt;
@@ -221,19 +258,17 @@ static void *thread_main(void *argument) {
   pthread_getcpuclockid(m->thread, &m->cpu_clock);
   pthread_setname_np(m->thread, "gmp");
   pthread_sigmask(SIG_SETMASK, &rt->signal_mask, NULL);
-  gmprt_lock_acquire(&rt->lock);
-  m->thread_id = gettid();
-  gmprt_lock_release(&rt->lock);
 
-  run_jobs(m);
+  if (finish_starting(m))
+    run_jobs(m);
 
-  replace_ticker(m, NULL);
   gmprt_this_thread()->m = NULL;
   gmprt_stack_cache_flush(&m->carriers);
   gmprt_stack_cache_flush(&m->stacks);
   gmprt_lock_acquire(&rt->lock);
   m->finished = true;
   gmprt_lock_release(&rt->lock);
+  gmprt_ticker_stop(m->ticker);
   gmprt_note_post(&rt->close_note);
   let_go(m);
   gmprt_runtime_release(rt);
@@ -250,40 +285,57 @@ static bool start_thread(gmprt_m *m) {
   return error == 0;
 }
 
-/* Starts an M that is spinning with `p`, or that has nothing to do if `p` is NULL. */
-static bool add_m(gmprt_runtime *rt, gmprt_p *p) {
+static gmprt_m *new_m(gmprt_runtime *rt, gmprt_p *p, _Atomic gmprt_status *verdict) {
   gmprt_m *m = aligned_alloc(GMPRT_CACHE_LINE, sizeof *m);
   if (!m)
-    return false;
+    return NULL;
   *m = (gmprt_m){.rt = rt, .p = p, .spinning = p != NULL, .random = (uintptr_t)m};
+  m->verdict = verdict;
   m->carriers.pool = &rt->carriers;
   m->stacks.pool = &rt->stacks;
   gmprt_note_init(&m->note);
-  gmprt_runtime_retain(rt);
+  return m;
+}
 
+/* Begins to start an M that is spinning with `p`, or that has nothing to do if `p` is NULL. Returns
+ * false if that has failed already. Either way, `p` is no longer the caller's. */
+static bool add_m(gmprt_runtime *rt, gmprt_p *p, _Atomic gmprt_status *verdict) {
+  gmprt_m *m = new_m(rt, p, verdict);
   gmprt_lock_acquire(&rt->lock);
-  bool allowed = rt->m_count < gmprt_peek(&rt->max_threads) && !gmprt_peek(&rt->closing);
+  if (!m || rt->m_count >= gmprt_peek(&rt->max_threads) || gmprt_peek(&rt->closing)) {
+    give_back_p(rt, p);
+    gmprt_lock_release(&rt->lock);
+    free(m);
+    return false;
+  }
   gmprt_list_append(&rt->ms, &m->link);
   rt->m_count++;
+  rt->starting_ms++;
   rt->awake_ms++;
-  if (allowed) {
-    gmprt_lock_release(&rt->lock);
-    if (start_thread(m))
-      return true;
-    gmprt_lock_acquire(&rt->lock);
-  }
-  forget(m);
-  mark_asleep(m);
+  gmprt_lock_release(&rt->lock);
+
+  gmprt_runtime_retain(rt);
+  if (gmprt_stack_cache_reserve(&m->carriers) && start_thread(m))
+    return true;
+  gmprt_stack_cache_flush(&m->carriers);
+  gmprt_lock_acquire(&rt->lock);
+  rt->starting_ms--;
+  withdraw(m);
   gmprt_lock_release(&rt->lock);
   gmprt_runtime_release(rt);
   free(m);
   return false;
 }
 
-bool gmprt_m_add_idle(gmprt_runtime *rt) { return add_m(rt, NULL); }
+bool gmprt_m_add_idle(gmprt_runtime *rt) {
+  _Atomic gmprt_status verdict = GMPRT_PENDING;
+  if (!add_m(rt, NULL, &verdict))
+    return false;
+  for (unsigned rounds = 0; atomic_load(&verdict) == GMPRT_PENDING;)
+    gmprt_back_off(&rounds);
+  return atomic_load(&verdict) == GMPRT_OK;
+}
 
-/* If no thread can be had, the job waits for a busy M, for the one in the poller, or for the
- * monitor to try again. */
 static GMPRT_NOINLINE void wake_one(gmprt_runtime *rt) {
   gmprt_m *m = NULL;
   gmprt_lock_acquire(&rt->lock);
@@ -297,15 +349,10 @@ static GMPRT_NOINLINE void wake_one(gmprt_runtime *rt) {
     m->spinning = true;
   }
   gmprt_lock_release(&rt->lock);
-  if (m) {
+  if (m)
     gmprt_note_post(&m->note);
-  } else if (p && !add_m(rt, p)) {
-    gmprt_lock_acquire(&rt->lock);
-    gmprt_p_put(rt, p);
-    atomic_fetch_sub(&rt->spinning, 1);
-    gmprt_lock_release(&rt->lock);
-    gmprt_poller_interrupt(rt->poller);
-  }
+  else if (p)
+    add_m(rt, p, NULL);
 }
 
 void gmprt_sched_wake_m(gmprt_runtime *rt) {
@@ -357,7 +404,9 @@ static bool any_may_finish(gmprt_runtime *rt) {
 static void end_slices(gmprt_runtime *rt) {
   gmprt_lock_acquire(&rt->lock);
   gmprt_list_each(link, &rt->ms) {
-    gmprt_ticker_hurry(gmprt_container_of(link, gmprt_m, link)->ticker);
+    const gmprt_m *m = gmprt_container_of(link, gmprt_m, link);
+    if (m->ticker && !m->finished)
+      gmprt_ticker_set_period(m->ticker, GMPRT_MILLISECOND);
   }
   gmprt_lock_release(&rt->lock);
 }

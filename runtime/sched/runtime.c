@@ -109,10 +109,19 @@ static bool start_monitor(gmprt_runtime *rt) {
   return rt->has_monitor;
 }
 
+static bool make_first_p(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->lock);
+  gmprt_p *p = gmprt_p_take(rt);
+  if (p)
+    gmprt_p_put(rt, p);
+  gmprt_lock_release(&rt->lock);
+  return p != NULL;
+}
+
 static GMPRT_NOINLINE bool start_threads(gmprt_runtime *rt) {
   pthread_mutex_lock(&rt->start_mutex);
   bool started =
-      atomic_load(&rt->started) || ((rt->poller || (rt->poller = gmprt_poller_new())) &&
+      atomic_load(&rt->started) || ((rt->poller || (rt->poller = gmprt_poller_new())) && make_first_p(rt) &&
                                     (rt->has_monitor || start_monitor(rt)) && gmprt_m_add_idle(rt));
   atomic_store(&rt->started, started);
   pthread_mutex_unlock(&rt->start_mutex);

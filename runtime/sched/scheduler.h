@@ -63,6 +63,7 @@ struct gmprt_m {
   gmprt_stack_cache carriers, stacks;
   gmprt_ticker *ticker; /* Written under rt->lock, for the closing thread to read. */
   gmprt_time slice;     /* That the ticker was started for. */
+  _Atomic gmprt_status *verdict; /* Where to say whether it has started, if its starter waits. */
   gmprt_patience patience;
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
@@ -123,7 +124,7 @@ struct gmprt_runtime {
   atomic_size_t global_length;
   gmprt_p *free_ps;
   gmprt_link ms, idle_ms;
-  int m_count, tied_ms;
+  int m_count, starting_ms, tied_ms;
   int awake_ms; /* Those that could still wake a goroutine: all but the `asleep`. */
   int holds;
   atomic_int listeners; /* Anyone. See gmprt_count_listeners. */
@@ -168,7 +169,7 @@ struct gmprt_runtime {
 void gmprt_runtime_retain(gmprt_runtime *rt);
 void gmprt_runtime_release(gmprt_runtime *rt);
 
-/* Makes sure of a poller, a monitor and one M, so that a job that is queued will be run.
+/* Makes sure of a poller, a monitor, one P and one M, so that a job that is queued will be run.
  * Returns OK, NOMEM, EXHAUSTED, FORKED or CLOSED. */
 gmprt_status gmprt_runtime_start(gmprt_runtime *rt);
 
@@ -229,7 +230,7 @@ typedef struct gmprt_thread {
 
 gmprt_thread *gmprt_this_thread(void);
 
-/* Starts an idle M. Returns false if the system or `max_threads` refuses. */
+/* Starts an idle M, and waits for that. Returns false if the system or `max_threads` refuses. */
 bool gmprt_m_add_idle(gmprt_runtime *rt);
 
 /* Gets one more M looking for work, unless one is already or no P is free. */

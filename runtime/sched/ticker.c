@@ -113,15 +113,13 @@ gmprt_ticker *gmprt_ticker_start(gmprt_time period, gmprt_tick tick, void *owner
   ticker->tick = tick;
   ticker->owner = owner;
   atomic_store(&ticker->thread, event.sigev_notify_thread_id);
-  struct itimerspec times = {gmprt_timespec(period), gmprt_timespec(period)};
-  timer_settime(ticker->timer, 0, &times, NULL);
+  gmprt_ticker_set_period(ticker, period);
   return ticker;
 }
 
-void gmprt_ticker_hurry(gmprt_ticker *ticker) {
-  struct itimerspec times = {gmprt_timespec(GMPRT_MILLISECOND), gmprt_timespec(1)};
-  if (ticker)
-    timer_settime(ticker->timer, 0, &times, NULL);
+void gmprt_ticker_set_period(gmprt_ticker *ticker, gmprt_time period) {
+  struct itimerspec times = {gmprt_timespec(period), gmprt_timespec(period)};
+  timer_settime(ticker->timer, 0, &times, NULL);
 }
 
 #ifdef GMPRT_STRESS

@@ -22,8 +22,8 @@ typedef void (*gmprt_tick)(void *owner, unsigned periods);
 /* Starts ticking on the calling thread. Returns NULL if the system has no timer to spare. */
 gmprt_ticker *gmprt_ticker_start(gmprt_time period, gmprt_tick tick, void *owner);
 
-/* Makes it tick as often as the system can. From any thread; accepts NULL. */
-void gmprt_ticker_hurry(gmprt_ticker *ticker);
+/* From any thread. */
+void gmprt_ticker_set_period(gmprt_ticker *ticker, gmprt_time period);
 
 #ifdef GMPRT_STRESS
 /* Sends the calling thread its tick now, if it has a ticker. */

@@ -17,6 +17,7 @@ gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_
   if (status != GMPRT_OK)
     return status;
   gmprt_heap_init(heap, rt, ops);
+  heap->has_ticker = true;
   gmprt_heap_start(heap, first);
   gmprt_lock_acquire(&rt->timers_lock);
   status = gmprt_peek(&rt->closing) ? GMPRT_CLOSED : GMPRT_OK;
@@ -45,8 +46,10 @@ bool gmprt_heap_lock_thread(gmprt_heap *heap) {
   return heap->main || (heap->thread_locked = tie(heap));
 }
 
+/* The heap takes its carrier with it, so the M needs another. */
 void gmprt_worker_preempt(gmprt_heap *heap, bool may_move) {
-  if (!may_move && !gmprt_peek(&heap->rt->closing) && !tie(heap))
+  if (!gmprt_peek(&heap->rt->closing) &&
+      !(gmprt_stack_cache_reserve(heap->cache) && (may_move || tie(heap))))
     return;
   gmprt_heap_count_preemption(heap);
   gmprt_stack_switch(heap->stack, &heap->m->home, heap);
@@ -146,10 +149,8 @@ static void take_turn(gmprt_m *m, gmprt_heap *heap) {
   gmprt_poke(&heap->turn_ticks, 0);
   thread->heap = heap;
   atomic_store_explicit(&m->heap, heap, memory_order_release); /* For our own signal handler. */
-  if (gmprt_stack_cache_reserve(heap->cache))
-    gmprt_heap_dispatch(heap, &m->home);
-  else /* Out of address space. Another heap may yet free a stack. */
-    nanosleep(&(struct timespec){.tv_nsec = GMPRT_MILLISECOND}, NULL);
+  gmprt_heap_dispatch(heap, &m->home);
+  gmprt_check(m->carriers.free || gmprt_peek(&m->rt->closing));
   gmprt_poke(&m->heap, NULL);
   atomic_signal_fence(memory_order_seq_cst);
   thread->heap = NULL;
