@@ -145,6 +145,18 @@ typedef struct gmprt_lua_known_site {
 } gmprt_lua_known_site;
 
 #define GMPRT_LUA_KNOWN_SITES 8
+/* The references that a heap's handles hold. */
+typedef struct gmprt_lua_entry {
+  gmprt_object *object; /* NULL if the entry is free, or its handle is empty. */
+  size_t next_free;
+} gmprt_lua_entry;
+
+typedef struct gmprt_lua_ledger {
+  gmprt_lua_entry *entries;
+  size_t room;
+  size_t first_free; /* `room` if none is. */
+} gmprt_lua_ledger;
+
 #define GMPRT_LUA_SPARE_COROUTINES 64
 
 /* Fields belong to the thread that is inside the heap. */
@@ -153,7 +165,7 @@ struct gmprt_lua_heap {
   gmprt_lua_world *world;
   lua_State *L;     /* The state's main thread. */
   lua_State *vault; /* A thread that anchors things, and runs protected calls between goroutines. */
-  gmprt_link handles;                  /* Every handle that is not yet finalized. */
+  gmprt_lua_ledger ledger;
   struct gmprt_lua_transfer *transfer; /* Belongs to transfer/. */
   struct gmprt_lua_heritage *heritage; /* Belongs to transfer/. NULL in the main heap. */
   gmprt_lua_vitals vitals;
@@ -259,17 +271,22 @@ typedef struct gmprt_lua_class {
 
 typedef struct gmprt_lua_handle {
   const gmprt_lua_class *class; /* NULL once finalized. */
-  gmprt_object *object;         /* One reference, released by the finalizer. */
+  gmprt_object *object;         /* One reference, released by the finalizer. See gmprt_lua_handle_set. */
   gmprt_lua_heap *heap;
   const void *mark;          /* Tells a handle from other userdata of its size. */
-  gmprt_link link;           /* In heap->handles. */
+  size_t entry; /* In heap->ledger. */
   int free_slot, slot_count; /* Of the table of values. */
 } gmprt_lua_handle;
 
-/* Pushes a handle whose `object` is NULL. Make the object next and store it there, so that neither
+/* Pushes a handle whose `object` is NULL. Make the object next and set it there, so that neither
  * can leak; raise if that fails. */
 gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
                                        const gmprt_lua_class *class);
+
+/* The only way to change a handle's `object`. Leaves the counts of references as they are. */
+static inline void gmprt_lua_handle_set(gmprt_lua_handle *handle, void *object) {
+  handle->heap->ledger.entries[handle->entry].object = handle->object = object;
+}
 
 /* Pushes this heap's one handle to a shared object, making it (with a new reference) if need be. */
 gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,

@@ -3,6 +3,9 @@
  * Invariants:
  *   - A handle holds one reference to its object, from its making to its finalizer. After that its
  *     class is NULL, so a script that resurrects it gets a type error.
+ *   - Lua may fail to call that finalizer, for lack of memory or of C stack, and then frees the
+ *     handle all the same. So nothing outside Lua points to a handle, and the heap's ledger lists
+ *     the references, for its closing to release any that are left.
  *   - A shared object has at most one live handle in a heap, found through a weak table.
  */
 #include <string.h>
@@ -11,25 +14,70 @@
 
 const char gmprt_lua_handle_mark = 0;
 static const char published_key = 0;
+static const char late_key = 0;
 
-static void finalize(gmprt_lua_handle *handle) {
-  handle->class = NULL;
-  gmprt_list_remove(&handle->link);
-  if (handle->object && !gmprt_is_forked(handle->object->rt))
-    gmprt_release(handle->object);
+/* The ledger */
+
+static GMPRT_NOINLINE void grow_ledger(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_ledger *ledger = &heap->ledger;
+  size_t room = ledger->room ? 2 * ledger->room : 16;
+  gmprt_lua_entry *entries = realloc(ledger->entries, room * sizeof *entries);
+  if (!entries) {
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+    __builtin_unreachable();
+  }
+  for (size_t i = ledger->room; i < room; i++)
+    entries[i] = (gmprt_lua_entry){.next_free = i + 1};
+  ledger->entries = entries;
+  ledger->room = room;
+}
+
+static size_t take_entry(lua_State *L, gmprt_lua_heap *heap) {
+  size_t entry = heap->ledger.first_free;
+  if (gmprt_unlikely(entry == heap->ledger.room))
+    grow_ledger(L, heap);
+  heap->ledger.first_free = heap->ledger.entries[entry].next_free;
+  return entry;
 }
 
 static int handle_gc(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
-  if (handle)
-    finalize(handle);
+  if (!handle)
+    return 0;
+  handle->class = NULL;
+  gmprt_lua_ledger *ledger = &handle->heap->ledger;
+  gmprt_check(ledger->entries[handle->entry].object == handle->object);
+  ledger->entries[handle->entry] = (gmprt_lua_entry){.next_free = ledger->first_free};
+  ledger->first_free = handle->entry;
+  if (handle->object && !gmprt_is_forked(handle->object->rt))
+    gmprt_release(handle->object);
   return 0;
 }
 
-void gmprt_lua_handles_close(gmprt_lua_heap *heap) {
-  while (!gmprt_list_is_empty(&heap->handles))
-    finalize(gmprt_container_of(heap->handles.next, gmprt_lua_handle, link));
+/* If the state is closing, a handle that is made in a finalizer gets none of its own. */
+static GMPRT_NOINLINE void note_if_late(lua_State *L) {
+  if (lua_gc(L, LUA_GCISRUNNING) >= 0)
+    return;
+  gmprt_lua_push_table(L, &late_key, "k");
+  lua_pushvalue(L, -2);
+  lua_pushboolean(L, true);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
 }
+
+void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &late_key) == LUA_TTABLE)
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+      ((gmprt_lua_handle *)lua_touserdata(L, -2))->class = NULL;
+  lua_pop(L, 1);
+  for (size_t i = 0; i < heap->ledger.room; i++)
+    if (heap->ledger.entries[i].object)
+      gmprt_release(heap->ledger.entries[i].object);
+  free(heap->ledger.entries);
+  heap->ledger = (gmprt_lua_ledger){0};
+}
+
+/* Making handles */
 
 /* The metatable and the table of methods are on top of the stack. */
 static void add_methods(lua_State *L, const gmprt_lua_class *class) {
@@ -41,7 +89,7 @@ static void add_methods(lua_State *L, const gmprt_lua_class *class) {
   }
 }
 
-/* Hidden from getmetatable: without its finalizer, a handle would be freed while still listed. */
+/* Hidden from getmetatable: without its finalizer, a handle would keep its object until the close. */
 static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, class) == LUA_TTABLE)
     return;
@@ -69,8 +117,10 @@ gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
   handle->mark = NULL;
   push_metatable(L, class);
   lua_setmetatable(L, -2);
-  *handle = (gmprt_lua_handle){.class = class, .heap = heap, .mark = &gmprt_lua_handle_mark};
-  gmprt_list_append(&heap->handles, &handle->link);
+  if (gmprt_unlikely(*heap->base.doubt))
+    note_if_late(L);
+  *handle = (gmprt_lua_handle){
+      .class = class, .heap = heap, .mark = &gmprt_lua_handle_mark, .entry = take_entry(L, heap)};
   return handle;
 }
 
@@ -95,7 +145,7 @@ gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,
     return handle;
   lua_pop(L, 1);
   handle = gmprt_lua_handle_new(L, heap, class);
-  handle->object = object;
+  gmprt_lua_handle_set(handle, object);
   gmprt_retain(object);
   gmprt_lua_handle_publish(L, -1);
   return handle;

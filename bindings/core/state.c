@@ -93,7 +93,7 @@ static void close_main(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_stop(rt);
   stop_goroutines(heap);
   gmprt_lua_flush_reports(L, heap);
-  gmprt_lua_handles_close(heap);
+  gmprt_lua_handles_close(L, heap);
   gmprt_lua_transfer_close(heap);
   gmprt_close(rt);
 }
@@ -105,7 +105,7 @@ static int finalize_anchor(lua_State *L) {
     if (heap->base.main)
       close_main(L, heap);
     else
-      gmprt_lua_handles_close(heap);
+      gmprt_lua_handles_close(L, heap);
   }
   anchor->heap = NULL;
   return 0;
@@ -174,7 +174,6 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world) {
     return NULL;
   memset(heap, 0, sizeof *heap);
   heap->world = world;
-  gmprt_list_init(&heap->handles);
   gmprt_list_init(&heap->goroutines);
   gmprt_list_init(&heap->spare_goroutines);
   gmprt_g_init(&heap->janitor.base, &heap->base);

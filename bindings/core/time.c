@@ -72,8 +72,7 @@ static int push_timer(lua_State *L, const gmprt_lua_class *class, gmprt_time del
                       gmprt_time period) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, class);
-  handle->object =
-      (gmprt_object *)gmprt_timer_new_local(heap->base.rt, from_now(heap, delay), period);
+  gmprt_lua_handle_set(handle, gmprt_timer_new_local(heap->base.rt, from_now(heap, delay), period));
   return handle->object ? 1 : gmprt_lua_raise(L, heap, GMPRT_NOMEM);
 }
 

@@ -33,14 +33,14 @@ void *gmprt_lua_new_job(lua_State *L, const gmprt_lua_job_type *type) {
     return NULL;
   }
   self->type = type;
-  handle->object = &self->errand.object;
+  gmprt_lua_handle_set(handle, &self->errand.object);
   return self->data;
 }
 
 /* Does not wait for the collector: a job that nobody holds is skipped, and its data freed. */
 static void let_go(gmprt_lua_handle *handle) {
   gmprt_release(handle->object);
-  handle->object = NULL;
+  gmprt_lua_handle_set(handle, NULL);
 }
 
 /* The job is on top of the stack. */

@@ -15,7 +15,7 @@ gmprt_lua_ticket *gmprt_lua_new_ticket(lua_State *L) {
   gmprt_lua_blocker(L, heap); /* A canceled goroutine should start no work. */
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &ticket_class);
   gmprt_chan *ch = gmprt_chan_new(heap->base.rt, 1);
-  handle->object = (gmprt_object *)ch;
+  gmprt_lua_handle_set(handle, ch);
   if (!ch)
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   return (gmprt_lua_ticket *)gmprt_lua_hold_chan(ch);

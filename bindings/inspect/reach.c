@@ -290,8 +290,8 @@ static void settle(gmprt_lua_reach *reach, claims *list) {
 
 static void add_claims(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
   claims local = {0};
-  gmprt_list_each(link, &heap->handles) {
-    add_claim(reach, &local, gmprt_container_of(link, gmprt_lua_handle, link)->object, false);
+  for (size_t i = 0; i < heap->ledger.room; i++) {
+    add_claim(reach, &local, heap->ledger.entries[i].object, false);
   }
   each_goroutine(g, heap) {
     for (size_t i = 0; g->base.reason && i < g->base.waiter_count; i++)
@@ -309,8 +309,8 @@ static bool matters(gmprt_lua_heap *heap) {
     if (is_suspect(heap, g))
       return true;
   }
-  gmprt_list_each(link, &heap->handles) {
-    gmprt_object *object = gmprt_container_of(link, gmprt_lua_handle, link)->object;
+  for (size_t i = 0; i < heap->ledger.room; i++) {
+    gmprt_object *object = heap->ledger.entries[i].object;
     if (as_channel(object) && object->shared)
       return true;
   }

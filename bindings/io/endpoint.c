@@ -56,7 +56,7 @@ gmprt_family gmprt_lua_check_network(lua_State *L, int index) {
 void gmprt_lua_push_lookup(lua_State *L, gmprt_lua_heap *heap, gmprt_endpoint endpoint,
                            bool passive) {
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_errand_class);
-  handle->object = (gmprt_object *)gmprt_lookup_start(heap->base.rt, endpoint, passive);
+  gmprt_lua_handle_set(handle, gmprt_lookup_start(heap->base.rt, endpoint, passive));
   if (!handle->object)
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   lua_remove(L, -2);

@@ -56,7 +56,7 @@ static int layer_prepare(lua_State *L) {
   preparation *errand = gmprt_errand_new(heap->base.rt, &preparation_type, sizeof *errand);
   if (!errand)
     return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  handle->object = &errand->errand.object;
+  gmprt_lua_handle_set(handle, &errand->errand.object);
   errand->layer = *box;
   *box = NULL;
   gmprt_errand_start(&errand->errand);

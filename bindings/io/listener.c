@@ -7,7 +7,7 @@ static int accepting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_status status = gmprt_lua_io_run(L, heap, &acceptance.io, woken, accepting);
   gmprt_io_end(&acceptance.io);
   if (status == GMPRT_OK) {
-    ((gmprt_lua_handle *)lua_touserdata(L, 2))->object = (gmprt_object *)acceptance.conn;
+    gmprt_lua_handle_set(lua_touserdata(L, 2), acceptance.conn);
     return 1;
   }
   if (gmprt_is_shortage(status))

@@ -35,7 +35,7 @@ static int open_socket(lua_State *L, int index, gmprt_family family, const socke
 }
 
 static void set_result(lua_State *L, void *socket) {
-  ((gmprt_lua_handle *)lua_touserdata(L, RESULT))->object = socket;
+  gmprt_lua_handle_set(lua_touserdata(L, RESULT), socket);
 }
 
 static int finish_opening(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
@@ -179,7 +179,7 @@ static int net_wait(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_descriptor_class);
   gmprt_descriptor *descriptor = NULL;
   status = gmprt_foreign_new(heap->base.rt, (int)fd, &descriptor);
-  handle->object = (gmprt_object *)descriptor;
+  gmprt_lua_handle_set(handle, descriptor);
   if (status != GMPRT_OK)
     return gmprt_lua_io_result(L, heap, status);
   return gmprt_lua_io_start(L, heap, timeout, waiting);

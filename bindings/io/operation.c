@@ -84,7 +84,7 @@ void gmprt_lua_release_at(lua_State *L, int index) {
   gmprt_lua_handle *handle = lua_touserdata(L, index);
   if (handle->object)
     gmprt_release(handle->object);
-  handle->object = NULL;
+  gmprt_lua_handle_set(handle, NULL);
 }
 
 /* Errands */

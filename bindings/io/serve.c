@@ -117,7 +117,7 @@ static int new_shift(lua_State *L) {
   gmprt_object_init(&self->object, &shift_type, heap->base.rt);
   gmprt_list_init(&self->waiters);
   self->owner.ended = handler_ended;
-  handle->object = &self->object;
+  gmprt_lua_handle_set(handle, &self->object);
   self->site = gmprt_lua_here(L, heap);
   return 1;
 }

@@ -42,8 +42,8 @@ static gmprt_status try_open(lua_State *L, gmprt_lua_heap *heap, const char *pat
   gmprt_status status = gmprt_lua_errand_run(L, heap, &request->errand,
                                              flags & O_CREAT ? GMPRT_LUA_ACTS : GMPRT_LUA_LOOKS);
   if (status == GMPRT_OK) {
-    handle->object = (gmprt_object *)gmprt_lua_file_new(heap->base.rt, &request->opened, flags,
-                                                        (size_t)request->about.st_size);
+    gmprt_lua_handle_set(handle, gmprt_lua_file_new(heap->base.rt, &request->opened, flags,
+                                                        (size_t)request->about.st_size));
     status = handle->object ? GMPRT_OK : GMPRT_NOMEM;
   }
   gmprt_lua_release_at(L, -1);

@@ -250,7 +250,7 @@ static gmprt_status try_start(lua_State *L, gmprt_lua_handle *handle, int *subje
   process *self = gmprt_errand_new(heap->base.rt, &process_type, sizeof *self);
   if (!self)
     return GMPRT_NOMEM;
-  handle->object = &self->errand.object;
+  gmprt_lua_handle_set(handle, &self->errand.object);
   gmprt_status status = prepare(L, self);
   if (status == GMPRT_OK)
     status = gmprt_lua_errand_run(L, heap, &self->errand, GMPRT_LUA_ACTS);

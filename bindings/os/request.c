@@ -36,7 +36,7 @@ gmprt_lua_request *gmprt_lua_request_push(lua_State *L, gmprt_lua_heap *heap,
                                           gmprt_lua_request_call call, const char *path,
                                           const char *other) {
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_errand_class);
-  handle->object = (gmprt_object *)gmprt_lua_request_new(heap, call, path, other);
+  gmprt_lua_handle_set(handle, gmprt_lua_request_new(heap, call, path, other));
   if (!handle->object) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
     __builtin_unreachable();

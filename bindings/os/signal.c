@@ -127,7 +127,7 @@ static int signal_notify(lua_State *L) {
     set |= check_catchable(L, i);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &signals_class);
   gmprt_chan *chan = gmprt_chan_new(heap->base.rt, LUA_MAXINTEGER);
-  handle->object = (gmprt_object *)chan;
+  gmprt_lua_handle_set(handle, chan);
   if (!chan)
     return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   gmprt_lua_handle_publish(L, -1);

@@ -39,7 +39,7 @@ static int watch(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   int fd = (int)luaL_checkinteger(L, 1);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &watcher_class);
-  handle->object = (gmprt_object *)gmprt_borrowed_new(heap->base.rt, fd);
+  gmprt_lua_handle_set(handle, gmprt_borrowed_new(heap->base.rt, fd));
   return handle->object ? 1 : gmprt_lua_raise(L, heap, GMPRT_NOMEM);
 }
 

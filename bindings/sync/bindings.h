@@ -19,7 +19,7 @@ extern const gmprt_lua_class gmprt_lua_mutex_class;
 
 /* Gives a new handle its object, or raises if that is NULL. Returns 1, for the handle. */
 static inline int gmprt_lua_handle_fill(lua_State *L, gmprt_lua_handle *handle, void *object) {
-  handle->object = object;
+  gmprt_lua_handle_set(handle, object);
   return object ? 1 : gmprt_lua_raise(L, handle->heap, GMPRT_NOMEM);
 }
 
