@@ -218,6 +218,12 @@ static void fill_nodes(const decoder *d) {
   }
 }
 
+static void refuse_slots(lua_State *L, int slots) {
+  if (slots < LUAI_MAXSTACK / 2)
+    gmprt_lua_transfer_exhausted(L);
+  luaL_error(L, "stack overflow (too many values received)");
+}
+
 static decoder begin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message *message) {
   decoder d = {L,
                heap,
@@ -226,7 +232,9 @@ static decoder begin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message
                lua_gettop(L) + 1,
                message->node_count > MAX_STACK_NODES};
   int node_slots = d.has_table ? 1 : (int)message->node_count;
-  luaL_checkstack(L, node_slots + message->value_count + WORKING_SLOTS, "too many values received");
+  int slots = node_slots + message->value_count + WORKING_SLOTS;
+  if (!lua_checkstack(L, slots))
+    refuse_slots(L, slots);
   if (d.has_table)
     lua_createtable(L, (int)message->node_count, 0);
   return d;
@@ -393,6 +401,16 @@ int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box) {
   return try_decode(L, heap, message) ? message->value_count : lua_error(L);
 }
 
+/* A receive can also run out of memory before it has taken anything, and may then be repeated. So
+ * this case has words of its own, which were made while there was memory for them. */
+static int raise_loss(lua_State *L, const gmprt_lua_heap *heap) {
+  if (lua_type(L, -1) == LUA_TSTRING && strcmp(lua_tostring(L, -1), "not enough memory") == 0) {
+    lua_pop(L, 1);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, heap->transfer->loss);
+  }
+  return lua_error(L);
+}
+
 GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box) {
   gmprt_lua_message *message = (gmprt_lua_message *)box;
   if (box->destroy != gmprt_lua_message_destroy) {
@@ -404,5 +422,5 @@ GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_b
   bool succeeded = try_decode_shielded(L, heap, message);
   gmprt_list_remove(&message->link);
   gmprt_lua_message_destroy(box);
-  return succeeded ? count : lua_error(L);
+  return succeeded ? count : raise_loss(L, heap);
 }

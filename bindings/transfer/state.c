@@ -78,9 +78,12 @@ static int scan_standard(lua_State *L, gmprt_lua_heap *heap, void *context) {
 void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap) {
   if (heap->transfer)
     return;
+  lua_pushliteral(L, "not enough memory to receive a message, which is lost");
+  int loss = luaL_ref(L, LUA_REGISTRYINDEX);
   gmprt_lua_transfer *transfer = calloc(1, sizeof *transfer);
   if (!transfer)
     gmprt_lua_transfer_exhausted(L);
+  transfer->loss = loss;
   gmprt_list_init(&transfer->encoders);
   gmprt_list_init(&transfer->consuming);
   heap->transfer = transfer;
