@@ -200,6 +200,7 @@ struct gmprt_lua_heap {
   struct gmprt_lua_memory *memory; /* A spawned heap's. */
   size_t byte_limit;
   lua_CFunction body; /* Of its first goroutine. */
+  bool fails_late; /* Its latest error arose while the runtime was closing. */
 
   /* The main heap's alone. */
   gmprt_lua_g main;

@@ -27,6 +27,13 @@ static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, bool only_i
   return matches;
 }
 
+/* For an error that has only just been raised, in `source`. One that another heap raises after the
+ * runtime has begun to close may be the closing's own doing, and will not be reported. */
+static void push_traceback(lua_State *L, gmprt_lua_heap *heap, lua_State *source, int level) {
+  heap->fails_late = !heap->base.main && gmprt_is_closing(heap->base.rt);
+  luaL_traceback(L, source, NULL, level);
+}
+
 static void forget_kept(lua_State *L) {
   lua_pushnil(L);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &kept_key);
@@ -39,7 +46,7 @@ int gmprt_lua_keep_traceback(lua_State *L) {
       heap->base.current == heap->base.main)
     return 1;
   if (!push_kept(L, heap, 1, true))
-    luaL_traceback(L, L, NULL, 1);
+    push_traceback(L, heap, L, 1);
   lua_createtable(L, KEPT_RETHROWN, 0);
   lua_pushvalue(L, 1);
   lua_pushvalue(L, 2);
@@ -125,7 +132,7 @@ static int record(lua_State *L) {
   recording *job = lua_touserdata(L, 2);
   gmprt_lua_heap *heap = job->heap;
   if (!push_kept(L, heap, 1, job->dead != NULL))
-    luaL_traceback(L, job->dead ? job->dead : L, NULL, job->dead ? 0 : 1);
+    push_traceback(L, heap, job->dead ? job->dead : L, job->dead ? 0 : 1);
   push_origin(L, heap);
   lua_concat(L, 2);
   forget_kept(L);
@@ -136,6 +143,7 @@ static int record(lua_State *L) {
   if (!job->failure)
     return 0;
   job->failure->severity = job->severity;
+  job->failure->settled = heap->fails_late;
   lua_settop(L, 1);
   if (lua_type(L, 1) == LUA_TSTRING)
     return 0;
