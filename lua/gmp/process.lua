@@ -6,6 +6,7 @@ local native = require "gmp.process.native"
 ---@class gmp.process
 local process = { pid = native.pid }
 
+local EPIPE = 32
 local DEFAULT_LIMIT = 256 << 20
 
 -- Checks. Each raises its complaint alone, and `checked` says which call it was about.
@@ -206,7 +207,10 @@ end
 local function feed(run, input)
   local pipe <close> = run.child.stdin
   pipe:settimeout(run.timeout)
-  pipe:write(input)
+  local _, reason, errno = pipe:write(input)
+  if errno and errno ~= EPIPE then
+    fail(run, reason, errno)
+  end
 end
 
 ---@param run gmp.process.Run
