@@ -179,7 +179,7 @@ static bool promote(gmprt_crew *crew, gmprt_task *task) {
 
 static gmprt_status enrol(gmprt_crew *crew, gmprt_task *task) {
   if (crew->closed)
-    return GMPRT_CLOSED;
+    return crew->starved ? GMPRT_NOMEM : GMPRT_CLOSED;
   if (crew->canceled || task->canceled)
     return GMPRT_CANCELED;
   gmprt_retain(crew);
@@ -408,6 +408,7 @@ void gmprt_crew_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker) {
   lock(crew);
   worker->expected = 0;
   if (--crew->live_workers == 0) {
+    crew->starved = !crew->closed;
     crew->closed = true;
     claim_queued(crew, &stranded);
   }

@@ -18,6 +18,8 @@ static void submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
     gmprt_task_drop(heap, task);
   if (status == GMPRT_CLOSED)
     luaL_error(L, "task given to closed pool");
+  if (status == GMPRT_NOMEM)
+    luaL_error(L, "not enough memory: every heap of the pool has died");
 }
 
 static int pool_go(lua_State *L) {

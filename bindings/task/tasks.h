@@ -183,6 +183,7 @@ struct gmprt_crew {
 
   gmprt_box *init; /* Constant. Pools only, as is the rest. */
   int live_workers;
+  bool starved; /* It is closed because all its heaps have died for lack of memory. */
   int size; /* Constant. */
   gmprt_worker workers[];
 };
@@ -191,7 +192,7 @@ struct gmprt_crew {
 gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limit, int size);
 
 /* Adds a task that the caller answers for. Returns OK if it has a place and is still the caller's,
- * or PENDING if it is queued, as a pool's always is. After CANCELED or CLOSED, drop it. */
+ * or PENDING if it is queued, as a pool's always is. After any other result, drop it. */
 gmprt_status gmprt_crew_join(gmprt_lua_heap *heap, gmprt_crew *crew, gmprt_task *task);
 
 /* Gives a queued task a place. Returns OK if the caller now answers for it, INVALID if it was
