@@ -32,7 +32,7 @@ extern "C" {
  * function, and then stays loaded for good, as its threads and values may outlive the state. */
 static inline void gmprt_lua_open(lua_State *L);
 
-/* Valid until lua_close, and after that for as long as a channel is held or a ticket is open. */
+/* Valid until lua_close, and after that for as long as C keeps a channel or a ticket. */
 gmprt_runtime *gmprt_lua_runtime(lua_State *L);
 
 /* Has `opener` called in each heap that descends from this one from now on, once its standard

@@ -30,6 +30,7 @@ build = {
     GMP_TLS = "OFF",
     GMP_CORE = "ON", -- Both rocks build in one folder, and CMake keeps the last one's options.
     GMP_TLS = "OFF",
+    GMP_NATS = "OFF",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
   },

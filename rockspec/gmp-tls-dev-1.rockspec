@@ -29,6 +29,7 @@ build = {
     GMP_MODULE_DIR = "$(LIBDIR)",
     GMP_CORE = "OFF",
     GMP_TLS = "ON",
+    GMP_NATS = "OFF",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
     OPENSSL_ROOT_DIR = "$(OPENSSL_DIR)",

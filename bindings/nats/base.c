@@ -1,0 +1,169 @@
+/* base.c: counted objects and their handles, real time, threads, and messages for people. */
+#include <string.h>
+#include <time.h>
+
+#include "client.h"
+
+/* Objects. Their counts are sequentially consistent, so the last holder sees every write. */
+
+void *gmprt_nats_new(size_t size, void (*destroy)(void *object)) {
+  gmprt_nats_object *object = calloc(1, size);
+  if (object)
+    *object = (gmprt_nats_object){1, destroy};
+  return object;
+}
+
+void *gmprt_nats_retain(void *object) {
+  ((gmprt_nats_object *)object)->references++;
+  return object;
+}
+
+void gmprt_nats_release(void *object) {
+  gmprt_nats_object *self = object;
+  if (self && --self->references == 0)
+    self->destroy(self);
+}
+
+/* Handles. One that has been finalized is empty. */
+
+static void *held_by(lua_State *L, int index, void **handle) {
+  luaL_argcheck(L, *handle, index, "it has been collected");
+  return *handle;
+}
+
+void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type) {
+  return held_by(L, index, luaL_checkudata(L, index, type->name));
+}
+
+void *gmprt_nats_pack(lua_State *L, int index) {
+  return gmprt_nats_retain(held_by(L, index, lua_touserdata(L, index)));
+}
+
+void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type) {
+  void **handle = lua_newuserdatauv(L, sizeof *handle, 0);
+  *handle = NULL;
+  luaL_setmetatable(L, type->name);
+  return handle;
+}
+
+static int finalize(lua_State *L) {
+  void **handle = lua_touserdata(L, 1);
+  gmprt_nats_release(*handle);
+  *handle = NULL;
+  return 0;
+}
+
+static int are_equal(lua_State *L) {
+  bool are_alike = lua_getmetatable(L, 1) && lua_getmetatable(L, 2) && lua_rawequal(L, -1, -2);
+  lua_pushboolean(L, are_alike && *(void **)lua_touserdata(L, 1) == *(void **)lua_touserdata(L, 2));
+  return 1;
+}
+
+/* The metatable is hidden, as its functions trust their arguments. */
+void gmprt_nats_define(lua_State *L, const gmprt_lua_type *type, const luaL_Reg *methods) {
+  static const luaL_Reg metamethods[] = {{"__gc", finalize}, {"__eq", are_equal}, {NULL, NULL}};
+  luaL_newmetatable(L, type->name);
+  luaL_setfuncs(L, metamethods, 0);
+  lua_pushstring(L, type->name);
+  lua_setfield(L, -2, "__metatable");
+  lua_newtable(L);
+  for (; methods && methods->name; methods++) {
+    lua_pushcfunction(L, methods->func);
+    lua_setfield(L, methods->name[0] == '_' ? -3 : -2, methods->name);
+  }
+  lua_setfield(L, -2, "__index");
+  lua_pop(L, 1);
+  gmprt_lua_register_type(L, type);
+}
+
+void gmprt_nats_define_class(lua_State *L, const char *name, const luaL_Reg *methods) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, methods) == LUA_TNIL) {
+    lua_newtable(L);
+    lua_replace(L, -2);
+    luaL_setfuncs(L, methods, 0);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -2, "__index");
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, methods);
+  }
+  lua_setfield(L, -2, name);
+}
+
+void gmprt_nats_set_class(lua_State *L, const luaL_Reg *methods) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, methods);
+  lua_setmetatable(L, -2);
+}
+
+/* Time and threads */
+
+gmprt_time gmprt_nats_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * GMPRT_SECOND + now.tv_nsec;
+}
+
+gmprt_time gmprt_nats_after(gmprt_time duration) {
+  gmprt_time now = gmprt_nats_now();
+  return duration < GMPRT_NEVER - now ? now + duration : GMPRT_NEVER;
+}
+
+/* At most a century, since the library goes back to nanoseconds. */
+int64_t gmprt_nats_milliseconds(gmprt_time duration) {
+  const gmprt_time century = GMPRT_SECOND * 3600 * 24 * 36500;
+  int64_t whole = (gmprt_nats_least(duration, century) + GMPRT_MILLISECOND - 1) / GMPRT_MILLISECOND;
+  return whole > 0 ? whole : 1;
+}
+
+void gmprt_nats_wait(pthread_cond_t *cond, pthread_mutex_t *lock, gmprt_time deadline) {
+  struct timespec until = {deadline / GMPRT_SECOND, deadline % GMPRT_SECOND};
+  pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &until);
+}
+
+bool gmprt_nats_start_thread(void *(*run)(void *), void *argument) {
+  pthread_t thread;
+  return pthread_create(&thread, NULL, run, argument) == 0 && pthread_detach(thread) == 0;
+}
+
+/* Messages */
+
+static const char *text_of(natsStatus status) {
+  if (status == NATS_TIMEOUT)
+    return "timeout";
+  if (status == NATS_CONNECTION_CLOSED)
+    return "closed";
+  if (status == NATS_NO_RESPONDERS)
+    return "no responders";
+  natsStatus last;
+  const char *text = nats_GetLastError(&last);
+  const char *after_place = text && last == status ? strstr(text, "): ") : NULL;
+  return after_place ? after_place + 3 : natsStatus_GetText(status);
+}
+
+gmprt_nats_reason gmprt_nats_explain(natsStatus status) {
+  gmprt_nats_reason reason;
+  (void)snprintf(reason.text, sizeof reason.text, "%s", text_of(status));
+  return reason;
+}
+
+int gmprt_nats_fail(lua_State *L, const char *reason) {
+  lua_pushnil(L);
+  lua_pushstring(L, reason);
+  return 2;
+}
+
+int gmprt_nats_raise_no_memory(lua_State *L) {
+  return luaL_error(L, "%s", gmprt_strerror(GMPRT_NOMEM));
+}
+
+/* A subject comes from a stranger, so it may not send controls to the terminal. */
+void gmprt_nats_report(gmprt_nats_connection *connection, const char *format, ...) {
+  char text[1024];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  for (char *at = text; *at; at++)
+    if ((unsigned char)*at < ' ' || *at == 0x7F)
+      *at = '?';
+  gmprt_lua_report(connection->rt, text, "in " GMPRT_NATS_MODULE);
+}

@@ -1,0 +1,262 @@
+/* client.h: what the parts of the rock gmp-nats share. It knows gmp only through gmprt_lua.h.
+ *
+ * Almost any call of nats.c may block on a lock that is held while it writes or reconnects. So a
+ * heap never makes one on an open connection. It posts a record to the connection's outbox, starts a
+ * call, or runs a job; and the connection's writer thread takes the first two to the library.
+ *
+ * Lock order: the registry, a queue, a feeder, the calls, a connection.
+ */
+#ifndef GMPRT_NATS_CLIENT_H
+#define GMPRT_NATS_CLIENT_H
+
+#include <nats/nats.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "format.h"
+
+#define GMPRT_NATS_MODULE "gmp.nats"
+
+typedef struct gmprt_nats_connection gmprt_nats_connection;
+
+/* base.c: references, handles, threads and messages for people */
+
+typedef struct gmprt_nats_object {
+  atomic_long references;
+  void (*destroy)(void *object); /* Called on any thread. Must not block. */
+} gmprt_nats_object;
+
+/* Zeroed, with one reference; or NULL. It begins with a gmprt_nats_object. */
+void *gmprt_nats_new(size_t size, void (*destroy)(void *object));
+void *gmprt_nats_retain(void *object);
+void gmprt_nats_release(void *object); /* NULL is fine. */
+
+/* A handle is a userdata with one reference to an object. These serve as its type's functions. */
+void *gmprt_nats_pack(lua_State *L, int index);
+void gmprt_nats_define(lua_State *L, const gmprt_lua_type *type, const luaL_Reg *methods);
+
+/* Pushes an empty handle, and returns the place for its reference. */
+void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type);
+void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type);
+
+/* Messages and jobs are tables. A class is their metatable, and a field of the module, on top of the
+ * stack, so that it crosses heaps by name. */
+void gmprt_nats_define_class(lua_State *L, const char *name, const luaL_Reg *methods);
+void gmprt_nats_set_class(lua_State *L, const luaL_Reg *methods);
+
+/* Real, monotonic time, whatever gmp's clock does. */
+gmprt_time gmprt_nats_now(void);
+gmprt_time gmprt_nats_after(gmprt_time duration);
+int64_t gmprt_nats_milliseconds(gmprt_time duration); /* At least 1, as the library wants. */
+static inline gmprt_time gmprt_nats_least(gmprt_time a, gmprt_time b) { return a < b ? a : b; }
+
+void gmprt_nats_wait(pthread_cond_t *cond, pthread_mutex_t *lock, gmprt_time deadline);
+bool gmprt_nats_start_thread(void *(*run)(void *), void *argument);
+
+typedef struct gmprt_nats_reason {
+  char text[256];
+} gmprt_nats_reason;
+
+/* Call it on the thread that got `status`, before the library is used again. */
+gmprt_nats_reason gmprt_nats_explain(natsStatus status);
+
+/* Pushes nil and the reason, and returns 2. */
+int gmprt_nats_fail(lua_State *L, const char *reason);
+int gmprt_nats_raise_no_memory(lua_State *L);
+
+__attribute__((format(printf, 2, 3))) void gmprt_nats_report(gmprt_nats_connection *connection,
+                                                             const char *format, ...);
+
+/* arguments.c. Options are in the table at `argument`, which has been checked and may be absent. */
+
+const char *gmprt_nats_check_subject(lua_State *L, int index, bool allows_wildcards, size_t *size);
+gmprt_time gmprt_nats_opt_timeout(lua_State *L, int index, gmprt_time fallback);
+const char *gmprt_nats_string_option(lua_State *L, int argument, const char *name);
+lua_Integer gmprt_nats_count_option(lua_State *L, int argument, const char *name, lua_Integer most,
+                                    lua_Integer fallback);
+gmprt_time gmprt_nats_time_option(lua_State *L, int argument, const char *name,
+                                  gmprt_time fallback);
+gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_nats_format fallback);
+
+/* connection.c: the outbox and the writer */
+
+/* An order for the writer. Its subject, with a terminator, and its payload follow it. */
+typedef struct gmprt_nats_record {
+  natsStatus (*perform)(gmprt_nats_connection *connection, const struct gmprt_nats_record *record);
+  void *argument;
+  int64_t number;
+  uint32_t subject_size, payload_size;
+} gmprt_nats_record;
+
+typedef struct gmprt_nats_outbox {
+  char *bytes;
+  size_t size, capacity;
+} gmprt_nats_outbox;
+
+/* What fills a channel: a subscription or a queue's feeder. It is that channel's data. */
+typedef struct gmprt_nats_source {
+  gmprt_nats_object object;
+  gmprt_nats_connection *connection;
+  gmprt_chan *chan;                      /* Held until it has been stopped. */
+  void (*stop)(void *source);            /* Called once, with the channel closed. Must not block. */
+  LIST_ENTRY(gmprt_nats_source) sibling; /* The connection's lock. The list has a reference. */
+  atomic_bool is_running;                /* Written under the same, and true while listed. */
+} gmprt_nats_source;
+
+struct gmprt_nats_connection {
+  gmprt_nats_object object; /* Its users. When the last has gone, it closes. */
+  atomic_int owners;        /* Of its memory: the users as one, and the writer. */
+  natsConnection *client;
+  jsCtx *jetstream;
+  natsSubscription *replies;
+  natsInbox *inbox;
+  gmprt_runtime *rt;
+  gmprt_chan *anchor; /* Keeps `rt` valid, and closes with it. */
+  gmprt_nats_format format;
+  gmprt_time timeout;
+
+  /* Hints for the heaps, which read them without the lock. */
+  atomic_bool is_connected, is_full;
+  atomic_size_t max_payload;
+
+  pthread_mutex_t lock;
+  pthread_cond_t wakes_writer;
+  gmprt_nats_outbox outbox;
+  size_t wake_size; /* The size of the outbox at which the writer wants to be woken. */
+  bool has_news;    /* The writer should not sleep. */
+  bool is_urgent;   /* Somebody waits for what is in the outbox. */
+  atomic_bool is_closing;
+  bool is_finished; /* The library's connection is closed, and the writer takes no more. */
+  int feeders;      /* Threads that may still have jobs to give back. */
+  LIST_HEAD(, gmprt_nats_source) sources;
+
+  /* The calls' lock. */
+  TAILQ_HEAD(gmprt_nats_calls, gmprt_nats_call) unsent, sent, closers;
+  bool takes_no_calls;
+  const char *close_failure;
+
+  LIST_ENTRY(gmprt_nats_connection) registered; /* The registry's lock. */
+};
+
+/* Connects, and starts the writer. Blocks its thread. The connection needs only its settings. */
+natsStatus gmprt_nats_open(gmprt_nats_connection *connection, natsOptions *options);
+gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L);
+
+/* None of the following blocks. */
+void gmprt_nats_wake(gmprt_nats_connection *connection);
+void gmprt_nats_hurry(gmprt_nats_connection *connection); /* Has the writer flush. */
+void gmprt_nats_close(gmprt_nats_connection *connection);
+void gmprt_nats_count_feeders(gmprt_nats_connection *connection, int change);
+
+/* Returns OK, CLOSED or NOMEM. Takes a message even if the outbox is full. */
+gmprt_status gmprt_nats_post_message(gmprt_nats_connection *connection, const char *subject,
+                                     size_t subject_size, const gmprt_nats_payload *payload,
+                                     bool is_urgent);
+
+/* Has the writer perform a record that has no bytes. Once the connection has finished, or without
+ * memory, the caller performs it. */
+void gmprt_nats_post(gmprt_nats_connection *connection, gmprt_nats_record record);
+
+/* Has the library's subscription destroyed, unless it is NULL. */
+void gmprt_nats_post_destroy(gmprt_nats_connection *connection, natsSubscription *subscription);
+
+/* source.c */
+
+/* Pushes a channel of `type`, and returns its source, which belongs to it and has not started. */
+void *gmprt_nats_push_source(lua_State *L, gmprt_nats_connection *connection,
+                             gmprt_lua_chan_type *type, size_t capacity, size_t size,
+                             void (*destroy)(void *source));
+void *gmprt_nats_check_source(lua_State *L, const gmprt_lua_chan_type *type);
+void gmprt_nats_clean_source(void *data);
+
+/* Makes a value that Lua receives as the channel. Takes a reference to it. */
+gmprt_status gmprt_nats_make_chan_value(gmprt_chan *chan, gmprt_value *out);
+
+/* Returns false, with the channel closed, if the connection is closing. */
+bool gmprt_nats_start_source(gmprt_nats_source *source, void (*stop)(void *source));
+void gmprt_nats_stop_source(gmprt_nats_source *source);
+void gmprt_nats_stop_sources(gmprt_nats_connection *connection);
+
+/* calls.c: what a goroutine waits for */
+
+typedef struct gmprt_nats_call gmprt_nats_call;
+
+/* What the writer is given of a call. The call itself may end meanwhile. */
+typedef struct gmprt_nats_order {
+  uint64_t id;
+  natsMsg *message;
+  gmprt_nats_source *source;
+} gmprt_nats_order;
+
+typedef struct gmprt_nats_call_spec {
+  /* Runs on the writer, after the records that were posted earlier. Sees to it that the call is
+   * answered, unless it returns an error. It may take the message. NULL waits for the close. */
+  natsStatus (*send)(gmprt_nats_connection *connection, gmprt_nats_order *order);
+  const char *subject; /* With `payload`, makes the order's message. */
+  gmprt_nats_payload *payload;
+  gmprt_nats_source *source; /* Stopped unless the call succeeds. */
+  gmprt_nats_format format;  /* Of the reply. */
+  bool needs_flush;
+} gmprt_nats_call_spec;
+
+/* Starts a call for `ticket`. */
+void gmprt_nats_start_call(gmprt_nats_connection *connection, gmprt_lua_ticket *ticket,
+                           gmprt_nats_call_spec spec);
+
+/* Any thread may answer a call by its id, which may be stale. These take the value or message. */
+void gmprt_nats_complete(uint64_t id, gmprt_value value);
+void gmprt_nats_refuse(uint64_t id, const char *reason);
+void gmprt_nats_resend(uint64_t id, natsMsg *message);
+bool gmprt_nats_reply_format(uint64_t id, gmprt_nats_format *out);
+
+/* A token that no other call, in any process, has: the inbox and the id. */
+typedef struct gmprt_nats_token {
+  char text[64];
+} gmprt_nats_token;
+gmprt_nats_token gmprt_nats_token_of(const gmprt_nats_connection *connection, uint64_t id);
+uint64_t gmprt_nats_id_of(const char *token);
+
+/* For the writer. It takes the id of the newest call before it takes the outbox, and sends only the
+ * calls up to that one. Sending returns whether to flush. */
+uint64_t gmprt_nats_newest_call(void);
+bool gmprt_nats_send_calls(gmprt_nats_connection *connection, uint64_t newest);
+bool gmprt_nats_has_calls(gmprt_nats_connection *connection);
+void gmprt_nats_sweep_calls(gmprt_nats_connection *connection);
+void gmprt_nats_end_calls(gmprt_nats_connection *connection, const char *close_failure);
+
+/* The Lua functions */
+
+extern const gmprt_lua_type gmprt_nats_connection_type;
+
+/* Narrows a format to what the server accepts, less `reserved` bytes for headers. */
+gmprt_nats_format gmprt_nats_for_sending(gmprt_nats_connection *connection,
+                                         gmprt_nats_format format, size_t reserved);
+
+/* Starts a call whose message is the argument at `index`, and waits for its answer. */
+int gmprt_nats_call_with(lua_State *L, gmprt_nats_connection *connection, int index,
+                         gmprt_nats_format format, gmprt_nats_call_spec spec, gmprt_time timeout);
+
+int gmprt_nats_connect(lua_State *L);   /* dial.c */
+int gmprt_nats_publish(lua_State *L);   /* send.c */
+int gmprt_nats_request(lua_State *L);   /* send.c */
+int gmprt_nats_flush(lua_State *L);     /* send.c */
+int gmprt_nats_subscribe(lua_State *L); /* subscription.c */
+int gmprt_nats_queue_open(lua_State *L);
+
+/* Publishes the argument at `index`, once there is room; `again` repeats the caller until then. */
+int gmprt_nats_send(lua_State *L, gmprt_nats_connection *connection, const char *subject,
+                    size_t subject_size, int index, gmprt_nats_format format, lua_CFunction again);
+
+/* The library's callbacks for the answers to requests and to puts. */
+void gmprt_nats_on_reply(natsConnection *client, natsSubscription *replies, natsMsg *message,
+                         void *unused);
+void gmprt_nats_on_stored(jsCtx *jetstream, natsMsg *message, jsPubAck *stored, jsPubAckErr *error,
+                          void *unused);
+
+/* Each adds its types to the state, and its class to the module on top of the stack. */
+void gmprt_nats_define_messages(lua_State *L);
+void gmprt_nats_define_queues(lua_State *L);
+void gmprt_nats_define_jobs(lua_State *L);
+
+#endif

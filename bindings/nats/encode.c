@@ -1,0 +1,203 @@
+/* encode.c: walks a Lua value, and has msgpack-c write it.
+ *
+ * Invariant: the walk never raises and calls no metamethod, so its buffer needs no owner. The limit
+ * on size also bounds its time, however often a table is shared within the value.
+ */
+#include <msgpack/pack.h>
+#include <string.h>
+
+#include "format.h"
+
+typedef enum refusal { ACCEPTED, BAD_VALUE, BAD_KEY, TOO_DEEP, TOO_LARGE, NO_MEMORY } refusal;
+
+typedef struct encoder {
+  lua_State *L;
+  gmprt_nats_payload *out;
+  char *bytes;
+  size_t capacity, max_size;
+  refusal refusal;
+  int refused_type;
+} encoder;
+
+static bool refuse(encoder *self, refusal why, int type) {
+  self->refusal = why;
+  self->refused_type = type;
+  return false;
+}
+
+static bool grow(encoder *self, size_t needed) {
+  if (needed > self->max_size)
+    return refuse(self, TOO_LARGE, 0);
+  size_t capacity = needed < self->max_size / 2 ? 2 * needed : self->max_size;
+  char *bytes = realloc(self->out->spill, capacity);
+  if (!bytes)
+    return refuse(self, NO_MEMORY, 0);
+  if (!self->out->spill)
+    memcpy(bytes, self->bytes, self->out->size);
+  self->out->spill = self->bytes = bytes;
+  self->capacity = capacity;
+  return true;
+}
+
+static inline int append(void *context, const char *bytes, size_t size) {
+  encoder *self = context;
+  if (size > self->capacity - self->out->size && !grow(self, self->out->size + size))
+    return -1;
+  memcpy(self->bytes + self->out->size, bytes, size);
+  self->out->size += size;
+  return 0;
+}
+
+/* A packer that the compiler can see through, so that `append` is inlined. */
+#define PACKER(self) (&(msgpack_packer){self, append})
+
+/* Strictly, as decoders in other languages are: no overlong form, and no surrogate. */
+static bool is_utf8(const unsigned char *at, const unsigned char *end) {
+  static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+  while (at < end) {
+    uint32_t code = *at++;
+    if (code < 0x80)
+      continue;
+    int more = 1 + (code >= 0xE0) + (code >= 0xF0);
+    if (code < 0xC0 || code >= 0xF8 || end - at < more)
+      return false;
+    code &= 0x3FU >> more;
+    for (int i = 0; i < more; i++, at++) {
+      if ((*at & 0xC0) != 0x80)
+        return false;
+      code = code << 6 | (*at & 0x3F);
+    }
+    if (code < least[more] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF))
+      return false;
+  }
+  return true;
+}
+
+static bool write_string(encoder *self, int index) {
+  size_t size;
+  const char *text = lua_tolstring(self->L, index, &size);
+  if (size > self->max_size)
+    return refuse(self, TOO_LARGE, 0);
+  bool is_text = is_utf8((const unsigned char *)text, (const unsigned char *)text + size);
+  int failed =
+      is_text ? msgpack_pack_str(PACKER(self), size) : msgpack_pack_bin(PACKER(self), size);
+  return !failed && !append(self, text, size);
+}
+
+static bool write_value(encoder *self, int index, int depth);
+
+/* Returns the number of pairs, and tells whether their keys are 1 up to that number. */
+static size_t survey(lua_State *L, int index, bool *is_sequence) {
+  size_t count = 0;
+  lua_Unsigned length = lua_rawlen(L, index);
+  *is_sequence = true;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++)
+    *is_sequence =
+        *is_sequence && lua_isinteger(L, -2) && (lua_Unsigned)lua_tointeger(L, -2) - 1 < length;
+  *is_sequence = *is_sequence && count == length;
+  return count;
+}
+
+static bool write_array(encoder *self, int index, size_t count, int depth) {
+  int element = lua_gettop(self->L) + 1;
+  if (msgpack_pack_array(PACKER(self), count))
+    return false;
+  for (size_t i = 1; i <= count; i++) {
+    lua_rawgeti(self->L, index, (lua_Integer)i);
+    if (!write_value(self, element, depth))
+      return false;
+    lua_pop(self->L, 1);
+  }
+  return true;
+}
+
+static bool write_map(encoder *self, int index, size_t count, int depth) {
+  lua_State *L = self->L;
+  int key = lua_gettop(L) + 1;
+  if (msgpack_pack_map(PACKER(self), count))
+    return false;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+    int type = lua_type(L, key);
+    if (type != LUA_TSTRING && type != LUA_TNUMBER && type != LUA_TBOOLEAN)
+      return refuse(self, BAD_KEY, type);
+    if (!write_value(self, key, depth) || !write_value(self, key + 1, depth))
+      return false;
+  }
+  return true;
+}
+
+static bool write_table(encoder *self, int index, int depth) {
+  if (depth > GMPRT_NATS_MAX_DEPTH)
+    return refuse(self, TOO_DEEP, 0);
+  if (!lua_checkstack(self->L, 2))
+    return refuse(self, NO_MEMORY, 0);
+  bool is_sequence;
+  size_t count = survey(self->L, index, &is_sequence);
+  return (is_sequence ? write_array : write_map)(self, index, count, depth);
+}
+
+static bool write_value(encoder *self, int index, int depth) {
+  lua_State *L = self->L;
+  int type = lua_type(L, index);
+  switch (type) {
+  case LUA_TNONE:
+  case LUA_TNIL:
+    return !msgpack_pack_nil(PACKER(self));
+  case LUA_TBOOLEAN:
+    return !(lua_toboolean(L, index) ? msgpack_pack_true : msgpack_pack_false)(PACKER(self));
+  case LUA_TNUMBER:
+    if (lua_isinteger(L, index))
+      return !msgpack_pack_int64(PACKER(self), lua_tointeger(L, index));
+    return !msgpack_pack_double(PACKER(self), lua_tonumber(L, index));
+  case LUA_TSTRING:
+    return write_string(self, index);
+  case LUA_TTABLE:
+    return write_table(self, index, depth + 1);
+  default:
+    return refuse(self, BAD_VALUE, type);
+  }
+}
+
+static const char *push_refusal(lua_State *L, const encoder *self) {
+  const char *type = lua_typename(L, self->refused_type);
+  switch (self->refusal) {
+  case BAD_VALUE:
+    return lua_pushfstring(L, "cannot send a %s to another process: only %s", type,
+                           "booleans, numbers, strings and tables of them travel");
+  case BAD_KEY:
+    return lua_pushfstring(L, "cannot send a table that has a %s as a key", type);
+  case TOO_DEEP:
+    return lua_pushfstring(L, "too deep: it has a cycle, or over %d levels of tables",
+                           GMPRT_NATS_MAX_DEPTH);
+  case TOO_LARGE:
+    return lua_pushfstring(L, "too large: the limit is %I bytes", (lua_Integer)self->max_size);
+  default:
+    return gmprt_strerror(GMPRT_NOMEM);
+  }
+}
+
+static bool borrow_string(encoder *self, int index) {
+  if (lua_type(self->L, index) != LUA_TSTRING)
+    luaL_argerror(self->L, index,
+                  lua_pushfstring(self->L, "a raw message must be a string, not a %s",
+                                  luaL_typename(self->L, index)));
+  self->out->bytes = lua_tolstring(self->L, index, &self->out->size);
+  return self->out->size <= self->max_size || refuse(self, TOO_LARGE, 0);
+}
+
+void gmprt_nats_encode(lua_State *L, int index, gmprt_nats_format format, gmprt_nats_payload *out) {
+  size_t capacity = format.max_size < sizeof out->room ? format.max_size : sizeof out->room;
+  encoder self = {L, out, out->room, capacity, format.max_size, ACCEPTED, 0};
+  int top = lua_gettop(L);
+  out->size = 0;
+  out->spill = NULL;
+  if (format.is_raw ? borrow_string(&self, index) : write_value(&self, index, 0)) {
+    if (!format.is_raw)
+      out->bytes = self.bytes;
+    return;
+  }
+  free(out->spill);
+  out->spill = NULL;
+  lua_settop(L, top);
+  luaL_argerror(L, index, push_refusal(L, &self));
+}

@@ -1,0 +1,392 @@
+/* feeder.c: the thread that fills a queue's channel, and the jobs that it puts there.
+ *
+ * A job is waiting from when it is fetched until a heap receives it or the channel drops it.
+ *
+ * Invariants:
+ *   - It asks for no more jobs than the channel has room for.
+ *   - A waiting job does not run out of time. While the worker shows signs of life, the job's clock
+ *     is restarted; otherwise it is given back. So is a job that is dropped, at once.
+ *   - A job that cannot be decoded is set aside, and never reaches the channel.
+ */
+#include "queue.h"
+
+#define FETCH_TIME GMPRT_SECOND
+#define PAUSE_TIME (100 * GMPRT_MILLISECOND)
+#define LEAST_PERIOD (20 * GMPRT_MILLISECOND)
+
+enum { MOST_SET_ASIDE_ATTEMPTS = 5 };
+
+typedef struct job job;
+
+typedef struct feeder {
+  gmprt_nats_source source;
+  gmprt_nats_settings settings;
+  natsSubscription *library;   /* Set by the thread before it first fetches. Jobs refer to it. */
+  _Atomic gmprt_time last_use; /* When the worker last received or answered a job. */
+  bool has_complained;         /* The thread's. */
+
+  pthread_mutex_t lock;
+  pthread_cond_t has_room;
+  TAILQ_HEAD(, job) waiting;
+  size_t waiting_count;
+  bool is_fetching;
+} feeder;
+
+struct job {
+  gmprt_nats_object object;
+  feeder *feeder;
+  natsMsg *message;
+  lua_Integer attempt;
+  atomic_bool is_received, is_settled;
+  _Atomic gmprt_time started; /* When its ack_wait last began. */
+  TAILQ_ENTRY(job) sibling;   /* The feeder's lock. */
+};
+
+/* Answering the server, through the writer. A record's number is one of these, or a delay in ms. */
+
+enum { ACK = -1, TOUCH = -2, TERMINATE = -3, RETRY_NOW = 0 };
+
+static natsStatus perform_answer(gmprt_nats_connection *connection,
+                                 const gmprt_nats_record *record) {
+  job *self = record->argument;
+  (void)connection;
+  natsStatus status = record->number == ACK     ? natsMsg_Ack(self->message, NULL)
+                      : record->number == TOUCH ? natsMsg_InProgress(self->message, NULL)
+                      : record->number == TERMINATE
+                          ? natsMsg_Term(self->message, NULL)
+                          : natsMsg_NakWithDelay(self->message, record->number, NULL);
+  gmprt_nats_release(self);
+  return status;
+}
+
+/* Only a job's first verdict counts. */
+static void answer(job *self, int64_t what) {
+  if (what == TOUCH ? self->is_settled : atomic_exchange(&self->is_settled, true))
+    return;
+  if (what == TOUCH)
+    self->started = gmprt_nats_now();
+  gmprt_nats_post(self->feeder->source.connection,
+                  (gmprt_nats_record){perform_answer, gmprt_nats_retain(self), .number = what});
+}
+
+/* Jobs in Lua: tables, with a handle under "receipt". */
+
+static void push_receipt(lua_State *L, void *self);
+static const gmprt_lua_type receipt_type = {"gmp.nats.receipt", GMPRT_NATS_MODULE, gmprt_nats_pack,
+                                            push_receipt, gmprt_nats_release};
+
+static void push_receipt(lua_State *L, void *self) {
+  void **handle = gmprt_nats_push_handle(L, &receipt_type);
+  *handle = gmprt_nats_retain(self);
+}
+
+static int answer_from_lua(lua_State *L, int64_t what) {
+  luaL_argexpected(L, lua_istable(L, 1) && lua_getfield(L, 1, "receipt") == LUA_TUSERDATA, 1, "job");
+  job *self = gmprt_nats_check(L, -1, &receipt_type);
+  if (self->feeder->source.connection->is_closing)
+    return gmprt_nats_fail(L, "closed");
+  self->feeder->last_use = gmprt_nats_now();
+  answer(self, what);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int ack(lua_State *L) { return answer_from_lua(L, ACK); }
+static int touch(lua_State *L) { return answer_from_lua(L, TOUCH); }
+
+static int retry(lua_State *L) {
+  gmprt_time delay = gmprt_nats_opt_timeout(L, 2, 0);
+  return answer_from_lua(L, delay > 0 ? gmprt_nats_milliseconds(delay) : RETRY_NOW);
+}
+
+static const luaL_Reg job_methods[] = {
+    {"ack", ack}, {"retry", retry}, {"touch", touch}, {NULL, NULL}};
+
+void gmprt_nats_define_jobs(lua_State *L) {
+  gmprt_nats_define(L, &receipt_type, NULL);
+  gmprt_nats_define_class(L, "Job", job_methods);
+}
+
+/* Jobs in the channel */
+
+static void push_job(lua_State *L, void *payload) {
+  job *self = payload;
+  const gmprt_nats_settings *settings = &self->feeder->settings;
+  lua_createtable(L, 0, 3);
+  gmprt_nats_decode(L, settings->format.is_raw, natsMsg_GetData(self->message),
+                    (size_t)natsMsg_GetDataLength(self->message));
+  lua_setfield(L, -2, "value");
+  lua_pushinteger(L, self->attempt);
+  lua_setfield(L, -2, "attempt");
+  push_receipt(L, self);
+  lua_setfield(L, -2, "receipt");
+  gmprt_nats_set_class(L, job_methods);
+  self->is_received = true;
+  gmprt_time now = self->feeder->last_use = gmprt_nats_now();
+  if (now - self->started > settings->ack_wait / 10)
+    answer(self, TOUCH);
+}
+
+/* It waits for half the channel, so that it can fetch in batches while the worker has the rest. */
+static bool should_fetch(const feeder *self) {
+  return self->waiting_count <= self->settings.prefetch / 2;
+}
+
+static void stop_waiting(void *payload) {
+  job *self = payload;
+  feeder *owner = self->feeder;
+  if (!self->is_received)
+    answer(self, RETRY_NOW);
+  pthread_mutex_lock(&owner->lock);
+  TAILQ_REMOVE(&owner->waiting, self, sibling);
+  owner->waiting_count--;
+  if (should_fetch(owner))
+    pthread_cond_signal(&owner->has_room);
+  pthread_mutex_unlock(&owner->lock);
+  gmprt_nats_release(self);
+}
+
+static const gmprt_lua_type job_type = {"job", GMPRT_NATS_MODULE, NULL, push_job, stop_waiting};
+
+static void destroy_job(void *object) {
+  job *self = object;
+  natsMsg_Destroy(self->message);
+  gmprt_nats_release(self->feeder);
+  free(self);
+}
+
+/* Takes the message. Without memory it returns NULL, and the job comes again after ack_wait. */
+static job *new_job(feeder *owner, natsMsg *message) {
+  jsMsgMetaData *facts = NULL;
+  job *self = gmprt_nats_new(sizeof *self, destroy_job);
+  if (!self) {
+    natsMsg_Destroy(message);
+    return NULL;
+  }
+  self->feeder = gmprt_nats_retain(owner);
+  self->message = message;
+  self->started = gmprt_nats_now();
+  self->attempt = natsMsg_GetMetaData(&facts, message) ? 1 : (lua_Integer)facts->NumDelivered;
+  jsMsgMetaData_Destroy(facts);
+  return self;
+}
+
+/* If it cannot be copied, it is tried again a few times, and then dropped. */
+static void set_aside(feeder *self, job *bad, const char *flaw) {
+  gmprt_nats_connection *connection = self->source.connection;
+  gmprt_nats_settings settings = self->settings;
+  gmprt_nats_attempt attempt = {connection->jetstream, &settings, .message = bad->message};
+  natsStatus status = gmprt_nats_persist(gmprt_nats_set_aside, &attempt, connection->timeout);
+  const char *name = settings.names.queue;
+  if (status == NATS_OK) {
+    gmprt_nats_report(connection, "moved a job from the queue '%s' to '%s.rejected': %s", name, name,
+                      flaw);
+  } else if (bad->attempt < MOST_SET_ASIDE_ATTEMPTS) {
+    answer(bad, gmprt_nats_milliseconds(GMPRT_SECOND));
+  } else {
+    gmprt_nats_report(connection, "dropped a job of the queue '%s' (%s), as it cannot be moved: %s",
+                      name, flaw, gmprt_nats_explain(status).text);
+  }
+  answer(bad, TERMINATE);
+  gmprt_nats_release(bad);
+}
+
+static void offer(feeder *self, job *fetched) {
+  gmprt_value value;
+  const char *flaw = gmprt_nats_find_flaw(self->settings.format, natsMsg_GetData(fetched->message),
+                                          (size_t)natsMsg_GetDataLength(fetched->message));
+  if (flaw) {
+    set_aside(self, fetched, flaw);
+    return;
+  }
+  pthread_mutex_lock(&self->lock);
+  TAILQ_INSERT_TAIL(&self->waiting, fetched, sibling);
+  self->waiting_count++;
+  pthread_mutex_unlock(&self->lock);
+  if (gmprt_lua_make_object(&job_type, fetched, &value) == GMPRT_OK &&
+      gmprt_chan_send(self->source.chan, value, GMPRT_NOWAIT) != GMPRT_OK)
+    gmprt_lua_discard(value);
+}
+
+static void give_back(feeder *self) {
+  for (gmprt_value value; gmprt_chan_recv(self->source.chan, &value, GMPRT_NOWAIT) == GMPRT_OK;)
+    gmprt_lua_discard(value);
+}
+
+/* The thread */
+
+static gmprt_time period_of(const feeder *self) {
+  gmprt_time period = gmprt_nats_least(self->settings.ack_wait / 4, FETCH_TIME);
+  return period > LEAST_PERIOD ? period : LEAST_PERIOD;
+}
+
+static void tend_waiting(feeder *self) {
+  gmprt_time now = gmprt_nats_now(), ack_wait = self->settings.ack_wait;
+  bool is_alive = now - self->last_use < ack_wait;
+  job *each;
+  pthread_mutex_lock(&self->lock);
+  each = TAILQ_FIRST(&self->waiting);
+  bool is_stale = each && now - each->started > ack_wait / 2;
+  for (; each && is_stale && is_alive; each = TAILQ_NEXT(each, sibling))
+    answer(each, TOUCH);
+  pthread_mutex_unlock(&self->lock);
+  if (is_stale && !is_alive)
+    give_back(self);
+}
+
+/* Returns how many jobs to fetch, which is 0 if it should look around first. */
+static size_t wait_for_room(feeder *self) {
+  pthread_mutex_lock(&self->lock);
+  if (self->source.is_running && !should_fetch(self))
+    gmprt_nats_wait(&self->has_room, &self->lock, gmprt_nats_after(period_of(self)));
+  self->is_fetching = self->source.is_running && should_fetch(self);
+  size_t room = self->is_fetching ? self->settings.prefetch - self->waiting_count : 0;
+  pthread_mutex_unlock(&self->lock);
+  return room;
+}
+
+static void pause_briefly(feeder *self) {
+  pthread_mutex_lock(&self->lock);
+  if (self->source.is_running)
+    gmprt_nats_wait(&self->has_room, &self->lock, gmprt_nats_after(PAUSE_TIME));
+  pthread_mutex_unlock(&self->lock);
+}
+
+/* With NoWait and Expires together, the server waits for the first job, and then sends what it has.
+ * Jobs that came late for an earlier request are taken singly: nats.c 3.4 miscounts a batch that
+ * starts with them. */
+static natsStatus fetch(feeder *self, size_t room) {
+  natsMsgList list;
+  jsFetchRequest request;
+  int late = 0;
+  natsSubscription_GetPending(self->library, &late, NULL);
+  jsFetchRequest_Init(&request);
+  request.Batch = late > 0 ? 1 : (int)room;
+  request.Expires = period_of(self);
+  request.NoWait = true;
+  /* The request is almost always in the library's buffer by the time that the writer has woken. */
+  gmprt_nats_hurry(self->source.connection);
+  natsStatus status = natsSubscription_FetchRequest(&list, self->library, &request);
+  pthread_mutex_lock(&self->lock);
+  self->is_fetching = false;
+  pthread_mutex_unlock(&self->lock);
+  for (int i = 0; i < list.Count; i++) {
+    job *fetched = new_job(self, list.Msgs[i]);
+    list.Msgs[i] = NULL;
+    if (fetched)
+      offer(self, fetched);
+  }
+  natsMsgList_Destroy(&list);
+  return status;
+}
+
+static natsStatus subscribe(feeder *self, jsErrCode *code) {
+  jsSubOptions options;
+  jsOptions patience;
+  jsSubOptions_Init(&options);
+  options.Stream = self->settings.names.stream;
+  options.Consumer = GMPRT_NATS_CONSUMER;
+  jsOptions_Init(&patience);
+  patience.Wait = gmprt_nats_milliseconds(FETCH_TIME);
+  return js_PullSubscribe(&self->library, self->source.connection->jetstream, NULL,
+                          GMPRT_NATS_CONSUMER, &patience, &options, code);
+}
+
+/* The pause also lets a request that the server has not ended yet run out before the next one. */
+static void feed(feeder *self) {
+  jsErrCode code = 0;
+  natsStatus status = NATS_OK;
+  tend_waiting(self);
+  size_t room = self->library ? wait_for_room(self) : 0;
+  gmprt_time expiry = gmprt_nats_after(period_of(self) - GMPRT_MILLISECOND);
+  if (!self->library)
+    status = subscribe(self, &code);
+  else if (room > 0)
+    status = fetch(self, room);
+  if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_nats_now() < expiry))
+    return;
+  if (status == NATS_NOT_FOUND && !self->library && !self->has_complained) {
+    self->has_complained = true;
+    gmprt_nats_report(self->source.connection, "the queue '%s' has been deleted",
+                      self->settings.names.queue);
+  }
+  pause_briefly(self);
+}
+
+static void *run(void *argument) {
+  feeder *self = argument;
+  while (self->source.is_running)
+    feed(self);
+  give_back(self);
+  gmprt_nats_count_feeders(self->source.connection, -1);
+  gmprt_release(self->source.chan);
+  return NULL;
+}
+
+/* Stopping. A drain ends a fetch only once the jobs that are on their way have arrived. */
+
+static natsStatus interrupt(gmprt_nats_connection *connection, const gmprt_nats_record *record) {
+  feeder *self = record->argument;
+  (void)connection;
+  natsSubscription_DrainTimeout(self->library, gmprt_nats_milliseconds(FETCH_TIME));
+  gmprt_nats_release(self);
+  return NATS_OK;
+}
+
+static void stop(void *source) {
+  feeder *self = source;
+  pthread_mutex_lock(&self->lock);
+  if (self->is_fetching)
+    gmprt_nats_post(self->source.connection,
+                    (gmprt_nats_record){interrupt, .argument = gmprt_nats_retain(self)});
+  pthread_cond_signal(&self->has_room);
+  pthread_mutex_unlock(&self->lock);
+  give_back(self);
+}
+
+static void destroy(void *source) {
+  feeder *self = source;
+  gmprt_nats_post_destroy(self->source.connection, self->library);
+  gmprt_nats_release(self->source.connection);
+  pthread_cond_destroy(&self->has_room);
+  pthread_mutex_destroy(&self->lock);
+  free(self);
+}
+
+static gmprt_lua_chan_type chan_type;
+
+static int close_jobs(lua_State *L) {
+  gmprt_nats_stop_source(gmprt_nats_check_source(L, &chan_type));
+  return 0;
+}
+
+static const luaL_Reg chan_methods[] = {
+    {"close", close_jobs}, {"__close", close_jobs}, {NULL, NULL}};
+static gmprt_lua_chan_type chan_type = {"gmp.nats.jobs", chan_methods, sizeof(void *),
+                                        gmprt_nats_clean_source, NULL};
+
+gmprt_chan *gmprt_nats_push_feeder(lua_State *L, gmprt_nats_connection *connection,
+                                   const gmprt_nats_settings *settings) {
+  feeder *self =
+      gmprt_nats_push_source(L, connection, &chan_type, settings->prefetch, sizeof *self, destroy);
+  self->settings = *settings;
+  self->last_use = gmprt_nats_now();
+  pthread_mutex_init(&self->lock, NULL);
+  pthread_cond_init(&self->has_room, NULL);
+  TAILQ_INIT(&self->waiting);
+  return self->source.chan;
+}
+
+/* The thread has a reference to the channel, and so to the feeder. */
+bool gmprt_nats_start_feeder(gmprt_chan *chan) {
+  gmprt_nats_source *source = gmprt_nats_source_of(chan);
+  gmprt_nats_count_feeders(source->connection, 1);
+  gmprt_retain(chan);
+  bool is_open = gmprt_nats_start_source(source, stop);
+  if (is_open && gmprt_nats_start_thread(run, source))
+    return true;
+  gmprt_nats_stop_source(source);
+  gmprt_nats_count_feeders(source->connection, -1);
+  gmprt_release(chan);
+  return !is_open;
+}

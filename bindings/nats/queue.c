@@ -1,0 +1,234 @@
+/* queue.c: nc:queue, and a queue's methods.
+ *
+ * Invariant: a put is sent again until the server answers. It keeps its Nats-Msg-Id, by which the
+ * server stores it only once.
+ */
+#include <string.h>
+
+#include "queue.h"
+
+#define DEFAULT_TIMEOUT (30 * GMPRT_SECOND) /* Long enough for a cluster to choose a leader. */
+#define LEAST_ACK_WAIT (10 * GMPRT_MILLISECOND)
+
+enum { HEADER_ROOM = 128, PUT_WAIT_MILLISECONDS = 2000, MOST_PREFETCH = 1 << 15 };
+
+typedef struct queue {
+  gmprt_nats_object object;
+  gmprt_nats_connection *connection;
+  gmprt_nats_settings settings; /* Fixed once Lua has the queue. */
+  pthread_mutex_t lock;
+  gmprt_chan *jobs; /* The lock. A reference to the latest channel, or NULL. */
+  atomic_bool is_closed;
+} queue;
+
+static void push_queue(lua_State *L, void *self);
+static const gmprt_lua_type queue_type = {"gmp.nats.queue", GMPRT_NATS_MODULE, gmprt_nats_pack,
+                                          push_queue, gmprt_nats_release};
+
+static void push_queue(lua_State *L, void *self) {
+  void **handle = gmprt_nats_push_handle(L, &queue_type);
+  *handle = gmprt_nats_retain(self);
+}
+
+static void destroy(void *object) {
+  queue *self = object;
+  if (self->jobs)
+    gmprt_release(self->jobs);
+  gmprt_nats_release(self->connection);
+  pthread_mutex_destroy(&self->lock);
+  free(self);
+}
+
+/* Management, in jobs */
+
+typedef struct errand {
+  queue *queue;
+  gmprt_nats_operation *operation;
+  gmprt_nats_attempt attempt;
+  natsStatus status;
+  gmprt_nats_reason reason;
+} errand;
+
+static void run_errand(void *data) {
+  errand *self = data;
+  self->attempt.jetstream = self->queue->connection->jetstream;
+  self->attempt.settings = &self->queue->settings;
+  self->status = gmprt_nats_persist(self->operation, &self->attempt, self->queue->settings.timeout);
+  if (self->attempt.code == JSNotEnabledErr)
+    self->reason = (gmprt_nats_reason){"the server does not have JetStream enabled"};
+  else if (self->status == NATS_NOT_FOUND)
+    self->reason = (gmprt_nats_reason){"the queue has been deleted"};
+  else if (self->status != NATS_OK)
+    self->reason = gmprt_nats_explain(self->status);
+}
+
+static int push_outcome(lua_State *L, void *data) {
+  errand *self = data;
+  if (self->status != NATS_OK)
+    return gmprt_nats_fail(L, self->reason.text);
+  if (self->operation == gmprt_nats_create)
+    push_queue(L, self->queue);
+  else if (self->operation == gmprt_nats_count)
+    lua_pushinteger(L, self->attempt.result);
+  else
+    lua_pushboolean(L, true);
+  return 1;
+}
+
+static void clean_errand(void *data) { gmprt_nats_release(((errand *)data)->queue); }
+
+static int manage(lua_State *L, queue *self, gmprt_nats_operation *operation) {
+  static const gmprt_lua_job_type type = {sizeof(errand), run_errand, push_outcome, clean_errand};
+  if (self->connection->is_closing)
+    return gmprt_nats_fail(L, "closed");
+  errand *job = gmprt_lua_new_job(L, &type);
+  job->queue = gmprt_nats_retain(self);
+  job->operation = operation;
+  return gmprt_lua_run_job(L, -1, self->settings.timeout);
+}
+
+static gmprt_nats_names check_name(lua_State *L) {
+  size_t size;
+  const char *name = gmprt_nats_check_subject(L, 2, false, &size);
+  luaL_argcheck(L, size <= GMPRT_NATS_MAX_NAME, 2, "a queue's name has at most 128 bytes");
+  luaL_argcheck(L, !strpbrk(name, "*>/\\~\""), 2, "a queue's name may not contain * > / \\ ~ or \"");
+  return gmprt_nats_names_of(name, "");
+}
+
+static gmprt_nats_settings check_settings(lua_State *L, const gmprt_nats_connection *connection) {
+  static const char *const names[] = {"ack_wait", "prefetch", "replicas", "timeout",
+                                      "raw",      "max_size", NULL};
+  gmprt_nats_settings settings = {.names = check_name(L)};
+  gmprt_lua_check_options(L, 3, names);
+  settings.format = gmprt_nats_format_options(L, 3, connection->format);
+  settings.ack_wait = gmprt_nats_time_option(L, 3, "ack_wait", 0);
+  settings.timeout = gmprt_nats_time_option(L, 3, "timeout", DEFAULT_TIMEOUT);
+  settings.replicas = (int)gmprt_nats_count_option(L, 3, "replicas", 5, 0);
+  settings.prefetch = (size_t)gmprt_nats_count_option(L, 3, "prefetch", MOST_PREFETCH, 1);
+  bool is_sound = settings.ack_wait >= LEAST_ACK_WAIT && settings.ack_wait < GMPRT_NEVER / 4;
+  luaL_argcheck(L, is_sound || !settings.ack_wait, 3,
+                "option 'ack_wait' must be at least 10ms, and finite");
+  return settings;
+}
+
+int gmprt_nats_queue_open(lua_State *L) {
+  gmprt_nats_connection *connection = gmprt_nats_check(L, 1, &gmprt_nats_connection_type);
+  gmprt_nats_settings settings = check_settings(L, connection);
+  void **handle = gmprt_nats_push_handle(L, &queue_type);
+  queue *self = *handle = gmprt_nats_new(sizeof *self, destroy);
+  if (!self)
+    return gmprt_nats_raise_no_memory(L);
+  self->connection = gmprt_nats_retain(connection);
+  self->settings = settings;
+  pthread_mutex_init(&self->lock, NULL);
+  return manage(L, self, gmprt_nats_create);
+}
+
+static int size(lua_State *L) {
+  return manage(L, gmprt_nats_check(L, 1, &queue_type), gmprt_nats_count);
+}
+
+/* Putting */
+
+void gmprt_nats_on_stored(jsCtx *jetstream, natsMsg *message, jsPubAck *stored, jsPubAckErr *error,
+                          void *unused) {
+  const char *token = "";
+  (void)jetstream, (void)unused;
+  natsMsgHeader_Get(message, "Nats-Msg-Id", &token);
+  uint64_t id = token ? gmprt_nats_id_of(token) : 0;
+  if (!stored && error->ErrCode != JSInsufficientResourcesErr &&
+      gmprt_nats_is_passing(error->Err, error->ErrCode)) {
+    gmprt_nats_resend(id, message);
+    return;
+  }
+  if (stored)
+    gmprt_nats_complete(id, gmprt_boolean(true));
+  else
+    gmprt_nats_refuse(id, error->ErrText);
+  natsMsg_Destroy(message);
+}
+
+static natsStatus send_put(gmprt_nats_connection *connection, gmprt_nats_order *order) {
+  gmprt_nats_token token = gmprt_nats_token_of(connection, order->id);
+  jsPubOptions options;
+  jsPubOptions_Init(&options);
+  options.MsgId = token.text;
+  options.MaxWait = PUT_WAIT_MILLISECONDS;
+  natsStatus status = js_PublishMsgAsync(connection->jetstream, &order->message, &options);
+  if (status == NATS_OK || !gmprt_nats_is_passing(status, 0))
+    return status;
+  gmprt_nats_resend(order->id, order->message);
+  order->message = NULL;
+  return NATS_OK;
+}
+
+static int put(lua_State *L) {
+  queue *self = gmprt_nats_check(L, 1, &queue_type);
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil");
+  gmprt_time timeout = gmprt_nats_opt_timeout(L, 3, self->settings.timeout);
+  if (self->is_closed)
+    return gmprt_nats_fail(L, "closed");
+  gmprt_nats_call_spec spec = {send_put, self->settings.names.subject, .needs_flush = true};
+  gmprt_nats_format format =
+      gmprt_nats_for_sending(self->connection, self->settings.format, HEADER_ROOM);
+  return gmprt_nats_call_with(L, self->connection, 2, format, spec, timeout);
+}
+
+/* The channel */
+
+/* Returns a reference to the channel that is in use, which `candidate` becomes if there is none. */
+static gmprt_chan *choose_chan(queue *self, gmprt_chan *candidate, bool *has_thread) {
+  pthread_mutex_lock(&self->lock);
+  gmprt_chan *old = self->jobs;
+  bool is_spent = !old || !gmprt_nats_source_of(old)->is_running;
+  if (is_spent && candidate) {
+    gmprt_retain(self->jobs = candidate);
+    if (self->is_closed)
+      gmprt_chan_close(candidate);
+    else
+      *has_thread = gmprt_nats_start_feeder(candidate);
+  }
+  gmprt_chan *chosen = is_spent ? candidate : old;
+  if (chosen)
+    gmprt_retain(chosen);
+  pthread_mutex_unlock(&self->lock);
+  if (is_spent && candidate && old)
+    gmprt_release(old);
+  return chosen;
+}
+
+static int chan(lua_State *L) {
+  queue *self = gmprt_nats_check(L, 1, &queue_type);
+  bool has_thread = true;
+  gmprt_value value;
+  gmprt_chan *chosen = choose_chan(self, NULL, &has_thread);
+  if (!chosen)
+    chosen =
+        choose_chan(self, gmprt_nats_push_feeder(L, self->connection, &self->settings), &has_thread);
+  if (gmprt_nats_make_chan_value(chosen, &value) != GMPRT_OK)
+    return gmprt_nats_raise_no_memory(L);
+  gmprt_lua_push_value(L, value);
+  return has_thread ? 1 : luaL_error(L, "%s", gmprt_strerror(GMPRT_EXHAUSTED));
+}
+
+static int close_queue(lua_State *L) {
+  queue *self = gmprt_nats_check(L, 1, &queue_type);
+  pthread_mutex_lock(&self->lock);
+  self->is_closed = true;
+  if (self->jobs)
+    gmprt_nats_stop_source(gmprt_nats_source_of(self->jobs));
+  pthread_mutex_unlock(&self->lock);
+  return 0;
+}
+
+static int delete_queue(lua_State *L) {
+  close_queue(L);
+  return manage(L, gmprt_nats_check(L, 1, &queue_type), gmprt_nats_delete);
+}
+
+void gmprt_nats_define_queues(lua_State *L) {
+  static const luaL_Reg methods[] = {
+      {"put", put},           {"chan", chan},           {"size", size}, {"delete", delete_queue},
+      {"close", close_queue}, {"__close", close_queue}, {NULL, NULL}};
+  gmprt_nats_define(L, &queue_type, methods);
+}

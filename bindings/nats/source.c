@@ -1,0 +1,77 @@
+/* source.c: what subscriptions and feeders have in common: a channel, which closes when the user or
+ * the connection stops them.
+ *
+ * Invariant: a running source and its channel keep each other alive. Stopping ends that.
+ */
+#include "client.h"
+
+void *gmprt_nats_push_source(lua_State *L, gmprt_nats_connection *connection,
+                             gmprt_lua_chan_type *type, size_t capacity, size_t size,
+                             void (*destroy)(void *source)) {
+  gmprt_chan *chan = gmprt_lua_new_chan(L, capacity, type);
+  gmprt_nats_source *source = gmprt_nats_new(size, destroy);
+  if (!source) {
+    gmprt_nats_raise_no_memory(L);
+    return NULL;
+  }
+  source->connection = gmprt_nats_retain(connection);
+  source->chan = chan;
+  return *(void **)gmprt_lua_chan_data(chan) = source;
+}
+
+void *gmprt_nats_check_source(lua_State *L, const gmprt_lua_chan_type *type) {
+  return *(void **)gmprt_lua_chan_data(gmprt_lua_check_chan(L, 1, type));
+}
+
+void gmprt_nats_clean_source(void *data) { gmprt_nats_release(*(void **)data); }
+
+static void push_chan(lua_State *L, void *chan) { gmprt_lua_push_chan(L, chan); }
+static void release_chan(void *chan) { gmprt_release(chan); }
+
+gmprt_status gmprt_nats_make_chan_value(gmprt_chan *chan, gmprt_value *out) {
+  static const gmprt_lua_type type = {"channel", NULL, NULL, push_chan, release_chan};
+  return gmprt_lua_make_object(&type, chan, out);
+}
+
+bool gmprt_nats_start_source(gmprt_nats_source *source, void (*stop)(void *source)) {
+  gmprt_nats_connection *connection = source->connection;
+  source->stop = stop;
+  pthread_mutex_lock(&connection->lock);
+  bool starts = !connection->is_closing;
+  if (starts) {
+    source->is_running = true;
+    gmprt_lua_hold_chan(source->chan);
+    gmprt_nats_retain(source);
+    LIST_INSERT_HEAD(&connection->sources, source, sibling);
+  }
+  pthread_mutex_unlock(&connection->lock);
+  if (!starts)
+    gmprt_chan_close(source->chan);
+  return starts;
+}
+
+/* Stops `source`, or any one if that is NULL. Returns whether there was one to stop. */
+static bool stop_one(gmprt_nats_connection *connection, gmprt_nats_source *source) {
+  pthread_mutex_lock(&connection->lock);
+  source = source ? source : LIST_FIRST(&connection->sources);
+  bool stops = source && source->is_running;
+  if (stops) {
+    source->is_running = false;
+    LIST_REMOVE(source, sibling);
+  }
+  pthread_mutex_unlock(&connection->lock);
+  if (!stops)
+    return false;
+  gmprt_chan_close(source->chan);
+  source->stop(source);
+  gmprt_lua_drop_chan(source->chan);
+  gmprt_nats_release(source);
+  return true;
+}
+
+void gmprt_nats_stop_source(gmprt_nats_source *source) { stop_one(source->connection, source); }
+
+void gmprt_nats_stop_sources(gmprt_nats_connection *connection) {
+  while (stop_one(connection, NULL))
+    continue;
+}

@@ -1,0 +1,330 @@
+/* subscription.c: a subject's messages as a channel.
+ *
+ * The library's thread for the subscription checks each message and offers it to the channel. The
+ * receiving heap decodes it.
+ *
+ * Invariants:
+ *   - That thread never waits for the subscriber. What finds no room, in messages or in bytes, is
+ *     dropped and counted.
+ *   - No message, however bad, closes the channel.
+ */
+#include <string.h>
+
+#include "client.h"
+
+enum {
+  DEFAULT_CAPACITY = 1 << 16,
+  DEFAULT_BYTES = 64 << 20,
+  MOST = 1 << 30,
+  REPORTS_PER_SECOND = 20
+};
+
+typedef struct subscription {
+  gmprt_nats_source source;
+  gmprt_nats_format format;
+  size_t capacity, max_bytes;
+  char *group;               /* After the subject; or NULL. */
+  natsSubscription *library; /* The writer's. */
+  atomic_size_t bytes;       /* Of the messages in the channel. */
+  atomic_llong missed, rejected;
+
+  /* The delivering thread's. */
+  int64_t gap;                /* Missed since the last message that was not. */
+  int64_t dropped_by_library; /* As far as it has been counted. */
+  gmprt_time reports_until;
+  int reports;
+
+  char subject[];
+} subscription;
+
+/* Replying */
+
+typedef struct requester {
+  gmprt_nats_object object;
+  gmprt_nats_connection *connection;
+  gmprt_nats_format format;
+  char subject[];
+} requester;
+
+static void push_requester(lua_State *L, void *self);
+static const gmprt_lua_type requester_type = {"gmp.nats.requester", GMPRT_NATS_MODULE,
+                                              gmprt_nats_pack, push_requester, gmprt_nats_release};
+
+static void push_requester(lua_State *L, void *self) {
+  void **handle = gmprt_nats_push_handle(L, &requester_type);
+  *handle = gmprt_nats_retain(self);
+}
+
+static void destroy_requester(void *self) {
+  gmprt_nats_release(((requester *)self)->connection);
+  free(self);
+}
+
+static void push_new_requester(lua_State *L, const subscription *owner, const char *subject) {
+  void **handle = gmprt_nats_push_handle(L, &requester_type);
+  size_t size = strlen(subject) + 1;
+  requester *self = *handle = gmprt_nats_new(sizeof *self + size, destroy_requester);
+  if (!self) {
+    gmprt_nats_raise_no_memory(L);
+    return;
+  }
+  self->connection = gmprt_nats_retain(owner->source.connection);
+  self->format = (gmprt_nats_format){owner->format.is_raw, self->connection->format.max_size};
+  memcpy(self->subject, subject, size);
+}
+
+static int reply(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 2);
+  if (lua_getfield(L, 1, "requester") == LUA_TNIL)
+    return gmprt_nats_fail(L, "not a request");
+  requester *to = gmprt_nats_check(L, 3, &requester_type);
+  return gmprt_nats_send(L, to->connection, to->subject, strlen(to->subject), 2, to->format, reply);
+}
+
+static const luaL_Reg message_methods[] = {{"reply", reply}, {NULL, NULL}};
+
+/* Messages. One is a copy of the library's, whose freeing would wake a thread from the heap. */
+
+typedef struct message {
+  subscription *owner;
+  int64_t gap;
+  size_t size, subject_size, reply_size;
+  char bytes[]; /* The payload, the subject, and where to reply, with a terminator. */
+} message;
+
+static size_t weight_of(const message *self) {
+  return self->size + self->subject_size + self->reply_size;
+}
+
+static void push_message(lua_State *L, void *payload) {
+  const message *self = payload;
+  const char *subject = self->bytes + self->size;
+  lua_createtable(L, 0, 2);
+  lua_pushlstring(L, subject, self->subject_size);
+  lua_setfield(L, -2, "subject");
+  gmprt_nats_decode(L, self->owner->format.is_raw, self->bytes, self->size);
+  lua_setfield(L, -2, "value");
+  if (self->gap > 0) {
+    lua_pushinteger(L, self->gap);
+    lua_setfield(L, -2, "missed");
+  }
+  if (self->reply_size > 0) {
+    push_new_requester(L, self->owner, subject + self->subject_size);
+    lua_setfield(L, -2, "requester");
+  }
+  gmprt_nats_set_class(L, message_methods);
+}
+
+static void release_message(void *payload) {
+  message *self = payload;
+  self->owner->bytes -= weight_of(self);
+  gmprt_nats_release(self->owner);
+  free(self);
+}
+
+static const gmprt_lua_type message_type = {"message", GMPRT_NATS_MODULE, NULL, push_message,
+                                            release_message};
+
+static message *copy_message(subscription *owner, const natsMsg *original) {
+  const char *subject = natsMsg_GetSubject(original), *reply_to = natsMsg_GetReply(original);
+  reply_to = reply_to ? reply_to : "";
+  message header = {owner, owner->gap, (size_t)natsMsg_GetDataLength(original), strlen(subject),
+                    strlen(reply_to)};
+  message *self = malloc(sizeof *self + weight_of(&header) + 1);
+  if (!self)
+    return NULL;
+  *self = header;
+  if (self->size > 0)
+    memcpy(self->bytes, natsMsg_GetData(original), self->size);
+  memcpy(mempcpy(self->bytes + self->size, subject, self->subject_size), reply_to,
+         self->reply_size + 1);
+  gmprt_nats_retain(owner);
+  owner->bytes += weight_of(self);
+  return self;
+}
+
+/* Delivering */
+
+/* Reports wait in memory for the main heap, so a flood of them is thinned out. */
+static bool may_report(subscription *self) {
+  if (gmprt_nats_now() >= self->reports_until) {
+    self->reports_until = gmprt_nats_after(GMPRT_SECOND);
+    self->reports = 0;
+  }
+  return self->reports < REPORTS_PER_SECOND && ++self->reports;
+}
+
+static void miss(subscription *self, int64_t count) {
+  self->missed += count;
+  if (self->gap == 0 && self->reports_until <= gmprt_nats_now() && may_report(self))
+    gmprt_nats_report(self->source.connection,
+                      "the subscriber to '%s' is too slow, and is missing messages: %lld so far",
+                      self->subject, (long long)self->missed);
+  self->gap += count;
+}
+
+static gmprt_status offer(subscription *self, const natsMsg *original) {
+  gmprt_value value;
+  size_t bytes = self->bytes;
+  if (bytes > 0 && bytes + (size_t)natsMsg_GetDataLength(original) > self->max_bytes)
+    return GMPRT_TIMEOUT;
+  message *copy = copy_message(self, original);
+  if (!copy || gmprt_lua_make_object(&message_type, copy, &value) != GMPRT_OK)
+    return GMPRT_NOMEM;
+  gmprt_status status = gmprt_chan_send(self->source.chan, value, GMPRT_NOWAIT);
+  if (status != GMPRT_OK)
+    gmprt_lua_discard(value);
+  return status;
+}
+
+static void accept_or_reject(subscription *self, const natsMsg *original) {
+  int size = natsMsg_GetDataLength(original);
+  const char *flaw = gmprt_nats_find_flaw(self->format, natsMsg_GetData(original), (size_t)size);
+  if (flaw) {
+    self->rejected++;
+    if (may_report(self))
+      gmprt_nats_report(self->source.connection, "skipped a message of %d bytes on '%.200s': %s",
+                        size, natsMsg_GetSubject(original), flaw);
+    return;
+  }
+  gmprt_status status = offer(self, original);
+  if (status == GMPRT_OK)
+    self->gap = 0;
+  else if (status != GMPRT_CLOSED)
+    miss(self, 1);
+}
+
+/* The library has a bounded queue of its own, which overflows only if this thread is starved. */
+static void deliver(natsConnection *client, natsSubscription *library, natsMsg *original,
+                    void *closure) {
+  subscription *self = closure;
+  int64_t dropped = 0;
+  (void)client;
+  natsSubscription_GetDropped(library, &dropped);
+  if (dropped > self->dropped_by_library) {
+    miss(self, dropped - self->dropped_by_library);
+    self->dropped_by_library = dropped;
+  }
+  accept_or_reject(self, original);
+  natsMsg_Destroy(original);
+}
+
+/* Starting and stopping, on the writer. The delivering thread has a reference to the channel. */
+
+static void end_delivery(void *closure) { gmprt_release(((subscription *)closure)->source.chan); }
+
+static natsStatus listen_to(subscription *self, natsConnection *client) {
+  natsStatus status =
+      self->group ? natsConnection_QueueSubscribe(&self->library, client, self->subject,
+                                                  self->group, deliver, self)
+                  : natsConnection_Subscribe(&self->library, client, self->subject, deliver, self);
+  if (status != NATS_OK)
+    return status;
+  /* If the connection has just closed, that thread's end cannot be seen, and this is never freed. */
+  gmprt_retain(self->source.chan);
+  status = natsSubscription_SetOnCompleteCB(self->library, end_delivery, self);
+  if (status != NATS_OK)
+    return status;
+  return natsSubscription_SetPendingLimits(
+      self->library, self->capacity > DEFAULT_CAPACITY ? (int)self->capacity : DEFAULT_CAPACITY,
+      self->max_bytes > DEFAULT_BYTES ? (int)self->max_bytes : DEFAULT_BYTES);
+}
+
+/* A flush that fails changes nothing: the library subscribes again whenever it reconnects. */
+static natsStatus start(gmprt_nats_connection *connection, gmprt_nats_order *order) {
+  subscription *self = (subscription *)order->source;
+  gmprt_value result;
+  natsStatus status =
+      self->source.is_running ? listen_to(self, connection->client) : NATS_CONNECTION_CLOSED;
+  if (status != NATS_OK)
+    return status;
+  natsConnection_FlushTimeout(connection->client, gmprt_nats_milliseconds(connection->timeout));
+  gmprt_retain(self->source.chan);
+  if (gmprt_nats_make_chan_value(self->source.chan, &result) != GMPRT_OK)
+    return NATS_NO_MEMORY;
+  gmprt_nats_complete(order->id, result);
+  return NATS_OK;
+}
+
+static natsStatus unsubscribe(gmprt_nats_connection *connection, const gmprt_nats_record *record) {
+  subscription *self = record->argument;
+  (void)connection;
+  natsSubscription_Destroy(self->library);
+  gmprt_release(self->source.chan);
+  return NATS_OK;
+}
+
+/* The record keeps the channel, and so the subscription, for a `start` that is under way. */
+static void stop(void *source) {
+  subscription *self = source;
+  gmprt_retain(self->source.chan);
+  gmprt_nats_post(self->source.connection, (gmprt_nats_record){unsubscribe, .argument = self});
+}
+
+static void destroy(void *source) {
+  gmprt_nats_release(((subscription *)source)->source.connection);
+  free(source);
+}
+
+/* The Lua functions */
+
+static gmprt_lua_chan_type chan_type;
+
+static int close_subscription(lua_State *L) {
+  gmprt_nats_stop_source(gmprt_nats_check_source(L, &chan_type));
+  return 0;
+}
+
+static int missed(lua_State *L) {
+  subscription *self = gmprt_nats_check_source(L, &chan_type);
+  lua_pushinteger(L, self->missed);
+  lua_pushinteger(L, self->rejected);
+  return 2;
+}
+
+static const luaL_Reg chan_methods[] = {{"close", close_subscription},
+                                        {"__close", close_subscription},
+                                        {"missed", missed},
+                                        {NULL, NULL}};
+static gmprt_lua_chan_type chan_type = {"gmp.nats.subscription", chan_methods, sizeof(void *),
+                                        gmprt_nats_clean_source, NULL};
+
+static subscription *push_new(lua_State *L, gmprt_nats_connection *connection) {
+  static const char *const names[] = {"group", "capacity", "max_bytes", "raw", "max_size", NULL};
+  size_t subject_size, group_size = 0;
+  const char *subject = gmprt_nats_check_subject(L, 2, true, &subject_size);
+  gmprt_lua_check_options(L, 3, names);
+  gmprt_nats_format format = gmprt_nats_format_options(L, 3, connection->format);
+  size_t capacity = (size_t)gmprt_nats_count_option(L, 3, "capacity", MOST, DEFAULT_CAPACITY);
+  size_t max_bytes = (size_t)gmprt_nats_count_option(L, 3, "max_bytes", MOST, DEFAULT_BYTES);
+  const char *group = gmprt_nats_string_option(L, 3, "group");
+  if (group) {
+    lua_replace(L, 3);
+    gmprt_nats_check_subject(L, 3, false, &group_size);
+  }
+  subscription *self = gmprt_nats_push_source(
+      L, connection, &chan_type, capacity, sizeof *self + subject_size + group_size + 2, destroy);
+  self->format = format;
+  self->capacity = capacity;
+  self->max_bytes = max_bytes;
+  memcpy(self->subject, subject, subject_size);
+  self->group = group ? memcpy(self->subject + subject_size + 1, group, group_size) : NULL;
+  return self;
+}
+
+int gmprt_nats_subscribe(lua_State *L) {
+  gmprt_nats_connection *connection = gmprt_nats_check(L, 1, &gmprt_nats_connection_type);
+  lua_settop(L, 3);
+  subscription *self = push_new(L, connection);
+  gmprt_lua_ticket *ticket = gmprt_lua_new_ticket(L);
+  gmprt_nats_start_source(&self->source, stop);
+  gmprt_nats_start_call(connection, ticket,
+                        (gmprt_nats_call_spec){.send = start, .source = &self->source});
+  return gmprt_lua_wait_ticket(L, -1, connection->timeout);
+}
+
+void gmprt_nats_define_messages(lua_State *L) {
+  gmprt_nats_define(L, &requester_type, NULL);
+  gmprt_nats_define_class(L, "Message", message_methods);
+}
