@@ -1,11 +1,13 @@
 -- Starts Debian's nats-server on loopback, for the specs, the soak and the benchmarks.
-local net = require "gmp.net"
-local support = require "spec.support"
-local utils = require "pl.utils"
+local gmp = require "gmp"
 
 local brokers = {}
 
-local LIFETIME = 1200 -- Seconds, after which a server that was left behind ends by itself.
+-- The server's process group ends when its input does, so it never outlives its starter.
+local COMMAND = [[
+  exec 3<&0
+  { read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 &
+  PATH=$PATH:/usr/sbin exec nats-server -c config]]
 
 local Broker = {}
 Broker.__index = Broker
@@ -17,7 +19,7 @@ local function free_port()
   local random <close> = assert(io.open("/dev/urandom", "rb"))
   while true do
     local port = 20000 + string.unpack("I2", random:read(2)) % 12000
-    local listener <close> = not taken[port] and net.listen("tcp", "127.0.0.1:" .. port)
+    local listener <close> = not taken[port] and gmp.net.listen("tcp", "127.0.0.1:" .. port)
     if listener then
       taken[port] = true
       return port
@@ -27,44 +29,35 @@ end
 
 --- Starts the server, again if it has been stopped, and waits until it takes clients.
 function Broker:start()
-  -- The log goes on to a file, so that the server never waits for a reader.
-  local command = [[
-    exec 2>/dev/null; cd %s; PATH=$PATH:/usr/sbin
-    timeout -s KILL %d nats-server -c config -P pid 2>&1 </dev/null | tee -a log |
-      { grep -m 1 "Server is ready"; exec cat >/dev/null; } ]]
-  self.output = assert(io.popen(command:format(utils.quote_arg(self.folder), LIFETIME)))
-  if not self.output:read "l" then
-    error("nats-server did not start: " .. utils.readfile(self.folder .. "/log"))
-  end
-  self.pid = assert(math.tointeger(utils.readfile(self.folder .. "/pid")))
+  local options = { cwd = self.folder, group = true }
+  self.child = assert(gmp.process.start({ "sh", "-c", COMMAND }, options))
+  local log = ""
+  repeat
+    log = log .. (self.child.stderr:read "L" or error("nats-server did not start: " .. log))
+  until log:find "Server is ready"
   return self
 end
 
 function Broker:signal(name)
-  assert(os.execute(("kill -%s %d"):format(name, self.pid)))
+  assert(self.child:kill(name))
 end
 
---- Ends the server, by default as a crash would, and waits for that.
-function Broker:stop(signal)
-  if self.pid then
-    self:signal(signal or "KILL")
-    self.output:close()
-    self.pid = nil
-  end
+--- Ends the server as a crash would, and waits for that.
+function Broker:stop()
+  self.child:close()
 end
 
 function Broker:close()
   self:stop()
-  os.execute("rm -r " .. utils.quote_arg(self.folder))
+  assert(gmp.fs.remove(self.folder, { recursive = true }))
 end
 Broker.__close = Broker.close
 
 local function prepare(config)
-  local made = support.succeeded(support.execute { "mktemp", "-d", "-t", "gmp-nats.XXXXXX" })
-  local self = setmetatable({ folder = made:match "[^\n]+", port = free_port() }, Broker)
+  local self = setmetatable({ folder = assert(gmp.fs.tempdir()), port = free_port() }, Broker)
   self.url = "nats://127.0.0.1:" .. self.port
   local text = ('listen: "127.0.0.1:%d"\n%s\n'):format(self.port, config)
-  assert(utils.writefile(self.folder .. "/config", text))
+  assert(gmp.fs.write(self.folder .. "/config", text))
   return self
 end
 

@@ -1,0 +1,294 @@
+-- gmp.nats: durable work queues, against servers that these specs start.
+local brokers = require "spec.brokers"
+local cjson = require "cjson"
+local gmp = require "gmp"
+local nats = require "gmp.nats"
+local support = require "spec.support"
+local tasks_support = require "spec.tasks_support"
+
+local assert_raises = tasks_support.assert_raises
+
+local function fill(queue, count)
+  for i = 1, count do
+    assert.is_true(queue:put(i))
+  end
+end
+
+local function await(condition)
+  while not condition() do
+    gmp.sleep "5ms"
+  end
+end
+
+describe("a queue of gmp.nats", function()
+  local broker, nc, name
+  local number = 0
+  lazy_setup(function()
+    broker = brokers.start()
+  end)
+  lazy_teardown(function()
+    broker:close()
+  end)
+  before_each(function()
+    nc = assert(nats.connect(broker.url))
+    number = number + 1
+    name = "q" .. number
+  end)
+  after_each(function()
+    nc:close()
+  end)
+
+  local function open(options)
+    return assert(nc:queue(name, options))
+  end
+
+  local function ask(action, text)
+    local subject = "$JS.API." .. action:format("gmp-" .. name)
+    return cjson.decode((assert(nc:request(subject, text or "", nil, { raw = true }))))
+  end
+
+  local function consumer()
+    return ask "CONSUMER.INFO.%s.workers"
+  end
+
+  local function check(source)
+    local prelude = "local nc, name = assert(gmp.nats.connect(arg[1])), arg[2]; "
+    return support.check(prelude .. source, { args = { broker.url, name } })
+  end
+
+  it("delivers jobs in order, and forgets those that are acknowledged", function()
+    local queue = open()
+    fill(queue, 20)
+    assert.equal(20, queue:size())
+    for i = 1, 20 do
+      local job = queue:chan():recv()
+      assert.same({ i, 1 }, { job.value, job.attempt })
+      assert.is_true(job:ack())
+      assert.is_true(job:ack())
+    end
+    await(function()
+      return queue:size() == 0
+    end)
+  end)
+
+  it("has a channel that works in select, with timeouts and with cancellation", function()
+    local queue = open()
+    local jobs = queue:chan()
+    assert.equal(jobs, queue:chan())
+    assert.same({ nil, "timeout" }, { jobs:recv "1ms" })
+    local task = tasks_support.begin(jobs.recv, jobs)
+    task:cancel()
+    tasks_support.assert_canceled(task)
+    queue:put "found"
+    local index, job = gmp.select { gmp.chan(), jobs }
+    assert.same({ 2, "found" }, { index, job.value })
+  end)
+
+  it("crosses heaps, as do its channel and its jobs", function()
+    local queue = open()
+    local job = gmp.offload(function(there)
+      assert(there:put { n = 7 })
+      return there:chan():recv()
+    end, queue)
+    assert.equal(queue:chan(), gmp.offload(queue.chan, queue))
+    assert.equal(
+      7,
+      gmp.offload(function(there)
+        return there:ack() and there.value.n
+      end, job)
+    )
+    await(function()
+      return queue:size() == 0
+    end)
+  end)
+
+  it("delivers a job again on retry, at once or after a delay", function()
+    local queue = open { ack_wait = "1h" }
+    queue:put "again"
+    assert.is_true(queue:chan():recv():retry())
+    local job = queue:chan():recv()
+    local asked = gmp.now()
+    job:retry "100ms"
+    job:ack() -- Too late: the first answer counts.
+    job = queue:chan():recv()
+    assert.is_true(gmp.now() - asked >= 0.09)
+    assert.same({ "again", 3 }, { job.value, job.attempt })
+  end)
+
+  it("delivers a job again after ack_wait, which a later opening keeps or changes", function()
+    open { ack_wait = "1h" }
+    open { ack_wait = "200ms" }
+    local queue = open()
+    assert.equal(2e8, consumer().config.ack_wait)
+    queue:put "forgotten"
+    local first = queue:chan():recv()
+    local second = queue:chan():recv()
+    assert.equal("forgotten", second.value)
+    assert.is_true(second.attempt > first.attempt)
+  end)
+
+  it("lets a busy worker keep its job, and the one that waits behind it", function()
+    local queue = open { ack_wait = 1.5 }
+    fill(queue, 2)
+    local job = queue:chan():recv()
+    for _ = 1, 20 do
+      gmp.sleep "100ms"
+      job:touch()
+    end
+    job:ack()
+    job = queue:chan():recv()
+    assert.same({ 2, 1, 0 }, { job.value, job.attempt, consumer().num_redelivered })
+  end)
+
+  for _, prefetch in ipairs { 1, 8 } do
+    it(("fetches only the %d that an idle worker has room for"):format(prefetch), function()
+      local idle = open { prefetch = prefetch > 1 and prefetch or nil }
+      fill(idle, 50)
+      await(function()
+        return #idle:chan() == prefetch
+      end)
+      local busy = open():chan()
+      for i = prefetch + 1, 50 do
+        assert.equal(i, busy:recv().value)
+      end
+      assert.same({ prefetch, prefetch }, { #idle:chan(), idle:chan():cap() })
+    end)
+  end
+
+  it("does not let a worker that has gone silent keep a job", function()
+    local silent = open { ack_wait = "200ms" }
+    silent:put "wanted"
+    await(function()
+      return #silent:chan() == 1
+    end)
+    assert.equal("wanted", open():chan():recv().value)
+  end)
+
+  for _, ending in ipairs { "jobs:close()", "queue:close()", "nc:close()", "os.exit()", "" } do
+    it(("gives back at once what it has not delivered, on %q"):format(ending), function()
+      local queue = open { ack_wait = "1h" }
+      fill(queue, 20)
+      check([[
+        local queue = assert(nc:queue(name, { prefetch = 4 }))
+        local jobs = queue:chan()
+        for _ = 1, 3 do jobs:recv():ack() end ]] .. ending)
+      local values = {}
+      for i = 4, 20 do
+        values[i - 3] = assert(queue:chan():recv(10)).value
+      end
+      table.sort(values)
+      assert.same(require("pl.List").range(4, 20), values)
+    end)
+  end
+
+  it("opens a new channel after one is closed, but not after the queue is", function()
+    local queue = open { ack_wait = "1h" }
+    for i = 1, 20 do
+      queue:chan():close()
+      queue:put(i)
+      assert.equal(i, assert(queue:chan():recv(10)).value)
+    end
+    queue:close()
+    assert.same({ nil, "closed" }, { queue:chan():recv() })
+    assert.same({ nil, "closed" }, { queue:put(1) })
+  end)
+
+  it("reports a bad job once, moves it aside, and goes on", function()
+    local bad = { "\xc1", ("\x91"):rep(200) .. "\0", ("\0"):rep(1001) }
+    local raw = open { raw = true }
+    for _, text in ipairs { bad[1], bad[2], bad[3], "\xa4fine" } do
+      raw:put(text)
+    end
+    local output = check [[
+      local warnings = gmp.chan(10)
+      gmp.config { on_error = function(text) warnings:send(text) end }
+      local job = assert(nc:queue(name, { max_size = 1000 })):chan():recv()
+      print(job.value, job:ack())
+      for _ = 1, 3 do print((warnings:recv():gsub(name, "Q"))) end]]
+    local moved = "moved a job from the queue 'Q' to 'Q.rejected': "
+    local expected = "fine\ttrue\n%smalformed: it is not MessagePack\n%stoo deep\n%stoo large\n"
+    assert.equal(expected:format(moved, moved, moved), output)
+    await(function()
+      return raw:size() == 0
+    end)
+    local rejected = assert(nc:queue(name .. ".rejected", { raw = true }))
+    for _, text in ipairs(bad) do
+      assert.equal(text, rejected:chan():recv().value)
+    end
+  end)
+
+  it("keeps its jobs through a crash, and stores a put that was made meanwhile", function()
+    local queue = open()
+    fill(queue, 3)
+    broker:stop()
+    assert.same({ nil, "timeout" }, { queue:put("given up", "1ms") })
+    local putting = tasks_support.begin(queue.put, queue, 4)
+    local jobs = queue:chan()
+    broker:start()
+    assert.is_true(putting:wait())
+    for i = 1, 4 do
+      assert.equal(i, jobs:recv().value)
+    end
+  end)
+
+  it("stores a put once, though it is sent again for lack of an answer", function()
+    local queue = open()
+    local copies = assert(nc:subscribe("gmp.queue." .. name))
+    broker:signal "STOP"
+    local putting = tasks_support.begin(queue.put, queue, "once")
+    gmp.sleep(2.4)
+    broker:signal "CONT"
+    assert.is_true(putting:wait())
+    assert.same({ "once", "once" }, { copies:recv().value, copies:recv().value })
+    assert.equal(1, queue:size())
+  end)
+
+  it("refuses a put when the stream is full, and drops nothing", function()
+    local queue = open()
+    local config = ask("STREAM.INFO.%s").config
+    local limited = { name = config.name, subjects = config.subjects, max_msgs = 2 }
+    limited.retention, limited.discard = config.retention, config.discard
+    assert.is_nil(ask("STREAM.UPDATE.%s", cjson.encode(limited)).error)
+    fill(queue, 2)
+    assert.same({ nil, "maximum messages exceeded" }, { queue:put(3) })
+    assert.equal(1, open():chan():recv().value)
+  end)
+
+  it("takes the largest job that it does not refuse", function()
+    local queue, largest = open { raw = true }, ("x"):rep((1 << 20) - 128)
+    assert_raises("too large", queue.put, queue, largest .. "x")
+    assert.is_true(queue:put(largest))
+    assert.is_true(queue:chan():recv().value == largest)
+  end)
+
+  it("can be deleted", function()
+    local queue, other = open(), open()
+    fill(queue, 2)
+    assert.is_true(queue:delete())
+    assert.same({ nil, "the queue has been deleted" }, { other:size() })
+    assert.equal(0, open():size())
+  end)
+
+  it("says when the server has no JetStream", function()
+    local plain <close> = brokers.start ""
+    local connection <close> = assert(nats.connect(plain.url))
+    assert.same({ nil, "the server does not have JetStream enabled" }, { connection:queue "a" })
+  end)
+
+  it("names what is wrong with an argument", function()
+    assert_raises("may not contain spaces", nc.queue, nc, "a b")
+    assert_raises("may not contain * > /", nc.queue, nc, "a/b")
+    assert_raises("at most 128 bytes", nc.queue, nc, ("a"):rep(129))
+    assert_raises("unknown option 'ackwait'", nc.queue, nc, "a", { ackwait = 1 })
+    assert_raises("and finite", nc.queue, nc, "a", { ack_wait = math.huge })
+    assert_raises("cannot send nil", open().put, open())
+    assert_raises("job expected", nats.Job.ack, {})
+  end)
+end)
+
+describe("a queue in a cluster", function()
+  it("loses no job when a worker is killed and a node is restarted", function()
+    local result = support.execute({ support.lua, "spec/soak/nats.lua", 600 }, { timeout = 60 })
+    assert.matches("600 jobs stored, 600 done, 0 lost", support.succeeded(result))
+  end)
+end)
