@@ -2,13 +2,16 @@
 --
 --   --concurrency 8   requests at once        --timeout 5s      for each request
 --   --rate 200        requests a second       --max-pages 200
+--   --processes 3     share the requests among worker processes, through NATS
+--   --nats URL        that server, so that other machines can join; default: one on loopback
 --
 -- With a URL the rate is 2 unless you say otherwise. Without one it crawls a generated site on
 -- loopback, which answers 429 past --site-rate (250) requests a second: try --rate 5000.
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local gmp = require "gmp"
-local http = require "crawler.http"
 local links = require "crawler.links"
+local new_team = require "crawler.team"
+local pages = require "crawler.pages"
 local site = require "crawler.site"
 
 local ATTEMPTS, LONGEST_PAUSE = 8, 60
@@ -33,6 +36,7 @@ end
 local function read_options()
   local readers = {
     concurrency = count,
+    processes = count,
     rate = tonumber,
     timeout = duration,
     ["max-pages"] = count,
@@ -43,7 +47,9 @@ local function read_options()
   while #words > 0 do
     local word = table.remove(words, 1)
     local name, text = word:match "^%-%-([^=]+)=?(.*)"
-    if name and readers[name] then
+    if name == "nats" then
+      options.nats = text ~= "" and text or table.remove(words, 1) or refuse "--nats needs a URL"
+    elseif name and readers[name] then
       local value = readers[name](text ~= "" and text or table.remove(words, 1) or "")
       options[name] = value and value > 0 and value or refuse(word .. " needs a positive value")
     elseif word:find "^%-" or options.url then
@@ -53,6 +59,7 @@ local function read_options()
     end
   end
   options.rate = options.rate or options.url and 2 or 200
+  options.processes = options.processes or options.nats and 1
   return options
 end
 
@@ -65,28 +72,32 @@ local start_url = links.parse(local_site and local_site.url or options.url)
 local group = gmp.group { limit = options.concurrency }
 local rate = gmp.rate(options.rate)
 local parsers <close> = gmp.pool()
+local team <close> = options.processes and new_team(options.timeout)
+if team then
+  team:open(options)
+  if options.nats then
+    print("To join from elsewhere: lua examples/crawler/worker.lua NATS_URL " .. team.crawl)
+  end
+end
 
 -- The group's tasks are siblings, so they share these without a lock.
 local seen, found, fetched, failed, throttled = {}, 0, 0, 0, 0
 
 --- Fetches a page, backing off for as long as the site asks.
 ---@param url crawler.Url
----@return crawler.Response? response
----@return string? why
+---@return crawler.Page
 local function fetch(url)
+  local page
   for _ = 1, ATTEMPTS do
     rate:wait()
-    local finished, response, why = gmp.timeout(options.timeout, http.get, url)
-    if not finished then
-      return nil, "timeout"
-    elseif not response or response.status ~= 429 then
-      return response, why
+    page = team and team:read(url) or pages.read(url, options.timeout, parsers)
+    if page.status ~= 429 then
+      break
     end
     throttled = throttled + 1
-    local pause = (response.headers["retry-after"] or ""):match "^%d+$"
-    gmp.sleep(math.min(tonumber(pause or 1), LONGEST_PAUSE))
+    gmp.sleep(math.min(tonumber((page.retry_after or ""):match "^%d+$" or 1), LONGEST_PAUSE))
   end
-  return nil, "status 429"
+  return page
 end
 
 local visit
@@ -103,20 +114,17 @@ end
 
 ---@param url crawler.Url
 function visit(url)
-  local response, why = fetch(url)
-  if not response or response.status >= 400 then
+  local page = fetch(url)
+  if not page.status or page.status >= 400 then
     failed = failed + 1
-    why = response and "status " .. response.status or why
-    io.stderr:write(("\r%-60s\n"):format(url.target .. ": " .. why))
+    io.stderr:write(
+      ("\r%-60s\n"):format(url.target .. ": " .. (page.why or "status " .. page.status))
+    )
     return
   end
   fetched = fetched + 1
-  if response.headers.location then
-    discover(links.resolve(url, response.headers.location))
-  elseif (response.headers["content-type"] or "html"):lower():find "html" then
-    for _, link in ipairs(parsers:run(links.extract, url, response.body)) do
-      discover(link)
-    end
+  for _, link in ipairs(page.links) do
+    discover(link)
   end
 end
 
@@ -139,6 +147,12 @@ do
 end
 show_progress()
 print()
+if team then
+  team:close()
+  for pid, read in pairs(team.counts) do
+    print(("process %d read %d"):format(pid, read))
+  end
+end
 if failed > 0 then
   os.exit(1)
 end

@@ -57,6 +57,25 @@ describe("the crawler example", function()
     )
   end)
 
+  it("shares its work among processes through NATS, at the same rate", function()
+    local output = support.succeeded(crawl("--processes", "3", "--max-pages", "100"))
+    assert.matches("\r100 of 100 pages, 0 failed, 0 answered 429", output)
+    local total, workers = 0, 0
+    for read in output:gmatch "process %d+ read (%d+)\n" do
+      total, workers = total + tonumber(read), workers + 1
+    end
+    assert.equal(100, total)
+    assert.is_true(workers > 1)
+  end)
+
+  it("uses a NATS server that it is given, and leaves no queue there", function()
+    local broker <close> = require("spec.brokers").start()
+    local output = support.succeeded(crawl("--nats", broker.url, "--max-pages", "10"))
+    assert.matches("worker.lua NATS_URL crawl.*\r10 of 10 pages, 0 failed", output)
+    local nc <close> = assert(require("gmp.nats").connect(broker.url, { raw = true }))
+    assert.matches('"total":0', nc:request("$JS.API.STREAM.NAMES", ""))
+  end)
+
   it("gives up on a request that takes too long", function()
     local result = crawl_site("function() gmp.sleep(100) end", "--timeout 50ms")
     assert.matches("/: timeout", result.stderr)

@@ -90,7 +90,10 @@ describe("a queue of gmp.nats", function()
       assert(there:put { n = 7 })
       return there:chan():recv()
     end, queue)
-    assert.equal(queue:chan(), gmp.offload(queue.chan, queue))
+    local jobs = gmp.offload(function(there)
+      return there:chan()
+    end, queue)
+    assert.equal(queue:chan(), jobs)
     assert.equal(
       7,
       gmp.offload(function(there)
@@ -261,12 +264,28 @@ describe("a queue of gmp.nats", function()
     assert.is_true(queue:chan():recv().value == largest)
   end)
 
+  it("runs the program in the manual", function()
+    local source = require("pl.utils").readfile("docs/clustering.md"):match "```lua\n(.-)```"
+    assert.equal("144\ncat.png\n", support.check((source:gsub("nats://[%d.:]+", broker.url))))
+  end)
+
   it("can be deleted", function()
     local queue, other = open(), open()
     fill(queue, 2)
     assert.is_true(queue:delete())
     assert.same({ nil, "the queue has been deleted" }, { other:size() })
     assert.equal(0, open():size())
+  end)
+
+  it("tells a worker that its queue has been deleted", function()
+    local output = check [[
+      local warnings = gmp.chan(1)
+      gmp.config { on_error = function(text) warnings:send(text) end }
+      local worker, other = assert(nc:queue(name)), assert(nc:queue(name))
+      assert(other:delete())
+      worker:chan()
+      print(warnings:recv())]]
+    assert.equal(("the queue '%s' has been deleted\n"):format(name), output)
   end)
 
   it("says when the server has no JetStream", function()

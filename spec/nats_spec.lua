@@ -339,7 +339,7 @@ describe("gmp.nats", function()
 
     it("passes on a user and password, and reports what that user may not do", function()
       local guarded <close> = brokers.start [[
-        authorization { users = [{ user: ann, password: sesame, permissions: { publish: open } }] }]]
+        authorization { users = [{ user: ann, password: sesame, permissions: { publish: a } }] }]]
       local wrong = { user = "ann", password = "barley" }
       assert.matches("Authorization Violation", refusal(guarded.url, wrong))
       assert(nats.connect((guarded.url:gsub("//", "//ann:sesame@")))):close()
@@ -362,8 +362,10 @@ describe("gmp.nats", function()
     it("signs with an NKey, whose seed is in a file", function()
       -- The seed is the bytes 0 to 31, and guards nothing else.
       local nkey = "UAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3RLKK"
-      local seed <close> = support.temporary "SUAAAAICAMCAKBQHBAEQUCYMBUHA6EARCIJRIFIWC4MBSGQ3DQOR4H776Y"
-      local guarded <close> = brokers.start(("authorization { users = [{ nkey: %s }] }"):format(nkey))
+      local seed <close> =
+        support.temporary "SUAAAAICAMCAKBQHBAEQUCYMBUHA6EARCIJRIFIWC4MBSGQ3DQOR4H776Y"
+      local guarded <close> =
+        brokers.start(("authorization { users = [{ nkey: %s }] }"):format(nkey))
       assert.matches("Authorization Violation", refusal(guarded.url))
       assert(nats.connect(guarded.url, { nkey = nkey, seed = seed.path })):close()
       assert.matches("no%-such%.creds", refusal(guarded.url, { credentials = "no-such.creds" }))

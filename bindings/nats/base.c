@@ -151,8 +151,9 @@ int gmprt_nats_fail(lua_State *L, const char *reason) {
   return 2;
 }
 
-int gmprt_nats_raise_no_memory(lua_State *L) {
-  return luaL_error(L, "%s", gmprt_strerror(GMPRT_NOMEM));
+void gmprt_nats_raise_no_memory(lua_State *L) {
+  luaL_error(L, "%s", gmprt_strerror(GMPRT_NOMEM));
+  __builtin_unreachable();
 }
 
 /* A subject comes from a stranger, so it may not send controls to the terminal. */

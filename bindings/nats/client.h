@@ -1,8 +1,8 @@
 /* client.h: what the parts of the rock gmp-nats share. It knows gmp only through gmprt_lua.h.
  *
  * Almost any call of nats.c may block on a lock that is held while it writes or reconnects. So a
- * heap never makes one on an open connection. It posts a record to the connection's outbox, starts a
- * call, or runs a job; and the connection's writer thread takes the first two to the library.
+ * heap never makes one on an open connection. It posts a record to the connection's outbox, starts
+ * a call, or runs a job; and the connection's writer thread takes the first two to the library.
  *
  * Lock order: the registry, a queue, a feeder, the calls, a connection.
  */
@@ -40,8 +40,8 @@ void gmprt_nats_define(lua_State *L, const gmprt_lua_type *type, const luaL_Reg 
 void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type);
 void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type);
 
-/* Messages and jobs are tables. A class is their metatable, and a field of the module, on top of the
- * stack, so that it crosses heaps by name. */
+/* Messages and jobs are tables. A class is their metatable, and a field of the module, on top of
+ * the stack, so that it crosses heaps by name. */
 void gmprt_nats_define_class(lua_State *L, const char *name, const luaL_Reg *methods);
 void gmprt_nats_set_class(lua_State *L, const luaL_Reg *methods);
 
@@ -63,7 +63,7 @@ gmprt_nats_reason gmprt_nats_explain(natsStatus status);
 
 /* Pushes nil and the reason, and returns 2. */
 int gmprt_nats_fail(lua_State *L, const char *reason);
-int gmprt_nats_raise_no_memory(lua_State *L);
+_Noreturn void gmprt_nats_raise_no_memory(lua_State *L);
 
 __attribute__((format(printf, 2, 3))) void gmprt_nats_report(gmprt_nats_connection *connection,
                                                              const char *format, ...);
@@ -140,26 +140,26 @@ struct gmprt_nats_connection {
 };
 
 /* Connects, and starts the writer. Blocks its thread. The connection needs only its settings. */
-natsStatus gmprt_nats_open(gmprt_nats_connection *connection, natsOptions *options);
+natsStatus gmprt_nats_open(gmprt_nats_connection *self, natsOptions *options);
 gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L);
 
 /* None of the following blocks. */
-void gmprt_nats_wake(gmprt_nats_connection *connection);
-void gmprt_nats_hurry(gmprt_nats_connection *connection); /* Has the writer flush. */
-void gmprt_nats_close(gmprt_nats_connection *connection);
-void gmprt_nats_count_feeders(gmprt_nats_connection *connection, int change);
+void gmprt_nats_wake(gmprt_nats_connection *self);
+void gmprt_nats_hurry(gmprt_nats_connection *self); /* Has the writer flush. */
+void gmprt_nats_close(gmprt_nats_connection *self);
+void gmprt_nats_count_feeders(gmprt_nats_connection *self, int change);
 
 /* Returns OK, CLOSED or NOMEM. Takes a message even if the outbox is full. */
-gmprt_status gmprt_nats_post_message(gmprt_nats_connection *connection, const char *subject,
+gmprt_status gmprt_nats_post_message(gmprt_nats_connection *self, const char *subject,
                                      size_t subject_size, const gmprt_nats_payload *payload,
                                      bool is_urgent);
 
 /* Has the writer perform a record that has no bytes. Once the connection has finished, or without
  * memory, the caller performs it. */
-void gmprt_nats_post(gmprt_nats_connection *connection, gmprt_nats_record record);
+void gmprt_nats_post(gmprt_nats_connection *self, gmprt_nats_record record);
 
 /* Has the library's subscription destroyed, unless it is NULL. */
-void gmprt_nats_post_destroy(gmprt_nats_connection *connection, natsSubscription *subscription);
+void gmprt_nats_post_destroy(gmprt_nats_connection *self, natsSubscription *subscription);
 
 /* source.c */
 

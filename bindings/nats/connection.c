@@ -3,7 +3,8 @@
  * Invariants:
  *   - Records are performed once each, in the order of their posting.
  *   - While the server is away they stay in the outbox, where publishers see that it is full.
- *   - The library's callbacks may come after a connection has gone, so they find it in the registry.
+ *   - The library's callbacks may come after a connection has gone, so they find it in the
+ * registry.
  *   - When the process exits, each connection first sends what it has, for a bounded time.
  */
 #include <stdalign.h>
@@ -330,7 +331,8 @@ static void close_all(void) {
   pthread_mutex_unlock(&registry.lock);
 }
 
-/* Exit handlers run in reverse, and ours needs the library and OpenSSL. So they are started first. */
+/* Exit handlers run in reverse, and ours needs the library and OpenSSL. So they are started first.
+ */
 static void prepare_for_exit(void) {
   natsOptions *options = NULL;
   if (natsOptions_Create(&options) == NATS_OK)

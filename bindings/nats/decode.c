@@ -133,7 +133,8 @@ static const char *parse(lua_State *L, const char *bytes, size_t size) {
     return parser.user.flaw;
   if (outcome == MSGPACK_UNPACK_NOMEM_ERROR)
     return "too deep";
-  return outcome == 0 ? "malformed: its MessagePack ends early" : "malformed: it is not MessagePack";
+  return outcome == 0 ? "malformed: its MessagePack ends early"
+                      : "malformed: it is not MessagePack";
 }
 
 const char *gmprt_nats_find_flaw(gmprt_nats_format format, const char *bytes, size_t size) {

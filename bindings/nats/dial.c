@@ -14,8 +14,9 @@ enum { DIAL_TIME = 2000, RECONNECT_WAIT = 250, PING_INTERVAL = 5000, WRITE_DEADL
 enum { NAME, USER, PASSWORD, TOKEN, CREDENTIALS, NKEY, SEED, CAFILE, CERT, KEY, HOST, TEXT_COUNT };
 
 /* Those from CAFILE on are in the table `tls`. */
-static const char *const text_names[] = {"name", "user",   "password", "token", "credentials", "nkey",
-                                         "seed", "cafile", "cert",     "key",   "host"};
+static const char *const text_names[] = {"name",        "user", "password", "token",
+                                         "credentials", "nkey", "seed",     "cafile",
+                                         "cert",        "key",  "host"};
 
 typedef struct dialing {
   gmprt_nats_connection *connection;
@@ -53,8 +54,8 @@ static natsStatus set_tls(natsOptions *options, char *const *texts) {
 }
 
 static natsStatus configure(dialing *self, natsOptions *options) {
-  natsOptions_SetTimeout(options, gmprt_nats_least(DIAL_TIME, gmprt_nats_milliseconds(
-                                                                  self->connection->timeout)));
+  natsOptions_SetTimeout(
+      options, gmprt_nats_least(DIAL_TIME, gmprt_nats_milliseconds(self->connection->timeout)));
   natsOptions_SetMaxReconnect(options, -1);
   natsOptions_SetReconnectWait(options, RECONNECT_WAIT);
   natsOptions_SetReconnectBufSize(options, INT32_MAX); /* The outbox is the bound. */
@@ -190,7 +191,7 @@ int gmprt_nats_connect(lua_State *L) {
   dialing *self = gmprt_lua_new_job(L, &type);
   self->connection = gmprt_nats_connection_new(L);
   if (!self->connection)
-    return gmprt_nats_raise_no_memory(L);
+    gmprt_nats_raise_no_memory(L);
   read_servers(L, self);
   read_options(L, self);
   return gmprt_lua_run_job(L, 3, self->connection->timeout);

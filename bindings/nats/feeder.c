@@ -8,6 +8,8 @@
  *     is restarted; otherwise it is given back. So is a job that is dropped, at once.
  *   - A job that cannot be decoded is set aside, and never reaches the channel.
  */
+#include <string.h>
+
 #include "queue.h"
 
 #define FETCH_TIME GMPRT_SECOND
@@ -81,7 +83,8 @@ static void push_receipt(lua_State *L, void *self) {
 }
 
 static int answer_from_lua(lua_State *L, int64_t what) {
-  luaL_argexpected(L, lua_istable(L, 1) && lua_getfield(L, 1, "receipt") == LUA_TUSERDATA, 1, "job");
+  luaL_argexpected(L, lua_istable(L, 1) && lua_getfield(L, 1, "receipt") == LUA_TUSERDATA, 1,
+                   "job");
   job *self = gmprt_nats_check(L, -1, &receipt_type);
   if (self->feeder->source.connection->is_closing)
     return gmprt_nats_fail(L, "closed");
@@ -122,7 +125,8 @@ static void push_job(lua_State *L, void *payload) {
   lua_setfield(L, -2, "receipt");
   gmprt_nats_set_class(L, job_methods);
   self->is_received = true;
-  gmprt_time now = self->feeder->last_use = gmprt_nats_now();
+  gmprt_time now = gmprt_nats_now();
+  self->feeder->last_use = now;
   if (now - self->started > settings->ack_wait / 10)
     answer(self, TOUCH);
 }
@@ -179,8 +183,8 @@ static void set_aside(feeder *self, job *bad, const char *flaw) {
   natsStatus status = gmprt_nats_persist(gmprt_nats_set_aside, &attempt, connection->timeout);
   const char *name = settings.names.queue;
   if (status == NATS_OK) {
-    gmprt_nats_report(connection, "moved a job from the queue '%s' to '%s.rejected': %s", name, name,
-                      flaw);
+    gmprt_nats_report(connection, "moved a job from the queue '%s' to '%s.rejected': %s", name,
+                      name, flaw);
   } else if (bad->attempt < MOST_SET_ASIDE_ATTEMPTS) {
     answer(bad, gmprt_nats_milliseconds(GMPRT_SECOND));
   } else {
@@ -280,7 +284,7 @@ static natsStatus fetch(feeder *self, size_t room) {
   return status;
 }
 
-static natsStatus subscribe(feeder *self, jsErrCode *code) {
+static natsStatus subscribe(feeder *self) {
   jsSubOptions options;
   jsOptions patience;
   jsSubOptions_Init(&options);
@@ -289,27 +293,32 @@ static natsStatus subscribe(feeder *self, jsErrCode *code) {
   jsOptions_Init(&patience);
   patience.Wait = gmprt_nats_milliseconds(FETCH_TIME);
   return js_PullSubscribe(&self->library, self->source.connection->jetstream, NULL,
-                          GMPRT_NATS_CONSUMER, &patience, &options, code);
+                          GMPRT_NATS_CONSUMER, &patience, &options, NULL);
+}
+
+/* It goes on asking, as the queue may be created again. */
+static void complain_if_deleted(feeder *self, natsStatus status) {
+  bool is_deleted = self->library ? strstr(gmprt_nats_explain(status).text, "Deleted") != NULL
+                                  : status == NATS_NOT_FOUND;
+  if (is_deleted && !self->has_complained && self->source.is_running)
+    gmprt_nats_report(self->source.connection, "the queue '%s' has been deleted",
+                      self->settings.names.queue);
+  self->has_complained |= is_deleted;
 }
 
 /* The pause also lets a request that the server has not ended yet run out before the next one. */
 static void feed(feeder *self) {
-  jsErrCode code = 0;
   natsStatus status = NATS_OK;
   tend_waiting(self);
   size_t room = self->library ? wait_for_room(self) : 0;
   gmprt_time expiry = gmprt_nats_after(period_of(self) - GMPRT_MILLISECOND);
   if (!self->library)
-    status = subscribe(self, &code);
+    status = subscribe(self);
   else if (room > 0)
     status = fetch(self, room);
   if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_nats_now() < expiry))
     return;
-  if (status == NATS_NOT_FOUND && !self->library && !self->has_complained) {
-    self->has_complained = true;
-    gmprt_nats_report(self->source.connection, "the queue '%s' has been deleted",
-                      self->settings.names.queue);
-  }
+  complain_if_deleted(self, status);
   pause_briefly(self);
 }
 

@@ -91,7 +91,8 @@ static gmprt_nats_names check_name(lua_State *L) {
   size_t size;
   const char *name = gmprt_nats_check_subject(L, 2, false, &size);
   luaL_argcheck(L, size <= GMPRT_NATS_MAX_NAME, 2, "a queue's name has at most 128 bytes");
-  luaL_argcheck(L, !strpbrk(name, "*>/\\~\""), 2, "a queue's name may not contain * > / \\ ~ or \"");
+  luaL_argcheck(L, !strpbrk(name, "*>/\\~\""), 2,
+                "a queue's name may not contain * > / \\ ~ or \"");
   return gmprt_nats_names_of(name, "");
 }
 
@@ -117,7 +118,7 @@ int gmprt_nats_queue_open(lua_State *L) {
   void **handle = gmprt_nats_push_handle(L, &queue_type);
   queue *self = *handle = gmprt_nats_new(sizeof *self, destroy);
   if (!self)
-    return gmprt_nats_raise_no_memory(L);
+    gmprt_nats_raise_no_memory(L);
   self->connection = gmprt_nats_retain(connection);
   self->settings = settings;
   pthread_mutex_init(&self->lock, NULL);
@@ -203,10 +204,10 @@ static int chan(lua_State *L) {
   gmprt_value value;
   gmprt_chan *chosen = choose_chan(self, NULL, &has_thread);
   if (!chosen)
-    chosen =
-        choose_chan(self, gmprt_nats_push_feeder(L, self->connection, &self->settings), &has_thread);
+    chosen = choose_chan(self, gmprt_nats_push_feeder(L, self->connection, &self->settings),
+                         &has_thread);
   if (gmprt_nats_make_chan_value(chosen, &value) != GMPRT_OK)
-    return gmprt_nats_raise_no_memory(L);
+    gmprt_nats_raise_no_memory(L);
   gmprt_lua_push_value(L, value);
   return has_thread ? 1 : luaL_error(L, "%s", gmprt_strerror(GMPRT_EXHAUSTED));
 }

@@ -50,8 +50,10 @@ int gmprt_nats_send(lua_State *L, gmprt_nats_connection *connection, const char 
   gmprt_status status =
       gmprt_nats_post_message(connection, subject, subject_size, &payload, is_reply);
   free(payload.spill);
+  if (status == GMPRT_CLOSED)
+    return gmprt_nats_fail(L, "closed");
   if (status != GMPRT_OK)
-    return status == GMPRT_CLOSED ? gmprt_nats_fail(L, "closed") : gmprt_nats_raise_no_memory(L);
+    gmprt_nats_raise_no_memory(L);
   lua_pushboolean(L, true);
   return 1;
 }

@@ -10,10 +10,8 @@ void *gmprt_nats_push_source(lua_State *L, gmprt_nats_connection *connection,
                              void (*destroy)(void *source)) {
   gmprt_chan *chan = gmprt_lua_new_chan(L, capacity, type);
   gmprt_nats_source *source = gmprt_nats_new(size, destroy);
-  if (!source) {
+  if (!source)
     gmprt_nats_raise_no_memory(L);
-    return NULL;
-  }
   source->connection = gmprt_nats_retain(connection);
   source->chan = chan;
   return *(void **)gmprt_lua_chan_data(chan) = source;

@@ -64,10 +64,8 @@ static void push_new_requester(lua_State *L, const subscription *owner, const ch
   void **handle = gmprt_nats_push_handle(L, &requester_type);
   size_t size = strlen(subject) + 1;
   requester *self = *handle = gmprt_nats_new(sizeof *self + size, destroy_requester);
-  if (!self) {
+  if (!self)
     gmprt_nats_raise_no_memory(L);
-    return;
-  }
   self->connection = gmprt_nats_retain(owner->source.connection);
   self->format = (gmprt_nats_format){owner->format.is_raw, self->connection->format.max_size};
   memcpy(self->subject, subject, size);
@@ -221,7 +219,8 @@ static natsStatus listen_to(subscription *self, natsConnection *client) {
                   : natsConnection_Subscribe(&self->library, client, self->subject, deliver, self);
   if (status != NATS_OK)
     return status;
-  /* If the connection has just closed, that thread's end cannot be seen, and this is never freed. */
+  /* If the connection has just closed, that thread's end cannot be seen, and this is never freed.
+   */
   gmprt_retain(self->source.chan);
   status = natsSubscription_SetOnCompleteCB(self->library, end_delivery, self);
   if (status != NATS_OK)

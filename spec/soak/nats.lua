@@ -1,5 +1,5 @@
--- nats.lua [JOBS]: three worker processes share a queue on a three-node cluster. One is killed with a
--- job in hand, and the node that leads the queue is killed and restarted. No stored job may be lost.
+-- nats.lua [JOBS]: three worker processes share a queue on a three-node cluster. One is killed with
+-- a job in hand, and the queue's leading node is killed and restarted. No stored job may be lost.
 local brokers = require "spec.brokers"
 local cjson = require "cjson"
 local gmp = require "gmp"
@@ -66,7 +66,10 @@ local function is_whole()
 end
 
 local function listen(worker)
-  for line in worker.child.stdout.read, worker.child.stdout, "l" do
+  local function read_line()
+    return worker.child.stdout:read "l"
+  end
+  for line in read_line do
     local number = math.tointeger(tonumber(line))
     if not number then
       worker.state = line
