@@ -87,6 +87,15 @@ gmprt_status gmprt_lua_make_string(const char *text, size_t size, gmprt_value *o
  */
 gmprt_status gmprt_lua_make_object(const gmprt_lua_type *type, void *payload, gmprt_value *out);
 
+/* Room, within a payload, for the value that carries it. */
+typedef struct gmprt_lua_wrapping {
+  uint64_t room[12];
+} gmprt_lua_wrapping;
+
+/* The same without an allocation, for a payload that begins with a wrapping. A value that has not
+ * been sent may also be forgotten, and then `release` is not called. */
+gmprt_value gmprt_lua_wrap_object(const gmprt_lua_type *type, gmprt_lua_wrapping *payload);
+
 /* The bytes of a string, without a terminator, or NULL for any other value. They belong to it. */
 const char *gmprt_lua_as_string(gmprt_value value, size_t *size);
 

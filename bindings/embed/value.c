@@ -52,6 +52,22 @@ gmprt_status gmprt_lua_make_object(const gmprt_lua_type *type, void *payload, gm
   return deliver(message, out);
 }
 
+gmprt_value gmprt_lua_wrap_object(const gmprt_lua_type *type, gmprt_lua_wrapping *payload) {
+  static const char bytes[1 + sizeof(uint32_t)] = {GMPRT_TAG_NODE};
+  gmprt_lua_message *message = (gmprt_lua_message *)payload;
+  _Static_assert(sizeof *message + sizeof *message->nodes + sizeof bytes <= sizeof *payload,
+                 "modules have been built with this much room");
+  *message = (gmprt_lua_message){.box = {gmprt_lua_message_destroy},
+                                 .size = sizeof *payload,
+                                 .node_count = 1,
+                                 .value_count = 1,
+                                 .is_wrapping = true};
+  message->nodes[0] = (gmprt_lua_node){
+      .kind = GMPRT_NODE_USERDATA, .offset = sizeof bytes, .payload = payload, .type = type};
+  memcpy(gmprt_lua_message_bytes(message), bytes, sizeof bytes);
+  return (gmprt_value){.as.box = &message->box, .kind = GMPRT_BOX};
+}
+
 /* Reading */
 
 /* One value of a message: a scalar, a string, or a node of another kind. */

@@ -351,6 +351,10 @@ static int push_values(const decoder *d) {
 
 static int decode_message(lua_State *L, gmprt_lua_heap *heap, void *context) {
   const gmprt_lua_message *message = context;
+  if (message->is_wrapping) {
+    push_userdata(L, message->nodes);
+    return 1;
+  }
   decoder d = begin(L, heap, message);
   for (uint32_t number = 0; number < message->node_count; number++) {
     const gmprt_lua_node *node = &message->nodes[number];

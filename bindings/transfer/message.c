@@ -74,8 +74,10 @@ void gmprt_lua_message_destroy(gmprt_box *box) {
   while (list.next) {
     message = gmprt_container_of(list.next, gmprt_lua_message, link);
     list.next = message->link.next;
+    bool is_wrapping = message->is_wrapping;
     gmprt_lua_nodes_release(message->nodes, message->node_count);
-    free(message);
+    if (!is_wrapping)
+      free(message);
   }
   doomed = NULL;
 }
