@@ -177,6 +177,17 @@ describe("the format of gmp.nats", function()
     assert.is_true(nan ~= nan)
   end)
 
+  it("keeps maps of every size of header, inside one another", function()
+    local value = {}
+    for _, count in ipairs { 15, 16, 65535, 65536 } do
+      value = { [0] = value }
+      for i = 2, count do
+        value[-i] = true
+      end
+    end
+    assert.is_true(tablex.deepcompare(value, nc:request("echo", value, 20)))
+  end)
+
   it("calls no metamethod, and drops metatables", function()
     local value = setmetatable({ 1 }, { __pairs = error, __len = error, __index = error })
     local copy = nc:request("echo", value)

@@ -26,30 +26,36 @@ void gmprt_nats_release(void *object) {
 
 /* Handles. One that has been finalized is empty. */
 
-static void *held_by(lua_State *L, int index, void **handle) {
-  luaL_argcheck(L, *handle, index, "it has been collected");
-  return *handle;
-}
+typedef struct handle {
+  void *object;
+  const gmprt_lua_type *type; /* Quicker to check than the metatable. */
+} handle;
 
 void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type) {
-  return held_by(L, index, luaL_checkudata(L, index, type->name));
+  const handle *self = lua_touserdata(L, index);
+  if (!self || lua_rawlen(L, index) != sizeof *self || self->type != type) {
+    luaL_typeerror(L, index, type->name);
+    __builtin_unreachable();
+  }
+  luaL_argcheck(L, self->object, index, "it has been collected");
+  return self->object;
 }
 
 void *gmprt_nats_pack(lua_State *L, int index) {
-  return gmprt_nats_retain(held_by(L, index, lua_touserdata(L, index)));
+  return gmprt_nats_retain(gmprt_nats_check(L, index, ((handle *)lua_touserdata(L, index))->type));
 }
 
 void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type) {
-  void **handle = lua_newuserdatauv(L, sizeof *handle, 0);
-  *handle = NULL;
+  handle *self = lua_newuserdatauv(L, sizeof *self, 0);
+  *self = (handle){NULL, type};
   luaL_setmetatable(L, type->name);
-  return handle;
+  return &self->object;
 }
 
 static int finalize(lua_State *L) {
-  void **handle = lua_touserdata(L, 1);
-  gmprt_nats_release(*handle);
-  *handle = NULL;
+  handle *self = lua_touserdata(L, 1);
+  gmprt_nats_release(self->object);
+  self->object = NULL;
   return 0;
 }
 
@@ -89,8 +95,13 @@ void gmprt_nats_define_class(lua_State *L, const char *name, const luaL_Reg *met
   lua_setfield(L, -2, name);
 }
 
-void gmprt_nats_set_class(lua_State *L, const luaL_Reg *methods) {
-  lua_rawgetp(L, LUA_REGISTRYINDEX, methods);
+void gmprt_nats_push_instance(lua_State *L, const luaL_Reg *methods, int fields) {
+  lua_createtable(L, 0, fields);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, methods) == LUA_TNIL) {
+    luaL_requiref(L, GMPRT_NATS_MODULE, luaopen_gmp_nats, false);
+    lua_pop(L, 2);
+    lua_rawgetp(L, LUA_REGISTRYINDEX, methods);
+  }
   lua_setmetatable(L, -2);
 }
 

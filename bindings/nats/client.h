@@ -43,7 +43,11 @@ void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type);
 /* Messages and jobs are tables. A class is their metatable, and a field of the module, on top of
  * the stack, so that it crosses heaps by name. */
 void gmprt_nats_define_class(lua_State *L, const char *name, const luaL_Reg *methods);
-void gmprt_nats_set_class(lua_State *L, const luaL_Reg *methods);
+
+/* Pushes a table of a class, after loading the module if this heap has not. */
+void gmprt_nats_push_instance(lua_State *L, const luaL_Reg *methods, int fields);
+
+__attribute__((visibility("default"))) int luaopen_gmp_nats(lua_State *L);
 
 /* Real, monotonic time, whatever gmp's clock does. */
 gmprt_time gmprt_nats_now(void);

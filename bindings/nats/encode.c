@@ -14,7 +14,7 @@ typedef struct encoder {
   lua_State *L;
   gmprt_nats_payload *out;
   char *bytes;
-  size_t capacity, max_size;
+  size_t size, capacity, max_size;
   refusal refusal;
   int refused_type;
 } encoder;
@@ -25,7 +25,7 @@ static bool refuse(encoder *self, refusal why, int type) {
   return false;
 }
 
-static bool grow(encoder *self, size_t needed) {
+static __attribute__((noinline)) bool grow(encoder *self, size_t needed) {
   if (needed > self->max_size)
     return refuse(self, TOO_LARGE, 0);
   size_t capacity = needed < self->max_size / 2 ? 2 * needed : self->max_size;
@@ -33,18 +33,19 @@ static bool grow(encoder *self, size_t needed) {
   if (!bytes)
     return refuse(self, NO_MEMORY, 0);
   if (!self->out->spill)
-    memcpy(bytes, self->bytes, self->out->size);
+    memcpy(bytes, self->bytes, self->size);
   self->out->spill = self->bytes = bytes;
   self->capacity = capacity;
   return true;
 }
 
-static inline int append(void *context, const char *bytes, size_t size) {
+static inline __attribute__((always_inline)) int append(void *context, const char *bytes,
+                                                        size_t size) {
   encoder *self = context;
-  if (size > self->capacity - self->out->size && !grow(self, self->out->size + size))
+  if (size > self->capacity - self->size && !grow(self, self->size + size))
     return -1;
-  memcpy(self->bytes + self->out->size, bytes, size);
-  self->out->size += size;
+  memcpy(self->bytes + self->size, bytes, size);
+  self->size += size;
   return 0;
 }
 
@@ -52,7 +53,7 @@ static inline int append(void *context, const char *bytes, size_t size) {
 #define PACKER(self) (&(msgpack_packer){self, append})
 
 /* Strictly, as decoders in other languages are: no overlong form, and no surrogate. */
-static bool is_utf8(const unsigned char *at, const unsigned char *end) {
+static inline bool is_utf8(const unsigned char *at, const unsigned char *end) {
   static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
   while (at < end) {
     uint32_t code = *at++;
@@ -73,7 +74,7 @@ static bool is_utf8(const unsigned char *at, const unsigned char *end) {
   return true;
 }
 
-static bool write_string(encoder *self, int index) {
+static inline bool write_string(encoder *self, int index) {
   size_t size;
   const char *text = lua_tolstring(self->L, index, &size);
   if (size > self->max_size)
@@ -84,67 +85,17 @@ static bool write_string(encoder *self, int index) {
   return !failed && !append(self, text, size);
 }
 
-static bool write_value(encoder *self, int index, int depth);
+static bool write_table(encoder *self, int index, int depth);
 
-/* Returns the number of pairs, and tells whether their keys are 1 up to that number. */
-static size_t survey(lua_State *L, int index, bool *is_sequence) {
-  size_t count = 0;
-  lua_Unsigned length = lua_rawlen(L, index);
-  *is_sequence = true;
-  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++)
-    *is_sequence =
-        *is_sequence && lua_isinteger(L, -2) && (lua_Unsigned)lua_tointeger(L, -2) - 1 < length;
-  *is_sequence = *is_sequence && count == length;
-  return count;
-}
-
-static bool write_array(encoder *self, int index, size_t count, int depth) {
-  int element = lua_gettop(self->L) + 1;
-  if (msgpack_pack_array(PACKER(self), count))
-    return false;
-  for (size_t i = 1; i <= count; i++) {
-    lua_rawgeti(self->L, index, (lua_Integer)i);
-    if (!write_value(self, element, depth))
-      return false;
-    lua_pop(self->L, 1);
-  }
-  return true;
-}
-
-static bool write_map(encoder *self, int index, size_t count, int depth) {
+static inline bool write_value(encoder *self, int index, int type, int depth) {
   lua_State *L = self->L;
-  int key = lua_gettop(L) + 1;
-  if (msgpack_pack_map(PACKER(self), count))
-    return false;
-  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-    int type = lua_type(L, key);
-    if (type != LUA_TSTRING && type != LUA_TNUMBER && type != LUA_TBOOLEAN)
-      return refuse(self, BAD_KEY, type);
-    if (!write_value(self, key, depth) || !write_value(self, key + 1, depth))
-      return false;
-  }
-  return true;
-}
-
-static bool write_table(encoder *self, int index, int depth) {
-  if (depth > GMPRT_NATS_MAX_DEPTH)
-    return refuse(self, TOO_DEEP, 0);
-  if (!lua_checkstack(self->L, 2))
-    return refuse(self, NO_MEMORY, 0);
-  bool is_sequence;
-  size_t count = survey(self->L, index, &is_sequence);
-  return (is_sequence ? write_array : write_map)(self, index, count, depth);
-}
-
-static bool write_value(encoder *self, int index, int depth) {
-  lua_State *L = self->L;
-  int type = lua_type(L, index);
   switch (type) {
   case LUA_TNONE:
   case LUA_TNIL:
     return !msgpack_pack_nil(PACKER(self));
   case LUA_TBOOLEAN:
-    return !(lua_toboolean(L, index) ? msgpack_pack_true : msgpack_pack_false)(PACKER(self));
+    return !(lua_toboolean(L, index) ? msgpack_pack_true(PACKER(self))
+                                     : msgpack_pack_false(PACKER(self)));
   case LUA_TNUMBER:
     if (lua_isinteger(L, index))
       return !msgpack_pack_int64(PACKER(self), lua_tointeger(L, index));
@@ -152,10 +103,90 @@ static bool write_value(encoder *self, int index, int depth) {
   case LUA_TSTRING:
     return write_string(self, index);
   case LUA_TTABLE:
-    return write_table(self, index, depth + 1);
+    return write_table(self, lua_absindex(L, index), depth + 1);
   default:
     return refuse(self, BAD_VALUE, type);
   }
+}
+
+/* Whether the keys are 1 up to `length`, and no others. */
+static bool is_sequence(lua_State *L, int index, lua_Unsigned length) {
+  lua_Unsigned count = 0;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++) {
+    if (!lua_isinteger(L, -2) || (lua_Unsigned)lua_tointeger(L, -2) - 1 >= length) {
+      lua_pop(L, 2);
+      return false;
+    }
+  }
+  return count == length;
+}
+
+static bool write_array(encoder *self, int index, size_t count, int depth) {
+  if (msgpack_pack_array(PACKER(self), count))
+    return false;
+  for (size_t i = 1; i <= count; i++) {
+    if (!write_value(self, -1, lua_rawgeti(self->L, index, (lua_Integer)i), depth))
+      return false;
+    lua_pop(self->L, 1);
+  }
+  return true;
+}
+
+typedef struct header {
+  char bytes[1 + sizeof(uint32_t)];
+  size_t size;
+} header;
+
+static inline int keep_header(void *context, const char *bytes, size_t size) {
+  header *self = context;
+  memcpy(self->bytes, bytes, self->size = size);
+  return 0;
+}
+
+/* A map's header comes first but is known last. The one byte left for it at `start` is enough for
+ * most. A table that turns out to be empty is an array. */
+static bool write_map_header(encoder *self, size_t start, size_t count) {
+  header made;
+  msgpack_packer packer = {&made, keep_header};
+  size_t contents = self->size - start - 1;
+  if (count > 0)
+    msgpack_pack_map(&packer, count);
+  else
+    msgpack_pack_array(&packer, 0);
+  if (made.size > 1) {
+    if (append(self, made.bytes, made.size - 1))
+      return false;
+    memmove(self->bytes + start + made.size, self->bytes + start + 1, contents);
+    memcpy(self->bytes + start, made.bytes, made.size);
+  }
+  self->bytes[start] = made.bytes[0];
+  return true;
+}
+
+static bool write_map(encoder *self, int index, int depth) {
+  lua_State *L = self->L;
+  size_t start = self->size, count = 0;
+  if (append(self, "", 1))
+    return false;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++) {
+    int type = lua_type(L, -2);
+    if (type != LUA_TSTRING && type != LUA_TNUMBER && type != LUA_TBOOLEAN)
+      return refuse(self, BAD_KEY, type);
+    if (!write_value(self, -2, type, depth) || !write_value(self, -1, lua_type(L, -1), depth))
+      return false;
+  }
+  return write_map_header(self, start, count);
+}
+
+static __attribute__((flatten)) bool write_table(encoder *self, int index, int depth) {
+  if (depth > GMPRT_NATS_MAX_DEPTH)
+    return refuse(self, TOO_DEEP, 0);
+  if (depth > 1 && !lua_checkstack(self->L, 2))
+    return refuse(self, NO_MEMORY, 0);
+  size_t length = lua_rawlen(self->L, index);
+  if (length > 0 && is_sequence(self->L, index, length))
+    return write_array(self, index, length, depth);
+  return write_map(self, index, depth);
 }
 
 static const char *push_refusal(lua_State *L, const encoder *self) {
@@ -181,19 +212,19 @@ static bool borrow_string(encoder *self, int index) {
     luaL_argerror(self->L, index,
                   lua_pushfstring(self->L, "a raw message must be a string, not a %s",
                                   luaL_typename(self->L, index)));
-  self->out->bytes = lua_tolstring(self->L, index, &self->out->size);
-  return self->out->size <= self->max_size || refuse(self, TOO_LARGE, 0);
+  self->bytes = (char *)lua_tolstring(self->L, index, &self->size);
+  return self->size <= self->max_size || refuse(self, TOO_LARGE, 0);
 }
 
 void gmprt_nats_encode(lua_State *L, int index, gmprt_nats_format format, gmprt_nats_payload *out) {
   size_t capacity = format.max_size < sizeof out->room ? format.max_size : sizeof out->room;
-  encoder self = {L, out, out->room, capacity, format.max_size, ACCEPTED, 0};
+  encoder self = {L, out, out->room, 0, capacity, format.max_size, ACCEPTED, 0};
   int top = lua_gettop(L);
-  out->size = 0;
   out->spill = NULL;
-  if (format.is_raw ? borrow_string(&self, index) : write_value(&self, index, 0)) {
-    if (!format.is_raw)
-      out->bytes = self.bytes;
+  if (format.is_raw ? borrow_string(&self, index)
+                    : write_value(&self, index, lua_type(L, index), 0)) {
+    out->bytes = self.bytes;
+    out->size = self.size;
     return;
   }
   free(out->spill);

@@ -115,7 +115,7 @@ void gmprt_nats_define_jobs(lua_State *L) {
 static void push_job(lua_State *L, void *payload) {
   job *self = payload;
   const gmprt_nats_settings *settings = &self->feeder->settings;
-  lua_createtable(L, 0, 3);
+  gmprt_nats_push_instance(L, job_methods, 3);
   gmprt_nats_decode(L, settings->format.is_raw, natsMsg_GetData(self->message),
                     (size_t)natsMsg_GetDataLength(self->message));
   lua_setfield(L, -2, "value");
@@ -123,7 +123,6 @@ static void push_job(lua_State *L, void *payload) {
   lua_setfield(L, -2, "attempt");
   push_receipt(L, self);
   lua_setfield(L, -2, "receipt");
-  gmprt_nats_set_class(L, job_methods);
   self->is_received = true;
   gmprt_time now = gmprt_nats_now();
   self->feeder->last_use = now;
@@ -150,7 +149,7 @@ static void stop_waiting(void *payload) {
   gmprt_nats_release(self);
 }
 
-static const gmprt_lua_type job_type = {"job", GMPRT_NATS_MODULE, NULL, push_job, stop_waiting};
+static const gmprt_lua_type job_type = {"job", NULL, NULL, push_job, stop_waiting};
 
 static void destroy_job(void *object) {
   job *self = object;

@@ -28,7 +28,7 @@ static int close_and_wait(lua_State *L) {
   return gmprt_lua_wait_ticket(L, -1, connection->timeout);
 }
 
-__attribute__((visibility("default"))) int luaopen_gmp_nats(lua_State *L) {
+int luaopen_gmp_nats(lua_State *L) {
   static const luaL_Reg functions[] = {{"connect", gmprt_nats_connect}, {NULL, NULL}};
   static const luaL_Reg methods[] = {{"publish", gmprt_nats_publish},
                                      {"subscribe", gmprt_nats_subscribe},

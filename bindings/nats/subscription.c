@@ -19,16 +19,23 @@ enum {
   REPORTS_PER_SECOND = 20
 };
 
+enum { PAGE_ROOM = 16 << 10, LARGE_MESSAGE = PAGE_ROOM / 8, CACHE_LINE = 64 };
+
+typedef struct page page;
+
 typedef struct subscription {
   gmprt_nats_source source;
   gmprt_nats_format format;
   size_t capacity, max_bytes;
   char *group;               /* After the subject; or NULL. */
   natsSubscription *library; /* The writer's. */
-  atomic_size_t bytes;       /* Of the messages in the channel. */
   atomic_llong missed, rejected;
+  atomic_size_t bytes_out; /* Of the messages that have left the channel. */
+  char apart[CACHE_LINE];
 
   /* The delivering thread's. */
+  page *page;
+  size_t bytes_in, known_bytes_out;
   int64_t gap;                /* Missed since the last message that was not. */
   int64_t dropped_by_library; /* As far as it has been counted. */
   gmprt_time reports_until;
@@ -82,65 +89,88 @@ static int reply(lua_State *L) {
 
 static const luaL_Reg message_methods[] = {{"reply", reply}, {NULL, NULL}};
 
-/* Messages. One is a copy of the library's, whose freeing would wake a thread from the heap. */
+/* Pages. Messages are copied into them one after another: to free each by itself, on another thread
+ * than made it, would cost more than decoding it. */
+
+struct page {
+  subscription *owner;
+  atomic_long unread; /* Counts down from 0. Sealing adds the messages, so it ends at 0 again. */
+  char apart[CACHE_LINE];
+  size_t used; /* This and `count` are the delivering thread's. */
+  long count;
+  uint64_t room[];
+};
+
+static page *new_page(subscription *owner, size_t room) {
+  page *self = malloc(sizeof *self + room);
+  if (self)
+    *self = (page){.owner = gmprt_nats_retain(owner)};
+  return self;
+}
+
+static void add_unread(page *self, long change) {
+  if ((self->unread += change) == 0) {
+    gmprt_nats_release(self->owner);
+    free(self);
+  }
+}
+
+static void seal(page *self) {
+  if (self)
+    add_unread(self, self->count);
+}
+
+/* A large message gets a page of its own. Returns NULL when out of memory. */
+static page *page_for(subscription *self, size_t size) {
+  if (size >= LARGE_MESSAGE)
+    return new_page(self, size);
+  if (!self->page || self->page->used + size > PAGE_ROOM) {
+    seal(self->page);
+    self->page = new_page(self, PAGE_ROOM);
+  }
+  return self->page;
+}
+
+/* Messages */
 
 typedef struct message {
-  subscription *owner;
+  gmprt_lua_wrapping wrapping;
+  page *page;
   int64_t gap;
-  size_t size, subject_size, reply_size;
+  uint32_t size, subject_size, reply_size;
   char bytes[]; /* The payload, the subject, and where to reply, with a terminator. */
 } message;
 
 static size_t weight_of(const message *self) {
-  return self->size + self->subject_size + self->reply_size;
+  return (size_t)self->size + self->subject_size + self->reply_size;
 }
 
 static void push_message(lua_State *L, void *payload) {
   const message *self = payload;
+  const subscription *owner = self->page->owner;
   const char *subject = self->bytes + self->size;
-  lua_createtable(L, 0, 2);
+  gmprt_nats_push_instance(L, message_methods, 2);
   lua_pushlstring(L, subject, self->subject_size);
   lua_setfield(L, -2, "subject");
-  gmprt_nats_decode(L, self->owner->format.is_raw, self->bytes, self->size);
+  gmprt_nats_decode(L, owner->format.is_raw, self->bytes, self->size);
   lua_setfield(L, -2, "value");
   if (self->gap > 0) {
     lua_pushinteger(L, self->gap);
     lua_setfield(L, -2, "missed");
   }
   if (self->reply_size > 0) {
-    push_new_requester(L, self->owner, subject + self->subject_size);
+    push_new_requester(L, owner, subject + self->subject_size);
     lua_setfield(L, -2, "requester");
   }
-  gmprt_nats_set_class(L, message_methods);
 }
 
 static void release_message(void *payload) {
   message *self = payload;
-  self->owner->bytes -= weight_of(self);
-  gmprt_nats_release(self->owner);
-  free(self);
+  self->page->owner->bytes_out += weight_of(self);
+  add_unread(self->page, -1);
 }
 
-static const gmprt_lua_type message_type = {"message", GMPRT_NATS_MODULE, NULL, push_message,
-                                            release_message};
-
-static message *copy_message(subscription *owner, const natsMsg *original) {
-  const char *subject = natsMsg_GetSubject(original), *reply_to = natsMsg_GetReply(original);
-  reply_to = reply_to ? reply_to : "";
-  message header = {owner, owner->gap, (size_t)natsMsg_GetDataLength(original), strlen(subject),
-                    strlen(reply_to)};
-  message *self = malloc(sizeof *self + weight_of(&header) + 1);
-  if (!self)
-    return NULL;
-  *self = header;
-  if (self->size > 0)
-    memcpy(self->bytes, natsMsg_GetData(original), self->size);
-  memcpy(mempcpy(self->bytes + self->size, subject, self->subject_size), reply_to,
-         self->reply_size + 1);
-  gmprt_nats_retain(owner);
-  owner->bytes += weight_of(self);
-  return self;
-}
+static const gmprt_lua_type message_type = {"message", NULL, NULL, push_message, release_message};
 
 /* Delivering */
 
@@ -162,17 +192,38 @@ static void miss(subscription *self, int64_t count) {
   self->gap += count;
 }
 
+/* An empty channel takes a message of any size. */
+static bool has_room_for(subscription *self, size_t weight) {
+  if (self->bytes_in - self->known_bytes_out + weight <= self->max_bytes)
+    return true;
+  self->known_bytes_out = self->bytes_out;
+  size_t waiting = self->bytes_in - self->known_bytes_out;
+  return waiting == 0 || waiting + weight <= self->max_bytes;
+}
+
+/* A message takes up its place in the page only if the channel takes it. */
 static gmprt_status offer(subscription *self, const natsMsg *original) {
-  gmprt_value value;
-  size_t bytes = self->bytes;
-  if (bytes > 0 && bytes + (size_t)natsMsg_GetDataLength(original) > self->max_bytes)
-    return GMPRT_TIMEOUT;
-  message *copy = copy_message(self, original);
-  if (!copy || gmprt_lua_make_object(&message_type, copy, &value) != GMPRT_OK)
+  const char *subject = natsMsg_GetSubject(original), *reply_to = natsMsg_GetReply(original);
+  const char *bytes = natsMsg_GetData(original);
+  size_t size = (size_t)natsMsg_GetDataLength(original), subject_size = strlen(subject);
+  size_t reply_size = reply_to ? strlen(reply_to) : 0, weight = size + subject_size + reply_size;
+  size_t whole = (sizeof(message) + weight + sizeof(uint64_t)) & -sizeof(uint64_t);
+  page *home = has_room_for(self, weight) ? page_for(self, whole) : NULL;
+  if (!home)
     return GMPRT_NOMEM;
+  message *copy = (message *)((char *)home->room + home->used);
+  *copy = (message){.page = home, self->gap, size, subject_size, reply_size};
+  char *next = size > 0 ? mempcpy(copy->bytes, bytes, size) : copy->bytes;
+  memcpy(mempcpy(next, subject, subject_size), reply_to ? reply_to : "", reply_size + 1);
+  gmprt_value value = gmprt_lua_wrap_object(&message_type, &copy->wrapping);
   gmprt_status status = gmprt_chan_send(self->source.chan, value, GMPRT_NOWAIT);
-  if (status != GMPRT_OK)
-    gmprt_lua_discard(value);
+  if (status == GMPRT_OK) {
+    home->used += whole;
+    home->count++;
+    self->bytes_in += weight;
+  }
+  if (home != self->page)
+    seal(home);
   return status;
 }
 
@@ -210,7 +261,11 @@ static void deliver(natsConnection *client, natsSubscription *library, natsMsg *
 
 /* Starting and stopping, on the writer. The delivering thread has a reference to the channel. */
 
-static void end_delivery(void *closure) { gmprt_release(((subscription *)closure)->source.chan); }
+static void end_delivery(void *closure) {
+  subscription *self = closure;
+  seal(self->page);
+  gmprt_release(self->source.chan);
+}
 
 static natsStatus listen_to(subscription *self, natsConnection *client) {
   natsStatus status =
