@@ -109,7 +109,7 @@ static page *new_page(subscription *owner, size_t room) {
 }
 
 static void add_unread(page *self, long change) {
-  if ((self->unread += change) == 0) {
+  if (atomic_fetch_add(&self->unread, change) == -change) {
     gmprt_nats_release(self->owner);
     free(self);
   }
