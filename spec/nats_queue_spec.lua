@@ -277,15 +277,18 @@ describe("a queue of gmp.nats", function()
     assert.equal(0, open():size())
   end)
 
-  it("tells a worker that its queue has been deleted", function()
+  it("tells workers that their queue has been deleted", function()
     local output = check [[
       local warnings = gmp.chan(1)
       gmp.config { on_error = function(text) warnings:send(text) end }
-      local worker, other = assert(nc:queue(name)), assert(nc:queue(name))
-      assert(other:delete())
-      worker:chan()
+      local early, late = assert(nc:queue(name)), assert(nc:queue(name))
+      early:put(1)
+      early:chan():recv()
+      assert(nc:queue(name):delete())
+      print(warnings:recv())
+      late:chan()
       print(warnings:recv())]]
-    assert.equal(("the queue '%s' has been deleted\n"):format(name), output)
+    assert.equal(("the queue '%s' has been deleted\n"):format(name):rep(2), output)
   end)
 
   it("says when the server has no JetStream", function()

@@ -8,8 +8,6 @@
  *     is restarted; otherwise it is given back. So is a job that is dropped, at once.
  *   - A job that cannot be decoded is set aside, and never reaches the channel.
  */
-#include <string.h>
-
 #include "queue.h"
 
 #define FETCH_TIME GMPRT_SECOND
@@ -296,13 +294,14 @@ static natsStatus subscribe(feeder *self) {
 }
 
 /* It goes on asking, as the queue may be created again. */
-static void complain_if_deleted(feeder *self, natsStatus status) {
-  bool is_deleted = self->library ? strstr(gmprt_nats_explain(status).text, "Deleted") != NULL
-                                  : status == NATS_NOT_FOUND;
-  if (is_deleted && !self->has_complained && self->source.is_running)
-    gmprt_nats_report(self->source.connection, "the queue '%s' has been deleted",
-                      self->settings.names.queue);
-  self->has_complained |= is_deleted;
+static void complain_if_deleted(feeder *self) {
+  gmprt_nats_attempt attempt = {self->source.connection->jetstream, .settings = &self->settings};
+  if (self->has_complained || !self->source.is_running ||
+      gmprt_nats_persist(gmprt_nats_count, &attempt, 2 * PAUSE_TIME) != NATS_NOT_FOUND)
+    return;
+  self->has_complained = true;
+  gmprt_nats_report(self->source.connection, "the queue '%s' has been deleted",
+                    self->settings.names.queue);
 }
 
 /* The pause also lets a request that the server has not ended yet run out before the next one. */
@@ -317,7 +316,7 @@ static void feed(feeder *self) {
     status = fetch(self, room);
   if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_nats_now() < expiry))
     return;
-  complain_if_deleted(self, status);
+  complain_if_deleted(self);
   pause_briefly(self);
 }
 

@@ -126,6 +126,9 @@ bool gmprt_nats_is_passing(natsStatus status, jsErrCode code) {
   case JSStreamNameExistErr:
   case JSConsumerNameExistErr:
     return true;
+  case JSStreamNotFoundErr: /* Asked for a consumer, by a node that has yet to hear of the stream.
+                             */
+    return status != NATS_NOT_FOUND;
   default:
     return status == NATS_TIMEOUT || status == NATS_NO_RESPONDERS || status == NATS_IO_ERROR ||
            status == NATS_CONNECTION_DISCONNECTED;
