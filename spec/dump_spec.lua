@@ -145,7 +145,7 @@ goroutine 3 [not started] in the main heap:
 
   it("keeps names and paths as text on one line", function()
     local dump =
-      check [[local code = "local gmp, name = ...; gmp.go(function() gmp.name(name) gmp.sleep(9) end)"
+      check [[local code = "local gmp, s = ...; gmp.go(function() gmp.name(s) gmp.sleep(9) end)"
       load(code, "@a\"b\n\xC3.lua")(gmp, 'é"\n<\255\0\27')
       gmp.yield()
       io.write(gmp.dump())]]
