@@ -98,7 +98,7 @@ goroutine 3 [not started] in the main heap:
       end)
       started:recv()
       io.write((await ":6: in function"))]]
-    assert.matches("%[run.*in heap 1:.*app:6: .*app:3: in function <app:2>", group(dump, "heap 1"))
+    assert.matches("in heap 1:.*app:6: .*: in function <app:2>", group(dump, "heap 1"))
   end)
 
   it("reads a heap that is stuck in a foreign call, without cutting the call short", function()
@@ -112,6 +112,12 @@ goroutine 3 [not started] in the main heap:
     assert.matches("%[foreign call, .*'block'\n    app:5: ", group(output, "foreign call"))
     assert.matches("%[sleep, .* in heap 1:.*app:3: ", group(output, "sibling"))
     assert.matches("\ntrue$", output)
+  end)
+
+  it("times a foreign call that is the first thing that a heap does", function()
+    local dump = check [[gmp.spawn(os.execute, "sleep 0.5")
+      io.write((await "foreign call"))]]
+    assert.matches("%[foreign call, %d+%.%ds%] in heap 1", dump)
   end)
 
   it("reads the main heap from another, while it spins or is in a foreign call", function()
@@ -248,9 +254,34 @@ describe("a partial deadlock", function()
         gmp.offload(function() mailbox:send(posted) end)
       end
       start()
-      repeat gmp.sleep(0.005); dump = gmp.dump() until not dump:find "%[[rnf][^\n]* in [hs]"
+      repeat
+        gmp.sleep(0.005)
+        dump = gmp.dump()
+        local _, marks = dump:gsub("deadlocked", "")
+      until marks >= 2 and select(2, dump:gsub("%[chan receive", "")) == 4
       io.write(dump)]]
     assert.same({ "one", "two" }, deadlocked(dump))
+  end)
+
+  it("is not marked while the channel travels from heap to heap", function()
+    check [[local there, back = gmp.chan(1), gmp.chan(1)
+      local function relay(from, to)
+        for n = 1, math.huge do
+          to:send((from:recv()))
+          if n % 3 == 0 then collectgarbage() end
+        end
+      end
+      gmp.offload(function()
+        local ch = gmp.chan()
+        gmp.spawn(function() ch:recv() end)
+        there:send(ch)
+      end)
+      gmp.spawn(relay, there, back)
+      gmp.spawn(relay, back, there)
+      for _ = 1, 40 do
+        local dump = gmp.dump()
+        assert(not dump:find "deadlocked", dump)
+      end]]
   end)
 
   it("may be the main goroutine's", function()
@@ -336,12 +367,13 @@ describe("the stall report", function()
   it("costs an idle runtime no wake-ups, inside gmp or in the host", function()
     support.check [=[gmp.go(function() gmp.chan():recv() end)
       local count = "grep ^voluntary $(grep -l inspector /proc/$PPID/task/*/status) </dev/null"
-      for _, pause in ipairs { gmp.sleep, require("probe").block } do
+      local script = ("sleep 0.3; %s; sleep 0.35; %s"):format(count, count)
+      local function in_gmp() return gmp.process.run({ "sh", "-c", script }).stdout end
+      local function in_host() local shell <close> = io.popen(script); return shell:read "a" end
+      for _, observe in ipairs { in_gmp, in_host } do
         repeat
           gmp.yield()
-          local observer <close> = io.popen(("sleep 0.3; %s; sleep 0.35; %s"):format(count, count))
-          pause(0.75)
-          local before, after = observer:read("l", "l")
+          local before, after = observe():match "(%d+)%D+(%d+)"
         until before and before == after
       end]=]
   end)

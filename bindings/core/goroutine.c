@@ -135,8 +135,11 @@ static int inherit_hook(lua_State *L) {
 
 /* Gives `g` a coroutine, with its root, function and arguments. False when out of memory. */
 static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  if (gmprt_unlikely(!heap->L) && !gmprt_lua_spawn_open(heap, g))
-    return false;
+  if (gmprt_unlikely(!heap->L)) {
+    if (!gmprt_lua_spawn_open(heap, g))
+      return false;
+    gmprt_lua_take_stock(heap);
+  }
   gmprt_lua_coroutine coroutine = take_coroutine(heap);
   bool fits = coroutine.L && (g->argument_count + 2 <= LUA_MINSTACK ||
                               lua_checkstack(coroutine.L, g->argument_count + 2));

@@ -40,6 +40,13 @@ static size_t take_entry(lua_State *L, gmprt_lua_heap *heap) {
   return entry;
 }
 
+/* A dump tells by the count of moves that references have changed under it. */
+static void let_go(gmprt_object *object) {
+  if (object->shared)
+    atomic_fetch_add(&object->moves, 1);
+  gmprt_release(object);
+}
+
 static int handle_gc(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
   if (!handle)
@@ -50,7 +57,7 @@ static int handle_gc(lua_State *L) {
   ledger->entries[handle->entry] = (gmprt_lua_entry){.next_free = ledger->first_free};
   ledger->first_free = handle->entry;
   if (handle->object && !gmprt_is_forked(handle->object->rt))
-    gmprt_release(handle->object);
+    let_go(handle->object);
   return 0;
 }
 
@@ -72,7 +79,7 @@ void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
   lua_pop(L, 1);
   for (size_t i = 0; i < heap->ledger.room; i++)
     if (heap->ledger.entries[i].object)
-      gmprt_release(heap->ledger.entries[i].object);
+      let_go(heap->ledger.entries[i].object);
   free(heap->ledger.entries);
   heap->ledger = (gmprt_lua_ledger){0};
 }
@@ -137,6 +144,7 @@ void gmprt_lua_handle_publish(lua_State *L, int index) {
 gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,
                                         const gmprt_lua_class *class, gmprt_object *object) {
   luaL_checkstack(L, 4, NULL);
+  atomic_fetch_add(&object->moves, 1);
   gmprt_lua_push_table(L, &published_key, "v");
   lua_rawgetp(L, -1, object);
   lua_remove(L, -2);

@@ -12,7 +12,8 @@
  *
  * Invariants:
  *   - In doubt, a goroutine is not stuck. Heaps are walked at different times, so a channel counts
- *     as held unless its references and waiters are, at the end, exactly those that were seen.
+ *     as held unless its references and waiters are, at the end, exactly those that were seen, and
+ *     it has neither come to a heap nor left one since.
  *   - The collector is stopped during a walk, so no finalizer runs.
  */
 #include "chan/chan.h"
@@ -30,6 +31,7 @@ typedef struct edge {
 /* A handle or a waiter that was seen. It holds one more reference of its own. */
 typedef struct claim {
   gmprt_chan *channel;
+  uint16_t moves; /* The channel's, then. */
   bool is_waiter;
 } claim;
 
@@ -243,7 +245,8 @@ static void add_claim(gmprt_lua_reach *reach, claims *local, gmprt_object *objec
   claims *list = object->shared ? &reach->shared : local;
   if (gmprt_array_reserve(list, 1)) {
     gmprt_retain(object);
-    list->items[list->count++] = (claim){as_channel(object), is_waiter};
+    list->items[list->count++] =
+        (claim){as_channel(object), atomic_load(&object->moves), is_waiter};
   } else {
     reach->failed = true;
   }
@@ -255,12 +258,21 @@ static size_t queue_length(const gmprt_waitq *queue) {
   return length;
 }
 
-static bool is_accounted_for(gmprt_chan *channel, size_t holders, size_t waiters) {
+/* All the claims are on one channel. Sequentially consistent: a move is counted before its
+ * reference is dropped, so the moves are read after the references. */
+static bool is_accounted_for(const claim *seen, size_t count) {
+  gmprt_chan *channel = seen->channel;
   gmprt_object_lock(&channel->object);
-  bool matches = gmprt_peek(&channel->object.references) == 2 * holders &&
-                 queue_length(&channel->receivers) + queue_length(&channel->senders) == waiters;
+  size_t references = atomic_load(&channel->object.references);
+  size_t waiters = queue_length(&channel->receivers) + queue_length(&channel->senders);
   gmprt_object_unlock(&channel->object);
-  return matches;
+  uint16_t moves = atomic_load(&channel->object.moves);
+  for (size_t i = 0; i < count; i++) {
+    if (seen[i].moves != moves)
+      return false;
+    waiters -= seen[i].is_waiter;
+  }
+  return references == 2 * count && waiters == 0;
 }
 
 /* For edges and claims alike: each begins with the pointer by which it is sorted. */
@@ -276,10 +288,9 @@ static void settle(gmprt_lua_reach *reach, claims *list) {
     qsort(list->items, list->count, sizeof(claim), compare_pointers);
   for (size_t first = 0, end = 0; first < list->count; first = end) {
     gmprt_chan *channel = list->items[first].channel;
-    size_t waiters = 0;
-    for (; end < list->count && list->items[end].channel == channel; end++)
-      waiters += list->items[end].is_waiter;
-    if (!is_accounted_for(channel, end - first, waiters))
+    while (end < list->count && list->items[end].channel == channel)
+      end++;
+    if (!is_accounted_for(&list->items[first], end - first))
       add_edge(reach, ROOT, channel);
   }
   for (size_t i = 0; i < list->count; i++)

@@ -124,8 +124,8 @@ void gmprt_host_idle(gmprt_heap *heap) {
   gmprt_race_point();
   heap->ops->doze(heap, true);
   gmprt_poller_poll(host->poller, deadline, &ready);
-  heap->ops->doze(heap, false);
   gmprt_patience_learn(&host->patience, since, !gmprt_heap_try_rouse(heap));
+  heap->ops->doze(heap, false);
   gmprt_poke(&heap->turn_ticks, 0);
   gmprt_wake_all(heap, &ready);
 }

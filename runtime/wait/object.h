@@ -32,6 +32,7 @@ struct gmprt_object {
   atomic_uint references;
   gmprt_lock lock;
   bool shared;
+  _Atomic uint16_t moves; /* Wraps. Times that it has come to a heap or left one, once shared. */
 };
 
 /* Makes a local object with one reference. */
