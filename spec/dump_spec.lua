@@ -142,8 +142,7 @@ goroutine 3 [not started] in the main heap:
   end)
 
   it("leaves out the middle of a deep stack", function()
-    local dump =
-      check [[local function down(n) return n == 0 and gmp.dump() or (down(n - 1)) end
+    local dump = check [[local function down(n) return n == 0 and gmp.dump() or (down(n - 1)) end
       io.write(down(100000))]]
     assert.matches("%.%.%. %(999%d%d more frames%)\n.*app:2: in main chunk", dump)
     assert.is_true(#dump < 4000)
@@ -201,8 +200,7 @@ end)
 
 describe("a partial deadlock", function()
   local function marked(source)
-    local prelude =
-      "local function go(name, fn) gmp.go(function() gmp.name(name); fn() end) end; "
+    local prelude = "local function go(name, fn) gmp.go(function() gmp.name(name); fn() end) end; "
     return deadlocked(check(prelude .. source .. "; gmp.yield(); io.write(gmp.dump())"))
   end
 
