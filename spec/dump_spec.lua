@@ -365,7 +365,7 @@ describe("the stall report", function()
   it("costs an idle runtime no wake-ups, inside gmp or in the host", function()
     support.check [=[gmp.go(function() gmp.chan():recv() end)
       local count = "grep ^voluntary $(grep -l inspector /proc/$PPID/task/*/status) </dev/null"
-      local script = ("sleep 0.3; %s; sleep 0.35; %s"):format(count, count)
+      local script = ("sleep 0.3; first=$(%s); sleep 0.35; echo $first $(%s)"):format(count, count)
       local function in_gmp() return gmp.process.run({ "sh", "-c", script }).stdout end
       local function in_host() local shell <close> = io.popen(script); return shell:read "a" end
       for _, observe in ipairs { in_gmp, in_host } do

@@ -96,7 +96,8 @@ static void add_methods(lua_State *L, const gmprt_lua_class *class) {
   }
 }
 
-/* Hidden from getmetatable: without its finalizer, a handle would keep its object until the close. */
+/* Hidden from getmetatable: without its finalizer, a handle would keep its object until the close.
+ */
 static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, class) == LUA_TTABLE)
     return;
