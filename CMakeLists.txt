@@ -13,7 +13,7 @@ option(GMP_LIBRARIES "Build and install the libraries for C programs; off for th
 option(GMP_TLS "Build gmp/openssl.so, which gmp.tls needs" ${GMP_TESTS})
 option(GMP_NATS "Build gmp/nats.so, the module gmp.nats" ${GMP_TESTS})
 option(GMP_WERROR "Treat warnings as errors" ${GMP_TESTS})
-option(GMP_LTO "Optimise the Lua module across files" ON)
+option(GMP_LTO "Optimise across files" ON)
 option(GMP_ASAN "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GMP_TSAN "Build with ThreadSanitizer" OFF)
 option(GMP_STRESS "Check the lock order and changes of state, and allow disturbed schedules" OFF)
@@ -134,6 +134,33 @@ endif()
 add_library(gmprt_objects OBJECT EXCLUDE_FROM_ALL ${runtime_sources})
 target_include_directories(gmprt_objects PRIVATE runtime)
 target_link_libraries(gmprt_objects PRIVATE ${runtime_libraries})
+set(runtime_objects $<TARGET_OBJECTS:gmprt_objects>)
+
+if(GMP_LTO AND NOT sanitizer)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT has_lto LANGUAGES C)
+endif()
+set(optimise_across_files OFF)
+if(GMP_LTO AND NOT sanitizer AND has_lto)
+  set(optimise_across_files ON)
+endif()
+
+# Only this compiler could read its own unfinished objects in a static library. GCC can finish them
+# into one ordinary object.
+if(optimise_across_files AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  set_target_properties(gmprt_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  set(runtime_objects ${PROJECT_BINARY_DIR}/gmprt.o)
+  add_custom_command(OUTPUT ${runtime_objects}
+    COMMAND ${CMAKE_C_COMPILER} -r -fPIC -flto -flto-partition=one -flinker-output=nolto-rel
+            $<TARGET_OBJECTS:gmprt_objects> -o ${runtime_objects}
+    DEPENDS gmprt_objects $<TARGET_OBJECTS:gmprt_objects>
+    COMMAND_EXPAND_LISTS VERBATIM)
+  set(unfinished_runtime $<TARGET_OBJECTS:gmprt_objects>)
+else()
+  set(unfinished_runtime ${runtime_sources})
+endif()
+add_custom_target(gmprt_runtime DEPENDS ${runtime_objects}) # So that two never write it at once.
+add_dependencies(gmprt_runtime gmprt_objects)
 
 # The Lua module
 
@@ -152,23 +179,18 @@ if(GMP_LUA)
   list(FILTER binding_sources EXCLUDE REGEX "/bindings/(tls|nats)/")
   list(APPEND binding_sources ${PROJECT_BINARY_DIR}/scripts.c)
   add_library(gmprt_bindings OBJECT EXCLUDE_FROM_ALL ${binding_sources})
-  set(module_objects $<TARGET_OBJECTS:gmprt_objects> $<TARGET_OBJECTS:gmprt_bindings>)
+  set(module_objects ${runtime_objects} $<TARGET_OBJECTS:gmprt_bindings>)
 
   if(top_level)
     set(module gmp)
   else()
     set(module gmprt_module) # An enclosing project may have a target for GNU MP.
   endif()
-  if(GMP_LTO AND NOT sanitizer)
-    include(CheckIPOSupported)
-    check_ipo_supported(RESULT has_lto LANGUAGES C)
-  endif()
-  if(GMP_LTO AND NOT sanitizer AND has_lto)
-    # Compiled again, since only this compiler could read such objects in a static library.
-    add_library(${module} MODULE ${runtime_sources} ${binding_sources})
+  if(optimise_across_files)
+    add_library(${module} MODULE ${unfinished_runtime} ${binding_sources})
     set_target_properties(${module} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
     # Or clang-tidy would check each file twice.
-    set_target_properties(gmprt_objects gmprt_bindings PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    set_target_properties(gmprt_bindings PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   else()
     add_library(${module} MODULE ${module_objects})
   endif()

@@ -15,6 +15,7 @@ endforeach()
 
 function(add_public_library target public_name)
   add_library(${target} ${ARGN})
+  add_dependencies(${target} gmprt_runtime)
   add_library(gmprt::${public_name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${public_name} LINKER_LANGUAGE C)
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
@@ -22,8 +23,8 @@ function(add_public_library target public_name)
   install(TARGETS ${target} EXPORT gmprt INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endfunction()
 
-add_public_library(gmprt gmprt STATIC $<TARGET_OBJECTS:gmprt_objects>)
-add_public_library(gmprt_shared shared SHARED $<TARGET_OBJECTS:gmprt_objects>)
+add_public_library(gmprt gmprt STATIC ${runtime_objects})
+add_public_library(gmprt_shared shared SHARED ${runtime_objects})
 set_target_properties(gmprt_shared PROPERTIES
   OUTPUT_NAME gmprt VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(gmprt_shared PRIVATE ${shared_link_options})

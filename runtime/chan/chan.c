@@ -203,13 +203,13 @@ GMPRT_NOINLINE gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g 
   return status;
 }
 
-gmprt_status gmprt_chan_send(gmprt_chan *ch, gmprt_value value, gmprt_time deadline) {
+GMPRT_HOT gmprt_status gmprt_chan_send(gmprt_chan *ch, gmprt_value value, gmprt_time deadline) {
   gmprt_caller room;
   gmprt_g *g = gmprt_self(&room);
   return gmprt_await(g, gmprt_chan_send_begin(g, ch, value, deadline));
 }
 
-gmprt_status gmprt_chan_recv(gmprt_chan *ch, gmprt_value *out, gmprt_time deadline) {
+GMPRT_HOT gmprt_status gmprt_chan_recv(gmprt_chan *ch, gmprt_value *out, gmprt_time deadline) {
   gmprt_caller room;
   gmprt_g *g = gmprt_self(&room);
   gmprt_status status;

@@ -139,7 +139,7 @@ static gmprt_status select_waiters(gmprt_runtime *rt, gmprt_waiter *cases, size_
   return status;
 }
 
-gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline, size_t *index) {
+GMPRT_HOT gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline, size_t *index) {
   gmprt_runtime *rt = NULL;
   for (size_t i = 0; i < count && !rt; i++)
     rt = cases[i].chan ? cases[i].chan->object.rt : NULL;

@@ -63,7 +63,7 @@ void gmprt_native_park(gmprt_g *g) {
   leave(native->m, g->stack, native);
 }
 
-void gmprt_native_entry(void *message) {
+GMPRT_HOT void gmprt_native_entry(void *message) {
   arrive(message);
   gmprt_native *native = gmprt_this_thread()->m->native; /* The same address at every reuse. */
   for (;;) {
@@ -95,7 +95,7 @@ static gmprt_stack *admit(gmprt_runtime *rt) {
   return stack;
 }
 
-gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg) {
+GMPRT_HOT gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg) {
   gmprt_status status = gmprt_runtime_start(rt);
   if (status != GMPRT_OK)
     return status;
@@ -114,7 +114,7 @@ gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg) {
   return GMPRT_OK;
 }
 
-bool gmprt_native_set_timer(gmprt_g *g, gmprt_time when) {
+GMPRT_NOINLINE bool gmprt_native_set_timer(gmprt_g *g, gmprt_time when) {
   gmprt_native *native = (gmprt_native *)g;
   gmprt_runtime *rt = native->rt;
   gmprt_lock_acquire(&rt->timers_lock);
@@ -127,8 +127,6 @@ bool gmprt_native_set_timer(gmprt_g *g, gmprt_time when) {
 
 GMPRT_NOINLINE void gmprt_native_stop_timer(gmprt_g *g) {
   gmprt_native *native = (gmprt_native *)g;
-  if (gmprt_likely(!native->has_timer))
-    return;
   native->has_timer = false;
   gmprt_lock_acquire(&native->rt->timers_lock);
   gmprt_events_stop_timer(native->rt, g);

@@ -43,7 +43,7 @@ void gmprt_p_put(gmprt_runtime *rt, gmprt_p *p) {
   atomic_fetch_sub(&rt->ps_in_use, 1);
 }
 
-static void add_global(gmprt_runtime *rt, const gmprt_batch *jobs, size_t count) {
+static GMPRT_NOINLINE void add_global(gmprt_runtime *rt, const gmprt_batch *jobs, size_t count) {
   gmprt_lock_acquire(&rt->lock);
   gmprt_batch_join(&rt->global, jobs);
   atomic_fetch_add(&rt->global_length, count);
@@ -75,7 +75,7 @@ void gmprt_sched_push(gmprt_m *m, gmprt_g *g) {
   }
 }
 
-void gmprt_sched_requeue(gmprt_runtime *rt, gmprt_g *g) {
+GMPRT_NOINLINE void gmprt_sched_requeue(gmprt_runtime *rt, gmprt_g *g) {
   gmprt_batch one = {0};
   gmprt_batch_add(&one, g);
   add_global(rt, &one, 1);

@@ -34,7 +34,7 @@ gmprt_status gmprt_waitgroup_add_from(gmprt_heap *from, gmprt_waitgroup *group, 
   return valid ? GMPRT_OK : GMPRT_INVALID;
 }
 
-gmprt_status gmprt_waitgroup_add(gmprt_waitgroup *group, int64_t amount) {
+GMPRT_HOT gmprt_status gmprt_waitgroup_add(gmprt_waitgroup *group, int64_t amount) {
   return gmprt_waitgroup_add_from(NULL, group, amount);
 }
 

@@ -80,7 +80,7 @@ static GMPRT_NOINLINE gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, con
     return GMPRT_PENDING;
   }
   open_to_claims(g, reason);
-  if (deadline != GMPRT_NEVER && !gmprt_native_set_timer(g, deadline))
+  if (!gmprt_native_set_timer(g, deadline))
     return refuse(g, GMPRT_NOMEM);
   return GMPRT_PENDING;
 }
@@ -89,7 +89,12 @@ gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
                               gmprt_time deadline) {
   if (deadline <= GMPRT_NOWAIT)
     return GMPRT_TIMEOUT;
-  return g->heap ? begin_in_heap(g, reason, deadline) : begin_in_c(rt, g, reason, deadline);
+  if (g->heap)
+    return begin_in_heap(g, reason, deadline);
+  if (!gmprt_is_native(g) || deadline != GMPRT_NEVER)
+    return begin_in_c(rt, g, reason, deadline);
+  open_to_claims(g, reason);
+  return GMPRT_PENDING;
 }
 
 void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue) {
@@ -151,7 +156,7 @@ gmprt_status gmprt_wait_end(gmprt_g *g) {
   }
   if (heap && gmprt_has_timers(g))
     gmprt_timers_remove(&heap->timers, g);
-  else if (gmprt_is_native(g))
+  else if (gmprt_is_native(g) && ((gmprt_native *)g)->has_timer)
     gmprt_native_stop_timer(g);
   g->reason = NULL;
   gmprt_status status = gmprt_peek(&g->outcome);
@@ -217,7 +222,7 @@ void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_statu
     gmprt_batch_add(batch, waiter->g);
 }
 
-static GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
+static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
   if (!g->heap && !gmprt_is_native(g)) {
     gmprt_note_post(&((gmprt_caller *)g)->note);
     return;
