@@ -156,6 +156,18 @@ for _, kind in ipairs {
       assert.is_false(try(lock))
     end)
 
+    it("leaves another's hold alone after a release by a sibling or another heap", function()
+      for _, elsewhere in ipairs { gmp.run, gmp.offload } do
+        do
+          local _ <close> = take(lock)
+          elsewhere(give, lock)
+          gmp.run(take, lock)
+        end
+        assert.is_false(try(lock))
+        give(lock)
+      end
+    end)
+
     it("releases only once", function()
       local guard = take(lock)
       do
@@ -209,6 +221,43 @@ for _, kind in ipairs {
     end)
   end)
 end
+
+describe("the guards of a semaphore that others release too", function()
+  local function free_permits(semaphore)
+    local count = 0
+    while semaphore:tryacquire() do
+      count = count + 1
+    end
+    return count
+  end
+
+  it("free no later hold, while some permits are always out", function()
+    local semaphore = gmp.semaphore(3)
+    local first = gmp.run(semaphore.acquire, semaphore)
+    local second = gmp.run(semaphore.acquire, semaphore)
+    semaphore:release()
+    gmp.run(semaphore.acquire, semaphore)
+    first:close()
+    second:close()
+    assert.equal(2, free_permits(semaphore))
+  end)
+
+  it("lose no permit, whichever holds those releases were meant for", function()
+    local semaphore, guards = gmp.semaphore(500), {}
+    for _ = 1, 500 do
+      local action = #guards == 0 and 1 or math.random(5)
+      if action <= 3 then
+        guards[#guards + 1] = gmp.run(semaphore.acquire, semaphore)
+      elseif action == 4 then
+        table.remove(guards, math.random(#guards)):close()
+      else
+        table.remove(guards, math.random(#guards))
+        semaphore:release()
+      end
+    end
+    assert.equal(500 - #guards, free_permits(semaphore))
+  end)
+end)
 
 describe("a mutex's guard that was handed on", function()
   it("leaves its taker's next hold alone after an explicit unlock", function()

@@ -10,6 +10,7 @@
  *     The handle keeps the guard of the latest one.
  *   - A gate does not know its sharers. A goroutine's first share guard is its account, which
  * counts the shares that the goroutine has yet to give back. The handle keeps the accounts weakly.
+ *   - A share guard names the gate's epoch, by which the gate knows if others have released it.
  *   - A guard that was closed by :close(), or by another goroutine, is not handed out again.
  */
 #include "sync/bindings.h"
@@ -25,6 +26,7 @@ typedef struct guard {
   gmprt_holder taker;
   struct guard *account; /* NULL for a sole hold. */
   uint64_t open_in;      /* The account's period in which its share was taken; 0 once closed. */
+  uint64_t epoch;        /* The gate's when its share was taken. */
   uint64_t period;       /* Accounts only. A new one begins whenever `shares` falls to zero. */
   int64_t shares;        /* Accounts only. */
   bool retired;
@@ -71,7 +73,7 @@ static guard *close_guard(lua_State *L) {
   } else if (holds_share(self)) {
     self->open_in = 0;
     forget_share(self->account);
-    leave(self->handle, GMPRT_NOBODY);
+    gmprt_gate_leave_share(&self->handle->heap->base, gate_of(self->handle), self->epoch);
   }
   self->retired |= self->taker != caller_of(self->handle);
   return self;
@@ -119,6 +121,7 @@ static int entered(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   }
   if (self->account) {
     self->open_in = self->account->period;
+    self->epoch = gmprt_peek(&gate_of(self->handle)->shares.epoch);
     self->account->shares++;
   } else {
     lua_pushvalue(L, -1);

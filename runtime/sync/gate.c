@@ -8,8 +8,13 @@
  */
 #include "sync/sync.h"
 
-static const gmprt_object_type mutex_type = {"mutex", gmprt_queue_free, gmprt_queue_shut};
-static const gmprt_object_type semaphore_type = {"semaphore", gmprt_queue_free, gmprt_queue_shut};
+static void gate_free(gmprt_object *object) {
+  free(((gmprt_gate *)object)->shares.cohorts);
+  gmprt_queue_free(object);
+}
+
+static const gmprt_object_type mutex_type = {"mutex", gate_free, gmprt_queue_shut};
+static const gmprt_object_type semaphore_type = {"semaphore", gate_free, gmprt_queue_shut};
 
 static gmprt_gate *gate_new(gmprt_runtime *rt, const gmprt_object_type *type, int64_t capacity) {
   gmprt_gate *gate = gmprt_queue_new(rt, type, sizeof *gate);
@@ -28,12 +33,12 @@ gmprt_gate *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits) {
 
 static bool fits(const gmprt_gate *gate, gmprt_holder holder) {
   return gate->holder == GMPRT_NOBODY &&
-         (holder == GMPRT_NOBODY ? gate->sharers < gate->capacity : gate->sharers == 0);
+         (holder == GMPRT_NOBODY ? gate->shares.count < gate->capacity : gate->shares.count == 0);
 }
 
 static void occupy(gmprt_gate *gate, gmprt_holder holder) {
   gate->holder = holder;
-  gate->sharers += holder == GMPRT_NOBODY;
+  gate->shares.count += holder == GMPRT_NOBODY;
 }
 
 /* Hands the gate to the oldest waiters for as long as they fit, unlocks it and wakes them. */
@@ -84,25 +89,32 @@ void gmprt_gate_give_up(gmprt_heap *from, gmprt_gate *gate) {
 }
 
 static bool vacate(gmprt_gate *gate, gmprt_holder holder) {
-  if (holder == GMPRT_NOBODY) {
-    bool is_shared = gate->sharers > 0;
-    gate->sharers -= is_shared;
-    return is_shared;
-  }
+  if (holder == GMPRT_NOBODY)
+    return gmprt_shares_return_any(&gate->shares);
   if (gate->holder == GMPRT_NOBODY || (holder != GMPRT_ANYBODY && holder != gate->holder))
     return false;
   gate->holder = GMPRT_NOBODY;
   return true;
 }
 
-bool gmprt_gate_leave(gmprt_heap *from, gmprt_gate *gate, gmprt_holder holder) {
-  gmprt_object_lock(&gate->queue.object);
-  bool was_held = vacate(gate, holder);
+static inline void unlock_after_leaving(gmprt_heap *from, gmprt_gate *gate) {
   if (gmprt_likely(gmprt_list_is_empty(&gate->queue.waiters)))
     gmprt_object_unlock(&gate->queue.object);
   else
     unlock_admitting(from, gate);
+}
+
+bool gmprt_gate_leave(gmprt_heap *from, gmprt_gate *gate, gmprt_holder holder) {
+  gmprt_object_lock(&gate->queue.object);
+  bool was_held = vacate(gate, holder);
+  unlock_after_leaving(from, gate);
   return was_held;
+}
+
+void gmprt_gate_leave_share(gmprt_heap *from, gmprt_gate *gate, uint64_t epoch) {
+  gmprt_object_lock(&gate->queue.object);
+  gmprt_shares_return(&gate->shares, epoch);
+  unlock_after_leaving(from, gate);
 }
 
 gmprt_status gmprt_gate_enter(gmprt_g *g, gmprt_gate *gate, gmprt_holder holder,

@@ -73,10 +73,32 @@ typedef uint64_t gmprt_holder;
 #define GMPRT_NOBODY ((gmprt_holder)0)
 #define GMPRT_ANYBODY UINT64_MAX
 
+/* The shares that were taken in one epoch and are still out. */
+typedef struct gmprt_cohort {
+  uint64_t epoch;
+  int64_t count;
+} gmprt_cohort;
+
+/* Shares (shares.c). They have no names, so a plain release may be meant for any that was out at
+ * the time. Each such release ends an epoch, and a share is known by the epoch of its taking. */
+typedef struct gmprt_shares {
+  int64_t count;
+  int64_t earlier;        /* How many of them are in `cohorts`. The rest are of this epoch. */
+  _Atomic uint64_t epoch; /* Only grows. Without the lock, a late value errs on the safe side. */
+  gmprt_cohort *cohorts;  /* Oldest first; none is empty. */
+  size_t length, room;
+} gmprt_shares;
+
+/* Gives back a share that was taken in `epoch`. False if all of those must have been given back. */
+bool gmprt_shares_return(gmprt_shares *shares, uint64_t epoch);
+
+/* Gives back any share. False if none is out. */
+bool gmprt_shares_return_any(gmprt_shares *shares);
+
 typedef struct gmprt_gate {
   gmprt_queue queue;
   gmprt_holder holder; /* NOBODY unless it is held alone. */
-  int64_t sharers;
+  gmprt_shares shares;
   int64_t capacity; /* Constant. */
 } gmprt_gate;
 
@@ -94,6 +116,9 @@ void gmprt_gate_give_up(gmprt_heap *from, gmprt_gate *gate);
 /* Releases the hold of `holder`, which may be ANYBODY, or a share if that is NOBODY.
  * Returns false if there is no such hold. */
 bool gmprt_gate_leave(gmprt_heap *from, gmprt_gate *gate, gmprt_holder holder);
+
+/* Releases a share that was taken in `epoch`, unless others have released it already. */
+void gmprt_gate_leave_share(gmprt_heap *from, gmprt_gate *gate, uint64_t epoch);
 
 /* Both halves, for C callers. */
 gmprt_status gmprt_gate_enter(gmprt_g *g, gmprt_gate *gate, gmprt_holder holder,
