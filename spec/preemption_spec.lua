@@ -91,6 +91,19 @@ describe("between siblings", function()
     end)
   end)
 
+  it("survives slices that end while a hook is being moved between coroutines", function()
+    check [[
+      gmp.config { slice = "100us" }
+      for _ = 1, 30 do
+        local _ <close> = gmp.task(gmp.preemptible, function()
+          local step = coroutine.wrap(function() while true do coroutine.yield() end end)
+          while true do step() end
+        end)
+        gmp.sleep "1ms"
+      end
+    ]]
+  end)
+
   it("lets a private goroutine see a flag change", function()
     check [[
       local done, ended = false, gmp.chan()

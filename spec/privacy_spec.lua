@@ -62,6 +62,41 @@ describe("a goroutine's function", function()
     end
   end)
 
+  it("is judged rightly however the cases are nested and combined", function()
+    local wrappers = {
+      "do %s end",
+      "for _ = 1, 2 do %s end",
+      "repeat %s until true",
+      "if false then else %s end",
+      "pcall(function() %s end)",
+      "local function inner() return function() %s end end",
+    }
+    local harmless, mixed = {}, {}
+    for _, case in ipairs(cases) do
+      harmless[#harmless + 1] = case.private and case or nil
+    end
+    for i = 1, 20 do
+      local odd, odd_place = cases[math.random(#cases)], math.random(4)
+      local definitions, statements = {}, {}
+      for place = 1, 4 do
+        local case = place == odd_place and odd or harmless[math.random(#harmless)]
+        statements[place] = wrappers[math.random(#wrappers)]:format(case[2])
+        definitions[place] = case[1]
+      end
+      -- Last, so that no other definition hides it.
+      definitions[#definitions + 1] = odd[1]
+      mixed[i] = {
+        table.concat(definitions, "; "),
+        table.concat(statements, "; "),
+        private = odd.private,
+      }
+    end
+    local next_verdict = verdicts(mixed)
+    for _, case in ipairs(mixed) do
+      assert.equal(tostring(case.private or false), next_verdict(), case[1] .. " / " .. case[2])
+    end
+  end)
+
   it("is not private once it has taken its pool heap's state", function()
     support.check [[
       gmp.config { slice = 0.001 }
@@ -76,6 +111,89 @@ describe("a goroutine's function", function()
       for _ = 1, 3 do pool:go(add) end
       pool:wait()
       assert(pool:run(function() return gmp.state().total end) == 3)
+    ]]
+  end)
+end)
+
+-- Each case is what the variable `given` holds until the goroutine first blocks, and what the
+-- goroutine does then and after it. The script keeps `kept`.
+local holdings = {
+  { "kept", "local t = given; pause(); spin()" },
+  { "kept", "local t = { { [given] = 1 } }; pause(); spin()" },
+  { "kept", "local t = setmetatable({}, given); pause(); spin()" },
+  { "{ kept }", "local t = given; pause(); spin()" },
+  { "weak[1]", "local t = given; pause(); spin()" },
+  { "kept", "local function use(...) pause(); spin() end; use(given)" },
+  { "kept", "type(given, pause(), spin())" },
+  { "kept", "for _ in next, given do pause(); spin() end" },
+  { "kept", "local t = given; pause(); coroutine.wrap(spin)()" },
+  { "kept", "coroutine.wrap(function() local t = given; pause(); spin() end)()" },
+  {
+    "kept",
+    "local co = coroutine.wrap(function(t) pause(); coroutine.yield() end); co(given); spin()",
+  },
+  { "function() total = total + 1 end", "local f = given; pause(); spin()" },
+  { "function() fresh = 1 end", "local f = given; pause(); spin()" },
+  { "function() return kept end", "local f = given; pause(); spin()" },
+  { "function() given = nil; return kept end", "local t = given(); spin()" },
+  { "load", "local f = given; pause(); spin()" },
+  { "thread", "local co = given; pause(); spin()" },
+  { "kept", "local t = given; t = nil; pause(); spin()", private = true },
+  { "{ {} }", "local t = given; pause(); spin()", private = true },
+  {
+    "1",
+    "local t = setmetatable({ given, {} }, { __index = math }); pause(); spin()",
+    private = true,
+  },
+  { "1", "local n = 0; local function f() n = n + 1; spin() end; pause(); f()", private = true },
+  { "1", "for _ in ipairs { 1 } do for _ in ('a'):gmatch '.' do spin() end end", private = true },
+  { "1", "coroutine.wrap(function() local t = {}; pcall(spin) end)()", private = true },
+  { "1", "gmp.timeout(60, function() local t = {}; spin() end)", private = true },
+  { "gmp.mutex()", "local _ <close> = given:lock(); spin()", private = true },
+  { "1", "local _ <close> = gmp.defer(type, {}); local out = io.stdout; spin()", private = true },
+  { "gmp.chan(1)", "given:send(1); for _ in given:iter() do spin(); break end", private = true },
+  { "gmp.chan(1)", "local cases = { { given, 1 } }; gmp.select(cases); spin()", private = true },
+  { "gmp.chan(1)", "given:send(1, spin())", private = true },
+}
+
+describe("a goroutine's frames", function()
+  it("keep it from being private while they hold what a sibling can reach", function()
+    local lines = { "gmp.config { slice = 0.001 }" }
+    for _, case in ipairs(holdings) do
+      lines[#lines + 1] = ([[
+        do
+          local kept, total, thread, given = { 1 }, 0, coroutine.create(print), nil
+          local weak = setmetatable({ {} }, { __mode = "v" })
+          given = %s
+          local sibling_ran, verdict = false, gmp.chan()
+          local function pause() verdict:send "clear"; gmp.yield() end
+          local function spin()
+            verdict:send "spinning"
+            local limit = os.clock() + %s
+            while not sibling_ran and os.clock() < limit do end
+            verdict:send(sibling_ran)
+          end
+          gmp.go(function() %s end)
+          for message in verdict:iter() do
+            if message == "clear" then given = nil end
+            if message == "spinning" then sibling_ran = true end
+            if type(message) == "boolean" then print(message); break end
+          end
+        end]]):format(case[1], case.private and 5 or 0.03, case[2])
+    end
+    local next_verdict = support.check(table.concat(lines, "\n")):gmatch "%a+"
+    for _, case in ipairs(holdings) do
+      assert.equal(tostring(case.private or false), next_verdict(), case[1] .. " / " .. case[2])
+    end
+  end)
+
+  it("may have stale registers, from the goroutine that had them before", function()
+    support.check [[
+      local kept, done = {}, false
+      gmp.run(function() local _, _, _, _, _, _ = kept, kept, kept, kept, kept, kept end)
+      gmp.go(function() while not done do end; return 1, 2, 3, 4, 5, 6 end)
+      gmp.yield()
+      done = true
     ]]
   end)
 end)

@@ -176,8 +176,9 @@ struct gmprt_lua_heap {
   int opaque;                /* Coroutines around that one which are under a C frame. */
   struct gmprt_lua_cover *covering; /* The parked goroutine whose frames are on top of `L`. */
 
-  gmprt_lua_trap traps[2]; /* On `active`, and on `L` if that was not enough. */
-  const void *seek_frame;  /* Where a preemptible goroutine stood one instruction ago. */
+  gmprt_lua_trap traps[2];    /* On `active`, and on `L` if that was not enough. */
+  atomic_bool handling_traps; /* The signal handler must leave them alone. */
+  const void *seek_frame;     /* Where a preemptible goroutine stood one instruction ago. */
   uintptr_t seek_position;
   uint32_t stop_switch; /* A place to cancel is being sought, if this is base.switches. */
   bool stopping;
@@ -186,6 +187,9 @@ struct gmprt_lua_heap {
   bool lent_coroutines;  /* coroutine.running has handed out a goroutine's own. */
   uint32_t stall_switch; /* Siblings have waited since `stall_since`, if this is base.switches. */
   gmprt_time stall_since;
+  uint32_t judged_switch; /* The next two are about the running goroutine, if this is too. */
+  bool holds_nothing_shared;
+  gmprt_time searched_at; /* Its run time when the heap was last searched on its account. */
 
   gmprt_link goroutines, spare_goroutines;
   int spare_goroutine_count, spare_coroutine_count, spare_case_count;
@@ -200,7 +204,7 @@ struct gmprt_lua_heap {
   struct gmprt_lua_memory *memory; /* A spawned heap's. */
   size_t byte_limit;
   lua_CFunction body; /* Of its first goroutine. */
-  bool fails_late; /* Its latest error arose while the runtime was closing. */
+  bool fails_late;    /* Its latest error arose while the runtime was closing. */
 
   /* The main heap's alone. */
   gmprt_lua_g main;
@@ -272,10 +276,10 @@ typedef struct gmprt_lua_class {
 
 typedef struct gmprt_lua_handle {
   const gmprt_lua_class *class; /* NULL once finalized. */
-  gmprt_object *object;         /* One reference, released by the finalizer. See gmprt_lua_handle_set. */
+  gmprt_object *object; /* One reference, released by the finalizer. See gmprt_lua_handle_set. */
   gmprt_lua_heap *heap;
   const void *mark;          /* Tells a handle from other userdata of its size. */
-  size_t entry; /* In heap->ledger. */
+  size_t entry;              /* In heap->ledger. */
   int free_slot, slot_count; /* Of the table of values. */
 } gmprt_lua_handle;
 
@@ -351,6 +355,9 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
 /* For a goroutine whose own function is a C wrapper: says that the user's function is at `first`,
  * with `count` arguments after it. They alone now decide whether the goroutine is private. */
 void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count);
+
+/* Whether the C function at `index` is a method of some handle. May raise. */
+bool gmprt_lua_is_method(lua_State *L, int index);
 
 /* Whether the value at `index` could carry shared state: a table, a function, a coroutine, or
  * userdata other than a handle. */

@@ -118,6 +118,32 @@ static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
   lua_rawsetp(L, LUA_REGISTRYINDEX, class);
 }
 
+static bool has_method(const gmprt_lua_class *class, lua_CFunction function) {
+  for (; class; class = class->parent)
+    for (const luaL_Reg *method = class->methods; method && method->name; method++)
+      if (method->func == function)
+        return true;
+  return false;
+}
+
+/* Methods seldom cross, so this searches the registry for the classes that are in use. */
+bool gmprt_lua_is_method(lua_State *L, int index) {
+  lua_CFunction function = lua_tocfunction(L, index);
+  int top = lua_gettop(L);
+  bool found = false;
+  luaL_checkstack(L, 4, NULL);
+  lua_pushliteral(L, "__gc");
+  for (lua_pushnil(L); !found && lua_next(L, LUA_REGISTRYINDEX); lua_settop(L, top + 2)) {
+    if (lua_islightuserdata(L, -2) && lua_istable(L, -1)) {
+      lua_pushvalue(L, top + 1);
+      lua_rawget(L, -2);
+      found = lua_tocfunction(L, -1) == handle_gc && has_method(lua_touserdata(L, -3), function);
+    }
+  }
+  lua_settop(L, top);
+  return found;
+}
+
 gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
                                        const gmprt_lua_class *class) {
   luaL_checkstack(L, 5, NULL);

@@ -78,6 +78,13 @@ typedef struct gmprt_lua_closure {
   gmprt_lua_cell upvalues[]; /* Of a C function. */
 } gmprt_lua_closure;
 
+/* What lua_upvalueid points to. */
+typedef struct gmprt_lua_upvalue {
+  GMPRT_LUA_HEADER;
+  gmprt_lua_cell *value; /* On a stack, or `closed` once its scope has ended. */
+  gmprt_lua_cell closed;
+} gmprt_lua_upvalue;
+
 typedef union gmprt_lua_aligned_cell {
   gmprt_lua_cell cell;
   LUAI_MAXALIGN;

@@ -36,7 +36,15 @@ bool gmprt_lua_has_user_hook(lua_State *L) {
   return hook && hook != standing_hook && hook != slice_hook;
 }
 
-/* Arming. All of this is safe in a signal handler, and against one. */
+/* Arming. The signal handler does this too. */
+
+/* Makes the handler keep off the traps meanwhile. It would take one that is half set or half
+ * cleared for one that the user has set a hook over. */
+static void set_handling(gmprt_lua_heap *heap, bool handling) {
+  atomic_signal_fence(memory_order_seq_cst);
+  gmprt_poke(&heap->handling_traps, handling);
+  atomic_signal_fence(memory_order_seq_cst);
+}
 
 /* A user's count hook keeps its count, and ours fires with it. The profiler's sample is taken
  * on return too, while a C function's frame is still there. */
@@ -62,12 +70,16 @@ static void clear_trap(gmprt_lua_trap *trap) {
 GMPRT_NOINLINE void gmprt_lua_disarm(gmprt_lua_heap *heap) {
   gmprt_lua_sample(heap, gmprt_peek(&heap->traps[0].L));
   heap->seeking = heap->watching = false;
+  set_handling(heap, true);
   clear_trap(&heap->traps[0]);
   clear_trap(&heap->traps[1]);
+  set_handling(heap, false);
 }
 
 void gmprt_lua_arm(gmprt_lua_heap *heap) {
+  set_handling(heap, true);
   set_trap(heap, &heap->traps[0], gmprt_peek(&heap->active));
+  set_handling(heap, false);
 }
 
 /* Ticks are too coarse for a frame's budget, and a finer timer would cause EINTR. So during a step,
@@ -100,7 +112,8 @@ void gmprt_lua_on_tick(gmprt_heap *base) {
   lua_State *L = gmprt_peek(&heap->active);
   lua_State *armed = gmprt_peek(&heap->traps[0].L);
   bool is_inspected = gmprt_lua_note_tick(heap, L);
-  if (!L || (base->current == base->main && !main_needs_hook(heap) && !is_inspected))
+  if (!L || gmprt_peek(&heap->handling_traps) ||
+      (base->current == base->main && !main_needs_hook(heap) && !is_inspected))
     return;
   if (armed == L && lua_gethook(L) != slice_hook) /* The user has set a hook over ours. */
     gmprt_poke(&heap->traps[0].L, NULL);
@@ -120,21 +133,46 @@ static void switch_to_sibling(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_check_uncaught(L, heap);
 }
 
-static int judge(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  lua_pushboolean(L, lua_isfunction(L, 1) && gmprt_lua_is_private(L, heap, 1));
-  return 1;
+/* A search of the heap waits until the goroutine has run for about as long as that would take, and
+ * for twice as long after each failure. */
+static bool may_search(lua_State *L, const gmprt_lua_heap *heap) {
+  enum { PER_KILOBYTE = 1000, SMALL_HEAP = 4096 };
+  gmprt_time cost = (lua_gc(L, LUA_GCCOUNT) - SMALL_HEAP) * (gmprt_time)PER_KILOBYTE;
+  gmprt_time run_time = gmprt_heap_run_time(&heap->base);
+  return run_time >= cost && run_time >= 2 * heap->searched_at;
 }
 
-/* Asked again at each slice, since what its variables hold may change. A no is final. */
-static bool is_private(lua_State *L, gmprt_lua_g *g) {
+static void begin_judging(gmprt_lua_heap *heap, bool holds_nothing_shared) {
+  heap->judged_switch = heap->base.switches;
+  heap->holds_nothing_shared = holds_nothing_shared;
+  heap->searched_at = 0;
+}
+
+/* Asked again at each slice, since what its variables hold may change. Sharing through them is
+ * final. With a NULL `frame`, what it holds already is not in question. */
+static bool is_private(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
   if (g->entangled)
     return false;
-  lua_pushcfunction(L, judge);
+  bool searching = frame && may_search(L, heap);
+  if (searching)
+    heap->searched_at = gmprt_heap_run_time(&heap->base) + 1;
   gmprt_lua_push_root(L, g);
-  g->entangled = lua_pcall(L, 1, 1, 0) != LUA_OK || !lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return !g->entangled;
+  gmprt_lua_verdict verdict = gmprt_lua_judge(L, heap, frame, searching);
+  g->entangled |= verdict == GMPRT_LUA_SHARING;
+  return verdict == GMPRT_LUA_PRIVATE;
+}
+
+/* One that comes back to harmless variables can take nothing shared from them until it blocks, so
+ * its frames are not looked at again before then. */
+static bool switch_if_private(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
+  if (heap->judged_switch != heap->base.switches)
+    begin_judging(heap, false);
+  if (!is_private(L, heap, heap->holds_nothing_shared ? NULL : frame))
+    return false;
+  switch_to_sibling(L, heap);
+  begin_judging(heap, is_private(L, heap, NULL));
+  return true;
 }
 
 static void watch_stall(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
@@ -161,21 +199,22 @@ static void stop_here(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
 }
 
 /* Steps through instructions until a loop's back edge or a function's entry. */
-static void seek(lua_State *L, gmprt_lua_heap *heap) {
+static void seek(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
   gmprt_lua_arm(heap);
   heap->seeking = true;
-  heap->seek_frame = NULL;
+  heap->seek_frame = frame->i_ci;
+  heap->seek_position = (uintptr_t)gmprt_lua_frame_of(frame)->position;
   lua_sethook(L, slice_hook, heap->traps[0].mask | LUA_MASKCOUNT | LUA_MASKCALL, 1);
 }
 
 /* An error between any two instructions could come after a lock is taken and before its guard is a
  * <close> variable. So this seeks first, unless a search has already been cut short. */
-static void stop(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+static void stop(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g, const lua_Debug *frame) {
   bool has_sought = heap->stopping && heap->stop_switch == heap->base.switches;
   if (has_sought || L != gmprt_peek(&heap->active))
     stop_here(L, heap, g);
   gmprt_lua_note_stopping(heap);
-  seek(L, heap);
+  seek(L, heap, frame);
 }
 
 static bool has_arrived(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
@@ -194,7 +233,19 @@ static bool is_under_c_frame(lua_State *L, gmprt_lua_heap *heap) {
   return heap->opaque > 0 || !lua_isyieldable(L) || L != gmprt_peek(&heap->active);
 }
 
-static void end_slice(lua_State *L, gmprt_lua_heap *heap) {
+static bool has_asked(const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  return g->preemptible || (g != &heap->main && gmprt_peek(&heap->world->preempt_all));
+}
+
+static void arrive(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (has_asked(heap, g))
+    switch_to_sibling(L, heap);
+  else if (!switch_if_private(L, heap, frame))
+    watch_stall(L, heap, g);
+}
+
+static void end_slice(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   bool pinned = is_under_c_frame(L, heap);
   bool siblings_wait = gmprt_heap_checkpoint(&heap->base, !pinned);
@@ -202,15 +253,12 @@ static void end_slice(lua_State *L, gmprt_lua_heap *heap) {
   bool slice_is_over = gmprt_heap_slice_is_over(&heap->base);
   if (!slice_is_over && !gmprt_heap_budget_is_spent(&heap->base))
     return;
-  bool asked = g->preemptible || (g != &heap->main && gmprt_peek(&heap->world->preempt_all));
   if (slice_is_over && gmprt_is_canceled(heap->base.rt, &g->base))
-    stop(L, heap, g);
+    stop(L, heap, g, frame);
   else if (!siblings_wait)
     heap->stall_since = 0;
-  else if (!pinned && asked)
-    seek(L, heap);
-  else if (!pinned && is_private(L, g))
-    switch_to_sibling(L, heap);
+  else if (!pinned && (has_asked(heap, g) || !g->entangled))
+    seek(L, heap, frame);
   else
     watch_stall(L, heap, g);
 }
@@ -244,9 +292,9 @@ static void slice_hook(lua_State *L, lua_Debug *frame) {
     return;
   }
   if (!seeking)
-    end_slice(L, heap);
+    end_slice(L, heap, frame);
   else if (!is_under_c_frame(L, heap))
-    switch_to_sibling(L, heap);
+    arrive(L, heap, frame);
   if (!gmprt_heap_slice_is_over(&heap->base) && !gmprt_heap_budget_is_spent(&heap->base))
     gmprt_lua_watch_budget(heap);
 }

@@ -17,6 +17,7 @@
  *   - The collector is stopped during a walk, so no finalizer runs.
  */
 #include "chan/chan.h"
+#include "core/contents.h"
 #include "inspect/inspector.h"
 #include "transfer/array.h"
 #include "transfer/transfer.h"
@@ -84,7 +85,7 @@ static const gmprt_lua_g *next_goroutine(const gmprt_lua_heap *heap, const gmprt
 enum { COROUTINES = 3, SEEN, PENDING, SUBJECT };
 
 typedef struct walk {
-  lua_State *L;
+  gmprt_lua_visitor visitor;
   gmprt_lua_reach *reach;
   const void *from;    /* The value that is being opened, or ROOT while everything is live. */
   lua_Integer pending; /* Values that have yet to be opened. */
@@ -96,11 +97,12 @@ static void mark(lua_State *L, const void *value, bool needs_no_edge) {
   lua_rawsetp(L, SEEN, value);
 }
 
-static void postpone(walk *w) { lua_rawseti(w->L, PENDING, ++w->pending); }
+static void postpone(walk *w) { lua_rawseti(w->visitor.L, PENDING, ++w->pending); }
 
 /* Pops a value that the subject holds. */
-static void follow(walk *w) {
-  lua_State *L = w->L;
+static void follow(gmprt_lua_visitor *visitor) {
+  walk *w = (walk *)visitor;
+  lua_State *L = w->visitor.L;
   if (lua_type(L, -1) <= LUA_TSTRING) {
     lua_pop(L, 1);
     return;
@@ -116,78 +118,17 @@ static void follow(walk *w) {
   }
 }
 
-static void open_table(walk *w) {
-  lua_State *L = w->L;
-  const char *mode =
-      luaL_getmetafield(L, SUBJECT, "__mode") == LUA_TSTRING ? lua_tostring(L, -1) : "";
-  bool weak_keys = strchr(mode, 'k'), weak_values = strchr(mode, 'v');
-  lua_settop(L, SUBJECT);
-  for (lua_pushnil(L); lua_next(L, SUBJECT);) {
-    if (weak_values)
-      lua_pop(L, 1);
-    else
-      follow(w);
-    if (!weak_keys) {
-      lua_pushvalue(L, -1);
-      follow(w);
-    }
-  }
-}
-
-static void open_userdata(walk *w) {
-  const gmprt_lua_handle *handle = gmprt_lua_handle_test(w->L, SUBJECT);
-  if (handle && as_channel(handle->object))
-    add_edge(w->reach, w->from, handle->object);
-  for (int i = 1; lua_getiuservalue(w->L, SUBJECT, i) != LUA_TNONE; i++)
-    follow(w);
-}
-
-static void follow_from(walk *w, lua_State *thread) {
-  lua_xmove(thread, w->L, 1);
-  follow(w);
-}
-
-static void open_locals(walk *w, lua_State *thread, const lua_Debug *frame) {
-  for (int i = 1; lua_getlocal(thread, frame, i); i++)
-    follow_from(w, thread);
-  for (int i = -1; lua_getlocal(thread, frame, i); i--)
-    follow_from(w, thread);
-}
-
-static void open_thread(walk *w, lua_State *thread) {
-  lua_Debug frame;
-  if (!lua_checkstack(thread, 1))
-    luaL_error(w->L, "not enough memory");
-  if (!lua_getstack(thread, 0, &frame)) {
-    for (int i = lua_gettop(thread); i > 0; i--) {
-      lua_pushvalue(thread, i);
-      follow_from(w, thread);
-    }
-    return;
-  }
-  do {
-    lua_getinfo(thread, "f", &frame);
-    follow_from(w, thread);
-    open_locals(w, thread, &frame);
-  } while (gmprt_lua_frame_to_caller(&frame));
-  open_locals(w, thread, &frame); /* What lies under the first call. */
-}
-
 static void open_pending(walk *w, bool is_live) {
-  lua_State *L = w->L;
+  lua_State *L = w->visitor.L;
   while (w->pending > 0) {
-    int type = lua_rawgeti(L, PENDING, w->pending--);
+    lua_rawgeti(L, PENDING, w->pending--);
     w->from = is_live ? ROOT : lua_topointer(L, SUBJECT);
+    const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, SUBJECT);
+    if (handle && as_channel(handle->object))
+      add_edge(w->reach, w->from, handle->object);
     if (lua_getmetatable(L, SUBJECT))
-      follow(w);
-    if (type == LUA_TTABLE)
-      open_table(w);
-    else if (type == LUA_TUSERDATA)
-      open_userdata(w);
-    else if (type == LUA_TTHREAD)
-      open_thread(w, lua_tothread(L, SUBJECT));
-    for (int i = 1; type == LUA_TFUNCTION && lua_getupvalue(L, SUBJECT, i); i++)
-      follow(w);
+      follow(&w->visitor);
+    gmprt_lua_visit_contents(&w->visitor, SUBJECT);
     lua_settop(L, PENDING);
   }
 }
@@ -204,7 +145,7 @@ static void add_suspect(walk *w, const gmprt_lua_heap *heap, const gmprt_lua_g *
   for (size_t i = 0; i < g->base.waiter_count; i++)
     if (g->base.waiters[i].object)
       add_edge(w->reach, g->base.waiters[i].object, g);
-  add_edge(w->reach, g, push_coroutine(w->L, heap, g));
+  add_edge(w->reach, g, push_coroutine(w->visitor.L, heap, g));
   postpone(w);
   open_pending(w, false);
 }
@@ -212,7 +153,7 @@ static void add_suspect(walk *w, const gmprt_lua_heap *heap, const gmprt_lua_g *
 /* Another thread may wake a suspect meanwhile, so they are listed first, and only once. */
 static int walk_heap(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
-  walk w = {.L = L, .reach = lua_touserdata(L, 2)};
+  walk w = {.visitor = {L, follow, .skips_weak = true}, .reach = lua_touserdata(L, 2)};
   lua_newtable(L);
   lua_newtable(L);
   mark(L, L, true);
@@ -224,9 +165,9 @@ static int walk_heap(lua_State *L) {
     }
   }
   lua_pushvalue(L, LUA_REGISTRYINDEX);
-  follow(&w);
+  follow(&w.visitor);
   lua_pushvalue(L, COROUTINES);
-  follow(&w);
+  follow(&w.visitor);
   open_pending(&w, true);
   each_goroutine(g, heap) {
     bool was_listed = lua_rawgetp(L, SEEN, g) != LUA_TNIL;

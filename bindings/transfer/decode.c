@@ -146,6 +146,9 @@ static void make_node(const decoder *d, const gmprt_lua_node *node) {
   case GMPRT_NODE_USERDATA:
     push_userdata(L, node);
     break;
+  case GMPRT_NODE_METHOD:
+    lua_pushcfunction(L, node->method);
+    break;
   case GMPRT_NODE_CANCELED:
     gmprt_lua_push_canceled(L);
     break;

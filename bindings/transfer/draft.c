@@ -170,8 +170,13 @@ static void describe_table(gmprt_lua_encoder *encoder, gmprt_lua_node *node, siz
 }
 
 static void describe_function(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
-  if (lua_iscfunction(encoder->L, index))
-    gmprt_lua_refuse_value(encoder, index);
+  if (lua_iscfunction(encoder->L, index)) {
+    if (!gmprt_lua_is_method(encoder->L, index))
+      gmprt_lua_refuse_value(encoder, index);
+    node->kind = GMPRT_NODE_METHOD;
+    node->method = lua_tocfunction(encoder->L, index);
+    return;
+  }
   node->kind = GMPRT_NODE_FUNCTION;
   if (!gmprt_lua_code_of(encoder->L, encoder->heap->transfer, index, &node->code))
     gmprt_lua_check_names(encoder, false);

@@ -43,6 +43,7 @@ typedef enum gmprt_lua_node_kind {
   GMPRT_NODE_IMPORT,   /* A table in a snapshot. */
   GMPRT_NODE_OBJECT,
   GMPRT_NODE_USERDATA,
+  GMPRT_NODE_METHOD, /* Of a handle: the same C function in every heap. */
   GMPRT_NODE_CANCELED
 } gmprt_lua_node_kind;
 
@@ -73,6 +74,7 @@ typedef struct gmprt_lua_node {
       };
     };
     gmprt_lua_code *code; /* FUNCTION */
+    lua_CFunction method; /* METHOD */
     size_t length;        /* STRING */
     struct {
       gmprt_object *object; /* OBJECT */

@@ -1,21 +1,13 @@
 /* privacy.c: whether a function can reach anything that a sibling might be in the middle of
  * changing.
  *
- * Invariants:
- *   - The table at SEEN lists, and is the set of, the functions and modules reached so far.
- *   - Whatever is not known to be harmless is not private.
+ * Invariant: whatever is not known to be harmless is not private.
  */
-#include "transfer/state.h"
+#include "transfer/privacy.h"
 
-enum { FUNCTION = 1, SEEN, SUBJECT, MAX_REACHED = 10000 };
+enum { SEEN = GMPRT_INQUIRY_SEEN, MAX_REACHED = 10000 };
 
-typedef struct inquiry {
-  lua_State *L;
-  gmprt_lua_transfer *transfer;
-  gmprt_lua_code *code; /* A reference, while a function is being examined. */
-  lua_Integer count;    /* Of the list. */
-  bool is_private;
-} inquiry;
+typedef gmprt_lua_inquiry inquiry;
 
 static bool is_one_of(const char *name, const char *const names[]) {
   while (*names && strcmp(name, *names) != 0)
@@ -46,8 +38,7 @@ static bool enlist(inquiry *q, int index) {
   return q->count <= MAX_REACHED;
 }
 
-/* Whether the value at `index` may be reached, provided that what it adds to the list may be. */
-static bool admit(inquiry *q, int index) {
+bool gmprt_lua_inquiry_admit(inquiry *q, int index) {
   lua_State *L = q->L;
   int type = lua_type(L, index);
   if (type == LUA_TUSERDATA) {
@@ -56,7 +47,7 @@ static bool admit(inquiry *q, int index) {
   }
   if (type != LUA_TTABLE && type != LUA_TFUNCTION)
     return type != LUA_TTHREAD;
-  gmprt_lua_known known = gmprt_lua_look_up(L, q->transfer, index);
+  gmprt_lua_known known = gmprt_lua_look_up(L, q->heap->transfer, index);
   if (known.module && gmprt_lua_is_own_module(known.module))
     return true;
   if (lua_iscfunction(L, index))
@@ -65,12 +56,16 @@ static bool admit(inquiry *q, int index) {
 }
 
 /* A script may have added to a standard module. */
-static bool examine_module(inquiry *q) {
+static bool examine_module(inquiry *q, int module) {
   lua_State *L = q->L;
-  for (lua_pushnil(L); lua_next(L, SUBJECT); lua_pop(L, 1))
-    if (!lua_iscfunction(L, -1) && !luaL_testudata(L, -1, LUA_FILEHANDLE) &&
-        !admit(q, lua_gettop(L)))
+  for (lua_pushnil(L); lua_next(L, module); lua_pop(L, 1)) {
+    if (luaL_testudata(L, -1, LUA_FILEHANDLE)) {
+      lua_pushboolean(L, true);
+      lua_rawsetp(L, SEEN, lua_topointer(L, -2));
+    } else if (!lua_iscfunction(L, -1) && !gmprt_lua_inquiry_admit(q, lua_gettop(L))) {
       return false;
+    }
+  }
   return true;
 }
 
@@ -78,57 +73,90 @@ static bool only_reads(const gmprt_lua_use *use) {
   return !use->lines[GMPRT_LUA_ASSIGNS] && !use->lines[GMPRT_LUA_CHANGES];
 }
 
-static bool examine_globals(inquiry *q, const gmprt_lua_use *variable, int environment) {
-  if (variable->lines[GMPRT_LUA_LOADS])
+bool gmprt_lua_inquiry_admit_globals(inquiry *q, const gmprt_lua_use *variable) {
+  int environment = lua_gettop(q->L);
+  if (!only_reads(variable) || variable->lines[GMPRT_LUA_LOADS])
     return false;
   for (size_t i = (size_t)q->code->upvalue_count; i < q->code->use_count; i++) {
     const gmprt_lua_use *global = &q->code->uses[i];
     if (global->upvalue != variable->upvalue)
       continue;
     gmprt_lua_push_global(q->L, environment, global->name, global->length);
-    if (!admit(q, environment + 1))
+    if (!gmprt_lua_inquiry_admit(q, environment + 1))
       return false;
     lua_settop(q->L, environment);
   }
   return true;
 }
 
-static bool examine_function(inquiry *q) {
-  lua_State *L = q->L;
+void gmprt_lua_inquiry_read(inquiry *q, int index) {
   gmprt_lua_code_release(q->code);
   q->code = NULL;
-  gmprt_lua_code_of(L, q->transfer, SUBJECT, &q->code);
+  gmprt_lua_code_of(q->L, q->heap->transfer, index, &q->code);
+}
+
+static bool examine_function(inquiry *q, int function) {
+  lua_State *L = q->L;
+  gmprt_lua_inquiry_read(q, function);
   for (int i = 0; i < q->code->upvalue_count; i++) {
     const gmprt_lua_use *variable = &q->code->uses[i];
-    int value = SUBJECT + 1;
-    lua_getupvalue(L, SUBJECT, i + 1);
-    if (!only_reads(variable) ||
-        !(gmprt_lua_is_environment(L, variable, value) ? examine_globals(q, variable, value)
-                                                       : admit(q, value)))
+    int value = function + 1;
+    lua_getupvalue(L, function, i + 1);
+    if (gmprt_lua_is_environment(L, variable, value)
+            ? !gmprt_lua_inquiry_admit_globals(q, variable)
+            : !only_reads(variable) || !gmprt_lua_inquiry_admit(q, value))
       return false;
-    lua_settop(L, SUBJECT);
+    lua_settop(L, function);
   }
   return true;
 }
 
+bool gmprt_lua_inquiry_settle(inquiry *q) {
+  int subject = lua_gettop(q->L) + 1;
+  bool is_private = true;
+  while (is_private && q->examined < q->count) {
+    bool is_module = lua_rawgeti(q->L, SEEN, ++q->examined) == LUA_TTABLE;
+    is_private = is_module ? examine_module(q, subject) : examine_function(q, subject);
+    lua_settop(q->L, subject - 1);
+  }
+  return is_private;
+}
+
+bool gmprt_lua_inquiry_begin(inquiry *q) {
+  lua_settop(q->L, GMPRT_INQUIRY_ROOT);
+  lua_newtable(q->L);
+  q->count = q->examined = 0;
+  return gmprt_lua_inquiry_admit(q, GMPRT_INQUIRY_ROOT) && gmprt_lua_inquiry_settle(q);
+}
+
+typedef struct question {
+  inquiry inquiry;
+  const lua_Debug *frame;
+  bool may_search;
+  gmprt_lua_verdict verdict;
+} question;
+
 static int inquire(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  inquiry *q = context;
+  question *asked = context;
+  inquiry *q = &asked->inquiry;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   gmprt_lua_scan_modules(L, heap->transfer, false);
-  lua_newtable(L);
-  bool is_private = admit(q, FUNCTION);
-  for (lua_Integer next = 1; is_private && next <= q->count; next++) {
-    lua_settop(L, SEEN);
-    is_private = lua_rawgeti(L, SEEN, next) == LUA_TTABLE ? examine_module(q) : examine_function(q);
-  }
-  q->is_private = is_private;
+  if (!lua_isfunction(L, GMPRT_INQUIRY_ROOT) || !gmprt_lua_inquiry_begin(q))
+    return 0;
+  asked->verdict = GMPRT_LUA_IN_DOUBT;
+  if (!asked->frame || gmprt_lua_inquiry_check_holdings(q, asked->frame, false) ||
+      (asked->may_search && gmprt_lua_inquiry_begin(q) &&
+       gmprt_lua_inquiry_check_holdings(q, asked->frame, true)))
+    asked->verdict = GMPRT_LUA_PRIVATE;
   return 0;
 }
 
-bool gmprt_lua_is_private(lua_State *L, gmprt_lua_heap *heap, int index) {
-  inquiry q = {.L = L, .transfer = heap->transfer};
-  if (!gmprt_lua_transfer_try(L, heap, inquire, &q, lua_absindex(L, index), 1))
+gmprt_lua_verdict gmprt_lua_judge(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame,
+                                  bool may_search) {
+  question asked = {{.L = L, .heap = heap}, frame, may_search, GMPRT_LUA_SHARING};
+  if (!gmprt_lua_transfer_try(L, heap, inquire, &asked, lua_gettop(L), 1))
     lua_pop(L, 1);
-  gmprt_lua_code_release(q.code);
-  return q.is_private;
+  lua_pop(L, 1);
+  gmprt_lua_code_release(asked.inquiry.code);
+  return asked.verdict;
 }

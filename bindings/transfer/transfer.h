@@ -32,9 +32,18 @@ void gmprt_lua_modules_changed(gmprt_lua_heap *heap);
 /* Keeps the library that holds `address` from ever being unloaded. */
 void gmprt_lua_keep_loaded(const void *address);
 
-/* Whether the function at `index` passes the capture check, assigns no global, and reaches no table
- * but the standard modules and gmp's. False when in doubt. Called from a hook; may raise. */
-bool gmprt_lua_is_private(lua_State *L, gmprt_lua_heap *heap, int index);
+typedef enum gmprt_lua_verdict {
+  GMPRT_LUA_SHARING,  /* Its function fails the capture check, assigns a global or reaches a table.
+                       */
+  GMPRT_LUA_IN_DOUBT, /* Its frames hold something that is not known to be its own. */
+  GMPRT_LUA_PRIVATE
+} gmprt_lua_verdict;
+
+/* Pops the running goroutine's function, and judges it. Unless `frame` is NULL, also judges what
+ * its frames hold: `frame` is a hook's, at a loop's back edge or a function's entry. `may_search`
+ * allows a walk of the whole heap. Never raises. */
+gmprt_lua_verdict gmprt_lua_judge(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame,
+                                  bool may_search);
 
 /* Called once in each heap, with the standard libraries open and before any user code that gmp
  * runs. In the main heap, call it before replacing any standard function. May raise. */
