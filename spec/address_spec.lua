@@ -35,6 +35,7 @@ describe("an address", function()
     ["::1:80"] = "goes in brackets",
     ["[localhost]:80"] = "brackets must hold an IPv6 address",
     ["[1:2:3]:80"] = "brackets must hold an IPv6 address",
+    ["[1.2.3.4::1]:80"] = "brackets must hold an IPv6 address",
     ["[1::2::3]:80"] = "brackets must hold an IPv6 address",
     ["127.1:80"] = "four numbers",
     ["010.0.0.1:80"] = "without leading zeros",

@@ -26,9 +26,9 @@ end
 
 local quoted = between('"', '"') + between("'", "'") + between("“", "”") + between("‘", "’")
 local opening_quote = S "\"'" + "“" + "‘"
-local value = quoted * #(blank + ending)
+local value = blank ^ 0 * quoted * #(blank + ending)
   + #boundary * Cc ""
-  + blank ^ 0 * (quoted * #(blank + ending) + -opening_quote * C((1 - boundary) ^ 1))
+  + blank ^ 0 * -opening_quote * C((1 - boundary) ^ 1)
 local setting = Ct(C(key) * (blank ^ 0 * "=" * value + -(blank ^ 0 * "=")))
 local settings = gap * Ct((setting * gap) ^ 0) * lpeg.Cp()
 local wholly_quoted = gap * quoted * gap * -1

@@ -1,4 +1,5 @@
 /* probe.c: what a spec cannot see or do from Lua: thread ids, C frames and foreign calls. */
+#include <arpa/inet.h>
 #include <lauxlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -38,10 +39,16 @@ static int block(lua_State *L) {
   return 1;
 }
 
+static int is_ipv6(lua_State *L) {
+  struct in6_addr address;
+  lua_pushboolean(L, inet_pton(AF_INET6, luaL_checkstring(L, 1), &address) == 1);
+  return 1;
+}
+
 int luaopen_probe(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},
-      {"block", block},         {NULL, NULL},
+      {"thread_id", thread_id}, {"call", call},       {"call_on_main", call_on_main},
+      {"block", block},         {"is_ipv6", is_ipv6}, {NULL, NULL},
   };
   luaL_newlib(L, functions);
   return 1;

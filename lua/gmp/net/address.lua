@@ -25,7 +25,7 @@ local numeral = "0" * S "xX" * hex ^ 1 + digit ^ 1
 local numeric = numeral * ("." * numeral) ^ 0 * P "." ^ -1 * -1
 
 local group = hex * hex ^ -3 * -(hex + ".")
-local groups = (group * ":" * -P ":" * Cc(1)) ^ 0 * (ipv4 * Cc(2) + group * Cc(1))
+local groups = (group * ":" * -P ":" * Cc(1)) ^ 0 * (ipv4 * -P ":" * Cc(2) + group * Cc(1))
 local tally = lpeg.Cf(Cc(0) * groups ^ -1, function(total, count)
   return total + count
 end)
