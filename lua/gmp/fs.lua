@@ -99,7 +99,12 @@ function fs.lines(path, ...)
   if not file then
     error(reason, 2)
   end
-  local step = file:lines(...)
+  local valid, step = pcall(file.lines, file, ...)
+  if not valid then
+    file:close()
+    -- The file stood where the path does, so only the function's name is wrong.
+    error(type(step) == "string" and step:gsub("to '[^']*'", "to 'lines'", 1) or step, 2)
+  end
   local function close_at_end(first, ...)
     if first == nil then
       file:close()
@@ -165,6 +170,9 @@ end
 function fs.tempdir(parent)
   parent = parent or (os and os.getenv and os.getenv "TMPDIR" or ""):match ".+" or "/tmp"
   check_path("tempdir", 1, parent)
+  if parent == "" then
+    error("bad argument #1 to 'tempdir' (the path is empty)", 2)
+  end
   return native.mkdtemp(parent .. "/gmp-XXXXXX")
 end
 

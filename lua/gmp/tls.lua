@@ -40,6 +40,16 @@ local function insist(condition, format, ...)
   end
 end
 
+---@param timeout any
+local function check_timeout(timeout)
+  if type(timeout) == "string" then
+    local seconds, why = require("gmp.duration").parse(timeout)
+    insist(seconds, "option 'timeout': %s", why)
+  elseif timeout ~= nil then
+    insist(math.type(timeout) and timeout == timeout, "option 'timeout' must be a duration")
+  end
+end
+
 ---@param names string
 ---@return fun(options: table)
 local function key_checker(names)
@@ -52,6 +62,7 @@ local function key_checker(names)
     for name in pairs(options) do
       insist(known[name], "unknown option '%s': use %s", name, names)
     end
+    check_timeout(options.timeout)
   end
 end
 
@@ -218,14 +229,21 @@ local function new_layer(all, host)
   return layer
 end
 
+---@param name string Of the function.
+---@param conn any
+---@param level integer
+local function check_conn(name, conn, level)
+  if not layers.is_conn(conn) then
+    error(("bad argument #1 to '%s' (gmp.conn expected, got %s)"):format(name, type(conn)), level)
+  end
+end
+
 ---@param name string
 ---@param check function
 ---@param conn gmp.Conn
 ---@param options table
 local function secure(name, check, conn, options)
-  if not layers.is_conn(conn) then
-    error(("bad argument #1 to '%s' (gmp.conn expected, got %s)"):format(name, type(conn)), 2)
-  end
+  check_conn(name, conn, 3)
   local valid, all, host = pcall(check, options)
   if not valid then
     local refusal = type(all) == "table" and all.refusal
@@ -271,6 +289,7 @@ end
 ---@param conn gmp.Conn
 ---@return gmp.tls.Info?
 function tls.info(conn)
+  check_conn("info", conn, 3)
   local info = {}
   for _, name in ipairs { "version", "cipher", "alpn", "host", "subject" } do
     info[name] = layers.property(conn, name)
