@@ -1,0 +1,197 @@
+/* scheduler.inc: the Ms and Ps of runtime/sched/{schedule,m,p}.c, for parking.pml and handoff.pml.
+ * Names are the code's.
+ *
+ * Jobs come from a plain thread or from other jobs. One of them may be a hog, which keeps its
+ * thread until all the others have ended. When nothing more can happen, every job must have ended.
+ *
+ * A P's queue is a count, as runq.pml covers its insides. A region under the runtime's lock is one
+ * step. Timers and the poller are left out, and so are the monitor's periodic wake-ups, which would
+ * hide a lost one. A run that needs more than THREADS threads is excused, as it rests on those.
+ */
+#define NONE 9
+
+byte spinning, ps_in_use, global_length, made, ended;
+byte queue[PROCS], lent_to[PROCS] = NONE;
+bit p_taken[PROCS];
+byte p_of[THREADS] = NONE, m_count;
+bit m_spinning[THREADS], asleep[THREADS], note[THREADS];
+bit has_hog, out_of_threads;
+byte user[PROCS] = NONE; /* Not in the code: who may add to each P's queue. */
+
+inline set_user(p, from, to) { assert(user[p] == from); user[p] = to }
+
+inline p_take(p, taker) {
+  if
+  :: ps_in_use < PROCS ->
+     p = (p_taken[0] -> 1 : 0); p_taken[p] = 1; ps_in_use++; set_user(p, NONE, taker)
+  :: else -> p = NONE
+  fi
+}
+
+inline p_put(p, giver) { set_user(p, giver, NONE); p_taken[p] = 0; ps_in_use--; p = NONE }
+
+/* Sets `found`. Each queue is read in a step of its own. */
+inline has_jobs() {
+#if PROCS > 1
+  found = queue[1] > 0;
+#else
+  found = 0;
+#endif
+  found = found || queue[0] > 0;
+  found = found || global_length > 0
+}
+
+inline wake_one() {
+  atomic {
+    p_take(given, THREADS);
+    if
+    :: given == NONE -> spinning = spinning - UNSPIN_UNDER_LOCK; found = !UNSPIN_UNDER_LOCK
+    :: else ->
+       found = 0;
+       for (other : 0 .. THREADS - 1) {
+         if :: asleep[other] || other == m_count -> break :: else fi
+       };
+       if
+       :: other == THREADS -> out_of_threads = 1; p_put(given, THREADS); spinning--
+       :: else ->
+          m_count = (other == m_count -> m_count + 1 : m_count);
+          set_user(given, THREADS, other);
+          asleep[other] = 0; p_of[other] = given; m_spinning[other] = 1; note[other] = 1
+       fi
+    fi;
+    given = 0; other = 0
+  };
+#if !UNSPIN_UNDER_LOCK
+  atomic { spinning = spinning - found; found = 0 }
+#endif
+}
+
+inline wake_m() {
+  if
+  :: spinning == 0 ->
+     if
+     :: ps_in_use < PROCS -> if :: atomic { spinning == 0 -> spinning = 1 }; wake_one() :: else fi
+     :: else
+     fi
+  :: else
+  fi
+}
+
+inline requeue() { global_length++; wake_m() }
+
+inline p_lend() { d_step { set_user(p_of[m], m, NONE); lent_to[p_of[m]] = m } }
+
+inline p_claim() {
+  d_step {
+    if
+    :: p_of[m] != NONE && (lent_to[p_of[m]] == m || !CLAIM_CAS) ->
+       lent_to[p_of[m]] = NONE; set_user(p_of[m], NONE, m)
+    :: else -> p_of[m] = NONE
+    fi
+  }
+}
+
+inline sched_ready() {
+  p_claim();
+  if
+  :: p_of[m] == NONE -> requeue()
+  :: else -> d_step { assert(user[p_of[m]] == m); queue[p_of[m]]++ }; p_lend();
+#if WAKE_AFTER_READY
+     wake_m()
+#endif
+  fi
+}
+
+inline take_from(count) { d_step { has_job = count > 0; count = count - has_job } }
+
+inline take_global() {
+  atomic {
+    take_from(global_length);
+    if /* With a share of the rest. */
+    :: has_job && global_length > 0 && global_length + 1 >= PROCS ->
+       global_length--; queue[p_of[m]]++
+    :: else
+    fi
+  }
+}
+
+inline stop_spinning() {
+  d_step { was_spinning = m_spinning[m]; spinning = spinning - was_spinning; m_spinning[m] = 0 }
+}
+
+inline release_p() {
+  d_step { p_put(p_of[m], m) };
+  stop_spinning();
+  has_jobs();
+  if
+  :: LOOK_AFTER_RELEASE && found && (was_spinning || (spinning == 0 && LOOK_WHEN_NOT_SPINNING)) ->
+     d_step { p_take(p_of[m], m); found = 0; was_spinning = 0 }
+  :: atomic { else -> found = 0; was_spinning = 0 }
+  fi
+}
+
+inline find_with_p() {
+  take_from(queue[p_of[m]]);
+  if :: !has_job -> take_global() :: else fi;
+  if
+  :: !has_job && !m_spinning[m] -> /* Its test reads relaxed counts, so it may go either way. */
+     if :: d_step { m_spinning[m] = 1; spinning++ } :: skip fi
+  :: else
+  fi;
+  if
+  :: !has_job && m_spinning[m] ->
+     take_global();
+#if PROCS > 1
+     if :: !has_job -> take_from(queue[1 - p_of[m]]) :: else fi
+#endif
+  :: else
+  fi;
+  if :: !has_job -> release_p() :: else fi
+}
+
+inline m_idle() {
+  d_step {
+    if :: global_length > 0 -> p_take(p_of[m], m) :: else fi;
+    asleep[m] = p_of[m] == NONE;
+    note[m] = !asleep[m]
+  };
+  atomic { note[m] -> note[m] = 0 }
+}
+
+inline run_job() {
+  p_lend();
+  if :: atomic { made < JOBS -> made++ }; sched_ready() :: skip fi;
+  if :: atomic { !has_hog -> has_hog = 1 }; ended == JOBS - 1 :: skip fi;
+  atomic { ended++; has_job = 0; p_claim() }
+}
+
+active [THREADS] proctype thread() {
+  byte m = _pid, given, other;
+  bit has_job, found, was_spinning;
+  atomic { note[m] -> note[m] = 0 };
+  do /* gmprt_sched_find */
+  :: p_of[m] == NONE -> m_idle()
+  :: else ->
+     find_with_p();
+     if
+     :: has_job ->
+        stop_spinning();
+        if :: was_spinning -> has_jobs() :: else -> found = queue[p_of[m]] > 0 fi;
+        if
+        :: atomic { found && PASS_ON_SPINNING -> found = 0; was_spinning = 0 }; wake_m()
+        :: atomic { else -> found = 0; was_spinning = 0 }
+        fi;
+        run_job()
+     :: else
+     fi
+  od
+}
+
+active proctype plain_thread() {
+  byte given, other;
+  bit found;
+  do
+  :: atomic { made < JOBS -> made++ }; requeue()
+  :: timeout -> assert(ended == JOBS || out_of_threads); break
+  od
+}
