@@ -311,8 +311,10 @@ describe("the stall report", function()
   local block =
     [[os.execute "until grep -qs siblings /proc/$PPID/fd/2; do sleep 0.05; done; sleep 0.25"]]
 
+  local threaded = "gmp.offload(type, 1); "
+
   local function warning(source)
-    local result = support.run((source:gsub("BLOCK", block)))
+    local result = support.run(threaded .. source:gsub("BLOCK", block))
     assert.equal(0, result.status, result.stderr)
     assert.equal(1, select(2, result.stderr:gsub("gmp: warning", "")), result.stderr)
     assert.matches("It is in a foreign call", result.stderr)
@@ -355,6 +357,15 @@ describe("the stall report", function()
       listener:accept()]]
   end)
 
+  it("starts no thread in a program that has only one", function()
+    support.check [[local function threads()
+        return io.open("/proc/self/status"):read("a"):match "Threads:%s*(%d+)"
+      end
+      local before = threads()
+      gmp.go(gmp.sleep, 1); gmp.yield()
+      assert(threads() == before)]]
+  end)
+
   it("is not made when nobody is kept waiting", function()
     support.check [[local done = gmp.chan()
       local function block() gmp.run(require("probe").block, 1.3) end
@@ -363,7 +374,7 @@ describe("the stall report", function()
   end)
 
   it("costs an idle runtime no wake-ups, inside gmp or in the host", function()
-    support.check [=[gmp.go(function() gmp.chan():recv() end)
+    support.check [=[gmp.offload(type, 1); gmp.go(function() gmp.chan():recv() end)
       local count = "grep ^voluntary $(grep -l inspector /proc/$PPID/task/*/status) </dev/null"
       local script = ("sleep 0.3; first=$(%s); sleep 0.35; echo $first $(%s)"):format(count, count)
       local function in_gmp() return gmp.process.run({ "sh", "-c", script }).stdout end

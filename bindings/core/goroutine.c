@@ -68,7 +68,7 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   gmprt_heap_start(&heap->base, &g->base);
   if (heap->base.current) /* The function that it handed over may share its variables. */
     gmprt_lua_current(heap)->entangled = true;
-  if (gmprt_unlikely(gmprt_peek(&heap->world->unwatched)))
+  if (gmprt_lua_needs_stirring(heap->world))
     gmprt_lua_stir(heap->world);
   return g;
 }

@@ -8,6 +8,8 @@
 #ifndef GMPRT_LUA_INSPECT_H
 #define GMPRT_LUA_INSPECT_H
 
+#include <sys/single_threaded.h>
+
 #include "core/core.h"
 
 /* Life (watcher.c) */
@@ -21,6 +23,13 @@ void gmprt_lua_inspector_free(gmprt_lua_world *world);
 
 /* Has the watcher look out for stalls, if `world->unwatched` says that it has stopped. */
 void gmprt_lua_stir(gmprt_lua_world *world);
+
+/* The watcher is never a process's second thread for this alone: with one, malloc starts to take
+ * locks, and Lua code that allocates runs up to a third slower. Sequentially consistent, with the
+ * watcher: it sees the heap awake, or we see its flag. */
+static inline bool gmprt_lua_needs_stirring(gmprt_lua_world *world) {
+  return gmprt_unlikely(atomic_load(&world->unwatched)) && !__libc_single_threaded;
+}
 
 /* Called from inside a heap (vitals.c) */
 

@@ -23,9 +23,7 @@ void gmprt_lua_take_stock(gmprt_lua_heap *heap) {
   gmprt_lua_note_memory(heap);
   gmprt_poke(&vitals->seen_at, gmprt_lua_wind_clock(heap->world));
   gmprt_count(&vitals->stocktakings, 1);
-  /* Sequentially consistent, with the watcher: it sees the heap awake, or we see its flag. */
-  if (gmprt_unlikely(atomic_load(&heap->world->unwatched)) &&
-      gmprt_peek(&heap->base.goroutines) > 1)
+  if (gmprt_lua_needs_stirring(heap->world) && gmprt_peek(&heap->base.goroutines) > 1)
     gmprt_lua_stir(heap->world);
 }
 

@@ -79,7 +79,7 @@ bool gmprt_lua_rouse_watcher(gmprt_lua_inspector *inspector) {
   return runs;
 }
 
-void gmprt_lua_stir(gmprt_lua_world *world) {
+GMPRT_NOINLINE void gmprt_lua_stir(gmprt_lua_world *world) {
   if (atomic_exchange(&world->unwatched, false))
     gmprt_lua_rouse_watcher(world->inspector);
 }

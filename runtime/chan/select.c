@@ -45,15 +45,22 @@ static GMPRT_NOINLINE void sort_lock_order(gmprt_waiter *cases, size_t count) {
   }
 }
 
-/* Numbers the cases. Returns how many have a shared channel; those make up the lock order. */
+/* Numbers the cases. Returns how many have a shared channel; those make up the lock order.
+ * A few are sorted as they come. */
 static size_t arrange(gmprt_waiter *cases, size_t count) {
   size_t shared = 0;
   for (size_t i = 0; i < count; i++) {
     cases[i].poll_order = (uint16_t)i;
-    if (cases[i].object && cases[i].object->shared)
-      cases[shared++].lock_order = (uint16_t)i;
+    if (!cases[i].object || !cases[i].object->shared)
+      continue;
+    size_t rank = shared++;
+    for (; count <= FEW && rank > 0 &&
+           (uintptr_t)ranked(cases, rank - 1) > (uintptr_t)cases[i].object;
+         rank--)
+      cases[rank].lock_order = cases[rank - 1].lock_order;
+    cases[rank].lock_order = (uint16_t)i;
   }
-  if (shared > 1)
+  if (count > FEW)
     sort_lock_order(cases, shared);
   return shared;
 }
@@ -139,7 +146,8 @@ static gmprt_status select_waiters(gmprt_runtime *rt, gmprt_waiter *cases, size_
   return status;
 }
 
-GMPRT_HOT gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline, size_t *index) {
+GMPRT_HOT gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline,
+                                    size_t *index) {
   gmprt_runtime *rt = NULL;
   for (size_t i = 0; i < count && !rt; i++)
     rt = cases[i].chan ? cases[i].chan->object.rt : NULL;

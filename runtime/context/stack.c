@@ -16,13 +16,15 @@ enum {
   GUARD = 64 * 1024, /* A multiple of every page size, and wider than any sane frame. */
   SHALLOW = 64 * 1024,
   BATCH = 32,
-  CACHE_LIMIT = 2 * BATCH,
   WARM_LIMIT = 2048,
   COLOURS = 16
 };
 
-void gmprt_stack_pool_init(gmprt_stack_pool *pool, size_t size, gmprt_stack_entry entry) {
-  *pool = (gmprt_stack_pool){.size = (size + GUARD - 1) / GUARD * GUARD, .entry = entry};
+void gmprt_stack_pool_init(gmprt_stack_pool *pool, size_t size, size_t cache_limit,
+                           gmprt_stack_entry entry) {
+  gmprt_assert(cache_limit > BATCH);
+  *pool = (gmprt_stack_pool){
+      .size = (size + GUARD - 1) / GUARD * GUARD, .cache_limit = cache_limit, .entry = entry};
 }
 
 /* A guard made by mprotect splits the mapping, and a process may have only about 65,000 of those.
@@ -126,7 +128,7 @@ static GMPRT_NOINLINE void shed(gmprt_stack_cache *cache, size_t count) {
 }
 
 void gmprt_stack_cache_give(gmprt_stack_cache *cache, gmprt_stack *stack) {
-  if (gmprt_unlikely(cache->count == CACHE_LIMIT))
+  if (gmprt_unlikely(cache->count == cache->pool->cache_limit))
     shed(cache, BATCH);
   push(&cache->free, stack);
   cache->count++;

@@ -42,6 +42,7 @@ void *gmprt_stack_switch(gmprt_stack *from, gmprt_stack *to, void *message);
 
 typedef struct gmprt_stack_pool {
   size_t size;             /* Constant. */
+  size_t cache_limit;      /* Constant. The most that one cache keeps. */
   gmprt_stack_entry entry; /* Constant. */
   atomic_size_t in_use;    /* Written under the lock; includes those in caches. */
   gmprt_lock lock;         /* A leaf; guards the rest. */
@@ -58,7 +59,8 @@ typedef struct gmprt_stack_cache {
   size_t count;
 } gmprt_stack_cache;
 
-void gmprt_stack_pool_init(gmprt_stack_pool *pool, size_t size, gmprt_stack_entry entry);
+void gmprt_stack_pool_init(gmprt_stack_pool *pool, size_t size, size_t cache_limit,
+                           gmprt_stack_entry entry);
 
 /* Unmaps every stack except one that the caller is running on. */
 void gmprt_stack_pool_destroy(gmprt_stack_pool *pool);

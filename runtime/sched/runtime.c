@@ -13,6 +13,9 @@
 #define DEFAULT_STACK_SIZE ((size_t)256 << 10)
 #define LARGEST_STACK_SIZE ((size_t)1 << 30)
 
+/* Every C goroutine has a stack from its start, so a thread may need many at once. */
+enum { CACHED_CARRIERS = 64, CACHED_STACKS = 1024 };
+
 static unsigned forks; /* Written only in a new child, which has one thread. */
 
 static void count_fork(void) { forks++; }
@@ -72,8 +75,8 @@ static void init(gmprt_runtime *rt, size_t stack_size) {
   gmprt_list_init(&rt->heaps);
   gmprt_list_init(&rt->objects);
   gmprt_list_init(&rt->errands);
-  gmprt_stack_pool_init(&rt->carriers, CARRIER_SIZE, gmprt_heap_carrier_entry);
-  gmprt_stack_pool_init(&rt->stacks, stack_size, gmprt_native_entry);
+  gmprt_stack_pool_init(&rt->carriers, CARRIER_SIZE, CACHED_CARRIERS, gmprt_heap_carrier_entry);
+  gmprt_stack_pool_init(&rt->stacks, stack_size, CACHED_STACKS, gmprt_native_entry);
   rt->host.carriers.pool = &rt->carriers;
   rt->visitors.pool = &rt->stacks;
   pthread_mutex_init(&rt->start_mutex, NULL);
@@ -122,9 +125,9 @@ static bool make_first_p(gmprt_runtime *rt) {
 
 static GMPRT_NOINLINE bool start_threads(gmprt_runtime *rt) {
   pthread_mutex_lock(&rt->start_mutex);
-  bool started =
-      atomic_load(&rt->started) || ((rt->poller || (rt->poller = gmprt_poller_new())) && make_first_p(rt) &&
-                                    (rt->has_monitor || start_monitor(rt)) && gmprt_m_add_idle(rt));
+  bool started = atomic_load(&rt->started) ||
+                 ((rt->poller || (rt->poller = gmprt_poller_new())) && make_first_p(rt) &&
+                  (rt->has_monitor || start_monitor(rt)) && gmprt_m_add_idle(rt));
   atomic_store(&rt->started, started);
   pthread_mutex_unlock(&rt->start_mutex);
   return started;
