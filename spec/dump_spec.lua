@@ -337,7 +337,7 @@ describe("the stall report", function()
         gmp.sleep(0.3)
         BLOCK
       end)]]
-    assert.matches("%[foreign call, .* in heap 1:.*:4: in function", text)
+    assert.matches("%[foreign call, .* in heap 2:.*:4: in function", text)
   end)
 
   it("does so for the main goroutine", function()

@@ -18,7 +18,7 @@
  *   - Nothing allocates in Lua under a lock, or between beginning a wait and gmprt_lua_await.
  *   - A second half reads `g->waiter` before it allocates, as a finalizer may use the goroutine.
  *   - Errors and yields skip C clean-up, and a parked stack may be dropped at close. Whatever must
- * be freed is owned by a userdata.
+ *     be freed is owned by a userdata.
  */
 #ifndef GMPRT_LUA_CORE_H
 #define GMPRT_LUA_CORE_H

@@ -2,7 +2,7 @@
  *
  * Invariants:
  *   - A goroutine that has started has a coroutine, anchored in the vault. At the bottom of its
- * stack, under every frame, lies its root: the function that decides whether it is private.
+ *     stack, under every frame, lies its root: the function that decides whether it is private.
  *   - A coroutine is reused only if it returned normally, with no hook set and unknown to Lua code.
  *   - A goroutine is in `heap->goroutines` from `go` to its end, and once abandoned at close.
  */

@@ -8,9 +8,9 @@
  *
  * Invariants:
  *   - Each of those has a cover in `heap->covering`, topmost first, and goes on only once its own
- * is the first.
+ *     is the first.
  *   - While parked on its stack, a goroutine's `coroutine` is the innermost one that it was
- * running.
+ *     running.
  */
 #include "core/internal.h"
 #include "inspect/inspect.h"

@@ -2,7 +2,7 @@
  *
  * Invariants:
  *   - The anchor is the first thing with a finalizer that gmp makes in a state, so lua_close
- * reaches it after all of gmp's handles. In the main heap, that is what closes the runtime.
+ *     reaches it after all of gmp's handles. In the main heap, that is what closes the runtime.
  *   - Older finalizers run later still. They find the anchor cleared, and gmp raises.
  *   - The runtime frees the main heap last of all heaps, and the world goes with it.
  */

@@ -7,7 +7,7 @@
  * Invariants:
  *   - A goroutine is reported once, by whichever of the two notices first.
  *   - With no such heap the watcher sleeps, having set `world->unwatched`. So it does while the
- * main goroutine keeps nobody waiting, since that is how a host looks when it is idle.
+ *     main goroutine keeps nobody waiting, since that is how a host looks when it is idle.
  */
 #include <poll.h>
 

@@ -4,7 +4,7 @@
  *   - Records are performed once each, in the order of their posting.
  *   - While the server is away they stay in the outbox, where publishers see that it is full.
  *   - The library's callbacks may come after a connection has gone, so they find it in the
- * registry.
+ *     registry.
  *   - When the process exits, each connection first sends what it has, for a bounded time.
  */
 #include <stdalign.h>

@@ -6,7 +6,7 @@
  *
  * Invariants:
  *   - A caller that stops waiting leaves its request pending on the lane. The next caller settles
- * it first, so what it read is kept and what it wrote stays in order.
+ *     it first, so what it read is kept and what it wrote stays in order.
  *   - A read takes nothing from `input` until all its formats have succeeded.
  *   - Nothing raises while a turn is held.
  */

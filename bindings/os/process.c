@@ -3,7 +3,7 @@
  *
  * Invariants:
  *   - A process is the errand that starts its child. Afterwards it is constant, and may cross
- * heaps.
+ *     heaps.
  *   - It owns the pipes and the child does not, so a process that nobody holds ends the child's
  *     input.
  */

@@ -9,7 +9,8 @@
  *   - A sole hold is taken in the goroutine's name, which the gate checks when the guard is closed.
  *     The handle keeps the guard of the latest one.
  *   - A gate does not know its sharers. A goroutine's first share guard is its account, which
- * counts the shares that the goroutine has yet to give back. The handle keeps the accounts weakly.
+ *     counts the shares that the goroutine has yet to give back. The handle keeps the accounts
+ *     weakly.
  *   - A share guard names the gate's epoch, by which the gate knows if others have released it.
  *   - A guard that was closed by :close(), or by another goroutine, is not handed out again.
  */

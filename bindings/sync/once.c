@@ -3,7 +3,7 @@
  * Invariants:
  *   - The mutex is held while the function runs, and released however it ends.
  *   - A call that returned or raised counts, and the handle keeps its outcome. One that was
- * canceled or left by gmp.exit did not happen, and the next caller runs its own function.
+ *     canceled or left by gmp.exit did not happen, and the next caller runs its own function.
  */
 #include "sync/bindings.h"
 

@@ -6,7 +6,7 @@
  *
  * Invariants:
  *   - Every task that has joined and not left is in `queued` or `running`, and `running_count`
- * never passes the limit.
+ *     never passes the limit.
  *   - While a queued task could start, a starter is awake or about to be.
  *   - Waiters of all three kinds are woken with PENDING, and look again for themselves.
  */

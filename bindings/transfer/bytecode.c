@@ -3,7 +3,7 @@
  * Invariants:
  *   - The reader trusts no byte, and its time and memory are in proportion to the dump.
  *   - Every assignment to an upvalue, and every use of a global by name, is found. Changes to
- * fields are followed through indexing and local variables, but not through calls.
+ *     fields are followed through indexing and local variables, but not through calls.
  */
 #include "transfer/bytecode.h"
 

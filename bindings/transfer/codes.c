@@ -2,7 +2,7 @@
  *
  * Invariants:
  *   - A prototype's address may be used again once it is collected. So an entry is trusted only
- * while the closure that it was made from lives, and otherwise is checked against a new dump.
+ *     while the closure that it was made from lives, and otherwise is checked against a new dump.
  *   - The cache is emptied when it is full.
  */
 #include "transfer/state.h"

@@ -4,7 +4,7 @@
  *   - A heritage is constant once made, and is used again for as long as it is true.
  *   - Only the main heap is asked which standard functions exist. Other heaps pass the answer on.
  *   - A heritage lists the loaders that its own heap added to package.preload; its parent has the
- * rest.
+ *     rest.
  */
 #include <lualib.h>
 

@@ -6,7 +6,7 @@
  *
  * Invariants:
  *   - What a script adds to a standard module or to the globals has no name, as no other heap has
- * it.
+ *     it.
  *   - A table that has an identity gets no name, unless it is a module.
  */
 #include <lualib.h>

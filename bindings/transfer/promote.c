@@ -5,7 +5,7 @@
  *
  * Invariants:
  *   - GMPRT_SLOT_CHANNELS leads from a handle to its ledger. A ledger has, for each slot that has
- * been drafted, the value at 2 * slot and the number of its draft at 2 * slot + 1.
+ *     been drafted, the value at 2 * slot and the number of its draft at 2 * slot + 1.
  *   - Preparing ends with a round that found every value drafted, and so ran no Lua code.
  */
 #include "chan/chan.h"

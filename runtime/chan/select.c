@@ -2,7 +2,7 @@
  *
  * Invariants:
  *   - All the shared channels are locked at once, so a select sees one instant: it never reports
- * that nothing is ready while something was ready throughout.
+ *     that nothing is ready while something was ready throughout.
  *   - They are locked in order of address, each once, so selects cannot deadlock with each other.
  *   - Cases are tried in a random order, so among those that are ready each is equally likely.
  */

@@ -4,7 +4,7 @@
  *
  * Invariants:
  *   - No operation on the wire blocks. Each returns PENDING when the wire did, and is called again
- * later.
+ *     later.
  *   - One thread may be in `handshake` or `read` while another is in `write` or `finish`.
  */
 #ifndef GMPRT_LAYER_H

@@ -2,7 +2,7 @@
  *
  * Invariants:
  *   - A connection inherits its listener's options from the kernel, so accepting is one system
- * call.
+ *     call.
  *   - A listener removes the socket file that it made, and never another's.
  */
 #include <errno.h>

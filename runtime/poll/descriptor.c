@@ -2,7 +2,7 @@
  *
  * Invariants:
  *   - An operation waits only if no event has come since just before its last attempt, so an edge
- * is never missed.
+ *     is never missed.
  *   - While it waits for readiness, its waiter's value points to the poller that counts it; during
  *     any other wait that pointer is NULL.
  *   - In the child of a fork no lock is taken and no poller is touched: they are the parent's.

@@ -6,7 +6,7 @@
  *
  * Fairness:
  *   - Every 8th pick prefers a goroutine that has not started. Each time that 1,024 have been put
- * in front of others, the hindmost joins the woken.
+ *     in front of others, the hindmost joins the woken.
  *   - The inbox is read at every pick, the timers at every 64th, and all of it when a slice ends.
  */
 #include "sched/scheduler.h"

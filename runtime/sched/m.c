@@ -6,7 +6,7 @@
  *   - An M that has started has a ticker, and a carrier to spare between jobs. So it can run any
  *     heap, and a shortage of either shows as a thread that cannot be started.
  *   - Each M holds a reference to the runtime, so one that the closer had to leave behind in a
- * foreign call can still return safely.
+ *     foreign call can still return safely.
  */
 #include <string.h>
 #include <unistd.h>

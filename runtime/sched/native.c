@@ -5,7 +5,7 @@
  *
  * Invariants:
  *   - A goroutine may be woken and queued while its thread is still leaving its stack. The message
- * of each switch is the goroutine that was left, and whoever arrives clears its `on_stack`.
+ *     of each switch is the goroutine that was left, and whoever arrives clears its `on_stack`.
  *   - An M waits for that only at home. Two that each waited on the other's stack would never end.
  */
 #include <sched.h>

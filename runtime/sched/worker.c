@@ -7,7 +7,7 @@
  *   - Once an M has queued the heap or made it idle, another may be inside: it is touched no more.
  *   - When the runtime closes, whoever has set `entered` closes the heap, and never clears it. The
  *     memory then stays until the runtime's own goes, as a stuck thread may yet wake its
- * goroutines.
+ *     goroutines.
  */
 #include "sched/scheduler.h"
 

@@ -3,7 +3,7 @@
  * Invariants:
  *   - A waiter is in the queue before it unlocks the mutex, so it misses no signal.
  *   - A signal goes to a waiter that is still waiting: one that timed out or was canceled takes
- * none.
+ *     none.
  *   - The variable's lock and the mutex's are never held together.
  */
 #include "sync/sync.h"
