@@ -257,7 +257,7 @@ function process.run(argv, options)
       steps:go(collect, run, name, options.limit or DEFAULT_LIMIT)
     end
   end
-  await(run)
+  steps:go(await, run)
   steps:wait()
   if run.failure then
     return nil, run.failure[1], run.failure[2]
