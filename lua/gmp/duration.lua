@@ -41,6 +41,12 @@ local grammar = space * sign * Ct(term * (joiner * term) ^ 0) * -1
 local blank = space * -1
 local clock_time = space * digits * ":" * digits
 
+-- lpeg compiles a pattern at its first match, and crashes at the next if memory ran out meanwhile.
+-- Here, such a failure discards the whole module.
+for _, pattern in ipairs { grammar, blank, clock_time } do
+  pattern:match ""
+end
+
 --- The size of one term in nanoseconds, and that of its unit; or nil and what is wrong with it.
 ---@param amount string
 ---@param unit? string

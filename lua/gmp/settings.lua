@@ -33,6 +33,12 @@ local setting = Ct(C(key) * (blank ^ 0 * "=" * value + -(blank ^ 0 * "=")))
 local settings = gap * Ct((setting * gap) ^ 0) * lpeg.Cp()
 local wholly_quoted = gap * quoted * gap * -1
 
+-- lpeg compiles a pattern at its first match, and crashes at the next if memory ran out meanwhile.
+-- Here, such a failure discards the whole module.
+for _, pattern in ipairs { settings, wholly_quoted } do
+  pattern:match ""
+end
+
 ---@param text string
 ---@return string
 local function show(text)

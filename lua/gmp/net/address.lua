@@ -40,6 +40,12 @@ local whole = space * scheme * host_part * space * ":" * space * C(word) * P "/"
 local trimmed = space * C((space * (1 - blank)) ^ 0)
 local unbracketed = bracketed * -1
 
+-- lpeg compiles a pattern at its first match, and crashes at the next if memory ran out meanwhile.
+-- Here, such a failure discards the whole module.
+for _, pattern in ipairs { ipv6_parts, numeric, plain_host, whole, trimmed, unbracketed } do
+  pattern:match ""
+end
+
 ---@param text string
 ---@return boolean
 local function is_ipv6(text)
