@@ -43,7 +43,7 @@ static gmprt_status try_open(lua_State *L, gmprt_lua_heap *heap, const char *pat
                                              flags & O_CREAT ? GMPRT_LUA_ACTS : GMPRT_LUA_LOOKS);
   if (status == GMPRT_OK) {
     gmprt_lua_handle_set(handle, gmprt_lua_file_new(heap->base.rt, &request->opened, flags,
-                                                        (size_t)request->about.st_size));
+                                                    (size_t)request->about.st_size));
     status = handle->object ? GMPRT_OK : GMPRT_NOMEM;
   }
   gmprt_lua_release_at(L, -1);

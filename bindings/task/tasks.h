@@ -184,7 +184,7 @@ struct gmprt_crew {
   gmprt_box *init; /* Constant. Pools only, as is the rest. */
   int live_workers;
   bool starved; /* It is closed because all its heaps have died for lack of memory. */
-  int size; /* Constant. */
+  int size;     /* Constant. */
   gmprt_worker workers[];
 };
 

@@ -23,8 +23,8 @@
 
 /* All of it belongs to the heap. */
 typedef struct gmprt_lua_transfer {
-  int closure;                         /* A reference in the registry; 0 until first needed. */
-  int loss; /* In the registry: the error for a message that is lost for lack of memory. */
+  int closure; /* A reference in the registry; 0 until first needed. */
+  int loss;    /* In the registry: the error for a message that is lost for lack of memory. */
   bool modules_scanned;                /* No module is known to have been loaded since. */
   uint64_t epoch;                      /* A snapshot of a class serves only within its epoch. */
   GMPRT_ARRAY(gmprt_lua_code *) codes; /* A reference to each that GMPRT_CODES mentions. */

@@ -71,7 +71,7 @@ struct gmprt_heap {
   uint64_t random;
   bool careful;           /* The next pick cannot be a routine one. */
   bool shuffled;          /* Picks are random. */
-  bool has_ticker; /* Its slices end. */
+  bool has_ticker;        /* Its slices end. */
   bool must_announce;     /* The host's descriptor does not yet say that there is work. */
   uint32_t step_switches; /* `switches` at the first pick of the present step. */
 

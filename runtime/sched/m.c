@@ -57,9 +57,7 @@ static int untied_ms(const gmprt_runtime *rt) {
 }
 
 /* One more than `procs` is worth keeping, to sleep in the poller. */
-static bool has_surplus_ms(gmprt_runtime *rt) {
-  return untied_ms(rt) > gmprt_peek(&rt->procs) + 1;
-}
+static bool has_surplus_ms(gmprt_runtime *rt) { return untied_ms(rt) > gmprt_peek(&rt->procs) + 1; }
 
 static void forget(gmprt_m *m) {
   gmprt_list_remove(&m->link);

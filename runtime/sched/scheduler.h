@@ -61,8 +61,8 @@ struct gmprt_m {
   bool spinning;            /* Counted in rt->spinning. */
   gmprt_stack home;
   gmprt_stack_cache carriers, stacks;
-  gmprt_ticker *ticker; /* Written under rt->lock, for the closing thread to read. */
-  gmprt_time slice;     /* That the ticker was started for. */
+  gmprt_ticker *ticker;          /* Written under rt->lock, for the closing thread to read. */
+  gmprt_time slice;              /* That the ticker was started for. */
   _Atomic gmprt_status *verdict; /* Where to say whether it has started, if its starter waits. */
   gmprt_patience patience;
   uint64_t random;

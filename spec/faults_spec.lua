@@ -1,0 +1,161 @@
+-- Running out of things. spec/stress/trial.lua has the scenarios, and says how they must end.
+local support = require "spec.support"
+
+local SCENARIOS = { "open", "channels", "control", "heaps", "spawn", "pool", "loops" }
+table.move({ "sockets", "system", "host" }, 1, 3, #SCENARIOS + 1, SCENARIOS)
+
+-- Every Nth call fails, starting from one that the seed chooses. scripts/stress takes them all.
+local STEPS = { c = 7, lua = 97, mmap = 1, thread = 1, syscall = 1 }
+
+for _, kind in ipairs { "c", "lua", "mmap", "thread", "syscall" } do
+  describe(("injected %s faults give an error and leave nothing behind"):format(kind), function()
+    local step = STEPS[kind] * (support.sanitizer == "thread" and 5 or 1)
+    for _, scenario in ipairs(SCENARIOS) do
+      it("in the scenario " .. scenario, function()
+        local result =
+          support.host("faults", { args = { kind, scenario, support.seed % step, step } })
+        assert.equal(0, result.status, result.stderr:sub(-2000))
+        assert.is_true(tonumber(result.stdout) > 0 or kind ~= "c" or step > 1)
+      end)
+    end
+  end)
+end
+
+describe("under the kernel's cap", function()
+  local trial = [[
+    local limits, resource, scenario, amount = require "limits", ...
+    if resource == "address space" then
+      amount = (amount * 6 << 20) + 4096 * assert(io.open "/proc/self/statm"):read "n"
+    end
+    local function call(...)
+      assert(limits.set(resource, amount))
+      local ok, why = pcall(...)
+      assert(limits.set(resource))
+      return true, ok, why
+    end
+    print(dofile "spec/stress/trial.lua"(scenario, call))
+  ]]
+
+  -- Raises the cap until the scenario succeeds, and returns how many amounts were too small.
+  local function sweep(resource, scenario)
+    local amount, refusals = 0, 0
+    while true do
+      local result = support.run(trial, { args = { resource, scenario, amount } })
+      assert.equal(0, result.status, ("at %d: %s"):format(amount, result.stderr))
+      if result.stdout == "true\n" then
+        return refusals
+      end
+      amount, refusals = amount + 1 + amount // 16, refusals + 1
+    end
+  end
+
+  local resources = { "descriptors", "threads", "timers" }
+  resources[4] = not support.sanitizer and "address space" or nil -- Sanitizers map terabytes.
+  for _, resource in ipairs(resources) do
+    for _, scenario in ipairs { "spawn", "loops", "sockets" } do
+      it(("on %s, the scenario %s raises or succeeds"):format(resource, scenario), function()
+        assert.is_true(sweep(resource, scenario) > 0)
+      end)
+    end
+  end
+end)
+
+describe("a message whose receiver runs out of memory", function()
+  it("is lost with an error that says so, and the next one arrives", function()
+    local output = support.check [[
+      gmp.config { heap_limit = 1 << 20 }
+      local messages = gmp.chan(2)
+      messages:send(("x"):rep(2 << 20))
+      messages:send "next"
+      print(gmp.offload(function()
+        return select(2, pcall(function() return messages:recv() end)), messages:recv()
+      end))
+    ]]
+    assert.equal("not enough memory to receive a message, which is lost\tnext\n", output)
+  end)
+
+  it("is reported if the receiver does not catch that error", function()
+    local result = support.run [[
+      gmp.config { heap_limit = 1 << 20 }
+      local messages = gmp.chan()
+      gmp.spawn(function() messages:recv() end)
+      messages:send(("x"):rep(2 << 20))
+      gmp.sleep "1h"
+    ]]
+    assert.equal(1, result.status)
+    assert.matches("uncaught error: not enough memory to receive a message", result.stderr)
+  end)
+end)
+
+describe("a handle", function()
+  it("may be collected where Lua has no C stack left to call its finalizer", function()
+    support.check [[
+      local function descend()
+        for _ = 1, 10 do gmp.chan() end
+        collectgarbage()
+        pcall(descend)
+      end
+      descend()
+      for n = 1, 5000 do gmp.chan(1):send(("x"):rep(n % 200)) end
+    ]]
+  end)
+
+  it("that a finalizer makes while the state closes is dead to later finalizers", function()
+    local script <close> = support.temporary [[
+      local late
+      first = setmetatable({}, { __gc = function() print(pcall(late.recv, late, 0)) end })
+      local gmp = require "gmp"
+      second = setmetatable({}, { __gc = function() late = gmp.chan() end })
+    ]]
+    local output = support.succeeded(support.execute { support.lua, script.path })
+    assert.matches("^false\t.*gmp.chan expected", output)
+  end)
+end)
+
+describe("a script that ends while another heap is spawning", function()
+  it("reports no error of the closing's own making", function()
+    support.check [[
+      local started = gmp.chan(1)
+      gmp.config { slice = 1 }
+      gmp.spawn(function()
+        started:send(true)
+        while true do gmp.spawn(os.time) end
+      end)
+      started:recv()
+    ]]
+  end)
+end)
+
+describe("goroutines parked under C frames", function()
+  local count = ({ thread = 500, ["address,undefined"] = 5000 })[support.sanitizer] or 50000
+
+  it(("number %d at once, or the rest fail with a clear error"):format(count), function()
+    local output = support.check(
+      [[
+      local probe, count = require "probe", tonumber(arg[1])
+      local gate, woken, refused = gmp.chan(), 0, 0
+      local function wait() return gate:recv() end
+      for _ = 1, count do
+        gmp.go(function()
+          local ok, why = pcall(probe.call, wait)
+          assert(ok or why == "not enough memory", why)
+          woken, refused = woken + (ok and 1 or 0), refused + (ok and 0 or 1)
+        end)
+      end
+      local function settle()
+        local ok, why = pcall(gmp.yield)
+        assert(ok or why == "not enough memory", why)
+      end
+      settle()
+      assert(woken == 0)
+      gate:close()
+      repeat settle() until woken + refused == count
+      gmp.run(probe.call, gmp.yield)
+      print(woken)
+    ]],
+      { args = { count } }
+    )
+    -- Before Linux 6.13 each stack is two mappings, of which a process may have 65,530.
+    assert.is_true(tonumber(output) >= math.min(count, 30000), output)
+  end)
+end)

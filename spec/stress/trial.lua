@@ -1,0 +1,200 @@
+-- Scenarios to run while some resource gives out, and the judge of how they end.
+--
+-- A scenario checks its own results. It ties its goroutines together with <close> variables and
+-- groups, as a careful program does, so the death of one must never leave it waiting for ever.
+local scenarios = {}
+
+function scenarios.channels(gmp)
+  local numbers <close> = gmp.chan()
+  local words <close> = gmp.chan(3)
+  for number = 1, 10 do -- More than may park on their stacks.
+    gmp.go(function(...)
+      numbers:send { select("#", ...) }
+    end, table.unpack({}, 1, number == 10 and 70 or 0))
+  end
+  gmp.go(function()
+    gmp.name "speaker"
+    for _ = 1, 5 do
+      assert(gmp.select { { words, "word" }, gmp.after(60) } == 1)
+    end
+  end)
+  local total = 0
+  for _ = 1, 15 do
+    local index, value = gmp.select { numbers, words }
+    total = total + (index == 1 and value[1] or #value)
+  end
+  assert(total == 70 + 5 * 4)
+  assert(gmp.ticker(1e-4):recv() and not gmp.chan():recv(1e-4))
+end
+
+function scenarios.control(gmp)
+  local mutex, finished, turns = gmp.mutex(), gmp.waitgroup(), 0
+  local cond = gmp.cond(mutex)
+  local group <close> = gmp.group { limit = 2 }
+  finished:add(3)
+  for mine = 1, 0, -1 do
+    group:go(function()
+      local _ <close> = gmp.defer(finished.done, finished)
+      local _ <close> = mutex:lock()
+      while turns < mine do
+        cond:wait()
+      end
+      turns = turns + 1
+      cond:broadcast()
+      gmp.exit()
+    end)
+  end
+  group:go(string.gsub, "x", "x", function()
+    gmp.once():call(coroutine.wrap(gmp.yield))
+    finished:done()
+  end)
+  group:wait()
+  finished:wait()
+  assert(gmp.timeout(1e-4, gmp.sleep, 60) == false and turns == 2)
+  local ok, why = pcall(gmp.run, error, { code = 7 })
+  assert(not ok and (why.code == 7 or error(why, 0)))
+  assert(gmp.dump():find "goroutine" and gmp.stats().goroutines > 0)
+end
+
+function scenarios.heaps(gmp)
+  local requests <close> = gmp.chan(1)
+  local class = gmp.const { __index = { factor = 3 } }
+  local group <close> = gmp.group()
+  requests:send(setmetatable({ 1, reply = gmp.chan(1) }, class))
+  local worker = group:spawn(function()
+    local total = 0
+    for request in requests:iter() do
+      gmp.sleep(1e-4)
+      total = total + request[1] * request.factor
+      request.reply:send(("x"):rep(100))
+    end
+    return { total }
+  end)
+  group:go(function()
+    local request = setmetatable({ 2, reply = gmp.chan() }, class)
+    requests:send(request)
+    assert(#request.reply:recv() == 100)
+    requests:close()
+  end)
+  group:wait()
+  assert(worker:wait()[1] == 9)
+end
+
+function scenarios.spawn(gmp)
+  local results <close> = gmp.chan()
+  gmp.spawn(function(word)
+    gmp.lock_thread()
+    results:send { word }
+  end, "word")
+  assert(results:recv()[1] == "word")
+end
+
+function scenarios.pool(gmp)
+  local pool <close> = gmp.pool { size = 2, init = os.time }
+  local squares = pool:map(function(number)
+    gmp.yield()
+    return { number * number }
+  end, { 1, 2, 3 })
+  assert(squares[3][1] == 9)
+  local ok, why = pcall(pool.run, pool, error, "boom", 0)
+  assert(not ok and (why == "boom" or error(why, 0)))
+end
+
+-- Only the end of a slice can stop these.
+function scenarios.loops(gmp)
+  local group <close> = gmp.group()
+  local started = gmp.chan(1)
+  local function spin()
+    started:trysend(true)
+    while true do
+    end
+  end
+  gmp.config { slice = 0.001 }
+  gmp.select { started, group:spawn(spin):done() }
+  assert(gmp.timeout(1e-3, spin) == false)
+  group:cancel()
+end
+
+function scenarios.sockets(gmp)
+  local listener <close> = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+  local udp <close> = assert(gmp.net.udp "127.0.0.1:0")
+  assert(udp:sendto("datagram", assert(udp:addr())))
+  assert(assert(udp:recvfrom()) == "datagram")
+  local group <close> = gmp.group()
+  assert(gmp.net.resolve "localhost")
+  local conn <close> = assert(gmp.net.dial("tcp", (assert(listener:addr()))))
+  local accepted <close> = assert(listener:accept())
+  group:spawn(function()
+    assert(accepted:peer())
+    assert(accepted:write(assert(accepted:read "l"), "!"))
+    assert(accepted:shutdown())
+  end)
+  group:go(function()
+    assert(conn:write "hello\n")
+    assert(assert(conn:read "a") == "hello!")
+  end)
+  group:wait()
+end
+
+local path = os.tmpname()
+os.remove(path)
+
+function scenarios.system(gmp)
+  assert(gmp.fs.write(path, "text"))
+  assert(assert(gmp.fs.read(path)) == "text")
+  assert(assert(gmp.process.run({ "cat" }, { stdin = "input" })).stdout == "input")
+end
+
+function scenarios.host(gmp)
+  assert(gmp.pollfd())
+  local _ <close> = assert(gmp.trace(path))
+  local task <close> = gmp.task(math.abs, -1)
+  gmp.step()
+  assert(task:wait() == 1)
+  gmp.test(function()
+    gmp.sleep "1m"
+  end)
+end
+
+local SHORTAGES = {
+  "not enough memory",
+  "out of threads, descriptors or address space",
+  "Cannot allocate memory",
+  "No buffer space available",
+  "Too many open files",
+  "Resource temporarily unavailable",
+  "cannot lock the thread",
+  "module 'lpeg' not found", -- All that Lua's searcher says when it has no descriptor.
+  "stack overflow", -- These two are Lua's words for a stack that could not grow.
+  "too many results to unpack",
+}
+
+local function names_a_shortage(why)
+  for _, words in ipairs(SHORTAGES) do
+    if tostring(why):find(words, 1, true) then
+      return true
+    end
+  end
+end
+
+-- `call(fn, ...)` calls fn during the shortage, and returns whether that was felt, followed by the
+-- results of pcall. The scenario must succeed or raise an error that names the cause, and then
+-- succeed once the shortage is over. Returns whether it succeeded the first time.
+return function(name, call)
+  local scenario = name == "open" and scenarios.channels or assert(scenarios[name], name)
+  local felt, ok, why
+  if name == "open" then
+    felt, ok, why = call(require, "gmp")
+  else
+    felt, ok, why = call(scenario, (require "gmp"))
+  end
+  if not (ok or felt and names_a_shortage(why)) then
+    error(why, 0)
+  end
+  local gmp = require "gmp"
+  gmp.config { on_error = function() end } -- The first run may have left goroutines to fail.
+  pcall(gmp.yield)
+  scenario(gmp)
+  os.remove(path)
+  return ok
+end
