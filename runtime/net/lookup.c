@@ -5,10 +5,11 @@
 
 #include "net/address.h"
 
+/* With no descriptor to read /etc/hosts with, glibc says that the name does not exist. */
 static gmprt_status resolver_status(int code) {
   if (code == EAI_MEMORY)
     return GMPRT_NOMEM;
-  if (code == EAI_SYSTEM && errno != 0)
+  if ((code == EAI_SYSTEM && errno != 0) || errno == EMFILE || errno == ENFILE)
     return gmprt_system_status(errno);
   return code == EAI_AGAIN || code == EAI_FAIL || code == EAI_SYSTEM ? GMPRT_NO_ANSWER
                                                                      : GMPRT_NO_HOST;
@@ -33,6 +34,7 @@ static gmprt_status ask_resolver(gmprt_errand *errand) {
       [GMPRT_IP] = AF_UNSPEC, [GMPRT_IPV4] = AF_INET, [GMPRT_IPV6] = AF_INET6};
   struct addrinfo hints = {.ai_family = families[lookup->family], .ai_socktype = SOCK_STREAM};
   struct addrinfo *list;
+  errno = 0;
   int code = getaddrinfo(lookup->host, NULL, &hints, &list);
   if (code != 0)
     return resolver_status(code);
