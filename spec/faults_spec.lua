@@ -5,17 +5,21 @@ local SCENARIOS = { "open", "channels", "control", "heaps", "spawn", "pool", "lo
 table.move({ "sockets", "system", "host" }, 1, 3, #SCENARIOS + 1, SCENARIOS)
 
 -- Every Nth call fails, starting from one that the seed chooses. scripts/stress takes them all.
-local STEPS = { c = 7, lua = 97, mmap = 1, thread = 1, syscall = 1 }
+local STEPS = { c = 13, lua = 197, mmap = 1, thread = 1, syscall = 1 }
 
 for _, kind in ipairs { "c", "lua", "mmap", "thread", "syscall" } do
   describe(("injected %s faults give an error and leave nothing behind"):format(kind), function()
-    local step = STEPS[kind] * (support.sanitizer == "thread" and 5 or 1)
+    local step = STEPS[kind] * (support.sanitizer == "thread" and 4 or 1)
+    local runs = 0
+    teardown(function()
+      assert(runs > 0, "no fault was injected")
+    end)
     for _, scenario in ipairs(SCENARIOS) do
       it("in the scenario " .. scenario, function()
         local result =
           support.host("faults", { args = { kind, scenario, support.seed % step, step } })
         assert.equal(0, result.status, result.stderr:sub(-2000))
-        assert.is_true(tonumber(result.stdout) > 0 or kind ~= "c" or step > 1)
+        runs = runs + tonumber(result.stdout)
       end)
     end
   end)

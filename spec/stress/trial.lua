@@ -123,9 +123,12 @@ function scenarios.sockets(gmp)
   local group <close> = gmp.group()
   assert(gmp.net.resolve "localhost")
   local conn <close> = assert(gmp.net.dial("tcp", (assert(listener:addr()))))
-  local accepted <close> = assert(listener:accept())
+  local latest
+  repeat -- After a shortage, dial tries again from another port.
+    latest = assert(listener:accept())
+  until assert(latest:peer()) == assert(conn:addr())
+  local accepted <close> = latest
   group:spawn(function()
-    assert(accepted:peer())
     assert(accepted:write(assert(accepted:read "l"), "!"))
     assert(accepted:shutdown())
   end)
