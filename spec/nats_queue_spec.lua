@@ -123,11 +123,33 @@ describe("a queue of gmp.nats", function()
     open { ack_wait = "200ms" }
     local queue = open()
     assert.equal(2e8, consumer().config.ack_wait)
+    local started = gmp.now()
     queue:put "forgotten"
-    local first = queue:chan():recv()
-    local second = queue:chan():recv()
-    assert.equal("forgotten", second.value)
-    assert.is_true(second.attempt > first.attempt)
+    assert.equal("forgotten", queue:chan():recv().value)
+    assert.equal("forgotten", queue:chan():recv().value)
+    assert.is_true(gmp.now() - started >= 0.2)
+    assert.equal(1, queue:size())
+  end)
+
+  it("goes on delivering however many jobs wait for a retry", function()
+    open { ack_wait = "2h" }
+    local queue, group = open { ack_wait = "1h", prefetch = 100 }, gmp.group()
+    for _ = 1, 100 do
+      group:go(fill, queue, 12)
+    end
+    group:wait()
+    for _ = 1, 1200 do
+      assert(queue:chan():recv(10)):retry "1h"
+    end
+  end)
+
+  it("opens on a server that limits the unacknowledged jobs", function()
+    local strict <close> =
+      brokers.start 'jetstream { store_dir: "s", limits { max_ack_pending: 9 } }'
+    local connection <close> = assert(nats.connect(strict.url))
+    local queue = assert(connection:queue "limited")
+    queue:put(1)
+    assert.equal(1, queue:chan():recv().value)
   end)
 
   it("lets a busy worker keep its job, and the one that waits behind it", function()

@@ -5,7 +5,8 @@
  * Invariants:
  *   - It asks for no more jobs than the channel has room for.
  *   - A waiting job does not run out of time. While the worker shows signs of life, the job's clock
- *     is restarted; otherwise it is given back. So is a job that is dropped, at once.
+ *     is restarted; otherwise it is given back. So is a job that is dropped.
+ *   - Jobs are given back only between fetches, so never to a request of our own that is ending.
  *   - A job that cannot be decoded is set aside, and never reaches the channel.
  */
 #include "queue.h"
@@ -27,9 +28,9 @@ typedef struct feeder {
 
   pthread_mutex_t lock;
   pthread_cond_t has_room;
-  TAILQ_HEAD(, job) waiting;
+  TAILQ_HEAD(job_list, job) waiting, dropped; /* The second has a reference to each. */
   size_t waiting_count;
-  bool is_fetching;
+  bool is_fetching, has_ended;
 } feeder;
 
 struct job {
@@ -136,11 +137,15 @@ static bool should_fetch(const feeder *self) {
 static void stop_waiting(void *payload) {
   job *self = payload;
   feeder *owner = self->feeder;
-  if (!self->is_received)
-    answer(self, RETRY_NOW);
   pthread_mutex_lock(&owner->lock);
   TAILQ_REMOVE(&owner->waiting, self, sibling);
   owner->waiting_count--;
+  if (!self->is_received && owner->has_ended) {
+    answer(self, RETRY_NOW);
+  } else if (!self->is_received) {
+    gmprt_nats_retain(self);
+    TAILQ_INSERT_TAIL(&owner->dropped, self, sibling);
+  }
   if (should_fetch(owner))
     pthread_cond_signal(&owner->has_room);
   pthread_mutex_unlock(&owner->lock);
@@ -204,14 +209,31 @@ static void offer(feeder *self, job *fetched) {
   TAILQ_INSERT_TAIL(&self->waiting, fetched, sibling);
   self->waiting_count++;
   pthread_mutex_unlock(&self->lock);
-  if (gmprt_lua_make_object(&job_type, fetched, &value) == GMPRT_OK &&
-      gmprt_chan_send(self->source.chan, value, GMPRT_NOWAIT) != GMPRT_OK)
+  if (gmprt_lua_make_object(&job_type, fetched, &value) != GMPRT_OK)
+    return;
+  gmprt_status status = gmprt_chan_send(self->source.chan, value, GMPRT_NOWAIT);
+  if (status != GMPRT_OK)
+    gmprt_lua_discard(value);
+  if (status == GMPRT_CLOSED) /* By lua_close, perhaps. */
+    gmprt_nats_stop_source(&self->source);
+}
+
+static void empty_channel(feeder *self) {
+  for (gmprt_value value; gmprt_chan_recv(self->source.chan, &value, GMPRT_NOWAIT) == GMPRT_OK;)
     gmprt_lua_discard(value);
 }
 
-static void give_back(feeder *self) {
-  for (gmprt_value value; gmprt_chan_recv(self->source.chan, &value, GMPRT_NOWAIT) == GMPRT_OK;)
-    gmprt_lua_discard(value);
+static void give_back(feeder *self, bool is_last_time) {
+  struct job_list dropped = TAILQ_HEAD_INITIALIZER(dropped);
+  pthread_mutex_lock(&self->lock);
+  TAILQ_CONCAT(&dropped, &self->dropped, sibling);
+  self->has_ended = is_last_time;
+  pthread_mutex_unlock(&self->lock);
+  for (job *each = TAILQ_FIRST(&dropped), *next; each; each = next) {
+    next = TAILQ_NEXT(each, sibling);
+    answer(each, RETRY_NOW);
+    gmprt_nats_release(each);
+  }
 }
 
 /* The thread */
@@ -232,7 +254,9 @@ static void tend_waiting(feeder *self) {
     answer(each, TOUCH);
   pthread_mutex_unlock(&self->lock);
   if (is_stale && !is_alive)
-    give_back(self);
+    empty_channel(self);
+  if (self->source.is_running)
+    give_back(self, false);
 }
 
 /* Returns how many jobs to fetch, which is 0 if it should look around first. */
@@ -320,11 +344,26 @@ static void feed(feeder *self) {
   pause_briefly(self);
 }
 
+/* nats-server 2.9 holds a job for a whole ack_wait if it is given back while the only request is
+ * one that nobody listens to. Asking about the consumer makes the server forget such requests. */
+static void withdraw_request(feeder *self) {
+  jsOptions patience;
+  jsConsumerInfo *info = NULL;
+  jsOptions_Init(&patience);
+  patience.Wait = gmprt_nats_milliseconds(FETCH_TIME / 2);
+  js_GetConsumerInfo(&info, self->source.connection->jetstream, self->settings.names.stream,
+                     GMPRT_NATS_CONSUMER, &patience, NULL);
+  jsConsumerInfo_Destroy(info);
+}
+
 static void *run(void *argument) {
   feeder *self = argument;
   while (self->source.is_running)
     feed(self);
-  give_back(self);
+  empty_channel(self);
+  if (self->source.connection->is_connected)
+    withdraw_request(self);
+  give_back(self, true);
   gmprt_nats_count_feeders(self->source.connection, -1);
   gmprt_release(self->source.chan);
   return NULL;
@@ -348,7 +387,7 @@ static void stop(void *source) {
                     (gmprt_nats_record){interrupt, .argument = gmprt_nats_retain(self)});
   pthread_cond_signal(&self->has_room);
   pthread_mutex_unlock(&self->lock);
-  give_back(self);
+  empty_channel(self);
 }
 
 static void destroy(void *source) {
@@ -381,6 +420,7 @@ gmprt_chan *gmprt_nats_push_feeder(lua_State *L, gmprt_nats_connection *connecti
   pthread_mutex_init(&self->lock, NULL);
   pthread_cond_init(&self->has_room, NULL);
   TAILQ_INIT(&self->waiting);
+  TAILQ_INIT(&self->dropped);
   return self->source.chan;
 }
 

@@ -7,7 +7,7 @@
 #define ATTEMPT_TIME (2 * GMPRT_SECOND)
 #define PAUSE_TIME (100 * GMPRT_MILLISECOND)
 
-enum { CLUSTER_REPLICAS = 3, MOST_WAITING_WORKERS = 1 << 16 };
+enum { CLUSTER_REPLICAS = 3, MOST_WAITING_WORKERS = 1 << 16, MOST_OPEN_JOBS = 1 << 30 };
 
 /* A stream's name may have no dot, and a queue's no tilde. */
 gmprt_nats_names gmprt_nats_names_of(const char *queue, const char *suffix) {
@@ -51,7 +51,11 @@ static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names
   return status;
 }
 
-static natsStatus add_consumer(gmprt_nats_attempt *self, jsConsumerInfo **info) {
+/* Each worker bounds its own share of the open jobs. Under the server's default of 1,000 for all,
+ * that many delayed retries would stop the queue. 0 asks for the default, or the operator's limit.
+ */
+static natsStatus add_consumer(gmprt_nats_attempt *self, int most_open_jobs,
+                               jsConsumerInfo **info) {
   jsConsumerConfig config;
   jsConsumerConfig_Init(&config);
   config.Durable = GMPRT_NATS_CONSUMER;
@@ -59,7 +63,7 @@ static natsStatus add_consumer(gmprt_nats_attempt *self, jsConsumerInfo **info) 
   config.AckPolicy = js_AckExplicit;
   config.ReplayPolicy = js_ReplayInstant;
   config.AckWait = self->settings->ack_wait ? self->settings->ack_wait : DEFAULT_ACK_WAIT;
-  config.MaxAckPending = -1; /* Each worker bounds its own share. */
+  config.MaxAckPending = most_open_jobs;
   config.MaxWaiting = MOST_WAITING_WORKERS;
   return js_AddConsumer(info, self->jetstream, self->settings->names.stream, &config,
                         &self->options, &self->code);
@@ -71,7 +75,9 @@ static natsStatus ensure_consumer(gmprt_nats_attempt *self) {
   natsStatus status = js_GetConsumerInfo(&info, self->jetstream, settings->names.stream,
                                          GMPRT_NATS_CONSUMER, &self->options, &self->code);
   if (status == NATS_NOT_FOUND)
-    status = add_consumer(self, &info);
+    status = add_consumer(self, MOST_OPEN_JOBS, &info);
+  if (status != NATS_OK && self->code == JSConsumerMaxPendingAckExcessErr)
+    status = add_consumer(self, 0, &info);
   if (status == NATS_OK && settings->ack_wait && settings->ack_wait != info->Config->AckWait) {
     info->Config->AckWait = settings->ack_wait;
     status = js_UpdateConsumer(NULL, self->jetstream, settings->names.stream, info->Config,

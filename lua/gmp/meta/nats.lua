@@ -68,7 +68,7 @@ function Subscription:close() end
 
 ---@class gmp.nats.Job
 ---@field value any
----@field attempt integer 1 at the first delivery.
+---@field attempt integer The server's count of its deliveries, from 1.
 ---@field receipt userdata
 local Job = {}
 
