@@ -27,4 +27,7 @@ lua_State *faults_new_state(void);
  */
 long faults_outstanding(void);
 
+/* Exercises the C library, and raises the words for any status that it returns. */
+int faults_native_scenario(lua_State *L);
+
 #endif

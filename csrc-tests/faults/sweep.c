@@ -79,6 +79,8 @@ static void run(void) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_pushcfunction(L, luaopen_gmp);
   lua_setfield(L, -2, "gmp");
+  lua_pushcfunction(L, faults_native_scenario);
+  lua_setfield(L, -2, "native scenario");
   int status = luaL_dofile(L, "spec/stress/trial.lua");
   if (status == LUA_OK) {
     lua_pushstring(L, present.scenario);

@@ -159,6 +159,10 @@ function scenarios.host(gmp)
   end)
 end
 
+function scenarios.native()
+  package.preload["native scenario"]()
+end
+
 local SHORTAGES = {
   "not enough memory",
   "out of threads, descriptors or address space",
@@ -184,7 +188,7 @@ end
 -- results of pcall. The scenario must succeed or raise an error that names the cause, and then
 -- succeed once the shortage is over. Returns whether it succeeded the first time.
 return function(name, call)
-  local scenario = name == "open" and scenarios.channels or assert(scenarios[name], name)
+  local scenario = name == "open" and scenarios.pool or assert(scenarios[name], name)
   local felt, ok, why
   if name == "open" then
     felt, ok, why = call(require, "gmp")
