@@ -50,6 +50,18 @@ static GMPRT_NOINLINE void add_global(gmprt_runtime *rt, const gmprt_batch *jobs
   gmprt_lock_release(&rt->lock);
 }
 
+/* Always at the back, a job could be drawn behind one that gives up its P, and be sent back, for
+ * ever. Always at the front, such jobs could keep the rest waiting. So a coin decides. */
+static void return_to_global(gmprt_runtime *rt, gmprt_batch jobs, size_t count) {
+  if (gmprt_random(&rt->random, 2) == 0) {
+    gmprt_batch_join(&jobs, &rt->global);
+    rt->global = jobs;
+  } else {
+    gmprt_batch_join(&rt->global, &jobs);
+  }
+  atomic_fetch_add(&rt->global_length, count);
+}
+
 void gmprt_p_hand_off(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_batch jobs = {0};
   size_t count = 0;
@@ -57,8 +69,8 @@ void gmprt_p_hand_off(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_g *g = gmprt_runq_swap_next(&p->queue, NULL);
   for (g = g ? g : gmprt_runq_pop(&p->queue); g; g = gmprt_runq_pop(&p->queue), count++)
     gmprt_batch_add(&jobs, g);
-  add_global(rt, &jobs, count);
   gmprt_lock_acquire(&rt->lock);
+  return_to_global(rt, jobs, count);
   gmprt_p_put(rt, p);
   gmprt_lock_release(&rt->lock);
   if (gmprt_sched_has_jobs(rt) || gmprt_events_are_unwatched(rt))

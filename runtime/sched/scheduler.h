@@ -122,6 +122,7 @@ struct gmprt_runtime {
   GMPRT_ALONE gmprt_lock lock; /* Guards this group. */
   gmprt_batch global;
   atomic_size_t global_length;
+  uint64_t random;
   gmprt_p *free_ps;
   gmprt_link ms, idle_ms;
   int m_count, starting_ms, tied_ms;
