@@ -243,8 +243,10 @@ static bool finish_starting(gmprt_m *m) {
     leave_unjoined(m);
   }
   gmprt_lock_release(&rt->lock);
-  if (m->verdict)
-    atomic_store(m->verdict, ticker ? GMPRT_OK : GMPRT_EXHAUSTED);
+  if (m->verdict) {
+    m->verdict->started = ticker != NULL;
+    gmprt_note_post(&m->verdict->given);
+  }
   return ticker != NULL;
 }
 
@@ -283,7 +285,7 @@ static bool start_thread(gmprt_m *m) {
   return error == 0;
 }
 
-static gmprt_m *new_m(gmprt_runtime *rt, gmprt_p *p, _Atomic gmprt_status *verdict) {
+static gmprt_m *new_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_verdict *verdict) {
   gmprt_m *m = aligned_alloc(GMPRT_CACHE_LINE, sizeof *m);
   if (!m)
     return NULL;
@@ -297,7 +299,7 @@ static gmprt_m *new_m(gmprt_runtime *rt, gmprt_p *p, _Atomic gmprt_status *verdi
 
 /* Begins to start an M that is spinning with `p`, or that has nothing to do if `p` is NULL. Returns
  * false if that has failed already. Either way, `p` is no longer the caller's. */
-static bool add_m(gmprt_runtime *rt, gmprt_p *p, _Atomic gmprt_status *verdict) {
+static bool add_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_verdict *verdict) {
   gmprt_m *m = new_m(rt, p, verdict);
   gmprt_lock_acquire(&rt->lock);
   if (!m || rt->m_count >= gmprt_peek(&rt->max_threads) || gmprt_peek(&rt->closing)) {
@@ -326,12 +328,12 @@ static bool add_m(gmprt_runtime *rt, gmprt_p *p, _Atomic gmprt_status *verdict) 
 }
 
 bool gmprt_m_add_idle(gmprt_runtime *rt) {
-  _Atomic gmprt_status verdict = GMPRT_PENDING;
-  if (!add_m(rt, NULL, &verdict))
-    return false;
-  for (unsigned rounds = 0; atomic_load(&verdict) == GMPRT_PENDING;)
-    gmprt_back_off(&rounds);
-  return atomic_load(&verdict) == GMPRT_OK;
+  gmprt_m_verdict verdict = {.started = false};
+  gmprt_note_init(&verdict.given);
+  if (add_m(rt, NULL, &verdict))
+    gmprt_note_sleep(&verdict.given, GMPRT_NEVER);
+  gmprt_note_destroy(&verdict.given);
+  return verdict.started;
 }
 
 static GMPRT_NOINLINE void wake_one(gmprt_runtime *rt) {

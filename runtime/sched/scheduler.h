@@ -50,6 +50,11 @@ typedef struct gmprt_native {
   bool has_timer;
 } gmprt_native;
 
+typedef struct gmprt_m_verdict {
+  gmprt_note given; /* Publishes the next. */
+  bool started;
+} gmprt_m_verdict;
+
 /* Fields without a note belong to the M's thread, and to its waker while it sleeps. */
 struct gmprt_m {
   GMPRT_ALONE gmprt_runtime *rt;
@@ -61,9 +66,9 @@ struct gmprt_m {
   bool spinning;            /* Counted in rt->spinning. */
   gmprt_stack home;
   gmprt_stack_cache carriers, stacks;
-  gmprt_ticker *ticker;          /* Written under rt->lock, for the closing thread to read. */
-  gmprt_time slice;              /* That the ticker was started for. */
-  _Atomic gmprt_status *verdict; /* Where to say whether it has started, if its starter waits. */
+  gmprt_ticker *ticker;     /* Written under rt->lock, for the closing thread to read. */
+  gmprt_time slice;         /* That the ticker was started for. */
+  gmprt_m_verdict *verdict; /* Where to say whether it has started, if its starter waits. */
   gmprt_patience patience;
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
