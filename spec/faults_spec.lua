@@ -10,16 +10,16 @@ local STEPS = { c = 13, lua = 197, mmap = 1, thread = 1, syscall = 1 }
 for _, kind in ipairs { "c", "lua", "mmap", "thread", "syscall" } do
   describe(("injected %s faults give an error and leave nothing behind"):format(kind), function()
     local step = STEPS[kind] * (support.sanitizer == "thread" and 4 or 1)
-    local runs = 0
-    teardown(function()
-      assert(runs > 0, "no fault was injected")
+    it("and do strike: alone, in twos, and for good", function()
+      local result = support.host("faults", { args = { kind, "spawn", 0, 1 << 30 } })
+      assert.equal("3\n", result.stdout)
     end)
+
     for _, scenario in ipairs(SCENARIOS) do
       it("in the scenario " .. scenario, function()
         local result =
           support.host("faults", { args = { kind, scenario, support.seed % step, step } })
         assert.equal(0, result.status, result.stderr:sub(-2000))
-        runs = runs + tonumber(result.stdout)
       end)
     end
   end)
