@@ -187,6 +187,18 @@ describe("a goroutine's frames", function()
     end
   end)
 
+  it("may hold its own tables in a large heap, beside parked goroutines", function()
+    support.check [[
+      local ballast, never, done = {}, gmp.chan(), false
+      for i = 1, 100000 do ballast[i] = { i } end
+      for _ = 1, 1000 do gmp.go(never.recv, never) end
+      assert(collectgarbage "count" > 6000)
+      gmp.go(function() local own = { 0 }; while not done do own[1] = own[1] + 1 end end)
+      gmp.yield()
+      done = true
+    ]]
+  end)
+
   it("may have stale registers, from the goroutine that had them before", function()
     support.check [[
       local kept, done = {}, false

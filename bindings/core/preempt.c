@@ -53,7 +53,7 @@ static void set_trap(gmprt_lua_heap *heap, gmprt_lua_trap *trap, lua_State *L) {
   lua_State *armed = NULL;
   if (!atomic_compare_exchange_strong(&trap->L, &armed, L))
     return;
-  trap->hook = lua_gethook(L) == slice_hook ? standing_hook : lua_gethook(L);
+  trap->hook = gmprt_lua_has_user_hook(L) ? lua_gethook(L) : NULL;
   trap->mask = trap->hook ? lua_gethookmask(L) : 0;
   trap->count = lua_gethookcount(L);
   lua_sethook(L, slice_hook, trap->mask | LUA_MASKCOUNT | sampling,
@@ -62,8 +62,11 @@ static void set_trap(gmprt_lua_heap *heap, gmprt_lua_trap *trap, lua_State *L) {
 
 static void clear_trap(gmprt_lua_trap *trap) {
   lua_State *L = gmprt_peek(&trap->L);
-  if (L && lua_gethook(L) == slice_hook)
+  bool is_set = L && lua_gethook(L) == slice_hook;
+  if (is_set && trap->hook)
     lua_sethook(L, trap->hook, trap->mask, trap->count);
+  else if (is_set)
+    gmprt_lua_reset_hook(L);
   atomic_store(&trap->L, NULL);
 }
 

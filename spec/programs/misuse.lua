@@ -41,6 +41,10 @@ local bad = {
   ["another handle"] = gmp.atomic(),
 }
 
+if os.getenv "GMP_SANITIZER" == "thread" then -- It is slow, and few values reach another thread.
+  bad = { ["nil"] = NONE, ["minus one"] = -1, ["a function"] = nothing }
+end
+
 -- What a call opens is closed after it.
 local opened = {}
 local function keep(object)
