@@ -9,6 +9,8 @@
 #include "base/lock.h"
 #include "sched/ticker.h"
 
+#ifdef GMPRT_STRESS
+
 enum { SLOW_POINTS = 8 /* One in so many. */, LONGEST_SPIN = 400, LONGEST_SLEEP = 200000 };
 
 typedef struct thread_state {
@@ -106,3 +108,5 @@ bool gmprt_holds_no_lock(void) {
       return false;
   return true;
 }
+
+#endif
