@@ -63,7 +63,7 @@ static GMPRT_NOINLINE gmprt_lua_site look_up(lua_State *L, gmprt_lua_heap *heap,
     return (gmprt_lua_site){g->source, g->line};
   }
   gmprt_lua_site site = {intern(heap->world, frame.short_src), frame.currentline};
-  if (gmprt_lua_frame_of(&frame) == caller &&
+  if (caller && gmprt_lua_frame_of(&frame) == caller &&
       heap->base.current != &heap->janitor.base) { /* The janitor may be using the vault. */
     heap->known_sites[entry] = (gmprt_lua_known_site){caller->position, site};
     gmprt_lua_push_cell(heap->vault, caller->function);

@@ -3,8 +3,7 @@
 #ifndef GMPRT_LIST_H
 #define GMPRT_LIST_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/base.h"
 
 typedef struct gmprt_link {
   struct gmprt_link *next, *prev;
@@ -29,6 +28,7 @@ static inline void gmprt_list_append(gmprt_link *head, gmprt_link *link) {
 }
 
 static inline void gmprt_list_remove(gmprt_link *link) {
+  gmprt_assert(gmprt_is_linked(link));
   link->prev->next = link->next;
   link->next->prev = link->prev;
   link->next = NULL;

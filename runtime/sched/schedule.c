@@ -87,6 +87,7 @@ static gmprt_g *steal_next(gmprt_p *victim, bool *lively) {
 static gmprt_g *steal(gmprt_m *m, bool *lively) {
   gmprt_runtime *rt = m->rt;
   uint32_t count = (uint32_t)atomic_load(&rt->p_count);
+  gmprt_assert(count > 0);
   uint32_t first = gmprt_random(&m->random, count);
   for (uint32_t i = 0; i < 2 * count; i++) { /* Every ring, then every next-slot. */
     gmprt_p *victim = rt->ps[(first + i) % count];

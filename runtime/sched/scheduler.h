@@ -315,7 +315,7 @@ extern gmprt_job gmprt_heap_idle;
 void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops);
 void gmprt_heap_carrier_entry(void *message);
 void gmprt_heap_count_preemption(gmprt_heap *heap);
-void gmprt_heap_tick(void *heap, unsigned periods);
+void gmprt_heap_tick(void *owner, unsigned periods);
 
 /* Runs goroutines, starting from `home`, until the heap must leave its M. */
 void gmprt_heap_dispatch(gmprt_heap *heap, gmprt_stack *home);
