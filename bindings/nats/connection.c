@@ -63,6 +63,7 @@ static char *append(gmprt_nats_connection *self, gmprt_nats_record record) {
     *outbox = (gmprt_nats_outbox){bytes, outbox->size, size + size / 2};
   }
   char *place = memcpy(outbox->bytes + outbox->size, &record, sizeof record);
+  __builtin_prefetch(place + 512, 1); /* The writer's core had that memory last. */
   outbox->size = size;
   if (size >= FULL_SIZE)
     self->is_full = true;

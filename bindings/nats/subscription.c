@@ -16,6 +16,8 @@ enum {
   DEFAULT_CAPACITY = 1 << 16,
   DEFAULT_BYTES = 64 << 20,
   MOST = 1 << 30,
+  CHECK_BYTES = 1 << 20,
+  CHECK_MESSAGES = 256,
   REPORTS_PER_SECOND = 20
 };
 
@@ -38,6 +40,7 @@ typedef struct subscription {
   size_t bytes_in, known_bytes_out;
   int64_t gap;                /* Missed since the last message that was not. */
   int64_t dropped_by_library; /* As far as it has been counted. */
+  size_t unchecked;           /* What has been delivered since it was. */
   gmprt_time reports_until;
   int reports;
 
@@ -149,6 +152,9 @@ static void push_message(lua_State *L, void *payload) {
   const message *self = payload;
   const subscription *owner = self->page->owner;
   const char *subject = self->bytes + self->size;
+  __builtin_prefetch(subject + 3 * CACHE_LINE); /* The next ones, which another core wrote. */
+  __builtin_prefetch(subject + 4 * CACHE_LINE);
+  __builtin_prefetch(subject + 5 * CACHE_LINE);
   gmprt_nats_push_instance(L, message_methods, 2);
   lua_pushlstring(L, subject, self->subject_size);
   lua_setfield(L, -2, "subject");
@@ -244,18 +250,27 @@ static void accept_or_reject(subscription *self, const natsMsg *original) {
     miss(self, 1);
 }
 
-/* The library has a bounded queue of its own, which overflows only if this thread is starved. */
-static void deliver(natsConnection *client, natsSubscription *library, natsMsg *original,
-                    void *closure) {
-  subscription *self = closure;
+/* The library has a bounded queue of its own, which overflows only if this thread is starved.
+ * Asking takes a lock, so it is done only now and then: an overflow has a full queue still to come.
+ */
+static void count_overflow(subscription *self, natsSubscription *library, const natsMsg *original) {
   int64_t dropped = 0;
-  (void)client;
+  self->unchecked += (size_t)natsMsg_GetDataLength(original) + CHECK_BYTES / CHECK_MESSAGES;
+  if (self->unchecked < CHECK_BYTES)
+    return;
+  self->unchecked = 0;
   natsSubscription_GetDropped(library, &dropped);
   if (dropped > self->dropped_by_library) {
     miss(self, dropped - self->dropped_by_library);
     self->dropped_by_library = dropped;
   }
-  accept_or_reject(self, original);
+}
+
+static void deliver(natsConnection *client, natsSubscription *library, natsMsg *original,
+                    void *closure) {
+  (void)client;
+  count_overflow(closure, library, original);
+  accept_or_reject(closure, original);
   natsMsg_Destroy(original);
 }
 
