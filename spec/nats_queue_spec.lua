@@ -257,14 +257,13 @@ describe("a queue of gmp.nats", function()
   end)
 
   it("stores a put once, though it is sent again for lack of an answer", function()
-    local queue = open()
-    local copies = assert(nc:subscribe("gmp.queue." .. name))
-    broker:signal "STOP"
-    local putting = tasks_support.begin(queue.put, queue, "once")
-    gmp.sleep(2.4)
-    broker:signal "CONT"
-    assert.is_true(putting:wait())
+    local subject = "gmp.queue." .. name
+    local mute = { name = "gmp-" .. name, subjects = { subject }, no_ack = true }
+    assert.is_nil(ask("STREAM.CREATE.%s", cjson.encode(mute)).error)
+    local queue, copies = open(), assert(nc:subscribe(subject))
+    local putting <close> = gmp.task(queue.put, queue, "once")
     assert.same({ "once", "once" }, { copies:recv().value, copies:recv().value })
+    assert.is_true(tasks_support.is_running(putting))
     assert.equal(1, queue:size())
   end)
 

@@ -281,7 +281,7 @@ describe("gmp.nats", function()
     it("says so when it closes with messages that it could not send", function()
       local lost <close> = brokers.start ""
       local source = [[
-        local nc = assert(gmp.nats.connect(arg[1], { timeout = 1 }))
+        local nc = assert(gmp.nats.connect(arg[1]))
         gmp.signal.send(tonumber(arg[2]), "KILL")
         while nc:connected() do gmp.sleep "5ms" end
         nc:publish("a", 1)
