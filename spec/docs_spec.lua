@@ -19,3 +19,15 @@ for _, page in ipairs { "README.md", "docs/guide.md", "docs/embedding.md", "docs
     end
   end)
 end
+
+describe("docs/guarantees.md", function()
+  it("names only tests that exist", function()
+    local count = 0
+    for name, text in assert(utils.readfile "docs/guarantees.md"):gmatch '([%l_]+): "([^"…]+)"' do
+      local file = name == "go" and "spec/programs/go_behaviour.lua" or "spec/" .. name .. "_spec.lua"
+      assert(assert(utils.readfile(file)):find(text, 1, true), file .. " has no test: " .. text)
+      count = count + 1
+    end
+    assert.is_true(count > 0)
+  end)
+end)

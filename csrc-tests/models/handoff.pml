@@ -17,8 +17,7 @@
 
 inline p_hand_off() {
   d_step { moved = queue[0]; queue[0] = 0 };
-  d_step { global_length = global_length + moved; moved = 0 };
-  d_step { p_put(moved, MONITOR); moved = 0 };
+  d_step { global_length = global_length + moved; moved = 0; p_put(moved, MONITOR); moved = 0 };
   has_jobs();
   if :: found && WAKE_AFTER_HAND_OFF -> wake_m() :: else fi
 }
