@@ -96,6 +96,10 @@ static int to_text(lua_State *L) {
 }
 
 static void push_text(lua_State *L, int index) {
+  if (lua_type(L, index) == LUA_TSTRING) { /* A call could fail, and the words be lost. */
+    lua_pushvalue(L, index);
+    return;
+  }
   lua_pushcfunction(L, to_text);
   lua_pushvalue(L, index);
   if (lua_pcall(L, 1, 1, 0) != LUA_OK) {
