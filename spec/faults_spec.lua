@@ -116,8 +116,20 @@ describe("a handle", function()
   end)
 end)
 
-describe("a script that ends while another heap is spawning", function()
-  it("reports no error of the closing's own making", function()
+describe("the end of a script", function()
+  it("reports no error from a heap whose peer it has closed", function()
+    support.check [[
+      local probe = require "probe"
+      lingerer = setmetatable({}, { __gc = function() probe.block(0.1) end })
+      local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+      gmp.spawn(function(address)
+        assert(assert(gmp.net.dial("tcp", address)):read "l")
+      end, listener:addr())
+      accepted = listener:accept()
+    ]]
+  end)
+
+  it("reports no error from a heap that was spawning", function()
     support.check [[
       local started = gmp.chan(1)
       gmp.config { slice = 1 }

@@ -45,7 +45,8 @@ typedef struct gmprt_lua_world {
   _Atomic uint64_t test_floor; /* Goroutines numbered above it are to be canceled; 0 for none. */
   atomic_bool preempt_all;
   atomic_bool has_on_error;
-  atomic_bool adapts_sockets;              /* gmp.socket.install has been called. */
+  atomic_bool is_ending;      /* lua_close has begun to release what the main heap holds. */
+  atomic_bool adapts_sockets; /* gmp.socket.install has been called. */
   gmprt_object *_Atomic standard_files[3]; /* Of gmp.fs; each is set once. */
   atomic_bool unwatched;  /* Nobody is looking out for stalls: see inspect/stall.c. */
   _Atomic uint32_t clock; /* Coarse real time, for dumps: see inspect/inspect.h. */
@@ -204,7 +205,7 @@ struct gmprt_lua_heap {
   struct gmprt_lua_memory *memory; /* A spawned heap's. */
   size_t byte_limit;
   lua_CFunction body; /* Of its first goroutine. */
-  bool fails_late;    /* Its latest error arose while the runtime was closing. */
+  bool fails_late;    /* Its latest error arose once the world was ending. */
 
   /* The main heap's alone. */
   gmprt_lua_g main;

@@ -28,9 +28,9 @@ static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, bool only_i
 }
 
 /* For an error that has only just been raised, in `source`. One that another heap raises after the
- * runtime has begun to close may be the closing's own doing, and will not be reported. */
+ * main one has begun to close may be the closing's own doing, and will not be reported. */
 static void push_traceback(lua_State *L, gmprt_lua_heap *heap, lua_State *source, int level) {
-  heap->fails_late = !heap->base.main && gmprt_is_closing(heap->base.rt);
+  heap->fails_late = !heap->base.main && atomic_load(&heap->world->is_ending);
   luaL_traceback(L, source, NULL, level);
 }
 

@@ -51,6 +51,8 @@ static int handle_gc(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
   if (!handle)
     return 0;
+  if (gmprt_unlikely(gmprt_lua_state_is_closing(L)) && handle->heap->base.main)
+    atomic_store(&handle->heap->world->is_ending, true);
   handle->class = NULL;
   gmprt_lua_ledger *ledger = &handle->heap->ledger;
   gmprt_check(ledger->entries[handle->entry].object == handle->object);

@@ -115,6 +115,12 @@ static inline gmprt_lua_thread *gmprt_lua_thread_of(lua_State *L) {
   return (gmprt_lua_thread *)(void *)L;
 }
 
+/* Whether lua_close is calling the last finalizers. */
+static inline bool gmprt_lua_state_is_closing(lua_State *L) {
+  enum { STOPPED_FOR_CLOSING = 4 };
+  return gmprt_lua_thread_of(L)->global->collector_stops & STOPPED_FOR_CLOSING;
+}
+
 static inline int gmprt_lua_cell_type(const gmprt_lua_cell *cell) { return cell->tag & 15; }
 
 /* lua_gettop */

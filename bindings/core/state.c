@@ -89,6 +89,7 @@ static void close_spawned(gmprt_heap *base) {
 
 static void close_main(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_runtime *rt = heap->base.rt;
+  atomic_store(&heap->world->is_ending, true);
   gmprt_lua_inspector_close(heap->world);
   gmprt_stop(rt);
   stop_goroutines(heap);

@@ -21,8 +21,6 @@ static unsigned forks; /* Written only in a new child, which has one thread. */
 static void count_fork(void) { forks++; }
 static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
-bool gmprt_is_closing(const gmprt_runtime *rt) { return atomic_load(&rt->closing); }
-
 bool gmprt_is_forked(const gmprt_runtime *rt) { return rt->forks != forks; }
 
 /* Returns 0 if GMPMAXPROCS is not a whole number in range. */
