@@ -91,8 +91,10 @@ describe("gmp.trace", function()
       until gmp.stats().steals > 0
       for _ = 1, 3 do gmp.spawn(function() gmp.name "spinner"; while true do end end) end
       await "preemptions"
+      local rounds = gmp.chan()
       gmp.spawn(function() gmp.name "blocker"
-        while true do require("probe").block(0.1); gmp.sleep(0.001) end end)
+        while true do require("probe").block(0.1); rounds:trysend(true); gmp.sleep(0.001) end end)
+      rounds:recv(); rounds:recv() -- A spinner may be handed off too, so the count is not enough.
       await "handoffs"; await "handoffs"; await "preemptions"
       trace:close()]])
     local seen = {}
