@@ -24,7 +24,8 @@ describe("docs/guarantees.md", function()
   it("names only tests that exist", function()
     local count = 0
     for name, text in assert(utils.readfile "docs/guarantees.md"):gmatch '([%l_]+): "([^"…]+)"' do
-      local file = name == "go" and "spec/programs/go_behaviour.lua" or "spec/" .. name .. "_spec.lua"
+      local file = name == "go" and "spec/programs/go_behaviour.lua"
+        or "spec/" .. name .. "_spec.lua"
       assert(assert(utils.readfile(file)):find(text, 1, true), file .. " has no test: " .. text)
       count = count + 1
     end

@@ -28,7 +28,7 @@ GMPRT_NOINLINE bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *firs
     return false;
   heap->L = L;
   gmprt_lua_reset_hook(L); /* A callback may run on it. */
-  lua_gc(L, LUA_GCSTOP); /* Nothing that is made now is garbage. */
+  lua_gc(L, LUA_GCSTOP);   /* Nothing that is made now is garbage. */
   lua_pushcfunction(L, open_state);
   lua_pushlightuserdata(L, heap);
   lua_pushlightuserdata(L, first);
