@@ -28,6 +28,7 @@ parser:option("--rounds", "Runs of each program.", "5"):convert(function(text)
   return rounds and rounds > 0 and rounds or nil, "--rounds takes a whole number above 0"
 end)
 parser:flag("--quick", "One round at a hundredth of the size, to check that everything runs.")
+parser:option("--chart", "An SVG file in which to draw the ratios.")
 parser:flag("--list", "Name the workloads.")
 local options = parser:parse()
 
@@ -130,6 +131,8 @@ local function race(workload)
   return best
 end
 
+local bars = {}
+
 ---@param workload Workload
 ---@param best table<string, Contender>
 local function report(workload, best)
@@ -151,6 +154,7 @@ local function report(workload, best)
       local verdict = options.quick and "not judged" or ratio >= goal and "met" or "MISSED"
       local label = ("%s against %s"):format(ours, peer)
       print(("  %-34s %12.2fx    target %gx: %s"):format(label, ratio, goal, verdict))
+      bars[#bars + 1] = { label = workload.name .. ": " .. label, ratio = ratio, goal = goal }
     end
   end
 end
@@ -173,5 +177,8 @@ for _, workload in ipairs(workloads) do
       failures = failures + 1
     end
   end
+end
+if options.chart then
+  assert(require("pl.utils").writefile(options.chart, require "bench.chart"(bars)))
 end
 os.exit(failures == 0)
