@@ -123,9 +123,13 @@ void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap);
 /* In preempt.c: makes the running goroutine stop on time for the end of a step, if need be. */
 void gmprt_lua_watch_budget(gmprt_lua_heap *heap);
 
+/* In inspect/: reads the coarse clock, and keeps the result in `world->clock`. */
+uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world);
+
+/* A brisk goroutine makes do with the last reading, as its switches have no time for another. */
 static inline void gmprt_lua_note_park(const gmprt_lua_heap *heap, gmprt_lua_g *g) {
   g->parked_at = (uint16_t)heap->base.switches;
-  g->parked_since = gmprt_peek(&heap->world->clock);
+  g->parked_since = g->brisk ? gmprt_peek(&heap->world->clock) : gmprt_lua_wind_clock(heap->world);
 }
 
 /* Whether the main goroutine is parked, and no other has frames on the state's main thread. */

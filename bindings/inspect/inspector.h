@@ -56,9 +56,6 @@ typedef struct gmprt_lua_inspector {
 
 /* vitals.c */
 
-/* Sets the world's clock, and returns it. Safe in a signal handler. */
-uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world);
-
 /* Called from inside the heap. */
 void gmprt_lua_note_memory(gmprt_lua_heap *heap);
 

@@ -2,7 +2,7 @@
 #include "inspect/inspector.h"
 
 /* The coarse clock is real time too, and several times quicker to read. */
-uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world) {
+GMPRT_NOINLINE uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
   uint32_t now = (uint32_t)(time.tv_sec * (GMPRT_SECOND / GMPRT_LUA_CLOCK_UNIT) +
