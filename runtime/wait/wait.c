@@ -239,7 +239,7 @@ static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
 }
 
 void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
-  gmprt_check(g->reason && gmprt_is_claimed(g));
+  gmprt_check(gmprt_is_claimed(g));
   if (from && g->heap == from->untraced)
     gmprt_batch_add(&from->ready, g);
   else

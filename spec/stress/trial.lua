@@ -139,6 +139,9 @@ function scenarios.sockets(gmp)
   group:wait()
 end
 
+-- Lua's own buffers stay broken if memory runs out as the first large one is made.
+assert(("x"):rep(1 << 14))
+
 local path = os.tmpname()
 os.remove(path)
 
