@@ -112,6 +112,12 @@ static bool try_idle(gmprt_heap *heap) {
   return idle;
 }
 
+/* For a caller that has made a heap idle, and will not go on to watch its timer. */
+static void find_timer_a_watcher(gmprt_runtime *rt) {
+  if (gmprt_events_are_unwatched(rt))
+    gmprt_sched_wake_m(rt);
+}
+
 void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
                            void *context) {
   gmprt_batch roused = {0};
@@ -127,6 +133,7 @@ void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, vo
     if (!try_idle(holder->heap))
       gmprt_sched_requeue(rt, holder);
   }
+  find_timer_a_watcher(rt);
 }
 
 void gmprt_heap_nudge_all(gmprt_runtime *rt) {
@@ -190,5 +197,7 @@ bool gmprt_worker_run(gmprt_m *m, gmprt_heap *heap) {
     return tied && !is_over;
   if (has_work || !try_idle(heap))
     gmprt_sched_requeue(rt, &heap->holder);
+  else if (tied)
+    find_timer_a_watcher(rt);
   return tied;
 }
