@@ -175,6 +175,7 @@ local SHORTAGES = {
   "Resource temporarily unavailable",
   "cannot lock the thread",
   "module 'lpeg' not found", -- All that Lua's searcher says when it has no descriptor.
+  "failed to map segment", -- And what the dynamic loader says when it has no address space.
   "stack overflow", -- These two are Lua's words for a stack that could not grow.
   "too many results to unpack",
 }
