@@ -2,6 +2,7 @@ local gmp = require "gmp"
 local hrtime = require("luv").hrtime
 local measure = require "measure"
 
+local makes_garbage = ... == "garbage"
 local ENTITIES, FRAME = 10000, 1 / 60
 local world = { moves = 0, spins = 0 }
 
@@ -11,7 +12,8 @@ for id = 1, ENTITIES do
     local position = { x = id, y = 0 }
     while true do
       gmp.sleep(FRAME * (1 + id % 10))
-      position = { x = position.x + 1, y = math.sin(position.x) }
+      position = makes_garbage and { x = position.x } or position
+      position.x, position.y = position.x + 1, math.sin(position.x)
       world.moves = world.moves + 1
     end
   end)

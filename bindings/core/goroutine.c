@@ -163,9 +163,12 @@ static GMPRT_NOINLINE void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *
 
 static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
   if (g->started) {
-    lua_settop(g->coroutine, 0);
-    if (gmprt_unlikely(g->spent))
+    if (gmprt_likely(!g->spent)) { /* It has returned, and left nothing to close. */
+      gmprt_lua_thread_of(g->coroutine)->top = gmprt_lua_bottom(g->coroutine);
+    } else {
+      lua_settop(g->coroutine, 0);
       gmprt_lua_disown(heap, g->slot);
+    }
     give_coroutine(heap, (gmprt_lua_coroutine){g->coroutine, g->slot},
                    !g->spent && !gmprt_lua_has_user_hook(g->coroutine));
   }
@@ -253,6 +256,32 @@ static GMPRT_NOINLINE void resume_after_bare_yield(gmprt_lua_heap *heap, const g
   }
 }
 
+static const gmprt_lua_thread *suspended_thread(const gmprt_job *job) {
+  const gmprt_lua_g *g = (const gmprt_lua_g *)job;
+  return g->suspended ? gmprt_lua_thread_of(g->coroutine) : NULL;
+}
+
+/* When many wake together, resuming each is a chain of cache misses: the goroutine, its coroutine,
+ * its frame and its stack. So each resume fetches one link of the chain for each of the next few.
+ */
+static inline void look_ahead(const gmprt_job *job) {
+  enum { STAGES = 4 };
+  for (int ahead = 1; job && ahead < STAGES; ahead++, job = job->next) {
+    const gmprt_lua_thread *thread = suspended_thread(job);
+    if (thread && ahead == 1) {
+      __builtin_prefetch(thread->frame->previous);
+      __builtin_prefetch(thread->base.function);
+    } else if (thread && ahead == 2) {
+      __builtin_prefetch(thread->frame);
+      __builtin_prefetch(thread->top - 1);
+    } else if (thread) {
+      gmprt_prefetch(thread, sizeof *thread + GMPRT_CACHE_LINE / 2);
+    }
+  }
+  if (job)
+    gmprt_prefetch(job, sizeof(gmprt_lua_g));
+}
+
 GMPRT_HOT void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_g *g = (gmprt_lua_g *)goroutine;
@@ -270,10 +299,12 @@ GMPRT_HOT void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
     return;
   }
   gmprt_lua_activate(heap, g->coroutine);
-  if (g->suspended)
+  if (g->suspended) {
+    look_ahead(base->ready.head);
     gmprt_lua_note_wait(heap, g);
-  else if (!is_new)
+  } else if (!is_new) {
     resume_after_bare_yield(heap, g);
+  }
   int status = lua_resume(g->coroutine, NULL, count, &count);
   gmprt_lua_activate(heap, NULL);
   if (status != LUA_YIELD) {

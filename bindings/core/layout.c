@@ -36,8 +36,17 @@ static bool global_matches(lua_State *L) {
          (global->collector_stops == 0) == (lua_gc(L, LUA_GCISRUNNING) == 1);
 }
 
+static void no_hook(lua_State *L, lua_Debug *frame) { (void)L, (void)frame; }
+
+static bool thread_matches(lua_State *L) {
+  lua_State *fresh = lua_newthread(L);
+  const gmprt_lua_thread *thread = gmprt_lua_thread_of(fresh);
+  lua_sethook(fresh, no_hook, LUA_MASKLINE, 0);
+  return thread->frame == &thread->base && thread->hook == no_hook;
+}
+
 static int check(lua_State *L) {
-  if (!stack_matches(L) || !objects_match(L) || !global_matches(L))
+  if (!stack_matches(L) || !objects_match(L) || !global_matches(L) || !thread_matches(L))
     return luaL_error(L, "gmp needs a stock Lua 5.4, and this one lays out its data differently");
   return 0;
 }

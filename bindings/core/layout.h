@@ -44,6 +44,8 @@ typedef struct gmprt_lua_frame {
   gmprt_lua_cell *function, *limit;
   struct gmprt_lua_frame *previous, *next;
   const void *position; /* Of a Lua function: its next instruction. */
+  intptr_t continuation[2];
+  int counts[2];
 } gmprt_lua_frame;
 
 typedef struct gmprt_lua_global {
@@ -68,6 +70,9 @@ typedef struct gmprt_lua_thread {
   gmprt_lua_cell *top;
   gmprt_lua_global *global;
   gmprt_lua_frame *frame;
+  void *links[7];
+  gmprt_lua_frame base;
+  volatile lua_Hook hook;
 } gmprt_lua_thread;
 
 typedef struct gmprt_lua_closure {
@@ -197,10 +202,7 @@ static inline bool gmprt_lua_frame_to_caller(lua_Debug *frame) {
 
 /* The first value on a coroutine's stack, which lies under every call. */
 static inline gmprt_lua_cell *gmprt_lua_bottom(lua_State *L) {
-  const gmprt_lua_frame *frame = gmprt_lua_thread_of(L)->frame;
-  while (frame->previous)
-    frame = frame->previous;
-  return frame->function + 1;
+  return gmprt_lua_thread_of(L)->base.function + 1;
 }
 
 #endif

@@ -32,7 +32,7 @@ void gmprt_lua_reset_hook(lua_State *L) { lua_sethook(L, standing_hook, LUA_MASK
 static void slice_hook(lua_State *L, lua_Debug *frame);
 
 bool gmprt_lua_has_user_hook(lua_State *L) {
-  lua_Hook hook = lua_gethook(L);
+  lua_Hook hook = gmprt_lua_thread_of(L)->hook;
   return hook && hook != standing_hook && hook != slice_hook;
 }
 

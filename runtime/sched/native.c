@@ -30,7 +30,6 @@ static gmprt_stack *enter(gmprt_m *m, gmprt_native *native) {
   gmprt_poke(&native->on_stack, true);
   native->m = m;
   m->native = native;
-  gmprt_p_lend(m);
   if (gmprt_unlikely(gmprt_peek(&m->rt->tracing)))
     gmprt_trace_begin(m->rt, NULL, &native->g);
   return native->g.stack;
@@ -39,7 +38,29 @@ static gmprt_stack *enter(gmprt_m *m, gmprt_native *native) {
 void gmprt_native_run(gmprt_m *m, gmprt_g *g) {
   for (unsigned rounds = 0; is_on_stack((gmprt_native *)g);)
     gmprt_back_off(&rounds);
+  gmprt_p_lend(m);
   arrive(gmprt_stack_switch(&m->home, enter(m, (gmprt_native *)g), NULL));
+}
+
+static bool can_enter(gmprt_g *job) {
+  return job && !job->heap && !is_on_stack((gmprt_native *)job);
+}
+
+/* Returns a goroutine to enter, with the P on loan again; or NULL, and then the M must go home.
+ * `job` is one that was taken already, or NULL. */
+static inline gmprt_g *claim_next(gmprt_m *m, gmprt_g *job) {
+  if (!gmprt_p_claim(m)) {
+    if (job)
+      gmprt_sched_requeue(m->rt, job);
+    return NULL;
+  }
+  job = job ? job : gmprt_sched_next(m);
+  if (!can_enter(job)) {
+    m->handed = job;
+    return NULL;
+  }
+  gmprt_p_lend(m);
+  return job;
 }
 
 /* Switches from `stack` to the next goroutine, or home. `left` is NULL if its goroutine has ended.
@@ -47,14 +68,11 @@ void gmprt_native_run(gmprt_m *m, gmprt_g *g) {
 static inline void leave(gmprt_m *m, gmprt_stack *stack, gmprt_native *left) {
   if (gmprt_unlikely(gmprt_peek(&m->rt->tracing)))
     gmprt_trace_end(m->rt, NULL, left ? gmprt_trace_reason(&left->g) : "finished");
-  gmprt_g *next = gmprt_p_claim(m) ? gmprt_sched_next(m) : NULL;
-  gmprt_stack *to = &m->home;
-  if (next && !next->heap && !is_on_stack((gmprt_native *)next)) {
-    to = enter(m, (gmprt_native *)next);
-  } else {
-    m->handed = next;
-    m->native = NULL;
-  }
+  gmprt_g *next = gmprt_sched_next_on_loan(m);
+  if (!can_enter(next))
+    next = claim_next(m, next);
+  m->native = NULL;
+  gmprt_stack *to = next ? enter(m, (gmprt_native *)next) : &m->home;
   arrive(gmprt_stack_switch(stack, to, left));
 }
 

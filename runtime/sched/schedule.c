@@ -28,20 +28,31 @@ static gmprt_g *in_new_slice(gmprt_m *m, gmprt_g *g) {
   return g;
 }
 
-static gmprt_g *take_local(gmprt_m *m) {
+static gmprt_g *take_next(gmprt_m *m) {
   gmprt_runq *queue = &m->p->queue;
-  gmprt_g *g = gmprt_peek(&queue->next) ? gmprt_runq_swap_next(queue, NULL) : NULL;
-  return g ? g : in_new_slice(m, gmprt_runq_pop(queue));
+  return gmprt_peek(&queue->next) ? gmprt_runq_swap_next(queue, NULL) : NULL;
 }
 
-gmprt_g *gmprt_sched_next(gmprt_m *m) {
+static gmprt_g *take_local(gmprt_m *m) {
+  gmprt_g *g = take_next(m);
+  return g ? g : in_new_slice(m, gmprt_runq_pop(&m->p->queue));
+}
+
+static inline gmprt_g *pick_routinely(gmprt_m *m, gmprt_g *(*take)(gmprt_m *m)) {
   unsigned picks = gmprt_peek(&m->p->picks) + 1;
   if (gmprt_unlikely(picks % DUTY_INTERVAL == 0 || slice_is_over(m)))
     return NULL;
-  gmprt_g *g = take_local(m);
+  gmprt_g *g = take(m);
   if (g)
     gmprt_poke(&m->p->picks, picks);
   return g;
+}
+
+gmprt_g *gmprt_sched_next(gmprt_m *m) { return pick_routinely(m, take_local); }
+
+/* If the monitor takes the P just after the look, this M is one more thief, which does no harm. */
+gmprt_g *gmprt_sched_next_on_loan(gmprt_m *m) {
+  return m->p && gmprt_peek(&m->p->lent_to) == m ? pick_routinely(m, take_next) : NULL;
 }
 
 static void end_slice(gmprt_m *m) {

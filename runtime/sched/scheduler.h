@@ -30,10 +30,10 @@ typedef struct gmprt_m gmprt_m;
 
 typedef struct gmprt_p {
   GMPRT_ALONE _Atomic(gmprt_m *) lent_to; /* Whoever swaps an M out of here holds the P. */
-  atomic_uint picks;                      /* Jobs begun and slices renewed. The holder writes it. */
-  _Atomic int64_t steals, overflows;      /* The holder writes them. */
-  struct gmprt_p *next_free;              /* rt->lock */
-  int index;                              /* Constant. In rt->ps. */
+  atomic_uint picks;                 /* Jobs begun and slices renewed. A hint; its M writes it. */
+  _Atomic int64_t steals, overflows; /* The holder writes them. */
+  struct gmprt_p *next_free;         /* rt->lock */
+  int index;                         /* Constant. In rt->ps. */
   gmprt_runq queue;
   GMPRT_ALONE unsigned seen_picks; /* These two are the monitor's. */
   gmprt_time seen_cpu;
@@ -259,6 +259,9 @@ gmprt_g *gmprt_sched_find(gmprt_m *m);
 
 /* The quick part of that: NULL when the M's own queue is empty or other duties are due. */
 gmprt_g *gmprt_sched_next(gmprt_m *m);
+
+/* The same from the next-slot alone. That needs no claim, so the P may stay on loan. */
+gmprt_g *gmprt_sched_next_on_loan(gmprt_m *m);
 
 /* Called in a job whose slice is over. Returns whether it must make way, or starts a new slice. */
 bool gmprt_sched_must_yield(gmprt_m *m);

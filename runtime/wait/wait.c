@@ -188,9 +188,19 @@ gmprt_status gmprt_await(gmprt_g *g, gmprt_status begun) {
   return gmprt_wait_end(g);
 }
 
-/* Only this heap can reach a wait on one local object, so claiming it needs no atomic operation. */
+/* Whether a claimer that holds the lock of `object` may have a rival. It has none for a wait on
+ * that object alone, if only this heap can reach it, or if it is a C goroutine's and has no
+ * deadline. */
+static inline bool is_contested(const gmprt_object *object, const gmprt_g *g) {
+  if (g->waiter_count > 1)
+    return true;
+  if (!object->shared)
+    return g->remote_cancel;
+  return !gmprt_is_native(g) || ((const gmprt_native *)g)->has_timer;
+}
+
 static inline bool claim_waiter(const gmprt_object *object, gmprt_g *g, gmprt_status status) {
-  if (object->shared || g->waiter_count > 1 || g->remote_cancel)
+  if (is_contested(object, g))
     return gmprt_wait_claim(g, status);
   if (gmprt_peek(&g->outcome) < GMPRT_WAITING)
     return false;
