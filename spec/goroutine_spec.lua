@@ -97,6 +97,35 @@ describe("gmp.go", function()
   end)
 end)
 
+describe("a crowd of goroutines from one line", function()
+  it("is counted and dumped whole, and starts in order with its own arguments and ids", function()
+    support.check [[
+      local ran, ids, ticks = {}, {}, 0
+      local function note(n, extra)
+        assert(extra == (n % 1000 == 0 and ran or nil) and not ids[gmp.id()])
+        ran[#ran + 1], ids[gmp.id()] = n, true
+      end
+      for n = 1, 10000 do gmp.go(note, n, n % 1000 == 0 and ran or nil) end
+      assert(gmp.stats().goroutines == 10001 and gmp.dump():find "10000 goroutines %[not started")
+      collectgarbage()
+      while #ran < 10000 do gmp.sleep(1e-9) ticks = ticks + 1 end
+      for n = 1, 10000 do assert(ran[n] == n) end
+      assert(gmp.stats().goroutines == 1 and ticks > 1, "the main goroutine was not starved")
+    ]]
+  end)
+
+  it("has all run once gmp.yield returns, and may be left unstarted at the end", function()
+    support.check [[
+      local count = 0
+      local function add(n) count = count + n end
+      for _ = 1, 5000 do gmp.go(add, 1) end
+      gmp.yield()
+      assert(count == 5000)
+      for _ = 1, 5000 do gmp.go(error, "never runs") end
+    ]]
+  end)
+end)
+
 describe("gmp.spawn", function()
   it("runs in a heap with its own globals, on copies of the arguments", function()
     support.check [[

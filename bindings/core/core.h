@@ -92,7 +92,10 @@ struct gmprt_lua_g {
     uint32_t parked_since; /* world->clock when it last parked. */
     int argument_count;    /* Until started. */
   };
-  uint16_t parked_at; /* The low bits of heap->base.switches then. */
+  union {
+    uint16_t parked_at; /* The low bits of heap->base.switches then. */
+    uint16_t twins;     /* Until started: how many more it stands for. See goroutine.c. */
+  };
   bool started : 1;
   bool suspended : 1;   /* Parked by lua_yieldk. */
   bool brisk : 1;       /* Its last wait was short. */

@@ -1,5 +1,8 @@
 /* goroutine.c: a Lua goroutine from `go` to its end.
  *
+ * A loop may start a million at once. Those that come from one line, one after another, are twins:
+ * one record stands for a run of them, and each gets its own only when it is about to start.
+ *
  * Invariants:
  *   - A goroutine that has started has a coroutine, anchored in the vault. At the bottom of its
  *     stack, under every frame, lies its root: the function that decides whether it is private.
@@ -10,13 +13,13 @@
 #include "inspect/inspect.h"
 #include "trace/trace.h"
 
-enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256 };
+enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256, MOST_TWINS = 63 };
 
 static const char names_key = 0;
 
 /* Starting */
 
-gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
+static gmprt_lua_g *allocate(gmprt_lua_heap *parent, gmprt_lua_site site) {
   gmprt_lua_g *g;
   if (parent->spare_goroutine_count > 0) {
     g = gmprt_container_of(parent->spare_goroutines.next, gmprt_lua_g, link);
@@ -25,16 +28,23 @@ gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
   } else if (!(g = malloc(sizeof *g))) {
     return NULL;
   }
-  if (gmprt_unlikely(parent->next_id == parent->id_limit)) {
-    parent->next_id = atomic_fetch_add(&parent->world->last_id, ID_BLOCK) + 1;
-    parent->id_limit = parent->next_id + ID_BLOCK;
-  }
-  g->id = parent->next_id++;
+  g->twins = 0;
   g->source = site.source;
   g->line = site.line;
   g->owner = NULL;
   g->started = g->suspended = g->brisk = g->selecting = g->entangled = g->preemptible = false;
   g->unwinding = g->overdue = g->warned = g->spent = g->preempted = g->named = false;
+  return g;
+}
+
+gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
+  if (gmprt_unlikely(parent->next_id == parent->id_limit)) {
+    parent->next_id = atomic_fetch_add(&parent->world->last_id, ID_BLOCK) + 1;
+    parent->id_limit = parent->next_id + ID_BLOCK;
+  }
+  gmprt_lua_g *g = allocate(parent, site);
+  if (g)
+    g->id = parent->next_id++;
   return g;
 }
 
@@ -73,11 +83,60 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   return g;
 }
 
+/* A test's goroutines are never twins, since it may cancel them one by one. */
+static bool go_as_twin(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
+  gmprt_lua_g *g = (gmprt_lua_g *)gmprt_heap_youngest(&heap->base);
+  bool is_twin = g && g->id + g->twins + 1 == heap->next_id && heap->next_id != heap->id_limit &&
+                 g->line == site.line && g->source == site.source && g->argument_count == count &&
+                 g->twins < MOST_TWINS && !g->owner && !heap->closing &&
+                 g->entangled == any_is_mutable(L, -count, count) &&
+                 !gmprt_clock_is_testing(heap->base.rt) && gmprt_lua_shelf_store_twin(L, heap, g);
+  if (is_twin) {
+    g->twins++;
+    heap->next_id++;
+    gmprt_count(&heap->base.goroutines, 1);
+  }
+  return is_twin;
+}
+
 GMPRT_HOT int gmprt_lua_go_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_check_callable(L, 1);
-  gmprt_lua_go(L, heap, gmprt_lua_top(L) - 1, gmprt_lua_here(L, heap));
+  gmprt_lua_site site = gmprt_lua_here(L, heap);
+  if (!go_as_twin(L, heap, gmprt_lua_top(L) - 1, site))
+    gmprt_lua_go(L, heap, gmprt_lua_top(L) - 1, site);
   return 0;
+}
+
+/* Makes the first of the goroutines that `g` stands for into the second. */
+static void skip_twin(gmprt_lua_g *g) {
+  g->id++;
+  g->slot += g->argument_count + 1;
+  g->twins--;
+}
+
+/* Leaves `g` to stand for itself alone. Until memory allows that, its first twins die for the lack.
+ */
+static void part_from_twins(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  gmprt_lua_g *rest;
+  while (gmprt_unlikely(!(rest = allocate(heap, (gmprt_lua_site){g->source, g->line})))) {
+    gmprt_lua_shelf_fetch(heap, g, NULL);
+    gmprt_heap_retire(&heap->base);
+    gmprt_lua_report_no_memory(heap);
+    skip_twin(g);
+    if (g->twins == 0)
+      return;
+  }
+  rest->id = g->id;
+  rest->shelf = g->shelf;
+  rest->slot = g->slot;
+  rest->argument_count = g->argument_count;
+  rest->entangled = g->entangled;
+  rest->twins = g->twins;
+  g->twins = 0;
+  skip_twin(rest);
+  gmprt_list_insert_after(&g->link, &rest->link);
+  gmprt_heap_start_next(&heap->base, &rest->base);
 }
 
 /* The root */
@@ -140,6 +199,8 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
       return false;
     gmprt_lua_take_stock(heap);
   }
+  if (g->twins > 0)
+    part_from_twins(heap, g);
   gmprt_lua_coroutine coroutine = take_coroutine(heap);
   bool fits = coroutine.L && (g->argument_count + 2 <= LUA_MINSTACK ||
                               lua_checkstack(coroutine.L, g->argument_count + 2));

@@ -77,6 +77,10 @@ void gmprt_lua_shelf_reserve(lua_State *L, gmprt_lua_heap *heap, int count);
 /* Pops the function and arguments of `g`. */
 void gmprt_lua_shelf_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g);
 
+/* Pops those of one more twin of `g`, if the shelf is crowded and they can lie right after the
+ * last. */
+bool gmprt_lua_shelf_store_twin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
+
 /* Moves them, after a second copy of the function, to `to`, which has room; or drops them if it is
  * NULL. Never raises. */
 void gmprt_lua_shelf_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);

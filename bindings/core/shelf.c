@@ -8,7 +8,7 @@
  */
 #include "core/internal.h"
 
-enum { SMALLEST = 64, FULL = 4096 };
+enum { CROWD = 64, SMALLEST = 64, FULL = 4096 };
 
 /* A userdata, anchored in the registry, whose user value is the thread. */
 typedef struct gmprt_lua_shelf {
@@ -51,16 +51,29 @@ void gmprt_lua_shelf_reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
     make_room(L, heap, count);
 }
 
-void gmprt_lua_shelf_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  gmprt_lua_shelf *shelf = heap->shelf;
-  int count = g->argument_count + 1;
+static void store(lua_State *L, gmprt_lua_shelf *shelf, int count) {
   const gmprt_lua_cell *cells = gmprt_lua_thread_of(L)->top -= count;
   for (int i = 0; i < count; i++)
     gmprt_lua_push_cell(shelf->L, &cells[i]);
-  g->shelf = shelf;
-  g->slot = shelf->used + 1;
   shelf->used += count;
   shelf->goroutines++;
+}
+
+void gmprt_lua_shelf_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  g->shelf = heap->shelf;
+  g->slot = heap->shelf->used + 1;
+  store(L, heap->shelf, g->argument_count + 1);
+}
+
+bool gmprt_lua_shelf_store_twin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  gmprt_lua_shelf *shelf = heap->shelf;
+  int count = g->argument_count + 1;
+  bool fits = g->shelf == shelf && shelf->goroutines >= CROWD &&
+              g->slot + (g->twins + 1) * count == shelf->used + 1 &&
+              needed(shelf, count) <= shelf->room;
+  if (fits)
+    store(L, shelf, count);
+  return fits;
 }
 
 void gmprt_lua_shelf_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to) {

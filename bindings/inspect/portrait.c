@@ -89,7 +89,8 @@ void gmprt_lua_portray(gmprt_lua_census *census, gmprt_lua_heap *heap, const gmp
   }
   *text.at++ = '\0';
   portrait.size = (size_t)(text.at - (char *)&portrait);
-  gmprt_lua_census_add(census, &portrait);
+  for (uint64_t last = g->id + (g->started ? 0 : g->twins); portrait.id <= last; portrait.id++)
+    gmprt_lua_census_add(census, &portrait);
 }
 
 void gmprt_lua_portray_all(gmprt_lua_census *census, gmprt_lua_heap *heap, const char *state) {

@@ -110,6 +110,15 @@ void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g) {
     gmprt_host_announce(heap);
 }
 
+void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g) {
+  gmprt_batch first = {0};
+  gmprt_g_init(g, heap);
+  gmprt_batch_add(&first, g);
+  gmprt_batch_join(&first, &heap->ready);
+  heap->ready = first;
+  heap->promised_switch = heap->switches + 1;
+}
+
 static gmprt_g *take_fresh(gmprt_link *link) {
   gmprt_list_remove(link);
   return gmprt_container_of(link, gmprt_g, waiter.link);
@@ -124,7 +133,8 @@ static GMPRT_NOINLINE void promote_oldest(gmprt_heap *heap) {
 static inline gmprt_g *take_runnable(gmprt_heap *heap) {
   heap->youngest = &heap->fresh;
   if (gmprt_list_is_empty(&heap->fresh) ||
-      (heap->ready.head && heap->switches % FRESH_INTERVAL != 0))
+      (heap->ready.head &&
+       (heap->switches % FRESH_INTERVAL != 0 || heap->switches == heap->promised_switch)))
     return gmprt_batch_take(&heap->ready);
   if (gmprt_unlikely(heap->overtakings >= OVERTAKING_LIMIT))
     promote_oldest(heap);

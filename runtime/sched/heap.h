@@ -64,6 +64,7 @@ struct gmprt_heap {
   gmprt_stack_cache *cache; /* Of the thread that is inside. */
   gmprt_stack *stack;       /* The one that it is running on, or was preempted on. */
   uint32_t switches;        /* Goroutines picked so far; wraps. */
+  uint32_t promised_switch; /* The pick that gmprt_heap_start_next has spoken for. */
   uint32_t overtakings;     /* Goroutines lately put in front of others in `fresh`. */
   uint32_t stacks_held;     /* By parked goroutines. */
   uint32_t routine_mask;    /* On `switches`; 0 while traced, so that every pick is slow. */
@@ -135,6 +136,15 @@ bool gmprt_heap_is_idle(const gmprt_heap *heap);
 
 /* Adds a goroutine, which will be run by `ops->resume`. Initialises `g`. */
 void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g);
+
+/* The last goroutine that the running one has started, or NULL. It may stand for further ones. */
+static inline gmprt_g *gmprt_heap_youngest(gmprt_heap *heap) {
+  bool has_one = heap->youngest != &heap->fresh && !heap->shuffled;
+  return has_one ? gmprt_container_of(heap->youngest, gmprt_g, waiter.link) : NULL;
+}
+
+/* Initialises `g`, which is counted already, and has it picked next. */
+void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g);
 
 /* Counts a goroutine as ended. */
 static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_count(&heap->goroutines, -1); }
