@@ -30,9 +30,9 @@ gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
                                                                        : GMPRT_PENDING;
 }
 
-static GMPRT_NOINLINE void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  lua_Debug frame;
-  gmprt_lua_cover cover = {heap->covering, lua_getstack(heap->L, 0, &frame) ? frame.i_ci : NULL, g};
+static void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  const gmprt_lua_frame *top = gmprt_lua_thread_of(heap->L)->frame;
+  gmprt_lua_cover cover = {heap->covering, top->previous ? top : NULL, g};
   bool covers =
       L == heap->L || g == &heap->main || cover.top != (cover.below ? cover.below->top : NULL);
   lua_State *outermost = g->coroutine;

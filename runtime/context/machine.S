@@ -1,6 +1,6 @@
 /* machine.S: the switch for x86-64 and AArch64. See machine.h.
  *
- * A switch is a function call, so only the registers that a callee must preserve are saved. They go
+ * A switch is like a call, so only the registers that a callee must preserve are saved. They go
  * on the stack itself, and a context is just the stack pointer. The floating-point modes stay with
  * the thread.
  */
@@ -10,32 +10,14 @@
 
 #if !defined(GMPRT_UCONTEXT) && defined(__x86_64__)
 
-FUNCTION(gmprt_machine_switch)
-        push    %rbp
-        push    %rbx
-        push    %r12
-        push    %r13
-        push    %r14
-        push    %r15
-        mov     %rsp, (%rdi)
-        mov     (%rsi), %rsp
-        mov     %rdx, %rax
-        pop     %r15
-        pop     %r14
-        pop     %r13
-        pop     %r12
-        pop     %rbx
-        pop     %rbp
-        ret
-        .size   gmprt_machine_switch, . - gmprt_machine_switch
-
+/* The switch itself is in machine.h. It pops the frame pointer and the address to go on at. */
 FUNCTION(gmprt_machine_prepare)
-        lea     -56(%rsi), %rax
-        mov     %rdx, 0(%rax)           /* r15: start */
-        mov     %rcx, 8(%rax)           /* r14: argument */
-        movq    $0, 40(%rax)            /* rbp: ends the chain of frames */
-        lea     first_frame(%rip), %rdx
-        mov     %rdx, 48(%rax)
+        lea     -32(%rsi), %rax
+        movq    $0, 0(%rax)             /* rbp: ends the chain of frames */
+        lea     first_frame(%rip), %rsi
+        mov     %rsi, 8(%rax)
+        mov     %rdx, 16(%rax)          /* start */
+        mov     %rcx, 24(%rax)          /* argument */
         ret
         .size   gmprt_machine_prepare, . - gmprt_machine_prepare
 
@@ -43,8 +25,9 @@ first_frame:
         .cfi_startproc
         .cfi_undefined rip
         mov     %rax, %rdi
-        mov     %r14, %rsi
-        call    *%r15
+        pop     %rax
+        pop     %rsi
+        call    *%rax
         ud2
         .cfi_endproc
 

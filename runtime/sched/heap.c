@@ -324,7 +324,8 @@ void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g) {
   heap->must_announce = false;
   park(heap, g);
   thread->heap = outer;
-  gmprt_host_announce(heap);
+  if (heap->rt->host.has_descriptor)
+    gmprt_host_announce(heap);
 }
 
 bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool brisk) {
