@@ -1,12 +1,13 @@
--- soak.lua [DURATION]: keeps the chat server and the crawler under a light, rude load on loopback,
--- by default for 30 minutes. Fails unless their memory, threads and descriptors stay flat: the peak
--- of the last third must be within a margin of the peak of the first.
+-- soak.lua [DURATION [VISITS_PER_SECOND [VISITORS]]]: keeps the chat server and the crawler under a
+-- light, rude load on loopback, by default for 30 minutes. Fails unless their memory, threads and
+-- descriptors stay flat: the peak of the last third must be within a margin of that of the first.
 local clients = require "spec.soak.clients"
 local gmp = require "gmp"
 local lfs = require "lfs"
 local process = require "gmp.process"
 
-local SAMPLES, VISITS_PER_SECOND, VISITORS = 180, 40, 32
+local SAMPLES = 180
+local VISITS_PER_SECOND, VISITORS = tonumber(arg[2] or 40), math.tointeger(arg[3] or 32)
 local GAUGES = { "memory", "threads", "descriptors", "mappings" }
 local MARGINS = { memory = 4096, threads = 4, descriptors = 24, mappings = 40 }
 
