@@ -154,7 +154,8 @@ local function report(workload, best)
       local verdict = options.quick and "not judged" or ratio >= goal and "met" or "MISSED"
       local label = ("%s against %s"):format(ours, peer)
       print(("  %-34s %12.2fx    target %gx: %s"):format(label, ratio, goal, verdict))
-      bars[#bars + 1] = { label = workload.name .. ": " .. label, ratio = ratio, goal = goal }
+      label = workload.name .. ": " .. label:gsub("%.%./.-/", "")
+      bars[#bars + 1] = { label = label, ratio = ratio, goal = goal }
     end
   end
 end
