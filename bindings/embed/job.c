@@ -67,7 +67,7 @@ int gmprt_lua_run_job(lua_State *L, int index, gmprt_time timeout) {
   luaL_checkstack(L, 3, NULL);
   lua_pushvalue(L, index);
   gmprt_g *g = gmprt_lua_blocker(L, heap);
-  gmprt_time deadline = gmprt_io_deadline(heap->base.rt, timeout);
+  gmprt_time deadline = gmprt_io_deadline(timeout);
   gmprt_errand_start(errand);
   return gmprt_lua_await(L, heap, gmprt_errand_wait_begin(g, errand, deadline), ended);
 }

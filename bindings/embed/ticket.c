@@ -48,8 +48,8 @@ int gmprt_lua_wait_ticket(lua_State *L, int index, gmprt_time timeout) {
   lua_pushvalue(L, index);
   gmprt_g *g = heap->base.current;
   gmprt_value value = {0};
-  gmprt_status status = gmprt_chan_recv_begin(g, (gmprt_chan *)handle->object, &value,
-                                              gmprt_io_deadline(heap->base.rt, timeout));
+  gmprt_status status =
+      gmprt_chan_recv_begin(g, (gmprt_chan *)handle->object, &value, gmprt_io_deadline(timeout));
   if (status != GMPRT_PENDING)
     return finish(L, heap, status, value);
   g->reason = "host";

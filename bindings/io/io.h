@@ -30,7 +30,7 @@ int gmprt_lua_io_start_until(lua_State *L, gmprt_lua_heap *heap, gmprt_time dead
                              gmprt_lua_then then);
 static inline int gmprt_lua_io_start(lua_State *L, gmprt_lua_heap *heap, gmprt_time timeout,
                                      gmprt_lua_then then) {
-  return gmprt_lua_io_start_until(L, heap, gmprt_io_deadline(heap->base.rt, timeout), then);
+  return gmprt_lua_io_start_until(L, heap, gmprt_io_deadline(timeout), then);
 }
 
 /* Returns the operation's result; or does not return, and `then` is called again later. */

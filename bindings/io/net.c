@@ -24,7 +24,7 @@ static int open_socket(lua_State *L, int index, gmprt_family family, const socke
   gmprt_endpoint endpoint = gmprt_lua_check_endpoint(L, index, family, kind->transport);
   gmprt_time timeout =
       gmprt_lua_check_socket_options(L, index + 1, kind->options, &request->options);
-  request->deadline = gmprt_io_deadline(heap->base.rt, timeout);
+  request->deadline = gmprt_io_deadline(timeout);
   gmprt_lua_push_lookup(L, heap, endpoint, kind->passive);
   gmprt_lua_handle_new(L, heap, kind->class);
   lua_remove(L, index + 1);
@@ -146,7 +146,7 @@ static int listing(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
 
 static int net_resolve(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_time deadline = gmprt_io_deadline(heap->base.rt, optional_timeout(L, 2));
+  gmprt_time deadline = gmprt_io_deadline(optional_timeout(L, 2));
   lua_settop(L, 1);
   gmprt_lua_push_lookup(L, heap, gmprt_lua_check_host(L, 1), true);
   return gmprt_lua_errand_await(L, heap, 2, deadline, listing);

@@ -26,7 +26,7 @@ static int udp_sendto(lua_State *L) {
   gmprt_lua_heap *heap = handle->heap;
   luaL_checkstring(L, DATA);
   gmprt_time timeout = gmprt_lua_io_timeout(L, ADDRESS + 1, handle, GMPRT_WRITE);
-  gmprt_time deadline = gmprt_io_deadline(heap->base.rt, timeout);
+  gmprt_time deadline = gmprt_io_deadline(timeout);
   lua_settop(L, ADDRESS);
   gmprt_lua_push_lookup(L, heap, gmprt_lua_check_endpoint(L, ADDRESS, GMPRT_IP, "udp"), false);
   lua_pushinteger(L, deadline);

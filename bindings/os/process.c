@@ -99,7 +99,7 @@ static int process_wait(lua_State *L) {
   gmprt_lua_heap *heap = handle->heap;
   gmprt_time timeout = lua_isnoneornil(L, 2) ? GMPRT_NEVER : gmprt_lua_check_duration(L, 2);
   gmprt_g *g = timeout == 0 ? heap->base.current : gmprt_lua_blocker(L, heap);
-  gmprt_time deadline = gmprt_io_deadline(heap->base.rt, timeout);
+  gmprt_time deadline = gmprt_io_deadline(timeout);
   return gmprt_lua_await(L, heap, gmprt_child_wait_begin(g, process_of(handle)->child, deadline),
                          waited);
 }

@@ -26,7 +26,7 @@ static gmprt_status connect_failed(gmprt_io *io, int error) {
   if (error != EAGAIN || ((gmprt_conn *)io->descriptor)->kind != GMPRT_CONN_UNIX)
     return gmprt_system_status(error);
   /* The listener's backlog is full, and no event will say when it has room. */
-  io->pause_until = gmprt_io_deadline(io->descriptor->object.rt, BACKLOG_PAUSE);
+  io->pause_until = gmprt_io_deadline(BACKLOG_PAUSE);
   return GMPRT_PENDING;
 }
 
@@ -46,7 +46,7 @@ static gmprt_time present_deadline(const gmprt_dialer *dialer) {
                       (is_first_round ? (gmprt_time)(count - dialer->tried - 1) : 0);
   if (rivals == 0 || dialer->deadline == GMPRT_NOWAIT)
     return dialer->deadline;
-  gmprt_time now = gmprt_io_now(dialer->lookup->errand.object.rt);
+  gmprt_time now = gmprt_clock();
   gmprt_time share = (dialer->deadline - now) / (rivals + 1);
   return now + (is_first_round ? gmprt_earlier(share, FIRST_PATIENCE) : share);
 }

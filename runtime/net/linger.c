@@ -56,7 +56,7 @@ static void linger(void *argument) {
   gmprt_caller room;
   gmprt_io io = gmprt_io_make(&self->descriptor, GMPRT_WRITE, "close", attempt_send);
   io.g = gmprt_self(&room);
-  io.deadline = gmprt_io_deadline(self->descriptor.object.rt, PATIENCE);
+  io.deadline = gmprt_io_deadline(PATIENCE);
   gmprt_io_run(&io);
   let_go(self);
 }

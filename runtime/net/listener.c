@@ -75,7 +75,7 @@ static gmprt_status accept_failed(gmprt_listener *listener, int error) {
   if (gmprt_is_shortage(status)) {
     listener->pause =
         listener->pause ? gmprt_earlier(2 * listener->pause, LONGEST_PAUSE) : SHORTEST_PAUSE;
-    listener->resume_at = gmprt_io_deadline(listener->descriptor.object.rt, listener->pause);
+    listener->resume_at = gmprt_io_deadline(listener->pause);
   }
   return status;
 }
@@ -83,7 +83,7 @@ static gmprt_status accept_failed(gmprt_listener *listener, int error) {
 static gmprt_status attempt_accept(gmprt_io *io) {
   gmprt_listener *listener = (gmprt_listener *)io->descriptor;
   gmprt_runtime *rt = io->descriptor->object.rt;
-  if (listener->pause && gmprt_io_now(rt) < listener->resume_at) {
+  if (listener->pause && gmprt_clock() < listener->resume_at) {
     io->pause_until = listener->resume_at;
     return GMPRT_PENDING;
   }

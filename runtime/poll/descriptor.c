@@ -138,15 +138,10 @@ void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *ev
 
 /* Operations. The static functions below are called, and return, with the lock held. */
 
-gmprt_time gmprt_io_now(gmprt_runtime *rt) {
-  (void)rt;
-  return gmprt_clock();
-}
-
-gmprt_time gmprt_io_deadline(gmprt_runtime *rt, gmprt_time timeout) {
+gmprt_time gmprt_io_deadline(gmprt_time timeout) {
   if (timeout == GMPRT_NOWAIT || timeout == GMPRT_NEVER)
     return timeout;
-  return gmprt_time_add(gmprt_io_now(rt), timeout);
+  return gmprt_time_add(gmprt_clock(), timeout);
 }
 
 gmprt_status gmprt_attempt_status(int error) {

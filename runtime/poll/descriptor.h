@@ -69,11 +69,8 @@ void gmprt_descriptor_unpin(gmprt_descriptor *descriptor);
 /* An attempt's result when it got somewhere, and should be made again. */
 #define GMPRT_AGAIN ((gmprt_status)2)
 
-/* The clock of I/O deadlines. */
-gmprt_time gmprt_io_now(gmprt_runtime *rt);
-
-/* The deadline of an I/O call that may take `timeout`. All of them are made here. */
-gmprt_time gmprt_io_deadline(gmprt_runtime *rt, gmprt_time timeout);
+/* The real deadline of an I/O call that may take `timeout`. All of them are made here. */
+gmprt_time gmprt_io_deadline(gmprt_time timeout);
 
 typedef struct gmprt_io gmprt_io;
 
