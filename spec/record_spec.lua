@@ -278,8 +278,14 @@ describe("a recording", function()
   end)
 
   it("is finished when the state closes or the process exits", function()
+    -- A heap's CPU time is counted by the ticks that also take the samples.
+    local work = [[collectgarbage()
+      local function ticked() return gmp.stats().per_heap[1].cpu end
+      local before = ticked()
+      repeat burn(0.05) until ticked() - before >= 0.02
+    ]]
     for _, ending in ipairs { "", "os.exit(0)", "gmp.offload(os.exit, 0)" } do
-      local source = burn .. "collectgarbage(); burn(0.05); " .. ending
+      local source = burn .. work .. ending
       assert.is_true(#parse_trace(record(source, ".json", "trace")).X > 0)
       assert.matches("burn.*</svg>\n$", (record(source, ".svg", "profile")))
     end
