@@ -1,4 +1,4 @@
--- Starts Debian's nats-server on loopback, for the specs, the soak and the benchmarks.
+-- Starts nats-server on loopback, for the specs, the soak and the benchmarks.
 local gmp = require "gmp"
 
 local brokers = {}
@@ -7,7 +7,7 @@ local brokers = {}
 local COMMAND = [[
   exec 3<&0
   { read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 &
-  PATH=$PATH:/usr/sbin exec nats-server -c config]]
+  exec nats-server -c config]]
 
 local Broker = {}
 Broker.__index = Broker
