@@ -8,10 +8,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/lock.h"
+
 /* Reads the start of `directory`/`name` as a string, which is empty if the file cannot be read. */
 static char *read_text(const char *directory, const char *name, char *text, size_t size) {
   char path[PATH_MAX];
   ssize_t length = -1;
+  gmprt_check(gmprt_holds_no_lock()); /* These files take locks in the kernel, and may sleep. */
   if (snprintf(path, sizeof path, "%s/%s", directory, name) < (int)sizeof path) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd >= 0) {

@@ -383,20 +383,38 @@ static gmprt_m *take_m(gmprt_runtime *rt, bool any, bool *finished) {
   return found;
 }
 
-/* Whether an M that is left may yet end soon: it has not started, or is working outside any job's
- * own code, or is runnable and has not had its share of CPU time since the close began. */
-static bool any_may_finish(gmprt_runtime *rt) {
-  bool may = false;
+/* Whether the first M may yet end soon: it has not started, or is working outside any job's own
+ * code, or is runnable and has not had its share of CPU time since the close began. It then moves
+ * to the end of the list, so that the caller can go round without holding the lock. */
+static bool next_may_finish(gmprt_runtime *rt) {
+  bool may = true;
+  pid_t thread_with_grace = 0;
   gmprt_lock_acquire(&rt->lock);
-  gmprt_list_each(link, &rt->ms) {
-    gmprt_m *m = gmprt_container_of(link, gmprt_m, link);
+  if (!gmprt_list_is_empty(&rt->ms)) {
+    gmprt_m *m = gmprt_container_of(rt->ms.next, gmprt_m, link);
+    gmprt_list_remove(&m->link);
+    gmprt_list_append(&rt->ms, &m->link);
     gmprt_time cpu = m->thread_id ? gmprt_cpu_time(m->cpu_clock) : 0;
     if (m->cpu_at_close == 0)
       m->cpu_at_close = cpu;
-    may = may || m->finished || m->thread_id == 0 || !gmprt_peek(&m->in_job) ||
-          (cpu - m->cpu_at_close < CLOSE_GRACE && gmprt_thread_is_runnable(m->thread_id));
+    may = m->finished || m->thread_id == 0 || !gmprt_peek(&m->in_job);
+    thread_with_grace = cpu - m->cpu_at_close < CLOSE_GRACE ? m->thread_id : 0;
   }
   gmprt_lock_release(&rt->lock);
+  return may || (thread_with_grace && gmprt_thread_is_runnable(thread_with_grace));
+}
+
+static int count_ms(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->lock);
+  int count = rt->m_count;
+  gmprt_lock_release(&rt->lock);
+  return count;
+}
+
+static bool any_may_finish(gmprt_runtime *rt) {
+  bool may = false;
+  for (int left = count_ms(rt); left > 0; left--)
+    may |= next_may_finish(rt);
   return may;
 }
 
@@ -409,13 +427,6 @@ static void end_slices(gmprt_runtime *rt) {
       gmprt_ticker_set_period(m->ticker, GMPRT_MILLISECOND);
   }
   gmprt_lock_release(&rt->lock);
-}
-
-static bool has_ms(gmprt_runtime *rt) {
-  gmprt_lock_acquire(&rt->lock);
-  bool has = rt->m_count > 0;
-  gmprt_lock_release(&rt->lock);
-  return has;
 }
 
 static void wake_sleepers(gmprt_runtime *rt) {
@@ -432,7 +443,7 @@ static void wake_sleepers(gmprt_runtime *rt) {
 
 void gmprt_m_stop_all(gmprt_runtime *rt) {
   wake_sleepers(rt);
-  for (int hopeless_checks = 0; has_ms(rt);) {
+  for (int hopeless_checks = 0; count_ms(rt) > 0;) {
     bool finished = false;
     gmprt_m *m = take_m(rt, hopeless_checks >= 5, &finished);
     if (m) {
