@@ -84,6 +84,32 @@ describe("gmp.signal", function()
     assert.equal(128 + 10, result.status)
   end)
 
+  it("shares a signal with gmp.dump_on, whichever starts or stops first", function()
+    local result = support.run(prelude .. [[
+      local dumps = 0
+      local function await_dump()
+        dumps = dumps + 1
+        repeat gmp.sleep(0.005)
+        until select(2, io.lines("/proc/self/fd/2", "a")():gsub("gmp: dump", "")) == dumps
+      end
+      host.handle("USR1", "count")
+      for round = 0, 3 do
+        if round & 1 == 0 then gmp.dump_on "USR1" end
+        local signals = signal.notify "USR1"
+        if round & 1 == 1 then gmp.dump_on "USR1" end
+        assert(host.raise "USR1" == round and signals:recv() == "USR1")
+        await_dump()
+        if round & 2 == 0 then signals:stop() else gmp.dump_on(false) end
+        assert(host.raise "USR1" == round)
+        if round & 2 == 0 then await_dump() else assert(signals:recv() == "USR1") end
+        signals:stop()
+        gmp.dump_on(false)
+        assert(host.raise "USR1" == round + 1)
+      end
+    ]])
+    assert.equal(0, result.status, result.stderr)
+  end)
+
   it("leaves a handler that the host has set since", function()
     check [[
       local signals = signal.notify "USR1"

@@ -10,6 +10,7 @@
 
 #include "core/internal.h"
 #include "inspect/inspect.h"
+#include "os/signals.h"
 #include "trace/survey.h"
 #include "trace/text.h"
 #include "trace/trace.h"
@@ -31,8 +32,8 @@ typedef struct gmprt_lua_inspector {
   pthread_mutex_t starting; /* Guards the next two. */
   pthread_t watcher;
   bool has_watcher;
-  sem_t alarm;                   /* Wakes the watcher. A signal handler may post it. */
-  atomic_int dump_signal;        /* 0 for none. */
+  sem_t alarm; /* Wakes the watcher. */
+  gmprt_signal_listener dump_signal;
   atomic_bool signalled;         /* A dump is due. */
   _Atomic gmprt_time schedtrace; /* The interval; 0 for none. */
 
@@ -187,6 +188,9 @@ gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector);
 void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector);
 
 /* process.c: the dump signal, and the end of the process */
+
+/* The `notify` of `dump_signal`. */
+void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal);
 
 /* Lets signals and `exit` find the inspector. False if too many runtimes have asked. */
 bool gmprt_lua_enroll(gmprt_lua_inspector *inspector);

@@ -1,11 +1,9 @@
 /* process.c: the two things that reach an inspector from the process as a whole: the signal that
  * asks for a dump, and `exit`, which must not lose a recording.
  *
- * Invariants:
- *   - An inspector is not freed while it is enrolled, nor while a visitor may have seen it so.
- *   - A signal has our handler only while some inspector wants it; then the earlier one is back.
+ * Invariant: an inspector is not freed while it is enrolled, nor while a visitor may have seen it
+ * so.
  */
-#include <errno.h>
 #include <signal.h>
 #include <strings.h>
 
@@ -26,56 +24,30 @@ static atomic_int visitors;
 static pthread_mutex_t mutex =
     PTHREAD_MUTEX_INITIALIZER; /* For the rest, and to write `enrolled`. */
 static bool has_exit_handler;
-static int listeners[NSIG];
-static struct sigaction earlier_actions[NSIG];
 
-static void visit_all(void (*visit)(gmprt_lua_inspector *inspector, int signal), int signal) {
+static void on_exit_of_process(void) {
   atomic_fetch_add(&visitors, 1);
   for (size_t i = 0; i < MOST_INSPECTORS; i++) {
     gmprt_lua_inspector *inspector = atomic_load(&enrolled[i]);
     if (inspector && !gmprt_is_forked(inspector->world->rt))
-      visit(inspector, signal);
+      gmprt_lua_finish_recordings(inspector);
   }
   atomic_fetch_sub(&visitors, 1);
 }
 
-static void finish(gmprt_lua_inspector *inspector, int unused) {
-  (void)unused;
-  gmprt_lua_finish_recordings(inspector);
+void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal) {
+  gmprt_lua_inspector *inspector = gmprt_container_of(listener, gmprt_lua_inspector, dump_signal);
+  (void)signal;
+  atomic_store(&inspector->signalled, true);
+  sem_post(&inspector->alarm);
 }
 
-static void on_exit_of_process(void) { visit_all(finish, 0); }
-
-static void request_dump(gmprt_lua_inspector *inspector, int signal) {
-  if (atomic_load(&inspector->dump_signal) == signal) {
-    atomic_store(&inspector->signalled, true);
-    sem_post(&inspector->alarm);
-  }
-}
-
-static void on_signal(int signal) {
-  int saved_errno = errno;
-  visit_all(request_dump, signal);
-  errno = saved_errno;
-}
-
-/* The caller holds the mutex for these two. */
-
+/* The caller holds the mutex. */
 static _Atomic(gmprt_lua_inspector *) *find_slot(const gmprt_lua_inspector *inspector) {
   for (size_t i = 0; i < MOST_INSPECTORS; i++)
     if (gmprt_peek(&enrolled[i]) == inspector)
       return &enrolled[i];
   return NULL;
-}
-
-static void listen_for(gmprt_lua_inspector *inspector, int signal) {
-  struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK};
-  int earlier = atomic_exchange(&inspector->dump_signal, signal);
-  if (signal && listeners[signal]++ == 0)
-    sigaction(signal, &action, &earlier_actions[signal]);
-  if (earlier && --listeners[earlier] == 0 && sigaction(earlier, NULL, &action) == 0 &&
-      action.sa_handler == on_signal)
-    sigaction(earlier, &earlier_actions[earlier], NULL);
 }
 
 bool gmprt_lua_enroll(gmprt_lua_inspector *inspector) {
@@ -92,9 +64,10 @@ bool gmprt_lua_enroll(gmprt_lua_inspector *inspector) {
 void gmprt_lua_withdraw(gmprt_lua_inspector *inspector) {
   pthread_mutex_lock(&mutex);
   _Atomic(gmprt_lua_inspector *) *slot = find_slot(inspector);
-  if (slot)
+  if (slot) {
     atomic_store(slot, NULL);
-  listen_for(inspector, 0);
+    gmprt_signals_listen(&inspector->dump_signal, 0);
+  }
   pthread_mutex_unlock(&mutex);
   for (unsigned rounds = 0; slot && atomic_load(&visitors) > 0;)
     gmprt_back_off(&rounds);
@@ -117,10 +90,9 @@ int gmprt_lua_dump_on(lua_State *L) {
   gmprt_lua_inspector *inspector = heap->world->inspector;
   int signal = lua_isboolean(L, 1) && !lua_toboolean(L, 1) ? 0 : check_signal(L, 1);
   gmprt_lua_check_watcher(L, heap);
-  gmprt_heap_watch_thread(&heap->base);
+  gmprt_signal_set set = signal ? (gmprt_signal_set)1 << signal : 0;
   pthread_mutex_lock(&mutex);
-  if (find_slot(inspector))
-    listen_for(inspector, signal);
+  bool failed = find_slot(inspector) && !gmprt_signals_listen(&inspector->dump_signal, set);
   pthread_mutex_unlock(&mutex);
-  return 0;
+  return failed ? gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED) : 0;
 }

@@ -27,6 +27,7 @@ void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_inspector *inspector = heap->world->inspector;
   if (gmprt_is_forked(heap->base.rt))
     gmprt_lua_raise(L, heap, GMPRT_FORKED);
+  gmprt_heap_watch_thread(&heap->base);
   if (!gmprt_lua_rouse_watcher(inspector) || !gmprt_lua_enroll(inspector))
     gmprt_lua_raise(L, heap, atomic_load(&inspector->closed) ? GMPRT_CLOSED : GMPRT_EXHAUSTED);
 }

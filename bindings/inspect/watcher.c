@@ -91,6 +91,7 @@ bool gmprt_lua_inspector_open(gmprt_lua_world *world) {
   if (!inspector)
     return false;
   *inspector = (gmprt_lua_inspector){.world = world,
+                                     .dump_signal.notify = gmprt_lua_request_dump,
                                      .starting = PTHREAD_MUTEX_INITIALIZER,
                                      .dumping = PTHREAD_MUTEX_INITIALIZER,
                                      .census_mutex = PTHREAD_MUTEX_INITIALIZER,

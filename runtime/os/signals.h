@@ -1,4 +1,4 @@
-/* signals.h: the operating system's signals, as values on channels. */
+/* signals.h: the operating system's signals, as calls or as values on channels. */
 #ifndef GMPRT_SIGNALS_H
 #define GMPRT_SIGNALS_H
 
@@ -7,6 +7,18 @@
 /* A set of signals: bit n stands for signal n. */
 typedef uint64_t gmprt_signal_set;
 #define GMPRT_SIGNAL_LIMIT 64
+
+/* Starts as zero, apart from `notify`. The rest belongs to signals.c. */
+typedef struct gmprt_signal_listener {
+  /* Called on an ordinary thread, not in a handler. Must not block, or change any listener. */
+  void (*notify)(struct gmprt_signal_listener *listener, int signal);
+  gmprt_link link;
+  gmprt_signal_set wanted;
+} gmprt_signal_listener;
+
+/* From now on, notifies `listener` of exactly the signals in `set`. Any number may share a signal.
+ * After the empty set it may be freed. Returns false if no thread could be started. */
+bool gmprt_signals_listen(gmprt_signal_listener *listener, gmprt_signal_set set);
 
 /* Makes the value that stands for a signal, on any thread. Its kind is NONE when out of memory. */
 typedef gmprt_value (*gmprt_signal_describer)(int signal);
