@@ -324,6 +324,41 @@ describe("gmp.fs", function()
       assert.equal(0, child:wait())
     end)
 
+    it("keeps its place in a long line that is polled, in any format", function()
+      make_fifo()
+      local reader <close> = assert(fs.open(path))
+      local writer <close> = assert(fs.open(path, "w"))
+      local function poll(piece, ...)
+        assert(writer:write(piece))
+        assert.is_false(gmp.timeout(0.005, reader.read, reader, ...))
+      end
+      poll("one", "l")
+      poll(" two\nthree", "l", "l")
+      poll(" four", 2, "l", "l")
+      assert(writer:write "\nfive\n")
+      assert.same({ "one two", "three four" }, { reader:read("l", "l") })
+      poll("sixty-six", "l", "l")
+      assert(writer:write "\n7\n8\n")
+      assert.same({ "five\n", "sixty-six", "7" }, { reader:read(5, "l", "l") })
+      assert.equal("8", reader:read())
+    end)
+
+    it("has a stdout that ends the program on a closed pipe, unless SIGPIPE is ignored", function()
+      local function outcome(handling)
+        local script <close> = support.temporary(([[
+          local gmp = require "gmp"
+          require("host_signals").handle("PIPE", %q)
+          io.read()
+          io.stderr:write((select(2, gmp.fs.stdout:write "x")))
+        ]]):format(handling))
+        local child <close> = assert(gmp.process.start { support.lua, script.path })
+        assert(child.stdout:close() and child.stdin:close())
+        return { child.stderr:read "a", child:wait() }
+      end
+      assert.same({ "", 128 + 13, "PIPE" }, outcome "default")
+      assert.same({ "Broken pipe", 0 }, outcome "ignore")
+    end)
+
     it("has a stdout that blocks only the goroutine when full", function()
       local source = [[
         assert(not gmp.timeout(0.02, gmp.fs.stdout.write, gmp.fs.stdout, ("x"):rep(1 << 20)))
@@ -357,6 +392,56 @@ describe("gmp.fs", function()
       assert.equal("12345", fs.read(path .. "3"))
       assert.same({ false, false }, { fs.exists(path .. "2"), fs.exists(path .. "/x") })
       assert.is_true(fs.exists(path))
+    end)
+
+    local function copy_with_umask(umask, to)
+      local code = ("assert(require('gmp').fs.copy(%q, %q))"):format(path, to)
+      local shell = ('umask %s; exec "$0" -e "$1"'):format(umask)
+      support.succeeded(support.execute { "sh", "-c", shell, support.lua, code })
+      assert.equal(fs.read(path), fs.read(to))
+      return fs.stat(to).permissions
+    end
+
+    it("gives a new copy its permissions, less the umask", function()
+      local cases = { ["600"] = "600", ["640"] = "640", ["4777"] = "755", ["444"] = "644" }
+      for mode, expected in pairs(cases) do
+        assert(fs.write(path, "secret") and fs.chmod(path, mode))
+        assert.equal(expected, copy_with_umask("022", path .. mode))
+        assert(fs.remove(path))
+      end
+    end)
+
+    it("takes from an existing copy the readers that it does not have, and adds none", function()
+      for _, case in ipairs { { "600", "664", "620" }, { "644", "600", "600" } } do
+        assert(fs.write(path, "secret") and fs.chmod(path, case[1]))
+        assert(fs.write(path .. "2", "older and longer") and fs.chmod(path .. "2", case[2]))
+        assert.equal(case[3], copy_with_umask("000", path .. "2"))
+      end
+      local null = fs.stat("/dev/null").permissions
+      assert(fs.chmod(path, "600") and fs.copy(path, "/dev/null"))
+      assert.equal(null, fs.stat("/dev/null").permissions)
+    end)
+
+    it("does not pass one group's rights to another", function()
+      assert(fs.write(path, "secret") and fs.chmod(path, "640"))
+      if support.execute({ "chgrp", fs.stat(path).gid + 1, path }).status ~= 0 then
+        return pending "needs the right to change a file's group"
+      end
+      assert.equal("600", copy_with_umask("022", path .. "2"))
+    end)
+
+    it("is private while it is being copied", function()
+      make_fifo()
+      assert(fs.chmod(path, "600"))
+      local feeder <close> = assert(fs.open(path, "r+"))
+      local copy = gmp.task(fs.copy, path, path .. "2")
+      assert(feeder:write(("x"):rep(1 << 20)))
+      local seen
+      repeat
+        seen = fs.stat(path .. "2")
+      until seen
+      assert.equal("600", seen.permissions)
+      assert(feeder:close() and copy:wait())
     end)
 
     it("is removed without following links", function()

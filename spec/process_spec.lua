@@ -200,6 +200,39 @@ describe("a child", function()
     assert.equal("", child.stdout:read "a")
   end)
 
+  it("takes its group with it though it has exited, and is then reaped", function()
+    for _, method in ipairs { "kill", "close" } do
+      -- The pipe of `witness` ends only once the orphan, which has it as its stdout, is gone.
+      local folder = assert(fs.tempdir())
+      local _ <close> = gmp.defer(fs.remove, folder, { recursive = true })
+      assert(process.run { "mkfifo", folder .. "/pipe" })
+      local witness <close> = assert(fs.open(folder .. "/pipe"))
+      local output = assert(fs.open(folder .. "/pipe", "w"))
+      local child =
+        assert(process.start(shell "sleep 60 & exit 3", { group = true, stdout = output }))
+      assert(output:close())
+      assert.equal(3, child:wait())
+      assert(child[method](child))
+      assert.same({ true, "" }, { gmp.timeout(support.timeout, witness.read, witness, "a") })
+      assert(child:close())
+      assert.same({ 3, true }, { child:wait(), is_gone(child.pid) })
+    end
+  end)
+
+  it("is reaped, as a leader, once it is forgotten", function()
+    support.check [[
+      local child = assert(gmp.process.start({ "true" }, { group = true }))
+      local folder = "/proc/" .. child.pid
+      assert(child:wait() == 0 and gmp.fs.exists(folder))
+      child = nil
+      repeat collectgarbage() until not gmp.fs.exists(folder)
+    ]]
+  end)
+
+  it("can be a script that has just been written, while others start", function()
+    support.succeeded(support.execute { support.lua, "spec/programs/fresh_scripts.lua" })
+  end)
+
   it("leaves no zombie, whether it is closed or forgotten", function()
     local child = assert(process.start { "cat" })
     assert(child:close() and child:close())

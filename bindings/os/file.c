@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "os/child.h"
+
 /* A stream may be endless, so one read from it has a limit. */
 #define STREAM_LIMIT ((size_t)1 << 30)
 
@@ -161,9 +163,11 @@ gmprt_status gmprt_lua_visit_run(gmprt_lua_visit *visit, gmprt_lua_effect effect
 
 /* Closing */
 
+/* The file may be a program, which cannot be run while a child has it open for writing. */
 static gmprt_status call_close(gmprt_lua_request *request) {
   gmprt_status flushed = gmprt_lua_opened_flush(request->opened);
   gmprt_status closed = gmprt_lua_opened_release(&request->opened);
+  gmprt_await_spawns(request->errand.object.rt);
   return flushed == GMPRT_OK ? closed : flushed;
 }
 

@@ -43,7 +43,10 @@ typedef struct gmprt_lua_file {
 
   gmprt_buffer input; /* The reading turn's, as is the next. A request to fill it borrows it. */
   bool saw_end;       /* The last such request met the end of the file. */
-  size_t unflushed;   /* Of `opened->output`, which a stream does not use. The turn's. */
+  struct {
+    size_t start, length;
+  } partial_line;   /* The reading turn's. Unread input in which a failed read found no newline. */
+  size_t unflushed; /* Of `opened->output`, which a stream does not use. The turn's. */
 } gmprt_lua_file;
 
 /* One call on a file. */
@@ -104,6 +107,7 @@ int gmprt_lua_file_seek(lua_State *L);
 /* Opening (file_open.c): functions of gmp.fs.native. */
 
 int gmprt_lua_fs_open(lua_State *L);
+int gmprt_lua_fs_open_copy(lua_State *L);
 int gmprt_lua_fs_write(lua_State *L);
 int gmprt_lua_fs_append(lua_State *L);
 

@@ -4,6 +4,8 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -19,8 +21,8 @@ static bool is_too_early(gmprt_lua_request *request, int error) {
 }
 
 /* Opens `path` with `flags`, as `opened` and `about`. Gives AGAIN, after a pause, if too early. */
-static gmprt_status call_open(gmprt_lua_request *request) {
-  int fd = open(request->path, request->flags | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, 0666);
+static gmprt_status open_path(gmprt_lua_request *request, mode_t mode) {
+  int fd = open(request->path, request->flags | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, mode);
   int error = errno;
   if (fd < 0 && !is_too_early(request, error))
     return gmprt_system_status(error);
@@ -34,11 +36,54 @@ static gmprt_status call_open(gmprt_lua_request *request) {
   return status;
 }
 
-/* The handle on top of the stack is to own the file. */
-static gmprt_status try_open(lua_State *L, gmprt_lua_heap *heap, const char *path, int flags) {
+static gmprt_status call_open(gmprt_lua_request *request) { return open_path(request, 0666); }
+
+/* The most that a copy of `source` may permit, if it belongs to `group`. With another group, users
+ * change class, so both classes get only what both had. */
+static mode_t copy_permissions(const struct stat *source, gid_t group) {
+  mode_t mode = (source->st_mode & 0777) | S_IRUSR | S_IWUSR;
+  mode_t common = mode >> 3 & mode & S_IRWXO;
+  return group == source->st_gid ? mode : (mode & S_IRWXU) | common << 3 | common;
+}
+
+static gid_t group_of_new_file(const char *path) {
+  char copy[PATH_MAX];
+  struct stat folder;
+  (void)snprintf(copy, sizeof copy, "%s", path);
+  return stat(dirname(copy), &folder) == 0 && folder.st_mode & S_ISGID ? folder.st_gid : getegid();
+}
+
+/* Opens and empties `path`, to take a copy of the descriptor `number`. Permissions are checked only
+ * by open, so a new file has its own from the start. One that exists is emptied only once it has
+ * lost the readers that the source does not have. */
+static gmprt_status call_open_copy(gmprt_lua_request *request) {
+  struct stat source;
+  if (fstat((int)request->number, &source) != 0)
+    return gmprt_system_status(errno);
+  gmprt_status status =
+      open_path(request, copy_permissions(&source, group_of_new_file(request->path)));
+  const struct stat *target = &request->about;
+  if (status != GMPRT_OK || request->opened->is_stream || S_ISBLK(target->st_mode))
+    return status;
+  int fd = request->opened->fd;
+  if (!S_ISREG(target->st_mode)) /* Its fstat failed. */
+    return gmprt_system_status(EIO);
+  mode_t excess = target->st_mode & ~copy_permissions(&source, target->st_gid) & 0044;
+  if (excess && fchmod(fd, target->st_mode & 07777 & ~excess) != 0)
+    return gmprt_system_status(errno);
+  return gmprt_lua_call_status(ftruncate(fd, 0));
+}
+
+enum { NO_SOURCE = -1 };
+
+/* The handle on top of the stack is to own the file. `source` is a descriptor to be copied. */
+static gmprt_status try_open(lua_State *L, gmprt_lua_heap *heap, const char *path, int flags,
+                             int source) {
   gmprt_lua_handle *handle = lua_touserdata(L, -1);
-  gmprt_lua_request *request = gmprt_lua_request_push(L, heap, call_open, path, "");
+  gmprt_lua_request *request =
+      gmprt_lua_request_push(L, heap, source == NO_SOURCE ? call_open : call_open_copy, path, "");
   request->flags = flags;
+  request->number = source;
   gmprt_status status = gmprt_lua_errand_run(L, heap, &request->errand,
                                              flags & O_CREAT ? GMPRT_LUA_ACTS : GMPRT_LUA_LOOKS);
   if (status == GMPRT_OK) {
@@ -51,10 +96,11 @@ static gmprt_status try_open(lua_State *L, gmprt_lua_heap *heap, const char *pat
   return status;
 }
 
-static gmprt_status push_file(lua_State *L, gmprt_lua_heap *heap, const char *path, int flags) {
+static gmprt_status push_file(lua_State *L, gmprt_lua_heap *heap, const char *path, int flags,
+                              int source) {
   gmprt_lua_handle_new(L, heap, &gmprt_lua_file_class);
   for (bool has_collected = false;;) {
-    gmprt_status status = try_open(L, heap, path, flags);
+    gmprt_status status = try_open(L, heap, path, flags, source);
     if (gmprt_is_shortage(status) && !has_collected) {
       lua_gc(L, LUA_GCCOLLECT); /* Closes the files that nobody holds. */
       has_collected = true;
@@ -80,8 +126,15 @@ static int check_mode(lua_State *L, int index) {
 int gmprt_lua_fs_open(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   const char *path = gmprt_lua_check_text(L, 1);
-  gmprt_status status = push_file(L, heap, path, check_mode(L, 2));
+  gmprt_status status = push_file(L, heap, path, check_mode(L, 2), NO_SOURCE);
   return status == GMPRT_OK ? 1 : gmprt_lua_io_fail(L, heap, status, path);
+}
+
+int gmprt_lua_fs_open_copy(lua_State *L) {
+  const char *path = gmprt_lua_check_text(L, 1);
+  gmprt_lua_visit source = gmprt_lua_visit_of(L, 2, GMPRT_READ);
+  gmprt_status status = push_file(L, source.heap, path, O_WRONLY | O_CREAT, source.file->fd);
+  return status == GMPRT_OK ? 1 : gmprt_lua_io_fail(L, source.heap, status, path);
 }
 
 /* Cancellation must not come between emptying a file and filling it. */
@@ -100,7 +153,7 @@ static int write_whole(lua_State *L, int flags) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   const char *path = gmprt_lua_check_text(L, 1);
   luaL_checkstring(L, 2);
-  gmprt_status status = push_file(L, heap, path, O_WRONLY | O_CREAT | flags);
+  gmprt_status status = push_file(L, heap, path, O_WRONLY | O_CREAT | flags, NO_SOURCE);
   if (status == GMPRT_OK)
     status = write_and_close(L, heap, 2, lua_gettop(L));
   return status == GMPRT_OK ? gmprt_lua_io_result(L, heap, status)

@@ -125,8 +125,11 @@ static bool read_all(reader *self) {
   return self->status == GMPRT_OK && take(self, available(self), 0);
 }
 
+/* A read that is canceled leaves a note of how far it searched, so polling a long line is linear.
+ */
 static bool read_line(reader *self, bool keep_end) {
-  size_t searched = 0;
+  gmprt_lua_file *file = self->visit.file;
+  size_t searched = file->partial_line.start == self->taken ? file->partial_line.length : 0;
   do {
     const char *start = next_bytes(self);
     const char *end = memchr(start + searched, '\n', available(self) - searched);
@@ -134,6 +137,8 @@ static bool read_line(reader *self, bool keep_end) {
       return take(self, (size_t)(end - start) + 1, !keep_end);
     searched = available(self);
   } while (read_more(self, searched));
+  file->partial_line.start = self->taken;
+  file->partial_line.length = searched;
   return searched > 0 && take(self, searched, 0);
 }
 
@@ -215,6 +220,7 @@ static bool read_format(reader *self, int index) {
 static void consume(gmprt_lua_file *file, size_t size) {
   gmprt_buffer *input = &file->input;
   input->start += size;
+  file->partial_line.length = 0;
   if (input->start == input->end) {
     free(input->bytes);
     *input = (gmprt_buffer){0};

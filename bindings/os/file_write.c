@@ -15,13 +15,16 @@
 
 /* Requests */
 
-/* Writes from `data`, and gives the count in `number`. */
+/* Writes from `data`, and gives the count in `number`. A standard file raises SIGPIPE, as `print`
+ * does, so that `script | head` ends. */
 static gmprt_status call_write(gmprt_lua_request *request) {
   gmprt_status status = gmprt_lua_opened_flush(request->opened);
   struct iovec piece = {request->data.bytes, request->data.end};
   if (status != GMPRT_OK)
     return status;
-  ssize_t count = gmprt_write_to_pipe(request->opened->fd, &piece, 1);
+  ssize_t count = request->opened->is_standard
+                      ? writev(request->opened->fd, &piece, 1)
+                      : gmprt_write_to_pipe(request->opened->fd, &piece, 1);
   if (count < 0)
     return errno == EINTR ? GMPRT_OK : gmprt_attempt_status(errno);
   request->number = count;
@@ -70,6 +73,7 @@ static gmprt_status give_back_input(gmprt_lua_file *file) {
     return gmprt_system_status(errno);
   free(file->input.bytes);
   file->input = (gmprt_buffer){0};
+  file->partial_line.length = 0;
   return GMPRT_OK;
 }
 

@@ -222,11 +222,22 @@ static int fs_chmod(lua_State *L) {
 
 int gmprt_lua_open_fs_native(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"open", gmprt_lua_fs_open}, {"write", gmprt_lua_fs_write}, {"append", gmprt_lua_fs_append},
-      {"stat", fs_stat},           {"lstat", fs_lstat},           {"list", fs_list},
-      {"readlink", fs_readlink},   {"realpath", fs_realpath},     {"mkdir", fs_mkdir},
-      {"mkdtemp", fs_mkdtemp},     {"remove", fs_remove},         {"rename", fs_rename},
-      {"symlink", fs_symlink},     {"chmod", fs_chmod},           {NULL, NULL},
+      {"open", gmprt_lua_fs_open},
+      {"write", gmprt_lua_fs_write},
+      {"append", gmprt_lua_fs_append},
+      {"stat", fs_stat},
+      {"lstat", fs_lstat},
+      {"list", fs_list},
+      {"readlink", fs_readlink},
+      {"realpath", fs_realpath},
+      {"mkdir", fs_mkdir},
+      {"mkdtemp", fs_mkdtemp},
+      {"remove", fs_remove},
+      {"rename", fs_rename},
+      {"symlink", fs_symlink},
+      {"chmod", fs_chmod},
+      {"open_copy", gmprt_lua_fs_open_copy},
+      {NULL, NULL},
   };
   static const char *const standard_names[] = {"stdin", "stdout", "stderr"};
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);

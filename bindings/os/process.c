@@ -11,7 +11,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "os/child.h"
@@ -85,12 +84,10 @@ static int waited(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
                              "the host has taken the exit status");
   if (status != GMPRT_OK)
     return gmprt_lua_io_fail(L, heap, status, NULL);
-  if (WIFEXITED(child->wait_status)) {
-    lua_pushinteger(L, WEXITSTATUS(child->wait_status));
+  lua_pushinteger(L, child->signal ? 128 + child->signal : child->exit_status);
+  if (!child->signal)
     return 1;
-  }
-  lua_pushinteger(L, 128 + WTERMSIG(child->wait_status));
-  gmprt_lua_push_signal_name(L, WTERMSIG(child->wait_status));
+  gmprt_lua_push_signal_name(L, child->signal);
   return 2;
 }
 
@@ -113,7 +110,7 @@ static int process_kill(lua_State *L) {
 
 /* If the goroutine cannot wait, the child is reaped without it. */
 static gmprt_status end(lua_State *L, gmprt_lua_heap *heap, process *self) {
-  gmprt_status status = gmprt_child_signal(self->child, SIGKILL);
+  gmprt_status status = gmprt_child_end(self->child);
   for (int i = 0; i < 3; i++)
     if (self->pipes[i])
       gmprt_descriptor_close(&heap->base, &self->pipes[i]->descriptor);

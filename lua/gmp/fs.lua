@@ -234,7 +234,7 @@ local function pour(source, from, to)
   if reason then
     return about(from, nil, reason, errno)
   end
-  local target <close>, why, code = fs.open(to, "w")
+  local target <close>, why, code = native.open_copy(to, source)
   if not target then
     return nil, why, code
   end
@@ -252,7 +252,7 @@ local function pour(source, from, to)
   return about(to, target:close())
 end
 
---- Copies the contents of a file.
+--- Copies a file. The copy is at no moment readable by a user who cannot read the original.
 ---@param from string
 ---@param to string
 ---@return true? ok

@@ -12,9 +12,61 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "sched/scheduler.h"
+
 #define REAPER_STACK_SIZE ((size_t)256 * 1024)
 
-static const gmprt_object_type child_type = {"process", gmprt_queue_free, gmprt_queue_shut};
+#define BUSY_PATIENCE GMPRT_SECOND
+
+/* The caller holds the lock, or the last reference. */
+static void reap_if_done(gmprt_child *child) {
+  if (child->ended && !child->keeps_group && !child->reaped) {
+    waitpid(child->pid, NULL, WNOHANG);
+    child->reaped = true;
+  }
+}
+
+static void destroy(gmprt_object *object) {
+  gmprt_child *child = (gmprt_child *)object;
+  child->keeps_group = false;
+  reap_if_done(child);
+  gmprt_queue_free(object);
+}
+
+static const gmprt_object_type child_type = {"process", destroy, gmprt_queue_shut};
+
+/* Spawns under way. Until it loads its program, a new process has a copy of each of our
+ * descriptors, and the system refuses to run a file that any descriptor has open for writing. */
+
+typedef struct spawn_record {
+  gmprt_link link;
+  uint64_t serial;
+} spawn_record;
+
+static void begin_spawn(gmprt_runtime *rt, spawn_record *record) {
+  gmprt_lock_acquire(&rt->errands_lock);
+  record->serial = ++rt->spawns_begun;
+  gmprt_list_append(&rt->spawns, &record->link);
+  gmprt_lock_release(&rt->errands_lock);
+}
+
+static void end_spawn(gmprt_runtime *rt, spawn_record *record) {
+  gmprt_lock_acquire(&rt->errands_lock);
+  gmprt_list_remove(&record->link);
+  gmprt_lock_release(&rt->errands_lock);
+}
+
+void gmprt_await_spawns(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->errands_lock);
+  uint64_t last = rt->spawns_begun;
+  while (!gmprt_list_is_empty(&rt->spawns) &&
+         gmprt_container_of(rt->spawns.next, spawn_record, link)->serial <= last) {
+    gmprt_lock_release(&rt->errands_lock);
+    nanosleep(&(struct timespec){.tv_nsec = GMPRT_MILLISECOND / 10}, NULL);
+    gmprt_lock_acquire(&rt->errands_lock);
+  }
+  gmprt_lock_release(&rt->errands_lock);
+}
 
 /* Starting. These return 0 or an errno. */
 
@@ -68,6 +120,21 @@ static int spawn(const gmprt_command *command, pid_t *pid) {
   return error;
 }
 
+/* Nothing tells of the spawns that other code makes, such as os.execute, or of the files that it
+ * closes. So a program that is busy is tried again for a while. */
+static int spawn_patiently(gmprt_runtime *rt, const gmprt_command *command, pid_t *pid) {
+  for (gmprt_time pause = GMPRT_MILLISECOND;; pause *= 2) {
+    spawn_record record;
+    begin_spawn(rt, &record);
+    int error = spawn(command, pid);
+    end_spawn(rt, &record);
+    if (error != ETXTBSY || pause >= BUSY_PATIENCE)
+      return error;
+    struct timespec span = gmprt_timespec(pause);
+    nanosleep(&span, NULL);
+  }
+}
+
 /* Reaping */
 
 /* Leaves the child a zombie until it has the lock, which keeps the number from being reused. */
@@ -79,10 +146,12 @@ static void *reap(void *argument) {
     error = waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOWAIT) == 0 ? 0 : errno;
   while (error == EINTR);
   gmprt_object_lock(&child->queue.object);
-  if (!error && waitpid(child->pid, &child->wait_status, WNOHANG) != child->pid)
-    error = ECHILD;
+  if (!error)
+    *(info.si_code == CLD_EXITED ? &child->exit_status : &child->signal) = info.si_status;
   child->error = error;
   child->ended = true;
+  child->reaped = error != 0;
+  reap_if_done(child);
   gmprt_queue_unlock_waking(NULL, &child->queue, GMPRT_OK);
   gmprt_unhold(child->queue.object.rt);
   gmprt_release(child);
@@ -120,8 +189,8 @@ gmprt_status gmprt_child_start(gmprt_runtime *rt, const gmprt_command *command, 
   gmprt_child *child = gmprt_queue_shared(gmprt_queue_new(rt, &child_type, sizeof *child));
   if (!child)
     return GMPRT_NOMEM;
-  child->leads_group = command->leads_group;
-  int error = spawn(command, &child->pid);
+  child->leads_group = child->keeps_group = command->leads_group;
+  int error = spawn_patiently(rt, command, &child->pid);
   if (!error)
     error = watch(child);
   if (error) {
@@ -146,14 +215,31 @@ gmprt_status gmprt_child_wait_begin(gmprt_g *g, gmprt_child *child, gmprt_time d
   return status;
 }
 
+/* The host may have reaped it, with a wait for any child. */
+static bool has_number(const gmprt_child *child) {
+  siginfo_t info;
+  return !child->reaped && waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 gmprt_status gmprt_child_signal(gmprt_child *child, int signal) {
   gmprt_object *object = &child->queue.object;
   if (gmprt_is_forked(object->rt))
     return GMPRT_FORKED;
   gmprt_object_lock(object);
-  gmprt_status status = child->ended ? GMPRT_CLOSED : GMPRT_OK;
-  if (!child->ended && kill(child->leads_group ? -child->pid : child->pid, signal) != 0)
+  gmprt_status status = has_number(child) ? GMPRT_OK : GMPRT_CLOSED;
+  if (status == GMPRT_OK && kill(child->leads_group ? -child->pid : child->pid, signal) != 0)
     status = gmprt_system_status(errno);
   gmprt_object_unlock(object);
+  return status;
+}
+
+gmprt_status gmprt_child_end(gmprt_child *child) {
+  gmprt_status status = gmprt_child_signal(child, SIGKILL);
+  if (status == GMPRT_FORKED)
+    return status;
+  gmprt_object_lock(&child->queue.object);
+  child->keeps_group = false;
+  reap_if_done(child);
+  gmprt_object_unlock(&child->queue.object);
   return status;
 }

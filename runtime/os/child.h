@@ -1,7 +1,9 @@
 /* child.h: starting a program, and waiting for its end.
  *
  * Invariants:
- *   - A child is reaped when it ends, whether or not anybody still knows of it.
+ *   - A child is reaped when it ends, whether or not anybody still knows of it. But the leader of a
+ *     group stays a zombie until gmprt_child_end or its last release, to reserve the group's
+ * number.
  *   - Its number is signalled only until then, so a signal never reaches the number's next owner.
  */
 #ifndef GMPRT_CHILD_H
@@ -27,9 +29,12 @@ typedef struct gmprt_child {
   gmprt_queue queue;
   pid_t pid;        /* Constant. */
   bool leads_group; /* Constant. */
-  bool ended;       /* The rest is constant from then on. */
-  int wait_status;
-  int error; /* An errno, if somebody else reaped it. */
+  bool keeps_group; /* Its group may yet be signalled, so it must not be reaped. */
+  bool reaped;
+  bool ended; /* The rest is constant from then on. */
+  int exit_status;
+  int signal; /* That ended it, or 0. */
+  int error;  /* An errno, if somebody else reaped it. */
 } gmprt_child;
 
 /* Blocks its thread until the program has been loaded. Returns OK, NOMEM or an errno's status. */
@@ -37,9 +42,16 @@ gmprt_status gmprt_child_start(gmprt_runtime *rt, const gmprt_command *command, 
 
 gmprt_status gmprt_child_wait_begin(gmprt_g *g, gmprt_child *child, gmprt_time deadline);
 
-/* Signals the child, or the group that it leads. Returns OK, CLOSED if it has ended, FORKED, or an
- * errno's status. */
+/* Signals the child, or the group that it leads. Returns OK, CLOSED if it has been reaped, FORKED,
+ * or an errno's status. */
 gmprt_status gmprt_child_signal(gmprt_child *child, int signal);
+
+/* The same with SIGKILL, after which nobody will signal its group again. */
+gmprt_status gmprt_child_end(gmprt_child *child);
+
+/* Blocks its thread until no child that is being started has a copy of a descriptor that the
+ * caller has closed. */
+void gmprt_await_spawns(gmprt_runtime *rt);
 
 /* Keeps moving what arrives on a pipe into its buffer, so that the writer does not stop at a full
  * pipe, until the buffer first reaches its limit. Returns as gmprt_go does. (read_ahead.c) */

@@ -73,6 +73,7 @@ static void init(gmprt_runtime *rt, size_t stack_size) {
   gmprt_list_init(&rt->heaps);
   gmprt_list_init(&rt->objects);
   gmprt_list_init(&rt->errands);
+  gmprt_list_init(&rt->spawns);
   gmprt_stack_pool_init(&rt->carriers, CARRIER_SIZE, CACHED_CARRIERS, gmprt_heap_carrier_entry);
   gmprt_stack_pool_init(&rt->stacks, stack_size, CACHED_STACKS, gmprt_native_entry);
   rt->host.carriers.pool = &rt->carriers;

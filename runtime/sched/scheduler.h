@@ -155,6 +155,8 @@ struct gmprt_runtime {
   GMPRT_ALONE gmprt_lock errands_lock; /* A leaf; guards this group. */
   gmprt_link errands;                  /* That wait for a runner. */
   int errand_runners;
+  gmprt_link spawns; /* Under way, oldest first: see os/child.c. */
+  uint64_t spawns_begun;
 
   GMPRT_ALONE gmprt_stack_pool carriers;
   GMPRT_ALONE gmprt_stack_pool stacks;

@@ -89,6 +89,14 @@ local native = {}
 ---@return integer? errno
 function native.open(path, mode) end
 
+--- Opens and empties a file, which is no more readable than `source`.
+---@param path string
+---@param source gmp.File
+---@return gmp.File? file
+---@return string? reason
+---@return integer? errno
+function native.open_copy(path, source) end
+
 --- Makes `data` the whole of the file.
 ---@param path string
 ---@param data string
