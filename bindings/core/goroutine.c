@@ -208,7 +208,8 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   g->started = coroutine.L != NULL;
   g->coroutine = coroutine.L;
   g->slot = coroutine.slot;
-  if (gmprt_unlikely(gmprt_lua_has_user_hook(heap->L)) && fits)
+  if (gmprt_unlikely(gmprt_lua_has_user_hook(heap->L)) && fits &&
+      !(gmprt_lua_check_interrupt(heap) && gmprt_lua_has_saved_interrupt(heap)))
     gmprt_lua_protect(heap, inherit_hook, g);
   return fits;
 }

@@ -153,6 +153,19 @@ void gmprt_lua_park_for_c(gmprt_heap *base);
 /* Ends with INTERRUPTED the wait of the main goroutine, or of one that lies on top of it. */
 void gmprt_lua_interrupt_host(gmprt_lua_heap *heap);
 
+/* interrupt.c: a hook that the host has set from a signal handler, to stop the script */
+
+/* Runs such a hook, if there is one. If it raises, ends the main goroutine's wait and returns true.
+ * Called from inside any heap, where finalizers could run. */
+bool gmprt_lua_check_interrupt(gmprt_lua_heap *heap);
+
+/* Whether the main thread's hook only holds an error for the main goroutine to raise. */
+bool gmprt_lua_has_saved_interrupt(const gmprt_lua_heap *heap);
+int gmprt_lua_raise_interrupt(lua_State *L, gmprt_lua_heap *heap);
+
+/* At the end of a slice: checks, and lets the main goroutine run whatever this one may share. */
+void gmprt_lua_give_way_to_interrupt(lua_State *L, gmprt_lua_heap *heap);
+
 /* preempt.c */
 
 void gmprt_lua_on_tick(gmprt_heap *base);

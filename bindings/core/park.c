@@ -120,11 +120,6 @@ void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
     gmprt_wake(&heap->base, g);
 }
 
-static int nothing(lua_State *L) {
-  (void)L;
-  return 0;
-}
-
 static int raise_deadlock(lua_State *L, gmprt_lua_heap *heap) {
   luaL_where(L, 1);
   lua_pushliteral(L, "deadlock: all goroutines are blocked\n");
@@ -142,9 +137,7 @@ static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
     return luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));
   if (deadlocked)
     return raise_deadlock(L, heap);
-  lua_pushcfunction(L, nothing); /* A call lets the host's hook raise its own error. */
-  lua_call(L, 0, 0);
-  return luaL_error(L, "interrupted");
+  return gmprt_lua_raise_interrupt(L, heap);
 }
 
 GMPRT_NOINLINE int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {

@@ -144,11 +144,12 @@ static void deadlock(gmprt_heap *base) {
   gmprt_lua_interrupt_host(heap);
 }
 
-/* A host stops a script by setting a hook from a signal handler, as `lua` does for Ctrl-C. */
+/* Only a signal handler can change the hook during a sleep, so any new one ends the wait. */
 static void doze(gmprt_heap *base, bool before) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  gmprt_lua_check_interrupt(heap);
   lua_Hook hook = lua_gethook(heap->L);
-  if (!before && hook != heap->hook_before_sleep)
+  if (!before && hook != heap->hook_before_sleep && gmprt_lua_has_user_hook(heap->L))
     gmprt_lua_interrupt_host(heap);
   heap->hook_before_sleep = hook;
   if (!before)

@@ -34,6 +34,7 @@ void gmprt_lua_pause(gmprt_heap *base) {
   gmprt_lua_take_stock(heap);
   if (base->current)
     gmprt_lua_current(heap)->parked_since = gmprt_peek(&heap->vitals.seen_at);
+  gmprt_lua_check_interrupt(heap);
 }
 
 void gmprt_lua_label(gmprt_heap *base, const gmprt_g *goroutine, gmprt_label *label) {

@@ -35,7 +35,8 @@ typedef struct gmprt_heap_ops {
   void (*attend)(gmprt_heap *heap);
   /* Main heap only: nothing can ever wake any goroutine. Must wake or start one. */
   void (*deadlock)(gmprt_heap *heap);
-  /* Main heap only: called before and after its thread sleeps. A signal may end that sleep. */
+  /* Main heap only: called before and after its thread sleeps. A signal may end that sleep. May
+   * wake goroutines. */
   void (*doze)(gmprt_heap *heap, bool before);
   /* Ends the heap: its last goroutine is gone, or the runtime is closing. In that case it calls
    * gmprt_wait_abandon on those left. Runs outside any goroutine. Not called for the main heap. */

@@ -6,6 +6,8 @@
 #include "base/system.h"
 #include "sched/scheduler.h"
 
+#define SECOND_LOOK (100 * GMPRT_MILLISECOND)
+
 gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
                                   gmprt_g *main) {
   gmprt_host *host = &rt->host;
@@ -100,6 +102,16 @@ static bool spin(gmprt_heap *heap, gmprt_time since) {
   return false;
 }
 
+/* A signal wakes this thread, but another may take it first and still be in the handler when `doze`
+ * looks for its effect. So a sleep that has ended for no clear reason is followed by a short one.
+ */
+static gmprt_time end_of_sleep(const gmprt_heap *heap, gmprt_time deadline) {
+  if (gmprt_heap_has_runnable(heap))
+    return GMPRT_NOWAIT;
+  return heap->rt->host.may_be_signalled ? gmprt_earlier(deadline, gmprt_clock() + SECOND_LOOK)
+                                         : deadline;
+}
+
 void gmprt_host_idle(gmprt_heap *heap) {
   gmprt_host *host = &heap->rt->host;
   gmprt_time since = gmprt_peek(&heap->rt->started) ? gmprt_clock() : 0;
@@ -123,8 +135,11 @@ void gmprt_host_idle(gmprt_heap *heap) {
   gmprt_batch ready = {0};
   gmprt_race_point();
   heap->ops->doze(heap, true);
-  gmprt_poller_poll(host->poller, deadline, &ready);
-  gmprt_patience_learn(&host->patience, since, !gmprt_heap_try_rouse(heap));
+  gmprt_poller_poll(host->poller, end_of_sleep(heap, deadline), &ready);
+  bool was_posted = !gmprt_heap_try_rouse(heap);
+  gmprt_patience_learn(&host->patience, since, was_posted);
+  host->may_be_signalled = since != 0 && !host->may_be_signalled && !was_posted && !ready.head &&
+                           gmprt_clock() < deadline;
   heap->ops->doze(heap, false);
   gmprt_poke(&heap->turn_ticks, 0);
   gmprt_wake_all(heap, &ready);

@@ -96,7 +96,8 @@ typedef struct gmprt_host {
   uint64_t thread;  /* The serial number of the thread that it ticks on. */
   atomic_bool changed_thread;
   gmprt_patience patience;
-  bool has_descriptor; /* The next three are valid: see step.c. */
+  bool may_be_signalled; /* Nothing that the runtime knows of ended the last sleep. */
+  bool has_descriptor;   /* The next three are valid: see step.c. */
   int descriptor, timer_fd;
   gmprt_time announced;
 } gmprt_host;
