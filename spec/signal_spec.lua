@@ -8,6 +8,60 @@ local function check(source)
   return support.check(prelude .. source)
 end
 
+describe("one Ctrl-C", function()
+  local cases = {
+    ["a sibling that then ends"] = "gmp.go(press); wait()",
+    ["a sibling that starts another"] = "gmp.go(function() press(); gmp.task(wait) end); wait()",
+    ["siblings that keep waking each other"] = [[local ch = gmp.chan()
+      gmp.go(function() while true do ch:recv() end end)
+      gmp.go(function() press(); while true do ch:send(1) end end)
+      wait()]],
+    ["a sibling's loop on shared data"] = "gmp.go(spin); wait()",
+    ["a sibling's loop that catches errors"] = [[
+      gmp.go(function() press(); while true do pcall(count) end end); wait()]],
+    ["a sibling's loop under a C frame"] = "gmp.go(require('probe').call, spin); wait()",
+    ["a sibling's loop in a coroutine"] = "gmp.go(coroutine.wrap(spin)); wait()",
+    ["a sibling's loop after a yield"] = "gmp.go(spin); gmp.yield()",
+    ["a sibling's loop during a step"] = "gmp.go(spin); gmp.step()",
+    ["a task's loop, which a group then cancels"] = [[
+      local group <close> = gmp.group(); group:go(spin); group:wait()]],
+    ["the main goroutine's preemptible loop"] = "gmp.preemptible(spin)",
+    ["another heap's loop"] = "gmp.spawn(function() press(); while true do end end); wait()",
+    ["a sibling, while the main goroutine waits in a coroutine"] = [[
+      gmp.go(spin); coroutine.wrap(wait)()]],
+  }
+  local helpers = [[
+    local function press() gmp.signal.send(gmp.process.pid(), "INT") end
+    local function wait() gmp.sleep "1h" end
+    local function count() TOTAL = (TOTAL or 0) + 1 end
+    local function spin() press(); while true do count() end end
+  ]]
+
+  for name, source in pairs(cases) do
+    it("interrupts the interpreter, once, in " .. name, function()
+      local output = support.check(helpers .. "print(pcall(function() " .. source .. " end))")
+      assert.matches("^false\t[^\n]*interrupted!\n$", output)
+    end)
+  end
+
+  it("ends a script that does not catch it", function()
+    local result = support.run(helpers .. "gmp.go(spin); wait()")
+    assert.equal(1, result.status)
+    assert.matches("interrupted!.*in upvalue 'wait'", (result.stderr:gsub("local", "upvalue")))
+  end)
+
+  it("disturbs nobody if the host's hook raises nothing", function()
+    support.check [[
+      local main, done = coroutine.running(), gmp.chan(1)
+      gmp.go(function()
+        debug.sethook(main, function() debug.sethook(); done:send(true) end, "cr", 1)
+        gmp.sleep "1h"
+      end)
+      assert(done:recv())
+    ]]
+  end)
+end)
+
 describe("gmp.signal", function()
   it("delivers names to every channel that wants them", function()
     check [[

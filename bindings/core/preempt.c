@@ -249,6 +249,7 @@ static void arrive(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
 }
 
 static void end_slice(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
+  gmprt_lua_give_way_to_interrupt(L, heap);
   gmprt_lua_g *g = gmprt_lua_current(heap);
   bool pinned = is_under_c_frame(L, heap);
   bool siblings_wait = gmprt_heap_checkpoint(&heap->base, !pinned);
