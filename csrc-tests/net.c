@@ -177,6 +177,28 @@ static void pipes_are_connections(void **state) {
   gmprt_release(out);
 }
 
+/* A delimiter that is planted among bytes already searched shows whether they are searched again.
+ */
+static void polling_searches_once(void **state) {
+  (void)state;
+  int ends[2];
+  char line[16];
+  size_t count;
+  assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+  gmprt_conn *in = gmprt_conn_new(rt, ends[0], GMPRT_CONN_PIPE, NULL);
+  assert_int_equal(write(ends[1], "abcde", 5), 5);
+  assert_int_equal(gmprt_conn_read_until(in, "\n", line, sizeof line, GMPRT_NOWAIT, &count),
+                   GMPRT_TIMEOUT);
+  assert_int_equal(gmprt_conn_read(in, line, 1, GMPRT_NOWAIT), GMPRT_OK);
+  in->buffer.bytes[in->buffer.start + 1] = '\n';
+  assert_int_equal(write(ends[1], "\n", 1), 1);
+  assert_int_equal(gmprt_conn_read_until(in, "\n", line, sizeof line, GMPRT_NOWAIT, &count),
+                   GMPRT_OK);
+  assert_int_equal(count, 5);
+  gmprt_release(in);
+  close(ends[1]);
+}
+
 static bool is_readable(int fd, int milliseconds) {
   return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, milliseconds) == 1;
 }
@@ -211,8 +233,10 @@ static void host_descriptor_shows_work(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(goroutines_echo), TEST(plain_threads_wait),    TEST(failures_carry_errno),
-      TEST(datagrams),       TEST(pipes_are_connections), TEST(host_descriptor_shows_work),
+      TEST(goroutines_echo),       TEST(plain_threads_wait),
+      TEST(failures_carry_errno),  TEST(datagrams),
+      TEST(pipes_are_connections), TEST(host_descriptor_shows_work),
+      TEST(polling_searches_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -37,6 +37,7 @@ extern "C" {
   X(GMPRT_NO_HOST, -12, "no such host")                                                            \
   X(GMPRT_NO_ANSWER, -13, "the name could not be resolved")                                        \
   X(GMPRT_PROTOCOL, -14, "protocol error")                                                         \
+  X(GMPRT_UNREAD_REPLY, -15, "the reply to a canceled request is unread")                          \
   X(GMPRT_SYSTEM, -4096, "system error") /* Plus an errno: see gmprt_errno. */
 
 typedef enum gmprt_status {
@@ -344,7 +345,8 @@ GMPRT_API gmprt_status gmprt_conn_read(gmprt_conn *conn, void *buffer, size_t si
 GMPRT_API gmprt_status gmprt_conn_read_until(gmprt_conn *conn, const char *delimiter, void *buffer,
                                              size_t size, gmprt_time deadline, size_t *count);
 
-/* Writes all of `data`, and never raises SIGPIPE. `count`, unless NULL, says how far it got. */
+/* Writes all of `data`, and never raises SIGPIPE. `count`, unless NULL, says how far it got.
+ * Returns UNREAD_REPLY if Lua was canceled between a request and its reply, until a read. */
 GMPRT_API gmprt_status gmprt_conn_write(gmprt_conn *conn, const void *data, size_t size,
                                         gmprt_time deadline, size_t *count);
 
@@ -360,7 +362,8 @@ GMPRT_API gmprt_status gmprt_udp_send(gmprt_udp *udp, const void *data, size_t s
 GMPRT_API gmprt_status gmprt_udp_recv(gmprt_udp *udp, void *buffer, size_t size,
                                       gmprt_time deadline, size_t *count, gmprt_name *from);
 
-/* These two take any of the three kinds. Closing wakes whoever is blocked, and may be repeated. */
+/* These two take any of the three kinds. Closing wakes whoever is blocked, and may be repeated.
+ * What a connection has yet to deliver follows in the background; gmprt_close waits for that. */
 GMPRT_API gmprt_status gmprt_socket_name(void *socket, gmprt_name *out);
 GMPRT_API void gmprt_socket_close(void *socket);
 

@@ -71,6 +71,112 @@ for kind, pair in pairs(kinds) do
       assert.equal("no newline", far:read "a")
     end)
 
+    -- Returns what the writer's kernel took while nobody read.
+    local function fill(conn)
+      local data = noise(MEBIBYTE)
+      conn:settimeout(0)
+      return data:sub(1, (select(3, conn:write(data))))
+    end
+
+    it("delivers what it wrote if it is closed with input unread", function()
+      far:write "unread"
+      local written = fill(near)
+      near:close()
+      assert.is_true(assert(far:read "a") == written)
+    end)
+
+    it("delivers what it wrote if input comes after the close", function()
+      local written = fill(near)
+      near:close()
+      far:write "too late"
+      assert.is_true(assert(far:read "a") == written)
+    end)
+
+    it("delivers what it wrote to a peer that first writes all it has", function()
+      local written = fill(near)
+      near:close()
+      far:write(noise(MEBIBYTE // 4))
+      assert.is_true(assert(far:read "a") == written)
+    end)
+
+    it("delivers what it wrote if the collector closes it", function()
+      local written, peer = gmp.run(function()
+        local conn, peer = pair(narrow)
+        peer:write "unread"
+        return fill(conn), peer
+      end)
+      collectgarbage()
+      collectgarbage()
+      assert.is_true(assert(peer:read "a") == written)
+      peer:close()
+    end)
+
+    describe("on which a request is canceled", function()
+      local refusal = { nil, "the reply to a canceled request is unread", 0 }
+
+      local function ask(conn)
+        assert(conn:write "request\n")
+        return conn:read()
+      end
+
+      --- Runs `fn` until a timeout, which comes when it reads from `conn`.
+      local function expire(fn, conn)
+        repeat
+          local before = conn:written()
+          assert.is_false((gmp.timeout(0.005, fn, conn)))
+        until conn:written() > before
+      end
+
+      it("refuses writes until something has been read", function()
+        expire(ask, near)
+        far:write "reply\n"
+        assert.same(refusal, { near:write "next\n" })
+        assert.equal("", near:read(0))
+        assert.same(refusal, { near:write "next\n" })
+        assert.equal("reply", near:read())
+        assert.is_true(near:write "next\n")
+        assert.same({ "request", "next" }, { far:read(), far:read() })
+      end)
+
+      it("refuses after a task is canceled, though others wrote meanwhile", function()
+        local task = begin(ask, near)
+        assert.equal("request", far:read())
+        assert.is_true(near:write "ping\n")
+        task:close()
+        assert.same(refusal, { near:write "next\n" })
+      end)
+
+      it("refuses in every heap", function()
+        local group = gmp.group()
+        group:spawn(function(conn)
+          conn:write "request\n"
+          conn:read()
+        end, near)
+        assert.equal("request", far:read())
+        group:cancel()
+        pcall(group.wait, group)
+        assert.same(refusal, { near:write "next\n" })
+        assert.same(refusal, { sockets.elsewhere(near, "write") })
+      end)
+
+      it("goes on if it was accepted", function()
+        expire(ask, far)
+        assert.is_true(far:write "next\n")
+      end)
+
+      it("goes on if the writer is left to expect the reply", function()
+        assert.is_true(near:write "outside the scope\n")
+        assert.is_false((gmp.timeout(0.001, near.read, near)))
+        assert.is_true((select(2, gmp.timeout(10, near.write, near, "in an earlier scope\n"))))
+        assert.is_false((gmp.timeout(0.001, near.read, near)))
+        assert.is_true(near:write "in another goroutine\n")
+        begin(near.read, near):close()
+        near:settimeout(0.001, false)
+        assert.same({ nil, "timeout" }, { ask(near) })
+        assert.is_true(near:write "next\n")
+      end)
+    end)
+
     it("sees data and the end when they arrive together", function()
       local reader = begin(function()
         return far:recv(), far:recv()
@@ -89,6 +195,21 @@ for kind, pair in pairs(kinds) do
       far:settimeout(nil)
       near:write "\n"
       assert.equal("a\r\n\rb", far:read_until "\r\n\r\n")
+    end)
+
+    it("finds every delimiter after reads for another have timed out", function()
+      near:write "a;b,c"
+      assert.equal("a", far:read(1))
+      far:settimeout(0)
+      assert.same({ nil, "timeout" }, { far:read "l" })
+      assert.equal("", far:read_until ";")
+      assert.same({ nil, "timeout" }, { far:read_until ",," })
+      assert.equal("b", far:read_until ",")
+      assert.same({ nil, "timeout" }, { far:read "l" })
+      assert.equal("c", far:recv())
+      far:settimeout(nil)
+      near:write "\n"
+      assert.equal("", far:read "l")
     end)
 
     it("refuses an endless line, and keeps what it read", function()

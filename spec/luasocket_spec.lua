@@ -112,6 +112,91 @@ describe("LuaSocket, once installed,", function()
     ]]
   end)
 
+  it("bounds the whole call by a plain timeout, unless there is a total one too", function()
+    check [[
+      local near, far = pair()
+      local trickle <close> = gmp.task(function() while near:send "x" do gmp.sleep(0.001) end end)
+      far:settimeout(0.05)
+      assert(select(2, far:receive()) == "timeout")
+      assert(select(2, far:receive(1 << 30)) == "timeout")
+      local silent, far = pair()
+      far:settimeout(0.005)
+      far:settimeout(60, "t")
+      same({ nil, "timeout", "" }, far:receive())
+    ]]
+  end)
+
+  it("lets siblings run in every loop that polls with a timeout of zero", function()
+    check [[
+      local function poll(socket, method, ...)
+        socket:settimeout(0)
+        while true do
+          local result, reason = socket[method](socket, ...)
+          if reason ~= "timeout" then return assert(result, reason) end
+        end
+      end
+      local server, client = assert(socket.bind("127.0.0.1", 0)), socket.tcp()
+      gmp.go(client.connect, client, "127.0.0.1", (select(2, server:getsockname())))
+      local peer = poll(server, "accept")
+      local line = require("spec.sockets").noise(4 << 20):gsub("%c", "x")
+      gmp.go(function() assert(client:send(client:receive() .. "\n")) end)
+      peer:settimeout(0)
+      local message, done, reason, last = line .. "\n", nil, nil, 0
+      repeat done, reason, last = peer:send(message, last + 1) until reason ~= "timeout"
+      local echo, part
+      repeat echo, reason, part = peer:receive("*l", part) until reason ~= "timeout"
+      assert(done == #message and echo == line)
+
+      gmp.go(client.send, client, "!")
+      repeat until socket.select({ peer }, nil, 0)[1]
+
+      local udp = socket.udp()
+      assert(udp:setsockname("127.0.0.1", 0))
+      gmp.go(udp.sendto, udp, "ping", "127.0.0.1", (select(2, udp:getsockname())))
+      assert(poll(udp, "receive") == "ping")
+    ]]
+  end)
+
+  it("copies no prefix in a poll that finds nothing", function()
+    check [[
+      local near, far = pair()
+      local prefix = ("x"):rep(1 << 20)
+      far:settimeout(0)
+      collectgarbage "stop"
+      local before = collectgarbage "count"
+      for _ = 1, 20 do
+        same({ nil, "timeout", prefix }, far:receive("*l", prefix))
+        same({ nil, "timeout", prefix }, far:receive(2 << 20, prefix))
+      end
+      assert(collectgarbage "count" - before < 1024)
+      same({ "12" }, far:receive(1, 12))
+      assert(not pcall(far.receive, far, "*l", {}) and not pcall(far.receive, far, -1, "x"))
+    ]]
+  end)
+
+  it("refuses a client's send after a request was canceled in select, until a receive", function()
+    check [[
+      local function ask(client)
+        assert(client:send "request\n")
+        socket.select { client }
+      end
+      local near, far = pair()
+      assert(near:send "outside the scope\n" and not gmp.timeout(0.001, socket.select, { near }))
+      assert(near:send "allowed\n" and far:receive() and far:receive())
+      begin(ask, near):close()
+      same({ nil, "the reply to a canceled request is unread", 0 }, near:send "next\n")
+      assert(far:receive() == "request")
+      begin(ask, far):close()
+      assert(far:send "an accepted socket goes on\n")
+      assert(near:receive() and near:send "next\n")
+    ]]
+  end)
+
+  it("drops no line when many short timeouts hit a reading loop", function()
+    local argv = { support.lua, "spec/programs/luasocket_timeouts.lua", support.seed }
+    support.succeeded(support.execute(argv))
+  end)
+
   it("selects", function()
     check [[
       local near, far = pair()
@@ -344,6 +429,12 @@ describe("unchanged libraries", function()
       same({ nil, "wantread", "ha" }, far:receive())
       local flood = ("x"):rep(1024):rep(32 << 10)
       assert(not gmp.timeout(0.05, near.send, near, flood) and near:getfd() < 0)
+      near, far = wrapped()
+      shaking = begin(near.dohandshake, near)
+      assert(far:dohandshake() and shaking:wait())
+      assert(far:send "hello\n" and near:receive())
+      begin(function() near:send "request\n"; socket.select { near } end):close()
+      assert(select(2, near:send "next\n"):find "unread")
       near, far = wrapped()
       assert(not gmp.timeout(0.001, near.dohandshake, near))
       same({ false, "closed" }, near:dohandshake())

@@ -24,9 +24,7 @@ describe("a connection", function()
     check [[
       local near, far = sockets.pair()
       far:write "the first half"
-      near:write "unread"
-      assert(net.wait(far:fd(), "r"))
-      far:close()
+      assert(net.wait(near:fd(), "r") and system.reset(far:fd()))
       for _ = 1, 2 do
         local data, reason = near:read "a"
         assert(data == nil and reason == "Connection reset by peer", reason)
@@ -126,6 +124,19 @@ describe("a connection", function()
     ]]
   end)
 
+  it("holds few descriptors in a loop that closes before its peer has read", function()
+    check [[
+      assert(system.limit_descriptors(32))
+      local listener = assert(net.listen("tcp", "127.0.0.1:0", { receive_buffer = 4096 }))
+      local data = ("x"):rep(20000)
+      for _ = 1, 300 do
+        local near = assert(net.dial("tcp", listener:addr(), { send_buffer = 65536 }))
+        local far <close> = assert(listener:accept())
+        assert(near:write(data) and near:close() and far:read "a" == data)
+      end
+    ]]
+  end)
+
   it("is of no use to the child of a fork, and stays the parent's", function()
     check [[
       local near, far = sockets.pair()
@@ -198,6 +209,28 @@ describe("deadlock detection", function()
       assert(not ok and tostring(message):find "deadlock", message)
     ]]
   end)
+end)
+
+describe("a program that ends right after writing", function()
+  for _, ending in ipairs { "return", "os.exit", "leave open" } do
+    for _, protocol in ipairs { "TCP", "TLS" } do
+      it(("loses nothing over %s: %s"):format(protocol, ending), function()
+        check(("; local ending, is_tls = %q, %s"):format(ending, protocol == "TLS") .. [[
+
+          local certificates, support = require "spec.certificates", require "spec.support"
+          local listener = assert(net.listen("tcp", "127.0.0.1:0", { receive_buffer = 4096 }))
+          local child <close> = assert(gmp.process.start({
+            support.lua, "spec/programs/last_words.lua", listener:addr(), ending,
+            is_tls and certificates.get("ca").cert or nil }, { stderr = "inherit" }))
+          local conn = assert(listener:accept())
+          assert(not is_tls or gmp.tls.server(conn, certificates.get "server"))
+          assert(child.stdout:read() == "written" and conn:write "unread")
+          assert(#assert(conn:read "a") == 100000)
+          assert(child.stdout:read "a" == "")
+        ]])
+      end)
+    end
+  end
 end)
 
 describe("closing the state", function()

@@ -191,6 +191,42 @@ describe("a TLS connection", function()
     assert.is_true(reader:wait() == data)
   end)
 
+  it("delivers what a client wrote and closed before the server finished its handshake", function()
+    for _, unix in ipairs { false, true } do
+      local name = ("@gmp-%x"):format(math.random(0) ~ os.time())
+      local near, far = sockets.pair(nil, unix and "unix" or nil, unix and name or nil)
+      local data = sockets.noise(unix and 1000 or 300000)
+      local server = gmp.task(function()
+        local conn <close> = assert(tls.server(far, get "server"))
+        return assert(conn:read "a")
+      end)
+      assert(assert(tls.client(near, trusting())):write(data))
+      near:close()
+      assert.is_true(server:wait() == data)
+    end
+  end)
+
+  for case, promise in pairs {
+    write = "lets a write wait for",
+    both = "wakes a write once a reader has taken",
+    close = "ends properly after a close, given",
+  } do
+    it(promise .. " the rest of a session ticket", function()
+      support.succeeded(execute { support.lua, "spec/programs/split_ticket.lua", case })
+    end)
+  end
+
+  it("tells a peer at once that it will not renegotiate", function()
+    local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
+    local client <close> =
+      assert(gmp.process.start { "openssl", "s_client", "-tls1_2", "-connect", listener:addr() })
+    local conn <close> = assert(tls.server(listener:accept(), get "server"))
+    local reader = gmp.task(conn.read, conn)
+    client.stdin:write "R\n"
+    assert.matches("no renegotiation", client.stderr:read "a")
+    assert.is_nil((reader:wait()))
+  end)
+
   it("ends properly even if it is closed while the peer is not reading", function()
     local client, server = certificates.secure(sockets.pair(sockets.narrow))
     local data = sockets.noise(1 << 20)

@@ -44,6 +44,8 @@ static int run_read(lua_State *L, gmprt_lua_heap *heap, gmprt_read *read, read_e
   gmprt_status status = gmprt_lua_io_run(L, heap, &read->io, woken, then);
   if (status == GMPRT_OK)
     status = gmprt_lua_io_push(L, heap, read->bytes, size_without(ending, read));
+  else if (status == GMPRT_CANCELED && conn->requests)
+    gmprt_lua_note_canceled_read(heap, conn);
   gmprt_read_end(read, status);
   return status == GMPRT_OK ? 1 : gmprt_lua_conn_fail(L, heap, status);
 }
@@ -122,12 +124,15 @@ static int conn_recv(lua_State *L) {
 
 static int writing(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   struct iovec pieces[GMPRT_MAX_PIECES];
-  gmprt_write write = {.io = gmprt_write_io(gmprt_lua_object_at(L, 1)),
+  gmprt_conn *conn = gmprt_lua_object_at(L, 1);
+  gmprt_write write = {.io = gmprt_write_io(conn),
                        .pieces = pieces,
                        .count = lua_gettop(L) - 1 - GMPRT_LUA_IO_SLOTS};
   for (int i = 0; i < write.count; i++)
     pieces[i].iov_base = (void *)lua_tolstring(L, i + 2, &pieces[i].iov_len);
   gmprt_status status = gmprt_lua_io_run(L, heap, &write.io, woken, writing);
+  if (conn->requests && write.io.progress > 0)
+    gmprt_lua_note_request(heap, conn);
   gmprt_io_end(&write.io);
   if (status == GMPRT_OK)
     return gmprt_lua_io_result(L, heap, status);

@@ -64,6 +64,23 @@ static int should_give_way(lua_State *L) {
   return 1;
 }
 
+/* A number that changes whenever the heap switches goroutines. */
+static int switches(lua_State *L) {
+  lua_pushinteger(L, gmprt_lua_heap_of(L)->base.switches);
+  return 1;
+}
+
+static int scope(lua_State *L) {
+  lua_pushinteger(L, gmprt_lua_scope_of(gmprt_lua_heap_of(L)));
+  return 1;
+}
+
+/* cancel_unwinds(scope) */
+static int cancel_unwinds(lua_State *L) {
+  lua_pushboolean(L, gmprt_lua_cancel_unwinds(gmprt_lua_heap_of(L), luaL_checkinteger(L, 1)));
+  return 1;
+}
+
 /* Real seconds, whichever clock gmp.now shows. */
 static int real_time(lua_State *L) {
   lua_pushnumber(L, gmprt_seconds(gmprt_clock()));
@@ -216,6 +233,9 @@ int gmprt_lua_open_socket_native(lua_State *L) {
       {"unwatch", unwatch},
       {"may_wait", may_wait},
       {"should_give_way", should_give_way},
+      {"switches", switches},
+      {"scope", scope},
+      {"cancel_unwinds", cancel_unwinds},
       {"real_time", real_time},
       {"never_block", never_block},
       {"addresses", addresses},
@@ -224,5 +244,7 @@ int gmprt_lua_open_socket_native(lua_State *L) {
       {NULL, NULL},
   };
   luaL_newlib(L, functions);
+  lua_pushstring(L, gmprt_strerror(GMPRT_UNREAD_REPLY));
+  lua_setfield(L, -2, "UNREAD_REPLY");
   return 1;
 }

@@ -27,10 +27,11 @@ typedef struct session {
   char *host;                 /* Constant. */
   pthread_mutex_t mutex;
   SSL *ssl;
-  gmprt_wire *wire;         /* During a call that may receive. */
+  gmprt_wire *wire;         /* During a call. */
   gmprt_status wire_status; /* Why it last gave nothing. */
   gmprt_status failure;
   bool established, finished;
+  bool owes_answer; /* The outbox holds something that a read put there. */
   char *outbox;
   size_t outbox_start, outbox_end, outbox_room;
   char *message, *protocol, *subject; /* Each is set at most once. */
@@ -41,8 +42,7 @@ typedef struct session {
 static int bio_read(BIO *bio, char *buffer, size_t size, size_t *count) {
   session *self = BIO_get_data(bio);
   BIO_clear_retry_flags(bio);
-  self->wire_status =
-      self->wire ? self->wire->receive(self->wire, buffer, size, count) : GMPRT_PENDING;
+  self->wire_status = self->wire->receive(self->wire, buffer, size, count);
   if (self->wire_status == GMPRT_PENDING)
     BIO_set_retry_read(bio);
   return self->wire_status == GMPRT_OK;
@@ -103,6 +103,7 @@ static gmprt_status flush(session *self, gmprt_wire *wire) {
   free(self->outbox);
   self->outbox = NULL;
   self->outbox_start = self->outbox_end = self->outbox_room = 0;
+  self->owes_answer = false;
   return GMPRT_OK;
 }
 
@@ -133,7 +134,7 @@ static gmprt_status explain(session *self, int result) {
   return fail(self, reason, is_distrust ? X509_verify_cert_error_string(verdict) : NULL);
 }
 
-/* Every operation lies between these two. `wire` is NULL for one that must not receive. */
+/* Every operation lies between these two. */
 static session *enter(gmprt_layer *layer, gmprt_wire *wire) {
   session *self = (session *)layer;
   pthread_mutex_lock(&self->mutex);
@@ -180,14 +181,21 @@ static gmprt_status begin(session *self) {
              : fail(self, gmprt_tls_take_error(), self->host);
 }
 
+/* A peer may send its data and close before our tickets reach it. That data is still to be read,
+ * and the next write meets the failure again. */
+static gmprt_status send_last_flight(session *self, gmprt_wire *wire) {
+  gmprt_status status = flush(self, wire);
+  return gmprt_errno(status) == EPIPE ? GMPRT_OK : status;
+}
+
 static gmprt_status shake_hands(session *self, gmprt_wire *wire) {
   if (self->failure || (!self->ssl && begin(self) != GMPRT_OK))
     return self->failure;
-  if (self->established)
-    return flush(self, wire);
-  int result = SSL_do_handshake(self->ssl);
+  int result = self->established ? 1 : SSL_do_handshake(self->ssl);
   self->established = result == 1;
-  gmprt_status status = self->established ? GMPRT_OK : explain(self, result);
+  if (self->established)
+    return send_last_flight(self, wire);
+  gmprt_status status = explain(self, result);
   if (!self->outbox)
     return status;
   gmprt_status sent = flush(self, wire); /* After a failure, this is the alert. */
@@ -228,10 +236,23 @@ static gmprt_status open_records(session *self, char *buffer, size_t size, size_
   return *count > 0 ? GMPRT_OK : status;
 }
 
+/* Reading may produce an alert, such as the refusal to renegotiate, for which the peer waits. */
 static gmprt_status session_read(gmprt_layer *layer, gmprt_wire *wire, void *buffer, size_t size,
                                  size_t *count) {
   session *self = enter(layer, wire);
-  return leave(self, open_records(self, buffer, size, count));
+  size_t earlier_end = self->outbox_end;
+  gmprt_status status = open_records(self, buffer, size, count);
+  self->owes_answer |= self->outbox_end != earlier_end;
+  if (self->owes_answer)
+    flush(self, wire);
+  return leave(self, status);
+}
+
+/* OpenSSL writes nothing while it holds part of a message such as a ticket, but reads the rest. So
+ * a write may be PENDING for input, or meet the end of it. */
+static gmprt_status explain_write(session *self, int result) {
+  gmprt_status status = explain(self, result);
+  return status == GMPRT_EOF ? GMPRT_CLOSED : status;
 }
 
 static gmprt_status seal(session *self, const void *data, size_t size, size_t *count) {
@@ -239,7 +260,7 @@ static gmprt_status seal(session *self, const void *data, size_t size, size_t *c
   if (size > RECORD_SIZE && !reserve_outbox(self, size + size / RECORD_SIZE * RECORD_OVERHEAD))
     return GMPRT_NOMEM;
   if (!SSL_write_ex(self->ssl, data, size, &sealed))
-    return explain(self, 0) == GMPRT_EOF ? GMPRT_CLOSED : self->failure;
+    return explain_write(self, 0);
   *count = sealed;
   return GMPRT_OK;
 }
@@ -262,7 +283,7 @@ static gmprt_status seal_pieces(session *self, const struct iovec *pieces, int p
 
 static gmprt_status session_write(gmprt_layer *layer, gmprt_wire *wire, const struct iovec *pieces,
                                   int piece_count, size_t *count) {
-  session *self = enter(layer, NULL);
+  session *self = enter(layer, wire);
   gmprt_status status = self->finished ? (gmprt_status)(GMPRT_SYSTEM + EPIPE) : readiness(self);
   if (status == GMPRT_OK)
     status = flush(self, wire);
@@ -271,12 +292,25 @@ static gmprt_status session_write(gmprt_layer *layer, gmprt_wire *wire, const st
   return leave(self, status == GMPRT_OK ? flush(self, wire) : status);
 }
 
-static gmprt_status session_finish(gmprt_layer *layer, gmprt_wire *wire) {
-  session *self = enter(layer, NULL);
-  gmprt_status status = readiness(self);
-  if (status == GMPRT_OK && !self->finished && SSL_shutdown(self->ssl) < 0)
-    status = explain(self, -1);
+/* Unlike a write, SSL_shutdown does not itself read the rest of a message. */
+static gmprt_status seal_end(session *self, gmprt_wire *wire) {
+  if (SSL_in_init(self->ssl)) {
+    gmprt_status status = flush(self, wire); /* Data does not wait with us. */
+    if (status != GMPRT_OK)
+      return status;
+    int result = SSL_do_handshake(self->ssl);
+    if (result != 1)
+      return explain_write(self, result);
+  }
   self->finished = true;
+  return SSL_shutdown(self->ssl) < 0 ? explain_write(self, -1) : GMPRT_OK;
+}
+
+static gmprt_status session_finish(gmprt_layer *layer, gmprt_wire *wire) {
+  session *self = enter(layer, wire);
+  gmprt_status status = readiness(self);
+  if (status == GMPRT_OK && !self->finished)
+    status = seal_end(self, wire);
   return leave(self, status == GMPRT_OK ? flush(self, wire) : status);
 }
 

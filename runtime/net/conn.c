@@ -13,16 +13,28 @@ static gmprt_conn *conn_of(const gmprt_io *io) { return (gmprt_conn *)io->descri
 
 /* Life */
 
+static void end_stream(gmprt_conn *conn) {
+  gmprt_layer *layer = gmprt_conn_layer(conn);
+  if (!layer && gmprt_peek(&conn->written) == 0)
+    return;
+  if (conn->kind != GMPRT_CONN_PIPE) {
+    conn->descriptor.borrowed = gmprt_linger(conn, layer);
+  } else if (layer) {
+    gmprt_io io = {.descriptor = &conn->descriptor};
+    gmprt_conn_wire wire = gmprt_conn_wire_for(&io);
+    layer->ops->finish(layer, &wire.base);
+  }
+}
+
 static void closing(gmprt_descriptor *descriptor) {
   gmprt_conn *conn = (gmprt_conn *)descriptor;
-  gmprt_layer *layer = gmprt_conn_layer(conn);
   gmprt_object_lock(&descriptor->object);
   bool reading = descriptor->turn_taken[GMPRT_READ];
   bool writing = descriptor->turn_taken[GMPRT_WRITE];
   gmprt_object_unlock(&descriptor->object);
   /* A write that is cut short must not look to the peer like a proper end. */
-  if (layer && !writing)
-    gmprt_conn_finish_layer(conn, layer);
+  if (!writing)
+    end_stream(conn);
   /* Nobody gets the turn from now on. One who has it frees the buffer in gmprt_read_end. */
   if (!reading) {
     free(conn->buffer.bytes);
@@ -39,10 +51,10 @@ static void drop_early(gmprt_conn *conn) {
 
 static void clean(gmprt_descriptor *descriptor) {
   gmprt_conn *conn = (gmprt_conn *)descriptor;
-  gmprt_layer *layer = gmprt_conn_layer(conn);
-  if (layer)
-    layer->ops->destroy(layer);
+  gmprt_layer_release(gmprt_conn_layer(conn));
   drop_early(conn);
+  free(conn->search);
+  free(conn->requests);
   free(conn->buffer.bytes);
 }
 
@@ -162,8 +174,7 @@ gmprt_status gmprt_conn_send(gmprt_io *io, struct iovec *pieces, int piece_count
 
 /* Layers */
 
-static gmprt_status wire_receive(gmprt_wire *wire, void *buffer, size_t size, size_t *count) {
-  gmprt_io *io = ((gmprt_conn_wire *)wire)->io;
+static gmprt_status receive_beneath(gmprt_io *io, void *buffer, size_t size, size_t *count) {
   gmprt_buffer *early = conn_of(io)->early;
   if (!early)
     return gmprt_conn_receive(io, buffer, size, count);
@@ -175,13 +186,30 @@ static gmprt_status wire_receive(gmprt_wire *wire, void *buffer, size_t size, si
   return GMPRT_OK;
 }
 
+/* A layer's write may need input too. No event comes for bytes that have been taken already, so
+ * the reader and the writer tell each other. */
+static gmprt_status wire_receive(gmprt_wire *wire, void *buffer, size_t size, size_t *count) {
+  gmprt_io *io = ((gmprt_conn_wire *)wire)->io;
+  gmprt_conn *conn = conn_of(io);
+  gmprt_status status = receive_beneath(io, buffer, size, count);
+  conn->writer_awaits_input |= io->direction == GMPRT_WRITE;
+  if (status == GMPRT_OK && conn->writer_awaits_input) {
+    conn->writer_awaits_input = false;
+    gmprt_descriptor_signal(io->descriptor, GMPRT_READ);
+  }
+  return status;
+}
+
 static gmprt_status wire_send(gmprt_wire *wire, const void *data, size_t size, size_t *count) {
+  gmprt_conn_wire *self = (gmprt_conn_wire *)wire;
   struct iovec piece = {(void *)data, size};
-  return gmprt_conn_send(((gmprt_conn_wire *)wire)->io, &piece, 1, count);
+  gmprt_status status = gmprt_conn_send(self->io, &piece, 1, count);
+  self->is_full = status == GMPRT_PENDING;
+  return status;
 }
 
 gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io) {
-  return (gmprt_conn_wire){{wire_receive, wire_send}, io};
+  return (gmprt_conn_wire){.base = {wire_receive, wire_send}, .io = io};
 }
 
 /* Bytes that were read ahead go beneath the layer, so none can pass as having come through it. */
@@ -194,6 +222,8 @@ static gmprt_status install(gmprt_conn *conn, gmprt_layer **layer) {
       return GMPRT_NOMEM;
     *conn->early = conn->buffer;
     conn->buffer = (gmprt_buffer){0};
+    free(conn->search);
+    conn->search = NULL;
   }
   /* Release: a writer on another thread sees the whole layer. */
   atomic_store_explicit(&conn->layer, *layer, memory_order_release);

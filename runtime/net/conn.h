@@ -28,21 +28,41 @@ typedef struct gmprt_buffer {
 /* Makes room for `wanted` more bytes. `ceiling` is the most that will ever be needed in all. */
 bool gmprt_buffer_reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling);
 
+/* The latest write of each of the last few goroutines that wrote to a dialed connection. The
+ * bindings keep them: see io/request.c. Changed by whoever has the writing turn; anyone looks. */
+typedef struct gmprt_request {
+  _Atomic uint64_t writer;
+  _Atomic int64_t scope;
+} gmprt_request;
+
+#define GMPRT_MAX_REQUESTS 8
+
+typedef struct gmprt_requests {
+  gmprt_request latest[GMPRT_MAX_REQUESTS];
+  unsigned next;
+} gmprt_requests;
+
 struct gmprt_conn {
   gmprt_descriptor descriptor;
-  gmprt_layer *_Atomic layer; /* Set once, by the reader. */
-  atomic_size_t limit;        /* Anyone. The most that a read from Lua may buffer. */
-  _Atomic uint64_t written;   /* Changed by the writer. */
-  struct sockaddr_in6 peer;   /* Constant; TCP only. The kernel forgets it at a reset. */
-  atomic_short failure;       /* Anyone. An errno that the kernel reports only once. */
-  uint8_t kind;               /* Constant. */
+  gmprt_layer *_Atomic layer;   /* Set once, by the reader. */
+  atomic_size_t limit;          /* Anyone. The most that a read from Lua may buffer. */
+  _Atomic uint64_t written;     /* Changed by the writer. */
+  gmprt_requests *requests;     /* Constant. NULL unless it was dialed. */
+  struct sockaddr_in6 peer;     /* Constant; TCP only. The kernel forgets it at a reset. */
+  atomic_short failure;         /* Anyone. An errno that the kernel reports only once. */
+  uint8_t kind;                 /* Constant. */
+  atomic_bool has_unread_reply; /* Anyone. No write begins until a read has taken something. */
 
-  /* These belong to whoever has the reading turn. */
+  /* These belong to whoever is receiving: the reader, or the layer, which admits one at a time. */
+  bool writer_awaits_input;
   bool drained; /* The kernel had no more when the count of events was `drained_at`. */
   uint32_t drained_at;
+  gmprt_buffer *early; /* What was buffered when the layer came, and so is the layer's input. */
+
+  /* These belong to whoever has the reading turn. */
   uint32_t appetite; /* How much to ask the kernel for. */
   gmprt_buffer buffer;
-  gmprt_buffer *early; /* What was buffered when the layer came, and so is the layer's input. */
+  struct gmprt_search *search; /* How far a read that failed had looked, or NULL. */
 };
 
 /* Takes over `fd`, which is non-blocking. `peer` may be NULL unless the kind is TCP. Returns NULL,
@@ -106,6 +126,7 @@ static inline gmprt_layer *gmprt_conn_layer(gmprt_conn *conn) {
 typedef struct gmprt_conn_wire {
   gmprt_wire base;
   gmprt_io *io;
+  bool is_full; /* The last send found no room. */
 } gmprt_conn_wire;
 
 gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io);
@@ -117,7 +138,13 @@ ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count);
 gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count);
 gmprt_status gmprt_conn_send(gmprt_io *io, struct iovec *pieces, int piece_count, size_t *count);
 
-/* Ends the layer's stream just before the descriptor closes, without blocking (linger.c). */
-void gmprt_conn_finish_layer(gmprt_conn *conn, gmprt_layer *layer);
+/* Closing a socket (linger.c) */
+
+/* Ends the stream, through `layer` unless that is NULL, without blocking. Returns true if that
+ * takes time: the number then belongs to linger.c. */
+bool gmprt_linger(gmprt_conn *conn, gmprt_layer *layer);
+
+/* Blocks the thread until the sockets of `rt` have closed. NULL stands for every runtime. */
+void gmprt_linger_wait(const gmprt_runtime *rt);
 
 #endif

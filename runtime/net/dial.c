@@ -59,7 +59,7 @@ static gmprt_status try_present(gmprt_dialer *dialer) {
     return status;
   gmprt_conn_kind kind = address->as.any.sa_family == AF_UNIX ? GMPRT_CONN_UNIX : GMPRT_CONN_TCP;
   dialer->conn = gmprt_conn_new(dialer->lookup->errand.object.rt, fd, kind, address);
-  if (!dialer->conn)
+  if (!dialer->conn || !(dialer->conn->requests = calloc(1, sizeof(gmprt_requests))))
     return GMPRT_NOMEM;
   dialer->io = gmprt_io_make(&dialer->conn->descriptor, GMPRT_WRITE, "dial", attempt_connect);
   dialer->io.g = dialer->g;

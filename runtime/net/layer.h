@@ -4,21 +4,22 @@
  *
  * Invariants:
  *   - No operation on the wire blocks. Each returns PENDING when the wire did, and is called again
- *     later.
+ *     later: after whatever it last asked of the wire, except that `read` always awaits input.
  *   - One thread may be in `handshake` or `read` while another is in `write` or `finish`.
  */
 #ifndef GMPRT_LAYER_H
 #define GMPRT_LAYER_H
 
+#include <stdatomic.h>
 #include <sys/uio.h>
 
 #include "gmprt.h"
 
 /* Changes whenever this file does. */
-#define GMPRT_LAYER_VERSION 1
+#define GMPRT_LAYER_VERSION 2
 
 /* The bytes beneath, for the length of one call. Both return OK with at least one byte, PENDING, or
- * a failure, which for `receive` may be EOF. Only `handshake` and `read` may receive. */
+ * a failure, which for `receive` may be EOF. Any operation may receive, but only one at a time. */
 typedef struct gmprt_wire {
   gmprt_status (*receive)(struct gmprt_wire *wire, void *buffer, size_t size, size_t *count);
   gmprt_status (*send)(struct gmprt_wire *wire, const void *data, size_t size, size_t *count);
@@ -38,7 +39,7 @@ typedef struct gmprt_layer_ops {
   /* Takes `*count` bytes for good, whatever it returns. OK says that they have all been sent. */
   gmprt_status (*write)(gmprt_layer *layer, gmprt_wire *wire, const struct iovec *pieces,
                         int piece_count, size_t *count);
-  /* Tells the peer that nothing more will be written. Each send offers all that is left. */
+  /* Tells the peer that nothing more will be written. */
   gmprt_status (*finish)(gmprt_layer *layer, gmprt_wire *wire);
   /* Text that lasts as long as the layer, or NULL. "error" is the reason behind PROTOCOL. */
   const char *(*property)(gmprt_layer *layer, const char *name);
@@ -48,6 +49,20 @@ typedef struct gmprt_layer_ops {
 /* The first member of a layer. */
 struct gmprt_layer {
   const gmprt_layer_ops *ops;
+  atomic_int extra_references; /* Starts at zero. A socket that lingers outlives its connection. */
 };
+
+/* Both take NULL. Relaxed: the caller's own reference keeps the layer alive. */
+static inline gmprt_layer *gmprt_layer_retain(gmprt_layer *layer) {
+  if (layer)
+    atomic_fetch_add_explicit(&layer->extra_references, 1, memory_order_relaxed);
+  return layer;
+}
+
+/* Acquire and release: the last holder sees what the other wrote. */
+static inline void gmprt_layer_release(gmprt_layer *layer) {
+  if (layer && atomic_fetch_sub_explicit(&layer->extra_references, 1, memory_order_acq_rel) == 0)
+    layer->ops->destroy(layer);
+}
 
 #endif

@@ -2,7 +2,7 @@
  *
  * Invariants:
  *   - `io.progress` is how much of the buffer is known to start no delimiter, so a long line is
- *     searched once.
+ *     searched once. A read that fails leaves that count for the next with the same delimiter.
  *   - The buffer grows only with what arrives, and never far past the read's limit.
  */
 #include <string.h>
@@ -12,6 +12,13 @@
 /* The least is the most that malloc serves from its per-thread cache. */
 #define LEAST_APPETITE ((size_t)1024)
 #define MOST_APPETITE ((size_t)256 * 1024)
+
+#define FULL_WIRE_PAUSE (10 * GMPRT_MILLISECOND)
+
+typedef struct gmprt_search {
+  size_t progress, count;
+  char delimiter[];
+} gmprt_search;
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
@@ -47,7 +54,13 @@ static gmprt_status pull(gmprt_io *io, gmprt_conn *conn, size_t size, size_t *co
   if (!layer)
     return gmprt_conn_receive(io, place, size, count);
   gmprt_conn_wire wire = gmprt_conn_wire_for(io);
-  return layer->ops->read(layer, &wire.base, place, size, count);
+  gmprt_status status = layer->ops->read(layer, &wire.base, place, size, count);
+  /* Input may call for an answer, such as an alert. If there is no room for that, both input and
+   * room are worth waking for, and a wait can watch only one. */
+  io->blocked_on = GMPRT_READ;
+  if (status == GMPRT_PENDING && wire.is_full)
+    io->pause_until = gmprt_io_deadline(FULL_WIRE_PAUSE);
+  return status;
 }
 
 /* Reads once. The buffer holds at most `limit` bytes; one more shows that the limit is passed. */
@@ -69,7 +82,40 @@ static gmprt_status fill(gmprt_io *io, gmprt_conn *conn, size_t limit) {
   return status;
 }
 
+static gmprt_conn *conn_of(const gmprt_read *read) { return (gmprt_conn *)read->io.descriptor; }
+
+static bool continues(const gmprt_read *read, const gmprt_search *search) {
+  return search && search->count == read->count &&
+         memcmp(search->delimiter, read->delimiter, read->count) == 0;
+}
+
+/* Without memory for it, the next read merely searches again. */
+static void save_search(const gmprt_read *read) {
+  gmprt_conn *conn = conn_of(read);
+  if (!continues(read, conn->search)) {
+    free(conn->search);
+    conn->search = malloc(sizeof *conn->search + read->count);
+    if (!conn->search)
+      return;
+    conn->search->count = read->count;
+    memcpy(conn->search->delimiter, read->delimiter, read->count);
+  }
+  conn->search->progress = read->io.progress;
+}
+
+/* `size` bytes have left the front of the buffer. */
+static void shift_search(gmprt_conn *conn, size_t size) {
+  if (conn->search->progress > size) {
+    conn->search->progress -= size;
+    return;
+  }
+  free(conn->search);
+  conn->search = NULL;
+}
+
 static gmprt_status find_delimiter(gmprt_read *read, size_t length) {
+  if (read->io.progress == 0 && continues(read, conn_of(read)->search))
+    read->io.progress = conn_of(read)->search->progress;
   size_t end = smaller(length, read->limit);
   size_t from = read->io.progress;
   if (end >= from + read->count) {
@@ -137,15 +183,22 @@ static void trim(gmprt_buffer *buffer) {
 }
 
 void gmprt_read_end(gmprt_read *read, gmprt_status status) {
-  gmprt_buffer *buffer = &((gmprt_conn *)read->io.descriptor)->buffer;
+  gmprt_conn *conn = conn_of(read);
+  gmprt_buffer *buffer = &conn->buffer;
   if (status == GMPRT_OK) {
     buffer->start += read->size;
+    if (read->size > 0)
+      gmprt_poke(&conn->has_unread_reply, false);
+    if (conn->search)
+      shift_search(conn, read->size);
     if (length_of(buffer) == 0)
       discard(buffer);
     else
       trim(buffer);
   } else if (status == GMPRT_CLOSED && (read->io.flags & GMPRT_IO_HAS_TURN)) {
     discard(buffer);
+  } else if (read->io.progress > 0) { /* Only a search that has the turn makes any. */
+    save_search(read);
   }
   gmprt_io_end(&read->io);
 }

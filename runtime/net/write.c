@@ -23,6 +23,8 @@ static int remainder_of(const gmprt_write *write, struct iovec *rest, size_t *si
 
 static gmprt_status attempt_write(gmprt_io *io) {
   gmprt_conn *conn = (gmprt_conn *)io->descriptor;
+  if (gmprt_unlikely(gmprt_peek(&conn->has_unread_reply)) && io->progress == 0)
+    return GMPRT_UNREAD_REPLY;
   gmprt_layer *layer = gmprt_conn_layer(conn);
   struct iovec rest[GMPRT_MAX_PIECES];
   size_t size = 0;

@@ -56,13 +56,13 @@ static void close_number(gmprt_descriptor *descriptor) {
   unsigned rounds = 0;
   while (atomic_load_explicit(&descriptor->attempts, memory_order_acquire) > 0)
     gmprt_back_off(&rounds);
-  if (type_of(descriptor)->closing)
-    type_of(descriptor)->closing(descriptor);
   for (int i = 0; i < 2; i++) {
     if (descriptor->watches[i])
       gmprt_watch_retire(descriptor->watches[i]);
     descriptor->watches[i] = NULL;
   }
+  if (type_of(descriptor)->closing)
+    type_of(descriptor)->closing(descriptor);
   if (!descriptor->borrowed)
     close(descriptor->fd);
 }
@@ -134,6 +134,14 @@ void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *ev
       gmprt_waitq_claim_all(object, &descriptor->ready_queue[direction], GMPRT_PENDING, ready);
   }
   gmprt_object_unlock(object);
+}
+
+void gmprt_descriptor_signal(gmprt_descriptor *descriptor, gmprt_direction direction) {
+  gmprt_event event = {0};
+  gmprt_batch ready = {0};
+  event.ready[direction] = true;
+  gmprt_descriptor_notify(descriptor, &event, &ready);
+  gmprt_wake_all(NULL, &ready);
 }
 
 /* Operations. The static functions below are called, and return, with the lock held. */

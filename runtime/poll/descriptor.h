@@ -24,8 +24,8 @@ typedef struct gmprt_descriptor gmprt_descriptor;
 
 typedef struct gmprt_descriptor_type {
   gmprt_object_type base; /* Start it with GMPRT_DESCRIPTOR_BASE. */
-  /* Optional. Called once, with no attempt under way, just before the number is closed. Not called
-   * in the child of a fork. */
+  /* Optional. Called once, with no attempt under way, just before the number is closed. It may
+   * keep the number by setting `borrowed`. Not called in the child of a fork. */
   void (*closing)(gmprt_descriptor *descriptor);
   /* Optional. Frees what the descriptor owns, but not the descriptor. */
   void (*clean)(gmprt_descriptor *descriptor);
@@ -48,7 +48,7 @@ struct gmprt_descriptor {
   bool turn_taken[2];
   bool irregular; /* See gmprt_event. */
   bool closed;
-  bool borrowed; /* Constant. The number is its owner's to close, after us. */
+  bool borrowed; /* Constant until it closes. The number is another's to close, after us. */
 };
 
 /* Allocates `size` zeroed bytes that begin with a descriptor, which takes over `fd`. Returns NULL,
@@ -63,6 +63,9 @@ void gmprt_descriptor_close(gmprt_heap *from, gmprt_descriptor *descriptor);
  * the caller must unpin; or CLOSED or FORKED. */
 gmprt_status gmprt_descriptor_pin(gmprt_descriptor *descriptor);
 void gmprt_descriptor_unpin(gmprt_descriptor *descriptor);
+
+/* Acts as an event would, for one who has taken from the kernel what others may be waiting for. */
+void gmprt_descriptor_signal(gmprt_descriptor *descriptor, gmprt_direction direction);
 
 /* Operations */
 

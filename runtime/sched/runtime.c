@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "net/conn.h"
 #include "sched/scheduler.h"
 
 /* At Lua's own limit on nested C calls, lpeg needs over 2 MiB. */
@@ -187,6 +188,7 @@ void gmprt_close(gmprt_runtime *rt) {
     return;
   gmprt_stop(rt);
   gmprt_objects_shut(rt);
+  gmprt_linger_wait(rt);
   gmprt_runtime_release(rt);
 }
 

@@ -36,6 +36,13 @@ static int shut_down(lua_State *L) {
   return luaL_fileresult(L, shutdown((int)luaL_checkinteger(L, 1), SHUT_WR) == 0, NULL);
 }
 
+/* reset(fd) aborts a TCP connection. */
+static int reset(lua_State *L) {
+  struct sockaddr nobody = {.sa_family = AF_UNSPEC};
+  return luaL_fileresult(L, connect((int)luaL_checkinteger(L, 1), &nobody, sizeof nobody) == 0,
+                         NULL);
+}
+
 /* duplicate(fd) */
 static int duplicate(lua_State *L) {
   lua_pushinteger(L, dup((int)luaL_checkinteger(L, 1)));
@@ -76,6 +83,7 @@ int luaopen_system_calls(lua_State *L) {
       {"socket_options", socket_options},
       {"send_urgent", send_urgent},
       {"shut_down", shut_down},
+      {"reset", reset},
       {"duplicate", duplicate},
       {"limit_descriptors", limit_descriptors},
       {"heed_sigpipe", heed_sigpipe},

@@ -32,10 +32,7 @@ function adapters.gettimeout(gettimeout, socket)
 end
 
 function adapters.setfd(setfd, socket, fd)
-  local self = record.find(socket)
-  if self then
-    self:unwatch()
-  end
+  record.of(socket):give_descriptor_away()
   return setfd(socket, fd)
 end
 
@@ -84,19 +81,17 @@ local function await(self, direction, deadline, reason)
 end
 
 --- Makes an adapter that runs `body` with the direction's turn, and closes the socket if canceled.
+--- A poll does not wait for the turn.
 ---@param direction "r"|"w"
 ---@param body fun(self: gmp.socket.Record, deadline: number, original: function, ...: any): ...
 ---@return function
 local function in_turn(direction, body)
   return function(original, socket, ...)
     local self = record.of(socket)
-    if self:is_polling() then
-      return original(socket, ...)
-    end
     local deadline = self:deadline()
     local _ <close> = self
-    local _ <close> = self.turns[direction]:lock()
-    record.give_way()
+    local _ <close> = not self:is_polling() and self.turns[direction]:lock()
+    record.give_way(self.idle_at)
     return body(self, deadline, original, ...)
   end
 end
@@ -136,19 +131,36 @@ function adapters.dohandshake(dohandshake, socket)
   end, socket)
 end
 
+--- A LuaSocket that was built for debugging adds the time that a send or a receive took.
+---@param started? number
+local function finish(started, result, reason, partial)
+  if started then
+    return result, reason, partial, native.real_time() - started
+  end
+  return result, reason, partial
+end
+
 adapters.send = in_turn("w", function(self, deadline, send, data, first, last)
+  if self.has_unread_reply then
+    return nil, native.UNREAD_REPLY, (send(self.socket, data, first, 0))
+  end
+  local started
+  self:note_request()
   while true do
-    local done, why, sent = send(self.socket, data, first, last)
+    local done, why, sent, took = send(self.socket, data, first, last)
+    started = started or took and native.real_time() - took
     local again, reason = await(self, "w", deadline, why)
     if not again then
-      return done, reason, sent
+      return finish(started, done, reason, sent)
     end
     first = sent + 1
   end
 end)
 
---- Goes on with a receive that has got `partial` so far. The pieces are joined once, at the end.
-local function receive_rest(self, deadline, receive, pattern, prefix, why, partial)
+--- Goes on with a receive whose first attempt failed. The pieces are joined once, at the end.
+---@return string? reason
+---@return string received
+local function receive_rest(self, deadline, receive, pattern, why, partial)
   local pieces, size = { partial }, #partial
   local count = tonumber(pattern)
   local again, reason = await(self, "r", deadline, why)
@@ -158,22 +170,34 @@ local function receive_rest(self, deadline, receive, pattern, prefix, why, parti
     pieces[#pieces + 1] = data or partial
     size = size + #pieces[#pieces]
     -- To "*a", the peer's close is success once anything has come.
-    if
-      data or why == "closed" and not count and (pattern or ""):find "^%*?a" and size > #prefix
-    then
-      return table.concat(pieces), nil, nil
+    if data or why == "closed" and not count and (pattern or ""):find "^%*?a" and size > 0 then
+      return nil, table.concat(pieces)
     end
     again, reason = await(self, "r", deadline, why)
   end
-  return nil, reason, table.concat(pieces)
+  return reason, table.concat(pieces)
 end
 
+--- LuaSocket would copy the prefix at each attempt. Here it is copied only if something has come.
 adapters.receive = in_turn("r", function(self, deadline, receive, pattern, prefix)
-  local data, why, partial = receive(self.socket, pattern, prefix)
-  if data then
-    return data, why, partial
+  prefix = type(prefix) == "number" and tostring(prefix) or prefix == nil and "" or prefix
+  local count = prefix ~= "" and tonumber(pattern)
+  if type(prefix) ~= "string" or count and count < #prefix + 1 then
+    return receive(self.socket, pattern, prefix) -- It is refused, or is the whole result.
   end
-  return receive_rest(self, deadline, receive, pattern, tostring(prefix or ""), why, partial)
+  pattern = count and count - #prefix or pattern
+  local data, reason, partial, took = receive(self.socket, pattern)
+  local started = took and native.real_time() - took
+  if not data then
+    reason, data = receive_rest(self, deadline, receive, pattern, reason, partial)
+  end
+  if self.has_unread_reply and (data ~= "" or not reason and tonumber(pattern) ~= 0) then
+    self.has_unread_reply = false
+  end
+  if reason then
+    return finish(started, nil, reason, prefix .. data)
+  end
+  return finish(started, prefix .. data)
 end)
 
 -- Time and names

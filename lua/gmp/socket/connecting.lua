@@ -78,7 +78,7 @@ end
 local function reach(self, connect, host, port)
   local deadline = self:deadline()
   local ok, reason = connect(self.socket, host, port)
-  if reason ~= "timeout" or self:is_polling() then
+  if reason ~= "timeout" then
     return ok, reason
   end
   ok, reason = self:wait("w", deadline)
@@ -123,9 +123,20 @@ local function reach_by_scout(self, connect, address, port)
   return ok, reason
 end
 
+--- What every connect begins with.
+---@param socket any
+---@return gmp.socket.Record
+local function begin_dialing(socket)
+  local self <close> = record.of(socket)
+  self.is_dialed = true
+  record.give_way(self.idle_at)
+  return self
+end
+
 function connecting.connect_tcp(connect, socket, host, port)
+  local dialing = begin_dialing(socket)
   if not connecting.is_name(host) then
-    local self <close> = record.of(socket)
+    local self <close> = dialing
     self:unwatch()
     return reach(self, connect, host, port)
   end
@@ -165,7 +176,7 @@ end
 --- A listener whose queue is full refuses at once, and nothing announces room. LuaSocket closes the
 --- descriptor then, so each further attempt needs a new one.
 function connecting.connect_unix(connect, socket, path)
-  local self <close> = record.of(socket)
+  local self <close> = begin_dialing(socket)
   local closings = self.closings
   local deadline =
     math.min(self:deadline(), self.b < 0 and math.huge or native.real_time() + self.b)
@@ -175,6 +186,7 @@ function connecting.connect_unix(connect, socket, path)
     if ok then
       return ok
     elseif reason ~= "timeout" or native.real_time() >= deadline then
+      self.idle_at = native.switches()
       return nil, reason
     end
     gmp.sleep(RETRY_PAUSE)

@@ -10,18 +10,27 @@ local record = {}
 
 ---@class gmp.socket.Record
 ---@field socket any
----@field b number The timeout for each wait, and
----@field t number that for a whole call. Negative for none.
+---@field b number The timeout of mode "b", and
+---@field t number that of mode "t". Negative for none.
 ---@field turns table<"r"|"w", gmp.Mutex>
 ---@field closings integer How often it has been closed.
 ---@field watcher? any
 ---@field is_abandoned? boolean
+---@field idle_at? integer The heap's count of switches when a poll last found the socket not ready.
+---@field is_dialed? boolean
+---@field writer? integer If dialed: the goroutine that last sent, and
+---@field scope? integer the scope in which it did.
+---@field has_unread_reply? boolean
 local Record = {}
 Record.__index = Record
 
 --- By socket. Before gmp.socket.install, an entry has only timeouts.
 ---@type table<any, gmp.socket.Record>
 local records = native.records()
+
+--- Whether each descriptor that a socket has given away, as to LuaSec, was a dialed one.
+---@type table<number, boolean?>
+local was_dialed = {}
 
 ---@param socket any
 ---@return gmp.socket.Record?
@@ -43,6 +52,7 @@ local function adopt(socket)
   end
   local turns = { r = gmp.mutex(), w = gmp.mutex() }
   local self = setmetatable({ socket = socket, t = total, turns = turns, closings = 0 }, Record)
+  self.is_dialed = socket.dohandshake and was_dialed[socket:getfd()]
   records[socket] = self
   socket:settimeout(block)
   return self
@@ -60,10 +70,31 @@ function Record:is_polling()
   return self.b == 0 or self.t == 0
 end
 
---- The end of a call that begins now.
+--- The end of a call that begins now. In LuaSocket's source, unlike its manual, "b" limits the
+--- whole call too, unless "t" is set.
 ---@return number
 function Record:deadline()
-  return self.t < 0 and math.huge or native.real_time() + self.t
+  local total = self.t < 0 and self.b or self.t
+  return total < 0 and math.huge or native.real_time() + total
+end
+
+--- The socket is about to get another descriptor.
+function Record:give_descriptor_away()
+  self:unwatch()
+  was_dialed[self.socket:getfd()] = self.is_dialed
+end
+
+function Record:note_request()
+  if self.is_dialed then
+    self.writer, self.scope = gmp.id(), native.scope()
+  end
+end
+
+--- The running goroutine was canceled while it waited for input, and the socket stays open.
+function Record:note_canceled_read()
+  if self.writer == gmp.id() and native.cancel_unwinds(self.scope) then
+    self.has_unread_reply = true
+  end
 end
 
 --- Wakes whoever waits for the socket.
@@ -113,6 +144,10 @@ end
 ---@return true? ready
 ---@return string? reason
 function Record:wait(mode, deadline)
+  if self:is_polling() then
+    self.idle_at = native.switches()
+    return nil, "timeout"
+  end
   local timeout = self.b < 0 and math.huge or self.b
   if deadline < math.huge then
     timeout = math.min(timeout, deadline - native.real_time())
@@ -125,9 +160,11 @@ function Record:wait(mode, deadline)
   return ready, reason
 end
 
---- A goroutine whose peer keeps up with it never waits, and would starve its siblings.
-function record.give_way()
-  if native.should_give_way() then
+--- A goroutine whose peer keeps up with it never waits, and would starve its siblings. So would one
+--- that polls again and again. This comes before a call, so that a cancellation drops no result.
+---@param idle_at? integer
+function record.give_way(idle_at)
+  if native.should_give_way() or idle_at == native.switches() and native.may_wait() then
     gmp.yield()
   end
 end

@@ -51,6 +51,38 @@ local function watch_all(readers, writers, timeout)
   end
 end
 
+--- The guard of a call holds its readers. They stay open if it is canceled.
+local Guard = {}
+
+function Guard:__close(err)
+  for _, object in ipairs(gmp.canceled(err) and type(self[1]) == "table" and self[1] or {}) do
+    local found = record.find(object)
+    if found then
+      found:note_canceled_read()
+    end
+  end
+end
+
+--- As a record's field of that name, for polls by select: by the first object that they were given.
+---@type table<any, integer>
+local idle_at = setmetatable({}, { __mode = "k" })
+
+---@param select function
+---@param readers? any[]
+---@param writers? any[]
+local function poll(select, readers, writers)
+  local key = type(readers) == "table" and readers[1]
+    or type(writers) == "table" and writers[1]
+    or select
+  record.give_way(idle_at[key])
+  local readable, writable, reason = select(readers, writers, 0)
+  if not reason then
+    return readable, writable
+  end
+  idle_at[key] = native.switches()
+  return readable, writable, reason
+end
+
 ---@param select function
 ---@param readers? any[]
 ---@param writers? any[]
@@ -60,8 +92,11 @@ end
 ---@return string? reason
 return function(select, readers, writers, timeout)
   local seconds = tonumber(timeout or -1)
-  if not seconds or seconds == 0 then
+  local _ <close> = setmetatable({ readers }, Guard)
+  if not seconds then
     return select(readers, writers, timeout)
+  elseif seconds == 0 then
+    return poll(select, readers, writers)
   end
   local deadline = seconds < 0 and math.huge or native.real_time() + seconds
   record.give_way()
