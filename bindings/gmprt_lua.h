@@ -36,8 +36,16 @@ static inline void gmprt_lua_open(lua_State *L);
 gmprt_runtime *gmprt_lua_runtime(lua_State *L);
 
 /* Has `opener` called in each heap that descends from this one from now on, once its standard
- * libraries are open: on any thread, and with no arguments. NULL for none. */
+ * libraries are open: on any thread, and with no arguments. NULL for none. It finds the originals
+ * of the standard functions that the host replaced, and what it puts in their place stays. If it
+ * raises, every call that is sent to that heap raises the same error. */
 void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
+
+/* Lets scripts use a part of gmp that would refuse because the host has removed or replaced its
+ * standard counterparts: in this heap, and in each that descends from it from now on. `name` is
+ * "gmp.fs", "gmp.process", "gmp.signal", "gmp.net", "gmp.tls", "gmp.nats", "gmp.trace" or
+ * "gmp.profile". Raises on any other. */
+void gmprt_lua_allow(lua_State *L, const char *name);
 
 /* Passes `message` to on_error, or else to stderr, with `origin` in place of a traceback. It is not
  * raised anywhere. Never blocks. */

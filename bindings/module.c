@@ -11,7 +11,18 @@
 #include "scripts.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
+#include "transfer/standard.h"
 #include "transfer/transfer.h"
+
+/* GMPDEBUG calls these without the guard, as it is the operator who sets that. */
+#define GUARDED(name)                                                                              \
+  static int guarded_##name(lua_State *L) {                                                        \
+    gmprt_lua_check_guard(L, "gmp." #name);                                                        \
+    return gmprt_lua_##name(L);                                                                    \
+  }
+GUARDED(dump_on)
+GUARDED(trace)
+GUARDED(profile)
 
 /* Each gets the anchor as its upvalue. */
 static const luaL_Reg functions[] = {
@@ -54,9 +65,9 @@ static const luaL_Reg functions[] = {
     {"config", gmprt_lua_config},
     {"stats", gmprt_lua_stats},
     {"dump", gmprt_lua_dump},
-    {"dump_on", gmprt_lua_dump_on},
-    {"trace", gmprt_lua_trace},
-    {"profile", gmprt_lua_profile},
+    {"dump_on", guarded_dump_on},
+    {"trace", guarded_trace},
+    {"profile", guarded_profile},
     {NULL, NULL},
 };
 
@@ -120,10 +131,15 @@ static int run_script(lua_State *L) {
   return 1;
 }
 
+static int open_own(lua_State *L) {
+  lua_CFunction open = find_c_module(lua_tostring(L, 1));
+  gmprt_lua_check_guard(L, lua_tostring(L, 1));
+  return open ? open(L) : run_script(L);
+}
+
 GMPRT_NOINLINE void gmprt_lua_require(lua_State *L, const char *name) {
-  lua_CFunction open = find_c_module(name);
   luaL_checkstack(L, 4, NULL);
-  luaL_requiref(L, name, open ? open : run_script, false);
+  luaL_requiref(L, name, open_own, false);
 }
 
 static int load_field(lua_State *L) {
@@ -148,6 +164,7 @@ static int load_field(lua_State *L) {
 
 static void push_new_module(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_learn_standard(L);
   gmprt_lua_transfer_open(L, heap); /* It learns the standard functions before they are replaced. */
   gmprt_lua_push_package(L);        /* Before the host may hide it. */
   lua_pop(L, 1);
@@ -157,6 +174,9 @@ static void push_new_module(lua_State *L) {
   gmprt_lua_push_select(L, anchor);
   lua_setfield(L, -3, "select");
   gmprt_lua_wrap_coroutines(L, anchor);
+  /* The main heap may lack one of gmp's, if the host's own was in its place. */
+  if (heap->base.main || gmprt_lua_heritage_has_replacements(heap->heritage))
+    gmprt_lua_note_coroutines(L, anchor);
   luaL_setfuncs(L, functions, 1);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, load_field);
@@ -173,6 +193,7 @@ void gmprt_lua_open_module(lua_State *L) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, functions);
   }
   gmprt_lua_wrap_require(L);
+  gmprt_lua_wrap_print(L);
   gmprt_lua_notice_sockets(L, NULL);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   lua_pushvalue(L, -2);

@@ -159,14 +159,29 @@ describe("a host that removed", function()
             hides_all and [[assert(select(2, pcall(gmp.sleep, "1ms")):find "'lpeg' not found")]]
             or workout .. load_all
           )
-        host(
-          "stripped",
-          when,
-          source .. " assert(gmp.offload(gmp.sleep, 0) == nil)",
-          table.unpack(names)
-        )
+        local args = { when, source .. " assert(gmp.offload(gmp.sleep, 0) == nil)" }
+        if names[1] == "os" then
+          table.move({ "gmp.fs", "gmp.process", "gmp.signal", "gmp.net", "gmp.tls" }, 1, 5, 3, args)
+        end
+        host("stripped", table.unpack(table.move(names, 1, #names, #args + 1, args)))
       end)
     end
+  end
+
+  for _, when in ipairs { "before", "after" } do
+    it(("os and io %s loading gmp gets only the modules that it allows"):format(when), function()
+      local source = [[
+        local function look()
+          assert(gmp.fs.exists ".")
+          for _, name in ipairs { "process", "signal", "net", "tls", "nats", "socket" } do
+            local _, message = pcall(function() return gmp[name] end)
+            assert(message:find "is not available: the host has removed", message)
+          end
+        end
+        look()
+        gmp.offload(look)]]
+      host("stripped", when, source, "os", "io", "require", "gmp.fs")
+    end)
   end
 end)
 

@@ -57,6 +57,7 @@ typedef struct gmprt_lua_world {
   gmprt_link urgent_failures;   /* That the main heap has yet to report. */
   gmprt_link failures;          /* That it will report unless they are taken; oldest first. */
   gmprt_link held_failures;     /* That it will report only at close, unless they are taken. */
+  gmprt_link open_link;         /* Guarded by report.c's mutex, and not by `lock`. */
   size_t source_count;
   _Atomic(struct gmprt_lua_source *) sources[GMPRT_LUA_SOURCE_BUCKETS];
 } gmprt_lua_world;
@@ -207,8 +208,12 @@ struct gmprt_lua_heap {
 
   struct gmprt_lua_memory *memory; /* A spawned heap's. */
   size_t byte_limit;
-  lua_CFunction body; /* Of its first goroutine. */
-  bool fails_late;    /* Its latest error arose once the world was ending. */
+  lua_CFunction body;  /* Of its first goroutine. */
+  bool failed_to_open; /* Its calls raise the error: see gmprt_lua_check_opened. */
+  bool is_seeded;      /* By gmp.test: `seed` decides its random numbers, and its children's. */
+  uint64_t seed;
+  unsigned allowed, passed; /* A bit for each of gmp's modules that guard.c lists. */
+  bool fails_late;          /* Its latest error arose once the world was ending. */
 
   /* The main heap's alone. */
   gmprt_lua_g main;
@@ -372,6 +377,14 @@ bool gmprt_lua_is_mutable(lua_State *L, int index);
  * this function raises. Raises when out of memory or threads. */
 void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
                      gmprt_lua_site site);
+
+/* Raises the error that the host's opener raised in this heap, if it did. A body calls this before
+ * it decodes a call, so that the error goes where the call's own would. */
+void gmprt_lua_raise_open_error(lua_State *L);
+static inline void gmprt_lua_check_opened(lua_State *L, const gmprt_lua_heap *heap) {
+  if (gmprt_unlikely(heap->failed_to_open))
+    gmprt_lua_raise_open_error(L);
+}
 
 /* Cancellation (cancel.c) */
 

@@ -223,10 +223,11 @@ int gmprt_lua_shield(lua_State *L);
 int gmprt_lua_defer(lua_State *L);
 int gmprt_lua_canceled(lua_State *L);
 
-/* coroutine.c, require.c: the standard functions that gmp stands in for */
+/* coroutine.c, require.c, print.c: the standard functions that gmp stands in for */
 
 void gmprt_lua_wrap_coroutines(lua_State *L, int anchor);
 void gmprt_lua_wrap_require(lua_State *L);
+void gmprt_lua_wrap_print(lua_State *L);
 
 /* The `require` of gmp's own scripts, which works though the host has removed or replaced Lua's. */
 int gmprt_lua_own_require(lua_State *L);
@@ -311,6 +312,14 @@ int gmprt_lua_step(lua_State *L);
 int gmprt_lua_pollfd(lua_State *L);
 int gmprt_lua_advance(lua_State *L);
 int gmprt_lua_test(lua_State *L);
+
+/* guard.c */
+
+/* Raises if `name`, a module or a function of gmp's, would give what the host has taken away. */
+void gmprt_lua_check_guard(lua_State *L, const char *name);
+
+/* The `allowed` of a heap that this one starts now. May raise. */
+unsigned gmprt_lua_allowed_in_child(lua_State *L, const gmprt_lua_heap *heap);
 
 /* config.c */
 int gmprt_lua_config(lua_State *L);

@@ -4,8 +4,10 @@
  * heaps, and those that somebody may still take, wait in the world's queue. The main heap deals
  * with them when nudged, in a goroutine of its own that exists only while the queue is not empty.
  *
- * Invariant: each failure is reported at most once, and at the latest when the main heap closes.
+ * Invariant: each failure is reported at most once, and at the latest when the main heap closes or
+ * the process exits.
  */
+#include <pthread.h>
 #include <stdio.h>
 
 #include "core/failure.h"
@@ -35,14 +37,18 @@ static gmprt_lua_failure *failure_at(gmprt_link *link) {
 static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   gmprt_lua_world *world = failure->world;
   gmprt_lock_acquire(&world->lock);
-  bool adds = !failure->settled && !gmprt_is_linked(&failure->link);
+  bool was_held = gmprt_is_linked(&failure->link) && failure->due == GMPRT_NEVER;
+  bool adds = was_held || (!failure->settled && !gmprt_is_linked(&failure->link));
+  if (was_held)
+    gmprt_list_remove(&failure->link);
+  else if (adds)
+    gmprt_lua_failure_retain(failure);
   if (adds) {
     gmprt_link *queue = due == GMPRT_NOWAIT ? &world->urgent_failures : &world->failures;
     if (due == GMPRT_NEVER)
       queue = &world->held_failures;
     failure->due = due;
     failure->settled = failure != world->no_memory;
-    gmprt_lua_failure_retain(failure);
     gmprt_list_append(queue, &failure->link);
   }
   gmprt_lock_release(&world->lock);
@@ -253,6 +259,50 @@ void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_poke(&heap->world->has_on_error, false);
 }
 
+/* `exit` closes no state, so it has a list of the worlds that are open. */
+static pthread_mutex_t worlds_mutex = PTHREAD_MUTEX_INITIALIZER;
+static gmprt_link worlds = {&worlds, &worlds};
+
+static void lock_worlds(void) { pthread_mutex_lock(&worlds_mutex); }
+static void unlock_worlds(void) { pthread_mutex_unlock(&worlds_mutex); }
+
+/* On any thread, while heaps still run. So on_error cannot be called, and it stops at the failures
+ * that were there when it began. */
+static void print_untaken(gmprt_lua_world *world) {
+  gmprt_link *queues[] = {&world->urgent_failures, &world->failures, &world->held_failures};
+  size_t count = 0;
+  gmprt_time next;
+  gmprt_lock_acquire(&world->lock);
+  for (size_t i = 0; i < sizeof queues / sizeof *queues; i++)
+    gmprt_list_each(link, queues[i]) count++;
+  gmprt_lock_release(&world->lock);
+  for (gmprt_lua_failure *failure; count-- > 0 && (failure = dequeue(world, GMPRT_NEVER, &next));) {
+    print(failure);
+    gmprt_lua_failure_release(failure);
+  }
+}
+
+static void report_at_exit(void) {
+  lock_worlds();
+  gmprt_list_each(link, &worlds) {
+    gmprt_lua_world *world = gmprt_container_of(link, gmprt_lua_world, open_link);
+    if (!gmprt_is_forked(world->rt)) /* They are the parent's to report. */
+      print_untaken(world);
+  }
+  unlock_worlds();
+}
+
+static bool add_world(gmprt_lua_world *world) {
+  static bool handles_fork, handles_exit;
+  lock_worlds();
+  gmprt_list_append(&worlds, &world->open_link);
+  handles_fork = handles_fork || pthread_atfork(lock_worlds, unlock_worlds, unlock_worlds) == 0;
+  handles_exit = handles_exit || atexit(report_at_exit) == 0;
+  bool ok = handles_fork && handles_exit;
+  unlock_worlds();
+  return ok;
+}
+
 bool gmprt_lua_failures_open(gmprt_lua_world *world) {
   gmprt_list_init(&world->failures);
   gmprt_list_init(&world->urgent_failures);
@@ -261,12 +311,15 @@ bool gmprt_lua_failures_open(gmprt_lua_world *world) {
   world->no_memory = gmprt_lua_failure_of_memory(world->main);
   if (world->no_memory)
     world->no_memory->severity = GMPRT_LUA_UNCAUGHT;
-  return world->no_memory != NULL;
+  return add_world(world) && world->no_memory;
 }
 
 /* A thread that was stuck at close may have added more since. */
 void gmprt_lua_failures_close(gmprt_lua_world *world) {
   gmprt_time next;
+  lock_worlds();
+  gmprt_list_remove(&world->open_link);
+  unlock_worlds();
   deliver_due_plainly(world->main, GMPRT_NEVER, &next);
   gmprt_lua_failure_release(world->no_memory);
 }

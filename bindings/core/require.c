@@ -1,59 +1,35 @@
-/* require.c: gmp's stand-in for `require`. It finds gmp's own modules, and sends the first load of
- * any other through lua/gmp/loader.lua, so that a loader that blocks still runs only once. */
+/* require.c: gmp's replacement for `require`. It finds gmp's own modules, and has
+ * lua/gmp/loader.lua mark the first load of any other, so that a loader that blocks still runs only
+ * once.
+ *
+ * It does the work of Lua's own `require` rather than calling it. So no frame of gmp's lies between
+ * a module and the line that required it, and errors name that line.
+ */
 #include <string.h>
 
 #include "core/internal.h"
 #include "os/os.h"
+#include "transfer/standard.h"
 #include "transfer/transfer.h"
 
-static bool is_loaded(lua_State *L, const char *name) {
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  lua_getfield(L, -1, name);
-  bool loaded = lua_toboolean(L, -1);
-  lua_pop(L, 2);
-  return loaded;
+enum { NAME = 1, LOADED };
+
+/* Pushes the module, or else returns false with the stack as it was. */
+static bool push_loaded(lua_State *L) {
+  lua_getfield(L, LOADED, lua_tostring(L, NAME));
+  if (lua_toboolean(L, -1))
+    return true;
+  lua_pop(L, 1);
+  return false;
 }
 
-static int require(lua_State *L) {
-  const char *name = luaL_checkstring(L, 1);
-  bool loaded = is_loaded(L, name);
-  if (!loaded && gmprt_lua_has_module(name)) {
-    gmprt_lua_require(L, name);
-    return 1;
-  }
-  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
-  lua_settop(L, 1);
-  if (!loaded && heap && strcmp(name, "gmp") == 0) { /* The loader itself requires it. */
-    gmprt_lua_open_module(L);
-    return 1;
-  }
-  /* Even the first goroutine to ask must leave its mark, since its loader may start others. */
-  if (!loaded && heap)
-    gmprt_lua_require(L, "gmp.loader");
-  lua_pushvalue(L, lua_upvalueindex(1));
-  lua_pushvalue(L, 1);
-  lua_call(L, lua_gettop(L) - 2, LUA_MULTRET);
-  if (!loaded && heap) {
-    gmprt_lua_modules_changed(heap);
-    gmprt_lua_notice_sockets(L, name);
-  }
-  return lua_gettop(L) - 1;
-}
-
-/* Leaves the loader of the module at index 1, and its argument, on top of the stack. A host that
- * has never had the package library is left with its preloaded modules. */
-static void find_loader(lua_State *L, const char *name) {
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  if (lua_getfield(L, -1, name) != LUA_TNIL) {
-    lua_pushliteral(L, ":preload:");
-    return;
-  }
-  int top = lua_gettop(L), searchers = top + 2, tried = top + 3;
-  gmprt_lua_push_package(L);
-  bool can_search = lua_getfield(L, -1, "searchers") == LUA_TTABLE;
+/* Takes the list of searchers, or nil, from the top of the stack. Leaves the module's loader and
+ * its argument there. */
+static void find_loader(lua_State *L, const char *advice) {
+  int searchers = lua_gettop(L), tried = searchers + 1;
   lua_pushliteral(L, "");
-  for (int i = 1; can_search && lua_rawgeti(L, searchers, i) != LUA_TNIL; i++) {
-    lua_pushvalue(L, 1);
+  for (int i = 1; lua_istable(L, searchers) && lua_rawgeti(L, searchers, i) != LUA_TNIL; i++) {
+    lua_pushvalue(L, NAME);
     lua_call(L, 1, 2);
     if (lua_isfunction(L, -2))
       return;
@@ -63,11 +39,93 @@ static void find_loader(lua_State *L, const char *name) {
     }
     lua_settop(L, tried);
   }
-  luaL_error(L, "module '%s' not found: gmp needs it installed, or preloaded by the host%s", name,
+  luaL_error(L, "module '%s' not found:%s%s", lua_tostring(L, NAME), advice,
              lua_tostring(L, tried));
 }
 
-/* Pushes the global `require` if it is still gmp's stand-in. */
+/* Calls the loader that lies under its argument, and leaves the module in its place. */
+static void run_loader(lua_State *L) {
+  const char *name = lua_tostring(L, NAME);
+  lua_pushvalue(L, -2);
+  lua_pushvalue(L, NAME);
+  lua_pushvalue(L, -3);
+  lua_call(L, 2, 1);
+  if (lua_isnil(L, -1)) { /* An old module stores itself. */
+    lua_pop(L, 1);
+    if (lua_getfield(L, LOADED, name) == LUA_TNIL) {
+      lua_pop(L, 1);
+      lua_pushboolean(L, true);
+    }
+  }
+  lua_copy(L, -1, -3);
+  lua_setfield(L, LOADED, name);
+}
+
+/* Does what the `require` that gmp found would do. Returns the number of results. */
+static int load(lua_State *L) {
+  int top = lua_gettop(L);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  if (!gmprt_lua_is_original(L, -1, GMPRT_LUA_REQUIRE_SLOT)) {
+    lua_pushvalue(L, NAME);
+    lua_call(L, 1, LUA_MULTRET);
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    return lua_gettop(L) - top;
+  }
+  if (push_loaded(L))
+    return 1;
+  lua_getupvalue(L, -1, 1);
+  if (lua_getfield(L, -1, "searchers") != LUA_TTABLE)
+    luaL_error(L, "'package.searchers' must be a table");
+  find_loader(L, "");
+  run_loader(L);
+  return 2;
+}
+
+/* Waits for any sibling that is loading the module. Then marks it as being loaded until the caller
+ * returns. Even the first goroutine to ask must do so, since its loader may start others. */
+static void mark_loading(lua_State *L) {
+  gmprt_lua_require(L, "gmp.loader");
+  lua_pushvalue(L, NAME);
+  lua_call(L, 1, 1);
+  lua_toclose(L, -1);
+  lua_getfield(L, -1, "begin");
+  lua_pushvalue(L, -2);
+  lua_call(L, 1, 1);
+  if (lua_isstring(L, -1))
+    luaL_error(L, "cycle in require: %s", lua_tostring(L, -1));
+}
+
+static const char *begin(lua_State *L) {
+  const char *name = luaL_checkstring(L, NAME);
+  lua_settop(L, NAME);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  return name;
+}
+
+static int require(lua_State *L) {
+  const char *name = begin(L);
+  if (push_loaded(L))
+    return load(L);
+  if (gmprt_lua_has_module(name)) {
+    gmprt_lua_require(L, name);
+    return 1;
+  }
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  if (!heap)
+    return load(L);
+  if (strcmp(name, "gmp") == 0) { /* The loader itself requires it. */
+    gmprt_lua_open_module(L);
+    return 1;
+  }
+  gmprt_lua_check_guard(L, name);
+  mark_loading(L);
+  int count = load(L);
+  gmprt_lua_modules_changed(heap);
+  gmprt_lua_notice_sockets(L, name);
+  return count;
+}
+
+/* Pushes the global `require` if it is still gmp's. */
 static bool push_stand_in(lua_State *L) {
   lua_pushglobaltable(L);
   lua_pushliteral(L, "require");
@@ -75,26 +133,33 @@ static bool push_stand_in(lua_State *L) {
   return lua_tocfunction(L, -1) == require;
 }
 
+/* A host that has never had the package library is left with its preloaded modules. */
+static void load_without_require(lua_State *L, const char *name) {
+  gmprt_lua_check_guard(L, name);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  if (lua_getfield(L, -1, name) != LUA_TNIL) {
+    lua_pushliteral(L, ":preload:");
+  } else {
+    gmprt_lua_push_package(L);
+    lua_getfield(L, -1, "searchers");
+    find_loader(L, " gmp needs it installed, or preloaded by the host");
+  }
+  run_loader(L);
+  lua_pop(L, 1);
+  gmprt_lua_modules_changed(gmprt_lua_heap_of(L));
+}
+
 int gmprt_lua_own_require(lua_State *L) {
-  const char *name = luaL_checkstring(L, 1);
-  lua_settop(L, 1);
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  const char *name = begin(L);
   if (strcmp(name, "gmp") == 0) {
     gmprt_lua_open_module(L);
   } else if (gmprt_lua_has_module(name)) {
     gmprt_lua_require(L, name);
   } else if (push_stand_in(L)) {
-    lua_pushvalue(L, 1);
+    lua_pushvalue(L, NAME);
     lua_call(L, 1, 1);
-  } else if (lua_getfield(L, 2, name) == LUA_TNIL) {
-    find_loader(L, name);
-    lua_pushvalue(L, 1);
-    lua_insert(L, -2);
-    lua_call(L, 2, 1);
-    if (!lua_isnil(L, -1)) /* An old module stores itself. */
-      lua_setfield(L, 2, name);
-    lua_getfield(L, 2, name);
-    gmprt_lua_modules_changed(gmprt_lua_heap_of(L));
+  } else if (!push_loaded(L)) {
+    load_without_require(L, name);
   }
   return 1;
 }
@@ -109,6 +174,7 @@ void gmprt_lua_wrap_require(lua_State *L) {
   if (lua_rawget(L, -2) == LUA_TFUNCTION && (is_first || lua_rawequal(L, -1, top + 1))) {
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &original_key);
+    gmprt_lua_note_replacement(LUA_GNAME, "require", require);
     lua_pushcclosure(L, require, 1);
     lua_setfield(L, -2, "require");
   }

@@ -3,20 +3,81 @@
  * The spawner only queues the heap. Its Lua state is made by the M that first runs it, so the cost
  * falls on whichever core is free, and a heap that is waiting its turn is small.
  */
+#include "base/system.h"
 #include "core/internal.h"
 #include "core/memory.h"
 #include "transfer/transfer.h"
 
+/* Random numbers. Lua's own seed is the time and the state's address, and heaps repeat both. */
+
+/* SplitMix64. */
+static uint64_t draw_seed(gmprt_lua_heap *heap) {
+  uint64_t bits = heap->seed += 0x9e3779b97f4a7c15U;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+  return bits ^ bits >> 31;
+}
+
+static gmprt_status choose_seed(gmprt_lua_heap *heap, uint64_t seed[2]) {
+  if (!heap->is_seeded)
+    return gmprt_entropy(seed, 2 * sizeof *seed);
+  seed[0] = draw_seed(heap);
+  seed[1] = draw_seed(heap);
+  return GMPRT_OK;
+}
+
 /* The state */
+
+static const char open_error_key = 0; /* In the registry. */
+
+void gmprt_lua_raise_open_error(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &open_error_key);
+  lua_error(L);
+}
+
+/* Pops an error. The heap goes on, to tell it to each caller, but runs nothing of theirs. */
+static void fail_to_open(lua_State *L, gmprt_lua_heap *heap) {
+  heap->failed_to_open = true;
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &open_error_key);
+}
+
+static void try_step(lua_State *L, gmprt_lua_heap *heap, lua_CFunction step) {
+  if (heap->failed_to_open)
+    return;
+  lua_pushcfunction(L, step);
+  if (lua_pcall(L, 0, 0, 0) != LUA_OK)
+    fail_to_open(L, heap);
+}
+
+static int replace_functions(lua_State *L) {
+  gmprt_lua_heritage_replace(L, gmprt_lua_heap_of(L));
+  return 0;
+}
+
+/* The host's replacements may load modules, which may block, so a goroutine puts them in. */
+static int replace_and_run(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  try_step(L, heap, replace_functions);
+  return heap->body(L);
+}
 
 static int open_state(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
   gmprt_lua_g *first = lua_touserdata(L, 2);
+  uint64_t seed[2] = {0};
+  gmprt_status status = choose_seed(heap, seed);
   gmprt_lua_open_spawned(L, heap);
-  gmprt_lua_heritage_open(L, heap);
+  gmprt_lua_heritage_open(L, heap, seed);
+  if (status != GMPRT_OK) {
+    lua_pushfstring(L, "cannot seed the new heap's random numbers: %s", gmprt_strerror(status));
+    fail_to_open(L, heap);
+  }
+  if (gmprt_lua_heritage_opener(heap->heritage))
+    try_step(L, heap, gmprt_lua_heritage_opener(heap->heritage));
   gmprt_lua_open_module(L);
   gmprt_lua_shelf_reserve(L, heap, 2);
-  lua_pushcfunction(L, heap->body);
+  bool has_replacements = gmprt_lua_heritage_has_replacements(heap->heritage);
+  lua_pushcfunction(L, has_replacements ? replace_and_run : heap->body);
   lua_pushlightuserdata(L, first->owner);
   gmprt_lua_shelf_store(L, heap, first);
   return 0;
@@ -41,6 +102,7 @@ GMPRT_NOINLINE bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *firs
 
 void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
                      gmprt_lua_site site) {
+  unsigned allowed = gmprt_lua_allowed_in_child(L, heap);
   gmprt_lua_heritage *heritage = gmprt_lua_heritage_take(L, heap);
   gmprt_lua_heap *child = gmprt_lua_heap_new(heap->world);
   gmprt_lua_g *first = child ? gmprt_lua_g_new(heap, site) : NULL;
@@ -50,6 +112,9 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
     first->argument_count = 1;
     child->body = body;
     child->heritage = heritage;
+    child->allowed = allowed;
+    child->is_seeded = heap->is_seeded;
+    child->seed = draw_seed(heap);
     child->byte_limit = gmprt_peek(&heap->world->heap_limit);
     gmprt_list_append(&child->goroutines, &first->link);
     status = gmprt_heap_launch(&child->base, heap->base.rt, &gmprt_lua_heap_ops, &first->base);
@@ -92,6 +157,7 @@ static int returned(lua_State *L, int status, lua_KContext unused) {
 static int run_errand(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   errand *self = lua_touserdata(L, 1);
+  gmprt_lua_check_opened(L, heap);
   gmprt_box *message = self->message;
   self->message = NULL;
   int count = gmprt_lua_consume(L, heap, message) - 1;

@@ -155,6 +155,8 @@ int gmprt_lua_test(lua_State *L) {
   heap->next_id = heap->id_limit; /* From here on, numbers are above the floor. */
   gmprt_clock_set_testing(rt, true);
   gmprt_heap_seed(&heap->base, (uint64_t)seed);
+  heap->is_seeded = true;
+  heap->seed = (uint64_t)seed;
 
   bool failed = !run(L);
 
@@ -163,6 +165,7 @@ int gmprt_lua_test(lua_State *L) {
   settle(L, heap, &rest, before.heaps, true, &failed);
   atomic_store(&heap->world->test_floor, 0);
   gmprt_heap_unseed(&heap->base);
+  heap->is_seeded = false;
   gmprt_clock_set_testing(rt, false);
   if (!failed && left.count > 0) {
     luaL_where(L, 1);

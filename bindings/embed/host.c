@@ -3,6 +3,7 @@
 
 #include "core/failure.h"
 #include "embed/embed.h"
+#include "io/io.h"
 #include "poll/descriptor.h"
 #include "transfer/transfer.h"
 
@@ -38,11 +39,19 @@ int gmprt_lua_give_up(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return 2;
 }
 
-/* Through net.wait, where a handle owns what the wait needs: this stack may be dropped at close. */
+/* Through net.wait, where a handle owns what the wait needs: this stack may be dropped at close.
+ * The module is a private copy, as the host may be keeping gmp.net from its scripts. */
 gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout) {
+  static const char wait_key = 0;
   luaL_checkstack(L, 5, NULL);
-  gmprt_lua_require(L, "gmp.net");
-  lua_getfield(L, -1, "wait");
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &wait_key) == LUA_TNIL) {
+    lua_pushcfunction(L, gmprt_lua_open_net);
+    lua_call(L, 0, 1);
+    lua_getfield(L, -1, "wait");
+    lua_copy(L, -1, -3);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &wait_key);
+    lua_pop(L, 1);
+  }
   lua_pushinteger(L, fd);
   lua_pushstring(L, writable ? "w" : "r");
   lua_pushnumber(L, (lua_Number)timeout / GMPRT_SECOND);
@@ -50,7 +59,7 @@ gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time t
   gmprt_status status = GMPRT_OK;
   if (!lua_toboolean(L, -3))
     status = lua_isinteger(L, -1) ? gmprt_system_status((int)lua_tointeger(L, -1)) : GMPRT_TIMEOUT;
-  lua_pop(L, 4);
+  lua_pop(L, 3);
   return status;
 }
 

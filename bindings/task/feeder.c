@@ -25,7 +25,9 @@ static gmprt_worker *worker_of(gmprt_lua_owner *owner) {
 }
 
 static int run_init(lua_State *L) {
-  gmprt_lua_decode(L, gmprt_lua_heap_of(L), lua_touserdata(L, 1));
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_check_opened(L, heap);
+  gmprt_lua_decode(L, heap, lua_touserdata(L, 1));
   lua_call(L, 0, 1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &state_key);
   return 0;

@@ -71,8 +71,10 @@ static gmprt_task *remote_task(lua_State *L) {
 /* Takes the task's owner, and returns the function and its arguments. */
 static int decode_call(lua_State *L) {
   gmprt_task *task = remote_task(L);
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_check_opened(L, heap);
   task->payload.kind = GMPRT_NONE;
-  return gmprt_lua_consume(L, gmprt_lua_heap_of(L), task->payload.as.box);
+  return gmprt_lua_consume(L, heap, task->payload.as.box);
 }
 
 /* Takes the task's owner, a placeholder and the results. */

@@ -136,14 +136,15 @@ void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
     drop_payload(task);
   if (task->outcome == GMPRT_TASK_FAILED && !task->failure && heap)
     task->failure = gmprt_lua_failure_of_memory(heap);
+  bool failed = task->outcome == GMPRT_TASK_FAILED;
+  if (failed && task->failure) /* First, as whoever is woken may end the process. */
+    gmprt_lua_failure_report(heap, task->failure, GMPRT_NEVER);
   bool has_taker = publish(inside(heap), task);
-  if (task->outcome == GMPRT_TASK_FAILED) {
-    if (has_taker)
-      gmprt_poke(&task->spoken_for, true);
-    /* A taker may be slow to run, but only the runtime's closing can stop it. */
-    gmprt_lua_failure_report(heap, task->failure,
-                             has_taker ? GMPRT_NEVER : GMPRT_TASK_REPORT_DELAY);
-  }
+  /* A taker may be slow to run, but only the runtime's closing can stop it. */
+  if (failed && has_taker)
+    gmprt_poke(&task->spoken_for, true);
+  if (failed && !(has_taker && task->failure))
+    gmprt_lua_failure_report(heap, task->failure, GMPRT_TASK_REPORT_DELAY);
   for (int kind = 0; kind < GMPRT_CREW_KINDS; kind++)
     if (task->crews[kind])
       gmprt_crew_leave(heap, task->crews[kind], task);

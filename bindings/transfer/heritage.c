@@ -2,98 +2,38 @@
  *
  * Invariants:
  *   - A heritage is constant once made, and is used again for as long as it is true.
- *   - Only the main heap is asked which standard functions exist. Other heaps pass the answer on.
- *   - A heritage lists the loaders that its own heap added to package.preload; its parent has the
- *     rest.
+ *   - A heritage lists the loaders and the replacements for standard functions that its own heap
+ *     added; its parent has the rest.
+ *   - No script runs in a new heap while a guarded function that the host replaced is still the
+ *     original. Only the host's opener does.
  */
-#include <lualib.h>
-
+#include "core/internal.h"
+#include "transfer/standard.h"
 #include "transfer/state.h"
 
-enum { MAX_FUNCTIONS = 40, SEARCHERS = 4 };
-
-typedef struct library {
-  const char *name;
-  lua_CFunction open;
-  const char *functions[MAX_FUNCTIONS]; /* Up to a NULL. */
-} library;
-
-/* clang-format off */
-static const library libraries[] = {
-  {LUA_GNAME, luaopen_base,
-   {"assert", "collectgarbage", "dofile", "error", "getmetatable", "ipairs", "load", "loadfile",
-    "next", "pairs", "pcall", "print", "rawequal", "rawget", "rawlen", "rawset", "require",
-    "select", "setmetatable", "tonumber", "tostring", "type", "warn", "xpcall"}},
-  {LUA_LOADLIBNAME, luaopen_package, {"loadlib", "searchpath"}},
-  {LUA_COLIBNAME, luaopen_coroutine,
-   {"close", "create", "isyieldable", "resume", "running", "status", "wrap", "yield"}},
-  {LUA_TABLIBNAME, luaopen_table, {"concat", "insert", "move", "pack", "remove", "sort", "unpack"}},
-  {LUA_IOLIBNAME, luaopen_io,
-   {"close", "flush", "input", "lines", "open", "output", "popen", "read", "stderr", "stdin",
-    "stdout", "tmpfile", "type", "write"}},
-  {LUA_OSLIBNAME, luaopen_os,
-   {"clock", "date", "difftime", "execute", "exit", "getenv", "remove", "rename", "setlocale",
-    "time", "tmpname"}},
-  {LUA_STRLIBNAME, luaopen_string,
-   {"byte", "char", "dump", "find", "format", "gmatch", "gsub", "len", "lower", "match", "pack",
-    "packsize", "rep", "reverse", "sub", "unpack", "upper"}},
-  {LUA_MATHLIBNAME, luaopen_math,
-   {"abs", "acos", "asin", "atan", "ceil", "cos", "deg", "exp", "floor", "fmod", "log", "max",
-    "min", "modf", "rad", "random", "randomseed", "sin", "sqrt", "tan", "tointeger", "type", "ult",
-    "atan2", "cosh", "frexp", "ldexp", "log10", "pow", "sinh", "tanh"}},
-  {LUA_UTF8LIBNAME, luaopen_utf8, {"char", "codepoint", "codes", "len", "offset"}},
-  {LUA_DBLIBNAME, luaopen_debug,
-   {"debug", "gethook", "getinfo", "getlocal", "getmetatable", "getregistry", "getupvalue",
-    "getuservalue", "setcstacklimit", "sethook", "setlocal", "setmetatable", "setupvalue",
-    "setuservalue", "traceback", "upvalueid", "upvaluejoin"}},
-};
-/* clang-format on */
-
-enum { LIBRARIES = sizeof libraries / sizeof *libraries };
-
-/* What a library lacks: a bit for each function, and these. */
-#define NOT_GLOBAL ((uint64_t)1 << MAX_FUNCTIONS)
-#define NOT_LOADED (NOT_GLOBAL << 1)
-#define NOT_OPENED (NOT_GLOBAL << 2)
-
-/* The standard libraries as the host left them. Compared as bytes. */
-typedef struct standard {
-  uint64_t lacks[LIBRARIES];
-  uint64_t searcher_count;
-  lua_CFunction searchers[SEARCHERS];
-} standard;
-
-/* An entry of package.preload: one of a C function, a message, or why it could not be sent. */
-typedef struct loader {
+/* An entry of package.preload, which has a name, or a replacement for a standard function, which
+ * has a slot. It holds one of a C function, a message, or why it could not be sent. */
+typedef struct entry {
   char *name, *refusal;
+  int slot;
   lua_CFunction function;
   gmprt_box *message;
-} loader;
+} entry;
 
 struct gmprt_lua_heritage {
   atomic_uint references;
   gmprt_lua_heritage *parent;
-  standard standard;
+  gmprt_lua_survey survey;
   lua_CFunction opener;
-  char *path, *cpath; /* NULL to leave the default. */
-  GMPRT_ARRAY(loader) loaders;
+  char *path, *cpath; /* NULL if the host has removed it. */
+  bool has_loaders;   /* This or an ancestor. */
+  GMPRT_ARRAY(entry) entries;
 };
 
-static const char loaders_key; /* In the registry: package.preload as it was for the bequest. */
-
-bool gmprt_lua_is_standard_module(const char *module) {
-  for (size_t i = 0; i < LIBRARIES; i++)
-    if (module[0] == libraries[i].name[0] && strcmp(module, libraries[i].name) == 0)
-      return true;
-  return false;
-}
-
-bool gmprt_lua_is_base_function(const char *name) {
-  for (const char *const *function = libraries[0].functions; *function; function++)
-    if (strcmp(name, *function) == 0)
-      return true;
-  return false;
-}
+/* In the registry. */
+static const char loaders_key;   /* package.preload as it was for the bequest. */
+static const char refusals_key;  /* Weak keys. A replacement to why it cannot cross. */
+static const char inherited_key; /* A slot to what this heap put there for its own heritage. */
 
 lua_CFunction gmprt_lua_heritage_opener(const gmprt_lua_heritage *heritage) {
   return heritage->opener;
@@ -102,14 +42,14 @@ lua_CFunction gmprt_lua_heritage_opener(const gmprt_lua_heritage *heritage) {
 void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage) {
   while (heritage && gmprt_lua_drop(heritage)) {
     gmprt_lua_heritage *parent = heritage->parent;
-    for (size_t i = 0; i < heritage->loaders.count; i++) {
-      loader *entry = &heritage->loaders.items[i];
-      if (entry->message)
-        entry->message->destroy(entry->message);
-      free(entry->name);
-      free(entry->refusal);
+    for (size_t i = 0; i < heritage->entries.count; i++) {
+      entry *item = &heritage->entries.items[i];
+      if (item->message)
+        item->message->destroy(item->message);
+      free(item->name);
+      free(item->refusal);
     }
-    free(heritage->loaders.items);
+    free(heritage->entries.items);
     free(heritage->path);
     free(heritage->cpath);
     free(heritage);
@@ -117,93 +57,9 @@ void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage) {
   }
 }
 
-void gmprt_lua_push_package(lua_State *L) {
-  static const char package_key;
-  int top = lua_gettop(L);
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &package_key) == LUA_TTABLE)
-    return;
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  bool exists = gmprt_lua_raw_field(L, top + 2, LUA_LOADLIBNAME) == LUA_TTABLE;
-  if (!exists) { /* Lua's own `require` still has it. */
-    lua_pushglobaltable(L);
-    gmprt_lua_raw_field(L, lua_gettop(L), "require");
-    exists = lua_iscfunction(L, -1) && lua_getupvalue(L, -1, 1) && lua_istable(L, -1);
-  }
-  if (exists) {
-    lua_pushvalue(L, -1);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &package_key);
-  } else {
-    lua_newtable(L);
-  }
-  lua_replace(L, top + 1);
-  lua_settop(L, top + 1);
-}
-
 /* Taking stock. These work with the following on the stack. */
 
-enum { GLOBALS = 1, PRELOAD, PACKAGE, PATH, CPATH, NAMES };
-
-/* Pushes the names of all the functions, MAX_FUNCTIONS places to a library. Every spawn looks them
- * all up, and making the strings would be most of that work. */
-static void push_names(lua_State *L) {
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, libraries) == LUA_TTABLE)
-    return;
-  lua_pop(L, 1);
-  lua_createtable(L, LIBRARIES * MAX_FUNCTIONS, 0);
-  for (int i = 0; i < LIBRARIES; i++) {
-    for (int j = 0; libraries[i].functions[j]; j++) {
-      lua_pushstring(L, libraries[i].functions[j]);
-      lua_rawseti(L, -2, i * MAX_FUNCTIONS + j + 1);
-    }
-  }
-  lua_pushvalue(L, -1);
-  lua_rawsetp(L, LUA_REGISTRYINDEX, libraries);
-}
-
-static bool strings_have_methods(lua_State *L) {
-  lua_pushliteral(L, "");
-  bool have = lua_getmetatable(L, -1);
-  lua_pop(L, have ? 2 : 1);
-  return have;
-}
-
-static uint64_t survey_library(lua_State *L, const library *subject) {
-  int top = lua_gettop(L);
-  bool is_global = gmprt_lua_raw_field(L, GLOBALS, subject->name) == LUA_TTABLE;
-  bool is_loaded = gmprt_lua_raw_field(L, GMPRT_LOADED, subject->name) == LUA_TTABLE;
-  uint64_t lacks = (is_global ? 0 : NOT_GLOBAL) | (is_loaded ? 0 : NOT_LOADED);
-  int table = subject->open == luaopen_base ? GLOBALS : top + (is_global ? 1 : 2);
-  if (lua_istable(L, table)) {
-    for (int i = 0; subject->functions[i]; i++) {
-      lua_rawgeti(L, NAMES, (subject - libraries) * MAX_FUNCTIONS + i + 1);
-      if (lua_rawget(L, table) == LUA_TNIL)
-        lacks |= (uint64_t)1 << i;
-    }
-  } else if (subject->open != luaopen_package &&
-             (subject->open != luaopen_string || !strings_have_methods(L))) {
-    lacks |= NOT_OPENED; /* The other two serve `require` and string methods even when unseen. */
-  }
-  lua_settop(L, top);
-  return lacks;
-}
-
-static void survey(lua_State *L, standard *result) {
-  *result = (standard){.searcher_count = SEARCHERS};
-  luaL_checkstack(L, MAX_FUNCTIONS + LUA_MINSTACK, NULL);
-  push_names(L);
-  for (size_t i = 0; i < LIBRARIES; i++)
-    result->lacks[i] = survey_library(L, &libraries[i]);
-  if (gmprt_lua_raw_field(L, PACKAGE, "searchers") != LUA_TTABLE) {
-    result->searcher_count = 0;
-  } else if (lua_rawlen(L, -1) < SEARCHERS) {
-    result->searcher_count = lua_rawlen(L, -1);
-    for (size_t i = 0; i < result->searcher_count; i++, lua_pop(L, 1)) {
-      lua_rawgeti(L, -1, (lua_Integer)i + 1);
-      result->searchers[i] = lua_tocfunction(L, -1);
-    }
-  }
-  lua_settop(L, CPATH);
-}
+enum { PRELOAD = 1, PACKAGE, PATH, CPATH };
 
 static bool is_same_text(lua_State *L, int index, const char *text) {
   return lua_type(L, index) == LUA_TSTRING ? text && strcmp(text, lua_tostring(L, index)) == 0
@@ -211,9 +67,9 @@ static bool is_same_text(lua_State *L, int index, const char *text) {
 }
 
 static bool has_same_settings(lua_State *L, const gmprt_lua_heritage *heritage,
-                              const standard *present, lua_CFunction opener) {
+                              const gmprt_lua_survey *present, lua_CFunction opener) {
   return heritage && heritage->opener == opener &&
-         memcmp(&heritage->standard, present, sizeof *present) == 0 &&
+         memcmp(&heritage->survey, present, sizeof *present) == 0 &&
          is_same_text(L, PATH, heritage->path) && is_same_text(L, CPATH, heritage->cpath);
 }
 
@@ -254,34 +110,47 @@ static char *copy_text(lua_State *L, int index) {
   return copy;
 }
 
-static int encode_loader(lua_State *L) {
-  loader *entry = lua_touserdata(L, 2);
-  entry->message = gmprt_lua_encode(L, lua_touserdata(L, 3), 1, 1, "loader");
+static entry *add_entry(lua_State *L, gmprt_lua_heritage *heritage, int slot) {
+  if (!gmprt_array_extend(&heritage->entries, 1))
+    gmprt_lua_transfer_exhausted(L);
+  entry *item = &heritage->entries.items[heritage->entries.count - 1];
+  item->slot = slot;
+  return item;
+}
+
+static int encode(lua_State *L) {
+  entry *item = lua_touserdata(L, 2);
+  const char *root = item->name ? "loader" : gmprt_lua_slot_name(item->slot);
+  item->message = gmprt_lua_encode(L, lua_touserdata(L, 3), 1, 1, root);
   return 0;
+}
+
+/* Gives `item` the function on top of the stack, or the reason why it cannot cross. */
+static void fill_entry(lua_State *L, gmprt_lua_heap *heap, entry *item) {
+  lua_pushcfunction(L, encode);
+  lua_pushvalue(L, -2);
+  lua_pushlightuserdata(L, item);
+  lua_pushlightuserdata(L, heap);
+  int status = lua_pcall(L, 3, 1, 0);
+  if (status != LUA_OK && (status != LUA_ERRRUN || lua_type(L, -1) != LUA_TSTRING))
+    gmprt_lua_throw(L);
+  item->refusal = copy_text(L, -1);
+  lua_pop(L, 1);
 }
 
 /* Adds the name and the loader on top of the stack. One that cannot cross is no error until
  * required. */
 static void add_loader(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_heritage *heritage) {
   int top = lua_gettop(L);
-  if (!gmprt_array_extend(&heritage->loaders, 1))
-    gmprt_lua_transfer_exhausted(L);
-  loader *entry = &heritage->loaders.items[heritage->loaders.count - 1];
-  entry->name = copy_text(L, top - 1);
+  entry *item = add_entry(L, heritage, -1);
+  heritage->has_loaders = true;
+  item->name = copy_text(L, top - 1);
   if (lua_iscfunction(L, top) && !lua_getupvalue(L, top, 1)) {
-    entry->function = lua_tocfunction(L, top);
+    item->function = lua_tocfunction(L, top);
     return;
   }
-  lua_pushcfunction(L, encode_loader);
-  lua_pushvalue(L, top);
-  lua_pushlightuserdata(L, entry);
-  lua_pushlightuserdata(L, heap);
-  int status = lua_pcall(L, 3, 0, 0);
-  if (status != LUA_OK && (status != LUA_ERRRUN || lua_type(L, -1) != LUA_TSTRING))
-    gmprt_lua_throw(L);
-  if (status != LUA_OK)
-    entry->refusal = copy_text(L, -1);
   lua_settop(L, top);
+  fill_entry(L, heap, item);
 }
 
 static void add_loaders(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_heritage *heritage) {
@@ -298,43 +167,76 @@ static void add_loaders(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_heritage *
   lua_rawsetp(L, LUA_REGISTRYINDEX, &loaders_key);
 }
 
-/* Makes the heritage in `*out`, which owns it even if this raises. */
-static void bequeath(lua_State *L, gmprt_lua_heap *heap, const standard *present,
-                     gmprt_lua_heritage **out) {
-  gmprt_lua_heritage *heritage = *out = calloc(1, sizeof *heritage);
+/* Adds what is in `slot`, unless this heap inherited it. A host's C function stays behind, as it
+ * may need the host's thread or state. Finding that a Lua function cannot cross is slow, so that is
+ * remembered. */
+static void add_replacement(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_heritage *heritage,
+                            int slot) {
+  gmprt_lua_push_slot(L, slot);
+  int value = lua_gettop(L), refusals = value + 3;
+  gmprt_lua_push_table(L, &inherited_key, NULL);
+  if (lua_rawgeti(L, -1, slot) != LUA_TNIL && lua_rawequal(L, -1, value))
+    return;
+  entry *item = add_entry(L, heritage, slot);
+  if (!lua_isfunction(L, value) || (lua_iscfunction(L, value) && gmprt_lua_slot_of(L, value) < 0))
+    return;
+  gmprt_lua_push_table(L, &refusals_key, "k");
+  lua_pushvalue(L, value);
+  lua_rawget(L, refusals);
+  item->refusal = copy_text(L, -1);
+  if (item->refusal)
+    return;
+  lua_pushvalue(L, value);
+  fill_entry(L, heap, item);
+  lua_pushstring(L, item->refusal);
+  lua_rawset(L, refusals);
+}
+
+/* Makes a heritage in `*out`, which owns it even if this raises. Its parent is what was there. */
+static gmprt_lua_heritage *extend(lua_State *L, gmprt_lua_heap *heap,
+                                  const gmprt_lua_survey *present, gmprt_lua_heritage **out) {
+  gmprt_lua_heritage *heritage = calloc(1, sizeof *heritage);
   if (!heritage)
     gmprt_lua_transfer_exhausted(L);
   atomic_init(&heritage->references, 1);
-  heritage->parent = heap->heritage ? gmprt_lua_retain(heap->heritage) : NULL;
-  heritage->standard = *present;
+  heritage->parent = *out;
+  *out = heritage;
+  heritage->has_loaders = heritage->parent && heritage->parent->has_loaders;
+  heritage->survey = *present;
   heritage->opener = heap->transfer->opener;
   heritage->path = copy_text(L, PATH);
   heritage->cpath = copy_text(L, CPATH);
-  add_loaders(L, heap, heritage);
-  gmprt_lua_heritage_release(heap->transfer->bequest);
-  heap->transfer->bequest = gmprt_lua_retain(heritage);
+  return heritage;
 }
 
 static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_heritage **out = (gmprt_lua_heritage **)context;
   gmprt_lua_transfer *transfer = heap->transfer;
-  gmprt_lua_push_globals(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   gmprt_lua_push_package(L);
   gmprt_lua_raw_field(L, PACKAGE, "path");
   gmprt_lua_raw_field(L, PACKAGE, "cpath");
-  standard present;
-  if (heap->heritage)
-    present = heap->heritage->standard;
-  else
-    survey(L, &present);
-  if (has_same_settings(L, heap->heritage, &present, transfer->opener) && has_no_loaders(L))
+  gmprt_lua_survey present;
+  gmprt_lua_take_survey(L, &present);
+  if (has_same_settings(L, heap->heritage, &present, transfer->opener) && has_no_loaders(L)) {
     *out = gmprt_lua_retain(heap->heritage);
-  else if (has_same_settings(L, transfer->bequest, &present, transfer->opener) &&
-           has_same_loaders(L))
+  } else if (has_same_settings(L, transfer->bequest, &present, transfer->opener) &&
+             has_same_loaders(L)) {
     *out = gmprt_lua_retain(transfer->bequest);
-  else
-    bequeath(L, heap, &present, out);
+  } else {
+    *out = heap->heritage ? gmprt_lua_retain(heap->heritage) : NULL;
+    add_loaders(L, heap, extend(L, heap, &present, out));
+    gmprt_lua_heritage_release(transfer->bequest);
+    transfer->bequest = gmprt_lua_retain(*out);
+  }
+  /* Replacements are copied for each heap, since the variables that they read may have changed. */
+  int slot = gmprt_lua_next_slot(present.replaced, 0);
+  if (slot < GMPRT_LUA_SLOTS)
+    extend(L, heap, &present, out);
+  for (; slot < GMPRT_LUA_SLOTS; slot = gmprt_lua_next_slot(present.replaced, slot + 1)) {
+    add_replacement(L, heap, *out, slot);
+    lua_settop(L, CPATH);
+  }
   return 0;
 }
 
@@ -350,38 +252,37 @@ gmprt_lua_heritage *gmprt_lua_heritage_take(lua_State *L, gmprt_lua_heap *heap) 
 
 /* Inheriting */
 
-static const loader *find_loader(const gmprt_lua_heritage *heritage, const char *name) {
-  for (; heritage; heritage = heritage->parent)
-    for (size_t i = 0; i < heritage->loaders.count; i++)
-      if (strcmp(name, heritage->loaders.items[i].name) == 0)
-        return &heritage->loaders.items[i];
+/* Finds a loader by its name or, if that is NULL, a replacement by its slot. */
+static const entry *find_entry(const gmprt_lua_heritage *heritage, const char *name, int slot) {
+  for (; heritage; heritage = heritage->parent) {
+    for (size_t i = 0; i < heritage->entries.count; i++) {
+      const entry *item = &heritage->entries.items[i];
+      if (name ? item->name && strcmp(name, item->name) == 0 : item->slot == slot)
+        return item;
+    }
+  }
   return NULL;
 }
 
 /* The __index of package.preload. */
 static int inherit_loader(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, lua_upvalueindex(1));
-  const loader *entry =
-      lua_type(L, 2) == LUA_TSTRING ? find_loader(heap->heritage, lua_tostring(L, 2)) : NULL;
-  if (!entry)
+  const entry *item =
+      lua_type(L, 2) == LUA_TSTRING ? find_entry(heap->heritage, lua_tostring(L, 2), -1) : NULL;
+  if (!item)
     return 0;
-  if (entry->refusal)
-    return luaL_error(L, "package.preload[\"%s\"] could not be inherited: %s", entry->name,
-                      entry->refusal);
-  if (entry->message) {
+  if (item->refusal)
+    return luaL_error(L, "package.preload[\"%s\"] could not be inherited: %s", item->name,
+                      item->refusal);
+  if (item->message) {
     gmprt_lua_transfer_open(L, heap); /* A host's opener may get here early. */
-    return gmprt_lua_decode(L, heap, entry->message);
+    return gmprt_lua_decode(L, heap, item->message);
   }
-  lua_pushcfunction(L, entry->function);
+  lua_pushcfunction(L, item->function);
   return 1;
 }
 
 static void inherit_loaders(lua_State *L, gmprt_lua_heap *heap) {
-  const gmprt_lua_heritage *heritage = heap->heritage;
-  while (heritage && heritage->loaders.count == 0)
-    heritage = heritage->parent;
-  if (!heritage)
-    return;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_createtable(L, 0, 1);
   lua_pushlightuserdata(L, heap);
@@ -391,78 +292,118 @@ static void inherit_loaders(lua_State *L, gmprt_lua_heap *heap) {
   lua_pop(L, 1);
 }
 
-/* Keeps, in the package library on top of the stack, only the searchers that the host kept. */
-static void trim_searchers(lua_State *L, const standard *kept) {
-  lua_newtable(L);
-  lua_getfield(L, -2, "searchers");
-  for (int i = 1; lua_rawgeti(L, -1, i) != LUA_TNIL; i++, lua_pop(L, 1)) {
-    for (size_t j = 0; j < kept->searcher_count; j++) {
-      if (lua_tocfunction(L, -1) == kept->searchers[j]) {
-        lua_pushvalue(L, -1);
-        lua_rawseti(L, -4, (lua_Integer)lua_rawlen(L, -4) + 1);
+void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]) {
+  const gmprt_lua_heritage *heritage = heap->heritage;
+  gmprt_lua_open_standard(L, &heritage->survey, seed);
+  gmprt_lua_push_package(L);
+  lua_pushstring(L, heritage->path);
+  lua_setfield(L, -2, "path");
+  lua_pushstring(L, heritage->cpath);
+  lua_setfield(L, -2, "cpath");
+  lua_pop(L, 1);
+  if (heritage->has_loaders)
+    inherit_loaders(L, heap);
+}
+
+bool gmprt_lua_heritage_push_original(lua_State *L, const gmprt_lua_heap *heap, int slot) {
+  return heap->heritage && gmprt_lua_push_original(L, &heap->heritage->survey, slot);
+}
+
+/* Replacements. These work with a table on the stack, which has a slot's place under these keys. */
+
+#define TABLE_OF(slot) (2 * (lua_Integer)(slot))
+#define KEY_OF(slot) (TABLE_OF(slot) + 1)
+
+bool gmprt_lua_heritage_has_replacements(const gmprt_lua_heritage *heritage) {
+  return gmprt_lua_next_slot(heritage->survey.replaced, 0) < GMPRT_LUA_SLOTS;
+}
+
+static int raise_absence(lua_State *L) {
+  return luaL_error(L, "%s", lua_tostring(L, lua_upvalueindex(1)));
+}
+
+/* A searcher explains itself only if no other finds the module. */
+static int return_absence(lua_State *L) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  return 1;
+}
+
+static void push_absence(lua_State *L, int slot, const char *reason) {
+  const char *library = gmprt_lua_slot_library(slot);
+  bool is_global = strcmp(library, LUA_GNAME) == 0;
+  lua_pushfstring(L,
+                  "%s%s%s is absent from this heap: the host replaced it with a function that "
+                  "cannot cross, so the host's opener must provide it (gmprt_lua_set_opener)%s%s",
+                  is_global ? "" : library, is_global ? "" : ".", gmprt_lua_slot_name(slot),
+                  reason ? ": " : "", reason ? reason : "");
+  lua_pushcclosure(L, gmprt_lua_slot_is_searcher(slot) ? return_absence : raise_absence, 1);
+}
+
+/* Pops a function into the place that the table at `places` has for `slot`. */
+static void install(lua_State *L, int places, int slot) {
+  int value = lua_gettop(L);
+  lua_rawgeti(L, places, TABLE_OF(slot));
+  lua_rawgeti(L, places, KEY_OF(slot));
+  lua_pushvalue(L, value);
+  lua_rawset(L, -3);
+  gmprt_lua_push_table(L, &inherited_key, NULL);
+  lua_pushvalue(L, value);
+  lua_rawseti(L, -2, slot);
+  lua_settop(L, value - 1);
+}
+
+/* Notes the place of each replacement that the opener has not provided, and empties the guarded. */
+static void withdraw_originals(lua_State *L, int places, const gmprt_lua_heritage *heritage) {
+  const uint32_t *replaced = heritage->survey.replaced;
+  for (int slot = 0; (slot = gmprt_lua_next_slot(replaced, slot)) < GMPRT_LUA_SLOTS; slot++) {
+    gmprt_lua_push_slot(L, slot);
+    if (gmprt_lua_is_original(L, -1, slot)) {
+      gmprt_lua_keep_original(L, -1, slot);
+      lua_pop(L, 1);
+      lua_rawseti(L, places, KEY_OF(slot));
+      lua_rawseti(L, places, TABLE_OF(slot));
+      if (gmprt_lua_slot_is_guarded(slot)) {
+        push_absence(L, slot, find_entry(heritage, NULL, slot)->refusal);
+        install(L, places, slot);
       }
     }
-  }
-  lua_pop(L, 2);
-  lua_setfield(L, -2, "searchers");
-}
-
-static void set_text(lua_State *L, const char *field, const char *text) {
-  if (text) {
-    lua_pushstring(L, text);
-    lua_setfield(L, -2, field);
+    lua_settop(L, places);
   }
 }
 
-static void set_up_package(lua_State *L, const gmprt_lua_heritage *heritage) {
-  set_text(L, "path", heritage->path);
-  set_text(L, "cpath", heritage->cpath);
-  if (heritage->standard.searcher_count < SEARCHERS)
-    trim_searchers(L, &heritage->standard);
-  gmprt_lua_push_package(L); /* Before it may be hidden. */
-  lua_pop(L, 1);
+/* Under its slot's name, a replacement goes to other heaps as theirs, and not as one more copy that
+ * would wrap theirs. */
+static int decode_replacement(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  const entry *item = context;
+  gmprt_lua_decode(L, heap, item->message);
+  if (!gmprt_lua_slot_is_searcher(item->slot))
+    gmprt_lua_give_name(L, gmprt_lua_slot_library(item->slot), gmprt_lua_slot_name(item->slot));
+  return 1;
 }
 
-/* Takes from the library at `index` what the host took from its own. */
-static void trim_library(lua_State *L, int index, const library *subject, uint64_t lacks) {
-  for (int i = 0; subject->functions[i]; i++) {
-    if (lacks >> i & 1) {
-      lua_pushnil(L);
-      lua_setfield(L, index, subject->functions[i]);
+static bool is_memory_error(lua_State *L) {
+  return lua_type(L, -1) == LUA_TSTRING && strstr(lua_tostring(L, -1), "not enough memory");
+}
+
+void gmprt_lua_heritage_replace(lua_State *L, gmprt_lua_heap *heap) {
+  const uint32_t *replaced = heap->heritage->survey.replaced;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_newtable(L);
+  int places = lua_gettop(L);
+  withdraw_originals(L, places, heap->heritage);
+  for (int slot = 0; (slot = gmprt_lua_next_slot(replaced, slot)) < GMPRT_LUA_SLOTS; slot++) {
+    const entry *item = find_entry(heap->heritage, NULL, slot);
+    if (item->message && lua_rawgeti(L, places, KEY_OF(slot)) != LUA_TNIL) {
+      if (gmprt_lua_transfer_try(L, heap, decode_replacement, (void *)item, 0, 0)) {
+        install(L, places, slot);
+      } else if (is_memory_error(L)) {
+        gmprt_lua_throw(L);
+      } else if (gmprt_lua_slot_is_guarded(slot)) {
+        push_absence(L, slot, lua_tostring(L, -1));
+        install(L, places, slot);
+      }
     }
+    lua_settop(L, places);
   }
-  if (lacks & NOT_GLOBAL) {
-    lua_pushnil(L);
-    lua_setglobal(L, subject->name);
-  }
-  if (lacks & NOT_LOADED) {
-    lua_getfield(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-    lua_pushnil(L);
-    lua_setfield(L, -2, subject->name);
-    lua_pop(L, 1);
-  }
-}
-
-void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap) {
-  const gmprt_lua_heritage *heritage = heap->heritage;
-  const uint64_t *lacks = heritage->standard.lacks;
-  int top = lua_gettop(L);
-  luaL_checkstack(L, LIBRARIES + LUA_MINSTACK, NULL);
-  for (size_t i = 0; i < LIBRARIES; i++) {
-    if (lacks[i] & NOT_OPENED)
-      lua_pushnil(L);
-    else
-      luaL_requiref(L, libraries[i].name, libraries[i].open, true);
-    if (libraries[i].open == luaopen_package)
-      set_up_package(L, heritage);
-  }
-  for (int i = 0; i < LIBRARIES; i++)
-    if (lacks[i] && !(lacks[i] & NOT_OPENED))
-      trim_library(L, top + 1 + i, &libraries[i], lacks[i]);
-  lua_settop(L, top);
-  inherit_loaders(L, heap);
-  if (heritage->opener) {
-    lua_pushcfunction(L, heritage->opener);
-    lua_call(L, 0, 0);
-  }
+  lua_pop(L, 1);
 }

@@ -36,7 +36,7 @@ typedef enum gmprt_lua_node_kind {
   GMPRT_NODE_TABLE,    /* Contents: the values of its sequence; then keys and values. */
   GMPRT_NODE_FUNCTION, /* Contents: its upvalues. */
   GMPRT_NODE_STRING,   /* Contents: the text. */
-  GMPRT_NODE_NAME,     /* Contents: a module's name and a field's, or "", each with a terminator. */
+  GMPRT_NODE_NAME,     /* Contents: a name; see `learn` in names.c. */
   GMPRT_NODE_GLOBALS,  /* An _ENV: the receiver's globals. */
   GMPRT_NODE_OVERLAY,  /* An _ENV: some names in front of the receiver's globals. */
   GMPRT_NODE_SANDBOX,  /* An _ENV: some names and nothing else. */

@@ -7,11 +7,13 @@
  * Invariants:
  *   - What a script adds to a standard module or to the globals has no name, as no other heap has
  *     it.
+ *   - No name gives a script a standard function or library that its host keeps from it.
  *   - A table that has an identity gets no name, unless it is a module.
  */
 #include <lualib.h>
 
 #include "core/internal.h"
+#include "transfer/standard.h"
 #include "transfer/state.h"
 
 bool gmprt_lua_is_own_module(const char *module) {
@@ -45,11 +47,23 @@ static bool is_known(lua_State *L, int index) {
   return known.module || known.record;
 }
 
-/* Names the value on top of the stack. */
+/* Names the value on top of the stack. A name is three strings, each with its terminator: the
+ * module, the field or "", and the slot of a standard function's original or "". With the slot, a
+ * host's wrapper can call the original in a heap where the field holds that very wrapper. */
 static void learn(lua_State *L, const char *module, const char *field) {
+  int slot = gmprt_lua_slot_of(L, -1);
   lua_pushvalue(L, -1);
-  lua_pushfstring(L, "%s%c%s", module, '\0', field);
+  if (slot < 0)
+    lua_pushfstring(L, "%s%c%s%c", module, '\0', field, '\0');
+  else
+    lua_pushfstring(L, "%s%c%s%c%d", gmprt_lua_slot_library(slot), '\0', gmprt_lua_slot_name(slot),
+                    '\0', slot);
   lua_rawset(L, GMPRT_KNOWN);
+}
+
+void gmprt_lua_give_name(lua_State *L, const char *module, const char *field) {
+  if (!is_known(L, -1))
+    learn(L, module, field);
 }
 
 /* Whether the Lua function on top of the stack was written in the script that `lua` was given. */
@@ -172,6 +186,11 @@ static bool is_current(lua_State *L, int index, gmprt_lua_known known) {
 }
 
 static gmprt_lua_known look_up_c_function(lua_State *L, gmprt_lua_transfer *transfer, int index) {
+  if (gmprt_lua_slot_of(L, index) >= 0) { /* It may be in no module any longer. */
+    lua_pushvalue(L, index);
+    learn(L, "", "");
+    lua_pop(L, 1);
+  }
   /* Only a host's opener could give another heap a global C function that is not standard. */
   rank last = transfer->opener ? HOST_GLOBAL : OTHER;
   for (rank next = STANDARD; next <= last && !is_known(L, index); next++)
@@ -210,11 +229,32 @@ static void require_module(lua_State *L, const char *module) {
   gmprt_lua_throw(L);
 }
 
+/* A host may give scripts a smaller `os`, say, and leave the whole one in package.loaded, where
+ * they cannot get at it. So this takes the library on top of the stack only as a script could. */
+static void keep_to_visible(lua_State *L, const char *module) {
+  int library = lua_gettop(L), globals = library + 1;
+  gmprt_lua_push_globals(L);
+  bool is_global = gmprt_lua_raw_field(L, globals, module) == LUA_TTABLE;
+  if (!lua_rawequal(L, -1, library) &&
+      (!is_global || gmprt_lua_raw_field(L, globals, "require") != LUA_TNIL))
+    require_module(L, module);
+  else
+    lua_settop(L, globals + 1);
+  lua_replace(L, library);
+  lua_settop(L, library);
+}
+
 void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {
+  const char *slot = field[0] ? field + strlen(field) + 1 : "";
+  if (slot[0] &&
+      gmprt_lua_heritage_push_original(L, gmprt_lua_heap_of(L), (int)strtol(slot, NULL, 10)))
+    return;
   gmprt_lua_raw_field(L, GMPRT_LOADED, module);
   if (!lua_toboolean(L, -1)) {
     lua_pop(L, 1);
     require_module(L, module);
+  } else if (!slot[0] && gmprt_lua_is_standard_module(module) && strcmp(module, LUA_GNAME) != 0) {
+    keep_to_visible(L, module);
   }
   if (!field[0])
     return;

@@ -118,16 +118,25 @@ typedef struct gmprt_lua_known {
 /* Inside. `index` is not relative to the top. */
 gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, int index);
 
-/* Inside. Pushes this heap's own module, or field of one. May block. */
+/* Inside. Pushes this heap's own module, or field of one. A `field` other than "" lies in a name,
+ * as a NAME node holds it. May block. */
 void gmprt_lua_push_named(lua_State *L, const char *module, const char *field);
 
 bool gmprt_lua_is_own_module(const char *module);
 
-/* heritage.c */
+/* Inside. Names the function on top of the stack, unless it has a name. */
+void gmprt_lua_give_name(lua_State *L, const char *module, const char *field);
+
+/* standard.c */
 
 bool gmprt_lua_is_standard_module(const char *module);
 bool gmprt_lua_is_base_function(const char *name);
-lua_CFunction gmprt_lua_heritage_opener(const gmprt_lua_heritage *heritage);
+
+/* heritage.c */
+
+/* Pushes the original of a standard function that this heap inherited as removed or replaced.
+ * Otherwise returns false. */
+bool gmprt_lua_heritage_push_original(lua_State *L, const gmprt_lua_heap *heap, int slot);
 
 /* environment.c */
 

@@ -52,7 +52,7 @@ void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap);
 /* Frees `heap->transfer`, which may be NULL, and releases `heap->heritage`. Uses no Lua state. */
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap);
 
-/* What a new heap inherits: package.path, cpath and preload, and which standard functions exist. */
+/* What a new heap inherits: package.path, cpath and preload, and its standard functions. */
 typedef struct gmprt_lua_heritage gmprt_lua_heritage;
 
 /* Returns a reference to what a child of this heap inherits now. May raise. */
@@ -63,7 +63,15 @@ void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage);
  * heap; or an empty table if there never was one. May raise. */
 void gmprt_lua_push_package(lua_State *L);
 
-/* Opens the standard libraries in a new state, as `heap->heritage` says. May raise. */
-void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap);
+/* Opens the standard libraries in a new state, as `heap->heritage` says, with `seed` for
+ * math.random. The functions that the host replaced are still the originals. May raise. */
+void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
+
+lua_CFunction gmprt_lua_heritage_opener(const gmprt_lua_heritage *heritage);
+bool gmprt_lua_heritage_has_replacements(const gmprt_lua_heritage *heritage);
+
+/* Puts in the host's replacements, where its opener has not. Call it before any script runs. May
+ * raise, and may block while it requires a module. */
+void gmprt_lua_heritage_replace(lua_State *L, gmprt_lua_heap *heap);
 
 #endif

@@ -1,7 +1,9 @@
 /* stripped.c: `stripped WHEN SOURCE NAME...` removes the named standard libraries and functions,
- * "before" or "after" it loads gmp, and then runs SOURCE with gmp as a global. */
+ * "before" or "after" it loads gmp, and then runs SOURCE with gmp as a global. A NAME that begins
+ * with "gmp." is allowed instead. */
 #include <string.h>
 
+#include "gmprt_lua.h"
 #include "host.h"
 
 static void strip(lua_State *L, char **names) {
@@ -26,6 +28,10 @@ int main(int argc, char **argv) {
   lua_call(L, 1, 1);
   lua_setglobal(L, "gmp");
   strip(L, argv + 3);
+  gmprt_lua_open(L);
+  for (char **name = argv + 3; *name; name++)
+    if (strncmp(*name, "gmp.", 4) == 0)
+      gmprt_lua_allow(L, *name);
   run(L, argv[2]);
   lua_close(L);
 }

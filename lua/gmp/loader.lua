@@ -15,26 +15,31 @@ local loads = {}
 ---@type table<integer, gmp.Load>
 local awaited = {}
 
+---@class gmp.Load
 local Load = {}
+Load.__index = Load
 
 function Load:__close()
-  loads[self.name] = nil
+  if loads[self.name] == self then
+    loads[self.name] = nil
+  end
   if self.ended then
     self.ended:close()
   end
 end
 
----Raises if `load` cannot end before goroutine `id` goes on.
+---Describes the cycle, if `load` cannot end before goroutine `id` goes on.
 ---@param load gmp.Load
 ---@param id integer
-local function refuse_cycle(load, id)
+---@return string?
+local function find_cycle(load, id)
   local chain = "'" .. load.name .. "'"
   ---@type gmp.Load?
   local step = awaited[load.loader]
   while step and loads[step.name] == step do
     chain = chain .. " requires '" .. step.name .. "'"
     if step.loader == id then
-      error("cycle in require: " .. chain .. ", which requires '" .. load.name .. "'", 0)
+      return chain .. ", which requires '" .. load.name .. "'"
     end
     step = awaited[step.loader]
   end
@@ -43,30 +48,35 @@ end
 ---@param load gmp.Load
 ---@param id integer
 local function await(load, id)
-  refuse_cycle(load, id)
   load.ended = load.ended or gmp.chan()
   awaited[id] = load
   local _ <close> = gmp.defer(rawset, awaited, id, nil)
   load.ended:recv()
 end
 
----@param require fun(name: string): any, any The function that gmp stands in for.
----@param name string
----@return any module, any data
-return function(require, name)
-  local id = gmp.id()
+---Waits for other loads of the module, and then marks this one until it is closed.
+---@return string? cycle
+function Load:begin()
+  local name, id = self.name, self.loader
   while loads[name] do
-    if loads[name].loader == id then
+    local other = loads[name]
+    if other.loader == id then
       -- Once is no cycle: a preload entry may remove itself and ask again.
-      if loads[name].repeated then
-        error("cycle in require: '" .. name .. "' requires itself", 0)
-      end
-      loads[name].repeated = true
-      return require(name)
+      local cycle = other.repeated and "'" .. name .. "' requires itself" or nil
+      other.repeated = true
+      return cycle
     end
-    await(loads[name], id)
+    local cycle = find_cycle(other, id)
+    if cycle then
+      return cycle
+    end
+    await(other, id)
   end
-  local load <close> = setmetatable({ name = name, loader = id }, Load)
-  loads[name] = load
-  return require(name)
+  loads[name] = self
+end
+
+---@param name string
+---@return gmp.Load
+return function(name)
+  return setmetatable({ name = name, loader = gmp.id() }, Load)
 end

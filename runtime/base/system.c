@@ -1,6 +1,7 @@
 /* system.c: CPU counts and thread states, as Linux shows them in /proc and /sys. */
 #include "base/system.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
@@ -84,4 +85,8 @@ bool gmprt_thread_is_runnable(pid_t thread) {
   (void)snprintf(directory, sizeof directory, "/proc/self/task/%d", (int)thread);
   const char *name_end = strrchr(read_text(directory, "stat", text, sizeof text), ')');
   return name_end && strncmp(name_end, ") R", 3) == 0; /* "1234 (name) R ..." */
+}
+
+gmprt_status gmprt_entropy(void *bytes, size_t size) {
+  return getentropy(bytes, size) == 0 ? GMPRT_OK : (gmprt_status)(GMPRT_SYSTEM + errno);
 }

@@ -13,6 +13,9 @@ int gmprt_usable_cpus(void);
  * ancestors under the directory `mount`. INT_MAX if there is none. */
 int gmprt_cgroup_cpus(const char *membership, const char *mount);
 
+/* Fills at most 256 bytes from the system's entropy. */
+gmprt_status gmprt_entropy(void *bytes, size_t size);
+
 /* Whether a thread of this process is on a CPU or waiting for one, as opposed to being blocked. */
 bool gmprt_thread_is_runnable(pid_t thread);
 

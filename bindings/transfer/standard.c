@@ -1,0 +1,472 @@
+/* standard.c: the list of Lua's standard functions, finding how a heap's differ from them, and
+ * opening a new heap's libraries to match.
+ *
+ * Invariants:
+ *   - A function counts as an original by its address alone. No name that a script can arrange
+ *     makes one.
+ *   - Whatever is in doubt counts as removed.
+ */
+#include "transfer/standard.h"
+
+#include <lualib.h>
+
+#include "core/internal.h"
+#include "transfer/state.h"
+
+typedef struct description {
+  const char *name;
+  lua_CFunction open;
+  int guarded;                                /* So many names come first for being guarded. */
+  int data;                                   /* So many come last for being no functions. */
+  const char *names[GMPRT_LUA_LIBRARY_SLOTS]; /* Up to a NULL. */
+} description;
+
+enum { BASE, PACKAGE, COROUTINE, TABLE, IO, OS, STRING, MATH, UTF8, DEBUG, SEARCHERS };
+enum { LIBRARIES = GMPRT_LUA_LIBRARIES, PER_LIBRARY = GMPRT_LUA_LIBRARY_SLOTS };
+
+/* clang-format off */
+static const description libraries[LIBRARIES] = {
+  [BASE] = {LUA_GNAME, luaopen_base, 4, 0,
+   {"require", "dofile", "load", "loadfile",
+    "assert", "collectgarbage", "error", "getmetatable", "ipairs", "next", "pairs", "pcall",
+    "print", "rawequal", "rawget", "rawlen", "rawset", "select", "setmetatable", "tonumber",
+    "tostring", "type", "warn", "xpcall"}},
+  [PACKAGE] = {LUA_LOADLIBNAME, luaopen_package, 2, 5,
+   {"loadlib", "searchpath",
+    "cpath", "loaded", "path", "preload", "searchers"}},
+  [COROUTINE] = {LUA_COLIBNAME, luaopen_coroutine, 0, 0,
+   {"close", "create", "isyieldable", "resume", "running", "status", "wrap", "yield"}},
+  [TABLE] = {LUA_TABLIBNAME, luaopen_table, 0, 0,
+   {"concat", "insert", "move", "pack", "remove", "sort", "unpack"}},
+  [IO] = {LUA_IOLIBNAME, luaopen_io, 8, 3,
+   {"close", "input", "lines", "open", "output", "popen", "read", "tmpfile",
+    "flush", "type", "write",
+    "stderr", "stdin", "stdout"}},
+  [OS] = {LUA_OSLIBNAME, luaopen_os, 7, 0,
+   {"execute", "exit", "getenv", "remove", "rename", "setlocale", "tmpname",
+    "clock", "date", "difftime", "time"}},
+  [STRING] = {LUA_STRLIBNAME, luaopen_string, 1, 0,
+   {"dump",
+    "byte", "char", "find", "format", "gmatch", "gsub", "len", "lower", "match", "pack",
+    "packsize", "rep", "reverse", "sub", "unpack", "upper"}},
+  [MATH] = {LUA_MATHLIBNAME, luaopen_math, 0, 0,
+   {"abs", "acos", "asin", "atan", "ceil", "cos", "deg", "exp", "floor", "fmod", "log", "max",
+    "min", "modf", "rad", "random", "randomseed", "sin", "sqrt", "tan", "tointeger", "type", "ult",
+    "atan2", "cosh", "frexp", "ldexp", "log10", "pow", "sinh", "tanh"}},
+  [UTF8] = {LUA_UTF8LIBNAME, luaopen_utf8, 0, 0, {"char", "codepoint", "codes", "len", "offset"}},
+  [DEBUG] = {LUA_DBLIBNAME, luaopen_debug, 16, 0,
+   {"debug", "gethook", "getinfo", "getlocal", "getmetatable", "getregistry", "getupvalue",
+    "getuservalue", "setcstacklimit", "sethook", "setlocal", "setmetatable", "setupvalue",
+    "setuservalue", "upvalueid", "upvaluejoin",
+    "traceback"}},
+  [SEARCHERS] = {LUA_LOADLIBNAME, NULL, 4, 0,
+   {"searchers[1]", "searchers[2]", "searchers[3]", "searchers[4]"}},
+};
+/* clang-format on */
+
+enum { REQUIRE = GMPRT_LUA_REQUIRE_SLOT, FIRST_SEARCHER = SEARCHERS * PER_LIBRARY };
+
+/* Lua's functions and gmp's, for the whole process. Whoever writes an entry writes the same
+ * address, so relaxed access will do; `is_learnt` publishes what a fresh state showed. */
+static _Atomic(lua_CFunction) originals[GMPRT_LUA_SLOTS], replacements[GMPRT_LUA_SLOTS];
+static atomic_bool is_closure[GMPRT_LUA_SLOTS]; /* Its address alone does not make the original. */
+static atomic_bool is_learnt;
+
+/* In the registry. */
+static const char package_key, names_key, kept_key;
+
+static uint32_t bit(int number) { return (uint32_t)1 << number % PER_LIBRARY; }
+
+/* Slots */
+
+const char *gmprt_lua_slot_library(int slot) { return libraries[slot / PER_LIBRARY].name; }
+
+const char *gmprt_lua_slot_name(int slot) {
+  return libraries[slot / PER_LIBRARY].names[slot % PER_LIBRARY];
+}
+
+bool gmprt_lua_slot_is_searcher(int slot) { return slot >= FIRST_SEARCHER; }
+
+bool gmprt_lua_slot_is_guarded(int slot) {
+  return slot % PER_LIBRARY < libraries[slot / PER_LIBRARY].guarded;
+}
+
+static bool is_data(int slot) {
+  int count = libraries[slot / PER_LIBRARY].data;
+  return count > 0 && !gmprt_lua_slot_name(slot + count);
+}
+
+static int library_named(const char *name) {
+  for (int i = 0; i < SEARCHERS; i++)
+    if (name[0] == libraries[i].name[0] && strcmp(name, libraries[i].name) == 0)
+      return i;
+  return -1;
+}
+
+int gmprt_lua_slot_named(const char *library, const char *name) {
+  for (int slot = library_named(library) * PER_LIBRARY; gmprt_lua_slot_name(slot); slot++)
+    if (strcmp(name, gmprt_lua_slot_name(slot)) == 0)
+      return slot;
+  return -1;
+}
+
+bool gmprt_lua_is_standard_module(const char *module) { return library_named(module) >= 0; }
+
+bool gmprt_lua_is_base_function(const char *name) {
+  return gmprt_lua_slot_named(LUA_GNAME, name) >= 0;
+}
+
+int gmprt_lua_next_slot(const uint32_t bits[LIBRARIES], int slot) {
+  while (slot < GMPRT_LUA_SLOTS && !(bits[slot / PER_LIBRARY] & bit(slot)))
+    slot += bits[slot / PER_LIBRARY] ? 1 : PER_LIBRARY - slot % PER_LIBRARY;
+  return slot;
+}
+
+/* Originals */
+
+bool gmprt_lua_is_original(lua_State *L, int index, int slot) {
+  lua_CFunction function = lua_tocfunction(L, index);
+  if (!function || function == gmprt_peek(&originals[slot]))
+    return function != NULL;
+  if (function != gmprt_peek(&replacements[slot]))
+    return false;
+  if (slot != REQUIRE)
+    return true;
+  lua_getupvalue(L, index, 1); /* gmp wraps the host's `require` as well as Lua's. */
+  bool is = lua_tocfunction(L, -1) == gmprt_peek(&originals[slot]);
+  lua_pop(L, 1);
+  return is;
+}
+
+int gmprt_lua_slot_of(lua_State *L, int index) {
+  lua_CFunction function = lua_tocfunction(L, index);
+  for (int slot = 0; function && slot < GMPRT_LUA_SLOTS; slot++)
+    if (function == gmprt_peek(&originals[slot]) || function == gmprt_peek(&replacements[slot]))
+      return gmprt_lua_is_original(L, index, slot) ? slot : -1;
+  return -1;
+}
+
+static int learn(lua_State *L) {
+  for (int i = 0; i < LIBRARIES; i++) {
+    if (i == SEARCHERS)
+      lua_getfield(L, 1 + PACKAGE, "searchers");
+    else
+      luaL_requiref(L, libraries[i].name, libraries[i].open, false);
+  }
+  for (int slot = 0; slot < GMPRT_LUA_SLOTS; slot++) {
+    if (!gmprt_lua_slot_name(slot))
+      continue;
+    if (gmprt_lua_slot_is_searcher(slot))
+      lua_rawgeti(L, 1 + SEARCHERS, slot - FIRST_SEARCHER + 1);
+    else
+      lua_getfield(L, 1 + slot / PER_LIBRARY, gmprt_lua_slot_name(slot));
+    gmprt_poke(&originals[slot], lua_tocfunction(L, -1));
+    if (lua_iscfunction(L, -1) && lua_getupvalue(L, -1, 1))
+      gmprt_poke(&is_closure[slot], true);
+    lua_settop(L, LIBRARIES);
+  }
+  return 0;
+}
+
+/* The host may have changed its own state already, so this looks at a fresh one. */
+void gmprt_lua_learn_standard(lua_State *L) {
+  if (atomic_load(&is_learnt))
+    return;
+  lua_State *fresh = luaL_newstate();
+  if (!fresh)
+    gmprt_lua_transfer_exhausted(L);
+  lua_pushcfunction(fresh, learn);
+  int status = lua_pcall(fresh, 0, 0, 0);
+  lua_close(fresh);
+  if (status != LUA_OK)
+    gmprt_lua_transfer_exhausted(L);
+  atomic_store(&is_learnt, true);
+}
+
+void gmprt_lua_note_replacement(const char *library, const char *name, lua_CFunction function) {
+  _Atomic(lua_CFunction) *entry = &replacements[gmprt_lua_slot_named(library, name)];
+  if (gmprt_peek(entry) != function) /* Every new heap comes here, and should not write. */
+    gmprt_poke(entry, function);
+}
+
+void gmprt_lua_note_coroutines(lua_State *L, int anchor) {
+  int top = lua_gettop(L);
+  for (int slot = COROUTINE * PER_LIBRARY; gmprt_lua_slot_name(slot); slot++) {
+    gmprt_lua_push_slot(L, slot);
+    if (lua_iscfunction(L, -1) && lua_getupvalue(L, -1, 1) && lua_rawequal(L, -1, anchor)) {
+      gmprt_poke(&is_closure[slot], true);
+      gmprt_poke(&replacements[slot], lua_tocfunction(L, -2));
+    }
+    lua_settop(L, top);
+  }
+}
+
+/* Only closures are kept in Lua, where the debug library could find what the host took away. */
+void gmprt_lua_keep_original(lua_State *L, int index, int slot) {
+  index = lua_absindex(L, index);
+  if (!lua_iscfunction(L, index) || !lua_getupvalue(L, index, 1))
+    return;
+  gmprt_lua_push_table(L, &kept_key, NULL);
+  lua_pushvalue(L, index);
+  lua_rawseti(L, -2, slot);
+  lua_pop(L, 2);
+}
+
+bool gmprt_lua_push_original(lua_State *L, const gmprt_lua_survey *survey, int slot) {
+  int i = slot / PER_LIBRARY;
+  if (!((survey->removed[i] | survey->replaced[i]) & bit(slot)))
+    return false;
+  gmprt_lua_push_table(L, &kept_key, NULL);
+  bool is_kept = lua_rawgeti(L, -1, slot) != LUA_TNIL;
+  lua_remove(L, -2);
+  if (is_kept)
+    return true;
+  lua_pop(L, 1);
+  if (gmprt_peek(&is_closure[slot]))
+    return false;
+  lua_CFunction replacement = gmprt_peek(&replacements[slot]);
+  lua_pushcfunction(L, replacement ? replacement : gmprt_peek(&originals[slot]));
+  return true;
+}
+
+/* Where a heap has them */
+
+void gmprt_lua_push_package(lua_State *L) {
+  int top = lua_gettop(L);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &package_key) == LUA_TTABLE)
+    return;
+  gmprt_lua_push_globals(L);
+  gmprt_lua_raw_field(L, top + 2, "require");
+  bool exists = lua_tocfunction(L, -1) == gmprt_peek(&originals[REQUIRE]) &&
+                lua_getupvalue(L, -1, 1) && lua_istable(L, -1);
+  if (!exists) {
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+    exists = gmprt_lua_raw_field(L, lua_gettop(L), LUA_LOADLIBNAME) == LUA_TTABLE;
+  }
+  if (exists) {
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &package_key);
+  } else {
+    lua_newtable(L);
+  }
+  lua_replace(L, top + 1);
+  lua_settop(L, top + 1);
+}
+
+/* Pushes the table in which scripts find the library, or nil. Notes in `survey` where it is not. */
+static bool push_library(lua_State *L, int i, gmprt_lua_survey *survey) {
+  int top = lua_gettop(L), table = top + 2;
+  if (i == SEARCHERS) {
+    gmprt_lua_push_package(L);
+    gmprt_lua_raw_field(L, top + 1, "searchers");
+  } else {
+    gmprt_lua_push_globals(L);
+    bool is_global = gmprt_lua_raw_field(L, top + 1, libraries[i].name) == LUA_TTABLE;
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+    bool is_loaded = gmprt_lua_raw_field(L, top + 3, libraries[i].name) == LUA_TTABLE;
+    survey->not_global |= is_global ? 0 : bit(i);
+    survey->not_loaded |= is_loaded ? 0 : bit(i);
+    table = i == BASE ? top + 1 : is_global ? top + 2 : top + 4;
+  }
+  if (i == STRING && !lua_istable(L, table)) { /* Its functions are methods too. */
+    lua_pushliteral(L, "");
+    luaL_getmetafield(L, -1, "__index");
+    table = lua_gettop(L);
+  }
+  bool exists = lua_istable(L, table);
+  lua_copy(L, table, top + 1);
+  lua_settop(L, top + exists);
+  lua_settop(L, top + 1);
+  return exists;
+}
+
+/* The place of a searcher in the list at `list`: wherever the original is, as others may have been
+ * put before it; or else its usual place, unless another original has that. 0 for none. */
+static lua_Integer find_searcher(lua_State *L, int list, int slot) {
+  lua_Integer place = 1, usual = slot - FIRST_SEARCHER + 1;
+  for (; lua_rawgeti(L, list, place) != LUA_TNIL && !gmprt_lua_is_original(L, -1, slot); place++)
+    lua_pop(L, 1);
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 1);
+    lua_rawgeti(L, list, usual);
+    place = usual < place && gmprt_lua_slot_of(L, -1) < 0 ? usual : 0;
+  }
+  lua_pop(L, 1);
+  return place;
+}
+
+static void push_key(lua_State *L, int table, int slot) {
+  if (gmprt_lua_slot_is_searcher(slot))
+    lua_pushinteger(L, find_searcher(L, table, slot));
+  else
+    lua_pushstring(L, gmprt_lua_slot_name(slot));
+}
+
+void gmprt_lua_push_slot(lua_State *L, int slot) {
+  int table = lua_gettop(L) + 1;
+  luaL_checkstack(L, 8, NULL);
+  if (push_library(L, slot / PER_LIBRARY, &(gmprt_lua_survey){0})) {
+    push_key(L, table, slot);
+    lua_pushvalue(L, -1);
+    lua_rawget(L, table);
+    if (slot == REQUIRE && lua_iscfunction(L, -1) &&
+        lua_tocfunction(L, -1) == gmprt_peek(&replacements[slot]) &&
+        !gmprt_lua_is_original(L, -1, slot)) {
+      lua_getupvalue(L, -1, 1); /* The host's own, which gmp has wrapped. */
+      lua_replace(L, -2);
+    }
+  }
+  lua_settop(L, table + 2);
+}
+
+bool gmprt_lua_has_original(lua_State *L, const char *library, const char *name) {
+  int top = lua_gettop(L);
+  gmprt_lua_push_globals(L);
+  bool has =
+      (strcmp(library, LUA_GNAME) == 0 || gmprt_lua_raw_field(L, top + 1, library) == LUA_TTABLE) &&
+      gmprt_lua_raw_field(L, lua_gettop(L), name) == LUA_TFUNCTION &&
+      gmprt_lua_is_original(L, -1, gmprt_lua_slot_named(library, name));
+  lua_settop(L, top);
+  return has;
+}
+
+/* The survey */
+
+/* Pushes the names, by slot. Every spawn looks them all up, and making the strings would be most of
+ * that work. */
+static void push_names(lua_State *L) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &names_key) == LUA_TTABLE)
+    return;
+  lua_pop(L, 1);
+  lua_createtable(L, FIRST_SEARCHER, 0);
+  for (int slot = 0; slot < FIRST_SEARCHER; slot++) {
+    lua_pushstring(L, gmprt_lua_slot_name(slot));
+    lua_rawseti(L, -2, slot + 1);
+  }
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &names_key);
+}
+
+/* Whether the value on top of the stack gives a script what a new heap's would. */
+static bool is_standard_data(lua_State *L, int slot) {
+  if (slot / PER_LIBRARY == IO) {
+    const luaL_Stream *stream = luaL_testudata(L, -1, LUA_FILEHANDLE);
+    return strcmp(gmprt_lua_slot_name(slot), "stdin") != 0 || (stream && stream->f == stdin);
+  }
+  gmprt_lua_push_package(L);
+  gmprt_lua_raw_field(L, lua_gettop(L), gmprt_lua_slot_name(slot));
+  bool is = lua_rawequal(L, -1, -3);
+  lua_pop(L, 2);
+  return is;
+}
+
+/* The library is on top of the stack, and the names below it. */
+static void survey_library(lua_State *L, int i, gmprt_lua_survey *result) {
+  int table = lua_gettop(L);
+  for (int slot = i * PER_LIBRARY; gmprt_lua_slot_name(slot); slot++) {
+    if (i == SEARCHERS)
+      push_key(L, table, slot);
+    else
+      lua_rawgeti(L, table - 1, slot + 1);
+    if (lua_rawget(L, table) == LUA_TNIL || (is_data(slot) && !is_standard_data(L, slot)))
+      result->removed[i] |= bit(slot);
+    else if (!gmprt_lua_is_original(L, -1, slot) && !is_data(slot))
+      result->replaced[i] |= bit(slot);
+  }
+  if (i == PACKAGE) {
+    gmprt_lua_push_package(L);
+    result->hides_package = !lua_rawequal(L, -1, table);
+  }
+}
+
+void gmprt_lua_take_survey(lua_State *L, gmprt_lua_survey *result) {
+  *result = (gmprt_lua_survey){0};
+  luaL_checkstack(L, PER_LIBRARY + LUA_MINSTACK, NULL);
+  push_names(L);
+  int names = lua_gettop(L);
+  for (int i = 0; i < LIBRARIES; i++, lua_settop(L, names)) {
+    if (push_library(L, i, result))
+      survey_library(L, i, result);
+    else if (i == SEARCHERS)
+      result->removed[i] = bit(libraries[i].guarded) - 1;
+    else if (i != PACKAGE) /* That serves `require` even when unseen. */
+      result->not_opened |= bit(i);
+  }
+  lua_pop(L, 1);
+}
+
+/* Opening */
+
+static void seed_random(lua_State *L, int math, const uint64_t seed[2]) {
+  lua_getfield(L, math, "randomseed");
+  lua_pushinteger(L, (lua_Integer)seed[0]);
+  lua_pushinteger(L, (lua_Integer)seed[1]);
+  lua_call(L, 2, 0);
+}
+
+/* Puts a copy in place of the package library at `index`. */
+static void hide_package(lua_State *L, int index) {
+  lua_newtable(L);
+  for (lua_pushnil(L); lua_next(L, index); lua_rawset(L, -4)) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+  }
+  lua_replace(L, index);
+}
+
+static void remove_slot(lua_State *L, int table, int slot) {
+  bool is_searcher = gmprt_lua_slot_is_searcher(slot);
+  push_key(L, table, slot);
+  lua_Integer place = is_searcher ? lua_tointeger(L, -1) : 0;
+  lua_rawget(L, table);
+  gmprt_lua_keep_original(L, -1, slot);
+  lua_pop(L, 1);
+  if (!is_searcher) {
+    lua_pushnil(L);
+    lua_setfield(L, table, gmprt_lua_slot_name(slot));
+  }
+  for (bool more = place > 0; more; place++) { /* The list must have no gap. */
+    more = lua_rawgeti(L, table, place + 1) != LUA_TNIL;
+    lua_rawseti(L, table, place);
+  }
+}
+
+/* Sets a field of the table at `table` to the value at `index`, or to nil. */
+static void show(lua_State *L, int table, const char *name, int index, bool is_hidden) {
+  if (is_hidden)
+    lua_pushnil(L);
+  else
+    lua_pushvalue(L, index);
+  lua_setfield(L, table, name);
+}
+
+void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_survey *survey, const uint64_t seed[2]) {
+  luaL_checkstack(L, LIBRARIES + LUA_MINSTACK, NULL);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  int loaded = lua_gettop(L), first = loaded + 1;
+  for (int i = 0; i < SEARCHERS; i++) {
+    if (survey->not_opened & bit(i))
+      lua_pushnil(L);
+    else
+      luaL_requiref(L, libraries[i].name, libraries[i].open, true);
+  }
+  lua_getfield(L, first + PACKAGE, "searchers");
+  lua_pushvalue(L, first + PACKAGE);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &package_key);
+  if (!(survey->not_opened & bit(MATH)))
+    seed_random(L, first + MATH, seed);
+  uint32_t moved = survey->not_global | survey->not_loaded;
+  if (survey->hides_package) {
+    hide_package(L, first + PACKAGE);
+    moved |= bit(PACKAGE);
+  }
+  for (int slot = 0; (slot = gmprt_lua_next_slot(survey->removed, slot)) < GMPRT_LUA_SLOTS; slot++)
+    remove_slot(L, first + slot / PER_LIBRARY, slot);
+  for (int i = 0; i < SEARCHERS; i++) {
+    if (moved & bit(i)) {
+      show(L, first + BASE, libraries[i].name, first + i, survey->not_global & bit(i));
+      show(L, loaded, libraries[i].name, first + i, survey->not_loaded & bit(i));
+    }
+  }
+  lua_settop(L, loaded - 1);
+}

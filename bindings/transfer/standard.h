@@ -1,0 +1,72 @@
+/* standard.h: Lua's standard functions, and what a host has done to them in a heap.
+ *
+ * Each function has a slot, which is a number that means the same in every heap. The four package
+ * searchers have slots too. A slot's "original" is Lua's own function, or gmp's replacement for it.
+ */
+#ifndef GMPRT_LUA_STANDARD_H
+#define GMPRT_LUA_STANDARD_H
+
+#include "core/core.h"
+
+enum {
+  GMPRT_LUA_REQUIRE_SLOT = 0,
+  GMPRT_LUA_LIBRARIES = 11,
+  GMPRT_LUA_LIBRARY_SLOTS = 32,
+  GMPRT_LUA_SLOTS = GMPRT_LUA_LIBRARIES * GMPRT_LUA_LIBRARY_SLOTS
+};
+
+/* How a heap's libraries differ from Lua's own. It has no padding, and is compared as bytes. */
+typedef struct gmprt_lua_survey {
+  uint32_t removed[GMPRT_LUA_LIBRARIES], replaced[GMPRT_LUA_LIBRARIES]; /* A bit for each slot. */
+  uint32_t not_global, not_loaded, not_opened;                          /* For each library. */
+  uint32_t hides_package; /* Scripts see another table than the one that `require` reads. */
+} gmprt_lua_survey;
+
+/* Learns the originals. The main heap calls it before any function below. May raise. */
+void gmprt_lua_learn_standard(lua_State *L);
+
+/* Says that `function` is gmp's replacement for a standard one. `library` is "_G" for a global. */
+void gmprt_lua_note_replacement(const char *library, const char *name, lua_CFunction function);
+
+/* Notes the replacements that gmprt_lua_wrap_coroutines has made, which hold the anchor. */
+void gmprt_lua_note_coroutines(lua_State *L, int anchor);
+
+/* Slots */
+
+int gmprt_lua_slot_named(const char *library, const char *name);
+const char *gmprt_lua_slot_library(int slot);
+const char *gmprt_lua_slot_name(int slot);
+bool gmprt_lua_slot_is_searcher(int slot);
+
+/* Whether the function reaches files, programs or code, or acts on the whole process. */
+bool gmprt_lua_slot_is_guarded(int slot);
+
+/* The slot whose original is at `index`, or -1. */
+int gmprt_lua_slot_of(lua_State *L, int index);
+bool gmprt_lua_is_original(lua_State *L, int index, int slot);
+
+/* The first slot from `slot` on that has its bit in `bits`, or GMPRT_LUA_SLOTS. */
+int gmprt_lua_next_slot(const uint32_t bits[GMPRT_LUA_LIBRARIES], int slot);
+
+/* The rest may raise. */
+
+/* Pushes the table that holds the slot in this heap, the key, and the value; or three nils. */
+void gmprt_lua_push_slot(lua_State *L, int slot);
+
+/* Whether a script finds the original through the global `library`. */
+bool gmprt_lua_has_original(lua_State *L, const char *library, const char *name);
+
+void gmprt_lua_take_survey(lua_State *L, gmprt_lua_survey *result);
+
+/* Opens the libraries in a new state, with `seed` for math.random, and takes away what `survey`
+ * says was removed. What was replaced is still the original. */
+void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_survey *survey, const uint64_t seed[2]);
+
+/* Keeps the original at `index` for gmprt_lua_push_original, as it is about to leave its slot. */
+void gmprt_lua_keep_original(lua_State *L, int index, int slot);
+
+/* In a heap that was opened with `survey`: pushes the original if the slot was removed or replaced.
+ * Otherwise returns false. */
+bool gmprt_lua_push_original(lua_State *L, const gmprt_lua_survey *survey, int slot);
+
+#endif
