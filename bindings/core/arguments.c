@@ -8,6 +8,8 @@
 static const char *to_duration(lua_State *L, int index, gmprt_time *duration) {
   lua_Number seconds;
   int type = lua_type(L, index);
+  if (gmprt_unlikely(type != LUA_TNUMBER)) /* For the parser, and for Lua to word the error. */
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (gmprt_likely(type == LUA_TNUMBER)) {
     seconds = lua_tonumber(L, index);
   } else if (type == LUA_TSTRING) {
