@@ -32,7 +32,7 @@
   X(gmprt_accept) X(gmprt_conn_recv) X(gmprt_conn_read) X(gmprt_conn_read_until) \
   X(gmprt_conn_write) X(gmprt_conn_shutdown) X(gmprt_conn_peer) X(gmprt_udp_send) \
   X(gmprt_udp_recv) X(gmprt_socket_name) X(gmprt_socket_close) X(gmprt_wait_fd) \
-  X(gmprt_lua_wrap_object) X(gmprt_lua_allow)
+  X(gmprt_lua_wrap_object) X(gmprt_lua_allow) X(gmprt_lua_resume)
 /* clang-format on */
 
 typedef struct gmprt_imports {
@@ -175,6 +175,7 @@ static inline void gmprt_lua_open(lua_State *L) {
 #define gmprt_wait_fd (gmprt_imported->to_gmprt_wait_fd)
 #define gmprt_lua_wrap_object (gmprt_imported->to_gmprt_lua_wrap_object)
 #define gmprt_lua_allow (gmprt_imported->to_gmprt_lua_allow)
+#define gmprt_lua_resume (gmprt_imported->to_gmprt_lua_resume)
 
 #endif
 #endif

@@ -51,6 +51,9 @@ void gmprt_lua_allow(lua_State *L, const char *name);
  * raised anywhere. Never blocks. */
 void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin);
 
+/* lua_resume, for a coroutine in which timeouts, cancellation and slices must reach a loop. */
+int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *results);
+
 /* Arguments */
 
 /* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in

@@ -17,6 +17,7 @@ local spinners = {
 }
 
 local under_c_frames = {
+  ["a message handler"] = "xpcall(error, function() while true do end end) gmp.sleep(1)",
   ["a comparator"] = "table.sort({ 1, 2, 3 }, function() while true do end end)",
   ["a host's callback"] = [[
     error(select(2, require("probe").call_on_main(function() while true do end end)))]],
@@ -104,14 +105,21 @@ describe("between siblings", function()
     ]]
   end)
 
-  it("lets a private goroutine see a flag change", function()
-    check [[
-      local done, ended = false, gmp.chan()
-      gmp.go(function() while not done do end ended:send(true) end)
-      gmp.yield()
-      done = true
-      assert(ended:recv())
-    ]]
+  it("lets a loop that only tests a variable see it change", function()
+    for _, loop in ipairs {
+      "while not done do end",
+      "repeat until done",
+      "while done ~= true and not other do end",
+      "while true do if other == 1 then break end end",
+    } do
+      check(([[
+        local done, shared, ended = false, {}, gmp.chan()
+        gmp.go(function() shared.busy = true; %s ended:send(true) end)
+        gmp.yield()
+        done, other = true, 1
+        assert(ended:recv())
+      ]]):format(loop))
+    end
   end)
 
   it("judges a goroutine by its own function, even after a tail call", function()

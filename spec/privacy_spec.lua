@@ -3,35 +3,67 @@ local support = require "spec.support"
 -- Each case is what the script defines, and what a goroutine does before it spins. The goroutine is
 -- private if its sibling runs during the spin, which ends then or after many slices of CPU time.
 local function verdicts(cases)
-  local lines = { "gmp.config { slice = 0.001 }; local clock = os.clock" }
+  local lines = { "gmp.config { slice = 0.001 }; local clock = os.clock;" }
   for _, case in ipairs(cases) do
     lines[#lines + 1] = ([[
-      do
+      (function()
         %s
-        local sibling_ran, verdict = false, gmp.chan(1)
+        local sibling, verdict = gmp.atomic(), gmp.chan(1)
         gmp.go(function()
-          if sibling_ran then %s end
+          if sibling:load() > 0 then %s end
           verdict:send "started"
           local limit = clock() + %s
-          while not sibling_ran and clock() < limit do end
-          verdict:send(sibling_ran)
+          while sibling:load() == 0 and clock() < limit do end
+          verdict:send(sibling:load() > 0)
         end)
         verdict:recv()
-        sibling_ran = true
+        sibling:add()
         print(verdict:recv())
-      end]]):format(case[1], case[2], case.private and 5 or 0.04)
+        %s
+      end)();]]):format(case[1], case[2], case.private and 5 or 0.04, case.after or "")
   end
   return support.check(table.concat(lines, "\n")):gmatch "%a+"
 end
 
 local cases = {
   { "", "", private = true },
-  { "local n, s = 1, 'text'; flag = false", "print(n, s, flag, undefined)", private = true },
+  { "local n, s = 1, 'text'", "print(n, s)", private = true },
   { "", "local t = { math.pi, string.rep('x', 2) }; t[1] = table.concat(t)", private = true },
   { "local function fib(n) return n < 2 and n or fib(n - 1) end", "fib(3)", private = true },
-  { "function double(n) return 2 * n end", "double(1)", private = true },
+  { "local fixed <const> = tostring(1)", "print(fixed)", private = true },
+  { "local function unused() local n; n = 2 end; local n = 1", "print(n)", private = true },
+  { "", "io.open 'x'", private = true },
   { "local floor, lock = math.floor, gmp.mutex()", "gmp.sleep(floor(lock))", private = true },
-  { "", "io.stdout:write 'x'", private = true },
+  { "local a = 1", "print(a)", after = "a = 2" },
+  { "local a = 1; local function set() a = 2 end", "print(a)" },
+  { "local a = 1", "print(a)", after = "pcall(function() return function() a = 2 end end)" },
+  { "local a = 0 / 0", "print(a)", after = "a = 2" },
+  {
+    "local function new() local a; return function() return a end, function() a = 1 end end\n"
+      .. "local f, set = new()",
+    "f()",
+  },
+  { "local f = print; local function use() f() end", "use()", after = "f = type" },
+  { "level = 1", "print(level)", after = "level = 2" },
+  { "local function set() mode = 2 end", "print(mode)" },
+  { "local function set() _G.speed = 2 end", "print(speed)" },
+  { "", "math.random()" },
+  { "", "math.randomseed(1)" },
+  { "local random = math.random", "random()" },
+  { "local m = math", "m.random()" },
+  { "local name = 'random'", "math[name]()" },
+  { "", "io.write 'x'" },
+  { "", "io.read()" },
+  { "", "io.stdout:write 'x'" },
+  { "local write = io.write", "write 'x'" },
+  { "function string.shout(s) return s end", "('x'):shout()" },
+  { "function table.size() end", "table.size()" },
+  { "math.tau = 6", "print(math.tau)" },
+  {
+    "getmetatable('').__call = function() calls = 1 end",
+    "",
+    after = "getmetatable('').__call = nil",
+  },
   { "local n = 0", "n = n + 1" },
   { "", "fresh = 1" },
   { "local t = {}", "print(t[1])" },
@@ -89,11 +121,47 @@ describe("a goroutine's function", function()
         table.concat(definitions, "; "),
         table.concat(statements, "; "),
         private = odd.private,
+        after = odd.after,
       }
     end
     local next_verdict = verdicts(mixed)
     for _, case in ipairs(mixed) do
       assert.equal(tostring(case.private or false), next_verdict(), case[1] .. " / " .. case[2])
+    end
+  end)
+
+  it("may read the globals that its script has finished defining", function()
+    support.check [[
+      _G.LIMIT = 2
+      function fib(n) return n < LIMIT and n or fib(n - 1) + fib(n - 2) end
+      gmp.go(function() fib(undefined or 100) end)
+      gmp.sleep "1ms"
+    ]]
+  end)
+
+  it("gives what plain coroutines would, with variables that a sibling assigns", function()
+    for _, declaration in ipairs { "local a, b = 50, 50", "a, b = 50, 50" } do
+      for _, change in ipairs { "gmp.go(function() %s end)", "gmp.yield() %s" } do
+        for _, strip in ipairs { "false", "true" } do
+          assert.equal(
+            "100\n",
+            support.check(([[
+            gmp.config { slice = 0.001 }
+            load(string.dump(function(gmp)
+              %s
+              local done = gmp.chan(1)
+              gmp.go(function()
+                local first, limit = a, os.clock() + 0.03
+                while os.clock() < limit do end
+                done:send(first + b)
+              end)
+              %s
+              print(done:recv())
+            end, %s))(gmp)
+          ]]):format(declaration, change:format "a, b = a - 10, b + 10", strip))
+          )
+        end
+      end
     end
   end)
 
@@ -150,7 +218,7 @@ local holdings = {
   { "1", "coroutine.wrap(function() local t = {}; pcall(spin) end)()", private = true },
   { "1", "gmp.timeout(60, function() local t = {}; spin() end)", private = true },
   { "gmp.mutex()", "local _ <close> = given:lock(); spin()", private = true },
-  { "1", "local _ <close> = gmp.defer(type, {}); local out = io.stdout; spin()", private = true },
+  { "1", "local _ <close> = gmp.defer(type, {}); spin()", private = true },
   { "gmp.chan(1)", "given:send(1); for _ in given:iter() do spin(); break end", private = true },
   { "gmp.chan(1)", "local cases = { { given, 1 } }; gmp.select(cases); spin()", private = true },
   { "gmp.chan(1)", "given:send(1, spin())", private = true },
@@ -162,24 +230,28 @@ describe("a goroutine's frames", function()
     for _, case in ipairs(holdings) do
       lines[#lines + 1] = ([[
         do
-          local kept, total, thread, given = { 1 }, 0, coroutine.create(print), nil
+          local kept, total, thread = { 1 }, 0, coroutine.create(print)
           local weak = setmetatable({ {} }, { __mode = "v" })
-          given = %s
-          local sibling_ran, verdict = false, gmp.chan()
+          local sibling, verdict = gmp.atomic(), gmp.chan()
           local function pause() verdict:send "clear"; gmp.yield() end
           local function spin()
             verdict:send "spinning"
             local limit = os.clock() + %s
-            while not sibling_ran and os.clock() < limit do end
-            verdict:send(sibling_ran)
+            while sibling:load() == 0 and os.clock() < limit do end
+            verdict:send(sibling:load() > 0)
           end
-          gmp.go(function() %s end)
+          local function start()
+            local given; given = %s
+            gmp.go(function() %s end)
+            return function() return given end
+          end
+          local reader = start()
           for message in verdict:iter() do
-            if message == "clear" then given = nil end
-            if message == "spinning" then sibling_ran = true end
+            if message == "clear" then debug.setupvalue(reader, 1, nil) end
+            if message == "spinning" then sibling:add() end
             if type(message) == "boolean" then print(message); break end
           end
-        end]]):format(case[1], case.private and 5 or 0.03, case[2])
+        end]]):format(case.private and 5 or 0.03, case[1], case[2])
     end
     local next_verdict = support.check(table.concat(lines, "\n")):gmatch "%a+"
     for _, case in ipairs(holdings) do
@@ -189,23 +261,23 @@ describe("a goroutine's frames", function()
 
   it("may hold its own tables in a large heap, beside parked goroutines", function()
     support.check [[
-      local ballast, never, done = {}, gmp.chan(), false
+      local ballast, never, done = {}, gmp.chan(), gmp.atomic()
       for i = 1, 100000 do ballast[i] = { i } end
       for _ = 1, 1000 do gmp.go(never.recv, never) end
       assert(collectgarbage "count" > 6000)
-      gmp.go(function() local own = { 0 }; while not done do own[1] = own[1] + 1 end end)
+      gmp.go(function() local own = { 0 }; while done:load() == 0 do own[1] = own[1] + 1 end end)
       gmp.yield()
-      done = true
+      done:add()
     ]]
   end)
 
   it("may have stale registers, from the goroutine that had them before", function()
     support.check [[
-      local kept, done = {}, false
+      local kept, done = {}, gmp.atomic()
       gmp.run(function() local _, _, _, _, _, _ = kept, kept, kept, kept, kept, kept end)
-      gmp.go(function() while not done do end; return 1, 2, 3, 4, 5, 6 end)
+      gmp.go(function() while done:load() == 0 do end; return 1, 2, 3, 4, 5, 6 end)
       gmp.yield()
-      done = true
+      done:add()
     ]]
   end)
 end)

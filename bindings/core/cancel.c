@@ -8,7 +8,8 @@
  */
 #include "core/internal.h"
 
-enum { EARLIER_DEADLINE = 1, DETAIL, HANDLER }; /* A scope's slots, below the function. */
+/* A scope's slots, below the function. TIME is a timeout's deadline, or when a shield began. */
+enum { EARLIER_DEADLINE = 1, WAS_SHIELDED, TIME, HANDLER };
 
 static const char canceled_text[] = "canceled";
 
@@ -27,15 +28,18 @@ int gmprt_lua_canceled(lua_State *L) {
 int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish) {
   bool may_yield = L == gmprt_lua_current(heap)->coroutine;
   int count = lua_gettop(L) - handler - 1;
+  if (gmprt_unlikely(L != gmprt_peek(&heap->active)))
+    return finish(L, gmprt_lua_pcall_active(L, heap, count, handler), 0);
   return finish(L, lua_pcallk(L, count, LUA_MULTRET, handler, 0, may_yield ? finish : NULL), 0);
 }
 
 /* The function and its arguments fill the stack. */
-static void push_scope(lua_State *L, const gmprt_g *g, lua_Integer detail) {
-  luaL_checkstack(L, HANDLER, NULL);
+static void push_scope(lua_State *L, const gmprt_g *g, gmprt_time time) {
+  luaL_checkstack(L, HANDLER + 1, NULL);
   lua_pushinteger(L, g->cancel_at);
-  lua_pushinteger(L, detail);
-  lua_pushcfunction(L, gmprt_lua_keep_traceback);
+  lua_pushboolean(L, g->shielded);
+  lua_pushinteger(L, time);
+  gmprt_lua_push_scope_handler(L);
   lua_rotate(L, 1, HANDLER);
 }
 
@@ -46,8 +50,10 @@ static int leave_timeout(lua_State *L, int status, lua_KContext unused) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   (void)unused;
   g->base.cancel_at = lua_tointeger(L, EARLIER_DEADLINE);
-  bool outer_is_canceled = g->overdue && gmprt_is_canceled(heap->base.rt, &g->base);
-  g->overdue = outer_is_canceled;
+  if ((g->overdue || g->searched) && !gmprt_is_canceled(heap->base.rt, &g->base)) {
+    g->overdue = false;
+    gmprt_lua_end_search(heap, g);
+  }
   if (succeeded(status)) {
     luaL_checkstack(L, 1, NULL);
     lua_pushboolean(L, true);
@@ -55,10 +61,10 @@ static int leave_timeout(lua_State *L, int status, lua_KContext unused) {
     return lua_gettop(L) - HANDLER + 1;
   }
   if (gmprt_lua_is_exit(L, -1) || gmprt_is_canceled(heap->base.rt, &g->base))
-    return gmprt_lua_rethrow(L);
+    return gmprt_lua_rethrow(L, HANDLER);
   gmprt_lua_stop_unwinding(L, heap);
-  if (!gmprt_lua_is_canceled(L, -1) || gmprt_now(heap->base.rt) < lua_tointeger(L, DETAIL))
-    return gmprt_lua_rethrow(L);
+  if (!gmprt_lua_is_canceled(L, -1) || gmprt_now(heap->base.rt) < lua_tointeger(L, TIME))
+    return gmprt_lua_rethrow(L, HANDLER);
   lua_pushboolean(L, false);
   lua_pushliteral(L, "timeout");
   return 2;
@@ -72,29 +78,35 @@ int gmprt_lua_timeout(lua_State *L) {
   gmprt_time deadline = gmprt_time_add(gmprt_now(heap->base.rt), duration);
   lua_remove(L, 1);
   push_scope(L, g, deadline);
-  if (g == heap->base.main) { /* Time that the host spent elsewhere is no part of a slice. */
-    if (!gmprt_heap_watch_thread(&heap->base))
-      return gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
-    if (g->cancel_at == GMPRT_NEVER)
-      gmprt_poke(&heap->base.run_ticks, 0);
-  }
+  if (g == heap->base.main && !gmprt_heap_watch_thread(&heap->base))
+    return gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
   g->cancel_at = gmprt_earlier(g->cancel_at, deadline);
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_timeout);
 }
 
+/* A loop around shielded calls may hardly run between them, so that no tick would find it. */
+void gmprt_lua_leave_shield(gmprt_lua_heap *heap, gmprt_time since) {
+  if (gmprt_likely(!gmprt_is_canceled(heap->base.rt, heap->base.current)))
+    return;
+  gmprt_lua_begin_search(heap, since);
+  gmprt_lua_stand_hook(heap);
+}
+
 static int leave_shield(lua_State *L, int status, lua_KContext unused) {
-  gmprt_g *g = gmprt_lua_upheap(L)->base.current;
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_g *g = heap->base.current;
   (void)unused;
   g->cancel_at = lua_tointeger(L, EARLIER_DEADLINE);
-  g->shielded = lua_tointeger(L, DETAIL);
-  return succeeded(status) ? lua_gettop(L) - HANDLER : gmprt_lua_rethrow(L);
+  g->shielded = lua_toboolean(L, WAS_SHIELDED);
+  gmprt_lua_leave_shield(heap, lua_tointeger(L, TIME));
+  return succeeded(status) ? lua_gettop(L) - HANDLER : gmprt_lua_rethrow(L, HANDLER);
 }
 
 int gmprt_lua_shield(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_g *g = heap->base.current;
   gmprt_lua_check_callable(L, 1);
-  push_scope(L, g, g->shielded);
+  push_scope(L, g, gmprt_clock());
   g->cancel_at = GMPRT_NEVER;
   g->shielded = true;
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_shield);

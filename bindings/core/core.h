@@ -108,6 +108,8 @@ struct gmprt_lua_g {
   bool warned : 1;      /* It has been reported for holding up its siblings. */
   bool spent : 1;       /* Its coroutine must not be reused. */
   bool preempted : 1;   /* A sibling has been let in at the end of one of its slices. */
+  bool searched : 1;    /* It is canceled, and its runaway frame is being sought. */
+  bool vetted : 1;      /* Nobody else assigns a variable that it reads. */
   bool named : 1;
 };
 
@@ -185,10 +187,11 @@ struct gmprt_lua_heap {
   atomic_bool handling_traps; /* The signal handler must leave them alone. */
   const void *seek_frame;     /* Where a preemptible goroutine stood one instruction ago. */
   uintptr_t seek_position;
-  uint32_t stop_switch; /* A place to cancel is being sought, if this is base.switches. */
-  bool stopping;
+  struct gmprt_lua_search *search; /* See runaway.c. */
+  atomic_bool ticked;              /* The hook has yet to look at the end of the slice. */
+  bool stopping;                   /* The hook raises cancellation at the next instruction. */
   bool seeking;
-  bool watching;         /* The trap stands until a step's budget is spent. */
+  bool standing;         /* The trap stays set between ticks. */
   bool lent_coroutines;  /* coroutine.running has handed out a goroutine's own. */
   uint32_t stall_switch; /* Siblings have waited since `stall_since`, if this is base.switches. */
   gmprt_time stall_since;
@@ -392,6 +395,9 @@ static inline void gmprt_lua_check_opened(lua_State *L, const gmprt_lua_heap *he
 void gmprt_lua_push_canceled(lua_State *L);
 bool gmprt_lua_is_canceled(lua_State *L, int index);
 
+/* Called as a shield ends, which began at the real time `since` or, for GMPRT_NEVER, just now. */
+void gmprt_lua_leave_shield(gmprt_lua_heap *heap, gmprt_time since);
+
 /* Whether the error at `index` is the one that gmp.exit raises. */
 bool gmprt_lua_is_exit(lua_State *L, int index);
 
@@ -422,6 +428,12 @@ void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, 
 
 /* Withdraws the report, even one that is yet to be asked for: somebody has the error. */
 void gmprt_lua_failure_take(gmprt_lua_failure *failure);
+
+/* Pushes the text that says where the error first arose. */
+void gmprt_lua_failure_push_origin(lua_State *L, const gmprt_lua_failure *failure);
+
+/* Raises the error that lies under such a text, so that a traceback shows both stacks. */
+int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap);
 
 /* Pushes a copy of the error value or, if that could not be copied, its text. */
 void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure);

@@ -7,6 +7,8 @@
  *
  * Finalizers that run after gmp has shut down may still use coroutines, so `heap` may be NULL here.
  */
+#include <lualib.h>
+
 #include "core/internal.h"
 
 static const char owned_key = 0; /* Goroutines' coroutines that coroutine.running has handed out. */
@@ -16,7 +18,9 @@ typedef struct outer {
   int opaque;
 } outer;
 
-static void switch_active(gmprt_lua_heap *heap, lua_State *L) {
+static void switch_active(gmprt_lua_heap *heap, lua_State *L, int nesting) {
+  if (gmprt_unlikely(gmprt_lua_current(heap)->searched))
+    gmprt_lua_search_nest(heap, nesting);
   if (gmprt_lua_activate(heap, L) && L)
     gmprt_lua_arm(heap);
 }
@@ -26,14 +30,14 @@ static outer enter(gmprt_lua_heap *heap, lua_State *coroutine, int opaque) {
     return (outer){0};
   outer saved = {gmprt_peek(&heap->active), heap->opaque};
   heap->opaque = opaque;
-  switch_active(heap, coroutine);
+  switch_active(heap, coroutine, 1);
   return saved;
 }
 
 static void leave(gmprt_lua_heap *heap, outer saved) {
   if (heap) {
     heap->opaque = saved.opaque;
-    switch_active(heap, saved.active);
+    switch_active(heap, saved.active, -1);
   }
 }
 
@@ -65,9 +69,7 @@ int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *corou
   return status;
 }
 
-/* Closes a coroutine that has raised the error on top of the stack; its handlers may replace that.
- * Returns whether pcall must not stop it. */
-static bool wind_up(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
+bool gmprt_lua_wind_up(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
   bool unwinding = heap && gmprt_lua_is_unwinding(L, heap, coroutine);
   if (unwinding)
     gmprt_lua_reset_hook(coroutine);
@@ -76,8 +78,11 @@ static bool wind_up(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
   return unwinding;
 }
 
-int gmprt_lua_raise_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
-  return wind_up(L, heap, coroutine) ? gmprt_lua_unwind(L, heap) : lua_error(L);
+int gmprt_lua_pcall_active(lua_State *L, gmprt_lua_heap *heap, int count, int handler) {
+  outer saved = enter(heap, L, 1);
+  int status = lua_pcall(L, count, LUA_MULTRET, handler);
+  leave(heap, saved);
+  return status;
 }
 
 static bool is_owned(lua_State *L, int index) {
@@ -113,6 +118,20 @@ static int opaque_depth(lua_State *L, const gmprt_lua_heap *heap) {
   return heap ? heap->opaque + !lua_isyieldable(L) : 0;
 }
 
+/* It must not raise, so a cancellation that pcall cannot stop reaches the host as a status. The
+ * goroutine stays overdue, and its own frames are stopped a slice later if they go on. */
+int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *results) {
+  gmprt_lua_heap *heap = NULL;
+  if (lua_checkstack(coroutine, 1)) {
+    heap = gmprt_lua_push_anchor(coroutine);
+    lua_pop(coroutine, 1);
+  }
+  outer saved = enter(heap, coroutine, 1);
+  int status = lua_resume(coroutine, from, count, results);
+  leave(heap, saved);
+  return status;
+}
+
 static int co_resume(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   lua_State *coroutine = check_coroutine(L);
@@ -125,8 +144,8 @@ static int co_resume(lua_State *L) {
       gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 1, opaque_depth(L, heap));
   bool ok = status == LUA_OK || status == LUA_YIELD;
   if (!ok && heap && lua_status(coroutine) > LUA_YIELD &&
-      gmprt_lua_is_unwinding(L, heap, coroutine))
-    return gmprt_lua_raise_nested(L, heap, coroutine);
+      gmprt_lua_is_unwinding(L, heap, coroutine) && gmprt_lua_wind_up(L, heap, coroutine))
+    return gmprt_lua_unwind(L, heap);
   lua_pushboolean(L, ok);
   if (ok) {
     lua_replace(L, 1);
@@ -142,7 +161,7 @@ static int call_wrapped(lua_State *L) {
   int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L), opaque_depth(L, heap));
   if (status == LUA_OK || status == LUA_YIELD)
     return lua_gettop(L);
-  if (lua_status(coroutine) > LUA_YIELD && wind_up(L, heap, coroutine))
+  if (lua_status(coroutine) > LUA_YIELD && gmprt_lua_wind_up(L, heap, coroutine))
     return gmprt_lua_unwind(L, heap);
   if (status != LUA_ERRMEM && lua_type(L, -1) == LUA_TSTRING) {
     luaL_where(L, 1);
@@ -191,21 +210,59 @@ static int co_running(lua_State *L) {
   return 2;
 }
 
-/* A function that the host has removed, or that a tool has wrapped in Lua, stays as it is. */
+/* Putting them in place */
+
+/* The upvalues of `replacement`. STAND_INS maps each original to what takes its place. */
+enum { ANCHOR = 1, STAND_INS, SAMPLE };
+
+/* Takes a C function. One that the standard `wrap` made has the same code as SAMPLE. */
+static int replacement(lua_State *L) {
+  lua_pushvalue(L, 1);
+  if (lua_rawget(L, lua_upvalueindex(STAND_INS)) != LUA_TNIL ||
+      lua_tocfunction(L, 1) != lua_tocfunction(L, lua_upvalueindex(SAMPLE)))
+    return 1;
+  lua_pushvalue(L, 1);
+  lua_pushvalue(L, lua_upvalueindex(ANCHOR));
+  lua_getupvalue(L, 1, 1);
+  lua_pushcclosure(L, call_wrapped, 2);
+  lua_copy(L, -1, 2);
+  lua_rawset(L, lua_upvalueindex(STAND_INS));
+  return 1;
+}
+
+/* Only the standard functions are replaced, so whatever a host or a tool has put round them stays.
+ * No script has run yet in a spawned heap, so there they can only be in their table. */
 void gmprt_lua_wrap_coroutines(lua_State *L, int anchor) {
   static const luaL_Reg functions[] = {
-      {"resume", co_resume}, {"wrap", co_wrap}, {"close", co_close}, {"running", co_running}};
-  int top = lua_gettop(L);
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  if (lua_getfield(L, -1, "coroutine") == LUA_TTABLE) {
-    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
-      lua_getfield(L, top + 2, functions[i].name);
-      if (lua_iscfunction(L, -1)) {
+      {"resume", co_resume}, {"wrap", co_wrap}, {"close", co_close}, {"running", co_running}, {0}};
+  int top = lua_gettop(L), standard = top + 1, own = top + 2;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (!gmprt_lua_heap_of(L)->base.main) {
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+    if (lua_getfield(L, -1, LUA_COLIBNAME) == LUA_TTABLE)
+      for (const luaL_Reg *function = functions; function->name; function++) {
+        if (lua_getfield(L, own, function->name) == LUA_TNIL)
+          continue;
         lua_pushvalue(L, anchor);
-        lua_pushcclosure(L, functions[i].func, 1);
-        lua_setfield(L, top + 2, functions[i].name);
+        lua_pushcclosure(L, function->func, 1);
+        lua_setfield(L, own, function->name);
       }
-    }
+    lua_settop(L, top);
+    return;
   }
+  luaopen_coroutine(L);
+  lua_pushvalue(L, anchor);
+  lua_newtable(L);
+  for (const luaL_Reg *function = functions; function->name; function++) {
+    lua_getfield(L, standard, function->name);
+    lua_pushvalue(L, anchor);
+    lua_pushcclosure(L, function->func, 1);
+    lua_rawset(L, -3);
+  }
+  lua_getfield(L, standard, "wrap");
+  lua_pushvalue(L, -1);
+  lua_call(L, 1, 1);
+  lua_pushcclosure(L, replacement, SAMPLE);
+  gmprt_lua_replace_saved(L);
   lua_settop(L, top);
 }

@@ -9,29 +9,38 @@
 
 #include "transfer/transfer.h"
 
+#define ORIGIN_HEADING "\nthe error came from another goroutine, with this "
+
 /* The registry's table under this key describes the error that was last caught. */
 static const char kept_key = 0;
-enum { KEPT_ERROR = 1, KEPT_TRACEBACK, KEPT_GOROUTINE, KEPT_RETHROWN };
+enum { KEPT_ERROR = 1, KEPT_TRACEBACK, KEPT_ORIGIN, KEPT_GOROUTINE, KEPT_RETHROWN };
 
-/* Pushes the kept traceback if it is that of the running goroutine's error at `index`. */
-static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, bool only_if_rethrown) {
+/* Pushes the kept traceback or origin, if it is that of the running goroutine's error at `index`.
+ */
+static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, int kind,
+                      bool only_if_rethrown) {
   gmprt_lua_push_table(L, &kept_key, NULL);
   int kept = lua_gettop(L);
   for (int field = KEPT_ERROR; field <= KEPT_RETHROWN; field++)
     lua_rawgeti(L, kept, field);
-  bool matches = lua_rawequal(L, index, kept + KEPT_ERROR) &&
+  bool matches = lua_rawequal(L, index, kept + KEPT_ERROR) && !lua_isnil(L, kept + kind) &&
                  (uint64_t)lua_tointeger(L, kept + KEPT_GOROUTINE) == gmprt_lua_current(heap)->id &&
                  (!only_if_rethrown || lua_toboolean(L, kept + KEPT_RETHROWN));
-  lua_copy(L, kept + KEPT_TRACEBACK, kept);
+  lua_copy(L, kept + kind, kept);
   lua_settop(L, matches ? kept : kept - 1);
   return matches;
 }
 
-/* For an error that has only just been raised, in `source`. One that another heap raises after the
- * main one has begun to close may be the closing's own doing, and will not be reported. */
-static void push_traceback(lua_State *L, gmprt_lua_heap *heap, lua_State *source, int level) {
+/* For the error at `index`, which has only just been raised in `source`. One that another heap
+ * raises after the main one has begun to close may be the closing's own doing, and will not be
+ * reported. */
+static void push_traceback(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *source,
+                           int level) {
   heap->fails_late = !heap->base.main && atomic_load(&heap->world->is_ending);
   luaL_traceback(L, source, NULL, level);
+  if (!push_kept(L, heap, index, KEPT_ORIGIN, false))
+    lua_pushliteral(L, "");
+  lua_concat(L, 2);
 }
 
 static void forget_kept(lua_State *L) {
@@ -39,33 +48,95 @@ static void forget_kept(lua_State *L) {
   lua_rawsetp(L, LUA_REGISTRYINDEX, &kept_key);
 }
 
+/* Pops a traceback, and keeps it for the error at `index`. */
+static void keep(lua_State *L, gmprt_lua_heap *heap, int index, int kind) {
+  lua_createtable(L, KEPT_RETHROWN, 0);
+  lua_insert(L, -2);
+  lua_rawseti(L, -2, kind);
+  lua_pushvalue(L, index);
+  lua_rawseti(L, -2, KEPT_ERROR);
+  lua_pushinteger(L, (lua_Integer)gmprt_lua_current(heap)->id);
+  lua_rawseti(L, -2, KEPT_GOROUTINE);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &kept_key);
+}
+
+static bool is_signal(lua_State *L, int index) {
+  return gmprt_lua_is_canceled(L, index) || gmprt_lua_is_exit(L, index);
+}
+
 int gmprt_lua_keep_traceback(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   lua_settop(L, 1);
-  if (gmprt_lua_is_canceled(L, 1) || gmprt_lua_is_exit(L, 1) ||
-      heap->base.current == heap->base.main)
+  if (is_signal(L, 1) || heap->base.current == heap->base.main)
     return 1;
-  if (!push_kept(L, heap, 1, true))
-    push_traceback(L, heap, L, 1);
-  lua_createtable(L, KEPT_RETHROWN, 0);
-  lua_pushvalue(L, 1);
-  lua_pushvalue(L, 2);
-  lua_pushinteger(L, (lua_Integer)gmprt_lua_current(heap)->id);
-  for (int field = KEPT_GOROUTINE; field >= KEPT_ERROR; field--)
-    lua_rawseti(L, 3, field);
-  lua_rawsetp(L, LUA_REGISTRYINDEX, &kept_key);
-  lua_settop(L, 1);
+  if (!push_kept(L, heap, 1, KEPT_TRACEBACK, true))
+    push_traceback(L, heap, 1, L, 1);
+  keep(L, heap, 1, KEPT_TRACEBACK);
   return 1;
 }
 
-int gmprt_lua_rethrow(lua_State *L) {
+/* Scopes */
+
+/* Calls the handler of an enclosing xpcall while the failing frames are still there. A timeout has
+ * to recognise its cancellation, so that one waits until it leaves the scope. */
+static int call_outer_handler(lua_State *L) {
+  if (is_signal(L, 1))
+    return 1;
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, 1);
+  lua_call(L, 1, 1);
+  return 1;
+}
+
+void gmprt_lua_push_scope_handler(lua_State *L) {
+  if (!gmprt_lua_push_handler(L)) {
+    lua_pushcfunction(L, gmprt_lua_keep_traceback);
+    return;
+  }
+  lua_CFunction outer = lua_tocfunction(L, -1);
+  if (outer != gmprt_lua_keep_traceback && outer != call_outer_handler)
+    lua_pushcclosure(L, call_outer_handler, 1);
+}
+
+int gmprt_lua_rethrow(lua_State *L, int handler) {
   luaL_checkstack(L, 2, NULL);
+  if (lua_tocfunction(L, handler) == call_outer_handler)
+    return is_signal(L, -1) ? lua_error(L) : gmprt_lua_raise_unhandled(L);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &kept_key) == LUA_TTABLE) {
     lua_pushboolean(L, true);
     lua_rawseti(L, -2, KEPT_RETHROWN);
   }
   lua_pop(L, 1);
   return lua_error(L);
+}
+
+/* Raising again. The error's value stays as it is, so the first stack is added to the traceback
+ * that gmp takes, or to one that the user's message handler returns. */
+
+void gmprt_lua_failure_push_origin(lua_State *L, const gmprt_lua_failure *failure) {
+  enum { LONGEST = 1 << 16 }; /* An error may pass through thousands of nested tasks. */
+  size_t length = failure ? strlen(failure->traceback) : 0;
+  const char *text = failure ? failure->traceback + (length > LONGEST ? length - LONGEST : 0) : "";
+  lua_pushfstring(L, ORIGIN_HEADING "%s%s", length > LONGEST ? "..." : "", text);
+}
+
+int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap) {
+  int origin = lua_gettop(L), error = origin - 1;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushvalue(L, origin);
+  keep(L, heap, error, KEPT_ORIGIN);
+  if (!gmprt_lua_push_handler(L) || lua_tocfunction(L, -1) == gmprt_lua_keep_traceback) {
+    lua_settop(L, error);
+    return lua_error(L);
+  }
+  lua_pushvalue(L, error);
+  lua_call(L, 1, 1);
+  if (lua_type(L, -1) == LUA_TSTRING && !lua_rawequal(L, -1, error) &&
+      strstr(lua_tostring(L, -1), "stack traceback:")) {
+    lua_insert(L, origin);
+    lua_concat(L, 2);
+  }
+  return gmprt_lua_raise_unhandled(L);
 }
 
 /* Recording */
@@ -108,7 +179,7 @@ static void push_text(lua_State *L, int index) {
   }
 }
 
-static void push_origin(lua_State *L, gmprt_lua_heap *heap) {
+static void push_start(lua_State *L, gmprt_lua_heap *heap) {
   const gmprt_lua_g *g = gmprt_lua_current(heap);
   const char *name = gmprt_lua_name_of(heap, g, NULL);
   int top = lua_gettop(L);
@@ -135,10 +206,15 @@ typedef struct recording {
 static int record(lua_State *L) {
   recording *job = lua_touserdata(L, 2);
   gmprt_lua_heap *heap = job->heap;
-  if (!push_kept(L, heap, 1, job->dead != NULL))
-    push_traceback(L, heap, job->dead ? job->dead : L, job->dead ? 0 : 1);
-  push_origin(L, heap);
-  lua_concat(L, 2);
+  if (!push_kept(L, heap, 1, KEPT_TRACEBACK, job->dead != NULL))
+    push_traceback(L, heap, 1, job->dead ? job->dead : L, job->dead ? 0 : 1);
+  const char *stacks = lua_tostring(L, 3), *first = strstr(stacks, ORIGIN_HEADING);
+  first = first ? first : stacks + strlen(stacks);
+  lua_pushlstring(L, stacks, (size_t)(first - stacks));
+  push_start(L, heap);
+  lua_pushstring(L, first);
+  lua_concat(L, 3);
+  lua_replace(L, 3);
   forget_kept(L);
   push_text(L, 1);
   size_t length;

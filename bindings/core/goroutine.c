@@ -34,6 +34,7 @@ static gmprt_lua_g *allocate(gmprt_lua_heap *parent, gmprt_lua_site site) {
   g->owner = NULL;
   g->started = g->suspended = g->brisk = g->selecting = g->entangled = g->preemptible = false;
   g->unwinding = g->overdue = g->warned = g->spent = g->preempted = g->named = false;
+  g->searched = g->vetted = false;
   return g;
 }
 
@@ -236,6 +237,8 @@ static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
   }
   if (gmprt_unlikely(g->named))
     forget_name(heap, g);
+  if (gmprt_unlikely(g->searched))
+    gmprt_lua_end_search(heap, g);
   if (g->owner)
     g->owner->ended(g->owner, heap, why);
   else if (gmprt_unlikely(why != GMPRT_OK))
@@ -277,6 +280,7 @@ static GMPRT_NOINLINE gmprt_status die(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_lua_coroutine second = take_coroutine(heap);
   int status = LUA_ERRMEM;
   g->spent = true;
+  gmprt_lua_end_search(heap, g);
   if (second.L && lua_checkstack(g->coroutine, 2)) {
     gmprt_lua_activate(heap, second.L);
     lua_pushcfunction(second.L, wind_up);
@@ -312,9 +316,10 @@ void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
 /* A bare coroutine.yield has no second half to raise cancellation from, so the hook does it. */
 static GMPRT_NOINLINE void resume_after_bare_yield(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   if (gmprt_is_canceled(heap->base.rt, &g->base)) {
-    gmprt_poke(&heap->base.run_ticks, 2);
-    gmprt_lua_note_stopping(heap);
+    heap->stopping = true;
     gmprt_lua_arm(heap);
+  } else {
+    gmprt_lua_restore_hook(heap, g);
   }
 }
 
@@ -344,7 +349,7 @@ static inline void look_ahead(const gmprt_job *job) {
     gmprt_prefetch(job, sizeof(gmprt_lua_g));
 }
 
-GMPRT_HOT void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine) {
+GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_g *g = (gmprt_lua_g *)goroutine;
   bool is_new = !g->started;

@@ -90,7 +90,7 @@ void gmprt_lua_shelf_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State
 /* A goroutine that is in no heap yet, numbered by `parent`. NULL when out of memory. */
 gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site);
 
-void gmprt_lua_resume(gmprt_heap *base, gmprt_g *goroutine);
+void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine);
 
 /* Gives up every goroutine that is left, at close. */
 void gmprt_lua_abandon_all(gmprt_lua_heap *heap);
@@ -124,8 +124,14 @@ int gmprt_lua_lock_thread(lua_State *L);
 /* Parks the running goroutine, which has begun a wait or been requeued, on its C stack. */
 void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap);
 
-/* In preempt.c: makes the running goroutine stop on time for the end of a step, if need be. */
-void gmprt_lua_watch_budget(gmprt_lua_heap *heap);
+/* In preempt.c: keeps a hook on the running goroutine, if it is canceled or must stop on time for
+ * the end of a step. */
+void gmprt_lua_stand_hook(gmprt_lua_heap *heap);
+
+static inline void gmprt_lua_restore_hook(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  if (gmprt_unlikely(g->preemptible || g->preempted || g->searched))
+    gmprt_lua_stand_hook(heap);
+}
 
 /* In inspect/: reads the coarse clock, and keeps the result in `world->clock`. */
 uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world);
@@ -143,8 +149,7 @@ bool gmprt_lua_main_is_uncovered(const gmprt_lua_heap *heap);
 static inline void gmprt_lua_note_wait(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   enum { BRISK_SWITCHES = 128 };
   g->brisk = (uint16_t)(heap->base.switches - g->parked_at) < BRISK_SWITCHES;
-  if (gmprt_unlikely(g->preemptible || g->preempted))
-    gmprt_lua_watch_budget(heap);
+  gmprt_lua_restore_hook(heap, g);
 }
 
 gmprt_status gmprt_lua_may_block(gmprt_heap *base);
@@ -174,12 +179,6 @@ void gmprt_lua_disarm(gmprt_lua_heap *heap);
 /* Has the running goroutine look at the end of its slice before its next instruction. */
 void gmprt_lua_arm(gmprt_lua_heap *heap);
 
-/* From now until the next switch, the hook raises cancellation wherever it finds the goroutine. */
-static inline void gmprt_lua_note_stopping(gmprt_lua_heap *heap) {
-  heap->stopping = true;
-  heap->stop_switch = heap->base.switches;
-}
-
 /* Says which coroutine runs now. Returns whether a slice was just ending, and is now forgotten. */
 static inline bool gmprt_lua_activate(gmprt_lua_heap *heap, lua_State *L) {
   gmprt_poke(&heap->active, L);
@@ -198,7 +197,37 @@ bool gmprt_lua_has_user_hook(lua_State *L);
 
 int gmprt_lua_preemptible(lua_State *L);
 
+/* runaway.c: the search for the frame in which to stop a canceled goroutine */
+
+/* Begins or resumes the running goroutine's search. `shielded_since` is the real time at which the
+ * shield that it is leaving began, or GMPRT_NEVER. The caller then sets the hook. */
+void gmprt_lua_begin_search(gmprt_lua_heap *heap, gmprt_time shielded_since);
+void gmprt_lua_end_search(gmprt_lua_heap *heap, gmprt_lua_g *g);
+
+/* These bracket each stretch for which the hook is set. The first returns whether it needs to be.
+ */
+bool gmprt_lua_follow(gmprt_lua_heap *heap);
+void gmprt_lua_stop_following(gmprt_lua_heap *heap);
+
+/* The events that the hook must get, and whether they include every instruction. */
+int gmprt_lua_search_events(const gmprt_lua_heap *heap);
+bool gmprt_lua_search_is_stepping(const gmprt_lua_heap *heap);
+
+/* The running goroutine, which is `searched`, enters (1) or leaves (-1) a nested coroutine. */
+void gmprt_lua_search_nest(gmprt_lua_heap *heap, int change);
+
+typedef enum gmprt_lua_finding {
+  GMPRT_LUA_GO_ON,
+  GMPRT_LUA_NEW_SLICE,
+  GMPRT_LUA_STOP_HERE
+} gmprt_lua_finding;
+
+gmprt_lua_finding gmprt_lua_search_step(lua_State *L, gmprt_lua_heap *heap, lua_Debug *event);
+
 /* unwind.c: errors that pcall does not stop */
+
+/* The lesser of `most` and the number of frames under the running one. */
+int gmprt_lua_frames_below(lua_State *L, int most);
 
 /* Raises the error on top of the stack, and again from each pcall that is live now. */
 int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap);
@@ -237,16 +266,28 @@ int gmprt_lua_own_require(lua_State *L);
 int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine, int count,
                             int opaque);
 
-/* Closes such a coroutine, and raises the error on top of the stack. */
-int gmprt_lua_raise_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
+/* Closes such a coroutine, which has raised the error on top of the stack; its handlers may replace
+ * that. Returns whether pcall must not stop it. */
+bool gmprt_lua_wind_up(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
+
+/* lua_pcall on a coroutine that the host has resumed by itself, or on the main thread in one of its
+ * callbacks. Meanwhile that thread is the one that the end of a slice reaches. */
+int gmprt_lua_pcall_active(lua_State *L, gmprt_lua_heap *heap, int count, int handler);
+
+/* Pops a function, and calls it with each C function that the state holds. A result other than nil
+ * takes that one's place. (saved.c) */
+void gmprt_lua_replace_saved(lua_State *L);
 
 /* Lets Lua resume and close the coroutine of a goroutine that has ended. Allocates nothing. */
 void gmprt_lua_disown(gmprt_lua_heap *heap, int slot);
 
 /* failure.c, report.c */
 
-/* Raises the error on top of the stack, which gmprt_lua_keep_traceback has seen. */
-int gmprt_lua_rethrow(lua_State *L);
+/* Pushes the message handler for a protected call that will raise its error again. */
+void gmprt_lua_push_scope_handler(lua_State *L);
+
+/* Raises the error on top of the stack, which the scope's handler at `handler` has seen. */
+int gmprt_lua_rethrow(lua_State *L, int handler);
 
 /* Reports the error at `index` as having no owner. It ended `dead`, if that is not NULL. */
 void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead);

@@ -1,8 +1,27 @@
-/* layout.c: checking layout.h against the running Lua, which a host may have built its own way.
- * Each step follows only pointers that the steps before it have confirmed. */
+/* layout.c: what layout.h does not inline, and its check against the running Lua, which a host may
+ * have built its own way. Each step of that follows only pointers that the steps before it have
+ * confirmed. */
 #include "core/layout.h"
 
 #include <lauxlib.h>
+
+/* Stands in for the message handler once. The place of the real one lies above its own. */
+static int pass_error(lua_State *L) {
+  gmprt_lua_thread *thread = gmprt_lua_thread_of(L);
+  thread->handler = (ptrdiff_t)gmprt_lua_handler_cell(thread)[1].as.integer;
+  return 1;
+}
+
+int gmprt_lua_raise_unhandled(lua_State *L) {
+  gmprt_lua_thread *thread = gmprt_lua_thread_of(L);
+  if (thread->handler && lua_checkstack(L, 3)) {
+    lua_pushcfunction(L, pass_error);
+    lua_pushinteger(L, thread->handler);
+    thread->handler = (const char *)(thread->top - 2) - (const char *)thread->base.function;
+    lua_pushvalue(L, -3);
+  }
+  return lua_error(L);
+}
 
 static bool stack_matches(lua_State *L) {
   const gmprt_lua_thread *thread = gmprt_lua_thread_of(L);
@@ -42,11 +61,29 @@ static bool thread_matches(lua_State *L) {
   lua_State *fresh = lua_newthread(L);
   const gmprt_lua_thread *thread = gmprt_lua_thread_of(fresh);
   lua_sethook(fresh, no_hook, LUA_MASKLINE, 0);
-  return thread->frame == &thread->base && thread->hook == no_hook;
+  return thread->frame == &thread->base && thread->hook == no_hook && thread->allows_hooks == 1;
+}
+
+/* Runs with itself as the message handler, which lies just under it. */
+static int find_handler(lua_State *L) {
+  const gmprt_lua_thread *thread = gmprt_lua_thread_of(L);
+  const gmprt_lua_cell *handler = thread->frame->function - 1;
+  lua_pushboolean(L,
+                  thread->handler == (const char *)handler - (const char *)thread->base.function);
+  return 1;
+}
+
+static bool handler_matches(lua_State *L) {
+  lua_pushcfunction(L, find_handler);
+  lua_pushvalue(L, -1);
+  if (lua_pcall(L, 0, 1, -2) != LUA_OK)
+    lua_error(L);
+  return lua_toboolean(L, -1);
 }
 
 static int check(lua_State *L) {
-  if (!stack_matches(L) || !objects_match(L) || !global_matches(L) || !thread_matches(L))
+  if (!stack_matches(L) || !objects_match(L) || !global_matches(L) || !thread_matches(L) ||
+      !handler_matches(L))
     return luaL_error(L, "gmp needs a stock Lua 5.4, and this one lays out its data differently");
   return 0;
 }

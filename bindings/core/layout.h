@@ -73,6 +73,7 @@ typedef struct gmprt_lua_thread {
   void *links[7];
   gmprt_lua_frame base;
   volatile lua_Hook hook;
+  ptrdiff_t handler; /* Where the message handler lies, in bytes from `base.function`; or 0. */
 } gmprt_lua_thread;
 
 typedef struct gmprt_lua_closure {
@@ -204,5 +205,23 @@ static inline bool gmprt_lua_frame_to_caller(lua_Debug *frame) {
 static inline gmprt_lua_cell *gmprt_lua_bottom(lua_State *L) {
   return gmprt_lua_thread_of(L)->base.function + 1;
 }
+
+static inline const gmprt_lua_cell *gmprt_lua_handler_cell(const gmprt_lua_thread *thread) {
+  return thread->base.function + (size_t)thread->handler / sizeof(gmprt_lua_cell);
+}
+
+/* Pushes the message handler that an error would meet now. Returns false if there is none. */
+static inline bool gmprt_lua_push_handler(lua_State *L) {
+  const gmprt_lua_thread *thread = gmprt_lua_thread_of(L);
+  if (thread->handler)
+    gmprt_lua_push_cell(L, gmprt_lua_handler_cell(thread));
+  return thread->handler != 0;
+}
+
+/* lua_error, which that handler does not see. It still sees errors in <close> handlers. */
+int gmprt_lua_raise_unhandled(lua_State *L);
+
+/* For a hook that is about to raise. Lua would keep hooks off until the error has been caught. */
+static inline void gmprt_lua_allow_hooks(lua_State *L) { gmprt_lua_thread_of(L)->allows_hooks = 1; }
 
 #endif

@@ -54,8 +54,7 @@ static void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
   g->coroutine = outermost;
   heap->opaque = opaque;
   gmprt_lua_activate(heap, active);
-  if (gmprt_unlikely(g->preemptible || g->preempted))
-    gmprt_lua_watch_budget(heap);
+  gmprt_lua_restore_hook(heap, g);
 }
 
 void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap) {

@@ -2,10 +2,12 @@
  *
  * The ticker's signal sets a hook, and the hook decides; a standing one would halve the speed of a
  * tight loop. Other heaps may always run then. Siblings may only where nobody can tell, because the
- * goroutine is private, or where it has asked for that. A canceled goroutine is stopped.
+ * goroutine is private, or where it has asked for that. A canceled goroutine is stopped where
+ * runaway.c says.
  *
  * Invariants:
- *   - The hook is set only by the thread that runs the state, and only while a slice is ending.
+ *   - The hook is set only by the thread that runs the state: while a slice is ending, or while the
+ *     running goroutine is canceled or must keep to a step's budget.
  *   - A hook of the user's goes on getting its events meanwhile, and is put back afterwards.
  *   - traps[1] is set only while traps[0] is.
  */
@@ -72,32 +74,49 @@ static void clear_trap(gmprt_lua_trap *trap) {
 
 GMPRT_NOINLINE void gmprt_lua_disarm(gmprt_lua_heap *heap) {
   gmprt_lua_sample(heap, gmprt_peek(&heap->traps[0].L));
-  heap->seeking = heap->watching = false;
+  if (heap->search)
+    gmprt_lua_stop_following(heap);
+  heap->seeking = heap->standing = heap->stopping = false;
   set_handling(heap, true);
   clear_trap(&heap->traps[0]);
   clear_trap(&heap->traps[1]);
   set_handling(heap, false);
 }
 
-void gmprt_lua_arm(gmprt_lua_heap *heap) {
+static bool is_stepping(const gmprt_lua_heap *heap) {
+  return heap->seeking || gmprt_lua_search_is_stepping(heap);
+}
+
+/* Sets trap `number` on `L`, for the events that are wanted now and every `count` instructions. */
+static void listen(gmprt_lua_heap *heap, int number, lua_State *L, int count) {
+  gmprt_lua_trap *trap = &heap->traps[number];
   set_handling(heap, true);
-  set_trap(heap, &heap->traps[0], gmprt_peek(&heap->active));
+  set_trap(heap, trap, L);
+  count = is_stepping(heap) ? 1 : trap->mask & LUA_MASKCOUNT ? trap->count : count;
+  int events = gmprt_lua_search_events(heap) | (heap->seeking ? LUA_MASKCALL : 0);
+  lua_sethook(L, slice_hook, trap->mask | LUA_MASKCOUNT | events, count);
   set_handling(heap, false);
+}
+
+void gmprt_lua_arm(gmprt_lua_heap *heap) {
+  gmprt_lua_follow(heap);
+  gmprt_poke(&heap->ticked, true);
+  listen(heap, 0, gmprt_peek(&heap->active), 1);
+}
+
+static void stand(gmprt_lua_heap *heap, bool minds_budget) {
+  enum { INSTRUCTIONS = 2000 };
+  const gmprt_lua_g *g = gmprt_lua_current(heap);
+  minds_budget &= (g->preemptible || g->preempted) && gmprt_peek(&heap->base.step_until);
+  if (gmprt_peek(&heap->active) && (gmprt_lua_follow(heap) || minds_budget)) {
+    heap->standing = true;
+    listen(heap, 0, gmprt_peek(&heap->active), INSTRUCTIONS);
+  }
 }
 
 /* Ticks are too coarse for a frame's budget, and a finer timer would cause EINTR. So during a step,
  * a goroutine that is likely to need preempting pays for a standing hook. */
-GMPRT_NOINLINE void gmprt_lua_watch_budget(gmprt_lua_heap *heap) {
-  enum { INSTRUCTIONS = 2000 };
-  const gmprt_lua_g *g = gmprt_lua_current(heap);
-  if (!(g->preemptible || g->preempted) || !gmprt_peek(&heap->base.step_until) || heap->seeking)
-    return;
-  gmprt_lua_arm(heap);
-  heap->watching = true;
-  if (!(heap->traps[0].mask & LUA_MASKCOUNT))
-    lua_sethook(gmprt_peek(&heap->active), slice_hook, heap->traps[0].mask | LUA_MASKCOUNT,
-                INSTRUCTIONS);
-}
+GMPRT_NOINLINE void gmprt_lua_stand_hook(gmprt_lua_heap *heap) { stand(heap, true); }
 
 /* The main goroutine is the host's own code, and the host may have passed the state to another
  * thread. So its hook is set only inside a call of gmp's, or once it looks like holding up its
@@ -118,6 +137,7 @@ void gmprt_lua_on_tick(gmprt_heap *base) {
   if (!L || gmprt_peek(&heap->handling_traps) ||
       (base->current == base->main && !main_needs_hook(heap) && !is_inspected))
     return;
+  gmprt_poke(&heap->ticked, true);
   if (armed == L && lua_gethook(L) != slice_hook) /* The user has set a hook over ours. */
     gmprt_poke(&heap->traps[0].L, NULL);
   else if (armed == L && L != heap->L) /* No Lua ran there: perhaps a callback runs on `heap->L`. */
@@ -190,11 +210,12 @@ static void watch_stall(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
 
 /* The first time, the error is an ordinary one, so that code can catch it and clean up. If it then
  * runs for another slice, no pcall stops the error. */
-static void stop_here(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  heap->stopping = false;
-  g->spent = true; /* An error from a hook leaves hooks off in a coroutine that it ends. */
-  gmprt_poke(&heap->base.run_ticks, 0);
+static void stop_here(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  gmprt_lua_disarm(heap);
+  gmprt_lua_end_search(heap, g);
   gmprt_lua_push_canceled(L);
+  gmprt_lua_allow_hooks(L); /* Or a loop in a message handler could not be stopped. */
   if (g->overdue)
     gmprt_lua_unwind(L, heap);
   g->overdue = true;
@@ -202,22 +223,11 @@ static void stop_here(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
 }
 
 /* Steps through instructions until a loop's back edge or a function's entry. */
-static void seek(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
-  gmprt_lua_arm(heap);
+static void seek(gmprt_lua_heap *heap, const lua_Debug *frame) {
   heap->seeking = true;
   heap->seek_frame = frame->i_ci;
   heap->seek_position = (uintptr_t)gmprt_lua_frame_of(frame)->position;
-  lua_sethook(L, slice_hook, heap->traps[0].mask | LUA_MASKCOUNT | LUA_MASKCALL, 1);
-}
-
-/* An error between any two instructions could come after a lock is taken and before its guard is a
- * <close> variable. So this seeks first, unless a search has already been cut short. */
-static void stop(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g, const lua_Debug *frame) {
-  bool has_sought = heap->stopping && heap->stop_switch == heap->base.switches;
-  if (has_sought || L != gmprt_peek(&heap->active))
-    stop_here(L, heap, g);
-  gmprt_lua_note_stopping(heap);
-  seek(L, heap, frame);
+  gmprt_lua_arm(heap);
 }
 
 static bool has_arrived(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
@@ -228,7 +238,8 @@ static bool has_arrived(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
   uintptr_t position = (uintptr_t)gmprt_lua_frame_of(frame)->position;
   bool went_back = frame->i_ci == heap->seek_frame && position <= heap->seek_position;
   heap->seek_frame = frame->i_ci;
-  heap->seek_position = position;
+  if (!went_back)
+    heap->seek_position = position;
   return went_back;
 }
 
@@ -240,9 +251,11 @@ static bool has_asked(const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   return g->preemptible || (g != &heap->main && gmprt_peek(&heap->world->preempt_all));
 }
 
-static void arrive(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
+/* A loop that only tests a variable can end only if a sibling runs, so that changes no result. */
+static void arrive(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
-  if (has_asked(heap, g))
+  if (has_asked(heap, g) ||
+      (frame->event == LUA_HOOKCOUNT && gmprt_lua_loop_only_tests(L, frame, heap->seek_position)))
     switch_to_sibling(L, heap);
   else if (!switch_if_private(L, heap, frame))
     watch_stall(L, heap, g);
@@ -254,21 +267,40 @@ static void end_slice(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame
   bool pinned = is_under_c_frame(L, heap);
   bool siblings_wait = gmprt_heap_checkpoint(&heap->base, !pinned);
   gmprt_lua_take_stock(heap);
-  bool slice_is_over = gmprt_heap_slice_is_over(&heap->base);
-  if (!slice_is_over && !gmprt_heap_budget_is_spent(&heap->base))
+  if (gmprt_is_canceled(heap->base.rt, &g->base))
+    gmprt_lua_begin_search(heap, GMPRT_NEVER);
+  if (!gmprt_heap_slice_is_over(&heap->base) && !gmprt_heap_budget_is_spent(&heap->base))
     return;
-  if (slice_is_over && gmprt_is_canceled(heap->base.rt, &g->base))
-    stop(L, heap, g, frame);
-  else if (!siblings_wait)
+  if (!siblings_wait)
     heap->stall_since = 0;
-  else if (!pinned && (has_asked(heap, g) || !g->entangled))
-    seek(L, heap, frame);
+  else if (!pinned && (has_asked(heap, g) || g != &heap->main))
+    seek(heap, frame);
   else
     watch_stall(L, heap, g);
 }
 
 static bool wants(const gmprt_lua_trap *trap, int event) {
   return trap->mask & (event == LUA_HOOKTAILCALL ? LUA_MASKCALL : 1 << event);
+}
+
+/* Whether this event is one at which the hook has to decide anything. */
+static bool is_due(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
+  if (heap->seeking)
+    return has_arrived(L, heap, frame);
+  return frame->event == LUA_HOOKCOUNT &&
+         (!heap->standing || gmprt_peek(&heap->ticked) || gmprt_heap_budget_is_spent(&heap->base));
+}
+
+static void decide(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
+  bool seeking = heap->seeking, stopping = heap->stopping;
+  gmprt_lua_disarm(heap);
+  gmprt_poke(&heap->ticked, false);
+  if (stopping && gmprt_is_canceled(heap->base.rt, heap->base.current))
+    stop_here(L, heap);
+  if (!seeking)
+    end_slice(L, heap, frame);
+  else if (!is_under_c_frame(L, heap))
+    arrive(L, heap, frame);
 }
 
 static void slice_hook(lua_State *L, lua_Debug *frame) {
@@ -280,27 +312,21 @@ static void slice_hook(lua_State *L, lua_Debug *frame) {
     return;
   }
   gmprt_lua_sample(heap, L);
-  bool seeking = heap->seeking;
-  if (wants(trap, frame->event) && !(seeking && frame->event == LUA_HOOKCOUNT))
+  if (wants(trap, frame->event) && !(is_stepping(heap) && frame->event == LUA_HOOKCOUNT))
     trap->hook(L, frame);
-  if (seeking ? !has_arrived(L, heap, frame) : frame->event != LUA_HOOKCOUNT)
+  gmprt_lua_finding finding =
+      heap->search ? gmprt_lua_search_step(L, heap, frame) : GMPRT_LUA_GO_ON;
+  if (finding == GMPRT_LUA_STOP_HERE)
+    stop_here(L, heap);
+  if (is_due(L, heap, frame))
+    decide(L, heap, frame);
+  else if (finding == GMPRT_LUA_NEW_SLICE) /* It may want other events now, or none. */
+    gmprt_lua_disarm(heap);
+  else
     return;
-  if (heap->watching && !gmprt_heap_slice_is_over(&heap->base) &&
-      !gmprt_heap_budget_is_spent(&heap->base))
-    return;
-  gmprt_lua_disarm(heap);
-  if (seeking && heap->stopping) {
-    heap->stopping = false;
-    if (gmprt_is_canceled(heap->base.rt, heap->base.current))
-      stop_here(L, heap, gmprt_lua_current(heap));
-    return;
-  }
-  if (!seeking)
-    end_slice(L, heap, frame);
-  else if (!is_under_c_frame(L, heap))
-    arrive(L, heap, frame);
-  if (!gmprt_heap_slice_is_over(&heap->base) && !gmprt_heap_budget_is_spent(&heap->base))
-    gmprt_lua_watch_budget(heap);
+  stand(heap, !gmprt_heap_slice_is_over(&heap->base) && !gmprt_heap_budget_is_spent(&heap->base));
+  if (heap->search && L != gmprt_peek(&heap->active))
+    listen(heap, 1, L, 1);
 }
 
 /* gmp.preemptible. Slot 1 holds the earlier setting, and slot 2 the message handler. */
@@ -308,37 +334,49 @@ static void slice_hook(lua_State *L, lua_Debug *frame) {
 static int leave_preemptible(lua_State *L, int status, lua_KContext unused) {
   (void)unused;
   gmprt_lua_current(gmprt_lua_upheap(L))->preemptible = lua_toboolean(L, 1);
-  return status == LUA_OK || status == LUA_YIELD ? lua_gettop(L) - 2 : gmprt_lua_rethrow(L);
+  return status == LUA_OK || status == LUA_YIELD ? lua_gettop(L) - 2 : gmprt_lua_rethrow(L, 2);
+}
+
+static int handled(lua_State *L, int status, lua_KContext unused) {
+  (void)unused;
+  return status == LUA_OK || status == LUA_YIELD ? lua_gettop(L) - 1 : gmprt_lua_rethrow(L, 1);
+}
+
+/* Takes a message handler, a function and its arguments. */
+static int call_handled(lua_State *L) {
+  return handled(L, lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 0, handled), 0);
 }
 
 /* The frames below have asked for this. A coroutine of its own tells them from those above. */
-static int call_in_coroutine(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
-  lua_pushvalue(L, 3);
-  lua_xmove(L, coroutine, 1);
-  lua_remove(L, 3);
-  int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 2, 0);
+static int call_in_coroutine(lua_State *L, gmprt_lua_heap *heap) {
+  lua_State *coroutine = lua_tothread(L, 3);
+  lua_pushcfunction(coroutine, call_handled);
+  lua_pushvalue(L, 2);
+  lua_insert(L, 4);
+  int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 3, 0);
   gmprt_lua_current(heap)->preemptible = lua_toboolean(L, 1);
   if (status == LUA_OK)
-    return lua_gettop(L) - 2;
+    return lua_gettop(L) - 3;
   if (status == LUA_YIELD)
     lua_pushliteral(L, "attempt to yield across gmp.preemptible");
-  return gmprt_lua_raise_nested(L, heap, coroutine);
+  if (gmprt_lua_wind_up(L, heap, coroutine))
+    return gmprt_lua_unwind(L, heap);
+  return status == LUA_YIELD ? lua_error(L) : gmprt_lua_rethrow(L, 2);
 }
 
 int gmprt_lua_preemptible(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_g *g = gmprt_lua_current(heap);
+  bool needs_coroutine = L != g->coroutine || !lua_isyieldable(L);
   gmprt_lua_check_callable(L, 1);
   lua_pushboolean(L, g->preemptible);
-  lua_State *coroutine = NULL;
-  if (L == g->coroutine && lua_isyieldable(L))
-    lua_pushcfunction(L, gmprt_lua_keep_traceback);
-  else
-    coroutine = lua_newthread(L);
-  lua_rotate(L, 1, 2);
+  gmprt_lua_push_scope_handler(L);
+  if (needs_coroutine)
+    lua_newthread(L);
+  lua_rotate(L, 1, 2 + needs_coroutine);
   gmprt_heap_watch_thread(&heap->base);
   g->preemptible = true;
-  gmprt_lua_watch_budget(heap);
-  return coroutine ? call_in_coroutine(L, heap, coroutine)
-                   : gmprt_lua_call_in_scope(L, heap, 2, leave_preemptible);
+  gmprt_lua_stand_hook(heap);
+  return needs_coroutine ? call_in_coroutine(L, heap)
+                         : gmprt_lua_call_in_scope(L, heap, 2, leave_preemptible);
 }

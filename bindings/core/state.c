@@ -156,7 +156,7 @@ static void doze(gmprt_heap *base, bool before) {
     gmprt_lua_take_stock(heap);
 }
 
-const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_resume,
+const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_run_g,
                                            .may_block = gmprt_lua_may_block,
                                            .park = gmprt_lua_park_for_c,
                                            .interrupt = gmprt_lua_on_tick,

@@ -2,7 +2,8 @@
  *
  * The error is raised as usual, so <close> variables run. A hook then raises it again whenever a
  * frame that was live at the start returns, and such a frame can only be one that caught it. Frames
- * that the <close> handlers push are newer, and are left alone.
+ * that the <close> handlers push are newer, and are left alone. No message handler is called: it
+ * could change nothing, and may be the very loop that is being stopped.
  *
  * Invariant: the frames at depths up to `floor` are exactly the old ones that remain.
  */
@@ -81,8 +82,7 @@ static bool is_deeper_than(lua_State *L, int depth) {
   return lua_getstack(L, depth, &frame);
 }
 
-/* The lesser of `most` and the number of frames under the running one. */
-static int frames_below(lua_State *L, int most) {
+int gmprt_lua_frames_below(lua_State *L, int most) {
   if (is_deeper_than(L, most))
     return most;
   int least = 0;
@@ -109,10 +109,11 @@ static void unwind_hook(lua_State *L, lua_Debug *frame) {
   if (!record) { /* A new coroutine copied it from its maker. */
     gmprt_lua_reset_hook(L);
   } else if (frame->event != LUA_HOOKRET) {
-    record->floor = frames_below(L, record->floor);
+    record->floor = gmprt_lua_frames_below(L, record->floor);
   } else if (!is_deeper_than(L, record->floor)) {
     push_error(L, frame);
-    lua_error(L);
+    gmprt_lua_allow_hooks(L);
+    gmprt_lua_raise_unhandled(L);
   }
   lua_pop(L, 1);
 }
@@ -121,19 +122,22 @@ int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   unwinding *record = push_record(L, L);
-  if (!record) {
+  bool is_new = !record;
+  if (is_new) {
     lua_pop(L, 1);
     record = lua_newuserdatauv(L, sizeof *record, 1);
-    gmprt_lua_disarm(heap);
-    *record = (unwinding){0, lua_gethook(L), lua_gethookmask(L), lua_gethookcount(L)};
   }
+  gmprt_lua_end_search(heap, g);
+  gmprt_lua_disarm(heap);
+  if (is_new)
+    *record = (unwinding){0, lua_gethook(L), lua_gethookmask(L), lua_gethookcount(L)};
   lua_pushvalue(L, -2);
   lua_setiuservalue(L, -2, 1);
   set_record(L);
-  record->floor = frames_below(L, LUAI_MAXSTACK) + 1;
+  record->floor = gmprt_lua_frames_below(L, LUAI_MAXSTACK) + 1;
   g->unwinding = g->spent = true;
   lua_sethook(L, unwind_hook, LUA_MASKCALL | LUA_MASKRET, 0);
-  return lua_error(L);
+  return gmprt_lua_raise_unhandled(L);
 }
 
 bool gmprt_lua_is_unwinding(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
@@ -150,6 +154,7 @@ bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   unwinding *record = push_record(L, L);
   if (record && !is_deeper_than(L, record->floor)) {
+    gmprt_lua_end_search(heap, gmprt_lua_current(heap));
     gmprt_lua_disarm(heap);
     lua_sethook(L, record->hook, record->mask, record->count);
     lua_pushnil(L);

@@ -38,6 +38,7 @@ static inline void gmprt_lua_push_shield(lua_State *L, gmprt_g *g) {
 static inline void gmprt_lua_pop_shield(lua_State *L, gmprt_g *g) {
   gmprt_unshield(g, (gmprt_exposure){lua_tointeger(L, -2), lua_toboolean(L, -1)});
   lua_pop(L, 2);
+  gmprt_lua_leave_shield((gmprt_lua_heap *)g->heap, GMPRT_NEVER);
 }
 
 /* Pops `count` values and keeps them in the handle at the absolute `index`. Raises when out of

@@ -192,8 +192,9 @@ static bool is_winding_down(lua_State *L) { return lua_gettop(L) > DEADLINE; }
 
 static int push_failure(lua_State *L) {
   gmprt_lua_failure_push(L, lua_touserdata(L, 1), lua_touserdata(L, 2));
+  gmprt_lua_failure_push_origin(L, lua_touserdata(L, 2));
   gmprt_lua_failure_take(lua_touserdata(L, 2));
-  return 1;
+  return 2;
 }
 
 /* Raises the verdict's error, and releases it. */
@@ -206,9 +207,9 @@ static int raise_verdict(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *
   lua_pushcfunction(L, push_failure);
   lua_pushlightuserdata(L, heap);
   lua_pushlightuserdata(L, failure);
-  (void)lua_pcall(L, 2, 1, 0);
+  int status = lua_pcall(L, 2, 2, 0);
   gmprt_lua_failure_release(failure);
-  return lua_error(L);
+  return status == LUA_OK ? gmprt_lua_raise_again(L, heap) : lua_error(L);
 }
 
 static int conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,

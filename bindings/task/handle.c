@@ -49,9 +49,10 @@ static int raise_failure(lua_State *L, int index) {
   gmprt_task *task = gmprt_task_at(L, index);
   if (gmprt_lua_push_kept_values(L, index) == 0)
     gmprt_lua_failure_push(L, handle->heap, task->failure);
+  gmprt_lua_failure_push_origin(L, task->failure);
   gmprt_poke(&task->spoken_for, true);
   gmprt_lua_failure_take(task->failure);
-  return lua_error(L);
+  return gmprt_lua_raise_again(L, handle->heap);
 }
 
 int gmprt_task_deliver(lua_State *L, int index) {

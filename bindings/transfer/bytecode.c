@@ -17,6 +17,7 @@
 
 enum {
   OP_MOVE = 0,
+  OP_LOADI = 1,
   OP_LOADK = 3,
   OP_LOADKX = 4,
   OP_LOADNIL = 8,
@@ -32,6 +33,7 @@ enum {
   OP_SETFIELD = 18,
   OP_MMBIN = 46,
   OP_MMBINK = 48,
+  OP_NOT = 51,
   OP_CLOSE = 54,
   OP_JMP = 56,
   OP_EQ = 57,
@@ -40,8 +42,10 @@ enum {
   OP_CALL = 68,
   OP_RETURN = 70,
   OP_RETURN1 = 72,
+  OP_FORLOOP = 73,
   OP_FORPREP = 74,
   OP_TFORPREP = 75,
+  OP_TFORLOOP = 77,
   OP_SETLIST = 78,
   OP_CLOSURE = 79,
   OP_VARARG = 80
@@ -62,10 +66,7 @@ static bool is_between(int op, int first, int last) { return op >= first && op <
 
 /* Reading */
 
-typedef struct text {
-  const char *bytes; /* NULL for none. */
-  size_t length;
-} text;
+typedef gmprt_lua_text text;
 
 typedef struct reader {
   const char *at, *end;
@@ -77,8 +78,8 @@ typedef struct origin {
   enum { UNKNOWN, CONSTANT, VARIABLE, WITHIN } kind;
   size_t index; /* Of a constant; or the use that it is the value of, or lies within. */
   size_t pc;    /* When the register got it. */
-  bool is_copy; /* Of an upvalue: it is a local of ours, so assigning to it changes nothing outside.
-                 */
+  bool is_copy; /* Of an upvalue: it is our own local, so assigning it changes nothing outside. */
+  size_t local; /* Of an upvalue: which local of the outermost function it is, from 1; or 0. */
 } origin;
 
 typedef struct prototype {
@@ -86,7 +87,7 @@ typedef struct prototype {
   const char *code, *upvalues, *line_steps;
   size_t code_count, upvalue_count, line_step_count, constant_count, child_count;
   size_t first_constant, first_child, first_origin; /* In the arrays of the analysis. */
-  reader absolute_lines, upvalue_names;
+  reader absolute_lines, locals, upvalue_names;
 } prototype;
 
 typedef struct analysis {
@@ -97,6 +98,7 @@ typedef struct analysis {
   GMPRT_ARRAY(text) constants;
   GMPRT_ARRAY(origin) origins; /* Of every prototype's upvalues. */
   GMPRT_ARRAY(gmprt_lua_use) uses;
+  GMPRT_ARRAY(gmprt_lua_local) locals; /* Of the outermost function, in order of their start. */
 } analysis;
 
 static const char *take(reader *input, size_t count, size_t size) {
@@ -161,6 +163,7 @@ static void read_debug_information(reader *input, prototype *p) {
   p->absolute_lines = *input;
   for (size_t i = 0; i < 2 * absolute_line_count; i++)
     take_number(input);
+  p->locals = *input;
   for (size_t locals = take_count(input); locals > 0; locals--) {
     take_text(input);
     take_number(input);
@@ -206,7 +209,12 @@ typedef struct walk {
   prototype *prototype;
   size_t pc;
   int line;
-  size_t *jumps; /* For each instruction, one past the last jump forward to it; 0 for none. */
+  int last_line;   /* The greatest so far. */
+  size_t *jumps;   /* For each instruction, one past the last jump forward to it; 0 for none. */
+  size_t *loops;   /* For each instruction, one past the last jump back to it; 0 for none. */
+  size_t loop_end; /* One past the loops that have begun. */
+  size_t declared; /* How many of the outermost function's locals have started. */
+  size_t locals[REGISTERS]; /* The latest of those in each register, from 1; or 0. */
   origin registers[REGISTERS];
 } walk;
 
@@ -236,7 +244,11 @@ static void keep_earlier(int *line, int other) {
 
 static void note(walk *w, size_t use, gmprt_lua_access access) {
   int line = w->line ? w->line : GMPRT_LUA_NO_LINE;
-  keep_earlier(&w->analysis->uses.items[use].lines[access], line);
+  gmprt_lua_use *noted = &w->analysis->uses.items[use];
+  keep_earlier(&noted->lines[access], line);
+  bool repeats = w->prototype != w->analysis->prototypes.items || w->pc < w->loop_end || line < 0;
+  if (access == GMPRT_LUA_ASSIGNS || access == GMPRT_LUA_CHANGES)
+    noted->last_assignment = repeats ? INT_MAX : w->last_line;
 }
 
 static origin upvalue(const walk *w, size_t index) {
@@ -265,6 +277,8 @@ static origin field(walk *w, origin table, origin key, gmprt_lua_access access) 
     note(w, table.index, GMPRT_LUA_CHANGES);
   }
   text name = name_of(w, key);
+  if (key.kind != CONSTANT && table.index != (size_t)variable)
+    note(w, table.index, GMPRT_LUA_LOADS);
   if (table.kind == WITHIN || !name.bytes)
     return (origin){.kind = WITHIN, .index = table.index};
   if (!gmprt_array_extend(&a->uses, 1)) {
@@ -272,20 +286,32 @@ static origin field(walk *w, origin table, origin key, gmprt_lua_access access) 
     return (origin){0};
   }
   size_t use = a->uses.count - 1;
-  a->uses.items[use] = (gmprt_lua_use){name.bytes, name.length, variable, {0}};
+  a->uses.items[use] =
+      (gmprt_lua_use){.name = name.bytes, .length = name.length, .upvalue = variable};
   note(w, use, access);
   return (origin){.kind = WITHIN, .index = use};
 }
 
+static void write_register(walk *w, size_t target) {
+  gmprt_lua_local *local =
+      w->locals[target] ? &w->analysis->locals.items[w->locals[target] - 1] : NULL;
+  if (local && w->pc >= local->start && w->pc < local->end)
+    local->is_assigned = true;
+}
+
 static void set(walk *w, size_t target, origin value) {
+  write_register(w, target);
+  value.local = 0;
   value.pc = w->pc;
   value.is_copy = true;
   w->registers[target] = value;
 }
 
 static void forget(walk *w, size_t first, size_t last) {
-  for (size_t i = first; i <= last && i < REGISTERS; i++)
+  for (size_t i = first; i <= last && i < REGISTERS; i++) {
+    write_register(w, i);
     w->registers[i].kind = UNKNOWN;
+  }
 }
 
 static void load_upvalue(walk *w, size_t target, origin source) {
@@ -298,6 +324,8 @@ static void load_upvalue(walk *w, size_t target, origin source) {
 
 static void store_upvalue(walk *w, size_t index) {
   origin target = upvalue(w, index);
+  if (target.local)
+    w->analysis->locals.items[target.local - 1].is_assigned = true;
   if (target.kind == VARIABLE && !target.is_copy)
     note(w, target.index, GMPRT_LUA_ASSIGNS);
   else if (target.kind != UNKNOWN)
@@ -312,8 +340,9 @@ static void close_over(walk *w, size_t child_index) {
   for (size_t i = 0; i < child->upvalue_count; i++) {
     const unsigned char *place = (const unsigned char *)child->upvalues + i * UPVALUE_SIZE;
     origin source = place[0] ? w->registers[place[1]] : upvalue(w, place[1]);
-    w->analysis->origins.items[child->first_origin + i] =
-        source.kind == CONSTANT ? (origin){0} : source;
+    source.kind = source.kind == CONSTANT ? UNKNOWN : source.kind;
+    source.local = place[0] ? w->locals[place[1]] : source.local;
+    w->analysis->origins.items[child->first_origin + i] = source;
   }
 }
 
@@ -372,12 +401,48 @@ static void step(walk *w, uint32_t instruction) {
   } /* clang-format on */
 }
 
+/* How far back the instruction jumps from the one after it; 0 if it does not. */
+static size_t back_jump(uint32_t instruction) {
+  size_t biased = instruction >> SHIFT_A;
+  if (opcode(instruction) == OP_JMP)
+    return biased < JUMP_BIAS ? JUMP_BIAS - biased : 0;
+  bool is_loop = opcode(instruction) == OP_FORLOOP || opcode(instruction) == OP_TFORLOOP;
+  return is_loop ? instruction >> SHIFT_K : 0;
+}
+
+static void find_loops(walk *w) {
+  for (size_t next = 1; next <= w->prototype->code_count; next++) {
+    size_t distance = back_jump(instruction_at(w->prototype, next - 1));
+    if (distance > 0 && distance <= next)
+      w->loops[next - distance] = next;
+  }
+}
+
+/* A local function's scope starts after its closure is made, but that closure can refer to it. */
+static void declare_locals(walk *w) {
+  const analysis *a = w->analysis;
+  size_t until = w->pc + (opcode(instruction_at(w->prototype, w->pc)) == OP_CLOSURE);
+  while (w->prototype == a->prototypes.items && w->declared < a->locals.count &&
+         a->locals.items[w->declared].start <= until) {
+    w->locals[a->locals.items[w->declared].slot] = w->declared + 1;
+    w->declared++;
+  }
+}
+
 static void walk_prototype(analysis *a, prototype *p) {
   walk w = {.analysis = a, .prototype = p, .line = p->line};
-  w.jumps = calloc(p->code_count + 1, sizeof *w.jumps);
-  a->exhausted |= !w.jumps;
+  w.jumps = calloc(2 * (p->code_count + 1), sizeof *w.jumps);
+  if (!w.jumps) {
+    a->exhausted = true;
+    return;
+  }
+  w.loops = w.jumps + p->code_count + 1;
+  find_loops(&w);
   for (; w.pc < p->code_count && !a->exhausted; w.pc++) {
     advance_line(&w);
+    w.last_line = w.line > w.last_line ? w.line : w.last_line;
+    w.loop_end = w.loops[w.pc] > w.loop_end ? w.loops[w.pc] : w.loop_end;
+    declare_locals(&w);
     land(&w);
     step(&w, instruction_at(p, w.pc));
   }
@@ -391,8 +456,27 @@ static void declare_upvalues(analysis *a) {
   a->exhausted |= !gmprt_array_extend(&a->uses, top->upvalue_count);
   for (size_t i = 0; i < top->upvalue_count && !a->exhausted; i++) {
     text name = take_text(&top->upvalue_names);
-    a->uses.items[i] = (gmprt_lua_use){name.bytes, name.length, (int)i, {0}};
+    a->uses.items[i] =
+        (gmprt_lua_use){.name = name.bytes, .length = name.length, .upvalue = (int)i};
+    a->uses.items[i].is_constant = top->upvalues[i * UPVALUE_SIZE + 2] != 0;
     a->origins.items[top->first_origin + i] = (origin){.kind = VARIABLE, .index = i};
+  }
+}
+
+/* Scopes nest, so a local's register is the number of those that are still open at its start. */
+static void read_locals(analysis *a) {
+  reader *input = &a->prototypes.items[0].locals;
+  size_t count = take_count(input), ends[REGISTERS], open = 0;
+  a->exhausted |= !gmprt_array_extend(&a->locals, count);
+  for (size_t i = 0; i < a->locals.count; i++) {
+    gmprt_lua_local *local = &a->locals.items[i];
+    local->name = take_text(input);
+    local->start = take_number(input);
+    local->end = take_number(input);
+    while (open > 0 && (ends[open - 1] <= local->start || open == REGISTERS))
+      open--;
+    local->slot = open;
+    ends[open++] = local->end;
   }
 }
 
@@ -417,6 +501,8 @@ static void merge_fields(analysis *a, size_t first) {
       uses[++last] = uses[i];
     for (int access = 0; access < GMPRT_LUA_ACCESSES; access++)
       keep_earlier(&uses[last].lines[access], uses[i].lines[access]);
+    if (uses[i].last_assignment > uses[last].last_assignment)
+      uses[last].last_assignment = uses[i].last_assignment;
   }
   a->uses.count = last + 1;
 }
@@ -429,6 +515,8 @@ static void analyse(analysis *a) {
     read_prototype(a, 0, 0);
   if (is_sound(a))
     declare_upvalues(a);
+  if (is_sound(a))
+    read_locals(a);
   for (size_t i = 0; i < a->prototypes.count && is_sound(a); i++)
     walk_prototype(a, &a->prototypes.items[i]);
   if (is_sound(a))
@@ -446,15 +534,20 @@ gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out) {
                              .upvalue_count = (int)top->upvalue_count,
                              .uses = a.uses.items,
                              .use_count = a.uses.count,
+                             .locals = a.locals.items,
+                             .local_count = a.locals.count,
+                             .constants = a.constants.items,
+                             .constant_count = a.constants.count,
                              .dump = dump,
                              .size = size,
                              .upvalues_at = (size_t)(top->upvalues - dump)};
   } else {
     free(a.uses.items);
+    free(a.locals.items);
+    free(a.constants.items);
     free(dump);
   }
   free(a.prototypes.items);
-  free(a.constants.items);
   free(a.origins.items);
   *out = code;
   if (code)
@@ -466,9 +559,44 @@ void gmprt_lua_code_release(gmprt_lua_code *code) {
   /* Acquire and release: whoever frees it does so after everyone else's last use. */
   if (code && atomic_fetch_sub_explicit(&code->references, 1, memory_order_acq_rel) == 1) {
     free(code->uses);
+    free(code->locals);
+    free(code->constants);
     free(code->dump);
     free(code);
   }
+}
+
+bool gmprt_lua_code_assigns_local(const gmprt_lua_code *code, int slot, const char *name) {
+  for (size_t i = 0; i < code->local_count; i++) {
+    const gmprt_lua_local *local = &code->locals[i];
+    if (local->is_assigned && local->slot == (size_t)slot && local->name.length == strlen(name) &&
+        local->name.bytes && memcmp(local->name.bytes, name, local->name.length) == 0)
+      return true;
+  }
+  return code->local_count == 0;
+}
+
+/* A loop that waits */
+
+static bool reads_variable(lua_State *L, uint32_t instruction) {
+  if (opcode(instruction) != OP_GETTABUP)
+    return opcode(instruction) == OP_GETUPVAL;
+  const char *name = lua_getupvalue(L, -1, (int)(instruction >> SHIFT_B & 0xff) + 1);
+  lua_pop(L, 1);
+  return strcmp(name, "_ENV") == 0;
+}
+
+bool gmprt_lua_loop_only_tests(lua_State *L, lua_Debug *frame, uintptr_t back_edge) {
+  const uint32_t *at = (const uint32_t *)gmprt_lua_frame_of(frame)->position - 1;
+  lua_getinfo(L, "f", frame);
+  bool only_tests = reads_variable(L, *at);
+  for (; only_tests && (uintptr_t)at < back_edge; at++) {
+    int op = opcode(*at);
+    only_tests = reads_variable(L, *at) || is_between(op, OP_LOADI, OP_LOADNIL) || op == OP_NOT ||
+                 is_between(op, OP_JMP, OP_TESTSET);
+  }
+  lua_pop(L, 1);
+  return only_tests;
 }
 
 /* The factory: `local a, b, ...; return function() ... end`, made by wrapping the dump. */

@@ -8,7 +8,7 @@
 
 typedef enum gmprt_lua_access {
   GMPRT_LUA_READS,   /* Uses it in any way. */
-  GMPRT_LUA_LOADS,   /* Takes an upvalue whole, so it may use fields that are not listed. */
+  GMPRT_LUA_LOADS,   /* Takes an upvalue whole, or computes a key: it may use any field. */
   GMPRT_LUA_ASSIGNS, /* Gives it a new value. */
   GMPRT_LUA_CHANGES, /* Assigns to a field of it, at any depth. */
   GMPRT_LUA_ACCESSES
@@ -23,7 +23,22 @@ typedef struct gmprt_lua_use {
   size_t length;
   int upvalue;                   /* From 0. */
   int lines[GMPRT_LUA_ACCESSES]; /* Of the first such access; 0 for none; NO_LINE if stripped. */
+  int last_assignment; /* The line past which a call neither assigns nor changes it; or INT_MAX. */
+  bool is_constant;    /* An upvalue that was declared <const> or <close>. */
 } gmprt_lua_use;
+
+typedef struct gmprt_lua_text {
+  const char *bytes; /* Not terminated. NULL for none. */
+  size_t length;
+} gmprt_lua_text;
+
+/* A local variable of the function itself. */
+typedef struct gmprt_lua_local {
+  gmprt_lua_text name;
+  size_t start, end; /* Its scope, in instructions. */
+  size_t slot;       /* Its register. */
+  bool is_assigned;  /* After its declaration, by the function or one that is nested in it. */
+} gmprt_lua_local;
 
 /* A prototype's dump and its analysis. Constant but for the count, so any thread may use it. */
 typedef struct gmprt_lua_code {
@@ -31,6 +46,10 @@ typedef struct gmprt_lua_code {
   int upvalue_count;
   gmprt_lua_use *uses; /* One for each upvalue; then the fields, in order of upvalue. */
   size_t use_count;
+  gmprt_lua_local *locals; /* None in stripped code. */
+  size_t local_count;
+  gmprt_lua_text *constants; /* Those of nested functions too. Only strings have bytes. */
+  size_t constant_count;
   char *dump;
   size_t size;
   size_t upvalues_at; /* Where in the dump the function says how it finds its upvalues. */
@@ -39,6 +58,9 @@ typedef struct gmprt_lua_code {
 /* Analyses the output of lua_dump, which is in a block from malloc that passes to this function.
  * Returns OK with one reference in `*out`, NOMEM, or INVALID if the bytes are malformed. */
 gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out);
+
+/* Whether the local of this name in register `slot` may be assigned. */
+bool gmprt_lua_code_assigns_local(const gmprt_lua_code *code, int slot, const char *name);
 
 /* Takes NULL. */
 void gmprt_lua_code_release(gmprt_lua_code *code);

@@ -14,7 +14,14 @@
 
 /* OUTSIDE is the set of the values and upvalues that the rest of the heap leads to, and OWN that of
  * the others that have been met. THREADS lists the goroutine's coroutines. */
-enum { SEEN = GMPRT_INQUIRY_SEEN, OUTSIDE, OWN, THREADS, PENDING, SUBJECT };
+enum {
+  SEEN = GMPRT_INQUIRY_SEEN,
+  OUTSIDE = GMPRT_INQUIRY_SLOTS + 1,
+  OWN,
+  THREADS,
+  PENDING,
+  SUBJECT
+};
 
 typedef struct walk {
   gmprt_lua_visitor visitor;
@@ -57,6 +64,7 @@ static void visit_outside(gmprt_lua_visitor *visitor) { postpone((walk *)visitor
 static void search_heap(walk *w) {
   lua_State *L = w->visitor.L;
   const gmprt_lua_heap *heap = w->inquiry->heap;
+  lua_Integer listed = 0;
   add(L, OUTSIDE, gmprt_lua_current(heap)->coroutine);
   lua_rawgeti(L, LUA_REGISTRYINDEX, heap->transfer->closure);
   add(L, OUTSIDE, lua_topointer(L, -1)); /* Its caches are out of any script's reach. */
@@ -70,6 +78,8 @@ static void search_heap(walk *w) {
     gmprt_lua_visit_contents(&w->visitor, SUBJECT);
     for (int i = 1; is_lua_function(L, SUBJECT) && lua_upvalueid(L, SUBJECT, i); i++)
       add(L, OUTSIDE, lua_upvalueid(L, SUBJECT, i));
+    if (is_lua_function(L, SUBJECT) || lua_isthread(L, SUBJECT))
+      lua_rawseti(L, GMPRT_INQUIRY_CODE, ++listed);
   }
   w->has_searched = true;
 }
@@ -174,18 +184,16 @@ static bool is_own_variable(const walk *w, const gmprt_lua_upvalue *upvalue) {
 static void open_function(walk *w) {
   lua_State *L = w->visitor.L;
   gmprt_lua_inquiry *q = w->inquiry;
-  gmprt_lua_inquiry_read(q, SUBJECT);
+  gmprt_lua_inquiry_enter(q, SUBJECT);
   for (int i = 0; w->is_private && i < q->code->upvalue_count; i++) {
     const gmprt_lua_use *variable = &q->code->uses[i];
     lua_settop(L, SUBJECT);
     lua_getupvalue(L, SUBJECT, i + 1);
-    if (gmprt_lua_is_environment(L, variable, SUBJECT + 1))
-      w->is_private = gmprt_lua_inquiry_admit_globals(q, variable);
-    else if (is_own_variable(w, lua_upvalueid(L, SUBJECT, i + 1)))
+    if (!gmprt_lua_is_environment(L, variable, SUBJECT + 1) &&
+        is_own_variable(w, lua_upvalueid(L, SUBJECT, i + 1)))
       visit_held(&w->visitor);
     else
-      w->is_private = !variable->lines[GMPRT_LUA_ASSIGNS] && !variable->lines[GMPRT_LUA_CHANGES] &&
-                      gmprt_lua_inquiry_admit(q, SUBJECT + 1);
+      w->is_private = gmprt_lua_inquiry_admit_upvalue(q, SUBJECT, variable);
   }
 }
 

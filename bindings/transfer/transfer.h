@@ -32,10 +32,13 @@ void gmprt_lua_modules_changed(gmprt_lua_heap *heap);
 /* Keeps the library that holds `address` from ever being unloaded. */
 void gmprt_lua_keep_loaded(const void *address);
 
+/* For a hook that has just come by a back edge, from the instruction before `back_edge`, to the
+ * head of a loop: whether that way round does nothing but test upvalues and globals. */
+bool gmprt_lua_loop_only_tests(lua_State *L, lua_Debug *frame, uintptr_t back_edge);
+
 typedef enum gmprt_lua_verdict {
-  GMPRT_LUA_SHARING,  /* Its function fails the capture check, assigns a global or reaches a table.
-                       */
-  GMPRT_LUA_IN_DOUBT, /* Its frames hold something that is not known to be its own. */
+  GMPRT_LUA_SHARING,  /* Its function reaches something that a sibling can change. */
+  GMPRT_LUA_IN_DOUBT, /* Only a search of the heap could show that it does not. */
   GMPRT_LUA_PRIVATE
 } gmprt_lua_verdict;
 

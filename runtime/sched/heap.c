@@ -381,6 +381,8 @@ void gmprt_heap_tick(void *owner, unsigned periods) {
 
 void gmprt_set_sampling(gmprt_runtime *rt, bool on) { gmprt_poke(&rt->sampling, on); }
 
+gmprt_time gmprt_slice(gmprt_runtime *rt) { return gmprt_peek(&rt->slice); }
+
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap) {
   return gmprt_peek(&heap->run_ticks) * (gmprt_peek(&heap->rt->slice) / 2);
 }

@@ -217,6 +217,9 @@ void gmprt_heap_preempt(gmprt_heap *heap);
 /* CPU time that the running goroutine has used since it was last picked, to half a slice. */
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);
 
+/* The length of a slice. */
+gmprt_time gmprt_slice(gmprt_runtime *rt);
+
 /* While on, each half slice adds to its heap's `samples` and calls `ops->interrupt`. */
 void gmprt_set_sampling(gmprt_runtime *rt, bool on);
 
