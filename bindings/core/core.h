@@ -327,6 +327,14 @@ static inline bool gmprt_lua_handle_is(const gmprt_lua_handle *handle,
   return handle && (handle->class == class || handle->class->parent == class);
 }
 
+void gmprt_lua_refuse_if_shared(lua_State *L, const gmprt_lua_handle *handle);
+
+/* Raises in the child of a fork, if a thread that is gone may hold the object's lock. */
+static inline void gmprt_lua_check_usable(lua_State *L, const gmprt_lua_handle *handle) {
+  if (gmprt_unlikely(handle->heap->base.is_forked))
+    gmprt_lua_refuse_if_shared(L, handle);
+}
+
 /* The handle at `index`, or an argument error. */
 static inline gmprt_lua_handle *gmprt_lua_check(lua_State *L, int index,
                                                 const gmprt_lua_class *class) {
@@ -335,6 +343,7 @@ static inline gmprt_lua_handle *gmprt_lua_check(lua_State *L, int index,
     luaL_typeerror(L, index, class->name);
     __builtin_unreachable();
   }
+  gmprt_lua_check_usable(L, handle);
   return handle;
 }
 

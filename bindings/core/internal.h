@@ -153,6 +153,7 @@ static inline void gmprt_lua_note_wait(gmprt_lua_heap *heap, gmprt_lua_g *g) {
 }
 
 gmprt_status gmprt_lua_may_block(gmprt_heap *base);
+void gmprt_lua_forked(gmprt_heap *base);
 void gmprt_lua_park_for_c(gmprt_heap *base);
 
 /* Ends with INTERRUPTED the wait of the main goroutine, or of one that lies on top of it. */

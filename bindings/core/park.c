@@ -14,6 +14,7 @@
  */
 #include "core/internal.h"
 #include "inspect/inspect.h"
+#include "poll/descriptor.h"
 
 typedef struct gmprt_lua_cover {
   struct gmprt_lua_cover *below;
@@ -23,11 +24,27 @@ typedef struct gmprt_lua_cover {
 
 gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  if (gmprt_unlikely(base->is_forked))
+    return GMPRT_FORKED;
   /* Parking in a finalizer would keep the collector stopped for the whole heap. */
   if (gmprt_unlikely(base->current == &heap->janitor.base || lua_gc(heap->L, LUA_GCISRUNNING) < 0))
     return GMPRT_CANNOT_BLOCK;
   return gmprt_unlikely(heap->uncaught) && base->current == base->main ? GMPRT_INTERRUPTED
                                                                        : GMPRT_PENDING;
+}
+
+void gmprt_lua_forked(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  gmprt_poke(&heap->world->lock.held, false);
+  gmprt_poke(&heap->vitals.names_lock.held, false);
+  gmprt_poke(&heap->vitals.pinned, 0);
+}
+
+/* Descriptors look after themselves, so that they can be closed. */
+GMPRT_NOINLINE void gmprt_lua_refuse_if_shared(lua_State *L, const gmprt_lua_handle *handle) {
+  const gmprt_object *object = handle->object;
+  if (object && object->shared && object->type->destroy != gmprt_descriptor_destroy)
+    gmprt_lua_raise(L, handle->heap, GMPRT_FORKED);
 }
 
 static void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
@@ -41,9 +58,9 @@ static void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
   if (covers)
     heap->covering = &cover;
   gmprt_lua_note_park(heap, g);
+  gmprt_lua_activate(heap, NULL); /* First: the watcher trusts `coroutine` while one is active. */
   g->coroutine = L;
   heap->opaque = 0;
-  gmprt_lua_activate(heap, NULL);
 
   gmprt_heap_park(&heap->base, &g->base);
 
@@ -141,6 +158,8 @@ static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
 
 GMPRT_NOINLINE int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (status == GMPRT_EXHAUSTED && heap && heap->base.is_forked) /* It has lost its timer. */
+    status = GMPRT_FORKED;
   switch (status) {
   case GMPRT_CANCELED:
     gmprt_lua_push_canceled(L);

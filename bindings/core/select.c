@@ -285,6 +285,8 @@ static lua_Unsigned last_in_array(const gmprt_lua_table *table) {
 
 static GMPRT_HOT int select_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  if (gmprt_unlikely(heap->base.is_forked))
+    return gmprt_lua_raise(L, heap, GMPRT_FORKED);
   if (gmprt_unlikely(gmprt_lua_top(L) != 1 ||
                      gmprt_lua_cell_at(L, CASES)->tag != GMPRT_LUA_TABLE)) {
     luaL_checktype(L, CASES, LUA_TTABLE);

@@ -165,6 +165,7 @@ const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_run_g,
                                            .doze = doze,
                                            .pause = gmprt_lua_pause,
                                            .label = gmprt_lua_label,
+                                           .forked = gmprt_lua_forked,
                                            .close = close_spawned,
                                            .destroy = destroy};
 

@@ -45,7 +45,8 @@ static int reschedule(lua_State *L, gmprt_lua_handle *handle, gmprt_time when, g
 
 static gmprt_lua_handle *check_either(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
-  return gmprt_lua_handle_is(handle, &ticker_class) ? handle : gmprt_lua_check(L, 1, &timer_class);
+  return gmprt_lua_check(L, 1,
+                         gmprt_lua_handle_is(handle, &ticker_class) ? &ticker_class : &timer_class);
 }
 
 static int timer_stop(lua_State *L) { return reschedule(L, check_either(L), GMPRT_NEVER, 0); }

@@ -68,6 +68,7 @@ static guard *close_guard(lua_State *L) {
   }
   if (!self->handle->class)
     return self;
+  gmprt_lua_check_usable(L, self->handle);
   if (!self->account) {
     if (!self->retired)
       leave(self->handle, self->taker);

@@ -25,9 +25,8 @@ static gmprt_crew *crew_at(lua_State *L, int index) {
 
 static gmprt_lua_heap *check_crew(lua_State *L) {
   const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
-  if (gmprt_lua_handle_is(handle, &gmprt_lua_pool_class))
-    return handle->heap;
-  return gmprt_lua_check(L, 1, &gmprt_lua_group_class)->heap;
+  bool is_pool = gmprt_lua_handle_is(handle, &gmprt_lua_pool_class);
+  return gmprt_lua_check(L, 1, is_pool ? &gmprt_lua_pool_class : &gmprt_lua_group_class)->heap;
 }
 
 /* The starter. Its stack holds the group and the present entry. */

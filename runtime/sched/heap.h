@@ -48,6 +48,8 @@ typedef struct gmprt_heap_ops {
   void (*pause)(gmprt_heap *heap);
   /* Optional. Says what a trace calls `g`. */
   void (*label)(gmprt_heap *heap, const gmprt_g *g, gmprt_label *label);
+  /* Optional. Called in a fork handler, in a child that cannot use the heap. May only store. */
+  void (*forked)(gmprt_heap *heap);
 } gmprt_heap_ops;
 
 struct gmprt_heap {
@@ -72,6 +74,7 @@ struct gmprt_heap {
   const void *untraced; /* The heap itself; while traced, no heap, so that every wake is slow. */
   uint64_t random;
   bool careful;           /* The next pick cannot be a routine one. */
+  bool is_forked;         /* In the child of a fork, it may neither block nor lock an object. */
   bool shuffled;          /* Picks are random. */
   bool has_ticker;        /* Its slices end. */
   bool must_announce;     /* The host's descriptor does not yet say that there is work. */
@@ -229,7 +232,7 @@ static inline bool gmprt_heap_slice_is_over(const gmprt_heap *heap) {
 }
 
 /* Makes slices end on the calling thread, which runs the main heap. Parking does so by itself.
- * Returns false if the system has no timer to spare. */
+ * Returns false if the system has no timer to spare, or the heap `is_forked`. */
 bool gmprt_heap_watch_thread(gmprt_heap *heap);
 
 /* Whether more than one thread has ever run the main heap. Safe in a signal handler. */

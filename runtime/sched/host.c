@@ -71,7 +71,7 @@ gmprt_thread *gmprt_host_enter(gmprt_heap *heap) {
 GMPRT_NOINLINE bool gmprt_heap_watch_thread(gmprt_heap *heap) {
   if (heap->main && (heap->current == heap->main || !heap->has_ticker))
     gmprt_host_enter(heap);
-  return heap->has_ticker || gmprt_is_forked(heap->rt) || gmprt_peek(&heap->rt->closing);
+  return heap->has_ticker || gmprt_peek(&heap->rt->closing);
 }
 
 bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {

@@ -17,13 +17,6 @@
 /* Every C goroutine has a stack from its start, so a thread may need many at once. */
 enum { CACHED_CARRIERS = 64, CACHED_STACKS = 1024 };
 
-static unsigned forks; /* Written only in a new child, which has one thread. */
-
-static void count_fork(void) { forks++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
-
-bool gmprt_is_forked(const gmprt_runtime *rt) { return rt->forks != forks; }
-
 /* Returns 0 if GMPMAXPROCS is not a whole number in range. */
 static int default_procs(int cpus) {
   const char *text = getenv("GMPMAXPROCS");
@@ -58,7 +51,6 @@ gmprt_status gmprt_configure(gmprt_runtime *rt, gmprt_config *config) {
 static void init(gmprt_runtime *rt, size_t stack_size) {
   memset(rt, 0, sizeof *rt);
   rt->cpus = gmprt_usable_cpus();
-  rt->forks = forks;
   atomic_init(&rt->procs, default_procs(rt->cpus));
   atomic_init(&rt->max_threads, GMPRT_MAX_THREADS);
   atomic_init(&rt->slice, 10 * GMPRT_MILLISECOND);
@@ -85,8 +77,6 @@ static void init(gmprt_runtime *rt, size_t stack_size) {
 }
 
 gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
-  static pthread_once_t watching = PTHREAD_ONCE_INIT;
-  pthread_once(&watching, watch_forks);
   gmprt_config settings = config ? *config : (gmprt_config){0};
   if (settings.stack_size > LARGEST_STACK_SIZE)
     return GMPRT_INVALID;
@@ -94,6 +84,7 @@ gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
   if (!rt)
     return GMPRT_NOMEM;
   init(rt, settings.stack_size ? settings.stack_size : DEFAULT_STACK_SIZE);
+  gmprt_fork_watch(rt);
   if (gmprt_configure(rt, &settings) != GMPRT_OK || settings.procs == 0) {
     gmprt_runtime_release(rt);
     return GMPRT_INVALID;
@@ -198,6 +189,7 @@ static void destroy_heap(gmprt_heap *heap) {
 }
 
 static void destroy(gmprt_runtime *rt) {
+  gmprt_fork_unwatch(rt);
   while (!gmprt_list_is_empty(&rt->heaps)) {
     gmprt_heap *heap = gmprt_container_of(rt->heaps.next, gmprt_heap, link);
     gmprt_list_remove(&heap->link);

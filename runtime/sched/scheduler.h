@@ -102,6 +102,12 @@ typedef struct gmprt_host {
   gmprt_time announced;
 } gmprt_host;
 
+typedef enum gmprt_fork_state {
+  GMPRT_OWN,       /* This process opened or adopted it. */
+  GMPRT_INHERITED, /* From the parent, unused. Its first use adopts it. */
+  GMPRT_ABANDONED  /* From the parent, which was using it. */
+} gmprt_fork_state;
+
 struct gmprt_runtime {
   /* Read often and written rarely. */
   atomic_int procs, max_threads;
@@ -113,7 +119,7 @@ struct gmprt_runtime {
   atomic_bool sampling;
   struct gmprt_tracer *tracer;
   int cpus;
-  unsigned forks;
+  _Atomic gmprt_fork_state fork_state;
   gmprt_poller *poller;
   struct {
     _Atomic gmprt_time stopped_at; /* 0 while it runs. Publishes `offset`. */
@@ -165,6 +171,7 @@ struct gmprt_runtime {
   gmprt_stack_cache visitors; /* For threads that are not Ms. */
   GMPRT_ALONE gmprt_host host;
 
+  gmprt_link fork_link; /* Belongs to fork.c. */
   pthread_mutex_t start_mutex;
   pthread_t monitor;
   bool has_monitor; /* start_mutex */
@@ -181,6 +188,10 @@ void gmprt_runtime_release(gmprt_runtime *rt);
 /* Makes sure of a poller, a monitor, one P and one M, so that a job that is queued will be run.
  * Returns OK, NOMEM, EXHAUSTED, FORKED or CLOSED. */
 gmprt_status gmprt_runtime_start(gmprt_runtime *rt);
+
+/* fork.c: from a runtime's opening until it is freed */
+void gmprt_fork_watch(gmprt_runtime *rt);
+void gmprt_fork_unwatch(gmprt_runtime *rt);
 
 /* object.c */
 void gmprt_objects_shut(gmprt_runtime *rt);

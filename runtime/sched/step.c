@@ -54,6 +54,10 @@ int gmprt_heap_descriptor(gmprt_heap *heap) {
   gmprt_host *host = &heap->rt->host;
   if (host->has_descriptor)
     return host->descriptor;
+  if (gmprt_is_forked(heap->rt)) {
+    errno = EPERM;
+    return -1;
+  }
   if ((host->descriptor = epoll_create1(EPOLL_CLOEXEC)) < 0)
     return -1;
   host->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);

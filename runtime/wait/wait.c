@@ -136,6 +136,8 @@ void gmprt_park(gmprt_g *g) {
 }
 
 static void dequeue(gmprt_waiter *waiter) {
+  if (waiter->object->shared && gmprt_is_forked(waiter->object->rt))
+    return;
   gmprt_object_lock(waiter->object);
   if (gmprt_is_linked(&waiter->link))
     gmprt_list_remove(&waiter->link);

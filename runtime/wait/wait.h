@@ -210,7 +210,8 @@ void gmprt_unhold(gmprt_runtime *rt);
  * from jumping. Call it with 0 after waking a goroutine, for the main heap to take stock again. */
 void gmprt_count_listeners(gmprt_runtime *rt, int change);
 
-/* Whether this process is the child of a fork made after `rt` was opened. */
-bool gmprt_is_forked(const gmprt_runtime *rt);
+/* Whether this process is the child of a fork, and cannot use `rt`: see sched/fork.c. Ask before
+ * using its threads or pollers. */
+bool gmprt_is_forked(gmprt_runtime *rt);
 
 #endif

@@ -1,0 +1,53 @@
+local support = require "spec.support"
+
+local prelude = "local in_child = require('system_calls').in_child; "
+
+describe("the child of a fork", function()
+  it("may use a gmp that was only required, as may its parent and its own child", function()
+    local output = support.check(prelude .. [[
+      local fs, net, process = gmp.fs, gmp.net, gmp.process
+      local function use(name)
+        assert(not gmp.timeout(0.01, function() while true do end end))
+        local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
+        gmp.go(function() net.dial("tcp", listener:addr()):write(name, "\n") end)
+        assert(gmp.offload(string.upper, name) == name:upper())
+        assert(process.run({ "true" }).status == 0)
+        fs.stdout:write(listener:accept():read "L")
+      end
+      assert(in_child(function()
+        assert(in_child(function() use "grandchild" end))
+        use "child"
+        assert(in_child(function() assert(select(2, pcall(use, "late")):find "fork") end))
+      end))
+      use "parent"
+    ]])
+    assert.equal("grandchild\nchild\nparent\n", output)
+  end)
+
+  it("is refused once its parent has started, awaited or listened for anything", function()
+    for _, use in ipairs {
+      "gmp.go(type, 1)",
+      "gmp.sleep(0.001)",
+      "gmp.spawn(type, 1)",
+      "gmp.pollfd()",
+      "gmp.signal.notify 'USR1'",
+      "gmp.dump_on 'USR1'",
+    } do
+      support.check(prelude .. use .. [[; assert(in_child(function()
+        assert(select(2, pcall(gmp.sleep, 0.001)):find "child of a fork")
+      end))]])
+    end
+  end)
+
+  it("is refused in another heap too", function()
+    support.check [[gmp.offload(function()
+      assert(require("system_calls").in_child(function()
+        assert(select(2, pcall(gmp.sleep, 0.001)):find "child of a fork")
+      end))
+    end)]]
+  end)
+
+  it("waits for no lock that a lost thread held", function()
+    support.succeeded(support.execute { support.lua, "spec/programs/forks_under_load.lua" })
+  end)
+end)
