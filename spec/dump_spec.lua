@@ -325,10 +325,35 @@ describe("the stall report", function()
     local text = warning [[gmp.go(function() gmp.name "shell"
         BLOCK end)
       gmp.sleep(0.01)]]
-    assert.matches(
-      '"shell" %[foreign call, .*main heap:.*execute.*:2: in .*started at .*:1\n',
-      text
-    )
+    local heading = 'goroutine %d+ "shell" %[foreign call, [%d.]+s%] in the main heap:\n'
+    local first, second = text:match "^(.-)gmp: [^\n]*has returned\n(.*)"
+    assert.matches("\n" .. heading .. "    started at [^\n]*:1\n$", first)
+    assert.matches("^" .. heading .. "[^\n]*'execute'\n[^\n]*:2: in .*started at .*:1\n$", second)
+  end)
+
+  it("makes no copy of the process", function()
+    -- The page faults of children count once they are reaped, and the shell is not reaped yet.
+    local script = "until grep -qs siblings /proc/$PPID/fd/2; do sleep 0.05; done; "
+      .. "cut -d' ' -f11 /proc/$PPID/stat"
+    local result = support.run(threaded .. ([[
+      io.write(io.open("/proc/self/stat"):read():match(("%%S+ "):rep(10) .. "(%%d+)"), "\n")
+      io.flush()
+      gmp.go(os.execute, %q); gmp.yield()]]):format(script))
+    local before, after = result.stdout:match "^(%d+)\n(%d+)\n$"
+    assert.equal(assert(before), after)
+  end)
+
+  it("gives on_error the goroutine, and then its stack", function()
+    local output = support.check(threaded .. [[local reports = gmp.chan(2)
+      gmp.config { on_error = function(_, entry) reports:send(entry) end }
+      local path = os.tmpname()
+      gmp.spawn(function()
+        gmp.name "first"; gmp.name "second"
+        gmp.go(type, 1)
+        os.execute(("while [ -e %s ]; do sleep 0.05; done"):format(path))
+      end)
+      io.write(reports:recv(), "|"); os.remove(path); io.write((reports:recv()))]])
+    assert.matches('^[^\n]*"second"[^\n]*\n    started at [^\n]*|.*"second".*execute.*:7: ', output)
   end)
 
   it("does so in another heap, and after the runtime has been idle", function()

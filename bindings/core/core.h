@@ -143,6 +143,10 @@ typedef struct gmprt_lua_vitals {
   atomic_uint stocktakings; /* Wraps. */
   atomic_int inquiry;       /* Written by a dump too. */
   gmprt_lua_watch watch;    /* The watcher's alone. */
+  _Atomic uint64_t stalled; /* Set by the watcher: 1 plus `switches` in a call that it reported. */
+  atomic_uint pinned;    /* Set by the watcher while it uses the running goroutine's coroutine. */
+  gmprt_lock names_lock; /* A leaf; guards the next. */
+  gmprt_link names;      /* Copies of its goroutines' names, for the watcher. */
 } gmprt_lua_vitals;
 
 /* A place in a function that has started a goroutine. */

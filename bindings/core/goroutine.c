@@ -172,10 +172,12 @@ static gmprt_lua_coroutine take_coroutine(gmprt_lua_heap *heap) {
 }
 
 static void give_coroutine(gmprt_lua_heap *heap, gmprt_lua_coroutine coroutine, bool reusable) {
-  if (reusable && heap->spare_coroutine_count < GMPRT_LUA_SPARE_COROUTINES)
+  if (reusable && heap->spare_coroutine_count < GMPRT_LUA_SPARE_COROUTINES) {
     heap->spare_coroutines[heap->spare_coroutine_count++] = coroutine;
-  else
+  } else {
+    gmprt_lua_await_unpinned(heap);
     luaL_unref(heap->vault, GMPRT_LUA_COROUTINES, coroutine.slot);
+  }
 }
 
 /* debug.sethook keeps the Lua function of each thread's hook in this table of the registry. */
@@ -219,6 +221,7 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
 
 static GMPRT_NOINLINE void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   lua_rawgetp(heap->vault, LUA_REGISTRYINDEX, &names_key);
+  gmprt_lua_unpublish_name(heap->vault, heap, g);
   lua_pushnil(heap->vault);
   lua_rawseti(heap->vault, -2, (lua_Integer)g->id);
   lua_pop(heap->vault, 1);
@@ -425,6 +428,7 @@ int gmprt_lua_name(lua_State *L) {
     lua_pushvalue(L, 1);
     lua_rawseti(L, -2, (lua_Integer)g->id);
     g->named = true;
+    gmprt_lua_publish_name(L, (gmprt_lua_heap *)g->base.heap, g);
     gmprt_trace_relabel(g->base.heap);
   }
   lua_rawgeti(L, -1, (lua_Integer)g->id);

@@ -61,7 +61,8 @@ static bool thread_matches(lua_State *L) {
   lua_State *fresh = lua_newthread(L);
   const gmprt_lua_thread *thread = gmprt_lua_thread_of(fresh);
   lua_sethook(fresh, no_hook, LUA_MASKLINE, 0);
-  return thread->frame == &thread->base && thread->hook == no_hook && thread->allows_hooks == 1;
+  return thread->hook_mask == LUA_MASKLINE && thread->frame == &thread->base &&
+         thread->hook == no_hook && thread->allows_hooks == 1;
 }
 
 /* Runs with itself as the message handler, which lies just under it. */

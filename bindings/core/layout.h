@@ -74,6 +74,8 @@ typedef struct gmprt_lua_thread {
   gmprt_lua_frame base;
   volatile lua_Hook hook;
   ptrdiff_t handler; /* Where the message handler lies, in bytes from `base.function`; or 0. */
+  int counters[4];
+  volatile int hook_mask;
 } gmprt_lua_thread;
 
 typedef struct gmprt_lua_closure {

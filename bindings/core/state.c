@@ -179,6 +179,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world) {
   heap->world = world;
   gmprt_list_init(&heap->goroutines);
   gmprt_list_init(&heap->spare_goroutines);
+  gmprt_list_init(&heap->vitals.names);
   gmprt_g_init(&heap->janitor.base, &heap->base);
   heap->janitor.base.doubtful = true;
   return heap;

@@ -65,7 +65,6 @@ void gmprt_lua_census_add(gmprt_lua_census *census, const gmprt_lua_portrait *po
     census->rows = gmprt_array_grow(census->rows, &census->room, census->count + 1, sizeof(row));
   const char *text = census->count < census->room ? intern(census, portrait->text) : NULL;
   census->lost |= !text;
-  census->last_id = portrait->id;
   if (text)
     census->rows[census->count++] = (row){.text = text,
                                           .name = portrait->name[0] ? strdup(portrait->name) : NULL,

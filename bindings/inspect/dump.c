@@ -2,7 +2,8 @@
  *
  * The caller describes its own heap, and steps into each that is idle. The others are nudged, and
  * describe themselves at their next switch or when their slice ends. Those that stay silent, being
- * in a foreign call or far back in a queue, are read in a snapshot of the process.
+ * in a foreign call or far back in a queue, are read in a snapshot of the process, if
+ * somebody has asked for the dump.
  *
  * Invariant: a heap's `inquiry` leaves ASKED only under `census_mutex`, so it is counted once.
  */
@@ -115,7 +116,8 @@ static void collect(dump *job) {
   size_t silent = each_asked(rt, give_up_on);
   inspector->census = NULL;
   pthread_mutex_unlock(&inspector->census_mutex);
-  if (silent > 0 && !gmprt_lua_census_snapshot(&job->census, rt, portray_silent, job))
+  if (silent > 0 &&
+      (job->reason || !gmprt_lua_census_snapshot(&job->census, rt, portray_silent, job)))
     job->unread_heaps = silent;
 }
 

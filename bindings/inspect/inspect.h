@@ -1,7 +1,8 @@
 /* inspect.h: dumps, statistics, traces and profiles, as the rest of the bindings see them.
  *
  * Invariants:
- *   - A Lua state is read only from inside its heap, or in a snapshot of the process.
+ *   - A Lua state is read only from inside its heap, in a snapshot of the process, or by
+ *     copying a few words that may be garbage. stall.c has the one write from outside.
  *   - A switch between goroutines reads no clock. It copies `world->clock`, which the slow paths,
  *     the ticks and the watcher keep close to the truth.
  */
@@ -35,6 +36,18 @@ static inline bool gmprt_lua_needs_stirring(gmprt_lua_world *world) {
 
 /* Brings up to date what others may know of the heap. For its slow paths. */
 void gmprt_lua_take_stock(gmprt_lua_heap *heap);
+
+/* These keep a copy of a goroutine's name where the watcher can read it. The heap's table of names
+ * is on top of the stack, and owns the copy under the negated id. Only the first may raise. */
+void gmprt_lua_publish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
+void gmprt_lua_unpublish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
+
+/* Called before a goroutine's coroutine may become garbage. Both sides change `pinned` atomically,
+ * so the watcher sees that the goroutine has stopped, or we see that it is using the coroutine. */
+static inline void gmprt_lua_await_unpinned(gmprt_lua_heap *heap) {
+  for (unsigned rounds = 0; !__libc_single_threaded && atomic_fetch_or(&heap->vitals.pinned, 0);)
+    gmprt_back_off(&rounds);
+}
 
 /* The heap's operations of these names. */
 void gmprt_lua_pause(gmprt_heap *base);

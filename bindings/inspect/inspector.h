@@ -17,6 +17,7 @@
 
 #define GMPRT_LUA_CLOCK_UNIT (10 * GMPRT_MILLISECOND)
 #define GMPRT_LUA_WARNINGS_KEPT 256
+#define GMPRT_LUA_LONGEST_NAME 64
 
 /* The states of `vitals.inquiry`. */
 enum { GMPRT_LUA_UNASKED, GMPRT_LUA_ASKED, GMPRT_LUA_SILENT };
@@ -64,6 +65,14 @@ void gmprt_lua_note_memory(gmprt_lua_heap *heap);
 const char *gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t most,
                                    size_t *length);
 
+typedef struct gmprt_lua_short_name {
+  size_t length;
+  char text[GMPRT_LUA_LONGEST_NAME];
+} gmprt_lua_short_name;
+
+/* The same from outside the heap, for the goroutine with that number. The heaps are locked. */
+gmprt_lua_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id);
+
 /* watcher.c */
 
 /* Makes sure that the watcher runs, and has it look at its duties. False if it cannot start. */
@@ -75,6 +84,10 @@ bool gmprt_lua_rouse_watcher(gmprt_lua_inspector *inspector);
 
 /* Reports the goroutines that have stalled in foreign calls. Returns when to look again. */
 gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector);
+
+/* Called from inside the heap. If the running goroutine is back from a foreign call that has been
+ * reported, gives its stack. */
+void gmprt_lua_report_return(gmprt_lua_heap *heap);
 
 /* stack.c: a goroutine's frames. Nothing here allocates. */
 
@@ -115,6 +128,11 @@ void gmprt_lua_portray(gmprt_lua_census *census, gmprt_lua_heap *heap, const gmp
                        const char *state);
 void gmprt_lua_portray_all(gmprt_lua_census *census, gmprt_lua_heap *heap, const char *state);
 
+/* Describes, without its stack, a goroutine in a foreign call, of which `seen` is a copy. The heaps
+ * are locked. */
+void gmprt_lua_portray_stalled(gmprt_lua_portrait *portrait, gmprt_lua_heap *heap,
+                               const gmprt_lua_g *seen, uint32_t now);
+
 /* The state of a heap's current goroutine, as seen in a snapshot. */
 const char *gmprt_lua_state_from_outside(gmprt_lua_heap *heap);
 extern const char gmprt_lua_foreign_call[];
@@ -143,7 +161,6 @@ struct gmprt_lua_census {
   void *texts;            /* A tsearch tree of the distinct ones. */
   struct gmprt_lua_row *rows;
   size_t count, room;
-  uint64_t last_id;                  /* Of the goroutine that was added last. */
   bool lost;                         /* Memory ran out, and some are missing. */
   struct gmprt_lua_gallery *gallery; /* In a snapshot: where portraits go instead. */
 };

@@ -1,10 +1,10 @@
-/* portrait.c: describing a heap's goroutines, from inside it or in a snapshot.
+/* portrait.c: describing a heap's goroutines, from inside it or from a copy.
  *
- * Invariant: nothing here allocates, locks, or runs Lua code.
+ * Invariant: nothing here allocates or runs Lua code, and nothing that a snapshot calls locks.
  */
 #include "inspect/inspector.h"
 
-enum { MOST_FRAMES = 30, LONGEST_NAME = 64 };
+enum { MOST_FRAMES = 30 };
 
 const char gmprt_lua_foreign_call[] = "foreign call";
 
@@ -20,7 +20,8 @@ static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
   gmprt_lua_add_place(text, frame->short_src, frame->currentline, GMPRT_AS_LINE);
   if (frame->name) {
     gmprt_text_add(text, ": in function '");
-    gmprt_text_escape(text, frame->name, strnlen(frame->name, LONGEST_NAME), GMPRT_AS_LINE);
+    gmprt_text_escape(text, frame->name, strnlen(frame->name, GMPRT_LUA_LONGEST_NAME),
+                      GMPRT_AS_LINE);
     gmprt_text_add(text, "'");
   } else if (frame->what[0] == 'm') {
     gmprt_text_add(text, ": in main chunk");
@@ -61,34 +62,51 @@ static const char *find_state(const gmprt_lua_heap *heap, const gmprt_lua_g *g, 
   return state ? state : "running";
 }
 
-static void copy_name(gmprt_lua_portrait *portrait, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+/* Returns the place for its text. */
+static gmprt_text begin_portrait(gmprt_lua_portrait *portrait, const gmprt_lua_heap *heap,
+                                 const gmprt_lua_g *g, const char *name, size_t length) {
+  portrait->g = g;
+  portrait->id = g->id;
+  portrait->heap = heap->base.number;
   gmprt_text text = GMPRT_TEXT_IN(portrait->name);
-  size_t length;
-  const char *name = gmprt_lua_display_name(heap, g, LONGEST_NAME, &length);
   text.end--;
   gmprt_text_escape(&text, name, length, GMPRT_AS_LINE);
   *text.at = '\0';
+  text = GMPRT_TEXT_IN(portrait->text);
+  text.end--;
+  return text;
+}
+
+static void end_portrait(gmprt_lua_portrait *portrait, const gmprt_lua_g *g, gmprt_text *text) {
+  if (g->source) {
+    gmprt_text_add(text, "\n    started at ");
+    gmprt_lua_add_place(text, g->source, g->line, GMPRT_AS_LINE);
+  }
+  *text->at++ = '\0';
+  portrait->size = (size_t)(text->at - (char *)portrait);
+}
+
+void gmprt_lua_portray_stalled(gmprt_lua_portrait *portrait, gmprt_lua_heap *heap,
+                               const gmprt_lua_g *seen, uint32_t now) {
+  gmprt_lua_short_name name = gmprt_lua_published_name(heap, seen->id);
+  gmprt_text text = begin_portrait(portrait, heap, seen, name.text, name.length);
+  portrait->g = NULL;
+  portrait->age = age_of_run(heap, gmprt_lua_foreign_call, now);
+  gmprt_text_add(&text, gmprt_lua_foreign_call);
+  end_portrait(portrait, seen, &text);
 }
 
 void gmprt_lua_portray(gmprt_lua_census *census, gmprt_lua_heap *heap, const gmprt_lua_g *g,
                        const char *state) {
   gmprt_lua_portrait portrait;
-  gmprt_text text = GMPRT_TEXT_IN(portrait.text);
+  size_t length;
+  const char *name = gmprt_lua_display_name(heap, g, GMPRT_LUA_LONGEST_NAME, &length);
+  gmprt_text text = begin_portrait(&portrait, heap, g, name, length);
   lua_State *active = &g->base == heap->base.current ? gmprt_peek(&heap->active) : NULL;
-  portrait.g = g;
-  portrait.id = g->id;
-  portrait.heap = heap->base.number;
-  copy_name(&portrait, heap, g);
-  text.end--;
   gmprt_text_add(&text, find_state(heap, g, state, census->now, &portrait.age));
   if (g->started)
     gmprt_lua_each_frame(heap, g, active ? active : g->coroutine, MOST_FRAMES, add_frame, &text);
-  if (g->source) {
-    gmprt_text_add(&text, "\n    started at ");
-    gmprt_lua_add_place(&text, g->source, g->line, GMPRT_AS_LINE);
-  }
-  *text.at++ = '\0';
-  portrait.size = (size_t)(text.at - (char *)&portrait);
+  end_portrait(&portrait, g, &text);
   for (uint64_t last = g->id + (g->started ? 0 : g->twins); portrait.id <= last; portrait.id++)
     gmprt_lua_census_add(census, &portrait);
 }

@@ -2,10 +2,12 @@
  *
  * One that runs Lua finds that out for itself, when its slices end. One that sits in a foreign call
  * cannot, so the watcher glances at each heap that is awake and has more than one goroutine. It
- * reads the culprit's stack in a snapshot.
+ * names the culprit at once. The call may return at any moment, so the watcher cannot walk the
+ * stack: it sets a return hook, and the goroutine gives its own.
  *
  * Invariants:
  *   - A goroutine is reported once, by whichever of the two notices first.
+ *   - The watcher writes to a coroutine only while the heaps are locked and that heap is `pinned`.
  *   - With no such heap the watcher sleeps, having set `world->unwatched`. So it does while the
  *     main goroutine keeps nobody waiting, since that is how a host looks when it is idle.
  */
@@ -26,7 +28,10 @@ static const char busy_message[] =
 static const char blocked_message[] =
     "a goroutine has kept its siblings waiting for over a second. It is in a foreign call, which "
     "holds up its whole heap. Use gmp.sleep, gmp.net, gmp.fs or gmp.process instead, or move the "
-    "call to another heap with gmp.spawn or gmp.offload";
+    "call to another heap with gmp.spawn or gmp.offload. Its stack follows when the call returns";
+
+static const char returned_message[] =
+    "the foreign call that kept its siblings waiting has returned";
 
 /* The warning */
 
@@ -47,8 +52,7 @@ static gmprt_lua_failure *make_warning(gmprt_lua_world *world, gmprt_lua_census 
   gmprt_lua_failure *warning = NULL;
   char *text = NULL;
   size_t length;
-  bool is_due = census->count > 0 && is_first_warning(world->inspector, census->last_id);
-  FILE *out = is_due ? open_memstream(&text, &length) : NULL;
+  FILE *out = census->count > 0 ? open_memstream(&text, &length) : NULL;
   if (out) {
     gmprt_lua_census_print(census, out);
     (void)fclose(out);
@@ -62,59 +66,144 @@ static gmprt_lua_failure *make_warning(gmprt_lua_world *world, gmprt_lua_census 
 
 gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap) {
   gmprt_lua_census census = {.now = gmprt_lua_wind_clock(heap->world)};
-  gmprt_lua_portray(&census, heap, gmprt_lua_current(heap), NULL);
+  const gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (is_first_warning(heap->world->inspector, g->id))
+    gmprt_lua_portray(&census, heap, g, NULL);
   return make_warning(heap->world, &census, busy_message);
 }
 
-/* Looking into a heap that seems stalled, in a snapshot */
+/* The return from a foreign call */
+
+/* On stderr this continues the warning. For on_error it has to be a second one. */
+void gmprt_lua_report_return(gmprt_lua_heap *heap) {
+  gmprt_lua_world *world = heap->world;
+  if (gmprt_likely(!gmprt_peek(&heap->vitals.stalled)) ||
+      atomic_exchange(&heap->vitals.stalled, 0) != (uint64_t)heap->base.switches + 1 ||
+      !gmprt_peek(&heap->active) || gmprt_lua_current(heap) == &heap->janitor)
+    return;
+  gmprt_lua_census census = {.now = gmprt_lua_wind_clock(world)};
+  gmprt_lua_current(heap)->warned = true;
+  gmprt_lua_portray(&census, heap, gmprt_lua_current(heap), gmprt_lua_foreign_call);
+  gmprt_lua_failure *warning = make_warning(world, &census, returned_message);
+  if (warning && gmprt_peek(&world->has_on_error))
+    gmprt_lua_failure_report(heap, warning, 0);
+  else if (warning)
+    (void)fprintf(stderr, "gmp: %s\n%s\n", returned_message, warning->traceback);
+  gmprt_lua_failure_release(warning);
+}
+
+static void return_hook(lua_State *L, lua_Debug *frame) {
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  (void)frame;
+  lua_pop(L, 1);
+  gmprt_lua_reset_hook(L);
+  if (heap)
+    gmprt_lua_report_return(heap);
+}
+
+/* lua_sethook would also walk the frames, which may be changing. Lua allows for these two words to
+ * be set by a signal handler, and ignores a mask without a hook or a hook without a mask. */
+__attribute__((no_sanitize("thread"))) static void set_return_hook(lua_State *L) {
+  gmprt_lua_thread_of(L)->hook = return_hook;
+  gmprt_lua_thread_of(L)->hook_mask = LUA_MASKRET;
+}
+
+/* Looking into a heap that seems stalled. Every pointer that a copy holds may be stale. */
+
+#define COPY(to, from) gmprt_copy_racy(&(to), from, sizeof(to))
 
 typedef struct inquest {
   gmprt_runtime *rt;
   const gmprt_lua_heap *heap; /* Compared, never used: it may have ended. NULL for none. */
-  uint32_t switches;
+  gmprt_glance glance;
   bool only_events; /* Nobody was known to be runnable, but the poller had something. */
-  gmprt_lua_census census;
 } inquest;
 
 static bool has_ready_descriptor(const gmprt_g *g) {
-  const gmprt_object *object = g->reason && g->waiter_count == 1 ? g->waiters[0].object : NULL;
-  if (!object || object->type->destroy != gmprt_descriptor_destroy)
+  gmprt_descriptor seen;
+  gmprt_object_type type;
+  const gmprt_descriptor *descriptor = (const gmprt_descriptor *)g->waiter.object;
+  if (!g->reason || g->waiter_count != 1 || !COPY(seen, descriptor) ||
+      !COPY(type, seen.object.type) || type.destroy != gmprt_descriptor_destroy)
     return false;
-  const gmprt_descriptor *descriptor = (const gmprt_descriptor *)object;
-  bool reads = !gmprt_list_is_empty(&descriptor->ready_queue[GMPRT_READ]);
-  bool writes = !gmprt_list_is_empty(&descriptor->ready_queue[GMPRT_WRITE]);
-  struct pollfd wanted = {descriptor->fd, (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0)),
-                          0};
+  bool reads = seen.ready_queue[GMPRT_READ].next != &descriptor->ready_queue[GMPRT_READ];
+  bool writes = seen.ready_queue[GMPRT_WRITE].next != &descriptor->ready_queue[GMPRT_WRITE];
+  struct pollfd wanted = {seen.fd, (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0)), 0};
   return poll(&wanted, 1, 0) > 0;
 }
 
-/* The poller also has events for descriptors that nobody waits on. */
+/* The poller also has events for descriptors that nobody waits on. The count, which leaves out the
+ * reporter, bounds a walk that has gone astray. */
 static bool any_has_ready_descriptor(const gmprt_lua_heap *heap) {
-  gmprt_list_each(link, &heap->goroutines) {
-    if (has_ready_descriptor(&gmprt_container_of(link, gmprt_lua_g, link)->base))
-      return true;
-  }
-  return has_ready_descriptor(&heap->main.base);
+  gmprt_lua_g seen;
+  if (!COPY(seen, &heap->main) || !COPY(seen.link, &heap->goroutines))
+    return false;
+  for (size_t left = gmprt_peek(&heap->base.goroutines); !has_ready_descriptor(&seen.base); left--)
+    if (left == 0 || seen.link.next == &heap->goroutines ||
+        !COPY(seen, gmprt_container_of(seen.link.next, gmprt_lua_g, link)))
+      return false;
+  return true;
 }
 
-static void portray_culprit(void *context) {
-  inquest *job = context;
-  gmprt_each_heap(base, job->rt) {
-    gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-    const gmprt_lua_g *g = gmprt_lua_current(heap);
-    if (heap != job->heap || base->switches != job->switches || !g || g == &heap->janitor ||
-        g->warned || (job->only_events && !any_has_ready_descriptor(heap)))
-      continue;
-    const char *state = gmprt_lua_state_from_outside(heap);
-    if (state == gmprt_lua_foreign_call)
-      gmprt_lua_portray(&job->census, heap, g, state);
-  }
+static bool is_in_c_function(const lua_State *L) {
+  gmprt_lua_thread thread;
+  gmprt_lua_frame frame;
+  gmprt_lua_cell function;
+  return COPY(thread, L) && COPY(frame, thread.frame) && frame.previous &&
+         COPY(function, frame.function) && function.tag != GMPRT_LUA_CLOSURE;
 }
 
-static void hold_inquest(gmprt_lua_world *world, inquest *job) {
-  job->census.now = gmprt_lua_wind_clock(world);
-  gmprt_lua_census_snapshot(&job->census, job->rt, portray_culprit, job);
-  gmprt_lua_failure *warning = make_warning(world, &job->census, blocked_message);
+/* Copies the goroutine of the glance, if it is in a foreign call. The copy is sound if the
+ * goroutine was running both before and after it was made. */
+static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance, gmprt_lua_g *seen) {
+  uint32_t switches;
+  return glance->running != &heap->janitor.base && is_in_c_function(atomic_load(&heap->active)) &&
+         COPY(*seen, glance->running) && atomic_load(&heap->active) &&
+         COPY(switches, &heap->base.switches) && switches == glance->switches;
+}
+
+/* The hook goes on the goroutine's own coroutine, since the pin keeps no other alive. If a hook is
+ * there already, the stack is given when the slice ends. */
+static void await_return(gmprt_lua_heap *heap, const gmprt_glance *glance,
+                         const gmprt_lua_g *seen) {
+  lua_State *L = glance->is_main ? heap->L : seen->coroutine;
+  gmprt_lua_thread thread;
+  atomic_store(&heap->vitals.stalled, (uint64_t)glance->switches + 1);
+  if (COPY(thread, L) && !gmprt_lua_has_user_hook((lua_State *)(void *)&thread) &&
+      gmprt_peek(&heap->traps[0].L) != L)
+    set_return_hook(L);
+}
+
+static bool portray_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance,
+                            gmprt_lua_portrait *portrait) {
+  gmprt_lua_g seen;
+  atomic_exchange(&heap->vitals.pinned, 1);
+  bool is_due = copy_culprit(heap, glance, &seen) && !seen.warned &&
+                is_first_warning(heap->world->inspector, seen.id);
+  if (is_due)
+    await_return(heap, glance, &seen);
+  atomic_store(&heap->vitals.pinned, 0);
+  if (is_due)
+    gmprt_lua_portray_stalled(portrait, heap, &seen, gmprt_lua_wind_clock(heap->world));
+  return is_due;
+}
+
+/* Only the main heap has a poller of its own, and it outlives the watcher. */
+static void hold_inquest(gmprt_lua_world *world, const inquest *job) {
+  gmprt_lua_portrait portrait;
+  gmprt_lua_census census = {0};
+  bool is_due = false;
+  if (job->only_events && !any_has_ready_descriptor(world->main))
+    return;
+  gmprt_heaps_lock(job->rt);
+  gmprt_each_heap(heap, job->rt) {
+    if ((gmprt_lua_heap *)heap == job->heap)
+      is_due = portray_culprit((gmprt_lua_heap *)heap, &job->glance, &portrait);
+  }
+  gmprt_heaps_unlock(job->rt);
+  if (is_due)
+    gmprt_lua_census_add(&census, &portrait);
+  gmprt_lua_failure *warning = make_warning(world, &census, blocked_message);
   if (warning)
     gmprt_lua_failure_report(world->main, warning, 0);
   gmprt_lua_failure_release(warning);
@@ -125,7 +214,7 @@ static void hold_inquest(gmprt_lua_world *world, inquest *job) {
 /* Returns whether the heap has switched, or reached the end of a slice, since the last glance. */
 static bool note_progress(gmprt_lua_vitals *vitals, const gmprt_glance *glance) {
   unsigned stocktakings = gmprt_peek(&vitals->stocktakings);
-  bool moved = !glance->is_running || glance->switches != vitals->watch.switches ||
+  bool moved = !glance->running || glance->switches != vitals->watch.switches ||
                stocktakings != vitals->watch.stocktakings;
   if (moved)
     vitals->watch = (gmprt_lua_watch){.switches = glance->switches, .stocktakings = stocktakings};
@@ -142,7 +231,7 @@ static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *hea
   bool has_runnable = glance.has_runnable || glance.until_timer <= 0;
   if (glance.is_main && inspector->main_is_settled)
     return GMPRT_NEVER;
-  if (!glance.is_running || !(has_runnable || glance.has_events)) {
+  if (!glance.running || !(has_runnable || glance.has_events)) {
     watch->waiting_since = 0;
     return glance.is_main && !moved ? glance.until_timer : 0;
   }
@@ -151,7 +240,7 @@ static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *hea
   if (!watch->is_settled && !job->heap && gmprt_clock() - watch->waiting_since >= STALL) {
     watch->is_settled = true;
     inspector->main_is_settled |= glance.is_main;
-    *job = (inquest){job->rt, heap, glance.switches, .only_events = !has_runnable};
+    *job = (inquest){job->rt, heap, glance, .only_events = !has_runnable};
   }
   return 0;
 }

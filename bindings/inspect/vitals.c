@@ -20,6 +20,7 @@ void gmprt_lua_note_memory(gmprt_lua_heap *heap) {
 
 void gmprt_lua_take_stock(gmprt_lua_heap *heap) {
   gmprt_lua_vitals *vitals = &heap->vitals;
+  gmprt_lua_report_return(heap);
   gmprt_lua_note_memory(heap);
   gmprt_poke(&vitals->seen_at, gmprt_lua_wind_clock(heap->world));
   gmprt_count(&vitals->stocktakings, 1);
@@ -61,6 +62,63 @@ const char *gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g, s
     for (int i = 0; i < 3 && (name[*length] & 0xC0) == 0x80; i++)
       --*length;
   }
+  return name;
+}
+
+/* A userdata. All of it is guarded by `names_lock`. */
+typedef struct published_name {
+  gmprt_link link;
+  uint64_t id;
+  gmprt_lua_short_name name;
+} published_name;
+
+void gmprt_lua_publish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  lua_Integer key = -(lua_Integer)g->id;
+  if (g == &heap->janitor)
+    return;
+  if (lua_rawgeti(L, -1, key) == LUA_TNIL) {
+    *(published_name *)lua_newuserdatauv(L, sizeof(published_name), 0) = (published_name){0};
+    lua_replace(L, -2);
+    lua_pushvalue(L, -2);
+    gmprt_lua_unpublish_name(L, heap, g); /* A finalizer may have named it just now. */
+    lua_copy(L, -2, -1);
+    lua_rawseti(L, -3, key);
+  }
+  published_name *entry = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  size_t length;
+  const char *name = gmprt_lua_display_name(heap, g, GMPRT_LUA_LONGEST_NAME, &length);
+  gmprt_lock_acquire(&heap->vitals.names_lock);
+  if (!gmprt_is_linked(&entry->link))
+    gmprt_list_append(&heap->vitals.names, &entry->link);
+  entry->id = g->id;
+  entry->name.length = length;
+  memcpy(entry->name.text, name, length);
+  gmprt_lock_release(&heap->vitals.names_lock);
+}
+
+void gmprt_lua_unpublish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  lua_Integer key = -(lua_Integer)g->id;
+  lua_rawgeti(L, -1, key);
+  published_name *entry = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  if (!entry)
+    return;
+  gmprt_lock_acquire(&heap->vitals.names_lock);
+  gmprt_list_remove(&entry->link);
+  gmprt_lock_release(&heap->vitals.names_lock);
+  lua_pushnil(L);
+  lua_rawseti(L, -2, key);
+}
+
+gmprt_lua_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id) {
+  gmprt_lua_short_name name = {id == heap->main.id ? strlen("main") : 0, "main"};
+  gmprt_lock_acquire(&heap->vitals.names_lock);
+  gmprt_list_each(link, &heap->vitals.names) {
+    const published_name *entry = gmprt_container_of(link, published_name, link);
+    name = entry->id == id ? entry->name : name;
+  }
+  gmprt_lock_release(&heap->vitals.names_lock);
   return name;
 }
 

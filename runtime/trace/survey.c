@@ -31,9 +31,9 @@ gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index) {
 
 /* Glances */
 
-/* The kernel makes the copy, so memory that is changing, or has just been freed, does no harm. */
-static bool copy(void *to, void *from, size_t size) {
-  struct iovec local = {to, size}, remote = {from, size};
+/* The kernel makes the copy. */
+bool gmprt_copy_racy(void *to, const void *from, size_t size) {
+  struct iovec local = {to, size}, remote = {(void *)from, size};
   return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
@@ -41,19 +41,19 @@ gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
   gmprt_heap seen;
   gmprt_time next = GMPRT_NEVER;
   if (gmprt_heap_is_idle(heap) || !(heap->main || gmprt_peek(&heap->entered)) ||
-      !copy(&seen, heap, sizeof seen))
+      !gmprt_copy_racy(&seen, heap, sizeof seen))
     return (gmprt_glance){0};
   for (int kind = 0; kind < 2; kind++) {
     gmprt_timer first;
     if (seen.timers.queues[kind].count > 0 &&
-        copy(&first, seen.timers.queues[kind].entries, sizeof first))
+        gmprt_copy_racy(&first, seen.timers.queues[kind].entries, sizeof first))
       next = gmprt_earlier(next, gmprt_real_deadline(heap->rt, first.when));
   }
   const gmprt_job *arrived = gmprt_peek(&seen.inbox);
   if (arrived == &heap->nudge)
     arrived = seen.nudge.next;
   return (gmprt_glance){.switches = seen.switches,
-                        .is_running = seen.current != NULL,
+                        .running = seen.current,
                         .is_main = seen.current == heap->main,
                         .has_runnable =
                             seen.ready.head || seen.fresh.next != &heap->fresh || arrived,

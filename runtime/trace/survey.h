@@ -3,7 +3,7 @@
  * A thread that is blocked in a foreign call can tell nobody what it is doing, and a signal would
  * cut its call short. But it may come back at any moment, so nobody else may enter its heap. The
  * way out is to look at a copy: of a few words for a glance, or of the whole process for a
- * snapshot.
+ * snapshot. A snapshot stops a large process for long, so only a dump that was asked for takes one.
  */
 #ifndef GMPRT_SURVEY_H
 #define GMPRT_SURVEY_H
@@ -28,13 +28,17 @@ typedef struct gmprt_p_stats {
 /* A P that has never been needed reads as zero. */
 gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index);
 
+/* Copies memory that another thread may be changing, or may have freed. The result may be garbage.
+ * Returns false if the memory is not mapped, or the system refuses. */
+bool gmprt_copy_racy(void *to, const void *from, size_t size);
+
 /* A moment in a heap's life. It may be torn, so believe only what two glances agree on. */
 typedef struct gmprt_glance {
   uint32_t switches;
-  bool is_running;   /* A thread is inside, in a goroutine. */
-  bool is_main;      /* That is the main goroutine. */
-  bool has_runnable; /* Others could run. */
-  bool has_events;   /* Others wait for descriptors, and the heap's own poller has something. */
+  const gmprt_g *running; /* The goroutine that a thread is in, or NULL. It may have ended since. */
+  bool is_main;           /* That is the main goroutine. */
+  bool has_runnable;      /* Others could run. */
+  bool has_events; /* Others wait for descriptors, and the heap's own poller has something. */
   gmprt_time until_timer; /* The real time left until one more could, or GMPRT_NEVER. */
 } gmprt_glance;
 
