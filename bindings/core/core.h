@@ -388,6 +388,18 @@ bool gmprt_lua_is_method(lua_State *L, int index);
  * userdata other than a handle. */
 bool gmprt_lua_is_mutable(lua_State *L, int index);
 
+/* lua_pcall for a C function that takes something over unless it raises. No hook runs meanwhile:
+ * one that raised as the function returned, as Ctrl-C's does, would leave the thing with two
+ * owners. */
+static inline bool gmprt_lua_pcall_unhooked(lua_State *L, int count) {
+  gmprt_lua_thread *thread = gmprt_lua_thread_of(L);
+  unsigned char allowed = thread->allows_hooks;
+  thread->allows_hooks = 0;
+  int status = lua_pcall(L, count, 0, 0);
+  thread->allows_hooks = allowed;
+  return status == LUA_OK;
+}
+
 /* Starts a new heap, whose first goroutine calls `body` with `owner` as a light userdata. Whatever
  * the body needs (a message, say) hangs on the owner, whose `ended` is called in every case unless
  * this function raises. Raises when out of memory or threads. */

@@ -184,7 +184,7 @@ int gmprt_lua_spawn_function(lua_State *L) {
   *self = (errand){{errand_ended}, message, gmprt_lua_here(L, heap)};
   lua_pushcfunction(L, launch_errand);
   lua_pushlightuserdata(L, self);
-  if (lua_pcall(L, 1, 0, 0) == LUA_OK)
+  if (gmprt_lua_pcall_unhooked(L, 1))
     return 0;
   free_errand(self);
   return lua_error(L);

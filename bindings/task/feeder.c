@@ -102,7 +102,7 @@ void gmprt_worker_launch(lua_State *L, gmprt_lua_heap *heap, gmprt_worker *worke
   lua_pushcfunction(L, spawn_feeder);
   lua_pushlightuserdata(L, &worker->owner);
   lua_pushlightuserdata(L, &site);
-  if (lua_pcall(L, 2, 0, 0) == LUA_OK)
+  if (gmprt_lua_pcall_unhooked(L, 2))
     return;
   gmprt_crew_close(worker->crew);
   feeder_ended(&worker->owner, heap, GMPRT_CLOSED);
