@@ -146,6 +146,23 @@ for kind, pair in pairs(kinds) do
         assert.same(refusal, { near:write "next\n" })
       end)
 
+      for name, write in pairs {
+        ["an inner timeout"] = function(conn)
+          gmp.timeout(0.004, conn.write, conn, "request\n")
+        end,
+        ["a shield"] = function(conn)
+          gmp.shield(conn.write, conn, "request\n")
+        end,
+      } do
+        it("refuses if the request was written inside " .. name, function()
+          expire(function(conn)
+            write(conn)
+            coroutine.wrap(conn.read)(conn)
+          end, near)
+          assert.same(refusal, { near:write "next\n" })
+        end)
+      end
+
       it("refuses in every heap", function()
         local group = gmp.group()
         group:spawn(function(conn)
@@ -352,6 +369,18 @@ for kind, pair in pairs(kinds) do
     end)
   end)
 end
+
+describe("two timeouts with one deadline", function()
+  it("are not taken for one scope that wrote and read", function()
+    support.check [[
+      local near, far = require("spec.sockets").pair()
+      gmp.config { clock = "manual" }
+      assert(gmp.timeout(1, near.write, near, "request\n"))
+      gmp.go(gmp.advance, 1)
+      assert(not gmp.timeout(1, near.read, near) and near:write "ping\n")
+    ]]
+  end)
+end)
 
 describe("a peer that keeps up", function()
   it("does not let a writer starve its siblings", function()

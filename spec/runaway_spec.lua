@@ -155,8 +155,11 @@ describe("cancellation", function()
         end
       end
       debug.sethook(hook, "l")
-      assert(gmp.timeout(0.001, spin) == false and debug.gethook() == hook)
-      assert(hits - rounds <= 1 and hits >= rounds)
+      for _ = 1, 30 do
+        rounds, hits = 0, 0
+        assert(gmp.timeout(0.001, spin) == false and debug.gethook() == hook)
+        assert(hits - rounds <= 1 and hits >= rounds)
+      end
     ]]
   end)
 end)

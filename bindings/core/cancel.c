@@ -8,8 +8,9 @@
  */
 #include "core/internal.h"
 
-/* A scope's slots, below the function. TIME is a timeout's deadline, or when a shield began. */
-enum { EARLIER_DEADLINE = 1, WAS_SHIELDED, TIME, HANDLER };
+/* A scope's slots, below the function. DETAIL is a timeout's number in its heap, or whether a
+ * shield lies in another. TIME is a timeout's deadline, or when a shield began. */
+enum { EARLIER_DEADLINE = 1, DETAIL, TIME, HANDLER };
 
 static const char canceled_text[] = "canceled";
 
@@ -34,10 +35,10 @@ int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua
 }
 
 /* The function and its arguments fill the stack. */
-static void push_scope(lua_State *L, const gmprt_g *g, gmprt_time time) {
+static void push_scope(lua_State *L, const gmprt_g *g, lua_Integer detail, gmprt_time time) {
   luaL_checkstack(L, HANDLER + 1, NULL);
   lua_pushinteger(L, g->cancel_at);
-  lua_pushboolean(L, g->shielded);
+  lua_pushinteger(L, detail);
   lua_pushinteger(L, time);
   gmprt_lua_push_scope_handler(L);
   lua_rotate(L, 1, HANDLER);
@@ -77,11 +78,41 @@ int gmprt_lua_timeout(lua_State *L) {
   gmprt_lua_check_callable(L, 2);
   gmprt_time deadline = gmprt_time_add(gmprt_now(heap->base.rt), duration);
   lua_remove(L, 1);
-  push_scope(L, g, deadline);
+  push_scope(L, g, ++heap->timeouts_begun, deadline);
   if (g == heap->base.main && !gmprt_heap_watch_thread(&heap->base))
     return gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
   g->cancel_at = gmprt_earlier(g->cancel_at, deadline);
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_timeout);
+}
+
+/* The number of the outermost timeout on `L` that is now being unwound, or 0 if `L` has none. */
+static int64_t find_expired(lua_State *L, gmprt_time now) {
+  lua_Debug frame;
+  int64_t number = 0;
+  for (bool has = lua_checkstack(L, HANDLER) && lua_getstack(L, 0, &frame); has && number == 0;
+       has = gmprt_lua_frame_to_caller(&frame)) {
+    int top = lua_gettop(L);
+    lua_getinfo(L, "f", &frame);
+    if (lua_tocfunction(L, -1) == gmprt_lua_timeout && lua_getlocal(L, &frame, EARLIER_DEADLINE) &&
+        lua_getlocal(L, &frame, TIME) && lua_getlocal(L, &frame, DETAIL) &&
+        lua_tointeger(L, -3) > now && lua_tointeger(L, -2) <= now)
+      number = lua_tointeger(L, -1);
+    lua_settop(L, top);
+  }
+  return number;
+}
+
+/* A timeout in a coroutine between the innermost and the outermost is not found. Every earlier
+ * moment then counts, which errs on the safe side. */
+bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun) {
+  const gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (gmprt_peek(&g->base.canceled) && !g->base.shielded)
+    return true;
+  gmprt_time now = gmprt_now(heap->base.rt);
+  int64_t number = find_expired(gmprt_peek(&heap->active), now);
+  if (number == 0)
+    number = find_expired(g->coroutine ? g->coroutine : heap->L, now);
+  return timeouts_begun >= number;
 }
 
 /* A loop around shielded calls may hardly run between them, so that no tick would find it. */
@@ -97,7 +128,7 @@ static int leave_shield(lua_State *L, int status, lua_KContext unused) {
   gmprt_g *g = heap->base.current;
   (void)unused;
   g->cancel_at = lua_tointeger(L, EARLIER_DEADLINE);
-  g->shielded = lua_toboolean(L, WAS_SHIELDED);
+  g->shielded = lua_tointeger(L, DETAIL);
   gmprt_lua_leave_shield(heap, lua_tointeger(L, TIME));
   return succeeded(status) ? lua_gettop(L) - HANDLER : gmprt_lua_rethrow(L, HANDLER);
 }
@@ -106,7 +137,7 @@ int gmprt_lua_shield(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_g *g = heap->base.current;
   gmprt_lua_check_callable(L, 1);
-  push_scope(L, g, gmprt_clock());
+  push_scope(L, g, g->shielded, gmprt_clock());
   g->cancel_at = GMPRT_NEVER;
   g->shielded = true;
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_shield);

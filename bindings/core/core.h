@@ -180,6 +180,7 @@ struct gmprt_lua_heap {
   struct gmprt_lua_transfer *transfer; /* Belongs to transfer/. */
   struct gmprt_lua_heritage *heritage; /* Belongs to transfer/. NULL in the main heap. */
   gmprt_lua_vitals vitals;
+  int64_t timeouts_begun; /* Calls of gmp.timeout so far. */
   bool closing;
 
   /* The rest belongs to core/. First, where the running goroutine stands. */
@@ -419,6 +420,10 @@ static inline void gmprt_lua_check_opened(lua_State *L, const gmprt_lua_heap *he
 /* The cancellation error is the same value in every heap, and may be copied between them. */
 void gmprt_lua_push_canceled(lua_State *L);
 bool gmprt_lua_is_canceled(lua_State *L, int index);
+
+/* Whether the cancellation that is due in the running goroutine ends a scope that the goroutine was
+ * already in when `heap->timeouts_begun` had that value. */
+bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun);
 
 /* Called as a shield ends, which began at the real time `since` or, for GMPRT_NEVER, just now. */
 void gmprt_lua_leave_shield(gmprt_lua_heap *heap, gmprt_time since);

@@ -91,6 +91,8 @@ static bool is_stepping(const gmprt_lua_heap *heap) {
 static void listen(gmprt_lua_heap *heap, int number, lua_State *L, int count) {
   gmprt_lua_trap *trap = &heap->traps[number];
   set_handling(heap, true);
+  if (lua_gethook(L) != slice_hook) /* The user may have set a hook over ours. */
+    gmprt_poke(&trap->L, NULL);
   set_trap(heap, trap, L);
   count = is_stepping(heap) ? 1 : trap->mask & LUA_MASKCOUNT ? trap->count : count;
   int events = gmprt_lua_search_events(heap) | (heap->seeking ? LUA_MASKCALL : 0);
@@ -138,6 +140,9 @@ void gmprt_lua_on_tick(gmprt_heap *base) {
       (base->current == base->main && !main_needs_hook(heap) && !is_inspected))
     return;
   gmprt_poke(&heap->ticked, true);
+  /* Under a line hook Lua counts down all the time, and may have overwritten the last tick's 1. */
+  if (armed == L && lua_gethook(L) == slice_hook && lua_gethookcount(L) == 1)
+    lua_sethook(L, slice_hook, lua_gethookmask(L), 1);
   if (armed == L && lua_gethook(L) != slice_hook) /* The user has set a hook over ours. */
     gmprt_poke(&heap->traps[0].L, NULL);
   else if (armed == L && L != heap->L) /* No Lua ran there: perhaps a callback runs on `heap->L`. */

@@ -80,12 +80,6 @@ size_t gmprt_lua_check_limit(lua_State *L, int index);
 
 /* Requests whose replies a cancellation leaves unread (request.c) */
 
-/* Names the innermost scope of the running goroutine that a timeout can cancel. */
-int64_t gmprt_lua_scope_of(gmprt_lua_heap *heap);
-
-/* Whether the cancellation that is due in the running goroutine ends that scope. */
-bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t scope);
-
 /* Both take a dialed connection. The caller of the first has the writing turn. */
 void gmprt_lua_note_request(gmprt_lua_heap *heap, gmprt_conn *conn);
 void gmprt_lua_note_canceled_read(gmprt_lua_heap *heap, gmprt_conn *conn);

@@ -6,13 +6,6 @@
  */
 #include "io/io.h"
 
-int64_t gmprt_lua_scope_of(gmprt_lua_heap *heap) { return heap->base.current->cancel_at; }
-
-bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t scope) {
-  const gmprt_g *g = heap->base.current;
-  return (gmprt_peek(&g->canceled) && !g->shielded) || scope == g->cancel_at;
-}
-
 static gmprt_request *find_request(gmprt_requests *requests, uint64_t writer) {
   for (int i = 0; i < GMPRT_MAX_REQUESTS; i++)
     if (gmprt_peek(&requests->latest[i].writer) == writer)
@@ -27,7 +20,7 @@ void gmprt_lua_note_request(gmprt_lua_heap *heap, gmprt_conn *conn) {
   if (!request)
     request = &requests->latest[requests->next++ % GMPRT_MAX_REQUESTS];
   gmprt_poke(&request->writer, writer);
-  gmprt_poke(&request->scope, gmprt_lua_scope_of(heap));
+  gmprt_poke(&request->scope, heap->timeouts_begun);
 }
 
 void gmprt_lua_note_canceled_read(gmprt_lua_heap *heap, gmprt_conn *conn) {

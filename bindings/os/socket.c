@@ -71,7 +71,7 @@ static int switches(lua_State *L) {
 }
 
 static int scope(lua_State *L) {
-  lua_pushinteger(L, gmprt_lua_scope_of(gmprt_lua_heap_of(L)));
+  lua_pushinteger(L, gmprt_lua_heap_of(L)->timeouts_begun);
   return 1;
 }
 
