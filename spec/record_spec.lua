@@ -125,6 +125,14 @@ describe("gmp.trace", function()
     end
   end)
 
+  it("shows a new heap from its first goroutine on, though that never parks", function()
+    local trace = parse_trace(record [[local trace <close> = gmp.trace(path)
+      local ch = gmp.chan(1)
+      gmp.spawn(function() gmp.name "brief"; ch:send(1) end)
+      ch:recv()]])
+    assert.equal(1, #endings(trace, "brief"))
+  end)
+
   it("shows C goroutines", function()
     local trace = parse_trace(record [[local trace <close> = gmp.trace(path)
       assert(gmp.fs.read "/proc/self/stat")]])

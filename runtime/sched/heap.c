@@ -29,7 +29,7 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
   heap->random = (uint64_t)gmprt_clock() ^ (uintptr_t)heap;
   heap->youngest = &heap->fresh;
   gmprt_list_init(&heap->fresh);
-  gmprt_trace_follow(heap, false);
+  gmprt_trace_follow(heap, gmprt_peek(&rt->tracing));
   gmprt_g_init(&heap->holder, heap);
 }
 
