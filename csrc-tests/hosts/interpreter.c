@@ -5,9 +5,23 @@
  */
 #include <lauxlib.h>
 #include <lualib.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+static lua_State *state;
+
+static void raise_interrupt(lua_State *L, lua_Debug *frame) {
+  (void)frame;
+  lua_sethook(L, NULL, 0, 0);
+  luaL_error(L, "interrupted!");
+}
+
+static void on_ctrl_c(int number) {
+  (void)number;
+  lua_sethook(state, raise_interrupt, LUA_MASKCALL | LUA_MASKRET | LUA_MASKLINE | LUA_MASKCOUNT, 1);
+}
 
 static int add_traceback(lua_State *L) {
   luaL_traceback(L, L, luaL_tolstring(L, 1, NULL), 1);
@@ -57,7 +71,10 @@ int main(int argc, char **argv) {
   lua_pushcfunction(L, run);
   lua_pushinteger(L, argc);
   lua_pushlightuserdata(L, argv);
+  state = L;
+  sigaction(SIGINT, &(struct sigaction){.sa_handler = on_ctrl_c, .sa_flags = SA_RESETHAND}, NULL);
   int status = lua_pcall(L, 2, 0, 1);
+  (void)signal(SIGINT, SIG_DFL);
   if (status != LUA_OK)
     fprintf(stderr, "lua: %s\n", lua_tostring(L, -1));
   lua_close(L);
