@@ -2,6 +2,7 @@
  *
  * Every new heap opens this, so it loads nothing until a script asks for it.
  */
+#include <lualib.h>
 #include <string.h>
 
 #include "core/internal.h"
@@ -173,10 +174,11 @@ static void push_new_module(lua_State *L) {
   int anchor = lua_gettop(L);
   gmprt_lua_push_select(L, anchor);
   lua_setfield(L, -3, "select");
+  if (heap->base.main) /* Wrapping reaches this copy too, which shows all of gmp's replacements. */
+    luaopen_coroutine(L);
   gmprt_lua_wrap_coroutines(L, anchor);
-  /* The main heap may lack one of gmp's, if the host's own was in its place. */
-  if (heap->base.main || gmprt_lua_heritage_has_replacements(heap->heritage))
-    gmprt_lua_note_coroutines(L, anchor);
+  if (heap->base.main)
+    gmprt_lua_note_coroutines(L);
   luaL_setfuncs(L, functions, 1);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, load_field);

@@ -368,6 +368,22 @@ describe("a tool", function()
       end)]]
     )
   end)
+
+  it("is not started again in each heap for the sake of its coroutine wrappers", function()
+    local output = check [[
+      package.preload.coverage = function()
+        print "started"
+        return { hook = function() end }
+      end
+      local coverage, create = require "coverage", coroutine.create
+      coroutine.create = function(f)
+        local thread = create(f)
+        debug.sethook(thread, coverage.hook, "l")
+        return thread
+      end
+      everywhere(function() assert(not debug.gethook(coroutine.create(print))) end)]]
+    assert.equal("started\n", output)
+  end)
 end)
 
 describe("an error in the host's opener", function()

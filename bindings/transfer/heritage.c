@@ -7,6 +7,8 @@
  *   - No script runs in a new heap while a guarded function that the host replaced is still the
  *     original. Only the host's opener does.
  */
+#include <lualib.h>
+
 #include "core/internal.h"
 #include "transfer/standard.h"
 #include "transfer/state.h"
@@ -167,6 +169,30 @@ static void add_loaders(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_heritage *
   lua_rawsetp(L, LUA_REGISTRYINDEX, &loaders_key);
 }
 
+static bool needs_module(gmprt_box *box) {
+  gmprt_lua_message *message = gmprt_container_of(box, gmprt_lua_message, box);
+  for (size_t i = 0; i < message->node_count; i++) {
+    if (message->nodes[i].kind != GMPRT_NODE_NAME)
+      continue;
+    const char *module = gmprt_lua_message_bytes(message) + message->nodes[i].offset;
+    if (!gmprt_lua_is_standard_module(module) && !gmprt_lua_is_own_module(module))
+      return true;
+  }
+  return false;
+}
+
+/* Debuggers and coverage tools wrap `coroutine` to hook the threads of their own state. Taking that
+ * along would start the tool again in every heap, with all of them writing its one file. */
+static void leave_tool_behind(lua_State *L, entry *item) {
+  if (!item->message || strcmp(gmprt_lua_slot_library(item->slot), LUA_COLIBNAME) != 0 ||
+      !needs_module(item->message))
+    return;
+  item->message->destroy(item->message);
+  item->message = NULL;
+  if (!(item->refusal = strdup("it belongs to a tool")))
+    gmprt_lua_transfer_exhausted(L);
+}
+
 /* Adds what is in `slot`, unless this heap inherited it. A host's C function stays behind, as it
  * may need the host's thread or state. Finding that a Lua function cannot cross is slow, so that is
  * remembered. */
@@ -188,6 +214,7 @@ static void add_replacement(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_herita
     return;
   lua_pushvalue(L, value);
   fill_entry(L, heap, item);
+  leave_tool_behind(L, item);
   lua_pushstring(L, item->refusal);
   lua_rawset(L, refusals);
 }

@@ -189,16 +189,16 @@ void gmprt_lua_note_replacement(const char *library, const char *name, lua_CFunc
     gmprt_poke(entry, function);
 }
 
-void gmprt_lua_note_coroutines(lua_State *L, int anchor) {
-  int top = lua_gettop(L);
+void gmprt_lua_note_coroutines(lua_State *L) {
   for (int slot = COROUTINE * PER_LIBRARY; gmprt_lua_slot_name(slot); slot++) {
-    gmprt_lua_push_slot(L, slot);
-    if (lua_iscfunction(L, -1) && lua_getupvalue(L, -1, 1) && lua_rawequal(L, -1, anchor)) {
+    lua_getfield(L, -1, gmprt_lua_slot_name(slot));
+    if (lua_tocfunction(L, -1) != gmprt_peek(&originals[slot])) {
       gmprt_poke(&is_closure[slot], true);
-      gmprt_poke(&replacements[slot], lua_tocfunction(L, -2));
+      gmprt_poke(&replacements[slot], lua_tocfunction(L, -1));
     }
-    lua_settop(L, top);
+    lua_pop(L, 1);
   }
+  lua_pop(L, 1);
 }
 
 /* Only closures are kept in Lua, where the debug library could find what the host took away. */

@@ -28,8 +28,8 @@ void gmprt_lua_learn_standard(lua_State *L);
 /* Says that `function` is gmp's replacement for a standard one. `library` is "_G" for a global. */
 void gmprt_lua_note_replacement(const char *library, const char *name, lua_CFunction function);
 
-/* Notes the replacements that gmprt_lua_wrap_coroutines has made, which hold the anchor. */
-void gmprt_lua_note_coroutines(lua_State *L, int anchor);
+/* The same for a whole coroutine library, which it pops. */
+void gmprt_lua_note_coroutines(lua_State *L);
 
 /* Slots */
 
