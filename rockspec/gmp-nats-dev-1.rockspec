@@ -22,6 +22,7 @@ dependencies = { "lua >= 5.4, < 5.5", "gmp == dev-1" }
 external_dependencies = {
   NATS = { header = "nats/nats.h" },
   MSGPACK = { header = "msgpack/pack.h" },
+  OPENSSL = { header = "openssl/ssl.h" },
 }
 
 build = {
@@ -35,7 +36,7 @@ build = {
     GMP_NATS = "ON",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
-    CMAKE_PREFIX_PATH = "$(NATS_DIR);$(MSGPACK_DIR)",
+    CMAKE_PREFIX_PATH = "$(NATS_DIR);$(MSGPACK_DIR);$(OPENSSL_DIR)",
   },
   copy_directories = {},
 }

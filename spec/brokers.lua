@@ -53,15 +53,21 @@ function Broker:close()
 end
 Broker.__close = Broker.close
 
-local function prepare(config)
-  local self = setmetatable({ folder = assert(gmp.fs.tempdir()), port = free_port() }, Broker)
-  self.url = "nats://127.0.0.1:" .. self.port
+--- Writes the configuration, which the server reads when it starts and on SIGHUP.
+function Broker:configure(config)
   local text = ('listen: "127.0.0.1:%d"\n%s\n'):format(self.port, config)
   assert(gmp.fs.write(self.folder .. "/config", text))
   return self
 end
 
+local function prepare(config)
+  local self = setmetatable({ folder = assert(gmp.fs.tempdir()), port = free_port() }, Broker)
+  self.url = "nats://127.0.0.1:" .. self.port
+  return self:configure(config)
+end
+
 brokers.JETSTREAM = 'jetstream { store_dir: "store", max_file_store: 1GB }\n'
+brokers.TLS = "tls { cert_file: %q, key_file: %q, timeout: 20 }\n"
 
 --- One server, as a `<close>` value with its `url`. Without `config` it has JetStream.
 ---@param config? string
@@ -69,8 +75,7 @@ function brokers.start(config)
   return prepare(config or brokers.JETSTREAM):start()
 end
 
---- Three servers in a cluster, as a `<close>` list whose `url` names them all.
-function brokers.cluster()
+local function start_nodes()
   local ports = { free_port(), free_port(), free_port() }
   local routes = ('"nats://127.0.0.1:%d", '):rep(3):format(table.unpack(ports))
   local config = 'server_name: n%d\ncluster { name: test, listen: "127.0.0.1:%d", routes: [%s] }'
@@ -87,6 +92,22 @@ function brokers.cluster()
       end
     end,
   })
+end
+
+--- Three servers in a cluster, as a `<close>` list whose `url` names them all. Now and then the
+--- first leader of nats-server 2.10.27 never admits one node, so such a cluster is made afresh.
+function brokers.cluster()
+  for _ = 1, 4 do
+    local nodes = start_nodes()
+    local nc = assert(gmp.nats.connect(nodes.url))
+    local _, why = nc:queue("on.every.node", { timeout = 8 })
+    nc:close()
+    if not (why and why:find "no suitable peers") then
+      return nodes
+    end
+    local _ <close> = nodes
+  end
+  error "the nodes do not form a cluster"
 end
 
 return brokers

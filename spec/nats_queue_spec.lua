@@ -312,6 +312,178 @@ describe("a queue of gmp.nats", function()
     assert.equal(("the queue '%s' has been deleted\n"):format(name):rep(2), output)
   end)
 
+  it("fetches within the server's limit on a batch", function()
+    local strict <close> =
+      brokers.start 'jetstream { store_dir: "s", limits { max_request_batch: 2 } }'
+    local connection <close> = assert(nats.connect(strict.url))
+    local queue = assert(connection:queue("limited", { prefetch = 8 }))
+    fill(queue, 8)
+    for i = 1, 8 do
+      assert.equal(i, assert(queue:chan():recv(10)).value)
+    end
+  end)
+
+  local function replace_consumer(config)
+    config.durable_name, config.ack_policy = "workers", "explicit"
+    local request = cjson.encode { stream_name = "gmp-" .. name, config = config }
+    assert.is_nil(ask("CONSUMER.DELETE.%s.workers").error)
+    assert.is_nil(ask("CONSUMER.DURABLE.CREATE.%s.workers", request).error)
+  end
+
+  it("adapts to limits that its consumer is given after the opening", function()
+    local queue = open { prefetch = 8 }
+    replace_consumer { max_batch = 2, max_expires = 2e8 }
+    fill(queue, 8)
+    for i = 1, 8 do
+      assert.equal(i, assert(queue:chan():recv(10)).value)
+    end
+  end)
+
+  it("reports why the server gives it no jobs", function()
+    open()
+    replace_consumer { deliver_subject = "elsewhere" }
+    local output = check [[
+      local warnings = gmp.chan(1)
+      gmp.config { on_error = function(text) warnings:send(text) end }
+      assert(nc:queue(name)):chan()
+      print(warnings:recv())]]
+    assert.matches("^the queue 'q%d+' gives no jobs: .*push based", output)
+  end)
+
+  for _, state in ipairs { "fetching", "full" } do
+    it(("reports and replaces a consumer that is deleted while it is %s"):format(state), function()
+      local output = check(("local is_full = %s"):format(state == "full") .. [[
+
+        local warnings = gmp.chan(1)
+        gmp.config { on_error = function(text) warnings:send(text) end }
+        local queue = assert(nc:queue(name))
+        local jobs = queue:chan()
+        queue:put "before"
+        while #jobs == 0 do gmp.sleep "1ms" end
+        if not is_full then jobs:recv() end
+        nc:request(("$JS.API.CONSUMER.DELETE.gmp-%s.workers"):format(name), "", nil, { raw = true })
+        queue:put "after"
+        repeat until jobs:recv().value == "after"
+        print(warnings:recv())]])
+      local warning = "the queue '%s' had lost its consumer, which has been created again\n"
+      assert.equal(warning:format(name), output)
+    end)
+  end
+
+  it("goes on, with its unanswered jobs, after a subscription was refused", function()
+    local small <close> = brokers.start(brokers.JETSTREAM .. "max_subscriptions: 8")
+    local connection <close> = assert(nats.connect(small.url))
+    local queue = assert(connection:queue("q", { ack_wait = "1h" }))
+    fill(queue, 2)
+    local held = queue:chan():recv()
+    await(function()
+      return #queue:chan() == 1
+    end)
+    repeat
+      local sub = connection:subscribe "a"
+    until not sub
+    assert.same({ nil, "maximum subscriptions exceeded" }, { connection:subscribe "a" })
+    held:ack()
+    assert.is_true(queue:put(3))
+    for i = 2, 3 do
+      local job = queue:chan():recv()
+      assert.equal(i, job.value)
+      job:ack()
+    end
+    await(function()
+      return queue:size() == 0
+    end)
+  end)
+
+  -- The stream is moved off the queue's subject, and the spec answers in its place.
+  for answer, text in pairs {
+    ["a duplicate without a sequence"] = '{"stream":"s","seq":0,"duplicate":true}',
+    ["error 10158"] = '{"error":{"code":409,"err_code":10158,"description":"in process"},"seq":0}',
+    ["error 10167"] = '{"error":{"code":429,"err_code":10167,"description":"too many"},"seq":0}',
+  } do
+    it(("sends a put again that is answered with %s"):format(answer), function()
+      local deaf = { name = "gmp-" .. name, subjects = { name } }
+      assert.is_nil(ask("STREAM.CREATE.%s", cjson.encode(deaf)).error)
+      local queue, puts = open(), assert(nc:subscribe("gmp.queue." .. name, { raw = true }))
+      local putting <close> = gmp.task(queue.put, queue, "job")
+      puts:recv():reply(text)
+      assert(puts:recv(10)):reply '{"stream":"s","seq":7,"duplicate":true}'
+      assert.is_true(putting:wait())
+    end)
+  end
+
+  describe("with a percent sign in its name", function()
+    local function drain(queue, expected)
+      assert.equal(#expected, queue:size())
+      for _, value in ipairs(expected) do
+        local job = assert(queue:chan():recv(10))
+        assert.is_true(value == job.value and job.attempt == 1)
+        job:ack()
+      end
+      await(function()
+        return queue:size() == 0
+      end)
+    end
+
+    -- The stream and consumer of version 1 of the stored format.
+    local function store_as_version_1(jobs)
+      local subject = "gmp.queue." .. name
+      name = name:gsub("%.", "~")
+      local stream = { name = "gmp-" .. name, subjects = { subject }, retention = "workqueue" }
+      stream.discard, stream.storage = "new", "file"
+      assert.is_nil(ask("STREAM.CREATE.%s", cjson.encode(stream)).error)
+      local config = { durable_name = "workers", ack_policy = "explicit", ack_wait = 77e9 }
+      local request = cjson.encode { stream_name = stream.name, config = config }
+      assert.is_nil(ask("CONSUMER.DURABLE.CREATE.%s.workers", request).error)
+      for _, job in ipairs(jobs) do
+        local answer, why
+        repeat -- In a cluster, the node may not have heard of the stream yet.
+          answer, why = nc:request(subject, job, nil, { raw = true })
+        until why ~= "no responders"
+        assert.matches('"seq": ?[1-9]', answer)
+      end
+      return subject:sub(#"gmp.queue." + 1)
+    end
+
+    it("forgets acknowledged jobs, and is no other name's queue", function()
+      local names = { "a%b", "a.b", "a%%b", "a.%b", "a%.b", "a%20b", "100%", ("%"):rep(128) }
+      for _, each in ipairs(names) do
+        assert.is_true(assert(nc:queue(each)):put(each))
+      end
+      for _, each in ipairs(names) do
+        drain(assert(nc:queue(each)), { each })
+      end
+    end)
+
+    it("opens whole what version 1 of the stored format holds", function()
+      local jobs = { "first", "", "\0\255", ("x"):rep(1 << 20), "last" }
+      name = "old.50%20"
+      local queue = assert(nc:queue(store_as_version_1(jobs), { raw = true }))
+      assert.equal(404, ask("STREAM.INFO.%s").error.code)
+      drain(queue, jobs)
+      name = "old~50~20~~9168e451284a0782"
+      assert.equal(77e9, consumer().config.ack_wait)
+    end)
+
+    it("moves each of those jobs once, when several open it together in a cluster", function()
+      local nodes <close> = brokers.cluster()
+      nc:close()
+      nc = assert(nats.connect(nodes.url))
+      local _ <close> = nc
+      assert(nc:queue "ready")
+      local jobs = require("pl.List").range(100):map(tostring)
+      name = "shared%s"
+      local old, group = store_as_version_1(jobs), gmp.group()
+      for _ = 1, 4 do
+        group:go(function()
+          assert(nc:queue(old))
+        end)
+      end
+      group:wait()
+      drain(assert(nc:queue(old, { raw = true })), jobs)
+    end)
+  end)
+
   it("says when the server has no JetStream", function()
     local plain <close> = brokers.start ""
     local connection <close> = assert(nats.connect(plain.url))
@@ -330,6 +502,28 @@ describe("a queue of gmp.nats", function()
 end)
 
 describe("a queue in a cluster", function()
+  it("does not call a put stored while its leader has no quorum", function()
+    local nodes <close> = brokers.cluster()
+    local setup <close> = assert(nats.connect(nodes.url))
+    assert(assert(setup:queue "q"):put "stored")
+    local info = setup:request("$JS.API.STREAM.INFO.gmp-q", "", nil, { raw = true })
+    local leader = nodes[tonumber(cjson.decode(info).cluster.leader:match "%d")]
+    local connection <close> = assert(nats.connect(leader.url))
+    local queue = assert(connection:queue "q")
+    local copies = assert(connection:subscribe "gmp.queue.q")
+    setup:close()
+    for _, node in ipairs(nodes) do
+      if node ~= leader then
+        node:stop()
+      end
+    end
+    local putting <close> = gmp.task(queue.put, queue, "in doubt")
+    for _ = 1, 3 do -- The third copy shows that the answer to the second was not believed.
+      assert.equal("in doubt", assert(copies:recv(10)).value)
+    end
+    assert.is_true(tasks_support.is_running(putting))
+  end)
+
   it("loses no job when a worker is killed and a node is restarted", function()
     local result = support.execute({ support.lua, "spec/soak/nats.lua", 600 }, { timeout = 60 })
     assert.matches("600 jobs stored, 600 done, 0 lost", support.succeeded(result))

@@ -3,6 +3,7 @@ local brokers = require "spec.brokers"
 local certificates = require "spec.certificates"
 local gmp = require "gmp"
 local nats = require "gmp.nats"
+local splitlines = require("pl.stringx").splitlines
 local support = require "spec.support"
 local tasks_support = require "spec.tasks_support"
 
@@ -149,7 +150,74 @@ describe("gmp.nats", function()
         "skipped a message of 1000 bytes on 'in': too deep",
         "skipped a message of 1001 bytes on 'in': too large",
         "fine\t0\t3",
-      }, require("pl.stringx").splitlines(output))
+      }, splitlines(output))
+    end)
+  end)
+
+  describe("a subscription that the server refuses", function()
+    it("fails for lack of permission, until that is granted", function()
+      local users = "authorization { users = [{ user: a, password: b, permissions: { %s } }] }"
+      local guarded <close> = brokers.start(users:format 'subscribe: { deny: "shut.>" }')
+      guarded:configure(users:format 'subscribe: { deny: "other" }')
+      local source = [[
+        gmp.config { on_error = function() end }
+        local nc = assert(gmp.nats.connect(arg[1], { user = "a", password = "b" }))
+        print(nc:subscribe "shut.door")
+        print(nc:subscribe 'shut."door"')
+        print(nc:subscribe("shut.door", { group = "g" }))
+        gmp.signal.send(tonumber(arg[2]), "HUP")
+        local sub
+        repeat sub = nc:subscribe "shut.door" until sub
+        nc:publish("shut.door", "open")
+        print(sub:recv().value)]]
+      local refused = "nil\tPermissions Violation for Subscription to "
+      assert.same({
+        refused .. '"shut.door"',
+        refused .. [["shut.\"door\""]],
+        refused .. '"shut.door" using queue "g"',
+        "open",
+      }, splitlines(support.check(source, { args = { guarded.url, guarded.child.pid } })))
+    end)
+
+    it("fails for lack of room, and the connection and its other subscriptions go on", function()
+      local small <close> = brokers.start "max_subscriptions: 3"
+      local connection <close> = assert(nats.connect(small.url))
+      local kept, spare = assert(connection:subscribe "kept"), assert(connection:subscribe "spare")
+      for _ = 1, 3 do
+        assert.same({ nil, "maximum subscriptions exceeded" }, { connection:subscribe "extra" })
+        connection:publish("kept", "still")
+        assert.equal("still", kept:recv().value)
+      end
+      spare:close()
+      local _ <close> = serve(assert(connection:subscribe "extra"), string.upper)
+      assert.equal("ROOM", connection:request("extra", "room"))
+    end)
+
+    it("ends, and says so, if the limit has fallen when the connection is made again", function()
+      local small <close> = brokers.start "max_subscriptions: 9"
+      small:configure "max_subscriptions: 2"
+      local source = [[
+        local warnings = gmp.chan(10)
+        gmp.config { on_error = function(text) warnings:send(text) end }
+        local nc = assert(gmp.nats.connect(arg[1]))
+        local subs = { assert(nc:subscribe "a"), (assert(nc:subscribe "a")) }
+        print "subscribed"
+        io.stdout:flush()
+        print(warnings:recv())
+        print(warnings:recv())
+        local ended = gmp.select(subs)
+        nc:publish("a", "still")
+        print(subs[3 - ended]:recv().value)]]
+      local script <close> = support.temporary("local gmp = require 'gmp'" .. source)
+      local child <close> = assert(gmp.process.start { support.lua, script.path, small.url })
+      assert.equal("subscribed", child.stdout:read "l")
+      small:stop()
+      small:start()
+      assert.same({
+        "connecting again, as the server says: maximum subscriptions exceeded",
+        "the subscription to 'a' has ended: maximum subscriptions exceeded",
+        "still",
+      }, splitlines(child.stdout:read "a"))
     end)
   end)
 
@@ -392,6 +460,35 @@ describe("gmp.nats", function()
       tls.host = "other.test"
       assert(nats.connect(misnamed.url, { tls = tls })):close()
     end)
+
+    it("trusts cafile alone, and the system's roots without it", function()
+      local own = certificates.get "server"
+      local secure <close> = brokers.start(brokers.TLS:format(own.cert, own.key))
+      local source = [[
+        for _, tls in ipairs { true, { cafile = arg[2] }, { cafile = arg[3] } } do
+          local nc, why = gmp.nats.connect(arg[1], { tls = tls })
+          print(nc and "trusted" or why:match "unable to get local issuer")
+        end]]
+      local ca = certificates.get("ca").cert
+      local args = { secure.url, certificates.get("stranger").cert, ca }
+      local output = support.check(source, { args = args, env = { SSL_CERT_FILE = ca } })
+      assert.equal("trusted\nunable to get local issuer\ntrusted\n", output)
+    end)
+
+    for _, case in ipairs { { "during", "tls" }, { "during", "nats" }, { "after", "tls" } } do
+      local moment, scheme = table.unpack(case)
+      it(
+        ("outlasts a server that freezes %s the handshake, by %s://"):format(moment, scheme),
+        function()
+          local own = certificates.get "server"
+          local result = support.execute(
+            { support.lua, "spec/programs/nats_frozen_handshake.lua", moment, scheme },
+            { args = { own.cert, own.key }, env = { SSL_CERT_FILE = certificates.get("ca").cert } }
+          )
+          assert.equal("back\n", support.succeeded(result))
+        end
+      )
+    end
 
     it("never falls back to plain text for a tls:// URL", function()
       assert.matches("[Ss]ecure", refusal((broker.url:gsub("^nats", "tls"))))

@@ -193,7 +193,7 @@ static bool take_order(gmprt_nats_connection *connection, uint64_t newest, gmprt
 
 bool gmprt_nats_send_calls(gmprt_nats_connection *connection, uint64_t newest) {
   bool needs_flush = false;
-  for (gmprt_nats_call copy; take_order(connection, newest, &copy);) {
+  for (gmprt_nats_call copy; connection->is_connected && take_order(connection, newest, &copy);) {
     natsStatus status = copy.spec.send(connection, &copy.order);
     if (status != NATS_OK)
       gmprt_nats_refuse(copy.order.id, gmprt_nats_explain(status).text);

@@ -4,7 +4,7 @@
  * heap never makes one on an open connection. It posts a record to the connection's outbox, starts
  * a call, or runs a job; and the connection's writer thread takes the first two to the library.
  *
- * Lock order: the registry, a queue, a feeder, the calls, a connection.
+ * Lock order: the registry, a queue, a feeder, a connection's client_lock, the calls, a connection.
  */
 #ifndef GMPRT_NATS_CLIENT_H
 #define GMPRT_NATS_CLIENT_H
@@ -17,6 +17,8 @@
 #include "format.h"
 
 #define GMPRT_NATS_MODULE "gmp.nats"
+#define GMPRT_NATS_NO_ROOM "maximum subscriptions exceeded" /* In the server's words. */
+#define GMPRT_NATS_DIAL_TIME (2 * GMPRT_SECOND) /* The longest wait for one server to answer. */
 
 typedef struct gmprt_nats_connection gmprt_nats_connection;
 
@@ -83,6 +85,12 @@ gmprt_time gmprt_nats_time_option(lua_State *L, int argument, const char *name,
                                   gmprt_time fallback);
 gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_nats_format fallback);
 
+/* tls.c */
+
+/* With `cafile`, trusts that file alone. Returns NATS_NOT_PERMITTED if that cannot be arranged. */
+natsStatus gmprt_nats_require_tls(natsOptions *options, const char *cafile);
+natsStatus gmprt_nats_connect_client(natsConnection **client, natsOptions *options);
+
 /* connection.c: the outbox and the writer */
 
 /* An order for the writer. Its subject, with a terminator, and its payload follow it. */
@@ -104,6 +112,8 @@ typedef struct gmprt_nats_source {
   gmprt_nats_connection *connection;
   gmprt_chan *chan;                      /* Held until it has been stopped. */
   void (*stop)(void *source);            /* Called once, with the channel closed. Must not block. */
+  void (*resume)(void *source);          /* If set, the writer calls it when it has a new client. */
+  bool must_resume;                      /* This and `resume` are the writer's. */
   LIST_ENTRY(gmprt_nats_source) sibling; /* The connection's lock. The list has a reference. */
   atomic_bool is_running;                /* Written under the same, and true while listed. */
 } gmprt_nats_source;
@@ -111,9 +121,18 @@ typedef struct gmprt_nats_source {
 struct gmprt_nats_connection {
   gmprt_nats_object object; /* Its users. When the last has gone, it closes. */
   atomic_int owners;        /* Of its memory: the users as one, and the writer. */
+
+  /* The library closes its connection when the server has no room for a subscription. The writer
+   * then replaces `client`, under client_lock, which other threads hold to use it. */
+  pthread_mutex_t client_lock;
   natsConnection *client;
-  jsCtx *jetstream;
+  jsCtx *jetstream; /* This and the rest of the group are the writer's. */
   natsSubscription *replies;
+  bool needs_new_client;
+  int most_subscriptions;  /* As many as it had when one was refused. */
+  gmprt_time limit_expiry; /* When that is forgotten, as the server's limit may change. */
+
+  natsOptions *options;
   natsInbox *inbox;
   gmprt_runtime *rt;
   gmprt_chan *anchor; /* Keeps `rt` valid, and closes with it. */
@@ -143,8 +162,16 @@ struct gmprt_nats_connection {
   LIST_ENTRY(gmprt_nats_connection) registered; /* The registry's lock. */
 };
 
-/* Connects, and starts the writer. Blocks its thread. The connection needs only its settings. */
-natsStatus gmprt_nats_open(gmprt_nats_connection *self, natsOptions *options);
+/* Connects, and starts the writer. Blocks its thread. The connection needs only its settings and
+ * its options. */
+natsStatus gmprt_nats_open(gmprt_nats_connection *self);
+
+/* For the writer. Returns whether the client has closed for lack of room for a subscription, and if
+ * so has it replaced. */
+bool gmprt_nats_notice_overflow(gmprt_nats_connection *self);
+
+/* Makes a JetStream context for the calling thread, which destroys it. May block. */
+natsStatus gmprt_nats_new_context(gmprt_nats_connection *self, jsCtx **out);
 gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L);
 
 /* None of the following blocks. */
@@ -181,6 +208,10 @@ gmprt_status gmprt_nats_make_chan_value(gmprt_chan *chan, gmprt_value *out);
 bool gmprt_nats_start_source(gmprt_nats_source *source, void (*stop)(void *source));
 void gmprt_nats_stop_source(gmprt_nats_source *source);
 void gmprt_nats_stop_sources(gmprt_nats_connection *connection);
+
+/* For the writer. The count is of feeders, and of subscriptions that the server has accepted. */
+void gmprt_nats_resume_sources(gmprt_nats_connection *connection);
+int gmprt_nats_count_sources(gmprt_nats_connection *connection);
 
 /* calls.c: what a goroutine waits for */
 

@@ -9,6 +9,7 @@
  */
 #include <stdalign.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "client.h"
@@ -140,10 +141,12 @@ static void disown(gmprt_nats_connection *self) {
   jsCtx_Destroy(self->jetstream);
   natsSubscription_Destroy(self->replies);
   natsConnection_Destroy(self->client);
+  natsOptions_Destroy(self->options);
   natsInbox_Destroy(self->inbox);
   gmprt_release(self->anchor);
   pthread_cond_destroy(&self->wakes_writer);
   pthread_mutex_destroy(&self->lock);
+  pthread_mutex_destroy(&self->client_lock);
   free(self->outbox.bytes);
   free(self);
 }
@@ -153,13 +156,82 @@ static void abandon(void *connection) {
   disown(connection);
 }
 
+/* The library's connection */
+
+natsStatus gmprt_nats_new_context(gmprt_nats_connection *self, jsCtx **out) {
+  pthread_mutex_lock(&self->client_lock);
+  natsStatus status = natsConnection_JetStream(out, self->client, NULL);
+  pthread_mutex_unlock(&self->client_lock);
+  return status;
+}
+
+bool gmprt_nats_notice_overflow(gmprt_nats_connection *self) {
+  const char *text;
+  if (!natsConnection_IsClosed(self->client))
+    return false;
+  natsConnection_GetLastError(self->client, &text);
+  if (strcasecmp(text, GMPRT_NATS_NO_ROOM) != 0)
+    return false;
+  self->needs_new_client = true;
+  self->is_connected = false;
+  return true;
+}
+
+/* The library crashes if asked for the list before the first put, so it is asked if there are any.
+ */
+static void resend_puts(jsCtx *jetstream) {
+  natsMsgList puts = {0};
+  jsPubAckErr unanswered = {.Err = NATS_CONNECTION_DISCONNECTED};
+  if (jetstream && js_PublishAsyncComplete(jetstream, &(jsPubOptions){.MaxWait = 1}) != NATS_OK)
+    js_PublishAsyncGetPendingList(&puts, jetstream);
+  for (int i = 0; i < puts.Count; i++) {
+    gmprt_nats_on_stored(jetstream, puts.Msgs[i], NULL, &unanswered, NULL);
+    puts.Msgs[i] = NULL;
+  }
+  natsMsgList_Destroy(&puts);
+}
+
+/* Takes the place of the client that has closed, if any. A failure changes nothing. */
+static natsStatus connect_new_client(gmprt_nats_connection *self) {
+  natsConnection *client = NULL;
+  jsCtx *jetstream = NULL;
+  natsSubscription *replies = NULL;
+  char subject[sizeof(gmprt_nats_token)];
+  jsOptions options;
+  jsOptions_Init(&options);
+  options.PublishAsync.AckHandler = gmprt_nats_on_stored;
+  (void)snprintf(subject, sizeof subject, "%s.*", self->inbox);
+  natsStatus status = gmprt_nats_connect_client(&client, self->options);
+  if (status == NATS_OK)
+    status = natsConnection_JetStream(&jetstream, client, &options);
+  if (status == NATS_OK)
+    status = natsConnection_Subscribe(&replies, client, subject, gmprt_nats_on_reply, NULL);
+  if (status != NATS_OK) {
+    jsCtx_Destroy(jetstream);
+    natsConnection_Destroy(client);
+    return status;
+  }
+  resend_puts(self->jetstream);
+  jsCtx_Destroy(self->jetstream);
+  natsSubscription_Destroy(self->replies);
+  self->jetstream = jetstream;
+  self->replies = replies;
+  pthread_mutex_lock(&self->client_lock);
+  natsConnection_Destroy(self->client);
+  self->client = client;
+  self->needs_new_client = false;
+  gmprt_nats_resume_sources(self); /* Before another thread can take their room on the server. */
+  pthread_mutex_unlock(&self->client_lock);
+  return NATS_OK;
+}
+
 /* The writer */
 
 typedef struct writer {
   gmprt_nats_connection *connection;
   gmprt_nats_outbox batch;
   size_t messages; /* Of the batch's records, those that publish. */
-  gmprt_time next_sweep;
+  gmprt_time next_sweep, next_dial;
 } writer;
 
 static void perform_batch(writer *self) {
@@ -200,19 +272,36 @@ static void write_all(writer *self) {
     natsConnection_FlushTimeout(self->connection->client, 1);
 }
 
+/* At most once a second, as a queue that finds no room for its subscriptions goes on trying. */
+static void replace_client(writer *self) {
+  if (gmprt_nats_now() < self->next_dial)
+    return;
+  self->next_dial = gmprt_nats_after(GMPRT_SECOND);
+  connect_new_client(self->connection);
+}
+
+static void handle_closure(gmprt_nats_connection *connection) {
+  const char *text;
+  natsStatus why = natsConnection_GetLastError(connection->client, &text);
+  if (gmprt_nats_notice_overflow(connection)) {
+    gmprt_nats_report(connection, "connecting again, as the server says: %s", text);
+    return;
+  }
+  gmprt_nats_report(connection, "the connection has closed for good: %s",
+                    *text ? text : natsStatus_GetText(why));
+  gmprt_nats_close(connection);
+}
+
 static void look_around(writer *self) {
   gmprt_nats_connection *connection = self->connection;
+  if (connection->needs_new_client)
+    replace_client(self);
   natsConnStatus status = natsConnection_Status(connection->client);
   connection->is_connected = status == NATS_CONN_STATUS_CONNECTED;
   if (connection->is_connected)
     connection->max_payload = (size_t)natsConnection_GetMaxPayload(connection->client);
-  if (status == NATS_CONN_STATUS_CLOSED && !connection->is_closing) {
-    const char *text;
-    natsStatus why = natsConnection_GetLastError(connection->client, &text);
-    gmprt_nats_report(connection, "the connection has closed for good: %s",
-                      *text ? text : natsStatus_GetText(why));
-    gmprt_nats_close(connection);
-  }
+  if (status == NATS_CONN_STATUS_CLOSED && !connection->is_closing && !connection->needs_new_client)
+    handle_closure(connection);
   if (gmprt_nats_now() < self->next_sweep)
     return;
   self->next_sweep = gmprt_nats_after(SWEEP_TIME);
@@ -225,7 +314,8 @@ static void look_around(writer *self) {
 static void rest(writer *self) {
   gmprt_nats_connection *connection = self->connection;
   bool lingers = connection->is_connected && self->batch.size > 0;
-  gmprt_time duration = gmprt_nats_has_calls(connection) ? SWEEP_TIME : GMPRT_SECOND;
+  bool has_work = connection->needs_new_client || gmprt_nats_has_calls(connection);
+  gmprt_time duration = has_work ? SWEEP_TIME : GMPRT_SECOND;
   size_t wake_size = lingers ? BATCH_SIZE : connection->is_connected ? 1 : SIZE_MAX;
   pthread_mutex_lock(&connection->lock);
   if (!connection->has_news && connection->outbox.size < wake_size) {
@@ -256,7 +346,7 @@ static void serve_once(writer *self) {
 static const char *finish(writer *self) {
   gmprt_nats_connection *connection = self->connection;
   gmprt_time deadline = gmprt_nats_after(gmprt_nats_least(connection->timeout, CLOSE_TIME));
-  while (!is_quiet(connection) && gmprt_nats_now() < deadline)
+  while ((!is_quiet(connection) || connection->needs_new_client) && gmprt_nats_now() < deadline)
     serve_once(self);
   write_outbox(self);
   natsStatus status = NATS_OK;
@@ -312,12 +402,12 @@ static void on_change(natsConnection *client, void *connection) {
 /* A subscription tells of its own losses. */
 static void on_error(natsConnection *client, natsSubscription *subscription, natsStatus status,
                      void *connection) {
-  const char *text;
-  (void)subscription;
+  (void)client, (void)subscription;
   if (status == NATS_SLOW_CONSUMER)
     return;
-  natsConnection_GetLastError(client, &text);
-  notify(connection, *text ? text : natsStatus_GetText(status));
+  natsStatus last;
+  const char *text = nats_GetLastError(&last); /* The connection's own may be a later one. */
+  notify(connection, text && last == status ? text : natsStatus_GetText(status));
 }
 
 static void close_all(void) {
@@ -358,6 +448,7 @@ gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L) {
   self->rt = rt;
   self->anchor = anchor;
   pthread_mutex_init(&self->lock, NULL);
+  pthread_mutex_init(&self->client_lock, NULL);
   pthread_cond_init(&self->wakes_writer, NULL);
   TAILQ_INIT(&self->unsent);
   TAILQ_INIT(&self->sent);
@@ -378,30 +469,17 @@ static natsStatus start_writer(gmprt_nats_connection *self) {
   return has_started ? NATS_OK : NATS_SYS_ERROR;
 }
 
-static natsStatus listen_for_answers(gmprt_nats_connection *self) {
-  char subject[sizeof(gmprt_nats_token)];
-  jsOptions options;
-  jsOptions_Init(&options);
-  options.PublishAsync.AckHandler = gmprt_nats_on_stored;
-  natsStatus status = natsConnection_JetStream(&self->jetstream, self->client, &options);
-  if (status == NATS_OK)
-    status = natsInbox_Create(&self->inbox);
-  if (status != NATS_OK)
-    return status;
-  (void)snprintf(subject, sizeof subject, "%s.*", self->inbox);
-  return natsConnection_Subscribe(&self->replies, self->client, subject, gmprt_nats_on_reply, NULL);
-}
-
-natsStatus gmprt_nats_open(gmprt_nats_connection *self, natsOptions *options) {
+natsStatus gmprt_nats_open(gmprt_nats_connection *self) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  natsOptions *options = self->options;
   pthread_once(&once, prepare_for_exit);
   natsOptions_SetDisconnectedCB(options, on_change, self);
   natsOptions_SetReconnectedCB(options, on_change, self);
   natsOptions_SetClosedCB(options, on_change, self);
   natsOptions_SetErrorHandler(options, on_error, self);
-  natsStatus status = natsConnection_Connect(&self->client, options);
+  natsStatus status = natsInbox_Create(&self->inbox);
   if (status == NATS_OK)
-    status = listen_for_answers(self);
+    status = connect_new_client(self);
   if (status == NATS_OK)
     status = start_writer(self);
   if (status != NATS_OK)

@@ -9,7 +9,7 @@
 enum { MAX_SERVERS = 64, DEFAULT_MAX_SIZE = 16 << 20 };
 
 /* In milliseconds. A server that has gone silent is given up after about three pings. */
-enum { DIAL_TIME = 2000, RECONNECT_WAIT = 250, PING_INTERVAL = 5000, WRITE_DEADLINE = 15000 };
+enum { RECONNECT_WAIT = 250, PING_INTERVAL = 5000, WRITE_DEADLINE = 15000 };
 
 enum { NAME, USER, PASSWORD, TOKEN, CREDENTIALS, NKEY, SEED, CAFILE, CERT, KEY, HOST, TEXT_COUNT };
 
@@ -42,9 +42,7 @@ static natsStatus set_credentials(natsOptions *options, char *const *texts) {
 }
 
 static natsStatus set_tls(natsOptions *options, char *const *texts) {
-  natsStatus status = natsOptions_SetSecure(options, true);
-  if (status == NATS_OK && texts[CAFILE])
-    status = natsOptions_LoadCATrustedCertificates(options, texts[CAFILE]);
+  natsStatus status = gmprt_nats_require_tls(options, texts[CAFILE]);
   if (status == NATS_OK && texts[CERT])
     status = natsOptions_LoadCertificatesChain(options, texts[CERT],
                                                texts[KEY] ? texts[KEY] : texts[CERT]);
@@ -54,8 +52,8 @@ static natsStatus set_tls(natsOptions *options, char *const *texts) {
 }
 
 static natsStatus configure(dialing *self, natsOptions *options) {
-  natsOptions_SetTimeout(
-      options, gmprt_nats_least(DIAL_TIME, gmprt_nats_milliseconds(self->connection->timeout)));
+  gmprt_time dial_time = gmprt_nats_least(GMPRT_NATS_DIAL_TIME, self->connection->timeout);
+  natsOptions_SetTimeout(options, gmprt_nats_milliseconds(dial_time));
   natsOptions_SetMaxReconnect(options, -1);
   natsOptions_SetReconnectWait(options, RECONNECT_WAIT);
   natsOptions_SetReconnectBufSize(options, INT32_MAX); /* The outbox is the bound. */
@@ -72,15 +70,18 @@ static natsStatus configure(dialing *self, natsOptions *options) {
 
 static void run(void *data) {
   dialing *self = data;
-  natsOptions *options = NULL;
-  self->status = natsOptions_Create(&options);
+  self->status = natsOptions_Create(&self->connection->options);
   if (self->status == NATS_OK)
-    self->status = configure(self, options);
+    self->status = configure(self, self->connection->options);
+  if (self->status == NATS_NOT_PERMITTED) {
+    self->reason =
+        (gmprt_nats_reason){"option 'cafile' needs nats.c to use the same OpenSSL as gmp"};
+    return;
+  }
   if (self->status == NATS_OK)
-    self->status = gmprt_nats_open(self->connection, options);
+    self->status = gmprt_nats_open(self->connection);
   if (self->status != NATS_OK)
     self->reason = gmprt_nats_explain(self->status);
-  natsOptions_Destroy(options);
 }
 
 static int push(lua_State *L, void *data) {

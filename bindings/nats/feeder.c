@@ -8,7 +8,10 @@
  *     is restarted; otherwise it is given back. So is a job that is dropped.
  *   - Jobs are given back only between fetches, so never to a request of our own that is ending.
  *   - A job that cannot be decoded is set aside, and never reaches the channel.
+ *   - A refusal that it cannot adapt to is reported, and it goes on asking.
  */
+#include <string.h>
+
 #include "queue.h"
 
 #define FETCH_TIME GMPRT_SECOND
@@ -22,9 +25,9 @@ typedef struct job job;
 typedef struct feeder {
   gmprt_nats_source source;
   gmprt_nats_settings settings;
-  natsSubscription *library;   /* Set by the thread before it first fetches. Jobs refer to it. */
+  natsSubscription *library;   /* The thread's. The writer drains it once the source has stopped. */
   _Atomic gmprt_time last_use; /* When the worker last received or answered a job. */
-  bool has_complained;         /* The thread's. */
+  gmprt_nats_reason complaint; /* The thread's. What it has reported since a fetch succeeded. */
 
   pthread_mutex_t lock;
   pthread_cond_t has_room;
@@ -47,15 +50,22 @@ struct job {
 
 enum { ACK = -1, TOUCH = -2, TERMINATE = -3, RETRY_NOW = 0 };
 
+/* natsMsg_Ack and its kin would use the client that fetched the job, which may have been replaced.
+ */
 static natsStatus perform_answer(gmprt_nats_connection *connection,
                                  const gmprt_nats_record *record) {
   job *self = record->argument;
-  (void)connection;
-  natsStatus status = record->number == ACK     ? natsMsg_Ack(self->message, NULL)
-                      : record->number == TOUCH ? natsMsg_InProgress(self->message, NULL)
-                      : record->number == TERMINATE
-                          ? natsMsg_Term(self->message, NULL)
-                          : natsMsg_NakWithDelay(self->message, record->number, NULL);
+  static const char *const words[] = {
+      [-RETRY_NOW] = "-NAK", [-ACK] = "+ACK", [-TOUCH] = "+WPI", [-TERMINATE] = "+TERM"};
+  char delay[48];
+  if (record->number > 0)
+    (void)snprintf(delay, sizeof delay, "-NAK {\"delay\":%" PRId64 "}",
+                   record->number * GMPRT_MILLISECOND);
+  pthread_mutex_lock(&connection->client_lock);
+  natsStatus status =
+      natsConnection_PublishString(connection->client, natsMsg_GetReply(self->message),
+                                   record->number > 0 ? delay : words[-record->number]);
+  pthread_mutex_unlock(&connection->client_lock);
   gmprt_nats_release(self);
   return status;
 }
@@ -181,7 +191,7 @@ static job *new_job(feeder *owner, natsMsg *message) {
 static void set_aside(feeder *self, job *bad, const char *flaw) {
   gmprt_nats_connection *connection = self->source.connection;
   gmprt_nats_settings settings = self->settings;
-  gmprt_nats_attempt attempt = {connection->jetstream, &settings, .message = bad->message};
+  gmprt_nats_attempt attempt = {connection, &settings, .message = bad->message};
   natsStatus status = gmprt_nats_persist(gmprt_nats_set_aside, &attempt, connection->timeout);
   const char *name = settings.names.queue;
   if (status == NATS_OK) {
@@ -277,6 +287,14 @@ static void pause_briefly(feeder *self) {
   pthread_mutex_unlock(&self->lock);
 }
 
+static int64_t within(int64_t wanted, int64_t limit) {
+  return limit > 0 && limit < wanted ? limit : wanted;
+}
+
+static gmprt_time fetch_time(const feeder *self) {
+  return within(period_of(self), self->settings.max_expires);
+}
+
 /* With NoWait and Expires together, the server waits for the first job, and then sends what it has.
  * Jobs that came late for an earlier request are taken singly: nats.c 3.4 miscounts a batch that
  * starts with them. */
@@ -286,8 +304,8 @@ static natsStatus fetch(feeder *self, size_t room) {
   int late = 0;
   natsSubscription_GetPending(self->library, &late, NULL);
   jsFetchRequest_Init(&request);
-  request.Batch = late > 0 ? 1 : (int)room;
-  request.Expires = period_of(self);
+  request.Batch = late > 0 ? 1 : (int)within((int64_t)room, self->settings.max_batch);
+  request.Expires = fetch_time(self);
   request.NoWait = true;
   /* The request is almost always in the library's buffer by the time that the writer has woken. */
   gmprt_nats_hurry(self->source.connection);
@@ -306,6 +324,7 @@ static natsStatus fetch(feeder *self, size_t room) {
 }
 
 static natsStatus subscribe(feeder *self) {
+  jsCtx *jetstream = NULL;
   jsSubOptions options;
   jsOptions patience;
   jsSubOptions_Init(&options);
@@ -313,47 +332,81 @@ static natsStatus subscribe(feeder *self) {
   options.Consumer = GMPRT_NATS_CONSUMER;
   jsOptions_Init(&patience);
   patience.Wait = gmprt_nats_milliseconds(FETCH_TIME);
-  return js_PullSubscribe(&self->library, self->source.connection->jetstream, NULL,
-                          GMPRT_NATS_CONSUMER, &patience, &options, NULL);
+  natsStatus status = gmprt_nats_new_context(self->source.connection, &jetstream);
+  if (status == NATS_OK)
+    status = js_PullSubscribe(&self->library, jetstream, NULL, GMPRT_NATS_CONSUMER, &patience,
+                              &options, NULL);
+  jsCtx_Destroy(jetstream);
+  return status;
 }
 
-/* It goes on asking, as the queue may be created again. */
-static void complain_if_deleted(feeder *self) {
-  gmprt_nats_attempt attempt = {self->source.connection->jetstream, .settings = &self->settings};
-  if (self->has_complained || !self->source.is_running ||
-      gmprt_nats_persist(gmprt_nats_count, &attempt, 2 * PAUSE_TIME) != NATS_NOT_FOUND)
+/* A subscription ends with its client. If the source runs, no interrupt has been posted for it. */
+static void drop_ended_subscription(feeder *self) {
+  if (natsSubscription_IsValid(self->library) || !self->source.is_running)
     return;
-  self->has_complained = true;
-  gmprt_nats_report(self->source.connection, "the queue '%s' has been deleted",
-                    self->settings.names.queue);
+  natsSubscription_Destroy(self->library);
+  self->library = NULL;
+}
+
+static void complain(feeder *self, const char *problem, const char *cause) {
+  gmprt_nats_reason complaint;
+  (void)snprintf(complaint.text, sizeof complaint.text, "%s%.200s", problem, cause);
+  if (strcmp(complaint.text, self->complaint.text) != 0)
+    gmprt_nats_report(self->source.connection, "the queue '%s' %s", self->settings.names.queue,
+                      complaint.text);
+  self->complaint = complaint;
+}
+
+/* The server ends a request with these when another node is about to take over. */
+static bool is_refusal(natsStatus status, const char *reason) {
+  return status == NATS_ERR && strcmp(reason, "Leadership Change") != 0 &&
+         strcmp(reason, "Server Shutdown") != 0;
+}
+
+/* Finds out why a fetch failed. A request to a missing consumer may get no answer at all. */
+static void recover(feeder *self, natsStatus failure) {
+  gmprt_nats_settings *settings = &self->settings;
+  int64_t max_batch = settings->max_batch, max_expires = settings->max_expires;
+  gmprt_nats_reason reason = gmprt_nats_explain(failure);
+  gmprt_nats_attempt attempt = {self->source.connection, .settings = settings};
+  natsStatus status = gmprt_nats_persist(gmprt_nats_check_consumer, &attempt, 2 * PAUSE_TIME);
+  bool has_adapted = max_batch != settings->max_batch || max_expires != settings->max_expires;
+  if (status == NATS_NOT_FOUND)
+    complain(self, "has been deleted", "");
+  else if (status == NATS_OK && attempt.result)
+    complain(self, "had lost its consumer, which has been created again", "");
+  else if (status == NATS_ERR && !gmprt_nats_is_passing(status, attempt.code))
+    complain(self, "gives no jobs: ", gmprt_nats_explain(status).text);
+  else if (status == NATS_OK && !has_adapted && is_refusal(failure, reason.text))
+    complain(self, "gives no jobs: ", reason.text);
 }
 
 /* The pause also lets a request that the server has not ended yet run out before the next one. */
 static void feed(feeder *self) {
-  natsStatus status = NATS_OK;
   tend_waiting(self);
   size_t room = self->library ? wait_for_room(self) : 0;
-  gmprt_time expiry = gmprt_nats_after(period_of(self) - GMPRT_MILLISECOND);
-  if (!self->library)
-    status = subscribe(self);
-  else if (room > 0)
-    status = fetch(self, room);
-  if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_nats_now() < expiry))
+  if (self->library && room == 0)
     return;
-  complain_if_deleted(self);
+  gmprt_time expiry = gmprt_nats_after(fetch_time(self) - GMPRT_MILLISECOND);
+  natsStatus status = self->library ? fetch(self, room) : subscribe(self);
+  if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_nats_now() < expiry)) {
+    self->complaint.text[0] = '\0';
+    return;
+  }
+  if (self->source.is_running)
+    recover(self, status);
+  drop_ended_subscription(self);
   pause_briefly(self);
 }
 
 /* nats-server 2.9 holds a job for a whole ack_wait if it is given back while the only request is
  * one that nobody listens to. Asking about the consumer makes the server forget such requests. */
-static void withdraw_request(feeder *self) {
-  jsOptions patience;
+static natsStatus withdraw_request(gmprt_nats_attempt *attempt) {
   jsConsumerInfo *info = NULL;
-  jsOptions_Init(&patience);
-  patience.Wait = gmprt_nats_milliseconds(FETCH_TIME / 2);
-  js_GetConsumerInfo(&info, self->source.connection->jetstream, self->settings.names.stream,
-                     GMPRT_NATS_CONSUMER, &patience, NULL);
+  js_GetConsumerInfo(&info, attempt->jetstream, attempt->settings->names.stream,
+                     GMPRT_NATS_CONSUMER, &attempt->options, NULL);
   jsConsumerInfo_Destroy(info);
+  return NATS_OK;
 }
 
 static void *run(void *argument) {
@@ -361,8 +414,9 @@ static void *run(void *argument) {
   while (self->source.is_running)
     feed(self);
   empty_channel(self);
+  gmprt_nats_attempt attempt = {self->source.connection, .settings = &self->settings};
   if (self->source.connection->is_connected)
-    withdraw_request(self);
+    gmprt_nats_persist(withdraw_request, &attempt, FETCH_TIME / 2);
   give_back(self, true);
   gmprt_nats_count_feeders(self->source.connection, -1);
   gmprt_release(self->source.chan);

@@ -1,7 +1,7 @@
 /* queue.c: nc:queue, and a queue's methods.
  *
- * Invariant: a put is sent again until the server answers. It keeps its Nats-Msg-Id, by which the
- * server stores it only once.
+ * Invariant: a put is sent again until the server has stored or refused it. It keeps its
+ * Nats-Msg-Id, by which the server stores it only once.
  */
 #include <string.h>
 
@@ -51,7 +51,7 @@ typedef struct errand {
 
 static void run_errand(void *data) {
   errand *self = data;
-  self->attempt.jetstream = self->queue->connection->jetstream;
+  self->attempt.connection = self->queue->connection;
   self->attempt.settings = &self->queue->settings;
   self->status = gmprt_nats_persist(self->operation, &self->attempt, self->queue->settings.timeout);
   if (self->attempt.code == JSNotEnabledErr)
@@ -137,8 +137,10 @@ void gmprt_nats_on_stored(jsCtx *jetstream, natsMsg *message, jsPubAck *stored, 
   (void)jetstream, (void)unused;
   natsMsgHeader_Get(message, "Nats-Msg-Id", &token);
   uint64_t id = token ? gmprt_nats_id_of(token) : 0;
-  if (!stored && error->ErrCode != JSInsufficientResourcesErr &&
-      gmprt_nats_is_passing(error->Err, error->ErrCode)) {
+  bool is_unanswered = stored ? !gmprt_nats_is_stored(stored)
+                              : error->ErrCode != JSInsufficientResourcesErr &&
+                                    gmprt_nats_is_passing(error->Err, error->ErrCode);
+  if (is_unanswered) {
     gmprt_nats_resend(id, message);
     return;
   }

@@ -1,7 +1,7 @@
 /* queue.h: durable work queues.
  *
  * A queue is a JetStream stream with work-queue retention, and one pull consumer that all workers
- * share. Their names are part of the stored format, and never change.
+ * share. Their names are part of the stored format.
  */
 #ifndef GMPRT_NATS_QUEUE_H
 #define GMPRT_NATS_QUEUE_H
@@ -13,7 +13,7 @@
 
 typedef struct gmprt_nats_names {
   char queue[GMPRT_NATS_MAX_NAME + 16];
-  char stream[GMPRT_NATS_MAX_NAME + 32], subject[GMPRT_NATS_MAX_NAME + 32];
+  char stream[GMPRT_NATS_MAX_NAME + 48], subject[GMPRT_NATS_MAX_NAME + 32];
 } gmprt_nats_names;
 
 typedef struct gmprt_nats_settings {
@@ -22,6 +22,8 @@ typedef struct gmprt_nats_settings {
   gmprt_time ack_wait, timeout;
   int replicas; /* 0: three in a cluster, and one on a lone server. */
   size_t prefetch;
+  int64_t max_batch,
+      max_expires; /* The consumer's limits on one fetch, or 0. A feeder's thread's. */
 } gmprt_nats_settings;
 
 /* stream.c. These block their thread. */
@@ -30,8 +32,9 @@ gmprt_nats_names gmprt_nats_names_of(const char *queue, const char *suffix);
 
 /* One try at something that JetStream may be unable to do just now. */
 typedef struct gmprt_nats_attempt {
-  jsCtx *jetstream;
+  gmprt_nats_connection *connection;
   gmprt_nats_settings *settings;
+  jsCtx *jetstream;
   jsOptions options;
   jsErrCode code;
   natsMsg *message; /* For gmprt_nats_set_aside. */
@@ -40,11 +43,19 @@ typedef struct gmprt_nats_attempt {
 
 typedef natsStatus gmprt_nats_operation(gmprt_nats_attempt *attempt);
 
-/* Creates what is missing, and fills in the settings' ack_wait, if 0, and replicas. */
+/* Creates what is missing, and fills in the settings' ack_wait, if 0, replicas and limits. */
 gmprt_nats_operation gmprt_nats_create, gmprt_nats_count, gmprt_nats_delete;
+
+/* Reads the consumer's limits again. If it is missing, creates it and sets `result`. Returns
+ * NATS_NOT_FOUND if the stream is missing. */
+gmprt_nats_operation gmprt_nats_check_consumer;
 
 /* Copies a job to the queue NAME.rejected. */
 gmprt_nats_operation gmprt_nats_set_aside;
+
+/* From 2.10.14 on, a leader calls a message a duplicate, with the sequence 0, while the first copy
+ * still waits for a quorum that may never come. */
+static inline bool gmprt_nats_is_stored(const jsPubAck *answer) { return answer->Sequence > 0; }
 
 bool gmprt_nats_is_passing(natsStatus status, jsErrCode code);
 

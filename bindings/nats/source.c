@@ -73,3 +73,36 @@ void gmprt_nats_stop_sources(gmprt_nats_connection *connection) {
   while (stop_one(connection, NULL))
     continue;
 }
+
+/* Returns a reference to a source that has yet to resume, or NULL. */
+static gmprt_nats_source *next_to_resume(gmprt_nats_connection *connection) {
+  pthread_mutex_lock(&connection->lock);
+  gmprt_nats_source *source = LIST_FIRST(&connection->sources);
+  while (source && !source->must_resume)
+    source = LIST_NEXT(source, sibling);
+  if (source)
+    gmprt_nats_retain(source);
+  pthread_mutex_unlock(&connection->lock);
+  return source;
+}
+
+void gmprt_nats_resume_sources(gmprt_nats_connection *connection) {
+  gmprt_nats_source *source;
+  pthread_mutex_lock(&connection->lock);
+  LIST_FOREACH(source, &connection->sources, sibling) { source->must_resume = source->resume; }
+  pthread_mutex_unlock(&connection->lock);
+  while ((source = next_to_resume(connection))) {
+    source->must_resume = false;
+    source->resume(source);
+    gmprt_nats_release(source);
+  }
+}
+
+int gmprt_nats_count_sources(gmprt_nats_connection *connection) {
+  gmprt_nats_source *source;
+  pthread_mutex_lock(&connection->lock);
+  int count = connection->feeders;
+  LIST_FOREACH(source, &connection->sources, sibling) { count += source->resume != NULL; }
+  pthread_mutex_unlock(&connection->lock);
+  return count;
+}

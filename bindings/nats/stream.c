@@ -8,16 +8,52 @@
 #define PAUSE_TIME (100 * GMPRT_MILLISECOND)
 
 enum { CLUSTER_REPLICAS = 3, MOST_WAITING_WORKERS = 1 << 16, MOST_OPEN_JOBS = 1 << 30 };
+enum { MOST_PASSES = 8 }; /* Of upgrade_stream, which needs four if nothing fails. */
 
-/* A stream's name may have no dot, and a queue's no tilde. */
+/* Error codes of nats-server 2.11, which older releases of nats.c do not name. */
+enum { DUPLICATE_IN_PROCESS = 10158, TOO_MANY_REQUESTS = 10167 };
+
+static void replace_with_tildes(char *text, const char *characters) {
+  while ((text = strpbrk(text, characters)))
+    *text = '~';
+}
+
+static uint64_t fnv1a(const char *text) {
+  uint64_t hash = 0xCBF29CE484222325;
+  for (; *text; text++)
+    hash = (hash ^ (unsigned char)*text) * 0x100000001B3;
+  return hash;
+}
+
+/* A stream's name may have no dot, and a queue's no tilde. Nor may it have a percent sign, as the
+ * server uses it in a format string. The hash tells those names apart; no other has "~~". */
 gmprt_nats_names gmprt_nats_names_of(const char *queue, const char *suffix) {
   gmprt_nats_names names;
   (void)snprintf(names.queue, sizeof names.queue, "%.*s%s", GMPRT_NATS_MAX_NAME, queue, suffix);
-  (void)snprintf(names.stream, sizeof names.stream, "gmp-%s", names.queue);
   (void)snprintf(names.subject, sizeof names.subject, "gmp.queue.%s", names.queue);
-  for (char *dot; (dot = strchr(names.stream, '.'));)
-    *dot = '~';
+  (void)snprintf(names.stream, sizeof names.stream,
+                 strchr(queue, '%') ? "gmp-%s~~%016" PRIx64 : "gmp-%s", names.queue,
+                 fnv1a(names.queue));
+  replace_with_tildes(names.stream, ".%");
   return names;
+}
+
+/* Stores a copy of `message` in a queue. `id` may be NULL. */
+static natsStatus store(gmprt_nats_attempt *self, const gmprt_nats_names *names,
+                        const natsMsg *message, const char *id) {
+  jsPubAck *answer = NULL;
+  jsPubOptions options;
+  jsPubOptions_Init(&options);
+  options.MsgId = id;
+  natsStatus status = js_Publish(&answer, self->jetstream, names->subject, natsMsg_GetData(message),
+                                 natsMsg_GetDataLength(message), &options, &self->code);
+  if (status == NATS_NO_RESPONDERS)
+    self->code =
+        0; /* The library blames a lack of JetStream, but the stream only lacks a leader. */
+  if (status == NATS_OK && !gmprt_nats_is_stored(answer))
+    status = NATS_TIMEOUT;
+  jsPubAck_Destroy(answer);
+  return status;
 }
 
 /* A full stream refuses new jobs, where by default it would drop old ones. */
@@ -36,7 +72,7 @@ static natsStatus add_stream(gmprt_nats_attempt *self, const gmprt_nats_names *n
 }
 
 /* A stream that exists is left as it is, so that an operator can tune it. */
-static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names *names) {
+static natsStatus find_or_add_stream(gmprt_nats_attempt *self, const gmprt_nats_names *names) {
   jsStreamInfo *info = NULL;
   int replicas = self->settings->replicas;
   natsStatus status =
@@ -49,6 +85,83 @@ static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names
     self->settings->replicas = (int)info->Config->Replicas;
   jsStreamInfo_Destroy(info);
   return status;
+}
+
+/* Version 1 of the stored format kept percent signs in a stream's name, so its consumer cannot
+ * work. Its jobs are moved without one. Each step may be repeated, or be taken by two processes at
+ * once. */
+
+static natsStatus move_job(gmprt_nats_attempt *self, const gmprt_nats_names *names,
+                           const jsStreamInfo *old, uint64_t sequence) {
+  natsMsg *job = NULL;
+  char id[48];
+  (void)snprintf(id, sizeof id, "%" PRId64 ".%" PRIu64, old->Created, sequence);
+  const char *from = old->Config->Name;
+  natsStatus status = js_GetMsg(&job, self->jetstream, from, sequence, &self->options, &self->code);
+  if (status == NATS_OK)
+    status = store(self, names, job, id);
+  if (status == NATS_MAX_PAYLOAD) /* Another service's job may leave no room for a header. */
+    status = store(self, names, job, NULL);
+  /* This fails if another process was first. A job that stays is found by the next pass. */
+  if (status == NATS_OK)
+    js_DeleteMsg(self->jetstream, from, sequence, &self->options, NULL);
+  natsMsg_Destroy(job);
+  return status == NATS_NOT_FOUND ? NATS_OK : status;
+}
+
+/* Two streams cannot have the same subject. */
+static natsStatus release_subject(gmprt_nats_attempt *self, jsStreamConfig config,
+                                  const char *unused_subject) {
+  config.Subjects = &unused_subject;
+  config.SubjectsLen = 1;
+  return js_UpdateStream(NULL, self->jetstream, &config, &self->options, &self->code);
+}
+
+static natsStatus inherit_settings(gmprt_nats_attempt *self, const jsStreamConfig *old) {
+  jsConsumerInfo *info = NULL;
+  natsStatus status = js_GetConsumerInfo(&info, self->jetstream, old->Name, GMPRT_NATS_CONSUMER,
+                                         &self->options, &self->code);
+  if (status == NATS_OK && !self->settings->ack_wait)
+    self->settings->ack_wait = info->Config->AckWait;
+  self->settings->replicas = (int)old->Replicas;
+  jsConsumerInfo_Destroy(info);
+  return status == NATS_NOT_FOUND ? NATS_OK : status;
+}
+
+/* One pass. The old stream is deleted only if it was seen empty after it had lost its subject. */
+static natsStatus move_jobs(gmprt_nats_attempt *self, const gmprt_nats_names *names,
+                            const jsStreamInfo *old) {
+  const jsStreamConfig *config = old->Config;
+  if (config->SubjectsLen != 1 || strcmp(config->Subjects[0], config->Name) != 0)
+    return release_subject(self, *config, config->Name);
+  natsStatus status = inherit_settings(self, config);
+  if (status == NATS_OK)
+    status = find_or_add_stream(self, names);
+  if (status == NATS_OK && old->State.Msgs == 0)
+    return js_DeleteStream(self->jetstream, config->Name, &self->options, &self->code);
+  for (uint64_t at = old->State.FirstSeq; status == NATS_OK && at <= old->State.LastSeq; at++)
+    status = move_job(self, names, old, at);
+  return status;
+}
+
+static natsStatus upgrade_stream(gmprt_nats_attempt *self, const gmprt_nats_names *names) {
+  char old_name[sizeof names->stream];
+  (void)snprintf(old_name, sizeof old_name, "gmp-%s", names->queue);
+  replace_with_tildes(old_name, ".");
+  natsStatus status = NATS_OK;
+  for (int pass = 0; status == NATS_OK && pass < MOST_PASSES; pass++) {
+    jsStreamInfo *old = NULL;
+    status = js_GetStreamInfo(&old, self->jetstream, old_name, &self->options, &self->code);
+    if (status == NATS_OK)
+      status = move_jobs(self, names, old);
+    jsStreamInfo_Destroy(old);
+  }
+  return status == NATS_NOT_FOUND ? NATS_OK : status == NATS_OK ? NATS_TIMEOUT : status;
+}
+
+static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names *names) {
+  natsStatus status = strchr(names->queue, '%') ? upgrade_stream(self, names) : NATS_OK;
+  return status == NATS_OK ? find_or_add_stream(self, names) : status;
 }
 
 /* Each worker bounds its own share of the open jobs. Under the server's default of 1,000 for all,
@@ -69,15 +182,25 @@ static natsStatus add_consumer(gmprt_nats_attempt *self, int most_open_jobs,
                         &self->options, &self->code);
 }
 
+static natsStatus find_or_add_consumer(gmprt_nats_attempt *self, jsConsumerInfo **info) {
+  natsStatus status = js_GetConsumerInfo(info, self->jetstream, self->settings->names.stream,
+                                         GMPRT_NATS_CONSUMER, &self->options, &self->code);
+  self->result = status == NATS_NOT_FOUND;
+  if (status == NATS_NOT_FOUND)
+    status = add_consumer(self, MOST_OPEN_JOBS, info);
+  if (status != NATS_OK && self->code == JSConsumerMaxPendingAckExcessErr)
+    status = add_consumer(self, 0, info);
+  if (status == NATS_OK) {
+    self->settings->max_batch = (*info)->Config->MaxRequestBatch;
+    self->settings->max_expires = (*info)->Config->MaxRequestExpires;
+  }
+  return status;
+}
+
 static natsStatus ensure_consumer(gmprt_nats_attempt *self) {
   gmprt_nats_settings *settings = self->settings;
   jsConsumerInfo *info = NULL;
-  natsStatus status = js_GetConsumerInfo(&info, self->jetstream, settings->names.stream,
-                                         GMPRT_NATS_CONSUMER, &self->options, &self->code);
-  if (status == NATS_NOT_FOUND)
-    status = add_consumer(self, MOST_OPEN_JOBS, &info);
-  if (status != NATS_OK && self->code == JSConsumerMaxPendingAckExcessErr)
-    status = add_consumer(self, 0, &info);
+  natsStatus status = find_or_add_consumer(self, &info);
   if (status == NATS_OK && settings->ack_wait && settings->ack_wait != info->Config->AckWait) {
     info->Config->AckWait = settings->ack_wait;
     status = js_UpdateConsumer(NULL, self->jetstream, settings->names.stream, info->Config,
@@ -104,6 +227,15 @@ natsStatus gmprt_nats_count(gmprt_nats_attempt *self) {
   return status;
 }
 
+natsStatus gmprt_nats_check_consumer(gmprt_nats_attempt *self) {
+  jsConsumerInfo *info = NULL;
+  natsStatus status = gmprt_nats_count(self);
+  if (status == NATS_OK)
+    status = find_or_add_consumer(self, &info);
+  jsConsumerInfo_Destroy(info);
+  return status;
+}
+
 natsStatus gmprt_nats_delete(gmprt_nats_attempt *self) {
   natsStatus status =
       js_DeleteStream(self->jetstream, self->settings->names.stream, &self->options, &self->code);
@@ -113,15 +245,15 @@ natsStatus gmprt_nats_delete(gmprt_nats_attempt *self) {
 natsStatus gmprt_nats_set_aside(gmprt_nats_attempt *self) {
   gmprt_nats_names names = gmprt_nats_names_of(self->settings->names.queue, ".rejected");
   natsStatus status = ensure_stream(self, &names);
-  if (status != NATS_OK)
-    return status;
-  return js_Publish(NULL, self->jetstream, names.subject, natsMsg_GetData(self->message),
-                    natsMsg_GetDataLength(self->message), NULL, &self->code);
+  return status == NATS_OK ? store(self, &names, self->message, NULL) : status;
 }
 
-/* These come while a cluster chooses a leader, or while two processes create the same queue. */
+/* These come while a cluster is busy or chooses a leader, or two processes create the same queue.
+ */
 bool gmprt_nats_is_passing(natsStatus status, jsErrCode code) {
-  switch (code) {
+  switch ((int)code) {
+  case DUPLICATE_IN_PROCESS:
+  case TOO_MANY_REQUESTS:
   case JSClusterNotAvailErr:
   case JSClusterNotLeaderErr:
   case JSClusterNotAssignedErr:
@@ -137,7 +269,7 @@ bool gmprt_nats_is_passing(natsStatus status, jsErrCode code) {
     return status != NATS_NOT_FOUND;
   default:
     return status == NATS_TIMEOUT || status == NATS_NO_RESPONDERS || status == NATS_IO_ERROR ||
-           status == NATS_CONNECTION_DISCONNECTED;
+           status == NATS_CONNECTION_DISCONNECTED || status == NATS_CONNECTION_CLOSED;
   }
 }
 
@@ -149,9 +281,13 @@ natsStatus gmprt_nats_persist(gmprt_nats_operation *operation, gmprt_nats_attemp
     attempt->options.Wait =
         gmprt_nats_milliseconds(gmprt_nats_least(deadline - gmprt_nats_now(), ATTEMPT_TIME));
     attempt->code = 0;
-    natsStatus status = operation(attempt);
+    natsStatus status = gmprt_nats_new_context(attempt->connection, &attempt->jetstream);
+    if (status != NATS_OK)
+      return status;
+    status = operation(attempt);
+    jsCtx_Destroy(attempt->jetstream);
     if (status == NATS_OK || attempt->code == JSNotEnabledErr ||
-        !gmprt_nats_is_passing(status, attempt->code) ||
+        !gmprt_nats_is_passing(status, attempt->code) || attempt->connection->is_closing ||
         gmprt_nats_now() > deadline - 2 * PAUSE_TIME)
       return status;
   }

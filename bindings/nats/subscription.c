@@ -21,6 +21,8 @@ enum {
   REPORTS_PER_SECOND = 20
 };
 
+#define LIMIT_TIME (60 * GMPRT_SECOND)
+
 enum { PAGE_ROOM = 16 << 10, LARGE_MESSAGE = PAGE_ROOM / 8, CACHE_LINE = 64 };
 
 typedef struct page page;
@@ -31,6 +33,7 @@ typedef struct subscription {
   size_t capacity, max_bytes;
   char *group;               /* After the subject; or NULL. */
   natsSubscription *library; /* The writer's. */
+  atomic_bool has_thread;    /* True until the delivering thread is done with its fields. */
   atomic_llong missed, rejected;
   atomic_size_t bytes_out; /* Of the messages that have left the channel. */
   char apart[CACHE_LINE];
@@ -279,6 +282,9 @@ static void deliver(natsConnection *client, natsSubscription *library, natsMsg *
 static void end_delivery(void *closure) {
   subscription *self = closure;
   seal(self->page);
+  self->page = NULL;
+  self->dropped_by_library = 0;
+  self->has_thread = false;
   gmprt_release(self->source.chan);
 }
 
@@ -292,6 +298,7 @@ static natsStatus listen_to(subscription *self, natsConnection *client) {
   /* If the connection has just closed, that thread's end cannot be seen, and this is never freed.
    */
   gmprt_retain(self->source.chan);
+  self->has_thread = true;
   status = natsSubscription_SetOnCompleteCB(self->library, end_delivery, self);
   if (status != NATS_OK)
     return status;
@@ -300,15 +307,79 @@ static natsStatus listen_to(subscription *self, natsConnection *client) {
       self->max_bytes > DEFAULT_BYTES ? (int)self->max_bytes : DEFAULT_BYTES);
 }
 
-/* A flush that fails changes nothing: the library subscribes again whenever it reconnects. */
+/* The library keeps the server's last complaint until it reconnects, and has no call to clear it.
+ * An old one about the same subject would refuse a subscription that has since been allowed. */
+static void forget_complaint(natsConnection *client) {
+  const char *text;
+  if (natsConnection_GetLastError(client, &text) == NATS_NOT_PERMITTED)
+    *(char *)text = '\0';
+}
+
+/* The server quotes the subject with backslash escapes, and the library may cut the text short. */
+static bool forbids(const char *complaint, const char *subject) {
+  static const char opening[] = "Permissions Violation for Subscription to \"";
+  if (strncmp(complaint, opening, sizeof opening - 1) != 0)
+    return false;
+  const char *quoted = complaint + sizeof opening - 1;
+  return strncmp(quoted, subject, strcspn(quoted, "\"\\")) == 0;
+}
+
+/* Returns why it failed, or an empty text. A flush that is cut off changes nothing: the library
+ * subscribes again whenever it reconnects. */
+static gmprt_nats_reason ask_server(subscription *self) {
+  gmprt_nats_connection *connection = self->source.connection;
+  gmprt_nats_reason reason = {""};
+  const char *complaint;
+  forget_complaint(connection->client);
+  natsStatus status = listen_to(self, connection->client);
+  if (status == NATS_OK)
+    natsConnection_FlushTimeout(connection->client, gmprt_nats_milliseconds(connection->timeout));
+  else
+    reason = gmprt_nats_explain(status);
+  if (gmprt_nats_notice_overflow(connection)) {
+    connection->most_subscriptions = gmprt_nats_count_sources(connection);
+    connection->limit_expiry = gmprt_nats_after(LIMIT_TIME);
+    return (gmprt_nats_reason){GMPRT_NATS_NO_ROOM};
+  }
+  natsConnection_GetLastError(connection->client, &complaint);
+  if (forbids(complaint, self->subject))
+    (void)snprintf(reason.text, sizeof reason.text, "%s", complaint);
+  return reason;
+}
+
+/* The old client has closed, so its delivering thread is about to end. */
+static void resume(void *source) {
+  subscription *self = source;
+  while (self->has_thread)
+    nats_Sleep(1);
+  natsSubscription_Destroy(self->library);
+  self->library = NULL;
+  gmprt_nats_reason reason = ask_server(self);
+  if (!*reason.text)
+    return;
+  gmprt_nats_report(self->source.connection, "the subscription to '%s' has ended: %s",
+                    self->subject, reason.text);
+  gmprt_nats_stop_source(&self->source);
+}
+
+/* To be refused by the server costs a reconnection, so a limit that is known is applied here. */
+static bool is_at_limit(gmprt_nats_connection *connection) {
+  return gmprt_nats_now() < connection->limit_expiry &&
+         gmprt_nats_count_sources(connection) >= connection->most_subscriptions;
+}
+
 static natsStatus start(gmprt_nats_connection *connection, gmprt_nats_order *order) {
   subscription *self = (subscription *)order->source;
   gmprt_value result;
-  natsStatus status =
-      self->source.is_running ? listen_to(self, connection->client) : NATS_CONNECTION_CLOSED;
-  if (status != NATS_OK)
-    return status;
-  natsConnection_FlushTimeout(connection->client, gmprt_nats_milliseconds(connection->timeout));
+  if (!self->source.is_running)
+    return NATS_CONNECTION_CLOSED;
+  gmprt_nats_reason reason =
+      is_at_limit(connection) ? (gmprt_nats_reason){GMPRT_NATS_NO_ROOM} : ask_server(self);
+  if (*reason.text) {
+    gmprt_nats_refuse(order->id, reason.text);
+    return NATS_OK;
+  }
+  self->source.resume = resume;
   gmprt_retain(self->source.chan);
   if (gmprt_nats_make_chan_value(self->source.chan, &result) != GMPRT_OK)
     return NATS_NO_MEMORY;

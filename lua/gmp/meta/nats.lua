@@ -16,7 +16,7 @@ local nats = {}
 ---@field max_size? integer The most bytes of one message. Default: 16 MiB.
 
 ---@class gmp.nats.Tls
----@field cafile? string A PEM file with authorities to trust, beside the system's.
+---@field cafile? string A PEM file with the only authorities to trust. Default: the system's.
 ---@field cert? string A PEM file with our certificate, and then its chain.
 ---@field key? string A PEM file with its key. Default: `cert`.
 ---@field host? string The name that the server's certificate must have. Default: the URL's.

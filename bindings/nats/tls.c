@@ -1,0 +1,84 @@
+/* tls.c: corrects two things in the library's use of OpenSSL. It always trusts the system's roots,
+ * and it waits without limit for a server that stops answering during the handshake.
+ *
+ * nats.c does not give out its SSL_CTX. But OpenSSL calls back whenever one is made, and one that
+ * is made on our thread, during our call of the library, is the library's.
+ */
+#include <openssl/ssl.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+
+#include "client.h"
+
+enum { MOST_EMPTY_READS = 100 };
+
+static _Thread_local SSL_CTX **new_context; /* Where to put it; NULL outside those calls. */
+
+/* After the handshake, nats.c 3.4 ignores its own timeout and reads in a busy loop until the server
+ * greets it. Otherwise it polls between reads, so this many that find nothing mean that loop. */
+static long on_socket_call(BIO *socket, int operation, const char *bytes, size_t size, int number,
+                           long long_number, int result, size_t *done) {
+  (void)bytes, (void)size, (void)number, (void)long_number, (void)done;
+  if (operation == (BIO_CB_READ | BIO_CB_RETURN)) {
+    intptr_t empty_reads = result > 0 ? 0 : (intptr_t)BIO_get_callback_arg(socket) + 1;
+    BIO_set_callback_arg(socket, (char *)empty_reads);
+    if (empty_reads == MOST_EMPTY_READS)
+      shutdown((int)BIO_get_fd(socket, NULL), SHUT_RDWR);
+  }
+  return result;
+}
+
+/* The socket blocks only during the handshake, so its timeouts affect nothing else. */
+static void on_progress(const SSL *ssl, int event, int result) {
+  const struct timeval limit = {.tv_sec = GMPRT_NATS_DIAL_TIME / GMPRT_SECOND};
+  (void)result;
+  if (event != SSL_CB_HANDSHAKE_START)
+    return;
+  setsockopt(SSL_get_fd(ssl), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+  setsockopt(SSL_get_fd(ssl), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+  BIO_set_callback_ex(SSL_get_rbio(ssl), on_socket_call);
+}
+
+static void on_new_context(void *context, void *data, CRYPTO_EX_DATA *all_data, int index,
+                           long number, void *pointer) {
+  (void)data, (void)all_data, (void)index, (void)number, (void)pointer;
+  if (!new_context)
+    return;
+  *new_context = context;
+  SSL_CTX_set_info_callback(context, on_progress);
+}
+
+static void register_callback(void) {
+  SSL_CTX_get_ex_new_index(0, NULL, on_new_context, NULL, NULL);
+}
+
+static void catch_context(SSL_CTX **place) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, register_callback);
+  new_context = place;
+}
+
+natsStatus gmprt_nats_require_tls(natsOptions *options, const char *cafile) {
+  SSL_CTX *context = NULL;
+  catch_context(&context);
+  natsStatus status = natsOptions_SetSecure(options, true);
+  catch_context(NULL);
+  if (status != NATS_OK || !cafile)
+    return status;
+  if (!context)
+    return NATS_NOT_PERMITTED;
+  X509_STORE *no_roots = X509_STORE_new();
+  if (!no_roots)
+    return NATS_NO_MEMORY;
+  SSL_CTX_set_cert_store(context, no_roots);
+  return natsOptions_LoadCATrustedCertificates(options, cafile);
+}
+
+/* The library makes a context here if the server asks for TLS and the options did not. */
+natsStatus gmprt_nats_connect_client(natsConnection **client, natsOptions *options) {
+  SSL_CTX *context;
+  catch_context(&context);
+  natsStatus status = natsConnection_Connect(client, options);
+  catch_context(NULL);
+  return status;
+}
