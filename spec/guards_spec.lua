@@ -364,7 +364,8 @@ describe("a tool", function()
         os.exit = function(...) saved = true; exit(...) end
       end]],
       [[everywhere(function()
-        assert(debug.gethook(coroutine.create(print)) and gmp.fs and gmp.signal and gmp.process)
+        assert(type((debug.gethook(coroutine.create(print)))) == "function")
+        assert(gmp.fs and gmp.signal and gmp.process)
       end)]]
     )
   end)
@@ -381,7 +382,9 @@ describe("a tool", function()
         debug.sethook(thread, coverage.hook, "l")
         return thread
       end
-      everywhere(function() assert(not debug.gethook(coroutine.create(print))) end)]]
+      everywhere(function()
+        assert(type((debug.gethook(coroutine.create(print)))) ~= "function")
+      end)]]
     assert.equal("started\n", output)
   end)
 end)
