@@ -176,7 +176,8 @@ static void push_new_module(lua_State *L) {
   lua_setfield(L, -3, "select");
   if (heap->base.main) /* Wrapping reaches this copy too, which shows all of gmp's replacements. */
     luaopen_coroutine(L);
-  gmprt_lua_wrap_coroutines(L, anchor);
+  gmprt_lua_wrap_coroutines(L, anchor,
+                            heap->base.main || gmprt_lua_heritage_opener(heap->heritage));
   if (heap->base.main)
     gmprt_lua_note_coroutines(L);
   luaL_setfuncs(L, functions, 1);

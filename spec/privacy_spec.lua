@@ -58,6 +58,7 @@ local cases = {
   { "local write = io.write", "write 'x'" },
   { "function string.shout(s) return s end", "('x'):shout()" },
   { "function table.size() end", "table.size()" },
+  { "os.difftime = require('probe').block", "os.difftime()" },
   { "math.tau = 6", "print(math.tau)" },
   {
     "getmetatable('').__call = function() calls = 1 end",

@@ -231,13 +231,13 @@ static int replacement(lua_State *L) {
 }
 
 /* Only the standard functions are replaced, so whatever a host or a tool has put round them stays.
- * No script has run yet in a spawned heap, so there they can only be in their table. */
-void gmprt_lua_wrap_coroutines(lua_State *L, int anchor) {
+ * Until a script has run, they can only be in their table. A saved `print` is replaced too. */
+void gmprt_lua_wrap_coroutines(lua_State *L, int anchor, bool has_run_scripts) {
   static const luaL_Reg functions[] = {
       {"resume", co_resume}, {"wrap", co_wrap}, {"close", co_close}, {"running", co_running}, {0}};
   int top = lua_gettop(L), standard = top + 1, own = top + 2;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (!gmprt_lua_heap_of(L)->base.main) {
+  if (!has_run_scripts) {
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
     if (lua_getfield(L, -1, LUA_COLIBNAME) == LUA_TTABLE)
       for (const luaL_Reg *function = functions; function->name; function++) {
@@ -259,6 +259,7 @@ void gmprt_lua_wrap_coroutines(lua_State *L, int anchor) {
     lua_pushcclosure(L, function->func, 1);
     lua_rawset(L, -3);
   }
+  gmprt_lua_map_print(L);
   lua_getfield(L, standard, "wrap");
   lua_pushvalue(L, -1);
   lua_call(L, 1, 1);

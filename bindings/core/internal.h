@@ -255,7 +255,11 @@ int gmprt_lua_canceled(lua_State *L);
 
 /* coroutine.c, require.c, print.c: the standard functions that gmp stands in for */
 
-void gmprt_lua_wrap_coroutines(lua_State *L, int anchor);
+void gmprt_lua_wrap_coroutines(lua_State *L, int anchor, bool has_run_scripts);
+
+/* In the table on top of the stack, maps Lua's `print` to gmp's. */
+void gmprt_lua_map_print(lua_State *L);
+
 void gmprt_lua_wrap_require(lua_State *L);
 void gmprt_lua_wrap_print(lua_State *L);
 

@@ -27,6 +27,15 @@ static int print(lua_State *L) {
   return 0;
 }
 
+void gmprt_lua_map_print(lua_State *L) {
+  if (!gmprt_lua_has_original(L, LUA_GNAME, "print"))
+    return;
+  gmprt_lua_note_replacement(LUA_GNAME, "print", print);
+  lua_getglobal(L, "print");
+  lua_pushcfunction(L, print);
+  lua_rawset(L, -3);
+}
+
 /* A `print` of the host's own stays. */
 void gmprt_lua_wrap_print(lua_State *L) {
   if (!gmprt_lua_has_original(L, LUA_GNAME, "print"))

@@ -6,6 +6,8 @@
 
 #include <lualib.h>
 
+#include "transfer/standard.h"
+
 enum {
   SEEN = GMPRT_INQUIRY_SEEN,
   MENTIONED = GMPRT_INQUIRY_MENTIONED,
@@ -67,7 +69,7 @@ bool gmprt_lua_inquiry_admit(inquiry *q, int index) {
   if (known.module && gmprt_lua_is_own_module(known.module))
     return true;
   if (lua_iscfunction(L, index))
-    return known.module && is_harmless(known);
+    return known.module && is_harmless(known) && gmprt_lua_slot_of(L, index) >= 0;
   return (type == LUA_TFUNCTION || (known.module && is_harmless(known))) && enlist(q, index);
 }
 
@@ -87,8 +89,7 @@ static bool is_plain_field(inquiry *q, const char *module) {
     return false;
   if (lua_type(L, -1) <= LUA_TSTRING)
     return is_one_of(lua_tostring(L, -2), constants);
-  gmprt_lua_known known = gmprt_lua_look_up(L, q->heap->transfer, lua_gettop(L));
-  return lua_iscfunction(L, -1) && known.module && is_harmless(known);
+  return lua_iscfunction(L, -1) && gmprt_lua_inquiry_admit(q, lua_gettop(L));
 }
 
 /* A module is harmless to code that has no name for its other fields, and computes no key. */

@@ -11,6 +11,7 @@ local function as_upvalue()
   end
 end
 
+local saved_print = print
 local wrap, library = coroutine.wrap, { resume = coroutine.resume }
 local ways = { upvalue = as_upvalue(), made_earlier = coroutine.wrap(spin) }
 local calls, standard = 0, coroutine.resume
@@ -36,4 +37,4 @@ end
 for name, way in pairs(ways) do
   assert(gmp.run(gmp.timeout, 0.001, way, spin) == false, name)
 end
-assert(calls == 1 and wrap == coroutine.wrap)
+assert(calls == 1 and wrap == coroutine.wrap and saved_print == print)
