@@ -24,6 +24,19 @@ describe("the child of a fork", function()
     assert.equal("grandchild\nchild\nparent\n", output)
   end)
 
+  it("may begin with any call, or close the state without one", function()
+    support.check(prelude .. [[
+      local open = #require("pl.dir").getallfiles "/proc/self/fdinfo"
+      for _, first in ipairs { gmp.step, gmp.yield, gmp.pollfd, gmp.stats, gmp.dump, os.time } do
+        assert(in_child(function()
+          first()
+          assert(first == gmp.pollfd or #require("pl.dir").getallfiles "/proc/self/fdinfo" <= open)
+          os.exit(0, true)
+        end))
+      end
+    ]])
+  end)
+
   it("is refused once its parent has started, awaited or listened for anything", function()
     for _, use in ipairs {
       "gmp.go(type, 1)",

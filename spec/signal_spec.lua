@@ -70,7 +70,9 @@ describe("one Ctrl-C", function()
             events = events + 1
             if events == strike then debug.sethook(); error("struck", 0) end
           end
-          local ok, message = pcall(function() debug.sethook(hook, "cr"); start(); debug.sethook() end)
+          local ok, message = pcall(function()
+            debug.sethook(hook, "cr"); start(); debug.sethook()
+          end)
           assert(ok == (events < strike) and (ok or message == "struck"), message)
           if ok then break end
         end

@@ -5,10 +5,7 @@
  * all work with GMPRT_FORKED, and never waits for a lock, since the holder may be one of the lost
  * threads.
  *
- * Invariants:
- *   - The fork handler only stores to memory, because most children go straight on to exec.
- *   - The parent's poller is never closed in the child, which may have closed and reused its
- * numbers.
+ * Invariant: the fork handler starts nothing, because most children go straight on to exec.
  */
 #include "sched/scheduler.h"
 
@@ -42,13 +39,18 @@ static void abandon(gmprt_runtime *rt) {
     forbid_blocking(rt->host.heap);
 }
 
+/* The poller is closed now, as a daemon may next close every descriptor and reuse the numbers. */
+static void inherit(gmprt_runtime *rt) {
+  gmprt_poller_free(rt->host.poller);
+  rt->host.poller = NULL;
+}
+
 static void enter_child(void) {
   gmprt_list_each(link, &runtimes) {
     gmprt_runtime *rt = gmprt_container_of(link, gmprt_runtime, fork_link);
     bool may_go_on = is_unused(rt) && gmprt_peek(&rt->fork_state) != GMPRT_ABANDONED;
     gmprt_poke(&rt->fork_state, may_go_on ? GMPRT_INHERITED : GMPRT_ABANDONED);
-    if (!may_go_on)
-      abandon(rt);
+    (may_go_on ? inherit : abandon)(rt);
   }
   gmprt_heap *forker = gmprt_this_thread()->heap;
   if (forker)

@@ -79,9 +79,10 @@ bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {
 }
 
 void gmprt_host_poll(gmprt_heap *heap) {
+  if (gmprt_is_forked(heap->rt))
+    return;
   gmprt_poller *poller = heap->rt->host.poller;
-  if ((gmprt_poller_has_waiters(poller) || heap->rt->host.has_descriptor) &&
-      !gmprt_is_forked(heap->rt)) {
+  if (gmprt_poller_has_waiters(poller) || heap->rt->host.has_descriptor) {
     gmprt_batch ready = {0};
     gmprt_poller_poll(poller, GMPRT_NOWAIT, &ready);
     gmprt_wake_all(heap, &ready);

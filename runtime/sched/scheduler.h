@@ -88,7 +88,7 @@ struct gmprt_m {
 /* The host's side of the main heap. It belongs to the thread that is inside that heap. */
 typedef struct gmprt_host {
   gmprt_heap *heap;     /* Constant. NULL in a runtime without one. */
-  gmprt_poller *poller; /* Constant. */
+  gmprt_poller *poller; /* Constant, except across a fork: see fork.c. */
   gmprt_stack stack;
   gmprt_stack_cache carriers;
   gmprt_ticker *ticker;
