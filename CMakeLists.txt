@@ -29,6 +29,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -fno-plt -fno-semantic-interposition)
+add_compile_options(-Wno-missing-field-initializers) # A table's optional functions may be left out.
 if(GMP_WERROR)
   add_compile_options(-Werror)
 elseif(NOT top_level)
