@@ -9,6 +9,7 @@
  */
 #include "chan/chan.h"
 #include "core/internal.h"
+#include "core/pacer.h"
 #include "transfer/transfer.h"
 
 enum { MOST_CAPACITY = 1 << 30 }; /* Slots are ints. */
@@ -283,5 +284,11 @@ int gmprt_lua_chan(lua_State *L) {
   luaL_argcheck(L, capacity <= MOST_CAPACITY, 1, "capacity must be at most 1073741824");
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_chan_class);
   gmprt_lua_handle_set(handle, gmprt_chan_new_local(heap->base.rt, (size_t)capacity));
-  return handle->object ? 1 : gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  if (!handle->object)
+    return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  if ((size_t)capacity >= GMPRT_LEAST_CHARGE / sizeof(gmprt_value)) {
+    chan_of(handle)->account = gmprt_account_retain(heap->account);
+    gmprt_lua_pace(L, heap); /* For earlier channels: a buffer grows where nothing can collect. */
+  }
+  return 1;
 }

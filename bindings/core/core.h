@@ -52,6 +52,8 @@ typedef struct gmprt_lua_world {
   _Atomic uint32_t clock; /* Coarse real time, for dumps: see inspect/inspect.h. */
   struct gmprt_lua_inspector *inspector; /* Constant. Belongs to inspect/. */
   atomic_size_t heap_limit;              /* Bytes; 0 for none. */
+  struct gmprt_account *account;         /* Constant. The parent of every heap's. */
+  atomic_uint collections;      /* Wraps. Times that every heap has been asked to collect. */
   gmprt_lua_failure *no_memory; /* Constant. Stands in for a failure that could not be recorded. */
   gmprt_lock lock;              /* A leaf; guards the rest. `sources` may be read without it. */
   gmprt_link urgent_failures;   /* That the main heap has yet to report. */
@@ -158,14 +160,13 @@ typedef struct gmprt_lua_known_site {
 #define GMPRT_LUA_KNOWN_SITES 8
 /* The references that a heap's handles hold. */
 typedef struct gmprt_lua_entry {
-  gmprt_object *object; /* NULL if the entry is free, or its handle is empty. */
-  size_t next_free;
+  gmprt_object *object; /* NULL if the entry is unused, or its handle is empty. */
 } gmprt_lua_entry;
 
 typedef struct gmprt_lua_ledger {
   gmprt_lua_entry *entries;
-  size_t room;
-  size_t first_free; /* `room` if none is. */
+  size_t count, room;
+  const gmprt_lua_cell *sentinel; /* A weak reference: see handle.c. */
 } gmprt_lua_ledger;
 
 #define GMPRT_LUA_SPARE_COROUTINES 64
@@ -177,6 +178,9 @@ struct gmprt_lua_heap {
   lua_State *L;     /* The state's main thread. */
   lua_State *vault; /* A thread that anchors things, and runs protected calls between goroutines. */
   gmprt_lua_ledger ledger;
+  struct gmprt_account *account;       /* Of its bytes outside Lua: see pacer.h. */
+  uint64_t sample_random;              /* Belongs to the pacer, as does the next. */
+  unsigned collections;                /* The world's, when this heap last collected. */
   struct gmprt_lua_transfer *transfer; /* Belongs to transfer/. */
   struct gmprt_lua_heritage *heritage; /* Belongs to transfer/. NULL in the main heap. */
   gmprt_lua_vitals vitals;
@@ -292,8 +296,8 @@ typedef struct gmprt_lua_class {
 #define GMPRT_LUA_HANDLE_EXTRA 2  /* User value: for the class's own use. */
 
 typedef struct gmprt_lua_handle {
-  const gmprt_lua_class *class; /* NULL once finalized. */
-  gmprt_object *object; /* One reference, released by the finalizer. See gmprt_lua_handle_set. */
+  const gmprt_lua_class *class; /* NULL once the heap has closed. */
+  gmprt_object *object;         /* One reference. See gmprt_lua_handle_set. */
   gmprt_lua_heap *heap;
   const void *mark;          /* Tells a handle from other userdata of its size. */
   size_t entry;              /* In heap->ledger. */

@@ -1,89 +1,167 @@
 /* handle.c: the userdata through which a heap holds a gmp object.
  *
+ * A handle has no finalizer, since Lua could call it before that of an object which owns the
+ * handle. Instead each handle is a weak key in one table. Lua clears such a key only when it frees
+ * the handle, and not while a finalizer can still reach it. A sentinel, which is always garbage,
+ * has a finalizer that runs after each collection and releases the objects of the keys that went.
+ *
  * Invariants:
- *   - A handle holds one reference to its object, from its making to its finalizer. After that its
- *     class is NULL, so a script that resurrects it gets a type error.
- *   - Lua may fail to call that finalizer, for lack of memory or of C stack, and then frees the
- *     handle all the same. So nothing outside Lua points to a handle, and the heap's ledger lists
- *     the references, for its closing to release any that are left.
+ *   - A handle holds one reference to its object, which the heap's ledger lists. Nothing outside
+ *     Lua points to a handle.
+ *   - Once the heap has closed, every handle's class is NULL, so a later use is a type error.
  *   - A shared object has at most one live handle in a heap, found through a weak table.
  */
 #include <string.h>
 
 #include "core/internal.h"
+#include "transfer/transfer.h"
 
 const char gmprt_lua_handle_mark = 0;
 static const char published_key = 0;
-static const char late_key = 0;
+static const char handles_key = 0;  /* In the registry: the table that has each as a weak key. */
+static const char sentinel_key = 0; /* In the registry: a weak table that holds the sentinel. */
+
+enum { LEAST_ROOM = 16, LEAST_WORK = 32 };
 
 /* The ledger */
 
 static GMPRT_NOINLINE void grow_ledger(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_ledger *ledger = &heap->ledger;
-  size_t room = ledger->room ? 2 * ledger->room : 16;
+  size_t room = 2 * ledger->room + LEAST_ROOM;
   gmprt_lua_entry *entries = realloc(ledger->entries, room * sizeof *entries);
   if (!entries) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
     __builtin_unreachable();
   }
-  for (size_t i = ledger->room; i < room; i++)
-    entries[i] = (gmprt_lua_entry){.next_free = i + 1};
+  memset(entries + ledger->room, 0, (room - ledger->room) * sizeof *entries);
   ledger->entries = entries;
   ledger->room = room;
-}
-
-static size_t take_entry(lua_State *L, gmprt_lua_heap *heap) {
-  size_t entry = heap->ledger.first_free;
-  if (gmprt_unlikely(entry == heap->ledger.room))
-    grow_ledger(L, heap);
-  heap->ledger.first_free = heap->ledger.entries[entry].next_free;
-  return entry;
 }
 
 /* A dump tells by the count of moves that references have changed under it. */
 static void let_go(gmprt_object *object) {
   if (object->shared)
     atomic_fetch_add(&object->moves, 1);
-  gmprt_release(object);
+  gmprt_release_suspect(object);
 }
 
-static int handle_gc(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
-  if (!handle)
+/* Frees the entries too. The newest goes first, as with Lua's finalizers. */
+static void release_entries(gmprt_lua_entry *entries, size_t count) {
+  while (count-- > 0)
+    if (entries[count].object)
+      let_go(entries[count].object);
+  free(entries);
+}
+
+/* A search for cycles may cost a small share of the collection that has just been made. */
+static void collect_cycles(const gmprt_lua_heap *heap) {
+  size_t work = LEAST_WORK + (size_t)gmprt_peek(&heap->vitals.kilobytes);
+  gmprt_cycles_collect(heap->base.rt, gmprt_lua_message_traverse, work);
+}
+
+/* NULL until the first handle is made. */
+static const gmprt_lua_table *table_of_handles(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &handles_key);
+  const gmprt_lua_table *table = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  return table;
+}
+
+/* Returns the first handle from `*place` on, or NULL. Every collection walks all the handles, which
+ * lua_next would make several times slower. */
+static inline gmprt_lua_handle *next_handle(const gmprt_lua_table *table, size_t *place) {
+  while (table && *place < (size_t)1 << table->log_node_count) {
+    const gmprt_lua_pair *pair = &table->nodes[(*place)++];
+    if (pair->value_tag == GMPRT_LUA_TRUE)
+      return (void *)&((gmprt_lua_userdata *)pair->key)->values[GMPRT_LUA_HANDLE_EXTRA];
+  }
+  return NULL;
+}
+
+/* Moves the references of the handles that are left to a new ledger, and releases the others. When
+ * out of memory, it leaves them for the next time. */
+static void sweep(lua_State *L, gmprt_lua_heap *heap) {
+  const gmprt_lua_table *table = table_of_handles(L);
+  gmprt_lua_ledger *ledger = &heap->ledger, old = *ledger;
+  size_t left = 0, place = 0;
+  while (next_handle(table, &place))
+    left++;
+  gmprt_lua_entry *kept = left < old.count ? calloc(old.count, sizeof *kept) : NULL;
+  if (!kept)
+    return;
+  *ledger = (gmprt_lua_ledger){kept, 0, old.count, old.sentinel};
+  place = 0;
+  for (gmprt_lua_handle *handle; (handle = next_handle(table, &place));) {
+    gmprt_check(old.entries[handle->entry].object == handle->object);
+    old.entries[handle->entry].object = NULL;
+    handle->entry = ledger->count++;
+    kept[handle->entry].object = handle->object;
+  }
+  release_entries(old.entries, old.count);
+}
+
+void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_ledger old = heap->ledger;
+  const gmprt_lua_table *table = table_of_handles(L);
+  size_t place = 0;
+  for (gmprt_lua_handle *handle; (handle = next_handle(table, &place));)
+    handle->class = NULL;
+  heap->ledger = (gmprt_lua_ledger){0};
+  release_entries(old.entries, old.count);
+  collect_cycles(heap);
+}
+
+/* The sentinel */
+
+static bool has_sentinel(const gmprt_lua_heap *heap) {
+  return heap->ledger.sentinel && gmprt_lua_cell_type(heap->ledger.sentinel) != LUA_TNIL;
+}
+
+static void make_sentinel(lua_State *L, gmprt_lua_heap *heap);
+
+/* At close, the handles must last until their owners' finalizers have run. */
+static int sentinel_gc(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  if (!heap || gmprt_lua_state_is_closing(L) || gmprt_is_forked(heap->base.rt))
     return 0;
-  if (gmprt_unlikely(gmprt_lua_state_is_closing(L)) && handle->heap->base.main)
-    atomic_store(&handle->heap->world->is_ending, true);
-  handle->class = NULL;
-  gmprt_lua_ledger *ledger = &handle->heap->ledger;
-  gmprt_check(ledger->entries[handle->entry].object == handle->object);
-  ledger->entries[handle->entry] = (gmprt_lua_entry){.next_free = ledger->first_free};
-  ledger->first_free = handle->entry;
-  if (handle->object && !gmprt_is_forked(handle->object->rt))
-    let_go(handle->object);
+  sweep(L, heap);
+  collect_cycles(heap);
+  lua_getmetatable(L, 1);
+  lua_setmetatable(L, 1); /* This one serves again if there is no memory for the next. */
+  if (!has_sentinel(heap))
+    make_sentinel(L, heap);
+  lua_pushnil(L);
+  lua_setmetatable(L, 1);
   return 0;
 }
 
-/* If the state is closing, a handle that is made in a finalizer gets none of its own. */
-static GMPRT_NOINLINE void note_if_late(lua_State *L) {
-  if (lua_gc(L, LUA_GCISRUNNING) >= 0)
-    return;
-  gmprt_lua_push_table(L, &late_key, "k");
+/* Each is new, so that a minor collection finds it. Lua may fail to call its finalizer, for lack of
+ * memory or of C stack; then the next handle makes another. */
+static GMPRT_NOINLINE void make_sentinel(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_push_table(L, &sentinel_key, "v");
+  lua_newuserdatauv(L, 0, 0);
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, sentinel_gc);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  lua_rawseti(L, -2, 1);
+  heap->ledger.sentinel = ((const gmprt_lua_table *)lua_topointer(L, -1))->array;
+  lua_pop(L, 1);
+}
+
+/* Enters the handle on top of the stack. No finalizer runs once its entry is chosen. */
+static void enter(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_handle *handle) {
+  gmprt_lua_ledger *ledger = &heap->ledger;
+  if (gmprt_unlikely(!has_sentinel(heap)))
+    make_sentinel(L, heap);
+  gmprt_lua_push_table(L, &handles_key, "k");
+  if (gmprt_unlikely(ledger->count == ledger->room))
+    grow_ledger(L, heap);
   lua_pushvalue(L, -2);
   lua_pushboolean(L, true);
   lua_rawset(L, -3);
   lua_pop(L, 1);
-}
-
-void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &late_key) == LUA_TTABLE)
-    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
-      ((gmprt_lua_handle *)lua_touserdata(L, -2))->class = NULL;
-  lua_pop(L, 1);
-  for (size_t i = 0; i < heap->ledger.room; i++)
-    if (heap->ledger.entries[i].object)
-      let_go(heap->ledger.entries[i].object);
-  free(heap->ledger.entries);
-  heap->ledger = (gmprt_lua_ledger){0};
+  handle->entry = ledger->count++;
 }
 
 /* Making handles */
@@ -98,8 +176,7 @@ static void add_methods(lua_State *L, const gmprt_lua_class *class) {
   }
 }
 
-/* Hidden from getmetatable: without its finalizer, a handle would keep its object until the close.
- */
+/* Hidden from getmetatable, since all the handles of a class in a heap share it. */
 static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, class) == LUA_TTABLE)
     return;
@@ -110,8 +187,8 @@ static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
   lua_setfield(L, -3, "__index");
   add_methods(L, class);
   lua_pop(L, 1);
-  lua_pushcfunction(L, handle_gc);
-  lua_setfield(L, -2, "__gc");
+  lua_pushboolean(L, true);
+  lua_rawsetp(L, -2, &gmprt_lua_handle_mark);
   lua_pushstring(L, class->name);
   lua_setfield(L, -2, "__name");
   lua_pushstring(L, class->name);
@@ -134,29 +211,23 @@ bool gmprt_lua_is_method(lua_State *L, int index) {
   int top = lua_gettop(L);
   bool found = false;
   luaL_checkstack(L, 4, NULL);
-  lua_pushliteral(L, "__gc");
-  for (lua_pushnil(L); !found && lua_next(L, LUA_REGISTRYINDEX); lua_settop(L, top + 2)) {
-    if (lua_islightuserdata(L, -2) && lua_istable(L, -1)) {
-      lua_pushvalue(L, top + 1);
-      lua_rawget(L, -2);
-      found = lua_tocfunction(L, -1) == handle_gc && has_method(lua_touserdata(L, -3), function);
-    }
-  }
+  for (lua_pushnil(L); !found && lua_next(L, LUA_REGISTRYINDEX); lua_settop(L, top + 1))
+    found = lua_islightuserdata(L, -2) && lua_istable(L, -1) &&
+            lua_rawgetp(L, -1, &gmprt_lua_handle_mark) == LUA_TBOOLEAN &&
+            has_method(lua_touserdata(L, -3), function);
   lua_settop(L, top);
   return found;
 }
 
 gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
                                        const gmprt_lua_class *class) {
-  luaL_checkstack(L, 5, NULL);
+  luaL_checkstack(L, 6, NULL);
   gmprt_lua_handle *handle = lua_newuserdatauv(L, sizeof *handle, GMPRT_LUA_HANDLE_EXTRA);
-  handle->mark = NULL;
+  *handle = (gmprt_lua_handle){.heap = heap, .mark = &gmprt_lua_handle_mark};
   push_metatable(L, class);
   lua_setmetatable(L, -2);
-  if (gmprt_unlikely(*heap->base.doubt))
-    note_if_late(L);
-  *handle = (gmprt_lua_handle){
-      .class = class, .heap = heap, .mark = &gmprt_lua_handle_mark, .entry = take_entry(L, heap)};
+  enter(L, heap, handle);
+  handle->class = class;
   return handle;
 }
 

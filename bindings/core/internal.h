@@ -319,7 +319,7 @@ extern const char gmprt_lua_on_error_key;
 
 /* handle.c */
 
-/* Releases the objects of handles whose finalizers will never run. */
+/* Releases the object of every handle, and leaves the handles unusable. */
 void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap);
 
 /* chan.c, select.c, time.c */

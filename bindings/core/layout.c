@@ -49,6 +49,15 @@ static bool objects_match(lua_State *L) {
          gmprt_lua_cell_at(L, lua_upvalueindex(1))->as.pointer == L;
 }
 
+static bool pairs_match(lua_State *L) {
+  lua_createtable(L, 0, 1);
+  lua_pushboolean(L, true);
+  lua_rawsetp(L, -2, L);
+  const gmprt_lua_table *table = lua_topointer(L, -1);
+  return table->log_node_count == 0 && table->nodes->value_tag == GMPRT_LUA_TRUE &&
+         table->nodes->key == L;
+}
+
 static bool global_matches(lua_State *L) {
   const gmprt_lua_global *global = gmprt_lua_thread_of(L)->global;
   return global->registry.as.pointer == lua_topointer(L, LUA_REGISTRYINDEX) &&
@@ -83,8 +92,8 @@ static bool handler_matches(lua_State *L) {
 }
 
 static int check(lua_State *L) {
-  if (!stack_matches(L) || !objects_match(L) || !global_matches(L) || !thread_matches(L) ||
-      !handler_matches(L))
+  if (!stack_matches(L) || !objects_match(L) || !pairs_match(L) || !global_matches(L) ||
+      !thread_matches(L) || !handler_matches(L))
     return luaL_error(L, "gmp needs a stock Lua 5.4, and this one lays out its data differently");
   return 0;
 }

@@ -107,12 +107,20 @@ typedef struct gmprt_lua_userdata {
   gmprt_lua_aligned_cell values[];
 } gmprt_lua_userdata;
 
+/* One entry of a table's hash part. It is empty if its value's type is nil. */
+typedef struct gmprt_lua_pair {
+  void *value;
+  unsigned char value_tag, key_tag;
+  int next;
+  void *key;
+} gmprt_lua_pair;
+
 typedef struct gmprt_lua_table {
   GMPRT_LUA_HEADER;
   unsigned char flags, log_node_count;
   unsigned limit;
   gmprt_lua_cell *array;
-  void *nodes;
+  gmprt_lua_pair *nodes;
   void *last_free; /* NULL if the table has nothing but its array. */
 } gmprt_lua_table;
 

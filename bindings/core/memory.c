@@ -17,8 +17,11 @@ typedef struct block {
 } block;
 
 struct gmprt_lua_memory {
-  size_t used, limit; /* As Lua counts. */
-  size_t kept;        /* Bytes from malloc that are on the lists. */
+  size_t used, limit;           /* As Lua counts. */
+  lua_State *L;                 /* Set with `account`. */
+  const gmprt_account *account; /* Shares the limit; NULL if there is none. */
+  size_t peak;                  /* Of `used`, whenever malloc was asked for more. */
+  size_t kept;                  /* Bytes from malloc that are on the lists. */
   size_t arena_used;
   block *lists[CLASSES];
   bool warnings_on, warning_continues;
@@ -34,9 +37,19 @@ static bool is_in_arena(const gmprt_lua_memory *memory, const void *pointer) {
   return (uintptr_t)pointer - (uintptr_t)memory->arena < ARENA;
 }
 
+static void note_peak(gmprt_lua_memory *memory, size_t more) {
+  if (memory->used + more > memory->peak)
+    memory->peak = memory->used + more;
+}
+
+static void *take_from_malloc(gmprt_lua_memory *memory, size_t size) {
+  note_peak(memory, size);
+  return malloc(size);
+}
+
 static inline void *take(gmprt_lua_memory *memory, size_t size) {
   if (size > LARGEST_SMALL)
-    return malloc(size);
+    return take_from_malloc(memory, size);
   size_t class = class_of(size);
   block *first = memory->lists[class];
   if (first) {
@@ -46,7 +59,7 @@ static inline void *take(gmprt_lua_memory *memory, size_t size) {
   }
   size_t end = memory->arena_used + (class + 1) * GRAIN;
   if (end > ARENA)
-    return malloc(size_of(class));
+    return take_from_malloc(memory, size_of(class));
   void *fresh = memory->arena + memory->arena_used;
   memory->arena_used = end;
   return fresh;
@@ -71,8 +84,10 @@ static inline void give(gmprt_lua_memory *memory, block *freed, size_t size) {
 }
 
 static void *resize(gmprt_lua_memory *memory, void *old, size_t old_size, size_t size) {
-  if (old_size > LARGEST_SMALL && size > LARGEST_SMALL)
+  if (old_size > LARGEST_SMALL && size > LARGEST_SMALL) {
+    note_peak(memory, size > old_size ? size - old_size : 0);
     return realloc(old, size);
+  }
   if (class_of(old_size) == class_of(size))
     return old;
   void *moved = take(memory, size);
@@ -81,6 +96,13 @@ static void *resize(gmprt_lua_memory *memory, void *old, size_t old_size, size_t
     give(memory, old, old_size);
   }
   return moved;
+}
+
+/* Only a finalizer can free the account's bytes, so those must not keep one from running. */
+static bool has_room(const gmprt_lua_memory *memory, size_t more) {
+  return more <= memory->limit - memory->used &&
+         (!memory->account || gmprt_account_has_room(memory->account, memory->used + more) ||
+          lua_gc(memory->L, LUA_GCISRUNNING) < 0);
 }
 
 static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
@@ -92,7 +114,7 @@ static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
       give(memory, old, old_size);
     return NULL;
   }
-  if (size > old_size && size - old_size > memory->limit - memory->used)
+  if (size > old_size && !has_room(memory, size - old_size))
     return NULL;
   void *result = old ? resize(memory, old, old_size, size) : take(memory, size);
   memory->used += result ? size - old_size : 0;
@@ -122,7 +144,14 @@ lua_State *gmprt_lua_state_new(size_t limit, gmprt_lua_memory **memory) {
   return L;
 }
 
-void gmprt_lua_memory_free(gmprt_lua_memory *memory) {
+void gmprt_lua_memory_share_limit(gmprt_lua_memory *memory, lua_State *L,
+                                  const gmprt_account *account) {
+  memory->L = L;
+  memory->account = memory->limit < SIZE_MAX ? account : NULL;
+}
+
+size_t gmprt_lua_memory_free(gmprt_lua_memory *memory) {
+  size_t peak = memory ? memory->peak : 0;
   for (size_t class = 0; memory && memory->kept > 0; class ++) {
     for (block *freed = memory->lists[class], *next; freed; freed = next) {
       next = freed->next;
@@ -133,4 +162,5 @@ void gmprt_lua_memory_free(gmprt_lua_memory *memory) {
     }
   }
   free(memory);
+  return peak;
 }

@@ -11,7 +11,7 @@
 
 #include <lua.h>
 
-#include "base/base.h"
+#include "wait/account.h"
 
 typedef struct gmprt_lua_memory gmprt_lua_memory;
 
@@ -19,7 +19,11 @@ typedef struct gmprt_lua_memory gmprt_lua_memory;
  */
 lua_State *gmprt_lua_state_new(size_t limit, gmprt_lua_memory **memory);
 
-/* After lua_close. Accepts NULL. */
-void gmprt_lua_memory_free(gmprt_lua_memory *memory);
+/* From now on the account's bytes count toward the limit too. It must outlive the state. */
+void gmprt_lua_memory_share_limit(gmprt_lua_memory *memory, lua_State *L,
+                                  const gmprt_account *account);
+
+/* After lua_close. Accepts NULL. Returns about the most bytes that the state ever had. */
+size_t gmprt_lua_memory_free(gmprt_lua_memory *memory);
 
 #endif

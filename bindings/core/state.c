@@ -2,7 +2,8 @@
  *
  * Invariants:
  *   - The anchor is the first thing with a finalizer that gmp makes in a state, so lua_close
- *     reaches it after all of gmp's handles. In the main heap, that is what closes the runtime.
+ *     reaches it after all that was made since. It releases the handles, and in the main heap it
+ *     closes the runtime.
  *   - Older finalizers run later still. They find the anchor cleared, and gmp raises.
  *   - The runtime frees the main heap last of all heaps, and the world goes with it.
  */
@@ -10,6 +11,7 @@
 
 #include "core/internal.h"
 #include "core/memory.h"
+#include "core/pacer.h"
 #include "embed/embed.h"
 #include "inspect/inspect.h"
 #include "transfer/transfer.h"
@@ -83,13 +85,15 @@ static void close_spawned(gmprt_heap *base) {
   stop_goroutines(heap);
   if (heap->L)
     lua_close(heap->L);
-  gmprt_lua_memory_free(heap->memory);
+  size_t freed = gmprt_lua_memory_free(heap->memory);
   gmprt_lua_transfer_close(heap);
+  gmprt_heap_note_freed(base, freed);
 }
 
 static void close_main(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_runtime *rt = heap->base.rt;
   atomic_store(&heap->world->is_ending, true);
+  gmprt_lua_handles_close(L, heap); /* While the runtime can still finish closing a socket. */
   gmprt_lua_inspector_close(heap->world);
   gmprt_stop(rt);
   stop_goroutines(heap);
@@ -123,6 +127,7 @@ static void free_world(gmprt_lua_world *world) {
   gmprt_lua_failures_close(world);
   gmprt_lua_sources_free(world);
   gmprt_lua_inspector_free(world);
+  gmprt_account_release(world->account);
   free(world);
 }
 
@@ -131,6 +136,7 @@ static void destroy(gmprt_heap *base) {
   free_goroutines(&heap->goroutines);
   free_goroutines(&heap->spare_goroutines);
   gmprt_lua_cases_free(heap, NULL);
+  gmprt_account_close(heap->account);
   if (heap == heap->world->main)
     free_world(heap->world);
   free(heap);
@@ -156,11 +162,16 @@ static void doze(gmprt_heap *base, bool before) {
     gmprt_lua_take_stock(heap);
 }
 
+static void attend(gmprt_heap *base) {
+  gmprt_lua_pace_nudged((gmprt_lua_heap *)base);
+  gmprt_lua_attend(base);
+}
+
 const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_run_g,
                                            .may_block = gmprt_lua_may_block,
                                            .park = gmprt_lua_park_for_c,
                                            .interrupt = gmprt_lua_on_tick,
-                                           .attend = gmprt_lua_attend,
+                                           .attend = attend,
                                            .deadlock = deadlock,
                                            .doze = doze,
                                            .pause = gmprt_lua_pause,
@@ -217,7 +228,17 @@ static void attach(lua_State *L, gmprt_lua_anchor *anchor, gmprt_lua_heap *heap)
   lua_rawsetp(L, LUA_REGISTRYINDEX, &anchor_key);
 }
 
+static bool open_account(gmprt_lua_heap *heap) {
+  heap->account = gmprt_account_new(heap->world->account, &heap->base, heap->byte_limit);
+  heap->collections = gmprt_peek(&heap->world->collections);
+  heap->sample_random = (uintptr_t)heap + (uint64_t)gmprt_clock();
+  return heap->account != NULL;
+}
+
 void gmprt_lua_open_spawned(lua_State *L, gmprt_lua_heap *heap) {
+  if (!open_account(heap))
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  gmprt_lua_memory_share_limit(heap->memory, L, heap->account);
   attach(L, push_new_anchor(L), heap);
 }
 
@@ -232,10 +253,12 @@ static gmprt_status open_world(gmprt_runtime *rt, gmprt_lua_heap **out) {
   world->main = heap;
   world->last_id = heap->main.id = 1;
   heap->main.started = heap->main.entangled = true;
+  world->account = gmprt_account_new(NULL, NULL, 0);
+  bool is_whole = gmprt_lua_failures_open(world) && gmprt_lua_inspector_open(world) &&
+                  world->account && open_account(heap);
   gmprt_status status =
-      gmprt_lua_failures_open(world) && gmprt_lua_inspector_open(world)
-          ? gmprt_heap_init_main(&heap->base, rt, &gmprt_lua_heap_ops, &heap->main.base)
-          : GMPRT_NOMEM;
+      is_whole ? gmprt_heap_init_main(&heap->base, rt, &gmprt_lua_heap_ops, &heap->main.base)
+               : GMPRT_NOMEM;
   if (status == GMPRT_OK)
     *out = heap;
   else

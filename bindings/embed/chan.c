@@ -19,7 +19,8 @@ static void destroy_typed(gmprt_object *object) {
   gmprt_chan_destroy(object);
 }
 
-static const gmprt_object_type typed_object = {"channel", destroy_typed, gmprt_chan_shut};
+static const gmprt_object_type typed_object = {"channel", destroy_typed, gmprt_chan_shut,
+                                               gmprt_chan_traverse};
 
 static const gmprt_lua_chan_type *type_of(const gmprt_chan *ch) {
   return ch->object.type == &typed_object ? ((const typed_chan *)ch)->type : NULL;

@@ -86,11 +86,21 @@ static void shut(gmprt_object *object) {
   gmprt_lua_failure_release(last);
 }
 
+static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
+  gmprt_crew *crew = (gmprt_crew *)object;
+  lock(crew);
+  gmprt_task_traverse_failure(traversal, crew->first_failure.failure);
+  gmprt_task_traverse_failure(traversal, crew->last_verdict.failure);
+  if (crew->init)
+    traversal->box(traversal, crew->init, 1);
+  unlock(NULL, crew, &(aftermath){0});
+}
+
 static void starter_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why);
 
 gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limit, int size) {
-  static const gmprt_object_type types[] = {
-      [GMPRT_GROUP] = {"group", destroy, shut}, [GMPRT_POOL] = {"pool", destroy, shut}};
+  static const gmprt_object_type types[] = {[GMPRT_GROUP] = {"group", destroy, shut, traverse},
+                                            [GMPRT_POOL] = {"pool", destroy, shut, traverse}};
   gmprt_crew *crew =
       gmprt_queue_new(rt, &types[kind], sizeof *crew + (size_t)size * sizeof *crew->workers);
   if (!crew)
@@ -362,6 +372,13 @@ void gmprt_crew_forget(gmprt_crew *crew, gmprt_task *task) {
   }
   unlock(NULL, crew, &(aftermath){0});
   gmprt_lua_failure_release(replaced);
+}
+
+bool gmprt_crew_may_raise(gmprt_crew *crew, gmprt_task *task) {
+  lock(crew);
+  bool may = gmprt_is_linked(&task->links[GMPRT_POOL]) && !gmprt_peek(&task->spoken_for);
+  unlock(NULL, crew, &(aftermath){0});
+  return may;
 }
 
 void gmprt_crew_close(gmprt_crew *crew) {

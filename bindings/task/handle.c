@@ -29,6 +29,7 @@ gmprt_task *gmprt_task_insert_remote(lua_State *L, gmprt_lua_heap *heap, int ind
   gmprt_task *task = insert(L, heap, index, false);
   gmprt_box *call = gmprt_lua_encode(L, heap, index + 1, lua_gettop(L) - index, NULL);
   task->payload = (gmprt_value){.as.box = call, .kind = GMPRT_BOX};
+  task->payer = gmprt_account_retain(heap->account);
   gmprt_object_share(&task->queue.object);
   lua_settop(L, index);
   return task;
@@ -74,6 +75,12 @@ int gmprt_task_deliver(lua_State *L, int index) {
   return 1;
 }
 
+int gmprt_task_deliver_once(lua_State *L, int index) {
+  int count = gmprt_task_deliver(L, index);
+  gmprt_task_drop_results(gmprt_task_at(L, index));
+  return count;
+}
+
 static void cancel(gmprt_lua_heap *heap, gmprt_task *task) {
   if (gmprt_task_interrupt(heap, task))
     gmprt_task_drop(heap, task);
@@ -92,12 +99,16 @@ static int waited(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return status == GMPRT_OK ? gmprt_task_deliver(L, 1) : gmprt_lua_raise(L, heap, status);
 }
 
+static int saw_through(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  return status == GMPRT_OK ? gmprt_task_deliver_once(L, 1) : gmprt_lua_raise(L, heap, status);
+}
+
 static int run_wound_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_lua_pop_shield(L, heap->base.current);
   if (status == GMPRT_TIMEOUT ||
       (status == GMPRT_OK && gmprt_task_at(L, 1)->outcome == GMPRT_TASK_CANCELED))
     status = GMPRT_CANCELED;
-  return waited(L, heap, status);
+  return saw_through(L, heap, status);
 }
 
 static int ran(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
@@ -105,7 +116,7 @@ static int ran(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
     cancel(heap, gmprt_task_at(L, 1));
   if (status == GMPRT_CANCELED)
     return wind_down(L, heap, true, run_wound_down);
-  return waited(L, heap, status);
+  return saw_through(L, heap, status);
 }
 
 int gmprt_task_see_through(lua_State *L) {

@@ -49,7 +49,7 @@ static int collect(lua_State *L, int status, lua_KContext count) {
   (void)status;
   for (lua_Integer i = 1; i <= count; i++) {
     lua_rawgeti(L, TASKS, i);
-    gmprt_task_deliver(L, TASKS + 1);
+    gmprt_task_deliver_once(L, TASKS + 1);
     lua_settop(L, TASKS + 2);
     lua_rawseti(L, TASKS, i);
     lua_pop(L, 1);
@@ -109,8 +109,12 @@ static void destroy(gmprt_object *object) {
   free(object);
 }
 
+static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
+  traversal->object(traversal, ((gmprt_pool *)object)->crew);
+}
+
 static gmprt_pool *pool_new(gmprt_runtime *rt, int64_t limit, int size) {
-  static const gmprt_object_type type = {"pool", destroy, NULL};
+  static const gmprt_object_type type = {"pool", destroy, NULL, traverse};
   gmprt_pool *pool = malloc(sizeof *pool);
   gmprt_crew *crew = pool ? gmprt_crew_new(rt, GMPRT_POOL, limit, size) : NULL;
   if (!crew) {
@@ -150,7 +154,10 @@ int gmprt_lua_pool(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_pool_class);
   gmprt_lua_handle_fill(L, handle, pool_new(heap->base.rt, limit, size));
   gmprt_crew *crew = ((gmprt_pool *)handle->object)->crew;
-  crew->init = encode_init(L, heap);
+  gmprt_box *init = encode_init(L, heap);
+  gmprt_object_lock(&crew->queue.object); /* A search for cycles may be looking. */
+  crew->init = init;
+  gmprt_object_unlock(&crew->queue.object);
   lua_settop(L, 2);
 
   gmprt_lua_site site = gmprt_lua_here(L, heap);

@@ -80,8 +80,10 @@ static int decode_call(lua_State *L) {
 /* Takes the task's owner, a placeholder and the results. */
 static int encode_results(lua_State *L) {
   int count = lua_gettop(L) - HANDLER;
-  gmprt_box *message = gmprt_lua_encode(L, gmprt_lua_heap_of(L), HANDLER + 1, count, "result");
-  remote_task(L)->payload = (gmprt_value){.as.box = message, .kind = GMPRT_BOX};
+  gmprt_task *task = remote_task(L);
+  gmprt_box *message =
+      gmprt_lua_encode_for(L, gmprt_lua_heap_of(L), task->payer, HANDLER + 1, count, "result");
+  task->payload = (gmprt_value){.as.box = message, .kind = GMPRT_BOX};
   return 0;
 }
 

@@ -1,9 +1,11 @@
 /* task.c: a task's life, from its submission to the publishing of its outcome. Nothing here raises.
  *
  * Invariants:
- *   - The outcome, payload and failure do not change once the state is ENDED.
+ *   - The outcome, payload and failure do not change once the state is ENDED, but for being
+ *     dropped when nobody can ask for them again.
  *   - `g` is set only while that goroutine lives, so the task's lock keeps it alive for a canceler.
  */
+#include "core/failure.h"
 #include "task/tasks.h"
 
 static gmprt_heap *inside(gmprt_lua_heap *heap) { return heap ? &heap->base : NULL; }
@@ -26,21 +28,63 @@ static void destroy(gmprt_object *object) {
   if (task->failure)
     gmprt_lua_failure_release(task->failure);
   drop_payload(task);
+  gmprt_account_release(task->payer);
   free(task);
+}
+
+static bool has_ended(gmprt_task *task) {
+  gmprt_object_lock(&task->queue.object);
+  bool ended = task->state == GMPRT_TASK_ENDED;
+  gmprt_object_unlock(&task->queue.object);
+  return ended;
+}
+
+/* Under the lock, since a search for cycles may be reading them. */
+void gmprt_task_drop_results(gmprt_task *task) {
+  if (task->payload.kind != GMPRT_BOX)
+    return;
+  gmprt_object_lock(&task->queue.object);
+  gmprt_value payload = task->payload;
+  task->payload.kind = GMPRT_NONE;
+  gmprt_object_unlock(&task->queue.object);
+  gmprt_value_drop(payload);
 }
 
 /* What a task returned or raised may refer to the task itself. */
 static void shut(gmprt_object *object) {
   gmprt_task *task = (gmprt_task *)object;
-  gmprt_object_lock(object);
-  bool ended = task->state == GMPRT_TASK_ENDED;
-  gmprt_object_unlock(object);
-  if (!ended)
+  if (!has_ended(task))
     return;
+  gmprt_task_drop_results(task);
+  if (task->outcome == GMPRT_TASK_FAILED && task->crews[GMPRT_POOL])
+    gmprt_crew_forget(task->crews[GMPRT_POOL], task);
+  gmprt_object_lock(object);
   gmprt_lua_failure *failure = task->failure;
   task->failure = NULL;
+  gmprt_object_unlock(object);
   gmprt_lua_failure_release(failure);
-  drop_payload(task);
+}
+
+void gmprt_task_traverse_failure(gmprt_traversal *traversal, gmprt_lua_failure *failure) {
+  if (failure && failure->copy)
+    traversal->box(traversal, failure->copy, atomic_load(&failure->references));
+}
+
+/* Until it has ended, whoever answers for it keeps it alive. */
+static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
+  gmprt_task *task = (gmprt_task *)object;
+  if (!has_ended(task))
+    return;
+  gmprt_crew *pool = task->outcome == GMPRT_TASK_FAILED ? task->crews[GMPRT_POOL] : NULL;
+  bool owns_failure = !pool || !gmprt_crew_may_raise(pool, task);
+  gmprt_object_lock(object);
+  for (int kind = 0; kind < GMPRT_CREW_KINDS; kind++)
+    traversal->object(traversal, task->crews[kind]);
+  if (task->payload.kind == GMPRT_BOX)
+    traversal->box(traversal, task->payload.as.box, 1);
+  if (owns_failure)
+    gmprt_task_traverse_failure(traversal, task->failure);
+  gmprt_object_unlock(object);
 }
 
 static void goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
@@ -51,7 +95,7 @@ static void goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_
 }
 
 gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibling) {
-  static const gmprt_object_type type = {"task", destroy, shut};
+  static const gmprt_object_type type = {"task", destroy, shut, traverse};
   /* Not calloc, which in glibc passes by the thread's cache of free blocks. */
   gmprt_task *task = malloc(sizeof *task);
   if (!task)

@@ -21,6 +21,8 @@
 #define GMPRT_LUA_TASKS_H
 
 #include "sync/bindings.h"
+#include "wait/account.h"
+#include "wait/cycles.h"
 
 int gmprt_lua_task(lua_State *L);
 int gmprt_lua_run(lua_State *L);
@@ -64,6 +66,7 @@ typedef struct gmprt_task {
   gmprt_g *g;                          /* The task's lock. Its goroutine, while that runs. */
   gmprt_chan *done;                    /* The task's lock. Made on demand. */
   gmprt_value payload;                 /* Remote tasks: the call, and later the results. */
+  gmprt_account *payer; /* Remote tasks: the submitter's, for the results. One reference. */
   gmprt_lua_failure *failure;
   uint8_t outcome;                  /* Until it is known, FAILED for lack of memory. */
   uint8_t state;                    /* The task's lock. */
@@ -95,6 +98,12 @@ void gmprt_task_drop(gmprt_lua_heap *heap, gmprt_task *task);
 /* Asks the task to stop. Returns true if it was queued, and then the caller must drop it. */
 bool gmprt_task_interrupt(gmprt_lua_heap *heap, gmprt_task *task);
 
+/* Frees the results of an ended task that nobody will ask for them again. */
+void gmprt_task_drop_results(gmprt_task *task);
+
+/* Reports one reference to a failure. Accepts NULL. */
+void gmprt_task_traverse_failure(gmprt_traversal *traversal, gmprt_lua_failure *failure);
+
 /* Begins a wait for the task's end. */
 gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_error,
                                    gmprt_time deadline);
@@ -112,6 +121,10 @@ gmprt_task *gmprt_task_insert_remote(lua_State *L, gmprt_lua_heap *heap, int ind
 
 /* Pushes the results of the ended task whose handle is at `index`, or raises its error. */
 int gmprt_task_deliver(lua_State *L, int index);
+
+/* The same for a task whose handle no script has, so that its results need not wait for the
+ * collector. */
+int gmprt_task_deliver_once(lua_State *L, int index);
 
 /* Use as `return gmprt_task_see_through(L)`: waits for the task whose handle is on top and delivers
  * its outcome. If the caller is canceled, so is the task. */
@@ -206,6 +219,9 @@ gmprt_status gmprt_crew_take_begin(gmprt_g *g, gmprt_worker *worker, gmprt_task 
 /* For task.c: the task has ended; the task is being freed. */
 void gmprt_crew_leave(gmprt_lua_heap *heap, gmprt_crew *crew, gmprt_task *task);
 void gmprt_crew_forget(gmprt_crew *crew, gmprt_task *task);
+
+/* Whether the pool of an ended task may yet take its failure, with no reference to the task. */
+bool gmprt_crew_may_raise(gmprt_crew *crew, gmprt_task *task);
 
 void gmprt_crew_cancel(gmprt_lua_heap *heap, gmprt_crew *crew);
 

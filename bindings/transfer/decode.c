@@ -425,6 +425,7 @@ GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_b
     return refuse_box(L);
   }
   int count = message->value_count;
+  gmprt_lua_message_refund(message); /* So a heap that is full of its own messages can take them. */
   gmprt_list_append(&heap->transfer->consuming, &message->link);
   bool succeeded = try_decode_shielded(L, heap, message);
   gmprt_list_remove(&message->link);

@@ -137,10 +137,9 @@ gmprt_lua_known gmprt_lua_classify(gmprt_lua_encoder *encoder, int index, bool i
 static gmprt_lua_snapshot *want_snapshot(gmprt_lua_encoder *encoder, size_t step) {
   if (encoder->wanted.count == 0) {
     gmprt_lua_encoder_add(encoder, snapshots, NULL);
-    gmprt_lua_snapshot *snapshot = malloc(sizeof *snapshot);
+    gmprt_lua_snapshot *snapshot = gmprt_lua_snapshot_new(encoder->heap->base.rt);
     if (!snapshot)
       gmprt_lua_transfer_exhausted(encoder->L);
-    *snapshot = (gmprt_lua_snapshot){.references = 1};
     encoder->snapshots.items[encoder->snapshots.count - 1] = snapshot;
   }
   gmprt_lua_encoder_add(encoder, wanted, step);
@@ -166,7 +165,8 @@ static void describe_table(gmprt_lua_encoder *encoder, gmprt_lua_node *node, siz
     snapshot = want_snapshot(encoder, step);
   }
   node->kind = GMPRT_NODE_IMPORT;
-  node->snapshot = gmprt_lua_retain(snapshot);
+  node->snapshot = snapshot;
+  gmprt_retain(snapshot);
 }
 
 static void describe_function(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
@@ -386,13 +386,28 @@ static void begin(gmprt_lua_encoder *encoder, gmprt_lua_snapshot *snapshot) {
   encoder->has_strings = false;
 }
 
+/* Finalizers may run here, as at any allocation. */
+static gmprt_lua_message *allocate(gmprt_lua_encoder *encoder, int value_count) {
+  size_t byte_count = encoder->bytes.count + encoder->long_string_bytes;
+  size_t size = gmprt_lua_message_size(encoder->nodes.count, byte_count);
+  gmprt_account *payer = NULL;
+  if (gmprt_unlikely(gmprt_lua_is_sample(encoder->heap, size))) {
+    payer = encoder->snapshot ? encoder->heap->account : encoder->payer;
+    gmprt_lua_charge(encoder->L, encoder->heap, payer, gmprt_lua_sample_size(size));
+  }
+  gmprt_lua_message *message = gmprt_lua_message_new(value_count, encoder->nodes.count, byte_count);
+  if (!message) {
+    gmprt_account_refund(payer, gmprt_lua_sample_size(size));
+    gmprt_lua_transfer_exhausted(encoder->L);
+  }
+  message->account = payer;
+  return message;
+}
+
 static gmprt_lua_message *finish(gmprt_lua_encoder *encoder, int value_count) {
   put_contents(encoder);
   size_t node_count = encoder->nodes.count, byte_count = encoder->bytes.count;
-  gmprt_lua_message *message =
-      gmprt_lua_message_new(value_count, node_count, byte_count + encoder->long_string_bytes);
-  if (!message)
-    gmprt_lua_transfer_exhausted(encoder->L);
+  gmprt_lua_message *message = allocate(encoder, value_count);
   message->has_strings = encoder->has_strings;
   if (node_count > 0)
     memcpy(message->nodes, encoder->nodes.items, node_count * sizeof *message->nodes);

@@ -108,8 +108,9 @@ static int attempt(lua_State *L, gmprt_lua_heap *heap, void *context) {
   return 0;
 }
 
-GMPRT_NOINLINE gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int count,
-                                           const char *root) {
+GMPRT_NOINLINE gmprt_box *gmprt_lua_encode_for(lua_State *L, gmprt_lua_heap *heap,
+                                               gmprt_account *payer, int first, int count,
+                                               const char *root) {
   gmprt_lua_transfer *transfer = heap->transfer;
   first = lua_absindex(L, first);
   if (!root)
@@ -118,6 +119,7 @@ GMPRT_NOINLINE gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, i
   gmprt_lua_encoder *encoder = borrow_encoder(L, transfer);
   encoder->L = L;
   encoder->heap = heap;
+  encoder->payer = payer;
   encoder->root = root;
   encoder->value_count = count;
   encoder->is_outdated = false;

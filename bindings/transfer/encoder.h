@@ -49,6 +49,7 @@ typedef struct gmprt_lua_encoder {
   gmprt_link link; /* In transfer->encoders. */
   lua_State *L;
   gmprt_lua_heap *heap;
+  gmprt_account *payer; /* For all but the snapshots, which this heap keeps. */
   const char *root;
   int value_count;  /* They are at the bottom of the stack. */
   int attempts;     /* Before this one. */

@@ -3,18 +3,19 @@
  * Invariants:
  *   - GMPRT_KNOWN leads from such a table to its identity, and GMPRT_LIVING leads back.
  *   - A copy is pinned until its original is collected, so that it is not decoded again and again.
- *     Pins are swept whenever their weight has doubled.
+ *     Pins are swept whenever enough weight has been added to pay for looking at each.
  */
 #include "transfer/state.h"
 
-enum { LEAST_PINNED_LIMIT = 256 << 10 };
+enum { LEAST_PINNED_LIMIT = 256 << 10, SWEEP_WEIGHT = 512 };
 
 static int finalize_record(lua_State *L) {
   gmprt_lua_record *record = luaL_checkudata(L, 1, "gmp.record");
   if (record->identity && record->is_original)
     gmprt_poke(&record->identity->retired, true);
   gmprt_lua_identity_release(record->identity);
-  gmprt_lua_snapshot_release(record->snapshot);
+  if (record->snapshot && !gmprt_is_forked(record->snapshot->object.rt))
+    gmprt_release_suspect(&record->snapshot->object);
   record->identity = NULL;
   record->snapshot = NULL;
   return 0;
@@ -46,24 +47,25 @@ gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identi
 void gmprt_lua_record_set_snapshot(gmprt_lua_transfer *transfer, gmprt_lua_record *record,
                                    gmprt_lua_snapshot *snapshot) {
   gmprt_lua_snapshot *old = record->snapshot;
-  record->snapshot = snapshot ? gmprt_lua_retain(snapshot) : NULL;
+  record->snapshot = snapshot;
+  if (snapshot)
+    gmprt_retain(snapshot);
   record->epoch = transfer->epoch;
   gmprt_lua_snapshot_release(old);
 }
 
 static void sweep_pins(lua_State *L, gmprt_lua_transfer *transfer) {
-  transfer->pinned_bytes = 0;
+  transfer->pinned_bytes = transfer->pinned_limit = 0;
   for (lua_pushnil(L); lua_next(L, GMPRT_PINNED); lua_pop(L, 1)) {
     const gmprt_lua_record *record = lua_touserdata(L, -1);
     if (record->identity && !gmprt_peek(&record->identity->retired)) {
-      transfer->pinned_bytes += record->weight;
+      transfer->pinned_limit += SWEEP_WEIGHT;
     } else {
       lua_pushvalue(L, -2);
       lua_pushnil(L);
       lua_rawset(L, GMPRT_PINNED);
     }
   }
-  transfer->pinned_limit = 2 * transfer->pinned_bytes;
 }
 
 void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index,

@@ -2,7 +2,7 @@
 #include "transfer/message.h"
 
 gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, size_t byte_count) {
-  size_t size = sizeof(gmprt_lua_message) + node_count * sizeof(gmprt_lua_node) + byte_count;
+  size_t size = gmprt_lua_message_size(node_count, byte_count);
   gmprt_lua_message *message = malloc(size);
   if (message)
     *message = (gmprt_lua_message){.box = {gmprt_lua_message_destroy},
@@ -17,12 +17,44 @@ void gmprt_lua_identity_release(gmprt_lua_identity *identity) {
     free(identity);
 }
 
-void gmprt_lua_snapshot_release(gmprt_lua_snapshot *snapshot) {
-  if (snapshot && gmprt_lua_drop(snapshot)) {
-    if (snapshot->message)
-      snapshot->message->box.destroy(&snapshot->message->box);
-    free(snapshot);
+void gmprt_lua_message_traverse(gmprt_traversal *traversal, const gmprt_box *box) {
+  const gmprt_lua_message *message = (const gmprt_lua_message *)box;
+  for (uint32_t i = 0; box->destroy == gmprt_lua_message_destroy && i < message->node_count; i++) {
+    const gmprt_lua_node *node = &message->nodes[i];
+    if (node->kind == GMPRT_NODE_OBJECT)
+      traversal->object(traversal, node->object);
+    else if (node->kind == GMPRT_NODE_IMPORT)
+      traversal->object(traversal, node->snapshot);
   }
+}
+
+static void destroy_snapshot(gmprt_object *object) {
+  gmprt_lua_message *message = ((gmprt_lua_snapshot *)object)->message;
+  if (message)
+    gmprt_lua_message_destroy(&message->box);
+  free(object);
+}
+
+static void traverse_snapshot(gmprt_object *object, gmprt_traversal *traversal) {
+  const gmprt_lua_message *message = ((gmprt_lua_snapshot *)object)->message;
+  if (message)
+    traversal->box(traversal, &message->box, 1);
+}
+
+gmprt_lua_snapshot *gmprt_lua_snapshot_new(gmprt_runtime *rt) {
+  static const gmprt_object_type type = {"snapshot", destroy_snapshot, NULL, traverse_snapshot};
+  gmprt_lua_snapshot *snapshot = malloc(sizeof *snapshot);
+  if (!snapshot)
+    return NULL;
+  atomic_init(&snapshot->message, NULL);
+  gmprt_object_init(&snapshot->object, &type, rt);
+  gmprt_object_share(&snapshot->object);
+  return snapshot;
+}
+
+void gmprt_lua_snapshot_release(gmprt_lua_snapshot *snapshot) {
+  if (snapshot)
+    gmprt_release(snapshot);
 }
 
 static void release_node(const gmprt_lua_node *node) {
@@ -59,6 +91,7 @@ void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count) {
 void gmprt_lua_message_destroy(gmprt_box *box) {
   static _Thread_local gmprt_link *doomed;
   gmprt_lua_message *message = (gmprt_lua_message *)box;
+  gmprt_lua_message_refund(message);
   if (message->node_count == 0) {
     free(message);
     return;

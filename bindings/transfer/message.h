@@ -9,7 +9,7 @@
  * and that other messages refer to.
  *
  * Invariants:
- *   - A finished message is constant, but for `link`.
+ *   - A finished message is constant, but for `link` and `account`.
  *   - A node owns what it points to.
  *   - A snapshot refers only to older snapshots, so counting references frees them all.
  */
@@ -54,8 +54,8 @@ typedef struct gmprt_lua_identity {
 } gmprt_lua_identity;
 
 typedef struct gmprt_lua_snapshot {
-  atomic_uint references;
-  struct gmprt_lua_message *message; /* Constant once another heap can see it. */
+  gmprt_object object; /* Shared. A const table may hold the channel that it is sent on. */
+  struct gmprt_lua_message *_Atomic message; /* Set once, before another heap can see it. */
 } gmprt_lua_snapshot;
 
 typedef struct gmprt_lua_node {
@@ -89,8 +89,9 @@ typedef struct gmprt_lua_node {
 
 typedef struct gmprt_lua_message {
   gmprt_box box;
-  gmprt_link link; /* Its owner's: while it is being consumed or destroyed. */
-  size_t size;     /* Of the whole. */
+  gmprt_link link;        /* Its owner's: while it is being consumed or destroyed. */
+  size_t size;            /* Of the whole. */
+  gmprt_account *account; /* That was charged for it as a sample, or NULL. */
   uint32_t node_count;
   int value_count;
   bool has_strings; /* Among the bytes. With neither these nor nodes, decoding cannot fail. */
@@ -102,8 +103,22 @@ static inline char *gmprt_lua_message_bytes(const gmprt_lua_message *message) {
   return (char *)(message->nodes + message->node_count);
 }
 
+static inline size_t gmprt_lua_message_size(size_t node_count, size_t byte_count) {
+  return sizeof(gmprt_lua_message) + node_count * sizeof(gmprt_lua_node) + byte_count;
+}
+
+/* Returns a snapshot that has no message yet, or NULL when out of memory. */
+gmprt_lua_snapshot *gmprt_lua_snapshot_new(gmprt_runtime *rt);
+
 /* Returns a message whose nodes and bytes are yet to be written, or NULL when out of memory. */
 gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, size_t byte_count);
+
+static inline void gmprt_lua_message_refund(gmprt_lua_message *message) {
+  if (gmprt_unlikely(message->account)) {
+    gmprt_account_refund(message->account, gmprt_lua_sample_size(message->size));
+    message->account = NULL;
+  }
+}
 
 /* The `destroy` of every message, and so what tells one from other boxes. */
 void gmprt_lua_message_destroy(gmprt_box *box);

@@ -29,11 +29,11 @@ typedef struct gmprt_lua_transfer {
   uint64_t epoch;                      /* A snapshot of a class serves only within its epoch. */
   GMPRT_ARRAY(gmprt_lua_code *) codes; /* A reference to each that GMPRT_CODES mentions. */
   size_t code_bytes;
-  size_t pinned_bytes, pinned_limit;
-  gmprt_link encoders;             /* All, so that none is lost if its goroutine never returns. */
-  struct gmprt_lua_encoder *spare; /* One of them that is not in use. */
-  gmprt_link consuming;            /* Messages, for the same reason. */
-  gmprt_lua_heritage *bequest;     /* What the last child inherited. */
+  size_t pinned_bytes, pinned_limit; /* The weight pinned since the last sweep, and its bound. */
+  gmprt_link encoders;               /* All, so that none is lost if its goroutine never returns. */
+  struct gmprt_lua_encoder *spare;   /* One of them that is not in use. */
+  gmprt_link consuming;              /* Messages, for the same reason. */
+  gmprt_lua_heritage *bequest;       /* What the last child inherited. */
   lua_CFunction opener;
 } gmprt_lua_transfer;
 

@@ -8,13 +8,24 @@
 #ifndef GMPRT_LUA_TRANSFER_H
 #define GMPRT_LUA_TRANSFER_H
 
-#include "core/core.h"
+#include "core/pacer.h"
+#include "wait/cycles.h"
 
 /* Copies `count` values from `first` on; nil is allowed. Shares the gmp objects that they reach.
  * `root` begins the path in an error message: "msg" gives `msg.items[3].handle`. With NULL, the
- * values are a function and its arguments. Free the result with its `destroy`. */
-gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int count,
-                            const char *root);
+ * values are a function and its arguments. Free the result with its `destroy`. Until then it is
+ * charged to `payer`. */
+gmprt_box *gmprt_lua_encode_for(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer, int first,
+                                int count, const char *root);
+
+/* The same, charged to the sender. */
+static inline gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, int first, int count,
+                                          const char *root) {
+  return gmprt_lua_encode_for(L, heap, heap->account, first, count, root);
+}
+
+/* Reports the objects that a message refers to. Ignores any other box. */
+void gmprt_lua_message_traverse(gmprt_traversal *traversal, const gmprt_box *box);
 
 /* Pushes the values of a message and returns their number. The message is left whole, and may be
  * decoded again, by several heaps at once. May raise, and may block while it requires a module. */

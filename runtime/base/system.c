@@ -8,6 +8,16 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+/* By itself, glibc returns only what lies above the last block in use. */
+void gmprt_trim_memory(void) {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 #include "base/lock.h"
 

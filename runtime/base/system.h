@@ -1,4 +1,4 @@
-/* system.h: what the scheduler asks the operating system about CPUs and threads. */
+/* system.h: what the scheduler asks the operating system about CPUs, threads and memory. */
 #ifndef GMPRT_SYSTEM_H
 #define GMPRT_SYSTEM_H
 
@@ -18,6 +18,9 @@ gmprt_status gmprt_entropy(void *bytes, size_t size);
 
 /* Whether a thread of this process is on a CPU or waiting for one, as opposed to being blocked. */
 bool gmprt_thread_is_runnable(pid_t thread);
+
+/* Has malloc return its free pages to the system, if it would otherwise keep them. May be slow. */
+void gmprt_trim_memory(void);
 
 /* Reads a thread's CPU clock. Gives 0 once the thread has ended. */
 static inline gmprt_time gmprt_cpu_time(clockid_t clock) {

@@ -6,6 +6,7 @@
 #include "chan/chan.h"
 
 #include "wait/clock.h"
+#include "wait/cycles.h"
 
 static gmprt_value *slot(const gmprt_chan *ch, size_t offset) {
   return &ch->buffer[(ch->head + offset) & (ch->room - 1)];
@@ -18,14 +19,28 @@ static gmprt_value pop(gmprt_chan *ch) {
   return value;
 }
 
+/* A small buffer is not charged for. */
+static gmprt_account *payer_for(const gmprt_chan *ch, size_t size) {
+  return size >= GMPRT_LEAST_CHARGE ? ch->account : NULL;
+}
+
+static void free_buffer(gmprt_chan *ch) {
+  size_t size = ch->room * sizeof *ch->buffer;
+  gmprt_account_refund(payer_for(ch, size), size);
+  free(ch->buffer);
+}
+
 static GMPRT_NOINLINE bool grow(gmprt_chan *ch) {
-  size_t room = ch->room ? 2 * ch->room : 2;
-  gmprt_value *buffer = malloc(room * sizeof *buffer);
+  size_t room = ch->room ? 2 * ch->room : 2, size = room * sizeof *ch->buffer;
+  gmprt_account *payer = payer_for(ch, size);
+  gmprt_value *buffer = !payer || gmprt_account_has_room(payer, size) ? malloc(size) : NULL;
   if (!buffer)
     return false;
+  if (payer)
+    gmprt_account_charge(payer, size);
   for (size_t i = 0; i < ch->length; i++)
     buffer[i] = *slot(ch, i);
-  free(ch->buffer);
+  free_buffer(ch);
   ch->buffer = buffer;
   ch->head = 0;
   ch->room = room;
@@ -36,7 +51,8 @@ void gmprt_chan_destroy(gmprt_object *object) {
   gmprt_chan *ch = (gmprt_chan *)object;
   while (ch->length > 0)
     gmprt_value_drop(pop(ch));
-  free(ch->buffer);
+  free_buffer(ch);
+  gmprt_account_release(ch->account);
   free(ch);
 }
 
@@ -59,7 +75,18 @@ void gmprt_chan_shut(gmprt_object *object) {
     gmprt_value_drop(value);
 }
 
-static const gmprt_object_type chan_type = {"channel", gmprt_chan_destroy, gmprt_chan_shut};
+/* The value of a blocked sender is still that sender's. */
+void gmprt_chan_traverse(gmprt_object *object, gmprt_traversal *traversal) {
+  gmprt_chan *ch = (gmprt_chan *)object;
+  gmprt_object_lock(object);
+  for (size_t i = 0; i < ch->length; i++)
+    if (slot(ch, i)->kind == GMPRT_BOX)
+      traversal->box(traversal, slot(ch, i)->as.box, 1);
+  gmprt_object_unlock(object);
+}
+
+static const gmprt_object_type chan_type = {"channel", gmprt_chan_destroy, gmprt_chan_shut,
+                                            gmprt_chan_traverse};
 
 void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtime *rt,
                      size_t capacity) {

@@ -10,6 +10,7 @@
 #ifndef GMPRT_CHAN_H
 #define GMPRT_CHAN_H
 
+#include "wait/account.h"
 #include "wait/wait.h"
 
 struct gmprt_chan {
@@ -18,6 +19,7 @@ struct gmprt_chan {
   gmprt_value *buffer; /* A ring of `room` values; `room` is zero or a power of two. */
   size_t head, length, room;
   size_t capacity;         /* Constant. */
+  gmprt_account *account;  /* Constant; one reference, or NULL. It is charged for `buffer`. */
   gmprt_time when, period; /* Timers only. */
   bool is_timer;           /* Constant. */
   bool closed;
@@ -27,11 +29,12 @@ struct gmprt_chan {
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity);
 gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period);
 
-/* For a channel that begins a larger allocation: its type's functions end with these two. */
+/* For a channel that begins a larger allocation: its type's functions end with these three. */
 void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtime *rt,
                      size_t capacity);
 void gmprt_chan_destroy(gmprt_object *object);
 void gmprt_chan_shut(gmprt_object *object);
+void gmprt_chan_traverse(gmprt_object *object, gmprt_traversal *traversal);
 
 /* If a send fails after waiting, the value is in `g->waiter.value`, and is still the sender's. */
 gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,

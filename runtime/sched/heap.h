@@ -133,6 +133,9 @@ void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, vo
 
 void gmprt_heap_nudge_all(gmprt_runtime *rt); /* All but the main heap. */
 
+/* Says that a heap which is ending has given `bytes` back to malloc. */
+void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes);
+
 /* Whether the heap is asleep with nothing to run. A hint, from any thread. */
 bool gmprt_heap_is_idle(const gmprt_heap *heap);
 

@@ -155,7 +155,13 @@ struct gmprt_runtime {
 
   GMPRT_ALONE gmprt_lock objects_lock; /* A leaf. */
   gmprt_link objects;
-  atomic_size_t references; /* The opener, each M and each shared object. */
+  struct {                /* Belongs to wait/cycles.c. */
+    atomic_size_t credit; /* Suspects and work since the last search; 0 if there is no suspect. */
+    atomic_size_t cost;   /* What that search spent on live objects. */
+    atomic_bool searching;
+  } cycles;
+  atomic_size_t freed_bytes; /* By heaps that have ended, since the monitor last trimmed. */
+  atomic_size_t references;  /* The opener, each M and each shared object. */
   _Atomic int64_t handoffs, preemptions;
   _Atomic int64_t goroutines; /* As in an M, for plain threads and Ms that are gone. */
 

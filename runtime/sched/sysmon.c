@@ -6,12 +6,15 @@
  * merely waiting for a CPU is left alone, as one more thread would only lengthen that wait.
  *
  * The monitor looks often after a hand-off and rarely otherwise, and sleeps while no P is in use.
+ * It also returns the memory of heaps that have ended to the system.
  */
 #include "base/system.h"
 #include "sched/scheduler.h"
 
 #define SHORTEST_PAUSE (GMPRT_MILLISECOND / 10)
 #define LONGEST_PAUSE (10 * GMPRT_MILLISECOND)
+#define LEAST_TRIM ((size_t)8 << 20)
+#define TRIM_DELAY GMPRT_SECOND
 
 static bool has_waiting_work(gmprt_runtime *rt) {
   return gmprt_sched_has_jobs(rt) || gmprt_events_next_timer(rt) <= gmprt_clock() ||
@@ -70,13 +73,36 @@ static bool may_sleep(gmprt_runtime *rt) {
   return idle;
 }
 
+/* Relaxed: the count only says when to trim. */
+void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes) {
+  size_t before = atomic_fetch_add_explicit(&heap->rt->freed_bytes, bytes, memory_order_relaxed);
+  if (before < LEAST_TRIM && before + bytes >= LEAST_TRIM)
+    gmprt_note_post(&heap->rt->monitor_note);
+}
+
+/* Waits a while first, as new heaps may reuse the pages. Returns when to be called again. */
+static gmprt_time trim(gmprt_runtime *rt, gmprt_time *due) {
+  if (gmprt_peek(&rt->freed_bytes) < LEAST_TRIM)
+    return GMPRT_NEVER;
+  if (*due == GMPRT_NEVER)
+    *due = gmprt_clock() + TRIM_DELAY;
+  if (gmprt_clock() >= *due) {
+    *due = GMPRT_NEVER;
+    gmprt_poke(&rt->freed_bytes, 0);
+    gmprt_trim_memory();
+  }
+  return *due;
+}
+
 void *gmprt_monitor_main(void *runtime) {
   gmprt_runtime *rt = runtime;
   pthread_setname_np(pthread_self(), "gmp monitor");
+  gmprt_time trim_due = GMPRT_NEVER;
   for (gmprt_time pause = SHORTEST_PAUSE; !atomic_load(&rt->closing);) {
+    gmprt_time wake_by = trim(rt, &trim_due);
     /* Only after some quiet looks, so that a busy server does not wake it for every request. */
     if (pause == LONGEST_PAUSE && may_sleep(rt)) {
-      gmprt_note_sleep(&rt->monitor_note, GMPRT_NEVER);
+      gmprt_note_sleep(&rt->monitor_note, wake_by);
       pause = GMPRT_MILLISECOND;
     } else {
       gmprt_note_sleep(&rt->monitor_note, gmprt_clock() + gmprt_vary(pause, SHORTEST_PAUSE));

@@ -6,25 +6,30 @@ void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmpr
   gmprt_lock_set_rank(&object->lock, OBJECT);
 }
 
+static bool is_listed(const gmprt_object *object) {
+  return object->shared && (object->type->shut || object->type->traverse);
+}
+
 void gmprt_object_share(gmprt_object *object) {
   gmprt_runtime *rt = object->rt;
   if (object->shared)
     return;
   object->shared = true;
   gmprt_runtime_retain(rt);
-  if (object->type->shut) {
+  if (is_listed(object)) {
     gmprt_lock_acquire(&rt->objects_lock);
     gmprt_list_append(&rt->objects, &object->link);
     gmprt_lock_release(&rt->objects_lock);
   }
 }
 
+/* Relaxed: the caller's own reference keeps the object alive, and its release publishes this. */
 void gmprt_retain(void *pointer) {
   gmprt_object *object = pointer;
-  if (object->shared) /* Relaxed: the caller's own reference keeps the object alive. */
-    atomic_fetch_add_explicit(&object->references, 1, memory_order_relaxed);
-  else
+  if (!object->shared)
     gmprt_count(&object->references, 1);
+  else if (atomic_fetch_add_explicit(&object->references, 1, memory_order_relaxed) & GMPRT_WATCHED)
+    atomic_fetch_and_explicit(&object->references, ~GMPRT_WATCHED, memory_order_relaxed);
 }
 
 static void destroy_now(gmprt_object *object) {
@@ -38,7 +43,7 @@ static void destroy_now(gmprt_object *object) {
  * outermost call frees such a chain in a loop, so its length is not bound by the C stack. */
 static GMPRT_NOINLINE void destroy(gmprt_object *object) {
   static _Thread_local gmprt_link *doomed;
-  if (object->shared && object->type->shut) {
+  if (is_listed(object)) {
     gmprt_lock_acquire(&object->rt->objects_lock);
     gmprt_list_remove(&object->link);
     gmprt_lock_release(&object->rt->objects_lock);
@@ -72,8 +77,7 @@ void gmprt_release(void *pointer) {
     destroy(object);
 }
 
-/* Fails on an object whose last reference has gone, and which is about to leave the list. */
-static bool try_retain(gmprt_object *object) {
+bool gmprt_try_retain(gmprt_object *object) {
   unsigned count = gmprt_peek(&object->references);
   while (count > 0 && !atomic_compare_exchange_weak(&object->references, &count, count + 1))
     continue;
@@ -88,7 +92,7 @@ void gmprt_objects_shut(gmprt_runtime *rt) {
     gmprt_object *object = gmprt_container_of(rt->objects.next, gmprt_object, link);
     gmprt_list_remove(&object->link);
     gmprt_list_append(&rt->objects, &object->link);
-    if (try_retain(object)) {
+    if (object->type->shut && gmprt_try_retain(object)) {
       gmprt_lock_release(&rt->objects_lock);
       object->type->shut(object);
       gmprt_release(object);

@@ -14,21 +14,29 @@
 #include "base/lock.h"
 
 typedef struct gmprt_object gmprt_object;
+typedef struct gmprt_traversal gmprt_traversal;
 
 typedef struct gmprt_object_type {
   const char *name; /* For reports: "channel", "mutex". */
   /* Frees the object, once its last reference is gone. Nobody waits on it by then. */
   void (*destroy)(gmprt_object *object);
-  /* Optional; called unlocked on each shared object when the runtime closes. Drops references that
-   * could form a cycle, and wakes host threads that still wait. */
+  /* Optional; called unlocked on each shared object when the runtime closes, and on one that only
+   * a cycle holds. Drops references that could form a cycle, and wakes host threads that still
+   * wait. */
   void (*shut)(gmprt_object *object);
+  /* Optional, for an object that can be in a cycle; called unlocked, on any thread. Reports the
+   * references that it holds: see cycles.h. To report too few is safe. */
+  void (*traverse)(gmprt_object *object, gmprt_traversal *traversal);
 } gmprt_object_type;
+
+/* A bit in `references`: none has been taken since cycles.c counted them. */
+#define GMPRT_WATCHED (1U << 31)
 
 /* The first member of every object. */
 struct gmprt_object {
   const gmprt_object_type *type;
   gmprt_runtime *rt;
-  gmprt_link link; /* rt->objects_lock; in rt->objects while shared, if it can be shut */
+  gmprt_link link; /* rt->objects_lock; in rt->objects while shared, if shut or traverse is set */
   atomic_uint references;
   gmprt_lock lock;
   bool shared;
@@ -41,6 +49,10 @@ void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmpr
 /* Makes a local object thread-safe, even while goroutines wait on it. Does nothing to a shared one.
  * Called from inside the object's heap, or before anybody else knows of it. Never fails. */
 void gmprt_object_share(gmprt_object *object);
+
+/* For a caller that holds rt->objects_lock. Fails on an object whose last reference has gone, and
+ * which is about to leave the list. */
+bool gmprt_try_retain(gmprt_object *object);
 
 static inline void gmprt_object_lock(gmprt_object *object) {
   if (object->shared)

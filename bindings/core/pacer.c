@@ -1,0 +1,147 @@
+/* pacer.c: when bytes outside Lua make a heap collect. Lua sees only the small handles to them.
+ *
+ * Most such garbage is held by the heap that was charged for it. So a heap collects when its
+ * account has grown by the size of its Lua state, which is what a collection costs.
+ *
+ * But a message is charged to its sender, and any heap may hold the last handle to its channel. So
+ * every heap collects when the world's account has doubled, and has also grown by the size of all
+ * the states.
+ *
+ * The collections are full ones. In generational mode, a step would not reach an old handle.
+ */
+#include "core/pacer.h"
+
+#include "core/internal.h"
+#include "trace/survey.h"
+#include "transfer/transfer.h"
+
+#define LEAST_STEP ((size_t)1 << 20)
+#define LEAST_WORLD_STEP ((size_t)4 << 20)
+
+/* The world */
+
+static size_t size_of_all_states(gmprt_runtime *rt) {
+  size_t kilobytes = 0;
+  gmprt_heaps_lock(rt);
+  for (gmprt_heap *heap = NULL; (heap = gmprt_heap_next(rt, heap));)
+    kilobytes += (size_t)gmprt_peek(&((gmprt_lua_heap *)heap)->vitals.kilobytes);
+  gmprt_heaps_unlock(rt);
+  return kilobytes * 1024;
+}
+
+/* Relaxed: the nudges publish the count. */
+static void ask_all_heaps(gmprt_lua_world *world) {
+  gmprt_poke(&world->account->low, gmprt_peek(&world->account->bytes));
+  atomic_fetch_add_explicit(&world->collections, 1, memory_order_relaxed);
+  gmprt_cycles_collect(world->rt, gmprt_lua_message_traverse, SIZE_MAX);
+  gmprt_heap_nudge_all(world->rt);
+  gmprt_heap_nudge(&world->main->base);
+}
+
+static void pace_world(gmprt_lua_world *world) {
+  gmprt_account *account = world->account;
+  if (!gmprt_account_is_due(account))
+    return;
+  size_t step = LEAST_WORLD_STEP + gmprt_peek(&account->low) + size_of_all_states(world->rt);
+  gmprt_poke(&account->step, step);
+  if (gmprt_account_is_due(account))
+    ask_all_heaps(world);
+}
+
+/* A heap. lua_gc refuses every request in a finalizer, so none of this is called there. */
+
+static size_t size_of_state(const gmprt_lua_heap *heap) {
+  return (size_t)lua_gc(heap->L, LUA_GCCOUNT) * 1024;
+}
+
+/* When an allocation fails, Lua collects without running finalizers, which frees no outside bytes.
+ * So garbage may take only half of what the limit leaves. */
+static void set_step(gmprt_lua_heap *heap) {
+  gmprt_account *account = heap->account;
+  size_t state = size_of_state(heap), taken = state + gmprt_peek(&account->low);
+  size_t half = taken < account->limit ? (account->limit - taken) / 2 : 0;
+  gmprt_poke(&account->step, state + LEAST_STEP < half ? state + LEAST_STEP : half);
+}
+
+static bool was_asked(const gmprt_lua_heap *heap) {
+  return heap->collections != gmprt_peek(&heap->world->collections);
+}
+
+static bool is_due(gmprt_lua_heap *heap) {
+  if (gmprt_account_is_due(heap->account) || heap->account->limit < SIZE_MAX)
+    set_step(heap);
+  return gmprt_account_is_due(heap->account) || was_asked(heap);
+}
+
+/* A heap whose limit is filling with bytes that it cannot free does not wait for the world's
+ * account to double. It asks only on its own behalf, or two such heaps would keep each other
+ * collecting. */
+static void collect(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_account *account = heap->account;
+  bool is_own_need = !was_asked(heap);
+  if (lua_gc(L, LUA_GCISRUNNING))
+    lua_gc(L, LUA_GCCOLLECT);
+  size_t lasting = gmprt_peek(&account->low);
+  gmprt_poke(&account->low, gmprt_peek(&account->bytes));
+  set_step(heap);
+  if (is_own_need && lasting > account->limit / 8)
+    ask_all_heaps(heap->world);
+  heap->collections = gmprt_peek(&heap->world->collections);
+}
+
+static bool may_collect(const gmprt_lua_heap *heap) {
+  return heap->vault && !heap->closing && !gmprt_is_forked(heap->base.rt) &&
+         !gmprt_lua_state_is_closing(heap->L) && lua_gc(heap->L, LUA_GCISRUNNING) >= 0;
+}
+
+void gmprt_lua_pace(lua_State *L, gmprt_lua_heap *heap) {
+  if (!may_collect(heap))
+    return;
+  if (is_due(heap))
+    collect(L, heap);
+  pace_world(heap->world);
+}
+
+static int collect_on_vault(lua_State *L) {
+  collect(L, lua_touserdata(L, 1));
+  return 0;
+}
+
+/* The hook that ends a slice may have stopped in the middle of `n = n + 1`, where no finalizer
+ * could otherwise run. Restarting the collector makes it take a step at the next allocation. */
+void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
+  if (!may_collect(heap) || !is_due(heap))
+    return;
+  lua_State *active = gmprt_peek(&heap->active);
+  bool is_running = active && heap->base.current && !heap->base.current->reason;
+  if (!is_running || gmprt_lua_thread_of(active)->allows_hooks) {
+    gmprt_lua_protect(heap, collect_on_vault, NULL);
+    return;
+  }
+  if (lua_gc(heap->L, LUA_GCISRUNNING))
+    lua_gc(heap->L, LUA_GCRESTART);
+  gmprt_heap_nudge(&heap->base);
+}
+
+/* Charging */
+
+/* Only a heap can tell how much of its account is garbage. So another goes by what was left after
+ * the last collection. */
+static bool is_over_limit(gmprt_lua_heap *heap, const gmprt_account *payer) {
+  if (payer != heap->account)
+    return gmprt_peek(&payer->low) > payer->limit;
+  return !gmprt_account_has_room(payer, may_collect(heap) ? size_of_state(heap) : 0);
+}
+
+/* A heap that is over its limit has used up its step, so it has collected before it is refused. */
+GMPRT_NOINLINE void gmprt_lua_charge(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer,
+                                     size_t bytes) {
+  gmprt_account_charge(payer, bytes);
+  if (payer != heap->account && gmprt_account_is_due(payer))
+    gmprt_account_nudge(payer);
+  gmprt_lua_pace(L, heap);
+  if (payer->limit < SIZE_MAX && is_over_limit(heap, payer)) {
+    gmprt_account_refund(payer, bytes);
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  }
+}
