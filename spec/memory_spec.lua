@@ -234,7 +234,6 @@ describe("a cycle of shared objects", function()
       return channel
     end
     local function await(count)
-      pcall(gmp.run, error, "another") -- A heap keeps its latest error, to go with its traceback.
       while parcel.payloads() > count do collectgarbage(); gmp.sleep(0.001) end
     end
   ]]

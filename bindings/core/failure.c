@@ -11,7 +11,8 @@
 
 #define ORIGIN_HEADING "\nthe error came from another goroutine, with this "
 
-/* The registry's table under this key describes the error that was last caught. */
+/* The registry's table under this key describes the error that was last caught. Its values are
+ * weak, so that it keeps no error alive. */
 static const char kept_key = 0;
 enum { KEPT_ERROR = 1, KEPT_TRACEBACK, KEPT_ORIGIN, KEPT_GOROUTINE, KEPT_RETHROWN };
 
@@ -19,7 +20,7 @@ enum { KEPT_ERROR = 1, KEPT_TRACEBACK, KEPT_ORIGIN, KEPT_GOROUTINE, KEPT_RETHROW
  */
 static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, int kind,
                       bool only_if_rethrown) {
-  gmprt_lua_push_table(L, &kept_key, NULL);
+  gmprt_lua_push_table(L, &kept_key, "v");
   int kept = lua_gettop(L);
   for (int field = KEPT_ERROR; field <= KEPT_RETHROWN; field++)
     lua_rawgeti(L, kept, field);
@@ -50,14 +51,15 @@ static void forget_kept(lua_State *L) {
 
 /* Pops a traceback, and keeps it for the error at `index`. */
 static void keep(lua_State *L, gmprt_lua_heap *heap, int index, int kind) {
-  lua_createtable(L, KEPT_RETHROWN, 0);
+  forget_kept(L);
+  gmprt_lua_push_table(L, &kept_key, "v");
   lua_insert(L, -2);
   lua_rawseti(L, -2, kind);
   lua_pushvalue(L, index);
   lua_rawseti(L, -2, KEPT_ERROR);
   lua_pushinteger(L, (lua_Integer)gmprt_lua_current(heap)->id);
   lua_rawseti(L, -2, KEPT_GOROUTINE);
-  lua_rawsetp(L, LUA_REGISTRYINDEX, &kept_key);
+  lua_pop(L, 1);
 }
 
 static bool is_signal(lua_State *L, int index) {
