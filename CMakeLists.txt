@@ -73,12 +73,16 @@ endif()
 # is never unloaded.
 set(shared_link_options LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 
+# The other rocks call gmp through its public headers. They also have a copy of the few parts of the
+# runtime that keep no state.
+set(stateless_sources runtime/base/buffer.c runtime/platform/posix/thread.c)
+
 # TLS: a module of its own, so that the core needs no OpenSSL
 
 if(GMP_LUA AND GMP_TLS)
   find_package(OpenSSL 3 REQUIRED)
   file(GLOB tls_sources CONFIGURE_DEPENDS bindings/tls/*.c)
-  add_library(gmp_tls MODULE ${tls_sources})
+  add_library(gmp_tls MODULE ${tls_sources} ${stateless_sources})
   set_target_properties(gmp_tls PROPERTIES
     PREFIX "" OUTPUT_NAME openssl LIBRARY_OUTPUT_DIRECTORY gmp)
   target_include_directories(gmp_tls PRIVATE runtime bindings)
@@ -100,7 +104,7 @@ if(GMP_LUA AND GMP_NATS)
   target_link_libraries(nats_client INTERFACE ${NATS_LIBRARY} Threads::Threads)
 
   file(GLOB nats_sources CONFIGURE_DEPENDS bindings/nats/*.c)
-  add_library(gmp_nats MODULE ${nats_sources})
+  add_library(gmp_nats MODULE ${nats_sources} ${stateless_sources})
   set_target_properties(gmp_nats PROPERTIES
     PREFIX "" OUTPUT_NAME nats LIBRARY_OUTPUT_DIRECTORY gmp)
   target_include_directories(gmp_nats PRIVATE runtime bindings)
@@ -120,9 +124,9 @@ set(runtime_libraries Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/*.S)
 if(GMPRT_POLLER STREQUAL "epoll")
-  list(FILTER runtime_sources EXCLUDE REGEX "/poll/libevent\\.c$")
+  list(FILTER runtime_sources EXCLUDE REGEX "/poller_libevent\\.c$")
 elseif(GMPRT_POLLER STREQUAL "libevent")
-  list(FILTER runtime_sources EXCLUDE REGEX "/poll/epoll\\.c$")
+  list(FILTER runtime_sources EXCLUDE REGEX "/poller_epoll\\.c$")
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(libevent REQUIRED IMPORTED_TARGET libevent_core libevent_pthreads)
   list(APPEND runtime_libraries PkgConfig::libevent)

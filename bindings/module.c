@@ -6,9 +6,10 @@
 #include <string.h>
 
 #include "core/internal.h"
+#include "fs/fs.h"
 #include "inspect/inspect.h"
-#include "io/io.h"
-#include "os/os.h"
+#include "luasocket/luasocket.h"
+#include "net/bindings.h"
 #include "scripts.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
@@ -76,6 +77,7 @@ static const luaL_Reg functions[] = {
 static const luaL_Reg c_modules[] = {
     {"gmp.fs.native", gmprt_lua_open_fs_native},
     {"gmp.process.native", gmprt_lua_open_process_native},
+    {"gmp.options", gmprt_lua_open_options},
     {"gmp.signal", gmprt_lua_open_signal},
     {"gmp.socket.native", gmprt_lua_open_socket_native},
     {"gmp.net", gmprt_lua_open_net},
@@ -176,8 +178,8 @@ static void push_new_module(lua_State *L) {
   lua_setfield(L, -3, "select");
   if (heap->base.main) /* Wrapping reaches this copy too, which shows all of gmp's replacements. */
     luaopen_coroutine(L);
-  gmprt_lua_wrap_coroutines(L, anchor,
-                            heap->base.main || gmprt_lua_heritage_opener(heap->heritage));
+  gmprt_lua_wrap_coroutines(
+      L, anchor, heap->base.main || gmprt_lua_inherited_settings_opener(heap->inherited_settings));
   if (heap->base.main)
     gmprt_lua_note_coroutines(L);
   luaL_setfuncs(L, functions, 1);

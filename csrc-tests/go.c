@@ -28,24 +28,24 @@ static gmprt_cond *cond;
 static atomic_long counter;
 static atomic_bool stop;
 
-typedef struct errand {
+typedef struct blocking_call {
   void (*run)(intptr_t argument);
   intptr_t argument;
-} errand;
+} blocking_call;
 
-static void run_errand(void *argument) {
-  errand copy = *(errand *)argument;
+static void run_blocking_call(void *argument) {
+  blocking_call copy = *(blocking_call *)argument;
   free(argument);
   copy.run(copy.argument);
   gmprt_waitgroup_add(running, -1);
 }
 
 static void start(void (*run)(intptr_t), intptr_t argument) {
-  errand *made = malloc(sizeof *made);
+  blocking_call *made = malloc(sizeof *made);
   expect(made);
-  *made = (errand){run, argument};
+  *made = (blocking_call){run, argument};
   gmprt_waitgroup_add(running, 1);
-  expect_ok(gmprt_go(rt, run_errand, made));
+  expect_ok(gmprt_go(rt, run_blocking_call, made));
 }
 
 static gmprt_status put(gmprt_chan *to, int64_t integer) {
@@ -310,7 +310,7 @@ static void a_signal_wakes_the_oldest_and_a_broadcast_the_rest(intptr_t count) {
 
 static void hold_at_each_procs(void **state) {
   static const int settings[] = {1, 2, 8};
-  const errand *behaviour = *state;
+  const blocking_call *behaviour = *state;
   for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
     procs = settings[i];
     gmprt_config config = {.procs = procs, .slice = GMPRT_MILLISECOND};
@@ -333,7 +333,7 @@ static void hold_at_each_procs(void **state) {
 
 #define TEST(behaviour, argument)                                                                  \
   {                                                                                                \
-#behaviour, hold_at_each_procs, NULL, NULL, &(errand) { behaviour, argument }                  \
+#behaviour, hold_at_each_procs, NULL, NULL, &(blocking_call) { behaviour, argument }           \
   }
 
 int main(void) {

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 #include "net/socket.h"
-#include "poll/watch.h"
+#include "netpoll/watch.h"
 
 #define CLIENTS 50
 #define ROUNDS 20

@@ -11,7 +11,7 @@
 #include <cmocka.h>
 #include <pthread.h>
 
-#include "base/base.h"
+#include "platform/clock.h"
 
 enum { MOST_CHANNELS = 4, MOST_ACTORS = 12, MESSAGES = 40, MOMENT = 300000 };
 

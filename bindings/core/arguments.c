@@ -55,14 +55,18 @@ gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration) {
   return gmprt_time_add(gmprt_now(heap->base.rt), duration);
 }
 
-int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]) {
+static const char *push_unknown_option(lua_State *L, int key, const char *const names[]) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushfstring(L, "unknown option '%s'; expected", luaL_tolstring(L, key, NULL));
   for (size_t i = 0; names[i]; i++) {
     lua_pushfstring(L, "%s '%s'", i == 0 ? "" : names[i + 1] ? "," : " or", names[i]);
     lua_concat(L, 2);
   }
-  return luaL_argerror(L, argument, lua_tostring(L, -1));
+  return lua_tostring(L, -1);
+}
+
+int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]) {
+  return luaL_argerror(L, argument, push_unknown_option(L, key, names));
 }
 
 bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]) {
@@ -74,14 +78,37 @@ bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]) {
   return false;
 }
 
+/* Returns why the value is no table of these options, or NULL. */
+static const char *options_problem(lua_State *L, int index, const char *const names[]) {
+  if (!lua_istable(L, index))
+    return lua_pushfstring(L, "table expected, got %s", luaL_typename(L, index));
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
+    if (!gmprt_lua_is_among(L, -2, names))
+      return push_unknown_option(L, lua_absindex(L, -2), names);
+  return NULL;
+}
+
 bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]) {
   if (lua_isnoneornil(L, index))
     return false;
   luaL_checktype(L, index, LUA_TTABLE);
-  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
-    if (!gmprt_lua_is_among(L, -2, names))
-      gmprt_lua_unknown_option(L, index, lua_absindex(L, -2), names);
+  const char *problem = options_problem(L, index, names);
+  luaL_argcheck(L, !problem, index, problem);
   return true;
+}
+
+/* The same for gmp's own scripts: takes the options and their names, and returns the problem. */
+static int find_problem(lua_State *L) {
+  enum { MOST_NAMES = 32 };
+  const char *names[MOST_NAMES + 1] = {0};
+  for (int i = 2; i <= lua_gettop(L) && i - 2 < MOST_NAMES; i++)
+    names[i - 2] = luaL_checkstring(L, i);
+  return !lua_isnoneornil(L, 1) && options_problem(L, 1, names);
+}
+
+int gmprt_lua_open_options(lua_State *L) {
+  lua_pushcfunction(L, find_problem);
+  return 1;
 }
 
 void gmprt_lua_check_callable(lua_State *L, int index) {

@@ -29,7 +29,7 @@ int gmprt_lua_canceled(lua_State *L) {
 int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish) {
   bool may_yield = L == gmprt_lua_current(heap)->coroutine;
   int count = lua_gettop(L) - handler - 1;
-  if (gmprt_unlikely(L != gmprt_peek(&heap->active)))
+  if (gmprt_unlikely(L != gmprt_load_relaxed(&heap->active)))
     return finish(L, gmprt_lua_pcall_active(L, heap, count, handler), 0);
   return finish(L, lua_pcallk(L, count, LUA_MULTRET, handler, 0, may_yield ? finish : NULL), 0);
 }
@@ -106,10 +106,10 @@ static int64_t find_expired(lua_State *L, gmprt_time now) {
  * moment then counts, which errs on the safe side. */
 bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun) {
   const gmprt_lua_g *g = gmprt_lua_current(heap);
-  if (gmprt_peek(&g->base.canceled) && !g->base.shielded)
+  if (gmprt_load_relaxed(&g->base.canceled) && !g->base.shielded)
     return true;
   gmprt_time now = gmprt_now(heap->base.rt);
-  int64_t number = find_expired(gmprt_peek(&heap->active), now);
+  int64_t number = find_expired(gmprt_load_relaxed(&heap->active), now);
   if (number == 0)
     number = find_expired(g->coroutine ? g->coroutine : heap->L, now);
   return timeouts_begun >= number;

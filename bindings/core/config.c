@@ -71,25 +71,26 @@ static void set_on_error(lua_State *L, gmprt_lua_heap *heap) {
   else
     lua_pushnil(L);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
-  gmprt_poke(&heap->world->has_on_error, has_handler);
+  gmprt_store_relaxed(&heap->lua_rt->has_on_error, has_handler);
 }
 
 static void apply(lua_State *L, gmprt_lua_heap *heap, gmprt_config *config) {
-  gmprt_lua_world *world = heap->world;
+  gmprt_lua_rt *lua_rt = heap->lua_rt;
   config->procs = (int)read_count(L, "procs", 1, GMPRT_MAX_PROCS, 0);
   config->max_threads = (int)read_count(L, "max_threads", 1, GMPRT_MAX_THREADS, 0);
   config->slice = read_slice(L);
-  size_t heap_limit = read_heap_limit(L, gmprt_peek(&world->heap_limit));
-  bool preempt_all = read_choice(L, "preempt", preempt_modes, gmprt_peek(&world->preempt_all));
-  bool was_manual = gmprt_clock_is_manual(world->rt);
+  size_t heap_limit = read_heap_limit(L, gmprt_load_relaxed(&lua_rt->heap_limit));
+  bool preempt_all =
+      read_choice(L, "preempt", preempt_modes, gmprt_load_relaxed(&lua_rt->preempt_all));
+  bool was_manual = gmprt_clock_is_manual(lua_rt->rt);
   bool manual = read_choice(L, "clock", clock_modes, was_manual);
-  luaL_argcheck(L, manual == was_manual || (heap->base.main && !gmprt_clock_is_testing(world->rt)),
+  luaL_argcheck(L, manual == was_manual || (heap->base.main && !gmprt_clock_is_testing(lua_rt->rt)),
                 OPTIONS, "option 'clock' can be changed only in the main heap, outside gmp.test");
   set_on_error(L, heap);
   if (manual != was_manual)
-    gmprt_clock_set_manual(world->rt, manual);
-  gmprt_poke(&world->heap_limit, heap_limit);
-  gmprt_poke(&world->preempt_all, preempt_all);
+    gmprt_clock_set_manual(lua_rt->rt, manual);
+  gmprt_store_relaxed(&lua_rt->heap_limit, heap_limit);
+  gmprt_store_relaxed(&lua_rt->preempt_all, preempt_all);
 }
 
 static void set_integer(lua_State *L, const char *name, int64_t value) {
@@ -109,12 +110,12 @@ int gmprt_lua_config(lua_State *L) {
   lua_newtable(L);
   set_integer(L, "procs", config.procs);
   set_integer(L, "max_threads", config.max_threads);
-  size_t heap_limit = gmprt_peek(&heap->world->heap_limit);
+  size_t heap_limit = gmprt_load_relaxed(&heap->lua_rt->heap_limit);
   if (heap_limit > 0)
     set_integer(L, "heap_limit", (int64_t)heap_limit);
   lua_pushnumber(L, (lua_Number)config.slice / GMPRT_SECOND);
   lua_setfield(L, -2, "slice");
-  lua_pushstring(L, preempt_modes[gmprt_peek(&heap->world->preempt_all)]);
+  lua_pushstring(L, preempt_modes[gmprt_load_relaxed(&heap->lua_rt->preempt_all)]);
   lua_setfield(L, -2, "preempt");
   lua_pushstring(L, clock_modes[gmprt_clock_is_manual(heap->base.rt)]);
   lua_setfield(L, -2, "clock");

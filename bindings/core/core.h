@@ -26,9 +26,9 @@
 #ifndef GMPRT_LUA_STATIC
 #define GMPRT_LUA_STATIC /* gmp calls its own functions directly. */
 #endif
-#include "core/layout.h"
 #include "gmprt_lua.h"
-#include "sched/heap.h"
+#include "heap/heap.h"
+#include "vm/layout.h"
 
 typedef struct gmprt_lua_heap gmprt_lua_heap;
 typedef struct gmprt_lua_g gmprt_lua_g;
@@ -38,7 +38,7 @@ typedef struct gmprt_lua_failure gmprt_lua_failure;
 #define GMPRT_LUA_SOURCE_BUCKETS 256
 
 /* What all the heaps of one runtime share. It lives as long as any of them. */
-typedef struct gmprt_lua_world {
+typedef struct gmprt_lua_rt {
   gmprt_runtime *rt;           /* Constant. */
   gmprt_lua_heap *main;        /* Constant. */
   _Atomic uint64_t last_id;    /* Heaps take goroutine numbers from it in blocks. */
@@ -62,9 +62,9 @@ typedef struct gmprt_lua_world {
   gmprt_link open_link;         /* Guarded by report.c's mutex, and not by `lock`. */
   size_t source_count;
   _Atomic(struct gmprt_lua_source *) sources[GMPRT_LUA_SOURCE_BUCKETS];
-} gmprt_lua_world;
+} gmprt_lua_rt;
 
-/* A line of Lua source. The name lives as long as the world, so a site may cross heaps. */
+/* A line of Lua source. The name lives as long as the Lua runtime, so a site may cross heaps. */
 typedef struct gmprt_lua_site {
   const char *source; /* NULL if unknown. */
   int line;
@@ -83,16 +83,18 @@ struct gmprt_lua_g {
   gmprt_g base;
   gmprt_link link; /* In heap->goroutines, or heap->spare_goroutines. */
   union {
-    lua_State *coroutine;          /* Once started. NULL for the main goroutine. */
-    struct gmprt_lua_shelf *shelf; /* Until then: where its function and arguments lie. */
+    lua_State *coroutine; /* Once started. NULL for the main goroutine. */
+    struct gmprt_lua_pending_args
+        *pending_args; /* Until then: where its function and arguments lie. */
   };
   gmprt_lua_owner *owner;
   const char *source; /* With `line`, where it was started. */
   uint64_t id;
   int line;
-  int slot; /* Of its coroutine among the heap's anchors, or of its function on the shelf. */
+  int slot; /* Of its coroutine among the heap's anchors, or of its function on the
+               pending-arguments stack. */
   union {
-    uint32_t parked_since; /* world->clock when it last parked. */
+    uint32_t parked_since; /* lua_rt->clock when it last parked. */
     int argument_count;    /* Until started. */
   };
   union {
@@ -100,24 +102,24 @@ struct gmprt_lua_g {
     uint16_t twins;     /* Until started: how many more it stands for. See goroutine.c. */
   };
   bool started : 1;
-  bool suspended : 1;   /* Parked by lua_yieldk. */
-  bool brisk : 1;       /* Its last wait was short. */
-  bool selecting : 1;   /* Its waiters belong to select.c. */
-  bool entangled : 1;   /* It may share something mutable with a sibling: not private. */
-  bool preemptible : 1; /* Inside gmp.preemptible. */
-  bool unwinding : 1;   /* It has raised an error that pcall must not stop. */
-  bool overdue : 1;     /* Cancellation has already interrupted one of its loops. */
-  bool warned : 1;      /* It has been reported for holding up its siblings. */
-  bool spent : 1;       /* Its coroutine must not be reused. */
-  bool preempted : 1;   /* A sibling has been let in at the end of one of its slices. */
-  bool searched : 1;    /* It is canceled, and its runaway frame is being sought. */
-  bool vetted : 1;      /* Nobody else assigns a variable that it reads. */
+  bool suspended : 1;    /* Parked by lua_yieldk. */
+  bool short_waiter : 1; /* Its last wait was short. */
+  bool selecting : 1;    /* Its waiters belong to select.c. */
+  bool shares_state : 1; /* It may share something mutable with a sibling: not private. */
+  bool preemptible : 1;  /* Inside gmp.preemptible. */
+  bool unwinding : 1;    /* It has raised an error that pcall must not stop. */
+  bool overdue : 1;      /* Cancellation has already interrupted one of its loops. */
+  bool warned : 1;       /* It has been reported for holding up its siblings. */
+  bool spent : 1;        /* Its coroutine must not be reused. */
+  bool preempted : 1;    /* A sibling has been let in at the end of one of its slices. */
+  bool searched : 1;     /* It is canceled, and its runaway frame is being sought. */
+  bool vetted : 1;       /* Nobody else assigns a variable that it reads. */
   bool named : 1;
 };
 
 _Static_assert(sizeof(gmprt_lua_g) <= 184, "a goroutine must fit in malloc's 192-byte class");
 
-/* A coroutine that is anchored in the vault. */
+/* A coroutine that is anchored in the anchor thread. */
 typedef struct gmprt_lua_coroutine {
   lua_State *L;
   int slot;
@@ -139,9 +141,9 @@ typedef struct gmprt_lua_watch {
 } gmprt_lua_watch;
 
 /* What other threads may know of a heap. It belongs to inspect/, and is written from inside. */
-typedef struct gmprt_lua_vitals {
+typedef struct gmprt_lua_heap_stats {
   atomic_int kilobytes;
-  _Atomic uint32_t seen_at; /* world->clock at its last tick or stocktaking. */
+  _Atomic uint32_t seen_at; /* lua_rt->clock at its last tick or stocktaking. */
   atomic_uint stocktakings; /* Wraps. */
   atomic_int inquiry;       /* Written by a dump too. */
   gmprt_lua_watch watch;    /* The watcher's alone. */
@@ -149,7 +151,7 @@ typedef struct gmprt_lua_vitals {
   atomic_uint pinned;    /* Set by the watcher while it uses the running goroutine's coroutine. */
   gmprt_lock names_lock; /* A leaf; guards the next. */
   gmprt_link names;      /* Copies of its goroutines' names, for the watcher. */
-} gmprt_lua_vitals;
+} gmprt_lua_heap_stats;
 
 /* A place in a function that has started a goroutine. */
 typedef struct gmprt_lua_known_site {
@@ -163,27 +165,29 @@ typedef struct gmprt_lua_entry {
   gmprt_object *object; /* NULL if the entry is unused, or its handle is empty. */
 } gmprt_lua_entry;
 
-typedef struct gmprt_lua_ledger {
+typedef struct gmprt_lua_handle_table {
   gmprt_lua_entry *entries;
   size_t count, room;
   const gmprt_lua_cell *sentinel; /* A weak reference: see handle.c. */
-} gmprt_lua_ledger;
+} gmprt_lua_handle_table;
 
 #define GMPRT_LUA_SPARE_COROUTINES 64
 
 /* Fields belong to the thread that is inside the heap. */
 struct gmprt_lua_heap {
   gmprt_heap base;
-  gmprt_lua_world *world;
-  lua_State *L;     /* The state's main thread. */
-  lua_State *vault; /* A thread that anchors things, and runs protected calls between goroutines. */
-  gmprt_lua_ledger ledger;
+  gmprt_lua_rt *lua_rt;
+  lua_State *L;             /* The state's main thread. */
+  lua_State *anchor_thread; /* A thread that anchors things, and runs protected calls between
+                               goroutines. */
+  gmprt_lua_handle_table handle_table;
   struct gmprt_account *account;       /* Of its bytes outside Lua: see pacer.h. */
   uint64_t sample_random;              /* Belongs to the pacer, as does the next. */
-  unsigned collections;                /* The world's, when this heap last collected. */
+  unsigned collections;                /* The Lua runtime's, when this heap last collected. */
   struct gmprt_lua_transfer *transfer; /* Belongs to transfer/. */
-  struct gmprt_lua_heritage *heritage; /* Belongs to transfer/. NULL in the main heap. */
-  gmprt_lua_vitals vitals;
+  struct gmprt_lua_inherited_settings
+      *inherited_settings; /* Belongs to transfer/. NULL in the main heap. */
+  gmprt_lua_heap_stats heap_stats;
   int64_t timeouts_begun; /* Calls of gmp.timeout so far. */
   bool closing;
 
@@ -212,11 +216,11 @@ struct gmprt_lua_heap {
   int spare_goroutine_count, spare_coroutine_count, spare_case_count;
   uint64_t next_id, id_limit;
   gmprt_lua_known_site known_sites[GMPRT_LUA_KNOWN_SITES];
-  const gmprt_lua_cell *callers; /* The function of each, for as long as it lives. */
-  struct gmprt_lua_shelf *shelf; /* The one being filled. */
+  const gmprt_lua_cell *callers;               /* The function of each, for as long as it lives. */
+  struct gmprt_lua_pending_args *pending_args; /* The one being filled. */
   struct gmprt_lua_cases *spare_cases;
   gmprt_lua_coroutine spare_coroutines[GMPRT_LUA_SPARE_COROUTINES];
-  gmprt_lua_g janitor; /* Current while finalizers may run between goroutines. Cannot block. */
+  gmprt_lua_g finalizer_g; /* Current while finalizers may run between goroutines. Cannot block. */
 
   struct gmprt_lua_memory *memory; /* A spawned heap's. */
   size_t byte_limit;
@@ -225,7 +229,7 @@ struct gmprt_lua_heap {
   bool is_seeded;      /* By gmp.test: `seed` decides its random numbers, and its children's. */
   uint64_t seed;
   unsigned allowed, passed; /* A bit for each of gmp's modules that guard.c lists. */
-  bool fails_late;          /* Its latest error arose once the world was ending. */
+  bool fails_late;          /* Its latest error arose once the Lua runtime was ending. */
 
   /* The main heap's alone. */
   gmprt_lua_g main;
@@ -300,7 +304,7 @@ typedef struct gmprt_lua_handle {
   gmprt_object *object;         /* One reference. See gmprt_lua_handle_set. */
   gmprt_lua_heap *heap;
   const void *mark;          /* Tells a handle from other userdata of its size. */
-  size_t entry;              /* In heap->ledger. */
+  size_t entry;              /* In heap->handle_table. */
   int free_slot, slot_count; /* Of the table of values. */
 } gmprt_lua_handle;
 
@@ -311,7 +315,7 @@ gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
 
 /* The only way to change a handle's `object`. Leaves the counts of references as they are. */
 static inline void gmprt_lua_handle_set(gmprt_lua_handle *handle, void *object) {
-  handle->heap->ledger.entries[handle->entry].object = handle->object = object;
+  handle->heap->handle_table.entries[handle->entry].object = handle->object = object;
 }
 
 /* Pushes this heap's one handle to a shared object, making it (with a new reference) if need be. */
@@ -378,7 +382,7 @@ void gmprt_lua_check_callable(lua_State *L, int index);
 gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap);
 
 /* Pops a function and `count` arguments, and starts a sibling that will call it. The goroutine has
- * not run yet, so the caller may still set its `owner`. It is `entangled` if any argument is
+ * not run yet, so the caller may still set its `owner`. It is `shares_state` if any argument is
  * mutable. Raises when out of memory. */
 gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site);
 

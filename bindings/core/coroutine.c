@@ -28,7 +28,7 @@ static void switch_active(gmprt_lua_heap *heap, lua_State *L, int nesting) {
 static outer enter(gmprt_lua_heap *heap, lua_State *coroutine, int opaque) {
   if (!heap)
     return (outer){0};
-  outer saved = {gmprt_peek(&heap->active), heap->opaque};
+  outer saved = {gmprt_load_relaxed(&heap->active), heap->opaque};
   heap->opaque = opaque;
   switch_active(heap, coroutine, 1);
   return saved;
@@ -97,15 +97,15 @@ static bool is_owned(lua_State *L, int index) {
 }
 
 GMPRT_NOINLINE void gmprt_lua_disown(gmprt_lua_heap *heap, int slot) {
-  lua_State *vault = heap->vault;
-  lua_rawgeti(vault, GMPRT_LUA_COROUTINES, slot);
-  if (is_owned(vault, lua_gettop(vault))) {
-    lua_rawgetp(vault, LUA_REGISTRYINDEX, &owned_key);
-    lua_pushvalue(vault, -2);
-    lua_pushnil(vault);
-    lua_rawset(vault, -3);
+  lua_State *anchor_thread = heap->anchor_thread;
+  lua_rawgeti(anchor_thread, GMPRT_LUA_COROUTINES, slot);
+  if (is_owned(anchor_thread, lua_gettop(anchor_thread))) {
+    lua_rawgetp(anchor_thread, LUA_REGISTRYINDEX, &owned_key);
+    lua_pushvalue(anchor_thread, -2);
+    lua_pushnil(anchor_thread);
+    lua_rawset(anchor_thread, -3);
   }
-  lua_settop(vault, GMPRT_LUA_COROUTINES);
+  lua_settop(anchor_thread, GMPRT_LUA_COROUTINES);
 }
 
 static lua_State *check_coroutine(lua_State *L) {

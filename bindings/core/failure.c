@@ -37,7 +37,7 @@ static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, int kind,
  * reported. */
 static void push_traceback(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *source,
                            int level) {
-  heap->fails_late = !heap->base.main && atomic_load(&heap->world->is_ending);
+  heap->fails_late = !heap->base.main && atomic_load(&heap->lua_rt->is_ending);
   luaL_traceback(L, source, NULL, level);
   if (!push_kept(L, heap, index, KEPT_ORIGIN, false))
     lua_pushliteral(L, "");
@@ -143,13 +143,13 @@ int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap) {
 
 /* Recording */
 
-gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char *text,
-                                             size_t length, const char *traceback) {
+gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_rt *lua_rt, const char *text, size_t length,
+                                             const char *traceback) {
   size_t traceback_size = strlen(traceback) + 1;
   gmprt_lua_failure *failure = calloc(1, sizeof *failure + length + 1 + traceback_size);
   if (!failure)
     return NULL;
-  failure->world = world;
+  failure->lua_rt = lua_rt;
   atomic_init(&failure->references, 1);
   failure->original = LUA_NOREF;
   failure->length = length;
@@ -160,7 +160,7 @@ gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char 
 
 gmprt_lua_failure *gmprt_lua_failure_of_memory(gmprt_lua_heap *heap) {
   const char *text = gmprt_strerror(GMPRT_NOMEM);
-  return gmprt_lua_failure_of_text(heap->world, text, strlen(text), "(no traceback)");
+  return gmprt_lua_failure_of_text(heap->lua_rt, text, strlen(text), "(no traceback)");
 }
 
 static int to_text(lua_State *L) {
@@ -221,7 +221,7 @@ static int record(lua_State *L) {
   push_text(L, 1);
   size_t length;
   const char *text = lua_tolstring(L, 4, &length);
-  job->failure = gmprt_lua_failure_of_text(heap->world, text, length, lua_tostring(L, 3));
+  job->failure = gmprt_lua_failure_of_text(heap->lua_rt, text, length, lua_tostring(L, 3));
   if (!job->failure)
     return 0;
   job->failure->severity = job->severity;
@@ -262,7 +262,7 @@ static int decode(lua_State *L) {
 }
 
 void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
-  failure = failure ? failure : heap->world->no_memory;
+  failure = failure ? failure : heap->lua_rt->no_memory;
   luaL_checkstack(L, 2, NULL);
   if (failure->original != LUA_NOREF) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, failure->original);
@@ -288,7 +288,7 @@ void gmprt_lua_failure_release(gmprt_lua_failure *failure) {
   if (!failure || atomic_fetch_sub_explicit(&failure->references, 1, memory_order_acq_rel) > 1)
     return;
   if (failure->original != LUA_NOREF)
-    luaL_unref(failure->world->main->vault, LUA_REGISTRYINDEX, failure->original);
+    luaL_unref(failure->lua_rt->main->anchor_thread, LUA_REGISTRYINDEX, failure->original);
   if (failure->copy)
     failure->copy->destroy(failure->copy);
   free(failure);

@@ -12,13 +12,13 @@ typedef enum gmprt_lua_severity {
 
 /* Fields without a note are constant once it is made. */
 struct gmprt_lua_failure {
-  gmprt_lua_world *world;
+  gmprt_lua_rt *lua_rt;
   atomic_uint references;
   gmprt_lua_severity severity;
-  gmprt_link link;       /* world->lock; in world->failures, which then holds a reference */
+  gmprt_link link;       /* lua_rt->lock; in lua_rt->failures, which then holds a reference */
   gmprt_link delivery;   /* The main heap's. */
-  gmprt_time due;        /* world->lock */
-  bool settled;          /* world->lock; taken, or already queued */
+  gmprt_time due;        /* lua_rt->lock */
+  bool settled;          /* lua_rt->lock; taken, or already queued */
   atomic_bool printed;   /* Has been written to stderr. */
   gmprt_box *copy;       /* Of the error value; NULL if it could not, or need not, be copied. */
   int original;          /* The value's reference in the main heap's registry, or LUA_NOREF. */
@@ -34,7 +34,7 @@ gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, 
                                             gmprt_lua_severity severity, lua_State *dead);
 
 /* One that has only words. Returns NULL when out of memory. */
-gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_world *world, const char *text,
-                                             size_t length, const char *traceback);
+gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_rt *lua_rt, const char *text, size_t length,
+                                             const char *traceback);
 
 #endif

@@ -4,8 +4,8 @@
  * one record stands for a run of them, and each gets its own only when it is about to start.
  *
  * Invariants:
- *   - A goroutine that has started has a coroutine, anchored in the vault. At the bottom of its
- *     stack, under every frame, lies its root: the function that decides whether it is private.
+ *   - A goroutine that has started has a coroutine, anchored in the anchor thread. At the bottom of
+ * its stack, under every frame, lies its root: the function that decides whether it is private.
  *   - A coroutine is reused only if it returned normally, with no hook set and unknown to Lua code.
  *   - A goroutine is in `heap->goroutines` from `go` to its end, and once abandoned at close.
  */
@@ -32,7 +32,8 @@ static gmprt_lua_g *allocate(gmprt_lua_heap *parent, gmprt_lua_site site) {
   g->source = site.source;
   g->line = site.line;
   g->owner = NULL;
-  g->started = g->suspended = g->brisk = g->selecting = g->entangled = g->preemptible = false;
+  g->started = g->suspended = g->short_waiter = g->selecting = g->shares_state = g->preemptible =
+      false;
   g->unwinding = g->overdue = g->warned = g->spent = g->preempted = g->named = false;
   g->searched = g->vetted = false;
   return g;
@@ -40,7 +41,7 @@ static gmprt_lua_g *allocate(gmprt_lua_heap *parent, gmprt_lua_site site) {
 
 gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
   if (gmprt_unlikely(parent->next_id == parent->id_limit)) {
-    parent->next_id = atomic_fetch_add(&parent->world->last_id, ID_BLOCK) + 1;
+    parent->next_id = atomic_fetch_add(&parent->lua_rt->last_id, ID_BLOCK) + 1;
     parent->id_limit = parent->next_id + ID_BLOCK;
   }
   gmprt_lua_g *g = allocate(parent, site);
@@ -64,23 +65,23 @@ static bool any_is_mutable(lua_State *L, int first, int count) {
 gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
   if (gmprt_unlikely(heap->closing))
     luaL_error(L, "cannot start a goroutine: the heap is closing");
-  if (gmprt_unlikely(!heap->base.has_ticker) && !gmprt_heap_watch_thread(&heap->base))
+  if (gmprt_unlikely(!heap->base.has_preempt_timer) && !gmprt_heap_watch_thread(&heap->base))
     gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
-  gmprt_lua_shelf_reserve(L, heap, count + 1);
+  gmprt_lua_pending_args_reserve(L, heap, count + 1);
   gmprt_lua_g *g = gmprt_lua_g_new(heap, site);
   if (!g) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
     __builtin_unreachable();
   }
   g->argument_count = count;
-  g->entangled = any_is_mutable(L, -count, count);
-  gmprt_lua_shelf_store(L, heap, g);
+  g->shares_state = any_is_mutable(L, -count, count);
+  gmprt_lua_pending_args_store(L, heap, g);
   gmprt_list_append(&heap->goroutines, &g->link);
   gmprt_heap_start(&heap->base, &g->base);
   if (heap->base.current) /* The function that it handed over may share its variables. */
-    gmprt_lua_current(heap)->entangled = true;
-  if (gmprt_lua_needs_stirring(heap->world))
-    gmprt_lua_stir(heap->world);
+    gmprt_lua_current(heap)->shares_state = true;
+  if (gmprt_lua_needs_stirring(heap->lua_rt))
+    gmprt_lua_stir(heap->lua_rt);
   return g;
 }
 
@@ -90,12 +91,13 @@ static bool go_as_twin(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_
   bool is_twin = g && g->id + g->twins + 1 == heap->next_id && heap->next_id != heap->id_limit &&
                  g->line == site.line && g->source == site.source && g->argument_count == count &&
                  g->twins < MOST_TWINS && !g->owner && !heap->closing &&
-                 g->entangled == any_is_mutable(L, -count, count) &&
-                 !gmprt_clock_is_testing(heap->base.rt) && gmprt_lua_shelf_store_twin(L, heap, g);
+                 g->shares_state == any_is_mutable(L, -count, count) &&
+                 !gmprt_clock_is_testing(heap->base.rt) &&
+                 gmprt_lua_pending_args_store_twin(L, heap, g);
   if (is_twin) {
     g->twins++;
     heap->next_id++;
-    gmprt_count(&heap->base.goroutines, 1);
+    gmprt_counter_add(&heap->base.goroutines, 1);
   }
   return is_twin;
 }
@@ -121,7 +123,7 @@ static void skip_twin(gmprt_lua_g *g) {
 static void part_from_twins(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_lua_g *rest;
   while (gmprt_unlikely(!(rest = allocate(heap, (gmprt_lua_site){g->source, g->line})))) {
-    gmprt_lua_shelf_fetch(heap, g, NULL);
+    gmprt_lua_pending_args_fetch(heap, g, NULL);
     gmprt_heap_retire(&heap->base);
     gmprt_lua_report_no_memory(heap);
     skip_twin(g);
@@ -129,10 +131,10 @@ static void part_from_twins(gmprt_lua_heap *heap, gmprt_lua_g *g) {
       return;
   }
   rest->id = g->id;
-  rest->shelf = g->shelf;
+  rest->pending_args = g->pending_args;
   rest->slot = g->slot;
   rest->argument_count = g->argument_count;
-  rest->entangled = g->entangled;
+  rest->shares_state = g->shares_state;
   rest->twins = g->twins;
   g->twins = 0;
   skip_twin(rest);
@@ -148,7 +150,7 @@ void gmprt_lua_push_root(lua_State *L, const gmprt_lua_g *g) {
 
 void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count) {
   first = lua_absindex(L, first);
-  gmprt_lua_current(heap)->entangled = any_is_mutable(L, first + 1, count);
+  gmprt_lua_current(heap)->shares_state = any_is_mutable(L, first + 1, count);
   gmprt_lua_cell_copy(gmprt_lua_bottom(L), gmprt_lua_cell_at(L, first));
 }
 
@@ -176,7 +178,7 @@ static void give_coroutine(gmprt_lua_heap *heap, gmprt_lua_coroutine coroutine, 
     heap->spare_coroutines[heap->spare_coroutine_count++] = coroutine;
   } else {
     gmprt_lua_await_unpinned(heap);
-    luaL_unref(heap->vault, GMPRT_LUA_COROUTINES, coroutine.slot);
+    luaL_unref(heap->anchor_thread, GMPRT_LUA_COROUTINES, coroutine.slot);
   }
 }
 
@@ -207,7 +209,7 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_lua_coroutine coroutine = take_coroutine(heap);
   bool fits = coroutine.L && (g->argument_count + 2 <= LUA_MINSTACK ||
                               lua_checkstack(coroutine.L, g->argument_count + 2));
-  gmprt_lua_shelf_fetch(heap, g, fits ? coroutine.L : NULL);
+  gmprt_lua_pending_args_fetch(heap, g, fits ? coroutine.L : NULL);
   g->started = coroutine.L != NULL;
   g->coroutine = coroutine.L;
   g->slot = coroutine.slot;
@@ -220,11 +222,11 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
 /* Ending */
 
 static GMPRT_NOINLINE void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
-  lua_rawgetp(heap->vault, LUA_REGISTRYINDEX, &names_key);
-  gmprt_lua_unpublish_name(heap->vault, heap, g);
-  lua_pushnil(heap->vault);
-  lua_rawseti(heap->vault, -2, (lua_Integer)g->id);
-  lua_pop(heap->vault, 1);
+  lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &names_key);
+  gmprt_lua_unpublish_name(heap->anchor_thread, heap, g);
+  lua_pushnil(heap->anchor_thread);
+  lua_rawseti(heap->anchor_thread, -2, (lua_Integer)g->id);
+  lua_pop(heap->anchor_thread, 1);
 }
 
 static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
@@ -265,7 +267,7 @@ static int wind_up(lua_State *L) {
   lua_pushvalue(dead, -1);
   lua_xmove(dead, L, 1);
   if (!gmprt_lua_is_exit(L, 2) &&
-      !(gmprt_lua_is_canceled(L, 2) && gmprt_peek(&heap->base.current->canceled)))
+      !(gmprt_lua_is_canceled(L, 2) && gmprt_load_relaxed(&heap->base.current->canceled)))
     gmprt_lua_report_uncaught(L, heap, 2, dead);
   gmprt_lua_reset_hook(dead);
   gmprt_lua_activate(heap, dead);
@@ -413,10 +415,10 @@ int gmprt_lua_id(lua_State *L) {
 const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t *length) {
   if (!g->named)
     return NULL;
-  lua_rawgetp(heap->vault, LUA_REGISTRYINDEX, &names_key);
-  lua_rawgeti(heap->vault, -1, (lua_Integer)g->id);
-  const char *name = lua_tolstring(heap->vault, -1, length);
-  lua_pop(heap->vault, 2);
+  lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &names_key);
+  lua_rawgeti(heap->anchor_thread, -1, (lua_Integer)g->id);
+  const char *name = lua_tolstring(heap->anchor_thread, -1, length);
+  lua_pop(heap->anchor_thread, 2);
   return name;
 }
 

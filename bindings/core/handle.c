@@ -6,8 +6,8 @@
  * has a finalizer that runs after each collection and releases the objects of the keys that went.
  *
  * Invariants:
- *   - A handle holds one reference to its object, which the heap's ledger lists. Nothing outside
- *     Lua points to a handle.
+ *   - A handle holds one reference to its object, which the heap's handle table lists. Nothing
+ * outside Lua points to a handle.
  *   - Once the heap has closed, every handle's class is NULL, so a later use is a type error.
  *   - A shared object has at most one live handle in a heap, found through a weak table.
  */
@@ -23,19 +23,19 @@ static const char sentinel_key = 0; /* In the registry: a weak table that holds 
 
 enum { LEAST_ROOM = 16, LEAST_WORK = 32 };
 
-/* The ledger */
+/* The handle table */
 
-static GMPRT_NOINLINE void grow_ledger(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_ledger *ledger = &heap->ledger;
-  size_t room = 2 * ledger->room + LEAST_ROOM;
-  gmprt_lua_entry *entries = realloc(ledger->entries, room * sizeof *entries);
+static GMPRT_NOINLINE void grow_handle_table(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_handle_table *handle_table = &heap->handle_table;
+  size_t room = 2 * handle_table->room + LEAST_ROOM;
+  gmprt_lua_entry *entries = realloc(handle_table->entries, room * sizeof *entries);
   if (!entries) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
     __builtin_unreachable();
   }
-  memset(entries + ledger->room, 0, (room - ledger->room) * sizeof *entries);
-  ledger->entries = entries;
-  ledger->room = room;
+  memset(entries + handle_table->room, 0, (room - handle_table->room) * sizeof *entries);
+  handle_table->entries = entries;
+  handle_table->room = room;
 }
 
 /* A dump tells by the count of moves that references have changed under it. */
@@ -55,7 +55,7 @@ static void release_entries(gmprt_lua_entry *entries, size_t count) {
 
 /* A search for cycles may cost a small share of the collection that has just been made. */
 static void collect_cycles(const gmprt_lua_heap *heap) {
-  size_t work = LEAST_WORK + (size_t)gmprt_peek(&heap->vitals.kilobytes);
+  size_t work = LEAST_WORK + (size_t)gmprt_load_relaxed(&heap->heap_stats.kilobytes);
   gmprt_cycles_collect(heap->base.rt, gmprt_lua_message_traverse, work);
 }
 
@@ -78,35 +78,35 @@ static inline gmprt_lua_handle *next_handle(const gmprt_lua_table *table, size_t
   return NULL;
 }
 
-/* Moves the references of the handles that are left to a new ledger, and releases the others. When
- * out of memory, it leaves them for the next time. */
+/* Moves the references of the handles that are left to a new handle table, and releases the others.
+ * When out of memory, it leaves them for the next time. */
 static void sweep(lua_State *L, gmprt_lua_heap *heap) {
   const gmprt_lua_table *table = table_of_handles(L);
-  gmprt_lua_ledger *ledger = &heap->ledger, old = *ledger;
+  gmprt_lua_handle_table *handle_table = &heap->handle_table, old = *handle_table;
   size_t left = 0, place = 0;
   while (next_handle(table, &place))
     left++;
   gmprt_lua_entry *kept = left < old.count ? calloc(old.count, sizeof *kept) : NULL;
   if (!kept)
     return;
-  *ledger = (gmprt_lua_ledger){kept, 0, old.count, old.sentinel};
+  *handle_table = (gmprt_lua_handle_table){kept, 0, old.count, old.sentinel};
   place = 0;
   for (gmprt_lua_handle *handle; (handle = next_handle(table, &place));) {
     gmprt_check(old.entries[handle->entry].object == handle->object);
     old.entries[handle->entry].object = NULL;
-    handle->entry = ledger->count++;
+    handle->entry = handle_table->count++;
     kept[handle->entry].object = handle->object;
   }
   release_entries(old.entries, old.count);
 }
 
 void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_ledger old = heap->ledger;
+  gmprt_lua_handle_table old = heap->handle_table;
   const gmprt_lua_table *table = table_of_handles(L);
   size_t place = 0;
   for (gmprt_lua_handle *handle; (handle = next_handle(table, &place));)
     handle->class = NULL;
-  heap->ledger = (gmprt_lua_ledger){0};
+  heap->handle_table = (gmprt_lua_handle_table){0};
   release_entries(old.entries, old.count);
   collect_cycles(heap);
 }
@@ -114,7 +114,8 @@ void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
 /* The sentinel */
 
 static bool has_sentinel(const gmprt_lua_heap *heap) {
-  return heap->ledger.sentinel && gmprt_lua_cell_type(heap->ledger.sentinel) != LUA_TNIL;
+  return heap->handle_table.sentinel &&
+         gmprt_lua_cell_type(heap->handle_table.sentinel) != LUA_TNIL;
 }
 
 static void make_sentinel(lua_State *L, gmprt_lua_heap *heap);
@@ -145,23 +146,23 @@ static GMPRT_NOINLINE void make_sentinel(lua_State *L, gmprt_lua_heap *heap) {
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
   lua_rawseti(L, -2, 1);
-  heap->ledger.sentinel = ((const gmprt_lua_table *)lua_topointer(L, -1))->array;
+  heap->handle_table.sentinel = ((const gmprt_lua_table *)lua_topointer(L, -1))->array;
   lua_pop(L, 1);
 }
 
 /* Enters the handle on top of the stack. No finalizer runs once its entry is chosen. */
 static void enter(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_handle *handle) {
-  gmprt_lua_ledger *ledger = &heap->ledger;
+  gmprt_lua_handle_table *handle_table = &heap->handle_table;
   if (gmprt_unlikely(!has_sentinel(heap)))
     make_sentinel(L, heap);
   gmprt_lua_push_table(L, &handles_key, "k");
-  if (gmprt_unlikely(ledger->count == ledger->room))
-    grow_ledger(L, heap);
+  if (gmprt_unlikely(handle_table->count == handle_table->room))
+    grow_handle_table(L, heap);
   lua_pushvalue(L, -2);
   lua_pushboolean(L, true);
   lua_rawset(L, -3);
   lua_pop(L, 1);
-  handle->entry = ledger->count++;
+  handle->entry = handle_table->count++;
 }
 
 /* Making handles */

@@ -6,7 +6,7 @@
 
 /* state.c: a heap's Lua state */
 
-/* What lies on the vault's stack between calls. */
+/* What lies on the anchor thread's stack between calls. */
 enum {
   GMPRT_LUA_CALLERS = 1, /* A weak table: see site.c. */
   GMPRT_LUA_COROUTINES   /* A table of them, by slot. */
@@ -20,7 +20,7 @@ typedef struct gmprt_lua_anchor {
 extern const gmprt_heap_ops gmprt_lua_heap_ops;
 
 /* Returns NULL when out of memory. */
-gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world);
+gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt);
 
 /* Makes this state the main heap of a new runtime, unless it is a heap already. */
 void gmprt_lua_open_main(lua_State *L);
@@ -44,8 +44,8 @@ static inline gmprt_lua_heap *gmprt_lua_upheap(lua_State *L) {
   return gmprt_likely(heap) ? heap : gmprt_lua_heap_of(L);
 }
 
-/* Calls `function` on the vault, protected, with the heap and `argument` as light userdata, then
- * the table of coroutines. It may allocate but not block. Returns false if it raised. */
+/* Calls `function` on the anchor thread, protected, with the heap and `argument` as light userdata,
+ * then the table of coroutines. It may allocate but not block. Returns false if it raised. */
 bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function, void *argument);
 
 /* Pushes the table that the registry has under `key`, making it on first use. `mode` is its __mode,
@@ -66,24 +66,27 @@ static inline int gmprt_lua_close_coroutine(lua_State *coroutine, lua_State *fro
 
 bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]);
 
+/* The module gmp.options. */
+int gmprt_lua_open_options(lua_State *L);
+
 /* Raises for the key at `key` in the table argument `argument`. */
 int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]);
 
-/* shelf.c: the functions and arguments of goroutines that have not started */
+/* pending_args.c: the functions and arguments of goroutines that have not started */
 
 /* Makes sure that `count` values can be stored. May raise. */
-void gmprt_lua_shelf_reserve(lua_State *L, gmprt_lua_heap *heap, int count);
+void gmprt_lua_pending_args_reserve(lua_State *L, gmprt_lua_heap *heap, int count);
 
 /* Pops the function and arguments of `g`. */
-void gmprt_lua_shelf_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g);
+void gmprt_lua_pending_args_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g);
 
-/* Pops those of one more twin of `g`, if the shelf is crowded and they can lie right after the
- * last. */
-bool gmprt_lua_shelf_store_twin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
+/* Pops those of one more twin of `g`, if the pending-arguments stack is crowded and they can lie
+ * right after the last. */
+bool gmprt_lua_pending_args_store_twin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
 
 /* Moves them, after a second copy of the function, to `to`, which has room; or drops them if it is
  * NULL. Never raises. */
-void gmprt_lua_shelf_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);
+void gmprt_lua_pending_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);
 
 /* goroutine.c */
 
@@ -110,7 +113,7 @@ int gmprt_lua_name(lua_State *L);
 
 /* Finds the innermost frame of the user's Lua code from `level` on, and fills in "Sl". */
 bool gmprt_lua_find_user_frame(lua_State *L, int level, lua_Debug *frame);
-void gmprt_lua_sources_free(gmprt_lua_world *world);
+void gmprt_lua_sources_free(gmprt_lua_rt *lua_rt);
 
 /* spawn.c */
 
@@ -133,13 +136,15 @@ static inline void gmprt_lua_restore_hook(gmprt_lua_heap *heap, const gmprt_lua_
     gmprt_lua_stand_hook(heap);
 }
 
-/* In inspect/: reads the coarse clock, and keeps the result in `world->clock`. */
-uint32_t gmprt_lua_wind_clock(gmprt_lua_world *world);
+/* In inspect/: reads the coarse clock, and keeps the result in `lua_rt->clock`. */
+uint32_t gmprt_lua_wind_clock(gmprt_lua_rt *lua_rt);
 
-/* A brisk goroutine makes do with the last reading, as its switches have no time for another. */
+/* A short waiter goroutine makes do with the last reading, as its switches have no time for
+ * another. */
 static inline void gmprt_lua_note_park(const gmprt_lua_heap *heap, gmprt_lua_g *g) {
   g->parked_at = (uint16_t)heap->base.switches;
-  g->parked_since = g->brisk ? gmprt_peek(&heap->world->clock) : gmprt_lua_wind_clock(heap->world);
+  g->parked_since = g->short_waiter ? gmprt_load_relaxed(&heap->lua_rt->clock)
+                                    : gmprt_lua_wind_clock(heap->lua_rt);
 }
 
 /* Whether the main goroutine is parked, and no other has frames on the state's main thread. */
@@ -147,8 +152,8 @@ bool gmprt_lua_main_is_uncovered(const gmprt_lua_heap *heap);
 
 /* Notes how long the goroutine that has just been woken was parked. */
 static inline void gmprt_lua_note_wait(gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  enum { BRISK_SWITCHES = 128 };
-  g->brisk = (uint16_t)(heap->base.switches - g->parked_at) < BRISK_SWITCHES;
+  enum { SHORT_WAITER_SWITCHES = 128 };
+  g->short_waiter = (uint16_t)(heap->base.switches - g->parked_at) < SHORT_WAITER_SWITCHES;
   gmprt_lua_restore_hook(heap, g);
 }
 
@@ -182,9 +187,9 @@ void gmprt_lua_arm(gmprt_lua_heap *heap);
 
 /* Says which coroutine runs now. Returns whether a slice was just ending, and is now forgotten. */
 static inline bool gmprt_lua_activate(gmprt_lua_heap *heap, lua_State *L) {
-  gmprt_poke(&heap->active, L);
+  gmprt_store_relaxed(&heap->active, L);
   atomic_signal_fence(memory_order_seq_cst); /* From here on, the handler arms only `L`. */
-  if (gmprt_likely(!gmprt_peek(&heap->traps[0].L)))
+  if (gmprt_likely(!gmprt_load_relaxed(&heap->traps[0].L)))
     return false;
   gmprt_lua_disarm(heap);
   return true;
@@ -311,8 +316,8 @@ void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap);
 /* Raises `heap->uncaught`. */
 int gmprt_lua_raise_uncaught(lua_State *L, gmprt_lua_heap *heap);
 
-bool gmprt_lua_failures_open(gmprt_lua_world *world);
-void gmprt_lua_failures_close(gmprt_lua_world *world);
+bool gmprt_lua_failures_open(gmprt_lua_rt *lua_rt);
+void gmprt_lua_failures_close(gmprt_lua_rt *lua_rt);
 
 /* The registry has on_error under this address. */
 extern const char gmprt_lua_on_error_key;

@@ -44,7 +44,7 @@ static bool run_hook(gmprt_lua_heap *heap) {
   int top = lua_gettop(L);
   if (!lua_checkstack(L, 2))
     return false;
-  heap->base.current = &heap->janitor.base;
+  heap->base.current = &heap->finalizer_g.base;
   lua_pushcfunction(L, save_error);
   lua_pushcfunction(L, nothing);
   int status = lua_pcall(L, 0, 0, top + 1);

@@ -11,7 +11,7 @@
 
 #include <lua.h>
 
-#include "wait/account.h"
+#include "sched/account.h"
 
 typedef struct gmprt_lua_memory gmprt_lua_memory;
 

@@ -4,8 +4,8 @@
  * account has grown by the size of its Lua state, which is what a collection costs.
  *
  * But a message is charged to its sender, and any heap may hold the last handle to its channel. So
- * every heap collects when the world's account has doubled, and has also grown by the size of all
- * the states.
+ * every heap collects when the Lua runtime's account has doubled, and has also grown by the size of
+ * all the states.
  *
  * The collections are full ones. In generational mode, a step would not reach an old handle.
  */
@@ -16,36 +16,37 @@
 #include "transfer/transfer.h"
 
 #define LEAST_STEP ((size_t)1 << 20)
-#define LEAST_WORLD_STEP ((size_t)4 << 20)
+#define LEAST_LUA_RT_STEP ((size_t)4 << 20)
 
-/* The world */
+/* The Lua runtime */
 
 static size_t size_of_all_states(gmprt_runtime *rt) {
   size_t kilobytes = 0;
   gmprt_heaps_lock(rt);
   for (gmprt_heap *heap = NULL; (heap = gmprt_heap_next(rt, heap));)
-    kilobytes += (size_t)gmprt_peek(&((gmprt_lua_heap *)heap)->vitals.kilobytes);
+    kilobytes += (size_t)gmprt_load_relaxed(&((gmprt_lua_heap *)heap)->heap_stats.kilobytes);
   gmprt_heaps_unlock(rt);
   return kilobytes * 1024;
 }
 
 /* Relaxed: the nudges publish the count. */
-static void ask_all_heaps(gmprt_lua_world *world) {
-  gmprt_poke(&world->account->low, gmprt_peek(&world->account->bytes));
-  atomic_fetch_add_explicit(&world->collections, 1, memory_order_relaxed);
-  gmprt_cycles_collect(world->rt, gmprt_lua_message_traverse, SIZE_MAX);
-  gmprt_heap_nudge_all(world->rt);
-  gmprt_heap_nudge(&world->main->base);
+static void ask_all_heaps(gmprt_lua_rt *lua_rt) {
+  gmprt_store_relaxed(&lua_rt->account->low, gmprt_load_relaxed(&lua_rt->account->bytes));
+  atomic_fetch_add_explicit(&lua_rt->collections, 1, memory_order_relaxed);
+  gmprt_cycles_collect(lua_rt->rt, gmprt_lua_message_traverse, SIZE_MAX);
+  gmprt_heap_nudge_all(lua_rt->rt);
+  gmprt_heap_nudge(&lua_rt->main->base);
 }
 
-static void pace_world(gmprt_lua_world *world) {
-  gmprt_account *account = world->account;
+static void pace_lua_rt(gmprt_lua_rt *lua_rt) {
+  gmprt_account *account = lua_rt->account;
   if (!gmprt_account_is_due(account))
     return;
-  size_t step = LEAST_WORLD_STEP + gmprt_peek(&account->low) + size_of_all_states(world->rt);
-  gmprt_poke(&account->step, step);
+  size_t step =
+      LEAST_LUA_RT_STEP + gmprt_load_relaxed(&account->low) + size_of_all_states(lua_rt->rt);
+  gmprt_store_relaxed(&account->step, step);
   if (gmprt_account_is_due(account))
-    ask_all_heaps(world);
+    ask_all_heaps(lua_rt);
 }
 
 /* A heap. lua_gc refuses every request in a finalizer, so none of this is called there. */
@@ -58,13 +59,13 @@ static size_t size_of_state(const gmprt_lua_heap *heap) {
  * So garbage may take only half of what the limit leaves. */
 static void set_step(gmprt_lua_heap *heap) {
   gmprt_account *account = heap->account;
-  size_t state = size_of_state(heap), taken = state + gmprt_peek(&account->low);
+  size_t state = size_of_state(heap), taken = state + gmprt_load_relaxed(&account->low);
   size_t half = taken < account->limit ? (account->limit - taken) / 2 : 0;
-  gmprt_poke(&account->step, state + LEAST_STEP < half ? state + LEAST_STEP : half);
+  gmprt_store_relaxed(&account->step, state + LEAST_STEP < half ? state + LEAST_STEP : half);
 }
 
 static bool was_asked(const gmprt_lua_heap *heap) {
-  return heap->collections != gmprt_peek(&heap->world->collections);
+  return heap->collections != gmprt_load_relaxed(&heap->lua_rt->collections);
 }
 
 static bool is_due(gmprt_lua_heap *heap) {
@@ -73,7 +74,7 @@ static bool is_due(gmprt_lua_heap *heap) {
   return gmprt_account_is_due(heap->account) || was_asked(heap);
 }
 
-/* A heap whose limit is filling with bytes that it cannot free does not wait for the world's
+/* A heap whose limit is filling with bytes that it cannot free does not wait for the Lua runtime's
  * account to double. It asks only on its own behalf, or two such heaps would keep each other
  * collecting. */
 static void collect(lua_State *L, gmprt_lua_heap *heap) {
@@ -81,16 +82,16 @@ static void collect(lua_State *L, gmprt_lua_heap *heap) {
   bool is_own_need = !was_asked(heap);
   if (lua_gc(L, LUA_GCISRUNNING))
     lua_gc(L, LUA_GCCOLLECT);
-  size_t lasting = gmprt_peek(&account->low);
-  gmprt_poke(&account->low, gmprt_peek(&account->bytes));
+  size_t lasting = gmprt_load_relaxed(&account->low);
+  gmprt_store_relaxed(&account->low, gmprt_load_relaxed(&account->bytes));
   set_step(heap);
   if (is_own_need && lasting > account->limit / 8)
-    ask_all_heaps(heap->world);
-  heap->collections = gmprt_peek(&heap->world->collections);
+    ask_all_heaps(heap->lua_rt);
+  heap->collections = gmprt_load_relaxed(&heap->lua_rt->collections);
 }
 
 static bool may_collect(const gmprt_lua_heap *heap) {
-  return heap->vault && !heap->closing && !gmprt_is_forked(heap->base.rt) &&
+  return heap->anchor_thread && !heap->closing && !gmprt_is_forked(heap->base.rt) &&
          !gmprt_lua_state_is_closing(heap->L) && lua_gc(heap->L, LUA_GCISRUNNING) >= 0;
 }
 
@@ -99,10 +100,10 @@ void gmprt_lua_pace(lua_State *L, gmprt_lua_heap *heap) {
     return;
   if (is_due(heap))
     collect(L, heap);
-  pace_world(heap->world);
+  pace_lua_rt(heap->lua_rt);
 }
 
-static int collect_on_vault(lua_State *L) {
+static int collect_on_anchor_thread(lua_State *L) {
   collect(L, lua_touserdata(L, 1));
   return 0;
 }
@@ -112,10 +113,10 @@ static int collect_on_vault(lua_State *L) {
 void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
   if (!may_collect(heap) || !is_due(heap))
     return;
-  lua_State *active = gmprt_peek(&heap->active);
+  lua_State *active = gmprt_load_relaxed(&heap->active);
   bool is_running = active && heap->base.current && !heap->base.current->reason;
   if (!is_running || gmprt_lua_thread_of(active)->allows_hooks) {
-    gmprt_lua_protect(heap, collect_on_vault, NULL);
+    gmprt_lua_protect(heap, collect_on_anchor_thread, NULL);
     return;
   }
   if (lua_gc(heap->L, LUA_GCISRUNNING))
@@ -129,7 +130,7 @@ void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
  * the last collection. */
 static bool is_over_limit(gmprt_lua_heap *heap, const gmprt_account *payer) {
   if (payer != heap->account)
-    return gmprt_peek(&payer->low) > payer->limit;
+    return gmprt_load_relaxed(&payer->low) > payer->limit;
   return !gmprt_account_has_room(payer, may_collect(heap) ? size_of_state(heap) : 0);
 }
 

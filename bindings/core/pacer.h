@@ -7,7 +7,7 @@
 #define GMPRT_LUA_PACER_H
 
 #include "core/core.h"
-#include "wait/account.h"
+#include "sched/account.h"
 
 /* Charges `payer`, which is the account of this heap or of one that it works for. May collect
  * garbage. Raises a memory error, having charged nothing, if the payer's limit has no room. */

@@ -14,7 +14,7 @@
  */
 #include "core/internal.h"
 #include "inspect/inspect.h"
-#include "poll/descriptor.h"
+#include "netpoll/descriptor.h"
 
 typedef struct gmprt_lua_cover {
   struct gmprt_lua_cover *below;
@@ -27,7 +27,8 @@ gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
   if (gmprt_unlikely(base->is_forked))
     return GMPRT_FORKED;
   /* Parking in a finalizer would keep the collector stopped for the whole heap. */
-  if (gmprt_unlikely(base->current == &heap->janitor.base || lua_gc(heap->L, LUA_GCISRUNNING) < 0))
+  if (gmprt_unlikely(base->current == &heap->finalizer_g.base ||
+                     lua_gc(heap->L, LUA_GCISRUNNING) < 0))
     return GMPRT_CANNOT_BLOCK;
   return gmprt_unlikely(heap->uncaught) && base->current == base->main ? GMPRT_INTERRUPTED
                                                                        : GMPRT_PENDING;
@@ -35,9 +36,9 @@ gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
 
 void gmprt_lua_forked(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  gmprt_poke(&heap->world->lock.held, false);
-  gmprt_poke(&heap->vitals.names_lock.held, false);
-  gmprt_poke(&heap->vitals.pinned, 0);
+  gmprt_store_relaxed(&heap->lua_rt->lock.held, false);
+  gmprt_store_relaxed(&heap->heap_stats.names_lock.held, false);
+  gmprt_store_relaxed(&heap->heap_stats.pinned, 0);
 }
 
 /* Descriptors look after themselves, so that they can be closed. */
@@ -53,7 +54,7 @@ static void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
   bool covers =
       L == heap->L || g == &heap->main || cover.top != (cover.below ? cover.below->top : NULL);
   lua_State *outermost = g->coroutine;
-  lua_State *active = gmprt_peek(&heap->active);
+  lua_State *active = gmprt_load_relaxed(&heap->active);
   int opaque = heap->opaque;
   if (covers)
     heap->covering = &cover;
@@ -90,7 +91,7 @@ void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap) {
 /* The caller may be a callback on the state's main thread, so this takes the careful way. */
 void gmprt_lua_park_for_c(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  park_nested(gmprt_peek(&heap->active), heap, gmprt_lua_current(heap));
+  park_nested(gmprt_load_relaxed(&heap->active), heap, gmprt_lua_current(heap));
 }
 
 static GMPRT_HOT int resumed(lua_State *L, int status, lua_KContext then) {
@@ -106,7 +107,7 @@ static GMPRT_HOT int resumed(lua_State *L, int status, lua_KContext then) {
 
 void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
-  if (L == g->coroutine && !gmprt_heap_has_stack_to_spare(&heap->base, g->brisk) &&
+  if (L == g->coroutine && !gmprt_heap_has_stack_to_spare(&heap->base, g->short_waiter) &&
       lua_isyieldable(L)) {
     gmprt_lua_note_park(heap, g);
     g->suspended = true;

@@ -1,8 +1,9 @@
 /* report.c: seeing to it that no error vanishes.
  *
  * To report is to call on_error in the main heap, or else to write to stderr. Failures from other
- * heaps, and those that somebody may still take, wait in the world's queue. The main heap deals
- * with them when nudged, in a goroutine of its own that exists only while the queue is not empty.
+ * heaps, and those that somebody may still take, wait in the Lua runtime's queue. The main heap
+ * deals with them when nudged, in a goroutine of its own that exists only while the queue is not
+ * empty.
  *
  * Invariant: each failure is reported at most once, and at the latest when the main heap closes or
  * the process exits.
@@ -35,8 +36,8 @@ static gmprt_lua_failure *failure_at(gmprt_link *link) {
 }
 
 static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
-  gmprt_lua_world *world = failure->world;
-  gmprt_lock_acquire(&world->lock);
+  gmprt_lua_rt *lua_rt = failure->lua_rt;
+  gmprt_lock_acquire(&lua_rt->lock);
   bool was_held = gmprt_is_linked(&failure->link) && failure->due == GMPRT_NEVER;
   bool adds = was_held || (!failure->settled && !gmprt_is_linked(&failure->link));
   if (was_held)
@@ -44,35 +45,35 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   else if (adds)
     gmprt_lua_failure_retain(failure);
   if (adds) {
-    gmprt_link *queue = due == GMPRT_NOWAIT ? &world->urgent_failures : &world->failures;
+    gmprt_link *queue = due == GMPRT_NOWAIT ? &lua_rt->urgent_failures : &lua_rt->failures;
     if (due == GMPRT_NEVER)
-      queue = &world->held_failures;
+      queue = &lua_rt->held_failures;
     failure->due = due;
-    failure->settled = failure != world->no_memory;
+    failure->settled = failure != lua_rt->no_memory;
     gmprt_list_append(queue, &failure->link);
   }
-  gmprt_lock_release(&world->lock);
-  if (adds && due == GMPRT_NOWAIT && !gmprt_peek(&world->has_on_error))
+  gmprt_lock_release(&lua_rt->lock);
+  if (adds && due == GMPRT_NOWAIT && !gmprt_load_relaxed(&lua_rt->has_on_error))
     print(failure); /* Now, as the main heap may be busy for a long time. */
   if (adds && due != GMPRT_NEVER)
-    gmprt_heap_nudge(&world->main->base);
+    gmprt_heap_nudge(&lua_rt->main->base);
 }
 
 /* Returns a failure that is due at `now`, with its reference. Else sets `*next` to when one will
  * be. */
-static gmprt_lua_failure *dequeue(gmprt_lua_world *world, gmprt_time now, gmprt_time *next) {
+static gmprt_lua_failure *dequeue(gmprt_lua_rt *lua_rt, gmprt_time now, gmprt_time *next) {
   gmprt_lua_failure *failure = NULL;
-  gmprt_lock_acquire(&world->lock);
+  gmprt_lock_acquire(&lua_rt->lock);
   gmprt_link *queue =
-      gmprt_list_is_empty(&world->urgent_failures) ? &world->failures : &world->urgent_failures;
+      gmprt_list_is_empty(&lua_rt->urgent_failures) ? &lua_rt->failures : &lua_rt->urgent_failures;
   if (gmprt_list_is_empty(queue))
-    queue = &world->held_failures;
+    queue = &lua_rt->held_failures;
   *next = gmprt_list_is_empty(queue) ? GMPRT_NEVER : failure_at(queue->next)->due;
   if (!gmprt_list_is_empty(queue) && *next <= now) {
     failure = failure_at(queue->next);
     gmprt_list_remove(&failure->link);
   }
-  gmprt_lock_release(&world->lock);
+  gmprt_lock_release(&lua_rt->lock);
   return failure;
 }
 
@@ -84,23 +85,24 @@ void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, 
 }
 
 GMPRT_NOINLINE void gmprt_lua_report_no_memory(gmprt_lua_heap *heap) {
-  gmprt_poke(&heap->world->no_memory->printed, false);
-  enqueue(heap->world->no_memory, GMPRT_NOWAIT);
+  gmprt_store_relaxed(&heap->lua_rt->no_memory->printed, false);
+  enqueue(heap->lua_rt->no_memory, GMPRT_NOWAIT);
 }
 
 void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
   if (!failure)
     return;
-  gmprt_lua_world *world = failure->world;
-  gmprt_lock_acquire(&world->lock);
+  gmprt_lua_rt *lua_rt = failure->lua_rt;
+  gmprt_lock_acquire(&lua_rt->lock);
   bool was_queued = gmprt_is_linked(&failure->link);
   if (was_queued)
     gmprt_list_remove(&failure->link);
   failure->settled = true;
-  bool emptied = was_queued && failure->due != GMPRT_NEVER && gmprt_list_is_empty(&world->failures);
-  gmprt_lock_release(&world->lock);
+  bool emptied =
+      was_queued && failure->due != GMPRT_NEVER && gmprt_list_is_empty(&lua_rt->failures);
+  gmprt_lock_release(&lua_rt->lock);
   if (emptied) /* The reporter's timer would delay the finding of a deadlock. */
-    gmprt_heap_nudge(&world->main->base);
+    gmprt_heap_nudge(&lua_rt->main->base);
   if (was_queued)
     gmprt_lua_failure_release(failure);
 }
@@ -113,7 +115,7 @@ static void deliver_plainly(gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
     return;
   gmprt_lua_failure_retain(failure);
   heap->uncaught = failure;
-  heap->main.base.doubtful = true;
+  heap->main.base.must_check = true;
   if (gmprt_wait_claim(heap->base.main, GMPRT_INTERRUPTED))
     gmprt_wake(&heap->base, heap->base.main);
 }
@@ -121,7 +123,7 @@ static void deliver_plainly(gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
 static int call_on_error(lua_State *L) {
   gmprt_lua_failure *failure = lua_touserdata(L, 1);
   lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
-  gmprt_lua_failure_push(L, failure->world->main, failure);
+  gmprt_lua_failure_push(L, failure->lua_rt->main, failure);
   lua_pushstring(L, failure->traceback);
   lua_call(L, 2, 0);
   return 0;
@@ -130,7 +132,7 @@ static int call_on_error(lua_State *L) {
 /* on_error may block, and its stack be dropped at close, so the heap holds the failure meanwhile.
  */
 static void deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
-  if (!gmprt_peek(&heap->world->has_on_error) || !lua_checkstack(L, 2)) {
+  if (!gmprt_load_relaxed(&heap->lua_rt->has_on_error) || !lua_checkstack(L, 2)) {
     deliver_plainly(heap, failure);
     gmprt_lua_failure_release(failure);
     return;
@@ -165,7 +167,7 @@ void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lu
 void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_g *current = heap->base.current;
   gmprt_lua_failure *failure = gmprt_lua_stall_warning(heap);
-  heap->base.current = &heap->janitor.base;
+  heap->base.current = &heap->finalizer_g.base;
   if (failure)
     report_now(L, heap, failure);
   heap->base.current = current;
@@ -187,7 +189,7 @@ static int report_queue(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_runtime *rt = heap->base.rt;
   for (gmprt_time next;;) {
-    gmprt_lua_failure *failure = dequeue(heap->world, gmprt_now(rt), &next);
+    gmprt_lua_failure *failure = dequeue(heap->lua_rt, gmprt_now(rt), &next);
     if (failure) {
       deliver(L, heap, failure);
       continue;
@@ -206,7 +208,7 @@ static int report_queue(lua_State *L) {
 static void reporter_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
   (void)owner, (void)why;
   heap->reporter = NULL;
-  gmprt_count(&heap->base.goroutines, 1);
+  gmprt_counter_add(&heap->base.goroutines, 1);
 }
 
 static int start_reporter(lua_State *L) {
@@ -220,7 +222,7 @@ static int start_reporter(lua_State *L) {
 }
 
 static void deliver_due_plainly(gmprt_lua_heap *heap, gmprt_time now, gmprt_time *next) {
-  for (gmprt_lua_failure *failure; (failure = dequeue(heap->world, now, next));) {
+  for (gmprt_lua_failure *failure; (failure = dequeue(heap->lua_rt, now, next));) {
     deliver_plainly(heap, failure);
     gmprt_lua_failure_release(failure);
   }
@@ -234,7 +236,8 @@ void gmprt_lua_attend(gmprt_heap *base) {
     gmprt_lua_cancel_leftovers(heap);
     return;
   }
-  deliver_due_plainly(heap, gmprt_peek(&heap->world->has_on_error) ? -1 : GMPRT_NOWAIT, &next);
+  deliver_due_plainly(heap, gmprt_load_relaxed(&heap->lua_rt->has_on_error) ? -1 : GMPRT_NOWAIT,
+                      &next);
   if (heap->reporter) {
     if (heap->reporter_sleeps && gmprt_wait_claim(&heap->reporter->base, GMPRT_OK))
       gmprt_wake(base, &heap->reporter->base);
@@ -252,74 +255,75 @@ void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap) {
     gmprt_list_remove(link);
     gmprt_lua_failure_release(gmprt_container_of(link, gmprt_lua_failure, delivery));
   }
-  for (gmprt_lua_failure *failure; (failure = dequeue(heap->world, GMPRT_NEVER, &next));)
+  for (gmprt_lua_failure *failure; (failure = dequeue(heap->lua_rt, GMPRT_NEVER, &next));)
     deliver(L, heap, failure);
   gmprt_lua_failure_release(heap->uncaught);
   heap->uncaught = NULL;
-  gmprt_poke(&heap->world->has_on_error, false);
+  gmprt_store_relaxed(&heap->lua_rt->has_on_error, false);
 }
 
-/* `exit` closes no state, so it has a list of the worlds that are open. */
-static pthread_mutex_t worlds_mutex = PTHREAD_MUTEX_INITIALIZER;
-static gmprt_link worlds = {&worlds, &worlds};
+/* `exit` closes no state, so it has a list of the Lua runtimes that are open. */
+static pthread_mutex_t lua_rts_mutex = PTHREAD_MUTEX_INITIALIZER;
+static gmprt_link lua_rts = {&lua_rts, &lua_rts};
 
-static void lock_worlds(void) { pthread_mutex_lock(&worlds_mutex); }
-static void unlock_worlds(void) { pthread_mutex_unlock(&worlds_mutex); }
+static void lock_lua_rts(void) { pthread_mutex_lock(&lua_rts_mutex); }
+static void unlock_lua_rts(void) { pthread_mutex_unlock(&lua_rts_mutex); }
 
 /* On any thread, while heaps still run. So on_error cannot be called, and it stops at the failures
  * that were there when it began. */
-static void print_untaken(gmprt_lua_world *world) {
-  gmprt_link *queues[] = {&world->urgent_failures, &world->failures, &world->held_failures};
+static void print_untaken(gmprt_lua_rt *lua_rt) {
+  gmprt_link *queues[] = {&lua_rt->urgent_failures, &lua_rt->failures, &lua_rt->held_failures};
   size_t count = 0;
   gmprt_time next;
-  gmprt_lock_acquire(&world->lock);
+  gmprt_lock_acquire(&lua_rt->lock);
   for (size_t i = 0; i < sizeof queues / sizeof *queues; i++)
     gmprt_list_each(link, queues[i]) count++;
-  gmprt_lock_release(&world->lock);
-  for (gmprt_lua_failure *failure; count-- > 0 && (failure = dequeue(world, GMPRT_NEVER, &next));) {
+  gmprt_lock_release(&lua_rt->lock);
+  for (gmprt_lua_failure *failure;
+       count-- > 0 && (failure = dequeue(lua_rt, GMPRT_NEVER, &next));) {
     print(failure);
     gmprt_lua_failure_release(failure);
   }
 }
 
 static void report_at_exit(void) {
-  lock_worlds();
-  gmprt_list_each(link, &worlds) {
-    gmprt_lua_world *world = gmprt_container_of(link, gmprt_lua_world, open_link);
-    if (!gmprt_is_forked(world->rt)) /* They are the parent's to report. */
-      print_untaken(world);
+  lock_lua_rts();
+  gmprt_list_each(link, &lua_rts) {
+    gmprt_lua_rt *lua_rt = gmprt_container_of(link, gmprt_lua_rt, open_link);
+    if (!gmprt_is_forked(lua_rt->rt)) /* They are the parent's to report. */
+      print_untaken(lua_rt);
   }
-  unlock_worlds();
+  unlock_lua_rts();
 }
 
-static bool add_world(gmprt_lua_world *world) {
+static bool add_lua_rt(gmprt_lua_rt *lua_rt) {
   static bool handles_fork, handles_exit;
-  lock_worlds();
-  gmprt_list_append(&worlds, &world->open_link);
-  handles_fork = handles_fork || pthread_atfork(lock_worlds, unlock_worlds, unlock_worlds) == 0;
+  lock_lua_rts();
+  gmprt_list_append(&lua_rts, &lua_rt->open_link);
+  handles_fork = handles_fork || pthread_atfork(lock_lua_rts, unlock_lua_rts, unlock_lua_rts) == 0;
   handles_exit = handles_exit || atexit(report_at_exit) == 0;
   bool ok = handles_fork && handles_exit;
-  unlock_worlds();
+  unlock_lua_rts();
   return ok;
 }
 
-bool gmprt_lua_failures_open(gmprt_lua_world *world) {
-  gmprt_list_init(&world->failures);
-  gmprt_list_init(&world->urgent_failures);
-  gmprt_list_init(&world->held_failures);
-  gmprt_list_init(&world->main->delivering);
-  world->no_memory = gmprt_lua_failure_of_memory(world->main);
-  if (world->no_memory)
-    world->no_memory->severity = GMPRT_LUA_UNCAUGHT;
-  return add_world(world) && world->no_memory;
+bool gmprt_lua_failures_open(gmprt_lua_rt *lua_rt) {
+  gmprt_list_init(&lua_rt->failures);
+  gmprt_list_init(&lua_rt->urgent_failures);
+  gmprt_list_init(&lua_rt->held_failures);
+  gmprt_list_init(&lua_rt->main->delivering);
+  lua_rt->no_memory = gmprt_lua_failure_of_memory(lua_rt->main);
+  if (lua_rt->no_memory)
+    lua_rt->no_memory->severity = GMPRT_LUA_UNCAUGHT;
+  return add_lua_rt(lua_rt) && lua_rt->no_memory;
 }
 
 /* A thread that was stuck at close may have added more since. */
-void gmprt_lua_failures_close(gmprt_lua_world *world) {
+void gmprt_lua_failures_close(gmprt_lua_rt *lua_rt) {
   gmprt_time next;
-  lock_worlds();
-  gmprt_list_remove(&world->open_link);
-  unlock_worlds();
-  deliver_due_plainly(world->main, GMPRT_NEVER, &next);
-  gmprt_lua_failure_release(world->no_memory);
+  lock_lua_rts();
+  gmprt_list_remove(&lua_rt->open_link);
+  unlock_lua_rts();
+  deliver_due_plainly(lua_rt->main, GMPRT_NEVER, &next);
+  gmprt_lua_failure_release(lua_rt->no_memory);
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "core/internal.h"
-#include "os/os.h"
+#include "luasocket/luasocket.h"
 #include "transfer/standard.h"
 #include "transfer/transfer.h"
 

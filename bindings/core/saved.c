@@ -5,8 +5,8 @@
  *
  * Invariant: nothing here calls a metamethod. A table's keys stay as they are.
  */
-#include "core/contents.h"
 #include "core/internal.h"
+#include "vm/contents.h"
 
 enum { REPLACE = 1, SEEN, PENDING, SUBJECT };
 

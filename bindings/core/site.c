@@ -1,8 +1,9 @@
 /* site.c: naming the line of Lua that started a goroutine.
  *
  * Invariants:
- *   - A chunk's name is stored once for the whole world, and stays until the world ends. Past
- *     MOST_SOURCES names, new ones are unknown, so generated chunks cannot grow the table for ever.
+ *   - A chunk's name is stored once for the whole Lua runtime, and stays until the Lua runtime
+ * ends. Past MOST_SOURCES names, new ones are unknown, so generated chunks cannot grow the table
+ * for ever.
  *   - Entries are only ever put at the front of a bucket, so readers need no lock.
  */
 #include <string.h>
@@ -33,25 +34,25 @@ static const char *find(const gmprt_lua_source *source, const char *name) {
   return source ? source->name : NULL;
 }
 
-static const char *intern(gmprt_lua_world *world, const char name[LUA_IDSIZE]) {
+static const char *intern(gmprt_lua_rt *lua_rt, const char name[LUA_IDSIZE]) {
   size_t hash = 0;
   for (const char *c = name; *c; c++)
     hash = hash * 31 + (unsigned char)*c;
-  _Atomic(gmprt_lua_source *) *bucket = &world->sources[hash % GMPRT_LUA_SOURCE_BUCKETS];
+  _Atomic(gmprt_lua_source *) *bucket = &lua_rt->sources[hash % GMPRT_LUA_SOURCE_BUCKETS];
   const char *found = find(atomic_load(bucket), name);
   if (found)
     return found;
-  gmprt_lock_acquire(&world->lock);
-  found = find(gmprt_peek(bucket), name);
+  gmprt_lock_acquire(&lua_rt->lock);
+  found = find(gmprt_load_relaxed(bucket), name);
   gmprt_lua_source *source =
-      found || world->source_count == MOST_SOURCES ? NULL : malloc(sizeof *source);
+      found || lua_rt->source_count == MOST_SOURCES ? NULL : malloc(sizeof *source);
   if (source) {
     found = memcpy(source->name, name, strlen(name) + 1);
-    source->next = gmprt_peek(bucket);
+    source->next = gmprt_load_relaxed(bucket);
     atomic_store(bucket, source);
-    world->source_count++;
+    lua_rt->source_count++;
   }
-  gmprt_lock_release(&world->lock);
+  gmprt_lock_release(&lua_rt->lock);
   return found;
 }
 
@@ -62,12 +63,13 @@ static GMPRT_NOINLINE gmprt_lua_site look_up(lua_State *L, gmprt_lua_heap *heap,
     const gmprt_lua_g *g = gmprt_lua_current(heap);
     return (gmprt_lua_site){g->source, g->line};
   }
-  gmprt_lua_site site = {intern(heap->world, frame.short_src), frame.currentline};
+  gmprt_lua_site site = {intern(heap->lua_rt, frame.short_src), frame.currentline};
   if (caller && gmprt_lua_frame_of(&frame) == caller &&
-      heap->base.current != &heap->janitor.base) { /* The janitor may be using the vault. */
+      heap->base.current !=
+          &heap->finalizer_g.base) { /* The finalizer goroutine may be using the anchor thread. */
     heap->known_sites[entry] = (gmprt_lua_known_site){caller->position, site};
-    gmprt_lua_push_cell(heap->vault, caller->function);
-    lua_rawseti(heap->vault, GMPRT_LUA_CALLERS, entry + 1);
+    gmprt_lua_push_cell(heap->anchor_thread, caller->function);
+    lua_rawseti(heap->anchor_thread, GMPRT_LUA_CALLERS, entry + 1);
   }
   return site;
 }
@@ -86,9 +88,10 @@ gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap) {
   return look_up(L, heap, caller, entry);
 }
 
-void gmprt_lua_sources_free(gmprt_lua_world *world) {
+void gmprt_lua_sources_free(gmprt_lua_rt *lua_rt) {
   for (size_t i = 0; i < GMPRT_LUA_SOURCE_BUCKETS; i++) {
-    for (gmprt_lua_source *source = gmprt_peek(&world->sources[i]), *next; source; source = next) {
+    for (gmprt_lua_source *source = gmprt_load_relaxed(&lua_rt->sources[i]), *next; source;
+         source = next) {
       next = source->next;
       free(source);
     }

@@ -5,7 +5,7 @@
  *     reaches it after all that was made since. It releases the handles, and in the main heap it
  *     closes the runtime.
  *   - Older finalizers run later still. They find the anchor cleared, and gmp raises.
- *   - The runtime frees the main heap last of all heaps, and the world goes with it.
+ *   - The runtime frees the main heap last of all heaps, and the Lua runtime goes with it.
  */
 #include <string.h>
 
@@ -58,15 +58,15 @@ void gmprt_lua_push_table(lua_State *L, const void *key, const char *mode) {
 
 GMPRT_NOINLINE bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function,
                                       void *argument) {
-  lua_State *vault = heap->vault;
+  lua_State *anchor_thread = heap->anchor_thread;
   gmprt_g *current = heap->base.current;
-  heap->base.current = &heap->janitor.base;
-  lua_pushcfunction(vault, function);
-  lua_pushlightuserdata(vault, heap);
-  lua_pushlightuserdata(vault, argument);
-  lua_pushvalue(vault, GMPRT_LUA_COROUTINES);
-  bool ok = lua_pcall(vault, 3, 0, 0) == LUA_OK;
-  lua_settop(vault, GMPRT_LUA_COROUTINES);
+  heap->base.current = &heap->finalizer_g.base;
+  lua_pushcfunction(anchor_thread, function);
+  lua_pushlightuserdata(anchor_thread, heap);
+  lua_pushlightuserdata(anchor_thread, argument);
+  lua_pushvalue(anchor_thread, GMPRT_LUA_COROUTINES);
+  bool ok = lua_pcall(anchor_thread, 3, 0, 0) == LUA_OK;
+  lua_settop(anchor_thread, GMPRT_LUA_COROUTINES);
   heap->base.current = current;
   return ok;
 }
@@ -76,7 +76,7 @@ GMPRT_NOINLINE bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction functi
 static void stop_goroutines(gmprt_lua_heap *heap) {
   heap->closing = true;
   gmprt_lua_activate(heap, NULL);
-  heap->base.current = &heap->janitor.base;
+  heap->base.current = &heap->finalizer_g.base;
   gmprt_lua_abandon_all(heap);
 }
 
@@ -92,9 +92,9 @@ static void close_spawned(gmprt_heap *base) {
 
 static void close_main(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_runtime *rt = heap->base.rt;
-  atomic_store(&heap->world->is_ending, true);
+  atomic_store(&heap->lua_rt->is_ending, true);
   gmprt_lua_handles_close(L, heap); /* While the runtime can still finish closing a socket. */
-  gmprt_lua_inspector_close(heap->world);
+  gmprt_lua_inspector_close(heap->lua_rt);
   gmprt_stop(rt);
   stop_goroutines(heap);
   gmprt_lua_flush_reports(L, heap);
@@ -123,12 +123,12 @@ static void free_goroutines(gmprt_link *list) {
   }
 }
 
-static void free_world(gmprt_lua_world *world) {
-  gmprt_lua_failures_close(world);
-  gmprt_lua_sources_free(world);
-  gmprt_lua_inspector_free(world);
-  gmprt_account_release(world->account);
-  free(world);
+static void free_lua_rt(gmprt_lua_rt *lua_rt) {
+  gmprt_lua_failures_close(lua_rt);
+  gmprt_lua_sources_free(lua_rt);
+  gmprt_lua_inspector_free(lua_rt);
+  gmprt_account_release(lua_rt->account);
+  free(lua_rt);
 }
 
 static void destroy(gmprt_heap *base) {
@@ -137,8 +137,8 @@ static void destroy(gmprt_heap *base) {
   free_goroutines(&heap->spare_goroutines);
   gmprt_lua_cases_free(heap, NULL);
   gmprt_account_close(heap->account);
-  if (heap == heap->world->main)
-    free_world(heap->world);
+  if (heap == heap->lua_rt->main)
+    free_lua_rt(heap->lua_rt);
   free(heap);
 }
 
@@ -182,21 +182,21 @@ const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_run_g,
 
 /* Opening */
 
-gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_world *world) {
+gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt) {
   gmprt_lua_heap *heap = aligned_alloc(_Alignof(gmprt_lua_heap), sizeof *heap);
   if (!heap)
     return NULL;
   memset(heap, 0, sizeof *heap);
-  heap->world = world;
+  heap->lua_rt = lua_rt;
   gmprt_list_init(&heap->goroutines);
   gmprt_list_init(&heap->spare_goroutines);
-  gmprt_list_init(&heap->vitals.names);
-  gmprt_g_init(&heap->janitor.base, &heap->base);
-  heap->janitor.base.doubtful = true;
+  gmprt_list_init(&heap->heap_stats.names);
+  gmprt_g_init(&heap->finalizer_g.base, &heap->base);
+  heap->finalizer_g.base.must_check = true;
   return heap;
 }
 
-/* Pushes an anchor that has no heap yet, with the vault as its user value. */
+/* Pushes an anchor that has no heap yet, with the anchor thread as its user value. */
 static gmprt_lua_anchor *push_new_anchor(lua_State *L) {
   gmprt_lua_offer_imports(L);
   gmprt_lua_anchor *anchor = lua_newuserdatauv(L, sizeof *anchor, 1);
@@ -205,13 +205,13 @@ static gmprt_lua_anchor *push_new_anchor(lua_State *L) {
   lua_pushcfunction(L, finalize_anchor);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
-  lua_State *vault = lua_newthread(L);
-  gmprt_lua_reset_hook(vault);
+  lua_State *anchor_thread = lua_newthread(L);
+  gmprt_lua_reset_hook(anchor_thread);
   lua_setiuservalue(L, -2, 1);
   lua_createtable(L, GMPRT_LUA_KNOWN_SITES, 0);
   set_mode(L, "v");
   lua_newtable(L);
-  lua_xmove(L, vault, GMPRT_LUA_COROUTINES);
+  lua_xmove(L, anchor_thread, GMPRT_LUA_COROUTINES);
   return anchor;
 }
 
@@ -221,16 +221,17 @@ static void attach(lua_State *L, gmprt_lua_anchor *anchor, gmprt_lua_heap *heap)
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
   lua_getiuservalue(L, -2, 1);
   heap->L = lua_tothread(L, -2);
-  heap->vault = lua_tothread(L, -1);
-  heap->base.doubt = &gmprt_lua_thread_of(L)->global->collector_stops;
-  heap->callers = ((const gmprt_lua_table *)lua_topointer(heap->vault, GMPRT_LUA_CALLERS))->array;
+  heap->anchor_thread = lua_tothread(L, -1);
+  heap->base.must_check = &gmprt_lua_thread_of(L)->global->collector_stops;
+  heap->callers =
+      ((const gmprt_lua_table *)lua_topointer(heap->anchor_thread, GMPRT_LUA_CALLERS))->array;
   lua_pop(L, 2);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &anchor_key);
 }
 
 static bool open_account(gmprt_lua_heap *heap) {
-  heap->account = gmprt_account_new(heap->world->account, &heap->base, heap->byte_limit);
-  heap->collections = gmprt_peek(&heap->world->collections);
+  heap->account = gmprt_account_new(heap->lua_rt->account, &heap->base, heap->byte_limit);
+  heap->collections = gmprt_load_relaxed(&heap->lua_rt->collections);
   heap->sample_random = (uintptr_t)heap + (uint64_t)gmprt_clock();
   return heap->account != NULL;
 }
@@ -242,20 +243,20 @@ void gmprt_lua_open_spawned(lua_State *L, gmprt_lua_heap *heap) {
   attach(L, push_new_anchor(L), heap);
 }
 
-static gmprt_status open_world(gmprt_runtime *rt, gmprt_lua_heap **out) {
-  gmprt_lua_world *world = calloc(1, sizeof *world);
-  gmprt_lua_heap *heap = world ? gmprt_lua_heap_new(world) : NULL;
+static gmprt_status open_lua_rt(gmprt_runtime *rt, gmprt_lua_heap **out) {
+  gmprt_lua_rt *lua_rt = calloc(1, sizeof *lua_rt);
+  gmprt_lua_heap *heap = lua_rt ? gmprt_lua_heap_new(lua_rt) : NULL;
   if (!heap) {
-    free(world);
+    free(lua_rt);
     return GMPRT_NOMEM;
   }
-  world->rt = rt;
-  world->main = heap;
-  world->last_id = heap->main.id = 1;
-  heap->main.started = heap->main.entangled = true;
-  world->account = gmprt_account_new(NULL, NULL, 0);
-  bool is_whole = gmprt_lua_failures_open(world) && gmprt_lua_inspector_open(world) &&
-                  world->account && open_account(heap);
+  lua_rt->rt = rt;
+  lua_rt->main = heap;
+  lua_rt->last_id = heap->main.id = 1;
+  heap->main.started = heap->main.shares_state = true;
+  lua_rt->account = gmprt_account_new(NULL, NULL, 0);
+  bool is_whole = gmprt_lua_failures_open(lua_rt) && gmprt_lua_inspector_open(lua_rt) &&
+                  lua_rt->account && open_account(heap);
   gmprt_status status =
       is_whole ? gmprt_heap_init_main(&heap->base, rt, &gmprt_lua_heap_ops, &heap->main.base)
                : GMPRT_NOMEM;
@@ -280,7 +281,7 @@ void gmprt_lua_open_main(lua_State *L) {
   if (status == GMPRT_INVALID)
     luaL_error(L, "GMPMAXPROCS must be a whole number from 1 to %d, not '%s'", GMPRT_MAX_PROCS,
                getenv("GMPMAXPROCS"));
-  if (status == GMPRT_OK && (status = open_world(rt, &heap)) != GMPRT_OK)
+  if (status == GMPRT_OK && (status = open_lua_rt(rt, &heap)) != GMPRT_OK)
     gmprt_close(rt);
   if (!heap) {
     luaL_error(L, "cannot start gmp: %s", gmprt_strerror(status));

@@ -168,7 +168,7 @@ int gmprt_lua_exit(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   if (heap->base.current == heap->base.main)
     return luaL_error(L, "the main goroutine cannot exit: return from the script, or call os.exit");
-  if (heap->base.current == &heap->janitor.base || lua_gc(L, LUA_GCISRUNNING) < 0)
+  if (heap->base.current == &heap->finalizer_g.base || lua_gc(L, LUA_GCISRUNNING) < 0)
     return luaL_error(L, "cannot exit a goroutine from a finalizer (__gc)");
   gmprt_lua_push_signal(L, exit_text);
   if (L != heap->L)

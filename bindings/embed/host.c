@@ -1,10 +1,10 @@
-/* host.c: how C code outside gmp finds it, reports to it, and blocks in it. */
+/* main_heap.c: how C code outside gmp finds it, reports to it, and blocks in it. */
 #include <string.h>
 
 #include "core/failure.h"
 #include "embed/embed.h"
-#include "io/io.h"
-#include "poll/descriptor.h"
+#include "net/bindings.h"
+#include "netpoll/descriptor.h"
 #include "transfer/transfer.h"
 
 static void open_for(lua_State *L, const void *address) {
@@ -24,7 +24,7 @@ gmprt_runtime *gmprt_lua_runtime(lua_State *L) { return gmprt_lua_heap_of(L)->ba
 void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin) {
   gmprt_lua_heap *main_heap = (gmprt_lua_heap *)gmprt_main_heap(rt);
   gmprt_lua_failure *failure =
-      gmprt_lua_failure_of_text(main_heap->world, message, strlen(message), origin);
+      gmprt_lua_failure_of_text(main_heap->lua_rt, message, strlen(message), origin);
   if (failure)
     failure->severity = GMPRT_LUA_WARNING;
   gmprt_lua_failure_report(main_heap, failure, 0);

@@ -5,7 +5,7 @@
  */
 #include "chan/chan.h"
 #include "embed/embed.h"
-#include "poll/descriptor.h"
+#include "netpoll/descriptor.h"
 #include "transfer/transfer.h"
 
 static const gmprt_lua_class ticket_class = {.name = "gmp.ticket", .stays = true};

@@ -3,7 +3,7 @@
  * Invariants:
  *   - A Lua state is read only from inside its heap, in a snapshot of the process, or by
  *     copying a few words that may be garbage. stall.c has the one write from outside.
- *   - A switch between goroutines reads no clock. It copies `world->clock`, which the slow paths,
+ *   - A switch between goroutines reads no clock. It copies `lua_rt->clock`, which the slow paths,
  *     the ticks and the watcher keep close to the truth.
  */
 #ifndef GMPRT_LUA_INSPECT_H
@@ -16,23 +16,23 @@
 /* Life (watcher.c) */
 
 /* Returns false when out of memory. */
-bool gmprt_lua_inspector_open(gmprt_lua_world *world);
+bool gmprt_lua_inspector_open(gmprt_lua_rt *lua_rt);
 
 /* Ends the watcher and finishes the recordings. Called before the runtime stops. */
-void gmprt_lua_inspector_close(gmprt_lua_world *world);
-void gmprt_lua_inspector_free(gmprt_lua_world *world);
+void gmprt_lua_inspector_close(gmprt_lua_rt *lua_rt);
+void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt);
 
-/* Has the watcher look out for stalls, if `world->unwatched` says that it has stopped. */
-void gmprt_lua_stir(gmprt_lua_world *world);
+/* Has the watcher look out for stalls, if `lua_rt->unwatched` says that it has stopped. */
+void gmprt_lua_stir(gmprt_lua_rt *lua_rt);
 
 /* The watcher is never a process's second thread for this alone: with one, malloc starts to take
  * locks, and Lua code that allocates runs up to a third slower. Sequentially consistent, with the
  * watcher: it sees the heap awake, or we see its flag. */
-static inline bool gmprt_lua_needs_stirring(gmprt_lua_world *world) {
-  return gmprt_unlikely(atomic_load(&world->unwatched)) && !__libc_single_threaded;
+static inline bool gmprt_lua_needs_stirring(gmprt_lua_rt *lua_rt) {
+  return gmprt_unlikely(atomic_load(&lua_rt->unwatched)) && !__libc_single_threaded;
 }
 
-/* Called from inside a heap (vitals.c) */
+/* Called from inside a heap (heap_stats.c) */
 
 /* Brings up to date what others may know of the heap. For its slow paths. */
 void gmprt_lua_take_stock(gmprt_lua_heap *heap);
@@ -45,7 +45,8 @@ void gmprt_lua_unpublish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lu
 /* Called before a goroutine's coroutine may become garbage. Both sides change `pinned` atomically,
  * so the watcher sees that the goroutine has stopped, or we see that it is using the coroutine. */
 static inline void gmprt_lua_await_unpinned(gmprt_lua_heap *heap) {
-  for (unsigned rounds = 0; !__libc_single_threaded && atomic_fetch_or(&heap->vitals.pinned, 0);)
+  for (unsigned rounds = 0;
+       !__libc_single_threaded && atomic_fetch_or(&heap->heap_stats.pinned, 0);)
     gmprt_back_off(&rounds);
 }
 

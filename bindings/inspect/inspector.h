@@ -1,6 +1,7 @@
 /* inspector.h: what the files of inspect/ know of each other.
  *
- * Lock order: dumping, census, recording, samples, then the runtime's locks. `starting` is a leaf.
+ * Lock order: dumping, dump buffer, recording, samples, then the runtime's locks. `starting` is a
+ * leaf.
  */
 #ifndef GMPRT_LUA_INSPECTOR_H
 #define GMPRT_LUA_INSPECTOR_H
@@ -8,25 +9,25 @@
 #include <semaphore.h>
 #include <stdio.h>
 
+#include "base/text.h"
 #include "core/internal.h"
 #include "inspect/inspect.h"
-#include "os/signals.h"
+#include "process/signals.h"
 #include "trace/survey.h"
-#include "trace/text.h"
 #include "trace/trace.h"
 
 #define GMPRT_LUA_CLOCK_UNIT (10 * GMPRT_MILLISECOND)
 #define GMPRT_LUA_WARNINGS_KEPT 256
 #define GMPRT_LUA_LONGEST_NAME 64
 
-/* The states of `vitals.inquiry`. */
+/* The states of `heap_stats.inquiry`. */
 enum { GMPRT_LUA_UNASKED, GMPRT_LUA_ASKED, GMPRT_LUA_SILENT };
 
-typedef struct gmprt_lua_census gmprt_lua_census;
+typedef struct gmprt_lua_dump_buffer gmprt_lua_dump_buffer;
 
-/* One for each world. */
+/* One for each Lua runtime. */
 typedef struct gmprt_lua_inspector {
-  gmprt_lua_world *world; /* Constant. */
+  gmprt_lua_rt *lua_rt; /* Constant. */
   atomic_bool closed;
   bool has_read_gmpdebug; /* The main heap's. */
 
@@ -39,8 +40,8 @@ typedef struct gmprt_lua_inspector {
   _Atomic gmprt_time schedtrace; /* The interval; 0 for none. */
 
   pthread_mutex_t dumping; /* Held throughout a dump. */
-  pthread_mutex_t census_mutex;
-  gmprt_lua_census *census; /* census_mutex; of the dump that is being made */
+  pthread_mutex_t dump_buffer_mutex;
+  gmprt_lua_dump_buffer *dump_buffer; /* dump_buffer_mutex; of the dump that is being made */
 
   gmprt_lock warnings_lock;                 /* A leaf; guards the next two. */
   uint64_t warned[GMPRT_LUA_WARNINGS_KEPT]; /* The last goroutines reported for a stall. */
@@ -56,7 +57,7 @@ typedef struct gmprt_lua_inspector {
   atomic_uint samples_outside;       /* Taken in a heap, but outside its goroutines. */
 } gmprt_lua_inspector;
 
-/* vitals.c */
+/* heap_stats.c */
 
 /* Called from inside the heap. */
 void gmprt_lua_note_memory(gmprt_lua_heap *heap);
@@ -91,10 +92,11 @@ void gmprt_lua_report_return(gmprt_lua_heap *heap);
 
 /* stack.c: a goroutine's frames. Nothing here allocates. */
 
-/* Whether the heap's anchors can be reached: no protected call is under way on its vault. */
-static inline bool gmprt_lua_vault_is_free(gmprt_lua_heap *heap) {
+/* Whether the heap's anchors can be reached: no protected call is under way on its anchor thread.
+ */
+static inline bool gmprt_lua_anchor_thread_is_free(gmprt_lua_heap *heap) {
   lua_Debug frame;
-  return heap->vault && !lua_getstack(heap->vault, 0, &frame);
+  return heap->anchor_thread && !lua_getstack(heap->anchor_thread, 0, &frame);
 }
 
 /* The coroutine in which a started goroutine began. */
@@ -111,26 +113,27 @@ void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State 
 /* "file:line" */
 void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how);
 
-/* portrait.c: a goroutine as a dump shows it. Nothing here allocates. */
+/* goroutine_record.c: a goroutine as a dump shows it. Nothing here allocates. */
 
-typedef struct gmprt_lua_portrait {
+typedef struct gmprt_lua_goroutine_record {
   const gmprt_lua_g *g; /* Compared, never used. */
   uint64_t id;
   int64_t heap;
-  int64_t age;     /* Of its state, in units of the world's clock; -1 if that means nothing. */
-  size_t size;     /* Of the part of this struct that is in use. */
-  char name[96];   /* Escaped; empty for none. */
+  int64_t age;   /* Of its state, in units of the Lua runtime's clock; -1 if that means nothing. */
+  size_t size;   /* Of the part of this struct that is in use. */
+  char name[96]; /* Escaped; empty for none. */
   char text[8192]; /* Its state on the first line, then its stack and where it was started. */
-} gmprt_lua_portrait;
+} gmprt_lua_goroutine_record;
 
 /* `state` stands in for that of a running goroutine, unless it is NULL. */
-void gmprt_lua_portray(gmprt_lua_census *census, gmprt_lua_heap *heap, const gmprt_lua_g *g,
-                       const char *state);
-void gmprt_lua_portray_all(gmprt_lua_census *census, gmprt_lua_heap *heap, const char *state);
+void gmprt_lua_portray(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
+                       const gmprt_lua_g *g, const char *state);
+void gmprt_lua_portray_all(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
+                           const char *state);
 
 /* Describes, without its stack, a goroutine in a foreign call, of which `seen` is a copy. The heaps
  * are locked. */
-void gmprt_lua_portray_stalled(gmprt_lua_portrait *portrait, gmprt_lua_heap *heap,
+void gmprt_lua_portray_stalled(gmprt_lua_goroutine_record *goroutine_record, gmprt_lua_heap *heap,
                                const gmprt_lua_g *seen, uint32_t now);
 
 /* The state of a heap's current goroutine, as seen in a snapshot. */
@@ -152,28 +155,30 @@ void gmprt_lua_reach_solve(gmprt_lua_reach *reach);
 bool gmprt_lua_reach_is_stuck(const gmprt_lua_reach *reach, const gmprt_lua_g *g);
 void gmprt_lua_reach_free(gmprt_lua_reach *reach);
 
-/* census.c: collecting portraits, and printing them in groups */
+/* dump_buffer.c: collecting goroutine records, and printing them in groups */
 
 /* Zero is empty. */
-struct gmprt_lua_census {
-  uint32_t now;           /* On the world's clock: what ages are measured to. */
+struct gmprt_lua_dump_buffer {
+  uint32_t now;           /* On the Lua runtime's clock: what ages are measured to. */
   gmprt_lua_reach *reach; /* Optional, and the caller's. */
   void *texts;            /* A tsearch tree of the distinct ones. */
   struct gmprt_lua_row *rows;
   size_t count, room;
   bool lost;                         /* Memory ran out, and some are missing. */
-  struct gmprt_lua_gallery *gallery; /* In a snapshot: where portraits go instead. */
+  struct gmprt_lua_gallery *gallery; /* In a snapshot: where goroutine records go instead. */
 };
 
-void gmprt_lua_census_add(gmprt_lua_census *census, const gmprt_lua_portrait *portrait);
+void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *dump_buffer,
+                               const gmprt_lua_goroutine_record *goroutine_record);
 
-/* Calls `look` in a snapshot, and keeps what it adds to the census. Returns false if it failed. */
-bool gmprt_lua_census_snapshot(gmprt_lua_census *census, gmprt_runtime *rt,
-                               void (*look)(void *context), void *context);
+/* Calls `look` in a snapshot, and keeps what it adds to the dump buffer. Returns false if it
+ * failed. */
+bool gmprt_lua_dump_buffer_snapshot(gmprt_lua_dump_buffer *dump_buffer, gmprt_runtime *rt,
+                                    void (*look)(void *context), void *context);
 
 /* Prints the groups, with blank lines between them and no newline at the end. */
-void gmprt_lua_census_print(gmprt_lua_census *census, FILE *out);
-void gmprt_lua_census_free(gmprt_lua_census *census);
+void gmprt_lua_dump_buffer_print(gmprt_lua_dump_buffer *dump_buffer, FILE *out);
+void gmprt_lua_dump_buffer_free(gmprt_lua_dump_buffer *dump_buffer);
 
 /* dump.c */
 

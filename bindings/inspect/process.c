@@ -29,7 +29,7 @@ static void on_exit_of_process(void) {
   atomic_fetch_add(&visitors, 1);
   for (size_t i = 0; i < MOST_INSPECTORS; i++) {
     gmprt_lua_inspector *inspector = atomic_load(&enrolled[i]);
-    if (inspector && !gmprt_is_forked(inspector->world->rt))
+    if (inspector && !gmprt_is_forked(inspector->lua_rt->rt))
       gmprt_lua_finish_recordings(inspector);
   }
   atomic_fetch_sub(&visitors, 1);
@@ -45,7 +45,7 @@ void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal) {
 /* The caller holds the mutex. */
 static _Atomic(gmprt_lua_inspector *) *find_slot(const gmprt_lua_inspector *inspector) {
   for (size_t i = 0; i < MOST_INSPECTORS; i++)
-    if (gmprt_peek(&enrolled[i]) == inspector)
+    if (gmprt_load_relaxed(&enrolled[i]) == inspector)
       return &enrolled[i];
   return NULL;
 }
@@ -87,7 +87,7 @@ static int check_signal(lua_State *L, int index) {
 
 int gmprt_lua_dump_on(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_inspector *inspector = heap->world->inspector;
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   int signal = lua_isboolean(L, 1) && !lua_toboolean(L, 1) ? 0 : check_signal(L, 1);
   gmprt_lua_check_watcher(L, heap);
   gmprt_signal_set set = signal ? (gmprt_signal_set)1 << signal : 0;

@@ -104,9 +104,9 @@ static void count(gmprt_lua_samples *samples, const char *folded, unsigned weigh
 }
 
 void gmprt_lua_sample(gmprt_lua_heap *heap, lua_State *L) {
-  if (gmprt_likely(gmprt_peek(&heap->base.samples) == 0) || gmprt_is_forked(heap->base.rt))
+  if (gmprt_likely(gmprt_load_relaxed(&heap->base.samples) == 0) || gmprt_is_forked(heap->base.rt))
     return;
-  gmprt_lua_inspector *inspector = heap->world->inspector;
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   const gmprt_lua_g *g = gmprt_lua_current(heap);
   unsigned weight = atomic_exchange(&heap->base.samples, 0);
   folding stack;
@@ -169,7 +169,7 @@ static gmprt_lua_samples *swap_samples(gmprt_lua_inspector *inspector, gmprt_lua
   gmprt_lua_samples *earlier = inspector->samples;
   inspector->samples = samples;
   pthread_mutex_unlock(&inspector->samples_mutex);
-  gmprt_set_sampling(inspector->world->rt, samples != NULL);
+  gmprt_set_sampling(inspector->lua_rt->rt, samples != NULL);
   count(earlier, outside, atomic_exchange(&inspector->samples_outside, 0));
   return earlier;
 }
@@ -179,7 +179,7 @@ bool gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg) {
   if (!samples)
     return false;
   *samples = (gmprt_lua_samples){.file = file, .as_svg = as_svg};
-  swap_samples(heap->world->inspector, samples);
+  swap_samples(heap->lua_rt->inspector, samples);
   gmprt_heap_watch_thread(&heap->base);
   return true;
 }

@@ -16,11 +16,11 @@
  *     it has neither come to a heap nor left one since.
  *   - The collector is stopped during a walk, so no finalizer runs.
  */
+#include "base/array.h"
 #include "chan/chan.h"
-#include "core/contents.h"
 #include "inspect/inspector.h"
-#include "transfer/array.h"
 #include "transfer/transfer.h"
+#include "vm/contents.h"
 
 #define ROOT NULL
 
@@ -57,7 +57,7 @@ static gmprt_chan *as_channel(gmprt_object *object) {
 
 static bool is_suspect(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   const gmprt_g *base = &g->base;
-  if (!g->started || !base->reason || gmprt_peek(&base->outcome) < GMPRT_WAITING ||
+  if (!g->started || !base->reason || gmprt_load_relaxed(&base->outcome) < GMPRT_WAITING ||
       gmprt_has_timers(base) || (g == &heap->main && !gmprt_lua_main_is_uncovered(heap)))
     return false;
   size_t channels = 0;
@@ -80,7 +80,7 @@ static const gmprt_lua_g *next_goroutine(const gmprt_lua_heap *heap, const gmprt
 #define each_goroutine(g, heap)                                                                    \
   for (const gmprt_lua_g *(g) = next_goroutine(heap, NULL); (g); (g) = next_goroutine(heap, g))
 
-/* Walking a heap's values, in a protected call on its vault */
+/* Walking a heap's values, in a protected call on its anchor thread */
 
 enum { COROUTINES = 3, SEEN, PENDING, SUBJECT };
 
@@ -242,8 +242,8 @@ static void settle(gmprt_lua_reach *reach, claims *list) {
 
 static void add_claims(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
   claims local = {0};
-  for (size_t i = 0; i < heap->ledger.room; i++) {
-    add_claim(reach, &local, heap->ledger.entries[i].object, false);
+  for (size_t i = 0; i < heap->handle_table.room; i++) {
+    add_claim(reach, &local, heap->handle_table.entries[i].object, false);
   }
   each_goroutine(g, heap) {
     for (size_t i = 0; g->base.reason && i < g->base.waiter_count; i++)
@@ -261,8 +261,8 @@ static bool matters(gmprt_lua_heap *heap) {
     if (is_suspect(heap, g))
       return true;
   }
-  for (size_t i = 0; i < heap->ledger.room; i++) {
-    gmprt_object *object = heap->ledger.entries[i].object;
+  for (size_t i = 0; i < heap->handle_table.room; i++) {
+    gmprt_object *object = heap->handle_table.entries[i].object;
     if (as_channel(object) && object->shared)
       return true;
   }
@@ -271,7 +271,7 @@ static bool matters(gmprt_lua_heap *heap) {
 
 /* A heap that is left out leaves its references unaccounted for, so its channels count as held. */
 void gmprt_lua_reach_add(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
-  if (!reach || heap->closing || !gmprt_lua_vault_is_free(heap) || !matters(heap))
+  if (!reach || heap->closing || !gmprt_lua_anchor_thread_is_free(heap) || !matters(heap))
     return;
   size_t edges_before = reach->edges.count;
   bool collects = lua_gc(heap->L, LUA_GCISRUNNING) == 1;

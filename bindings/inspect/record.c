@@ -24,7 +24,7 @@ typedef struct recording {
 } recording;
 
 void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_inspector *inspector = heap->world->inspector;
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   if (gmprt_is_forked(heap->base.rt))
     gmprt_lua_raise(L, heap, GMPRT_FORKED);
   gmprt_heap_watch_thread(&heap->base);
@@ -44,7 +44,7 @@ static outcome stop(gmprt_lua_inspector *inspector, bool is_trace) {
   gmprt_trace_totals totals;
   *serial_of(inspector, is_trace) = 0;
   if (is_trace) {
-    result.error = gmprt_trace_stop(inspector->world->rt, &totals);
+    result.error = gmprt_trace_stop(inspector->lua_rt->rt, &totals);
     result.count = totals.events;
     result.dropped = totals.dropped;
   } else {
@@ -72,7 +72,7 @@ gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector) {
   pthread_mutex_lock(&inspector->recording);
   bool is_on = inspector->trace != 0;
   if (is_on)
-    gmprt_trace_flush(inspector->world->rt);
+    gmprt_trace_flush(inspector->lua_rt->rt);
   pthread_mutex_unlock(&inspector->recording);
   gmprt_time rest = gmprt_clock() + GMPRT_MILLISECOND; /* Lets a closer have the mutex. */
   gmprt_time due = began + GMPRT_TRACE_FLUSH_INTERVAL;
@@ -84,7 +84,7 @@ static recording *stop_own(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
   if (!heap || gmprt_is_forked(heap->base.rt))
     return self;
-  gmprt_lua_inspector *inspector = heap->world->inspector;
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   pthread_mutex_lock(&inspector->recording);
   if (*serial_of(inspector, self->is_trace) == self->serial)
     self->result = stop(inspector, self->is_trace);
@@ -145,7 +145,7 @@ static bool is_svg(const char *path) {
 
 /* Returns 0 or an errno. The caller holds `recording`. */
 static int begin(gmprt_lua_heap *heap, recording *self, const char *path) {
-  gmprt_lua_inspector *inspector = heap->world->inspector;
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   FILE *file = fopen(path, "we");
   if (!file)
     return errno;
@@ -160,7 +160,7 @@ static int begin(gmprt_lua_heap *heap, recording *self, const char *path) {
 
 static int start(lua_State *L, bool is_trace) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_inspector *inspector = heap->world->inspector;
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   size_t length;
   const char *path = luaL_checklstring(L, 1, &length);
   luaL_argcheck(L, strlen(path) == length, 1, "the path contains a zero byte");

@@ -17,7 +17,7 @@ static void apply(lua_State *L, const char *key, lua_CFunction start) {
 
 static int start_schedtrace(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  atomic_store(&heap->world->inspector->schedtrace, gmprt_lua_check_duration(L, 1));
+  atomic_store(&heap->lua_rt->inspector->schedtrace, gmprt_lua_check_duration(L, 1));
   gmprt_lua_check_watcher(L, heap);
   return 0;
 }
@@ -27,9 +27,9 @@ void gmprt_lua_apply_gmpdebug(lua_State *L) {
   if (!text || !*text)
     return;
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (!heap->base.main || heap->world->inspector->has_read_gmpdebug)
+  if (!heap->base.main || heap->lua_rt->inspector->has_read_gmpdebug)
     return;
-  heap->world->inspector->has_read_gmpdebug = true;
+  heap->lua_rt->inspector->has_read_gmpdebug = true;
   gmprt_lua_require(L, "gmp.settings");
   lua_pushstring(L, text);
   lua_pushinteger(L, getpid());

@@ -8,11 +8,11 @@
 lua_State *gmprt_lua_outermost(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   if (g == &heap->main)
     return heap->L;
-  if (!gmprt_lua_vault_is_free(heap))
+  if (!gmprt_lua_anchor_thread_is_free(heap))
     return g->coroutine;
-  lua_rawgeti(heap->vault, GMPRT_LUA_COROUTINES, g->slot);
-  lua_State *coroutine = lua_tothread(heap->vault, -1);
-  lua_pop(heap->vault, 1);
+  lua_rawgeti(heap->anchor_thread, GMPRT_LUA_COROUTINES, g->slot);
+  lua_State *coroutine = lua_tothread(heap->anchor_thread, -1);
+  lua_pop(heap->anchor_thread, 1);
   return coroutine;
 }
 

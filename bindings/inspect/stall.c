@@ -8,14 +8,14 @@
  * Invariants:
  *   - A goroutine is reported once, by whichever of the two notices first.
  *   - The watcher writes to a coroutine only while the heaps are locked and that heap is `pinned`.
- *   - With no such heap the watcher sleeps, having set `world->unwatched`. So it does while the
+ *   - With no such heap the watcher sleeps, having set `lua_rt->unwatched`. So it does while the
  *     main goroutine keeps nobody waiting, since that is how a host looks when it is idle.
  */
 #include <poll.h>
 
 #include "core/failure.h"
 #include "inspect/inspector.h"
-#include "poll/descriptor.h"
+#include "netpoll/descriptor.h"
 
 #define STALL GMPRT_SECOND
 
@@ -46,46 +46,46 @@ static bool is_first_warning(gmprt_lua_inspector *inspector, uint64_t id) {
   return is_first;
 }
 
-/* Frees the census, which has the culprit or is empty. */
-static gmprt_lua_failure *make_warning(gmprt_lua_world *world, gmprt_lua_census *census,
+/* Frees the dump buffer, which has the culprit or is empty. */
+static gmprt_lua_failure *make_warning(gmprt_lua_rt *lua_rt, gmprt_lua_dump_buffer *dump_buffer,
                                        const char *message) {
   gmprt_lua_failure *warning = NULL;
   char *text = NULL;
   size_t length;
-  FILE *out = census->count > 0 ? open_memstream(&text, &length) : NULL;
+  FILE *out = dump_buffer->count > 0 ? open_memstream(&text, &length) : NULL;
   if (out) {
-    gmprt_lua_census_print(census, out);
+    gmprt_lua_dump_buffer_print(dump_buffer, out);
     (void)fclose(out);
   }
-  if (text && (warning = gmprt_lua_failure_of_text(world, message, strlen(message), text)))
+  if (text && (warning = gmprt_lua_failure_of_text(lua_rt, message, strlen(message), text)))
     warning->severity = GMPRT_LUA_WARNING;
   free(text);
-  gmprt_lua_census_free(census);
+  gmprt_lua_dump_buffer_free(dump_buffer);
   return warning;
 }
 
 gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap) {
-  gmprt_lua_census census = {.now = gmprt_lua_wind_clock(heap->world)};
+  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_wind_clock(heap->lua_rt)};
   const gmprt_lua_g *g = gmprt_lua_current(heap);
-  if (is_first_warning(heap->world->inspector, g->id))
-    gmprt_lua_portray(&census, heap, g, NULL);
-  return make_warning(heap->world, &census, busy_message);
+  if (is_first_warning(heap->lua_rt->inspector, g->id))
+    gmprt_lua_portray(&dump_buffer, heap, g, NULL);
+  return make_warning(heap->lua_rt, &dump_buffer, busy_message);
 }
 
 /* The return from a foreign call */
 
 /* On stderr this continues the warning. For on_error it has to be a second one. */
 void gmprt_lua_report_return(gmprt_lua_heap *heap) {
-  gmprt_lua_world *world = heap->world;
-  if (gmprt_likely(!gmprt_peek(&heap->vitals.stalled)) ||
-      atomic_exchange(&heap->vitals.stalled, 0) != (uint64_t)heap->base.switches + 1 ||
-      !gmprt_peek(&heap->active) || gmprt_lua_current(heap) == &heap->janitor)
+  gmprt_lua_rt *lua_rt = heap->lua_rt;
+  if (gmprt_likely(!gmprt_load_relaxed(&heap->heap_stats.stalled)) ||
+      atomic_exchange(&heap->heap_stats.stalled, 0) != (uint64_t)heap->base.switches + 1 ||
+      !gmprt_load_relaxed(&heap->active) || gmprt_lua_current(heap) == &heap->finalizer_g)
     return;
-  gmprt_lua_census census = {.now = gmprt_lua_wind_clock(world)};
+  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_wind_clock(lua_rt)};
   gmprt_lua_current(heap)->warned = true;
-  gmprt_lua_portray(&census, heap, gmprt_lua_current(heap), gmprt_lua_foreign_call);
-  gmprt_lua_failure *warning = make_warning(world, &census, returned_message);
-  if (warning && gmprt_peek(&world->has_on_error))
+  gmprt_lua_portray(&dump_buffer, heap, gmprt_lua_current(heap), gmprt_lua_foreign_call);
+  gmprt_lua_failure *warning = make_warning(lua_rt, &dump_buffer, returned_message);
+  if (warning && gmprt_load_relaxed(&lua_rt->has_on_error))
     gmprt_lua_failure_report(heap, warning, 0);
   else if (warning)
     (void)fprintf(stderr, "gmp: %s\n%s\n", returned_message, warning->traceback);
@@ -112,12 +112,12 @@ __attribute__((no_sanitize("thread"))) static void set_return_hook(lua_State *L)
 
 #define COPY(to, from) gmprt_copy_racy(&(to), from, sizeof(to))
 
-typedef struct inquest {
+typedef struct stall_check {
   gmprt_runtime *rt;
   const gmprt_lua_heap *heap; /* Compared, never used: it may have ended. NULL for none. */
   gmprt_glance glance;
   bool only_events; /* Nobody was known to be runnable, but the poller had something. */
-} inquest;
+} stall_check;
 
 static bool has_ready_descriptor(const gmprt_g *g) {
   gmprt_descriptor seen;
@@ -138,7 +138,8 @@ static bool any_has_ready_descriptor(const gmprt_lua_heap *heap) {
   gmprt_lua_g seen;
   if (!COPY(seen, &heap->main) || !COPY(seen.link, &heap->goroutines))
     return false;
-  for (size_t left = gmprt_peek(&heap->base.goroutines); !has_ready_descriptor(&seen.base); left--)
+  for (size_t left = gmprt_load_relaxed(&heap->base.goroutines); !has_ready_descriptor(&seen.base);
+       left--)
     if (left == 0 || seen.link.next == &heap->goroutines ||
         !COPY(seen, gmprt_container_of(seen.link.next, gmprt_lua_g, link)))
       return false;
@@ -157,9 +158,10 @@ static bool is_in_c_function(const lua_State *L) {
  * goroutine was running both before and after it was made. */
 static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance, gmprt_lua_g *seen) {
   uint32_t switches;
-  return glance->running != &heap->janitor.base && is_in_c_function(atomic_load(&heap->active)) &&
-         COPY(*seen, glance->running) && atomic_load(&heap->active) &&
-         COPY(switches, &heap->base.switches) && switches == glance->switches;
+  return glance->running != &heap->finalizer_g.base &&
+         is_in_c_function(atomic_load(&heap->active)) && COPY(*seen, glance->running) &&
+         atomic_load(&heap->active) && COPY(switches, &heap->base.switches) &&
+         switches == glance->switches;
 }
 
 /* The hook goes on the goroutine's own coroutine, since the pin keeps no other alive. If a hook is
@@ -168,66 +170,68 @@ static void await_return(gmprt_lua_heap *heap, const gmprt_glance *glance,
                          const gmprt_lua_g *seen) {
   lua_State *L = glance->is_main ? heap->L : seen->coroutine;
   gmprt_lua_thread thread;
-  atomic_store(&heap->vitals.stalled, (uint64_t)glance->switches + 1);
+  atomic_store(&heap->heap_stats.stalled, (uint64_t)glance->switches + 1);
   if (COPY(thread, L) && !gmprt_lua_has_user_hook((lua_State *)(void *)&thread) &&
-      gmprt_peek(&heap->traps[0].L) != L)
+      gmprt_load_relaxed(&heap->traps[0].L) != L)
     set_return_hook(L);
 }
 
 static bool portray_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance,
-                            gmprt_lua_portrait *portrait) {
+                            gmprt_lua_goroutine_record *goroutine_record) {
   gmprt_lua_g seen;
-  atomic_exchange(&heap->vitals.pinned, 1);
+  atomic_exchange(&heap->heap_stats.pinned, 1);
   bool is_due = copy_culprit(heap, glance, &seen) && !seen.warned &&
-                is_first_warning(heap->world->inspector, seen.id);
+                is_first_warning(heap->lua_rt->inspector, seen.id);
   if (is_due)
     await_return(heap, glance, &seen);
-  atomic_store(&heap->vitals.pinned, 0);
+  atomic_store(&heap->heap_stats.pinned, 0);
   if (is_due)
-    gmprt_lua_portray_stalled(portrait, heap, &seen, gmprt_lua_wind_clock(heap->world));
+    gmprt_lua_portray_stalled(goroutine_record, heap, &seen, gmprt_lua_wind_clock(heap->lua_rt));
   return is_due;
 }
 
 /* Only the main heap has a poller of its own, and it outlives the watcher. */
-static void hold_inquest(gmprt_lua_world *world, const inquest *job) {
-  gmprt_lua_portrait portrait;
-  gmprt_lua_census census = {0};
+static void hold_stall_check(gmprt_lua_rt *lua_rt, const stall_check *job) {
+  gmprt_lua_goroutine_record goroutine_record;
+  gmprt_lua_dump_buffer dump_buffer = {0};
   bool is_due = false;
-  if (job->only_events && !any_has_ready_descriptor(world->main))
+  if (job->only_events && !any_has_ready_descriptor(lua_rt->main))
     return;
   gmprt_heaps_lock(job->rt);
   gmprt_each_heap(heap, job->rt) {
     if ((gmprt_lua_heap *)heap == job->heap)
-      is_due = portray_culprit((gmprt_lua_heap *)heap, &job->glance, &portrait);
+      is_due = portray_culprit((gmprt_lua_heap *)heap, &job->glance, &goroutine_record);
   }
   gmprt_heaps_unlock(job->rt);
   if (is_due)
-    gmprt_lua_census_add(&census, &portrait);
-  gmprt_lua_failure *warning = make_warning(world, &census, blocked_message);
+    gmprt_lua_dump_buffer_add(&dump_buffer, &goroutine_record);
+  gmprt_lua_failure *warning = make_warning(lua_rt, &dump_buffer, blocked_message);
   if (warning)
-    gmprt_lua_failure_report(world->main, warning, 0);
+    gmprt_lua_failure_report(lua_rt->main, warning, 0);
   gmprt_lua_failure_release(warning);
 }
 
 /* Watching */
 
 /* Returns whether the heap has switched, or reached the end of a slice, since the last glance. */
-static bool note_progress(gmprt_lua_vitals *vitals, const gmprt_glance *glance) {
-  unsigned stocktakings = gmprt_peek(&vitals->stocktakings);
-  bool moved = !glance->running || glance->switches != vitals->watch.switches ||
-               stocktakings != vitals->watch.stocktakings;
+static bool note_progress(gmprt_lua_heap_stats *heap_stats, const gmprt_glance *glance) {
+  unsigned stocktakings = gmprt_load_relaxed(&heap_stats->stocktakings);
+  bool moved = !glance->running || glance->switches != heap_stats->watch.switches ||
+               stocktakings != heap_stats->watch.stocktakings;
   if (moved)
-    vitals->watch = (gmprt_lua_watch){.switches = glance->switches, .stocktakings = stocktakings};
+    heap_stats->watch =
+        (gmprt_lua_watch){.switches = glance->switches, .stocktakings = stocktakings};
   return moved;
 }
 
 /* Returns how soon the heap needs another glance. Fills in `job`, if that is free and it is due. */
-static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *heap, inquest *job) {
-  gmprt_lua_watch *watch = &heap->vitals.watch;
-  if (gmprt_peek(&heap->base.goroutines) < 2 || gmprt_heap_is_idle(&heap->base))
+static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *heap,
+                             stall_check *job) {
+  gmprt_lua_watch *watch = &heap->heap_stats.watch;
+  if (gmprt_load_relaxed(&heap->base.goroutines) < 2 || gmprt_heap_is_idle(&heap->base))
     return GMPRT_NEVER;
   gmprt_glance glance = gmprt_heap_glance(&heap->base);
-  bool moved = note_progress(&heap->vitals, &glance);
+  bool moved = note_progress(&heap->heap_stats, &glance);
   bool has_runnable = glance.has_runnable || glance.until_timer <= 0;
   if (glance.is_main && inspector->main_is_settled)
     return GMPRT_NEVER;
@@ -240,13 +244,13 @@ static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *hea
   if (!watch->is_settled && !job->heap && gmprt_clock() - watch->waiting_since >= STALL) {
     watch->is_settled = true;
     inspector->main_is_settled |= glance.is_main;
-    *job = (inquest){job->rt, heap, glance, .only_events = !has_runnable};
+    *job = (stall_check){job->rt, heap, glance, .only_events = !has_runnable};
   }
   return 0;
 }
 
 static gmprt_time watch_heaps(gmprt_lua_inspector *inspector) {
-  inquest job = {.rt = inspector->world->rt};
+  stall_check job = {.rt = inspector->lua_rt->rt};
   gmprt_time pause = GMPRT_NEVER;
   gmprt_heaps_lock(job.rt);
   gmprt_each_heap(heap, job.rt) {
@@ -254,21 +258,21 @@ static gmprt_time watch_heaps(gmprt_lua_inspector *inspector) {
   }
   gmprt_heaps_unlock(job.rt);
   if (job.heap)
-    hold_inquest(inspector->world, &job);
+    hold_stall_check(inspector->lua_rt, &job);
   return pause;
 }
 
 /* It looks once more after setting the flag, for a heap that woke too soon to see that. */
 gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector) {
-  gmprt_lua_world *world = inspector->world;
+  gmprt_lua_rt *lua_rt = inspector->lua_rt;
   gmprt_time pause = watch_heaps(inspector);
   if (pause > 0) {
-    atomic_store(&world->unwatched, true);
-    gmprt_heap_request_pause(&world->main->base);
+    atomic_store(&lua_rt->unwatched, true);
+    gmprt_heap_request_pause(&lua_rt->main->base);
     pause = watch_heaps(inspector);
   }
   if (pause == 0)
-    atomic_store(&world->unwatched, false);
+    atomic_store(&lua_rt->unwatched, false);
   return gmprt_time_add(gmprt_clock(),
                         pause > GMPRT_LUA_WATCH_INTERVAL ? pause : GMPRT_LUA_WATCH_INTERVAL);
 }

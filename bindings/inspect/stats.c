@@ -35,9 +35,10 @@ static size_t read_heaps(gmprt_runtime *rt, heap_stats *heaps, size_t room) {
   for (gmprt_heap *heap = NULL; count < room && (heap = gmprt_heap_next(rt, heap));)
     heaps[count++] = (heap_stats){
         .id = heap->number,
-        .goroutines = (int64_t)gmprt_peek(&heap->goroutines),
-        .memory = (int64_t)gmprt_peek(&((gmprt_lua_heap *)heap)->vitals.kilobytes) * 1024,
-        .cpu = gmprt_peek(&heap->cpu)};
+        .goroutines = (int64_t)gmprt_load_relaxed(&heap->goroutines),
+        .memory =
+            (int64_t)gmprt_load_relaxed(&((gmprt_lua_heap *)heap)->heap_stats.kilobytes) * 1024,
+        .cpu = gmprt_load_relaxed(&heap->cpu)};
   gmprt_heaps_unlock(rt);
   return count;
 }

@@ -26,7 +26,7 @@ static gmprt_time watch_stalls(gmprt_lua_inspector *inspector, gmprt_time due) {
   gmprt_time now = gmprt_clock();
   if (now >= due)
     return gmprt_lua_watch_stalls(inspector);
-  return atomic_load(&inspector->world->unwatched)
+  return atomic_load(&inspector->lua_rt->unwatched)
              ? due
              : gmprt_earlier(due, now + GMPRT_LUA_WATCH_INTERVAL);
 }
@@ -37,7 +37,7 @@ static gmprt_time trace_scheduler(gmprt_lua_inspector *inspector, gmprt_time beg
   gmprt_time now = gmprt_clock();
   if (interval == 0 || (due != GMPRT_NEVER && now < due))
     return due;
-  gmprt_lua_print_schedtrace(inspector->world->rt, now - began);
+  gmprt_lua_print_schedtrace(inspector->lua_rt->rt, now - began);
   return gmprt_time_add(now - (now - began) % interval, interval);
 }
 
@@ -47,7 +47,7 @@ static void *watch(void *argument) {
   gmprt_time next_look = GMPRT_NEVER, next_line = GMPRT_NEVER;
   pthread_setname_np(pthread_self(), "gmp inspector");
   while (!atomic_load(&inspector->closed)) {
-    gmprt_lua_wind_clock(inspector->world);
+    gmprt_lua_wind_clock(inspector->lua_rt);
     if (atomic_exchange(&inspector->signalled, false))
       gmprt_lua_print_dump(inspector);
     next_look = watch_stalls(inspector, next_look);
@@ -68,7 +68,7 @@ static bool start_watcher(gmprt_lua_inspector *inspector) {
 }
 
 bool gmprt_lua_rouse_watcher(gmprt_lua_inspector *inspector) {
-  if (gmprt_is_forked(inspector->world->rt))
+  if (gmprt_is_forked(inspector->lua_rt->rt))
     return false;
   pthread_mutex_lock(&inspector->starting);
   if (!inspector->has_watcher && !atomic_load(&inspector->closed))
@@ -79,33 +79,33 @@ bool gmprt_lua_rouse_watcher(gmprt_lua_inspector *inspector) {
   return runs;
 }
 
-GMPRT_NOINLINE void gmprt_lua_stir(gmprt_lua_world *world) {
-  if (atomic_exchange(&world->unwatched, false))
-    gmprt_lua_rouse_watcher(world->inspector);
+GMPRT_NOINLINE void gmprt_lua_stir(gmprt_lua_rt *lua_rt) {
+  if (atomic_exchange(&lua_rt->unwatched, false))
+    gmprt_lua_rouse_watcher(lua_rt->inspector);
 }
 
 /* Life */
 
-bool gmprt_lua_inspector_open(gmprt_lua_world *world) {
-  gmprt_lua_inspector *inspector = world->inspector = malloc(sizeof *inspector);
+bool gmprt_lua_inspector_open(gmprt_lua_rt *lua_rt) {
+  gmprt_lua_inspector *inspector = lua_rt->inspector = malloc(sizeof *inspector);
   if (!inspector)
     return false;
-  *inspector = (gmprt_lua_inspector){.world = world,
+  *inspector = (gmprt_lua_inspector){.lua_rt = lua_rt,
                                      .dump_signal.notify = gmprt_lua_request_dump,
                                      .starting = PTHREAD_MUTEX_INITIALIZER,
                                      .dumping = PTHREAD_MUTEX_INITIALIZER,
-                                     .census_mutex = PTHREAD_MUTEX_INITIALIZER,
+                                     .dump_buffer_mutex = PTHREAD_MUTEX_INITIALIZER,
                                      .recording = PTHREAD_MUTEX_INITIALIZER,
                                      .samples_mutex = PTHREAD_MUTEX_INITIALIZER};
   sem_init(&inspector->alarm, 0, 0);
-  atomic_init(&world->unwatched, true);
-  gmprt_poke(&world->main->vitals.seen_at, gmprt_lua_wind_clock(world));
+  atomic_init(&lua_rt->unwatched, true);
+  gmprt_store_relaxed(&lua_rt->main->heap_stats.seen_at, gmprt_lua_wind_clock(lua_rt));
   return true;
 }
 
 /* Passing through `dumping` waits out a dump that has stepped into a heap. */
-void gmprt_lua_inspector_close(gmprt_lua_world *world) {
-  gmprt_lua_inspector *inspector = world->inspector;
+void gmprt_lua_inspector_close(gmprt_lua_rt *lua_rt) {
+  gmprt_lua_inspector *inspector = lua_rt->inspector;
   pthread_mutex_lock(&inspector->starting);
   atomic_store(&inspector->closed, true);
   bool has_watcher = inspector->has_watcher;
@@ -120,8 +120,8 @@ void gmprt_lua_inspector_close(gmprt_lua_world *world) {
   gmprt_lua_finish_recordings(inspector);
 }
 
-void gmprt_lua_inspector_free(gmprt_lua_world *world) {
-  if (world->inspector)
-    sem_destroy(&world->inspector->alarm);
-  free(world->inspector);
+void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt) {
+  if (lua_rt->inspector)
+    sem_destroy(&lua_rt->inspector->alarm);
+  free(lua_rt->inspector);
 }

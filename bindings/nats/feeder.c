@@ -1,4 +1,4 @@
-/* feeder.c: the thread that fills a queue's channel, and the jobs that it puts there.
+/* pool_worker.c: the thread that fills a queue's channel, and the jobs that it puts there.
  *
  * A job is waiting from when it is fetched until a heap receives it or the channel drops it.
  *

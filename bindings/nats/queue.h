@@ -63,7 +63,7 @@ bool gmprt_nats_is_passing(natsStatus status, jsErrCode code);
 natsStatus gmprt_nats_persist(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
                               gmprt_time timeout);
 
-/* feeder.c */
+/* pool_worker.c */
 
 /* Pushes a channel of jobs, and returns it. Nothing is fetched until it has been started. */
 gmprt_chan *gmprt_nats_push_feeder(lua_State *L, gmprt_nats_connection *connection,

@@ -14,7 +14,7 @@ int gmprt_lua_once(lua_State *L);
 int gmprt_lua_rate(lua_State *L);
 int gmprt_lua_atomic(lua_State *L);
 
-/* Its object is a gmprt_gate. A reader-writer lock is a subclass. */
+/* Its object is a gmprt_rwsem. A reader-writer lock is a subclass. */
 extern const gmprt_lua_class gmprt_lua_mutex_class;
 
 /* Gives a new handle its object, or raises if that is NULL. Returns 1, for the handle. */
@@ -30,13 +30,13 @@ static inline int gmprt_lua_then_nothing(lua_State *L, gmprt_lua_heap *heap, gmp
 
 /* gmprt_shield, with the former state pushed as two values, where a second half will find it. */
 static inline void gmprt_lua_push_shield(lua_State *L, gmprt_g *g) {
-  gmprt_exposure exposure = gmprt_shield(g);
-  lua_pushinteger(L, exposure.cancel_at);
-  lua_pushboolean(L, exposure.shielded);
+  gmprt_cancel_state before = gmprt_shield(g);
+  lua_pushinteger(L, before.cancel_at);
+  lua_pushboolean(L, before.shielded);
 }
 
 static inline void gmprt_lua_pop_shield(lua_State *L, gmprt_g *g) {
-  gmprt_unshield(g, (gmprt_exposure){lua_tointeger(L, -2), lua_toboolean(L, -1)});
+  gmprt_unshield(g, (gmprt_cancel_state){lua_tointeger(L, -2), lua_toboolean(L, -1)});
   lua_pop(L, 2);
   gmprt_lua_leave_shield((gmprt_lua_heap *)g->heap, GMPRT_NEVER);
 }

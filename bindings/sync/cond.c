@@ -16,7 +16,7 @@ static int relocked(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   if (status == GMPRT_OK)
     status = (gmprt_status)lua_tointeger(L, OUTCOME);
   else
-    gmprt_gate_give_up(&heap->base, cond_of(lua_touserdata(L, 1))->mutex);
+    gmprt_rwsem_give_up(&heap->base, cond_of(lua_touserdata(L, 1))->mutex);
   return gmprt_lua_then_nothing(L, heap, status);
 }
 
@@ -24,9 +24,9 @@ static int woken(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_g *g = heap->base.current;
   lua_pushinteger(L, status);
   gmprt_lua_push_shield(L, g);
-  gmprt_gate *mutex = cond_of(lua_touserdata(L, 1))->mutex;
+  gmprt_rwsem *mutex = cond_of(lua_touserdata(L, 1))->mutex;
   gmprt_holder holder = (gmprt_holder)lua_tointeger(L, HOLDER);
-  return gmprt_lua_await(L, heap, gmprt_gate_enter_begin(g, mutex, holder, GMPRT_NEVER), relocked);
+  return gmprt_lua_await(L, heap, gmprt_rwsem_enter_begin(g, mutex, holder, GMPRT_NEVER), relocked);
 }
 
 static int cond_wait(lua_State *L) {
@@ -63,5 +63,5 @@ int gmprt_lua_cond(lua_State *L) {
   gmprt_lua_handle *mutex = gmprt_lua_check(L, 1, &gmprt_lua_mutex_class);
   gmprt_lua_handle_publish(L, 1);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, mutex->heap, &cond_class);
-  return gmprt_lua_handle_fill(L, handle, gmprt_cond_new_local((gmprt_gate *)mutex->object));
+  return gmprt_lua_handle_fill(L, handle, gmprt_cond_new_local((gmprt_rwsem *)mutex->object));
 }

@@ -31,6 +31,6 @@ int gmprt_lua_push_kept_values(lua_State *L, int index) {
   }
   for (int i = 1; i <= count; i++)
     if (gmprt_lua_is_mutable(L, -i))
-      gmprt_lua_current(handle->heap)->entangled = true;
+      gmprt_lua_current(handle->heap)->shares_state = true;
   return count;
 }

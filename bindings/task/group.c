@@ -16,14 +16,14 @@ enum { LAST_ENTRY = GMPRT_LUA_HANDLE_VALUES, FAILED_TASK = GMPRT_LUA_HANDLE_EXTR
 /* An entry is a table of these, followed by the arguments for gmprt_task_start. */
 enum { ENTRY_NEXT = 1, ENTRY_COUNT, ENTRY_TASK };
 
-static gmprt_crew *crew_at(lua_State *L, int index) {
+static gmprt_task_set *task_set_at(lua_State *L, int index) {
   const gmprt_lua_handle *handle = lua_touserdata(L, index);
   if (handle->class == &gmprt_lua_pool_class)
-    return ((gmprt_pool *)handle->object)->crew;
-  return (gmprt_crew *)handle->object;
+    return ((gmprt_pool *)handle->object)->task_set;
+  return (gmprt_task_set *)handle->object;
 }
 
-static gmprt_lua_heap *check_crew(lua_State *L) {
+static gmprt_lua_heap *check_task_set(lua_State *L) {
   const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
   bool is_pool = gmprt_lua_handle_is(handle, &gmprt_lua_pool_class);
   return gmprt_lua_check(L, 1, is_pool ? &gmprt_lua_pool_class : &gmprt_lua_group_class)->heap;
@@ -58,7 +58,7 @@ static bool advance(lua_State *L) {
     return true;
   }
   lua_setiuservalue(L, GROUP, LAST_ENTRY);
-  atomic_fetch_add(&crew_at(L, GROUP)->resignations, 1);
+  atomic_fetch_add(&task_set_at(L, GROUP)->resignations, 1);
   return false;
 }
 
@@ -74,7 +74,7 @@ static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
   do {
     gmprt_task *task = task_of_entry(L);
     while (status == GMPRT_PENDING &&
-           (status = gmprt_crew_place_begin(g, crew_at(L, GROUP), task)) == GMPRT_PENDING) {
+           (status = gmprt_task_set_place_begin(g, task_set_at(L, GROUP), task)) == GMPRT_PENDING) {
       gmprt_lua_park(L, heap, start_queued);
       status = gmprt_wait_end(g);
     }
@@ -107,7 +107,7 @@ static int enqueue(lua_State *L) {
   lua_rawseti(L, ENTRY, ENTRY_COUNT);
 
   gmprt_lua_handle *group = lua_touserdata(L, GROUP);
-  int lost = atomic_load(&crew_at(L, GROUP)->lost_starters);
+  int lost = atomic_load(&task_set_at(L, GROUP)->lost_starters);
   if (lua_getiuservalue(L, GROUP, LAST_ENTRY) == LUA_TTABLE && group->slot_count == lost) {
     lua_pushvalue(L, ENTRY);
     lua_rawseti(L, -2, ENTRY_NEXT);
@@ -115,7 +115,7 @@ static int enqueue(lua_State *L) {
     lua_pushcfunction(L, run_starter);
     lua_pushvalue(L, GROUP);
     lua_pushvalue(L, ENTRY);
-    gmprt_crew_own_starter(crew_at(L, GROUP), gmprt_lua_go(L, group->heap, 2, site));
+    gmprt_task_set_own_starter(task_set_at(L, GROUP), gmprt_lua_go(L, group->heap, 2, site));
     group->slot_count = lost;
   }
   lua_settop(L, ENTRY);
@@ -126,7 +126,7 @@ static int enqueue(lua_State *L) {
 /* Submitting. The stack holds the group, the task's handle, and a sibling's call. */
 
 static void queue_submission(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
-  gmprt_lua_current(heap)->entangled |= task->is_sibling; /* As if it had started it. */
+  gmprt_lua_current(heap)->shares_state |= task->is_sibling; /* As if it had started it. */
   lua_pushcfunction(L, enqueue);
   lua_pushvalue(L, GROUP);
   lua_rotate(L, 3, 2);
@@ -140,7 +140,7 @@ static int submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   lua_pushvalue(L, 2);
   lua_insert(L, 2);
   gmprt_retain(task);
-  gmprt_status status = gmprt_crew_join(heap, crew_at(L, GROUP), task);
+  gmprt_status status = gmprt_task_set_join(heap, task_set_at(L, GROUP), task);
   if (status == GMPRT_OK)
     gmprt_task_hand_over(L, heap, task, gmprt_task_start, lua_gettop(L) - 2);
   else if (status == GMPRT_PENDING)
@@ -170,22 +170,23 @@ static int group_spawn(lua_State *L) {
 static int seek_room(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_g *g = heap->base.current;
   while (status == GMPRT_PENDING &&
-         (status = gmprt_crew_ready_begin(g, crew_at(L, 1), true)) == GMPRT_PENDING) {
+         (status = gmprt_task_set_ready_begin(g, task_set_at(L, 1), true)) == GMPRT_PENDING) {
     gmprt_lua_park(L, heap, seek_room);
     status = gmprt_wait_end(g);
   }
   return gmprt_lua_then_nothing(L, heap, status);
 }
 
-int gmprt_lua_crew_ready(lua_State *L) {
-  gmprt_lua_heap *heap = check_crew(L);
+int gmprt_lua_task_set_ready(lua_State *L) {
+  gmprt_lua_heap *heap = check_task_set(L);
   gmprt_g *g = gmprt_lua_blocker(L, heap);
-  return gmprt_lua_await(L, heap, gmprt_crew_ready_begin(g, crew_at(L, 1), false), seek_room);
+  return gmprt_lua_await(L, heap, gmprt_task_set_ready_begin(g, task_set_at(L, 1), false),
+                         seek_room);
 }
 
 /* Waiting for the tasks. The stack holds these, and a shield once the caller is canceled. */
 
-enum { CREW = 1, KEEPS_ERROR, IS_CLOSING, ROUND, DEADLINE };
+enum { TASK_SET = 1, KEEPS_ERROR, IS_CLOSING, ROUND, DEADLINE };
 
 static bool is_winding_down(lua_State *L) { return lua_gettop(L) > DEADLINE; }
 
@@ -198,7 +199,7 @@ static int push_failure(lua_State *L) {
 
 /* Raises the verdict's error, and releases it. */
 static int raise_verdict(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
-  if (lua_getiuservalue(L, CREW, FAILED_TASK) == LUA_TUSERDATA && failure &&
+  if (lua_getiuservalue(L, TASK_SET, FAILED_TASK) == LUA_TUSERDATA && failure &&
       gmprt_task_at(L, -1)->failure == failure) {
     gmprt_lua_failure_release(failure);
     return gmprt_task_deliver(L, lua_gettop(L));
@@ -217,8 +218,8 @@ static int conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
     gmprt_lua_pop_shield(L, heap->base.current);
     status = status == GMPRT_OK ? GMPRT_CANCELED : status;
   }
-  if (lua_toboolean(L, IS_CLOSING) && crew_at(L, CREW)->kind == GMPRT_POOL)
-    gmprt_crew_close(crew_at(L, CREW));
+  if (lua_toboolean(L, IS_CLOSING) && task_set_at(L, TASK_SET)->kind == GMPRT_POOL)
+    gmprt_task_set_close(task_set_at(L, TASK_SET));
   bool keeps_error = lua_toboolean(L, KEEPS_ERROR);
   if (status == GMPRT_OK && verdict.failed && !keeps_error)
     return raise_verdict(L, heap, verdict.failure);
@@ -230,7 +231,7 @@ static int conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
 }
 
 static void wind_down(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_crew_cancel(heap, crew_at(L, CREW));
+  gmprt_task_set_cancel(heap, task_set_at(L, TASK_SET));
   lua_pushinteger(L, 0);
   lua_replace(L, ROUND);
   lua_pushinteger(L, gmprt_clock() + GMPRT_TASK_GRACE);
@@ -246,8 +247,8 @@ static int await_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) 
     if (status == GMPRT_CANCELED)
       wind_down(L, heap);
     int64_t round = lua_tointeger(L, ROUND);
-    status =
-        gmprt_crew_wait_begin(g, crew_at(L, CREW), &round, lua_tointeger(L, DEADLINE), &verdict);
+    status = gmprt_task_set_wait_begin(g, task_set_at(L, TASK_SET), &round,
+                                       lua_tointeger(L, DEADLINE), &verdict);
     lua_pushinteger(L, round);
     lua_replace(L, ROUND);
     if (status == GMPRT_PENDING) {
@@ -259,7 +260,7 @@ static int await_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) 
 }
 
 static int begin_waiting(lua_State *L, gmprt_lua_heap *heap, bool keeps_error, bool is_closing) {
-  lua_settop(L, CREW);
+  lua_settop(L, TASK_SET);
   lua_pushboolean(L, keeps_error);
   lua_pushboolean(L, is_closing);
   lua_pushinteger(L, 0);
@@ -268,21 +269,23 @@ static int begin_waiting(lua_State *L, gmprt_lua_heap *heap, bool keeps_error, b
   return await_tasks(L, heap, canceled ? GMPRT_CANCELED : GMPRT_PENDING);
 }
 
-int gmprt_lua_crew_wait(lua_State *L) { return begin_waiting(L, check_crew(L), false, false); }
+int gmprt_lua_task_set_wait(lua_State *L) {
+  return begin_waiting(L, check_task_set(L), false, false);
+}
 
 /* An error that ends the scope is not replaced, unless it only says that a task was canceled: then
  * the failure that canceled it says more. */
-int gmprt_lua_crew_close(lua_State *L) {
-  gmprt_lua_heap *heap = check_crew(L);
+int gmprt_lua_task_set_close(lua_State *L) {
+  gmprt_lua_heap *heap = check_task_set(L);
   bool failing = !lua_isnoneornil(L, 2);
   if (failing)
-    gmprt_crew_cancel(heap, crew_at(L, CREW));
+    gmprt_task_set_cancel(heap, task_set_at(L, TASK_SET));
   return begin_waiting(L, heap, failing && !gmprt_lua_is_canceled(L, 2), true);
 }
 
-int gmprt_lua_crew_cancel(lua_State *L) {
-  gmprt_lua_heap *heap = check_crew(L);
-  gmprt_crew_cancel(heap, crew_at(L, CREW));
+int gmprt_lua_task_set_cancel(lua_State *L) {
+  gmprt_lua_heap *heap = check_task_set(L);
+  gmprt_task_set_cancel(heap, task_set_at(L, TASK_SET));
   return 0;
 }
 
@@ -290,11 +293,11 @@ int gmprt_lua_crew_cancel(lua_State *L) {
 
 static const luaL_Reg methods[] = {{"go", group_go},
                                    {"spawn", group_spawn},
-                                   {"ready", gmprt_lua_crew_ready},
-                                   {"wait", gmprt_lua_crew_wait},
-                                   {"cancel", gmprt_lua_crew_cancel},
-                                   {"close", gmprt_lua_crew_close},
-                                   {"__close", gmprt_lua_crew_close},
+                                   {"ready", gmprt_lua_task_set_ready},
+                                   {"wait", gmprt_lua_task_set_wait},
+                                   {"cancel", gmprt_lua_task_set_cancel},
+                                   {"close", gmprt_lua_task_set_close},
+                                   {"__close", gmprt_lua_task_set_close},
                                    {NULL, NULL}};
 const gmprt_lua_class gmprt_lua_group_class = {.name = "gmp.group", .methods = methods};
 
@@ -313,10 +316,10 @@ int64_t gmprt_lua_option_count(lua_State *L, const char *name, int64_t otherwise
   return count;
 }
 
-gmprt_crew *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap, int64_t limit) {
+gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap, int64_t limit) {
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_group_class);
-  gmprt_lua_handle_fill(L, handle, gmprt_crew_new(heap->base.rt, GMPRT_GROUP, limit, 0));
-  return (gmprt_crew *)handle->object;
+  gmprt_lua_handle_fill(L, handle, gmprt_task_set_new(heap->base.rt, GMPRT_GROUP, limit, 0));
+  return (gmprt_task_set *)handle->object;
 }
 
 int gmprt_lua_group(lua_State *L) {

@@ -51,7 +51,7 @@ static int raise_failure(lua_State *L, int index) {
   if (gmprt_lua_push_kept_values(L, index) == 0)
     gmprt_lua_failure_push(L, handle->heap, task->failure);
   gmprt_lua_failure_push_origin(L, task->failure);
-  gmprt_poke(&task->spoken_for, true);
+  gmprt_store_relaxed(&task->spoken_for, true);
   gmprt_lua_failure_take(task->failure);
   return gmprt_lua_raise_again(L, handle->heap);
 }

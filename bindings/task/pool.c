@@ -1,4 +1,4 @@
-/* pool.c: gmp.pool, as its users see it. The heaps' side is in feeder.c. */
+/* pool.c: gmp.pool, as its users see it. The heaps' side is in pool_worker.c. */
 #include "task/tasks.h"
 #include "transfer/transfer.h"
 
@@ -13,7 +13,7 @@ static gmprt_lua_heap *check_pool(lua_State *L) {
 /* Queues a task that the caller answers for. */
 static void submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   const gmprt_lua_handle *handle = lua_touserdata(L, POOL);
-  gmprt_status status = gmprt_crew_join(heap, ((gmprt_pool *)handle->object)->crew, task);
+  gmprt_status status = gmprt_task_set_join(heap, ((gmprt_pool *)handle->object)->task_set, task);
   if (status != GMPRT_PENDING)
     gmprt_task_drop(heap, task);
   if (status == GMPRT_CLOSED)
@@ -34,7 +34,7 @@ static int pool_run(lua_State *L) {
   gmprt_lua_heap *heap = check_pool(L);
   gmprt_lua_blocker(L, heap);
   gmprt_task *task = gmprt_task_insert_remote(L, heap, 2);
-  gmprt_poke(&task->spoken_for, true);
+  gmprt_store_relaxed(&task->spoken_for, true);
   gmprt_retain(task);
   submit(L, heap, task);
   return gmprt_task_see_through(L);
@@ -70,18 +70,18 @@ static int pool_map(lua_State *L) {
   for (lua_Integer i = 1; i <= count; i++) {
     lua_pushvalue(L, FUNCTION);
     lua_geti(L, LIST, i);
-    gmprt_poke(&gmprt_task_insert_remote(L, heap, TASKS + 1)->spoken_for, true);
+    gmprt_store_relaxed(&gmprt_task_insert_remote(L, heap, TASKS + 1)->spoken_for, true);
     lua_rawseti(L, TASKS, i);
   }
 
-  lua_pushcfunction(L, gmprt_lua_crew_wait);
-  gmprt_crew *group = gmprt_lua_push_group(L, heap, INT64_MAX);
+  lua_pushcfunction(L, gmprt_lua_task_set_wait);
+  gmprt_task_set *group = gmprt_lua_push_group(L, heap, INT64_MAX);
   for (lua_Integer i = 1; i <= count; i++) {
     lua_rawgeti(L, TASKS, i);
     gmprt_task *task = gmprt_task_at(L, -1);
     lua_pop(L, 1);
     gmprt_retain(task);
-    if (gmprt_crew_join(heap, group, task) == GMPRT_OK)
+    if (gmprt_task_set_join(heap, group, task) == GMPRT_OK)
       submit(L, heap, task);
     else
       gmprt_task_drop(heap, task);
@@ -93,36 +93,36 @@ static int pool_map(lua_State *L) {
 static const luaL_Reg methods[] = {{"go", pool_go},
                                    {"run", pool_run},
                                    {"map", pool_map},
-                                   {"ready", gmprt_lua_crew_ready},
-                                   {"wait", gmprt_lua_crew_wait},
-                                   {"cancel", gmprt_lua_crew_cancel},
-                                   {"close", gmprt_lua_crew_close},
-                                   {"__close", gmprt_lua_crew_close},
+                                   {"ready", gmprt_lua_task_set_ready},
+                                   {"wait", gmprt_lua_task_set_wait},
+                                   {"cancel", gmprt_lua_task_set_cancel},
+                                   {"close", gmprt_lua_task_set_close},
+                                   {"__close", gmprt_lua_task_set_close},
                                    {NULL, NULL}};
 const gmprt_lua_class gmprt_lua_pool_class = {.name = "gmp.pool", .methods = methods};
 
 /* Nobody holds the pool any more: its heaps finish what is queued, and end. */
 static void destroy(gmprt_object *object) {
-  gmprt_crew *crew = ((gmprt_pool *)object)->crew;
-  gmprt_crew_close(crew);
-  gmprt_release(crew);
+  gmprt_task_set *task_set = ((gmprt_pool *)object)->task_set;
+  gmprt_task_set_close(task_set);
+  gmprt_release(task_set);
   free(object);
 }
 
 static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
-  traversal->object(traversal, ((gmprt_pool *)object)->crew);
+  traversal->object(traversal, ((gmprt_pool *)object)->task_set);
 }
 
 static gmprt_pool *pool_new(gmprt_runtime *rt, int64_t limit, int size) {
   static const gmprt_object_type type = {"pool", destroy, NULL, traverse};
   gmprt_pool *pool = malloc(sizeof *pool);
-  gmprt_crew *crew = pool ? gmprt_crew_new(rt, GMPRT_POOL, limit, size) : NULL;
-  if (!crew) {
+  gmprt_task_set *task_set = pool ? gmprt_task_set_new(rt, GMPRT_POOL, limit, size) : NULL;
+  if (!task_set) {
     free(pool);
     return NULL;
   }
   gmprt_object_init(&pool->object, &type, rt);
-  pool->crew = crew;
+  pool->task_set = task_set;
   return pool;
 }
 
@@ -153,15 +153,15 @@ int gmprt_lua_pool(lua_State *L) {
 
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_pool_class);
   gmprt_lua_handle_fill(L, handle, pool_new(heap->base.rt, limit, size));
-  gmprt_crew *crew = ((gmprt_pool *)handle->object)->crew;
+  gmprt_task_set *task_set = ((gmprt_pool *)handle->object)->task_set;
   gmprt_box *init = encode_init(L, heap);
-  gmprt_object_lock(&crew->queue.object); /* A search for cycles may be looking. */
-  crew->init = init;
-  gmprt_object_unlock(&crew->queue.object);
+  gmprt_object_lock(&task_set->queue.object); /* A search for cycles may be looking. */
+  task_set->init = init;
+  gmprt_object_unlock(&task_set->queue.object);
   lua_settop(L, 2);
 
   gmprt_lua_site site = gmprt_lua_here(L, heap);
   for (int i = 0; i < size; i++)
-    gmprt_worker_launch(L, heap, &crew->workers[i], site);
+    gmprt_worker_launch(L, heap, &task_set->workers[i], site);
   return 1;
 }

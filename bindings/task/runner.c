@@ -31,7 +31,7 @@ static int call(lua_State *L, gmprt_lua_heap *heap, lua_KFunction finished) {
 /* Siblings */
 
 /* If this is the group's first error, lets group:wait() raise the value itself and not a copy. */
-static void show_to_group(lua_State *L, gmprt_crew *group) {
+static void show_to_group(lua_State *L, gmprt_task_set *group) {
   gmprt_object_lock(&group->queue.object);
   bool is_first = !group->first_failure.failed;
   gmprt_object_unlock(&group->queue.object);
@@ -49,8 +49,8 @@ static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
     task->outcome = GMPRT_TASK_RETURNED;
   } else if (caught(L, (gmprt_lua_heap *)heap, task)) {
     gmprt_lua_keep_values(L, TASK, 1);
-    if (task->crews[GMPRT_GROUP])
-      show_to_group(L, task->crews[GMPRT_GROUP]);
+    if (task->task_sets[GMPRT_GROUP])
+      show_to_group(L, task->task_sets[GMPRT_GROUP]);
   }
   return 0;
 }

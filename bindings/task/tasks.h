@@ -2,27 +2,28 @@
  *
  * A task is one call, run by a goroutine whose own function is a wrapper that catches the outcome.
  * A sibling task keeps its call and results as Lua values; a remote one keeps them as messages.
- * A crew is the bookkeeping that groups and pools have in common: who runs, who waits for a place,
- * and what has failed.
+ * A task set is the bookkeeping that groups and pools have in common: who runs, who waits for a
+ * place, and what has failed.
  *
- *   task.c    a task's life          crew.c   a crew's books        feeder.c  inside a pool's heap
- *   runner.c  the wrappers           group.c  gmp.group             pool.c    gmp.pool
+ *   task.c    a task's life          task_set.c   a task set's books        pool_worker.c  inside a
+ * pool's heap runner.c  the wrappers           group.c  gmp.group             pool.c    gmp.pool
  *   handle.c  a task's methods, gmp.task, gmp.run and gmp.offload
  *
  * Invariants:
  *   - One party at a time answers for a task that has not ended: first its submitter, then whoever
  *     claims it from a queue, then its goroutine. That party holds a reference, may write the
  *     outcome without a lock, and either passes the task on or calls gmprt_task_end.
- *   - A task ends before it leaves its crews, so once a crew is empty every outcome can be read.
+ *   - A task ends before it leaves its task sets, so once a task set is empty every outcome can be
+ * read.
  *   - Every failure is queued for reporting as its task ends. Raising it withdraws the report.
- * Lock order: a crew, then one of its tasks.
+ * Lock order: a task set, then one of its tasks.
  */
 #ifndef GMPRT_LUA_TASKS_H
 #define GMPRT_LUA_TASKS_H
 
+#include "sched/account.h"
+#include "sched/cycles.h"
 #include "sync/bindings.h"
-#include "wait/account.h"
-#include "wait/cycles.h"
 
 int gmprt_lua_task(lua_State *L);
 int gmprt_lua_run(lua_State *L);
@@ -38,12 +39,16 @@ int gmprt_lua_state(lua_State *L);
  * foreign call, which must not make a timeout useless. Real time. */
 #define GMPRT_TASK_GRACE (100 * GMPRT_MILLISECOND)
 
-typedef struct gmprt_crew gmprt_crew;
+typedef struct gmprt_task_set gmprt_task_set;
 typedef struct gmprt_worker gmprt_worker;
 
 /* Tasks (task.c) */
 
-typedef enum gmprt_crew_kind { GMPRT_GROUP, GMPRT_POOL, GMPRT_CREW_KINDS } gmprt_crew_kind;
+typedef enum gmprt_task_set_kind {
+  GMPRT_GROUP,
+  GMPRT_POOL,
+  GMPRT_TASK_SET_KINDS
+} gmprt_task_set_kind;
 typedef enum gmprt_task_state {
   GMPRT_TASK_CLAIMED,
   GMPRT_TASK_QUEUED,
@@ -58,22 +63,23 @@ typedef enum gmprt_task_outcome {
 typedef struct gmprt_task {
   gmprt_queue queue; /* Its lock is "the task's lock". A waiter's value says if it takes errors. */
   gmprt_lua_owner owner;
-  gmprt_lua_site site;                 /* Constant. */
-  gmprt_crew *crews[GMPRT_CREW_KINDS]; /* One reference each. A task of pool:map has both. */
-  gmprt_link links[GMPRT_CREW_KINDS];  /* The crew's lock. */
-  gmprt_worker *worker;                /* The pool's lock. Where it runs. */
-  struct gmprt_task *next;             /* For whoever answers for it, to make a list. */
-  gmprt_g *g;                          /* The task's lock. Its goroutine, while that runs. */
-  gmprt_chan *done;                    /* The task's lock. Made on demand. */
-  gmprt_value payload;                 /* Remote tasks: the call, and later the results. */
+  gmprt_lua_site site; /* Constant. */
+  gmprt_task_set
+      *task_sets[GMPRT_TASK_SET_KINDS];   /* One reference each. A task of pool:map has both. */
+  gmprt_link links[GMPRT_TASK_SET_KINDS]; /* The task set's lock. */
+  gmprt_worker *worker;                   /* The pool's lock. Where it runs. */
+  struct gmprt_task *next;                /* For whoever answers for it, to make a list. */
+  gmprt_g *g;                             /* The task's lock. Its goroutine, while that runs. */
+  gmprt_chan *done;                       /* The task's lock. Made on demand. */
+  gmprt_value payload;                    /* Remote tasks: the call, and later the results. */
   gmprt_account *payer; /* Remote tasks: the submitter's, for the results. One reference. */
   gmprt_lua_failure *failure;
-  uint8_t outcome;                  /* Until it is known, FAILED for lack of memory. */
-  uint8_t state;                    /* The task's lock. */
-  bool canceled;                    /* The task's lock. */
-  bool has_place[GMPRT_CREW_KINDS]; /* The crew's lock. It counts against the limit. */
-  bool is_sibling;                  /* Constant. */
-  atomic_bool spoken_for;           /* Its error is somebody's, so its pool will not raise it. */
+  uint8_t outcome;                      /* Until it is known, FAILED for lack of memory. */
+  uint8_t state;                        /* The task's lock. */
+  bool canceled;                        /* The task's lock. */
+  bool has_place[GMPRT_TASK_SET_KINDS]; /* The task set's lock. It counts against the limit. */
+  bool is_sibling;                      /* Constant. */
+  atomic_bool spoken_for; /* Its error is somebody's, so its pool will not raise it. */
 } gmprt_task;
 
 /* Returns NULL when out of memory. A task that other heaps will see must be shared first. */
@@ -153,7 +159,7 @@ int gmprt_task_start_here(lua_State *L);
  * called later, with OK. */
 void gmprt_task_make_way(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
 
-/* Crews (crew.c) */
+/* Task sets (task_set.c) */
 
 /* A failure, or none. NULL stands for lack of memory, so it needs a flag. */
 typedef struct gmprt_verdict {
@@ -161,25 +167,25 @@ typedef struct gmprt_verdict {
   bool failed;
 } gmprt_verdict;
 
-/* One heap of a pool. Guarded by the crew's lock. */
+/* One heap of a pool. Guarded by the task set's lock. */
 struct gmprt_worker {
-  gmprt_lua_owner owner; /* Of its feeder. */
-  gmprt_crew *crew;      /* Constant. One reference, until the feeder ends. */
-  int64_t load;          /* Tasks that it has taken and not ended. */
-  gmprt_time expected;   /* If it was woken while idle and has not come yet: by when. Else 0. */
-  gmprt_verdict init;    /* Belongs to the feeder. */
+  gmprt_lua_owner owner;    /* Of its pool worker. */
+  gmprt_task_set *task_set; /* Constant. One reference, until the pool worker ends. */
+  int64_t load;             /* Tasks that it has taken and not ended. */
+  gmprt_time expected;      /* If it was woken while idle and has not come yet: by when. Else 0. */
+  gmprt_verdict init;       /* Belongs to the pool worker. */
 };
 
 /* Always shared; its lock guards all that is not constant. */
-struct gmprt_crew {
+struct gmprt_task_set {
   gmprt_queue queue;    /* Those in :wait(). */
   gmprt_waitq seekers;  /* Those in :ready(). */
-  gmprt_waitq starters; /* Goroutines that start its queued tasks: feeders, in a pool. */
+  gmprt_waitq starters; /* Goroutines that start its queued tasks: pool workers, in a pool. */
   gmprt_link queued, running;
   int64_t queued_count, running_count, sibling_count;
-  int64_t limit;        /* Constant. */
-  gmprt_crew_kind kind; /* Constant. */
-  bool canceled;        /* Until the end of this round. */
+  int64_t limit;            /* Constant. */
+  gmprt_task_set_kind kind; /* Constant. */
+  bool canceled;            /* Until the end of this round. */
   bool closed;
 
   /* A round lasts until :wait() returns. In a pool, failures that task:wait() may yet take are in
@@ -202,70 +208,71 @@ struct gmprt_crew {
 };
 
 /* Returns NULL when out of memory. */
-gmprt_crew *gmprt_crew_new(gmprt_runtime *rt, gmprt_crew_kind kind, int64_t limit, int size);
+gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, int64_t limit,
+                                   int size);
 
 /* Adds a task that the caller answers for. Returns OK if it has a place and is still the caller's,
  * or PENDING if it is queued, as a pool's always is. After any other result, drop it. */
-gmprt_status gmprt_crew_join(gmprt_lua_heap *heap, gmprt_crew *crew, gmprt_task *task);
+gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *task_set, gmprt_task *task);
 
 /* Gives a queued task a place. Returns OK if the caller now answers for it, INVALID if it was
  * dropped, or else begins a wait after which to ask again. */
-gmprt_status gmprt_crew_place_begin(gmprt_g *g, gmprt_crew *crew, gmprt_task *task);
+gmprt_status gmprt_task_set_place_begin(gmprt_g *g, gmprt_task_set *task_set, gmprt_task *task);
 
 /* Takes a pool's oldest queued task for `worker`. Returns OK if the caller now answers for `*task`,
  * CLOSED if no more will come, or else begins a wait after which to ask again. */
-gmprt_status gmprt_crew_take_begin(gmprt_g *g, gmprt_worker *worker, gmprt_task **task);
+gmprt_status gmprt_task_set_take_begin(gmprt_g *g, gmprt_worker *worker, gmprt_task **task);
 
 /* For task.c: the task has ended; the task is being freed. */
-void gmprt_crew_leave(gmprt_lua_heap *heap, gmprt_crew *crew, gmprt_task *task);
-void gmprt_crew_forget(gmprt_crew *crew, gmprt_task *task);
+void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *task_set, gmprt_task *task);
+void gmprt_task_set_forget(gmprt_task_set *task_set, gmprt_task *task);
 
 /* Whether the pool of an ended task may yet take its failure, with no reference to the task. */
-bool gmprt_crew_may_raise(gmprt_crew *crew, gmprt_task *task);
+bool gmprt_task_set_may_raise(gmprt_task_set *task_set, gmprt_task *task);
 
-void gmprt_crew_cancel(gmprt_lua_heap *heap, gmprt_crew *crew);
+void gmprt_task_set_cancel(gmprt_lua_heap *heap, gmprt_task_set *task_set);
 
-/* Refuses new tasks, and lets a pool's feeders end once the queue is empty. */
-void gmprt_crew_close(gmprt_crew *crew);
+/* Refuses new tasks, and lets a pool's pool workers end once the queue is empty. */
+void gmprt_task_set_close(gmprt_task_set *task_set);
 
 /* Answers for a group's starter: if that dies, whatever is queued fails for lack of memory. */
-void gmprt_crew_own_starter(gmprt_crew *crew, gmprt_lua_g *starter);
+void gmprt_task_set_own_starter(gmprt_task_set *task_set, gmprt_lua_g *starter);
 
 /* Counts a worker out. If it was the last, whatever is queued fails for lack of memory. */
-void gmprt_crew_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker);
+void gmprt_task_set_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker);
 
 /* Returns OK if there is room for a task, or else begins a wait after which to ask `again`. */
-gmprt_status gmprt_crew_ready_begin(gmprt_g *g, gmprt_crew *crew, bool again);
+gmprt_status gmprt_task_set_ready_begin(gmprt_g *g, gmprt_task_set *task_set, bool again);
 
 /* Returns OK once the round is over, or else begins a wait after which to ask again. The round ends
- * here if the crew is empty, or has only remote tasks left at `deadline`. `*round` is 0 at first.
- * On OK, the caller must release `*verdict`. */
-gmprt_status gmprt_crew_wait_begin(gmprt_g *g, gmprt_crew *crew, int64_t *round,
-                                   gmprt_time deadline, gmprt_verdict *verdict);
+ * here if the task set is empty, or has only remote tasks left at `deadline`. `*round` is 0 at
+ * first. On OK, the caller must release `*verdict`. */
+gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *task_set, int64_t *round,
+                                       gmprt_time deadline, gmprt_verdict *verdict);
 
 /* Methods of groups and pools alike (group.c) */
 
 extern const gmprt_lua_class gmprt_lua_group_class, gmprt_lua_pool_class;
 
-/* The object of a pool's handle. Tasks and feeders refer to the crew instead, so that the pool can
- * tell when its users are gone. A group's object is the crew itself. */
+/* The object of a pool's handle. Tasks and pool workers refer to the task set instead, so that the
+ * pool can tell when its users are gone. A group's object is the task set itself. */
 typedef struct gmprt_pool {
   gmprt_object object;
-  gmprt_crew *crew; /* Constant. One reference. */
+  gmprt_task_set *task_set; /* Constant. One reference. */
 } gmprt_pool;
 
-int gmprt_lua_crew_ready(lua_State *L);
-int gmprt_lua_crew_wait(lua_State *L);
-int gmprt_lua_crew_cancel(lua_State *L);
-int gmprt_lua_crew_close(lua_State *L);
+int gmprt_lua_task_set_ready(lua_State *L);
+int gmprt_lua_task_set_wait(lua_State *L);
+int gmprt_lua_task_set_cancel(lua_State *L);
+int gmprt_lua_task_set_close(lua_State *L);
 
 /* Pushes a new group. */
-gmprt_crew *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap, int64_t limit);
+gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap, int64_t limit);
 
 /* The option `name` of the table at index 1: a positive integer, or `otherwise` if absent. */
 int64_t gmprt_lua_option_count(lua_State *L, const char *name, int64_t otherwise);
 
-/* Feeders (feeder.c) */
+/* Pool workers (pool_worker.c) */
 
 /* Starts the heap of `worker`. May raise. */
 void gmprt_worker_launch(lua_State *L, gmprt_lua_heap *heap, gmprt_worker *worker,

@@ -86,7 +86,7 @@ enum { GMPRT_SLOT_ANCHORS = 1, GMPRT_SLOT_CHANNELS, GMPRT_SLOT_FIRST_ANCHOR };
        ? (void)((encoder)->array.items[(encoder)->array.count++] = (item))                         \
        : gmprt_lua_transfer_exhausted((encoder)->L))
 
-/* draft.c. No index is relative to the top. */
+/* pending_message.c. No index is relative to the top. */
 
 /* Adds a message of `count` values from `first` on to the drafts. `via` leads to the first. */
 void gmprt_lua_draft(gmprt_lua_encoder *encoder, int first, int count);

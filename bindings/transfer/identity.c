@@ -12,7 +12,7 @@ enum { LEAST_PINNED_LIMIT = 256 << 10, SWEEP_WEIGHT = 512 };
 static int finalize_record(lua_State *L) {
   gmprt_lua_record *record = luaL_checkudata(L, 1, "gmp.record");
   if (record->identity && record->is_original)
-    gmprt_poke(&record->identity->retired, true);
+    gmprt_store_relaxed(&record->identity->retired, true);
   gmprt_lua_identity_release(record->identity);
   if (record->snapshot && !gmprt_is_forked(record->snapshot->object.rt))
     gmprt_release_suspect(&record->snapshot->object);
@@ -58,7 +58,7 @@ static void sweep_pins(lua_State *L, gmprt_lua_transfer *transfer) {
   transfer->pinned_bytes = transfer->pinned_limit = 0;
   for (lua_pushnil(L); lua_next(L, GMPRT_PINNED); lua_pop(L, 1)) {
     const gmprt_lua_record *record = lua_touserdata(L, -1);
-    if (record->identity && !gmprt_peek(&record->identity->retired)) {
+    if (record->identity && !gmprt_load_relaxed(&record->identity->retired)) {
       transfer->pinned_limit += SWEEP_WEIGHT;
     } else {
       lua_pushvalue(L, -2);

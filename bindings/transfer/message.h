@@ -16,8 +16,8 @@
 #ifndef GMPRT_LUA_MESSAGE_H
 #define GMPRT_LUA_MESSAGE_H
 
-#include "transfer/bytecode.h"
 #include "transfer/transfer.h"
+#include "vm/bytecode.h"
 
 /* The first byte of a value. What follows is unaligned. */
 typedef enum gmprt_lua_tag {

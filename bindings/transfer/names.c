@@ -246,8 +246,8 @@ static void keep_to_visible(lua_State *L, const char *module) {
 
 void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {
   const char *slot = field[0] ? field + strlen(field) + 1 : "";
-  if (slot[0] &&
-      gmprt_lua_heritage_push_original(L, gmprt_lua_heap_of(L), (int)strtol(slot, NULL, 10)))
+  if (slot[0] && gmprt_lua_inherited_settings_push_original(L, gmprt_lua_heap_of(L),
+                                                            (int)strtol(slot, NULL, 10)))
     return;
   gmprt_lua_raw_field(L, GMPRT_LOADED, module);
   if (!lua_toboolean(L, -1)) {

@@ -4,8 +4,8 @@
  * may reach more channels. Meanwhile finalizers may run, and may use the very channels.
  *
  * Invariants:
- *   - GMPRT_SLOT_CHANNELS leads from a handle to its ledger. A ledger has, for each slot that has
- *     been drafted, the value at 2 * slot and the number of its draft at 2 * slot + 1.
+ *   - GMPRT_SLOT_CHANNELS leads from a handle to its handle table. A handle table has, for each
+ * slot that has been drafted, the value at 2 * slot and the number of its draft at 2 * slot + 1.
  *   - Preparing ends with a round that found every value drafted, and so ran no Lua code.
  */
 #include "chan/chan.h"
@@ -29,28 +29,28 @@ static void collect_slot(gmprt_value *value, void *context) {
   gmprt_lua_encoder_add(encoder, slots, value->kind == GMPRT_LOCAL ? value->as.integer : -1);
 }
 
-/* Pushes the ledger of the handle at `index`. Returns whether it had to be made. */
-static bool push_ledger(gmprt_lua_encoder *encoder, int index) {
+/* Pushes the handle table of the handle at `index`. Returns whether it had to be made. */
+static bool push_handle_table(gmprt_lua_encoder *encoder, int index) {
   lua_State *L = encoder->L;
-  int ledgers = gmprt_lua_slot_table(encoder, GMPRT_SLOT_CHANNELS);
-  if (lua_rawgetp(L, ledgers, lua_touserdata(L, index)) == LUA_TTABLE)
+  int handle_tables = gmprt_lua_slot_table(encoder, GMPRT_SLOT_CHANNELS);
+  if (lua_rawgetp(L, handle_tables, lua_touserdata(L, index)) == LUA_TTABLE)
     return false;
   lua_pop(L, 1);
   lua_newtable(L);
   lua_pushvalue(L, -1);
-  lua_rawsetp(L, ledgers, lua_touserdata(L, index));
+  lua_rawsetp(L, handle_tables, lua_touserdata(L, index));
   return true;
 }
 
 /* Drafts what the channel on top of the stack holds. Returns whether there was anything to do. */
 static bool prepare_channel(gmprt_lua_encoder *encoder, size_t step, gmprt_chan *channel) {
   lua_State *L = encoder->L;
-  int handle = lua_gettop(L), ledger = handle + 1, values = handle + 2, value = handle + 3;
+  int handle = lua_gettop(L), handle_table = handle + 1, values = handle + 2, value = handle + 3;
   encoder->slots.count = 0;
   gmprt_chan_each_value(channel, collect_slot, encoder);
   if (encoder->slots.count == 0)
     return false;
-  bool worked = push_ledger(encoder, handle);
+  bool worked = push_handle_table(encoder, handle);
   if (lua_getiuservalue(L, handle, GMPRT_LUA_HANDLE_VALUES) != LUA_TTABLE)
     return worked;
   for (size_t i = 0; i < encoder->slots.count; i++, lua_settop(L, values)) {
@@ -58,16 +58,16 @@ static bool prepare_channel(gmprt_lua_encoder *encoder, size_t step, gmprt_chan 
     if (slot < 0)
       continue;
     lua_rawgeti(L, values, slot);
-    lua_rawgeti(L, ledger, 2 * slot);
+    lua_rawgeti(L, handle_table, 2 * slot);
     /* A number is the link of a slot that a finalizer has freed. */
     if (lua_rawequal(L, value, -1) || lua_type(L, value) == LUA_TNUMBER)
       continue;
     encoder->via = (gmprt_lua_step){GMPRT_EDGE_QUEUED, step, {.position = i}};
     gmprt_lua_draft(encoder, value, 1);
     lua_pushinteger(L, (lua_Integer)encoder->drafts.count - 1);
-    lua_rawseti(L, ledger, 2 * slot + 1);
+    lua_rawseti(L, handle_table, 2 * slot + 1);
     lua_pushvalue(L, value);
-    lua_rawseti(L, ledger, 2 * slot);
+    lua_rawseti(L, handle_table, 2 * slot);
     worked = true;
   }
   return worked;
@@ -110,7 +110,7 @@ void gmprt_lua_prepare_sharing(gmprt_lua_encoder *encoder) {
     round++;
 }
 
-/* The stack ends with the channel's handle and its ledger. */
+/* The stack ends with the channel's handle and its handle table. */
 static void replace_value(gmprt_value *value, void *context) {
   gmprt_lua_encoder *encoder = context;
   lua_State *L = encoder->L;
@@ -128,12 +128,12 @@ static void replace_value(gmprt_value *value, void *context) {
 void gmprt_lua_commit_sharing(gmprt_lua_encoder *encoder) {
   lua_State *L = encoder->L;
   int top = lua_gettop(L);
-  int ledgers = encoder->value_count + GMPRT_SLOT_CHANNELS;
+  int handle_tables = encoder->value_count + GMPRT_SLOT_CHANNELS;
   for (size_t i = 0; i < encoder->unshared.count; i++, lua_settop(L, top)) {
     gmprt_object *object = push_local(encoder, encoder->unshared.items[i]);
     if (!object)
       continue;
-    if (lua_rawgetp(L, ledgers, lua_touserdata(L, -1)) == LUA_TTABLE)
+    if (lua_rawgetp(L, handle_tables, lua_touserdata(L, -1)) == LUA_TTABLE)
       gmprt_chan_each_value((gmprt_chan *)object, replace_value, encoder);
     gmprt_object_share(object);
   }

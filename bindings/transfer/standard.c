@@ -126,14 +126,14 @@ int gmprt_lua_next_slot(const uint32_t bits[LIBRARIES], int slot) {
 
 bool gmprt_lua_is_original(lua_State *L, int index, int slot) {
   lua_CFunction function = lua_tocfunction(L, index);
-  if (!function || function == gmprt_peek(&originals[slot]))
+  if (!function || function == gmprt_load_relaxed(&originals[slot]))
     return function != NULL;
-  if (function != gmprt_peek(&replacements[slot]))
+  if (function != gmprt_load_relaxed(&replacements[slot]))
     return false;
   if (slot != REQUIRE)
     return true;
   lua_getupvalue(L, index, 1); /* gmp wraps the host's `require` as well as Lua's. */
-  bool is = lua_tocfunction(L, -1) == gmprt_peek(&originals[slot]);
+  bool is = lua_tocfunction(L, -1) == gmprt_load_relaxed(&originals[slot]);
   lua_pop(L, 1);
   return is;
 }
@@ -141,7 +141,8 @@ bool gmprt_lua_is_original(lua_State *L, int index, int slot) {
 int gmprt_lua_slot_of(lua_State *L, int index) {
   lua_CFunction function = lua_tocfunction(L, index);
   for (int slot = 0; function && slot < GMPRT_LUA_SLOTS; slot++)
-    if (function == gmprt_peek(&originals[slot]) || function == gmprt_peek(&replacements[slot]))
+    if (function == gmprt_load_relaxed(&originals[slot]) ||
+        function == gmprt_load_relaxed(&replacements[slot]))
       return gmprt_lua_is_original(L, index, slot) ? slot : -1;
   return -1;
 }
@@ -160,9 +161,9 @@ static int learn(lua_State *L) {
       lua_rawgeti(L, 1 + SEARCHERS, slot - FIRST_SEARCHER + 1);
     else
       lua_getfield(L, 1 + slot / PER_LIBRARY, gmprt_lua_slot_name(slot));
-    gmprt_poke(&originals[slot], lua_tocfunction(L, -1));
+    gmprt_store_relaxed(&originals[slot], lua_tocfunction(L, -1));
     if (lua_iscfunction(L, -1) && lua_getupvalue(L, -1, 1))
-      gmprt_poke(&is_closure[slot], true);
+      gmprt_store_relaxed(&is_closure[slot], true);
     lua_settop(L, LIBRARIES);
   }
   return 0;
@@ -185,16 +186,16 @@ void gmprt_lua_learn_standard(lua_State *L) {
 
 void gmprt_lua_note_replacement(const char *library, const char *name, lua_CFunction function) {
   _Atomic(lua_CFunction) *entry = &replacements[gmprt_lua_slot_named(library, name)];
-  if (gmprt_peek(entry) != function) /* Every new heap comes here, and should not write. */
-    gmprt_poke(entry, function);
+  if (gmprt_load_relaxed(entry) != function) /* Every new heap comes here, and should not write. */
+    gmprt_store_relaxed(entry, function);
 }
 
 void gmprt_lua_note_coroutines(lua_State *L) {
   for (int slot = COROUTINE * PER_LIBRARY; gmprt_lua_slot_name(slot); slot++) {
     lua_getfield(L, -1, gmprt_lua_slot_name(slot));
-    if (lua_tocfunction(L, -1) != gmprt_peek(&originals[slot])) {
-      gmprt_poke(&is_closure[slot], true);
-      gmprt_poke(&replacements[slot], lua_tocfunction(L, -1));
+    if (lua_tocfunction(L, -1) != gmprt_load_relaxed(&originals[slot])) {
+      gmprt_store_relaxed(&is_closure[slot], true);
+      gmprt_store_relaxed(&replacements[slot], lua_tocfunction(L, -1));
     }
     lua_pop(L, 1);
   }
@@ -222,10 +223,10 @@ bool gmprt_lua_push_original(lua_State *L, const gmprt_lua_survey *survey, int s
   if (is_kept)
     return true;
   lua_pop(L, 1);
-  if (gmprt_peek(&is_closure[slot]))
+  if (gmprt_load_relaxed(&is_closure[slot]))
     return false;
-  lua_CFunction replacement = gmprt_peek(&replacements[slot]);
-  lua_pushcfunction(L, replacement ? replacement : gmprt_peek(&originals[slot]));
+  lua_CFunction replacement = gmprt_load_relaxed(&replacements[slot]);
+  lua_pushcfunction(L, replacement ? replacement : gmprt_load_relaxed(&originals[slot]));
   return true;
 }
 
@@ -237,7 +238,7 @@ void gmprt_lua_push_package(lua_State *L) {
     return;
   gmprt_lua_push_globals(L);
   gmprt_lua_raw_field(L, top + 2, "require");
-  bool exists = lua_tocfunction(L, -1) == gmprt_peek(&originals[REQUIRE]) &&
+  bool exists = lua_tocfunction(L, -1) == gmprt_load_relaxed(&originals[REQUIRE]) &&
                 lua_getupvalue(L, -1, 1) && lua_istable(L, -1);
   if (!exists) {
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
@@ -310,7 +311,7 @@ void gmprt_lua_push_slot(lua_State *L, int slot) {
     lua_pushvalue(L, -1);
     lua_rawget(L, table);
     if (slot == REQUIRE && lua_iscfunction(L, -1) &&
-        lua_tocfunction(L, -1) == gmprt_peek(&replacements[slot]) &&
+        lua_tocfunction(L, -1) == gmprt_load_relaxed(&replacements[slot]) &&
         !gmprt_lua_is_original(L, -1, slot)) {
       lua_getupvalue(L, -1, 1); /* The host's own, which gmp has wrapped. */
       lua_replace(L, -2);

@@ -87,16 +87,16 @@ void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_list_init(&transfer->encoders);
   gmprt_list_init(&transfer->consuming);
   heap->transfer = transfer;
-  if (heap->heritage)
-    transfer->opener = gmprt_lua_heritage_opener(heap->heritage);
+  if (heap->inherited_settings)
+    transfer->opener = gmprt_lua_inherited_settings_opener(heap->inherited_settings);
   else if (!gmprt_lua_transfer_try(L, heap, scan_standard, NULL, 0, 0))
     gmprt_lua_throw(L);
 }
 
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
   gmprt_lua_transfer *transfer = heap->transfer;
-  gmprt_lua_heritage_release(heap->heritage);
-  heap->heritage = NULL;
+  gmprt_lua_inherited_settings_release(heap->inherited_settings);
+  heap->inherited_settings = NULL;
   heap->transfer = NULL;
   if (!transfer)
     return;
@@ -107,7 +107,7 @@ void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
   }
   gmprt_lua_encoders_free(transfer);
   gmprt_lua_codes_release(transfer);
-  gmprt_lua_heritage_release(transfer->bequest);
+  gmprt_lua_inherited_settings_release(transfer->child_settings);
   free((void *)transfer->codes.items);
   free(transfer);
 }

@@ -6,7 +6,7 @@
 #ifndef GMPRT_LUA_TRANSFER_STATE_H
 #define GMPRT_LUA_TRANSFER_STATE_H
 
-#include "transfer/array.h"
+#include "base/array.h"
 #include "transfer/message.h"
 
 /* Weak keys. A module or a field of one to its name, in the form of a NAME node; or a table to its
@@ -33,7 +33,7 @@ typedef struct gmprt_lua_transfer {
   gmprt_link encoders;               /* All, so that none is lost if its goroutine never returns. */
   struct gmprt_lua_encoder *spare;   /* One of them that is not in use. */
   gmprt_link consuming;              /* Messages, for the same reason. */
-  gmprt_lua_heritage *bequest;       /* What the last child inherited. */
+  gmprt_lua_inherited_settings *child_settings; /* What the last child inherited. */
   lua_CFunction opener;
 } gmprt_lua_transfer;
 
@@ -132,11 +132,11 @@ void gmprt_lua_give_name(lua_State *L, const char *module, const char *field);
 bool gmprt_lua_is_standard_module(const char *module);
 bool gmprt_lua_is_base_function(const char *name);
 
-/* heritage.c */
+/* inherited_settings.c */
 
 /* Pushes the original of a standard function that this heap inherited as removed or replaced.
  * Otherwise returns false. */
-bool gmprt_lua_heritage_push_original(lua_State *L, const gmprt_lua_heap *heap, int slot);
+bool gmprt_lua_inherited_settings_push_original(lua_State *L, const gmprt_lua_heap *heap, int slot);
 
 /* environment.c */
 

@@ -9,7 +9,7 @@
 #define GMPRT_LUA_TRANSFER_H
 
 #include "core/pacer.h"
-#include "wait/cycles.h"
+#include "sched/cycles.h"
 
 /* Copies `count` values from `first` on; nil is allowed. Shares the gmp objects that they reach.
  * `root` begins the path in an error message: "msg" gives `msg.items[3].handle`. With NULL, the
@@ -63,29 +63,32 @@ gmprt_lua_verdict gmprt_lua_judge(lua_State *L, gmprt_lua_heap *heap, const lua_
  * runs. In the main heap, call it before replacing any standard function. May raise. */
 void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap);
 
-/* Frees `heap->transfer`, which may be NULL, and releases `heap->heritage`. Uses no Lua state. */
+/* Frees `heap->transfer`, which may be NULL, and releases `heap->inherited_settings`. Uses no Lua
+ * state. */
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap);
 
 /* What a new heap inherits: package.path, cpath and preload, and its standard functions. */
-typedef struct gmprt_lua_heritage gmprt_lua_heritage;
+typedef struct gmprt_lua_inherited_settings gmprt_lua_inherited_settings;
 
 /* Returns a reference to what a child of this heap inherits now. May raise. */
-gmprt_lua_heritage *gmprt_lua_heritage_take(lua_State *L, gmprt_lua_heap *heap);
-void gmprt_lua_heritage_release(gmprt_lua_heritage *heritage);
+gmprt_lua_inherited_settings *gmprt_lua_inherited_settings_take(lua_State *L, gmprt_lua_heap *heap);
+void gmprt_lua_inherited_settings_release(gmprt_lua_inherited_settings *inherited_settings);
 
 /* Pushes the package library, even if the host has hidden it since this was first called in the
  * heap; or an empty table if there never was one. May raise. */
 void gmprt_lua_push_package(lua_State *L);
 
-/* Opens the standard libraries in a new state, as `heap->heritage` says, with `seed` for
+/* Opens the standard libraries in a new state, as `heap->inherited_settings` says, with `seed` for
  * math.random. The functions that the host replaced are still the originals. May raise. */
-void gmprt_lua_heritage_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
+void gmprt_lua_inherited_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
 
-lua_CFunction gmprt_lua_heritage_opener(const gmprt_lua_heritage *heritage);
-bool gmprt_lua_heritage_has_replacements(const gmprt_lua_heritage *heritage);
+lua_CFunction
+gmprt_lua_inherited_settings_opener(const gmprt_lua_inherited_settings *inherited_settings);
+bool gmprt_lua_inherited_settings_has_replacements(
+    const gmprt_lua_inherited_settings *inherited_settings);
 
 /* Puts in the host's replacements, where its opener has not. Call it before any script runs. May
  * raise, and may block while it requires a module. */
-void gmprt_lua_heritage_replace(lua_State *L, gmprt_lua_heap *heap);
+void gmprt_lua_inherited_settings_replace(lua_State *L, gmprt_lua_heap *heap);
 
 #endif

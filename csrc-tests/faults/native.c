@@ -1,4 +1,4 @@
-/* native.c: the scenario for the C library, in a runtime of its own. */
+/* c_goroutine.c: the scenario for the C library, in a runtime of its own. */
 #include <lauxlib.h>
 
 #include "faults.h"

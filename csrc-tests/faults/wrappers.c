@@ -25,24 +25,24 @@ static long add(atomic_long *counter, long amount) {
 }
 
 void faults_begin(fault_kind kind, long first, long length) {
-  gmprt_poke(&calls, 0);
-  gmprt_poke(&first_failure, first);
-  gmprt_poke(&failure_count, length);
-  gmprt_poke(&failing_kind, kind);
+  gmprt_store_relaxed(&calls, 0);
+  gmprt_store_relaxed(&first_failure, first);
+  gmprt_store_relaxed(&failure_count, length);
+  gmprt_store_relaxed(&failing_kind, kind);
 }
 
 bool faults_end(void) {
-  gmprt_poke(&failing_kind, -1);
-  return gmprt_peek(&calls) > gmprt_peek(&first_failure);
+  gmprt_store_relaxed(&failing_kind, -1);
+  return gmprt_load_relaxed(&calls) > gmprt_load_relaxed(&first_failure);
 }
 
-long faults_outstanding(void) { return gmprt_peek(&outstanding); }
+long faults_outstanding(void) { return gmprt_load_relaxed(&outstanding); }
 
 static bool fails(fault_kind kind, int error) {
-  if (gmprt_peek(&failing_kind) != (int)kind)
+  if (gmprt_load_relaxed(&failing_kind) != (int)kind)
     return false;
-  long place = add(&calls, 1) - gmprt_peek(&first_failure);
-  if (place < 0 || place >= gmprt_peek(&failure_count))
+  long place = add(&calls, 1) - gmprt_load_relaxed(&first_failure);
+  if (place < 0 || place >= gmprt_load_relaxed(&failure_count))
     return false;
   errno = error;
   return true;
@@ -137,13 +137,13 @@ static bool refuses(const void *block, size_t old_size, size_t size) {
 static _Atomic lua_Alloc own_allocator;
 
 static void *allocate_in_heap(void *memory, void *block, size_t old_size, size_t size) {
-  lua_Alloc allocate = gmprt_peek(&own_allocator);
+  lua_Alloc allocate = gmprt_load_relaxed(&own_allocator);
   return refuses(block, old_size, size) ? NULL : allocate(memory, block, old_size, size);
 }
 
 lua_State *__real_lua_newstate(lua_Alloc allocate, void *memory);
 lua_State *__wrap_lua_newstate(lua_Alloc allocate, void *memory) {
-  gmprt_poke(&own_allocator, allocate);
+  gmprt_store_relaxed(&own_allocator, allocate);
   return __real_lua_newstate(allocate_in_heap, memory);
 }
 

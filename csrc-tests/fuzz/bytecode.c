@@ -3,7 +3,7 @@
  * The reader must survive any bytes. And if the input is Lua source, the reader must accept its
  * dump, and the factory must make a function whose own dump is as long and is accepted too.
  */
-#include "transfer/bytecode.c" /* NOLINT(bugprone-suspicious-include): the module hides it. */
+#include "vm/bytecode.c" /* NOLINT(bugprone-suspicious-include): the module hides it. */
 
 #include <stdio.h>
 

@@ -1,5 +1,5 @@
 /* select.pml: selects that race each other, a close, a cancellation and a deadline
- * (runtime/chan/{select,chan}.c and runtime/wait/wait.c).
+ * (runtime/chan/{select,chan}.c and runtime/sched/wait.c).
  *
  * Goroutine g receives from channel g and sends on the other; both channels are unbuffered. A value
  * is received if and only if its send succeeds, each park gets one wake-up, no waiter stays behind,

@@ -1,10 +1,9 @@
-/* base.h: assertions, the real clock and other small things that every file needs. */
+/* base.h: assertions, relaxed atomics and other small things that every file needs. */
 #ifndef GMPRT_BASE_H
 #define GMPRT_BASE_H
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "gmprt.h"
 
@@ -18,10 +17,12 @@
   ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* Relaxed accesses: for counters, hints, and fields that a lock or a hand-over already orders. */
-#define gmprt_peek(address) atomic_load_explicit(address, memory_order_relaxed)
-#define gmprt_poke(address, value) atomic_store_explicit(address, value, memory_order_relaxed)
+#define gmprt_load_relaxed(address) atomic_load_explicit(address, memory_order_relaxed)
+#define gmprt_store_relaxed(address, value)                                                        \
+  atomic_store_explicit(address, value, memory_order_relaxed)
 /* Adds to a counter that one thread writes and others only read. */
-#define gmprt_count(address, amount) gmprt_poke(address, gmprt_peek(address) + (amount))
+#define gmprt_counter_add(address, amount)                                                         \
+  gmprt_store_relaxed(address, gmprt_load_relaxed(address) + (amount))
 
 /* Aborts, naming the invariant that broke. Never for bad input or an exhausted resource. */
 _Noreturn void gmprt_fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -30,25 +31,14 @@ _Noreturn void gmprt_fatal(const char *format, ...) __attribute__((format(printf
 #define gmprt_assert(condition)                                                                    \
   (gmprt_likely(condition) ? (void)0 : gmprt_fatal("%s:%d: %s", __FILE__, __LINE__, #condition))
 
-/* Monotonic real time, whatever clock the runtime shows to programs. */
-static inline gmprt_time gmprt_clock(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * GMPRT_SECOND + now.tv_nsec;
-}
-
 static inline gmprt_time gmprt_earlier(gmprt_time a, gmprt_time b) { return a < b ? a : b; }
 
-/* Each clock has a range of its own, of about 73 years: see wait/clock.h. */
+/* Each clock has a range of its own, of about 73 years: see sched/clock.h. */
 #define GMPRT_ERA ((gmprt_time)1 << 61)
 
 /* `start + duration`, or GMPRT_NEVER past the end of the clock. Neither is negative. */
 static inline gmprt_time gmprt_time_add(gmprt_time start, gmprt_time duration) {
   return duration >= GMPRT_ERA - start % GMPRT_ERA ? GMPRT_NEVER : start + duration;
-}
-
-static inline struct timespec gmprt_timespec(gmprt_time time) {
-  return (struct timespec){.tv_sec = time / GMPRT_SECOND, .tv_nsec = time % GMPRT_SECOND};
 }
 
 /* A uniform number below `bound`. One multiplication scrambles a counter, another scales it. */

@@ -5,8 +5,8 @@
  */
 #include "chan/chan.h"
 
-#include "wait/clock.h"
-#include "wait/cycles.h"
+#include "sched/clock.h"
+#include "sched/cycles.h"
 
 static gmprt_value *slot(const gmprt_chan *ch, size_t offset) {
   return &ch->buffer[(ch->head + offset) & (ch->room - 1)];

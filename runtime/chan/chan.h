@@ -10,8 +10,8 @@
 #ifndef GMPRT_CHAN_H
 #define GMPRT_CHAN_H
 
-#include "wait/account.h"
-#include "wait/wait.h"
+#include "sched/account.h"
+#include "sched/wait.h"
 
 struct gmprt_chan {
   gmprt_object object;

@@ -7,7 +7,7 @@
  *   - Cases are tried in a random order, so among those that are ready each is equally likely.
  */
 #include "chan/chan.h"
-#include "sched/heap.h"
+#include "heap/heap.h"
 
 enum { FEW = 16 };
 

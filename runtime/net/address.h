@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "errand/errand.h"
-#include "poll/descriptor.h"
+#include "blocking/blocking.h"
+#include "netpoll/descriptor.h"
 
 typedef struct gmprt_address {
   union {
@@ -29,7 +29,8 @@ void gmprt_address_name(const gmprt_address *address, gmprt_name *out);
 
 /* The search for an endpoint's addresses. Once a wait for it has given OK, the rest is constant. */
 typedef struct gmprt_lookup {
-  gmprt_errand errand;      /* May fail with NO_HOST, NO_ANSWER or the status of an errno. */
+  gmprt_blocking_call
+      blocking_call;        /* May fail with NO_HOST, NO_ANSWER or the status of an errno. */
   gmprt_address *addresses; /* At least one, best first. */
   size_t count;
   gmprt_address literals[2];

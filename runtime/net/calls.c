@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "net/socket.h"
-#include "wait/clock.h"
+#include "sched/clock.h"
 
 static const gmprt_socket_options *or_defaults(const gmprt_socket_options *options) {
   static const gmprt_socket_options defaults;
@@ -35,9 +35,9 @@ static gmprt_status look_up(gmprt_runtime *rt, gmprt_endpoint endpoint, bool pas
     return GMPRT_NOMEM;
   gmprt_caller room;
   gmprt_g *g = gmprt_self(&room);
-  gmprt_errand *errand = &(*out)->errand;
-  gmprt_status status =
-      gmprt_errand_result(errand, gmprt_await(g, gmprt_errand_wait_begin(g, errand, deadline)));
+  gmprt_blocking_call *blocking_call = &(*out)->blocking_call;
+  gmprt_status status = gmprt_blocking_call_result(
+      blocking_call, gmprt_await(g, gmprt_blocking_call_wait_begin(g, blocking_call, deadline)));
   if (status != GMPRT_OK)
     gmprt_release(*out);
   return status;

@@ -15,7 +15,7 @@ static gmprt_conn *conn_of(const gmprt_io *io) { return (gmprt_conn *)io->descri
 
 static void end_stream(gmprt_conn *conn) {
   gmprt_layer *layer = gmprt_conn_layer(conn);
-  if (!layer && gmprt_peek(&conn->written) == 0)
+  if (!layer && gmprt_load_relaxed(&conn->written) == 0)
     return;
   if (conn->kind != GMPRT_CONN_PIPE) {
     conn->descriptor.borrowed = gmprt_linger(conn, layer);
@@ -94,7 +94,7 @@ gmprt_status gmprt_conn_peer(gmprt_conn *conn, gmprt_name *out) {
  * cut short for a whole one, so the failure is kept. */
 static gmprt_status note_failure(gmprt_conn *conn, int error) {
   if (error == ECONNRESET || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
-    gmprt_poke(&conn->failure, (short)error);
+    gmprt_store_relaxed(&conn->failure, (short)error);
   return gmprt_attempt_status(error);
 }
 
@@ -117,7 +117,7 @@ gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t 
   *count = (size_t)got;
   if (got > 0)
     return GMPRT_OK;
-  int failure = gmprt_peek(&conn->failure);
+  int failure = gmprt_load_relaxed(&conn->failure);
   return failure ? gmprt_system_status(failure) : GMPRT_EOF;
 }
 

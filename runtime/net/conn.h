@@ -9,6 +9,7 @@
 #ifndef GMPRT_CONN_H
 #define GMPRT_CONN_H
 
+#include "base/buffer.h"
 #include "net/address.h"
 #include "net/layer.h"
 
@@ -19,14 +20,6 @@ typedef enum gmprt_conn_kind {
   GMPRT_CONN_UNIX,
   GMPRT_CONN_PIPE /* Anything else that can be polled: a pipe, a FIFO, a terminal. */
 } gmprt_conn_kind;
-
-typedef struct gmprt_buffer {
-  char *bytes;
-  size_t start, end, room;
-} gmprt_buffer;
-
-/* Makes room for `wanted` more bytes. `ceiling` is the most that will ever be needed in all. */
-bool gmprt_buffer_reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling);
 
 /* The latest write of each of the last few goroutines that wrote to a dialed connection. The
  * bindings keep them: see io/request.c. Changed by whoever has the writing turn; anyone looks. */

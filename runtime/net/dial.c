@@ -7,8 +7,8 @@
 
 #include "net/socket.h"
 
-#define MAX_ADDRESSES 64                          /* The bits of `slow`. */
-#define FIRST_PATIENCE (1500 * GMPRT_MILLISECOND) /* Enough to send a lost SYN again. */
+#define MAX_ADDRESSES 64                              /* The bits of `slow`. */
+#define FIRST_SPIN_BACKOFF (1500 * GMPRT_MILLISECOND) /* Enough to send a lost SYN again. */
 #define BACKLOG_PAUSE (2 * GMPRT_MILLISECOND)
 
 static size_t address_count(const gmprt_dialer *dialer) {
@@ -48,7 +48,7 @@ static gmprt_time present_deadline(const gmprt_dialer *dialer) {
     return dialer->deadline;
   gmprt_time now = gmprt_clock();
   gmprt_time share = (dialer->deadline - now) / (rivals + 1);
-  return now + (is_first_round ? gmprt_earlier(share, FIRST_PATIENCE) : share);
+  return now + (is_first_round ? gmprt_earlier(share, FIRST_SPIN_BACKOFF) : share);
 }
 
 static gmprt_status try_present(gmprt_dialer *dialer) {
@@ -58,7 +58,7 @@ static gmprt_status try_present(gmprt_dialer *dialer) {
   if (status != GMPRT_OK)
     return status;
   gmprt_conn_kind kind = address->as.any.sa_family == AF_UNIX ? GMPRT_CONN_UNIX : GMPRT_CONN_TCP;
-  dialer->conn = gmprt_conn_new(dialer->lookup->errand.object.rt, fd, kind, address);
+  dialer->conn = gmprt_conn_new(dialer->lookup->blocking_call.object.rt, fd, kind, address);
   if (!dialer->conn || !(dialer->conn->requests = calloc(1, sizeof(gmprt_requests))))
     return GMPRT_NOMEM;
   dialer->io = gmprt_io_make(&dialer->conn->descriptor, GMPRT_WRITE, "dial", attempt_connect);

@@ -43,7 +43,7 @@ gmprt_status gmprt_listener_new(const gmprt_lookup *lookup, const gmprt_socket_o
   if (status != GMPRT_OK)
     return status;
   gmprt_listener *listener =
-      gmprt_descriptor_new(lookup->errand.object.rt, &listener_type, sizeof *listener, fd);
+      gmprt_descriptor_new(lookup->blocking_call.object.rt, &listener_type, sizeof *listener, fd);
   if (!listener)
     return GMPRT_NOMEM;
   listener->address = *address;

@@ -1,4 +1,4 @@
-/* lookup.c: name resolution, by getaddrinfo in an errand. */
+/* lookup.c: name resolution, by getaddrinfo in a blocking call. */
 #include <errno.h>
 #include <netdb.h>
 #include <string.h>
@@ -28,8 +28,8 @@ static void add_address(gmprt_lookup *lookup, const struct addrinfo *found) {
   lookup->addresses[lookup->count++] = address;
 }
 
-static gmprt_status ask_resolver(gmprt_errand *errand) {
-  gmprt_lookup *lookup = (gmprt_lookup *)errand;
+static gmprt_status ask_resolver(gmprt_blocking_call *blocking_call) {
+  gmprt_lookup *lookup = (gmprt_lookup *)blocking_call;
   static const int families[] = {
       [GMPRT_IP] = AF_UNSPEC, [GMPRT_IPV4] = AF_INET, [GMPRT_IPV6] = AF_INET6};
   struct addrinfo hints = {.ai_family = families[lookup->family], .ai_socktype = SOCK_STREAM};
@@ -48,30 +48,30 @@ static gmprt_status ask_resolver(gmprt_errand *errand) {
   return lookup->addresses ? GMPRT_OK : GMPRT_NOMEM;
 }
 
-static void clean(gmprt_errand *errand) {
-  gmprt_lookup *lookup = (gmprt_lookup *)errand;
+static void clean(gmprt_blocking_call *blocking_call) {
+  gmprt_lookup *lookup = (gmprt_lookup *)blocking_call;
   if (lookup->addresses != lookup->literals)
     free(lookup->addresses);
 }
 
-static const gmprt_errand_type lookup_type = {GMPRT_ERRAND_BASE("name lookup"), ask_resolver,
-                                              clean};
+static const gmprt_blocking_call_type lookup_type = {GMPRT_BLOCKING_CALL_BASE("name lookup"),
+                                                     ask_resolver, clean};
 
 gmprt_lookup *gmprt_lookup_start(gmprt_runtime *rt, gmprt_endpoint endpoint, bool passive) {
   size_t length = endpoint.host ? strlen(endpoint.host) : 0;
-  gmprt_lookup *lookup = gmprt_errand_new(rt, &lookup_type, sizeof *lookup + length + 1);
+  gmprt_lookup *lookup = gmprt_blocking_call_new(rt, &lookup_type, sizeof *lookup + length + 1);
   if (!lookup)
     return NULL;
   lookup->family = endpoint.family;
   lookup->port = endpoint.port;
   lookup->addresses = lookup->literals;
-  lookup->errand.status =
+  lookup->blocking_call.status =
       gmprt_is_forked(rt)
           ? GMPRT_FORKED
           : gmprt_address_parse(endpoint, passive, lookup->literals, &lookup->count);
-  if (lookup->errand.status == GMPRT_OK && lookup->count == 0 && length > 0) {
+  if (lookup->blocking_call.status == GMPRT_OK && lookup->count == 0 && length > 0) {
     memcpy(lookup->host, endpoint.host, length);
-    gmprt_errand_start(&lookup->errand);
+    gmprt_blocking_call_start(&lookup->blocking_call);
   }
   return lookup;
 }

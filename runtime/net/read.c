@@ -29,25 +29,6 @@ static void discard(gmprt_buffer *buffer) {
   *buffer = (gmprt_buffer){0};
 }
 
-bool gmprt_buffer_reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling) {
-  size_t length = length_of(buffer);
-  if (buffer->room - buffer->end >= wanted)
-    return true;
-  if (buffer->start > 0)
-    memmove(buffer->bytes, buffer->bytes + buffer->start, length);
-  buffer->start = 0;
-  buffer->end = length;
-  if (buffer->room - length >= wanted)
-    return true;
-  size_t room = larger(length + wanted, smaller(2 * buffer->room, ceiling));
-  char *bytes = buffer->bytes ? realloc(buffer->bytes, room) : malloc(room);
-  if (!bytes)
-    return false;
-  buffer->bytes = bytes;
-  buffer->room = room;
-  return true;
-}
-
 static gmprt_status pull(gmprt_io *io, gmprt_conn *conn, size_t size, size_t *count) {
   char *place = conn->buffer.bytes + conn->buffer.end;
   gmprt_layer *layer = gmprt_conn_layer(conn);
@@ -188,7 +169,7 @@ void gmprt_read_end(gmprt_read *read, gmprt_status status) {
   if (status == GMPRT_OK) {
     buffer->start += read->size;
     if (read->size > 0)
-      gmprt_poke(&conn->has_unread_reply, false);
+      gmprt_store_relaxed(&conn->has_unread_reply, false);
     if (conn->search)
       shift_search(conn, read->size);
     if (length_of(buffer) == 0)

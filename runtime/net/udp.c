@@ -23,7 +23,7 @@ gmprt_status gmprt_udp_new(const gmprt_lookup *lookup, const gmprt_socket_option
   gmprt_status status = gmprt_socket_bind(lookup, SOCK_DGRAM, options, &fd, &address);
   if (status != GMPRT_OK)
     return status;
-  *out = gmprt_descriptor_new(lookup->errand.object.rt, &udp_type, sizeof **out, fd);
+  *out = gmprt_descriptor_new(lookup->blocking_call.object.rt, &udp_type, sizeof **out, fd);
   if (!*out)
     return GMPRT_NOMEM;
   (*out)->family = address->as.any.sa_family;

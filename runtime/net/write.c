@@ -23,7 +23,7 @@ static int remainder_of(const gmprt_write *write, struct iovec *rest, size_t *si
 
 static gmprt_status attempt_write(gmprt_io *io) {
   gmprt_conn *conn = (gmprt_conn *)io->descriptor;
-  if (gmprt_unlikely(gmprt_peek(&conn->has_unread_reply)) && io->progress == 0)
+  if (gmprt_unlikely(gmprt_load_relaxed(&conn->has_unread_reply)) && io->progress == 0)
     return GMPRT_UNREAD_REPLY;
   gmprt_layer *layer = gmprt_conn_layer(conn);
   struct iovec rest[GMPRT_MAX_PIECES];
@@ -38,7 +38,7 @@ static gmprt_status attempt_write(gmprt_io *io) {
     status = gmprt_conn_send(io, rest, count, &sent);
   }
   io->progress += sent;
-  gmprt_count(&conn->written, sent);
+  gmprt_counter_add(&conn->written, sent);
   return status == GMPRT_OK && sent < size ? GMPRT_AGAIN : status;
 }
 

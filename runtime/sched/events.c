@@ -11,7 +11,7 @@
 static void publish_next_timer(gmprt_runtime *rt) {
   gmprt_check(gmprt_holds(GMPRT_RANK_TIMERS));
   for (int kind = 0; kind < 2; kind++)
-    if (gmprt_peek(&rt->first_timers[kind]) != gmprt_timers_first(&rt->timers, kind))
+    if (gmprt_load_relaxed(&rt->first_timers[kind]) != gmprt_timers_first(&rt->timers, kind))
       atomic_store(&rt->first_timers[kind], gmprt_timers_first(&rt->timers, kind));
 }
 
@@ -80,18 +80,18 @@ void gmprt_events_run_timers(gmprt_m *m) {
 
 static void queue_ready(gmprt_m *m, gmprt_batch *ready) {
   for (gmprt_g *g; (g = gmprt_batch_take(ready));) {
-    if (gmprt_is_native(g))
+    if (gmprt_is_c_goroutine(g))
       queue_job(m, g);
     else if (!g->heap || g->heap->main)
       gmprt_wake(NULL, g);
     else if (gmprt_heap_deliver(g->heap, &g->job))
-      queue_job(m, &g->heap->holder);
+      queue_job(m, &g->heap->heap_g);
   }
 }
 
 static bool take_poller(gmprt_runtime *rt) {
   gmprt_race_point();
-  return !gmprt_peek(&rt->polling) && !atomic_exchange(&rt->polling, true);
+  return !gmprt_load_relaxed(&rt->polling) && !atomic_exchange(&rt->polling, true);
 }
 
 void gmprt_events_poll(gmprt_m *m) {
@@ -124,7 +124,8 @@ static gmprt_time begin_sleep(gmprt_runtime *rt) {
 bool gmprt_events_await(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   /* With every P in use, their Ms will look soon enough, and we could run nothing anyway. */
-  if (!has_events(rt) || atomic_load(&rt->ps_in_use) >= gmprt_peek(&rt->procs) || !take_poller(rt))
+  if (!has_events(rt) || atomic_load(&rt->ps_in_use) >= gmprt_load_relaxed(&rt->procs) ||
+      !take_poller(rt))
     return false;
   gmprt_batch ready = {0};
   gmprt_poller_poll(rt->poller, begin_sleep(rt), &ready);
@@ -132,7 +133,7 @@ bool gmprt_events_await(gmprt_m *m) {
   rt->poll_until = 0;
   gmprt_lock_release(&rt->timers_lock);
   atomic_store(&rt->polling, false);
-  gmprt_patience_learn(&m->patience, 0, false);
+  gmprt_spin_backoff_learn(&m->spin_backoff, 0, false);
   gmprt_lock_acquire(&rt->lock);
   m->p = gmprt_p_take(rt);
   gmprt_lock_release(&rt->lock);
@@ -143,7 +144,8 @@ bool gmprt_events_await(gmprt_m *m) {
 /* The caller holds the lock. An M may still sleep in the poller for a timer or a descriptor that
  * has since been withdrawn; this sends it to rest, and it then checks again. */
 static bool is_quiet(gmprt_runtime *rt) {
-  if (rt->holds > 0 || rt->awake_ms > 1 || gmprt_peek(&rt->global_length) > 0 || has_events(rt))
+  if (rt->holds > 0 || rt->awake_ms > 1 || gmprt_load_relaxed(&rt->global_length) > 0 ||
+      has_events(rt))
     return false;
   if (atomic_load(&rt->polling))
     gmprt_poller_interrupt(rt->poller);

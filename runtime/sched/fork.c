@@ -18,23 +18,23 @@ static void unlock(void) { pthread_mutex_unlock(&mutex); }
 /* Starting a goroutine, blocking and recording all give the main heap a thread to tick on. */
 static bool is_unused(gmprt_runtime *rt) {
   return rt->host.heap && rt->host.thread == 0 && !rt->host.has_descriptor && !rt->poller &&
-         gmprt_peek(&rt->listeners) == 0 && !gmprt_peek(&rt->closing);
+         gmprt_load_relaxed(&rt->listeners) == 0 && !gmprt_load_relaxed(&rt->closing);
 }
 
 static void forbid_blocking(gmprt_heap *heap) {
   static const unsigned char always = 1;
-  heap->doubt = &always;
+  heap->must_check = &always;
   heap->is_forked = true;
-  heap->has_ticker = false;
+  heap->has_preempt_timer = false;
   if (heap->ops->forked)
     heap->ops->forked(heap);
 }
 
 /* Making an object or asking to block takes these locks before anything can refuse. */
 static void abandon(gmprt_runtime *rt) {
-  gmprt_poke(&rt->objects_lock.held, false);
+  gmprt_store_relaxed(&rt->objects_lock.held, false);
   gmprt_list_init(&rt->objects);
-  gmprt_poke(&rt->carriers.lock.held, false);
+  gmprt_store_relaxed(&rt->lua_stacks.lock.held, false);
   if (rt->host.heap)
     forbid_blocking(rt->host.heap);
 }
@@ -48,8 +48,8 @@ static void inherit(gmprt_runtime *rt) {
 static void enter_child(void) {
   gmprt_list_each(link, &runtimes) {
     gmprt_runtime *rt = gmprt_container_of(link, gmprt_runtime, fork_link);
-    bool may_go_on = is_unused(rt) && gmprt_peek(&rt->fork_state) != GMPRT_ABANDONED;
-    gmprt_poke(&rt->fork_state, may_go_on ? GMPRT_INHERITED : GMPRT_ABANDONED);
+    bool may_go_on = is_unused(rt) && gmprt_load_relaxed(&rt->fork_state) != GMPRT_ABANDONED;
+    gmprt_store_relaxed(&rt->fork_state, may_go_on ? GMPRT_INHERITED : GMPRT_ABANDONED);
     (may_go_on ? inherit : abandon)(rt);
   }
   gmprt_heap *forker = gmprt_this_thread()->heap;
@@ -77,7 +77,8 @@ void gmprt_fork_unwatch(gmprt_runtime *rt) {
 /* If no poller can be had, the next call tries again. */
 static GMPRT_NOINLINE bool adopt(gmprt_runtime *rt) {
   pthread_mutex_lock(&rt->start_mutex);
-  gmprt_poller *poller = gmprt_peek(&rt->fork_state) == GMPRT_INHERITED ? gmprt_poller_new() : NULL;
+  gmprt_poller *poller =
+      gmprt_load_relaxed(&rt->fork_state) == GMPRT_INHERITED ? gmprt_poller_new() : NULL;
   if (poller) {
     rt->host.poller = poller;
     atomic_store(&rt->fork_state, GMPRT_OWN);

@@ -3,15 +3,15 @@
  * Invariants:
  *   - Whoever clears an M's `asleep` owns its `p`, `handed` and `spinning`, and must post its note.
  *   - At least one M has started and is not tied to a heap.
- *   - An M that has started has a ticker, and a carrier to spare between jobs. So it can run any
- *     heap, and a shortage of either shows as a thread that cannot be started.
+ *   - An M that has started has a preemption timer, and a Lua stack to spare between jobs. So it
+ * can run any heap, and a shortage of either shows as a thread that cannot be started.
  *   - Each M holds a reference to the runtime, so one that the closer had to leave behind in a
  *     foreign call can still return safely.
  */
 #include <string.h>
 #include <unistd.h>
 
-#include "base/system.h"
+#include "platform/cpu.h"
 #include "sched/scheduler.h"
 
 #define THREAD_STACK ((size_t)8 << 20) /* Finalizers run on it when a heap closes. */
@@ -21,18 +21,18 @@
 
 /* Not inlined, and opaque to the optimiser, which would otherwise keep the address across a switch.
  */
-GMPRT_NOINLINE gmprt_thread *gmprt_this_thread(void) {
-  static _Thread_local gmprt_thread thread;
-  gmprt_thread *address = &thread;
+GMPRT_NOINLINE gmprt_thread_context *gmprt_this_thread(void) {
+  static _Thread_local gmprt_thread_context thread;
+  gmprt_thread_context *address = &thread;
   __asm__ volatile("" : "+r"(address));
   return address;
 }
 
 gmprt_g *gmprt_running_g(void) {
-  const gmprt_thread *thread = gmprt_this_thread();
+  const gmprt_thread_context *thread = gmprt_this_thread();
   if (thread->heap)
     return thread->heap->current;
-  return thread->m ? (gmprt_g *)thread->m->native : NULL;
+  return thread->m ? (gmprt_g *)thread->m->c_goroutine : NULL;
 }
 
 /* Sleeping and waking */
@@ -57,18 +57,20 @@ static int untied_ms(const gmprt_runtime *rt) {
 }
 
 /* One more than `procs` is worth keeping, to sleep in the poller. */
-static bool has_surplus_ms(gmprt_runtime *rt) { return untied_ms(rt) > gmprt_peek(&rt->procs) + 1; }
+static bool has_surplus_ms(gmprt_runtime *rt) {
+  return untied_ms(rt) > gmprt_load_relaxed(&rt->procs) + 1;
+}
 
 static void forget(gmprt_m *m) {
   gmprt_list_remove(&m->link);
   m->rt->m_count--;
-  atomic_fetch_add(&m->rt->goroutines, gmprt_peek(&m->goroutines));
+  atomic_fetch_add(&m->rt->goroutines, gmprt_load_relaxed(&m->goroutines));
 }
 
 /* For the calling M, once it is forgotten: the closer will not see it. */
 static void leave_unjoined(gmprt_m *m) {
   pthread_detach(pthread_self());
-  gmprt_poke(&m->let_go, true);
+  gmprt_store_relaxed(&m->let_go, true);
 }
 
 static bool try_retire(gmprt_m *m) {
@@ -87,9 +89,9 @@ static bool try_retire(gmprt_m *m) {
 bool gmprt_m_idle(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   gmprt_lock_acquire(&rt->lock);
-  bool closing = gmprt_peek(&rt->closing);
+  bool closing = gmprt_load_relaxed(&rt->closing);
   bool may_retire = has_surplus_ms(rt);
-  if (gmprt_peek(&rt->global_length) > 0)
+  if (gmprt_load_relaxed(&rt->global_length) > 0)
     m->p = gmprt_p_take(rt);
   bool sleeps = !closing && !m->p;
   if (sleeps) { /* At the front: the warmest M is reused, and the others grow old and retire. */
@@ -105,7 +107,7 @@ bool gmprt_m_idle(gmprt_m *m) {
       return false;
     gmprt_note_sleep(&m->note, GMPRT_NEVER);
   }
-  gmprt_patience_learn(&m->patience, since, true);
+  gmprt_spin_backoff_learn(&m->spin_backoff, since, true);
   return true;
 }
 
@@ -133,7 +135,7 @@ void gmprt_m_untie(gmprt_m *m) {
 static void await_heap(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   gmprt_lock_acquire(&rt->lock);
-  bool sleeps = !m->handed && !gmprt_peek(&rt->closing);
+  bool sleeps = !m->handed && !gmprt_load_relaxed(&rt->closing);
   if (sleeps)
     mark_asleep(m);
   gmprt_lock_release(&rt->lock);
@@ -143,10 +145,10 @@ static void await_heap(gmprt_m *m) {
 
 static void bring_heap(gmprt_m *m, gmprt_heap *heap) {
   gmprt_lock_acquire(&m->rt->lock);
-  gmprt_m *owner = gmprt_peek(&m->rt->closing) ? NULL : heap->m;
+  gmprt_m *owner = gmprt_load_relaxed(&m->rt->closing) ? NULL : heap->m;
   if (owner) {
     gmprt_check(!owner->handed && !owner->p);
-    owner->handed = &heap->holder;
+    owner->handed = &heap->heap_g;
     owner->p = m->p;
     m->p = NULL;
     if (owner->asleep) {
@@ -161,16 +163,16 @@ static void bring_heap(gmprt_m *m, gmprt_heap *heap) {
 
 static void tick(void *owner, unsigned periods) {
   gmprt_m *m = owner;
-  gmprt_heap *heap = gmprt_peek(&m->heap);
-  gmprt_count(&m->ticks, 1);
+  gmprt_heap *heap = gmprt_load_relaxed(&m->heap);
+  gmprt_counter_add(&m->ticks, 1);
   if (heap)
     gmprt_heap_tick(heap, periods);
 }
 
 static void follow_slice(gmprt_m *m) {
-  gmprt_time slice = gmprt_peek(&m->rt->slice);
+  gmprt_time slice = gmprt_load_relaxed(&m->rt->slice);
   if (gmprt_unlikely(m->slice != slice))
-    gmprt_ticker_set_period(m->ticker, slice / 2);
+    gmprt_preempt_timer_set_period(m->preempt_timer, slice / 2);
   m->slice = slice;
 }
 
@@ -197,12 +199,12 @@ static void run_jobs(gmprt_m *m) {
       return;
     gmprt_check(m->p && !m->spinning);
     follow_slice(m);
-    gmprt_poke(&m->in_job, true);
+    gmprt_store_relaxed(&m->in_job, true);
     if (g->heap)
       run_heap(m, g->heap);
     else
-      gmprt_native_run(m, g);
-    gmprt_poke(&m->in_job, false);
+      gmprt_c_goroutine_run(m, g);
+    gmprt_store_relaxed(&m->in_job, false);
   }
 }
 
@@ -229,25 +231,25 @@ static void withdraw(gmprt_m *m) {
   mark_asleep(m);
 }
 
-/* Returns false if the thread must end, for want of a ticker. */
+/* Returns false if the thread must end, for want of a preemption timer. */
 static bool finish_starting(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  m->slice = gmprt_peek(&rt->slice);
-  gmprt_ticker *ticker = gmprt_ticker_start(m->slice / 2, tick, m);
+  m->slice = gmprt_load_relaxed(&rt->slice);
+  gmprt_preempt_timer *preempt_timer = gmprt_preempt_timer_start(m->slice / 2, tick, m);
   gmprt_lock_acquire(&rt->lock);
-  m->ticker = ticker;
+  m->preempt_timer = preempt_timer;
   m->thread_id = gettid();
   rt->starting_ms--;
-  if (!ticker) {
+  if (!preempt_timer) {
     withdraw(m);
     leave_unjoined(m);
   }
   gmprt_lock_release(&rt->lock);
   if (m->verdict) {
-    m->verdict->started = ticker != NULL;
+    m->verdict->started = preempt_timer != NULL;
     gmprt_note_post(&m->verdict->given);
   }
-  return ticker != NULL;
+  return preempt_timer != NULL;
 }
 
 static void *thread_main(void *argument) {
@@ -263,12 +265,12 @@ static void *thread_main(void *argument) {
     run_jobs(m);
 
   gmprt_this_thread()->m = NULL;
-  gmprt_stack_cache_flush(&m->carriers);
+  gmprt_stack_cache_flush(&m->lua_stacks);
   gmprt_stack_cache_flush(&m->stacks);
   gmprt_lock_acquire(&rt->lock);
   m->finished = true;
   gmprt_lock_release(&rt->lock);
-  gmprt_ticker_stop(m->ticker);
+  gmprt_preempt_timer_stop(m->preempt_timer);
   gmprt_note_post(&rt->close_note);
   let_go(m);
   gmprt_runtime_release(rt);
@@ -291,7 +293,7 @@ static gmprt_m *new_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_verdict *verdict) {
     return NULL;
   *m = (gmprt_m){.rt = rt, .p = p, .spinning = p != NULL, .random = (uintptr_t)m};
   m->verdict = verdict;
-  m->carriers.pool = &rt->carriers;
+  m->lua_stacks.pool = &rt->lua_stacks;
   m->stacks.pool = &rt->stacks;
   gmprt_note_init(&m->note);
   return m;
@@ -302,7 +304,8 @@ static gmprt_m *new_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_verdict *verdict) {
 static bool add_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_verdict *verdict) {
   gmprt_m *m = new_m(rt, p, verdict);
   gmprt_lock_acquire(&rt->lock);
-  if (!m || rt->m_count >= gmprt_peek(&rt->max_threads) || gmprt_peek(&rt->closing)) {
+  if (!m || rt->m_count >= gmprt_load_relaxed(&rt->max_threads) ||
+      gmprt_load_relaxed(&rt->closing)) {
     give_back_p(rt, p);
     gmprt_lock_release(&rt->lock);
     free(m);
@@ -315,9 +318,9 @@ static bool add_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_verdict *verdict) {
   gmprt_lock_release(&rt->lock);
 
   gmprt_runtime_retain(rt);
-  if (gmprt_stack_cache_reserve(&m->carriers) && start_thread(m))
+  if (gmprt_stack_cache_reserve(&m->lua_stacks) && start_thread(m))
     return true;
-  gmprt_stack_cache_flush(&m->carriers);
+  gmprt_stack_cache_flush(&m->lua_stacks);
   gmprt_lock_acquire(&rt->lock);
   rt->starting_ms--;
   withdraw(m);
@@ -358,7 +361,8 @@ static GMPRT_NOINLINE void wake_one(gmprt_runtime *rt) {
 void gmprt_sched_wake_m(gmprt_runtime *rt) {
   gmprt_race_point();
   int none = 0;
-  if (atomic_load(&rt->spinning) == 0 && atomic_load(&rt->ps_in_use) < gmprt_peek(&rt->procs) &&
+  if (atomic_load(&rt->spinning) == 0 &&
+      atomic_load(&rt->ps_in_use) < gmprt_load_relaxed(&rt->procs) &&
       atomic_compare_exchange_strong(&rt->spinning, &none, 1))
     wake_one(rt);
 }
@@ -397,7 +401,7 @@ static bool next_may_finish(gmprt_runtime *rt) {
     gmprt_time cpu = m->thread_id ? gmprt_cpu_time(m->cpu_clock) : 0;
     if (m->cpu_at_close == 0)
       m->cpu_at_close = cpu;
-    may = m->finished || m->thread_id == 0 || !gmprt_peek(&m->in_job);
+    may = m->finished || m->thread_id == 0 || !gmprt_load_relaxed(&m->in_job);
     thread_with_grace = cpu - m->cpu_at_close < CLOSE_GRACE ? m->thread_id : 0;
   }
   gmprt_lock_release(&rt->lock);
@@ -423,8 +427,8 @@ static void end_slices(gmprt_runtime *rt) {
   gmprt_lock_acquire(&rt->lock);
   gmprt_list_each(link, &rt->ms) {
     const gmprt_m *m = gmprt_container_of(link, gmprt_m, link);
-    if (m->ticker && !m->finished)
-      gmprt_ticker_set_period(m->ticker, GMPRT_MILLISECOND);
+    if (m->preempt_timer && !m->finished)
+      gmprt_preempt_timer_set_period(m->preempt_timer, GMPRT_MILLISECOND);
   }
   gmprt_lock_release(&rt->lock);
 }

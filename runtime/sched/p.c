@@ -11,7 +11,7 @@ static gmprt_p *make_p(gmprt_runtime *rt) {
   gmprt_p *p = aligned_alloc(GMPRT_CACHE_LINE, sizeof *p);
   if (p) {
     memset(p, 0, sizeof *p);
-    p->index = gmprt_peek(&rt->p_count);
+    p->index = gmprt_load_relaxed(&rt->p_count);
     rt->ps[p->index] = p;
     atomic_fetch_add(&rt->p_count, 1);
   }
@@ -20,7 +20,8 @@ static gmprt_p *make_p(gmprt_runtime *rt) {
 
 gmprt_p *gmprt_p_take(gmprt_runtime *rt) {
   gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER));
-  if (gmprt_peek(&rt->ps_in_use) >= gmprt_peek(&rt->procs) || gmprt_peek(&rt->closing))
+  if (gmprt_load_relaxed(&rt->ps_in_use) >= gmprt_load_relaxed(&rt->procs) ||
+      gmprt_load_relaxed(&rt->closing))
     return NULL;
   gmprt_p *p = rt->free_ps;
   if (p)
@@ -37,7 +38,7 @@ gmprt_p *gmprt_p_take(gmprt_runtime *rt) {
 
 void gmprt_p_put(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER));
-  gmprt_check(!gmprt_peek(&p->lent_to) && gmprt_runq_length(&p->queue) == 0);
+  gmprt_check(!gmprt_load_relaxed(&p->lent_to) && gmprt_runq_length(&p->queue) == 0);
   p->next_free = rt->free_ps;
   rt->free_ps = p;
   atomic_fetch_sub(&rt->ps_in_use, 1);
@@ -78,11 +79,11 @@ void gmprt_p_hand_off(gmprt_runtime *rt, gmprt_p *p) {
 }
 
 void gmprt_sched_push(gmprt_m *m, gmprt_g *g) {
-  gmprt_check(!gmprt_peek(&m->p->lent_to));
+  gmprt_check(!gmprt_load_relaxed(&m->p->lent_to));
   gmprt_batch spill = {0};
   unsigned spilled = gmprt_runq_push(&m->p->queue, g, &spill);
   if (gmprt_unlikely(spilled > 0)) {
-    gmprt_count(&m->p->overflows, spilled);
+    gmprt_counter_add(&m->p->overflows, spilled);
     add_global(m->rt, &spill, spilled);
   }
 }
@@ -97,7 +98,7 @@ GMPRT_NOINLINE void gmprt_sched_requeue(gmprt_runtime *rt, gmprt_g *g) {
 /* The waker often blocks next, so the job that it woke runs at once, on a warm cache. */
 void gmprt_sched_ready(gmprt_runtime *rt, gmprt_g *g) {
   gmprt_m *m = gmprt_this_thread()->m;
-  if (!m || m->rt != rt || !gmprt_peek(&m->in_job) || !gmprt_p_claim(m)) {
+  if (!m || m->rt != rt || !gmprt_load_relaxed(&m->in_job) || !gmprt_p_claim(m)) {
     gmprt_sched_requeue(rt, g);
     return;
   }
@@ -111,14 +112,14 @@ void gmprt_sched_ready(gmprt_runtime *rt, gmprt_g *g) {
 /* Returns one job and moves a fair share of the rest, fewer than `most`, to the M's ring. */
 gmprt_g *gmprt_sched_take_global(gmprt_m *m, size_t most) {
   gmprt_runtime *rt = m->rt;
-  if (gmprt_peek(&rt->global_length) == 0)
+  if (gmprt_load_relaxed(&rt->global_length) == 0)
     return NULL;
   gmprt_lock_acquire(&rt->lock);
-  size_t length = gmprt_peek(&rt->global_length);
-  size_t share = length / (size_t)gmprt_peek(&rt->procs) + 1;
+  size_t length = gmprt_load_relaxed(&rt->global_length);
+  size_t share = length / (size_t)gmprt_load_relaxed(&rt->procs) + 1;
   size_t count = share < most ? share : most;
   count = count < length ? count : length;
-  gmprt_poke(&rt->global_length, length - count);
+  gmprt_store_relaxed(&rt->global_length, length - count);
   gmprt_g *first = gmprt_batch_take(&rt->global);
   for (; count > 1; count--)
     gmprt_assert(gmprt_runq_push(&m->p->queue, gmprt_batch_take(&rt->global), NULL) == 0);

@@ -24,24 +24,24 @@ static bool advance_head(gmprt_runq *queue, unsigned head, unsigned count) {
 }
 
 unsigned gmprt_runq_push(gmprt_runq *queue, gmprt_g *g, gmprt_batch *spill) {
-  unsigned tail = gmprt_peek(&queue->tail);
+  unsigned tail = gmprt_load_relaxed(&queue->tail);
   for (unsigned head; tail - (head = load_head(queue)) == GMPRT_RUNQ_SIZE;) {
     if (advance_head(queue, head, HALF)) { /* Only we write slots, so they can be read after. */
       for (unsigned i = 0; i < HALF; i++)
-        gmprt_batch_add(spill, gmprt_peek(slot(queue, head + i)));
+        gmprt_batch_add(spill, gmprt_load_relaxed(slot(queue, head + i)));
       gmprt_batch_add(spill, g);
       return HALF + 1;
     }
   }
-  gmprt_poke(slot(queue, tail), g);
+  gmprt_store_relaxed(slot(queue, tail), g);
   gmprt_race_point();
   atomic_store_explicit(&queue->tail, tail + 1, memory_order_release);
   return 0;
 }
 
 gmprt_g *gmprt_runq_pop(gmprt_runq *queue) {
-  for (unsigned head; (head = load_head(queue)) != gmprt_peek(&queue->tail);) {
-    gmprt_g *g = gmprt_peek(slot(queue, head));
+  for (unsigned head; (head = load_head(queue)) != gmprt_load_relaxed(&queue->tail);) {
+    gmprt_g *g = gmprt_load_relaxed(slot(queue, head));
     if (advance_head(queue, head, 1))
       return g;
   }
@@ -49,7 +49,7 @@ gmprt_g *gmprt_runq_pop(gmprt_runq *queue) {
 }
 
 unsigned gmprt_runq_steal(gmprt_runq *queue, gmprt_runq *victim) {
-  unsigned tail = gmprt_peek(&queue->tail);
+  unsigned tail = gmprt_load_relaxed(&queue->tail);
   for (;;) {
     unsigned head = load_head(victim);
     gmprt_race_point();
@@ -60,7 +60,7 @@ unsigned gmprt_runq_steal(gmprt_runq *queue, gmprt_runq *victim) {
     if (count > HALF) /* The ring moved on between the two loads. */
       continue;
     for (unsigned i = 0; i < count; i++)
-      gmprt_poke(slot(queue, tail + i), gmprt_peek(slot(victim, head + i)));
+      gmprt_store_relaxed(slot(queue, tail + i), gmprt_load_relaxed(slot(victim, head + i)));
     if (advance_head(victim, head, count)) {
       atomic_store_explicit(&queue->tail, tail + count, memory_order_release);
       return count;

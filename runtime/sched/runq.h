@@ -8,7 +8,7 @@
 #ifndef GMPRT_RUNQ_H
 #define GMPRT_RUNQ_H
 
-#include "wait/wait.h"
+#include "sched/wait.h"
 
 #ifdef GMPRT_STRESS
 #define GMPRT_RUNQ_SIZE 4

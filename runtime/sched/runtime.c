@@ -5,17 +5,17 @@
  */
 #include <string.h>
 
-#include "base/system.h"
 #include "net/conn.h"
+#include "platform/cpu.h"
 #include "sched/scheduler.h"
 
 /* At Lua's own limit on nested C calls, lpeg needs over 2 MiB. */
-#define CARRIER_SIZE ((size_t)8 << 20)
+#define LUA_STACK_SIZE ((size_t)8 << 20)
 #define DEFAULT_STACK_SIZE ((size_t)256 << 10)
 #define LARGEST_STACK_SIZE ((size_t)1 << 30)
 
 /* Every C goroutine has a stack from its start, so a thread may need many at once. */
-enum { CACHED_CARRIERS = 64, CACHED_STACKS = 1024 };
+enum { CACHED_LUA_STACKS = 64, CACHED_STACKS = 1024 };
 
 /* Returns 0 if GMPMAXPROCS is not a whole number in range. */
 static int default_procs(int cpus) {
@@ -36,14 +36,14 @@ gmprt_status gmprt_configure(gmprt_runtime *rt, gmprt_config *config) {
   if (config->procs)
     atomic_store(&rt->procs, config->procs);
   if (config->max_threads)
-    gmprt_poke(&rt->max_threads, config->max_threads);
+    gmprt_store_relaxed(&rt->max_threads, config->max_threads);
   if (config->slice)
-    gmprt_poke(&rt->slice, config->slice);
+    gmprt_store_relaxed(&rt->slice, config->slice);
   if (atomic_load(&rt->started) && !gmprt_is_forked(rt) && gmprt_sched_has_jobs(rt))
     gmprt_sched_wake_m(rt);
-  *config = (gmprt_config){.procs = gmprt_peek(&rt->procs),
-                           .max_threads = gmprt_peek(&rt->max_threads),
-                           .slice = gmprt_peek(&rt->slice),
+  *config = (gmprt_config){.procs = gmprt_load_relaxed(&rt->procs),
+                           .max_threads = gmprt_load_relaxed(&rt->max_threads),
+                           .slice = gmprt_load_relaxed(&rt->slice),
                            .stack_size = rt->stacks.size};
   return GMPRT_OK;
 }
@@ -65,11 +65,12 @@ static void init(gmprt_runtime *rt, size_t stack_size) {
   gmprt_list_init(&rt->idle_ms);
   gmprt_list_init(&rt->heaps);
   gmprt_list_init(&rt->objects);
-  gmprt_list_init(&rt->errands);
+  gmprt_list_init(&rt->blocking_calls);
   gmprt_list_init(&rt->spawns);
-  gmprt_stack_pool_init(&rt->carriers, CARRIER_SIZE, CACHED_CARRIERS, gmprt_heap_carrier_entry);
-  gmprt_stack_pool_init(&rt->stacks, stack_size, CACHED_STACKS, gmprt_native_entry);
-  rt->host.carriers.pool = &rt->carriers;
+  gmprt_stack_pool_init(&rt->lua_stacks, LUA_STACK_SIZE, CACHED_LUA_STACKS,
+                        gmprt_heap_lua_stack_entry);
+  gmprt_stack_pool_init(&rt->stacks, stack_size, CACHED_STACKS, gmprt_c_goroutine_entry);
+  rt->host.lua_stacks.pool = &rt->lua_stacks;
   rt->visitors.pool = &rt->stacks;
   pthread_mutex_init(&rt->start_mutex, NULL);
   gmprt_note_init(&rt->monitor_note);
@@ -99,7 +100,7 @@ static bool start_monitor(gmprt_runtime *rt) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &rt->signal_mask);
   sigset_t own = rt->signal_mask;
-  sigdelset(&rt->signal_mask, GMPRT_TICK_SIGNAL);
+  sigdelset(&rt->signal_mask, GMPRT_PREEMPT_SIGNAL);
   rt->has_monitor = pthread_create(&rt->monitor, NULL, gmprt_monitor_main, rt) == 0;
   pthread_sigmask(SIG_SETMASK, &own, NULL);
   return rt->has_monitor;
@@ -127,33 +128,33 @@ static GMPRT_NOINLINE bool start_threads(gmprt_runtime *rt) {
 gmprt_status gmprt_runtime_start(gmprt_runtime *rt) {
   if (gmprt_unlikely(gmprt_is_forked(rt)))
     return GMPRT_FORKED;
-  if (gmprt_unlikely(gmprt_peek(&rt->closing)))
+  if (gmprt_unlikely(gmprt_load_relaxed(&rt->closing)))
     return GMPRT_CLOSED;
   return gmprt_likely(atomic_load(&rt->started)) || start_threads(rt) ? GMPRT_OK : GMPRT_EXHAUSTED;
 }
 
 void gmprt_read_stats(gmprt_runtime *rt, gmprt_stats *out) {
-  *out = (gmprt_stats){.procs = gmprt_peek(&rt->procs),
-                       .handoffs = gmprt_peek(&rt->handoffs),
-                       .preemptions = gmprt_peek(&rt->preemptions),
-                       .global_queue = (int64_t)gmprt_peek(&rt->global_length)};
+  *out = (gmprt_stats){.procs = gmprt_load_relaxed(&rt->procs),
+                       .handoffs = gmprt_load_relaxed(&rt->handoffs),
+                       .preemptions = gmprt_load_relaxed(&rt->preemptions),
+                       .global_queue = (int64_t)gmprt_load_relaxed(&rt->global_length)};
   for (int i = atomic_load(&rt->p_count); i-- > 0;) {
-    out->steals += gmprt_peek(&rt->ps[i]->steals);
-    out->overflows += gmprt_peek(&rt->ps[i]->overflows);
+    out->steals += gmprt_load_relaxed(&rt->ps[i]->steals);
+    out->overflows += gmprt_load_relaxed(&rt->ps[i]->overflows);
     out->local_queues += gmprt_runq_length(&rt->ps[i]->queue);
   }
-  size_t in_heaps = rt->host.heap ? gmprt_peek(&rt->host.heap->goroutines) : 0;
+  size_t in_heaps = rt->host.heap ? gmprt_load_relaxed(&rt->host.heap->goroutines) : 0;
   gmprt_lock_acquire(&rt->timers_lock);
   out->heaps = (int64_t)rt->heap_count + (rt->host.heap != NULL);
   gmprt_list_each(link, &rt->heaps) {
-    in_heaps += gmprt_peek(&gmprt_container_of(link, gmprt_heap, link)->goroutines);
+    in_heaps += gmprt_load_relaxed(&gmprt_container_of(link, gmprt_heap, link)->goroutines);
   }
   gmprt_lock_release(&rt->timers_lock);
   gmprt_lock_acquire(&rt->lock);
   out->threads = rt->m_count;
-  out->goroutines = (int64_t)in_heaps + gmprt_peek(&rt->goroutines);
+  out->goroutines = (int64_t)in_heaps + gmprt_load_relaxed(&rt->goroutines);
   gmprt_list_each(link, &rt->ms) {
-    out->goroutines += gmprt_peek(&gmprt_container_of(link, gmprt_m, link)->goroutines);
+    out->goroutines += gmprt_load_relaxed(&gmprt_container_of(link, gmprt_m, link)->goroutines);
   }
   gmprt_lock_release(&rt->lock);
 }
@@ -201,11 +202,11 @@ static void destroy(gmprt_runtime *rt) {
   }
   if (rt->poller)
     gmprt_poller_free(rt->poller);
-  for (int i = gmprt_peek(&rt->p_count); i-- > 0;)
+  for (int i = gmprt_load_relaxed(&rt->p_count); i-- > 0;)
     free(rt->ps[i]);
   free(rt->tracer);
   gmprt_timers_free(&rt->timers);
-  gmprt_stack_pool_destroy(&rt->carriers);
+  gmprt_stack_pool_destroy(&rt->lua_stacks);
   gmprt_stack_pool_destroy(&rt->stacks);
   gmprt_note_destroy(&rt->monitor_note);
   gmprt_note_destroy(&rt->close_note);

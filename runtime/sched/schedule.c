@@ -16,21 +16,21 @@ enum {
   NAP = 50000
 };
 
-static bool slice_is_over(const gmprt_m *m) { return gmprt_peek(&m->ticks) >= 2; }
+static bool slice_is_over(const gmprt_m *m) { return gmprt_load_relaxed(&m->ticks) >= 2; }
 
 static bool has_surplus_ps(gmprt_runtime *rt) {
-  return gmprt_peek(&rt->ps_in_use) > gmprt_peek(&rt->procs);
+  return gmprt_load_relaxed(&rt->ps_in_use) > gmprt_load_relaxed(&rt->procs);
 }
 
 static gmprt_g *in_new_slice(gmprt_m *m, gmprt_g *g) {
   if (g)
-    gmprt_poke(&m->ticks, 0);
+    gmprt_store_relaxed(&m->ticks, 0);
   return g;
 }
 
 static gmprt_g *take_next(gmprt_m *m) {
   gmprt_runq *queue = &m->p->queue;
-  return gmprt_peek(&queue->next) ? gmprt_runq_swap_next(queue, NULL) : NULL;
+  return gmprt_load_relaxed(&queue->next) ? gmprt_runq_swap_next(queue, NULL) : NULL;
 }
 
 static gmprt_g *take_local(gmprt_m *m) {
@@ -39,12 +39,12 @@ static gmprt_g *take_local(gmprt_m *m) {
 }
 
 static inline gmprt_g *pick_routinely(gmprt_m *m, gmprt_g *(*take)(gmprt_m *m)) {
-  unsigned picks = gmprt_peek(&m->p->picks) + 1;
+  unsigned picks = gmprt_load_relaxed(&m->p->picks) + 1;
   if (gmprt_unlikely(picks % DUTY_INTERVAL == 0 || slice_is_over(m)))
     return NULL;
   gmprt_g *g = take(m);
   if (g)
-    gmprt_poke(&m->p->picks, picks);
+    gmprt_store_relaxed(&m->p->picks, picks);
   return g;
 }
 
@@ -52,11 +52,11 @@ gmprt_g *gmprt_sched_next(gmprt_m *m) { return pick_routinely(m, take_local); }
 
 /* If the monitor takes the P just after the look, this M is one more thief, which does no harm. */
 gmprt_g *gmprt_sched_next_on_loan(gmprt_m *m) {
-  return m->p && gmprt_peek(&m->p->lent_to) == m ? pick_routinely(m, take_next) : NULL;
+  return m->p && gmprt_load_relaxed(&m->p->lent_to) == m ? pick_routinely(m, take_next) : NULL;
 }
 
 static void end_slice(gmprt_m *m) {
-  gmprt_poke(&m->ticks, 0);
+  gmprt_store_relaxed(&m->ticks, 0);
   gmprt_events_poll(m);
   gmprt_g *g = gmprt_runq_swap_next(&m->p->queue, NULL);
   if (g)
@@ -64,8 +64,8 @@ static void end_slice(gmprt_m *m) {
 }
 
 static gmprt_g *take_queued(gmprt_m *m) {
-  gmprt_count(&m->p->picks, 1);
-  bool global_first = gmprt_peek(&m->p->picks) % DUTY_INTERVAL == 0 || slice_is_over(m);
+  gmprt_counter_add(&m->p->picks, 1);
+  bool global_first = gmprt_load_relaxed(&m->p->picks) % DUTY_INTERVAL == 0 || slice_is_over(m);
   gmprt_events_run_timers(m);
   if (slice_is_over(m))
     end_slice(m);
@@ -82,13 +82,13 @@ static gmprt_g *take_queued(gmprt_m *m) {
 /* A job in a next-slot is best left to its own P, which is usually about to run it. Takes it only
  * if that P has begun nothing for a moment, and otherwise sets `*lively`. */
 static gmprt_g *steal_next(gmprt_p *victim, bool *lively) {
-  gmprt_g *g = gmprt_peek(&victim->queue.next);
+  gmprt_g *g = gmprt_load_relaxed(&victim->queue.next);
   if (!g)
     return NULL;
-  unsigned picks = gmprt_peek(&victim->picks);
+  unsigned picks = gmprt_load_relaxed(&victim->picks);
   for (gmprt_time until = gmprt_clock() + NEXT_SLOT_GRACE; gmprt_clock() < until;)
     gmprt_relax();
-  if (gmprt_peek(&victim->picks) == picks &&
+  if (gmprt_load_relaxed(&victim->picks) == picks &&
       atomic_compare_exchange_strong(&victim->queue.next, &g, NULL))
     return g;
   *lively = true;
@@ -107,7 +107,7 @@ static gmprt_g *steal(gmprt_m *m, bool *lively) {
     unsigned stolen = i < count ? gmprt_runq_steal(&m->p->queue, &victim->queue) : 0;
     gmprt_race_point();
     gmprt_g *g = i < count ? gmprt_runq_pop(&m->p->queue) : steal_next(victim, lively);
-    gmprt_count(&m->p->steals, i < count ? stolen : g != NULL);
+    gmprt_counter_add(&m->p->steals, i < count ? stolen : g != NULL);
     if (g) {
       gmprt_trace_steal(rt, m->p);
       return g;
@@ -118,7 +118,7 @@ static gmprt_g *steal(gmprt_m *m, bool *lively) {
 
 static bool start_spinning(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  if (!m->spinning && 2 * gmprt_peek(&rt->spinning) < gmprt_peek(&rt->ps_in_use)) {
+  if (!m->spinning && 2 * gmprt_load_relaxed(&rt->spinning) < gmprt_load_relaxed(&rt->ps_in_use)) {
     m->spinning = true;
     atomic_fetch_add(&rt->spinning, 1);
   }
@@ -147,7 +147,7 @@ static gmprt_g *search(gmprt_m *m, gmprt_time spin) {
       gmprt_note_sleep(&m->note, gmprt_clock() + NAP);
     else if (gmprt_clock() >= until)
       return NULL;
-    if (lively && (gmprt_peek(&m->rt->closing) || has_surplus_ps(m->rt)))
+    if (lively && (gmprt_load_relaxed(&m->rt->closing) || has_surplus_ps(m->rt)))
       return NULL;
     if (lively && (g = take_queued(m)))
       return g;
@@ -181,9 +181,9 @@ static gmprt_g *find_with_p(gmprt_m *m) {
   }
   gmprt_g *g = take_queued(m);
   if (!g && start_spinning(m)) {
-    gmprt_time spin = gmprt_patience_begin(&m->patience, m->rt->cpus);
+    gmprt_time spin = gmprt_spin_backoff_begin(&m->spin_backoff, m->rt->cpus);
     if ((g = search(m, spin)) && spin > 0)
-      gmprt_patience_reward(&m->patience);
+      gmprt_spin_backoff_reward(&m->spin_backoff);
   }
   if (!g)
     release_p(m);
@@ -192,7 +192,7 @@ static gmprt_g *find_with_p(gmprt_m *m) {
 
 gmprt_g *gmprt_sched_find(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  while (!gmprt_peek(&rt->closing)) {
+  while (!gmprt_load_relaxed(&rt->closing)) {
     if (!m->p && !gmprt_events_await(m) && !gmprt_m_idle(m))
       break;
     gmprt_g *g = m->p ? find_with_p(m) : NULL;
@@ -210,14 +210,14 @@ gmprt_g *gmprt_sched_find(gmprt_m *m) {
 
 bool gmprt_sched_must_yield(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  if (gmprt_peek(&rt->closing) || !gmprt_p_claim(m))
+  if (gmprt_load_relaxed(&rt->closing) || !gmprt_p_claim(m))
     return true;
-  gmprt_count(&m->p->picks, 1);
+  gmprt_counter_add(&m->p->picks, 1);
   gmprt_events_run_timers(m);
   gmprt_events_poll(m);
-  bool must = gmprt_runq_length(&m->p->queue) > 0 || gmprt_peek(&rt->global_length) > 0 ||
+  bool must = gmprt_runq_length(&m->p->queue) > 0 || gmprt_load_relaxed(&rt->global_length) > 0 ||
               has_surplus_ps(rt);
-  gmprt_poke(&m->ticks, must ? 2 : 0);
+  gmprt_store_relaxed(&m->ticks, must ? 2 : 0);
   gmprt_p_lend(m);
   if (!must && gmprt_events_are_unwatched(rt))
     gmprt_sched_wake_m(rt);

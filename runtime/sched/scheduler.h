@@ -17,11 +17,11 @@
 #ifndef GMPRT_SCHEDULER_H
 #define GMPRT_SCHEDULER_H
 
-#include "poll/poller.h"
-#include "sched/heap.h"
-#include "sched/patience.h"
+#include "heap/heap.h"
+#include "netpoll/netpoll.h"
+#include "platform/preempt_timer.h"
 #include "sched/runq.h"
-#include "sched/ticker.h"
+#include "sched/spin_backoff.h"
 #include "trace/trace.h"
 
 #define GMPRT_ALONE _Alignas(GMPRT_CACHE_LINE)
@@ -40,7 +40,7 @@ typedef struct gmprt_p {
 } gmprt_p;
 
 /* A C goroutine. It lives in the room at the top of its stack. */
-typedef struct gmprt_native {
+typedef struct gmprt_c_goroutine {
   gmprt_g g;
   gmprt_runtime *rt;
   void (*function)(void *);
@@ -48,7 +48,7 @@ typedef struct gmprt_native {
   gmprt_m *m;           /* That is running it. */
   atomic_bool on_stack; /* A thread is still on its stack, though it may be queued already. */
   bool has_timer;
-} gmprt_native;
+} gmprt_c_goroutine;
 
 typedef struct gmprt_m_verdict {
   gmprt_note given; /* Publishes the next. */
@@ -60,16 +60,16 @@ struct gmprt_m {
   GMPRT_ALONE gmprt_runtime *rt;
   gmprt_p *p;      /* Held, or on loan while a job runs. NULL for none. */
   gmprt_g *handed; /* A job to run before looking for another. */
-  gmprt_native *native;
+  gmprt_c_goroutine *c_goroutine;
   gmprt_heap *_Atomic heap; /* That it is inside. These two are shared with its signal handler. */
   atomic_uint ticks;        /* Half slices since it last began a slice. */
   bool spinning;            /* Counted in rt->spinning. */
   gmprt_stack home;
-  gmprt_stack_cache carriers, stacks;
-  gmprt_ticker *ticker;     /* Written under rt->lock, for the closing thread to read. */
-  gmprt_time slice;         /* That the ticker was started for. */
+  gmprt_stack_cache lua_stacks, stacks;
+  gmprt_preempt_timer *preempt_timer; /* Written under rt->lock, for the closing thread to read. */
+  gmprt_time slice;                   /* That the preemption timer was started for. */
   gmprt_m_verdict *verdict; /* Where to say whether it has started, if its starter waits. */
-  gmprt_patience patience;
+  gmprt_spin_backoff spin_backoff;
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
   gmprt_note note;
@@ -90,12 +90,12 @@ typedef struct gmprt_host {
   gmprt_heap *heap;     /* Constant. NULL in a runtime without one. */
   gmprt_poller *poller; /* Constant, except across a fork: see fork.c. */
   gmprt_stack stack;
-  gmprt_stack_cache carriers;
-  gmprt_ticker *ticker;
-  gmprt_time slice; /* That the ticker was started for. */
+  gmprt_stack_cache lua_stacks;
+  gmprt_preempt_timer *preempt_timer;
+  gmprt_time slice; /* That the preemption timer was started for. */
   uint64_t thread;  /* The serial number of the thread that it ticks on. */
   atomic_bool changed_thread;
-  gmprt_patience patience;
+  gmprt_spin_backoff spin_backoff;
   bool may_be_signalled; /* Nothing that the runtime knows of ended the last sleep. */
   bool has_descriptor;   /* The next three are valid: see step.c. */
   int descriptor, timer_fd;
@@ -165,13 +165,13 @@ struct gmprt_runtime {
   _Atomic int64_t handoffs, preemptions;
   _Atomic int64_t goroutines; /* As in an M, for plain threads and Ms that are gone. */
 
-  GMPRT_ALONE gmprt_lock errands_lock; /* A leaf; guards this group. */
-  gmprt_link errands;                  /* That wait for a runner. */
-  int errand_runners;
+  GMPRT_ALONE gmprt_lock blocking_calls_lock; /* A leaf; guards this group. */
+  gmprt_link blocking_calls;                  /* That wait for a runner. */
+  int blocking_call_runners;
   gmprt_link spawns; /* Under way, oldest first: see os/child.c. */
   uint64_t spawns_begun;
 
-  GMPRT_ALONE gmprt_stack_pool carriers;
+  GMPRT_ALONE gmprt_stack_pool lua_stacks;
   GMPRT_ALONE gmprt_stack_pool stacks;
   gmprt_lock visitors_lock;   /* Guards the next; taken before a pool's lock. */
   gmprt_stack_cache visitors; /* For threads that are not Ms. */
@@ -206,7 +206,7 @@ void gmprt_objects_shut(gmprt_runtime *rt);
 
 /* Acquire and release: the P's queue passes between the M and the monitor with the loan. */
 static inline void gmprt_p_lend(gmprt_m *m) {
-  gmprt_check(!gmprt_peek(&m->p->lent_to));
+  gmprt_check(!gmprt_load_relaxed(&m->p->lent_to));
   atomic_store_explicit(&m->p->lent_to, m, memory_order_release);
 }
 
@@ -248,13 +248,13 @@ bool gmprt_sched_has_jobs(gmprt_runtime *rt);
 /* m.c: threads */
 
 /* What the calling thread is doing. Never keep the address across a park. */
-typedef struct gmprt_thread {
+typedef struct gmprt_thread_context {
   gmprt_m *m;
   gmprt_heap *heap; /* That it is inside; the main heap only while its main goroutine is parked. */
   uint64_t serial;  /* Given when it first runs a main heap. */
-} gmprt_thread;
+} gmprt_thread_context;
 
-gmprt_thread *gmprt_this_thread(void);
+gmprt_thread_context *gmprt_this_thread(void);
 
 /* Starts an idle M, and waits for that. Returns false if the system or `max_threads` refuses. */
 bool gmprt_m_add_idle(gmprt_runtime *rt);
@@ -322,13 +322,13 @@ void gmprt_events_check_quiet(gmprt_runtime *rt);
 /* sysmon.c */
 void *gmprt_monitor_main(void *runtime);
 
-/* native.c: C goroutines */
+/* c_goroutine.c: C goroutines */
 
-void gmprt_native_entry(void *message);
-void gmprt_native_run(gmprt_m *m, gmprt_g *g);
-void gmprt_native_park(gmprt_g *g);
-bool gmprt_native_set_timer(gmprt_g *g, gmprt_time when);
-void gmprt_native_stop_timer(gmprt_g *g);
+void gmprt_c_goroutine_entry(void *message);
+void gmprt_c_goroutine_run(gmprt_m *m, gmprt_g *g);
+void gmprt_c_goroutine_park(gmprt_g *g);
+bool gmprt_c_goroutine_set_timer(gmprt_g *g, gmprt_time when);
+void gmprt_c_goroutine_stop_timer(gmprt_g *g);
 
 /* heap.c: scheduling inside a heap */
 
@@ -336,7 +336,7 @@ void gmprt_native_stop_timer(gmprt_g *g);
 extern gmprt_job gmprt_heap_idle;
 
 void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops);
-void gmprt_heap_carrier_entry(void *message);
+void gmprt_heap_lua_stack_entry(void *message);
 void gmprt_heap_count_preemption(gmprt_heap *heap);
 void gmprt_heap_tick(void *owner, unsigned periods);
 
@@ -370,7 +370,7 @@ static inline bool gmprt_heap_try_rouse(gmprt_heap *heap) {
                                                  memory_order_relaxed);
 }
 
-/* worker.c: a heap on an M */
+/* spawned_heap.c: a heap on an M */
 
 /* Runs the heap for one turn. Returns true if the M is tied to it and has given up its P. */
 bool gmprt_worker_run(gmprt_m *m, gmprt_heap *heap);
@@ -384,10 +384,10 @@ void gmprt_worker_close(gmprt_heap *heap);
 /* Closes every heap that no thread has entered. */
 void gmprt_worker_close_all(gmprt_runtime *rt);
 
-/* host.c: the main heap on the host's thread */
+/* main_heap.c: the main heap on the host's thread */
 
 /* Makes slices end on the calling thread, and returns that thread. */
-gmprt_thread *gmprt_host_enter(gmprt_heap *heap);
+gmprt_thread_context *gmprt_host_enter(gmprt_heap *heap);
 
 /* Returns once the main heap may have work. */
 void gmprt_host_idle(gmprt_heap *heap);

@@ -8,7 +8,7 @@
  * The monitor looks often after a hand-off and rarely otherwise, and sleeps while no P is in use.
  * It also returns the memory of heaps that have ended to the system.
  */
-#include "base/system.h"
+#include "platform/cpu.h"
 #include "sched/scheduler.h"
 
 #define SHORTEST_PAUSE (GMPRT_MILLISECOND / 10)
@@ -18,7 +18,7 @@
 
 static bool has_waiting_work(gmprt_runtime *rt) {
   return gmprt_sched_has_jobs(rt) || gmprt_events_next_timer(rt) <= gmprt_clock() ||
-         (gmprt_poller_has_waiters(rt->poller) && !gmprt_peek(&rt->polling));
+         (gmprt_poller_has_waiters(rt->poller) && !gmprt_load_relaxed(&rt->polling));
 }
 
 /* Returns the M that has `p` on loan, if it is stuck. The result may be compared, but not used. */
@@ -33,12 +33,12 @@ static gmprt_m *stuck_borrower(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_time cpu = gmprt_cpu_time(clock);
   if (p->seen_cpu == 0)
     p->seen_cpu = cpu;
-  bool spins = (cpu - p->seen_cpu) / 2 > gmprt_peek(&rt->slice);
+  bool spins = (cpu - p->seen_cpu) / 2 > gmprt_load_relaxed(&rt->slice);
   return gmprt_vary(spins, true) || !gmprt_thread_is_runnable(thread) ? m : NULL;
 }
 
 static bool retake(gmprt_runtime *rt, gmprt_p *p, bool needed) {
-  unsigned picks = gmprt_peek(&p->picks);
+  unsigned picks = gmprt_load_relaxed(&p->picks);
   if (picks != p->seen_picks) {
     p->seen_picks = picks;
     p->seen_cpu = 0;
@@ -55,7 +55,7 @@ static bool retake(gmprt_runtime *rt, gmprt_p *p, bool needed) {
 /* Returns whether any P changed hands. */
 static bool look(gmprt_runtime *rt) {
   bool has_work = has_waiting_work(rt);
-  bool has_free_p = gmprt_peek(&rt->ps_in_use) < gmprt_peek(&rt->procs);
+  bool has_free_p = gmprt_load_relaxed(&rt->ps_in_use) < gmprt_load_relaxed(&rt->procs);
   if (has_work && has_free_p)
     gmprt_sched_wake_m(rt);
   bool acted = false;
@@ -66,8 +66,8 @@ static bool look(gmprt_runtime *rt) {
 
 static bool may_sleep(gmprt_runtime *rt) {
   gmprt_lock_acquire(&rt->lock);
-  bool idle = gmprt_peek(&rt->ps_in_use) == 0 && gmprt_peek(&rt->global_length) == 0 &&
-              !gmprt_events_are_unwatched(rt);
+  bool idle = gmprt_load_relaxed(&rt->ps_in_use) == 0 &&
+              gmprt_load_relaxed(&rt->global_length) == 0 && !gmprt_events_are_unwatched(rt);
   rt->monitor_asleep = idle;
   gmprt_lock_release(&rt->lock);
   return idle;
@@ -82,13 +82,13 @@ void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes) {
 
 /* Waits a while first, as new heaps may reuse the pages. Returns when to be called again. */
 static gmprt_time trim(gmprt_runtime *rt, gmprt_time *due) {
-  if (gmprt_peek(&rt->freed_bytes) < LEAST_TRIM)
+  if (gmprt_load_relaxed(&rt->freed_bytes) < LEAST_TRIM)
     return GMPRT_NEVER;
   if (*due == GMPRT_NEVER)
     *due = gmprt_clock() + TRIM_DELAY;
   if (gmprt_clock() >= *due) {
     *due = GMPRT_NEVER;
-    gmprt_poke(&rt->freed_bytes, 0);
+    gmprt_store_relaxed(&rt->freed_bytes, 0);
     gmprt_trim_memory();
   }
   return *due;

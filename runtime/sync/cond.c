@@ -15,7 +15,7 @@ static void destroy(gmprt_object *object) {
 
 static const gmprt_object_type cond_type = {"condition variable", destroy, gmprt_queue_shut};
 
-gmprt_cond *gmprt_cond_new_local(gmprt_gate *mutex) {
+gmprt_cond *gmprt_cond_new_local(gmprt_rwsem *mutex) {
   gmprt_cond *cond = gmprt_queue_new(mutex->queue.object.rt, &cond_type, sizeof *cond);
   if (!cond)
     return NULL;
@@ -26,12 +26,12 @@ gmprt_cond *gmprt_cond_new_local(gmprt_gate *mutex) {
 }
 
 gmprt_cond *gmprt_cond_new(gmprt_mutex *mutex) {
-  return gmprt_queue_shared(gmprt_cond_new_local((gmprt_gate *)mutex));
+  return gmprt_queue_shared(gmprt_cond_new_local((gmprt_rwsem *)mutex));
 }
 
 gmprt_status gmprt_cond_wait_begin(gmprt_g *g, gmprt_cond *cond, gmprt_time deadline,
                                    gmprt_holder *holder) {
-  gmprt_gate *mutex = cond->mutex;
+  gmprt_rwsem *mutex = cond->mutex;
   gmprt_object_lock(&mutex->queue.object);
   *holder = mutex->holder;
   gmprt_object_unlock(&mutex->queue.object);
@@ -43,7 +43,7 @@ gmprt_status gmprt_cond_wait_begin(gmprt_g *g, gmprt_cond *cond, gmprt_time dead
   gmprt_status status = gmprt_wait_on(g, &queue->object, &queue->waiters, "cond wait", deadline);
   gmprt_object_unlock(&queue->object);
   if (status == GMPRT_PENDING)
-    gmprt_gate_leave(g->heap, mutex, *holder);
+    gmprt_rwsem_leave(g->heap, mutex, *holder);
   return status;
 }
 
@@ -56,9 +56,9 @@ gmprt_status gmprt_cond_wait(gmprt_cond *cond, gmprt_time deadline) {
     return status;
   status = gmprt_await(g, status);
 
-  gmprt_exposure exposure = gmprt_shield(g);
-  gmprt_status locked = gmprt_gate_enter(g, cond->mutex, holder, GMPRT_NEVER);
-  gmprt_unshield(g, exposure);
+  gmprt_cancel_state before = gmprt_shield(g);
+  gmprt_status locked = gmprt_rwsem_enter(g, cond->mutex, holder, GMPRT_NEVER);
+  gmprt_unshield(g, before);
   return locked == GMPRT_OK ? status : locked;
 }
 

@@ -12,7 +12,7 @@
 #ifndef GMPRT_SYNC_H
 #define GMPRT_SYNC_H
 
-#include "wait/wait.h"
+#include "sched/wait.h"
 
 /* Queues (queue.c): the first member of each object below. */
 
@@ -40,32 +40,13 @@ static inline void gmprt_waitq_move_to_front(gmprt_waitq *queue, gmprt_g *g) {
   gmprt_list_insert_after(queue, &g->waiter.link);
 }
 
-/* Holds cancellation off, by request and by deadline, for a wait that must be seen through.
- * Pass the result to gmprt_unshield afterwards. */
-typedef struct gmprt_exposure {
-  gmprt_time cancel_at;
-  bool shielded;
-} gmprt_exposure;
-
-static inline gmprt_exposure gmprt_shield(gmprt_g *g) {
-  gmprt_exposure before = {g->cancel_at, g->shielded};
-  g->cancel_at = GMPRT_NEVER;
-  g->shielded = true;
-  return before;
-}
-
-static inline void gmprt_unshield(gmprt_g *g, gmprt_exposure before) {
-  g->cancel_at = before.cancel_at;
-  g->shielded = before.shielded;
-}
-
 /* Wait groups (waitgroup.c) */
 
 gmprt_waitgroup *gmprt_waitgroup_new_local(gmprt_runtime *rt);
 gmprt_status gmprt_waitgroup_add_from(gmprt_heap *from, gmprt_waitgroup *group, int64_t amount);
 gmprt_status gmprt_waitgroup_wait_begin(gmprt_g *g, gmprt_waitgroup *group, gmprt_time deadline);
 
-/* Gates (gate.c). A gate is held by one goroutine alone, or shared by up to `capacity`. A mutex
+/* Rwsems (locks.c). A rwsem is held by one goroutine alone, or shared by up to `capacity`. A mutex
  * uses the first way, a semaphore the second, and a reader-writer lock both. */
 
 /* Names the sole holder, so that a hold can be released only if it is still the same one. */
@@ -79,7 +60,7 @@ typedef struct gmprt_cohort {
   int64_t count;
 } gmprt_cohort;
 
-/* Shares (shares.c). They have no names, so a plain release may be meant for any that was out at
+/* Shares (readers.c). They have no names, so a plain release may be meant for any that was out at
  * the time. Each such release ends an epoch, and a share is known by the epoch of its taking. */
 typedef struct gmprt_shares {
   int64_t count;
@@ -95,44 +76,44 @@ bool gmprt_shares_return(gmprt_shares *shares, uint64_t epoch);
 /* Gives back any share. False if none is out. */
 bool gmprt_shares_return_any(gmprt_shares *shares);
 
-typedef struct gmprt_gate {
+typedef struct gmprt_rwsem {
   gmprt_queue queue;
   gmprt_holder holder; /* NOBODY unless it is held alone. */
   gmprt_shares shares;
   int64_t capacity; /* Constant. */
-} gmprt_gate;
+} gmprt_rwsem;
 
-gmprt_gate *gmprt_mutex_new_local(gmprt_runtime *rt);
-gmprt_gate *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits);
+gmprt_rwsem *gmprt_mutex_new_local(gmprt_runtime *rt);
+gmprt_rwsem *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits);
 
-/* Takes the gate alone, in the name of `holder`, or takes a share of it if that is NOBODY.
- * If a wait does not end with OK, call gmprt_gate_give_up. */
-gmprt_status gmprt_gate_enter_begin(gmprt_g *g, gmprt_gate *gate, gmprt_holder holder,
-                                    gmprt_time deadline);
+/* Takes the rwsem alone, in the name of `holder`, or takes a share of it if that is NOBODY.
+ * If a wait does not end with OK, call gmprt_rwsem_give_up. */
+gmprt_status gmprt_rwsem_enter_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
+                                     gmprt_time deadline);
 
 /* Lets in those whom a departed waiter was keeping out. */
-void gmprt_gate_give_up(gmprt_heap *from, gmprt_gate *gate);
+void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem);
 
 /* Releases the hold of `holder`, which may be ANYBODY, or a share if that is NOBODY.
  * Returns false if there is no such hold. */
-bool gmprt_gate_leave(gmprt_heap *from, gmprt_gate *gate, gmprt_holder holder);
+bool gmprt_rwsem_leave(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder holder);
 
 /* Releases a share that was taken in `epoch`, unless others have released it already. */
-void gmprt_gate_leave_share(gmprt_heap *from, gmprt_gate *gate, uint64_t epoch);
+void gmprt_rwsem_leave_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch);
 
 /* Both halves, for C callers. */
-gmprt_status gmprt_gate_enter(gmprt_g *g, gmprt_gate *gate, gmprt_holder holder,
-                              gmprt_time deadline);
+gmprt_status gmprt_rwsem_enter(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
+                               gmprt_time deadline);
 
 /* Condition variables (cond.c) */
 
 struct gmprt_cond {
   gmprt_queue queue;
-  gmprt_gate
+  gmprt_rwsem
       *mutex; /* Constant; one reference. Shared, since it goes wherever the variable does. */
 };
 
-gmprt_cond *gmprt_cond_new_local(gmprt_gate *mutex);
+gmprt_cond *gmprt_cond_new_local(gmprt_rwsem *mutex);
 
 /* Returns INVALID if the mutex is not locked. On PENDING, and only then, it has been unlocked:
  * after the wait, however that ends, take it again in the name of `*holder`. */

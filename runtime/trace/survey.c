@@ -24,9 +24,9 @@ gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index) {
     return (gmprt_p_stats){0};
   gmprt_p *p = rt->ps[index];
   return (gmprt_p_stats){.queue = gmprt_runq_length(&p->queue),
-                         .steals = gmprt_peek(&p->steals),
-                         .overflows = gmprt_peek(&p->overflows),
-                         .running = gmprt_peek(&p->lent_to) != NULL};
+                         .steals = gmprt_load_relaxed(&p->steals),
+                         .overflows = gmprt_load_relaxed(&p->overflows),
+                         .running = gmprt_load_relaxed(&p->lent_to) != NULL};
 }
 
 /* Glances */
@@ -40,7 +40,7 @@ bool gmprt_copy_racy(void *to, const void *from, size_t size) {
 gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
   gmprt_heap seen;
   gmprt_time next = GMPRT_NEVER;
-  if (gmprt_heap_is_idle(heap) || !(heap->main || gmprt_peek(&heap->entered)) ||
+  if (gmprt_heap_is_idle(heap) || !(heap->main || gmprt_load_relaxed(&heap->entered)) ||
       !gmprt_copy_racy(&seen, heap, sizeof seen))
     return (gmprt_glance){0};
   for (int kind = 0; kind < 2; kind++) {
@@ -49,7 +49,7 @@ gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
         gmprt_copy_racy(&first, seen.timers.queues[kind].entries, sizeof first))
       next = gmprt_earlier(next, gmprt_real_deadline(heap->rt, first.when));
   }
-  const gmprt_job *arrived = gmprt_peek(&seen.inbox);
+  const gmprt_job *arrived = gmprt_load_relaxed(&seen.inbox);
   if (arrived == &heap->nudge)
     arrived = seen.nudge.next;
   return (gmprt_glance){.switches = seen.switches,
@@ -61,22 +61,22 @@ gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
                         .until_timer = next == GMPRT_NEVER ? next : next - gmprt_clock()};
 }
 
-void gmprt_heap_request_pause(gmprt_heap *heap) { gmprt_poke(&heap->turn_ticks, 2); }
+void gmprt_heap_request_pause(gmprt_heap *heap) { gmprt_store_relaxed(&heap->turn_ticks, 2); }
 
 /* Snapshots */
 
 enum { SNAPSHOT_STACK = 64 << 10, SNAPSHOT_SECONDS = 10 };
 
-typedef struct errand {
+typedef struct blocking_call {
   void (*look)(void *context);
   void *context;
-} errand;
+} blocking_call;
 
 /* It starts with every signal blocked, so none of the host's handlers runs here. A fault ends it
  * quietly, with no core dump, and so does a loop in a list that was being changed. */
 static int run_in_copy(void *argument) {
   static const int endings[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGALRM};
-  const errand *job = argument;
+  const blocking_call *job = argument;
   sigset_t allowed;
   sigemptyset(&allowed);
   for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
@@ -96,7 +96,8 @@ bool gmprt_snapshot(gmprt_runtime *rt, void (*look)(void *context), void *contex
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &earlier);
   gmprt_heaps_lock(rt);
-  pid_t child = clone(run_in_copy, stack + sizeof stack, CLONE_FILES, &(errand){look, context});
+  pid_t child =
+      clone(run_in_copy, stack + sizeof stack, CLONE_FILES, &(blocking_call){look, context});
   gmprt_heaps_unlock(rt);
   pthread_sigmask(SIG_SETMASK, &earlier, NULL);
   int status = -1;

@@ -8,7 +8,7 @@
 #ifndef GMPRT_SURVEY_H
 #define GMPRT_SURVEY_H
 
-#include "sched/heap.h"
+#include "heap/heap.h"
 
 /* Between these two, no heap begins or ends. The lock is the timers'. */
 void gmprt_heaps_lock(gmprt_runtime *rt);

@@ -4,7 +4,7 @@
  */
 #include <errno.h>
 
-#include "trace/text.h"
+#include "base/text.h"
 #include "trace/tracer.h"
 
 enum { LONGEST_EVENT = 2048 }; /* With its arrow, and every byte of its label escaped. */
@@ -122,7 +122,7 @@ static void write_track(gmprt_tracer *tracer, gmprt_text *text, int index) {
   tracer->totals.dropped += track->dropped;
   track->events = tracer->spare;
   track->count = track->dropped = 0;
-  gmprt_poke(&track->used, false);
+  gmprt_store_relaxed(&track->used, false);
   gmprt_lock_release(&track->lock);
   tracer->spare = events;
   if (!track->named)
@@ -141,7 +141,7 @@ static bool write_events(gmprt_tracer *tracer) {
   gmprt_text text = GMPRT_TEXT_IN(buffer);
   bool any = false;
   for (int i = 0; i < GMPRT_TRACKS; i++) {
-    if (gmprt_peek(&tracer->tracks[i].used)) {
+    if (gmprt_load_relaxed(&tracer->tracks[i].used)) {
       write_track(tracer, &text, i);
       any = true;
     }

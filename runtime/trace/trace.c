@@ -18,7 +18,7 @@ static gmprt_track *lock_track(gmprt_runtime *rt, int index) {
     return NULL;
   gmprt_track *track = &tracer->tracks[index];
   gmprt_lock_acquire(&track->lock);
-  if (gmprt_peek(&rt->tracing))
+  if (gmprt_load_relaxed(&rt->tracing))
     return track;
   gmprt_lock_release(&track->lock);
   return NULL;
@@ -31,7 +31,7 @@ static void add(gmprt_track *track, const gmprt_event_record *event) {
     track->events[track->count++] = *event;
   else
     track->dropped++;
-  gmprt_poke(&track->used, true);
+  gmprt_store_relaxed(&track->used, true);
 }
 
 static void add_mark(gmprt_track *track, const char *name) {
@@ -48,7 +48,7 @@ void gmprt_track_close_slice(gmprt_track *track, const char *why) {
 }
 
 static void open_slice(gmprt_runtime *rt, int index, const gmprt_event_record *slice,
-                       const gmprt_thread *runner, int refuge) {
+                       const gmprt_thread_context *runner, int refuge) {
   gmprt_track *track = lock_track(rt, index);
   if (!track)
     return;
@@ -68,7 +68,8 @@ static int track_of_m(const gmprt_m *m) {
   return GMPRT_FIRST_THREAD_TRACK + m->thread_id % GMPRT_THREAD_TRACKS;
 }
 
-static gmprt_track *lock_if_running(gmprt_runtime *rt, int index, const gmprt_thread *runner) {
+static gmprt_track *lock_if_running(gmprt_runtime *rt, int index,
+                                    const gmprt_thread_context *runner) {
   gmprt_track *track = lock_track(rt, index);
   if (!track || track->runner == runner)
     return track;
@@ -78,7 +79,7 @@ static gmprt_track *lock_if_running(gmprt_runtime *rt, int index, const gmprt_th
 
 /* Returns, locked, the track on which the calling thread has a slice open; or NULL. */
 static gmprt_track *lock_own_track(gmprt_runtime *rt, const gmprt_heap *heap) {
-  const gmprt_thread *thread = gmprt_this_thread();
+  const gmprt_thread_context *thread = gmprt_this_thread();
   const gmprt_m *m = thread->m;
   if (heap && heap->main) /* Whichever thread opened it: the host may have changed threads. */
     return lock_track(rt, GMPRT_MAIN_TRACK);
@@ -133,14 +134,14 @@ void gmprt_trace_begin(gmprt_runtime *rt, gmprt_heap *heap, gmprt_g *g) {
   gmprt_tracer *tracer = tracer_if_on(rt);
   if (!tracer)
     return;
-  const gmprt_thread *thread = gmprt_this_thread();
+  const gmprt_thread_context *thread = gmprt_this_thread();
   const gmprt_m *m = heap && heap->main ? NULL : thread->m;
   gmprt_event_record slice = {.heap = heap ? heap->number : -1};
   if (heap && heap->ops->label)
     heap->ops->label(heap, g, &slice.label);
   take_wake(tracer, g, &slice);
   int refuge = m ? track_of_m(m) : GMPRT_MAIN_TRACK;
-  bool has_p = m && m->p && gmprt_peek(&m->p->lent_to) == m;
+  bool has_p = m && m->p && gmprt_load_relaxed(&m->p->lent_to) == m;
   open_slice(rt, has_p ? track_of_p(m->p) : refuge, &slice, thread, refuge);
 }
 
@@ -195,7 +196,7 @@ void gmprt_trace_hand_off(gmprt_runtime *rt, const gmprt_p *p) {
   gmprt_track *track = lock_track(rt, track_of_p(p));
   if (!track)
     return;
-  const gmprt_thread *runner = track->runner;
+  const gmprt_thread_context *runner = track->runner;
   if (runner) {
     gmprt_track_close_slice(track, "hand-off");
     add_mark(track, "hand-off");

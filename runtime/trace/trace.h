@@ -14,7 +14,7 @@
 
 #include <stdio.h>
 
-#include "sched/heap.h"
+#include "heap/heap.h"
 
 /* For whoever records. It makes these calls one at a time. */
 

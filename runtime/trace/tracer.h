@@ -28,8 +28,8 @@ typedef struct gmprt_track {
   GMPRT_ALONE atomic_bool used; /* A hint for the writer. */
   bool named;                   /* The writer's: the file has the track's name. */
   gmprt_lock lock;              /* Guards the rest. Taken before a later track's, or a wake-up's. */
-  const gmprt_thread *runner;   /* Of the open slice; NULL if there is none. */
-  int refuge;                   /* Where that slice goes on if the runner loses this P. */
+  const gmprt_thread_context *runner; /* Of the open slice; NULL if there is none. */
+  int refuge;                         /* Where that slice goes on if the runner loses this P. */
   gmprt_event_record slice;
   gmprt_event_record *events; /* Made on first use. */
   size_t count;

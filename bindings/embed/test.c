@@ -1,0 +1,177 @@
+/* test.c: gmp.test: a clock that jumps, an order that a seed decides, and no goroutine left behind.
+ *
+ * Invariant: the test's goroutines are those numbered above `lua_rt->test_floor`, in any heap.
+ */
+#include <stdio.h>
+
+#include "core/internal.h"
+
+enum { FUNCTION = 1, OPTIONS, OUTCOME, MOST_LISTED = 20 };
+
+#define SPIN_BACKOFF GMPRT_SECOND /* For goroutines that are still running, in real time. */
+#define PAUSE (GMPRT_MILLISECOND / 10)
+
+typedef struct dump_buffer {
+  uint64_t floor;
+  int64_t count, heaps_seen;
+  bool all_wait;
+  char text[MOST_LISTED * 200];
+  size_t length;
+} dump_buffer;
+
+static bool is_of_test(const gmprt_lua_heap *heap, const gmprt_lua_g *g, uint64_t floor) {
+  return g->id > floor && g != heap->reporter;
+}
+
+static void count_heap(gmprt_heap *base, void *context) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  dump_buffer *self = context;
+  self->heaps_seen++;
+  gmprt_list_each(link, &heap->goroutines) {
+    gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
+    if (!is_of_test(heap, g, self->floor))
+      continue;
+    self->all_wait = self->all_wait && gmprt_load_relaxed(&g->base.outcome) >= GMPRT_WAITING;
+    if (self->count++ < MOST_LISTED)
+      self->length += (size_t)snprintf(
+          self->text + self->length, sizeof self->text - self->length,
+          "\n  goroutine %llu: %.40s, started at %s:%d", (unsigned long long)g->id,
+          g->base.reason ? g->base.reason : "running", g->source ? g->source : "?", g->line);
+  }
+}
+
+/* A busy heap cannot be looked into. One more of those than before the test is a leftover. */
+static void take_dump_buffer(gmprt_lua_heap *heap, dump_buffer *self, int64_t heaps_before) {
+  gmprt_stats stats;
+  self->count = self->heaps_seen = 0;
+  self->length = 0;
+  self->text[0] = '\0';
+  self->all_wait = true;
+  count_heap(&heap->base, self);
+  gmprt_heap_visit_idle(heap->base.rt, count_heap, self);
+  gmprt_read_stats(heap->base.rt, &stats);
+  self->all_wait = self->all_wait && self->heaps_seen >= stats.heaps;
+  if (self->count == 0 && stats.heaps > heaps_before && !self->all_wait)
+    self->count = stats.heaps - heaps_before;
+}
+
+void gmprt_lua_cancel_leftovers(gmprt_lua_heap *heap) {
+  uint64_t floor = atomic_load(&heap->lua_rt->test_floor);
+  if (floor == 0)
+    return;
+  gmprt_list_each(link, &heap->goroutines) {
+    gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
+    if (is_of_test(heap, g, floor))
+      gmprt_cancel(&heap->base, &g->base);
+  }
+}
+
+static int raise_uncaught(lua_State *L) {
+  gmprt_lua_check_uncaught(L, gmprt_lua_heap_of(L));
+  return 0;
+}
+
+/* Keeps the test's first error in its slot, and everything else on the stack as it was. */
+static void note_uncaught(lua_State *L, bool *failed) {
+  lua_pushcfunction(L, raise_uncaught);
+  if (lua_pcall(L, 0, 0, 0) == LUA_OK)
+    return;
+  if (*failed)
+    lua_pop(L, 1);
+  else
+    lua_replace(L, OUTCOME);
+  *failed = true;
+}
+
+/* Lets the test's goroutines run until they have all ended or, unless `cancel`, until they all
+ * wait. */
+static void settle(lua_State *L, gmprt_lua_heap *heap, dump_buffer *left, int64_t heaps,
+                   bool cancel, bool *failed) {
+  gmprt_runtime *rt = heap->base.rt;
+  for (gmprt_time until = gmprt_clock() + SPIN_BACKOFF;;) {
+    gmprt_heap_collect(&heap->base);
+    note_uncaught(L, failed);
+    take_dump_buffer(heap, left, heaps);
+    if (left->count == 0 || (left->all_wait && !cancel) || gmprt_clock() >= until)
+      return;
+    if (cancel) { /* Again each time, for those that clean-up code starts. */
+      atomic_store(&heap->lua_rt->test_floor, left->floor);
+      gmprt_lua_cancel_leftovers(heap);
+      gmprt_heap_nudge_all(rt);
+      if (left->all_wait && !gmprt_heap_has_runnable(&heap->base))
+        gmprt_clock_jump(rt);
+    }
+    gmprt_lua_await_here(L, heap,
+                         gmprt_wait_begin(rt, heap->base.current, "test", gmprt_clock() + PAUSE));
+  }
+}
+
+static lua_Integer read_seed(lua_State *L) {
+  static const char *const names[] = {"seed", NULL};
+  if (!gmprt_lua_check_options(L, OPTIONS, names) || lua_getfield(L, OPTIONS, "seed") == LUA_TNIL)
+    return 0;
+  int is_integer;
+  lua_Integer seed = lua_tointegerx(L, -1, &is_integer);
+  luaL_argcheck(L, is_integer, OPTIONS, "option 'seed' must be a whole number");
+  return seed;
+}
+
+static int fail(lua_State *L, lua_Integer seed) {
+  lua_settop(L, OUTCOME);
+  if (lua_type(L, OUTCOME) == LUA_TSTRING) {
+    lua_pushfstring(L, "\ngmp.test failed with seed %I", seed);
+    lua_concat(L, 2);
+  } else if (!gmprt_lua_is_canceled(L, OUTCOME) && !gmprt_lua_is_exit(L, OUTCOME)) {
+    (void)fprintf(stderr, "gmp.test failed with seed " LUA_INTEGER_FMT "\n", seed);
+  }
+  return lua_error(L);
+}
+
+/* Calls the function. Its results lie above OUTCOME; its error is put there. */
+static bool run(lua_State *L) {
+  lua_settop(L, OPTIONS);
+  lua_pushnil(L);
+  lua_pushvalue(L, FUNCTION);
+  bool ok = lua_pcall(L, 0, LUA_MULTRET, 0) == LUA_OK;
+  if (ok && !lua_checkstack(L, LUA_MINSTACK)) {
+    lua_settop(L, OUTCOME);
+    return false;
+  }
+  if (!ok)
+    lua_replace(L, OUTCOME);
+  return ok;
+}
+
+int gmprt_lua_test(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check_main_heap(L, "gmp.test");
+  gmprt_runtime *rt = heap->base.rt;
+  gmprt_lua_check_callable(L, FUNCTION);
+  lua_Integer seed = read_seed(L);
+  if (gmprt_clock_is_testing(rt))
+    return luaL_error(L, "gmp.test is already running");
+  gmprt_stats before;
+  gmprt_read_stats(rt, &before);
+  dump_buffer left = {.floor = atomic_load(&heap->lua_rt->last_id)};
+  heap->next_id = heap->id_limit; /* From here on, numbers are above the floor. */
+  gmprt_clock_set_testing(rt, true);
+  gmprt_heap_seed(&heap->base, (uint64_t)seed);
+  heap->is_seeded = true;
+  heap->seed = (uint64_t)seed;
+
+  bool failed = !run(L);
+
+  settle(L, heap, &left, before.heaps, false, &failed);
+  dump_buffer rest = {.floor = left.floor};
+  settle(L, heap, &rest, before.heaps, true, &failed);
+  atomic_store(&heap->lua_rt->test_floor, 0);
+  gmprt_heap_unseed(&heap->base);
+  heap->is_seeded = false;
+  gmprt_clock_set_testing(rt, false);
+  if (!failed && left.count > 0) {
+    luaL_where(L, 1);
+    lua_pushfstring(L, "%s%I goroutine%s left over, and canceled%s", lua_tostring(L, -1),
+                    (lua_Integer)left.count, left.count == 1 ? " was" : "s were", left.text);
+    lua_replace(L, OUTCOME);
+  }
+  return failed || left.count > 0 ? fail(L, seed) : lua_gettop(L) - OUTCOME;
+}

@@ -1,0 +1,289 @@
+/* file_read.c: file:read and file:lines, with the formats and results of Lua's own files. */
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fs/file.h"
+
+/* One request reads no more, so that a canceled read soon stops. */
+#define LARGEST_FILL ((size_t)64 << 20)
+
+/* Lua's own limits. */
+enum { LONGEST_NUMERAL = 200, MOST_LINE_FORMATS = 250 };
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+/* Filling */
+
+/* Adds up to `number` bytes to `data`, and sets `flags` at the end of the file. */
+static gmprt_status call_fill(gmprt_lua_request *request) {
+  gmprt_buffer *data = &request->data;
+  size_t wanted = (size_t)request->number;
+  gmprt_status status = gmprt_lua_opened_flush(request->opened);
+  if (status == GMPRT_OK && !gmprt_buffer_reserve(data, wanted, SIZE_MAX))
+    return GMPRT_NOMEM;
+  while (status == GMPRT_OK && wanted > 0 && !request->flags) {
+    ssize_t count = read(request->opened->fd, data->bytes + data->end, wanted);
+    if (count < 0 && errno != EINTR)
+      return gmprt_attempt_status(errno);
+    if (count < 0)
+      continue;
+    request->flags = count == 0;
+    data->end += (size_t)count;
+    wanted = request->opened->is_stream ? 0 : wanted - (size_t)count;
+  }
+  return status;
+}
+
+void gmprt_lua_file_take_input(gmprt_lua_file *file, gmprt_lua_request *request) {
+  if (request->call != call_fill)
+    return;
+  file->input = request->data;
+  file->saw_end = request->flags;
+  request->data = (gmprt_buffer){0};
+}
+
+/* A read under way. */
+typedef struct reader {
+  gmprt_lua_visit visit;
+  size_t taken;        /* Of the input, by the formats so far. */
+  gmprt_status status; /* The first failure. The end of the file is none. */
+} reader;
+
+static size_t available(const reader *self) {
+  const gmprt_buffer *input = &self->visit.file->input;
+  return input->end - input->start - self->taken;
+}
+
+static const char *next_bytes(const reader *self) {
+  const gmprt_buffer *input = &self->visit.file->input;
+  return input->bytes ? input->bytes + input->start + self->taken : "";
+}
+
+/* The size at opening is only a guess at how much there is. */
+static size_t fill_size(const reader *self, size_t wanted) {
+  const gmprt_lua_file *file = self->visit.file;
+  size_t likely = larger(available(self), file->first_size + 1);
+  size_t size =
+      smaller(smaller(wanted, likely), smaller(gmprt_load_relaxed(&file->limit), LARGEST_FILL));
+  return file->watcher ? GMPRT_LUA_FILE_BUFFER : larger(size, GMPRT_LUA_FILE_BUFFER);
+}
+
+static gmprt_status fill(reader *self, size_t wanted) {
+  gmprt_lua_file *file = self->visit.file;
+  if (available(self) > gmprt_load_relaxed(&file->limit))
+    return GMPRT_TOO_LONG;
+  gmprt_status status = gmprt_lua_visit_ready(&self->visit);
+  if (status != GMPRT_OK)
+    return status;
+  gmprt_lua_request *request = gmprt_lua_visit_request(&self->visit, call_fill);
+  if (!request)
+    return GMPRT_NOMEM;
+  request->number = (int64_t)fill_size(self, wanted);
+  request->data = file->input;
+  file->input = (gmprt_buffer){0};
+  return gmprt_lua_visit_run(&self->visit, GMPRT_LUA_LOOKS, NULL);
+}
+
+/* Returns false, having got no more, at the end of the file or after a failure. */
+static bool read_more(reader *self, size_t wanted) {
+  if (self->status != GMPRT_OK || self->visit.file->saw_end)
+    return false;
+  self->status = fill(self, wanted);
+  return self->status == GMPRT_OK;
+}
+
+/* Returns whether `count` bytes are available. */
+static bool ensure(reader *self, size_t count) {
+  while (self->status == GMPRT_OK && available(self) < count)
+    if (!read_more(self, count - available(self)))
+      return false;
+  return self->status == GMPRT_OK;
+}
+
+/* Formats. Each pushes its result and returns true, or returns false. */
+
+static bool take(reader *self, size_t size, size_t dropped) {
+  if (self->status == GMPRT_OK && size > gmprt_load_relaxed(&self->visit.file->limit))
+    self->status = GMPRT_TOO_LONG;
+  if (self->status == GMPRT_OK)
+    self->status =
+        gmprt_lua_io_push(self->visit.L, self->visit.heap, next_bytes(self), size - dropped);
+  self->taken += size;
+  return self->status == GMPRT_OK;
+}
+
+static bool read_count(reader *self, size_t count) {
+  ensure(self, larger(count, 1));
+  return self->status == GMPRT_OK && available(self) > 0 &&
+         take(self, smaller(count, available(self)), 0);
+}
+
+static bool read_all(reader *self) {
+  ensure(self, SIZE_MAX);
+  return self->status == GMPRT_OK && take(self, available(self), 0);
+}
+
+/* A read that is canceled leaves a note of how far it searched, so polling a long line is linear.
+ */
+static bool read_line(reader *self, bool keep_end) {
+  gmprt_lua_file *file = self->visit.file;
+  size_t searched = file->partial_line.start == self->taken ? file->partial_line.length : 0;
+  do {
+    const char *start = next_bytes(self);
+    const char *end = memchr(start + searched, '\n', available(self) - searched);
+    if (end)
+      return take(self, (size_t)(end - start) + 1, !keep_end);
+    searched = available(self);
+  } while (read_more(self, searched));
+  file->partial_line.start = self->taken;
+  file->partial_line.length = searched;
+  return searched > 0 && take(self, searched, 0);
+}
+
+typedef struct numeral {
+  reader *reader;
+  size_t length;
+  char text[LONGEST_NUMERAL + 2];
+} numeral;
+
+/* Moves the next byte to the numeral, if it is one of `set`. */
+static bool accept_one(numeral *self, const char *set) {
+  if (self->length > LONGEST_NUMERAL || !ensure(self->reader, 1))
+    return false;
+  char next = *next_bytes(self->reader);
+  if (next == '\0' || !strchr(set, next))
+    return false;
+  self->text[self->length++] = next;
+  if (self->length <= LONGEST_NUMERAL) /* The byte that makes it too long stays in the file. */
+    self->reader->taken++;
+  return true;
+}
+
+static bool accept_run(numeral *self, const char *set) {
+  size_t before = self->length;
+  while (accept_one(self, set))
+    continue;
+  return self->length > before;
+}
+
+/* Takes as much as could begin a numeral, and lets Lua judge it. */
+static bool read_number(reader *self) {
+  static const char decimal[] = "0123456789";
+  size_t limit = gmprt_load_relaxed(&self->visit.file->limit);
+  for (; ensure(self, 1) && isspace((unsigned char)*next_bytes(self)); self->taken++)
+    if (limit-- == 0)
+      self->status = GMPRT_TOO_LONG;
+  numeral number = {.reader = self};
+  accept_one(&number, "+-");
+  bool has_digits = accept_one(&number, "0");
+  bool is_hex = has_digits && accept_one(&number, "xX");
+  const char *digits = is_hex ? "0123456789abcdefABCDEF" : decimal;
+  has_digits = accept_run(&number, digits) || (has_digits && !is_hex);
+  if (accept_one(&number, "."))
+    has_digits |= accept_run(&number, digits);
+  if (has_digits && accept_one(&number, is_hex ? "pP" : "eE")) {
+    accept_one(&number, "+-");
+    accept_run(&number, decimal);
+  }
+  return self->status == GMPRT_OK && number.length <= LONGEST_NUMERAL &&
+         lua_stringtonumber(self->visit.L, number.text) > 0;
+}
+
+/* Calls */
+
+static char format_letter(const char *format) { return format[format[0] == '*']; }
+
+static void check_formats(lua_State *L) {
+  for (int i = 2; i <= lua_gettop(L); i++) {
+    if (lua_type(L, i) == LUA_TNUMBER) {
+      luaL_argcheck(L, luaL_checkinteger(L, i) >= 0, i, "count must not be negative");
+    } else {
+      char letter = format_letter(luaL_checkstring(L, i));
+      luaL_argcheck(L, letter && strchr("nlLa", letter), i,
+                    "invalid format: use \"n\", \"l\", \"L\", \"a\" or a number of bytes");
+    }
+  }
+}
+
+static bool read_format(reader *self, int index) {
+  lua_State *L = self->visit.L;
+  if (lua_type(L, index) == LUA_TNUMBER)
+    return read_count(self, (size_t)lua_tointeger(L, index));
+  char letter = format_letter(lua_tostring(L, index));
+  if (letter == 'n')
+    return read_number(self);
+  return letter == 'a' ? read_all(self) : read_line(self, letter == 'L');
+}
+
+static void consume(gmprt_lua_file *file, size_t size) {
+  gmprt_buffer *input = &file->input;
+  input->start += size;
+  file->partial_line.length = 0;
+  if (input->start == input->end) {
+    free(input->bytes);
+    *input = (gmprt_buffer){0};
+  }
+  /* An end that has been reported is forgotten: a file may grow, and a terminal goes on. */
+  file->saw_end = false;
+}
+
+/* The stack is the file and its checked formats. Pushes a result for each, up to one that is nil.
+ */
+static gmprt_status read_formats(reader *self) {
+  lua_State *L = self->visit.L;
+  gmprt_lua_file *file = self->visit.file;
+  int last = lua_gettop(L);
+  luaL_checkstack(L, last + LUA_MINSTACK, "too many arguments");
+  if (!file->allows[GMPRT_READ])
+    return gmprt_load_relaxed(&file->closed) ? GMPRT_CLOSED : gmprt_system_status(EBADF);
+  gmprt_status status = gmprt_lua_visit_begin(&self->visit);
+  if (status != GMPRT_OK)
+    return status;
+  file->saw_end = file->saw_end && file->watcher;
+  bool found = last > 1 || read_line(self, false);
+  for (int i = 2; found && i <= last; i++)
+    found = read_format(self, i);
+  if (!found)
+    luaL_pushfail(L);
+  if (self->status == GMPRT_OK)
+    consume(file, self->taken);
+  gmprt_lua_visit_end(&self->visit);
+  return self->status;
+}
+
+int gmprt_lua_file_read(lua_State *L) {
+  reader self = {.visit = gmprt_lua_visit_of(L, 1, GMPRT_READ)};
+  int top = lua_gettop(L);
+  check_formats(L);
+  gmprt_status status = read_formats(&self);
+  return status == GMPRT_OK ? lua_gettop(L) - top
+                            : gmprt_lua_io_fail(L, self.visit.heap, status, NULL);
+}
+
+/* Its upvalues are the file and the formats. */
+static int next_line(lua_State *L) {
+  int top = 0;
+  lua_settop(L, 0);
+  for (; !lua_isnone(L, lua_upvalueindex(top + 1)); top++) {
+    luaL_checkstack(L, 1, NULL);
+    lua_pushvalue(L, lua_upvalueindex(top + 1));
+  }
+  reader self = {.visit = gmprt_lua_visit_of(L, 1, GMPRT_READ)};
+  gmprt_status status = read_formats(&self);
+  if (status == GMPRT_OK)
+    return lua_gettop(L) - top;
+  gmprt_lua_io_fail(L, self.visit.heap, status, NULL);
+  return luaL_error(L, "cannot read the file: %s", gmprt_strerror(status));
+}
+
+int gmprt_lua_file_lines(lua_State *L) {
+  gmprt_lua_check(L, 1, &gmprt_lua_file_class);
+  luaL_argcheck(L, lua_gettop(L) <= MOST_LINE_FORMATS + 1, MOST_LINE_FORMATS + 2,
+                "too many arguments");
+  check_formats(L);
+  lua_pushcclosure(L, next_line, lua_gettop(L));
+  return 1;
+}

@@ -1,0 +1,132 @@
+/* bindings.h: what the bindings of descriptors share: running an operation, and reporting its
+ * failure.
+ *
+ * A function checks its arguments and returns gmprt_lua_io_start(..., then). Each time `then` is
+ * called, it builds the operation from those arguments and passes it to gmprt_lua_io_run:
+ *
+ *     static int shutting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+ *       gmprt_io io = gmprt_shutdown_io(gmprt_lua_object_at(L, 1));
+ *       gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, shutting);
+ *       gmprt_io_end(&io);
+ *       return gmprt_lua_io_result(L, heap, status);
+ *     }
+ *
+ * Invariants:
+ *   - An operation's state lies on the Lua stack, so a parked goroutine needs no C stack.
+ *   - Nothing may raise between entering `then` and gmprt_io_end, or the turn would be lost.
+ */
+#ifndef GMPRT_LUA_IO_H
+#define GMPRT_LUA_IO_H
+
+#include "core/core.h"
+#include "net/socket.h"
+
+/* Operations (operation.c) */
+
+/* Slots above the arguments, from gmprt_lua_io_start until gmprt_lua_io_run returns. */
+#define GMPRT_LUA_IO_SLOTS 3
+
+/* Both call `then` for the first time. */
+int gmprt_lua_io_start_until(lua_State *L, gmprt_lua_heap *heap, gmprt_time deadline,
+                             gmprt_lua_then then);
+static inline int gmprt_lua_io_start(lua_State *L, gmprt_lua_heap *heap, gmprt_time timeout,
+                                     gmprt_lua_then then) {
+  return gmprt_lua_io_start_until(L, heap, gmprt_io_deadline(timeout), then);
+}
+
+/* Returns the operation's result; or does not return, and `then` is called again later. */
+gmprt_status gmprt_lua_io_run(lua_State *L, gmprt_lua_heap *heap, gmprt_io *io, gmprt_status woken,
+                              gmprt_lua_then then);
+
+/* Pushes a string without raising. Returns OK, NOMEM, or INTERRUPTED if a hook raised. */
+gmprt_status gmprt_lua_io_push(lua_State *L, gmprt_lua_heap *heap, const char *bytes, size_t size);
+
+/* Pushes `nil, reason[, errno]` and returns their number; or raises, if `status` is no outcome of
+ * the outside Lua runtime. `subject`, unless NULL, goes in front of a reason that is a message. */
+int gmprt_lua_io_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status, const char *subject);
+
+/* Pushes `true`, or the failure. */
+int gmprt_lua_io_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* The object of a handle that has been checked already. */
+static inline void *gmprt_lua_object_at(lua_State *L, int index) {
+  return ((gmprt_lua_handle *)lua_touserdata(L, index))->object;
+}
+
+/* Releases a temporary handle's object now, rather than when the collector comes. */
+void gmprt_lua_release_at(lua_State *L, int index);
+
+/* Descriptors (descriptor.c) */
+
+/* The parent of the classes below: close, settimeout, addr and fd. */
+extern const gmprt_lua_class gmprt_lua_descriptor_class;
+
+/* The timeout argument at `index` or, if there is none, the one that the handle has been given. */
+gmprt_time gmprt_lua_io_timeout(lua_State *L, int index, const gmprt_lua_handle *handle,
+                                gmprt_direction direction);
+
+/* Pushes an address as net.dial takes it. */
+void gmprt_lua_push_name(lua_State *L, const gmprt_name *name);
+
+/* Connections (conn.c). To wrap a pipe, push a handle of this class and store gmprt_conn_new in it.
+ */
+
+extern const gmprt_lua_class gmprt_lua_conn_class;
+
+/* As gmprt_lua_io_fail, for the connection at index 1; its layer explains a PROTOCOL error. */
+int gmprt_lua_conn_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* The argument of setlimit: a number of bytes, or math.huge. */
+size_t gmprt_lua_check_limit(lua_State *L, int index);
+
+/* Requests whose replies a cancellation leaves unread (request.c) */
+
+/* Both take a dialed connection. The caller of the first has the writing turn. */
+void gmprt_lua_note_request(gmprt_lua_heap *heap, gmprt_conn *conn);
+void gmprt_lua_note_canceled_read(gmprt_lua_heap *heap, gmprt_conn *conn);
+
+/* Endpoints and options (endpoint.c) */
+
+/* Parses the address at `index`, and pushes the host to keep it alive. */
+gmprt_endpoint gmprt_lua_check_endpoint(lua_State *L, int index, gmprt_family family,
+                                        const char *transport);
+
+/* The same for a host without a port. */
+gmprt_endpoint gmprt_lua_check_host(lua_State *L, int index);
+
+gmprt_family gmprt_lua_check_network(lua_State *L, int index);
+
+/* Reads those of the socket options that `names` allows. Returns the option "timeout". */
+gmprt_time gmprt_lua_check_socket_options(lua_State *L, int index, const char *const names[],
+                                          gmprt_socket_options *out);
+
+/* Pops the host and pushes a handle to the endpoint's lookup, which has started. */
+void gmprt_lua_push_lookup(lua_State *L, gmprt_lua_heap *heap, gmprt_endpoint endpoint,
+                           bool passive);
+
+/* Blocking calls (operation.c) */
+
+/* Has no methods, and stays in its heap. */
+extern const gmprt_lua_class gmprt_lua_blocking_call_class;
+
+/* Waits for the blocking call whose handle is at `index`. `then` calls
+ * gmprt_lua_blocking_call_result first. */
+int gmprt_lua_blocking_call_await(lua_State *L, gmprt_lua_heap *heap, int index,
+                                  gmprt_time deadline, gmprt_lua_then then);
+
+/* The blocking call's status, or why the wait ended early. With a failure, it releases the blocking
+ * call. */
+gmprt_status gmprt_lua_blocking_call_result(lua_State *L, int index, gmprt_status waited);
+
+/* Listeners and UDP sockets (listener.c, udp.c) */
+
+extern const gmprt_lua_class gmprt_lua_listener_class;
+extern const gmprt_lua_class gmprt_lua_udp_class;
+
+/* Modules */
+
+int gmprt_lua_open_net(lua_State *L);
+int gmprt_lua_open_net_layer(lua_State *L);
+int gmprt_lua_open_net_handler(lua_State *L);
+
+#endif

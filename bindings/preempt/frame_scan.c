@@ -1,0 +1,228 @@
+/* frame_scan.c: whether the running goroutine holds anything that a sibling can reach too.
+ *
+ * A function's variables say what it can get now, and not what it took from them earlier. That lies
+ * in its frames, among the things that it has made itself. Only a search tells the two apart: what
+ * the rest of the heap does not lead to is the goroutine's own.
+ *
+ * Invariants:
+ *   - Without a search, everything counts as shared.
+ *   - A weak reference counts, since a sibling can follow it.
+ */
+#include "core/internal.h"
+#include "preempt/privacy.h"
+#include "vm/contents.h"
+
+/* OUTSIDE is the set of the values and upvalues that the rest of the heap leads to, and OWN that of
+ * the others that have been met. THREADS lists the goroutine's coroutines. */
+enum {
+  SEEN = GMPRT_INQUIRY_SEEN,
+  OUTSIDE = GMPRT_INQUIRY_SLOTS + 1,
+  OWN,
+  THREADS,
+  PENDING,
+  SUBJECT
+};
+
+typedef struct walk {
+  gmprt_lua_visitor visitor;
+  gmprt_lua_inquiry *inquiry;
+  const lua_Debug *innermost;
+  lua_Integer pending, threads; /* The lengths of those lists. */
+  bool has_searched, is_private;
+} walk;
+
+static bool has(lua_State *L, int set, const void *address) {
+  bool found = lua_rawgetp(L, set, address) != LUA_TNIL;
+  lua_pop(L, 1);
+  return found;
+}
+
+static void add(lua_State *L, int set, const void *address) {
+  lua_pushboolean(L, true);
+  lua_rawsetp(L, set, address);
+}
+
+/* Pops a value, which is to be opened later if it is an object and new to `set`. */
+static void postpone(walk *w, int set) {
+  lua_State *L = w->visitor.L;
+  if (lua_type(L, -1) <= LUA_TSTRING || has(L, set, lua_topointer(L, -1))) {
+    lua_pop(L, 1);
+    return;
+  }
+  add(L, set, lua_topointer(L, -1));
+  lua_rawseti(L, PENDING, ++w->pending);
+}
+
+static bool is_lua_function(lua_State *L, int index) {
+  return lua_isfunction(L, index) && !lua_iscfunction(L, index);
+}
+
+/* The rest of the heap */
+
+static void visit_outside(gmprt_lua_visitor *visitor) { postpone((walk *)visitor, OUTSIDE); }
+
+static void search_heap(walk *w) {
+  lua_State *L = w->visitor.L;
+  const gmprt_lua_heap *heap = w->inquiry->heap;
+  lua_Integer listed = 0;
+  add(L, OUTSIDE, gmprt_lua_current(heap)->coroutine);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, heap->transfer->closure);
+  add(L, OUTSIDE, lua_topointer(L, -1)); /* Its caches are out of any script's reach. */
+  w->visitor.visit = visit_outside;
+  lua_pushvalue(L, LUA_REGISTRYINDEX);
+  visit_outside(&w->visitor);
+  for (lua_settop(L, PENDING); w->pending > 0; lua_settop(L, PENDING)) {
+    lua_rawgeti(L, PENDING, w->pending--);
+    if (lua_getmetatable(L, SUBJECT))
+      visit_outside(&w->visitor);
+    gmprt_lua_visit_contents(&w->visitor, SUBJECT);
+    for (int i = 1; is_lua_function(L, SUBJECT) && lua_upvalueid(L, SUBJECT, i); i++)
+      add(L, OUTSIDE, lua_upvalueid(L, SUBJECT, i));
+    if (is_lua_function(L, SUBJECT) || lua_isthread(L, SUBJECT))
+      lua_rawseti(L, GMPRT_INQUIRY_CODE, ++listed);
+  }
+  w->has_searched = true;
+}
+
+/* What the goroutine holds */
+
+static bool is_shared(const walk *w, const void *address) {
+  return !w->has_searched || has(w->visitor.L, OUTSIDE, address);
+}
+
+/* What gmp and the standard library hand to anyone: methods, iterators, guards, cancellation. */
+static bool is_common(const walk *w, int index) {
+  lua_State *L = w->visitor.L;
+  const gmprt_lua_heap *heap = w->inquiry->heap;
+  bool common = false;
+  if (lua_iscfunction(L, index))
+    common = !lua_getupvalue(L, index, 1) && !gmprt_lua_look_up(L, heap->transfer, index).module;
+  else if (lua_isuserdata(L, index) && luaL_getmetafield(L, index, "__name") == LUA_TSTRING)
+    common = strcmp(lua_tostring(L, -1), "gmp.guard") == 0;
+  lua_settop(L, index);
+  return common || gmprt_lua_is_canceled(L, index);
+}
+
+static void visit_held(gmprt_lua_visitor *visitor) {
+  walk *w = (walk *)visitor;
+  lua_State *L = visitor->L;
+  int index = lua_gettop(L);
+  const void *address = lua_topointer(L, index);
+  if (!w->is_private || !gmprt_lua_is_mutable(L, index) || has(L, SEEN, address)) {
+    lua_pop(L, 1);
+  } else if (!is_shared(w, address) && (!lua_iscfunction(L, index) || !is_common(w, index))) {
+    postpone(w, OWN);
+  } else {
+    w->is_private = is_common(w, index) || gmprt_lua_inquiry_admit(w->inquiry, index);
+    lua_pop(L, 1);
+  }
+}
+
+/* A C frame that can yield is gmp's or the standard library's. It only leads to more Lua. */
+static void visit_in_c_frame(gmprt_lua_visitor *visitor) {
+  if (lua_isthread(visitor->L, -1) || is_lua_function(visitor->L, -1))
+    visit_held(visitor);
+  else
+    lua_pop(visitor->L, 1);
+}
+
+/* Where the hook stands, a register without a name is dead, and may hold anything. Stripped code
+ * has no names. */
+static void open_frame(walk *w, lua_State *thread, lua_Debug *frame) {
+  lua_State *L = w->visitor.L;
+  lua_getinfo(thread, "fl", frame);
+  lua_xmove(thread, L, 1);
+  bool is_c = lua_iscfunction(L, -1);
+  bool only_named = frame->i_ci == w->innermost->i_ci && frame->currentline > 0;
+  w->visitor.visit = is_c ? visit_in_c_frame : visit_held;
+  if (is_c)
+    gmprt_lua_visit_contents(&w->visitor, lua_gettop(L));
+  w->visitor.visit(&w->visitor);
+  const char *name;
+  for (int i = 1; (name = lua_getlocal(thread, frame, i)); i++) {
+    if (only_named && strcmp(name, "(temporary)") == 0)
+      lua_pop(thread, 1);
+    else
+      gmprt_lua_visit_top(&w->visitor, thread);
+  }
+  for (int i = -1; lua_getlocal(thread, frame, i); i--)
+    gmprt_lua_visit_top(&w->visitor, thread);
+  w->visitor.visit = visit_held;
+}
+
+/* Returns false if the coroutine has no frames. */
+static bool open_frames(walk *w, lua_State *thread) {
+  lua_State *L = w->visitor.L;
+  lua_Debug frame = {.i_ci = w->innermost->i_ci};
+  if (thread != L && !lua_getstack(thread, 0, &frame))
+    return false;
+  if (!lua_checkstack(thread, 1))
+    gmprt_lua_transfer_exhausted(L);
+  lua_pushlightuserdata(L, thread);
+  lua_rawseti(L, THREADS, ++w->threads);
+  do
+    open_frame(w, thread, &frame);
+  while (w->is_private && gmprt_lua_frame_to_caller(&frame));
+  return true;
+}
+
+/* A variable that is still in scope belongs to the coroutine on whose stack it lies. */
+static bool is_own_variable(const walk *w, const gmprt_lua_upvalue *upvalue) {
+  lua_State *L = w->visitor.L;
+  bool is_own = upvalue->value == &upvalue->closed;
+  for (lua_Integer i = 1; !is_own && i <= w->threads; i++) {
+    lua_rawgeti(L, THREADS, i);
+    lua_State *thread = lua_touserdata(L, -1);
+    lua_pop(L, 1);
+    is_own = (uintptr_t)upvalue->value >= (uintptr_t)gmprt_lua_bottom(thread) &&
+             (uintptr_t)upvalue->value < (uintptr_t)gmprt_lua_thread_of(thread)->top;
+  }
+  return is_own && !is_shared(w, upvalue);
+}
+
+/* A closure that nobody else has may still have a variable that they do. */
+static void open_function(walk *w) {
+  lua_State *L = w->visitor.L;
+  gmprt_lua_inquiry *q = w->inquiry;
+  gmprt_lua_inquiry_enter(q, SUBJECT);
+  for (int i = 0; w->is_private && i < q->code->upvalue_count; i++) {
+    const gmprt_lua_use *variable = &q->code->uses[i];
+    lua_settop(L, SUBJECT);
+    lua_getupvalue(L, SUBJECT, i + 1);
+    if (!gmprt_lua_is_environment(L, variable, SUBJECT + 1) &&
+        is_own_variable(w, lua_upvalueid(L, SUBJECT, i + 1)))
+      visit_held(&w->visitor);
+    else
+      w->is_private = gmprt_lua_inquiry_admit_upvalue(q, SUBJECT, variable);
+  }
+}
+
+static void open_own(walk *w) {
+  lua_State *L = w->visitor.L;
+  if (lua_istable(L, SUBJECT) && lua_getmetatable(L, SUBJECT))
+    visit_held(&w->visitor);
+  if (is_lua_function(L, SUBJECT))
+    open_function(w);
+  else if (!lua_isthread(L, SUBJECT) || !open_frames(w, lua_tothread(L, SUBJECT)))
+    gmprt_lua_visit_contents(&w->visitor, SUBJECT);
+}
+
+bool gmprt_lua_inquiry_check_frames(gmprt_lua_inquiry *q, const lua_Debug *frame, bool search) {
+  lua_State *L = q->L;
+  lua_State *coroutine = gmprt_lua_current(q->heap)->coroutine;
+  walk w = {.visitor.L = L, .inquiry = q, .innermost = frame, .is_private = true};
+  while (lua_gettop(L) < PENDING)
+    lua_newtable(L);
+  if (search)
+    search_heap(&w);
+  add(L, SEEN, coroutine);
+  gmprt_lua_push_anchor(L); /* gmp's own closures have it. */
+  add(L, SEEN, lua_topointer(L, -1));
+  lua_settop(L, PENDING);
+  for (open_frames(&w, coroutine); w.is_private && w.pending > 0; lua_settop(L, PENDING)) {
+    lua_rawgeti(L, PENDING, w.pending--);
+    open_own(&w);
+  }
+  /* A host's callback may run on a thread that the goroutine's frames do not lead to. */
+  return w.is_private && (L == coroutine || has(L, OWN, L)) && gmprt_lua_inquiry_settle(q);
+}

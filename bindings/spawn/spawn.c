@@ -1,0 +1,198 @@
+/* spawn.c: starting a goroutine in a new heap.
+ *
+ * The spawner only queues the heap. Its Lua state is made by the M that first runs it, so the cost
+ * falls on whichever core is free, and a heap that is waiting its turn is small.
+ */
+#include "core/internal.h"
+#include "core/memory.h"
+#include "platform/cpu.h"
+#include "transfer/transfer.h"
+
+/* Random numbers. Lua's own seed is the time and the state's address, and heaps repeat both. */
+
+/* SplitMix64. */
+static uint64_t draw_seed(gmprt_lua_heap *heap) {
+  uint64_t bits = heap->seed += 0x9e3779b97f4a7c15U;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+  return bits ^ bits >> 31;
+}
+
+static gmprt_status choose_seed(gmprt_lua_heap *heap, uint64_t seed[2]) {
+  if (!heap->is_seeded)
+    return gmprt_entropy(seed, 2 * sizeof *seed);
+  seed[0] = draw_seed(heap);
+  seed[1] = draw_seed(heap);
+  return GMPRT_OK;
+}
+
+/* The state */
+
+static const char open_error_key = 0; /* In the registry. */
+
+void gmprt_lua_raise_open_error(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &open_error_key);
+  lua_error(L);
+}
+
+/* Pops an error. The heap goes on, to tell it to each caller, but runs nothing of theirs. */
+static void fail_to_open(lua_State *L, gmprt_lua_heap *heap) {
+  heap->failed_to_open = true;
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &open_error_key);
+}
+
+static void try_step(lua_State *L, gmprt_lua_heap *heap, lua_CFunction step) {
+  if (heap->failed_to_open)
+    return;
+  lua_pushcfunction(L, step);
+  if (lua_pcall(L, 0, 0, 0) != LUA_OK)
+    fail_to_open(L, heap);
+}
+
+static int replace_functions(lua_State *L) {
+  gmprt_lua_inherited_settings_replace(L, gmprt_lua_heap_of(L));
+  return 0;
+}
+
+/* The host's replacements may load modules, which may block, so a goroutine puts them in. */
+static int replace_and_run(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  try_step(L, heap, replace_functions);
+  return heap->body(L);
+}
+
+static int open_state(lua_State *L) {
+  gmprt_lua_heap *heap = lua_touserdata(L, 1);
+  gmprt_lua_g *first = lua_touserdata(L, 2);
+  uint64_t seed[2] = {0};
+  gmprt_status status = choose_seed(heap, seed);
+  gmprt_lua_open_spawned(L, heap);
+  gmprt_lua_inherited_settings_open(L, heap, seed);
+  if (status != GMPRT_OK) {
+    lua_pushfstring(L, "cannot seed the new heap's random numbers: %s", gmprt_strerror(status));
+    fail_to_open(L, heap);
+  }
+  if (gmprt_lua_inherited_settings_opener(heap->inherited_settings))
+    try_step(L, heap, gmprt_lua_inherited_settings_opener(heap->inherited_settings));
+  gmprt_lua_open_module(L);
+  gmprt_lua_pending_args_reserve(L, heap, 2);
+  bool has_replacements = gmprt_lua_inherited_settings_has_replacements(heap->inherited_settings);
+  lua_pushcfunction(L, has_replacements ? replace_and_run : heap->body);
+  lua_pushlightuserdata(L, first->owner);
+  gmprt_lua_pending_args_store(L, heap, first);
+  return 0;
+}
+
+GMPRT_NOINLINE bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *first) {
+  lua_State *L = gmprt_lua_state_new(heap->byte_limit, &heap->memory);
+  if (!L)
+    return false;
+  heap->L = L;
+  gmprt_lua_reset_hook(L); /* A callback may run on it. */
+  lua_gc(L, LUA_GCSTOP);   /* Nothing that is made now is garbage. */
+  lua_pushcfunction(L, open_state);
+  lua_pushlightuserdata(L, heap);
+  lua_pushlightuserdata(L, first);
+  bool opened = lua_pcall(L, 2, 0, 0) == LUA_OK;
+  lua_gc(L, LUA_GCRESTART);
+  return opened;
+}
+
+/* Launching */
+
+void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
+                     gmprt_lua_site site) {
+  unsigned allowed = gmprt_lua_allowed_in_child(L, heap);
+  gmprt_lua_inherited_settings *inherited_settings = gmprt_lua_inherited_settings_take(L, heap);
+  gmprt_lua_heap *child = gmprt_lua_heap_new(heap->lua_rt);
+  gmprt_lua_g *first = child ? gmprt_lua_g_new(heap, site) : NULL;
+  gmprt_status status = GMPRT_NOMEM;
+  if (first) {
+    first->owner = owner;
+    first->argument_count = 1;
+    child->body = body;
+    child->inherited_settings = inherited_settings;
+    child->allowed = allowed;
+    child->is_seeded = heap->is_seeded;
+    child->seed = draw_seed(heap);
+    child->byte_limit = gmprt_load_relaxed(&heap->lua_rt->heap_limit);
+    gmprt_list_append(&child->goroutines, &first->link);
+    status = gmprt_heap_launch(&child->base, heap->base.rt, &gmprt_lua_heap_ops, &first->base);
+  }
+  if (status == GMPRT_OK)
+    return;
+  free(first);
+  free(child);
+  gmprt_lua_inherited_settings_release(inherited_settings);
+  if (status == GMPRT_CLOSED)
+    luaL_error(L, "cannot spawn: the runtime is closing");
+  gmprt_lua_raise(L, heap, status);
+}
+
+/* gmp.spawn */
+
+typedef struct spawn_call {
+  gmprt_lua_owner owner;
+  gmprt_box *message; /* The function and its arguments, until they are decoded. */
+  gmprt_lua_site site;
+} spawn_call;
+
+static void free_spawn_call(spawn_call *self) {
+  if (self->message)
+    self->message->destroy(self->message);
+  free(self);
+}
+
+static void spawn_call_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
+  if (why == GMPRT_NOMEM)
+    gmprt_lua_report_no_memory(heap);
+  free_spawn_call((spawn_call *)owner);
+}
+
+static int returned(lua_State *L, int status, lua_KContext unused) {
+  (void)L, (void)status, (void)unused;
+  return 0;
+}
+
+static int run_spawn_call(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  spawn_call *self = lua_touserdata(L, 1);
+  gmprt_lua_check_opened(L, heap);
+  gmprt_box *message = self->message;
+  self->message = NULL;
+  int count = gmprt_lua_consume(L, heap, message) - 1;
+  gmprt_lua_adopt(L, heap, 2, count);
+  lua_callk(L, count, 0, 0, returned);
+  return 0;
+}
+
+static int launch_spawn_call(lua_State *L) {
+  spawn_call *self = lua_touserdata(L, 1);
+  gmprt_lua_spawn(L, gmprt_lua_heap_of(L), run_spawn_call, &self->owner, self->site);
+  return 0;
+}
+
+int gmprt_lua_spawn_function(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_lua_check_callable(L, 1);
+  gmprt_box *message = gmprt_lua_encode(L, heap, 1, lua_gettop(L), NULL);
+  spawn_call *self = malloc(sizeof *self);
+  if (!self) {
+    message->destroy(message);
+    return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  }
+  *self = (spawn_call){{spawn_call_ended}, message, gmprt_lua_here(L, heap)};
+  lua_pushcfunction(L, launch_spawn_call);
+  lua_pushlightuserdata(L, self);
+  if (gmprt_lua_pcall_unhooked(L, 1))
+    return 0;
+  free_spawn_call(self);
+  return lua_error(L);
+}
+
+int gmprt_lua_lock_thread(lua_State *L) {
+  if (!gmprt_heap_lock_thread(&gmprt_lua_upheap(L)->base))
+    return luaL_error(L, "cannot lock the thread: no other is left for the remaining heaps "
+                         "(see max_threads)");
+  return 0;
+}

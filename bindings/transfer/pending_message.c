@@ -1,0 +1,444 @@
+/* pending_message.c: writing one message.
+ *
+ * A value that needs a node gets one when it is first met. Its contents are written later, in the
+ * order of the nodes, so the walk is breadth first and uses no stack.
+ */
+#include "transfer/encoder.h"
+
+enum { STACK_ANCHORS = 8, MAX_SHORT_STRING = 255, MAX_NODES = INT32_MAX - 1 };
+
+/* Anchors */
+
+int gmprt_lua_slot_table(gmprt_lua_encoder *encoder, int slot) {
+  int index = encoder->value_count + slot;
+  if (lua_isnil(encoder->L, index)) {
+    lua_newtable(encoder->L);
+    lua_replace(encoder->L, index);
+  }
+  return index;
+}
+
+static void anchor(gmprt_lua_encoder *encoder, size_t step, int index) {
+  lua_State *L = encoder->L;
+  if (step < STACK_ANCHORS) {
+    lua_copy(L, index, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + (int)step);
+  } else {
+    int anchors = gmprt_lua_slot_table(encoder, GMPRT_SLOT_ANCHORS);
+    lua_pushvalue(L, index);
+    lua_rawseti(L, anchors, (lua_Integer)(step - STACK_ANCHORS) + 1);
+  }
+}
+
+void gmprt_lua_push_step(gmprt_lua_encoder *encoder, size_t step) {
+  if (step < STACK_ANCHORS)
+    lua_pushvalue(encoder->L, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + (int)step);
+  else
+    lua_rawgeti(encoder->L, encoder->value_count + GMPRT_SLOT_ANCHORS,
+                (lua_Integer)(step - STACK_ANCHORS) + 1);
+}
+
+/* Bytes */
+
+/* Writes a byte, and returns the place for the `size` that follow it. */
+static inline char *put_head(gmprt_lua_encoder *encoder, int byte, size_t size) {
+  if (gmprt_unlikely(!gmprt_array_reserve(&encoder->bytes, size + 1)))
+    gmprt_lua_transfer_exhausted(encoder->L);
+  char *place = encoder->bytes.items + encoder->bytes.count;
+  encoder->bytes.count += size + 1;
+  *place = (char)byte;
+  return place + 1;
+}
+
+static inline void put(gmprt_lua_encoder *encoder, int byte, const void *rest, size_t size) {
+  memcpy(put_head(encoder, byte, size), rest, size);
+}
+
+void gmprt_lua_put_tag(gmprt_lua_encoder *encoder, gmprt_lua_tag tag) { put_head(encoder, tag, 0); }
+
+void gmprt_lua_put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size_t node) {
+  uint32_t number = (uint32_t)node;
+  put(encoder, tag, &number, sizeof number);
+}
+
+/* Nodes */
+
+/* The entry for `address`, or the empty one where it belongs. */
+static gmprt_lua_visit *find_visit(const gmprt_lua_encoder *encoder, const void *address) {
+  size_t place = (size_t)(((uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15U) >> 32);
+  for (;; place++) {
+    gmprt_lua_visit *visit = &encoder->visits[place & (encoder->visit_room - 1)];
+    if (visit->serial < encoder->first_serial || visit->address == address)
+      return visit;
+  }
+}
+
+static void grow_visits(gmprt_lua_encoder *encoder) {
+  gmprt_lua_visit *old = encoder->visits;
+  size_t old_room = encoder->visit_room;
+  size_t room = old_room ? 2 * old_room : 16;
+  gmprt_lua_visit *visits = calloc(room, sizeof *visits);
+  if (!visits)
+    gmprt_lua_transfer_exhausted(encoder->L);
+  encoder->visits = visits;
+  encoder->visit_room = room;
+  for (size_t i = 0; i < old_room; i++)
+    if (old[i].serial >= encoder->first_serial)
+      *find_visit(encoder, old[i].address) = old[i];
+  free(old);
+}
+
+/* Finds the node for `address`, or adds one that owns nothing. Returns whether it is new. */
+static bool visit(gmprt_lua_encoder *encoder, const void *address, int index, size_t *node) {
+  if (gmprt_unlikely(2 * encoder->nodes.count >= encoder->visit_room))
+    grow_visits(encoder);
+  gmprt_lua_visit *entry = find_visit(encoder, address);
+  if (entry->serial >= encoder->first_serial) {
+    *node = (size_t)(entry->serial - encoder->first_serial);
+    return false;
+  }
+  *node = encoder->nodes.count;
+  if (gmprt_unlikely(*node == MAX_NODES))
+    gmprt_lua_transfer_exhausted(encoder->L);
+  gmprt_lua_encoder_add(encoder, nodes, (gmprt_lua_node){.kind = GMPRT_NODE_CANCELED});
+  gmprt_lua_encoder_add(encoder, steps, encoder->via);
+  *entry = (gmprt_lua_visit){address, encoder->first_serial + *node};
+  anchor(encoder, encoder->first_step + *node, index);
+  return true;
+}
+
+size_t gmprt_lua_environment_node(gmprt_lua_encoder *encoder, int index) {
+  size_t node;
+  /* The same table may also cross as a value, so this role has an address of its own. */
+  if (visit(encoder, (const char *)lua_topointer(encoder->L, index) + 1, index, &node)) {
+    bool shows_globals = gmprt_lua_shows_globals(encoder->L, index);
+    encoder->nodes.items[node].kind = shows_globals ? GMPRT_NODE_GLOBALS : GMPRT_NODE_SANDBOX;
+  }
+  return node;
+}
+
+static bool is_class(lua_State *L, int index) {
+  lua_pushvalue(L, GMPRT_INDEX_KEY);
+  bool is = lua_rawget(L, index) != LUA_TNIL;
+  lua_pop(L, 1);
+  return is;
+}
+
+gmprt_lua_known gmprt_lua_classify(gmprt_lua_encoder *encoder, int index, bool is_metatable) {
+  lua_State *L = encoder->L;
+  gmprt_lua_known known = gmprt_lua_look_up(L, encoder->heap->transfer, index);
+  if (!known.module && !known.record && (is_metatable || is_class(L, index))) {
+    gmprt_lua_check_names(encoder, false);
+    known.record = gmprt_lua_record_new(L, index, NULL);
+  }
+  return known;
+}
+
+/* The snapshot that will hold the table of `step`, once it is drafted. */
+static gmprt_lua_snapshot *want_snapshot(gmprt_lua_encoder *encoder, size_t step) {
+  if (encoder->wanted.count == 0) {
+    gmprt_lua_encoder_add(encoder, snapshots, NULL);
+    gmprt_lua_snapshot *snapshot = gmprt_lua_snapshot_new(encoder->heap->base.rt);
+    if (!snapshot)
+      gmprt_lua_transfer_exhausted(encoder->L);
+    encoder->snapshots.items[encoder->snapshots.count - 1] = snapshot;
+  }
+  gmprt_lua_encoder_add(encoder, wanted, step);
+  return encoder->snapshots.items[encoder->snapshots.count - 1];
+}
+
+static void describe_table(gmprt_lua_encoder *encoder, gmprt_lua_node *node, size_t step,
+                           const gmprt_lua_record *record) {
+  node->kind = GMPRT_NODE_TABLE;
+  if (!record)
+    return;
+  node->identity = gmprt_lua_retain(record->identity);
+  node->is_const = record->is_const;
+  gmprt_lua_snapshot *snapshot = record->snapshot;
+  bool is_fresh = record->is_const || record->epoch == encoder->heap->transfer->epoch;
+  /* A wanted table was promised to this snapshot, whatever a finalizer has made since. */
+  if (!snapshot || !is_fresh || encoder->via.edge == GMPRT_EDGE_SAME) {
+    if (encoder->snapshot) {
+      gmprt_lua_encoder_add(encoder, exports,
+                            ((gmprt_lua_export){step, node->identity, encoder->snapshot}));
+      return;
+    }
+    snapshot = want_snapshot(encoder, step);
+  }
+  node->kind = GMPRT_NODE_IMPORT;
+  node->snapshot = snapshot;
+  gmprt_retain(snapshot);
+}
+
+static void describe_function(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
+  if (lua_iscfunction(encoder->L, index)) {
+    if (!gmprt_lua_is_method(encoder->L, index))
+      gmprt_lua_refuse_value(encoder, index);
+    node->kind = GMPRT_NODE_METHOD;
+    node->method = lua_tocfunction(encoder->L, index);
+    return;
+  }
+  node->kind = GMPRT_NODE_FUNCTION;
+  if (!gmprt_lua_code_of(encoder->L, encoder->heap->transfer, index, &node->code))
+    gmprt_lua_check_names(encoder, false);
+}
+
+static void describe_handle(gmprt_lua_encoder *encoder, gmprt_lua_node *node, size_t step,
+                            int index) {
+  const gmprt_lua_handle *handle = lua_touserdata(encoder->L, index);
+  if (handle->class->stays || !handle->object)
+    gmprt_lua_refuse_value(encoder, index);
+  gmprt_retain(handle->object);
+  node->kind = GMPRT_NODE_OBJECT;
+  node->object = handle->object;
+  node->class = handle->class;
+  if (!node->object->shared)
+    gmprt_lua_encoder_add(encoder, unshared, step);
+  gmprt_lua_handle_publish(encoder->L, index);
+}
+
+static void describe_userdata(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
+  lua_State *L = encoder->L;
+  const gmprt_lua_type *type = gmprt_lua_type_of(L, index);
+  if (!type)
+    gmprt_lua_refuse_value(encoder, index);
+  int top = lua_gettop(L);
+  node->kind = GMPRT_NODE_USERDATA;
+  node->type = type;
+  node->payload = type->pack(L, index);
+  if (!node->payload)
+    gmprt_lua_transfer_exhausted(L);
+  lua_settop(L, top);
+}
+
+/* Says what kind of node a table, function or userdata is, and takes what the node must own. */
+static void describe(gmprt_lua_encoder *encoder, size_t number, int index, int type) {
+  lua_State *L = encoder->L;
+  gmprt_lua_node *node = &encoder->nodes.items[number];
+  size_t step = encoder->first_step + number;
+  if (type == LUA_TUSERDATA && gmprt_lua_handle_test(L, index)) {
+    describe_handle(encoder, node, step, index);
+    return;
+  }
+  gmprt_lua_known known =
+      type == LUA_TTABLE
+          ? gmprt_lua_classify(encoder, index, encoder->via.edge == GMPRT_EDGE_METATABLE)
+          : gmprt_lua_look_up(L, encoder->heap->transfer, index);
+  if (known.module)
+    node->kind = GMPRT_NODE_NAME;
+  else if (type == LUA_TTABLE)
+    describe_table(encoder, node, step, known.record);
+  else if (type == LUA_TFUNCTION)
+    describe_function(encoder, node, index);
+  else
+    describe_userdata(encoder, node, index);
+}
+
+static size_t node_of(gmprt_lua_encoder *encoder, int index, int type) {
+  size_t node;
+  if (visit(encoder, lua_topointer(encoder->L, index), index, &node))
+    describe(encoder, node, index, type);
+  return node;
+}
+
+/* Values */
+
+static void put_long_string(gmprt_lua_encoder *encoder, int index, const char *text,
+                            size_t length) {
+  size_t node;
+  if (visit(encoder, text, index, &node)) {
+    encoder->nodes.items[node].kind = GMPRT_NODE_STRING;
+    encoder->nodes.items[node].length = length;
+    encoder->long_string_bytes += length;
+  }
+  gmprt_lua_put_reference(encoder, GMPRT_TAG_NODE, node);
+}
+
+static inline void put_string(gmprt_lua_encoder *encoder, int index) {
+  size_t length;
+  const char *text = lua_tolstring(encoder->L, index, &length);
+  if (gmprt_unlikely(length > MAX_SHORT_STRING)) {
+    put_long_string(encoder, index, text, length);
+    return;
+  }
+  char *place = put_head(encoder, GMPRT_TAG_STRING, length + 1);
+  *place = (char)length;
+  memcpy(place + 1, text, length);
+  encoder->has_strings = true;
+}
+
+static inline void put_number(gmprt_lua_encoder *encoder, int index) {
+  if (lua_isinteger(encoder->L, index)) {
+    lua_Integer integer = lua_tointeger(encoder->L, index);
+    put(encoder, GMPRT_TAG_INTEGER, &integer, sizeof integer);
+  } else {
+    lua_Number number = lua_tonumber(encoder->L, index);
+    put(encoder, GMPRT_TAG_FLOAT, &number, sizeof number);
+  }
+}
+
+void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index) {
+  lua_State *L = encoder->L;
+  int type = lua_type(L, index);
+  if (type == LUA_TSTRING) {
+    put_string(encoder, index);
+  } else if (type == LUA_TNUMBER) {
+    put_number(encoder, index);
+  } else if (type == LUA_TBOOLEAN) {
+    put_head(encoder, lua_toboolean(L, index) ? GMPRT_TAG_TRUE : GMPRT_TAG_FALSE, 0);
+  } else if (type == LUA_TNIL) {
+    put_head(encoder, GMPRT_TAG_NIL, 0);
+  } else if (type == LUA_TLIGHTUSERDATA) {
+    void *pointer = lua_touserdata(L, index);
+    put(encoder, GMPRT_TAG_POINTER, (const void *)&pointer, sizeof pointer);
+  } else if (type == LUA_TTHREAD) {
+    gmprt_lua_refuse_value(encoder, index);
+  } else {
+    gmprt_lua_put_reference(encoder, GMPRT_TAG_NODE, node_of(encoder, index, type));
+  }
+}
+
+/* Contents */
+
+static void put_entries(gmprt_lua_encoder *encoder, size_t node, int table) {
+  lua_State *L = encoder->L;
+  int key = table + 1, value = table + 2;
+  uint32_t sequence_count = 0, pair_count = 0;
+  encoder->via = (gmprt_lua_step){.edge = GMPRT_EDGE_ENTRY, .parent = encoder->first_step + node};
+  for (lua_pushnil(L); lua_next(L, table); lua_settop(L, key)) {
+    if (pair_count == 0 && lua_isinteger(L, key) && lua_tointeger(L, key) == sequence_count + 1) {
+      sequence_count++;
+    } else {
+      pair_count++;
+      gmprt_lua_put_value(encoder, key);
+    }
+    gmprt_lua_put_value(encoder, value);
+  }
+  encoder->nodes.items[node].sequence_count = sequence_count;
+  encoder->nodes.items[node].pair_count = pair_count;
+}
+
+static void put_table(gmprt_lua_encoder *encoder, size_t node, int table) {
+  lua_State *L = encoder->L;
+  if (lua_getmetatable(L, table)) {
+    if (!encoder->nodes.items[node].identity && gmprt_lua_is_canceled(L, table)) {
+      encoder->nodes.items[node].kind = GMPRT_NODE_CANCELED;
+      return;
+    }
+    encoder->via =
+        (gmprt_lua_step){.edge = GMPRT_EDGE_METATABLE, .parent = encoder->first_step + node};
+    size_t metatable = node_of(encoder, table + 1, LUA_TTABLE);
+    encoder->nodes.items[node].metatable = (uint32_t)metatable + 1;
+    lua_pop(L, 1);
+  }
+  put_entries(encoder, node, table);
+}
+
+static void put_name(gmprt_lua_encoder *encoder, int index) {
+  size_t length;
+  lua_pushvalue(encoder->L, index);
+  if (lua_rawget(encoder->L, GMPRT_KNOWN) != LUA_TSTRING)
+    luaL_error(encoder->L, "a module was unloaded while it was being sent to another heap");
+  const char *name = lua_tolstring(encoder->L, -1, &length);
+  put(encoder, name[0], name + 1, length);
+}
+
+static void put_contents(gmprt_lua_encoder *encoder) {
+  int top = lua_gettop(encoder->L);
+  for (size_t number = 0; number < encoder->nodes.count; number++) {
+    gmprt_lua_node *node = &encoder->nodes.items[number];
+    size_t step = encoder->first_step + number;
+    node->offset = encoder->bytes.count;
+    gmprt_lua_push_step(encoder, step);
+    if (node->kind == GMPRT_NODE_TABLE)
+      put_table(encoder, number, top + 1);
+    else if (node->kind == GMPRT_NODE_FUNCTION)
+      gmprt_lua_put_upvalues(encoder, top + 1, step, node->code);
+    else if (node->kind == GMPRT_NODE_NAME)
+      put_name(encoder, top + 1);
+    lua_settop(encoder->L, top);
+  }
+}
+
+/* Drafts */
+
+/* Long strings go straight from Lua's memory to the end of the message. */
+static void copy_long_strings(gmprt_lua_encoder *encoder, gmprt_lua_message *message) {
+  size_t offset = encoder->bytes.count;
+  for (size_t number = 0; number < message->node_count; number++) {
+    gmprt_lua_node *node = &message->nodes[number];
+    if (node->kind != GMPRT_NODE_STRING)
+      continue;
+    gmprt_lua_push_step(encoder, encoder->first_step + number);
+    memcpy(gmprt_lua_message_bytes(message) + offset, lua_tostring(encoder->L, -1), node->length);
+    lua_pop(encoder->L, 1);
+    node->offset = offset;
+    offset += node->length;
+  }
+}
+
+static void begin(gmprt_lua_encoder *encoder, gmprt_lua_snapshot *snapshot) {
+  if (encoder->steps.count == 0 && encoder->drafts.count == 0)
+    lua_settop(encoder->L, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + STACK_ANCHORS - 1);
+  encoder->snapshot = snapshot;
+  encoder->first_step = encoder->steps.count;
+  encoder->bytes.count = 0;
+  encoder->long_string_bytes = 0;
+  encoder->has_strings = false;
+}
+
+/* Finalizers may run here, as at any allocation. */
+static gmprt_lua_message *allocate(gmprt_lua_encoder *encoder, int value_count) {
+  size_t byte_count = encoder->bytes.count + encoder->long_string_bytes;
+  size_t size = gmprt_lua_message_size(encoder->nodes.count, byte_count);
+  gmprt_account *payer = NULL;
+  if (gmprt_unlikely(gmprt_lua_is_sample(encoder->heap, size))) {
+    payer = encoder->snapshot ? encoder->heap->account : encoder->payer;
+    gmprt_lua_charge(encoder->L, encoder->heap, payer, gmprt_lua_sample_size(size));
+  }
+  gmprt_lua_message *message = gmprt_lua_message_new(value_count, encoder->nodes.count, byte_count);
+  if (!message) {
+    gmprt_account_refund(payer, gmprt_lua_sample_size(size));
+    gmprt_lua_transfer_exhausted(encoder->L);
+  }
+  message->account = payer;
+  return message;
+}
+
+static gmprt_lua_message *finish(gmprt_lua_encoder *encoder, int value_count) {
+  put_contents(encoder);
+  size_t node_count = encoder->nodes.count, byte_count = encoder->bytes.count;
+  gmprt_lua_message *message = allocate(encoder, value_count);
+  message->has_strings = encoder->has_strings;
+  if (node_count > 0)
+    memcpy(message->nodes, encoder->nodes.items, node_count * sizeof *message->nodes);
+  if (byte_count > 0)
+    memcpy(gmprt_lua_message_bytes(message), encoder->bytes.items, byte_count);
+  if (encoder->long_string_bytes > 0)
+    copy_long_strings(encoder, message);
+  encoder->first_serial += node_count;
+  encoder->nodes.count = 0;
+  return message;
+}
+
+void gmprt_lua_draft(gmprt_lua_encoder *encoder, int first, int count) {
+  begin(encoder, NULL);
+  gmprt_lua_encoder_add(encoder, drafts, NULL);
+  for (int i = 0; i < count; i++) {
+    gmprt_lua_put_value(encoder, first + i);
+    encoder->via.position++;
+  }
+  encoder->drafts.items[encoder->drafts.count - 1] = finish(encoder, count);
+}
+
+void gmprt_lua_draft_snapshot(gmprt_lua_encoder *encoder) {
+  gmprt_lua_snapshot *snapshot = encoder->snapshots.items[encoder->snapshots.count - 1];
+  begin(encoder, snapshot);
+  for (size_t i = 0; i < encoder->wanted.count; i++) {
+    encoder->via = (gmprt_lua_step){.edge = GMPRT_EDGE_SAME, .parent = encoder->wanted.items[i]};
+    gmprt_lua_push_step(encoder, encoder->via.parent);
+    node_of(encoder, lua_gettop(encoder->L), LUA_TTABLE);
+    lua_pop(encoder->L, 1);
+  }
+  encoder->wanted.count = 0;
+  snapshot->message = finish(encoder, 0);
+}

@@ -1,0 +1,248 @@
+/* heap.h: a set of goroutines that never run at once, and so may share data without locks.
+ *
+ * The Ps schedule a heap as one job; inside it, the heap picks among its own goroutines. The main
+ * heap needs no P: it runs on the host's thread while its main goroutine is parked.
+ *
+ * A goroutine that holds no C stack (it has not started, or its language can suspend it) is run by
+ * `ops->resume` on a borrowed stack, the Lua stack. If it calls gmprt_park it keeps that stack, and
+ * the heap goes on with another.
+ *
+ * Invariants:
+ *   - At most one thread is inside a heap. Fields without a note belong to that thread.
+ *   - Other threads touch only `inbox`. Whoever changes it from IDLE must get the heap run.
+ */
+#ifndef GMPRT_HEAP_H
+#define GMPRT_HEAP_H
+
+#include "platform/stack.h"
+#include "sched/timers.h"
+
+#define GMPRT_ROUTINE_PICKS 64 /* A power of two. One pick in so many takes the slow path. */
+
+typedef struct gmprt_label gmprt_label;
+
+typedef struct gmprt_heap_ops {
+  /* Runs `g` until it ends or suspends itself, having begun a wait or called gmprt_heap_requeue. */
+  void (*resume)(gmprt_heap *heap, gmprt_g *g);
+  /* Returns PENDING if the running goroutine may wait now, or else the status to refuse it with.
+   * Called with locks held, and only if `*heap->must_check` or its `must_check` is set. */
+  gmprt_status (*may_block)(gmprt_heap *heap);
+  /* Does gmprt_park for C code that knows nothing of the language: calls gmprt_heap_park. */
+  void (*park)(gmprt_heap *heap);
+  /* Called in a signal handler when a slice is over. Arranges for gmprt_heap_checkpoint. */
+  void (*interrupt)(gmprt_heap *heap);
+  /* Called between goroutines after gmprt_heap_nudge. May start and wake them, but not block. */
+  void (*attend)(gmprt_heap *heap);
+  /* Main heap only: nothing can ever wake any goroutine. Must wake or start one. */
+  void (*deadlock)(gmprt_heap *heap);
+  /* Main heap only: called before and after its thread sleeps. A signal may end that sleep. May
+   * wake goroutines. */
+  void (*doze)(gmprt_heap *heap, bool before);
+  /* Ends the heap: its last goroutine is gone, or the runtime is closing. In that case it calls
+   * gmprt_wait_abandon on those left. Runs outside any goroutine. Not called for the main heap. */
+  void (*close)(gmprt_heap *heap);
+  /* Frees the heap and its goroutines, once no other thread can be waking them. */
+  void (*destroy)(gmprt_heap *heap);
+  /* Optional. Called on the slow path of a switch, which is taken at least once a slice and before
+   * the heap is idle. `current` is NULL, or the goroutine that has just stopped. */
+  void (*pause)(gmprt_heap *heap);
+  /* Optional. Says what a trace calls `g`. */
+  void (*label)(gmprt_heap *heap, const gmprt_g *g, gmprt_label *label);
+  /* Optional. Called in a fork handler, in a child that cannot use the heap. May only store. */
+  void (*forked)(gmprt_heap *heap);
+} gmprt_heap_ops;
+
+struct gmprt_heap {
+  gmprt_g *current; /* The running goroutine; NULL between goroutines. */
+  const gmprt_heap_ops *ops;
+  gmprt_runtime *rt;
+  const unsigned char *must_check; /* See `may_block`. Set before any goroutine runs. */
+
+  gmprt_batch ready;        /* Woken, oldest first. */
+  gmprt_link fresh;         /* Not yet started: newest family first, each family in order. */
+  gmprt_link *youngest;     /* The last that the running goroutine started, or `&fresh`. */
+  gmprt_batch covered;      /* See gmprt_heap_step_aside. */
+  gmprt_batch next_step;    /* Have yielded, or spent the budget, during a step. */
+  gmprt_timers timers;      /* Of its goroutines' waits. */
+  gmprt_stack_cache *cache; /* Of the thread that is inside. */
+  gmprt_stack *stack;       /* The one that it is running on, or was preempted on. */
+  uint32_t switches;        /* Goroutines picked so far; wraps. */
+  uint32_t promised_switch; /* The pick that gmprt_heap_start_next has spoken for. */
+  uint32_t overtakings;     /* Goroutines lately put in front of others in `fresh`. */
+  uint32_t stacks_held;     /* By parked goroutines. */
+  uint32_t routine_mask;    /* On `switches`; 0 while traced, so that every pick is slow. */
+  const void *untraced; /* The heap itself; while traced, no heap, so that every wake is slow. */
+  uint64_t random;
+  bool slow_path;         /* The next pick cannot be a routine one. */
+  bool is_forked;         /* In the child of a fork, it may neither block nor lock an object. */
+  bool shuffled;          /* Picks are random. */
+  bool has_preempt_timer; /* Its slices end. */
+  bool must_announce;     /* The host's descriptor does not yet say that there is work. */
+  uint32_t step_switches; /* `switches` at the first pick of the present step. */
+
+  /* Shared with the signal handler of the thread that is inside. */
+  _Atomic gmprt_time step_until; /* The end of the present step's budget; 0 outside a step. */
+  atomic_uint run_ticks;         /* Half slices that the running goroutine has used. */
+  atomic_uint turn_ticks;        /* Half slices since the last checkpoint. */
+  atomic_uint samples;           /* Half slices that the profiler has yet to account for. */
+  _Atomic gmprt_time cpu;        /* Used in all, to half a slice. Anyone may read it. */
+
+  atomic_size_t goroutines; /* Written from inside, read by anyone. */
+  gmprt_g *main;            /* Constant. The main goroutine; NULL in other heaps. */
+  int64_t number;           /* Constant. 0 for the main heap, and then in order of launch. */
+  struct gmprt_m *m;        /* The M that is inside, or that it is tied to. */
+  bool tied;                /* Only `m` may run it. */
+  bool thread_locked;       /* Tied for good. */
+  bool stepping_aside;      /* The goroutine that is parking has made no progress. */
+  bool has_timer;           /* `heap_g` may be among the runtime's timers. */
+  atomic_bool entered;      /* A thread is inside, is tied to it, or has closed it. */
+  gmprt_g heap_g;           /* Stands for the heap in the scheduler. */
+  gmprt_link link;          /* rt->timers_lock */
+  atomic_bool nudged;       /* Whether `nudge` is in the inbox. */
+  gmprt_job nudge;
+
+  _Alignas(GMPRT_CACHE_LINE) _Atomic(gmprt_job *) inbox; /* Woken from outside, newest first. */
+};
+
+/* Life */
+
+/* Prepares `heap`, which is zeroed, as the main heap, with `main` running on the caller's stack.
+ * Returns OK, NOMEM or EXHAUSTED. gmprt_close destroys it. */
+gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
+                                  gmprt_g *main);
+
+/* Prepares `heap`, which is zeroed, and hands it to the Ps with `first` as its one goroutine.
+ * Returns OK; or NOMEM, EXHAUSTED, FORKED or CLOSED, and then both are still the caller's. */
+gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
+                               gmprt_g *first);
+
+/* From any thread. NULL if the runtime has none. */
+gmprt_heap *gmprt_main_heap(gmprt_runtime *rt);
+
+/* The first half of gmprt_close: ends the threads and closes every heap but the main one, which can
+ * then put its own affairs in order undisturbed. */
+void gmprt_stop(gmprt_runtime *rt);
+
+/* Has `ops->attend` called soon. From any thread, while the heap is known to be alive. */
+void gmprt_heap_nudge(gmprt_heap *heap);
+
+/* Calls `visit` on each heap, other than the main one, that has nothing to run. The caller is
+ * inside that heap meanwhile, but must run none of its code. */
+void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
+                           void *context);
+
+void gmprt_heap_nudge_all(gmprt_runtime *rt); /* All but the main heap. */
+
+/* Says that a heap which is ending has given `bytes` back to malloc. */
+void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes);
+
+/* Whether the heap is asleep with nothing to run. A hint, from any thread. */
+bool gmprt_heap_is_idle(const gmprt_heap *heap);
+
+/* Goroutines. All of these are called from inside the heap. */
+
+/* Adds a goroutine, which will be run by `ops->resume`. Initialises `g`. */
+void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g);
+
+/* The last goroutine that the running one has started, or NULL. It may stand for further ones. */
+static inline gmprt_g *gmprt_heap_youngest(gmprt_heap *heap) {
+  bool has_one = heap->youngest != &heap->fresh && !heap->shuffled;
+  return has_one ? gmprt_container_of(heap->youngest, gmprt_g, waiter.link) : NULL;
+}
+
+/* Initialises `g`, which is counted already, and has it picked next. */
+void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g);
+
+/* Counts a goroutine as ended. */
+static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_counter_add(&heap->goroutines, -1); }
+
+/* Returns PENDING if the running goroutine may park now, or else the reason why not. */
+static inline gmprt_status gmprt_heap_may_park(gmprt_heap *heap) {
+  if (!gmprt_stack_cache_reserve(heap->cache))
+    return GMPRT_NOMEM;
+  bool must_check = *heap->must_check || heap->current->must_check;
+  return gmprt_unlikely(must_check) ? heap->ops->may_block(heap) : GMPRT_PENDING;
+}
+
+/* Holds `g`, the running goroutine, on its C stack until it is woken. */
+void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g);
+
+/* Returns call(argument). Meanwhile gmprt_running_g knows the main goroutine too. */
+gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), void *argument);
+
+/* Puts the running goroutine behind all that are runnable or, during a step, off until the next.
+ * It must park next. */
+void gmprt_heap_requeue(gmprt_heap *heap);
+
+/* Parks the running goroutine until some other has run. */
+void gmprt_heap_step_aside(gmprt_heap *heap);
+
+/* Whether the running goroutine can afford to park on its C stack. That is the fast way, but costs
+ * pages, so it is for a few goroutines, and for some more whose waits are `short_waiter`. */
+bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool short_waiter);
+
+/* Makes ready whatever is in the inbox or has come due. */
+void gmprt_heap_collect(gmprt_heap *heap);
+
+static inline bool gmprt_heap_has_runnable(const gmprt_heap *heap) {
+  return heap->ready.head || !gmprt_list_is_empty(&heap->fresh);
+}
+
+/* Makes picks and selects repeatable. Seed 0 keeps the usual order; any other shuffles it. */
+void gmprt_heap_seed(gmprt_heap *heap, uint64_t seed);
+void gmprt_heap_unseed(gmprt_heap *heap);
+
+/* Steps. These are for the main goroutine. */
+
+/* Returns whether any goroutine is ready. If so the caller must park, without a wait: it is picked
+ * again once none is ready, or `budget` is spent. */
+bool gmprt_heap_begin_step(gmprt_heap *heap, gmprt_time budget);
+
+/* How long until a step would have work: 0 for now, GMPRT_NEVER if no timer is running. */
+gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap);
+
+/* A descriptor that is readable when a step would have work, or -1 with errno set. */
+int gmprt_heap_descriptor(gmprt_heap *heap);
+
+/* Slices */
+
+/* Whether a step is under way and has spent its budget. Safe in a signal handler. */
+static inline bool gmprt_heap_budget_is_spent(const gmprt_heap *heap) {
+  gmprt_time until = gmprt_load_relaxed(&heap->step_until);
+  return until != 0 && gmprt_clock() >= until;
+}
+
+/* Called by the running goroutine soon after `ops->interrupt`. Lets other heaps have the P, keeping
+ * the thread meanwhile unless `may_move`; collects due timers and wake-ups; never returns if the
+ * runtime is closing. Returns whether siblings are waiting to run. */
+bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move);
+
+/* gmprt_heap_requeue, for a goroutine whose slice or whose step's budget has ended. */
+void gmprt_heap_preempt(gmprt_heap *heap);
+
+/* CPU time that the running goroutine has used since it was last picked, to half a slice. */
+gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);
+
+/* The length of a slice. */
+gmprt_time gmprt_slice(gmprt_runtime *rt);
+
+/* While on, each half slice adds to its heap's `samples` and calls `ops->interrupt`. */
+void gmprt_set_sampling(gmprt_runtime *rt, bool on);
+
+/* Whether the running goroutine has used up its slice. Safe in a signal handler. */
+static inline bool gmprt_heap_slice_is_over(const gmprt_heap *heap) {
+  return gmprt_load_relaxed(&heap->run_ticks) >= 2;
+}
+
+/* Makes slices end on the calling thread, which runs the main heap. Parking does so by itself.
+ * Returns false if the system has no timer to spare, or the heap `is_forked`. */
+bool gmprt_heap_watch_thread(gmprt_heap *heap);
+
+/* Whether more than one thread has ever run the main heap. Safe in a signal handler. */
+bool gmprt_heap_has_changed_thread(const gmprt_heap *heap);
+
+/* Keeps the heap on its present thread, and other work off that thread, until the heap ends.
+ * Returns false if that would leave no thread for other work. */
+bool gmprt_heap_lock_thread(gmprt_heap *heap);
+
+#endif

@@ -1,0 +1,329 @@
+/* descriptor.c: turns, attempts and waits for readiness.
+ *
+ * Invariants:
+ *   - An operation waits only if no event has come since just before its last attempt, so an edge
+ *     is never missed.
+ *   - While it waits for readiness, its waiter's value points to the poller that counts it; during
+ *     any other wait that pointer is NULL.
+ *   - In the child of a fork no lock is taken and no poller is touched: they are the parent's.
+ */
+#include <errno.h>
+#include <unistd.h>
+
+#include "heap/heap.h"
+#include "netpoll/watch.h"
+
+static const gmprt_descriptor_type *type_of(const gmprt_descriptor *descriptor) {
+  return (const gmprt_descriptor_type *)descriptor->object.type;
+}
+
+void *gmprt_descriptor_new(gmprt_runtime *rt, const gmprt_descriptor_type *type, size_t size,
+                           int fd) {
+  gmprt_descriptor *descriptor = calloc(1, size);
+  if (!descriptor) {
+    close(fd);
+    return NULL;
+  }
+  gmprt_object_init(&descriptor->object, &type->base, rt);
+  descriptor->fd = fd;
+  for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
+    gmprt_list_init(&descriptor->turn_queue[direction]);
+    gmprt_list_init(&descriptor->ready_queue[direction]);
+    atomic_init(&descriptor->timeout[direction], GMPRT_NEVER);
+  }
+  gmprt_object_share(&descriptor->object);
+  return descriptor;
+}
+
+/* Closing */
+
+/* Returns false if it was closed already. */
+static bool mark_closed(gmprt_descriptor *descriptor, gmprt_batch *woken) {
+  gmprt_object *object = &descriptor->object;
+  gmprt_object_lock(object);
+  bool was_open = !descriptor->closed;
+  descriptor->closed = true;
+  for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
+    gmprt_waitq_claim_all(object, &descriptor->ready_queue[direction], GMPRT_CLOSED, woken);
+    gmprt_waitq_claim_all(object, &descriptor->turn_queue[direction], GMPRT_CLOSED, woken);
+  }
+  gmprt_object_unlock(object);
+  return was_open;
+}
+
+static void close_number(gmprt_descriptor *descriptor) {
+  /* Attempts never block, so this is brief. Acquire: pairs with leave. */
+  unsigned rounds = 0;
+  while (atomic_load_explicit(&descriptor->attempts, memory_order_acquire) > 0)
+    gmprt_back_off(&rounds);
+  for (int i = 0; i < 2; i++) {
+    if (descriptor->watches[i])
+      gmprt_watch_retire(descriptor->watches[i]);
+    descriptor->watches[i] = NULL;
+  }
+  if (type_of(descriptor)->closing)
+    type_of(descriptor)->closing(descriptor);
+  if (!descriptor->borrowed)
+    close(descriptor->fd);
+}
+
+void gmprt_descriptor_close(gmprt_heap *from, gmprt_descriptor *descriptor) {
+  if (gmprt_is_forked(descriptor->object.rt)) {
+    if (!descriptor->closed && !descriptor->borrowed)
+      close(descriptor->fd);
+    descriptor->closed = true;
+    return;
+  }
+  gmprt_batch woken = {0};
+  if (mark_closed(descriptor, &woken))
+    close_number(descriptor);
+  gmprt_wake_all(from, &woken);
+}
+
+void gmprt_descriptor_shut(gmprt_object *object) {
+  gmprt_descriptor_close(NULL, (gmprt_descriptor *)object);
+}
+
+void gmprt_descriptor_destroy(gmprt_object *object) {
+  gmprt_descriptor *descriptor = (gmprt_descriptor *)object;
+  gmprt_descriptor_close(NULL, descriptor);
+  if (type_of(descriptor)->clean)
+    type_of(descriptor)->clean(descriptor);
+  free(descriptor);
+}
+
+/* Keeping the number open. The caller of both holds the lock. */
+
+static void enter(gmprt_descriptor *descriptor) { gmprt_counter_add(&descriptor->attempts, 1); }
+
+static void leave(gmprt_descriptor *descriptor) {
+  /* Release: the closer sees all that the attempt did. */
+  atomic_store_explicit(&descriptor->attempts, gmprt_load_relaxed(&descriptor->attempts) - 1,
+                        memory_order_release);
+}
+
+gmprt_status gmprt_descriptor_pin(gmprt_descriptor *descriptor) {
+  if (gmprt_is_forked(descriptor->object.rt))
+    return GMPRT_FORKED;
+  gmprt_object_lock(&descriptor->object);
+  bool is_open = !descriptor->closed;
+  if (is_open)
+    enter(descriptor);
+  gmprt_object_unlock(&descriptor->object);
+  return is_open ? GMPRT_OK : GMPRT_CLOSED;
+}
+
+void gmprt_descriptor_unpin(gmprt_descriptor *descriptor) {
+  gmprt_object_lock(&descriptor->object);
+  leave(descriptor);
+  gmprt_object_unlock(&descriptor->object);
+}
+
+/* Events */
+
+void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *event,
+                             gmprt_batch *ready) {
+  gmprt_object *object = &descriptor->object;
+  gmprt_object_lock(object);
+  descriptor->irregular |= event->irregular;
+  for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
+    if (!event->ready[direction])
+      continue;
+    descriptor->events[direction]++;
+    if (!gmprt_list_is_empty(&descriptor->ready_queue[direction]))
+      gmprt_waitq_claim_all(object, &descriptor->ready_queue[direction], GMPRT_PENDING, ready);
+  }
+  gmprt_object_unlock(object);
+}
+
+void gmprt_descriptor_signal(gmprt_descriptor *descriptor, gmprt_direction direction) {
+  gmprt_event event = {0};
+  gmprt_batch ready = {0};
+  event.ready[direction] = true;
+  gmprt_descriptor_notify(descriptor, &event, &ready);
+  gmprt_wake_all(NULL, &ready);
+}
+
+/* Operations. The static functions below are called, and return, with the lock held. */
+
+gmprt_time gmprt_io_deadline(gmprt_time timeout) {
+  if (timeout == GMPRT_NOWAIT || timeout == GMPRT_NEVER)
+    return timeout;
+  return gmprt_time_add(gmprt_clock(), timeout);
+}
+
+gmprt_status gmprt_attempt_status(int error) {
+  if (error == EAGAIN)
+    return GMPRT_PENDING;
+  return error == EINTR ? GMPRT_AGAIN : gmprt_system_status(error);
+}
+
+/* The one place where an I/O deadline meets the timers. */
+static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_time deadline,
+                            gmprt_poller *poller) {
+  gmprt_status status = gmprt_wait_on(io->g, &io->descriptor->object, queue, io->reason, deadline);
+  if (status == GMPRT_PENDING) {
+    io->g->waiter.value = gmprt_pointer(poller);
+    if (poller)
+      gmprt_poller_count_waiter(poller, 1);
+  }
+  return status;
+}
+
+static gmprt_status take_turn(gmprt_io *io) {
+  gmprt_descriptor *descriptor = io->descriptor;
+  if (descriptor->turn_taken[io->direction])
+    return wait_in(io, &descriptor->turn_queue[io->direction], io->deadline, NULL);
+  descriptor->turn_taken[io->direction] = true;
+  io->flags |= GMPRT_IO_HAS_TURN;
+  return GMPRT_OK;
+}
+
+static gmprt_watch *find_watch(const gmprt_descriptor *descriptor, const gmprt_poller *poller) {
+  for (int i = 0; i < 2; i++)
+    if (descriptor->watches[i] && descriptor->watches[i]->poller == poller)
+      return descriptor->watches[i];
+  return NULL;
+}
+
+/* Lets go of the lock meanwhile, as the poller's comes first. Returns AGAIN or NOMEM. */
+static gmprt_status add_watch(gmprt_descriptor *descriptor, gmprt_poller *poller) {
+  enter(descriptor);
+  gmprt_object_unlock(&descriptor->object);
+  gmprt_watch *watch = gmprt_watch_new(poller, descriptor);
+  gmprt_object_lock(&descriptor->object);
+  if (find_watch(descriptor, poller))
+    free(watch);
+  else
+    descriptor->watches[descriptor->watches[0] != NULL] = watch;
+  leave(descriptor);
+  return watch ? GMPRT_AGAIN : GMPRT_NOMEM;
+}
+
+/* Begins a wait for `io->blocked_on`, or returns AGAIN if an event has come meanwhile. */
+static gmprt_status wait_for_event(gmprt_io *io, gmprt_poller *poller) {
+  gmprt_descriptor *descriptor = io->descriptor;
+  if (!descriptor->closed && !find_watch(descriptor, poller) &&
+      add_watch(descriptor, poller) == GMPRT_NOMEM)
+    return GMPRT_NOMEM;
+  if (descriptor->closed || descriptor->events[io->blocked_on] != io->events[io->blocked_on])
+    return GMPRT_AGAIN;
+  int error = gmprt_watch_arm(find_watch(descriptor, poller), io->blocked_on);
+  if (error)
+    return gmprt_system_status(error);
+  gmprt_status status = wait_in(io, &descriptor->ready_queue[io->blocked_on], io->deadline, poller);
+  if (status != GMPRT_TIMEOUT)
+    return status;
+  io->flags |= GMPRT_IO_EXPIRED;
+  return GMPRT_AGAIN;
+}
+
+/* Begins a wait for a time. Closing the descriptor still ends it. */
+static gmprt_status pause_until(gmprt_io *io, gmprt_time when) {
+  if (io->descriptor->closed)
+    return GMPRT_CLOSED;
+  gmprt_status status = wait_in(io, &io->descriptor->ready_queue[io->direction],
+                                gmprt_earlier(when, io->deadline), NULL);
+  if (when >= io->deadline)
+    return status;
+  if (status == GMPRT_PENDING)
+    io->flags |= GMPRT_IO_PAUSED;
+  return status == GMPRT_TIMEOUT ? GMPRT_AGAIN : status;
+}
+
+static gmprt_status attempt_once(gmprt_io *io) {
+  gmprt_descriptor *descriptor = io->descriptor;
+  bool expired = io->deadline == GMPRT_NOWAIT || (io->flags & GMPRT_IO_EXPIRED);
+  io->blocked_on = io->direction;
+  io->pause_until = 0;
+  io->events[GMPRT_READ] = descriptor->events[GMPRT_READ];
+  io->events[GMPRT_WRITE] = descriptor->events[GMPRT_WRITE];
+  /* A last attempt asks the kernel, since the poller may not have run for a while. */
+  io->events_are_complete = !expired && !descriptor->irregular;
+
+  enter(descriptor);
+  gmprt_object_unlock(&descriptor->object);
+  gmprt_status status = io->attempt(io);
+  bool must_wait = status == GMPRT_PENDING && !expired;
+  gmprt_poller *poller = must_wait ? gmprt_poller_for(descriptor->object.rt, io->g) : NULL;
+  gmprt_object_lock(&descriptor->object);
+  leave(descriptor);
+
+  if (must_wait && io->pause_until)
+    return pause_until(io, io->pause_until);
+  if (must_wait)
+    return poller ? wait_for_event(io, poller) : GMPRT_EXHAUSTED;
+  return status == GMPRT_PENDING ? GMPRT_TIMEOUT : status;
+}
+
+/* A goroutine whose peer keeps up with it never has to wait, and would starve its siblings. So once
+ * its slice is over, it waits for a moment that has already passed. */
+static bool give_way(gmprt_io *io) {
+  gmprt_heap *heap = io->g->heap;
+  return gmprt_unlikely(heap && gmprt_heap_slice_is_over(heap)) &&
+         pause_until(io, 1) == GMPRT_PENDING;
+}
+
+static gmprt_status advance(gmprt_io *io) {
+  gmprt_descriptor *descriptor = io->descriptor;
+  gmprt_status status;
+  do {
+    if (gmprt_is_canceled(descriptor->object.rt, io->g))
+      return GMPRT_CANCELED;
+    if (descriptor->closed)
+      return GMPRT_CLOSED;
+    status = io->flags & GMPRT_IO_HAS_TURN ? GMPRT_OK : take_turn(io);
+    if (status == GMPRT_OK)
+      status = give_way(io) ? GMPRT_PENDING : attempt_once(io);
+  } while (status == GMPRT_AGAIN);
+  return status;
+}
+
+gmprt_status gmprt_io_begin(gmprt_io *io) {
+  gmprt_object *object = &io->descriptor->object;
+  if (gmprt_unlikely(gmprt_is_forked(object->rt)))
+    return GMPRT_FORKED;
+  gmprt_object_lock(object);
+  gmprt_status status = advance(io);
+  gmprt_object_unlock(object);
+  return status;
+}
+
+gmprt_status gmprt_io_continue(gmprt_io *io, gmprt_status woken) {
+  gmprt_poller *poller = io->g->waiter.value.as.pointer;
+  if (poller)
+    gmprt_poller_count_waiter(poller, -1);
+  bool paused = io->flags & GMPRT_IO_PAUSED;
+  io->flags &= ~(unsigned)GMPRT_IO_PAUSED;
+  if (woken == GMPRT_OK)
+    io->flags |= GMPRT_IO_HAS_TURN;
+  else if (woken == GMPRT_TIMEOUT && poller)
+    io->flags |= GMPRT_IO_EXPIRED;
+  else if (woken != GMPRT_PENDING && !(woken == GMPRT_TIMEOUT && paused))
+    return woken;
+  return gmprt_io_begin(io);
+}
+
+gmprt_status gmprt_io_run(gmprt_io *io) {
+  gmprt_status status = gmprt_io_begin(io);
+  while (status == GMPRT_PENDING) {
+    gmprt_park(io->g);
+    status = gmprt_io_continue(io, gmprt_wait_end(io->g));
+  }
+  return status;
+}
+
+void gmprt_io_end(gmprt_io *io) {
+  gmprt_descriptor *descriptor = io->descriptor;
+  if (!(io->flags & GMPRT_IO_HAS_TURN) || gmprt_is_forked(descriptor->object.rt))
+    return;
+  io->flags &= ~(unsigned)GMPRT_IO_HAS_TURN;
+  gmprt_waitq *queue = &descriptor->turn_queue[io->direction];
+  gmprt_object_lock(&descriptor->object);
+  gmprt_waiter *next =
+      gmprt_list_is_empty(queue) ? NULL : gmprt_waitq_claim(&descriptor->object, queue, GMPRT_OK);
+  descriptor->turn_taken[io->direction] = next != NULL;
+  gmprt_object_unlock(&descriptor->object);
+  if (next)
+    gmprt_wake(io->g->heap, next->g);
+}

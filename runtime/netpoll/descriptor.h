@@ -1,0 +1,132 @@
+/* descriptor.h: a non-blocking file descriptor that goroutines wait on, and one operation on it.
+ *
+ * An operation supplies `attempt`, which makes a system call. The rest is the same for all:
+ *
+ *     status = gmprt_io_begin(io);               take the direction's turn, attempt, begin a wait
+ *     while (status == GMPRT_PENDING) {
+ *       gmprt_park(g);                           or lua_yieldk
+ *       status = gmprt_io_continue(io, gmprt_wait_end(g));
+ *     }
+ *     gmprt_io_end(io);                          pass the turn on
+ *
+ * Invariants:
+ *   - One operation in each direction has the turn; the others queue in order.
+ *   - The number stays open during an attempt, so no call can reach its next owner.
+ *   - A descriptor is always shared, as a poller may run on any thread.
+ */
+#ifndef GMPRT_DESCRIPTOR_H
+#define GMPRT_DESCRIPTOR_H
+
+#include "platform/poller.h"
+#include "sched/wait.h"
+
+typedef struct gmprt_descriptor gmprt_descriptor;
+
+typedef struct gmprt_descriptor_type {
+  gmprt_object_type base; /* Start it with GMPRT_DESCRIPTOR_BASE. */
+  /* Optional. Called once, with no attempt under way, just before the number is closed. It may
+   * keep the number by setting `borrowed`. Not called in the child of a fork. */
+  void (*closing)(gmprt_descriptor *descriptor);
+  /* Optional. Frees what the descriptor owns, but not the descriptor. */
+  void (*clean)(gmprt_descriptor *descriptor);
+} gmprt_descriptor_type;
+
+void gmprt_descriptor_destroy(gmprt_object *object);
+void gmprt_descriptor_shut(gmprt_object *object);
+#define GMPRT_DESCRIPTOR_BASE(name)                                                                \
+  { name, gmprt_descriptor_destroy, gmprt_descriptor_shut }
+
+/* The first member of a stream or a socket. The object's lock guards the fields without a note. */
+struct gmprt_descriptor {
+  gmprt_object object;
+  gmprt_waitq turn_queue[2], ready_queue[2]; /* By direction, as are the other pairs. */
+  gmprt_watch *watches[2];       /* One for each of the runtime's pollers, in any order. */
+  _Atomic gmprt_time timeout[2]; /* Anyone. For each call from Lua. */
+  uint32_t events[2];            /* Seen so far; wraps. */
+  atomic_uint attempts;          /* Under way. Read without the lock by the closer. */
+  int fd;                        /* Constant. */
+  bool turn_taken[2];
+  bool irregular; /* See gmprt_event. */
+  bool closed;
+  bool borrowed; /* Constant until it closes. The number is another's to close, after us. */
+};
+
+/* Allocates `size` zeroed bytes that begin with a descriptor, which takes over `fd`. Returns NULL,
+ * with `fd` closed, when out of memory. */
+void *gmprt_descriptor_new(gmprt_runtime *rt, const gmprt_descriptor_type *type, size_t size,
+                           int fd);
+
+/* Closes the number, and ends every operation with CLOSED. Harmless to repeat. Never parks. */
+void gmprt_descriptor_close(gmprt_heap *from, gmprt_descriptor *descriptor);
+
+/* Keeps the number open for a call that does not block, such as setsockopt. Returns OK, and then
+ * the caller must unpin; or CLOSED or FORKED. */
+gmprt_status gmprt_descriptor_pin(gmprt_descriptor *descriptor);
+void gmprt_descriptor_unpin(gmprt_descriptor *descriptor);
+
+/* Acts as an event would, for one who has taken from the kernel what others may be waiting for. */
+void gmprt_descriptor_signal(gmprt_descriptor *descriptor, gmprt_direction direction);
+
+/* Operations */
+
+/* An attempt's result when it got somewhere, and should be made again. */
+#define GMPRT_AGAIN ((gmprt_status)2)
+
+/* The real deadline of an I/O call that may take `timeout`. All of them are made here. */
+gmprt_time gmprt_io_deadline(gmprt_time timeout);
+
+typedef struct gmprt_io gmprt_io;
+
+/* Embed it first in a struct that holds the arguments. Only `deadline`, `progress` and `flags` need
+ * to outlast a wait; the rest may be built anew for gmprt_io_continue. */
+struct gmprt_io {
+  gmprt_descriptor *descriptor;
+  gmprt_g *g;
+  /* Never blocks, and runs without the lock. Returns AGAIN; PENDING to wait for `blocked_on`; or
+   * the operation's result. */
+  gmprt_status (*attempt)(gmprt_io *io);
+  const char *reason; /* For reports: "read". */
+  gmprt_direction direction;
+
+  gmprt_time deadline;
+  size_t progress; /* The attempt's own; starts at zero. */
+  unsigned flags;  /* Start at zero. */
+
+  /* Set for each attempt. */
+  gmprt_direction blocked_on; /* Starts as `direction`. */
+  gmprt_time pause_until;   /* Starts as 0. With PENDING: wait for this time, not for readiness. */
+  uint32_t events[2];       /* The descriptor's, just before. */
+  bool events_are_complete; /* An unchanged count shows that nothing is worth a system call. */
+};
+
+enum {
+  GMPRT_IO_HAS_TURN = 1,
+  GMPRT_IO_EXPIRED = 2, /* The deadline has passed: attempts go on only until one would block. */
+  GMPRT_IO_PAUSED = 4,  /* The present wait ends before the deadline. */
+};
+
+/* An operation that lacks only its goroutine and its deadline. */
+static inline gmprt_io gmprt_io_make(gmprt_descriptor *descriptor, gmprt_direction direction,
+                                     const char *reason, gmprt_status (*attempt)(gmprt_io *io)) {
+  return (gmprt_io){
+      .descriptor = descriptor, .attempt = attempt, .reason = reason, .direction = direction};
+}
+
+/* Each returns PENDING once a wait has begun, or else the result: the attempt's, CLOSED, TIMEOUT,
+ * CANCELED, FORKED, NOMEM, or whatever else a wait may give. */
+gmprt_status gmprt_io_begin(gmprt_io *io);
+gmprt_status gmprt_io_continue(gmprt_io *io, gmprt_status woken);
+
+/* Both of them, parking on the C stack. */
+gmprt_status gmprt_io_run(gmprt_io *io);
+
+/* Passes the turn on, if the operation has it. */
+void gmprt_io_end(gmprt_io *io);
+
+/* The status for an errno, and what an attempt returns for one. */
+static inline gmprt_status gmprt_system_status(int error) {
+  return (gmprt_status)(GMPRT_SYSTEM + error);
+}
+gmprt_status gmprt_attempt_status(int error);
+
+#endif

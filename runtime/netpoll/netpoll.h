@@ -1,0 +1,44 @@
+/* netpoll.h: the netpoller, as the scheduler sees it.
+ *
+ * A runtime has up to two. The main heap's thread sleeps in one, so that its sockets never cost a
+ * hop between threads and a host can watch a single descriptor. The Ms share the other.
+ *
+ * Invariants:
+ *   - At most one thread is inside gmprt_poller_poll for a given poller; the scheduler sees to it.
+ *   - Every other function may be called from any thread.
+ */
+#ifndef GMPRT_POLLER_H
+#define GMPRT_POLLER_H
+
+#include "sched/wait.h"
+
+typedef struct gmprt_poller gmprt_poller;
+
+/* Returns NULL, with errno set, when out of memory or descriptors. */
+gmprt_poller *gmprt_poller_new(void);
+
+/* Called once the runtime's last shared object is gone. */
+void gmprt_poller_free(gmprt_poller *poller);
+
+/* Waits for events until `deadline` on the real clock (GMPRT_NOWAIT: not at all), an interrupt or a
+ * signal. Claims the goroutines whose descriptors are ready, and adds them to `ready`. */
+void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *ready);
+
+/* Makes the present or the next blocking poll return. A poll that does not wait may consume it. */
+void gmprt_poller_interrupt(gmprt_poller *poller);
+
+/* A descriptor that is readable whenever a poll would return something, an interrupt included; or
+ * -1 with errno set. It belongs to the poller. Called by the thread that polls. */
+int gmprt_poller_fd(gmprt_poller *poller);
+
+/* Whether any goroutine waits for one of this poller's descriptors. One atomic load. */
+bool gmprt_poller_has_waiters(const gmprt_poller *poller);
+
+/* Whether, besides, a poll would return something. A hint; false if the back end cannot tell. */
+bool gmprt_poller_has_events(gmprt_poller *poller);
+
+/* Provided by the scheduler: the poller that is polled on behalf of `g`. It polls whenever there
+ * are waiters. Returns NULL when the Ms' poller is needed and cannot be started. */
+gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g);
+
+#endif

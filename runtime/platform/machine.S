@@ -1,0 +1,85 @@
+/* machine.S: the switch for x86-64 and AArch64. See machine.h.
+ *
+ * A switch is like a call, so only the registers that a callee must preserve are saved. They go
+ * on the stack itself, and a context is just the stack pointer. The floating-point modes stay with
+ * the thread.
+ */
+#include "platform/machine.h"
+
+#define FUNCTION(name) .text; .balign 16; .globl name; .hidden name; .type name, %function; name:
+
+#if !defined(GMPRT_UCONTEXT) && defined(__x86_64__)
+
+/* The switch itself is in machine.h. It pops the frame pointer and the address to go on at. */
+FUNCTION(gmprt_machine_prepare)
+        lea     -32(%rsi), %rax
+        movq    $0, 0(%rax)             /* rbp: ends the chain of frames */
+        lea     first_frame(%rip), %rsi
+        mov     %rsi, 8(%rax)
+        mov     %rdx, 16(%rax)          /* start */
+        mov     %rcx, 24(%rax)          /* argument */
+        ret
+        .size   gmprt_machine_prepare, . - gmprt_machine_prepare
+
+first_frame:
+        .cfi_startproc
+        .cfi_undefined rip
+        mov     %rax, %rdi
+        pop     %rax
+        pop     %rsi
+        call    *%rax
+        ud2
+        .cfi_endproc
+
+#elif !defined(GMPRT_UCONTEXT) && defined(__aarch64__)
+
+FUNCTION(gmprt_machine_switch)
+        stp     x19, x20, [sp, #-160]!
+        stp     x21, x22, [sp, #16]
+        stp     x23, x24, [sp, #32]
+        stp     x25, x26, [sp, #48]
+        stp     x27, x28, [sp, #64]
+        stp     x29, x30, [sp, #80]
+        stp     d8, d9, [sp, #96]
+        stp     d10, d11, [sp, #112]
+        stp     d12, d13, [sp, #128]
+        stp     d14, d15, [sp, #144]
+        mov     x9, sp
+        str     x9, [x0]
+        ldr     x9, [x1]
+        mov     sp, x9
+        mov     x0, x2
+        ldp     d14, d15, [sp, #144]
+        ldp     d12, d13, [sp, #128]
+        ldp     d10, d11, [sp, #112]
+        ldp     d8, d9, [sp, #96]
+        ldp     x29, x30, [sp, #80]
+        ldp     x27, x28, [sp, #64]
+        ldp     x25, x26, [sp, #48]
+        ldp     x23, x24, [sp, #32]
+        ldp     x21, x22, [sp, #16]
+        ldp     x19, x20, [sp], #160
+        ret
+        .size   gmprt_machine_switch, . - gmprt_machine_switch
+
+FUNCTION(gmprt_machine_prepare)
+        sub     x0, x1, #160
+        stp     x2, x3, [x0]            /* x19: start; x20: argument */
+        adr     x9, first_frame
+        stp     xzr, x9, [x0, #80]      /* x29 ends the chain of frames */
+        ret
+        .size   gmprt_machine_prepare, . - gmprt_machine_prepare
+
+first_frame:
+        .cfi_startproc
+        .cfi_undefined x30
+        mov     x1, x20
+        blr     x19
+        brk     #0
+        .cfi_endproc
+
+#endif
+
+#ifdef __ELF__
+        .section .note.GNU-stack, "", %progbits
+#endif

@@ -1,0 +1,150 @@
+/* stack.c: mapping stacks, and keeping them for reuse.
+ *
+ * A stack is address space; only the pages that it has touched cost memory. Stacks move between a
+ * pool and the threads' caches in batches, so that the pool's lock is rarely taken.
+ */
+#include "platform/stack.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
+#endif
+
+enum {
+  GUARD = 64 * 1024, /* A multiple of every page size, and wider than any sane frame. */
+  SHALLOW = 64 * 1024,
+  BATCH = 32,
+  WARM_LIMIT = 2048,
+  COLOURS = 16
+};
+
+void gmprt_stack_pool_init(gmprt_stack_pool *pool, size_t size, size_t cache_limit,
+                           gmprt_stack_entry entry) {
+  gmprt_assert(cache_limit > BATCH);
+  *pool = (gmprt_stack_pool){
+      .size = (size + GUARD - 1) / GUARD * GUARD, .cache_limit = cache_limit, .entry = entry};
+}
+
+/* A guard made by mprotect splits the mapping, and a process may have only about 65,000 of those.
+ * Newer kernels keep a guard in the page table instead, so neighbouring stacks merge into one. */
+static char *map_guarded(size_t size) {
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
+  char *mapping = mmap(NULL, GUARD + size, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (mapping == MAP_FAILED)
+    return NULL;
+  madvise(mapping, GUARD + size, MADV_NOHUGEPAGE);
+  if (madvise(mapping, GUARD, MADV_GUARD_INSTALL) == 0 || mprotect(mapping, GUARD, PROT_NONE) == 0)
+    return mapping + GUARD;
+  munmap(mapping, GUARD + size);
+  return NULL;
+}
+
+static gmprt_stack *make(gmprt_stack_pool *pool) {
+  gmprt_stack *stack = calloc(1, sizeof *stack);
+  if (!stack || !(stack->base = map_guarded(pool->size))) {
+    free(stack);
+    return NULL;
+  }
+  stack->size = pool->size;
+  gmprt_lock_acquire(&pool->lock);
+  /* Tops that all lay at a page's end would compete for the same few cache sets. */
+  size_t colour = pool->made_count++ % COLOURS * 2 * GMPRT_CACHE_LINE;
+  stack->room = stack->base + stack->size - GMPRT_STACK_ROOM - colour;
+  stack->made = pool->made;
+  pool->made = stack;
+  gmprt_counter_add(&pool->in_use, 1);
+  gmprt_lock_release(&pool->lock);
+  return stack;
+}
+
+static void push(gmprt_stack **list, gmprt_stack *stack) {
+  stack->next = *list;
+  *list = stack;
+}
+
+static gmprt_stack *pop(gmprt_stack **list) {
+  gmprt_stack *stack = *list;
+  *list = stack->next;
+  return stack;
+}
+
+GMPRT_NOINLINE bool gmprt_stack_cache_refill(gmprt_stack_cache *cache) {
+  gmprt_stack_pool *pool = cache->pool;
+  gmprt_lock_acquire(&pool->lock);
+  for (; pool->warm && cache->count < BATCH; cache->count++, pool->warm_count--)
+    push(&cache->free, pop(&pool->warm));
+  gmprt_stack *cold = !cache->free && pool->cold ? pop(&pool->cold) : NULL;
+  gmprt_counter_add(&pool->in_use, cache->count + (cold != NULL));
+  gmprt_lock_release(&pool->lock);
+  if (cache->free)
+    return true;
+  if (!cold && !(cold = make(pool)))
+    return false;
+  gmprt_stack_prepare(cold, pool->entry);
+  gmprt_stack_cache_give(cache, cold);
+  return true;
+}
+
+/* A hint. Untouched pages read as zero, so a few words tell whether frames ever reached them. */
+__attribute__((no_sanitize("address"))) static bool has_been_deep(const gmprt_stack *stack) {
+  if (stack->size <= SHALLOW)
+    return false;
+  const uintptr_t *words = (const uintptr_t *)(const void *)(stack->room - SHALLOW);
+  uintptr_t marks = 0;
+  for (int i = 0; i < 16; i++)
+    marks |= words[i];
+  return marks != 0;
+}
+
+/* Gives a list of stacks to the pool, and to the kernel the pages of those not worth keeping. */
+static void give_back(gmprt_stack_pool *pool, gmprt_stack *stacks) {
+  gmprt_stack *surplus = NULL;
+  gmprt_lock_acquire(&pool->lock);
+  while (stacks) {
+    gmprt_stack *stack = pop(&stacks);
+    bool keep = pool->warm_count < WARM_LIMIT && !has_been_deep(stack);
+    push(keep ? &pool->warm : &surplus, stack);
+    pool->warm_count += keep;
+    gmprt_counter_add(&pool->in_use, -1);
+  }
+  gmprt_lock_release(&pool->lock);
+  while (surplus) {
+    gmprt_stack *stack = pop(&surplus);
+    gmprt_stack_forget(stack);
+    madvise(stack->base, stack->size, MADV_DONTNEED);
+    gmprt_lock_acquire(&pool->lock);
+    push(&pool->cold, stack);
+    gmprt_lock_release(&pool->lock);
+  }
+}
+
+static GMPRT_NOINLINE void shed(gmprt_stack_cache *cache, size_t count) {
+  gmprt_stack *stacks = NULL;
+  for (; count > 0; count--)
+    push(&stacks, gmprt_stack_cache_take(cache));
+  give_back(cache->pool, stacks);
+}
+
+void gmprt_stack_cache_give(gmprt_stack_cache *cache, gmprt_stack *stack) {
+  if (gmprt_unlikely(cache->count == cache->pool->cache_limit))
+    shed(cache, BATCH);
+  push(&cache->free, stack);
+  cache->count++;
+}
+
+void gmprt_stack_cache_flush(gmprt_stack_cache *cache) { shed(cache, cache->count); }
+
+void gmprt_stack_pool_destroy(gmprt_stack_pool *pool) {
+  uintptr_t here = (uintptr_t)__builtin_frame_address(0);
+  while (pool->made) {
+    gmprt_stack *stack = pool->made;
+    pool->made = stack->made;
+    if (here - (uintptr_t)stack->base >= stack->size) {
+      gmprt_stack_forget(stack);
+      munmap(stack->base - GUARD, GUARD + stack->size);
+    }
+    free(stack);
+  }
+}

@@ -1,0 +1,78 @@
+/* thread.h: the system's threads, and the locks on which a thread may sleep for long.
+ *
+ * Goroutines never wait on these. For short critical sections there is lock.h.
+ */
+#ifndef GMPRT_PLATFORM_THREAD_H
+#define GMPRT_PLATFORM_THREAD_H
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "platform/clock.h"
+
+/* Threads */
+
+typedef pthread_t gmprt_thread;
+
+/* Starts run(argument) on a new thread, which takes none of the host's signals. If `thread` is NULL
+ * it is detached. `stack_size` is 0 for the system's default. Returns false if the system refuses.
+ */
+bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
+                        void *argument);
+
+static inline void gmprt_thread_join(gmprt_thread thread) { pthread_join(thread, NULL); }
+static inline void gmprt_thread_detach(gmprt_thread thread) { pthread_detach(thread); }
+
+/* Names the calling thread for debuggers, in at most 15 bytes. */
+void gmprt_thread_name(const char *name);
+
+/* Once for the process */
+
+typedef pthread_once_t gmprt_once;
+#define GMPRT_ONCE_INIT PTHREAD_ONCE_INIT
+
+static inline void gmprt_call_once(gmprt_once *once, void (*run)(void)) { pthread_once(once, run); }
+
+/* Has these called around every fork from now on. Each may be NULL. False when out of memory. */
+static inline bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void),
+                                 void (*in_child)(void)) {
+  return pthread_atfork(before, in_parent, in_child) == 0;
+}
+
+/* Mutexes and condition variables. Neither needs to be destroyed. */
+
+typedef pthread_mutex_t gmprt_thread_mutex;
+#define GMPRT_THREAD_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
+
+static inline void gmprt_thread_lock(gmprt_thread_mutex *mutex) { pthread_mutex_lock(mutex); }
+static inline void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+typedef pthread_cond_t gmprt_thread_cond;
+#define GMPRT_THREAD_COND_INIT PTHREAD_COND_INITIALIZER
+
+static inline void gmprt_thread_signal(gmprt_thread_cond *cond) { pthread_cond_signal(cond); }
+static inline void gmprt_thread_broadcast(gmprt_thread_cond *cond) { pthread_cond_broadcast(cond); }
+
+/* Returns false at `deadline` on the real clock. It may also return for no reason. */
+bool gmprt_thread_wait(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex, gmprt_time deadline);
+
+/* A semaphore, which is the one thing that a signal handler may post. */
+
+typedef sem_t gmprt_thread_semaphore;
+
+static inline void gmprt_thread_semaphore_init(gmprt_thread_semaphore *semaphore) {
+  sem_init(semaphore, 0, 0);
+}
+
+static inline void gmprt_thread_semaphore_destroy(gmprt_thread_semaphore *semaphore) {
+  sem_destroy(semaphore);
+}
+
+static inline void gmprt_thread_semaphore_post(gmprt_thread_semaphore *semaphore) {
+  sem_post(semaphore);
+}
+
+/* Returns once it is posted, at `deadline` on the real clock, or for no reason. */
+void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *semaphore, gmprt_time deadline);
+
+#endif

@@ -1,0 +1,182 @@
+/* cycles.c: trial deletion over the shared objects that can be traversed.
+ *
+ * A search notes each object's count of references, and subtracts those that the objects hold
+ * themselves. An object with some left is live, and so is all that it leads to. The rest are shut,
+ * which drops what they hold.
+ *
+ * Other threads are not stopped. One could take a reference to an object that has been counted, and
+ * drop its reference to one that has not, and so be missed. But every new reference clears the
+ * object's WATCHED bit, which is set as it is counted. So an object that has lost the bit by the
+ * end is live too. Nobody can reach the others, so nobody changed them during the search.
+ *
+ * Invariants:
+ *   - One search runs at a time, and holds a reference to each object whose bit it has set.
+ *   - An object or a reference that a search misses can only make more objects live.
+ */
+#include "sched/cycles.h"
+
+#include "sched/scheduler.h"
+
+/* The weight of one reference. Each holder of a box explains an equal share of a reference in it,
+ * and this divides by every number up to 16. Beyond that, rounding down keeps the object live. */
+enum { WHOLE = 720720 };
+
+typedef struct node {
+  gmprt_object *object;
+  uint64_t outside; /* The weight of the references that no node has been found to hold. */
+  bool is_live;
+  size_t first_edge, end_edge;
+  size_t cost;       /* Its part of the search's. */
+  struct node *next; /* Among the live nodes whose edges are yet to be followed. */
+} node;
+
+typedef struct search {
+  gmprt_traversal traversal;
+  node *nodes; /* In order of their objects' addresses. */
+  size_t node_count;
+  node **edges;
+  size_t edge_count, edge_room;
+  size_t cost;     /* Objects, boxes and references that were looked at. */
+  unsigned weight; /* Of the references that are being reported. */
+  void (*open_box)(gmprt_traversal *traversal, const gmprt_box *box);
+} search;
+
+/* Finding the objects */
+
+/* Once the runtime is closing, the list may hold the cursor of gmprt_objects_shut. */
+static void take_objects(search *s, gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->objects_lock);
+  gmprt_list_each(link, &rt->objects) { s->cost++; }
+  if (s->cost > 0 && !gmprt_load_relaxed(&rt->closing))
+    s->nodes = malloc(s->cost * sizeof *s->nodes);
+  for (gmprt_link *link = rt->objects.next; s->nodes && link != &rt->objects; link = link->next) {
+    gmprt_object *object = gmprt_container_of(link, gmprt_object, link);
+    if (object->type->traverse && gmprt_try_retain(object))
+      s->nodes[s->node_count++] = (node){.object = object};
+  }
+  gmprt_lock_release(&rt->objects_lock);
+}
+
+static int compare_nodes(const void *left, const void *right) {
+  uintptr_t a = (uintptr_t)((const node *)left)->object;
+  uintptr_t b = (uintptr_t)((const node *)right)->object;
+  return (a > b) - (a < b);
+}
+
+/* Finding the references among them */
+
+static bool reserve_edge(search *s) {
+  if (s->edge_count < s->edge_room)
+    return true;
+  size_t room = 2 * s->edge_room + 16;
+  node **edges = (node **)realloc((void *)s->edges, room * sizeof *edges);
+  if (edges) {
+    s->edges = edges;
+    s->edge_room = room;
+  }
+  return edges != NULL;
+}
+
+static void add_edge(gmprt_traversal *traversal, const void *object) {
+  search *s = (search *)traversal;
+  node key = {.object = (gmprt_object *)object};
+  node *target = object ? bsearch(&key, s->nodes, s->node_count, sizeof key, compare_nodes) : NULL;
+  s->cost++;
+  if (target && reserve_edge(s)) {
+    s->edges[s->edge_count++] = target;
+    target->outside -= s->weight;
+  }
+}
+
+static void add_box(gmprt_traversal *traversal, const gmprt_box *box, unsigned holders) {
+  search *s = (search *)traversal;
+  s->cost++;
+  s->weight = WHOLE / holders;
+  s->open_box(traversal, box);
+  s->weight = WHOLE;
+}
+
+/* The changes to the counts are sequentially consistent. So if a count shows that a reference was
+ * dropped, the bits show every reference that its holder took before. */
+static void count_references(search *s) {
+  node *end = s->nodes + s->node_count;
+  for (node *each = s->nodes; each < end; each++)
+    each->outside =
+        (uint64_t)WHOLE * (atomic_fetch_or(&each->object->references, GMPRT_WATCHED) - 1);
+  for (node *each = s->nodes; each < end; each++) {
+    size_t cost_before = s->cost;
+    each->first_edge = s->edge_count;
+    each->object->type->traverse(each->object, &s->traversal);
+    each->end_edge = s->edge_count;
+    each->cost = s->cost - cost_before + 1;
+  }
+  for (node *each = s->nodes; each < end; each++)
+    if (!(atomic_fetch_and(&each->object->references, ~GMPRT_WATCHED) & GMPRT_WATCHED))
+      each->outside = WHOLE;
+}
+
+/* Freeing */
+
+static void mark_live(const search *s, node *root) {
+  root->is_live = true;
+  for (node *pending = root; pending;) {
+    const node *from = pending;
+    pending = from->next;
+    for (size_t i = from->first_edge; i < from->end_edge; i++) {
+      node *to = s->edges[i];
+      if (!to->is_live) {
+        to->is_live = true;
+        to->next = pending;
+        pending = to;
+      }
+    }
+  }
+}
+
+/* Returns the part of the cost that the next search will not have. */
+static size_t free_garbage(const search *s) {
+  node *end = s->nodes + s->node_count;
+  size_t saved = 0;
+  for (node *each = s->nodes; each < end; each++)
+    if (each->outside != 0 && !each->is_live)
+      mark_live(s, each);
+  for (node *each = s->nodes; each < end; each++) {
+    if (!each->is_live && each->object->type->shut)
+      each->object->type->shut(each->object);
+    saved += each->is_live ? 0 : each->cost;
+    gmprt_release(each->object);
+  }
+  return saved;
+}
+
+/* Relaxed: the credit and the cost only say when to search. */
+void gmprt_release_suspect(gmprt_object *object) {
+  if (object->shared && object->type->traverse && gmprt_load_relaxed(&object->references) > 1)
+    atomic_fetch_add_explicit(&object->rt->cycles.credit, 1, memory_order_relaxed);
+  gmprt_release(object);
+}
+
+static bool pays(gmprt_runtime *rt, size_t work) {
+  return gmprt_load_relaxed(&rt->cycles.credit) > 0 &&
+         atomic_fetch_add_explicit(&rt->cycles.credit, work, memory_order_relaxed) + work >=
+             gmprt_load_relaxed(&rt->cycles.cost);
+}
+
+void gmprt_cycles_collect(gmprt_runtime *rt,
+                          void (*open_box)(gmprt_traversal *traversal, const gmprt_box *box),
+                          size_t work) {
+  if ((work < SIZE_MAX && !pays(rt, work)) || atomic_exchange(&rt->cycles.searching, true))
+    return;
+  gmprt_store_relaxed(&rt->cycles.credit, 0);
+  search s = {.traversal = {add_edge, add_box}, .weight = WHOLE, .open_box = open_box};
+  take_objects(&s, rt);
+  if (s.node_count > 0) {
+    qsort(s.nodes, s.node_count, sizeof *s.nodes, compare_nodes);
+    count_references(&s);
+    s.cost -= free_garbage(&s);
+  }
+  free(s.nodes);
+  free((void *)s.edges);
+  gmprt_store_relaxed(&rt->cycles.cost, s.cost);
+  atomic_store(&rt->cycles.searching, false);
+}

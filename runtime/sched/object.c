@@ -1,0 +1,104 @@
+/* object.c: the references of objects, and the runtime's list of those that are shared. */
+#include "sched/scheduler.h"
+
+void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmprt_runtime *rt) {
+  *object = (gmprt_object){.type = type, .rt = rt, .references = 1};
+  gmprt_lock_set_rank(&object->lock, OBJECT);
+}
+
+static bool is_listed(const gmprt_object *object) {
+  return object->shared && (object->type->shut || object->type->traverse);
+}
+
+void gmprt_object_share(gmprt_object *object) {
+  gmprt_runtime *rt = object->rt;
+  if (object->shared)
+    return;
+  object->shared = true;
+  gmprt_runtime_retain(rt);
+  if (is_listed(object)) {
+    gmprt_lock_acquire(&rt->objects_lock);
+    gmprt_list_append(&rt->objects, &object->link);
+    gmprt_lock_release(&rt->objects_lock);
+  }
+}
+
+/* Relaxed: the caller's own reference keeps the object alive, and its release publishes this. */
+void gmprt_retain(void *pointer) {
+  gmprt_object *object = pointer;
+  if (!object->shared)
+    gmprt_counter_add(&object->references, 1);
+  else if (atomic_fetch_add_explicit(&object->references, 1, memory_order_relaxed) & GMPRT_WATCHED)
+    atomic_fetch_and_explicit(&object->references, ~GMPRT_WATCHED, memory_order_relaxed);
+}
+
+static void destroy_now(gmprt_object *object) {
+  gmprt_runtime *shared_in = object->shared ? object->rt : NULL;
+  object->type->destroy(object);
+  if (shared_in)
+    gmprt_runtime_release(shared_in);
+}
+
+/* A channel may hold the last reference to a channel that holds the last to another, and so on. The
+ * outermost call frees such a chain in a loop, so its length is not bound by the C stack. */
+static GMPRT_NOINLINE void destroy(gmprt_object *object) {
+  static _Thread_local gmprt_link *doomed;
+  if (is_listed(object)) {
+    gmprt_lock_acquire(&object->rt->objects_lock);
+    gmprt_list_remove(&object->link);
+    gmprt_lock_release(&object->rt->objects_lock);
+  }
+  if (doomed) {
+    gmprt_list_append(doomed, &object->link);
+    return;
+  }
+  gmprt_link queue;
+  gmprt_list_init(&queue);
+  doomed = &queue;
+  destroy_now(object);
+  while (!gmprt_list_is_empty(&queue)) {
+    object = gmprt_container_of(queue.next, gmprt_object, link);
+    gmprt_list_remove(&object->link);
+    destroy_now(object);
+  }
+  doomed = NULL;
+}
+
+void gmprt_release(void *pointer) {
+  gmprt_object *object = pointer;
+  unsigned before;
+  if (object->shared) { /* Acquire and release: the last holder sees what every other wrote. */
+    before = atomic_fetch_sub_explicit(&object->references, 1, memory_order_acq_rel);
+  } else {
+    before = gmprt_load_relaxed(&object->references);
+    gmprt_store_relaxed(&object->references, before - 1);
+  }
+  if (gmprt_unlikely(before == 1))
+    destroy(object);
+}
+
+bool gmprt_try_retain(gmprt_object *object) {
+  unsigned count = gmprt_load_relaxed(&object->references);
+  while (count > 0 && !atomic_compare_exchange_weak(&object->references, &count, count + 1))
+    continue;
+  return count > 0;
+}
+
+void gmprt_objects_shut(gmprt_runtime *rt) {
+  gmprt_link cursor; /* Those before it are still to do. */
+  gmprt_lock_acquire(&rt->objects_lock);
+  gmprt_list_append(&rt->objects, &cursor);
+  while (rt->objects.next != &cursor) {
+    gmprt_object *object = gmprt_container_of(rt->objects.next, gmprt_object, link);
+    gmprt_list_remove(&object->link);
+    gmprt_list_append(&rt->objects, &object->link);
+    if (object->type->shut && gmprt_try_retain(object)) {
+      gmprt_lock_release(&rt->objects_lock);
+      object->type->shut(object);
+      gmprt_release(object);
+      gmprt_lock_acquire(&rt->objects_lock);
+    }
+  }
+  gmprt_list_remove(&cursor);
+  gmprt_lock_release(&rt->objects_lock);
+}

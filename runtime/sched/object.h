@@ -1,0 +1,73 @@
+/* object.h: what channels, locks, descriptors and all else that a goroutine waits on have in
+ * common.
+ *
+ * Invariants:
+ *   - An object is local or shared. A local one is touched only from inside the heap that made it,
+ *     so it takes no lock and its count needs no atomic operation.
+ *   - Sharing is for good, and is done by that heap before anyone else can see the object.
+ *   - A shared object keeps its runtime's memory alive, even after gmprt_close.
+ */
+#ifndef GMPRT_OBJECT_H
+#define GMPRT_OBJECT_H
+
+#include "base/list.h"
+#include "platform/lock.h"
+
+typedef struct gmprt_object gmprt_object;
+typedef struct gmprt_traversal gmprt_traversal;
+
+typedef struct gmprt_object_type {
+  const char *name; /* For reports: "channel", "mutex". */
+  /* Frees the object, once its last reference is gone. Nobody waits on it by then. */
+  void (*destroy)(gmprt_object *object);
+  /* Optional; called unlocked on each shared object when the runtime closes, and on one that only
+   * a cycle holds. Drops references that could form a cycle, and wakes host threads that still
+   * wait. */
+  void (*shut)(gmprt_object *object);
+  /* Optional, for an object that can be in a cycle; called unlocked, on any thread. Reports the
+   * references that it holds: see cycles.h. To report too few is safe. */
+  void (*traverse)(gmprt_object *object, gmprt_traversal *traversal);
+} gmprt_object_type;
+
+/* A bit in `references`: none has been taken since cycles.c counted them. */
+#define GMPRT_WATCHED (1U << 31)
+
+/* The first member of every object. */
+struct gmprt_object {
+  const gmprt_object_type *type;
+  gmprt_runtime *rt;
+  gmprt_link link; /* rt->objects_lock; in rt->objects while shared, if shut or traverse is set */
+  atomic_uint references;
+  gmprt_lock lock;
+  bool shared;
+  _Atomic uint16_t moves; /* Wraps. Times that it has come to a heap or left one, once shared. */
+};
+
+/* Makes a local object with one reference. */
+void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmprt_runtime *rt);
+
+/* Makes a local object thread-safe, even while goroutines wait on it. Does nothing to a shared one.
+ * Called from inside the object's heap, or before anybody else knows of it. Never fails. */
+void gmprt_object_share(gmprt_object *object);
+
+/* For a caller that holds rt->objects_lock. Fails on an object whose last reference has gone, and
+ * which is about to leave the list. */
+bool gmprt_try_retain(gmprt_object *object);
+
+static inline void gmprt_object_lock(gmprt_object *object) {
+  if (object->shared)
+    gmprt_lock_acquire(&object->lock);
+}
+
+static inline void gmprt_object_unlock(gmprt_object *object) {
+  if (object->shared)
+    gmprt_lock_release(&object->lock);
+}
+
+/* Destroys the box in `value`, if it holds one. */
+static inline void gmprt_value_drop(gmprt_value value) {
+  if (value.kind == GMPRT_BOX)
+    value.as.box->destroy(value.as.box);
+}
+
+#endif

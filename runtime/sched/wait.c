@@ -1,0 +1,289 @@
+/* wait.c: beginning, claiming and ending a wait. wait.h has the protocol.
+ *
+ * A goroutine in a heap holds a reference to each object that it waits on, because its language may
+ * drop the handle meanwhile: lua_close does. A C caller holds one by contract.
+ */
+#include "sched/scheduler.h"
+
+enum { NO_WINNER = UINT16_MAX };
+
+/* Acquire: the claimer sees how the wait was set up. Waking publishes what the claimer writes. */
+static bool claim_from(gmprt_g *g, signed char waiting, gmprt_status status) {
+  return atomic_compare_exchange_strong_explicit(&g->outcome, &waiting, (signed char)status,
+                                                 memory_order_acquire, memory_order_relaxed);
+}
+
+bool gmprt_wait_claim(gmprt_g *g, gmprt_status status) {
+  signed char outcome = gmprt_load_relaxed(&g->outcome);
+  gmprt_race_point();
+  return outcome >= GMPRT_WAITING && claim_from(g, outcome, status);
+}
+
+static inline void open_to_claims(gmprt_g *g, const char *reason) {
+  gmprt_check(!g->reason && gmprt_is_claimed(g));
+  g->reason = reason;
+  g->waiters = &g->waiter;
+  g->waiter_count = 0;
+  g->winner = NO_WINNER;
+  /* Release: see claim_from. */
+  atomic_store_explicit(&g->outcome, g->shielded ? GMPRT_WAITING_SHIELDED : GMPRT_WAITING,
+                        memory_order_release);
+}
+
+/* Takes back a wait that has not reached any queue. If it has been claimed already, a wake-up is on
+ * its way, and the goroutine must park to receive it. */
+static GMPRT_NOINLINE gmprt_status refuse(gmprt_g *g, gmprt_status status) {
+  if (!gmprt_wait_claim(g, status))
+    return GMPRT_PENDING;
+  return gmprt_wait_end(g);
+}
+
+static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
+  gmprt_time real = gmprt_is_real(deadline) ? deadline : GMPRT_NEVER;
+  gmprt_time program = real == deadline ? g->cancel_at : gmprt_earlier(deadline, g->cancel_at);
+  if (!gmprt_timers_reserve(timers, GMPRT_REAL_TIMERS, real != GMPRT_NEVER) ||
+      !gmprt_timers_reserve(timers, GMPRT_PROGRAM_TIMERS, program != GMPRT_NEVER))
+    return false;
+  gmprt_timers_add(timers, g, real);
+  gmprt_timers_add(timers, g, program);
+  return true;
+}
+
+static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_time deadline) {
+  gmprt_heap *heap = g->heap;
+  gmprt_status status = gmprt_heap_may_park(heap);
+  if (gmprt_unlikely(status != GMPRT_PENDING))
+    return status;
+  if ((deadline != GMPRT_NEVER || g->cancel_at != GMPRT_NEVER) &&
+      !set_timers(&heap->timers, g, deadline))
+    return GMPRT_NOMEM;
+  open_to_claims(g, reason);
+  gmprt_race_point();
+  /* Sequentially consistent, with gmprt_cancel: it sees this wait, or we see its flag. */
+  if (g->remote_cancel)
+    atomic_fetch_or(&g->outcome, 0);
+  if (gmprt_unlikely(atomic_load(&g->canceled)) && !g->shielded)
+    return refuse(g, GMPRT_CANCELED);
+  return GMPRT_PENDING;
+}
+
+static GMPRT_NOINLINE gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                                              gmprt_time deadline) {
+  if (!gmprt_is_c_goroutine(g)) {
+    gmprt_caller *caller = (gmprt_caller *)g;
+    if (gmprt_is_forked(rt))
+      return GMPRT_FORKED;
+    gmprt_note_init(&caller->note);
+    caller->rt = rt;
+    caller->deadline = gmprt_as_real(rt, deadline);
+    open_to_claims(g, reason);
+    return GMPRT_PENDING;
+  }
+  open_to_claims(g, reason);
+  if (!gmprt_c_goroutine_set_timer(g, deadline))
+    return refuse(g, GMPRT_NOMEM);
+  return GMPRT_PENDING;
+}
+
+gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                              gmprt_time deadline) {
+  if (deadline <= GMPRT_NOWAIT)
+    return GMPRT_TIMEOUT;
+  if (g->heap)
+    return begin_in_heap(g, reason, deadline);
+  if (!gmprt_is_c_goroutine(g) || deadline != GMPRT_NEVER)
+    return begin_in_c(rt, g, reason, deadline);
+  open_to_claims(g, reason);
+  return GMPRT_PENDING;
+}
+
+void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue) {
+  waiter->g = g;
+  gmprt_list_append(queue, &waiter->link);
+  if (g->heap)
+    gmprt_retain(waiter->object);
+}
+
+gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue, const char *reason,
+                           gmprt_time deadline) {
+  gmprt_status status = gmprt_wait_begin(object->rt, g, reason, deadline);
+  if (status == GMPRT_PENDING) {
+    g->waiter.object = object;
+    g->waiter.value.kind = GMPRT_NONE;
+    g->waiter.sending = false;
+    g->waiter_count = 1;
+    gmprt_wait_enqueue(g, &g->waiter, queue);
+  }
+  return status;
+}
+
+static GMPRT_NOINLINE void park_thread(gmprt_caller *caller) {
+  if (gmprt_events_are_unwatched(caller->rt)) /* It may be waiting for a descriptor. */
+    gmprt_sched_wake_m(caller->rt);
+  if (!gmprt_note_sleep(&caller->note, caller->deadline) &&
+      !gmprt_wait_claim(&caller->g, GMPRT_TIMEOUT))
+    gmprt_note_sleep(&caller->note, GMPRT_NEVER);
+  gmprt_note_destroy(&caller->note);
+}
+
+void gmprt_park(gmprt_g *g) {
+  if (g->heap)
+    g->heap->ops->park(g->heap);
+  else if (gmprt_is_c_goroutine(g))
+    gmprt_c_goroutine_park(g);
+  else
+    park_thread((gmprt_caller *)g);
+}
+
+static void dequeue(gmprt_waiter *waiter) {
+  if (waiter->object->shared && gmprt_is_forked(waiter->object->rt))
+    return;
+  gmprt_object_lock(waiter->object);
+  if (gmprt_is_linked(&waiter->link))
+    gmprt_list_remove(&waiter->link);
+  gmprt_object_unlock(waiter->object);
+}
+
+gmprt_status gmprt_wait_end(gmprt_g *g) {
+  gmprt_check(g->reason && gmprt_is_claimed(g));
+  gmprt_heap *heap = g->heap;
+  for (size_t i = 0; i < g->waiter_count; i++) {
+    gmprt_waiter *waiter = &g->waiters[i];
+    if (!waiter->object)
+      continue;
+    if (i != g->winner)
+      dequeue(waiter);
+    if (heap)
+      gmprt_release(waiter->object);
+  }
+  if (heap && gmprt_has_timers(g))
+    gmprt_timers_remove(&heap->timers, g);
+  else if (gmprt_is_c_goroutine(g) && ((gmprt_c_goroutine *)g)->has_timer)
+    gmprt_c_goroutine_stop_timer(g);
+  g->reason = NULL;
+  gmprt_status status = gmprt_load_relaxed(&g->outcome);
+  if (status == GMPRT_TIMEOUT && heap && gmprt_is_canceled(heap->rt, g))
+    return GMPRT_CANCELED;
+  return status;
+}
+
+void gmprt_wait_abandon(gmprt_g *g) {
+  if (!g->reason)
+    return;
+  gmprt_wait_claim(g, GMPRT_CLOSED);
+  /* Passing through every lock waits out a claimer that is still handing a value over. */
+  for (size_t i = 0; i < g->waiter_count; i++)
+    if (g->waiters[i].object)
+      dequeue(&g->waiters[i]);
+  for (size_t i = 0; i < g->waiter_count; i++) {
+    bool happened = i == g->winner && gmprt_load_relaxed(&g->outcome) == GMPRT_OK;
+    if (g->waiters[i].object && g->waiters[i].sending != happened)
+      gmprt_value_drop(g->waiters[i].value);
+  }
+  gmprt_wait_end(g);
+}
+
+gmprt_status gmprt_await(gmprt_g *g, gmprt_status begun) {
+  if (begun != GMPRT_PENDING)
+    return begun;
+  gmprt_park(g);
+  return gmprt_wait_end(g);
+}
+
+/* Whether a claimer that holds the lock of `object` may have a rival. It has none for a wait on
+ * that object alone, if only this heap can reach it, or if it is a C goroutine's and has no
+ * deadline. */
+static inline bool is_contested(const gmprt_object *object, const gmprt_g *g) {
+  if (g->waiter_count > 1)
+    return true;
+  if (!object->shared)
+    return g->remote_cancel;
+  return !gmprt_is_c_goroutine(g) || ((const gmprt_c_goroutine *)g)->has_timer;
+}
+
+static inline bool claim_waiter(const gmprt_object *object, gmprt_g *g, gmprt_status status) {
+  if (is_contested(object, g))
+    return gmprt_wait_claim(g, status);
+  if (gmprt_load_relaxed(&g->outcome) < GMPRT_WAITING)
+    return false;
+  gmprt_store_relaxed(&g->outcome, (signed char)status);
+  return true;
+}
+
+bool gmprt_waiter_claim(gmprt_object *object, gmprt_waiter *waiter, gmprt_status status) {
+  gmprt_g *g = waiter->g;
+  gmprt_list_remove(&waiter->link);
+  if (!claim_waiter(object, g, status))
+    return false;
+  g->winner = (uint16_t)(waiter - g->waiters);
+  return true;
+}
+
+gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status) {
+  while (!gmprt_list_is_empty(queue)) {
+    gmprt_waiter *waiter = gmprt_container_of(queue->next, gmprt_waiter, link);
+    if (gmprt_waiter_claim(object, waiter, status))
+      return waiter;
+  }
+  return NULL;
+}
+
+void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_status status,
+                           gmprt_batch *batch) {
+  for (gmprt_waiter *waiter; (waiter = gmprt_waitq_claim(object, queue, status));)
+    gmprt_batch_add(batch, waiter->g);
+}
+
+static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
+  if (!g->heap && !gmprt_is_c_goroutine(g)) {
+    gmprt_note_post(&((gmprt_caller *)g)->note);
+    return;
+  }
+  gmprt_runtime *rt = g->heap ? g->heap->rt : ((gmprt_c_goroutine *)g)->rt;
+  if (gmprt_unlikely(gmprt_load_relaxed(&rt->tracing)))
+    gmprt_trace_wake(rt, g);
+  if (!g->heap)
+    gmprt_sched_ready(rt, g);
+  else if (g->heap == from)
+    gmprt_batch_add(&from->ready, g);
+  else
+    gmprt_heap_post(g->heap, &g->job);
+}
+
+void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
+  gmprt_check(gmprt_is_claimed(g));
+  if (from && g->heap == from->untraced)
+    gmprt_batch_add(&from->ready, g);
+  else
+    wake_slowly(from, g);
+  if (from && gmprt_unlikely(from->must_announce))
+    gmprt_host_announce(from);
+}
+
+void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
+  for (gmprt_g *g; (g = gmprt_batch_take(batch));)
+    gmprt_wake(from, g);
+}
+
+void gmprt_cancel(gmprt_heap *from, gmprt_g *g) {
+  signed char waiting = GMPRT_WAITING;
+  atomic_store(&g->canceled, true); /* Both sequentially consistent: see begin_in_heap. */
+  gmprt_race_point();
+  if (atomic_compare_exchange_strong(&g->outcome, &waiting, GMPRT_CANCELED))
+    gmprt_wake(from, g);
+}
+
+gmprt_g *gmprt_self(gmprt_caller *room) {
+  gmprt_g *g = gmprt_running_g();
+  if (g)
+    return g;
+  gmprt_g_init(&room->g, NULL);
+  return &room->g;
+}
+
+gmprt_status gmprt_sleep_until(gmprt_runtime *rt, gmprt_time deadline) {
+  gmprt_caller room;
+  gmprt_g *g = gmprt_self(&room);
+  gmprt_status status = gmprt_await(g, gmprt_wait_begin(rt, g, "sleep", deadline));
+  return status == GMPRT_TIMEOUT ? GMPRT_OK : status;
+}

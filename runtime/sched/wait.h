@@ -1,0 +1,236 @@
+/* wait.h: the goroutine, and the one way in which it waits.
+ *
+ * Every blocking operation has two halves, so that its caller chooses how to park in between:
+ *
+ *     status = thing_begin(g, thing, deadline);     lock; succeed at once, or gmprt_wait_on; unlock
+ *     if (status == GMPRT_PENDING) {
+ *       gmprt_park(g);                              or lua_yieldk
+ *       status = gmprt_wait_end(g);
+ *     }
+ *
+ * The other side locks, takes a waiter with gmprt_waitq_claim, completes the operation on its
+ * behalf, unlocks, and calls gmprt_wake.
+ *
+ * Invariants:
+ *   - Peers, the deadline and cancellation compete to claim a wait, and exactly one wins. Only the
+ *     winner touches the waiter's value or wakes the goroutine. So a wait that timed out or was
+ *     canceled has had no effect.
+ *   - After PENDING the goroutine parks exactly once, even if it has been claimed already.
+ *   - An object's lock guards the links of the waiters in its queues.
+ */
+#ifndef GMPRT_WAIT_H
+#define GMPRT_WAIT_H
+
+#include "sched/object.h"
+
+typedef struct gmprt_g gmprt_g;
+typedef struct gmprt_heap gmprt_heap;
+
+/* A goroutine's place in one queue. A select has one for each case. */
+typedef struct gmprt_waiter {
+  gmprt_link link; /* object's lock */
+  gmprt_g *g;
+  gmprt_object *object;
+  gmprt_value value;               /* Handed over; the operation says in which direction. */
+  uint16_t poll_order, lock_order; /* Scratch for select. */
+  bool sending;
+} gmprt_waiter;
+
+/* Waiters, oldest first. Start it with gmprt_list_init. */
+typedef gmprt_link gmprt_waitq;
+
+/* Something that a P can run. */
+typedef struct gmprt_job {
+  struct gmprt_job *next; /* The queue that holds the job. */
+} gmprt_job;
+
+enum { GMPRT_YIELDED = INT8_MIN, GMPRT_WAITING = GMPRT_PENDING + 1, GMPRT_WAITING_SHIELDED };
+
+/* There are four kinds:
+ *
+ *     in a heap   has a `heap`, which schedules it
+ *     holder      `heap->heap_g`: stands in for the whole heap, in the Ps' queues and among the
+ * timers C goroutine      a C function, with no heap and always the same `stack`; the Ps schedule
+ * it stand-in    has neither: it stands in for a plain thread during one blocking call
+ *
+ * Fields without a note belong to the goroutine itself. A million of these may exist: keep it
+ * small. */
+struct gmprt_g {
+  gmprt_job job;
+  gmprt_heap *heap;          /* Constant. */
+  struct gmprt_stack *stack; /* NULL while it holds no C stack. */
+  const char *reason;        /* What it waits for: "chan receive". NULL between waits. */
+  gmprt_waiter *waiters;     /* The present wait's: `&waiter`, or a select's array. */
+  gmprt_time cancel_at;      /* Cancellation by deadline; GMPRT_NEVER for none. */
+  gmprt_waiter waiter;
+  uint32_t timers[2]; /* The lock or owner of its timers: see timers.h. */
+  uint16_t waiter_count;
+  uint16_t winner;        /* Written by the claimer: the index of the waiter that it took. */
+  atomic_schar outcome;   /* GMPRT_WAITING or above until claimed; then the claimer's status. */
+  atomic_bool canceled;   /* Set by anyone, for good. */
+  bool shielded;          /* `canceled` is held off. */
+  bool must_check : 1;    /* Its heap may refuse to let it wait. */
+  bool remote_cancel : 1; /* Another thread may cancel it. Set before that thread learns of it. */
+};
+
+static inline bool gmprt_is_c_goroutine(const gmprt_g *g) { return !g->heap && g->stack; }
+
+/* Whether it is in no wait that is still open to claims. Only such a goroutine may be run. */
+static inline bool gmprt_is_claimed(const gmprt_g *g) {
+  return gmprt_load_relaxed(&g->outcome) < GMPRT_WAITING;
+}
+
+static inline void gmprt_g_init(gmprt_g *g, gmprt_heap *heap) {
+  g->heap = heap;
+  g->stack = NULL;
+  g->reason = NULL;
+  g->cancel_at = GMPRT_NEVER;
+  g->timers[0] = g->timers[1] = 0;
+  g->shielded = g->must_check = g->remote_cancel = false;
+  atomic_init(&g->outcome, GMPRT_OK);
+  atomic_init(&g->canceled, false);
+}
+
+/* Beginning and ending a wait */
+
+/* Whether cancellation is due. Every blocking operation asks first, even if it need not wait. */
+static inline bool gmprt_is_canceled(gmprt_runtime *rt, const gmprt_g *g) {
+  return (gmprt_load_relaxed(&g->canceled) && !g->shielded) ||
+         (g->cancel_at != GMPRT_NEVER && gmprt_now(rt) >= g->cancel_at);
+}
+
+/* Holds cancellation off, by request and by deadline, for a wait that must be seen through.
+ * Pass the result to gmprt_unshield afterwards. */
+typedef struct gmprt_cancel_state {
+  gmprt_time cancel_at;
+  bool shielded;
+} gmprt_cancel_state;
+
+static inline gmprt_cancel_state gmprt_shield(gmprt_g *g) {
+  gmprt_cancel_state before = {g->cancel_at, g->shielded};
+  g->cancel_at = GMPRT_NEVER;
+  g->shielded = true;
+  return before;
+}
+
+static inline void gmprt_unshield(gmprt_g *g, gmprt_cancel_state before) {
+  g->cancel_at = before.cancel_at;
+  g->shielded = before.shielded;
+}
+
+/* Begins a wait that is in no queue yet. Returns PENDING, or refuses with TIMEOUT (at once for
+ * GMPRT_NOWAIT, leaving `g` untouched), CANCELED, NOMEM, or whatever the goroutine's heap objects.
+ * `reason` is a string literal. The caller holds the locks of the objects that it will wait on. */
+gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                              gmprt_time deadline);
+
+/* Begins a wait at the back of one of `object`'s queues, with `g->waiter`. Results as above.
+ * The caller holds the object's lock, and after PENDING may fill in `g->waiter.value`. */
+gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue, const char *reason,
+                           gmprt_time deadline);
+
+/* Puts `waiter`, whose `object` is set, at the back of one of that object's queues. */
+void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue);
+
+/* Holds the running goroutine on its C stack until it is woken. The caller holds no lock. */
+void gmprt_park(gmprt_g *g);
+
+/* Leaves the queues and stops the timer. Returns the claimer's status, TIMEOUT, CANCELED or
+ * INTERRUPTED. A claimer passes PENDING to say "look again". The caller holds no lock. */
+gmprt_status gmprt_wait_end(gmprt_g *g);
+
+/* Takes a goroutine that will never run again out of whatever it waits on, and drops the values
+ * that it had yet to send or had just received. */
+void gmprt_wait_abandon(gmprt_g *g);
+
+/* For C callers: parks and ends the wait if `begun` is PENDING, and otherwise returns `begun`. */
+gmprt_status gmprt_await(gmprt_g *g, gmprt_status begun);
+
+/* Waking */
+
+/* Claims the present wait of `g`, whatever it is for. On success the caller must wake `g`. */
+bool gmprt_wait_claim(gmprt_g *g, gmprt_status status);
+
+/* Removes and claims the oldest waiter that is still unclaimed, giving its wait `status`. Returns
+ * NULL if none remains. The caller holds the object's lock, and must wake `waiter->g`. */
+gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status);
+
+/* The same for one given waiter, which is in a queue. Removes it even if the claim fails. */
+bool gmprt_waiter_claim(gmprt_object *object, gmprt_waiter *waiter, gmprt_status status);
+
+/* Makes a claimed goroutine runnable; afterwards it and its waiter may be gone. `from` is the heap
+ * that the caller is inside, which makes waking a sibling cheap; NULL is always correct. */
+void gmprt_wake(gmprt_heap *from, gmprt_g *g);
+
+/* Claimed goroutines, in order, to be woken once the lock is released. Zero is empty. */
+typedef struct gmprt_batch {
+  gmprt_job *head, *tail;
+} gmprt_batch;
+
+static inline void gmprt_batch_add(gmprt_batch *batch, gmprt_g *g) {
+  g->job.next = NULL;
+  if (batch->head)
+    batch->tail->next = &g->job;
+  else
+    batch->head = &g->job;
+  batch->tail = &g->job;
+}
+
+/* Moves all of `more`, which must not be used again, to the end. */
+static inline void gmprt_batch_join(gmprt_batch *batch, const gmprt_batch *more) {
+  if (!more->head)
+    return;
+  if (batch->head)
+    batch->tail->next = more->head;
+  else
+    batch->head = more->head;
+  batch->tail = more->tail;
+}
+
+/* Returns NULL when the batch is empty. */
+static inline gmprt_g *gmprt_batch_take(gmprt_batch *batch) {
+  gmprt_job *job = batch->head;
+  if (job)
+    batch->head = job->next;
+  return (gmprt_g *)job;
+}
+
+void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_status status,
+                           gmprt_batch *batch);
+void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch);
+
+/* Cancels `g` for good, and ends its present wait unless it is shielded. The caller keeps `g` alive
+ * meanwhile, by a lock if need be, and is inside its heap unless `g->remote_cancel` is set. */
+void gmprt_cancel(gmprt_heap *from, gmprt_g *g);
+
+/* The calling goroutine */
+
+/* Room for a stand-in, on the stack of a public function that may block. */
+typedef struct gmprt_caller {
+  gmprt_g g;
+  gmprt_runtime *rt; /* These three are valid during a wait. */
+  gmprt_note note;
+  gmprt_time deadline;
+} gmprt_caller;
+
+/* NULL on a plain thread, and for a main goroutine. */
+gmprt_g *gmprt_running_g(void);
+
+/* Returns the running goroutine or, on a plain thread, a stand-in that lives in `room`. */
+gmprt_g *gmprt_self(gmprt_caller *room);
+
+/* Counts a reason why a goroutine may yet be woken from outside, such as a host's handle or a
+ * running child. While any is held, being blocked is no deadlock. Running threads, timers and
+ * descriptors count by themselves. */
+void gmprt_hold(gmprt_runtime *rt);
+void gmprt_unhold(gmprt_runtime *rt);
+
+/* The same for something that may never come, such as a signal, and so does not keep a test's clock
+ * from jumping. Call it with 0 after waking a goroutine, for the main heap to take stock again. */
+void gmprt_count_listeners(gmprt_runtime *rt, int change);
+
+/* Whether this process is the child of a fork, and cannot use `rt`: see sched/fork.c. Ask before
+ * using its threads or pollers. */
+bool gmprt_is_forked(gmprt_runtime *rt);
+
+#endif
