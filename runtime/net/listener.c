@@ -58,12 +58,6 @@ gmprt_status gmprt_listener_new(const gmprt_lookup *lookup, const gmprt_socket_o
   return GMPRT_OK;
 }
 
-bool gmprt_is_shortage(gmprt_status status) {
-  int error = gmprt_errno(status);
-  return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM ||
-         status == GMPRT_EXHAUSTED;
-}
-
 /* Whether an error from accept is about the one connection, which is gone. */
 static bool concerns_connection(int error) {
   return error == ECONNABORTED || error == EPROTO || error == ENETDOWN || error == ENETUNREACH ||

@@ -28,9 +28,6 @@ typedef struct gmprt_acceptance {
 
 gmprt_io gmprt_accept_io(gmprt_listener *listener);
 
-/* Whether `status` says that descriptors or the kernel's memory have run out, which may pass. */
-bool gmprt_is_shortage(gmprt_status status);
-
 /* Dialing (dial.c) */
 
 /* Fill in the first four fields, and zero the rest. */

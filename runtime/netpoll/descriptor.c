@@ -152,12 +152,6 @@ gmprt_time gmprt_io_deadline(gmprt_time timeout) {
   return gmprt_time_add(gmprt_clock(), timeout);
 }
 
-gmprt_status gmprt_attempt_status(int error) {
-  if (error == EAGAIN)
-    return GMPRT_PENDING;
-  return error == EINTR ? GMPRT_AGAIN : gmprt_system_status(error);
-}
-
 /* The one place where an I/O deadline meets the timers. */
 static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_time deadline,
                             gmprt_poller *poller) {

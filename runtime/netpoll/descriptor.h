@@ -18,6 +18,7 @@
 #define GMPRT_DESCRIPTOR_H
 
 #include "platform/poller.h"
+#include "platform/system.h"
 #include "sched/wait.h"
 
 typedef struct gmprt_descriptor gmprt_descriptor;
@@ -69,9 +70,6 @@ void gmprt_descriptor_signal(gmprt_descriptor *descriptor, gmprt_direction direc
 
 /* Operations */
 
-/* An attempt's result when it got somewhere, and should be made again. */
-#define GMPRT_AGAIN ((gmprt_status)2)
-
 /* The real deadline of an I/O call that may take `timeout`. All of them are made here. */
 gmprt_time gmprt_io_deadline(gmprt_time timeout);
 
@@ -122,11 +120,5 @@ gmprt_status gmprt_io_run(gmprt_io *io);
 
 /* Passes the turn on, if the operation has it. */
 void gmprt_io_end(gmprt_io *io);
-
-/* The status for an errno, and what an attempt returns for one. */
-static inline gmprt_status gmprt_system_status(int error) {
-  return (gmprt_status)(GMPRT_SYSTEM + error);
-}
-gmprt_status gmprt_attempt_status(int error);
 
 #endif

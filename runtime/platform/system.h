@@ -4,6 +4,8 @@
  *   - Outside platform/, a gmprt_fd is only stored, compared and passed on. It need not be an int.
  *   - A function of platform/ that can fail returns a gmprt_status, and leaves nothing in errno. A
  *     system's own error travels inside the status, where gmprt_errno and gmprt_strerror find it.
+ *   - That error is always one of the C library's errno codes. A system that has other codes
+ *     translates them.
  */
 #ifndef GMPRT_PLATFORM_SYSTEM_H
 #define GMPRT_PLATFORM_SYSTEM_H
@@ -13,5 +15,30 @@
 /* An open socket, pipe or file. */
 typedef int gmprt_fd;
 #define GMPRT_NO_FD (-1)
+
+/* The status for an errno code: the inverse of gmprt_errno. */
+static inline gmprt_status gmprt_system_status(int error) {
+  return (gmprt_status)(GMPRT_SYSTEM + error);
+}
+
+/* The status for the error that this thread's last call of the C library reported. */
+gmprt_status gmprt_last_error(void);
+
+/* The system's words for the error that `status` carries. */
+const char *gmprt_system_message(gmprt_status status);
+
+/* The system errors that portable code tests for, or reports itself. */
+extern const gmprt_status GMPRT_EAGAIN, GMPRT_EBADF, GMPRT_ECANCELED, GMPRT_EEXIST, GMPRT_EINTR,
+    GMPRT_EIO, GMPRT_ENOENT, GMPRT_ENOMEM, GMPRT_ENOTDIR, GMPRT_ENOTSOCK, GMPRT_EPIPE;
+
+/* Whether `status` says that descriptors or the kernel's memory have run out, which may pass. */
+bool gmprt_is_shortage(gmprt_status status);
+
+/* The result of a call that must not block, if it got somewhere or was interrupted, and should be
+ * made again at once. One that would block returns GMPRT_PENDING. */
+#define GMPRT_AGAIN ((gmprt_status)2)
+
+/* What such a call returns for an errno code: PENDING, AGAIN or the error's status. */
+gmprt_status gmprt_attempt_status(int error);
 
 #endif
