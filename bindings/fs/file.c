@@ -168,7 +168,7 @@ gmprt_status gmprt_lua_visit_run(gmprt_lua_visit *visit, gmprt_lua_effect effect
 static gmprt_status call_close(gmprt_lua_request *request) {
   gmprt_status flushed = gmprt_lua_opened_flush(request->opened);
   gmprt_status closed = gmprt_lua_opened_release(&request->opened);
-  gmprt_await_spawns(request->blocking_call.object.rt);
+  gmprt_await_spawns();
   return flushed == GMPRT_OK ? closed : flushed;
 }
 

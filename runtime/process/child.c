@@ -43,29 +43,47 @@ typedef struct spawn_record {
   uint64_t serial;
 } spawn_record;
 
-static void begin_spawn(gmprt_runtime *rt, spawn_record *record) {
-  gmprt_lock_acquire(&rt->blocking_calls_lock);
-  record->serial = ++rt->spawns_begun;
-  gmprt_list_append(&rt->spawns, &record->link);
-  gmprt_lock_release(&rt->blocking_calls_lock);
+static gmprt_thread_mutex spawns_lock = GMPRT_THREAD_MUTEX_INIT;
+static gmprt_thread_cond spawn_ended = GMPRT_THREAD_COND_INIT;
+static gmprt_link spawns = {&spawns, &spawns}; /* spawns_lock. Oldest first. */
+static uint64_t spawns_begun;                  /* spawns_lock */
+
+/* The child of a fork has none of the threads that were spawning or waiting. */
+static void forget_spawns(void) {
+  spawns_lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
+  spawn_ended = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
+  gmprt_list_init(&spawns);
 }
 
-static void end_spawn(gmprt_runtime *rt, spawn_record *record) {
-  gmprt_lock_acquire(&rt->blocking_calls_lock);
+static void watch_forks(void) { gmprt_at_fork(NULL, NULL, forget_spawns); }
+
+static void lock_spawns(void) {
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, watch_forks);
+  gmprt_thread_lock(&spawns_lock);
+}
+
+static void begin_spawn(spawn_record *record) {
+  lock_spawns();
+  record->serial = ++spawns_begun;
+  gmprt_list_append(&spawns, &record->link);
+  gmprt_thread_unlock(&spawns_lock);
+}
+
+static void end_spawn(spawn_record *record) {
+  lock_spawns();
   gmprt_list_remove(&record->link);
-  gmprt_lock_release(&rt->blocking_calls_lock);
+  gmprt_thread_broadcast(&spawn_ended);
+  gmprt_thread_unlock(&spawns_lock);
 }
 
-void gmprt_await_spawns(gmprt_runtime *rt) {
-  gmprt_lock_acquire(&rt->blocking_calls_lock);
-  uint64_t last = rt->spawns_begun;
-  while (!gmprt_list_is_empty(&rt->spawns) &&
-         gmprt_container_of(rt->spawns.next, spawn_record, link)->serial <= last) {
-    gmprt_lock_release(&rt->blocking_calls_lock);
-    nanosleep(&(struct timespec){.tv_nsec = GMPRT_MILLISECOND / 10}, NULL);
-    gmprt_lock_acquire(&rt->blocking_calls_lock);
-  }
-  gmprt_lock_release(&rt->blocking_calls_lock);
+void gmprt_await_spawns(void) {
+  lock_spawns();
+  uint64_t last = spawns_begun;
+  while (!gmprt_list_is_empty(&spawns) &&
+         gmprt_container_of(spawns.next, spawn_record, link)->serial <= last)
+    gmprt_thread_wait(&spawn_ended, &spawns_lock, GMPRT_NEVER);
+  gmprt_thread_unlock(&spawns_lock);
 }
 
 /* Starting. These return 0 or an errno. */
@@ -122,12 +140,12 @@ static int spawn(const gmprt_command *command, pid_t *pid) {
 
 /* Nothing tells of the spawns that other code makes, such as os.execute, or of the files that it
  * closes. So a program that is busy is tried again for a while. */
-static int spawn_patiently(gmprt_runtime *rt, const gmprt_command *command, pid_t *pid) {
+static int spawn_patiently(const gmprt_command *command, pid_t *pid) {
   for (gmprt_time pause = GMPRT_MILLISECOND;; pause *= 2) {
     spawn_record record;
-    begin_spawn(rt, &record);
+    begin_spawn(&record);
     int error = spawn(command, pid);
-    end_spawn(rt, &record);
+    end_spawn(&record);
     if (error != ETXTBSY || pause >= BUSY_SPIN_BACKOFF)
       return error;
     struct timespec span = gmprt_timespec(pause);
@@ -190,7 +208,7 @@ gmprt_status gmprt_child_start(gmprt_runtime *rt, const gmprt_command *command, 
   if (!child)
     return GMPRT_NOMEM;
   child->leads_group = child->keeps_group = command->leads_group;
-  int error = spawn_patiently(rt, command, &child->pid);
+  int error = spawn_patiently(command, &child->pid);
   if (!error)
     error = watch(child);
   if (error) {

@@ -51,7 +51,7 @@ gmprt_status gmprt_child_end(gmprt_child *child);
 
 /* Blocks its thread until no child that is being started has a copy of a descriptor that the
  * caller has closed. */
-void gmprt_await_spawns(gmprt_runtime *rt);
+void gmprt_await_spawns(void);
 
 /* Keeps moving what arrives on a pipe into its buffer, so that the writer does not stop at a full
  * pipe, until the buffer first reaches its limit. Returns as gmprt_go does. (read_ahead.c) */
