@@ -5,7 +5,7 @@ local support = require "spec.support"
 ---@param env table
 ---@return number
 return function(argv, env)
-  local broker <close> = require("spec.brokers").start()
+  local broker <close> = require("spec.support.brokers").start()
   env.BENCH_NATS_URL = broker.url
   return assert(tonumber(support.succeeded(support.execute(argv, { env = env, timeout = 300 }))))
 end

@@ -1,4 +1,4 @@
-local certificates = require "spec.certificates"
+local certificates = require "spec.support.certificates"
 local support = require "spec.support"
 
 local OURS, GO = "../tcp-bulk/gmp.lua", "../tcp-bulk/main.go"

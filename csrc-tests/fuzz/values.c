@@ -9,8 +9,8 @@
 #include <stdlib.h>
 
 static const char driver[] =
-    "local graphs = require 'spec.values.graphs'\n"
-    "local channel = require('spec.values.helpers').shared_channel()\n"
+    "local graphs = require 'spec.support.graphs'\n"
+    "local channel = require('spec.support.values').shared_channel()\n"
     "return function(input)\n"
     "  local at = 0\n"
     "  local function choose(n) at = at + 1; return (input:byte(at) or 0) % n + 1 end\n"

@@ -1,6 +1,6 @@
 -- nats_frozen_handshake.lua during|after SCHEME CERT KEY: a server is replaced by one that stops
 -- answering during or after the TLS handshake, and then returns. The connection must return too.
-local brokers = require "spec.brokers"
+local brokers = require "spec.support.brokers"
 local gmp = require "gmp"
 local tls = require "gmp.tls"
 

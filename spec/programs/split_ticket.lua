@@ -1,9 +1,9 @@
 -- A TLS client whose read times out between the two records of a session ticket. OpenSSL then
 -- writes nothing until it has the rest. The argument says what the client does next.
-local certificates = require "spec.certificates"
+local certificates = require "spec.support.certificates"
 local gmp = require "gmp"
 local net = require "gmp.net"
-local sockets = require "spec.sockets"
+local sockets = require "spec.support.sockets"
 local tls = require "gmp.tls"
 
 -- The client's certificate makes the ticket too long for one record.

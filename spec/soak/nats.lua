@@ -1,6 +1,6 @@
 -- nats.lua [JOBS]: three worker processes share a queue on a three-node cluster. One is killed with
 -- a job in hand, and the queue's leading node is killed and restarted. No stored job may be lost.
-local brokers = require "spec.brokers"
+local brokers = require "spec.support.brokers"
 local cjson = require "cjson"
 local gmp = require "gmp"
 local support = require "spec.support"

@@ -1,11 +1,11 @@
 -- The bytes that gmp.nats sends and accepts. Queues keep them across releases, so a row of these
 -- tables may be added, but never changed or removed.
-local brokers = require "spec.brokers"
+local brokers = require "spec.support.brokers"
 local gmp = require "gmp"
 local tablex = require "pl.tablex"
 local nats = require "gmp.nats"
 
-local assert_raises = require("spec.tasks_support").assert_raises
+local assert_raises = require("spec.support.tasks").assert_raises
 
 local function bytes(hex)
   return (hex:gsub(" *(%x%x)", function(digits)

@@ -69,7 +69,7 @@ describe("the crawler example", function()
   end)
 
   it("uses a NATS server that it is given, and leaves no queue there", function()
-    local broker <close> = require("spec.brokers").start()
+    local broker <close> = require("spec.support.brokers").start()
     local output = support.succeeded(crawl("--nats", broker.url, "--max-pages", "10"))
     assert.matches("worker.lua NATS_URL crawl.*\r10 of 10 pages, 0 failed", output)
     local nc <close> = assert(require("gmp.nats").connect(broker.url, { raw = true }))

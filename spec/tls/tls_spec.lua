@@ -1,8 +1,8 @@
 -- The handshake, and what is particular to TLS. conn_spec.lua covers the methods.
-local certificates = require "spec.certificates"
+local certificates = require "spec.support.certificates"
 local gmp = require "gmp"
 local net = require "gmp.net"
-local sockets = require "spec.sockets"
+local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 local tls = require "gmp.tls"
 local utils = require "pl.utils"
@@ -239,8 +239,9 @@ describe("a TLS connection", function()
 
   it("leaves nothing behind if the state closes meanwhile", function()
     support.check [[
-      local sockets = require "spec.sockets"
-      local client, server = require("spec.certificates").secure(sockets.pair(sockets.narrow))
+      local sockets = require "spec.support.sockets"
+      local certificates = require "spec.support.certificates"
+      local client, server = certificates.secure(sockets.pair(sockets.narrow))
       client:settimeout(0)
       server:settimeout(0)
       assert(not client:write(sockets.noise(1 << 20)) and not server:write(sockets.noise(1 << 20)))

@@ -1,7 +1,7 @@
 local fs = require "gmp.fs"
 local gmp = require "gmp"
 local process = require "gmp.process"
-local sockets = require "spec.sockets"
+local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 
 local function shell(text)

@@ -1,5 +1,5 @@
 -- gmp.socket.install cannot be undone, so each case is a process of its own.
-local certificates = require "spec.certificates"
+local certificates = require "spec.support.certificates"
 local support = require "spec.support"
 
 local prelude = [[
@@ -42,7 +42,7 @@ describe("LuaSocket, once installed,", function()
       same({ 1 }, near:connect("localhost", port))
       assert(near:getpeername() == host)
       local far = accepting:wait()
-      local data = require("spec.sockets").noise(8 << 20)
+      local data = require("spec.support.sockets").noise(8 << 20)
       local sending = begin(near.send, near, "skip" .. data .. "skip", 5, -5)
       assert(far:receive(#data) == data)
       same({ #data + 4 }, sending:wait())
@@ -138,7 +138,7 @@ describe("LuaSocket, once installed,", function()
       local server, client = assert(socket.bind("127.0.0.1", 0)), socket.tcp()
       gmp.go(client.connect, client, "127.0.0.1", (select(2, server:getsockname())))
       local peer = poll(server, "accept")
-      local line = require("spec.sockets").noise(4 << 20):gsub("%c", "x")
+      local line = require("spec.support.sockets").noise(4 << 20):gsub("%c", "x")
       gmp.go(function() assert(client:send(client:receive() .. "\n")) end)
       peer:settimeout(0)
       local message, done, reason, last = line .. "\n", nil, nil, 0
@@ -447,7 +447,7 @@ describe("unchanged libraries", function()
       -- Debian has lua-redis only in the folders of older versions of Lua.
       package.path = package.path .. ";/usr/share/lua/5.3/?.lua"
       local redis, count = require "redis", tonumber((...))
-      local port = require("spec.sockets").vacant():match "%d+$"
+      local port = require("spec.support.sockets").vacant():match "%d+$"
       local folder = gmp.fs.tempdir()
       local _ <close> = gmp.defer(gmp.fs.remove, folder, { recursive = true })
       local server <close> = assert(gmp.process.start(

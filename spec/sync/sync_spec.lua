@@ -1,7 +1,7 @@
 -- Wait groups, locks and their kin among siblings. sync_heaps_spec.lua races them across heaps.
 local gmp = require "gmp"
 local support = require "spec.support"
-local tasks_support = require "spec.tasks_support"
+local tasks_support = require "spec.support.tasks"
 
 local begin, is_running = tasks_support.begin, tasks_support.is_running
 local assert_canceled, assert_raises = tasks_support.assert_canceled, tasks_support.assert_raises

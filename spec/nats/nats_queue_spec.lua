@@ -1,10 +1,10 @@
 -- gmp.nats: durable work queues, against servers that these specs start.
-local brokers = require "spec.brokers"
+local brokers = require "spec.support.brokers"
 local cjson = require "cjson"
 local gmp = require "gmp"
 local nats = require "gmp.nats"
 local support = require "spec.support"
-local tasks_support = require "spec.tasks_support"
+local tasks_support = require "spec.support.tasks"
 
 local assert_raises = tasks_support.assert_raises
 

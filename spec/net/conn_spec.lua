@@ -1,7 +1,7 @@
 -- Every kind of connection has the same methods, so each of these specs runs on all of them.
-local certificates = require "spec.certificates"
+local certificates = require "spec.support.certificates"
 local gmp = require "gmp"
-local sockets = require "spec.sockets"
+local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 
 local begin, narrow, noise = sockets.begin, sockets.narrow, sockets.noise
@@ -373,7 +373,7 @@ end
 describe("two timeouts with one deadline", function()
   it("are not taken for one scope that wrote and read", function()
     support.check [[
-      local near, far = require("spec.sockets").pair()
+      local near, far = require("spec.support.sockets").pair()
       gmp.config { clock = "manual" }
       assert(gmp.timeout(1, near.write, near, "request\n"))
       gmp.go(gmp.advance, 1)
@@ -385,7 +385,7 @@ end)
 describe("a peer that keeps up", function()
   it("does not let a writer starve its siblings", function()
     support.check [[
-      local near, far = require("spec.sockets").pair()
+      local near, far = require("spec.support.sockets").pair()
       gmp.spawn(function(conn) while conn:recv() do end end, far)
       local state = {}
       gmp.go(function()

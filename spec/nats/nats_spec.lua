@@ -1,11 +1,11 @@
 -- gmp.nats: connections, subscriptions and requests, against servers that these specs start.
-local brokers = require "spec.brokers"
-local certificates = require "spec.certificates"
+local brokers = require "spec.support.brokers"
+local certificates = require "spec.support.certificates"
 local gmp = require "gmp"
 local nats = require "gmp.nats"
 local splitlines = require("pl.stringx").splitlines
 local support = require "spec.support"
-local tasks_support = require "spec.tasks_support"
+local tasks_support = require "spec.support.tasks"
 
 local begin, assert_raises = tasks_support.begin, tasks_support.assert_raises
 local assert_canceled, is_running = tasks_support.assert_canceled, tasks_support.is_running

@@ -1,6 +1,6 @@
 local gmp = require "gmp"
-local graphs = require "spec.values.graphs"
-local helpers = require "spec.values.helpers"
+local graphs = require "spec.support.graphs"
+local helpers = require "spec.support.values"
 local support = require "spec.support"
 
 local echo, refuses = helpers.echo, helpers.refuses
@@ -184,12 +184,12 @@ describe("a value that cannot cross", function()
 end)
 
 describe("a module", function()
-  local shapes = require "spec.values.shapes"
+  local shapes = require "spec.support.shapes"
 
   it("arrives as the other heap's own, without its state", function()
     shapes.square(1)
     local is_own, made = gmp.offload(function(message)
-      return message.module == require "spec.values.shapes", shapes.made()
+      return message.module == require "spec.support.shapes", shapes.made()
     end, { module = shapes })
     assert.same({ true, 0 }, { is_own, made })
     assert.equal(shapes, echo(shapes))
@@ -198,7 +198,7 @@ describe("a module", function()
   it("sends its functions and classes by name", function()
     assert.equal(0, gmp.offload(shapes.made))
     local area, is_own = gmp.offload(function(square)
-      return square:area(), getmetatable(square) == require("spec.values.shapes").Square
+      return square:area(), getmetatable(square) == require("spec.support.shapes").Square
     end, shapes.square(3))
     assert.same({ 9, true }, { area, is_own })
     for _, value in ipairs { shapes.square, shapes.Square, string.rep, print, gmp.chan, _G, gmp } do
@@ -225,8 +225,8 @@ describe("a module", function()
   it("is known when it was loaded behind gmp's back, and forgotten when unloaded", function()
     support.check [[
       gmp.offload(function() end)
-      local shapes = dofile "spec/values/shapes.lua"
-      package.loaded["spec.values.shapes"] = shapes
+      local shapes = dofile "spec/support/shapes.lua"
+      package.loaded["spec.support.shapes"] = shapes
       shapes.square(1)
       assert(gmp.offload(shapes.made) == 0)
       local data = { 1 }
@@ -239,7 +239,7 @@ describe("a module", function()
 
   it("does not lend its name to what the script puts in it", function()
     support.check [[
-      local shapes = require "spec.values.shapes"
+      local shapes = require "spec.support.shapes"
       function shapes.made() return "patched" end
       function string.shout(s) return s:upper() end
       assert(gmp.offload(shapes.made) == "patched")

@@ -1,7 +1,7 @@
 -- gmp.pool.
 local gmp = require "gmp"
 local support = require "spec.support"
-local tasks_support = require "spec.tasks_support"
+local tasks_support = require "spec.support.tasks"
 
 local assert_canceled, assert_raises = tasks_support.assert_canceled, tasks_support.assert_raises
 

@@ -1,6 +1,6 @@
 local fs = require "gmp.fs"
 local gmp = require "gmp"
-local sockets = require "spec.sockets"
+local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 
 local begin = sockets.begin

@@ -3,7 +3,7 @@
 local busted = require "busted"
 local support = require "spec.support"
 
-local watchdog = assert(io.popen("exec bash spec/watchdog.sh " .. 2 * support.timeout, "w"))
+local watchdog = assert(io.popen("exec bash spec/support/watchdog.sh " .. 2 * support.timeout, "w"))
 watchdog:setvbuf "line"
 
 ---@param element table

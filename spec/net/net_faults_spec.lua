@@ -3,7 +3,7 @@ local support = require "spec.support"
 
 local function check(source)
   local modules =
-    'local net, sockets, system = gmp.net, require "spec.sockets", require "system_calls"'
+    'local net, sockets, system = gmp.net, require "spec.support.sockets", require "system_calls"'
   return support.check(modules .. source)
 end
 
@@ -217,7 +217,7 @@ describe("a program that ends right after writing", function()
       it(("loses nothing over %s: %s"):format(protocol, ending), function()
         check(("; local ending, is_tls = %q, %s"):format(ending, protocol == "TLS") .. [[
 
-          local certificates, support = require "spec.certificates", require "spec.support"
+          local certificates, support = require "spec.support.certificates", require "spec.support"
           local listener = assert(net.listen("tcp", "127.0.0.1:0", { receive_buffer = 4096 }))
           local child <close> = assert(gmp.process.start({
             support.lua, "spec/programs/last_words.lua", listener:addr(), ending,
@@ -238,7 +238,7 @@ describe("closing the state", function()
     check [[
       local started = gmp.chan(2)
       local function block()
-        local sockets = require "spec.sockets"
+        local sockets = require "spec.support.sockets"
         local near, far = sockets.pair(sockets.narrow)
         local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
         gmp.go(near.write, near, ("x"):rep(1 << 20))

@@ -1,5 +1,5 @@
 local gmp = require "gmp"
-local helpers = require "spec.values.helpers"
+local helpers = require "spec.support.values"
 local support = require "spec.support"
 
 local echo, refuses = helpers.echo, helpers.refuses

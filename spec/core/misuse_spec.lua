@@ -1,4 +1,4 @@
-local certificates = require "spec.certificates"
+local certificates = require "spec.support.certificates"
 local dir = require "pl.dir"
 local path = require "pl.path"
 local support = require "spec.support"

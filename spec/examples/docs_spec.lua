@@ -1,4 +1,5 @@
 -- Runs the programs in the documentation. Their `-->` comments are what they must print.
+local dir = require "pl.dir"
 local support = require "spec.support"
 local utils = require "pl.utils"
 
@@ -25,7 +26,7 @@ describe("docs/guarantees.md", function()
     local count = 0
     for name, text in assert(utils.readfile "docs/guarantees.md"):gmatch '([%l_]+): "([^"…]+)"' do
       local file = name == "go" and "spec/programs/go_behaviour.lua"
-        or "spec/" .. name .. "_spec.lua"
+        or assert(dir.getallfiles("spec", "*/" .. name .. "_spec.lua")[1], name .. " is no spec")
       assert(assert(utils.readfile(file)):find(text, 1, true), file .. " has no test: " .. text)
       count = count + 1
     end

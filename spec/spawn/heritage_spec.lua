@@ -75,7 +75,7 @@ describe("a new heap", function()
       local function check()
         assert(not (os.execute or dofile or ("").dump or package.loadlib or io or debug))
         assert(not pcall(require, "io") and not pcall(require, "probe"))
-        assert(os.time and loadfile and require "debug" and require "spec.values.shapes")
+        assert(os.time and loadfile and require "debug" and require "spec.support.shapes")
       end
       gmp.offload(check)
       gmp.offload(gmp.offload, check)

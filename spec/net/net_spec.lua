@@ -1,7 +1,7 @@
 local gmp = require "gmp"
 local lfs = require "lfs"
 local net = require "gmp.net"
-local sockets = require "spec.sockets"
+local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 
 local begin = sockets.begin

@@ -73,7 +73,7 @@ describe("a standard function that the host replaced", function()
       [[everywhere(function()
         local step, mark = coroutine.wrap(math.random)
         assert(step() == 7 and mark == "wrapped")
-        assert(_G.require "probe" == "denied" and _G.require "spec.values.shapes")
+        assert(_G.require "probe" == "denied" and _G.require "spec.support.shapes")
       end)]]
     )
   end)
@@ -219,7 +219,7 @@ describe("package.searchers", function()
       package.searchers[3], package.searchers[4] = refuse, refuse
       everywhere(function()
         fails("searchers%[3%] is absent.*opener", require, "probe")
-        assert(require "spec.values.shapes")
+        assert(require "spec.support.shapes")
       end)]]
   end)
 
@@ -340,8 +340,12 @@ describe("a tool", function()
   it("such as this test runner leaves new heaps whole, even with spies", function()
     local gmp = require "gmp"
     local _ <close> = gmp.defer(mock.revert, stub(os, "time"))
-    assert.is_true(gmp.offload(load [[
-      return os.time() > 0 and require "spec.values.shapes" and require("gmp").fs.exists "."]]))
+    assert.is_true(
+      gmp.offload(
+        load [[
+      return os.time() > 0 and require "spec.support.shapes" and require("gmp").fs.exists "."]]
+      )
+    )
   end)
 
   it("that forbids undefined globals does too", function()
