@@ -7,7 +7,7 @@
  *   - Cases are tried in a random order, so among those that are ready each is equally likely.
  */
 #include "chan/chan.h"
-#include "heap/heap.h"
+#include "sched/heap_job.h"
 
 enum { FEW = 16 };
 
