@@ -1,14 +1,14 @@
 /* file.h: the files of gmp.fs, which any heap may use.
  *
- * A call takes a lane's turn, and makes requests on it. A stream has a lane for each direction, and
- * any other file has one, as it has one position. A stream's requests are made only once it is
- * ready, so none waits for input that a later reader should have.
+ * An operation locks a side of the file, and makes requests there. A stream has a side for each
+ * direction. Any other file has one, since it has one position. A request is made of a stream only
+ * once that is ready, so none waits for input that a later reader should have.
  *
  * Invariants:
- *   - A caller that stops waiting leaves its request pending on the lane. The next caller settles
- *     it first, so what it read is kept and what it wrote stays in order.
+ *   - An operation that stops waiting leaves its request pending on the side. The next operation
+ *     finishes it first, so what it read is kept and what it wrote stays in order.
  *   - A read takes nothing from `input` until all its formats have succeeded.
- *   - Nothing raises while a turn is held.
+ *   - Nothing raises while a side is locked.
  */
 #ifndef GMPRT_LUA_FILE_H
 #define GMPRT_LUA_FILE_H
@@ -16,10 +16,10 @@
 #include "fs/fs.h"
 #include "sync/sync.h"
 
-typedef struct gmprt_lua_lane {
-  gmprt_rwsem *turn;          /* Constant. */
-  gmprt_lua_request *pending; /* The turn's. */
-} gmprt_lua_lane;
+typedef struct gmprt_lua_file_side {
+  gmprt_rwsem *lock;          /* Constant. A mutex for goroutines. */
+  gmprt_lua_request *pending; /* Under that lock. */
+} gmprt_lua_file_side;
 
 typedef enum gmprt_lua_buffering {
   GMPRT_LUA_UNBUFFERED,
@@ -29,59 +29,62 @@ typedef enum gmprt_lua_buffering {
 
 typedef struct gmprt_lua_file {
   gmprt_object object;
-  gmprt_lua_lane lanes[2];   /* By direction. */
-  gmprt_descriptor *watcher; /* Constant, as are the next four. NULL unless it is a stream. */
-  int fd;
+  gmprt_lua_file_side sides[2]; /* By direction. */
+  gmprt_file *system;           /* Read under either side's lock, and cleared under both. */
+
+  /* Constant. */
+  gmprt_descriptor *stream; /* Tells when a stream is ready. NULL for any other file. */
+  gmprt_fd fd;
+  int flags;
   bool is_standard;
-  bool allows[2]; /* By direction. */
-  size_t first_size;
-  gmprt_lua_opened *opened; /* Read with either turn; cleared with both. */
-  atomic_bool closed;       /* Anyone, as are the next three. */
+
+  /* Anyone's. Each is a value by itself, so relaxed accesses do. */
+  atomic_bool closed;
   atomic_size_t limit;
   atomic_int buffering;
   _Atomic uint64_t written;
 
-  gmprt_buffer input; /* The reading turn's, as is the next. A request to fill it borrows it. */
+  /* Under the reading side's lock. */
+  gmprt_buffer input; /* A request that fills it has it meanwhile. */
   bool saw_end;       /* The last such request met the end of the file. */
   struct {
     size_t start, length;
-  } partial_line;   /* The reading turn's. Unread input in which a failed read found no newline. */
-  size_t unflushed; /* Of `opened->output`, which a stream does not use. The turn's. */
+  } partial_line;   /* Unread input in which a failed read found no newline. */
+  size_t unflushed; /* Bytes in the buffer of `system`, which a stream does not use. */
 } gmprt_lua_file;
 
-/* One call on a file. */
-typedef struct gmprt_lua_visit {
+/* One call of a file's method. */
+typedef struct gmprt_lua_file_op {
   lua_State *L;
   gmprt_lua_heap *heap;
   gmprt_lua_file *file;
   gmprt_direction direction;
-  gmprt_lua_lane *lane;
-} gmprt_lua_visit;
+  gmprt_lua_file_side *side;
+} gmprt_lua_file_op;
 
-/* Life and turns (file.c) */
+/* Life and operations (file.c) */
 
 extern const gmprt_lua_class gmprt_lua_file_class;
 
-/* Takes over `*opened`, if it succeeds. `flags` are those of open. NULL when out of memory. */
-gmprt_lua_file *gmprt_lua_file_new(gmprt_runtime *rt, gmprt_lua_opened **opened, int flags,
-                                   size_t size);
+/* Takes over `*system`, unless it returns NULL for lack of memory. */
+gmprt_lua_file *gmprt_lua_file_new(gmprt_runtime *rt, gmprt_file **system);
 
 /* For the file at `index`; raises if it is none. */
-gmprt_lua_visit gmprt_lua_visit_of(lua_State *L, int index, gmprt_direction direction);
+gmprt_lua_file_op gmprt_lua_file_op_at(lua_State *L, int index, gmprt_direction direction);
 
-/* Takes the turn and settles the lane. After OK, and only then, call gmprt_lua_visit_end. */
-gmprt_status gmprt_lua_visit_begin(gmprt_lua_visit *visit);
-void gmprt_lua_visit_end(gmprt_lua_visit *visit);
+/* Locks the side and finishes its pending request. After OK, and only then, call the second. */
+gmprt_status gmprt_lua_file_op_begin(gmprt_lua_file_op *op);
+void gmprt_lua_file_op_end(gmprt_lua_file_op *op);
 
 /* Waits until a stream is ready. Fails with CLOSED once the file is. */
-gmprt_status gmprt_lua_visit_ready(gmprt_lua_visit *visit);
+gmprt_status gmprt_lua_file_op_await_ready(gmprt_lua_file_op *op);
 
-/* Returns the lane's new pending request, which has the file's descriptor and will flush it before
- * anything else; or NULL when out of memory. Fill it in, and call gmprt_lua_visit_run. */
-gmprt_lua_request *gmprt_lua_visit_request(gmprt_lua_visit *visit, gmprt_lua_request_call call);
+/* Returns the side's new pending request, whose call must flush `request->file`; or NULL when out
+ * of memory. Fill it in, and call the next. */
+gmprt_lua_request *gmprt_lua_file_op_request(gmprt_lua_file_op *op, gmprt_lua_request_call call);
 
 /* Runs the pending request. Gives its status and, unless `number` is NULL, its number. */
-gmprt_status gmprt_lua_visit_run(gmprt_lua_visit *visit, gmprt_lua_effect effect, int64_t *number);
+gmprt_status gmprt_lua_file_op_run(gmprt_lua_file_op *op, gmprt_lua_effect effect, int64_t *number);
 
 /* Flushes and closes. Cancellation does not stop it. */
 gmprt_status gmprt_lua_file_close(lua_State *L, int index);
@@ -111,7 +114,7 @@ int gmprt_lua_fs_open_copy(lua_State *L);
 int gmprt_lua_fs_write(lua_State *L);
 int gmprt_lua_fs_append(lua_State *L);
 
-/* Pushes the runtime's one file for descriptor 0, 1 or 2. */
-void gmprt_lua_push_standard_file(lua_State *L, gmprt_lua_heap *heap, int fd);
+/* Pushes the runtime's one file for GMPRT_STDIN, GMPRT_STDOUT or GMPRT_STDERR. */
+void gmprt_lua_push_standard_file(lua_State *L, gmprt_lua_heap *heap, int stream);
 
 #endif

@@ -1,8 +1,5 @@
 /* file_read.c: file:read and file:lines, with the formats and results of Lua's own files. */
 #include <ctype.h>
-#include <errno.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "fs/file.h"
 
@@ -19,21 +16,10 @@ static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
 /* Adds up to `number` bytes to `data`, and sets `flags` at the end of the file. */
 static gmprt_status call_fill(gmprt_lua_request *request) {
-  gmprt_buffer *data = &request->data;
-  size_t wanted = (size_t)request->number;
-  gmprt_status status = gmprt_lua_opened_flush(request->opened);
-  if (status == GMPRT_OK && !gmprt_buffer_reserve(data, wanted, SIZE_MAX))
-    return GMPRT_NOMEM;
-  while (status == GMPRT_OK && wanted > 0 && !request->flags) {
-    ssize_t count = read(request->opened->fd, data->bytes + data->end, wanted);
-    if (count < 0 && errno != EINTR)
-      return gmprt_attempt_status(errno);
-    if (count < 0)
-      continue;
-    request->flags = count == 0;
-    data->end += (size_t)count;
-    wanted = request->opened->is_stream ? 0 : wanted - (size_t)count;
-  }
+  bool at_end;
+  gmprt_status status =
+      gmprt_file_read(request->file, &request->data, (size_t)request->number, &at_end);
+  request->flags = at_end;
   return status;
 }
 
@@ -47,49 +33,48 @@ void gmprt_lua_file_take_input(gmprt_lua_file *file, gmprt_lua_request *request)
 
 /* A read under way. */
 typedef struct reader {
-  gmprt_lua_visit visit;
+  gmprt_lua_file_op op;
   size_t taken;        /* Of the input, by the formats so far. */
   gmprt_status status; /* The first failure. The end of the file is none. */
 } reader;
 
 static size_t available(const reader *self) {
-  const gmprt_buffer *input = &self->visit.file->input;
-  return input->end - input->start - self->taken;
+  return gmprt_buffer_length(&self->op.file->input) - self->taken;
 }
 
 static const char *next_bytes(const reader *self) {
-  const gmprt_buffer *input = &self->visit.file->input;
+  const gmprt_buffer *input = &self->op.file->input;
   return input->bytes ? input->bytes + input->start + self->taken : "";
 }
 
 /* The size at opening is only a guess at how much there is. */
 static size_t fill_size(const reader *self, size_t wanted) {
-  const gmprt_lua_file *file = self->visit.file;
-  size_t likely = larger(available(self), file->first_size + 1);
+  const gmprt_lua_file *file = self->op.file;
+  size_t likely = larger(available(self), file->system->size_at_open + 1);
   size_t size =
       smaller(smaller(wanted, likely), smaller(gmprt_load_relaxed(&file->limit), LARGEST_FILL));
-  return file->watcher ? GMPRT_LUA_FILE_BUFFER : larger(size, GMPRT_LUA_FILE_BUFFER);
+  return file->stream ? GMPRT_FILE_BUFFER : larger(size, GMPRT_FILE_BUFFER);
 }
 
 static gmprt_status fill(reader *self, size_t wanted) {
-  gmprt_lua_file *file = self->visit.file;
+  gmprt_lua_file *file = self->op.file;
   if (available(self) > gmprt_load_relaxed(&file->limit))
     return GMPRT_TOO_LONG;
-  gmprt_status status = gmprt_lua_visit_ready(&self->visit);
+  gmprt_status status = gmprt_lua_file_op_await_ready(&self->op);
   if (status != GMPRT_OK)
     return status;
-  gmprt_lua_request *request = gmprt_lua_visit_request(&self->visit, call_fill);
+  gmprt_lua_request *request = gmprt_lua_file_op_request(&self->op, call_fill);
   if (!request)
     return GMPRT_NOMEM;
   request->number = (int64_t)fill_size(self, wanted);
   request->data = file->input;
   file->input = (gmprt_buffer){0};
-  return gmprt_lua_visit_run(&self->visit, GMPRT_LUA_LOOKS, NULL);
+  return gmprt_lua_file_op_run(&self->op, GMPRT_LUA_LOOKS, NULL);
 }
 
 /* Returns false, having got no more, at the end of the file or after a failure. */
 static bool read_more(reader *self, size_t wanted) {
-  if (self->status != GMPRT_OK || self->visit.file->saw_end)
+  if (self->status != GMPRT_OK || self->op.file->saw_end)
     return false;
   self->status = fill(self, wanted);
   return self->status == GMPRT_OK;
@@ -106,11 +91,10 @@ static bool ensure(reader *self, size_t count) {
 /* Formats. Each pushes its result and returns true, or returns false. */
 
 static bool take(reader *self, size_t size, size_t dropped) {
-  if (self->status == GMPRT_OK && size > gmprt_load_relaxed(&self->visit.file->limit))
+  if (self->status == GMPRT_OK && size > gmprt_load_relaxed(&self->op.file->limit))
     self->status = GMPRT_TOO_LONG;
   if (self->status == GMPRT_OK)
-    self->status =
-        gmprt_lua_io_push(self->visit.L, self->visit.heap, next_bytes(self), size - dropped);
+    self->status = gmprt_lua_io_push(self->op.L, self->op.heap, next_bytes(self), size - dropped);
   self->taken += size;
   return self->status == GMPRT_OK;
 }
@@ -126,10 +110,9 @@ static bool read_all(reader *self) {
   return self->status == GMPRT_OK && take(self, available(self), 0);
 }
 
-/* A read that is canceled leaves a note of how far it searched, so polling a long line is linear.
- */
+/* A canceled read notes how far it searched, so that polling a long line takes linear time. */
 static bool read_line(reader *self, bool keep_end) {
-  gmprt_lua_file *file = self->visit.file;
+  gmprt_lua_file *file = self->op.file;
   size_t searched = file->partial_line.start == self->taken ? file->partial_line.length : 0;
   do {
     const char *start = next_bytes(self);
@@ -172,7 +155,7 @@ static bool accept_run(numeral *self, const char *set) {
 /* Takes as much as could begin a numeral, and lets Lua judge it. */
 static bool read_number(reader *self) {
   static const char decimal[] = "0123456789";
-  size_t limit = gmprt_load_relaxed(&self->visit.file->limit);
+  size_t limit = gmprt_load_relaxed(&self->op.file->limit);
   for (; ensure(self, 1) && isspace((unsigned char)*next_bytes(self)); self->taken++)
     if (limit-- == 0)
       self->status = GMPRT_TOO_LONG;
@@ -189,7 +172,7 @@ static bool read_number(reader *self) {
     accept_run(&number, decimal);
   }
   return self->status == GMPRT_OK && number.length <= LONGEST_NUMERAL &&
-         lua_stringtonumber(self->visit.L, number.text) > 0;
+         lua_stringtonumber(self->op.L, number.text) > 0;
 }
 
 /* Calls */
@@ -209,7 +192,7 @@ static void check_formats(lua_State *L) {
 }
 
 static bool read_format(reader *self, int index) {
-  lua_State *L = self->visit.L;
+  lua_State *L = self->op.L;
   if (lua_type(L, index) == LUA_TNUMBER)
     return read_count(self, (size_t)lua_tointeger(L, index));
   char letter = format_letter(lua_tostring(L, index));
@@ -222,27 +205,24 @@ static void consume(gmprt_lua_file *file, size_t size) {
   gmprt_buffer *input = &file->input;
   input->start += size;
   file->partial_line.length = 0;
-  if (input->start == input->end) {
-    free(input->bytes);
-    *input = (gmprt_buffer){0};
-  }
+  if (input->start == input->end)
+    gmprt_buffer_free(input);
   /* An end that has been reported is forgotten: a file may grow, and a terminal goes on. */
   file->saw_end = false;
 }
 
-/* The stack is the file and its checked formats. Pushes a result for each, up to one that is nil.
- */
+/* The stack is the file and its checked formats. Pushes a result for each, up to the first nil. */
 static gmprt_status read_formats(reader *self) {
-  lua_State *L = self->visit.L;
-  gmprt_lua_file *file = self->visit.file;
+  lua_State *L = self->op.L;
+  gmprt_lua_file *file = self->op.file;
   int last = lua_gettop(L);
   luaL_checkstack(L, last + LUA_MINSTACK, "too many arguments");
-  if (!file->allows[GMPRT_READ])
-    return gmprt_load_relaxed(&file->closed) ? GMPRT_CLOSED : gmprt_system_status(EBADF);
-  gmprt_status status = gmprt_lua_visit_begin(&self->visit);
+  if (!(file->flags & GMPRT_FILE_READ))
+    return gmprt_load_relaxed(&file->closed) ? GMPRT_CLOSED : GMPRT_EBADF;
+  gmprt_status status = gmprt_lua_file_op_begin(&self->op);
   if (status != GMPRT_OK)
     return status;
-  file->saw_end = file->saw_end && file->watcher;
+  file->saw_end = file->saw_end && file->stream;
   bool found = last > 1 || read_line(self, false);
   for (int i = 2; found && i <= last; i++)
     found = read_format(self, i);
@@ -250,17 +230,17 @@ static gmprt_status read_formats(reader *self) {
     luaL_pushfail(L);
   if (self->status == GMPRT_OK)
     consume(file, self->taken);
-  gmprt_lua_visit_end(&self->visit);
+  gmprt_lua_file_op_end(&self->op);
   return self->status;
 }
 
 int gmprt_lua_file_read(lua_State *L) {
-  reader self = {.visit = gmprt_lua_visit_of(L, 1, GMPRT_READ)};
+  reader self = {.op = gmprt_lua_file_op_at(L, 1, GMPRT_READ)};
   int top = lua_gettop(L);
   check_formats(L);
   gmprt_status status = read_formats(&self);
   return status == GMPRT_OK ? lua_gettop(L) - top
-                            : gmprt_lua_io_fail(L, self.visit.heap, status, NULL);
+                            : gmprt_lua_io_fail(L, self.op.heap, status, NULL);
 }
 
 /* Its upvalues are the file and the formats. */
@@ -271,11 +251,11 @@ static int next_line(lua_State *L) {
     luaL_checkstack(L, 1, NULL);
     lua_pushvalue(L, lua_upvalueindex(top + 1));
   }
-  reader self = {.visit = gmprt_lua_visit_of(L, 1, GMPRT_READ)};
+  reader self = {.op = gmprt_lua_file_op_at(L, 1, GMPRT_READ)};
   gmprt_status status = read_formats(&self);
   if (status == GMPRT_OK)
     return lua_gettop(L) - top;
-  gmprt_lua_io_fail(L, self.visit.heap, status, NULL);
+  gmprt_lua_io_fail(L, self.op.heap, status, NULL);
   return luaL_error(L, "cannot read the file: %s", gmprt_strerror(status));
 }
 

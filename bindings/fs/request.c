@@ -1,18 +1,14 @@
-/* request.c: making a few system calls off the heap, and waiting for them. */
-#include <errno.h>
-#include <string.h>
+/* request.c: making requests, and waiting for blocking calls. See request.h. */
+#include "fs/request.h"
 
-#include "fs/fs.h"
-#include "sync/sync.h"
-
-static gmprt_status run(gmprt_blocking_call *blocking_call) {
-  gmprt_lua_request *request = (gmprt_lua_request *)blocking_call;
+static gmprt_status run(gmprt_blocking_call *call) {
+  gmprt_lua_request *request = (gmprt_lua_request *)call;
   return request->call(request);
 }
 
-static void clean(gmprt_blocking_call *blocking_call) {
-  gmprt_lua_request *request = (gmprt_lua_request *)blocking_call;
-  gmprt_lua_opened_release(&request->opened);
+static void clean(gmprt_blocking_call *call) {
+  gmprt_lua_request *request = (gmprt_lua_request *)call;
+  gmprt_file_release(&request->file);
   free(request->data.bytes);
 }
 
@@ -46,12 +42,7 @@ gmprt_lua_request *gmprt_lua_request_push(lua_State *L, gmprt_lua_heap *heap,
 }
 
 gmprt_status gmprt_lua_request_add(gmprt_lua_request *request, const char *text) {
-  size_t size = strlen(text) + 1;
-  if (!gmprt_buffer_reserve(&request->data, size, SIZE_MAX))
-    return GMPRT_NOMEM;
-  memcpy(request->data.bytes + request->data.end, text, size);
-  request->data.end += size;
-  return GMPRT_OK;
+  return gmprt_buffer_append(&request->data, text, strlen(text) + 1) ? GMPRT_OK : GMPRT_NOMEM;
 }
 
 void gmprt_lua_request_push_list(lua_State *L, gmprt_lua_request *request) {
@@ -79,38 +70,22 @@ gmprt_status gmprt_lua_may_wait(gmprt_lua_heap *heap) {
 }
 
 gmprt_status gmprt_lua_blocking_call_wait(lua_State *L, gmprt_lua_heap *heap,
-                                          gmprt_blocking_call *blocking_call,
-                                          gmprt_lua_effect effect) {
+                                          gmprt_blocking_call *call, gmprt_lua_effect effect) {
   gmprt_g *g = heap->base.current;
   gmprt_cancel_state before = gmprt_shield(g);
   if (effect == GMPRT_LUA_LOOKS)
     gmprt_unshield(g, before);
   gmprt_status status =
-      gmprt_lua_await_here(L, heap, gmprt_blocking_call_wait_begin(g, blocking_call, GMPRT_NEVER));
+      gmprt_lua_await_here(L, heap, gmprt_blocking_call_wait_begin(g, call, GMPRT_NEVER));
   gmprt_unshield(g, before);
   return status;
 }
 
 gmprt_status gmprt_lua_blocking_call_run(lua_State *L, gmprt_lua_heap *heap,
-                                         gmprt_blocking_call *blocking_call,
-                                         gmprt_lua_effect effect) {
+                                         gmprt_blocking_call *call, gmprt_lua_effect effect) {
   gmprt_status status = gmprt_lua_may_wait(heap);
   if (status != GMPRT_OK)
     return status;
-  gmprt_blocking_call_start(blocking_call);
-  return gmprt_blocking_call_result(blocking_call,
-                                    gmprt_lua_blocking_call_wait(L, heap, blocking_call, effect));
-}
-
-/* Arguments and results */
-
-gmprt_status gmprt_lua_call_status(int64_t result) {
-  return result == -1 ? gmprt_system_status(errno) : GMPRT_OK;
-}
-
-const char *gmprt_lua_check_text(lua_State *L, int index) {
-  size_t length;
-  const char *text = luaL_checklstring(L, index, &length);
-  luaL_argcheck(L, strlen(text) == length, index, "contains a zero byte");
-  return text;
+  gmprt_blocking_call_start(call);
+  return gmprt_blocking_call_result(call, gmprt_lua_blocking_call_wait(L, heap, call, effect));
 }

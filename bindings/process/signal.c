@@ -1,20 +1,13 @@
 /* signal.c: gmp.signal, and the names of signals. */
+#include "process/signal.h"
+
 #include <ctype.h>
 #include <limits.h>
-#include <signal.h>
-#include <string.h>
 
-#include "fs/fs.h"
-#include "platform/preempt_timer.h"
 #include "process/signals.h"
 #include "transfer/message.h"
 
 /* Names */
-
-static bool is_named(int signal, const char *text, size_t length) {
-  const char *name = signal == SIGIO && length == 2 ? "IO" : sigabbrev_np(signal);
-  return name && strlen(name) == length && strncasecmp(name, text, length) == 0;
-}
 
 /* Returns 0 if there is none. */
 static int signal_named(const char *text, size_t length) {
@@ -22,11 +15,7 @@ static int signal_named(const char *text, size_t length) {
     length--;
   for (; length > 0 && isspace((unsigned char)text[0]); length--)
     text++;
-  size_t prefix = length > 3 && strncasecmp(text, "SIG", 3) == 0 ? 3 : 0;
-  for (int signal = 1; signal < NSIG; signal++)
-    if (is_named(signal, text + prefix, length - prefix))
-      return signal;
-  return 0;
+  return gmprt_signal_number(text, length);
 }
 
 int gmprt_lua_check_signal(lua_State *L, int index) {
@@ -38,7 +27,7 @@ int gmprt_lua_check_signal(lua_State *L, int index) {
     const char *text = lua_tolstring(L, index, &length);
     signal = signal_named(text, length);
   }
-  if (signal < 1 || signal >= NSIG)
+  if (!gmprt_signal_exists(signal))
     luaL_argerror(L, index,
                   lua_pushfstring(L, "unknown signal '%s': use a name such as INT, TERM or HUP",
                                   lua_tostring(L, index)));
@@ -48,7 +37,7 @@ int gmprt_lua_check_signal(lua_State *L, int index) {
 enum { NAME_SIZE = 16 };
 
 static size_t write_name(int signal, char name[NAME_SIZE]) {
-  const char *known = sigabbrev_np(signal);
+  const char *known = gmprt_signal_name(signal);
   return (size_t)(known ? snprintf(name, NAME_SIZE, "%s", known)
                         : snprintf(name, NAME_SIZE, "%d", signal));
 }
@@ -96,25 +85,12 @@ static const luaL_Reg methods[] = {
 static const gmprt_lua_class signals_class = {
     .name = "gmp.signals", .methods = methods, .parent = &gmprt_lua_chan_class};
 
-/* Why the signal cannot be had, or NULL. */
-static const char *objection_to(int signal) {
-  if (signal == SIGKILL || signal == SIGSTOP)
-    return "cannot be caught";
-  if (signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL)
-    return "reports a fault, after which the program cannot go on";
-  if (signal == GMPRT_PREEMPT_SIGNAL)
-    return "is the one that gmp ends slices with";
-  if (signal >= GMPRT_SIGNAL_LIMIT || (signal < SIGRTMIN && !sigabbrev_np(signal)))
-    return "is reserved";
-  return NULL;
-}
-
 static gmprt_signal_set check_catchable(lua_State *L, int index) {
   int signal = gmprt_lua_check_signal(L, index);
-  const char *objection = objection_to(signal);
-  if (objection) {
+  const char *why = gmprt_signal_why_uncatchable(signal);
+  if (why) {
     gmprt_lua_push_signal_name(L, signal);
-    luaL_argerror(L, index, lua_pushfstring(L, "signal %s %s", lua_tostring(L, -1), objection));
+    luaL_argerror(L, index, lua_pushfstring(L, "signal %s %s", lua_tostring(L, -1), why));
     return 0;
   }
   return (gmprt_signal_set)1 << signal;
@@ -135,13 +111,13 @@ static int signal_notify(lua_State *L) {
   return status == GMPRT_OK ? 1 : gmprt_lua_io_fail(L, heap, status, NULL);
 }
 
-/* To kill, 0 and -1 mean a whole group and everybody, and they are what a mistake would produce. */
+/* The system takes 0 for our whole group and -1 for everybody, and a mistake could give either. */
 static int signal_send(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   lua_Integer pid = luaL_checkinteger(L, 1);
   luaL_argcheck(L, pid > 0 && pid <= INT_MAX, 1, "a process's number expected");
   int signal = gmprt_lua_check_signal(L, 2);
-  return gmprt_lua_io_result(L, heap, gmprt_lua_call_status(kill((pid_t)pid, signal)));
+  return gmprt_lua_io_result(L, heap, gmprt_signal_send((int)pid, signal));
 }
 
 int gmprt_lua_open_signal(lua_State *L) {

@@ -1,5 +1,6 @@
 -- gmp.fs: files and folders. The single system calls are in C, and this builds the rest from them.
 local native = require "gmp.fs.native"
+local problem_with = require "gmp.options"
 
 ---@class gmp.fs
 local fs = {
@@ -42,21 +43,15 @@ end
 ---@param key string
 ---@return boolean
 local function check_flag(name, options, key)
-  local why
-  if options ~= nil and type(options) ~= "table" then
-    why = "table expected, got " .. type(options)
-  end
-  for other, value in pairs(not why and options or {}) do
-    if other ~= key then
-      why = ("unknown option '%s'; expected '%s'"):format(other, key)
-    elseif type(value) ~= "boolean" then
-      why = ("option '%s' must be true or false"):format(key)
-    end
+  local why = problem_with(options, key)
+  local value = not why and options and options[key]
+  if value and value ~= true then
+    why = ("option '%s' must be true or false"):format(key)
   end
   if why then
     error(("bad argument #2 to '%s' (%s)"):format(name, why), 3)
   end
-  return options ~= nil and options[key] == true
+  return value == true
 end
 
 --- Passes a result on, and puts the path in front of a failure's message.
@@ -65,7 +60,7 @@ end
 ---@param reason? string
 ---@param errno? integer
 ---@return any ...
-local function about(path, result, reason, errno)
+local function with_path(path, result, reason, errno)
   if result then
     return result
   end
@@ -83,7 +78,7 @@ function fs.read(path)
   if not file then
     return nil, reason, errno
   end
-  return about(path, file:read "a")
+  return with_path(path, file:read "a")
 end
 
 --- As `io.lines`: raises if the file cannot be opened, and closes it when the loop ends.
@@ -228,11 +223,11 @@ end
 ---@return true? ok
 ---@return string? reason
 ---@return integer? errno
-local function pour(source, from, to)
+local function copy_contents(source, from, to)
   -- The first read comes first, so that a source that is a folder leaves the target as it was.
   local data, reason, errno = source:read(COPY_STEP)
   if reason then
-    return about(from, nil, reason, errno)
+    return with_path(from, nil, reason, errno)
   end
   local target <close>, why, code = native.open_copy(to, source)
   if not target then
@@ -242,14 +237,14 @@ local function pour(source, from, to)
     why, code = select(2, target:write(data))
     if why then
       target:close()
-      return about(to, nil, why, code)
+      return with_path(to, nil, why, code)
     end
     data, reason, errno = source:read(COPY_STEP)
   end
   if reason then
-    return about(from, nil, reason, errno)
+    return with_path(from, nil, reason, errno)
   end
-  return about(to, target:close())
+  return with_path(to, target:close())
 end
 
 --- Copies a file. The copy is at no moment readable by a user who cannot read the original.
@@ -269,7 +264,7 @@ function fs.copy(from, to)
   if one and other and one.device == other.device and one.inode == other.inode then
     return nil, ("%s and %s are the same file"):format(from, to)
   end
-  return pour(source, from, to)
+  return copy_contents(source, from, to)
 end
 
 return fs

@@ -2,11 +2,11 @@
 -- so an argument is never anything but text.
 local gmp = require "gmp"
 local native = require "gmp.process.native"
+local problem_with = require "gmp.options"
 
 ---@class gmp.process
 local process = { pid = native.pid }
 
-local EPIPE = 32
 local DEFAULT_LIMIT = 256 << 20
 
 -- Checks. Each raises its complaint alone, and `checked` says which call it was about.
@@ -81,17 +81,10 @@ local function check_stream(name, value)
   demand(is_open, "option '%s' is a closed file", name)
 end
 
---- The type of each option that both calls take; "any" is checked elsewhere.
-local option_types = {
-  cwd = "string",
-  env = "table",
-  clear_env = "boolean",
-  group = "boolean",
-  stdin = "any",
-  stdout = "any",
-  stderr = "any",
-}
-local run_option_types = { limit = "number", timeout = "any" }
+local start_options = { "clear_env", "cwd", "env", "group", "stdin", "stdout", "stderr" }
+local run_options = { "limit", "timeout", table.unpack(start_options) }
+local option_types =
+  { clear_env = "boolean", cwd = "string", env = "table", group = "boolean", limit = "number" }
 
 ---@class gmp.process.Plan
 ---@field environment string
@@ -102,12 +95,11 @@ local run_option_types = { limit = "number", timeout = "any" }
 ---@param is_run boolean
 ---@return gmp.process.Plan
 local function plan_options(options, is_run)
-  demand(type(options) == "table", "table expected, got %s", type(options))
+  local problem = problem_with(options, table.unpack(is_run and run_options or start_options))
+  demand(not problem, "%s", problem)
   for name, value in pairs(options) do
-    local kind = option_types[name] or is_run and run_option_types[name]
-    local known = "clear_env, cwd, env, group, stdin, stdout, stderr"
-    demand(kind, "unknown option '%s': use %s%s", name, known, is_run and ", limit, timeout" or "")
-    demand(kind == "any" or type(value) == kind, "option '%s' must be a %s", name, kind)
+    local kind = option_types[name]
+    demand(not kind or type(value) == kind, "option '%s' must be a %s", name, kind)
   end
   text_of(options.cwd or "", "option 'cwd'")
   local limit, timeout = options.limit or 1, options.timeout or 0
@@ -208,7 +200,7 @@ local function feed(run, input)
   local pipe <close> = run.child.stdin
   pipe:settimeout(run.timeout)
   local _, reason, errno = pipe:write(input)
-  if errno and errno ~= EPIPE then
+  if errno and errno ~= native.EPIPE then
     fail(run, reason, errno)
   end
 end

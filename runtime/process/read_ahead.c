@@ -1,8 +1,8 @@
 /* read_ahead.c: a goroutine that empties a pipe into its connection's buffer.
  *
  * Invariants:
- *   - It has the reading turn only while there is input, so it never keeps a reader waiting. It
- *     waits with the writing turn, for which the reading end of a pipe has no other use.
+ *   - It holds the pipe's read lock only while there is input, so it never keeps a reader waiting.
+ *     It waits under the write lock, for which the reading end of a pipe has no other use.
  *   - It takes nothing out of the buffer.
  */
 #include "net/socket.h"
@@ -10,23 +10,23 @@
 
 /* The goroutine's reference to the pipe. It is an object so that it is given up when the runtime
  * closes, which drops the goroutine where it stands. */
-typedef struct pump {
+typedef struct reader {
   gmprt_object object;
   gmprt_conn *pipe;
   atomic_bool stopped;
-} pump;
+} reader;
 
 static void destroy(gmprt_object *object) {
-  gmprt_release(((pump *)object)->pipe);
+  gmprt_release(((reader *)object)->pipe);
   free(object);
 }
 
 static void stop(gmprt_object *object) {
-  if (!atomic_exchange(&((pump *)object)->stopped, true))
+  if (!atomic_exchange(&((reader *)object)->stopped, true))
     gmprt_release(object);
 }
 
-static const gmprt_object_type pump_type = {"pipe", destroy, stop};
+static const gmprt_object_type reader_type = {"pipe", destroy, stop};
 
 static gmprt_status check_input(gmprt_io *io) {
   io->blocked_on = GMPRT_READ;
@@ -55,7 +55,7 @@ static bool take_input(gmprt_conn *pipe) {
 }
 
 static void run(void *argument) {
-  pump *self = argument;
+  reader *self = argument;
   while (await_input(self->pipe) == GMPRT_OK && take_input(self->pipe))
     gmprt_yield();
   stop(&self->object);
@@ -63,12 +63,12 @@ static void run(void *argument) {
 
 gmprt_status gmprt_pipe_read_ahead(gmprt_conn *pipe) {
   gmprt_runtime *rt = pipe->descriptor.object.rt;
-  pump *self = calloc(1, sizeof *self);
+  reader *self = calloc(1, sizeof *self);
   if (!self)
     return GMPRT_NOMEM;
   self->pipe = pipe;
   gmprt_retain(pipe);
-  gmprt_object_init(&self->object, &pump_type, rt);
+  gmprt_object_init(&self->object, &reader_type, rt);
   gmprt_object_share(&self->object);
   gmprt_status status = gmprt_go(rt, run, self);
   if (status != GMPRT_OK)

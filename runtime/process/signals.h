@@ -3,10 +3,7 @@
 #define GMPRT_SIGNALS_H
 
 #include "chan/chan.h"
-
-/* A set of signals: bit n stands for signal n. */
-typedef uint64_t gmprt_signal_set;
-#define GMPRT_SIGNAL_LIMIT 64
+#include "platform/signal.h"
 
 /* Starts as zero, apart from `notify`. The rest belongs to signals.c. */
 typedef struct gmprt_signal_listener {

@@ -55,6 +55,8 @@ function Process:kill(name) end
 ---@return integer? errno
 function Process:close() end
 
+---@class gmp.process.native
+---@field EPIPE integer
 local native = {}
 
 --- The number of this process.

@@ -1,5 +1,328 @@
 /* file.c: platform/file.h on POSIX. */
 #include "platform/file.h"
 
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#define RETRY_PAUSE (5 * GMPRT_MILLISECOND)
+
+static gmprt_status status_of(int64_t result) {
+  return result == -1 ? gmprt_last_error() : GMPRT_OK;
+}
+
+/* Opening and closing */
+
+static gmprt_file *new_file(int fd, int flags, bool is_standard, struct stat *info) {
+  gmprt_file *file = malloc(sizeof *file);
+  if (!file)
+    return NULL;
+  if (fstat(fd, info) != 0) /* The first call on it will say why. */
+    *info = (struct stat){0};
+  *file = (gmprt_file){
+      .references = 1,
+      .fd = fd,
+      .flags = flags,
+      .is_standard = is_standard,
+      .is_stream = S_ISFIFO(info->st_mode) || S_ISCHR(info->st_mode) || S_ISSOCK(info->st_mode),
+      .size_at_open = (size_t)info->st_size,
+      .largest_write = is_standard ? PIPE_BUF : GMPRT_FILE_BUFFER,
+  };
+  return file;
+}
+
+gmprt_file *gmprt_file_standard(int stream) {
+  struct stat info;
+  return new_file(stream, stream == GMPRT_STDIN ? GMPRT_FILE_READ : GMPRT_FILE_WRITE, true, &info);
+}
+
+static int open_flags(int flags) {
+  int writing = flags & GMPRT_FILE_READ ? O_RDWR : O_WRONLY;
+  return (flags & GMPRT_FILE_WRITE ? writing : O_RDONLY) |
+         (flags & GMPRT_FILE_CREATE ? O_CREAT : 0) | (flags & GMPRT_FILE_EXCLUSIVE ? O_EXCL : 0) |
+         (flags & GMPRT_FILE_TRUNCATE ? O_TRUNC : 0) | (flags & GMPRT_FILE_APPEND ? O_APPEND : 0);
+}
+
+/* Nothing announces a FIFO's first reader, or the end of a lease, so the caller must try again. */
+static gmprt_status open_failure(const char *path, int error) {
+  struct stat info;
+  if (error != EAGAIN && error != EINTR &&
+      !(error == ENXIO && stat(path, &info) == 0 && S_ISFIFO(info.st_mode)))
+    return gmprt_system_status(error);
+  nanosleep(&(struct timespec){.tv_nsec = RETRY_PAUSE}, NULL);
+  return GMPRT_AGAIN;
+}
+
+/* Only a stream stays in non-blocking mode. */
+static gmprt_status open_path(const char *path, int flags, mode_t mode, struct stat *info,
+                              gmprt_file **out) {
+  int fd = open(path, open_flags(flags) | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, mode);
+  if (fd < 0)
+    return open_failure(path, errno);
+  *out = new_file(fd, flags, false, info);
+  if (!*out)
+    close(fd);
+  else if (!(*out)->is_stream)
+    fcntl(fd, F_SETFL, open_flags(flags) & O_APPEND);
+  return *out ? GMPRT_OK : GMPRT_NOMEM;
+}
+
+gmprt_status gmprt_file_open(const char *path, int flags, gmprt_file **out) {
+  struct stat info;
+  return open_path(path, flags, 0666, &info, out);
+}
+
+/* The most that a copy of `source` may permit, if it belongs to `group`. With another group, users
+ * change class, so both classes get only what both had. */
+static mode_t copy_permissions(const struct stat *source, gid_t group) {
+  mode_t mode = (source->st_mode & 0777) | S_IRUSR | S_IWUSR;
+  mode_t common = mode >> 3 & mode & S_IRWXO;
+  return group == source->st_gid ? mode : (mode & S_IRWXU) | common << 3 | common;
+}
+
+static gid_t group_of_new_file(const char *path) {
+  char copy[PATH_MAX];
+  struct stat folder;
+  (void)snprintf(copy, sizeof copy, "%s", path);
+  return stat(dirname(copy), &folder) == 0 && folder.st_mode & S_ISGID ? folder.st_gid : getegid();
+}
+
+/* A file that existed is emptied only once it has lost the readers that the source lacks. */
+static gmprt_status restrict_and_empty(int fd, const struct stat *target,
+                                       const struct stat *source) {
+  if (!S_ISREG(target->st_mode)) /* Its fstat failed. */
+    return GMPRT_EIO;
+  mode_t excess = target->st_mode & ~copy_permissions(source, target->st_gid) & 0044;
+  if (excess && fchmod(fd, target->st_mode & 07777 & ~excess) != 0)
+    return gmprt_last_error();
+  return status_of(ftruncate(fd, 0));
+}
+
+/* Permissions are checked only by `open`, so a new file must have its own from the start. */
+gmprt_status gmprt_file_open_copy(const char *path, gmprt_fd source, gmprt_file **out) {
+  struct stat original, target = {0};
+  if (fstat(source, &original) != 0)
+    return gmprt_last_error();
+  gmprt_status status =
+      open_path(path, GMPRT_FILE_WRITE | GMPRT_FILE_CREATE,
+                copy_permissions(&original, group_of_new_file(path)), &target, out);
+  if (status == GMPRT_OK && !(*out)->is_stream && !S_ISBLK(target.st_mode))
+    status = restrict_and_empty((*out)->fd, &target, &original);
+  if (status != GMPRT_OK)
+    gmprt_file_release(out);
+  return status;
+}
+
+gmprt_status gmprt_file_release(gmprt_file **place) {
+  gmprt_file *file = *place;
+  *place = NULL;
+  if (!file || !gmprt_refcount_release(&file->references))
+    return GMPRT_OK;
+  gmprt_status status = GMPRT_OK;
+  if (!file->is_standard)
+    status = status_of(file->output ? fclose(file->output) : close(file->fd));
+  free(file->output_room);
+  free(file);
+  return status;
+}
+
+/* Reading and writing */
+
+static bool open_output(gmprt_file *file) {
+  if (!file->output_room)
+    file->output_room = malloc(GMPRT_FILE_BUFFER);
+  file->output = file->output_room ? fdopen(file->fd, "w") : NULL;
+  return file->output && setvbuf(file->output, file->output_room, _IOFBF, GMPRT_FILE_BUFFER) == 0;
+}
+
+gmprt_status gmprt_file_buffer(gmprt_file *file, const char *bytes, size_t size) {
+  if (!file->output && !open_output(file))
+    return GMPRT_NOMEM;
+  return fwrite(bytes, 1, size, file->output) == size ? GMPRT_OK : gmprt_last_error();
+}
+
+gmprt_status gmprt_file_flush(gmprt_file *file) {
+  return file->output ? status_of(fflush(file->output)) : GMPRT_OK;
+}
+
+gmprt_status gmprt_file_sync(gmprt_file *file) {
+  gmprt_status status = gmprt_file_flush(file);
+  return status == GMPRT_OK ? status_of(fsync(file->fd)) : status;
+}
+
+gmprt_status gmprt_file_read(gmprt_file *file, gmprt_buffer *data, size_t wanted, bool *at_end) {
+  gmprt_status status = gmprt_file_flush(file);
+  *at_end = false;
+  if (status == GMPRT_OK && !gmprt_buffer_reserve(data, wanted, SIZE_MAX))
+    return GMPRT_NOMEM;
+  while (status == GMPRT_OK && wanted > 0 && !*at_end) {
+    ssize_t count = read(file->fd, data->bytes + data->end, wanted);
+    if (count < 0 && errno != EINTR)
+      return gmprt_attempt_status(errno);
+    if (count < 0)
+      continue;
+    *at_end = count == 0;
+    data->end += (size_t)count;
+    wanted = file->is_stream ? 0 : wanted - (size_t)count;
+  }
+  return status;
+}
+
+/* The signal is blocked for the call, and taken off again if the call raised it. */
+static ssize_t write_without_sigpipe(int fd, const struct iovec *piece) {
+  sigset_t broken_pipe, mask;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, &mask);
+  ssize_t count = writev(fd, piece, 1);
+  int error = errno;
+  if (count < 0 && error == EPIPE)
+    sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
+  pthread_sigmask(SIG_SETMASK, &mask, NULL);
+  errno = error;
+  return count;
+}
+
+gmprt_status gmprt_file_write(gmprt_file *file, const char *bytes, size_t size, size_t *count) {
+  gmprt_status status = gmprt_file_flush(file);
+  struct iovec piece = {(void *)bytes, size};
+  if (status != GMPRT_OK)
+    return status;
+  ssize_t written =
+      file->is_standard ? writev(file->fd, &piece, 1) : write_without_sigpipe(file->fd, &piece);
+  *count = written > 0 ? (size_t)written : 0;
+  return written >= 0 || errno == EINTR ? GMPRT_OK : gmprt_attempt_status(errno);
+}
+
+gmprt_status gmprt_file_seek(gmprt_file *file, int origin, int64_t *offset) {
+  gmprt_status status = gmprt_file_flush(file);
+  if (status != GMPRT_OK)
+    return status;
+  *offset = lseek(file->fd, *offset, origin);
+  return status_of(*offset);
+}
+
+/* Paths */
+
+static const char *type_name(mode_t mode) {
+  switch (mode & S_IFMT) {
+  case S_IFREG:
+    return "file";
+  case S_IFDIR:
+    return "directory";
+  case S_IFLNK:
+    return "link";
+  case S_IFIFO:
+    return "fifo";
+  case S_IFSOCK:
+    return "socket";
+  default:
+    return "device";
+  }
+}
+
+static double seconds(struct timespec time) {
+  return (double)time.tv_sec + (double)time.tv_nsec / GMPRT_SECOND;
+}
+
+gmprt_status gmprt_path_stat(const char *path, bool follows_link, gmprt_path_info *out) {
+  struct stat info;
+  if ((follows_link ? stat(path, &info) : lstat(path, &info)) != 0)
+    return gmprt_last_error();
+  *out = (gmprt_path_info){.type = type_name(info.st_mode),
+                           .permissions = info.st_mode & 07777,
+                           .size = info.st_size,
+                           .uid = info.st_uid,
+                           .gid = info.st_gid,
+                           .links = (int64_t)info.st_nlink,
+                           .device = (int64_t)info.st_dev,
+                           .inode = (int64_t)info.st_ino,
+                           .accessed = seconds(info.st_atim),
+                           .modified = seconds(info.st_mtim),
+                           .changed = seconds(info.st_ctim)};
+  return GMPRT_OK;
+}
+
+static gmprt_status add_string(gmprt_buffer *out, const char *string) {
+  return gmprt_buffer_append(out, string, strlen(string) + 1) ? GMPRT_OK : GMPRT_NOMEM;
+}
+
+static int is_real_entry(const struct dirent *entry) {
+  return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+static int compare_entries(const struct dirent **a, const struct dirent **b) {
+  return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+gmprt_status gmprt_path_list(const char *path, gmprt_buffer *out) {
+  struct dirent **entries = NULL;
+  int count = scandir(path, &entries, is_real_entry, compare_entries);
+  gmprt_status status = status_of(count);
+  for (int i = 0; i < count; i++) {
+    if (status == GMPRT_OK)
+      status = add_string(out, entries[i]->d_name);
+    free(entries[i]);
+  }
+  free((void *)entries);
+  return status;
+}
+
+gmprt_status gmprt_path_readlink(const char *path, gmprt_buffer *out) {
+  char target[PATH_MAX + 1] = {0};
+  return readlink(path, target, PATH_MAX) < 0 ? gmprt_last_error() : add_string(out, target);
+}
+
+gmprt_status gmprt_path_resolve(const char *path, gmprt_buffer *out) {
+  char *resolved = realpath(path, NULL);
+  gmprt_status status = resolved ? add_string(out, resolved) : gmprt_last_error();
+  free(resolved);
+  return status;
+}
+
+gmprt_status gmprt_path_mkdtemp(const char *pattern, gmprt_buffer *out) {
+  if (add_string(out, pattern) != GMPRT_OK)
+    return GMPRT_NOMEM;
+  return mkdtemp(out->bytes + out->end - strlen(pattern) - 1) ? GMPRT_OK : gmprt_last_error();
+}
+
+gmprt_status gmprt_path_mkdir(const char *path) { return status_of(mkdir(path, 0777)); }
+
+gmprt_status gmprt_path_remove(const char *path) { return status_of(remove(path)); }
+
+gmprt_status gmprt_path_rename(const char *from, const char *to) {
+  return status_of(rename(from, to));
+}
+
+gmprt_status gmprt_path_symlink(const char *target, const char *path) {
+  return status_of(symlink(target, path));
+}
+
+gmprt_status gmprt_path_chmod(const char *path, unsigned permissions) {
+  return status_of(chmod(path, (mode_t)permissions));
+}
+
+/* Streams of stdio */
+
+gmprt_status gmprt_stream_create(const char *path, FILE **out) {
+  *out = fopen(path, "we");
+  return *out ? GMPRT_OK : gmprt_last_error();
+}
+
+gmprt_status gmprt_stream_close(FILE *stream) {
+  gmprt_status status = GMPRT_OK;
+  if (fflush(stream) != 0 || ferror(stream))
+    status = errno ? gmprt_last_error() : GMPRT_EIO;
+  return fclose(stream) != 0 && status == GMPRT_OK ? gmprt_last_error() : status;
+}
+
+gmprt_fd gmprt_stream_fd(FILE *stream) { return fileno(stream); }
 void gmprt_stream_lock(FILE *stream) { flockfile(stream); }
 void gmprt_stream_unlock(FILE *stream) { funlockfile(stream); }

@@ -1,7 +1,28 @@
-/* process.c: platform/process.h on POSIX. */
+/* process.c: platform/process.h on posix_spawn. It sets no handler, so SIGCHLD stays the host's. */
 #include "platform/process.h"
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/list.h"
+#include "platform/thread.h"
+
+#define LONGEST_BUSY_PAUSE GMPRT_SECOND
+
+/* This process */
+
+int gmprt_process_id(void) { return getpid(); }
+
+char *const *gmprt_environment(void) {
+  static char *const none[] = {NULL};
+  return environ ? environ : none;
+}
 
 void gmprt_keep_loaded(const void *address) {
   Dl_info library;
@@ -11,3 +32,211 @@ void gmprt_keep_loaded(const void *address) {
   if (handle)
     dlclose(handle);
 }
+
+/* Commands */
+
+/* A copy above 2 cannot be overwritten while the child's three are being put in place. */
+gmprt_status gmprt_command_redirect(gmprt_command *command, int stream, gmprt_fd fd) {
+  command->fds[stream] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+  if (command->fds[stream] < 0)
+    return gmprt_last_error();
+  command->redirections[stream] = GMPRT_TO_FD;
+  return GMPRT_OK;
+}
+
+gmprt_status gmprt_command_pipe(gmprt_command *command, int stream, gmprt_fd *ours) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0)
+    return gmprt_last_error();
+  int theirs = ends[stream != GMPRT_STDIN];
+  *ours = ends[stream == GMPRT_STDIN];
+  gmprt_status status = gmprt_command_redirect(command, stream, theirs);
+  close(theirs);
+  if (status == GMPRT_OK)
+    fcntl(*ours, F_SETFL, O_NONBLOCK);
+  else
+    close(*ours);
+  return status;
+}
+
+void gmprt_command_clear(gmprt_command *command) {
+  for (int stream = 0; stream < 3; stream++)
+    if (command->redirections[stream] == GMPRT_TO_FD)
+      close(command->fds[stream]);
+  free(command->arguments.bytes);
+  free(command->environment.bytes);
+  free(command->directory.bytes);
+  *command = (gmprt_command){0};
+}
+
+/* Spawns under way. Until it loads its program, a new process has a copy of each of our
+ * descriptors, and the system refuses to run a file that any descriptor has open for writing. */
+
+typedef struct spawn_record {
+  gmprt_link link;
+  uint64_t serial;
+} spawn_record;
+
+static gmprt_thread_mutex spawns_lock = GMPRT_THREAD_MUTEX_INIT;
+static gmprt_thread_cond spawn_ended = GMPRT_THREAD_COND_INIT;
+static gmprt_link spawns = {&spawns, &spawns}; /* spawns_lock. Oldest first. */
+static uint64_t spawns_begun;                  /* spawns_lock */
+
+/* The child of a fork has none of the threads that were spawning or waiting. */
+static void forget_spawns(void) {
+  spawns_lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
+  spawn_ended = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
+  gmprt_list_init(&spawns);
+}
+
+static void watch_forks(void) { gmprt_at_fork(NULL, NULL, forget_spawns); }
+
+static void lock_spawns(void) {
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, watch_forks);
+  gmprt_thread_lock(&spawns_lock);
+}
+
+static void begin_spawn(spawn_record *record) {
+  lock_spawns();
+  record->serial = ++spawns_begun;
+  gmprt_list_append(&spawns, &record->link);
+  gmprt_thread_unlock(&spawns_lock);
+}
+
+static void end_spawn(spawn_record *record) {
+  lock_spawns();
+  gmprt_list_remove(&record->link);
+  gmprt_thread_broadcast(&spawn_ended);
+  gmprt_thread_unlock(&spawns_lock);
+}
+
+void gmprt_await_spawns(void) {
+  lock_spawns();
+  uint64_t last = spawns_begun;
+  while (!gmprt_list_is_empty(&spawns) &&
+         gmprt_container_of(spawns.next, spawn_record, link)->serial <= last)
+    gmprt_thread_wait(&spawn_ended, &spawns_lock, GMPRT_NEVER);
+  gmprt_thread_unlock(&spawns_lock);
+}
+
+/* Starting. The functions that return an int give 0 or an errno code. */
+
+static int add_stream(posix_spawn_file_actions_t *actions, const gmprt_command *command,
+                      int stream) {
+  switch (command->redirections[stream]) {
+  case GMPRT_INHERIT:
+    return 0;
+  case GMPRT_TO_NULL:
+    return posix_spawn_file_actions_addopen(actions, stream, "/dev/null", O_RDWR, 0);
+  case GMPRT_TO_STDOUT:
+    return posix_spawn_file_actions_adddup2(actions, STDOUT_FILENO, stream);
+  default:
+    return posix_spawn_file_actions_adddup2(actions, command->fds[stream], stream);
+  }
+}
+
+/* Other libraries open descriptors without FD_CLOEXEC, so all but the three are closed. */
+static int add_actions(posix_spawn_file_actions_t *actions, const gmprt_command *command,
+                       int directory) {
+  int error = directory < 0 ? 0 : posix_spawn_file_actions_addfchdir_np(actions, directory);
+  for (int stream = 0; stream < 3 && !error; stream++)
+    error = add_stream(actions, command, stream);
+  return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, 3);
+}
+
+/* No signal is blocked in the child, or ignored: LuaSocket, for one, ignores SIGPIPE. */
+static void set_attributes(posix_spawnattr_t *attributes, const gmprt_command *command) {
+  sigset_t none;
+  sigset_t all;
+  sigemptyset(&none);
+  sigfillset(&all);
+  posix_spawnattr_setsigmask(attributes, &none);
+  posix_spawnattr_setsigdefault(attributes, &all);
+  posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                           (command->leads_group ? POSIX_SPAWN_SETPGROUP : 0));
+}
+
+/* Returns pointers to the strings, up to a NULL; or NULL when out of memory. */
+static char **split(const gmprt_buffer *strings) {
+  size_t count = 0;
+  for (size_t i = 0; i < strings->end; i++)
+    count += strings->bytes[i] == '\0';
+  char **list = (char **)calloc(count + 1, sizeof *list);
+  for (size_t i = 0, at = 0; list && i < count; at += strlen(list[i++]) + 1)
+    list[i] = strings->bytes + at;
+  return list;
+}
+
+static gmprt_status spawn(const gmprt_command *command, int directory, pid_t *pid) {
+  char **arguments = split(&command->arguments), **environment = split(&command->environment);
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawnattr_init(&attributes);
+  set_attributes(&attributes, command);
+  gmprt_status status = GMPRT_NOMEM;
+  if (arguments && environment) {
+    int error = add_actions(&actions, command, directory);
+    if (!error)
+      error = posix_spawnp(pid, command->arguments.bytes, &actions, &attributes, arguments,
+                           environment);
+    status = error ? gmprt_system_status(error) : GMPRT_OK;
+  }
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  free((void *)arguments);
+  free((void *)environment);
+  return status;
+}
+
+/* Nothing tells of the spawns that other code makes, such as os.execute, or of the files that it
+ * closes. So a program that is busy is tried again for a while. */
+static gmprt_status spawn_with_retries(const gmprt_command *command, int directory, pid_t *pid) {
+  for (gmprt_time pause = GMPRT_MILLISECOND;; pause *= 2) {
+    spawn_record record;
+    begin_spawn(&record);
+    gmprt_status status = spawn(command, directory, pid);
+    end_spawn(&record);
+    if (gmprt_errno(status) != ETXTBSY || pause >= LONGEST_BUSY_PAUSE)
+      return status;
+    nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+  }
+}
+
+/* The directory is opened here, because posix_spawn would not say which thing was missing. */
+gmprt_status gmprt_process_start(const gmprt_command *command, gmprt_process *out,
+                                 bool *bad_directory) {
+  const char *path = command->directory.bytes;
+  int directory = path ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+  *bad_directory = path && directory < 0;
+  if (*bad_directory)
+    return gmprt_last_error();
+  out->leads_group = command->leads_group;
+  gmprt_status status = spawn_with_retries(command, directory, &out->id);
+  if (path)
+    close(directory);
+  return status;
+}
+
+/* Ending. WNOWAIT leaves the child a zombie, which is what reserves its number. */
+
+gmprt_status gmprt_process_wait(const gmprt_process *process, gmprt_exit *out) {
+  siginfo_t info;
+  while (waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOWAIT) != 0)
+    if (errno != EINTR)
+      return gmprt_last_error();
+  *out = info.si_code == CLD_EXITED ? (gmprt_exit){.code = info.si_status}
+                                    : (gmprt_exit){.signal = info.si_status};
+  return GMPRT_OK;
+}
+
+gmprt_status gmprt_process_signal(const gmprt_process *process, int signal) {
+  siginfo_t info;
+  if (waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOHANG | WNOWAIT) != 0)
+    return GMPRT_CLOSED;
+  pid_t target = process->leads_group ? -process->id : process->id;
+  return kill(target, signal) == 0 ? GMPRT_OK : gmprt_last_error();
+}
+
+void gmprt_process_reap(const gmprt_process *process) { waitpid(process->id, NULL, WNOHANG); }

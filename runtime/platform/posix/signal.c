@@ -1,0 +1,114 @@
+/* signal.c: platform/signal.h on POSIX. The handler only counts a signal and wakes the waiter. */
+#include "platform/signal.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <strings.h>
+
+#include "platform/thread.h"
+
+/* Names. Of two for one signal, the first is the one that is given out. */
+
+#define NAMED(name)                                                                                \
+  { #name, SIG##name }
+static const struct {
+  const char *name;
+  int number;
+} names[] = {
+#ifdef __linux__
+    NAMED(POLL), NAMED(PWR),    NAMED(STKFLT),
+#endif
+    NAMED(ABRT), NAMED(ALRM),   NAMED(BUS),    NAMED(CHLD), NAMED(CONT), NAMED(FPE),
+    NAMED(HUP),  NAMED(ILL),    NAMED(INT),    NAMED(IO),   NAMED(KILL), NAMED(PIPE),
+    NAMED(PROF), NAMED(QUIT),   NAMED(SEGV),   NAMED(STOP), NAMED(SYS),  NAMED(TERM),
+    NAMED(TRAP), NAMED(TSTP),   NAMED(TTIN),   NAMED(TTOU), NAMED(URG),  NAMED(USR1),
+    NAMED(USR2), NAMED(VTALRM), NAMED(WINCH),  NAMED(XCPU), NAMED(XFSZ),
+};
+
+bool gmprt_signal_exists(int64_t signal) { return signal > 0 && signal < NSIG; }
+
+const char *gmprt_signal_name(int signal) {
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    if (names[i].number == signal)
+      return names[i].name;
+  return NULL;
+}
+
+int gmprt_signal_number(const char *name, size_t length) {
+  size_t prefix = length > 3 && strncasecmp(name, "SIG", 3) == 0 ? 3 : 0;
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    if (strlen(names[i].name) == length - prefix &&
+        strncasecmp(names[i].name, name + prefix, length - prefix) == 0)
+      return names[i].number;
+  return 0;
+}
+
+const char *gmprt_signal_why_uncatchable(int signal) {
+  if (signal == SIGKILL || signal == SIGSTOP)
+    return "cannot be caught";
+  if (signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL)
+    return "reports a fault, after which the program cannot go on";
+  if (signal == SIGURG) /* See preempt_timer.c. */
+    return "is the one that gmp ends slices with";
+  if (signal >= GMPRT_SIGNAL_LIMIT || (signal < SIGRTMIN && !gmprt_signal_name(signal)))
+    return "is reserved";
+  return NULL;
+}
+
+gmprt_status gmprt_signal_send(int process_id, int signal) {
+  return kill(process_id, signal) == 0 ? GMPRT_OK : gmprt_last_error();
+}
+
+/* Catching */
+
+static atomic_uint arrivals[GMPRT_SIGNAL_LIMIT];
+static gmprt_thread_semaphore wakeup;
+
+/* gmprt_signal_catch's alone. */
+static gmprt_signal_set caught;
+static struct sigaction earlier_actions[GMPRT_SIGNAL_LIMIT];
+
+static void init_wakeup(void) { gmprt_thread_semaphore_init(&wakeup); }
+
+static void on_signal(int signal) {
+  int saved_errno = errno;
+  atomic_fetch_add(&arrivals[signal], 1);
+  gmprt_thread_semaphore_post(&wakeup);
+  errno = saved_errno;
+}
+
+static void install_handler(int signal) {
+  struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK};
+  sigaction(signal, &action, &earlier_actions[signal]);
+}
+
+/* A handler that the host has set since is newer than the one that we kept, and stays. */
+static void restore_handler(int signal) {
+  struct sigaction present;
+  if (sigaction(signal, NULL, &present) == 0 && present.sa_handler == on_signal)
+    sigaction(signal, &earlier_actions[signal], NULL);
+}
+
+void gmprt_signal_catch(gmprt_signal_set set) {
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, init_wakeup);
+  for (int signal = 1; signal < GMPRT_SIGNAL_LIMIT; signal++)
+    if (gmprt_signal_set_has(set ^ caught, signal))
+      (gmprt_signal_set_has(set, signal) ? install_handler : restore_handler)(signal);
+  caught = set;
+  gmprt_thread_semaphore_post(&wakeup);
+}
+
+/* This thread unblocks the signals, so they arrive even if every other thread blocks them. */
+void gmprt_signal_wait(gmprt_signal_set set) {
+  sigset_t mask;
+  sigfillset(&mask);
+  for (int signal = 1; signal < GMPRT_SIGNAL_LIMIT; signal++)
+    if (gmprt_signal_set_has(set, signal))
+      sigdelset(&mask, signal);
+  pthread_sigmask(SIG_SETMASK, &mask, NULL);
+  gmprt_thread_semaphore_wait(&wakeup, GMPRT_NEVER);
+}
+
+unsigned gmprt_signal_take(int signal) { return atomic_exchange(&arrivals[signal], 0); }
