@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -177,8 +178,7 @@ static void pipes_are_connections(void **state) {
   gmprt_release(out);
 }
 
-/* A delimiter that is planted among bytes already searched shows whether they are searched again.
- */
+/* A delimiter planted among bytes already searched shows whether they are searched again. */
 static void polling_searches_once(void **state) {
   (void)state;
   int ends[2];
@@ -217,7 +217,7 @@ static void host_descriptor_shows_work(void **state) {
   gmprt_descriptor *descriptor = (gmprt_descriptor *)listener;
   gmprt_watch *watch = gmprt_watch_new(poller, descriptor);
   gmprt_conn *conn;
-  assert_int_equal(gmprt_watch_arm(watch, GMPRT_READ), 0);
+  assert_int_equal(gmprt_watch_arm(watch, GMPRT_READ), GMPRT_OK);
   assert_false(is_readable(fd, 0));
   assert_int_equal(gmprt_dial(rt, address, NULL, GMPRT_NEVER, &conn), GMPRT_OK);
   assert_true(is_readable(fd, -1));

@@ -1,23 +1,25 @@
-/* adapters.c: puts a stand-in in place of each function of LuaSocket and LuaSec that may block.
+/* adapters.c: puts a wrapper in place of each function of LuaSocket and LuaSec that may block.
  *
  * That is done in every heap as soon as it has both them and gmp. Until gmp.socket.install, a
- * stand-in is its original; from then on it calls the adapter of its name in lua/gmp/socket/. So
+ * wrapper is its original; from then on it calls the adapter of its name in lua/gmp/socket/. So
  * one store switches over every heap, whatever it is doing, and references taken earlier too.
  *
- * Invariant: an original is a C function without upvalues, so it can run in its stand-in's frame.
+ * Invariant: an original is a C function without upvalues, so it can run in its wrapper's frame.
  */
 #include <string.h>
 
 #include "core/internal.h"
 #include "luasocket/luasocket.h"
+#include "platform/thread.h"
 
-/* A stand-in's upvalues. The adapter is its name until it is first needed. */
-enum { ANCHOR = 1, ORIGINAL, ADAPTER, IDLE };
+/* A wrapper's upvalues. ADAPTER holds a name until it is first needed. UNADAPTED is the C function
+ * that runs until gmp.socket.install. */
+enum { ANCHOR = 1, ORIGINAL, ADAPTER, UNADAPTED };
 
 /* Before gmp.socket.install */
 
-static const char records_key =
-    0; /* A table by socket, which lua/gmp/socket/record.lua takes on. */
+/* A table by socket, which lua/gmp/socket/record.lua takes over. */
+static const char records_key = 0;
 
 static int call_original(lua_State *L) { return lua_tocfunction(L, lua_upvalueindex(ORIGINAL))(L); }
 
@@ -45,31 +47,33 @@ int gmprt_lua_sockets_records(lua_State *L) {
   return 1;
 }
 
-/* gethostbyname has one buffer for the process, and heaps are threads. A finalizer may come back
- * in.
- */
+/* gethostbyname has one buffer for the process, and heaps are threads. The lock is reentrant,
+ * because a finalizer may call this during the call. */
 static int call_one_at_a_time(lua_State *L) {
-  static pthread_mutex_t resolver = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  static gmprt_thread_mutex resolver = GMPRT_THREAD_MUTEX_INIT;
+  static _Thread_local int depth;
   luaL_checkstring(L, 1);
   lua_pushvalue(L, lua_upvalueindex(ORIGINAL));
   lua_insert(L, 1);
-  pthread_mutex_lock(&resolver);
+  if (depth++ == 0)
+    gmprt_thread_lock(&resolver);
   int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
-  pthread_mutex_unlock(&resolver);
+  if (--depth == 0)
+    gmprt_thread_unlock(&resolver);
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-/* Stand-ins */
+/* Wrappers */
 
 static int adapted(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
   return lua_gettop(L);
 }
 
-static int stand_in(lua_State *L) {
+static int wrapper(lua_State *L) {
   const gmprt_lua_anchor *anchor = lua_touserdata(L, lua_upvalueindex(ANCHOR));
   if (!anchor->heap || !gmprt_load_relaxed(&anchor->heap->lua_rt->adapts_sockets))
-    return lua_tocfunction(L, lua_upvalueindex(IDLE))(L);
+    return lua_tocfunction(L, lua_upvalueindex(UNADAPTED))(L);
   if (!lua_isfunction(L, lua_upvalueindex(ADAPTER))) {
     lua_pushvalue(L, lua_upvalueindex(ADAPTER));
     gmprt_lua_require(L, "gmp.socket.adapters");
@@ -84,40 +88,40 @@ static int stand_in(lua_State *L) {
   return lua_gettop(L);
 }
 
-/* Where they go */
+/* The functions to wrap */
 
-typedef struct place {
+typedef struct target {
   const char *name, *adapter;
-  lua_CFunction idle; /* NULL for the original as it is. */
-} place;
+  lua_CFunction unadapted; /* NULL for the original as it is. */
+} target;
 
 /* clang-format off */
-static const place every_socket[] = {
+static const target every_socket[] = {
   {"settimeout", "settimeout", note_timeout}, {"gettimeout", "gettimeout", NULL},
   {"close", "close", NULL}, {"setfd", "setfd", NULL}, {"accept", "accept", NULL}, {0}};
-static const place streams[] = {{"send", "send", NULL}, {"receive", "receive", NULL}, {0}};
-static const place datagrams[] = {
+static const target streams[] = {{"send", "send", NULL}, {"receive", "receive", NULL}, {0}};
+static const target datagrams[] = {
   {"send", "send_datagram", NULL}, {"sendto", "send_datagram", NULL},
   {"receive", "receive_datagram", NULL}, {"receivefrom", "receive_datagram", NULL}, {0}};
-static const place tcp[] = {
+static const target tcp[] = {
   {"connect", "connect_tcp", NULL}, {"setpeername", "connect_tcp", NULL},
   {"bind", "set_address", NULL}, {"setsockname", "set_address", NULL}, {0}};
-static const place udp[] = {
+static const target udp[] = {
   {"setpeername", "set_address", NULL}, {"setsockname", "set_address", NULL}, {0}};
-static const place unix_stream[] = {
+static const target unix_stream[] = {
   {"connect", "connect_unix", NULL}, {"setpeername", "connect_unix", NULL}, {0}};
-static const place tls[] = {{"dohandshake", "dohandshake", NULL}, {"close", "close_tls", NULL}, {0}};
-static const place nothing[] = {{0}};
+static const target tls[] = {{"dohandshake", "dohandshake", NULL}, {"close", "close_tls", NULL}, {0}};
+static const target nothing[] = {{0}};
 
-static const place core_functions[] = {
+static const target core_functions[] = {
   {"connect", "connect", NULL}, {"select", "select", NULL}, {"sleep", "sleep", NULL}, {0}};
-static const place dns_functions[] = {
+static const target dns_functions[] = {
   {"toip", "toip", call_one_at_a_time}, {"tohostname", "tohostname", call_one_at_a_time},
   {"getaddrinfo", "getaddrinfo", NULL}, {"getnameinfo", "getnameinfo", NULL}, {0}};
 
 static const struct {
   const char *name; /* Of its metatable. */
-  const place *own, *transport;
+  const target *own, *transport;
 } classes[] = {
   {"tcp{master}", tcp, streams}, {"tcp{client}", tcp, streams}, {"tcp{server}", tcp, streams},
   {"udp{connected}", udp, datagrams}, {"udp{unconnected}", udp, datagrams},
@@ -140,18 +144,18 @@ static void push_field(lua_State *L, const char *name) {
   lua_rawget(L, -2);
 }
 
-/* In the value on top of the stack. Whatever has been replaced already, by anyone, is left. */
-static void fill_places(lua_State *L, const place *places) {
+/* Wraps fields of the value on top of the stack, except those that anyone has replaced already. */
+static void wrap_all(lua_State *L, const target *targets) {
   int table = lua_gettop(L);
-  for (const place *next = places; next->name; next++, lua_settop(L, table)) {
+  for (const target *next = targets; next->name; next++, lua_settop(L, table)) {
     push_field(L, next->name);
     if (!lua_iscfunction(L, -1) || lua_getupvalue(L, -1, 1))
       continue;
     gmprt_lua_push_anchor(L);
     lua_insert(L, -2);
     lua_pushstring(L, next->adapter);
-    lua_pushcfunction(L, next->idle ? next->idle : call_original);
-    lua_pushcclosure(L, stand_in, IDLE);
+    lua_pushcfunction(L, next->unadapted ? next->unadapted : call_original);
+    lua_pushcclosure(L, wrapper, UNADAPTED);
     lua_setfield(L, table, next->name);
   }
 }
@@ -165,15 +169,15 @@ void gmprt_lua_notice_sockets(lua_State *L, const char *name) {
     if (luaL_getmetatable(L, classes[i].name) != LUA_TTABLE)
       continue;
     push_field(L, "__index");
-    fill_places(L, classes[i].own);
-    fill_places(L, classes[i].transport);
-    fill_places(L, every_socket);
+    wrap_all(L, classes[i].own);
+    wrap_all(L, classes[i].transport);
+    wrap_all(L, every_socket);
   }
   lua_getfield(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   push_field(L, "socket.core");
-  fill_places(L, core_functions);
+  wrap_all(L, core_functions);
   push_field(L, "dns");
-  fill_places(L, dns_functions);
+  wrap_all(L, dns_functions);
   lua_settop(L, top);
 }
 

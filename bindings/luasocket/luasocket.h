@@ -1,11 +1,10 @@
-/* luasocket.h: the C half of gmp.socket, which makes LuaSocket and LuaSec block only a goroutine.
- */
+/* luasocket.h: the C half of gmp.socket, by which LuaSocket and LuaSec block only a goroutine. */
 #ifndef GMPRT_LUA_LUASOCKET_H
 #define GMPRT_LUA_LUASOCKET_H
 
 #include "fs/fs.h"
 
-/* Puts stand-ins in place of the blocking functions of LuaSocket and LuaSec, if the module `name`
+/* Puts wrappers in place of the blocking functions of LuaSocket and LuaSec, if the module `name`
  * is part of them and is loaded; with NULL, in all that are loaded. */
 void gmprt_lua_notice_sockets(lua_State *L, const char *name);
 

@@ -4,19 +4,20 @@
  * A function checks its arguments and returns gmprt_lua_io_start(..., then). Each time `then` is
  * called, it builds the operation from those arguments and passes it to gmprt_lua_io_run:
  *
- *     static int shutting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+ *     static int shutting_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
  *       gmprt_io io = gmprt_shutdown_io(gmprt_lua_object_at(L, 1));
- *       gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, shutting);
+ *       gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, shutting_down);
  *       gmprt_io_end(&io);
  *       return gmprt_lua_io_result(L, heap, status);
  *     }
  *
  * Invariants:
  *   - An operation's state lies on the Lua stack, so a parked goroutine needs no C stack.
- *   - Nothing may raise between entering `then` and gmprt_io_end, or the turn would be lost.
+ *   - Nothing may raise between entering `then` and gmprt_io_end, or the descriptor's mutex would
+ *     never be released.
  */
-#ifndef GMPRT_LUA_IO_H
-#define GMPRT_LUA_IO_H
+#ifndef GMPRT_LUA_NET_BINDINGS_H
+#define GMPRT_LUA_NET_BINDINGS_H
 
 #include "core/core.h"
 #include "net/socket.h"
@@ -41,8 +42,9 @@ gmprt_status gmprt_lua_io_run(lua_State *L, gmprt_lua_heap *heap, gmprt_io *io, 
 /* Pushes a string without raising. Returns OK, NOMEM, or INTERRUPTED if a hook raised. */
 gmprt_status gmprt_lua_io_push(lua_State *L, gmprt_lua_heap *heap, const char *bytes, size_t size);
 
-/* Pushes `nil, reason[, errno]` and returns their number; or raises, if `status` is no outcome of
- * the outside Lua runtime. `subject`, unless NULL, goes in front of a reason that is a message. */
+/* Pushes `nil, reason[, errno]` and returns their number; or raises, if `status` is about the
+ * program, as a cancellation is, and not about I/O. `subject`, unless NULL, goes in front of a
+ * reason that is a message. */
 int gmprt_lua_io_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status, const char *subject);
 
 /* Pushes `true`, or the failure. */
@@ -65,11 +67,13 @@ extern const gmprt_lua_class gmprt_lua_descriptor_class;
 gmprt_time gmprt_lua_io_timeout(lua_State *L, int index, const gmprt_lua_handle *handle,
                                 gmprt_direction direction);
 
+/* The argument "r" or "w". */
+gmprt_direction gmprt_lua_check_direction(lua_State *L, int index);
+
 /* Pushes an address as net.dial takes it. */
 void gmprt_lua_push_name(lua_State *L, const gmprt_name *name);
 
-/* Connections (conn.c). To wrap a pipe, push a handle of this class and store gmprt_conn_new in it.
- */
+/* Connections (conn.c) */
 
 extern const gmprt_lua_class gmprt_lua_conn_class;
 
@@ -81,7 +85,7 @@ size_t gmprt_lua_check_limit(lua_State *L, int index);
 
 /* Requests whose replies a cancellation leaves unread (request.c) */
 
-/* Both take a dialed connection. The caller of the first has the writing turn. */
+/* Both take a dialed connection. The caller of the first holds the write mutex. */
 void gmprt_lua_note_request(gmprt_lua_heap *heap, gmprt_conn *conn);
 void gmprt_lua_note_canceled_read(gmprt_lua_heap *heap, gmprt_conn *conn);
 

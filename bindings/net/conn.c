@@ -1,5 +1,4 @@
 /* conn.c: the methods of a connection, whether it is a socket, a pipe or TLS. */
-#include <errno.h>
 #include <string.h>
 
 #include "net/bindings.h"
@@ -26,7 +25,7 @@ int gmprt_lua_conn_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
   return 2;
 }
 
-/* Reading. Each format has a second half of its own, which finds its argument at index 2. */
+/* Reading. Each format has a continuation of its own, which finds its argument at index 2. */
 
 /* What to leave off the end of the result. */
 typedef enum read_ending { KEEP_ENDING, DROP_DELIMITER, DROP_LINE_END } read_ending;
@@ -123,13 +122,13 @@ static int conn_recv(lua_State *L) {
 /* Writing */
 
 static int writing(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
-  struct iovec pieces[GMPRT_MAX_PIECES];
+  gmprt_piece pieces[GMPRT_MAX_PIECES];
   gmprt_conn *conn = gmprt_lua_object_at(L, 1);
   gmprt_write write = {.io = gmprt_write_io(conn),
                        .pieces = pieces,
                        .count = lua_gettop(L) - 1 - GMPRT_LUA_IO_SLOTS};
   for (int i = 0; i < write.count; i++)
-    pieces[i].iov_base = (void *)lua_tolstring(L, i + 2, &pieces[i].iov_len);
+    pieces[i].bytes = lua_tolstring(L, i + 2, &pieces[i].size);
   gmprt_status status = gmprt_lua_io_run(L, heap, &write.io, woken, writing);
   if (conn->requests && write.io.progress > 0)
     gmprt_lua_note_request(heap, conn);
@@ -151,11 +150,11 @@ static int conn_write(lua_State *L) {
   return start(L, handle, GMPRT_WRITE, writing);
 }
 
-static int shutting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+static int shutting_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_io io = gmprt_shutdown_io(gmprt_lua_object_at(L, 1));
-  gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, shutting);
+  gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, shutting_down);
   gmprt_io_end(&io);
-  if (status == gmprt_system_status(ENOTSOCK)) { /* A pipe has only the one half. */
+  if (status == GMPRT_ENOTSOCK) { /* A pipe has only the one half. */
     gmprt_descriptor_close(&heap->base, io.descriptor);
     status = GMPRT_OK;
   }
@@ -163,7 +162,7 @@ static int shutting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
                             : gmprt_lua_conn_fail(L, heap, status);
 }
 
-static int conn_shutdown(lua_State *L) { return start(L, check(L), GMPRT_WRITE, shutting); }
+static int conn_shutdown(lua_State *L) { return start(L, check(L), GMPRT_WRITE, shutting_down); }
 
 /* The rest */
 

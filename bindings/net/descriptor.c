@@ -33,6 +33,11 @@ gmprt_time gmprt_lua_io_timeout(lua_State *L, int index, const gmprt_lua_handle 
   return gmprt_load_relaxed(&((gmprt_descriptor *)handle->object)->timeout[direction]);
 }
 
+gmprt_direction gmprt_lua_check_direction(lua_State *L, int index) {
+  static const char *const modes[] = {[GMPRT_READ] = "r", [GMPRT_WRITE] = "w", NULL};
+  return (gmprt_direction)luaL_checkoption(L, index, NULL, modes);
+}
+
 void gmprt_lua_push_name(lua_State *L, const gmprt_name *name) {
   if (name->family == GMPRT_UNIX)
     lua_pushstring(L, name->host);
@@ -57,7 +62,7 @@ static int descriptor_fd(lua_State *L) {
   if (status != GMPRT_OK)
     return gmprt_lua_io_fail(L, handle->heap, status, NULL);
   gmprt_descriptor_unpin(descriptor);
-  lua_pushinteger(L, descriptor->fd);
+  lua_pushinteger(L, gmprt_fd_number(descriptor->fd));
   return 1;
 }
 

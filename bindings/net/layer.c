@@ -20,15 +20,13 @@ typedef struct preparation {
   gmprt_layer *layer;
 } preparation;
 
-static gmprt_status prepare(gmprt_blocking_call *blocking_call) {
-  gmprt_layer *layer = ((preparation *)blocking_call)->layer;
+static gmprt_status prepare(gmprt_blocking_call *call) {
+  gmprt_layer *layer = ((preparation *)call)->layer;
   return layer->ops->prepare(layer);
 }
 
-static void drop_layer(gmprt_blocking_call *blocking_call) {
-  gmprt_layer *layer = ((preparation *)blocking_call)->layer;
-  if (layer)
-    layer->ops->destroy(layer);
+static void drop_layer(gmprt_blocking_call *call) {
+  gmprt_layer_release(((preparation *)call)->layer);
 }
 
 static const gmprt_blocking_call_type preparation_type = {
@@ -53,14 +51,13 @@ static int layer_prepare(lua_State *L) {
   gmprt_layer **box = check_box(L, 1);
   lua_settop(L, 1);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_blocking_call_class);
-  preparation *blocking_call =
-      gmprt_blocking_call_new(heap->base.rt, &preparation_type, sizeof *blocking_call);
-  if (!blocking_call)
+  preparation *self = gmprt_blocking_call_new(heap->base.rt, &preparation_type, sizeof *self);
+  if (!self)
     return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  gmprt_lua_handle_set(handle, &blocking_call->blocking_call.object);
-  blocking_call->layer = *box;
+  gmprt_lua_handle_set(handle, &self->blocking_call.object);
+  self->layer = *box;
   *box = NULL;
-  gmprt_blocking_call_start(&blocking_call->blocking_call);
+  gmprt_blocking_call_start(&self->blocking_call);
   return gmprt_lua_blocking_call_await(L, heap, 2, GMPRT_NEVER, prepared);
 }
 

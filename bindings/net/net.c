@@ -3,8 +3,8 @@
 
 #include "net/bindings.h"
 
-/* The stack of listen, udp and dial, once their arguments are checked. The request is a dialer;
- * the first two use only its options. */
+/* The stack of listen, udp and dial, once their arguments are checked. REQUEST holds a dialer, of
+ * which listen and udp use only the options and the lookup. */
 enum { ADDRESS = 1, REQUEST, LOOKUP, RESULT };
 
 typedef struct socket_kind {
@@ -152,7 +152,7 @@ static int net_resolve(lua_State *L) {
   return gmprt_lua_blocking_call_await(L, heap, 2, deadline, listing);
 }
 
-/* net.wait. The stack is the direction, and a handle to the descriptor that stands in. */
+/* net.wait. The stack is the direction, and a handle to a duplicate of the descriptor. */
 
 static int waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_io io = gmprt_readiness_io(gmprt_lua_object_at(L, 2), (gmprt_direction)lua_tointeger(L, 1));
@@ -163,22 +163,23 @@ static int waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
 }
 
 static int net_wait(lua_State *L) {
-  static const char *const modes[] = {[GMPRT_READ] = "r", [GMPRT_WRITE] = "w", NULL};
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   int is_integer;
-  lua_Integer fd = lua_tointegerx(L, 1, &is_integer);
-  luaL_argcheck(L, is_integer && fd >= 0 && fd <= INT_MAX, 1, "a descriptor's number expected");
-  gmprt_direction direction = (gmprt_direction)luaL_checkoption(L, 2, NULL, modes);
+  lua_Integer number = lua_tointegerx(L, 1, &is_integer);
+  luaL_argcheck(L, is_integer && number >= 0 && number <= INT_MAX, 1,
+                "a descriptor's number expected");
+  gmprt_fd fd = gmprt_fd_from_number(number);
+  gmprt_direction direction = gmprt_lua_check_direction(L, 2);
   gmprt_time timeout = optional_timeout(L, 3);
   gmprt_lua_blocker(L, heap);
-  gmprt_status status = gmprt_fd_check((int)fd, direction);
+  gmprt_status status = gmprt_fd_check(fd, direction);
   if (status != GMPRT_PENDING || timeout == 0)
     return gmprt_lua_io_result(L, heap, status == GMPRT_PENDING ? GMPRT_TIMEOUT : status);
   lua_settop(L, 0);
   lua_pushinteger(L, direction);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_descriptor_class);
   gmprt_descriptor *descriptor = NULL;
-  status = gmprt_foreign_new(heap->base.rt, (int)fd, &descriptor);
+  status = gmprt_foreign_new(heap->base.rt, fd, &descriptor);
   gmprt_lua_handle_set(handle, descriptor);
   if (status != GMPRT_OK)
     return gmprt_lua_io_result(L, heap, status);

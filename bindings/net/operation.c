@@ -1,5 +1,4 @@
-/* operation.c: runs operations and blocking calls for Lua, and turns their statuses into results.
- */
+/* operation.c: runs operations and blocking calls for Lua, and reports their statuses. */
 #include "net/bindings.h"
 
 static void push_state(lua_State *L, gmprt_time deadline, size_t progress, unsigned flags) {
@@ -37,22 +36,22 @@ gmprt_status gmprt_lua_io_run(lua_State *L, gmprt_lua_heap *heap, gmprt_io *io, 
 }
 
 static int push_piece(lua_State *L) {
-  const struct iovec *piece = lua_touserdata(L, 1);
-  lua_pushlstring(L, piece->iov_base, piece->iov_len);
+  const gmprt_piece *piece = lua_touserdata(L, 1);
+  lua_pushlstring(L, piece->bytes, piece->size);
   return 1;
 }
 
 /* The call is made on the main thread, as a host's callback would be. On `L` it would leave every
  * idle connection with one more frame, and often a stack of twice the size. */
 gmprt_status gmprt_lua_io_push(lua_State *L, gmprt_lua_heap *heap, const char *bytes, size_t size) {
-  struct iovec piece = {(void *)bytes, size};
-  lua_State *runner = lua_gethookmask(heap->L) ? L : heap->L; /* Its hook is not ours to run. */
-  if (!lua_checkstack(runner, 2))
+  gmprt_piece piece = {bytes, size};
+  lua_State *thread = lua_gethookmask(heap->L) ? L : heap->L; /* Its hook is not ours to run. */
+  if (!lua_checkstack(thread, 2))
     return GMPRT_NOMEM;
-  lua_pushcfunction(runner, push_piece);
-  lua_pushlightuserdata(runner, &piece);
-  int result = lua_pcall(runner, 1, 1, 0);
-  lua_xmove(runner, L, 1);
+  lua_pushcfunction(thread, push_piece);
+  lua_pushlightuserdata(thread, &piece);
+  int result = lua_pcall(thread, 1, 1, 0);
+  lua_xmove(thread, L, 1);
   if (result == LUA_OK)
     return GMPRT_OK;
   return result == LUA_ERRMEM ? GMPRT_NOMEM : GMPRT_INTERRUPTED;
@@ -92,7 +91,7 @@ void gmprt_lua_release_at(lua_State *L, int index) {
 
 static const luaL_Reg no_methods[] = {{NULL, NULL}};
 const gmprt_lua_class gmprt_lua_blocking_call_class = {
-    .name = "gmp.errand", .methods = no_methods, .stays = true};
+    .name = "gmp.blocking_call", .methods = no_methods, .stays = true};
 
 int gmprt_lua_blocking_call_await(lua_State *L, gmprt_lua_heap *heap, int index,
                                   gmprt_time deadline, gmprt_lua_then then) {

@@ -1,4 +1,5 @@
 /* context.c: certificates, keys and trust, loaded once for many connections. */
+#include <ctype.h>
 #include <openssl/err.h>
 #include <string.h>
 
@@ -7,7 +8,7 @@
 static bool copy_text(const char **text) {
   if (!*text)
     return true;
-  *text = strdup(*text);
+  *text = OPENSSL_strdup(*text);
   return *text != NULL;
 }
 
@@ -30,14 +31,13 @@ gmprt_tls_context *gmprt_tls_context_new(const gmprt_tls_settings *settings, con
 }
 
 void gmprt_tls_context_release(gmprt_tls_context *context) {
-  /* Acquire and release: the last holder sees what every other wrote. */
-  while (context && atomic_fetch_sub_explicit(&context->references, 1, memory_order_acq_rel) == 1) {
+  while (context && gmprt_refcount_release(&context->references)) {
     gmprt_tls_context *next = context->alternative;
     const gmprt_tls_settings *own = &context->settings;
     const char *texts[] = {own->cert,   own->key,  own->password,
                            own->cafile, own->alpn, context->name};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
-      free((void *)texts[i]);
+      OPENSSL_free((void *)texts[i]);
     SSL_CTX_free(context->ssl);
     free(context);
     context = next;
@@ -72,14 +72,21 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
   return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+/* OPENSSL_strcasecmp would need OpenSSL 3.0.3. */
+static bool is_same_name(const char *a, const char *b) {
+  while (*a && tolower((unsigned char)*a) == tolower((unsigned char)*b))
+    a++, b++;
+  return *a == *b;
+}
+
 static const gmprt_tls_context *find_alternative(const gmprt_tls_context *context,
                                                  const char *name) {
   const char *domain = strchr(name, '.');
   const gmprt_tls_context *wildcard = NULL;
   while ((context = context->alternative)) {
-    if (strcasecmp(context->name, name) == 0)
+    if (is_same_name(context->name, name))
       return context;
-    if (domain && context->name[0] == '*' && strcasecmp(context->name + 1, domain) == 0)
+    if (domain && context->name[0] == '*' && is_same_name(context->name + 1, domain))
       wildcard = context;
   }
   return wildcard;

@@ -9,12 +9,12 @@
  *   - Nothing new is sealed while the outbox holds anything, so it stays near BATCH_SIZE at most.
  *   - The first failure is kept: OpenSSL allows no further call after it.
  */
-#include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
-#include <pthread.h>
 #include <string.h>
 
+#include "base/buffer.h"
+#include "platform/thread.h"
 #include "tls/tls.h"
 
 #define RECORD_SIZE ((size_t)16384)
@@ -25,15 +25,14 @@ typedef struct session {
   gmprt_layer layer;
   gmprt_tls_context *context; /* Constant. */
   char *host;                 /* Constant. */
-  pthread_mutex_t mutex;
+  gmprt_thread_mutex mutex;
   SSL *ssl;
   gmprt_wire *wire;         /* During a call. */
   gmprt_status wire_status; /* Why it last gave nothing. */
   gmprt_status failure;
   bool established, finished;
   bool owes_answer; /* The outbox holds something that a read put there. */
-  char *outbox;
-  size_t outbox_start, outbox_end, outbox_room;
+  gmprt_buffer outbox;
   char *message, *protocol, *subject; /* Each is set at most once. */
 } session;
 
@@ -48,29 +47,20 @@ static int bio_read(BIO *bio, char *buffer, size_t size, size_t *count) {
   return self->wire_status == GMPRT_OK;
 }
 
+/* With a ceiling of 0 the outbox grows by just what is asked for. */
 static bool reserve_outbox(session *self, size_t size) {
-  if (self->outbox_room - self->outbox_end >= size)
-    return true;
-  char *outbox = realloc(self->outbox, self->outbox_end + size);
-  if (!outbox)
-    return false;
-  self->outbox = outbox;
-  self->outbox_room = self->outbox_end + size;
-  return true;
+  return gmprt_buffer_reserve(&self->outbox, size, 0);
 }
 
 static int bio_write(BIO *bio, const char *data, size_t size, size_t *count) {
   session *self = BIO_get_data(bio);
-  /* Reading can call for replies. A peer that provokes them and never reads must not fill memory.
-   */
-  if (self->outbox_end > 16 * BATCH_SIZE)
+  /* Reading can call for replies. A peer that never reads them must not fill memory. */
+  if (gmprt_buffer_length(&self->outbox) > 16 * BATCH_SIZE)
     return 0;
-  if (!reserve_outbox(self, size)) {
+  if (!reserve_outbox(self, size) || !gmprt_buffer_append(&self->outbox, data, size)) {
     self->wire_status = GMPRT_NOMEM;
     return 0;
   }
-  memcpy(self->outbox + self->outbox_end, data, size);
-  self->outbox_end += size;
   *count = size;
   return 1;
 }
@@ -92,17 +82,16 @@ static void make_wire_method(void) {
 }
 
 static gmprt_status flush(session *self, gmprt_wire *wire) {
-  while (self->outbox_start < self->outbox_end) {
+  gmprt_buffer *outbox = &self->outbox;
+  while (gmprt_buffer_length(outbox) > 0) {
     size_t sent;
-    gmprt_status status = wire->send(wire, self->outbox + self->outbox_start,
-                                     self->outbox_end - self->outbox_start, &sent);
+    gmprt_status status =
+        wire->send(wire, outbox->bytes + outbox->start, gmprt_buffer_length(outbox), &sent);
     if (status != GMPRT_OK)
       return status;
-    self->outbox_start += sent;
+    outbox->start += sent;
   }
-  free(self->outbox);
-  self->outbox = NULL;
-  self->outbox_start = self->outbox_end = self->outbox_room = 0;
+  gmprt_buffer_free(outbox);
   self->owes_answer = false;
   return GMPRT_OK;
 }
@@ -110,9 +99,10 @@ static gmprt_status flush(session *self, gmprt_wire *wire) {
 /* Failure */
 
 static gmprt_status fail(session *self, const char *reason, const char *detail) {
-  if (!self->message &&
-      asprintf(&self->message, "tls: %s%s%s", reason, detail ? ": " : "", detail ? detail : "") < 0)
-    self->message = NULL;
+  size_t size = sizeof "tls: : " + strlen(reason) + (detail ? strlen(detail) : 0);
+  if (!self->message && (self->message = malloc(size)))
+    (void)snprintf(self->message, size, "tls: %s%s%s", reason, detail ? ": " : "",
+                   detail ? detail : "");
   return self->failure = self->message ? GMPRT_PROTOCOL : GMPRT_NOMEM;
 }
 
@@ -129,15 +119,15 @@ static gmprt_status explain(session *self, int result) {
                 "the peer closed the connection early");
   if (self->wire_status < 0)
     return self->failure = self->wire_status;
-  long verdict = SSL_get_verify_result(self->ssl);
-  bool is_distrust = verdict != X509_V_OK && self->context->settings.verify;
-  return fail(self, reason, is_distrust ? X509_verify_cert_error_string(verdict) : NULL);
+  long verified = SSL_get_verify_result(self->ssl);
+  bool is_untrusted = verified != X509_V_OK && self->context->settings.verify;
+  return fail(self, reason, is_untrusted ? X509_verify_cert_error_string(verified) : NULL);
 }
 
 /* Every operation lies between these two. */
 static session *enter(gmprt_layer *layer, gmprt_wire *wire) {
   session *self = (session *)layer;
-  pthread_mutex_lock(&self->mutex);
+  gmprt_thread_lock(&self->mutex);
   self->wire = wire;
   self->wire_status = GMPRT_OK;
   if (ERR_peek_error())
@@ -147,16 +137,16 @@ static session *enter(gmprt_layer *layer, gmprt_wire *wire) {
 
 static gmprt_status leave(session *self, gmprt_status status) {
   self->wire = NULL;
-  pthread_mutex_unlock(&self->mutex);
+  gmprt_thread_unlock(&self->mutex);
   return status;
 }
 
 /* The handshake */
 
+/* gmp.tls has checked the host, so one of only digits and dots is an address. */
 static bool expect_host(SSL *ssl, const char *host) {
-  struct in6_addr address;
   X509_VERIFY_PARAM *parameters = SSL_get0_param(ssl);
-  if (inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1)
+  if (strchr(host, ':') || host[strspn(host, "0123456789.")] == '\0')
     return X509_VERIFY_PARAM_set1_ip_asc(parameters, host);
   X509_VERIFY_PARAM_set_hostflags(parameters, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
                                                   X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
@@ -164,8 +154,8 @@ static bool expect_host(SSL *ssl, const char *host) {
 }
 
 static gmprt_status begin(session *self) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, make_wire_method);
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, make_wire_method);
   self->ssl = SSL_new(self->context->ssl);
   BIO *bio = self->ssl && wire_method ? BIO_new(wire_method) : NULL;
   if (!bio)
@@ -185,7 +175,7 @@ static gmprt_status begin(session *self) {
  * and the next write meets the failure again. */
 static gmprt_status send_last_flight(session *self, gmprt_wire *wire) {
   gmprt_status status = flush(self, wire);
-  return gmprt_errno(status) == EPIPE ? GMPRT_OK : status;
+  return status == wire->broken_pipe ? GMPRT_OK : status;
 }
 
 static gmprt_status shake_hands(session *self, gmprt_wire *wire) {
@@ -196,7 +186,7 @@ static gmprt_status shake_hands(session *self, gmprt_wire *wire) {
   if (self->established)
     return send_last_flight(self, wire);
   gmprt_status status = explain(self, result);
-  if (!self->outbox)
+  if (!self->outbox.bytes)
     return status;
   gmprt_status sent = flush(self, wire); /* After a failure, this is the alert. */
   if (status != GMPRT_PENDING || sent != GMPRT_OK)
@@ -218,13 +208,13 @@ static gmprt_status session_prepare(gmprt_layer *layer) {
 
 /* Data */
 
-static gmprt_status readiness(const session *self) {
+static gmprt_status check_usable(const session *self) {
   return self->failure ? self->failure : self->established ? GMPRT_OK : GMPRT_CLOSED;
 }
 
 /* A failure after some bytes is met again by the next call. */
 static gmprt_status open_records(session *self, char *buffer, size_t size, size_t *count) {
-  gmprt_status status = readiness(self);
+  gmprt_status status = check_usable(self);
   for (*count = 0; status == GMPRT_OK && *count < size;) {
     size_t got = 0;
     if (!SSL_read_ex(self->ssl, buffer + *count, size - *count, &got))
@@ -240,9 +230,9 @@ static gmprt_status open_records(session *self, char *buffer, size_t size, size_
 static gmprt_status session_read(gmprt_layer *layer, gmprt_wire *wire, void *buffer, size_t size,
                                  size_t *count) {
   session *self = enter(layer, wire);
-  size_t earlier_end = self->outbox_end;
+  size_t earlier_length = gmprt_buffer_length(&self->outbox);
   gmprt_status status = open_records(self, buffer, size, count);
-  self->owes_answer |= self->outbox_end != earlier_end;
+  self->owes_answer |= gmprt_buffer_length(&self->outbox) != earlier_length;
   if (self->owes_answer)
     flush(self, wire);
   return leave(self, status);
@@ -266,25 +256,24 @@ static gmprt_status seal(session *self, const void *data, size_t size, size_t *c
 }
 
 /* Small pieces share a record; a large one is sealed where it lies. */
-static gmprt_status seal_pieces(session *self, const struct iovec *pieces, int piece_count,
+static gmprt_status seal_pieces(session *self, const gmprt_piece *pieces, int piece_count,
                                 size_t *count) {
-  if (piece_count == 1 || pieces->iov_len >= RECORD_SIZE)
-    return seal(self, pieces->iov_base, pieces->iov_len < BATCH_SIZE ? pieces->iov_len : BATCH_SIZE,
-                count);
+  if (piece_count == 1 || pieces->size >= RECORD_SIZE)
+    return seal(self, pieces->bytes, pieces->size < BATCH_SIZE ? pieces->size : BATCH_SIZE, count);
   char record[RECORD_SIZE];
   size_t size = 0;
   for (int i = 0; i < piece_count && size < RECORD_SIZE; i++) {
-    size_t part = pieces[i].iov_len < RECORD_SIZE - size ? pieces[i].iov_len : RECORD_SIZE - size;
-    memcpy(record + size, pieces[i].iov_base, part);
+    size_t part = pieces[i].size < RECORD_SIZE - size ? pieces[i].size : RECORD_SIZE - size;
+    memcpy(record + size, pieces[i].bytes, part);
     size += part;
   }
   return seal(self, record, size, count);
 }
 
-static gmprt_status session_write(gmprt_layer *layer, gmprt_wire *wire, const struct iovec *pieces,
+static gmprt_status session_write(gmprt_layer *layer, gmprt_wire *wire, const gmprt_piece *pieces,
                                   int piece_count, size_t *count) {
   session *self = enter(layer, wire);
-  gmprt_status status = self->finished ? (gmprt_status)(GMPRT_SYSTEM + EPIPE) : readiness(self);
+  gmprt_status status = self->finished ? wire->broken_pipe : check_usable(self);
   if (status == GMPRT_OK)
     status = flush(self, wire);
   if (status == GMPRT_OK && piece_count > 0)
@@ -295,7 +284,7 @@ static gmprt_status session_write(gmprt_layer *layer, gmprt_wire *wire, const st
 /* Unlike a write, SSL_shutdown does not itself read the rest of a message. */
 static gmprt_status seal_end(session *self, gmprt_wire *wire) {
   if (SSL_in_init(self->ssl)) {
-    gmprt_status status = flush(self, wire); /* Data does not wait with us. */
+    gmprt_status status = flush(self, wire); /* Earlier data must not wait for that input. */
     if (status != GMPRT_OK)
       return status;
     int result = SSL_do_handshake(self->ssl);
@@ -308,7 +297,7 @@ static gmprt_status seal_end(session *self, gmprt_wire *wire) {
 
 static gmprt_status session_finish(gmprt_layer *layer, gmprt_wire *wire) {
   session *self = enter(layer, wire);
-  gmprt_status status = readiness(self);
+  gmprt_status status = check_usable(self);
   if (status == GMPRT_OK && !self->finished)
     status = seal_end(self, wire);
   return leave(self, status == GMPRT_OK ? flush(self, wire) : status);
@@ -321,7 +310,7 @@ static const char *protocol_of(session *self) {
   unsigned length;
   SSL_get0_alpn_selected(self->ssl, &name, &length);
   if (!self->protocol && length > 0)
-    self->protocol = strndup((const char *)name, length);
+    self->protocol = OPENSSL_strndup((const char *)name, length);
   return self->protocol;
 }
 
@@ -332,7 +321,7 @@ static const char *subject_of(session *self) {
   if (text && X509_NAME_print_ex(text, X509_get_subject_name(certificate), 0, style) > 0) {
     char *bytes;
     long length = BIO_get_mem_data(text, &bytes);
-    self->subject = strndup(bytes, (size_t)length);
+    self->subject = OPENSSL_strndup(bytes, (size_t)length);
   }
   BIO_free(text);
   return self->subject;
@@ -367,12 +356,11 @@ static void session_destroy(gmprt_layer *layer) {
   session *self = (session *)layer;
   SSL_free(self->ssl);
   gmprt_tls_context_release(self->context);
-  pthread_mutex_destroy(&self->mutex);
-  free(self->host);
-  free(self->outbox);
+  OPENSSL_free(self->host);
+  free(self->outbox.bytes);
   free(self->message);
-  free(self->protocol);
-  free(self->subject);
+  OPENSSL_free(self->protocol);
+  OPENSSL_free(self->subject);
   free(self);
 }
 
@@ -392,11 +380,11 @@ gmprt_layer *gmprt_tls_session_new(gmprt_tls_context *context, const char *host)
   if (!self)
     return NULL;
   self->layer.ops = &session_ops;
-  pthread_mutex_init(&self->mutex, NULL);
-  /* Relaxed: the caller's own reference keeps the context alive. */
-  atomic_fetch_add_explicit(&context->references, 1, memory_order_relaxed);
+  atomic_init(&self->layer.references, 1);
+  self->mutex = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
+  gmprt_refcount_retain(&context->references);
   self->context = context;
-  self->host = host ? strdup(host) : NULL;
+  self->host = host ? OPENSSL_strdup(host) : NULL;
   if (!host || self->host)
     return &self->layer;
   session_destroy(&self->layer);

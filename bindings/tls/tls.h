@@ -4,9 +4,9 @@
 #define GMPRT_TLS_H
 
 #include <openssl/ssl.h>
-#include <stdatomic.h>
 
-#include "net/layer.h"
+#include "base/refcount.h"
+#include "gmprt_layer.h"
 
 #define GMPRT_TLS_MESSAGE_SIZE 512
 
@@ -23,7 +23,7 @@ typedef struct gmprt_tls_settings {
 
 /* What many connections share. A counted reference; constant once loaded. */
 typedef struct gmprt_tls_context {
-  atomic_uint references;
+  gmprt_refcount references;
   gmprt_tls_settings settings; /* The strings are its own. */
   char *name;                  /* For an alternative: the server name, which may begin with "*.". */
   struct gmprt_tls_context *alternative; /* A list; each is released with the one before it. */

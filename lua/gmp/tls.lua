@@ -3,6 +3,7 @@
 local address = require "gmp.net.address"
 local gmp = require "gmp"
 local layers = require "gmp.net.layer"
+local problem_with = require "gmp.options"
 
 local found, openssl = pcall(require, "gmp.openssl")
 if not found then
@@ -50,26 +51,15 @@ local function check_timeout(timeout)
   end
 end
 
----@param names string
----@return fun(options: table)
-local function key_checker(names)
-  local known = {}
-  for name in names:gmatch "[%w_]+" do
-    known[name] = true
-  end
-  return function(options)
-    insist(type(options) == "table", "table expected, got %s", type(options))
-    for name in pairs(options) do
-      insist(known[name], "unknown option '%s': use %s", name, names)
-    end
-    check_timeout(options.timeout)
-  end
-end
+local COMMON = { "alpn", "cafile", "cert", "key", "min_version", "password", "timeout", "verify" }
 
-local COMMON = "alpn, cafile, cert, key, min_version, password, timeout, verify"
-local check_client_keys = key_checker("host, " .. COMMON)
-local check_server_keys = key_checker("hosts, " .. COMMON)
-local check_identity_keys = key_checker "cert, key, password"
+---@param options any
+---@param ... string The names of the options.
+local function check_keys(options, ...)
+  local problem = problem_with(options, ...)
+  insist(not problem, "%s", problem)
+  check_timeout(options.timeout)
+end
 
 ---@param options table
 ---@param name string
@@ -147,7 +137,7 @@ end
 ---@return table<string, table> settings
 ---@return string? host
 local function check_client(options)
-  check_client_keys(options)
+  check_keys(options, "host", table.unpack(COMMON))
   local needs_host = "option 'host' is missing: the server's certificate is checked against it"
   insist(options.host ~= nil or options.verify == false, needs_host)
   return { [""] = settings_of(options, options, false) },
@@ -157,11 +147,11 @@ end
 ---@param options gmp.tls.ServerOptions
 ---@return table<string, table> settings
 local function check_server(options)
-  check_server_keys(options)
+  check_keys(options, "hosts", table.unpack(COMMON))
   local all, hosts = { [""] = settings_of(options, options, true) }, options.hosts or {}
   insist(type(hosts) == "table", "option 'hosts' must map names to { cert =, key = }")
   for name, identity in pairs(hosts) do
-    check_identity_keys(identity)
+    check_keys(identity, "cert", "key", "password")
     local wildcard = type(name) == "string" and name:match "^%*%.(.*)"
     all[wildcard and "*." .. host_name(wildcard) or host_name(name)] =
       settings_of(identity, options, true)
@@ -231,10 +221,9 @@ end
 
 ---@param name string Of the function.
 ---@param conn any
----@param level integer
-local function check_conn(name, conn, level)
+local function check_conn(name, conn)
   if not layers.is_conn(conn) then
-    error(("bad argument #1 to '%s' (gmp.conn expected, got %s)"):format(name, type(conn)), level)
+    error(("bad argument #1 to '%s' (gmp.conn expected, got %s)"):format(name, type(conn)), 3)
   end
 end
 
@@ -243,7 +232,7 @@ end
 ---@param conn gmp.Conn
 ---@param options table
 local function secure(name, check, conn, options)
-  check_conn(name, conn, 3)
+  check_conn(name, conn)
   local valid, all, host = pcall(check, options)
   if not valid then
     local refusal = type(all) == "table" and all.refusal
@@ -289,7 +278,7 @@ end
 ---@param conn gmp.Conn
 ---@return gmp.tls.Info?
 function tls.info(conn)
-  check_conn("info", conn, 3)
+  check_conn("info", conn)
   local info = {}
   for _, name in ipairs { "version", "cipher", "alpn", "host", "subject" } do
     info[name] = layers.property(conn, name)

@@ -1,5 +1,4 @@
-/* calls.c: the socket calls of gmprt.h. Each runs an operation to its end, on the caller's stack.
- */
+/* calls.c: the socket calls of gmprt.h. Each runs an operation to its end on the C stack. */
 #include <string.h>
 
 #include "net/socket.h"
@@ -10,16 +9,16 @@ static const gmprt_socket_options *or_defaults(const gmprt_socket_options *optio
   return options ? options : &defaults;
 }
 
-/* `room` must outlast the operation. */
-static gmprt_status run(gmprt_io *io, gmprt_caller *room, gmprt_time deadline) {
-  io->g = gmprt_self(room);
+/* `caller` must outlast the operation. */
+static gmprt_status run(gmprt_io *io, gmprt_caller *caller, gmprt_time deadline) {
+  io->g = gmprt_self(caller);
   io->deadline = gmprt_as_real(io->descriptor->object.rt, deadline);
   return gmprt_io_run(io);
 }
 
 static gmprt_status run_and_end(gmprt_io *io, gmprt_time deadline) {
-  gmprt_caller room;
-  gmprt_status status = run(io, &room, deadline);
+  gmprt_caller caller;
+  gmprt_status status = run(io, &caller, deadline);
   gmprt_io_end(io);
   io->g = NULL;
   return status;
@@ -33,11 +32,11 @@ static gmprt_status look_up(gmprt_runtime *rt, gmprt_endpoint endpoint, bool pas
   *out = gmprt_lookup_start(rt, endpoint, passive);
   if (!*out)
     return GMPRT_NOMEM;
-  gmprt_caller room;
-  gmprt_g *g = gmprt_self(&room);
-  gmprt_blocking_call *blocking_call = &(*out)->blocking_call;
+  gmprt_caller caller;
+  gmprt_g *g = gmprt_self(&caller);
+  gmprt_blocking_call *call = &(*out)->blocking_call;
   gmprt_status status = gmprt_blocking_call_result(
-      blocking_call, gmprt_await(g, gmprt_blocking_call_wait_begin(g, blocking_call, deadline)));
+      call, gmprt_await(g, gmprt_blocking_call_wait_begin(g, call, deadline)));
   if (status != GMPRT_OK)
     gmprt_release(*out);
   return status;
@@ -56,12 +55,12 @@ gmprt_status gmprt_listen(gmprt_runtime *rt, gmprt_endpoint at, const gmprt_sock
 
 gmprt_status gmprt_dial(gmprt_runtime *rt, gmprt_endpoint to, const gmprt_socket_options *options,
                         gmprt_time deadline, gmprt_conn **out) {
-  gmprt_caller room;
+  gmprt_caller caller;
   gmprt_dialer dialer = {.options = *or_defaults(options), .deadline = gmprt_as_real(rt, deadline)};
   gmprt_status status = look_up(rt, to, false, deadline, &dialer.lookup);
   if (status != GMPRT_OK)
     return status;
-  dialer.g = gmprt_self(&room);
+  dialer.g = gmprt_self(&caller);
   status = gmprt_dial_begin(&dialer);
   while (status == GMPRT_PENDING) {
     gmprt_park(dialer.g);
@@ -81,9 +80,9 @@ gmprt_status gmprt_accept(gmprt_listener *listener, gmprt_time deadline, gmprt_c
 
 static gmprt_status read_into(gmprt_conn *conn, gmprt_read read, void *buffer, gmprt_time deadline,
                               size_t *count) {
-  gmprt_caller room;
+  gmprt_caller caller;
   read.io = gmprt_read_io(conn);
-  gmprt_status status = run(&read.io, &room, deadline);
+  gmprt_status status = run(&read.io, &caller, deadline);
   *count = status == GMPRT_OK ? read.size : 0;
   if (*count > 0)
     memcpy(buffer, read.bytes, *count);
@@ -112,7 +111,7 @@ gmprt_status gmprt_conn_read_until(gmprt_conn *conn, const char *delimiter, void
 
 gmprt_status gmprt_conn_write(gmprt_conn *conn, const void *data, size_t size, gmprt_time deadline,
                               size_t *count) {
-  struct iovec piece = {(void *)data, size};
+  gmprt_piece piece = {data, size};
   gmprt_write write = {.io = gmprt_write_io(conn), .pieces = &piece, .count = 1};
   gmprt_status status = run_and_end(&write.io, deadline);
   if (count)
@@ -154,9 +153,9 @@ gmprt_status gmprt_udp_send(gmprt_udp *udp, const void *data, size_t size, gmprt
 
 gmprt_status gmprt_udp_recv(gmprt_udp *udp, void *buffer, size_t size, gmprt_time deadline,
                             size_t *count, gmprt_name *from) {
-  gmprt_caller room;
+  gmprt_caller caller;
   gmprt_datagram datagram = {.io = gmprt_udp_receive_io(udp)};
-  gmprt_status status = run(&datagram.io, &room, deadline);
+  gmprt_status status = run(&datagram.io, &caller, deadline);
   *count = datagram.size < size ? datagram.size : size;
   if (*count > 0)
     memcpy(buffer, datagram.bytes, *count);
@@ -168,11 +167,12 @@ gmprt_status gmprt_udp_recv(gmprt_udp *udp, void *buffer, size_t size, gmprt_tim
 
 gmprt_status gmprt_wait_fd(gmprt_runtime *rt, int fd, bool writable, gmprt_time deadline) {
   gmprt_direction direction = writable ? GMPRT_WRITE : GMPRT_READ;
-  gmprt_status status = gmprt_fd_check(fd, direction);
+  gmprt_fd foreign = gmprt_fd_from_number(fd);
+  gmprt_status status = gmprt_fd_check(foreign, direction);
   if (status != GMPRT_PENDING)
     return status;
   gmprt_descriptor *descriptor;
-  status = deadline == GMPRT_NOWAIT ? GMPRT_TIMEOUT : gmprt_foreign_new(rt, fd, &descriptor);
+  status = deadline == GMPRT_NOWAIT ? GMPRT_TIMEOUT : gmprt_foreign_new(rt, foreign, &descriptor);
   if (status != GMPRT_OK)
     return status;
   gmprt_io io = gmprt_readiness_io(descriptor, direction);

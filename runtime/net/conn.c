@@ -1,13 +1,5 @@
-/* conn.c: a connection's life, its system calls, and the joint between it and a layer. */
-#include "net/conn.h"
-
-#include <errno.h>
-#include <signal.h>
-#include <string.h>
-#include <unistd.h>
-
-/* Up to this size, joining the pieces of a write costs less than sendmsg does over send. */
-#define SMALL_WRITE 1024
+/* conn.c: a connection's life, its reads and writes of the fd, and the wire that a layer uses. */
+#include "net/socket.h"
 
 static gmprt_conn *conn_of(const gmprt_io *io) { return (gmprt_conn *)io->descriptor; }
 
@@ -29,30 +21,28 @@ static void end_stream(gmprt_conn *conn) {
 static void closing(gmprt_descriptor *descriptor) {
   gmprt_conn *conn = (gmprt_conn *)descriptor;
   gmprt_object_lock(&descriptor->object);
-  bool reading = descriptor->turn_taken[GMPRT_READ];
-  bool writing = descriptor->turn_taken[GMPRT_WRITE];
+  bool reading = descriptor->mutex_held[GMPRT_READ];
+  bool writing = descriptor->mutex_held[GMPRT_WRITE];
   gmprt_object_unlock(&descriptor->object);
   /* A write that is cut short must not look to the peer like a proper end. */
   if (!writing)
     end_stream(conn);
-  /* Nobody gets the turn from now on. One who has it frees the buffer in gmprt_read_end. */
-  if (!reading) {
-    free(conn->buffer.bytes);
-    conn->buffer = (gmprt_buffer){0};
-  }
+  /* Nobody gets the read mutex from now on. Its holder frees the buffer in gmprt_read_end. */
+  if (!reading)
+    gmprt_buffer_free(&conn->buffer);
 }
 
-static void drop_early(gmprt_conn *conn) {
-  if (conn->early)
-    free(conn->early->bytes);
-  free(conn->early);
-  conn->early = NULL;
+static void drop_read_ahead(gmprt_conn *conn) {
+  if (conn->read_ahead)
+    free(conn->read_ahead->bytes);
+  free(conn->read_ahead);
+  conn->read_ahead = NULL;
 }
 
 static void clean(gmprt_descriptor *descriptor) {
   gmprt_conn *conn = (gmprt_conn *)descriptor;
   gmprt_layer_release(gmprt_conn_layer(conn));
-  drop_early(conn);
+  drop_read_ahead(conn);
   free(conn->search);
   free(conn->requests);
   free(conn->buffer.bytes);
@@ -61,7 +51,7 @@ static void clean(gmprt_descriptor *descriptor) {
 static const gmprt_descriptor_type conn_type = {GMPRT_DESCRIPTOR_BASE("connection"), closing,
                                                 clean};
 
-gmprt_conn *gmprt_conn_new(gmprt_runtime *rt, int fd, gmprt_conn_kind kind,
+gmprt_conn *gmprt_conn_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_conn_kind kind,
                            const gmprt_address *peer) {
   gmprt_conn *conn = gmprt_descriptor_new(rt, &conn_type, sizeof *conn, fd);
   if (!conn)
@@ -69,120 +59,66 @@ gmprt_conn *gmprt_conn_new(gmprt_runtime *rt, int fd, gmprt_conn_kind kind,
   conn->kind = kind;
   atomic_init(&conn->limit, GMPRT_DEFAULT_READ_LIMIT);
   if (kind == GMPRT_CONN_TCP)
-    conn->peer = peer->as.v6;
+    conn->peer = peer->as.ip;
   return conn;
 }
 
 gmprt_status gmprt_conn_peer(gmprt_conn *conn, gmprt_name *out) {
-  gmprt_address address = {.as.v6 = conn->peer, .size = sizeof address.as};
-  gmprt_status status = GMPRT_OK;
-  if (conn->kind != GMPRT_CONN_TCP) {
-    status = gmprt_descriptor_pin(&conn->descriptor);
-    if (status != GMPRT_OK)
-      return status;
-    if (getpeername(conn->descriptor.fd, &address.as.any, &address.size) != 0)
-      status = gmprt_system_status(errno);
-    gmprt_descriptor_unpin(&conn->descriptor);
-  }
-  gmprt_address_name(&address, out);
-  return status;
+  if (conn->kind != GMPRT_CONN_TCP)
+    return gmprt_descriptor_name(&conn->descriptor, gmprt_socket_peer_address, out);
+  gmprt_address_name(&(gmprt_address){.as.ip = conn->peer, .size = sizeof conn->peer}, out);
+  return GMPRT_OK;
 }
 
-/* System calls */
+/* Reading and writing the fd */
 
 /* After reporting a reset once, the kernel shows an end of file. That would pass a stream that was
  * cut short for a whole one, so the failure is kept. */
-static gmprt_status note_failure(gmprt_conn *conn, int error) {
-  if (error == ECONNRESET || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
-    gmprt_store_relaxed(&conn->failure, (short)error);
-  return gmprt_attempt_status(error);
+static gmprt_status note_failure(gmprt_conn *conn, gmprt_status status) {
+  if (status < 0 && gmprt_is_lost_connection(status))
+    gmprt_store_relaxed(&conn->failure, (short)status);
+  return status;
 }
 
 gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count) {
   gmprt_conn *conn = conn_of(io);
-  int fd = conn->descriptor.fd;
+  gmprt_fd fd = conn->descriptor.fd;
   io->blocked_on = GMPRT_READ;
   if (conn->drained && io->events_are_complete && conn->drained_at == io->events[GMPRT_READ])
     return GMPRT_PENDING;
-  ssize_t got;
-  do
-    got = conn->kind == GMPRT_CONN_PIPE ? read(fd, buffer, size) : recv(fd, buffer, size, 0);
-  while (got < 0 && errno == EINTR);
+  gmprt_status status = conn->kind == GMPRT_CONN_PIPE ? gmprt_pipe_read(fd, buffer, size, count)
+                                                      : gmprt_socket_read(fd, buffer, size, count);
   /* A short read from TCP has emptied the socket, and more will bring an event: the next read need
    * not ask. Other kinds may stop short at a message's edge. */
-  conn->drained = conn->kind == GMPRT_CONN_TCP && got > 0 && (size_t)got < size;
+  conn->drained = conn->kind == GMPRT_CONN_TCP && status == GMPRT_OK && *count < size;
   conn->drained_at = io->events[GMPRT_READ];
-  if (got < 0)
-    return note_failure(conn, errno);
-  *count = (size_t)got;
-  if (got > 0)
-    return GMPRT_OK;
-  int failure = gmprt_load_relaxed(&conn->failure);
-  return failure ? gmprt_system_status(failure) : GMPRT_EOF;
+  if (status != GMPRT_EOF)
+    return note_failure(conn, status);
+  gmprt_status failure = gmprt_load_relaxed(&conn->failure);
+  return failure ? failure : GMPRT_EOF;
 }
 
-/* A pipe has no MSG_NOSIGNAL, so the signal is held off this thread, and taken back if it comes. */
-ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count) {
-  sigset_t broken_pipe, mask;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &mask);
-  ssize_t sent = writev(fd, pieces, count);
-  int error = errno;
-  if (sent < 0 && error == EPIPE)
-    sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-  pthread_sigmask(SIG_SETMASK, &mask, NULL);
-  errno = error;
-  return sent;
-}
-
-/* Returns their size, or 0 if they do not fit. */
-static size_t gather(const struct iovec *pieces, int count, char joined[SMALL_WRITE]) {
-  size_t size = 0;
-  for (int i = 0; i < count; size += pieces[i++].iov_len) {
-    if (pieces[i].iov_len > SMALL_WRITE - size)
-      return 0;
-    memcpy(joined + size, pieces[i].iov_base, pieces[i].iov_len);
-  }
-  return size;
-}
-
-static ssize_t write_pieces(const gmprt_conn *conn, struct iovec *pieces, int count) {
-  int fd = conn->descriptor.fd;
-  if (conn->kind == GMPRT_CONN_PIPE)
-    return gmprt_write_to_pipe(fd, pieces, count);
-  if (count == 1)
-    return send(fd, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL);
-  char joined[SMALL_WRITE];
-  size_t size = gather(pieces, count, joined);
-  if (size > 0)
-    return send(fd, joined, size, MSG_NOSIGNAL);
-  return sendmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count}, MSG_NOSIGNAL);
-}
-
-gmprt_status gmprt_conn_send(gmprt_io *io, struct iovec *pieces, int piece_count, size_t *count) {
+gmprt_status gmprt_conn_send(gmprt_io *io, const gmprt_piece *pieces, int piece_count,
+                             size_t *count) {
+  gmprt_conn *conn = conn_of(io);
+  gmprt_fd fd = conn->descriptor.fd;
   io->blocked_on = GMPRT_WRITE;
-  ssize_t sent;
-  do
-    sent = write_pieces(conn_of(io), pieces, piece_count);
-  while (sent < 0 && errno == EINTR);
-  if (sent < 0)
-    return note_failure(conn_of(io), errno);
-  *count = (size_t)sent;
-  return GMPRT_OK;
+  if (conn->kind == GMPRT_CONN_PIPE)
+    return gmprt_pipe_write(fd, pieces, piece_count, count);
+  return note_failure(conn, gmprt_socket_write(fd, pieces, piece_count, count));
 }
 
 /* Layers */
 
 static gmprt_status receive_beneath(gmprt_io *io, void *buffer, size_t size, size_t *count) {
-  gmprt_buffer *early = conn_of(io)->early;
-  if (!early)
+  gmprt_buffer *read_ahead = conn_of(io)->read_ahead;
+  if (!read_ahead)
     return gmprt_conn_receive(io, buffer, size, count);
-  *count = size < early->end - early->start ? size : early->end - early->start;
-  memcpy(buffer, early->bytes + early->start, *count);
-  early->start += *count;
-  if (early->start == early->end)
-    drop_early(conn_of(io));
+  *count = size < gmprt_buffer_length(read_ahead) ? size : gmprt_buffer_length(read_ahead);
+  memcpy(buffer, read_ahead->bytes + read_ahead->start, *count);
+  read_ahead->start += *count;
+  if (read_ahead->start == read_ahead->end)
+    drop_read_ahead(conn_of(io));
   return GMPRT_OK;
 }
 
@@ -202,14 +138,13 @@ static gmprt_status wire_receive(gmprt_wire *wire, void *buffer, size_t size, si
 
 static gmprt_status wire_send(gmprt_wire *wire, const void *data, size_t size, size_t *count) {
   gmprt_conn_wire *self = (gmprt_conn_wire *)wire;
-  struct iovec piece = {(void *)data, size};
-  gmprt_status status = gmprt_conn_send(self->io, &piece, 1, count);
+  gmprt_status status = gmprt_conn_send(self->io, &(gmprt_piece){data, size}, 1, count);
   self->is_full = status == GMPRT_PENDING;
   return status;
 }
 
 gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io) {
-  return (gmprt_conn_wire){.base = {wire_receive, wire_send}, .io = io};
+  return (gmprt_conn_wire){.base = {wire_receive, wire_send, GMPRT_EPIPE}, .io = io};
 }
 
 /* Bytes that were read ahead go beneath the layer, so none can pass as having come through it. */
@@ -217,10 +152,10 @@ static gmprt_status install(gmprt_conn *conn, gmprt_layer **layer) {
   if (gmprt_conn_layer(conn))
     return GMPRT_INVALID;
   if (conn->buffer.bytes) {
-    conn->early = malloc(sizeof *conn->early);
-    if (!conn->early)
+    conn->read_ahead = malloc(sizeof *conn->read_ahead);
+    if (!conn->read_ahead)
       return GMPRT_NOMEM;
-    *conn->early = conn->buffer;
+    *conn->read_ahead = conn->buffer;
     conn->buffer = (gmprt_buffer){0};
     free(conn->search);
     conn->search = NULL;

@@ -6,12 +6,13 @@
  *   - A read takes nothing from the buffer until it has succeeded and its caller has the bytes.
  *   - An empty buffer is freed, so an idle connection holds none.
  */
-#ifndef GMPRT_CONN_H
-#define GMPRT_CONN_H
+#ifndef GMPRT_NET_CONN_H
+#define GMPRT_NET_CONN_H
 
 #include "base/buffer.h"
-#include "net/address.h"
-#include "net/layer.h"
+#include "base/refcount.h"
+#include "netpoll/descriptor.h"
+#include "platform/socket.h"
 
 #define GMPRT_DEFAULT_READ_LIMIT ((size_t)16 << 20)
 
@@ -22,7 +23,7 @@ typedef enum gmprt_conn_kind {
 } gmprt_conn_kind;
 
 /* The latest write of each of the last few goroutines that wrote to a dialed connection. The
- * bindings keep them: see io/request.c. Changed by whoever has the writing turn; anyone looks. */
+ * bindings keep them: see bindings/net/request.c. The write mutex guards changes; anyone reads. */
 typedef struct gmprt_request {
   _Atomic uint64_t writer;
   _Atomic int64_t scope;
@@ -41,8 +42,8 @@ struct gmprt_conn {
   atomic_size_t limit;          /* Anyone. The most that a read from Lua may buffer. */
   _Atomic uint64_t written;     /* Changed by the writer. */
   gmprt_requests *requests;     /* Constant. NULL unless it was dialed. */
-  struct sockaddr_in6 peer;     /* Constant; TCP only. The kernel forgets it at a reset. */
-  atomic_short failure;         /* Anyone. An errno that the kernel reports only once. */
+  gmprt_ip_address peer;        /* Constant; TCP only. The kernel forgets it at a reset. */
+  atomic_short failure;         /* Anyone. A status that the system reports only once. */
   uint8_t kind;                 /* Constant. */
   atomic_bool has_unread_reply; /* Anyone. No write begins until a read has taken something. */
 
@@ -50,17 +51,18 @@ struct gmprt_conn {
   bool writer_awaits_input;
   bool drained; /* The kernel had no more when the count of events was `drained_at`. */
   uint32_t drained_at;
-  gmprt_buffer *early; /* What was buffered when the layer came, and so is the layer's input. */
+  gmprt_buffer
+      *read_ahead; /* What was buffered when the layer came, and so is the layer's input. */
 
-  /* These belong to whoever has the reading turn. */
-  uint32_t appetite; /* How much to ask the kernel for. */
+  /* The read mutex guards these. */
+  uint32_t read_size; /* How much to ask the kernel for. */
   gmprt_buffer buffer;
   struct gmprt_search *search; /* How far a read that failed had looked, or NULL. */
 };
 
 /* Takes over `fd`, which is non-blocking. `peer` may be NULL unless the kind is TCP. Returns NULL,
  * with `fd` closed, when out of memory. */
-gmprt_conn *gmprt_conn_new(gmprt_runtime *rt, int fd, gmprt_conn_kind kind,
+gmprt_conn *gmprt_conn_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_conn_kind kind,
                            const gmprt_address *peer);
 
 /* Reading (read.c) */
@@ -91,7 +93,7 @@ void gmprt_read_end(gmprt_read *read, gmprt_status status);
 /* `io.progress` counts the bytes written. */
 typedef struct gmprt_write {
   gmprt_io io;
-  const struct iovec *pieces;
+  const gmprt_piece *pieces;
   int count; /* At most GMPRT_MAX_PIECES. */
 } gmprt_write;
 
@@ -115,6 +117,12 @@ static inline gmprt_layer *gmprt_conn_layer(gmprt_conn *conn) {
   return atomic_load_explicit(&conn->layer, memory_order_acquire);
 }
 
+/* Takes NULL. A layer is counted because a socket that lingers outlives its connection. */
+static inline void gmprt_layer_release(gmprt_layer *layer) {
+  if (layer && gmprt_refcount_release(&layer->references))
+    layer->ops->destroy(layer);
+}
+
 /* The wire during one attempt. */
 typedef struct gmprt_conn_wire {
   gmprt_wire base;
@@ -124,17 +132,24 @@ typedef struct gmprt_conn_wire {
 
 gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io);
 
-/* writev, but a broken pipe raises no SIGPIPE. */
-ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count);
+/* For bindings/fs/file_write.c, until that uses platform/file.h. */
+#include <errno.h>
+#include <sys/uio.h>
+static inline ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count) {
+  size_t sent = 0;
+  errno = gmprt_errno(gmprt_pipe_write(fd, (const gmprt_piece *)pieces, count, &sent)) ?: errno;
+  return sent > 0 || pieces->iov_len == 0 ? (ssize_t)sent : -1;
+}
 
 /* One system call each, with the results of gmprt_wire's functions. */
 gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count);
-gmprt_status gmprt_conn_send(gmprt_io *io, struct iovec *pieces, int piece_count, size_t *count);
+gmprt_status gmprt_conn_send(gmprt_io *io, const gmprt_piece *pieces, int piece_count,
+                             size_t *count);
 
 /* Closing a socket (linger.c) */
 
 /* Ends the stream, through `layer` unless that is NULL, without blocking. Returns true if that
- * takes time: the number then belongs to linger.c. */
+ * takes time: the fd then belongs to linger.c. */
 bool gmprt_linger(gmprt_conn *conn, gmprt_layer *layer);
 
 /* Blocks the thread until the sockets of `rt` have closed. NULL stands for every runtime. */

@@ -1,39 +1,23 @@
-/* foreign.c: waits for descriptors that gmp does not own. It never reads, writes or changes them.
- */
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-
+/* foreign.c: waits for descriptors that gmp does not own. It never reads or changes them. */
 #include "net/socket.h"
 
 static const gmprt_descriptor_type foreign_type = {GMPRT_DESCRIPTOR_BASE("descriptor"), NULL, NULL};
 
-gmprt_status gmprt_fd_check(int fd, gmprt_direction direction) {
-  struct pollfd entry = {.fd = fd, .events = direction == GMPRT_READ ? POLLIN : POLLOUT};
-  int count;
-  do
-    count = poll(&entry, 1, 0);
-  while (count < 0 && errno == EINTR);
-  if (count < 0)
-    return gmprt_system_status(errno);
-  if (fd < 0 || (entry.revents & POLLNVAL))
-    return gmprt_system_status(EBADF);
-  return count > 0 ? GMPRT_OK : GMPRT_PENDING;
-}
-
-gmprt_status gmprt_foreign_new(gmprt_runtime *rt, int fd, gmprt_descriptor **out) {
+gmprt_status gmprt_foreign_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_descriptor **out) {
   if (gmprt_is_forked(rt))
     return GMPRT_FORKED;
-  int copy = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-  if (copy < 0)
-    return gmprt_system_status(errno);
+  gmprt_fd copy;
+  gmprt_status status = gmprt_fd_duplicate(fd, &copy);
+  if (status != GMPRT_OK)
+    return status;
   *out = gmprt_descriptor_new(rt, &foreign_type, sizeof **out, copy);
   return *out ? GMPRT_OK : GMPRT_NOMEM;
 }
 
-gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, int fd) {
-  /* The number goes in afterwards, as a failure would close it. */
-  gmprt_descriptor *descriptor = gmprt_descriptor_new(rt, &foreign_type, sizeof *descriptor, -1);
+gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, gmprt_fd fd) {
+  /* The fd goes in afterwards, as a failure would close it. */
+  gmprt_descriptor *descriptor =
+      gmprt_descriptor_new(rt, &foreign_type, sizeof *descriptor, GMPRT_NO_FD);
   if (descriptor) {
     descriptor->fd = fd;
     descriptor->borrowed = true;

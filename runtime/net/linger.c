@@ -9,12 +9,8 @@
  *   - The mutex guards the list, the sockets in it, and the thread's state.
  *   - The thread runs whenever the list holds a socket, and ends once it is empty.
  */
-#include <errno.h>
-#include <signal.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include "net/conn.h"
+#include "platform/thread.h"
 
 #define TICK (10 * GMPRT_MILLISECOND)
 #define LONGEST_PAUSE (200 * GMPRT_MILLISECOND)
@@ -23,84 +19,77 @@
 #define TIMEOUT (30 * GMPRT_SECOND)
 #define EXIT_TIMEOUT (5 * GMPRT_SECOND)
 
-typedef struct lingerer {
+typedef struct lingering_close {
   gmprt_wire wire;
   gmprt_link link;
   const gmprt_runtime *rt; /* Only compared. */
   gmprt_layer *layer;      /* Until it has sent its last bytes. */
-  int fd;
+  gmprt_fd fd;
   int unacknowledged;
   gmprt_time progressed_at, heard_at, due_at;
   bool is_tcp;
   bool needs_input; /* The layer cannot finish without. */
-} lingerer;
+} lingering_close;
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static gmprt_link lingerers = {&lingerers, &lingerers};
-static size_t lingerer_count;
-static pthread_t thread;
+static gmprt_thread_mutex mutex = GMPRT_THREAD_MUTEX_INIT;
+static gmprt_thread_cond never_signaled = GMPRT_THREAD_COND_INIT;
+static gmprt_link closes = {&closes, &closes};
+static size_t close_count;
+static gmprt_thread thread;
 static enum { NO_THREAD, RUNNING, ENDED } thread_state;
 
 /* One socket */
 
 static gmprt_status wire_receive(gmprt_wire *wire, void *buffer, size_t size, size_t *count) {
-  lingerer *self = (lingerer *)wire;
-  ssize_t got = recv(self->fd, buffer, size, 0);
+  lingering_close *self = (lingering_close *)wire;
   self->needs_input = true;
-  if (got <= 0)
-    return got == 0 ? GMPRT_EOF : gmprt_attempt_status(errno);
-  *count = (size_t)got;
-  return GMPRT_OK;
+  return gmprt_socket_read(self->fd, buffer, size, count);
 }
 
 static gmprt_status wire_send(gmprt_wire *wire, const void *data, size_t size, size_t *count) {
-  lingerer *self = (lingerer *)wire;
-  ssize_t sent = send(self->fd, data, size, MSG_NOSIGNAL);
+  lingering_close *self = (lingering_close *)wire;
   self->needs_input = false;
-  if (sent < 0)
-    return gmprt_attempt_status(errno);
-  *count = (size_t)sent;
-  self->progressed_at = gmprt_clock();
-  return GMPRT_OK;
+  gmprt_status status = gmprt_socket_write(self->fd, &(gmprt_piece){data, size}, 1, count);
+  if (status == GMPRT_OK)
+    self->progressed_at = gmprt_clock();
+  return status;
 }
 
-static void release_layer(lingerer *self) {
+static void release_layer(lingering_close *self) {
   gmprt_layer_release(self->layer);
   self->layer = NULL;
   self->needs_input = false;
 }
 
 /* Returns false if no more can come. It takes a bounded amount, as the peer may never pause. */
-static bool discard_input(lingerer *self, gmprt_time now) {
+static bool discard_input(lingering_close *self, gmprt_time now) {
   char unread[16384];
   for (int i = 0; i < 64; i++) {
-    ssize_t got = recv(self->fd, unread, sizeof unread, 0);
-    if (got <= 0)
-      return got < 0 && errno == EAGAIN;
+    size_t count;
+    gmprt_status status = gmprt_socket_read(self->fd, unread, sizeof unread, &count);
+    if (status != GMPRT_OK)
+      return status == GMPRT_PENDING;
     self->heard_at = now;
   }
   return true;
 }
 
-/* The end of the stream counts as one byte. Its acknowledgement is often delayed, and not needed.
- */
-static bool is_acknowledged(lingerer *self, gmprt_time now) {
-  int count = 0;
-  if (self->is_tcp && ioctl(self->fd, TIOCOUTQ, &count) != 0)
-    return true;
+/* The end of the stream counts as one byte. Its acknowledgement is often late, and not needed. */
+static bool is_acknowledged(lingering_close *self, gmprt_time now) {
+  int count = self->is_tcp ? gmprt_socket_unacknowledged(self->fd) : 0;
   if (count != self->unacknowledged)
     self->progressed_at = now;
   self->unacknowledged = count;
   return count <= 1;
 }
 
-static void end_output(lingerer *self) {
+static void end_output(lingering_close *self) {
   release_layer(self);
-  shutdown(self->fd, SHUT_WR);
+  gmprt_socket_shutdown(self->fd);
 }
 
 /* Does what can be done now, and returns whether the socket may close. */
-static bool advance(lingerer *self, gmprt_time now) {
+static bool advance(lingering_close *self, gmprt_time now) {
   if (self->layer && self->layer->ops->finish(self->layer, &self->wire) != GMPRT_PENDING)
     end_output(self);
   bool may_get_input = self->needs_input || discard_input(self, now);
@@ -111,16 +100,17 @@ static bool advance(lingerer *self, gmprt_time now) {
 
 /* The list. The caller of these three holds the mutex. */
 
-static void retire(lingerer *self) {
+static void finish(lingering_close *self) {
   gmprt_list_remove(&self->link);
-  lingerer_count--;
+  close_count--;
   release_layer(self);
-  close(self->fd);
+  gmprt_fd_close(self->fd);
   free(self);
 }
 
-/* No event announces an acknowledgement, so we ask, less often the longer nothing has happened. */
-static bool visit(lingerer *self, gmprt_time timeout) {
+/* Returns whether the socket may close. No event announces an acknowledgement, so we ask, less
+ * often the longer nothing has happened. */
+static bool check(lingering_close *self, gmprt_time timeout) {
   gmprt_time now = gmprt_clock();
   if (now < self->due_at)
     return false;
@@ -131,73 +121,63 @@ static bool visit(lingerer *self, gmprt_time timeout) {
   return false;
 }
 
-/* Moves the head of the ring one place on, so that the sockets take turns. */
-static void visit_first(void) {
-  if (lingerer_count == 0)
+/* Moves the head of the ring one place on, so that each socket is checked in rotation. */
+static void check_first(void) {
+  if (close_count == 0)
     return;
-  gmprt_link *first = lingerers.next;
-  gmprt_list_remove(&lingerers);
-  gmprt_list_insert_after(first, &lingerers);
-  lingerer *self = gmprt_container_of(first, lingerer, link);
-  if (visit(self, TIMEOUT))
-    retire(self);
+  gmprt_link *first = closes.next;
+  gmprt_list_remove(&closes);
+  gmprt_list_insert_after(first, &closes);
+  lingering_close *self = gmprt_container_of(first, lingering_close, link);
+  if (check(self, TIMEOUT))
+    finish(self);
 }
 
 /* The thread. The caller of each holds the mutex, `run` excepted. */
 
-static void sleep_a_tick(void) {
-  pthread_mutex_unlock(&mutex);
-  nanosleep(&(struct timespec){.tv_nsec = TICK}, NULL);
-  pthread_mutex_lock(&mutex);
-}
+static void sleep_a_tick(void) { gmprt_thread_wait(&never_signaled, &mutex, gmprt_clock() + TICK); }
 
 static void *run(void *unused) {
-  pthread_mutex_lock(&mutex);
-  while (lingerer_count > 0) {
+  gmprt_thread_lock(&mutex);
+  while (close_count > 0) {
     sleep_a_tick();
-    for (size_t left = lingerer_count; left > 0; left--) {
-      visit_first();
-      pthread_mutex_unlock(&mutex); /* A long list must not hold up those who close. */
-      pthread_mutex_lock(&mutex);
+    for (size_t left = close_count; left > 0; left--) {
+      check_first();
+      gmprt_thread_unlock(&mutex); /* A long list must not hold up those who close. */
+      gmprt_thread_lock(&mutex);
     }
   }
   thread_state = ENDED;
-  pthread_mutex_unlock(&mutex);
+  gmprt_thread_unlock(&mutex);
   return unused;
 }
 
 static void join_if_ended(void) {
   if (thread_state != ENDED)
     return;
-  pthread_join(thread, NULL);
+  gmprt_thread_join(thread);
   thread_state = NO_THREAD;
 }
 
 static bool start_thread(void) {
   join_if_ended();
-  if (thread_state == RUNNING)
-    return true;
-  sigset_t all, mask;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &mask);
-  if (pthread_create(&thread, NULL, run, NULL) == 0)
+  if (thread_state == NO_THREAD && gmprt_thread_start(&thread, 0, run, NULL))
     thread_state = RUNNING;
-  pthread_sigmask(SIG_SETMASK, &mask, NULL);
   return thread_state == RUNNING;
 }
 
 /* The end of a runtime, or of the process */
 
 /* Returns whether any are left. The caller holds the mutex. */
-static bool visit_all(const gmprt_runtime *rt, bool give_up) {
+static bool check_all(const gmprt_runtime *rt, bool give_up) {
   bool any_left = false;
-  for (gmprt_link *link = lingerers.next, *next; link != &lingerers; link = next) {
-    lingerer *self = gmprt_container_of(link, lingerer, link);
+  for (gmprt_link *link = closes.next, *next; link != &closes; link = next) {
+    lingering_close *self = gmprt_container_of(link, lingering_close, link);
     next = link->next;
     if (rt && self->rt != rt)
       continue;
-    if (give_up || visit(self, EXIT_TIMEOUT))
-      retire(self);
+    if (give_up || check(self, EXIT_TIMEOUT))
+      finish(self);
     else
       any_left = true;
   }
@@ -206,47 +186,48 @@ static bool visit_all(const gmprt_runtime *rt, bool give_up) {
 
 void gmprt_linger_wait(const gmprt_runtime *rt) {
   gmprt_time deadline = gmprt_clock() + TIMEOUT;
-  pthread_mutex_lock(&mutex);
-  while (visit_all(rt, gmprt_clock() >= deadline) ||
-         (lingerer_count == 0 && thread_state == RUNNING))
+  gmprt_thread_lock(&mutex);
+  while (check_all(rt, gmprt_clock() >= deadline) || (close_count == 0 && thread_state == RUNNING))
     sleep_a_tick();
   join_if_ended();
-  pthread_mutex_unlock(&mutex);
+  gmprt_thread_unlock(&mutex);
 }
 
 static void wait_at_exit(void) { gmprt_linger_wait(NULL); }
 
 /* The sockets and the thread are the parent's. */
 static void forget_in_child(void) {
-  pthread_mutex_init(&mutex, NULL);
-  gmprt_list_init(&lingerers);
-  lingerer_count = 0;
+  mutex = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
+  never_signaled = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
+  gmprt_list_init(&closes);
+  close_count = 0;
   thread_state = NO_THREAD;
 }
 
 static void register_handlers(void) {
   (void)atexit(wait_at_exit);
-  pthread_atfork(NULL, NULL, forget_in_child);
+  gmprt_at_fork(NULL, NULL, forget_in_child);
 }
 
 /* Closing */
 
 /* Returns false, having taken nothing over, when out of memory or threads. */
-static bool enlist(const lingerer *socket) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, register_handlers);
-  lingerer *self = malloc(sizeof *self);
-  pthread_mutex_lock(&mutex);
-  /* Two for each newcomer, so a loop that closes quickly does not pile up descriptors. */
-  visit_first();
-  visit_first();
+static bool add_to_list(const lingering_close *socket) {
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, register_handlers);
+  lingering_close *self = malloc(sizeof *self);
+  gmprt_thread_lock(&mutex);
+  /* Two checks for each new socket, so that a loop that closes quickly does not pile up
+   * descriptors. */
+  check_first();
+  check_first();
   bool is_listed = self && start_thread();
   if (is_listed) {
     *self = *socket;
-    gmprt_list_append(&lingerers, &self->link);
-    lingerer_count++;
+    gmprt_list_append(&closes, &self->link);
+    close_count++;
   }
-  pthread_mutex_unlock(&mutex);
+  gmprt_thread_unlock(&mutex);
   if (!is_listed)
     free(self);
   return is_listed;
@@ -254,15 +235,17 @@ static bool enlist(const lingerer *socket) {
 
 bool gmprt_linger(gmprt_conn *conn, gmprt_layer *layer) {
   gmprt_time now = gmprt_clock();
-  lingerer socket = {.wire = {wire_receive, wire_send},
-                     .rt = conn->descriptor.object.rt,
-                     .layer = gmprt_layer_retain(layer),
-                     .fd = conn->descriptor.fd,
-                     .progressed_at = now,
-                     .is_tcp = conn->kind == GMPRT_CONN_TCP};
-  if (!layer)
+  lingering_close socket = {.wire = {wire_receive, wire_send, GMPRT_EPIPE},
+                            .rt = conn->descriptor.object.rt,
+                            .layer = layer,
+                            .fd = conn->descriptor.fd,
+                            .progressed_at = now,
+                            .is_tcp = conn->kind == GMPRT_CONN_TCP};
+  if (layer)
+    gmprt_refcount_retain(&layer->references);
+  else
     end_output(&socket);
-  if (!advance(&socket, now) && enlist(&socket))
+  if (!advance(&socket, now) && add_to_list(&socket))
     return true;
   release_layer(&socket);
   return false;

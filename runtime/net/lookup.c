@@ -1,77 +1,59 @@
-/* lookup.c: name resolution, by getaddrinfo in a blocking call. */
-#include <errno.h>
-#include <netdb.h>
-#include <string.h>
+/* lookup.c: finds an endpoint's addresses. A literal is parsed at once, and a name goes to the
+ * system's resolver in a blocking call. */
+#include "net/lookup.h"
 
-#include "net/address.h"
-
-/* With no descriptor to read /etc/hosts with, glibc says that the name does not exist. */
-static gmprt_status resolver_status(int code) {
-  if (code == EAI_MEMORY)
-    return GMPRT_NOMEM;
-  if ((code == EAI_SYSTEM && errno != 0) || errno == EMFILE || errno == ENFILE)
-    return gmprt_system_status(errno);
-  return code == EAI_AGAIN || code == EAI_FAIL || code == EAI_SYSTEM ? GMPRT_NO_ANSWER
-                                                                     : GMPRT_NO_HOST;
+static void add_literal(gmprt_lookup *lookup, const char *host) {
+  gmprt_endpoint endpoint = {host, lookup->port, lookup->family};
+  lookup->count += gmprt_address_from_ip(endpoint, &lookup->literals[lookup->count]);
 }
 
-static void add_address(gmprt_lookup *lookup, const struct addrinfo *found) {
-  gmprt_address address = {.size = found->ai_addrlen};
-  memcpy(&address.as, found->ai_addr, found->ai_addrlen);
-  if (found->ai_family == AF_INET)
-    address.as.v4.sin_port = htons(lookup->port);
-  else
-    address.as.v6.sin6_port = htons(lookup->port);
-  for (size_t i = 0; i < lookup->count; i++)
-    if (memcmp(&lookup->addresses[i].as, &address.as, address.size) == 0)
-      return;
-  lookup->addresses[lookup->count++] = address;
+/* Leaves the count at 0 if the host is a name. */
+static gmprt_status parse_literals(gmprt_lookup *lookup, bool passive) {
+  if (lookup->family == GMPRT_UNIX) {
+    lookup->count = 1;
+    return gmprt_address_from_path(lookup->host, lookup->literals);
+  }
+  if (lookup->host[0] == '\0') {
+    add_literal(lookup, passive ? "::" : "127.0.0.1");
+    add_literal(lookup, passive ? "0.0.0.0" : "::1");
+  } else if (!passive && strcmp(lookup->host, "::") == 0) {
+    /* This is the address that a listener on every interface reports. */
+    add_literal(lookup, "::1");
+    add_literal(lookup, "127.0.0.1");
+  } else {
+    add_literal(lookup, lookup->host);
+  }
+  return GMPRT_OK;
 }
 
-static gmprt_status ask_resolver(gmprt_blocking_call *blocking_call) {
-  gmprt_lookup *lookup = (gmprt_lookup *)blocking_call;
-  static const int families[] = {
-      [GMPRT_IP] = AF_UNSPEC, [GMPRT_IPV4] = AF_INET, [GMPRT_IPV6] = AF_INET6};
-  struct addrinfo hints = {.ai_family = families[lookup->family], .ai_socktype = SOCK_STREAM};
-  struct addrinfo *list;
-  errno = 0;
-  int code = getaddrinfo(lookup->host, NULL, &hints, &list);
-  if (code != 0)
-    return resolver_status(code);
-  size_t count = 1;
-  for (const struct addrinfo *found = list->ai_next; found; found = found->ai_next)
-    count++;
-  lookup->addresses = calloc(count, sizeof *lookup->addresses);
-  for (const struct addrinfo *found = list; found && lookup->addresses; found = found->ai_next)
-    add_address(lookup, found);
-  freeaddrinfo(list);
-  return lookup->addresses ? GMPRT_OK : GMPRT_NOMEM;
+static gmprt_status resolve(gmprt_blocking_call *call) {
+  gmprt_lookup *lookup = (gmprt_lookup *)call;
+  gmprt_endpoint endpoint = {lookup->host, lookup->port, lookup->family};
+  return gmprt_resolve(endpoint, &lookup->addresses, &lookup->count);
 }
 
-static void clean(gmprt_blocking_call *blocking_call) {
-  gmprt_lookup *lookup = (gmprt_lookup *)blocking_call;
+static void clean(gmprt_blocking_call *call) {
+  gmprt_lookup *lookup = (gmprt_lookup *)call;
   if (lookup->addresses != lookup->literals)
     free(lookup->addresses);
 }
 
 static const gmprt_blocking_call_type lookup_type = {GMPRT_BLOCKING_CALL_BASE("name lookup"),
-                                                     ask_resolver, clean};
+                                                     resolve, clean};
 
 gmprt_lookup *gmprt_lookup_start(gmprt_runtime *rt, gmprt_endpoint endpoint, bool passive) {
-  size_t length = endpoint.host ? strlen(endpoint.host) : 0;
-  gmprt_lookup *lookup = gmprt_blocking_call_new(rt, &lookup_type, sizeof *lookup + length + 1);
+  const char *host = endpoint.host ? endpoint.host : "";
+  size_t size = strlen(host) + 1;
+  gmprt_lookup *lookup = gmprt_blocking_call_new(rt, &lookup_type, sizeof *lookup + size);
   if (!lookup)
     return NULL;
+  memcpy(lookup->host, host, size);
   lookup->family = endpoint.family;
   lookup->port = endpoint.port;
   lookup->addresses = lookup->literals;
-  lookup->blocking_call.status =
-      gmprt_is_forked(rt)
-          ? GMPRT_FORKED
-          : gmprt_address_parse(endpoint, passive, lookup->literals, &lookup->count);
-  if (lookup->blocking_call.status == GMPRT_OK && lookup->count == 0 && length > 0) {
-    memcpy(lookup->host, endpoint.host, length);
-    gmprt_blocking_call_start(&lookup->blocking_call);
-  }
+  gmprt_blocking_call *call = &lookup->blocking_call;
+  call->status = gmprt_is_forked(rt) ? GMPRT_FORKED : parse_literals(lookup, passive);
+  if (call->status == GMPRT_OK && lookup->count == 0)
+    gmprt_blocking_call_start(call);
   return lookup;
 }

@@ -5,13 +5,13 @@
  *     searched once. A read that fails leaves that count for the next with the same delimiter.
  *   - The buffer grows only with what arrives, and never far past the read's limit.
  */
-#include <string.h>
-
 #include "net/conn.h"
+#include "platform/bytes.h"
 
-/* The least is the most that malloc serves from its per-thread cache. */
-#define LEAST_APPETITE ((size_t)1024)
-#define MOST_APPETITE ((size_t)256 * 1024)
+/* A connection asks for more after a full read, and for less after a small one. The minimum is the
+ * largest block that glibc's malloc serves from its per-thread cache. */
+#define MIN_READ_SIZE ((size_t)1024)
+#define MAX_READ_SIZE ((size_t)256 * 1024)
 
 #define FULL_WIRE_PAUSE (10 * GMPRT_MILLISECOND)
 
@@ -22,14 +22,8 @@ typedef struct gmprt_search {
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-static size_t length_of(const gmprt_buffer *buffer) { return buffer->end - buffer->start; }
 
-static void discard(gmprt_buffer *buffer) {
-  free(buffer->bytes);
-  *buffer = (gmprt_buffer){0};
-}
-
-static gmprt_status pull(gmprt_io *io, gmprt_conn *conn, size_t size, size_t *count) {
+static gmprt_status receive(gmprt_io *io, gmprt_conn *conn, size_t size, size_t *count) {
   char *place = conn->buffer.bytes + conn->buffer.end;
   gmprt_layer *layer = gmprt_conn_layer(conn);
   if (!layer)
@@ -47,19 +41,19 @@ static gmprt_status pull(gmprt_io *io, gmprt_conn *conn, size_t size, size_t *co
 /* Reads once. The buffer holds at most `limit` bytes; one more shows that the limit is passed. */
 static gmprt_status fill(gmprt_io *io, gmprt_conn *conn, size_t limit) {
   gmprt_buffer *buffer = &conn->buffer;
-  size_t appetite = larger(conn->appetite, LEAST_APPETITE);
-  size_t ceiling = larger(smaller(limit, SIZE_MAX / 2) + 1, LEAST_APPETITE);
-  size_t size = smaller(appetite, ceiling - length_of(buffer));
+  size_t read_size = larger(conn->read_size, MIN_READ_SIZE);
+  size_t ceiling = larger(smaller(limit, SIZE_MAX / 2) + 1, MIN_READ_SIZE);
+  size_t size = smaller(read_size, ceiling - gmprt_buffer_length(buffer));
   size_t count = 0;
   gmprt_status status =
-      gmprt_buffer_reserve(buffer, size, ceiling) ? pull(io, conn, size, &count) : GMPRT_NOMEM;
+      gmprt_buffer_reserve(buffer, size, ceiling) ? receive(io, conn, size, &count) : GMPRT_NOMEM;
   buffer->end += count;
-  if (count == appetite)
-    conn->appetite = (uint32_t)smaller(4 * appetite, MOST_APPETITE);
-  else if (count > 0 && count < appetite / 4)
-    conn->appetite = (uint32_t)(appetite / 2);
-  if (length_of(buffer) == 0)
-    discard(buffer);
+  if (count == read_size)
+    conn->read_size = (uint32_t)smaller(4 * read_size, MAX_READ_SIZE);
+  else if (count > 0 && count < read_size / 4)
+    conn->read_size = (uint32_t)(read_size / 2);
+  if (gmprt_buffer_length(buffer) == 0)
+    gmprt_buffer_free(buffer);
   return status;
 }
 
@@ -85,7 +79,7 @@ static void save_search(const gmprt_read *read) {
 }
 
 /* `size` bytes have left the front of the buffer. */
-static void shift_search(gmprt_conn *conn, size_t size) {
+static void advance_search(gmprt_conn *conn, size_t size) {
   if (conn->search->progress > size) {
     conn->search->progress -= size;
     return;
@@ -100,7 +94,8 @@ static gmprt_status find_delimiter(gmprt_read *read, size_t length) {
   size_t end = smaller(length, read->limit);
   size_t from = read->io.progress;
   if (end >= from + read->count) {
-    const char *found = memmem(read->bytes + from, end - from, read->delimiter, read->count);
+    const char *found =
+        gmprt_find_bytes(read->bytes + from, end - from, read->delimiter, read->count);
     if (found) {
       read->size = (size_t)(found - read->bytes) + read->count;
       return GMPRT_OK;
@@ -112,7 +107,7 @@ static gmprt_status find_delimiter(gmprt_read *read, size_t length) {
 
 /* Returns OK with the result set, TOO_LONG, or AGAIN if the buffer holds too little. */
 static gmprt_status examine(gmprt_read *read, const gmprt_buffer *buffer) {
-  size_t length = length_of(buffer);
+  size_t length = gmprt_buffer_length(buffer);
   read->bytes = buffer->bytes ? buffer->bytes + buffer->start : "";
   switch (read->mode) {
   case GMPRT_READ_SOME:
@@ -152,8 +147,8 @@ gmprt_io gmprt_read_io(gmprt_conn *conn) {
 
 /* One long message must not leave its room behind for the sake of a few bytes that followed it. */
 static void trim(gmprt_buffer *buffer) {
-  size_t length = length_of(buffer);
-  if (buffer->room <= 2 * MOST_APPETITE || length > buffer->room / 4)
+  size_t length = gmprt_buffer_length(buffer);
+  if (buffer->room <= 2 * MAX_READ_SIZE || length > buffer->room / 4)
     return;
   char *bytes = malloc(length);
   if (!bytes)
@@ -171,14 +166,14 @@ void gmprt_read_end(gmprt_read *read, gmprt_status status) {
     if (read->size > 0)
       gmprt_store_relaxed(&conn->has_unread_reply, false);
     if (conn->search)
-      shift_search(conn, read->size);
-    if (length_of(buffer) == 0)
-      discard(buffer);
+      advance_search(conn, read->size);
+    if (gmprt_buffer_length(buffer) == 0)
+      gmprt_buffer_free(buffer);
     else
       trim(buffer);
-  } else if (status == GMPRT_CLOSED && (read->io.flags & GMPRT_IO_HAS_TURN)) {
-    discard(buffer);
-  } else if (read->io.progress > 0) { /* Only a search that has the turn makes any. */
+  } else if (status == GMPRT_CLOSED && (read->io.flags & GMPRT_IO_HOLDS_MUTEX)) {
+    gmprt_buffer_free(buffer);
+  } else if (read->io.progress > 0) { /* Only a search that holds the mutex makes any. */
     save_search(read);
   }
   gmprt_io_end(&read->io);

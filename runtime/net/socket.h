@@ -1,20 +1,21 @@
 /* socket.h: making sockets, and the operations on those that are not streams.
  * Each `_io` function builds an operation; descriptor.h says how to run it. */
-#ifndef GMPRT_SOCKET_H
-#define GMPRT_SOCKET_H
+#ifndef GMPRT_NET_SOCKET_H
+#define GMPRT_NET_SOCKET_H
 
 #include "net/conn.h"
+#include "net/lookup.h"
 
-/* Options and binding (socket.c). Each returns OK or an errno's status. */
-
-/* Makes a non-blocking socket that suits `address`. `type` is SOCK_STREAM or SOCK_DGRAM. */
-gmprt_status gmprt_socket_open(const gmprt_address *address, int type,
-                               const gmprt_socket_options *options, int *fd);
+/* Any socket (socket.c) */
 
 /* Makes one that is bound to the first address that this machine has, IPv4 first for a name. */
-gmprt_status gmprt_socket_bind(const gmprt_lookup *lookup, int type,
-                               const gmprt_socket_options *options, int *fd,
-                               const gmprt_address **bound);
+gmprt_status gmprt_bind_first(const gmprt_lookup *lookup, gmprt_socket_type type,
+                              const gmprt_socket_options *options, gmprt_fd *fd,
+                              const gmprt_address **bound);
+
+/* Names the end whose address `get` gives: gmprt_socket_local_address, or the peer's. */
+gmprt_status gmprt_descriptor_name(gmprt_descriptor *descriptor,
+                                   gmprt_status (*get)(gmprt_fd, gmprt_address *), gmprt_name *out);
 
 /* Listeners (listener.c) */
 
@@ -64,18 +65,15 @@ typedef struct gmprt_datagram {
 gmprt_io gmprt_udp_send_io(gmprt_udp *udp);
 gmprt_io gmprt_udp_receive_io(gmprt_udp *udp);
 
-/* Other people's descriptors (foreign.c) */
-
-/* Returns OK if `fd` is ready, PENDING if not, or an errno's status. */
-gmprt_status gmprt_fd_check(int fd, gmprt_direction direction);
+/* Descriptors that gmp does not own (foreign.c) */
 
 /* Makes a descriptor to wait on in place of `fd`. It holds a duplicate, so whatever the owner does
- * with the number meanwhile is harmless. */
-gmprt_status gmprt_foreign_new(gmprt_runtime *rt, int fd, gmprt_descriptor **out);
+ * with the fd meanwhile is harmless. */
+gmprt_status gmprt_foreign_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_descriptor **out);
 
-/* The same without a duplicate, for an owner who makes just one for the number, and closes that
- * before the number. Returns NULL when out of memory. */
-gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, int fd);
+/* The same without a duplicate, for an owner who makes just one for the fd, and closes that
+ * before the fd. Returns NULL when out of memory. */
+gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, gmprt_fd fd);
 
 gmprt_io gmprt_readiness_io(gmprt_descriptor *descriptor, gmprt_direction direction);
 

@@ -1,21 +1,19 @@
 /* write.c: sends the caller's bytes from where they lie. A connection buffers no output, so a peer
  * that never reads costs nothing but the blocked writer. */
-#include <errno.h>
-
 #include "net/conn.h"
 
 /* Lists what lies past `io.progress`, and returns the number of pieces. */
-static int remainder_of(const gmprt_write *write, struct iovec *rest, size_t *size) {
+static int remainder_of(const gmprt_write *write, gmprt_piece *rest, size_t *size) {
   size_t skip = write->io.progress;
   int count = 0;
   for (int i = 0; i < write->count; i++) {
-    struct iovec piece = write->pieces[i];
-    if (piece.iov_len <= skip) {
-      skip -= piece.iov_len;
+    gmprt_piece piece = write->pieces[i];
+    if (piece.size <= skip) {
+      skip -= piece.size;
       continue;
     }
-    rest[count++] = (struct iovec){(char *)piece.iov_base + skip, piece.iov_len - skip};
-    *size += piece.iov_len - skip;
+    rest[count++] = (gmprt_piece){(const char *)piece.bytes + skip, piece.size - skip};
+    *size += piece.size - skip;
     skip = 0;
   }
   return count;
@@ -26,7 +24,7 @@ static gmprt_status attempt_write(gmprt_io *io) {
   if (gmprt_unlikely(gmprt_load_relaxed(&conn->has_unread_reply)) && io->progress == 0)
     return GMPRT_UNREAD_REPLY;
   gmprt_layer *layer = gmprt_conn_layer(conn);
-  struct iovec rest[GMPRT_MAX_PIECES];
+  gmprt_piece rest[GMPRT_MAX_PIECES];
   size_t size = 0;
   size_t sent = 0;
   int count = remainder_of((gmprt_write *)io, rest, &size);
@@ -54,7 +52,7 @@ static gmprt_status attempt_shutdown(gmprt_io *io) {
     if (status != GMPRT_OK)
       return status;
   }
-  return shutdown(io->descriptor->fd, SHUT_WR) == 0 ? GMPRT_OK : gmprt_system_status(errno);
+  return gmprt_socket_shutdown(io->descriptor->fd);
 }
 
 gmprt_io gmprt_shutdown_io(gmprt_conn *conn) {

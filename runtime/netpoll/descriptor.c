@@ -1,4 +1,4 @@
-/* descriptor.c: turns, attempts and waits for readiness.
+/* descriptor.c: a descriptor's life, and the loop that attempts an operation and waits.
  *
  * Invariants:
  *   - An operation waits only if no event has come since just before its last attempt, so an edge
@@ -7,27 +7,24 @@
  *     any other wait that pointer is NULL.
  *   - In the child of a fork no lock is taken and no poller is touched: they are the parent's.
  */
-#include <errno.h>
-#include <unistd.h>
-
-#include "heap/heap.h"
 #include "netpoll/watch.h"
+#include "sched/heap_job.h"
 
 static const gmprt_descriptor_type *type_of(const gmprt_descriptor *descriptor) {
   return (const gmprt_descriptor_type *)descriptor->object.type;
 }
 
 void *gmprt_descriptor_new(gmprt_runtime *rt, const gmprt_descriptor_type *type, size_t size,
-                           int fd) {
+                           gmprt_fd fd) {
   gmprt_descriptor *descriptor = calloc(1, size);
   if (!descriptor) {
-    close(fd);
+    gmprt_fd_close(fd);
     return NULL;
   }
   gmprt_object_init(&descriptor->object, &type->base, rt);
   descriptor->fd = fd;
   for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
-    gmprt_list_init(&descriptor->turn_queue[direction]);
+    gmprt_list_init(&descriptor->mutex_queue[direction]);
     gmprt_list_init(&descriptor->ready_queue[direction]);
     atomic_init(&descriptor->timeout[direction], GMPRT_NEVER);
   }
@@ -45,16 +42,16 @@ static bool mark_closed(gmprt_descriptor *descriptor, gmprt_batch *woken) {
   descriptor->closed = true;
   for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
     gmprt_waitq_claim_all(object, &descriptor->ready_queue[direction], GMPRT_CLOSED, woken);
-    gmprt_waitq_claim_all(object, &descriptor->turn_queue[direction], GMPRT_CLOSED, woken);
+    gmprt_waitq_claim_all(object, &descriptor->mutex_queue[direction], GMPRT_CLOSED, woken);
   }
   gmprt_object_unlock(object);
   return was_open;
 }
 
-static void close_number(gmprt_descriptor *descriptor) {
-  /* Attempts never block, so this is brief. Acquire: pairs with leave. */
+static void close_fd(gmprt_descriptor *descriptor) {
+  /* No pinned call blocks, so this is brief. Acquire: pairs with drop_pin. */
   unsigned rounds = 0;
-  while (atomic_load_explicit(&descriptor->attempts, memory_order_acquire) > 0)
+  while (atomic_load_explicit(&descriptor->pins, memory_order_acquire) > 0)
     gmprt_back_off(&rounds);
   for (int i = 0; i < 2; i++) {
     if (descriptor->watches[i])
@@ -64,19 +61,19 @@ static void close_number(gmprt_descriptor *descriptor) {
   if (type_of(descriptor)->closing)
     type_of(descriptor)->closing(descriptor);
   if (!descriptor->borrowed)
-    close(descriptor->fd);
+    gmprt_fd_close(descriptor->fd);
 }
 
 void gmprt_descriptor_close(gmprt_heap *from, gmprt_descriptor *descriptor) {
   if (gmprt_is_forked(descriptor->object.rt)) {
     if (!descriptor->closed && !descriptor->borrowed)
-      close(descriptor->fd);
+      gmprt_fd_close(descriptor->fd);
     descriptor->closed = true;
     return;
   }
   gmprt_batch woken = {0};
   if (mark_closed(descriptor, &woken))
-    close_number(descriptor);
+    close_fd(descriptor);
   gmprt_wake_all(from, &woken);
 }
 
@@ -92,13 +89,13 @@ void gmprt_descriptor_destroy(gmprt_object *object) {
   free(descriptor);
 }
 
-/* Keeping the number open. The caller of both holds the lock. */
+/* Keeping the fd open. The caller of the first two holds the lock. */
 
-static void enter(gmprt_descriptor *descriptor) { gmprt_counter_add(&descriptor->attempts, 1); }
+static void add_pin(gmprt_descriptor *descriptor) { gmprt_counter_add(&descriptor->pins, 1); }
 
-static void leave(gmprt_descriptor *descriptor) {
-  /* Release: the closer sees all that the attempt did. */
-  atomic_store_explicit(&descriptor->attempts, gmprt_load_relaxed(&descriptor->attempts) - 1,
+static void drop_pin(gmprt_descriptor *descriptor) {
+  /* Release: the closer sees all that the pinned call did. */
+  atomic_store_explicit(&descriptor->pins, gmprt_load_relaxed(&descriptor->pins) - 1,
                         memory_order_release);
 }
 
@@ -108,14 +105,14 @@ gmprt_status gmprt_descriptor_pin(gmprt_descriptor *descriptor) {
   gmprt_object_lock(&descriptor->object);
   bool is_open = !descriptor->closed;
   if (is_open)
-    enter(descriptor);
+    add_pin(descriptor);
   gmprt_object_unlock(&descriptor->object);
   return is_open ? GMPRT_OK : GMPRT_CLOSED;
 }
 
 void gmprt_descriptor_unpin(gmprt_descriptor *descriptor) {
   gmprt_object_lock(&descriptor->object);
-  leave(descriptor);
+  drop_pin(descriptor);
   gmprt_object_unlock(&descriptor->object);
 }
 
@@ -125,7 +122,7 @@ void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *ev
                              gmprt_batch *ready) {
   gmprt_object *object = &descriptor->object;
   gmprt_object_lock(object);
-  descriptor->irregular |= event->irregular;
+  descriptor->exceptional |= event->exceptional;
   for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
     if (!event->ready[direction])
       continue;
@@ -152,7 +149,7 @@ gmprt_time gmprt_io_deadline(gmprt_time timeout) {
   return gmprt_time_add(gmprt_clock(), timeout);
 }
 
-/* The one place where an I/O deadline meets the timers. */
+/* Begins a wait. `poller` counts it, unless that is NULL. */
 static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_time deadline,
                             gmprt_poller *poller) {
   gmprt_status status = gmprt_wait_on(io->g, &io->descriptor->object, queue, io->reason, deadline);
@@ -164,12 +161,12 @@ static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_time deadlin
   return status;
 }
 
-static gmprt_status take_turn(gmprt_io *io) {
+static gmprt_status take_mutex(gmprt_io *io) {
   gmprt_descriptor *descriptor = io->descriptor;
-  if (descriptor->turn_taken[io->direction])
-    return wait_in(io, &descriptor->turn_queue[io->direction], io->deadline, NULL);
-  descriptor->turn_taken[io->direction] = true;
-  io->flags |= GMPRT_IO_HAS_TURN;
+  if (descriptor->mutex_held[io->direction])
+    return wait_in(io, &descriptor->mutex_queue[io->direction], io->deadline, NULL);
+  descriptor->mutex_held[io->direction] = true;
+  io->flags |= GMPRT_IO_HOLDS_MUTEX;
   return GMPRT_OK;
 }
 
@@ -180,9 +177,10 @@ static gmprt_watch *find_watch(const gmprt_descriptor *descriptor, const gmprt_p
   return NULL;
 }
 
-/* Lets go of the lock meanwhile, as the poller's comes first. Returns AGAIN or NOMEM. */
+/* Releases the lock meanwhile, because the poller's lock comes before it in the lock order.
+ * Returns AGAIN or NOMEM. */
 static gmprt_status add_watch(gmprt_descriptor *descriptor, gmprt_poller *poller) {
-  enter(descriptor);
+  add_pin(descriptor);
   gmprt_object_unlock(&descriptor->object);
   gmprt_watch *watch = gmprt_watch_new(poller, descriptor);
   gmprt_object_lock(&descriptor->object);
@@ -190,7 +188,7 @@ static gmprt_status add_watch(gmprt_descriptor *descriptor, gmprt_poller *poller
     free(watch);
   else
     descriptor->watches[descriptor->watches[0] != NULL] = watch;
-  leave(descriptor);
+  drop_pin(descriptor);
   return watch ? GMPRT_AGAIN : GMPRT_NOMEM;
 }
 
@@ -202,10 +200,10 @@ static gmprt_status wait_for_event(gmprt_io *io, gmprt_poller *poller) {
     return GMPRT_NOMEM;
   if (descriptor->closed || descriptor->events[io->blocked_on] != io->events[io->blocked_on])
     return GMPRT_AGAIN;
-  int error = gmprt_watch_arm(find_watch(descriptor, poller), io->blocked_on);
-  if (error)
-    return gmprt_system_status(error);
-  gmprt_status status = wait_in(io, &descriptor->ready_queue[io->blocked_on], io->deadline, poller);
+  gmprt_status status = gmprt_watch_arm(find_watch(descriptor, poller), io->blocked_on);
+  if (status != GMPRT_OK)
+    return status;
+  status = wait_in(io, &descriptor->ready_queue[io->blocked_on], io->deadline, poller);
   if (status != GMPRT_TIMEOUT)
     return status;
   io->flags |= GMPRT_IO_EXPIRED;
@@ -233,15 +231,15 @@ static gmprt_status attempt_once(gmprt_io *io) {
   io->events[GMPRT_READ] = descriptor->events[GMPRT_READ];
   io->events[GMPRT_WRITE] = descriptor->events[GMPRT_WRITE];
   /* A last attempt asks the kernel, since the poller may not have run for a while. */
-  io->events_are_complete = !expired && !descriptor->irregular;
+  io->events_are_complete = !expired && !descriptor->exceptional;
 
-  enter(descriptor);
+  add_pin(descriptor);
   gmprt_object_unlock(&descriptor->object);
   gmprt_status status = io->attempt(io);
   bool must_wait = status == GMPRT_PENDING && !expired;
   gmprt_poller *poller = must_wait ? gmprt_poller_for(descriptor->object.rt, io->g) : NULL;
   gmprt_object_lock(&descriptor->object);
-  leave(descriptor);
+  drop_pin(descriptor);
 
   if (must_wait && io->pause_until)
     return pause_until(io, io->pause_until);
@@ -251,8 +249,8 @@ static gmprt_status attempt_once(gmprt_io *io) {
 }
 
 /* A goroutine whose peer keeps up with it never has to wait, and would starve its siblings. So once
- * its slice is over, it waits for a moment that has already passed. */
-static bool give_way(gmprt_io *io) {
+ * its slice is over, it yields, by waiting for a time that has already passed. */
+static bool yield_if_due(gmprt_io *io) {
   gmprt_heap *heap = io->g->heap;
   return gmprt_unlikely(heap && gmprt_heap_slice_is_over(heap)) &&
          pause_until(io, 1) == GMPRT_PENDING;
@@ -266,9 +264,9 @@ static gmprt_status advance(gmprt_io *io) {
       return GMPRT_CANCELED;
     if (descriptor->closed)
       return GMPRT_CLOSED;
-    status = io->flags & GMPRT_IO_HAS_TURN ? GMPRT_OK : take_turn(io);
+    status = io->flags & GMPRT_IO_HOLDS_MUTEX ? GMPRT_OK : take_mutex(io);
     if (status == GMPRT_OK)
-      status = give_way(io) ? GMPRT_PENDING : attempt_once(io);
+      status = yield_if_due(io) ? GMPRT_PENDING : attempt_once(io);
   } while (status == GMPRT_AGAIN);
   return status;
 }
@@ -290,7 +288,7 @@ gmprt_status gmprt_io_continue(gmprt_io *io, gmprt_status woken) {
   bool paused = io->flags & GMPRT_IO_PAUSED;
   io->flags &= ~(unsigned)GMPRT_IO_PAUSED;
   if (woken == GMPRT_OK)
-    io->flags |= GMPRT_IO_HAS_TURN;
+    io->flags |= GMPRT_IO_HOLDS_MUTEX;
   else if (woken == GMPRT_TIMEOUT && poller)
     io->flags |= GMPRT_IO_EXPIRED;
   else if (woken != GMPRT_PENDING && !(woken == GMPRT_TIMEOUT && paused))
@@ -309,14 +307,14 @@ gmprt_status gmprt_io_run(gmprt_io *io) {
 
 void gmprt_io_end(gmprt_io *io) {
   gmprt_descriptor *descriptor = io->descriptor;
-  if (!(io->flags & GMPRT_IO_HAS_TURN) || gmprt_is_forked(descriptor->object.rt))
+  if (!(io->flags & GMPRT_IO_HOLDS_MUTEX) || gmprt_is_forked(descriptor->object.rt))
     return;
-  io->flags &= ~(unsigned)GMPRT_IO_HAS_TURN;
-  gmprt_waitq *queue = &descriptor->turn_queue[io->direction];
+  io->flags &= ~(unsigned)GMPRT_IO_HOLDS_MUTEX;
+  gmprt_waitq *queue = &descriptor->mutex_queue[io->direction];
   gmprt_object_lock(&descriptor->object);
   gmprt_waiter *next =
       gmprt_list_is_empty(queue) ? NULL : gmprt_waitq_claim(&descriptor->object, queue, GMPRT_OK);
-  descriptor->turn_taken[io->direction] = next != NULL;
+  descriptor->mutex_held[io->direction] = next != NULL;
   gmprt_object_unlock(&descriptor->object);
   if (next)
     gmprt_wake(io->g->heap, next->g);

@@ -2,31 +2,32 @@
  *
  * An operation supplies `attempt`, which makes a system call. The rest is the same for all:
  *
- *     status = gmprt_io_begin(io);               take the direction's turn, attempt, begin a wait
+ *     status = gmprt_io_begin(io);               take the direction's mutex, attempt, begin a wait
  *     while (status == GMPRT_PENDING) {
  *       gmprt_park(g);                           or lua_yieldk
  *       status = gmprt_io_continue(io, gmprt_wait_end(g));
  *     }
- *     gmprt_io_end(io);                          pass the turn on
+ *     gmprt_io_end(io);                          release the mutex
  *
  * Invariants:
- *   - One operation in each direction has the turn; the others queue in order.
- *   - The number stays open during an attempt, so no call can reach its next owner.
+ *   - A descriptor has a read mutex and a write mutex, like Go's fdMutex. An operation holds its
+ *     direction's from its first attempt to its end, across waits; the others queue in order.
+ *   - The fd stays open during an attempt, so no call can reach the next owner of its number.
  *   - A descriptor is always shared, as a poller may run on any thread.
  */
-#ifndef GMPRT_DESCRIPTOR_H
-#define GMPRT_DESCRIPTOR_H
+#ifndef GMPRT_NETPOLL_DESCRIPTOR_H
+#define GMPRT_NETPOLL_DESCRIPTOR_H
 
 #include "platform/poller.h"
-#include "platform/system.h"
 #include "sched/wait.h"
 
 typedef struct gmprt_descriptor gmprt_descriptor;
+typedef struct gmprt_watch gmprt_watch;
 
 typedef struct gmprt_descriptor_type {
   gmprt_object_type base; /* Start it with GMPRT_DESCRIPTOR_BASE. */
-  /* Optional. Called once, with no attempt under way, just before the number is closed. It may
-   * keep the number by setting `borrowed`. Not called in the child of a fork. */
+  /* Optional. Called once, with no attempt under way, just before the fd is closed. It may
+   * keep the fd by setting `borrowed`. Not called in the child of a fork. */
   void (*closing)(gmprt_descriptor *descriptor);
   /* Optional. Frees what the descriptor owns, but not the descriptor. */
   void (*clean)(gmprt_descriptor *descriptor);
@@ -40,37 +41,38 @@ void gmprt_descriptor_shut(gmprt_object *object);
 /* The first member of a stream or a socket. The object's lock guards the fields without a note. */
 struct gmprt_descriptor {
   gmprt_object object;
-  gmprt_waitq turn_queue[2], ready_queue[2]; /* By direction, as are the other pairs. */
+  gmprt_waitq mutex_queue[2], ready_queue[2]; /* By direction, as are the other pairs. */
   gmprt_watch *watches[2];       /* One for each of the runtime's pollers, in any order. */
   _Atomic gmprt_time timeout[2]; /* Anyone. For each call from Lua. */
   uint32_t events[2];            /* Seen so far; wraps. */
-  atomic_uint attempts;          /* Under way. Read without the lock by the closer. */
-  int fd;                        /* Constant. */
-  bool turn_taken[2];
-  bool irregular; /* See gmprt_event. */
+  atomic_uint pins;              /* Calls that are using the fd. The closer reads it unlocked. */
+  gmprt_fd fd;                   /* Constant. */
+  bool mutex_held[2];
+  bool exceptional; /* See gmprt_event. */
   bool closed;
-  bool borrowed; /* Constant until it closes. The number is another's to close, after us. */
+  bool borrowed; /* Constant until it closes. The fd is another's to close, after us. */
 };
 
 /* Allocates `size` zeroed bytes that begin with a descriptor, which takes over `fd`. Returns NULL,
  * with `fd` closed, when out of memory. */
 void *gmprt_descriptor_new(gmprt_runtime *rt, const gmprt_descriptor_type *type, size_t size,
-                           int fd);
+                           gmprt_fd fd);
 
-/* Closes the number, and ends every operation with CLOSED. Harmless to repeat. Never parks. */
+/* Closes the fd, and ends every operation with CLOSED. Harmless to repeat. Never parks. */
 void gmprt_descriptor_close(gmprt_heap *from, gmprt_descriptor *descriptor);
 
-/* Keeps the number open for a call that does not block, such as setsockopt. Returns OK, and then
+/* Keeps the fd open for a call that does not block. Returns OK, and then
  * the caller must unpin; or CLOSED or FORKED. */
 gmprt_status gmprt_descriptor_pin(gmprt_descriptor *descriptor);
 void gmprt_descriptor_unpin(gmprt_descriptor *descriptor);
 
-/* Acts as an event would, for one who has taken from the kernel what others may be waiting for. */
+/* Wakes the waiters as an event would. The caller has consumed input that they may be waiting for,
+ * so the system will not report it. */
 void gmprt_descriptor_signal(gmprt_descriptor *descriptor, gmprt_direction direction);
 
 /* Operations */
 
-/* The real deadline of an I/O call that may take `timeout`. All of them are made here. */
+/* The deadline of an I/O call that may take `timeout`. I/O always runs on the real clock. */
 gmprt_time gmprt_io_deadline(gmprt_time timeout);
 
 typedef struct gmprt_io gmprt_io;
@@ -94,11 +96,11 @@ struct gmprt_io {
   gmprt_direction blocked_on; /* Starts as `direction`. */
   gmprt_time pause_until;   /* Starts as 0. With PENDING: wait for this time, not for readiness. */
   uint32_t events[2];       /* The descriptor's, just before. */
-  bool events_are_complete; /* An unchanged count shows that nothing is worth a system call. */
+  bool events_are_complete; /* An unchanged count of events shows that nothing has arrived. */
 };
 
 enum {
-  GMPRT_IO_HAS_TURN = 1,
+  GMPRT_IO_HOLDS_MUTEX = 1,
   GMPRT_IO_EXPIRED = 2, /* The deadline has passed: attempts go on only until one would block. */
   GMPRT_IO_PAUSED = 4,  /* The present wait ends before the deadline. */
 };
@@ -115,10 +117,10 @@ static inline gmprt_io gmprt_io_make(gmprt_descriptor *descriptor, gmprt_directi
 gmprt_status gmprt_io_begin(gmprt_io *io);
 gmprt_status gmprt_io_continue(gmprt_io *io, gmprt_status woken);
 
-/* Both of them, parking on the C stack. */
+/* Runs the operation to its result, parking on the C stack. */
 gmprt_status gmprt_io_run(gmprt_io *io);
 
-/* Passes the turn on, if the operation has it. */
+/* Releases the mutex, if the operation holds it. */
 void gmprt_io_end(gmprt_io *io);
 
 #endif

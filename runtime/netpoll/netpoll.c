@@ -1,49 +1,43 @@
-/* netpoll.c: carries the back end's events to descriptors.
+/* netpoll.c: carries a pollset's events to descriptors.
  *
- * An event names a watch, never a descriptor's number, so a number that is used again gets nothing
- * stale.
+ * An event names a watch, never an fd, so the next owner of an fd gets no stale event.
  *
  * Invariants:
  *   - A watch that is retired during a poll is freed only when that poll ends, as the poll may hold
  *     an event for it.
  * Lock order: poller, then descriptor.
  */
-#include <errno.h>
-
 #include "netpoll/watch.h"
 
-/* So many retired watches end a poll that would otherwise sleep on. */
+/* This many retired watches interrupt a poll, so that a long sleep does not keep their memory. */
 #define MAX_RETIRED 256
 
 struct gmprt_poller {
-  gmprt_backend *backend; /* Constant. */
+  gmprt_pollset *pollset; /* Constant. */
   atomic_int waiters;
-  atomic_bool interrupted; /* The back end has an interrupt that no poll has taken. */
+  atomic_bool interrupted; /* The pollset has an interrupt that no poll has taken. */
   gmprt_lock lock;         /* Guards the rest. */
   bool polling;
   unsigned retired_count;
   gmprt_watch *retired;
-  gmprt_watch *stranded; /* Somebody closed their descriptors, so events may come for good. */
+  /* The pollset could not remove these, because someone else had closed their fds. It may report
+   * them at any time, so they last as long as it does. */
+  gmprt_watch *unremoved;
 };
 
 gmprt_poller *gmprt_poller_new(void) {
-  gmprt_backend *backend = gmprt_backend_new();
-  if (!backend)
-    return NULL;
   gmprt_poller *poller = calloc(1, sizeof *poller);
-  if (!poller) {
-    gmprt_backend_free(backend);
-    errno = ENOMEM;
+  if (!poller || !(poller->pollset = gmprt_pollset_new())) {
+    free(poller);
     return NULL;
   }
-  poller->backend = backend;
   gmprt_lock_set_rank(&poller->lock, POLLER);
   return poller;
 }
 
 static void free_watches(gmprt_watch *watch) {
   while (watch) {
-    gmprt_watch *next = watch->state.next;
+    gmprt_watch *next = watch->next;
     free(watch);
     watch = next;
   }
@@ -52,9 +46,9 @@ static void free_watches(gmprt_watch *watch) {
 void gmprt_poller_free(gmprt_poller *poller) {
   if (!poller)
     return;
-  gmprt_backend_free(poller->backend);
+  gmprt_pollset_free(poller->pollset);
   free_watches(poller->retired);
-  free_watches(poller->stranded);
+  free_watches(poller->unremoved);
   free(poller);
 }
 
@@ -66,11 +60,12 @@ static gmprt_time time_until(gmprt_time deadline) {
 }
 
 static void deliver(gmprt_poller *poller, const gmprt_event *event, gmprt_batch *ready) {
-  if (!event->watch)
+  gmprt_watch *watch = (gmprt_watch *)event->registration;
+  if (!watch)
     /* Acquire: the caller sees the work of those whose interrupts were merged into this one. */
     atomic_exchange_explicit(&poller->interrupted, false, memory_order_acq_rel);
-  else if (event->watch->descriptor)
-    gmprt_descriptor_notify(event->watch->descriptor, event, ready);
+  else if (watch->descriptor)
+    gmprt_descriptor_notify(watch->descriptor, event, ready);
 }
 
 void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *ready) {
@@ -80,7 +75,7 @@ void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *r
   gmprt_lock_release(&poller->lock);
 
   gmprt_event events[GMPRT_EVENT_BATCH];
-  int count = gmprt_backend_wait(poller->backend, time_until(deadline), events);
+  int count = gmprt_pollset_wait(poller->pollset, time_until(deadline), events);
 
   gmprt_lock_acquire(&poller->lock);
   for (int i = 0; i < count; i++)
@@ -96,10 +91,10 @@ void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *r
 void gmprt_poller_interrupt(gmprt_poller *poller) {
   /* Release: pairs with the exchange in deliver. */
   if (!atomic_exchange_explicit(&poller->interrupted, true, memory_order_acq_rel))
-    gmprt_backend_interrupt(poller->backend);
+    gmprt_pollset_interrupt(poller->pollset);
 }
 
-int gmprt_poller_fd(gmprt_poller *poller) { return gmprt_backend_fd(poller->backend); }
+gmprt_fd gmprt_poller_fd(gmprt_poller *poller) { return gmprt_pollset_fd(poller->pollset); }
 
 /* Both are sequentially consistent: a new waiter and a thread that is going idle must not miss each
  * other. */
@@ -108,7 +103,7 @@ bool gmprt_poller_has_waiters(const gmprt_poller *poller) {
 }
 
 bool gmprt_poller_has_events(gmprt_poller *poller) {
-  return gmprt_poller_has_waiters(poller) && gmprt_backend_has_events(poller->backend);
+  return gmprt_poller_has_waiters(poller) && gmprt_pollset_has_events(poller->pollset);
 }
 
 void gmprt_poller_count_waiter(gmprt_poller *poller, int change) {
@@ -119,7 +114,8 @@ gmprt_watch *gmprt_watch_new(gmprt_poller *poller, gmprt_descriptor *descriptor)
   gmprt_watch *watch = calloc(1, sizeof *watch);
   if (watch) {
     watch->poller = poller;
-    /* The lock publishes the watch to the polling thread, as the kernel is invisible to C. */
+    /* The lock publishes the watch to the polling thread, since C gives no order to a
+     * pointer that passes through the kernel. */
     gmprt_lock_acquire(&poller->lock);
     watch->descriptor = descriptor;
     gmprt_lock_release(&poller->lock);
@@ -127,32 +123,33 @@ gmprt_watch *gmprt_watch_new(gmprt_poller *poller, gmprt_descriptor *descriptor)
   return watch;
 }
 
-int gmprt_watch_arm(gmprt_watch *watch, gmprt_direction direction) {
-  return gmprt_backend_arm(watch->poller->backend, watch, watch->descriptor->fd, direction);
+gmprt_status gmprt_watch_arm(gmprt_watch *watch, gmprt_direction direction) {
+  return gmprt_pollset_arm(watch->poller->pollset, &watch->registration, watch->descriptor->fd,
+                           direction);
 }
 
 static void push_watch(gmprt_watch **list, gmprt_watch *watch) {
-  watch->state.next = *list;
+  watch->next = *list;
   *list = watch;
 }
 
 void gmprt_watch_retire(gmprt_watch *watch) {
   gmprt_poller *poller = watch->poller;
-  bool forgotten = gmprt_backend_forget(poller->backend, watch, watch->descriptor->fd);
-  bool crowded = false;
+  bool removed = gmprt_pollset_remove(poller->pollset, &watch->registration, watch->descriptor->fd);
+  bool too_many = false;
   gmprt_watch *unused = NULL;
   gmprt_lock_acquire(&poller->lock);
   watch->descriptor = NULL;
-  if (!forgotten) {
-    push_watch(&poller->stranded, watch);
+  if (!removed) {
+    push_watch(&poller->unremoved, watch);
   } else if (poller->polling) {
     push_watch(&poller->retired, watch);
-    crowded = ++poller->retired_count == MAX_RETIRED;
+    too_many = ++poller->retired_count == MAX_RETIRED;
   } else {
     unused = watch;
   }
   gmprt_lock_release(&poller->lock);
   free(unused);
-  if (crowded)
+  if (too_many)
     gmprt_poller_interrupt(poller);
 }

@@ -7,14 +7,15 @@
  *   - At most one thread is inside gmprt_poller_poll for a given poller; the scheduler sees to it.
  *   - Every other function may be called from any thread.
  */
-#ifndef GMPRT_POLLER_H
-#define GMPRT_POLLER_H
+#ifndef GMPRT_NETPOLL_NETPOLL_H
+#define GMPRT_NETPOLL_NETPOLL_H
 
+#include "platform/system.h"
 #include "sched/wait.h"
 
 typedef struct gmprt_poller gmprt_poller;
 
-/* Returns NULL, with errno set, when out of memory or descriptors. */
+/* Returns NULL when out of memory or descriptors. */
 gmprt_poller *gmprt_poller_new(void);
 
 /* Called once the runtime's last shared object is gone. */
@@ -28,13 +29,14 @@ void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *r
 void gmprt_poller_interrupt(gmprt_poller *poller);
 
 /* A descriptor that is readable whenever a poll would return something, an interrupt included; or
- * -1 with errno set. It belongs to the poller. Called by the thread that polls. */
-int gmprt_poller_fd(gmprt_poller *poller);
+ * GMPRT_NO_FD, and then gmprt_last_error says why. It belongs to the poller. Called by the thread
+ * that polls. */
+gmprt_fd gmprt_poller_fd(gmprt_poller *poller);
 
 /* Whether any goroutine waits for one of this poller's descriptors. One atomic load. */
 bool gmprt_poller_has_waiters(const gmprt_poller *poller);
 
-/* Whether, besides, a poll would return something. A hint; false if the back end cannot tell. */
+/* Whether, besides, a poll would return something. A hint; false if the system cannot tell. */
 bool gmprt_poller_has_events(gmprt_poller *poller);
 
 /* Provided by the scheduler: the poller that is polled on behalf of `g`. It polls whenever there

@@ -1,68 +1,73 @@
-/* poller.h: what the netpoller needs from the system. The build picks poller_epoll.c or
- * poller_libevent.c.
+/* poller.h: a pollset, which is the system's way to wait for many descriptors to become ready. The
+ * netpoller is built on it. The build picks poller_epoll.c or poller_libevent.c.
+ *
+ * A pollset is armed before every wait. So it may report edges (epoll), or report once for each
+ * request (libevent, or AFD polling on a Windows completion port).
  *
  * Invariants:
- *   - Calls for one watch never overlap. At most one thread is inside gmprt_backend_wait.
+ *   - Calls for one registration never overlap. At most one thread is inside gmprt_pollset_wait.
  *   - An event is a hint: the operation that it wakes may still find nothing to do.
  */
-#ifndef GMPRT_BACKEND_H
-#define GMPRT_BACKEND_H
+#ifndef GMPRT_PLATFORM_POLLER_H
+#define GMPRT_PLATFORM_POLLER_H
 
 #include <limits.h>
 
 #include "platform/clock.h"
+#include "platform/system.h"
 
-typedef struct gmprt_backend gmprt_backend;
+typedef struct gmprt_pollset gmprt_pollset;
 
 typedef enum gmprt_direction { GMPRT_READ, GMPRT_WRITE } gmprt_direction;
 
-/* One descriptor's registration with one poller. */
-typedef struct gmprt_watch {
-  struct gmprt_descriptor *descriptor; /* poller's lock. NULL once the watch is retired. */
-  struct gmprt_poller *poller;         /* Constant. */
-  union {
-    uint32_t mask; /* These two are the back end's own, and start as zero. */
-    void *pointer;
-    struct gmprt_watch *next; /* poller's lock. Once it is retired: the next such. */
-  } state;
-} gmprt_watch;
+/* One descriptor's place in one pollset. The caller zeroes it and never moves it, and the pollset
+ * alone uses its content. What the system may write to later, such as a request that is being
+ * canceled, belongs behind `pointer`, so that the pollset can free it when that is safe. */
+typedef union gmprt_registration {
+  void *pointer;
+  uint32_t mask;
+} gmprt_registration;
 
 typedef struct gmprt_event {
-  gmprt_watch *watch; /* NULL for an interrupt. */
-  bool ready[2];      /* By direction. */
-  bool irregular;     /* A hang-up, an error or urgent data: a short read no longer proves much. */
+  gmprt_registration *registration; /* NULL for an interrupt. */
+  bool ready[2];                    /* By direction. */
+  /* A hang-up, an error or urgent data. From then on, a short read does not show that the next read
+   * would block. A pollset that reports once for each request need not set it. */
+  bool exceptional;
 } gmprt_event;
 
 #define GMPRT_EVENT_BATCH 128
 
-/* Returns NULL with errno set. */
-gmprt_backend *gmprt_backend_new(void);
+/* Returns NULL when out of memory or descriptors. */
+gmprt_pollset *gmprt_pollset_new(void);
 
 /* In the child of a fork, this leaves the parent's registrations alone. */
-void gmprt_backend_free(gmprt_backend *backend);
+void gmprt_pollset_free(gmprt_pollset *set);
 
-/* Called before every wait. Promises an event if the descriptor has become ready since its last
- * event, or when it does. Returns 0 or an errno. */
-int gmprt_backend_arm(gmprt_backend *backend, gmprt_watch *watch, int fd,
-                      gmprt_direction direction);
+/* Promises an event if the descriptor has become ready since its last event, or when it does. */
+gmprt_status gmprt_pollset_arm(gmprt_pollset *set, gmprt_registration *registration, gmprt_fd fd,
+                               gmprt_direction direction);
 
-/* Ends the registration, while the descriptor is still open. Only a gmprt_backend_wait that has
- * already begun can report the watch afterwards. Returns false if that cannot be promised. */
-bool gmprt_backend_forget(gmprt_backend *backend, gmprt_watch *watch, int fd);
+/* Ends the registration, while the descriptor is still open. Only a gmprt_pollset_wait that has
+ * already begun can report it afterwards. Returns false if that cannot be promised. */
+bool gmprt_pollset_remove(gmprt_pollset *set, gmprt_registration *registration, gmprt_fd fd);
 
 /* Waits up to `timeout` (0: not at all; GMPRT_NEVER: for good). Returns the number of events. */
-int gmprt_backend_wait(gmprt_backend *backend, gmprt_time timeout,
+int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]);
 
-/* Causes an event without a watch. */
-void gmprt_backend_interrupt(gmprt_backend *backend);
+/* Causes an event without a registration. Any thread may call it. */
+void gmprt_pollset_interrupt(gmprt_pollset *set);
 
-/* A descriptor that is readable while gmprt_backend_wait has events, or -1 with errno set. Called
- * by the thread that waits. */
-int gmprt_backend_fd(gmprt_backend *backend);
+/* A descriptor that is readable while gmprt_pollset_wait has events; or GMPRT_NO_FD, and then
+ * gmprt_last_error says why. Called by the thread that waits. */
+gmprt_fd gmprt_pollset_fd(gmprt_pollset *set);
 
-/* Whether gmprt_backend_wait has events, from any thread. False if that cannot be told. */
-bool gmprt_backend_has_events(gmprt_backend *backend);
+/* Whether gmprt_pollset_wait has events, from any thread. False if that cannot be told. */
+bool gmprt_pollset_has_events(gmprt_pollset *set);
+
+/* Asks about one descriptor, without a pollset. Returns OK if it is ready, and PENDING if not. */
+gmprt_status gmprt_fd_check(gmprt_fd fd, gmprt_direction direction);
 
 /* A timeout as poll takes it, rounded up. */
 static inline int gmprt_poll_milliseconds(gmprt_time timeout) {

@@ -16,6 +16,15 @@
 typedef int gmprt_fd;
 #define GMPRT_NO_FD (-1)
 
+/* A handle as the integer that scripts and other libraries know it by, and back. */
+static inline int64_t gmprt_fd_number(gmprt_fd fd) { return fd; }
+static inline gmprt_fd gmprt_fd_from_number(int64_t number) { return (gmprt_fd)number; }
+
+/* Makes another handle to the same thing, which other programs do not inherit. */
+gmprt_status gmprt_fd_duplicate(gmprt_fd fd, gmprt_fd *out);
+
+void gmprt_fd_close(gmprt_fd fd);
+
 /* The status for an errno code: the inverse of gmprt_errno. */
 static inline gmprt_status gmprt_system_status(int error) {
   return (gmprt_status)(GMPRT_SYSTEM + error);

@@ -32,7 +32,7 @@ function adapters.gettimeout(gettimeout, socket)
 end
 
 function adapters.setfd(setfd, socket, fd)
-  record.of(socket):give_descriptor_away()
+  record.of(socket):release_descriptor()
   return setfd(socket, fd)
 end
 
@@ -45,7 +45,7 @@ function adapters.close(close, socket)
   return close(socket)
 end
 
---- LuaSec waits for room to say that the stream is whole. So does this, unless it is not.
+--- LuaSec waits for room to send its closing alert. So does this, unless the stream was cut short.
 function adapters.close_tls(close, socket)
   local self = record.of(socket)
   local is_whole = not self.is_abandoned and socket:getfd() >= 0 and socket:want() ~= "write"
@@ -80,18 +80,18 @@ local function await(self, direction, deadline, reason)
   return ready == true, why == "timeout" and reason or why
 end
 
---- Makes an adapter that runs `body` with the direction's turn, and closes the socket if canceled.
---- A poll does not wait for the turn.
+--- Makes an adapter that runs `body` with the direction's mutex, and closes the socket if canceled.
+--- A poll does not wait for the mutex.
 ---@param direction "r"|"w"
 ---@param body fun(self: gmp.socket.Record, deadline: number, original: function, ...: any): ...
 ---@return function
-local function in_turn(direction, body)
+local function serialized(direction, body)
   return function(original, socket, ...)
     local self = record.of(socket)
     local deadline = self:deadline()
     local _ <close> = self
-    local _ <close> = not self:is_polling() and self.turns[direction]:lock()
-    record.give_way(self.idle_at)
+    local _ <close> = not self:is_polling() and self.mutexes[direction]:lock()
+    record.yield_if_due(self.idle_at)
     return body(self, deadline, original, ...)
   end
 end
@@ -100,7 +100,7 @@ end
 ---@param direction "r"|"w"
 ---@return function
 local function repeated(direction)
-  return in_turn(direction, function(self, deadline, original, ...)
+  return serialized(direction, function(self, deadline, original, ...)
     while true do
       local results = table.pack(original(self.socket, ...))
       if results[1] then
@@ -140,7 +140,7 @@ local function finish(started, result, reason, partial)
   return result, reason, partial
 end
 
-adapters.send = in_turn("w", function(self, deadline, send, data, first, last)
+adapters.send = serialized("w", function(self, deadline, send, data, first, last)
   if self.has_unread_reply then
     return nil, native.UNREAD_REPLY, (send(self.socket, data, first, 0))
   end
@@ -179,7 +179,7 @@ local function receive_rest(self, deadline, receive, pattern, why, partial)
 end
 
 --- LuaSocket would copy the prefix at each attempt. Here it is copied only if something has come.
-adapters.receive = in_turn("r", function(self, deadline, receive, pattern, prefix)
+adapters.receive = serialized("r", function(self, deadline, receive, pattern, prefix)
   prefix = type(prefix) == "number" and tostring(prefix) or prefix == nil and "" or prefix
   local count = prefix ~= "" and tonumber(pattern)
   if type(prefix) ~= "string" or count and count < #prefix + 1 then

@@ -75,7 +75,7 @@ end
 ---@param port any
 ---@return any ok
 ---@return string? reason
-local function reach(self, connect, host, port)
+local function dial(self, connect, host, port)
   local deadline = self:deadline()
   local ok, reason = connect(self.socket, host, port)
   if reason ~= "timeout" then
@@ -97,27 +97,28 @@ local function swap_descriptors(a, b)
 end
 
 --- An attempt that does not wait fixes a new socket's family for good. So while other addresses
---- remain, a scout makes the attempt, and hands its descriptor over if it succeeds.
+--- remain, a second socket, the probe, makes the attempt, and hands its descriptor over if it
+--- succeeds.
 ---@param self gmp.socket.Record
 ---@param connect function
 ---@param address { addr: string, family: string }
 ---@param port any
 ---@return any ok
 ---@return string? reason
-local function reach_by_scout(self, connect, address, port)
+local function dial_by_probe(self, connect, address, port)
   local socket, closings = self.socket, self.closings
-  local scout = require("socket.core").tcp()
-  local _ <close> = gmp.defer(scout.close, scout) --[[@as any]]
-  scout:settimeout(self.b, "b")
-  scout:settimeout(self.t, "t")
-  local ok, reason = reach(record.of(scout), connect, address.addr, port)
+  local probe = require("socket.core").tcp()
+  local _ <close> = gmp.defer(probe.close, probe) --[[@as any]]
+  probe:settimeout(self.b, "b")
+  probe:settimeout(self.t, "t")
+  local ok, reason = dial(record.of(probe), connect, address.addr, port)
   if self.closings ~= closings then
     return nil, "closed"
   elseif ok then
     ok, reason = socket:bind(address.family == "inet6" and "::" or "0.0.0.0", 0)
   end
   if ok then
-    swap_descriptors(socket, scout)
+    swap_descriptors(socket, probe)
     connect(socket, address.addr, port) -- It is connected already: this makes it a client.
   end
   return ok, reason
@@ -129,7 +130,7 @@ end
 local function begin_dialing(socket)
   local self <close> = record.of(socket)
   self.is_dialed = true
-  record.give_way(self.idle_at)
+  record.yield_if_due(self.idle_at)
   return self
 end
 
@@ -138,14 +139,14 @@ function connecting.connect_tcp(connect, socket, host, port)
   if not connecting.is_name(host) then
     local self <close> = dialing
     self:unwatch()
-    return reach(self, connect, host, port)
+    return dial(self, connect, host, port)
   end
   return try_each(socket, host, function(self, address, is_last)
     local is_new = socket.class == "tcp{master}" and socket:getfd() < 0
     if is_new and not is_last and not self:is_polling() then
-      return reach_by_scout(self, connect, address, port)
+      return dial_by_probe(self, connect, address, port)
     end
-    return reach(self, connect, address.addr, port)
+    return dial(self, connect, address.addr, port)
   end)
 end
 

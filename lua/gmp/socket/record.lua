@@ -12,7 +12,7 @@ local record = {}
 ---@field socket any
 ---@field b number The timeout of mode "b", and
 ---@field t number that of mode "t". Negative for none.
----@field turns table<"r"|"w", gmp.Mutex>
+---@field mutexes table<"r"|"w", gmp.Mutex>
 ---@field closings integer How often it has been closed.
 ---@field watcher? any
 ---@field is_abandoned? boolean
@@ -50,8 +50,8 @@ local function adopt(socket)
   if socket.gettimeout then
     block, total = socket:gettimeout()
   end
-  local turns = { r = gmp.mutex(), w = gmp.mutex() }
-  local self = setmetatable({ socket = socket, t = total, turns = turns, closings = 0 }, Record)
+  local mutexes = { r = gmp.mutex(), w = gmp.mutex() }
+  local self = setmetatable({ socket = socket, t = total, mutexes = mutexes, closings = 0 }, Record)
   self.is_dialed = socket.dohandshake and was_dialed[socket:getfd()]
   records[socket] = self
   socket:settimeout(block)
@@ -79,7 +79,7 @@ function Record:deadline()
 end
 
 --- The socket is about to get another descriptor.
-function Record:give_descriptor_away()
+function Record:release_descriptor()
   self:unwatch()
   was_dialed[self.socket:getfd()] = self.is_dialed
 end
@@ -103,7 +103,7 @@ function Record:unwatch()
   self.watcher = nil
 end
 
---- Waits until the socket is ready, or until it has had a change that is worth a look.
+--- Waits until the socket is ready, or until it has had a change, such as a new descriptor.
 ---@param mode "r"|"w"
 ---@param timeout number
 ---@return true? ready
@@ -131,7 +131,7 @@ function Record:abandon()
   end
 end
 
---- A record is the guard of a call.
+--- Each call holds the record in a to-be-closed variable, so a cancellation closes the socket.
 function Record:__close(err)
   if gmp.canceled(err) then
     self:abandon()
@@ -163,8 +163,8 @@ end
 --- A goroutine whose peer keeps up with it never waits, and would starve its siblings. So would one
 --- that polls again and again. This comes before a call, so that a cancellation drops no result.
 ---@param idle_at? integer
-function record.give_way(idle_at)
-  if native.should_give_way() or idle_at == native.switches() and native.may_wait() then
+function record.yield_if_due(idle_at)
+  if native.should_yield() or idle_at == native.switches() and native.may_wait() then
     gmp.yield()
   end
 end

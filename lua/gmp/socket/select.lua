@@ -51,7 +51,7 @@ local function watch_all(readers, writers, timeout)
   end
 end
 
---- The guard of a call holds its readers. They stay open if it is canceled.
+--- A to-be-closed value that holds a call's readers. They stay open if it is canceled.
 local Guard = {}
 
 function Guard:__close(err)
@@ -74,7 +74,7 @@ local function poll(select, readers, writers)
   local key = type(readers) == "table" and readers[1]
     or type(writers) == "table" and writers[1]
     or select
-  record.give_way(idle_at[key])
+  record.yield_if_due(idle_at[key])
   local readable, writable, reason = select(readers, writers, 0)
   if not reason then
     return readable, writable
@@ -99,7 +99,7 @@ return function(select, readers, writers, timeout)
     return poll(select, readers, writers)
   end
   local deadline = seconds < 0 and math.huge or native.real_time() + seconds
-  record.give_way()
+  record.yield_if_due()
   while true do
     local readable, writable, reason = select(readers, writers, 0)
     local remaining = deadline - native.real_time()

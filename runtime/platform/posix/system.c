@@ -1,8 +1,13 @@
-/* system.c: errno as a status. */
+/* system.c: handles, and errno as a status. */
 #include "platform/system.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "platform/poller.h"
 
 #define DEFINE(code) const gmprt_status GMPRT_##code = (gmprt_status)(GMPRT_SYSTEM + (code))
 DEFINE(EAGAIN);
@@ -31,4 +36,25 @@ gmprt_status gmprt_attempt_status(int error) {
   if (error == EAGAIN)
     return GMPRT_PENDING;
   return error == EINTR ? GMPRT_AGAIN : gmprt_system_status(error);
+}
+
+/* The copy is never one of the standard streams, even if the host has closed those. */
+gmprt_status gmprt_fd_duplicate(gmprt_fd fd, gmprt_fd *out) {
+  *out = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  return *out < 0 ? gmprt_last_error() : GMPRT_OK;
+}
+
+void gmprt_fd_close(gmprt_fd fd) { close(fd); }
+
+gmprt_status gmprt_fd_check(gmprt_fd fd, gmprt_direction direction) {
+  struct pollfd entry = {.fd = fd, .events = direction == GMPRT_READ ? POLLIN : POLLOUT};
+  int count;
+  do
+    count = poll(&entry, 1, 0);
+  while (count < 0 && errno == EINTR);
+  if (count < 0)
+    return gmprt_last_error();
+  if (fd < 0 || (entry.revents & POLLNVAL))
+    return GMPRT_EBADF;
+  return count > 0 ? GMPRT_OK : GMPRT_PENDING;
 }

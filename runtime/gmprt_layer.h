@@ -1,4 +1,4 @@
-/* layer.h: a transformation, such as TLS, between a connection's buffer and its descriptor.
+/* gmprt_layer.h: a transformation, such as TLS, between a connection's buffer and its descriptor.
  *
  * A layer makes no system call and links to nothing in gmp, so it can be a library of its own.
  *
@@ -11,18 +11,25 @@
 #define GMPRT_LAYER_H
 
 #include <stdatomic.h>
-#include <sys/uio.h>
 
 #include "gmprt.h"
 
 /* Changes whenever this file does. */
-#define GMPRT_LAYER_VERSION 2
+#define GMPRT_LAYER_VERSION 3
 
-/* The bytes beneath, for the length of one call. Both return OK with at least one byte, PENDING, or
- * a failure, which for `receive` may be EOF. Any operation may receive, but only one at a time. */
+/* One part of a write. */
+typedef struct gmprt_piece {
+  const void *bytes;
+  size_t size;
+} gmprt_piece;
+
+/* The bytes beneath the layer, for the length of one call. Both functions return OK with at least
+ * one byte, PENDING, or a failure, which for `receive` may be EOF. Any operation may receive, but
+ * only one at a time. */
 typedef struct gmprt_wire {
   gmprt_status (*receive)(struct gmprt_wire *wire, void *buffer, size_t size, size_t *count);
   gmprt_status (*send)(struct gmprt_wire *wire, const void *data, size_t size, size_t *count);
+  gmprt_status broken_pipe; /* The system's error for a write to a stream that has ended. */
 } gmprt_wire;
 
 typedef struct gmprt_layer gmprt_layer;
@@ -37,7 +44,7 @@ typedef struct gmprt_layer_ops {
   gmprt_status (*read)(gmprt_layer *layer, gmprt_wire *wire, void *buffer, size_t size,
                        size_t *count);
   /* Takes `*count` bytes for good, whatever it returns. OK says that they have all been sent. */
-  gmprt_status (*write)(gmprt_layer *layer, gmprt_wire *wire, const struct iovec *pieces,
+  gmprt_status (*write)(gmprt_layer *layer, gmprt_wire *wire, const gmprt_piece *pieces,
                         int piece_count, size_t *count);
   /* Tells the peer that nothing more will be written. */
   gmprt_status (*finish)(gmprt_layer *layer, gmprt_wire *wire);
@@ -49,20 +56,7 @@ typedef struct gmprt_layer_ops {
 /* The first member of a layer. */
 struct gmprt_layer {
   const gmprt_layer_ops *ops;
-  atomic_int extra_references; /* Starts at zero. A socket that lingers outlives its connection. */
+  atomic_uint references; /* Start it at 1. gmp calls `destroy` when it falls to 0. */
 };
-
-/* Both take NULL. Relaxed: the caller's own reference keeps the layer alive. */
-static inline gmprt_layer *gmprt_layer_retain(gmprt_layer *layer) {
-  if (layer)
-    atomic_fetch_add_explicit(&layer->extra_references, 1, memory_order_relaxed);
-  return layer;
-}
-
-/* Acquire and release: the last holder sees what the other wrote. */
-static inline void gmprt_layer_release(gmprt_layer *layer) {
-  if (layer && atomic_fetch_sub_explicit(&layer->extra_references, 1, memory_order_acq_rel) == 0)
-    layer->ops->destroy(layer);
-}
 
 #endif
