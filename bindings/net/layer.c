@@ -4,6 +4,7 @@
  * gmprt_layer and destroys it when collected. Taking the layer sets the pointer to NULL.
  */
 #include "net/bindings.h"
+#include "platform/file.h"
 
 static gmprt_layer **check_box(lua_State *L, int index) {
   gmprt_layer **box = luaL_checkudata(L, index, "gmp.layer");
@@ -99,13 +100,19 @@ static int layer_is_conn(lua_State *L) {
   return 1;
 }
 
+/* stamp(path) gives text that changes whenever the file does. */
+static int layer_stamp(lua_State *L) {
+  gmprt_path_info file = {0};
+  gmprt_path_stat(luaL_checkstring(L, 1), true, &file);
+  lua_pushfstring(L, "%I %I %I", (lua_Integer)file.inode, (lua_Integer)file.size,
+                  (lua_Integer)(file.changed * 1e6));
+  return 1;
+}
+
 int gmprt_lua_open_net_layer(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"prepare", layer_prepare},
-      {"attach", layer_attach},
-      {"property", layer_property},
-      {"is_conn", layer_is_conn},
-      {NULL, NULL},
+      {"prepare", layer_prepare}, {"attach", layer_attach}, {"property", layer_property},
+      {"is_conn", layer_is_conn}, {"stamp", layer_stamp},   {NULL, NULL},
   };
   luaL_newlib(L, functions);
   return 1;

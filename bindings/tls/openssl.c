@@ -1,7 +1,6 @@
 /* openssl.c: the module gmp.openssl. Only gmp.tls calls it, and has checked the options by then. */
 #include <lauxlib.h>
 #include <lua.h>
-#include <sys/stat.h>
 
 #include "tls/tls.h"
 
@@ -71,15 +70,6 @@ static int openssl_layer(lua_State *L) {
   return *box ? 1 : luaL_error(L, "not enough memory");
 }
 
-/* stamp(path) gives text that changes whenever the file does. */
-static int openssl_stamp(lua_State *L) {
-  struct stat file = {0};
-  stat(luaL_checkstring(L, 1), &file);
-  lua_pushfstring(L, "%I %I %I.%I", (lua_Integer)file.st_ino, (lua_Integer)file.st_size,
-                  (lua_Integer)file.st_ctim.tv_sec, (lua_Integer)file.st_ctim.tv_nsec);
-  return 1;
-}
-
 static int collect_context(lua_State *L) {
   gmprt_tls_context **box = luaL_checkudata(L, 1, CONTEXT_TYPE);
   gmprt_tls_context_release(*box);
@@ -103,10 +93,8 @@ static void register_type(lua_State *L, const char *type, lua_CFunction collect)
 }
 
 GMPRT_API int luaopen_gmp_openssl(lua_State *L) {
-  static const luaL_Reg functions[] = {{"context", openssl_context},
-                                       {"layer", openssl_layer},
-                                       {"stamp", openssl_stamp},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"context", openssl_context}, {"layer", openssl_layer}, {NULL, NULL}};
   /* Goroutines may still be inside OpenSSL when the process exits, so it must not clean up then. */
   if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL))
     return luaL_error(L, "cannot start OpenSSL: %s", gmprt_tls_take_error());

@@ -172,7 +172,7 @@ local function identify(all)
     for field, value in pairs(settings) do
       parts[#parts + 1] = ("%s %s %s"):format(name, field, value)
       if field == "cert" or field == "key" or field == "cafile" then
-        stamps[#stamps + 1] = openssl.stamp(value)
+        stamps[#stamps + 1] = layers.stamp(value)
       end
     end
   end

@@ -132,15 +132,6 @@ typedef struct gmprt_conn_wire {
 
 gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io);
 
-/* For bindings/fs/file_write.c, until that uses platform/file.h. */
-#include <errno.h>
-#include <sys/uio.h>
-static inline ssize_t gmprt_write_to_pipe(int fd, const struct iovec *pieces, int count) {
-  size_t sent = 0;
-  errno = gmprt_errno(gmprt_pipe_write(fd, (const gmprt_piece *)pieces, count, &sent)) ?: errno;
-  return sent > 0 || pieces->iov_len == 0 ? (ssize_t)sent : -1;
-}
-
 /* One system call each, with the results of gmprt_wire's functions. */
 gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count);
 gmprt_status gmprt_conn_send(gmprt_io *io, const gmprt_piece *pieces, int piece_count,
