@@ -6,11 +6,11 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
-#include <signal.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "platform/socket.h"
 
 #define RETRY_PAUSE (5 * GMPRT_MILLISECOND)
 
@@ -175,28 +175,13 @@ gmprt_status gmprt_file_read(gmprt_file *file, gmprt_buffer *data, size_t wanted
   return status;
 }
 
-/* The signal is blocked for the call, and taken off again if the call raised it. */
-static ssize_t write_without_sigpipe(int fd, const struct iovec *piece) {
-  sigset_t broken_pipe, mask;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &mask);
-  ssize_t count = writev(fd, piece, 1);
-  int error = errno;
-  if (count < 0 && error == EPIPE)
-    sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-  pthread_sigmask(SIG_SETMASK, &mask, NULL);
-  errno = error;
-  return count;
-}
-
 gmprt_status gmprt_file_write(gmprt_file *file, const char *bytes, size_t size, size_t *count) {
   gmprt_status status = gmprt_file_flush(file);
-  struct iovec piece = {(void *)bytes, size};
   if (status != GMPRT_OK)
     return status;
-  ssize_t written =
-      file->is_standard ? writev(file->fd, &piece, 1) : write_without_sigpipe(file->fd, &piece);
+  if (!file->is_standard)
+    return gmprt_pipe_write(file->fd, &(gmprt_piece){bytes, size}, 1, count);
+  ssize_t written = write(file->fd, bytes, size);
   *count = written > 0 ? (size_t)written : 0;
   return written >= 0 || errno == EINTR ? GMPRT_OK : gmprt_attempt_status(errno);
 }
