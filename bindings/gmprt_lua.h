@@ -45,14 +45,15 @@ void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
  * standard counterparts: in this heap, and in each that descends from it from now on. `name` is
  * "gmp.fs", "gmp.process", "gmp.signal", "gmp.net", "gmp.tls", "gmp.nats", "gmp.trace" or
  * "gmp.profile". Raises on any other. */
-void gmprt_lua_allow(lua_State *L, const char *name);
+void gmprt_lua_allow(lua_State *L, const char *name) GMPRT_APPENDED(2);
 
 /* Passes `message` to on_error, or else to stderr, with `origin` in place of a traceback. It is not
  * raised anywhere. Never blocks. */
 void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin);
 
 /* lua_resume, for a coroutine in which timeouts, cancellation and slices must reach a loop. */
-int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *results);
+int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *results)
+    GMPRT_APPENDED(3);
 
 /* Arguments */
 
@@ -105,7 +106,8 @@ typedef struct gmprt_lua_wrapping {
 
 /* The same without an allocation, for a payload that begins with a wrapping. A value that has not
  * been sent may also be forgotten, and then `release` is not called. */
-gmprt_value gmprt_lua_wrap_object(const gmprt_lua_type *type, gmprt_lua_wrapping *payload);
+gmprt_value gmprt_lua_wrap_object(const gmprt_lua_type *type, gmprt_lua_wrapping *payload)
+    GMPRT_APPENDED(1);
 
 /* The bytes of a string, without a terminator, or NULL for any other value. They belong to it. */
 const char *gmprt_lua_as_string(gmprt_value value, size_t *size);

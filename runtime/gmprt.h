@@ -20,6 +20,10 @@ extern "C" {
 #define GMPRT_API __attribute__((visibility("default")))
 #endif
 
+/* Modules call gmp through a table that has these functions in the order of their declarations. So
+ * none may move, and a new one takes this mark, with the next number, to go at the table's end. */
+#define GMPRT_APPENDED(number)
+
 /* Results */
 
 #define GMPRT_ERRORS(X)                                                                            \

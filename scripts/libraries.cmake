@@ -2,23 +2,16 @@
 #   gmprt::gmprt   libgmprt.a       pkg-config gmprt, with --static
 #   gmprt::shared  libgmprt.so      pkg-config gmprt
 #   gmprt::lua     libgmprt_lua.a   pkg-config gmprt-lua; the Lua module, with the runtime in it
-# The host supplies Lua itself.
+# The host supplies Lua itself; gmprt::lua links GMP_LUA_TARGET, if that is set.
 
 include(CMakePackageConfigHelpers)
-
-# An enclosing project sees the public headers alone, as it would once they are installed.
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
-foreach(header IN LISTS public_headers)
-  get_filename_component(name ${header} NAME)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${header} ${PROJECT_BINARY_DIR}/include/${name} SYMBOLIC)
-endforeach()
 
 function(add_public_library target public_name)
   add_library(${target} ${ARGN})
   add_dependencies(${target} gmprt_runtime)
   add_library(gmprt::${public_name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${public_name} LINKER_LANGUAGE C)
-  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${public_include_dir}>)
   target_link_libraries(${target} PRIVATE ${runtime_libraries})
   install(TARGETS ${target} EXPORT gmprt INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endfunction()
@@ -33,6 +26,9 @@ set(packages gmprt)
 if(GMP_LUA)
   add_public_library(gmprt_lua lua STATIC ${module_objects})
   target_compile_definitions(gmprt_lua INTERFACE GMPRT_LUA_STATIC)
+  if(GMP_LUA_TARGET)
+    target_link_libraries(gmprt_lua INTERFACE $<BUILD_INTERFACE:${GMP_LUA_TARGET}>)
+  endif()
   list(APPEND packages gmprt-lua)
 endif()
 

@@ -17,6 +17,10 @@ local function everywhere(body)
     gmp.run(body)]])
 end
 
+local function imports_header()
+  return assert(utils.readfile(support.build .. "/include/gmprt_imports.h"))
+end
+
 describe("a C module", function()
   it("loads gmp itself when it comes first", function()
     local source = "local ch = require('device').boxed 'hello' print(ch:recv())"
@@ -24,7 +28,7 @@ describe("a C module", function()
   end)
 
   it("reaches every function of both headers", function()
-    local imports, count = utils.readfile "bindings/gmprt_imports.h", 0
+    local imports, count = imports_header(), 0
     for _, header in ipairs { "runtime/gmprt.h", "bindings/gmprt_lua.h" } do
       for start, name in utils.readfile(header):gmatch "\n(%a[%w_ *]-)(gmprt_[%w_]+)%(" do
         if not start:find "^static" then
@@ -33,6 +37,15 @@ describe("a C module", function()
           assert.truthy(imports:find("#define " .. name .. " ", 1, true), name)
         end
       end
+    end
+    assert.is_true(count > 70)
+  end)
+
+  it("finds each function where the headers of an earlier release put it", function()
+    local next_import, count = imports_header():gmatch "X%((gmprt_[%w_]+)%)", 0
+    for name in assert(utils.readfile "spec/embed/released_imports.txt"):gmatch "\n(gmprt_%S+)" do
+      count = count + 1
+      assert.equal(name, next_import(), "a new function needs GMPRT_APPENDED, and none may move")
     end
     assert.is_true(count > 70)
   end)

@@ -1,0 +1,55 @@
+# Defines the target gmprt_lua_headers, for code that uses Lua's C API. It links no Lua: a module
+# takes that from its host. gmp must be compiled with the very headers that the host's Lua was, so
+# they come from GMP_LUA_TARGET, or else LUA_INCLUDE_DIR, or else the system.
+
+add_library(gmprt_lua_headers INTERFACE)
+target_include_directories(gmprt_lua_headers INTERFACE runtime bindings ${public_include_dir})
+
+if(GMP_LUA_TARGET)
+  if(NOT TARGET ${GMP_LUA_TARGET})
+    message(FATAL_ERROR "GMP_LUA_TARGET is '${GMP_LUA_TARGET}', which is not a target. Define it "
+      "before adding gmp's folder.")
+  endif()
+  get_target_property(is_imported ${GMP_LUA_TARGET} IMPORTED)
+  get_target_property(folders ${GMP_LUA_TARGET} INTERFACE_INCLUDE_DIRECTORIES)
+  get_target_property(libraries ${GMP_LUA_TARGET} INTERFACE_LINK_LIBRARIES)
+  foreach(library IN LISTS libraries)
+    if(TARGET ${library})
+      set(folders TRUE) # It may have them from there.
+    endif()
+  endforeach()
+  if(NOT is_imported AND NOT folders)
+    message(FATAL_ERROR "The target '${GMP_LUA_TARGET}' does not say where lua.h is. Add "
+      "target_include_directories(${GMP_LUA_TARGET} PUBLIC folder).")
+  endif()
+  target_include_directories(gmprt_lua_headers SYSTEM INTERFACE
+    $<TARGET_PROPERTY:${GMP_LUA_TARGET},INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(gmprt_lua_headers INTERFACE
+    $<TARGET_PROPERTY:${GMP_LUA_TARGET},INTERFACE_COMPILE_DEFINITIONS>)
+  return() # The folders are not known yet, so it is left to gmprt_lua.h to refuse a wrong release.
+endif()
+
+if(NOT LUA_INCLUDE_DIR)
+  # Under a name of our own, so that the guess does not decide an enclosing project's FindLua.
+  find_path(GMP_SYSTEM_LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua54 lua-5.4)
+  set(LUA_INCLUDE_DIR ${GMP_SYSTEM_LUA_INCLUDE_DIR})
+  if(LUA_INCLUDE_DIR AND NOT top_level)
+    message(WARNING "gmp was not told which Lua this project uses, and takes the headers in "
+      "${LUA_INCLUDE_DIR}. Before adding its folder, set GMP_LUA_TARGET to your Lua's target, or "
+      "LUA_INCLUDE_DIR to its headers, or GMP_LUA to OFF for the C library alone.")
+  endif()
+endif()
+
+unset(gmp_lua_fits CACHE)
+if(LUA_INCLUDE_DIR)
+  include(CheckIncludeFile)
+  set(CMAKE_REQUIRED_INCLUDES ${public_include_dir} ${LUA_INCLUDE_DIR})
+  set(CMAKE_REQUIRED_QUIET ON)
+  check_include_file(gmprt_lua.h gmp_lua_fits)
+endif()
+if(NOT gmp_lua_fits)
+  message(FATAL_ERROR "gmp needs Lua 5.4.4 or a later 5.4 release, and found no headers of one "
+    "(${LUA_INCLUDE_DIR}). Set LUA_INCLUDE_DIR or GMP_LUA_TARGET, or pass --lua-version=5.4 to "
+    "luarocks.")
+endif()
+target_include_directories(gmprt_lua_headers SYSTEM INTERFACE ${LUA_INCLUDE_DIR})
