@@ -45,6 +45,7 @@ int main(void) {
   lua_setfield(L, -2, "lpeg");
   open_heap(L);
   gmprt_lua_set_opener(L, open_heap);
+  gmprt_lua_allow(L, "gmp.net");
   int failed = luaL_dostring(L, script);
   if (failed)
     fprintf(stderr, "%s\n", luaL_tolstring(L, -1, NULL));

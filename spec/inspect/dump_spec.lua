@@ -1,3 +1,4 @@
+local idle = require "spec.support.idle"
 local support = require "spec.support"
 local utils = require "pl.utils"
 
@@ -399,17 +400,10 @@ describe("the stall report", function()
   end)
 
   it("costs an idle runtime no wake-ups, inside gmp or in the host", function()
-    support.check [=[gmp.offload(type, 1); gmp.go(function() gmp.chan():recv() end)
-      local count = "grep ^voluntary $(grep -l inspector /proc/$PPID/task/*/status) </dev/null"
-      local script = ("sleep 0.3; first=$(%s); sleep 0.35; echo $first $(%s)"):format(count, count)
-      local function in_gmp() return gmp.process.run({ "sh", "-c", script }).stdout end
-      local function in_host() local shell <close> = io.popen(script); return shell:read "a" end
-      for _, observe in ipairs { in_gmp, in_host } do
-        repeat
-          gmp.yield()
-          local before, after = observe():match "(%d+)%D+(%d+)"
-        until before and before == after
-      end]=]
+    local work = "gmp.offload(type, 1); gmp.go(function() gmp.chan():recv() end); gmp.yield()"
+    for _, where in ipairs { "gmp", "host" } do
+      assert.matches("inspector", idle.check(work, where))
+    end
   end)
 end)
 

@@ -1,6 +1,9 @@
 /* probe.c: what a spec cannot see or do from Lua: thread ids, C frames and foreign calls. */
 #include <arpa/inet.h>
 #include <lauxlib.h>
+#include <semaphore.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -39,6 +42,33 @@ static int block(lua_State *L) {
   return 1;
 }
 
+/* probe.hang(): blocks the thread in the kernel for good, with no timeout. */
+static int hang(lua_State *L) {
+  sem_t never;
+  sem_init(&never, 0, 0);
+  while (sem_wait(&never) != 0)
+    continue;
+  return luaL_error(L, "woke");
+}
+
+/* probe.waits_forever(path): whether /proc/PID/task/ID/syscall shows a wait with no timeout. */
+static int waits_forever(lua_State *L) {
+  FILE *file = fopen(luaL_checkstring(L, 1), "r");
+  long call = -1;
+  unsigned long timeout = 0; /* The fourth argument of each of these calls. */
+  bool is_blocked = file && fscanf(file, "%ld %*x %*x %*x %lx", &call, &timeout) == 2;
+  if (file)
+    fclose(file);
+  bool takes_pointer = call == SYS_futex || call == SYS_epoll_pwait2;
+  bool takes_number = call == SYS_epoll_pwait;
+#ifdef SYS_epoll_wait
+  takes_number |= call == SYS_epoll_wait;
+#endif
+  lua_pushboolean(L,
+                  is_blocked && (takes_pointer ? timeout == 0 : takes_number && (int)timeout < 0));
+  return 1;
+}
+
 static int is_ipv6(lua_State *L) {
   struct in6_addr address;
   lua_pushboolean(L, inet_pton(AF_INET6, luaL_checkstring(L, 1), &address) == 1);
@@ -47,8 +77,8 @@ static int is_ipv6(lua_State *L) {
 
 int luaopen_probe(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"thread_id", thread_id}, {"call", call},       {"call_on_main", call_on_main},
-      {"block", block},         {"is_ipv6", is_ipv6}, {NULL, NULL},
+      {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},   {"block", block},
+      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {NULL, NULL},
   };
   luaL_newlib(L, functions);
   return 1;

@@ -1,3 +1,4 @@
+local idle = require "spec.support.idle"
 local support = require "spec.support"
 
 describe("the scheduler", function()
@@ -123,27 +124,10 @@ describe("the scheduler", function()
   end)
 
   it("makes no wake-ups when idle", function()
-    if support.sanitizer == "thread" then
-      return pending "ThreadSanitizer's own thread wakes ten times a second"
-    end
-    support.check [[
-      local function switches()
-        local total = 0
-        for name in require("lfs").dir "/proc/self/task" do
-          local status <close> = io.open("/proc/self/task/" .. name .. "/status")
-          if status and tonumber(name) and tonumber(name) ~= require("probe").thread_id() then
-            total = total + status:read("a"):match "\nvoluntary_ctxt_switches:%s*(%d+)"
-          end
-        end
-        return total
-      end
+    local work = [[
       local ch = gmp.chan()
       gmp.spawn(function() ch:recv() end)
-      gmp.offload(gmp.sleep, "1ms")
-      repeat
-        local before = switches()
-        gmp.sleep "200ms"
-      until switches() == before
-    ]]
+      gmp.offload(gmp.sleep, "1ms")]]
+    assert.matches(" gmp", idle.check(work, "gmp"))
   end)
 end)
