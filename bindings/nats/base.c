@@ -1,10 +1,10 @@
-/* base.c: counted objects and their handles, real time, threads, and messages for people. */
+/* base.c: counted objects and their handles, and the wording of errors. */
+#include <ctype.h>
 #include <string.h>
-#include <time.h>
 
 #include "client.h"
 
-/* Objects. Their counts are sequentially consistent, so the last holder sees every write. */
+/* Objects */
 
 void *gmprt_nats_new(size_t size, void (*destroy)(void *object)) {
   gmprt_nats_object *object = calloc(1, size);
@@ -14,13 +14,13 @@ void *gmprt_nats_new(size_t size, void (*destroy)(void *object)) {
 }
 
 void *gmprt_nats_retain(void *object) {
-  ((gmprt_nats_object *)object)->references++;
+  gmprt_refcount_retain(&((gmprt_nats_object *)object)->references);
   return object;
 }
 
 void gmprt_nats_release(void *object) {
   gmprt_nats_object *self = object;
-  if (self && --self->references == 0)
+  if (self && gmprt_refcount_release(&self->references))
     self->destroy(self);
 }
 
@@ -50,6 +50,11 @@ void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type) {
   *self = (handle){NULL, type};
   luaL_setmetatable(L, type->name);
   return &self->object;
+}
+
+void gmprt_nats_push_object(lua_State *L, const gmprt_lua_type *type, void *object) {
+  *gmprt_nats_push_handle(L, type) = object;
+  gmprt_nats_retain(object);
 }
 
 static int finalize(lua_State *L) {
@@ -105,37 +110,22 @@ void gmprt_nats_push_instance(lua_State *L, const luaL_Reg *methods, int fields)
   lua_setmetatable(L, -2);
 }
 
-/* Time and threads */
-
-gmprt_time gmprt_nats_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * GMPRT_SECOND + now.tv_nsec;
-}
-
-gmprt_time gmprt_nats_after(gmprt_time duration) {
-  gmprt_time now = gmprt_nats_now();
-  return duration < GMPRT_NEVER - now ? now + duration : GMPRT_NEVER;
-}
+/* Time */
 
 /* At most a century, since the library goes back to nanoseconds. */
 int64_t gmprt_nats_milliseconds(gmprt_time duration) {
   const gmprt_time century = GMPRT_SECOND * 3600 * 24 * 36500;
-  int64_t whole = (gmprt_nats_least(duration, century) + GMPRT_MILLISECOND - 1) / GMPRT_MILLISECOND;
+  int64_t whole = (gmprt_earlier(duration, century) + GMPRT_MILLISECOND - 1) / GMPRT_MILLISECOND;
   return whole > 0 ? whole : 1;
 }
 
-void gmprt_nats_wait(pthread_cond_t *cond, pthread_mutex_t *lock, gmprt_time deadline) {
-  struct timespec until = {deadline / GMPRT_SECOND, deadline % GMPRT_SECOND};
-  pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &until);
-}
+/* Text */
 
-bool gmprt_nats_start_thread(void *(*run)(void *), void *argument) {
-  pthread_t thread;
-  return pthread_create(&thread, NULL, run, argument) == 0 && pthread_detach(thread) == 0;
+bool gmprt_nats_starts_with(const char *text, const char *prefix) {
+  while (*prefix && tolower((unsigned char)*text) == *prefix)
+    text++, prefix++;
+  return !*prefix;
 }
-
-/* Messages */
 
 static const char *text_of(natsStatus status) {
   if (status == NATS_TIMEOUT)
@@ -167,7 +157,7 @@ void gmprt_nats_raise_no_memory(lua_State *L) {
   __builtin_unreachable();
 }
 
-/* A subject comes from a stranger, so it may not send controls to the terminal. */
+/* The text may quote a subject from another process, so control characters are replaced. */
 void gmprt_nats_report(gmprt_nats_connection *connection, const char *format, ...) {
   char text[1024];
   va_list arguments;

@@ -1,54 +1,76 @@
 /* calls.c: the goroutines that wait for a connection, each through a ticket and without a thread.
  *
  * Invariants:
- *   - A call is in the tree and in one list of its connection, from its start to its end. Whoever
+ *   - A call is in the table and in one list of its connection, from its start to its end. Whoever
  *     takes it out answers its ticket, with the lock released.
  *   - Ids are never used twice, so an answer that comes late or twice finds nothing.
  *   - A call that nobody waits for any longer is not sent, and is soon swept away.
  */
-#include <search.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "client.h"
 
 struct gmprt_nats_call {
-  gmprt_nats_order order; /* Its id comes first, as the tree's key. */
+  gmprt_nats_order order;
   gmprt_nats_call_spec spec;
   gmprt_lua_ticket *ticket;
-  struct gmprt_nats_calls *list;
-  TAILQ_ENTRY(gmprt_nats_call) sibling;
+  gmprt_link link;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *tree;
+typedef struct entry {
+  uint64_t id;
+  gmprt_nats_call *call; /* NULL once it has ended. */
+} entry;
+
+static gmprt_thread_mutex lock = GMPRT_THREAD_MUTEX_INIT;
+static GMPRT_ARRAY(entry) table; /* Sorted by id, since ids only grow. */
+static size_t ended_entries;
 static _Atomic uint64_t newest_id; /* Written under the lock. */
 
-static int compare(const void *a, const void *b) {
-  uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+static int compare(const void *id, const void *item) {
+  uint64_t first = *(const uint64_t *)id, second = ((const entry *)item)->id;
   return (first > second) - (first < second);
 }
 
-static gmprt_nats_call *find(uint64_t id) {
-  void **node = tfind(&id, &tree, compare);
-  return node ? *node : NULL;
+static entry *find_entry(uint64_t id) {
+  return table.count ? bsearch(&id, table.items, table.count, sizeof(entry), compare) : NULL;
 }
 
-static void move(gmprt_nats_call *call, struct gmprt_nats_calls *list) {
-  if (call->list)
-    TAILQ_REMOVE(call->list, call, sibling);
-  if (list)
-    TAILQ_INSERT_TAIL(list, call, sibling);
-  else
-    tdelete(call, &tree, compare);
-  call->list = list;
+static gmprt_nats_call *find(uint64_t id) {
+  const entry *found = find_entry(id);
+  return found ? found->call : NULL;
+}
+
+/* Takes a call out of its list and the table, which is compacted once half of it is unused. */
+static void remove_call(gmprt_nats_call *call) {
+  gmprt_list_remove(&call->link);
+  find_entry(call->order.id)->call = NULL;
+  if (++ended_entries <= table.count / 2)
+    return;
+  size_t kept = 0;
+  for (size_t i = 0; i < table.count; i++)
+    if (table.items[i].call)
+      table.items[kept++] = table.items[i];
+  table.count = kept;
+  ended_entries = 0;
+}
+
+static gmprt_nats_call *call_of(gmprt_link *link) {
+  return gmprt_container_of(link, gmprt_nats_call, link);
+}
+
+static void move(gmprt_nats_call *call, gmprt_link *list) {
+  gmprt_list_remove(&call->link);
+  gmprt_list_append(list, &call->link);
 }
 
 static gmprt_nats_call *take(uint64_t id) {
-  pthread_mutex_lock(&lock);
+  gmprt_thread_lock(&lock);
   gmprt_nats_call *call = find(id);
   if (call)
-    move(call, NULL);
-  pthread_mutex_unlock(&lock);
+    remove_call(call);
+  gmprt_thread_unlock(&lock);
   return call;
 }
 
@@ -87,22 +109,22 @@ void gmprt_nats_refuse(uint64_t id, const char *reason) {
 
 /* The next sweep finds a sent call that has its message back. */
 void gmprt_nats_resend(uint64_t id, natsMsg *message) {
-  pthread_mutex_lock(&lock);
+  gmprt_thread_lock(&lock);
   gmprt_nats_call *call = find(id);
   if (call && !call->order.message) {
     call->order.message = message;
     message = NULL;
   }
-  pthread_mutex_unlock(&lock);
+  gmprt_thread_unlock(&lock);
   natsMsg_Destroy(message);
 }
 
 bool gmprt_nats_reply_format(uint64_t id, gmprt_nats_format *out) {
-  pthread_mutex_lock(&lock);
+  gmprt_thread_lock(&lock);
   gmprt_nats_call *call = find(id);
   if (call)
     *out = call->spec.format;
-  pthread_mutex_unlock(&lock);
+  gmprt_thread_unlock(&lock);
   return call != NULL;
 }
 
@@ -137,15 +159,16 @@ static gmprt_nats_call *new_call(gmprt_lua_ticket *ticket, gmprt_nats_call_spec 
 /* Returns false if the call is over already, with `*reason` for end_with. */
 static bool enter(gmprt_nats_connection *connection, gmprt_nats_call *call, const char **reason) {
   bool is_closer = !call->spec.send;
-  if (connection->takes_no_calls || (connection->is_closing && !is_closer)) {
-    *reason = is_closer ? connection->close_failure : "closed";
+  if (connection->calls.have_ended || (connection->is_closing && !is_closer)) {
+    *reason = is_closer ? connection->calls.close_failure : "closed";
     return false;
   }
   call->order.id = ++newest_id;
   *reason = gmprt_strerror(GMPRT_NOMEM);
-  if (!tsearch(call, &tree, compare))
+  if (!gmprt_array_reserve(&table, 1))
     return false;
-  move(call, is_closer ? &connection->closers : &connection->unsent);
+  table.items[table.count++] = (entry){call->order.id, call};
+  gmprt_list_append(is_closer ? &connection->calls.closers : &connection->calls.unsent, &call->link);
   return true;
 }
 
@@ -159,9 +182,9 @@ void gmprt_nats_start_call(gmprt_nats_connection *connection, gmprt_lua_ticket *
       gmprt_nats_stop_source(spec.source);
     return;
   }
-  pthread_mutex_lock(&lock);
+  gmprt_thread_lock(&lock);
   bool has_entered = enter(connection, call, &reason);
-  pthread_mutex_unlock(&lock);
+  gmprt_thread_unlock(&lock);
   if (has_entered)
     gmprt_nats_wake(connection);
   else
@@ -175,10 +198,11 @@ uint64_t gmprt_nats_newest_call(void) { return newest_id; }
 /* Moves the next call that is still awaited to the sent ones, and copies it, with its message. */
 static bool take_order(gmprt_nats_connection *connection, uint64_t newest, gmprt_nats_call *copy) {
   bool has_one = false;
-  pthread_mutex_lock(&lock);
-  for (gmprt_nats_call *call;
-       !has_one && (call = TAILQ_FIRST(&connection->unsent)) && call->order.id <= newest;) {
-    move(call, &connection->sent);
+  gmprt_thread_lock(&lock);
+  gmprt_link *unsent = &connection->calls.unsent;
+  while (!has_one && !gmprt_list_is_empty(unsent) && call_of(unsent->next)->order.id <= newest) {
+    gmprt_nats_call *call = call_of(unsent->next);
+    move(call, &connection->calls.sent);
     has_one = gmprt_lua_is_awaited(call->ticket);
     if (!has_one)
       continue;
@@ -187,7 +211,7 @@ static bool take_order(gmprt_nats_connection *connection, uint64_t newest, gmprt
     if (copy->order.source)
       gmprt_nats_retain(copy->order.source);
   }
-  pthread_mutex_unlock(&lock);
+  gmprt_thread_unlock(&lock);
   return has_one;
 }
 
@@ -205,54 +229,56 @@ bool gmprt_nats_send_calls(gmprt_nats_connection *connection, uint64_t newest) {
 }
 
 bool gmprt_nats_has_calls(gmprt_nats_connection *connection) {
-  pthread_mutex_lock(&lock);
-  bool has_calls = !TAILQ_EMPTY(&connection->unsent) || !TAILQ_EMPTY(&connection->sent);
-  pthread_mutex_unlock(&lock);
+  gmprt_thread_lock(&lock);
+  bool has_calls = !gmprt_list_is_empty(&connection->calls.unsent) || !gmprt_list_is_empty(&connection->calls.sent);
+  gmprt_thread_unlock(&lock);
   return has_calls;
 }
 
-/* Takes the calls of `list` that are abandoned, or all of them, out of the tree and into `out`. */
-static void gather(struct gmprt_nats_calls *list, bool takes_all, struct gmprt_nats_calls *out) {
-  for (gmprt_nats_call *call = TAILQ_FIRST(list), *next; call; call = next) {
-    next = TAILQ_NEXT(call, sibling);
+/* Takes the calls of `list` that are abandoned, or all of them, out of the table and into `out`. */
+static void gather(gmprt_link *list, bool takes_all, gmprt_link *out) {
+  for (gmprt_link *link = list->next, *next; link != list; link = next) {
+    next = link->next;
+    gmprt_nats_call *call = call_of(link);
     if (takes_all || !gmprt_lua_is_awaited(call->ticket)) {
-      move(call, NULL);
-      TAILQ_INSERT_TAIL(out, call, sibling);
+      remove_call(call);
+      gmprt_list_append(out, &call->link);
     }
   }
 }
 
-static void end_all(struct gmprt_nats_calls *list, const char *reason) {
-  for (gmprt_nats_call *call = TAILQ_FIRST(list), *next; call; call = next) {
-    next = TAILQ_NEXT(call, sibling);
-    end_with(call, reason);
+static void end_all(gmprt_link *list, const char *reason) {
+  for (gmprt_link *link = list->next, *next; link != list; link = next) {
+    next = link->next;
+    end_with(call_of(link), reason);
   }
 }
 
 void gmprt_nats_sweep_calls(gmprt_nats_connection *connection) {
-  struct gmprt_nats_calls abandoned = TAILQ_HEAD_INITIALIZER(abandoned);
-  pthread_mutex_lock(&lock);
-  gather(&connection->unsent, false, &abandoned);
-  gather(&connection->sent, false, &abandoned);
-  for (gmprt_nats_call *call = TAILQ_FIRST(&connection->sent), *next; call; call = next) {
-    next = TAILQ_NEXT(call, sibling);
+  gmprt_link abandoned = {&abandoned, &abandoned};
+  gmprt_thread_lock(&lock);
+  gather(&connection->calls.unsent, false, &abandoned);
+  gather(&connection->calls.sent, false, &abandoned);
+  for (gmprt_link *link = connection->calls.sent.next, *next; link != &connection->calls.sent; link = next) {
+    next = link->next;
+    gmprt_nats_call *call = call_of(link);
     if (call->order.message)
-      move(call, &connection->unsent);
+      move(call, &connection->calls.unsent);
   }
-  pthread_mutex_unlock(&lock);
+  gmprt_thread_unlock(&lock);
   end_all(&abandoned, "timeout");
 }
 
 void gmprt_nats_end_calls(gmprt_nats_connection *connection, const char *close_failure) {
-  struct gmprt_nats_calls cut_off = TAILQ_HEAD_INITIALIZER(cut_off);
-  struct gmprt_nats_calls closers = TAILQ_HEAD_INITIALIZER(closers);
-  pthread_mutex_lock(&lock);
-  connection->takes_no_calls = true;
-  connection->close_failure = close_failure;
-  gather(&connection->unsent, true, &cut_off);
-  gather(&connection->sent, true, &cut_off);
-  gather(&connection->closers, true, &closers);
-  pthread_mutex_unlock(&lock);
+  gmprt_link cut_off = {&cut_off, &cut_off};
+  gmprt_link closers = {&closers, &closers};
+  gmprt_thread_lock(&lock);
+  connection->calls.have_ended = true;
+  connection->calls.close_failure = close_failure;
+  gather(&connection->calls.unsent, true, &cut_off);
+  gather(&connection->calls.sent, true, &cut_off);
+  gather(&connection->calls.closers, true, &closers);
+  gmprt_thread_unlock(&lock);
   end_all(&cut_off, "closed");
   end_all(&closers, close_failure);
 }

@@ -1,20 +1,21 @@
-/* client.h: what the parts of the rock gmp-nats share. It knows gmp only through gmprt_lua.h.
+/* client.h: what the parts of the rock gmp-nats share. It calls gmp only through gmprt_lua.h.
  *
  * Almost any call of nats.c may block on a lock that is held while it writes or reconnects. So a
  * heap never makes one on an open connection. It posts a record to the connection's outbox, starts
- * a call, or runs a job; and the connection's writer thread takes the first two to the library.
+ * a call, or uses gmprt_lua_run_job; and the connection's writer thread takes the first two to the library.
  *
- * Lock order: the registry, a queue, a feeder, a connection's client_lock, the calls, a connection.
+ * Lock order: the registry, a queue, a fetcher, a connection's library, the calls, a connection.
  */
 #ifndef GMPRT_NATS_CLIENT_H
 #define GMPRT_NATS_CLIENT_H
 
 #include <nats/nats.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <sys/queue.h>
 
+#include "base/buffer.h"
+#include "base/list.h"
+#include "base/refcount.h"
 #include "format.h"
+#include "platform/thread.h"
 
 #define GMPRT_NATS_MODULE "gmp.nats"
 #define GMPRT_NATS_NO_ROOM "maximum subscriptions exceeded" /* In the server's words. */
@@ -22,10 +23,10 @@
 
 typedef struct gmprt_nats_connection gmprt_nats_connection;
 
-/* base.c: references, handles, threads and messages for people */
+/* base.c: counted objects, their handles, and error messages */
 
 typedef struct gmprt_nats_object {
-  atomic_long references;
+  gmprt_refcount references;
   void (*destroy)(void *object); /* Called on any thread. Must not block. */
 } gmprt_nats_object;
 
@@ -40,6 +41,7 @@ void gmprt_nats_define(lua_State *L, const gmprt_lua_type *type, const luaL_Reg 
 
 /* Pushes an empty handle, and returns the place for its reference. */
 void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type);
+void gmprt_nats_push_object(lua_State *L, const gmprt_lua_type *type, void *object); /* Retains. */
 void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type);
 
 /* Messages and jobs are tables. A class is their metatable, and a field of the module, on top of
@@ -51,14 +53,15 @@ void gmprt_nats_push_instance(lua_State *L, const luaL_Reg *methods, int fields)
 
 __attribute__((visibility("default"))) int luaopen_gmp_nats(lua_State *L);
 
-/* Real, monotonic time, whatever gmp's clock does. */
-gmprt_time gmprt_nats_now(void);
-gmprt_time gmprt_nats_after(gmprt_time duration);
-int64_t gmprt_nats_milliseconds(gmprt_time duration); /* At least 1, as the library wants. */
-static inline gmprt_time gmprt_nats_least(gmprt_time a, gmprt_time b) { return a < b ? a : b; }
+/* A deadline in real time, whatever gmp's clock does. */
+static inline gmprt_time gmprt_nats_after(gmprt_time duration) {
+  return gmprt_time_add(gmprt_clock(), duration);
+}
 
-void gmprt_nats_wait(pthread_cond_t *cond, pthread_mutex_t *lock, gmprt_time deadline);
-bool gmprt_nats_start_thread(void *(*run)(void *), void *argument);
+int64_t gmprt_nats_milliseconds(gmprt_time duration); /* At least 1, as the library wants. */
+
+/* Ignores the case of `text`. `prefix` is in lower case. */
+bool gmprt_nats_starts_with(const char *text, const char *prefix);
 
 typedef struct gmprt_nats_reason {
   char text[256];
@@ -93,7 +96,7 @@ natsStatus gmprt_nats_connect_client(natsConnection **client, natsOptions *optio
 
 /* connection.c: the outbox and the writer */
 
-/* An order for the writer. Its subject, with a terminator, and its payload follow it. */
+/* An entry of the outbox. Its subject, with a terminator, and its payload follow it. */
 typedef struct gmprt_nats_record {
   natsStatus (*perform)(gmprt_nats_connection *connection, const struct gmprt_nats_record *record);
   void *argument;
@@ -101,12 +104,7 @@ typedef struct gmprt_nats_record {
   uint32_t subject_size, payload_size;
 } gmprt_nats_record;
 
-typedef struct gmprt_nats_outbox {
-  char *bytes;
-  size_t size, capacity;
-} gmprt_nats_outbox;
-
-/* What fills a channel: a subscription or a queue's feeder. It is that channel's data. */
+/* What fills a channel: a subscription or a queue's fetcher. It is that channel's data. */
 typedef struct gmprt_nats_source {
   gmprt_nats_object object;
   gmprt_nats_connection *connection;
@@ -114,24 +112,39 @@ typedef struct gmprt_nats_source {
   void (*stop)(void *source);            /* Called once, with the channel closed. Must not block. */
   void (*resume)(void *source);          /* If set, the writer calls it when it has a new client. */
   bool must_resume;                      /* This and `resume` are the writer's. */
-  LIST_ENTRY(gmprt_nats_source) sibling; /* The connection's lock. The list has a reference. */
+  gmprt_link link; /* The connection's lock. The list has a reference. */
   atomic_bool is_running;                /* Written under the same, and true while listed. */
 } gmprt_nats_source;
 
-struct gmprt_nats_connection {
-  gmprt_nats_object object; /* Its users. When the last has gone, it closes. */
-  atomic_int owners;        /* Of its memory: the users as one, and the writer. */
-
-  /* The library closes its connection when the server has no room for a subscription. The writer
-   * then replaces `client`, under client_lock, which other threads hold to use it. */
-  pthread_mutex_t client_lock;
+/* The library's objects for one connection. They belong to the writer.
+ *
+ * The library closes its connection when the server has no room for a subscription. The writer then
+ * replaces `client` under `lock`, which other threads hold to use it. */
+typedef struct gmprt_nats_library {
+  gmprt_thread_mutex lock;
   natsConnection *client;
-  jsCtx *jetstream; /* This and the rest of the group are the writer's. */
+  jsCtx *jetstream;
   natsSubscription *replies;
   bool needs_new_client;
   int most_subscriptions;  /* As many as it had when one was refused. */
   gmprt_time limit_expiry; /* When that is forgotten, as the server's limit may change. */
+} gmprt_nats_library;
 
+/* A connection's calls. The lock in calls.c guards them. */
+typedef struct gmprt_nats_calls {
+  gmprt_link unsent, sent, closers;
+  bool have_ended;
+  const char *close_failure;
+} gmprt_nats_calls;
+
+struct gmprt_nats_connection {
+  gmprt_nats_object object; /* Counts its users. When the last has gone, it closes. */
+  gmprt_refcount owners;    /* Of its memory: the users as one, and the writer. */
+  gmprt_link link;          /* The registry's lock. */
+  gmprt_nats_library library;
+  gmprt_nats_calls calls;
+
+  /* Constant once it is open. */
   natsOptions *options;
   natsInbox *inbox;
   gmprt_runtime *rt;
@@ -143,23 +156,16 @@ struct gmprt_nats_connection {
   atomic_bool is_connected, is_full;
   atomic_size_t max_payload;
 
-  pthread_mutex_t lock;
-  pthread_cond_t wakes_writer;
-  gmprt_nats_outbox outbox;
+  gmprt_thread_mutex lock; /* Guards the rest. */
+  gmprt_thread_cond wakes_writer;
+  gmprt_buffer outbox;
   size_t wake_size; /* The size of the outbox at which the writer wants to be woken. */
-  bool has_news;    /* The writer should not sleep. */
+  bool is_woken;    /* The writer should not sleep. */
   bool is_urgent;   /* Somebody waits for what is in the outbox. */
   atomic_bool is_closing;
   bool is_finished; /* The library's connection is closed, and the writer takes no more. */
-  int feeders;      /* Threads that may still have jobs to give back. */
-  LIST_HEAD(, gmprt_nats_source) sources;
-
-  /* The calls' lock. */
-  TAILQ_HEAD(gmprt_nats_calls, gmprt_nats_call) unsent, sent, closers;
-  bool takes_no_calls;
-  const char *close_failure;
-
-  LIST_ENTRY(gmprt_nats_connection) registered; /* The registry's lock. */
+  int fetchers;     /* Threads that may still have deliveries to give back. */
+  gmprt_link sources;
 };
 
 /* Connects, and starts the writer. Blocks its thread. The connection needs only its settings and
@@ -176,9 +182,9 @@ gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L);
 
 /* None of the following blocks. */
 void gmprt_nats_wake(gmprt_nats_connection *self);
-void gmprt_nats_hurry(gmprt_nats_connection *self); /* Has the writer flush. */
+void gmprt_nats_request_flush(gmprt_nats_connection *self); /* Has the writer flush. */
 void gmprt_nats_close(gmprt_nats_connection *self);
-void gmprt_nats_count_feeders(gmprt_nats_connection *self, int change);
+void gmprt_nats_count_fetchers(gmprt_nats_connection *self, int change);
 
 /* Returns OK, CLOSED or NOMEM. Takes a message even if the outbox is full. */
 gmprt_status gmprt_nats_post_message(gmprt_nats_connection *self, const char *subject,
@@ -209,7 +215,7 @@ bool gmprt_nats_start_source(gmprt_nats_source *source, void (*stop)(void *sourc
 void gmprt_nats_stop_source(gmprt_nats_source *source);
 void gmprt_nats_stop_sources(gmprt_nats_connection *connection);
 
-/* For the writer. The count is of feeders, and of subscriptions that the server has accepted. */
+/* For the writer. The count is of fetchers, and of subscriptions that the server has accepted. */
 void gmprt_nats_resume_sources(gmprt_nats_connection *connection);
 int gmprt_nats_count_sources(gmprt_nats_connection *connection);
 

@@ -9,8 +9,6 @@
  */
 #include <stdalign.h>
 #include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
 #include "client.h"
 
@@ -21,11 +19,12 @@ enum { FULL_SIZE = 1 << 20, BATCH_SIZE = 64 << 10 };
 #define LINGER_TIME (GMPRT_MILLISECOND / 4) /* The library's own flusher waits longer. */
 
 static struct {
-  pthread_mutex_t lock;
-  pthread_cond_t emptied;
-  LIST_HEAD(, gmprt_nats_connection) connections; /* Those whose writer runs. */
-  pid_t process;
-} registry = {.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
+  gmprt_thread_mutex lock;
+  gmprt_thread_cond emptied;
+  gmprt_link connections; /* Those whose writer runs. */
+  bool is_forked; /* Set in the child of a fork, which has no writers. */
+} registry = {.lock = GMPRT_THREAD_MUTEX_INIT, .emptied = GMPRT_THREAD_COND_INIT,
+.connections = {&registry.connections, &registry.connections}};
 
 /* Posting */
 
@@ -35,47 +34,43 @@ static size_t size_of(const gmprt_nats_record *record) {
 }
 
 static void wake_locked(gmprt_nats_connection *self) {
-  self->has_news = true;
+  self->is_woken = true;
   self->wake_size = SIZE_MAX;
-  pthread_cond_signal(&self->wakes_writer);
+  gmprt_thread_signal(&self->wakes_writer);
 }
 
 void gmprt_nats_wake(gmprt_nats_connection *self) {
-  pthread_mutex_lock(&self->lock);
+  gmprt_thread_lock(&self->lock);
   wake_locked(self);
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
 }
 
-void gmprt_nats_hurry(gmprt_nats_connection *self) {
-  pthread_mutex_lock(&self->lock);
+void gmprt_nats_request_flush(gmprt_nats_connection *self) {
+  gmprt_thread_lock(&self->lock);
   self->is_urgent = true;
   wake_locked(self);
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
 }
 
 /* Returns where the record's bytes go, or NULL when out of memory. The caller holds the lock. */
 static char *append(gmprt_nats_connection *self, gmprt_nats_record record) {
-  gmprt_nats_outbox *outbox = &self->outbox;
-  size_t size = outbox->size + size_of(&record);
-  if (size > outbox->capacity) {
-    char *bytes = realloc(outbox->bytes, size + size / 2);
-    if (!bytes)
-      return NULL;
-    *outbox = (gmprt_nats_outbox){bytes, outbox->size, size + size / 2};
-  }
-  char *place = memcpy(outbox->bytes + outbox->size, &record, sizeof record);
+  gmprt_buffer *outbox = &self->outbox;
+  size_t size = size_of(&record);
+  if (size > outbox->room - outbox->end && !gmprt_buffer_reserve(outbox, size, SIZE_MAX))
+    return NULL;
+  char *place = memcpy(outbox->bytes + outbox->end, &record, sizeof record);
   __builtin_prefetch(place + 512, 1); /* The writer's core had that memory last. */
-  outbox->size = size;
-  if (size >= FULL_SIZE)
+  outbox->end += size;
+  if (outbox->end >= FULL_SIZE)
     self->is_full = true;
-  if (size >= self->wake_size)
+  if (outbox->end >= self->wake_size)
     wake_locked(self);
   return place + sizeof record;
 }
 
 static natsStatus publish(gmprt_nats_connection *self, const gmprt_nats_record *record) {
   const char *subject = (const char *)(record + 1);
-  return natsConnection_Publish(self->client, subject, subject + record->subject_size,
+  return natsConnection_Publish(self->library.client, subject, subject + record->subject_size,
                                 (int)record->payload_size);
 }
 
@@ -83,23 +78,25 @@ gmprt_status gmprt_nats_post_message(gmprt_nats_connection *self, const char *su
                                      size_t subject_size, const gmprt_nats_payload *payload,
                                      bool is_urgent) {
   gmprt_nats_record record = {publish, NULL, 0, subject_size + 1, payload->size};
-  pthread_mutex_lock(&self->lock);
+  gmprt_thread_lock(&self->lock);
   bool is_closing = self->is_closing;
   char *place = is_closing ? NULL : append(self, record);
-  if (place)
-    memcpy(mempcpy(place, subject, record.subject_size), payload->bytes, payload->size);
+  if (place) {
+    memcpy(place, subject, record.subject_size);
+    memcpy(place + record.subject_size, payload->bytes, payload->size);
+  }
   if (place && is_urgent) {
     self->is_urgent = true;
     wake_locked(self);
   }
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
   return place ? GMPRT_OK : is_closing ? GMPRT_CLOSED : GMPRT_NOMEM;
 }
 
 void gmprt_nats_post(gmprt_nats_connection *self, gmprt_nats_record record) {
-  pthread_mutex_lock(&self->lock);
+  gmprt_thread_lock(&self->lock);
   bool is_posted = !self->is_finished && append(self, record);
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
   if (!is_posted)
     record.perform(self, &record);
 }
@@ -116,69 +113,65 @@ void gmprt_nats_post_destroy(gmprt_nats_connection *self, natsSubscription *subs
     gmprt_nats_post(self, (gmprt_nats_record){destroy_subscription, .argument = subscription});
 }
 
-void gmprt_nats_count_feeders(gmprt_nats_connection *self, int change) {
-  pthread_mutex_lock(&self->lock);
-  self->feeders += change;
+void gmprt_nats_count_fetchers(gmprt_nats_connection *self, int change) {
+  gmprt_thread_lock(&self->lock);
+  self->fetchers += change;
   wake_locked(self);
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
 }
 
-/* Closing. It counts as a feeder meanwhile, as stopping a source may give jobs back. */
+/* Closing. It counts as a fetcher meanwhile, as stopping a source may give deliveries back. */
 
 void gmprt_nats_close(gmprt_nats_connection *self) {
-  pthread_mutex_lock(&self->lock);
+  gmprt_thread_lock(&self->lock);
   self->is_closing = true;
-  self->feeders++;
-  pthread_mutex_unlock(&self->lock);
+  self->fetchers++;
+  gmprt_thread_unlock(&self->lock);
   gmprt_nats_stop_sources(self);
-  gmprt_nats_count_feeders(self, -1);
+  gmprt_nats_count_fetchers(self, -1);
 }
 
 /* The library's connection is closed by now, so nothing here blocks. */
-static void disown(gmprt_nats_connection *self) {
-  if (--self->owners > 0)
+static void release_owner(gmprt_nats_connection *self) {
+  if (!gmprt_refcount_release(&self->owners))
     return;
-  jsCtx_Destroy(self->jetstream);
-  natsSubscription_Destroy(self->replies);
-  natsConnection_Destroy(self->client);
+  jsCtx_Destroy(self->library.jetstream);
+  natsSubscription_Destroy(self->library.replies);
+  natsConnection_Destroy(self->library.client);
   natsOptions_Destroy(self->options);
   natsInbox_Destroy(self->inbox);
   gmprt_release(self->anchor);
-  pthread_cond_destroy(&self->wakes_writer);
-  pthread_mutex_destroy(&self->lock);
-  pthread_mutex_destroy(&self->client_lock);
-  free(self->outbox.bytes);
+  gmprt_buffer_free(&self->outbox);
   free(self);
 }
 
-static void abandon(void *connection) {
+static void close_unused(void *connection) {
   gmprt_nats_close(connection);
-  disown(connection);
+  release_owner(connection);
 }
 
 /* The library's connection */
 
 natsStatus gmprt_nats_new_context(gmprt_nats_connection *self, jsCtx **out) {
-  pthread_mutex_lock(&self->client_lock);
-  natsStatus status = natsConnection_JetStream(out, self->client, NULL);
-  pthread_mutex_unlock(&self->client_lock);
+  gmprt_thread_lock(&self->library.lock);
+  natsStatus status = natsConnection_JetStream(out, self->library.client, NULL);
+  gmprt_thread_unlock(&self->library.lock);
   return status;
 }
 
 bool gmprt_nats_notice_overflow(gmprt_nats_connection *self) {
   const char *text;
-  if (!natsConnection_IsClosed(self->client))
+  if (!natsConnection_IsClosed(self->library.client))
     return false;
-  natsConnection_GetLastError(self->client, &text);
-  if (strcasecmp(text, GMPRT_NATS_NO_ROOM) != 0)
+  natsConnection_GetLastError(self->library.client, &text);
+  if (!gmprt_nats_starts_with(text, GMPRT_NATS_NO_ROOM))
     return false;
-  self->needs_new_client = true;
+  self->library.needs_new_client = true;
   self->is_connected = false;
   return true;
 }
 
-/* The library crashes if asked for the list before the first put, so it is asked if there are any.
- */
+/* The library crashes if asked for the list before the first put, hence the first call. */
 static void resend_puts(jsCtx *jetstream) {
   natsMsgList puts = {0};
   jsPubAckErr unanswered = {.Err = NATS_CONNECTION_DISCONNECTED};
@@ -211,17 +204,17 @@ static natsStatus connect_new_client(gmprt_nats_connection *self) {
     natsConnection_Destroy(client);
     return status;
   }
-  resend_puts(self->jetstream);
-  jsCtx_Destroy(self->jetstream);
-  natsSubscription_Destroy(self->replies);
-  self->jetstream = jetstream;
-  self->replies = replies;
-  pthread_mutex_lock(&self->client_lock);
-  natsConnection_Destroy(self->client);
-  self->client = client;
-  self->needs_new_client = false;
+  resend_puts(self->library.jetstream);
+  jsCtx_Destroy(self->library.jetstream);
+  natsSubscription_Destroy(self->library.replies);
+  self->library.jetstream = jetstream;
+  self->library.replies = replies;
+  gmprt_thread_lock(&self->library.lock);
+  natsConnection_Destroy(self->library.client);
+  self->library.client = client;
+  self->library.needs_new_client = false;
   gmprt_nats_resume_sources(self); /* Before another thread can take their room on the server. */
-  pthread_mutex_unlock(&self->client_lock);
+  gmprt_thread_unlock(&self->library.lock);
   return NATS_OK;
 }
 
@@ -229,7 +222,7 @@ static natsStatus connect_new_client(gmprt_nats_connection *self) {
 
 typedef struct writer {
   gmprt_nats_connection *connection;
-  gmprt_nats_outbox batch;
+  gmprt_buffer batch;
   size_t messages; /* Of the batch's records, those that publish. */
   gmprt_time next_sweep, next_dial;
 } writer;
@@ -238,7 +231,7 @@ static void perform_batch(writer *self) {
   size_t failures = 0;
   gmprt_nats_reason reason;
   self->messages = 0;
-  for (size_t at = 0; at < self->batch.size;) {
+  for (size_t at = 0; at < self->batch.end;) {
     const gmprt_nats_record *record = (const gmprt_nats_record *)(self->batch.bytes + at);
     natsStatus status = record->perform(self->connection, record);
     if (status != NATS_OK && record->perform == publish && failures++ == 0)
@@ -253,13 +246,13 @@ static void perform_batch(writer *self) {
 /* Returns whether somebody waits for what it has written. */
 static bool write_outbox(writer *self) {
   gmprt_nats_connection *connection = self->connection;
-  gmprt_nats_outbox empty = {self->batch.bytes, 0, self->batch.capacity};
-  pthread_mutex_lock(&connection->lock);
+  gmprt_buffer empty = {.bytes = self->batch.bytes, .room = self->batch.room};
+  gmprt_thread_lock(&connection->lock);
   bool is_urgent = connection->is_urgent;
   self->batch = connection->outbox;
   connection->outbox = empty;
   connection->is_full = connection->is_urgent = false;
-  pthread_mutex_unlock(&connection->lock);
+  gmprt_thread_unlock(&connection->lock);
   perform_batch(self);
   return is_urgent;
 }
@@ -269,12 +262,12 @@ static void write_all(writer *self) {
   uint64_t newest = gmprt_nats_newest_call();
   bool is_urgent = write_outbox(self);
   if (gmprt_nats_send_calls(self->connection, newest) || is_urgent)
-    natsConnection_FlushTimeout(self->connection->client, 1);
+    natsConnection_FlushTimeout(self->connection->library.client, 1);
 }
 
 /* At most once a second, as a queue that finds no room for its subscriptions goes on trying. */
 static void replace_client(writer *self) {
-  if (gmprt_nats_now() < self->next_dial)
+  if (gmprt_clock() < self->next_dial)
     return;
   self->next_dial = gmprt_nats_after(GMPRT_SECOND);
   connect_new_client(self->connection);
@@ -282,7 +275,7 @@ static void replace_client(writer *self) {
 
 static void handle_closure(gmprt_nats_connection *connection) {
   const char *text;
-  natsStatus why = natsConnection_GetLastError(connection->client, &text);
+  natsStatus why = natsConnection_GetLastError(connection->library.client, &text);
   if (gmprt_nats_notice_overflow(connection)) {
     gmprt_nats_report(connection, "connecting again, as the server says: %s", text);
     return;
@@ -292,17 +285,17 @@ static void handle_closure(gmprt_nats_connection *connection) {
   gmprt_nats_close(connection);
 }
 
-static void look_around(writer *self) {
+static void check_state(writer *self) {
   gmprt_nats_connection *connection = self->connection;
-  if (connection->needs_new_client)
+  if (connection->library.needs_new_client)
     replace_client(self);
-  natsConnStatus status = natsConnection_Status(connection->client);
+  natsConnStatus status = natsConnection_Status(connection->library.client);
   connection->is_connected = status == NATS_CONN_STATUS_CONNECTED;
   if (connection->is_connected)
-    connection->max_payload = (size_t)natsConnection_GetMaxPayload(connection->client);
-  if (status == NATS_CONN_STATUS_CLOSED && !connection->is_closing && !connection->needs_new_client)
+    connection->max_payload = (size_t)natsConnection_GetMaxPayload(connection->library.client);
+  if (status == NATS_CONN_STATUS_CLOSED && !connection->is_closing && !connection->library.needs_new_client)
     handle_closure(connection);
-  if (gmprt_nats_now() < self->next_sweep)
+  if (gmprt_clock() < self->next_sweep)
     return;
   self->next_sweep = gmprt_nats_after(SWEEP_TIME);
   gmprt_nats_sweep_calls(connection);
@@ -311,56 +304,56 @@ static void look_around(writer *self) {
 }
 
 /* After a batch it lingers for the next one, so a busy publisher seldom has to wake it. */
-static void rest(writer *self) {
+static void wait_for_work(writer *self) {
   gmprt_nats_connection *connection = self->connection;
-  bool lingers = connection->is_connected && self->batch.size > 0;
-  bool has_work = connection->needs_new_client || gmprt_nats_has_calls(connection);
+  bool lingers = connection->is_connected && self->batch.end > 0;
+  bool has_work = connection->library.needs_new_client || gmprt_nats_has_calls(connection);
   gmprt_time duration = has_work ? SWEEP_TIME : GMPRT_SECOND;
   size_t wake_size = lingers ? BATCH_SIZE : connection->is_connected ? 1 : SIZE_MAX;
-  pthread_mutex_lock(&connection->lock);
-  if (!connection->has_news && connection->outbox.size < wake_size) {
+  gmprt_thread_lock(&connection->lock);
+  if (!connection->is_woken && connection->outbox.end < wake_size) {
     connection->wake_size = wake_size;
-    gmprt_nats_wait(&connection->wakes_writer, &connection->lock,
+    gmprt_thread_wait(&connection->wakes_writer, &connection->lock,
                     gmprt_nats_after(lingers ? LINGER_TIME : duration));
   }
   connection->wake_size = SIZE_MAX;
-  connection->has_news = false;
-  pthread_mutex_unlock(&connection->lock);
+  connection->is_woken = false;
+  gmprt_thread_unlock(&connection->lock);
 }
 
-static bool is_quiet(gmprt_nats_connection *connection) {
-  pthread_mutex_lock(&connection->lock);
-  bool result = connection->feeders == 0;
-  pthread_mutex_unlock(&connection->lock);
+static bool has_no_fetchers(gmprt_nats_connection *connection) {
+  gmprt_thread_lock(&connection->lock);
+  bool result = connection->fetchers == 0;
+  gmprt_thread_unlock(&connection->lock);
   return result;
 }
 
 static void serve_once(writer *self) {
-  look_around(self);
+  check_state(self);
   if (self->connection->is_connected)
     write_all(self);
-  rest(self);
+  wait_for_work(self);
 }
 
 /* Returns why the server may lack some of what was posted, or NULL. */
 static const char *finish(writer *self) {
   gmprt_nats_connection *connection = self->connection;
-  gmprt_time deadline = gmprt_nats_after(gmprt_nats_least(connection->timeout, CLOSE_TIME));
-  while ((!is_quiet(connection) || connection->needs_new_client) && gmprt_nats_now() < deadline)
+  gmprt_time deadline = gmprt_nats_after(gmprt_earlier(connection->timeout, CLOSE_TIME));
+  while ((!has_no_fetchers(connection) || connection->library.needs_new_client) && gmprt_clock() < deadline)
     serve_once(self);
   write_outbox(self);
   natsStatus status = NATS_OK;
-  if (connection->is_connected || self->batch.size > 0)
-    status = natsConnection_FlushTimeout(connection->client,
-                                         gmprt_nats_milliseconds(deadline - gmprt_nats_now()));
+  if (connection->is_connected || self->batch.end > 0)
+    status = natsConnection_FlushTimeout(connection->library.client,
+                                         gmprt_nats_milliseconds(deadline - gmprt_clock()));
   if (status != NATS_OK && self->messages > 0)
     gmprt_nats_report(connection, "closed with %zu messages that may not have been sent",
                       self->messages);
-  natsConnection_Close(connection->client);
-  pthread_mutex_lock(&connection->lock);
+  natsConnection_Close(connection->library.client);
+  gmprt_thread_lock(&connection->lock);
   connection->is_finished = true;
   connection->is_connected = false;
-  pthread_mutex_unlock(&connection->lock);
+  gmprt_thread_unlock(&connection->lock);
   write_outbox(self);
   return status == NATS_OK ? NULL : status == NATS_TIMEOUT ? "timeout" : "closed";
 }
@@ -370,12 +363,12 @@ static void *run_writer(void *connection) {
   while (!self.connection->is_closing)
     serve_once(&self);
   gmprt_nats_end_calls(connection, finish(&self));
-  free(self.batch.bytes);
-  pthread_mutex_lock(&registry.lock);
-  LIST_REMOVE(self.connection, registered);
-  disown(connection);
-  pthread_cond_broadcast(&registry.emptied);
-  pthread_mutex_unlock(&registry.lock);
+  gmprt_buffer_free(&self.batch);
+  gmprt_thread_lock(&registry.lock);
+  gmprt_list_remove(&self.connection->link);
+  release_owner(connection);
+  gmprt_thread_broadcast(&registry.emptied);
+  gmprt_thread_unlock(&registry.lock);
   return NULL;
 }
 
@@ -383,15 +376,15 @@ static void *run_writer(void *connection) {
 
 /* Tells the writer that the connection's state has changed, and reports `problem` unless NULL. */
 static void notify(const void *connection, const char *problem) {
-  gmprt_nats_connection *each;
-  pthread_mutex_lock(&registry.lock);
-  LIST_FOREACH(each, &registry.connections, registered) {
+  gmprt_thread_lock(&registry.lock);
+  gmprt_list_each(link, &registry.connections) {
+    gmprt_nats_connection *each = gmprt_container_of(link, gmprt_nats_connection, link);
     if (each == connection && problem)
       gmprt_nats_report(each, "the server says: %s", problem);
     if (each == connection)
       gmprt_nats_wake(each);
   }
-  pthread_mutex_unlock(&registry.lock);
+  gmprt_thread_unlock(&registry.lock);
 }
 
 static void on_change(natsConnection *client, void *connection) {
@@ -399,7 +392,7 @@ static void on_change(natsConnection *client, void *connection) {
   notify(connection, NULL);
 }
 
-/* A subscription tells of its own losses. */
+/* A subscription reports its own losses. */
 static void on_error(natsConnection *client, natsSubscription *subscription, natsStatus status,
                      void *connection) {
   (void)client, (void)subscription;
@@ -411,26 +404,26 @@ static void on_error(natsConnection *client, natsSubscription *subscription, nat
 }
 
 static void close_all(void) {
-  gmprt_nats_connection *each;
-  if (registry.process != getpid()) /* The child of a fork has no writers. */
+  if (registry.is_forked)
     return;
   gmprt_time deadline = gmprt_nats_after(CLOSE_TIME + SWEEP_TIME);
-  pthread_mutex_lock(&registry.lock);
-  LIST_FOREACH(each, &registry.connections, registered) { gmprt_nats_close(each); }
-  while (!LIST_EMPTY(&registry.connections) && gmprt_nats_now() < deadline)
-    gmprt_nats_wait(&registry.emptied, &registry.lock, deadline);
-  pthread_mutex_unlock(&registry.lock);
+  gmprt_thread_lock(&registry.lock);
+  gmprt_list_each(link, &registry.connections) { gmprt_nats_close(gmprt_container_of(link, gmprt_nats_connection, link)); }
+  while (!gmprt_list_is_empty(&registry.connections) && gmprt_clock() < deadline)
+    gmprt_thread_wait(&registry.emptied, &registry.lock, deadline);
+  gmprt_thread_unlock(&registry.lock);
 }
 
-/* Exit handlers run in reverse, and ours needs the library and OpenSSL. So they are started first.
- */
+static void note_fork(void) { registry.is_forked = true; }
+
+/* Exit handlers run in reverse, and ours needs the library and OpenSSL, so those start first. */
 static void prepare_for_exit(void) {
   natsOptions *options = NULL;
   if (natsOptions_Create(&options) == NATS_OK)
     natsOptions_SetSecure(options, true);
   natsOptions_Destroy(options);
-  registry.process = getpid();
-  (void)atexit(close_all);
+  if (gmprt_at_fork(NULL, NULL, note_fork))
+    (void)atexit(close_all);
 }
 
 /* Opening */
@@ -438,7 +431,7 @@ static void prepare_for_exit(void) {
 gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L) {
   gmprt_runtime *rt = gmprt_lua_runtime(L);
   gmprt_chan *anchor = gmprt_chan_new(rt, 0);
-  gmprt_nats_connection *self = anchor ? gmprt_nats_new(sizeof *self, abandon) : NULL;
+  gmprt_nats_connection *self = anchor ? gmprt_nats_new(sizeof *self, close_unused) : NULL;
   if (!self) {
     if (anchor)
       gmprt_release(anchor);
@@ -447,32 +440,33 @@ gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L) {
   self->owners = 1;
   self->rt = rt;
   self->anchor = anchor;
-  pthread_mutex_init(&self->lock, NULL);
-  pthread_mutex_init(&self->client_lock, NULL);
-  pthread_cond_init(&self->wakes_writer, NULL);
-  TAILQ_INIT(&self->unsent);
-  TAILQ_INIT(&self->sent);
-  TAILQ_INIT(&self->closers);
+  self->lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
+  self->library.lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
+  self->wakes_writer = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
+  gmprt_list_init(&self->sources);
+  gmprt_list_init(&self->calls.unsent);
+  gmprt_list_init(&self->calls.sent);
+  gmprt_list_init(&self->calls.closers);
   return self;
 }
 
 static natsStatus start_writer(gmprt_nats_connection *self) {
   self->is_connected = true;
-  self->max_payload = (size_t)natsConnection_GetMaxPayload(self->client);
-  pthread_mutex_lock(&registry.lock);
-  bool has_started = gmprt_nats_start_thread(run_writer, self);
+  self->max_payload = (size_t)natsConnection_GetMaxPayload(self->library.client);
+  gmprt_thread_lock(&registry.lock);
+  bool has_started = gmprt_thread_start(NULL, 0, run_writer, self);
   if (has_started) {
-    self->owners++;
-    LIST_INSERT_HEAD(&registry.connections, self, registered);
+    gmprt_refcount_retain(&self->owners);
+    gmprt_list_insert_after(&registry.connections, &self->link);
   }
-  pthread_mutex_unlock(&registry.lock);
+  gmprt_thread_unlock(&registry.lock);
   return has_started ? NATS_OK : NATS_SYS_ERROR;
 }
 
 natsStatus gmprt_nats_open(gmprt_nats_connection *self) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  static gmprt_once once = GMPRT_ONCE_INIT;
   natsOptions *options = self->options;
-  pthread_once(&once, prepare_for_exit);
+  gmprt_call_once(&once, prepare_for_exit);
   natsOptions_SetDisconnectedCB(options, on_change, self);
   natsOptions_SetReconnectedCB(options, on_change, self);
   natsOptions_SetClosedCB(options, on_change, self);
@@ -483,6 +477,6 @@ natsStatus gmprt_nats_open(gmprt_nats_connection *self) {
   if (status == NATS_OK)
     status = start_writer(self);
   if (status != NATS_OK)
-    natsConnection_Close(self->client);
+    natsConnection_Close(self->library.client);
   return status;
 }

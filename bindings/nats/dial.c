@@ -1,8 +1,7 @@
-/* dial.c: nats.connect. Checks its arguments, and hands them to the library in a job, since loading
+/* dial.c: nats.connect. Checks its arguments, and hands them to the library on another thread, since loading
  * certificates and connecting both block.
  */
 #include <string.h>
-#include <strings.h>
 
 #include "client.h"
 
@@ -28,7 +27,7 @@ typedef struct dialing {
   gmprt_nats_reason reason;
 } dialing;
 
-/* The job */
+/* The gmprt_lua_job_type */
 
 static natsStatus set_credentials(natsOptions *options, char *const *texts) {
   natsStatus status = natsOptions_SetUserInfo(options, texts[USER], texts[PASSWORD]);
@@ -52,7 +51,7 @@ static natsStatus set_tls(natsOptions *options, char *const *texts) {
 }
 
 static natsStatus configure(dialing *self, natsOptions *options) {
-  gmprt_time dial_time = gmprt_nats_least(GMPRT_NATS_DIAL_TIME, self->connection->timeout);
+  gmprt_time dial_time = gmprt_earlier(GMPRT_NATS_DIAL_TIME, self->connection->timeout);
   natsOptions_SetTimeout(options, gmprt_nats_milliseconds(dial_time));
   natsOptions_SetMaxReconnect(options, -1);
   natsOptions_SetReconnectWait(options, RECONNECT_WAIT);
@@ -104,10 +103,10 @@ static void clean(void *data) {
 /* The arguments. A URL may hold a password, so no message quotes one. */
 
 static char *copy(lua_State *L, const char *text, size_t size) {
-  char *result = strndup(text, size);
+  char *result = calloc(size + 1, 1);
   if (!result)
     gmprt_nats_raise_no_memory(L);
-  return result;
+  return memcpy(result, text, size);
 }
 
 /* The library ignores the scheme, so tls:// must be made to insist on TLS here. */
@@ -116,8 +115,8 @@ static void add_server(lua_State *L, dialing *self, const char *text, size_t siz
   char *url = self->servers[self->server_count++] = copy(L, text, size);
   if (url[size - 1] == '/')
     url[size - 1] = '\0';
-  bool is_tls = strncasecmp(url, "tls://", 6) == 0;
-  luaL_argcheck(L, is_tls || strncasecmp(url, "nats://", 7) == 0 || !strstr(url, "://"), 1,
+  bool is_tls = gmprt_nats_starts_with(url, "tls://");
+  luaL_argcheck(L, is_tls || gmprt_nats_starts_with(url, "nats://") || !strstr(url, "://"), 1,
                 "a URL's scheme must be nats:// or tls://");
   self->is_secure |= is_tls;
 }

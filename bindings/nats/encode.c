@@ -4,8 +4,8 @@
  * on size also bounds its time, however often a table is shared within the value.
  */
 #include <msgpack/pack.h>
-#include <string.h>
 
+#include "base/buffer.h"
 #include "format.h"
 
 typedef enum refusal { ACCEPTED, BAD_VALUE, BAD_KEY, TOO_DEEP, TOO_LARGE, NO_MEMORY } refusal;
@@ -13,8 +13,8 @@ typedef enum refusal { ACCEPTED, BAD_VALUE, BAD_KEY, TOO_DEEP, TOO_LARGE, NO_MEM
 typedef struct encoder {
   lua_State *L;
   gmprt_nats_payload *out;
-  char *bytes;
-  size_t size, capacity, max_size;
+  gmprt_buffer buffer; /* Its bytes are `out->room` until they outgrow it. */
+  size_t max_size;
   refusal refusal;
   int refused_type;
 } encoder;
@@ -25,27 +25,25 @@ static bool refuse(encoder *self, refusal why, int type) {
   return false;
 }
 
-static __attribute__((noinline)) bool grow(encoder *self, size_t needed) {
-  if (needed > self->max_size)
+static GMPRT_NOINLINE bool grow(encoder *self, size_t more) {
+  if (more > self->max_size - self->buffer.end)
     return refuse(self, TOO_LARGE, 0);
-  size_t capacity = needed < self->max_size / 2 ? 2 * needed : self->max_size;
-  char *bytes = realloc(self->out->spill, capacity);
-  if (!bytes)
+  self->buffer.bytes = self->out->spill;
+  if (!gmprt_buffer_reserve(&self->buffer, more, self->max_size))
     return refuse(self, NO_MEMORY, 0);
   if (!self->out->spill)
-    memcpy(bytes, self->bytes, self->size);
-  self->out->spill = self->bytes = bytes;
-  self->capacity = capacity;
+    memcpy(self->buffer.bytes, self->out->room, self->buffer.end);
+  self->out->spill = self->buffer.bytes;
   return true;
 }
 
 static inline __attribute__((always_inline)) int append(void *context, const char *bytes,
                                                         size_t size) {
   encoder *self = context;
-  if (size > self->capacity - self->size && !grow(self, self->size + size))
+  if (size > self->buffer.room - self->buffer.end && !grow(self, size))
     return -1;
-  memcpy(self->bytes + self->size, bytes, size);
-  self->size += size;
+  memcpy(self->buffer.bytes + self->buffer.end, bytes, size);
+  self->buffer.end += size;
   return 0;
 }
 
@@ -148,7 +146,7 @@ static inline int keep_header(void *context, const char *bytes, size_t size) {
 static bool write_map_header(encoder *self, size_t start, size_t count) {
   header made;
   msgpack_packer packer = {&made, keep_header};
-  size_t contents = self->size - start - 1;
+  size_t contents = self->buffer.end - start - 1;
   if (count > 0)
     msgpack_pack_map(&packer, count);
   else
@@ -156,16 +154,16 @@ static bool write_map_header(encoder *self, size_t start, size_t count) {
   if (made.size > 1) {
     if (append(self, made.bytes, made.size - 1))
       return false;
-    memmove(self->bytes + start + made.size, self->bytes + start + 1, contents);
-    memcpy(self->bytes + start, made.bytes, made.size);
+    memmove(self->buffer.bytes + start + made.size, self->buffer.bytes + start + 1, contents);
+    memcpy(self->buffer.bytes + start, made.bytes, made.size);
   }
-  self->bytes[start] = made.bytes[0];
+  self->buffer.bytes[start] = made.bytes[0];
   return true;
 }
 
 static bool write_map(encoder *self, int index, int depth) {
   lua_State *L = self->L;
-  size_t start = self->size, count = 0;
+  size_t start = self->buffer.end, count = 0;
   if (append(self, "", 1))
     return false;
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++) {
@@ -178,7 +176,7 @@ static bool write_map(encoder *self, int index, int depth) {
   return write_map_header(self, start, count);
 }
 
-static __attribute__((flatten)) bool write_table(encoder *self, int index, int depth) {
+static GMPRT_HOT bool write_table(encoder *self, int index, int depth) {
   if (depth > GMPRT_NATS_MAX_DEPTH)
     return refuse(self, TOO_DEEP, 0);
   if (depth > 1 && !lua_checkstack(self->L, 2))
@@ -212,19 +210,19 @@ static bool borrow_string(encoder *self, int index) {
     luaL_argerror(self->L, index,
                   lua_pushfstring(self->L, "a raw message must be a string, not a %s",
                                   luaL_typename(self->L, index)));
-  self->bytes = (char *)lua_tolstring(self->L, index, &self->size);
-  return self->size <= self->max_size || refuse(self, TOO_LARGE, 0);
+  self->buffer.bytes = (char *)lua_tolstring(self->L, index, &self->buffer.end);
+  return self->buffer.end <= self->max_size || refuse(self, TOO_LARGE, 0);
 }
 
 void gmprt_nats_encode(lua_State *L, int index, gmprt_nats_format format, gmprt_nats_payload *out) {
   size_t capacity = format.max_size < sizeof out->room ? format.max_size : sizeof out->room;
-  encoder self = {L, out, out->room, 0, capacity, format.max_size, ACCEPTED, 0};
+  encoder self = {L, out, {.bytes = out->room, .room = capacity}, format.max_size, ACCEPTED, 0};
   int top = lua_gettop(L);
   out->spill = NULL;
   if (format.is_raw ? borrow_string(&self, index)
                     : write_value(&self, index, lua_type(L, index), 0)) {
-    out->bytes = self.bytes;
-    out->size = self.size;
+    out->bytes = self.buffer.bytes;
+    out->size = self.buffer.end;
     return;
   }
   free(out->spill);

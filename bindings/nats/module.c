@@ -2,8 +2,7 @@
 #include "client.h"
 
 static void push_connection(lua_State *L, void *connection) {
-  void **handle = gmprt_nats_push_handle(L, &gmprt_nats_connection_type);
-  *handle = gmprt_nats_retain(connection);
+  gmprt_nats_push_object(L, &gmprt_nats_connection_type, connection);
 }
 
 const gmprt_lua_type gmprt_nats_connection_type = {

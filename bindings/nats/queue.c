@@ -16,8 +16,8 @@ typedef struct queue {
   gmprt_nats_object object;
   gmprt_nats_connection *connection;
   gmprt_nats_settings settings; /* Fixed once Lua has the queue. */
-  pthread_mutex_t lock;
-  gmprt_chan *jobs; /* The lock. A reference to the latest channel, or NULL. */
+  gmprt_thread_mutex lock;
+  gmprt_chan *chan; /* The lock. A reference to the latest channel, or NULL. */
   atomic_bool is_closed;
 } queue;
 
@@ -26,34 +26,32 @@ static const gmprt_lua_type queue_type = {"gmp.nats.queue", GMPRT_NATS_MODULE, g
                                           push_queue, gmprt_nats_release};
 
 static void push_queue(lua_State *L, void *self) {
-  void **handle = gmprt_nats_push_handle(L, &queue_type);
-  *handle = gmprt_nats_retain(self);
+  gmprt_nats_push_object(L, &queue_type, self);
 }
 
 static void destroy(void *object) {
   queue *self = object;
-  if (self->jobs)
-    gmprt_release(self->jobs);
+  if (self->chan)
+    gmprt_release(self->chan);
   gmprt_nats_release(self->connection);
-  pthread_mutex_destroy(&self->lock);
   free(self);
 }
 
-/* Management, in jobs */
+/* Management blocks, so it goes through gmprt_lua_run_job. */
 
-typedef struct errand {
+typedef struct management {
   queue *queue;
   gmprt_nats_operation *operation;
   gmprt_nats_attempt attempt;
   natsStatus status;
   gmprt_nats_reason reason;
-} errand;
+} management;
 
-static void run_errand(void *data) {
-  errand *self = data;
+static void run_management(void *data) {
+  management *self = data;
   self->attempt.connection = self->queue->connection;
   self->attempt.settings = &self->queue->settings;
-  self->status = gmprt_nats_persist(self->operation, &self->attempt, self->queue->settings.timeout);
+  self->status = gmprt_nats_retry(self->operation, &self->attempt, self->queue->settings.timeout);
   if (self->attempt.code == JSNotEnabledErr)
     self->reason = (gmprt_nats_reason){"the server does not have JetStream enabled"};
   else if (self->status == NATS_NOT_FOUND)
@@ -63,7 +61,7 @@ static void run_errand(void *data) {
 }
 
 static int push_outcome(lua_State *L, void *data) {
-  errand *self = data;
+  management *self = data;
   if (self->status != NATS_OK)
     return gmprt_nats_fail(L, self->reason.text);
   if (self->operation == gmprt_nats_create)
@@ -75,15 +73,15 @@ static int push_outcome(lua_State *L, void *data) {
   return 1;
 }
 
-static void clean_errand(void *data) { gmprt_nats_release(((errand *)data)->queue); }
+static void clean_management(void *data) { gmprt_nats_release(((management *)data)->queue); }
 
 static int manage(lua_State *L, queue *self, gmprt_nats_operation *operation) {
-  static const gmprt_lua_job_type type = {sizeof(errand), run_errand, push_outcome, clean_errand};
+  static const gmprt_lua_job_type type = {sizeof(management), run_management, push_outcome, clean_management};
   if (self->connection->is_closing)
     return gmprt_nats_fail(L, "closed");
-  errand *job = gmprt_lua_new_job(L, &type);
-  job->queue = gmprt_nats_retain(self);
-  job->operation = operation;
+  management *call = gmprt_lua_new_job(L, &type);
+  call->queue = gmprt_nats_retain(self);
+  call->operation = operation;
   return gmprt_lua_run_job(L, -1, self->settings.timeout);
 }
 
@@ -121,7 +119,7 @@ int gmprt_nats_queue_open(lua_State *L) {
     gmprt_nats_raise_no_memory(L);
   self->connection = gmprt_nats_retain(connection);
   self->settings = settings;
-  pthread_mutex_init(&self->lock, NULL);
+  self->lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
   return manage(L, self, gmprt_nats_create);
 }
 
@@ -139,7 +137,7 @@ void gmprt_nats_on_stored(jsCtx *jetstream, natsMsg *message, jsPubAck *stored, 
   uint64_t id = token ? gmprt_nats_id_of(token) : 0;
   bool is_unanswered = stored ? !gmprt_nats_is_stored(stored)
                               : error->ErrCode != JSInsufficientResourcesErr &&
-                                    gmprt_nats_is_passing(error->Err, error->ErrCode);
+                                    gmprt_nats_is_transient(error->Err, error->ErrCode);
   if (is_unanswered) {
     gmprt_nats_resend(id, message);
     return;
@@ -157,8 +155,8 @@ static natsStatus send_put(gmprt_nats_connection *connection, gmprt_nats_order *
   jsPubOptions_Init(&options);
   options.MsgId = token.text;
   options.MaxWait = PUT_WAIT_MILLISECONDS;
-  natsStatus status = js_PublishMsgAsync(connection->jetstream, &order->message, &options);
-  if (status == NATS_OK || !gmprt_nats_is_passing(status, 0))
+  natsStatus status = js_PublishMsgAsync(connection->library.jetstream, &order->message, &options);
+  if (status == NATS_OK || !gmprt_nats_is_transient(status, 0))
     return status;
   gmprt_nats_resend(order->id, order->message);
   order->message = NULL;
@@ -181,20 +179,20 @@ static int put(lua_State *L) {
 
 /* Returns a reference to the channel that is in use, which `candidate` becomes if there is none. */
 static gmprt_chan *choose_chan(queue *self, gmprt_chan *candidate, bool *has_thread) {
-  pthread_mutex_lock(&self->lock);
-  gmprt_chan *old = self->jobs;
+  gmprt_thread_lock(&self->lock);
+  gmprt_chan *old = self->chan;
   bool is_spent = !old || !gmprt_nats_source_of(old)->is_running;
   if (is_spent && candidate) {
-    gmprt_retain(self->jobs = candidate);
+    gmprt_retain(self->chan = candidate);
     if (self->is_closed)
       gmprt_chan_close(candidate);
     else
-      *has_thread = gmprt_nats_start_feeder(candidate);
+      *has_thread = gmprt_nats_start_fetcher(candidate);
   }
   gmprt_chan *chosen = is_spent ? candidate : old;
   if (chosen)
     gmprt_retain(chosen);
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
   if (is_spent && candidate && old)
     gmprt_release(old);
   return chosen;
@@ -206,7 +204,7 @@ static int chan(lua_State *L) {
   gmprt_value value;
   gmprt_chan *chosen = choose_chan(self, NULL, &has_thread);
   if (!chosen)
-    chosen = choose_chan(self, gmprt_nats_push_feeder(L, self->connection, &self->settings),
+    chosen = choose_chan(self, gmprt_nats_push_fetcher(L, self->connection, &self->settings),
                          &has_thread);
   if (gmprt_nats_make_chan_value(chosen, &value) != GMPRT_OK)
     gmprt_nats_raise_no_memory(L);
@@ -216,11 +214,11 @@ static int chan(lua_State *L) {
 
 static int close_queue(lua_State *L) {
   queue *self = gmprt_nats_check(L, 1, &queue_type);
-  pthread_mutex_lock(&self->lock);
+  gmprt_thread_lock(&self->lock);
   self->is_closed = true;
-  if (self->jobs)
-    gmprt_nats_stop_source(gmprt_nats_source_of(self->jobs));
-  pthread_mutex_unlock(&self->lock);
+  if (self->chan)
+    gmprt_nats_stop_source(gmprt_nats_source_of(self->chan));
+  gmprt_thread_unlock(&self->lock);
   return 0;
 }
 

@@ -1,6 +1,6 @@
 /* queue.h: durable work queues.
  *
- * A queue is a JetStream stream with work-queue retention, and one pull consumer that all workers
+ * A queue is a JetStream stream with work-queue retention, and one pull consumer that all receivers
  * share. Their names are part of the stored format.
  */
 #ifndef GMPRT_NATS_QUEUE_H
@@ -22,8 +22,8 @@ typedef struct gmprt_nats_settings {
   gmprt_time ack_wait, timeout;
   int replicas; /* 0: three in a cluster, and one on a lone server. */
   size_t prefetch;
-  int64_t max_batch,
-      max_expires; /* The consumer's limits on one fetch, or 0. A feeder's thread's. */
+  /* The consumer's limits on one fetch, or 0. A fetcher's thread updates its own copy. */
+  int64_t max_batch, max_expires;
 } gmprt_nats_settings;
 
 /* stream.c. These block their thread. */
@@ -50,27 +50,27 @@ gmprt_nats_operation gmprt_nats_create, gmprt_nats_count, gmprt_nats_delete;
  * NATS_NOT_FOUND if the stream is missing. */
 gmprt_nats_operation gmprt_nats_check_consumer;
 
-/* Copies a job to the queue NAME.rejected. */
+/* Copies a message to the queue NAME.rejected. */
 gmprt_nats_operation gmprt_nats_set_aside;
 
 /* From 2.10.14 on, a leader calls a message a duplicate, with the sequence 0, while the first copy
  * still waits for a quorum that may never come. */
 static inline bool gmprt_nats_is_stored(const jsPubAck *answer) { return answer->Sequence > 0; }
 
-bool gmprt_nats_is_passing(natsStatus status, jsErrCode code);
+bool gmprt_nats_is_transient(natsStatus status, jsErrCode code);
 
-/* Repeats an operation while its failures may pass, for up to `timeout`. */
-natsStatus gmprt_nats_persist(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
+/* Repeats an operation while its failures are transient, for up to `timeout`. */
+natsStatus gmprt_nats_retry(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
                               gmprt_time timeout);
 
-/* pool_worker.c */
+/* fetcher.c */
 
-/* Pushes a channel of jobs, and returns it. Nothing is fetched until it has been started. */
-gmprt_chan *gmprt_nats_push_feeder(lua_State *L, gmprt_nats_connection *connection,
+/* Pushes a channel of deliveries, and returns it. Nothing is fetched until it has been started. */
+gmprt_chan *gmprt_nats_push_fetcher(lua_State *L, gmprt_nats_connection *connection,
                                    const gmprt_nats_settings *settings);
 
 /* Returns false, with the channel closed, if there is no thread for it. */
-bool gmprt_nats_start_feeder(gmprt_chan *chan);
+bool gmprt_nats_start_fetcher(gmprt_chan *chan);
 
 static inline gmprt_nats_source *gmprt_nats_source_of(gmprt_chan *chan) {
   return *(gmprt_nats_source **)gmprt_lua_chan_data(chan);

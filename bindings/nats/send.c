@@ -137,7 +137,7 @@ void gmprt_nats_on_reply(natsConnection *client, natsSubscription *replies, nats
 
 static natsStatus send_request(gmprt_nats_connection *connection, gmprt_nats_order *order) {
   const natsMsg *message = order->message;
-  return natsConnection_PublishRequest(connection->client, natsMsg_GetSubject(message),
+  return natsConnection_PublishRequest(connection->library.client, natsMsg_GetSubject(message),
                                        gmprt_nats_token_of(connection, order->id).text,
                                        natsMsg_GetData(message), natsMsg_GetDataLength(message));
 }
@@ -157,7 +157,7 @@ int gmprt_nats_request(lua_State *L) {
 
 static natsStatus send_flush(gmprt_nats_connection *connection, gmprt_nats_order *order) {
   natsStatus status =
-      natsConnection_FlushTimeout(connection->client, gmprt_nats_milliseconds(connection->timeout));
+      natsConnection_FlushTimeout(connection->library.client, gmprt_nats_milliseconds(connection->timeout));
   if (status == NATS_OK)
     gmprt_nats_complete(order->id, gmprt_boolean(true));
   return status;

@@ -1,4 +1,4 @@
-/* source.c: what subscriptions and feeders have in common: a channel, which closes when the user or
+/* source.c: what subscriptions and fetchers have in common: a channel, which closes when the user or
  * the connection stops them.
  *
  * Invariant: a running source and its channel keep each other alive. Stopping ends that.
@@ -34,30 +34,35 @@ gmprt_status gmprt_nats_make_chan_value(gmprt_chan *chan, gmprt_value *out) {
 bool gmprt_nats_start_source(gmprt_nats_source *source, void (*stop)(void *source)) {
   gmprt_nats_connection *connection = source->connection;
   source->stop = stop;
-  pthread_mutex_lock(&connection->lock);
+  gmprt_thread_lock(&connection->lock);
   bool starts = !connection->is_closing;
   if (starts) {
     source->is_running = true;
     gmprt_lua_hold_chan(source->chan);
     gmprt_nats_retain(source);
-    LIST_INSERT_HEAD(&connection->sources, source, sibling);
+    gmprt_list_insert_after(&connection->sources, &source->link);
   }
-  pthread_mutex_unlock(&connection->lock);
+  gmprt_thread_unlock(&connection->lock);
   if (!starts)
     gmprt_chan_close(source->chan);
   return starts;
 }
 
+static gmprt_nats_source *source_of(gmprt_link *link) {
+  return gmprt_container_of(link, gmprt_nats_source, link);
+}
+
 /* Stops `source`, or any one if that is NULL. Returns whether there was one to stop. */
 static bool stop_one(gmprt_nats_connection *connection, gmprt_nats_source *source) {
-  pthread_mutex_lock(&connection->lock);
-  source = source ? source : LIST_FIRST(&connection->sources);
+  gmprt_thread_lock(&connection->lock);
+  if (!source && !gmprt_list_is_empty(&connection->sources))
+    source = source_of(connection->sources.next);
   bool stops = source && source->is_running;
   if (stops) {
     source->is_running = false;
-    LIST_REMOVE(source, sibling);
+    gmprt_list_remove(&source->link);
   }
-  pthread_mutex_unlock(&connection->lock);
+  gmprt_thread_unlock(&connection->lock);
   if (!stops)
     return false;
   gmprt_chan_close(source->chan);
@@ -76,22 +81,23 @@ void gmprt_nats_stop_sources(gmprt_nats_connection *connection) {
 
 /* Returns a reference to a source that has yet to resume, or NULL. */
 static gmprt_nats_source *next_to_resume(gmprt_nats_connection *connection) {
-  pthread_mutex_lock(&connection->lock);
-  gmprt_nats_source *source = LIST_FIRST(&connection->sources);
-  while (source && !source->must_resume)
-    source = LIST_NEXT(source, sibling);
-  if (source)
-    gmprt_nats_retain(source);
-  pthread_mutex_unlock(&connection->lock);
+  gmprt_thread_lock(&connection->lock);
+  gmprt_nats_source *source = NULL;
+  gmprt_list_each(link, &connection->sources) {
+    if (source_of(link)->must_resume) {
+      source = gmprt_nats_retain(source_of(link));
+      break;
+    }
+  }
+  gmprt_thread_unlock(&connection->lock);
   return source;
 }
 
 void gmprt_nats_resume_sources(gmprt_nats_connection *connection) {
-  gmprt_nats_source *source;
-  pthread_mutex_lock(&connection->lock);
-  LIST_FOREACH(source, &connection->sources, sibling) { source->must_resume = source->resume; }
-  pthread_mutex_unlock(&connection->lock);
-  while ((source = next_to_resume(connection))) {
+  gmprt_thread_lock(&connection->lock);
+  gmprt_list_each(link, &connection->sources) { source_of(link)->must_resume = source_of(link)->resume; }
+  gmprt_thread_unlock(&connection->lock);
+  for (gmprt_nats_source *source; (source = next_to_resume(connection));) {
     source->must_resume = false;
     source->resume(source);
     gmprt_nats_release(source);
@@ -99,10 +105,9 @@ void gmprt_nats_resume_sources(gmprt_nats_connection *connection) {
 }
 
 int gmprt_nats_count_sources(gmprt_nats_connection *connection) {
-  gmprt_nats_source *source;
-  pthread_mutex_lock(&connection->lock);
-  int count = connection->feeders;
-  LIST_FOREACH(source, &connection->sources, sibling) { count += source->resume != NULL; }
-  pthread_mutex_unlock(&connection->lock);
+  gmprt_thread_lock(&connection->lock);
+  int count = connection->fetchers;
+  gmprt_list_each(link, &connection->sources) { count += source_of(link)->resume != NULL; }
+  gmprt_thread_unlock(&connection->lock);
   return count;
 }

@@ -1,4 +1,4 @@
-/* stream.c: what a queue asks of JetStream's management, from a job's or a feeder's thread. */
+/* stream.c: what a queue asks of JetStream's management, on a thread that may block. */
 #include <string.h>
 
 #include "queue.h"
@@ -7,7 +7,7 @@
 #define ATTEMPT_TIME (2 * GMPRT_SECOND)
 #define PAUSE_TIME (100 * GMPRT_MILLISECOND)
 
-enum { CLUSTER_REPLICAS = 3, MOST_WAITING_WORKERS = 1 << 16, MOST_OPEN_JOBS = 1 << 30 };
+enum { CLUSTER_REPLICAS = 3, MOST_WAITING_FETCHES = 1 << 16, MOST_UNACKED = 1 << 30 };
 enum { MOST_PASSES = 8 }; /* Of upgrade_stream, which needs four if nothing fails. */
 
 /* Error codes of nats-server 2.11, which older releases of nats.c do not name. */
@@ -47,16 +47,16 @@ static natsStatus store(gmprt_nats_attempt *self, const gmprt_nats_names *names,
   options.MsgId = id;
   natsStatus status = js_Publish(&answer, self->jetstream, names->subject, natsMsg_GetData(message),
                                  natsMsg_GetDataLength(message), &options, &self->code);
+  /* The library blames a lack of JetStream, but the stream only lacks a leader. */
   if (status == NATS_NO_RESPONDERS)
-    self->code =
-        0; /* The library blames a lack of JetStream, but the stream only lacks a leader. */
+    self->code = 0;
   if (status == NATS_OK && !gmprt_nats_is_stored(answer))
     status = NATS_TIMEOUT;
   jsPubAck_Destroy(answer);
   return status;
 }
 
-/* A full stream refuses new jobs, where by default it would drop old ones. */
+/* A full stream refuses new messages, where by default it would drop old ones. */
 static natsStatus add_stream(gmprt_nats_attempt *self, const gmprt_nats_names *names, int replicas,
                              jsStreamInfo **info) {
   jsStreamConfig config;
@@ -88,24 +88,24 @@ static natsStatus find_or_add_stream(gmprt_nats_attempt *self, const gmprt_nats_
 }
 
 /* Version 1 of the stored format kept percent signs in a stream's name, so its consumer cannot
- * work. Its jobs are moved without one. Each step may be repeated, or be taken by two processes at
+ * work. Its messages are moved without one. Each step may be repeated, or be taken by two processes at
  * once. */
 
-static natsStatus move_job(gmprt_nats_attempt *self, const gmprt_nats_names *names,
+static natsStatus move_message(gmprt_nats_attempt *self, const gmprt_nats_names *names,
                            const jsStreamInfo *old, uint64_t sequence) {
-  natsMsg *job = NULL;
+  natsMsg *message = NULL;
   char id[48];
   (void)snprintf(id, sizeof id, "%" PRId64 ".%" PRIu64, old->Created, sequence);
   const char *from = old->Config->Name;
-  natsStatus status = js_GetMsg(&job, self->jetstream, from, sequence, &self->options, &self->code);
+  natsStatus status = js_GetMsg(&message, self->jetstream, from, sequence, &self->options, &self->code);
   if (status == NATS_OK)
-    status = store(self, names, job, id);
-  if (status == NATS_MAX_PAYLOAD) /* Another service's job may leave no room for a header. */
-    status = store(self, names, job, NULL);
-  /* This fails if another process was first. A job that stays is found by the next pass. */
+    status = store(self, names, message, id);
+  if (status == NATS_MAX_PAYLOAD) /* Another service's message may leave no room for a header. */
+    status = store(self, names, message, NULL);
+  /* This fails if another process was first. A message that stays is found by the next pass. */
   if (status == NATS_OK)
     js_DeleteMsg(self->jetstream, from, sequence, &self->options, NULL);
-  natsMsg_Destroy(job);
+  natsMsg_Destroy(message);
   return status == NATS_NOT_FOUND ? NATS_OK : status;
 }
 
@@ -129,7 +129,7 @@ static natsStatus inherit_settings(gmprt_nats_attempt *self, const jsStreamConfi
 }
 
 /* One pass. The old stream is deleted only if it was seen empty after it had lost its subject. */
-static natsStatus move_jobs(gmprt_nats_attempt *self, const gmprt_nats_names *names,
+static natsStatus move_messages(gmprt_nats_attempt *self, const gmprt_nats_names *names,
                             const jsStreamInfo *old) {
   const jsStreamConfig *config = old->Config;
   if (config->SubjectsLen != 1 || strcmp(config->Subjects[0], config->Name) != 0)
@@ -140,7 +140,7 @@ static natsStatus move_jobs(gmprt_nats_attempt *self, const gmprt_nats_names *na
   if (status == NATS_OK && old->State.Msgs == 0)
     return js_DeleteStream(self->jetstream, config->Name, &self->options, &self->code);
   for (uint64_t at = old->State.FirstSeq; status == NATS_OK && at <= old->State.LastSeq; at++)
-    status = move_job(self, names, old, at);
+    status = move_message(self, names, old, at);
   return status;
 }
 
@@ -153,7 +153,7 @@ static natsStatus upgrade_stream(gmprt_nats_attempt *self, const gmprt_nats_name
     jsStreamInfo *old = NULL;
     status = js_GetStreamInfo(&old, self->jetstream, old_name, &self->options, &self->code);
     if (status == NATS_OK)
-      status = move_jobs(self, names, old);
+      status = move_messages(self, names, old);
     jsStreamInfo_Destroy(old);
   }
   return status == NATS_NOT_FOUND ? NATS_OK : status == NATS_OK ? NATS_TIMEOUT : status;
@@ -164,10 +164,10 @@ static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names
   return status == NATS_OK ? find_or_add_stream(self, names) : status;
 }
 
-/* Each worker bounds its own share of the open jobs. Under the server's default of 1,000 for all,
+/* Each fetcher bounds its own share of the open messages. Under the server's default of 1,000 for all,
  * that many delayed retries would stop the queue. 0 asks for the default, or the operator's limit.
  */
-static natsStatus add_consumer(gmprt_nats_attempt *self, int most_open_jobs,
+static natsStatus add_consumer(gmprt_nats_attempt *self, int most_unacked,
                                jsConsumerInfo **info) {
   jsConsumerConfig config;
   jsConsumerConfig_Init(&config);
@@ -176,8 +176,8 @@ static natsStatus add_consumer(gmprt_nats_attempt *self, int most_open_jobs,
   config.AckPolicy = js_AckExplicit;
   config.ReplayPolicy = js_ReplayInstant;
   config.AckWait = self->settings->ack_wait ? self->settings->ack_wait : DEFAULT_ACK_WAIT;
-  config.MaxAckPending = most_open_jobs;
-  config.MaxWaiting = MOST_WAITING_WORKERS;
+  config.MaxAckPending = most_unacked;
+  config.MaxWaiting = MOST_WAITING_FETCHES;
   return js_AddConsumer(info, self->jetstream, self->settings->names.stream, &config,
                         &self->options, &self->code);
 }
@@ -187,7 +187,7 @@ static natsStatus find_or_add_consumer(gmprt_nats_attempt *self, jsConsumerInfo 
                                          GMPRT_NATS_CONSUMER, &self->options, &self->code);
   self->result = status == NATS_NOT_FOUND;
   if (status == NATS_NOT_FOUND)
-    status = add_consumer(self, MOST_OPEN_JOBS, info);
+    status = add_consumer(self, MOST_UNACKED, info);
   if (status != NATS_OK && self->code == JSConsumerMaxPendingAckExcessErr)
     status = add_consumer(self, 0, info);
   if (status == NATS_OK) {
@@ -250,7 +250,7 @@ natsStatus gmprt_nats_set_aside(gmprt_nats_attempt *self) {
 
 /* These come while a cluster is busy or chooses a leader, or two processes create the same queue.
  */
-bool gmprt_nats_is_passing(natsStatus status, jsErrCode code) {
+bool gmprt_nats_is_transient(natsStatus status, jsErrCode code) {
   switch ((int)code) {
   case DUPLICATE_IN_PROCESS:
   case TOO_MANY_REQUESTS:
@@ -264,8 +264,8 @@ bool gmprt_nats_is_passing(natsStatus status, jsErrCode code) {
   case JSStreamNameExistErr:
   case JSConsumerNameExistErr:
     return true;
-  case JSStreamNotFoundErr: /* Asked for a consumer, by a node that has yet to hear of the stream.
-                             */
+  case JSStreamNotFoundErr:
+    /* A node that is asked for a consumer may have yet to hear of the stream. */
     return status != NATS_NOT_FOUND;
   default:
     return status == NATS_TIMEOUT || status == NATS_NO_RESPONDERS || status == NATS_IO_ERROR ||
@@ -273,13 +273,13 @@ bool gmprt_nats_is_passing(natsStatus status, jsErrCode code) {
   }
 }
 
-natsStatus gmprt_nats_persist(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
+natsStatus gmprt_nats_retry(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
                               gmprt_time timeout) {
   gmprt_time deadline = gmprt_nats_after(timeout);
   for (;; nats_Sleep(PAUSE_TIME / GMPRT_MILLISECOND)) {
     jsOptions_Init(&attempt->options);
     attempt->options.Wait =
-        gmprt_nats_milliseconds(gmprt_nats_least(deadline - gmprt_nats_now(), ATTEMPT_TIME));
+        gmprt_nats_milliseconds(gmprt_earlier(deadline - gmprt_clock(), ATTEMPT_TIME));
     attempt->code = 0;
     natsStatus status = gmprt_nats_new_context(attempt->connection, &attempt->jetstream);
     if (status != NATS_OK)
@@ -287,8 +287,8 @@ natsStatus gmprt_nats_persist(gmprt_nats_operation *operation, gmprt_nats_attemp
     status = operation(attempt);
     jsCtx_Destroy(attempt->jetstream);
     if (status == NATS_OK || attempt->code == JSNotEnabledErr ||
-        !gmprt_nats_is_passing(status, attempt->code) || attempt->connection->is_closing ||
-        gmprt_nats_now() > deadline - 2 * PAUSE_TIME)
+        !gmprt_nats_is_transient(status, attempt->code) || attempt->connection->is_closing ||
+        gmprt_clock() > deadline - 2 * PAUSE_TIME)
       return status;
   }
 }

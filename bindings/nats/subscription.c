@@ -23,7 +23,7 @@ enum {
 
 #define LIMIT_TIME (60 * GMPRT_SECOND)
 
-enum { PAGE_ROOM = 16 << 10, LARGE_MESSAGE = PAGE_ROOM / 8, CACHE_LINE = 64 };
+enum { PAGE_ROOM = 16 << 10, LARGE_MESSAGE = PAGE_ROOM / 8 };
 
 typedef struct page page;
 
@@ -36,7 +36,7 @@ typedef struct subscription {
   atomic_bool has_thread;    /* True until the delivering thread is done with its fields. */
   atomic_llong missed, rejected;
   atomic_size_t bytes_out; /* Of the messages that have left the channel. */
-  char apart[CACHE_LINE];
+  char padding[GMPRT_CACHE_LINE];
 
   /* The delivering thread's. */
   page *page;
@@ -64,8 +64,7 @@ static const gmprt_lua_type requester_type = {"gmp.nats.requester", GMPRT_NATS_M
                                               gmprt_nats_pack, push_requester, gmprt_nats_release};
 
 static void push_requester(lua_State *L, void *self) {
-  void **handle = gmprt_nats_push_handle(L, &requester_type);
-  *handle = gmprt_nats_retain(self);
+  gmprt_nats_push_object(L, &requester_type, self);
 }
 
 static void destroy_requester(void *self) {
@@ -101,7 +100,7 @@ static const luaL_Reg message_methods[] = {{"reply", reply}, {NULL, NULL}};
 struct page {
   subscription *owner;
   atomic_long unread; /* Counts down from 0. Sealing adds the messages, so it ends at 0 again. */
-  char apart[CACHE_LINE];
+  char padding[GMPRT_CACHE_LINE];
   size_t used; /* This and `count` are the delivering thread's. */
   long count;
   uint64_t room[];
@@ -155,9 +154,9 @@ static void push_message(lua_State *L, void *payload) {
   const message *self = payload;
   const subscription *owner = self->page->owner;
   const char *subject = self->bytes + self->size;
-  __builtin_prefetch(subject + 3 * CACHE_LINE); /* The next ones, which another core wrote. */
-  __builtin_prefetch(subject + 4 * CACHE_LINE);
-  __builtin_prefetch(subject + 5 * CACHE_LINE);
+  __builtin_prefetch(subject + 3 * GMPRT_CACHE_LINE); /* The next ones, which another core wrote. */
+  __builtin_prefetch(subject + 4 * GMPRT_CACHE_LINE);
+  __builtin_prefetch(subject + 5 * GMPRT_CACHE_LINE);
   gmprt_nats_push_instance(L, message_methods, 2);
   lua_pushlstring(L, subject, self->subject_size);
   lua_setfield(L, -2, "subject");
@@ -185,7 +184,7 @@ static const gmprt_lua_type message_type = {"message", NULL, NULL, push_message,
 
 /* Reports wait in memory for the main heap, so a flood of them is thinned out. */
 static bool may_report(subscription *self) {
-  if (gmprt_nats_now() >= self->reports_until) {
+  if (gmprt_clock() >= self->reports_until) {
     self->reports_until = gmprt_nats_after(GMPRT_SECOND);
     self->reports = 0;
   }
@@ -194,7 +193,7 @@ static bool may_report(subscription *self) {
 
 static void miss(subscription *self, int64_t count) {
   self->missed += count;
-  if (self->gap == 0 && self->reports_until <= gmprt_nats_now() && may_report(self))
+  if (self->gap == 0 && self->reports_until <= gmprt_clock() && may_report(self))
     gmprt_nats_report(self->source.connection,
                       "the subscriber to '%s' is too slow, and is missing messages: %lld so far",
                       self->subject, (long long)self->missed);
@@ -222,8 +221,10 @@ static gmprt_status offer(subscription *self, const natsMsg *original) {
     return GMPRT_NOMEM;
   message *copy = (message *)((char *)home->room + home->used);
   *copy = (message){.page = home, self->gap, size, subject_size, reply_size};
-  char *next = size > 0 ? mempcpy(copy->bytes, bytes, size) : copy->bytes;
-  memcpy(mempcpy(next, subject, subject_size), reply_to ? reply_to : "", reply_size + 1);
+  if (size > 0)
+    memcpy(copy->bytes, bytes, size);
+  memcpy(copy->bytes + size, subject, subject_size);
+  memcpy(copy->bytes + size + subject_size, reply_to ? reply_to : "", reply_size + 1);
   gmprt_value value = gmprt_lua_wrap_object(&message_type, &copy->wrapping);
   gmprt_status status = gmprt_chan_send(self->source.chan, value, GMPRT_NOWAIT);
   if (status == GMPRT_OK) {
@@ -295,8 +296,7 @@ static natsStatus listen_to(subscription *self, natsConnection *client) {
                   : natsConnection_Subscribe(&self->library, client, self->subject, deliver, self);
   if (status != NATS_OK)
     return status;
-  /* If the connection has just closed, that thread's end cannot be seen, and this is never freed.
-   */
+  /* If the connection has just closed, end_delivery is not called and this reference leaks. */
   gmprt_retain(self->source.chan);
   self->has_thread = true;
   status = natsSubscription_SetOnCompleteCB(self->library, end_delivery, self);
@@ -330,18 +330,18 @@ static gmprt_nats_reason ask_server(subscription *self) {
   gmprt_nats_connection *connection = self->source.connection;
   gmprt_nats_reason reason = {""};
   const char *complaint;
-  forget_complaint(connection->client);
-  natsStatus status = listen_to(self, connection->client);
+  forget_complaint(connection->library.client);
+  natsStatus status = listen_to(self, connection->library.client);
   if (status == NATS_OK)
-    natsConnection_FlushTimeout(connection->client, gmprt_nats_milliseconds(connection->timeout));
+    natsConnection_FlushTimeout(connection->library.client, gmprt_nats_milliseconds(connection->timeout));
   else
     reason = gmprt_nats_explain(status);
   if (gmprt_nats_notice_overflow(connection)) {
-    connection->most_subscriptions = gmprt_nats_count_sources(connection);
-    connection->limit_expiry = gmprt_nats_after(LIMIT_TIME);
+    connection->library.most_subscriptions = gmprt_nats_count_sources(connection);
+    connection->library.limit_expiry = gmprt_nats_after(LIMIT_TIME);
     return (gmprt_nats_reason){GMPRT_NATS_NO_ROOM};
   }
-  natsConnection_GetLastError(connection->client, &complaint);
+  natsConnection_GetLastError(connection->library.client, &complaint);
   if (forbids(complaint, self->subject))
     (void)snprintf(reason.text, sizeof reason.text, "%s", complaint);
   return reason;
@@ -364,8 +364,8 @@ static void resume(void *source) {
 
 /* To be refused by the server costs a reconnection, so a limit that is known is applied here. */
 static bool is_at_limit(gmprt_nats_connection *connection) {
-  return gmprt_nats_now() < connection->limit_expiry &&
-         gmprt_nats_count_sources(connection) >= connection->most_subscriptions;
+  return gmprt_clock() < connection->library.limit_expiry &&
+         gmprt_nats_count_sources(connection) >= connection->library.most_subscriptions;
 }
 
 static natsStatus start(gmprt_nats_connection *connection, gmprt_nats_order *order) {

@@ -5,8 +5,6 @@
  * is made on our thread, during our call of the library, is the library's.
  */
 #include <openssl/ssl.h>
-#include <sys/socket.h>
-#include <sys/time.h>
 
 #include "client.h"
 
@@ -15,27 +13,35 @@ enum { MOST_EMPTY_READS = 100 };
 static _Thread_local SSL_CTX **new_context; /* Where to put it; NULL outside those calls. */
 
 /* After the handshake, nats.c 3.4 ignores its own timeout and reads in a busy loop until the server
- * greets it. Otherwise it polls between reads, so this many that find nothing mean that loop. */
+ * greets it. Otherwise it polls between reads, so this many that find nothing mean that loop, and
+ * are reported as the end of the stream. */
 static long on_socket_call(BIO *socket, int operation, const char *bytes, size_t size, int number,
                            long long_number, int result, size_t *done) {
   (void)bytes, (void)size, (void)number, (void)long_number, (void)done;
-  if (operation == (BIO_CB_READ | BIO_CB_RETURN)) {
-    intptr_t empty_reads = result > 0 ? 0 : (intptr_t)BIO_get_callback_arg(socket) + 1;
-    BIO_set_callback_arg(socket, (char *)empty_reads);
-    if (empty_reads == MOST_EMPTY_READS)
-      shutdown((int)BIO_get_fd(socket, NULL), SHUT_RDWR);
-  }
-  return result;
+  if (operation != (BIO_CB_READ | BIO_CB_RETURN))
+    return result;
+  intptr_t empty_reads = result > 0 ? 0 : (intptr_t)BIO_get_callback_arg(socket) + 1;
+  BIO_set_callback_arg(socket, (char *)empty_reads);
+  if (empty_reads < MOST_EMPTY_READS)
+    return result;
+  BIO_clear_retry_flags(socket);
+  BIO_set_flags(socket, BIO_FLAGS_IN_EOF);
+  return 0;
 }
 
-/* The socket blocks only during the handshake, so its timeouts affect nothing else. */
+/* The socket blocks only during the handshake, so its timeouts affect nothing else. OpenSSL
+ * sets them only through a datagram BIO, but the calls work on any socket. */
 static void on_progress(const SSL *ssl, int event, int result) {
-  const struct timeval limit = {.tv_sec = GMPRT_NATS_DIAL_TIME / GMPRT_SECOND};
+  struct timeval limit = {.tv_sec = GMPRT_NATS_DIAL_TIME / GMPRT_SECOND};
   (void)result;
   if (event != SSL_CB_HANDSHAKE_START)
     return;
-  setsockopt(SSL_get_fd(ssl), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-  setsockopt(SSL_get_fd(ssl), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+  BIO *socket = BIO_new_dgram(SSL_get_fd(ssl), BIO_NOCLOSE);
+  if (socket) {
+    BIO_ctrl(socket, BIO_CTRL_DGRAM_SET_RECV_TIMEOUT, 0, &limit);
+    BIO_ctrl(socket, BIO_CTRL_DGRAM_SET_SEND_TIMEOUT, 0, &limit);
+    BIO_free(socket);
+  }
   BIO_set_callback_ex(SSL_get_rbio(ssl), on_socket_call);
 }
 
@@ -53,8 +59,8 @@ static void register_callback(void) {
 }
 
 static void catch_context(SSL_CTX **place) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, register_callback);
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, register_callback);
   new_context = place;
 }
 

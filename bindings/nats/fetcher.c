@@ -1,14 +1,14 @@
-/* pool_worker.c: the thread that fills a queue's channel, and the jobs that it puts there.
+/* fetcher.c: the thread that fills a queue's channel with deliveries, which Lua calls jobs.
  *
- * A job is waiting from when it is fetched until a heap receives it or the channel drops it.
+ * A delivery is waiting from when it is fetched until a heap receives it or the channel drops it.
  *
  * Invariants:
- *   - It asks for no more jobs than the channel has room for.
- *   - A waiting job does not run out of time. While the worker shows signs of life, the job's clock
- *     is restarted; otherwise it is given back. So is a job that is dropped.
- *   - Jobs are given back only between fetches, so never to a request of our own that is ending.
- *   - A job that cannot be decoded is set aside, and never reaches the channel.
- *   - A refusal that it cannot adapt to is reported, and it goes on asking.
+ *   - The thread asks for no more than the channel has room for.
+ *   - A waiting delivery does not run out of time. While the channel is in use its ack_wait is
+ *     restarted; otherwise it is given back. So is one that is dropped.
+ *   - Deliveries are given back only between fetches, so never to an ending request of our own.
+ *   - One that cannot be decoded is set aside, and never reaches the channel.
+ *   - A refusal that the thread cannot adapt to is reported, and it goes on asking.
  */
 #include <string.h>
 
@@ -20,84 +20,81 @@
 
 enum { MOST_SET_ASIDE_ATTEMPTS = 5 };
 
-typedef struct job job;
-
-typedef struct feeder {
+typedef struct fetcher {
   gmprt_nats_source source;
   gmprt_nats_settings settings;
   natsSubscription *library;   /* The thread's. The writer drains it once the source has stopped. */
-  _Atomic gmprt_time last_use; /* When the worker last received or answered a job. */
-  gmprt_nats_reason complaint; /* The thread's. What it has reported since a fetch succeeded. */
+  _Atomic gmprt_time last_use; /* When Lua last received or answered a delivery. */
+  gmprt_nats_reason last_report; /* The thread's. What it has reported since a fetch succeeded. */
 
-  pthread_mutex_t lock;
-  pthread_cond_t has_room;
-  TAILQ_HEAD(job_list, job) waiting, dropped; /* The second has a reference to each. */
+  gmprt_thread_mutex lock;
+  gmprt_thread_cond has_room;
+  gmprt_link waiting, dropped; /* The second has a reference to each. */
   size_t waiting_count;
   bool is_fetching, has_ended;
-} feeder;
+} fetcher;
 
-struct job {
+typedef struct delivery {
   gmprt_nats_object object;
-  feeder *feeder;
+  fetcher *fetcher;
   natsMsg *message;
   lua_Integer attempt;
   atomic_bool is_received, is_settled;
   _Atomic gmprt_time started; /* When its ack_wait last began. */
-  TAILQ_ENTRY(job) sibling;   /* The feeder's lock. */
-};
+  gmprt_link link;   /* The fetcher's lock. */
+} delivery;
 
 /* Answering the server, through the writer. A record's number is one of these, or a delay in ms. */
 
 enum { ACK = -1, TOUCH = -2, TERMINATE = -3, RETRY_NOW = 0 };
 
-/* natsMsg_Ack and its kin would use the client that fetched the job, which may have been replaced.
+/* natsMsg_Ack and its kin would use the client that fetched the delivery, which may have been replaced.
  */
 static natsStatus perform_answer(gmprt_nats_connection *connection,
                                  const gmprt_nats_record *record) {
-  job *self = record->argument;
+  delivery *self = record->argument;
   static const char *const words[] = {
       [-RETRY_NOW] = "-NAK", [-ACK] = "+ACK", [-TOUCH] = "+WPI", [-TERMINATE] = "+TERM"};
   char delay[48];
   if (record->number > 0)
     (void)snprintf(delay, sizeof delay, "-NAK {\"delay\":%" PRId64 "}",
                    record->number * GMPRT_MILLISECOND);
-  pthread_mutex_lock(&connection->client_lock);
+  gmprt_thread_lock(&connection->library.lock);
   natsStatus status =
-      natsConnection_PublishString(connection->client, natsMsg_GetReply(self->message),
+      natsConnection_PublishString(connection->library.client, natsMsg_GetReply(self->message),
                                    record->number > 0 ? delay : words[-record->number]);
-  pthread_mutex_unlock(&connection->client_lock);
+  gmprt_thread_unlock(&connection->library.lock);
   gmprt_nats_release(self);
   return status;
 }
 
-/* Only a job's first verdict counts. */
-static void answer(job *self, int64_t what) {
+/* Only a delivery's first final answer counts. */
+static void answer(delivery *self, int64_t what) {
   if (what == TOUCH ? self->is_settled : atomic_exchange(&self->is_settled, true))
     return;
   if (what == TOUCH)
-    self->started = gmprt_nats_now();
-  gmprt_nats_post(self->feeder->source.connection,
+    self->started = gmprt_clock();
+  gmprt_nats_post(self->fetcher->source.connection,
                   (gmprt_nats_record){perform_answer, gmprt_nats_retain(self), .number = what});
 }
 
-/* Jobs in Lua: tables, with a handle under "receipt". */
+/* Deliveries in Lua: tables, with a handle under "receipt". */
 
 static void push_receipt(lua_State *L, void *self);
 static const gmprt_lua_type receipt_type = {"gmp.nats.receipt", GMPRT_NATS_MODULE, gmprt_nats_pack,
                                             push_receipt, gmprt_nats_release};
 
 static void push_receipt(lua_State *L, void *self) {
-  void **handle = gmprt_nats_push_handle(L, &receipt_type);
-  *handle = gmprt_nats_retain(self);
+  gmprt_nats_push_object(L, &receipt_type, self);
 }
 
 static int answer_from_lua(lua_State *L, int64_t what) {
   luaL_argexpected(L, lua_istable(L, 1) && lua_getfield(L, 1, "receipt") == LUA_TUSERDATA, 1,
                    "job");
-  job *self = gmprt_nats_check(L, -1, &receipt_type);
-  if (self->feeder->source.connection->is_closing)
+  delivery *self = gmprt_nats_check(L, -1, &receipt_type);
+  if (self->fetcher->source.connection->is_closing)
     return gmprt_nats_fail(L, "closed");
-  self->feeder->last_use = gmprt_nats_now();
+  self->fetcher->last_use = gmprt_clock();
   answer(self, what);
   lua_pushboolean(L, true);
   return 1;
@@ -111,20 +108,20 @@ static int retry(lua_State *L) {
   return answer_from_lua(L, delay > 0 ? gmprt_nats_milliseconds(delay) : RETRY_NOW);
 }
 
-static const luaL_Reg job_methods[] = {
+static const luaL_Reg delivery_methods[] = {
     {"ack", ack}, {"retry", retry}, {"touch", touch}, {NULL, NULL}};
 
 void gmprt_nats_define_jobs(lua_State *L) {
   gmprt_nats_define(L, &receipt_type, NULL);
-  gmprt_nats_define_class(L, "Job", job_methods);
+  gmprt_nats_define_class(L, "Job", delivery_methods);
 }
 
-/* Jobs in the channel */
+/* Deliveries in the channel */
 
-static void push_job(lua_State *L, void *payload) {
-  job *self = payload;
-  const gmprt_nats_settings *settings = &self->feeder->settings;
-  gmprt_nats_push_instance(L, job_methods, 3);
+static void push_delivery(lua_State *L, void *payload) {
+  delivery *self = payload;
+  const gmprt_nats_settings *settings = &self->fetcher->settings;
+  gmprt_nats_push_instance(L, delivery_methods, 3);
   gmprt_nats_decode(L, settings->format.is_raw, natsMsg_GetData(self->message),
                     (size_t)natsMsg_GetDataLength(self->message));
   lua_setfield(L, -2, "value");
@@ -133,66 +130,66 @@ static void push_job(lua_State *L, void *payload) {
   push_receipt(L, self);
   lua_setfield(L, -2, "receipt");
   self->is_received = true;
-  gmprt_time now = gmprt_nats_now();
-  self->feeder->last_use = now;
+  gmprt_time now = gmprt_clock();
+  self->fetcher->last_use = now;
   if (now - self->started > settings->ack_wait / 10)
     answer(self, TOUCH);
 }
 
-/* It waits for half the channel, so that it can fetch in batches while the worker has the rest. */
-static bool should_fetch(const feeder *self) {
+/* It waits for half the channel, so that it can fetch in batches while Lua uses the rest. */
+static bool should_fetch(const fetcher *self) {
   return self->waiting_count <= self->settings.prefetch / 2;
 }
 
 static void stop_waiting(void *payload) {
-  job *self = payload;
-  feeder *owner = self->feeder;
-  pthread_mutex_lock(&owner->lock);
-  TAILQ_REMOVE(&owner->waiting, self, sibling);
+  delivery *self = payload;
+  fetcher *owner = self->fetcher;
+  gmprt_thread_lock(&owner->lock);
+  gmprt_list_remove(&self->link);
   owner->waiting_count--;
   if (!self->is_received && owner->has_ended) {
     answer(self, RETRY_NOW);
   } else if (!self->is_received) {
     gmprt_nats_retain(self);
-    TAILQ_INSERT_TAIL(&owner->dropped, self, sibling);
+    gmprt_list_append(&owner->dropped, &self->link);
   }
   if (should_fetch(owner))
-    pthread_cond_signal(&owner->has_room);
-  pthread_mutex_unlock(&owner->lock);
+    gmprt_thread_signal(&owner->has_room);
+  gmprt_thread_unlock(&owner->lock);
   gmprt_nats_release(self);
 }
 
-static const gmprt_lua_type job_type = {"job", NULL, NULL, push_job, stop_waiting};
+static const gmprt_lua_type delivery_type = {"job", NULL, NULL, push_delivery, stop_waiting};
 
-static void destroy_job(void *object) {
-  job *self = object;
+static void destroy_delivery(void *object) {
+  delivery *self = object;
   natsMsg_Destroy(self->message);
-  gmprt_nats_release(self->feeder);
+  gmprt_nats_release(self->fetcher);
   free(self);
 }
 
-/* Takes the message. Without memory it returns NULL, and the job comes again after ack_wait. */
-static job *new_job(feeder *owner, natsMsg *message) {
-  jsMsgMetaData *facts = NULL;
-  job *self = gmprt_nats_new(sizeof *self, destroy_job);
+/* Takes the message. Without memory it returns NULL, and the delivery comes again after ack_wait. */
+static delivery *new_delivery(fetcher *owner, natsMsg *message) {
+  jsMsgMetaData *metadata = NULL;
+  delivery *self = gmprt_nats_new(sizeof *self, destroy_delivery);
   if (!self) {
     natsMsg_Destroy(message);
     return NULL;
   }
-  self->feeder = gmprt_nats_retain(owner);
+  self->fetcher = gmprt_nats_retain(owner);
   self->message = message;
-  self->started = gmprt_nats_now();
-  self->attempt = natsMsg_GetMetaData(&facts, message) ? 1 : (lua_Integer)facts->NumDelivered;
-  jsMsgMetaData_Destroy(facts);
+  self->started = gmprt_clock();
+  self->attempt = natsMsg_GetMetaData(&metadata, message) ? 1 : (lua_Integer)metadata->NumDelivered;
+  jsMsgMetaData_Destroy(metadata);
   return self;
 }
 
 /* If it cannot be copied, it is tried again a few times, and then dropped. */
-static void set_aside(feeder *self, job *bad, const char *flaw) {
+static void set_aside(fetcher *self, delivery *bad, const char *flaw) {
   gmprt_nats_connection *connection = self->source.connection;
   gmprt_nats_settings settings = self->settings;
   gmprt_nats_attempt attempt = {connection, &settings, .message = bad->message};
-  natsStatus status = gmprt_nats_persist(gmprt_nats_set_aside, &attempt, connection->timeout);
+  natsStatus status = gmprt_nats_retry(gmprt_nats_set_aside, &attempt, connection->timeout);
   const char *name = settings.names.queue;
   if (status == NATS_OK) {
     gmprt_nats_report(connection, "moved a job from the queue '%s' to '%s.rejected': %s", name,
@@ -207,7 +204,7 @@ static void set_aside(feeder *self, job *bad, const char *flaw) {
   gmprt_nats_release(bad);
 }
 
-static void offer(feeder *self, job *fetched) {
+static void offer(fetcher *self, delivery *fetched) {
   gmprt_value value;
   const char *flaw = gmprt_nats_find_flaw(self->settings.format, natsMsg_GetData(fetched->message),
                                           (size_t)natsMsg_GetDataLength(fetched->message));
@@ -215,11 +212,11 @@ static void offer(feeder *self, job *fetched) {
     set_aside(self, fetched, flaw);
     return;
   }
-  pthread_mutex_lock(&self->lock);
-  TAILQ_INSERT_TAIL(&self->waiting, fetched, sibling);
+  gmprt_thread_lock(&self->lock);
+  gmprt_list_append(&self->waiting, &fetched->link);
   self->waiting_count++;
-  pthread_mutex_unlock(&self->lock);
-  if (gmprt_lua_make_object(&job_type, fetched, &value) != GMPRT_OK)
+  gmprt_thread_unlock(&self->lock);
+  if (gmprt_lua_make_object(&delivery_type, fetched, &value) != GMPRT_OK)
     return;
   gmprt_status status = gmprt_chan_send(self->source.chan, value, GMPRT_NOWAIT);
   if (status != GMPRT_OK)
@@ -228,77 +225,76 @@ static void offer(feeder *self, job *fetched) {
     gmprt_nats_stop_source(&self->source);
 }
 
-static void empty_channel(feeder *self) {
+static void empty_channel(fetcher *self) {
   for (gmprt_value value; gmprt_chan_recv(self->source.chan, &value, GMPRT_NOWAIT) == GMPRT_OK;)
     gmprt_lua_discard(value);
 }
 
-static void give_back(feeder *self, bool is_last_time) {
-  struct job_list dropped = TAILQ_HEAD_INITIALIZER(dropped);
-  pthread_mutex_lock(&self->lock);
-  TAILQ_CONCAT(&dropped, &self->dropped, sibling);
+static void give_back(fetcher *self, bool is_last_time) {
+  gmprt_thread_lock(&self->lock);
   self->has_ended = is_last_time;
-  pthread_mutex_unlock(&self->lock);
-  for (job *each = TAILQ_FIRST(&dropped), *next; each; each = next) {
-    next = TAILQ_NEXT(each, sibling);
+  for (gmprt_link *link = self->dropped.next, *next; link != &self->dropped; link = next) {
+    next = link->next;
+    delivery *each = gmprt_container_of(link, delivery, link);
+    gmprt_list_remove(link);
     answer(each, RETRY_NOW);
-    gmprt_nats_release(each);
+    gmprt_nats_release(each); /* The thread's own reference keeps the fetcher alive. */
   }
+  gmprt_thread_unlock(&self->lock);
 }
 
 /* The thread */
 
-static gmprt_time period_of(const feeder *self) {
-  gmprt_time period = gmprt_nats_least(self->settings.ack_wait / 4, FETCH_TIME);
+static gmprt_time period_of(const fetcher *self) {
+  gmprt_time period = gmprt_earlier(self->settings.ack_wait / 4, FETCH_TIME);
   return period > LEAST_PERIOD ? period : LEAST_PERIOD;
 }
 
-static void tend_waiting(feeder *self) {
-  gmprt_time now = gmprt_nats_now(), ack_wait = self->settings.ack_wait;
+static void renew_waiting(fetcher *self) {
+  gmprt_time now = gmprt_clock(), ack_wait = self->settings.ack_wait;
   bool is_alive = now - self->last_use < ack_wait;
-  job *each;
-  pthread_mutex_lock(&self->lock);
-  each = TAILQ_FIRST(&self->waiting);
-  bool is_stale = each && now - each->started > ack_wait / 2;
-  for (; each && is_stale && is_alive; each = TAILQ_NEXT(each, sibling))
-    answer(each, TOUCH);
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_lock(&self->lock);
+  bool is_stale = self->waiting_count > 0 &&
+                  now - gmprt_container_of(self->waiting.next, delivery, link)->started > ack_wait / 2;
+  if (is_stale && is_alive)
+    gmprt_list_each(link, &self->waiting) { answer(gmprt_container_of(link, delivery, link), TOUCH); }
+  gmprt_thread_unlock(&self->lock);
   if (is_stale && !is_alive)
     empty_channel(self);
   if (self->source.is_running)
     give_back(self, false);
 }
 
-/* Returns how many jobs to fetch, which is 0 if it should look around first. */
-static size_t wait_for_room(feeder *self) {
-  pthread_mutex_lock(&self->lock);
+/* Returns how many deliveries to fetch, which is 0 if it should check on the waiting ones first. */
+static size_t wait_for_room(fetcher *self) {
+  gmprt_thread_lock(&self->lock);
   if (self->source.is_running && !should_fetch(self))
-    gmprt_nats_wait(&self->has_room, &self->lock, gmprt_nats_after(period_of(self)));
+    gmprt_thread_wait(&self->has_room, &self->lock, gmprt_nats_after(period_of(self)));
   self->is_fetching = self->source.is_running && should_fetch(self);
   size_t room = self->is_fetching ? self->settings.prefetch - self->waiting_count : 0;
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
   return room;
 }
 
-static void pause_briefly(feeder *self) {
-  pthread_mutex_lock(&self->lock);
+static void pause_briefly(fetcher *self) {
+  gmprt_thread_lock(&self->lock);
   if (self->source.is_running)
-    gmprt_nats_wait(&self->has_room, &self->lock, gmprt_nats_after(PAUSE_TIME));
-  pthread_mutex_unlock(&self->lock);
+    gmprt_thread_wait(&self->has_room, &self->lock, gmprt_nats_after(PAUSE_TIME));
+  gmprt_thread_unlock(&self->lock);
 }
 
 static int64_t within(int64_t wanted, int64_t limit) {
   return limit > 0 && limit < wanted ? limit : wanted;
 }
 
-static gmprt_time fetch_time(const feeder *self) {
+static gmprt_time fetch_time(const fetcher *self) {
   return within(period_of(self), self->settings.max_expires);
 }
 
-/* With NoWait and Expires together, the server waits for the first job, and then sends what it has.
- * Jobs that came late for an earlier request are taken singly: nats.c 3.4 miscounts a batch that
+/* With NoWait and Expires together, the server waits for the first delivery, and then sends what it has.
+ * Deliveries that came late for an earlier request are taken singly: nats.c 3.4 miscounts a batch that
  * starts with them. */
-static natsStatus fetch(feeder *self, size_t room) {
+static natsStatus fetch(fetcher *self, size_t room) {
   natsMsgList list;
   jsFetchRequest request;
   int late = 0;
@@ -308,13 +304,13 @@ static natsStatus fetch(feeder *self, size_t room) {
   request.Expires = fetch_time(self);
   request.NoWait = true;
   /* The request is almost always in the library's buffer by the time that the writer has woken. */
-  gmprt_nats_hurry(self->source.connection);
+  gmprt_nats_request_flush(self->source.connection);
   natsStatus status = natsSubscription_FetchRequest(&list, self->library, &request);
-  pthread_mutex_lock(&self->lock);
+  gmprt_thread_lock(&self->lock);
   self->is_fetching = false;
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_unlock(&self->lock);
   for (int i = 0; i < list.Count; i++) {
-    job *fetched = new_job(self, list.Msgs[i]);
+    delivery *fetched = new_delivery(self, list.Msgs[i]);
     list.Msgs[i] = NULL;
     if (fetched)
       offer(self, fetched);
@@ -323,38 +319,38 @@ static natsStatus fetch(feeder *self, size_t room) {
   return status;
 }
 
-static natsStatus subscribe(feeder *self) {
+static natsStatus subscribe(fetcher *self) {
   jsCtx *jetstream = NULL;
   jsSubOptions options;
-  jsOptions patience;
+  jsOptions js_options;
   jsSubOptions_Init(&options);
   options.Stream = self->settings.names.stream;
   options.Consumer = GMPRT_NATS_CONSUMER;
-  jsOptions_Init(&patience);
-  patience.Wait = gmprt_nats_milliseconds(FETCH_TIME);
+  jsOptions_Init(&js_options);
+  js_options.Wait = gmprt_nats_milliseconds(FETCH_TIME);
   natsStatus status = gmprt_nats_new_context(self->source.connection, &jetstream);
   if (status == NATS_OK)
-    status = js_PullSubscribe(&self->library, jetstream, NULL, GMPRT_NATS_CONSUMER, &patience,
+    status = js_PullSubscribe(&self->library, jetstream, NULL, GMPRT_NATS_CONSUMER, &js_options,
                               &options, NULL);
   jsCtx_Destroy(jetstream);
   return status;
 }
 
 /* A subscription ends with its client. If the source runs, no interrupt has been posted for it. */
-static void drop_ended_subscription(feeder *self) {
+static void drop_ended_subscription(fetcher *self) {
   if (natsSubscription_IsValid(self->library) || !self->source.is_running)
     return;
   natsSubscription_Destroy(self->library);
   self->library = NULL;
 }
 
-static void complain(feeder *self, const char *problem, const char *cause) {
-  gmprt_nats_reason complaint;
-  (void)snprintf(complaint.text, sizeof complaint.text, "%s%.200s", problem, cause);
-  if (strcmp(complaint.text, self->complaint.text) != 0)
+static void report_once(fetcher *self, const char *problem, const char *cause) {
+  gmprt_nats_reason report;
+  (void)snprintf(report.text, sizeof report.text, "%s%.200s", problem, cause);
+  if (strcmp(report.text, self->last_report.text) != 0)
     gmprt_nats_report(self->source.connection, "the queue '%s' %s", self->settings.names.queue,
-                      complaint.text);
-  self->complaint = complaint;
+                      report.text);
+  self->last_report = report;
 }
 
 /* The server ends a request with these when another node is about to take over. */
@@ -364,33 +360,33 @@ static bool is_refusal(natsStatus status, const char *reason) {
 }
 
 /* Finds out why a fetch failed. A request to a missing consumer may get no answer at all. */
-static void recover(feeder *self, natsStatus failure) {
+static void recover(fetcher *self, natsStatus failure) {
   gmprt_nats_settings *settings = &self->settings;
   int64_t max_batch = settings->max_batch, max_expires = settings->max_expires;
   gmprt_nats_reason reason = gmprt_nats_explain(failure);
   gmprt_nats_attempt attempt = {self->source.connection, .settings = settings};
-  natsStatus status = gmprt_nats_persist(gmprt_nats_check_consumer, &attempt, 2 * PAUSE_TIME);
+  natsStatus status = gmprt_nats_retry(gmprt_nats_check_consumer, &attempt, 2 * PAUSE_TIME);
   bool has_adapted = max_batch != settings->max_batch || max_expires != settings->max_expires;
   if (status == NATS_NOT_FOUND)
-    complain(self, "has been deleted", "");
+    report_once(self, "has been deleted", "");
   else if (status == NATS_OK && attempt.result)
-    complain(self, "had lost its consumer, which has been created again", "");
-  else if (status == NATS_ERR && !gmprt_nats_is_passing(status, attempt.code))
-    complain(self, "gives no jobs: ", gmprt_nats_explain(status).text);
+    report_once(self, "had lost its consumer, which has been created again", "");
+  else if (status == NATS_ERR && !gmprt_nats_is_transient(status, attempt.code))
+    report_once(self, "gives no jobs: ", gmprt_nats_explain(status).text);
   else if (status == NATS_OK && !has_adapted && is_refusal(failure, reason.text))
-    complain(self, "gives no jobs: ", reason.text);
+    report_once(self, "gives no jobs: ", reason.text);
 }
 
 /* The pause also lets a request that the server has not ended yet run out before the next one. */
-static void feed(feeder *self) {
-  tend_waiting(self);
+static void fetch_once(fetcher *self) {
+  renew_waiting(self);
   size_t room = self->library ? wait_for_room(self) : 0;
   if (self->library && room == 0)
     return;
   gmprt_time expiry = gmprt_nats_after(fetch_time(self) - GMPRT_MILLISECOND);
   natsStatus status = self->library ? fetch(self, room) : subscribe(self);
-  if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_nats_now() < expiry)) {
-    self->complaint.text[0] = '\0';
+  if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_clock() < expiry)) {
+    self->last_report.text[0] = '\0';
     return;
   }
   if (self->source.is_running)
@@ -399,7 +395,7 @@ static void feed(feeder *self) {
   pause_briefly(self);
 }
 
-/* nats-server 2.9 holds a job for a whole ack_wait if it is given back while the only request is
+/* nats-server 2.9 holds a delivery for a whole ack_wait if it is given back while the only request is
  * one that nobody listens to. Asking about the consumer makes the server forget such requests. */
 static natsStatus withdraw_request(gmprt_nats_attempt *attempt) {
   jsConsumerInfo *info = NULL;
@@ -410,23 +406,23 @@ static natsStatus withdraw_request(gmprt_nats_attempt *attempt) {
 }
 
 static void *run(void *argument) {
-  feeder *self = argument;
+  fetcher *self = argument;
   while (self->source.is_running)
-    feed(self);
+    fetch_once(self);
   empty_channel(self);
   gmprt_nats_attempt attempt = {self->source.connection, .settings = &self->settings};
   if (self->source.connection->is_connected)
-    gmprt_nats_persist(withdraw_request, &attempt, FETCH_TIME / 2);
+    gmprt_nats_retry(withdraw_request, &attempt, FETCH_TIME / 2);
   give_back(self, true);
-  gmprt_nats_count_feeders(self->source.connection, -1);
+  gmprt_nats_count_fetchers(self->source.connection, -1);
   gmprt_release(self->source.chan);
   return NULL;
 }
 
-/* Stopping. A drain ends a fetch only once the jobs that are on their way have arrived. */
+/* Stopping. A drain ends a fetch only once the deliveries that are on their way have arrived. */
 
 static natsStatus interrupt(gmprt_nats_connection *connection, const gmprt_nats_record *record) {
-  feeder *self = record->argument;
+  fetcher *self = record->argument;
   (void)connection;
   natsSubscription_DrainTimeout(self->library, gmprt_nats_milliseconds(FETCH_TIME));
   gmprt_nats_release(self);
@@ -434,60 +430,58 @@ static natsStatus interrupt(gmprt_nats_connection *connection, const gmprt_nats_
 }
 
 static void stop(void *source) {
-  feeder *self = source;
-  pthread_mutex_lock(&self->lock);
+  fetcher *self = source;
+  gmprt_thread_lock(&self->lock);
   if (self->is_fetching)
     gmprt_nats_post(self->source.connection,
                     (gmprt_nats_record){interrupt, .argument = gmprt_nats_retain(self)});
-  pthread_cond_signal(&self->has_room);
-  pthread_mutex_unlock(&self->lock);
+  gmprt_thread_signal(&self->has_room);
+  gmprt_thread_unlock(&self->lock);
   empty_channel(self);
 }
 
 static void destroy(void *source) {
-  feeder *self = source;
+  fetcher *self = source;
   gmprt_nats_post_destroy(self->source.connection, self->library);
   gmprt_nats_release(self->source.connection);
-  pthread_cond_destroy(&self->has_room);
-  pthread_mutex_destroy(&self->lock);
   free(self);
 }
 
 static gmprt_lua_chan_type chan_type;
 
-static int close_jobs(lua_State *L) {
+static int close_chan(lua_State *L) {
   gmprt_nats_stop_source(gmprt_nats_check_source(L, &chan_type));
   return 0;
 }
 
 static const luaL_Reg chan_methods[] = {
-    {"close", close_jobs}, {"__close", close_jobs}, {NULL, NULL}};
+    {"close", close_chan}, {"__close", close_chan}, {NULL, NULL}};
 static gmprt_lua_chan_type chan_type = {"gmp.nats.jobs", chan_methods, sizeof(void *),
                                         gmprt_nats_clean_source, NULL};
 
-gmprt_chan *gmprt_nats_push_feeder(lua_State *L, gmprt_nats_connection *connection,
+gmprt_chan *gmprt_nats_push_fetcher(lua_State *L, gmprt_nats_connection *connection,
                                    const gmprt_nats_settings *settings) {
-  feeder *self =
+  fetcher *self =
       gmprt_nats_push_source(L, connection, &chan_type, settings->prefetch, sizeof *self, destroy);
   self->settings = *settings;
-  self->last_use = gmprt_nats_now();
-  pthread_mutex_init(&self->lock, NULL);
-  pthread_cond_init(&self->has_room, NULL);
-  TAILQ_INIT(&self->waiting);
-  TAILQ_INIT(&self->dropped);
+  self->last_use = gmprt_clock();
+  self->lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
+  self->has_room = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
+  gmprt_list_init(&self->waiting);
+  gmprt_list_init(&self->dropped);
   return self->source.chan;
 }
 
-/* The thread has a reference to the channel, and so to the feeder. */
-bool gmprt_nats_start_feeder(gmprt_chan *chan) {
+/* The thread has a reference to the channel, and so to the fetcher. */
+bool gmprt_nats_start_fetcher(gmprt_chan *chan) {
   gmprt_nats_source *source = gmprt_nats_source_of(chan);
-  gmprt_nats_count_feeders(source->connection, 1);
+  gmprt_nats_count_fetchers(source->connection, 1);
   gmprt_retain(chan);
   bool is_open = gmprt_nats_start_source(source, stop);
-  if (is_open && gmprt_nats_start_thread(run, source))
+  if (is_open && gmprt_thread_start(NULL, 0, run, source))
     return true;
   gmprt_nats_stop_source(source);
-  gmprt_nats_count_feeders(source->connection, -1);
+  gmprt_nats_count_fetchers(source->connection, -1);
   gmprt_release(chan);
   return !is_open;
 }
