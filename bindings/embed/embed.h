@@ -8,9 +8,9 @@
 void gmprt_lua_offer_imports(lua_State *L);
 
 /* A box that holds nil and then `reason`, or NULL when out of memory. */
-gmprt_box *gmprt_lua_make_refusal(const char *reason);
+gmprt_box *gmprt_lua_make_nil_and_reason(const char *reason);
 
 /* Gives Lua nil and "timeout" for that status, and raises any other. */
-int gmprt_lua_give_up(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+int gmprt_lua_fail_wait(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
 
 #endif

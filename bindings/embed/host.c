@@ -1,4 +1,4 @@
-/* main_heap.c: how C code outside gmp finds it, reports to it, and blocks in it. */
+/* host.c: how C code outside gmp finds it, reports to it, and blocks in it. */
 #include <string.h>
 
 #include "core/failure.h"
@@ -31,7 +31,7 @@ void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin
   gmprt_lua_failure_release(failure);
 }
 
-int gmprt_lua_give_up(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+int gmprt_lua_fail_wait(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   if (status != GMPRT_TIMEOUT)
     return gmprt_lua_raise(L, heap, status);
   lua_pushnil(L);

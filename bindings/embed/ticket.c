@@ -29,7 +29,7 @@ static int finish(lua_State *L, gmprt_lua_heap *heap, gmprt_status status, gmprt
   if (status != GMPRT_OK) {
     gmprt_chan_close_from(&heap->base, ch);
     if (gmprt_chan_recv(ch, &value, GMPRT_NOWAIT) != GMPRT_OK)
-      return gmprt_lua_give_up(L, heap, status);
+      return gmprt_lua_fail_wait(L, heap, status);
   }
   if (value.kind == GMPRT_BOX)
     return gmprt_lua_consume(L, heap, value.as.box);
@@ -68,9 +68,9 @@ bool gmprt_lua_complete(gmprt_lua_ticket *ticket, gmprt_value value) {
 }
 
 bool gmprt_lua_fail(gmprt_lua_ticket *ticket, const char *reason) {
-  gmprt_box *refusal = gmprt_lua_make_refusal(reason);
-  if (refusal)
-    return gmprt_lua_complete(ticket, (gmprt_value){.as.box = refusal, .kind = GMPRT_BOX});
+  gmprt_box *results = gmprt_lua_make_nil_and_reason(reason);
+  if (results)
+    return gmprt_lua_complete(ticket, (gmprt_value){.as.box = results, .kind = GMPRT_BOX});
   bool is_awaited = gmprt_chan_close((gmprt_chan *)ticket) == GMPRT_OK;
   gmprt_lua_drop_chan((gmprt_chan *)ticket);
   return is_awaited;

@@ -6,8 +6,7 @@
 
 /* Making */
 
-/* A message of `nils` nils and then its one node, whose `size` bytes of contents are to be written.
- */
+/* A message of `nils` nils and one node. The caller writes the node's `size` bytes. */
 static gmprt_lua_message *message_of_node(int nils, gmprt_lua_node node, size_t size) {
   node.offset = (size_t)nils + 1 + sizeof(uint32_t);
   gmprt_lua_message *message =
@@ -40,7 +39,7 @@ gmprt_status gmprt_lua_make_string(const char *text, size_t size, gmprt_value *o
   return deliver(message_of_string(0, text, size), out);
 }
 
-gmprt_box *gmprt_lua_make_refusal(const char *reason) {
+gmprt_box *gmprt_lua_make_nil_and_reason(const char *reason) {
   return (gmprt_box *)message_of_string(1, reason, strlen(reason));
 }
 

@@ -168,7 +168,8 @@ static bool enter(gmprt_nats_connection *connection, gmprt_nats_call *call, cons
   if (!gmprt_array_reserve(&table, 1))
     return false;
   table.items[table.count++] = (entry){call->order.id, call};
-  gmprt_list_append(is_closer ? &connection->calls.closers : &connection->calls.unsent, &call->link);
+  gmprt_list_append(is_closer ? &connection->calls.closers : &connection->calls.unsent,
+                    &call->link);
   return true;
 }
 
@@ -230,7 +231,8 @@ bool gmprt_nats_send_calls(gmprt_nats_connection *connection, uint64_t newest) {
 
 bool gmprt_nats_has_calls(gmprt_nats_connection *connection) {
   gmprt_thread_lock(&lock);
-  bool has_calls = !gmprt_list_is_empty(&connection->calls.unsent) || !gmprt_list_is_empty(&connection->calls.sent);
+  bool has_calls = !gmprt_list_is_empty(&connection->calls.unsent) ||
+                   !gmprt_list_is_empty(&connection->calls.sent);
   gmprt_thread_unlock(&lock);
   return has_calls;
 }
@@ -259,7 +261,8 @@ void gmprt_nats_sweep_calls(gmprt_nats_connection *connection) {
   gmprt_thread_lock(&lock);
   gather(&connection->calls.unsent, false, &abandoned);
   gather(&connection->calls.sent, false, &abandoned);
-  for (gmprt_link *link = connection->calls.sent.next, *next; link != &connection->calls.sent; link = next) {
+  for (gmprt_link *link = connection->calls.sent.next, *next; link != &connection->calls.sent;
+       link = next) {
     next = link->next;
     gmprt_nats_call *call = call_of(link);
     if (call->order.message)

@@ -2,7 +2,8 @@
  *
  * Almost any call of nats.c may block on a lock that is held while it writes or reconnects. So a
  * heap never makes one on an open connection. It posts a record to the connection's outbox, starts
- * a call, or uses gmprt_lua_run_job; and the connection's writer thread takes the first two to the library.
+ * a call, or uses gmprt_lua_run_job; and the connection's writer thread takes the first two to the
+ * library.
  *
  * Lock order: the registry, a queue, a fetcher, a connection's library, the calls, a connection.
  */
@@ -108,12 +109,12 @@ typedef struct gmprt_nats_record {
 typedef struct gmprt_nats_source {
   gmprt_nats_object object;
   gmprt_nats_connection *connection;
-  gmprt_chan *chan;                      /* Held until it has been stopped. */
-  void (*stop)(void *source);            /* Called once, with the channel closed. Must not block. */
-  void (*resume)(void *source);          /* If set, the writer calls it when it has a new client. */
-  bool must_resume;                      /* This and `resume` are the writer's. */
-  gmprt_link link; /* The connection's lock. The list has a reference. */
-  atomic_bool is_running;                /* Written under the same, and true while listed. */
+  gmprt_chan *chan;             /* Held until it has been stopped. */
+  void (*stop)(void *source);   /* Called once, with the channel closed. Must not block. */
+  void (*resume)(void *source); /* If set, the writer calls it when it has a new client. */
+  bool must_resume;             /* This and `resume` are the writer's. */
+  gmprt_link link;              /* The connection's lock. The list has a reference. */
+  atomic_bool is_running;       /* Written under the same, and true while listed. */
 } gmprt_nats_source;
 
 /* The library's objects for one connection. They belong to the writer.

@@ -22,9 +22,10 @@ static struct {
   gmprt_thread_mutex lock;
   gmprt_thread_cond emptied;
   gmprt_link connections; /* Those whose writer runs. */
-  bool is_forked; /* Set in the child of a fork, which has no writers. */
-} registry = {.lock = GMPRT_THREAD_MUTEX_INIT, .emptied = GMPRT_THREAD_COND_INIT,
-.connections = {&registry.connections, &registry.connections}};
+  bool is_forked;         /* Set in the child of a fork, which has no writers. */
+} registry = {.lock = GMPRT_THREAD_MUTEX_INIT,
+              .emptied = GMPRT_THREAD_COND_INIT,
+              .connections = {&registry.connections, &registry.connections}};
 
 /* Posting */
 
@@ -293,7 +294,8 @@ static void check_state(writer *self) {
   connection->is_connected = status == NATS_CONN_STATUS_CONNECTED;
   if (connection->is_connected)
     connection->max_payload = (size_t)natsConnection_GetMaxPayload(connection->library.client);
-  if (status == NATS_CONN_STATUS_CLOSED && !connection->is_closing && !connection->library.needs_new_client)
+  if (status == NATS_CONN_STATUS_CLOSED && !connection->is_closing &&
+      !connection->library.needs_new_client)
     handle_closure(connection);
   if (gmprt_clock() < self->next_sweep)
     return;
@@ -314,7 +316,7 @@ static void wait_for_work(writer *self) {
   if (!connection->is_woken && connection->outbox.end < wake_size) {
     connection->wake_size = wake_size;
     gmprt_thread_wait(&connection->wakes_writer, &connection->lock,
-                    gmprt_nats_after(lingers ? LINGER_TIME : duration));
+                      gmprt_nats_after(lingers ? LINGER_TIME : duration));
   }
   connection->wake_size = SIZE_MAX;
   connection->is_woken = false;
@@ -339,7 +341,8 @@ static void serve_once(writer *self) {
 static const char *finish(writer *self) {
   gmprt_nats_connection *connection = self->connection;
   gmprt_time deadline = gmprt_nats_after(gmprt_earlier(connection->timeout, CLOSE_TIME));
-  while ((!has_no_fetchers(connection) || connection->library.needs_new_client) && gmprt_clock() < deadline)
+  while ((!has_no_fetchers(connection) || connection->library.needs_new_client) &&
+         gmprt_clock() < deadline)
     serve_once(self);
   write_outbox(self);
   natsStatus status = NATS_OK;
@@ -408,7 +411,9 @@ static void close_all(void) {
     return;
   gmprt_time deadline = gmprt_nats_after(CLOSE_TIME + SWEEP_TIME);
   gmprt_thread_lock(&registry.lock);
-  gmprt_list_each(link, &registry.connections) { gmprt_nats_close(gmprt_container_of(link, gmprt_nats_connection, link)); }
+  gmprt_list_each(link, &registry.connections) {
+    gmprt_nats_close(gmprt_container_of(link, gmprt_nats_connection, link));
+  }
   while (!gmprt_list_is_empty(&registry.connections) && gmprt_clock() < deadline)
     gmprt_thread_wait(&registry.emptied, &registry.lock, deadline);
   gmprt_thread_unlock(&registry.lock);

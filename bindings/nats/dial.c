@@ -1,5 +1,5 @@
-/* dial.c: nats.connect. Checks its arguments, and hands them to the library on another thread, since loading
- * certificates and connecting both block.
+/* dial.c: nats.connect. Checks its arguments, and hands them to the library on another thread,
+ * since loading certificates and connecting both block.
  */
 #include <string.h>
 

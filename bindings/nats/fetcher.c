@@ -41,14 +41,15 @@ typedef struct delivery {
   lua_Integer attempt;
   atomic_bool is_received, is_settled;
   _Atomic gmprt_time started; /* When its ack_wait last began. */
-  gmprt_link link;   /* The fetcher's lock. */
+  gmprt_link link;            /* The fetcher's lock. */
 } delivery;
 
 /* Answering the server, through the writer. A record's number is one of these, or a delay in ms. */
 
 enum { ACK = -1, TOUCH = -2, TERMINATE = -3, RETRY_NOW = 0 };
 
-/* natsMsg_Ack and its kin would use the client that fetched the delivery, which may have been replaced.
+/* natsMsg_Ack and its kin would use the client that fetched the delivery, which may have been
+ * replaced.
  */
 static natsStatus perform_answer(gmprt_nats_connection *connection,
                                  const gmprt_nats_record *record) {
@@ -168,7 +169,8 @@ static void destroy_delivery(void *object) {
   free(self);
 }
 
-/* Takes the message. Without memory it returns NULL, and the delivery comes again after ack_wait. */
+/* Takes the message. Without memory it returns NULL, and the delivery comes again after ack_wait.
+ */
 static delivery *new_delivery(fetcher *owner, natsMsg *message) {
   jsMsgMetaData *metadata = NULL;
   delivery *self = gmprt_nats_new(sizeof *self, destroy_delivery);
@@ -254,10 +256,13 @@ static void renew_waiting(fetcher *self) {
   gmprt_time now = gmprt_clock(), ack_wait = self->settings.ack_wait;
   bool is_alive = now - self->last_use < ack_wait;
   gmprt_thread_lock(&self->lock);
-  bool is_stale = self->waiting_count > 0 &&
-                  now - gmprt_container_of(self->waiting.next, delivery, link)->started > ack_wait / 2;
+  bool is_stale =
+      self->waiting_count > 0 &&
+      now - gmprt_container_of(self->waiting.next, delivery, link)->started > ack_wait / 2;
   if (is_stale && is_alive)
-    gmprt_list_each(link, &self->waiting) { answer(gmprt_container_of(link, delivery, link), TOUCH); }
+    gmprt_list_each(link, &self->waiting) {
+      answer(gmprt_container_of(link, delivery, link), TOUCH);
+    }
   gmprt_thread_unlock(&self->lock);
   if (is_stale && !is_alive)
     empty_channel(self);
@@ -291,9 +296,9 @@ static gmprt_time fetch_time(const fetcher *self) {
   return within(period_of(self), self->settings.max_expires);
 }
 
-/* With NoWait and Expires together, the server waits for the first delivery, and then sends what it has.
- * Deliveries that came late for an earlier request are taken singly: nats.c 3.4 miscounts a batch that
- * starts with them. */
+/* With NoWait and Expires together, the server waits for the first delivery, and then sends what it
+ * has. Deliveries that came late for an earlier request are taken singly: nats.c 3.4 miscounts a
+ * batch that starts with them. */
 static natsStatus fetch(fetcher *self, size_t room) {
   natsMsgList list;
   jsFetchRequest request;
@@ -395,8 +400,9 @@ static void fetch_once(fetcher *self) {
   pause_briefly(self);
 }
 
-/* nats-server 2.9 holds a delivery for a whole ack_wait if it is given back while the only request is
- * one that nobody listens to. Asking about the consumer makes the server forget such requests. */
+/* nats-server 2.9 holds a delivery for a whole ack_wait if it is given back while the only request
+ * is one that nobody listens to. Asking about the consumer makes the server forget such requests.
+ */
 static natsStatus withdraw_request(gmprt_nats_attempt *attempt) {
   jsConsumerInfo *info = NULL;
   js_GetConsumerInfo(&info, attempt->jetstream, attempt->settings->names.stream,
@@ -460,7 +466,7 @@ static gmprt_lua_chan_type chan_type = {"gmp.nats.jobs", chan_methods, sizeof(vo
                                         gmprt_nats_clean_source, NULL};
 
 gmprt_chan *gmprt_nats_push_fetcher(lua_State *L, gmprt_nats_connection *connection,
-                                   const gmprt_nats_settings *settings) {
+                                    const gmprt_nats_settings *settings) {
   fetcher *self =
       gmprt_nats_push_source(L, connection, &chan_type, settings->prefetch, sizeof *self, destroy);
   self->settings = *settings;

@@ -25,9 +25,7 @@ static void push_queue(lua_State *L, void *self);
 static const gmprt_lua_type queue_type = {"gmp.nats.queue", GMPRT_NATS_MODULE, gmprt_nats_pack,
                                           push_queue, gmprt_nats_release};
 
-static void push_queue(lua_State *L, void *self) {
-  gmprt_nats_push_object(L, &queue_type, self);
-}
+static void push_queue(lua_State *L, void *self) { gmprt_nats_push_object(L, &queue_type, self); }
 
 static void destroy(void *object) {
   queue *self = object;
@@ -76,7 +74,8 @@ static int push_outcome(lua_State *L, void *data) {
 static void clean_management(void *data) { gmprt_nats_release(((management *)data)->queue); }
 
 static int manage(lua_State *L, queue *self, gmprt_nats_operation *operation) {
-  static const gmprt_lua_job_type type = {sizeof(management), run_management, push_outcome, clean_management};
+  static const gmprt_lua_job_type type = {sizeof(management), run_management, push_outcome,
+                                          clean_management};
   if (self->connection->is_closing)
     return gmprt_nats_fail(L, "closed");
   management *call = gmprt_lua_new_job(L, &type);

@@ -61,13 +61,13 @@ bool gmprt_nats_is_transient(natsStatus status, jsErrCode code);
 
 /* Repeats an operation while its failures are transient, for up to `timeout`. */
 natsStatus gmprt_nats_retry(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
-                              gmprt_time timeout);
+                            gmprt_time timeout);
 
 /* fetcher.c */
 
 /* Pushes a channel of deliveries, and returns it. Nothing is fetched until it has been started. */
 gmprt_chan *gmprt_nats_push_fetcher(lua_State *L, gmprt_nats_connection *connection,
-                                   const gmprt_nats_settings *settings);
+                                    const gmprt_nats_settings *settings);
 
 /* Returns false, with the channel closed, if there is no thread for it. */
 bool gmprt_nats_start_fetcher(gmprt_chan *chan);

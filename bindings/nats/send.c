@@ -156,8 +156,8 @@ int gmprt_nats_request(lua_State *L) {
 /* Flushing */
 
 static natsStatus send_flush(gmprt_nats_connection *connection, gmprt_nats_order *order) {
-  natsStatus status =
-      natsConnection_FlushTimeout(connection->library.client, gmprt_nats_milliseconds(connection->timeout));
+  natsStatus status = natsConnection_FlushTimeout(connection->library.client,
+                                                  gmprt_nats_milliseconds(connection->timeout));
   if (status == NATS_OK)
     gmprt_nats_complete(order->id, gmprt_boolean(true));
   return status;

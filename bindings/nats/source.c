@@ -1,5 +1,5 @@
-/* source.c: what subscriptions and fetchers have in common: a channel, which closes when the user or
- * the connection stops them.
+/* source.c: what subscriptions and fetchers have in common: a channel, which closes when the user
+ * or the connection stops them.
  *
  * Invariant: a running source and its channel keep each other alive. Stopping ends that.
  */
@@ -95,7 +95,9 @@ static gmprt_nats_source *next_to_resume(gmprt_nats_connection *connection) {
 
 void gmprt_nats_resume_sources(gmprt_nats_connection *connection) {
   gmprt_thread_lock(&connection->lock);
-  gmprt_list_each(link, &connection->sources) { source_of(link)->must_resume = source_of(link)->resume; }
+  gmprt_list_each(link, &connection->sources) {
+    source_of(link)->must_resume = source_of(link)->resume;
+  }
   gmprt_thread_unlock(&connection->lock);
   for (gmprt_nats_source *source; (source = next_to_resume(connection));) {
     source->must_resume = false;

@@ -88,16 +88,17 @@ static natsStatus find_or_add_stream(gmprt_nats_attempt *self, const gmprt_nats_
 }
 
 /* Version 1 of the stored format kept percent signs in a stream's name, so its consumer cannot
- * work. Its messages are moved without one. Each step may be repeated, or be taken by two processes at
- * once. */
+ * work. Its messages are moved without one. Each step may be repeated, or be taken by two processes
+ * at once. */
 
 static natsStatus move_message(gmprt_nats_attempt *self, const gmprt_nats_names *names,
-                           const jsStreamInfo *old, uint64_t sequence) {
+                               const jsStreamInfo *old, uint64_t sequence) {
   natsMsg *message = NULL;
   char id[48];
   (void)snprintf(id, sizeof id, "%" PRId64 ".%" PRIu64, old->Created, sequence);
   const char *from = old->Config->Name;
-  natsStatus status = js_GetMsg(&message, self->jetstream, from, sequence, &self->options, &self->code);
+  natsStatus status =
+      js_GetMsg(&message, self->jetstream, from, sequence, &self->options, &self->code);
   if (status == NATS_OK)
     status = store(self, names, message, id);
   if (status == NATS_MAX_PAYLOAD) /* Another service's message may leave no room for a header. */
@@ -130,7 +131,7 @@ static natsStatus inherit_settings(gmprt_nats_attempt *self, const jsStreamConfi
 
 /* One pass. The old stream is deleted only if it was seen empty after it had lost its subject. */
 static natsStatus move_messages(gmprt_nats_attempt *self, const gmprt_nats_names *names,
-                            const jsStreamInfo *old) {
+                                const jsStreamInfo *old) {
   const jsStreamConfig *config = old->Config;
   if (config->SubjectsLen != 1 || strcmp(config->Subjects[0], config->Name) != 0)
     return release_subject(self, *config, config->Name);
@@ -164,11 +165,11 @@ static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names
   return status == NATS_OK ? find_or_add_stream(self, names) : status;
 }
 
-/* Each fetcher bounds its own share of the open messages. Under the server's default of 1,000 for all,
- * that many delayed retries would stop the queue. 0 asks for the default, or the operator's limit.
+/* Each fetcher bounds its own share of the open messages. Under the server's default of 1,000 for
+ * all, that many delayed retries would stop the queue. 0 asks for the default, or the operator's
+ * limit.
  */
-static natsStatus add_consumer(gmprt_nats_attempt *self, int most_unacked,
-                               jsConsumerInfo **info) {
+static natsStatus add_consumer(gmprt_nats_attempt *self, int most_unacked, jsConsumerInfo **info) {
   jsConsumerConfig config;
   jsConsumerConfig_Init(&config);
   config.Durable = GMPRT_NATS_CONSUMER;
@@ -274,7 +275,7 @@ bool gmprt_nats_is_transient(natsStatus status, jsErrCode code) {
 }
 
 natsStatus gmprt_nats_retry(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
-                              gmprt_time timeout) {
+                            gmprt_time timeout) {
   gmprt_time deadline = gmprt_nats_after(timeout);
   for (;; nats_Sleep(PAUSE_TIME / GMPRT_MILLISECOND)) {
     jsOptions_Init(&attempt->options);

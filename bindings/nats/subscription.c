@@ -333,7 +333,8 @@ static gmprt_nats_reason ask_server(subscription *self) {
   forget_complaint(connection->library.client);
   natsStatus status = listen_to(self, connection->library.client);
   if (status == NATS_OK)
-    natsConnection_FlushTimeout(connection->library.client, gmprt_nats_milliseconds(connection->timeout));
+    natsConnection_FlushTimeout(connection->library.client,
+                                gmprt_nats_milliseconds(connection->timeout));
   else
     reason = gmprt_nats_explain(status);
   if (gmprt_nats_notice_overflow(connection)) {

@@ -1,6 +1,9 @@
-/* serve.c: the module gmp.net.handler, which holds the parts of net.serve that each connection pays
- * for: the frame at the bottom of its goroutine, and the count of such goroutines. A group would do
- * for the second, at the price of a task and its handle for every idle connection. */
+/* serve.c: the module gmp.net.handler, which holds all of net.serve but its accept loop.
+ *
+ * The handlers of one call are a group: goroutines of the caller's heap, or tasks of a pool.
+ *
+ * Invariant: each connection is closed when its handler ends, or is canceled before it begins.
+ */
 #include "net/bindings.h"
 #include "task/tasks.h"
 
@@ -23,7 +26,8 @@ static int handled(lua_State *L, int result, lua_KContext unused) {
   return 0;
 }
 
-/* run(handler, conn, ...) calls handler(conn, ...), closes `conn`, and reports any error. */
+/* run(handler, conn, ...) calls handler(conn, ...), closes `conn`, and reports any error. It is in
+ * the module so that it crosses to a pool by name. */
 static int handler_run(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_check(L, 2, &gmprt_lua_conn_class)->heap;
   int count = lua_gettop(L) - 1;
@@ -34,103 +38,115 @@ static int handler_run(lua_State *L) {
   return handled(L, lua_pcallk(L, count, 0, MESSAGE_HANDLER, 0, handled), 0);
 }
 
-/* A shift is the handlers that one call of serve runs in its own heap. It is never shared, and each
- * of those goroutines holds a reference. */
+/* The group of handlers */
 
-typedef struct shift {
-  gmprt_object object;
-  gmprt_lua_owner owner;
-  gmprt_waitq waiters;
-  gmprt_lua_site site;
-  lua_Integer size, awaited_size;
-} shift;
+enum { GROUP = 1 };
 
-static void shift_destroy(gmprt_object *object) { free(object); }
+static const gmprt_lua_class handlers_class;
 
-static const gmprt_object_type shift_type = {.name = "handlers", .destroy = shift_destroy};
-static const gmprt_lua_class shift_class;
-
-static void handler_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
-  shift *self = gmprt_container_of(owner, shift, owner);
-  if (why == GMPRT_NOMEM)
-    gmprt_lua_failure_report(heap, NULL, 0);
-  if (--self->size <= self->awaited_size && why != GMPRT_CLOSED) {
-    gmprt_waiter *waiter = gmprt_waitq_claim(&self->object, &self->waiters, GMPRT_OK);
-    if (waiter)
-      gmprt_wake(&heap->base, waiter->g);
-  }
-  gmprt_release(self);
-}
-
-/* shift:start(handler, conn, ...) */
-static int shift_start(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &shift_class);
-  shift *self = (shift *)handle->object;
+/* handlers:go(handler, conn, ...) */
+static int handlers_go(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, GROUP, &handlers_class);
+  gmprt_task_set *group = (gmprt_task_set *)handle->object;
   lua_pushcfunction(L, handler_run);
   lua_insert(L, 2);
-  gmprt_lua_go(L, handle->heap, lua_gettop(L) - 2, self->site)->owner = &self->owner;
-  gmprt_retain(self);
-  self->size++;
+  gmprt_lua_g *g = gmprt_lua_go(L, handle->heap, lua_gettop(L) - 2, group->group.site);
+  gmprt_task_set_add_goroutine(group, g);
   return 0;
 }
 
-static int shrunk(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  return status == GMPRT_OK ? 0 : gmprt_lua_raise(L, heap, status);
+/* handlers:submit(pool, handler, conn, ...) */
+static int handlers_submit(lua_State *L) {
+  gmprt_task_set *group = (gmprt_task_set *)gmprt_lua_check(L, GROUP, &handlers_class)->object;
+  const gmprt_lua_handle *pool = gmprt_lua_check(L, 2, &gmprt_lua_pool_class);
+  gmprt_object *conn = gmprt_lua_check(L, 4, &gmprt_lua_conn_class)->object;
+  lua_pushvalue(L, 4); /* Keeps `conn` alive once the call has been copied. */
+  lua_pushcfunction(L, handler_run);
+  lua_rotate(L, 3, 2);
+  gmprt_task *task = gmprt_task_insert_remote(L, pool->heap, 4);
+  gmprt_retain(conn);
+  task->conn = conn;
+  gmprt_pool_submit(L, pool, group, task);
+  return 0;
 }
 
-/* shift:wait(size) blocks until at most so many are left. */
-static int shift_wait(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &shift_class);
-  shift *self = (shift *)handle->object;
-  self->awaited_size = luaL_checkinteger(L, 2);
-  gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
-  if (self->size <= self->awaited_size)
-    return 0;
-  gmprt_status begun = gmprt_wait_on(g, &self->object, &self->waiters, "net.serve", GMPRT_NEVER);
-  return gmprt_lua_await(L, handle->heap, begun, shrunk);
+/* A handler in another heap may be stuck in a foreign call, but its connection can be closed. */
+static int stopped(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  gmprt_task_set_shut_conns(gmprt_task_set_at(L, GROUP));
+  return 0;
 }
 
-static int shift_cancel(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &shift_class);
-  shift *self = (shift *)handle->object;
-  if (self->size == 0)
-    return 0;
-  gmprt_list_each(link, &handle->heap->goroutines) {
+/* Cancels the handlers that remain, and waits for them. */
+static int handlers_close(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, GROUP, &handlers_class)->heap;
+  const gmprt_lua_owner *owner = &gmprt_task_set_at(L, GROUP)->group.goroutine_owner;
+  gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
-    if (g->owner == &self->owner)
-      gmprt_cancel(&handle->heap->base, &g->base);
+    if (g->owner == owner)
+      gmprt_cancel(&heap->base, &g->base);
   }
-  return 0;
+  lua_pushcfunction(L, gmprt_lua_task_set_stop);
+  lua_pushvalue(L, GROUP);
+  lua_callk(L, 1, 0, 0, stopped);
+  return stopped(L, LUA_OK, 0);
 }
 
-static const luaL_Reg shift_methods[] = {
-    {"start", shift_start}, {"wait", shift_wait}, {"cancel", shift_cancel}, {NULL, NULL}};
-static const gmprt_lua_class shift_class = {
-    .name = "gmp.shift", .methods = shift_methods, .stays = true};
+static const luaL_Reg methods[] = {
+    {"go", handlers_go}, {"submit", handlers_submit}, {"__close", handlers_close}, {NULL, NULL}};
+static const gmprt_lua_class handlers_class = {
+    .name = "gmp.handlers", .methods = methods, .parent = &gmprt_lua_group_class, .stays = true};
 
-static int new_shift(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &shift_class);
-  shift *self = calloc(1, sizeof *self);
-  if (!self)
-    return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  gmprt_object_init(&self->object, &shift_type, heap->base.rt);
-  gmprt_list_init(&self->waiters);
-  self->owner.ended = handler_ended;
-  gmprt_lua_handle_set(handle, &self->object);
-  self->site = gmprt_lua_here(L, heap);
+/* net.serve */
+
+enum { LISTENER = 1, HANDLER, OPTIONS, ARGS, POOL };
+
+static int served(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  return lua_gettop(L);
+}
+
+static void push_option(lua_State *L, const char *name) {
+  if (lua_istable(L, OPTIONS))
+    lua_getfield(L, OPTIONS, name);
+  else
+    lua_pushnil(L);
+}
+
+/* Checks the arguments, and calls its upvalue as loop(listener, handler, args, pool, group). */
+static int serve(lua_State *L) {
+  static const char *const names[] = {"args", "limit", "pool", NULL};
+  gmprt_lua_heap *heap = gmprt_lua_check(L, LISTENER, &gmprt_lua_listener_class)->heap;
+  gmprt_lua_check_callable(L, HANDLER);
+  gmprt_lua_check_options(L, OPTIONS, names);
+  lua_settop(L, OPTIONS);
+  push_option(L, "args");
+  push_option(L, "pool");
+  bool has_pool = gmprt_lua_handle_is(gmprt_lua_handle_test(L, POOL), &gmprt_lua_pool_class);
+  int64_t limit = gmprt_lua_option_count(L, OPTIONS, "limit", INT64_MAX, 0);
+  luaL_argcheck(L, lua_istable(L, ARGS) || !lua_toboolean(L, ARGS), OPTIONS,
+                "option 'args' must be a list");
+  luaL_argcheck(L, has_pool || !lua_toboolean(L, POOL), OPTIONS,
+                "option 'pool' must be a gmp.pool");
+  luaL_argcheck(L, !has_pool || !limit, OPTIONS, "with a pool, give the limit to gmp.pool");
+
+  gmprt_lua_site site = gmprt_lua_here(L, heap);
+  gmprt_task_set *group = gmprt_lua_push_group(L, heap, &handlers_class, limit ? limit : INT64_MAX);
+  group->group.is_server = true;
+  group->group.site = site;
+  lua_remove(L, OPTIONS);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, 1);
+  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, served);
+  return served(L, LUA_OK, 0);
+}
+
+/* serve_with(loop) returns net.serve. */
+static int serve_with(lua_State *L) {
+  lua_settop(L, 1);
+  lua_pushcclosure(L, serve, 1);
   return 1;
 }
-
-/* Questions that Lua cannot answer */
-
-static int push_is(lua_State *L, const gmprt_lua_class *class) {
-  lua_pushboolean(L, gmprt_lua_handle_is(gmprt_lua_handle_test(L, 1), class));
-  return 1;
-}
-
-static int is_listener(lua_State *L) { return push_is(L, &gmprt_lua_listener_class); }
-static int is_pool(lua_State *L) { return push_is(L, &gmprt_lua_pool_class); }
 
 /* is_shortage(errno) */
 static int is_shortage(lua_State *L) {
@@ -138,20 +154,9 @@ static int is_shortage(lua_State *L) {
   return 1;
 }
 
-/* has_ended(task) does not make a channel, as task:done() would. */
-static int has_ended(lua_State *L) {
-  gmprt_task *task = (gmprt_task *)gmprt_lua_check(L, 1, &gmprt_lua_task_class)->object;
-  gmprt_object_lock(&task->queue.object);
-  lua_pushboolean(L, task->state == GMPRT_TASK_ENDED);
-  gmprt_object_unlock(&task->queue.object);
-  return 1;
-}
-
 int gmprt_lua_open_net_handler(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"run", handler_run}, {"shift", new_shift},         {"is_listener", is_listener},
-      {"is_pool", is_pool}, {"is_shortage", is_shortage}, {"has_ended", has_ended},
-      {NULL, NULL}};
+      {"run", handler_run}, {"serve_with", serve_with}, {"is_shortage", is_shortage}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -1,4 +1,4 @@
-/* bindings.h: the Lua face of runtime/sync. */
+/* bindings.h: the Lua functions for runtime/sync, and helpers that tasks use too. */
 #ifndef GMPRT_LUA_SYNC_H
 #define GMPRT_LUA_SYNC_H
 
@@ -45,7 +45,8 @@ static inline void gmprt_lua_pop_shield(lua_State *L, gmprt_g *g) {
  * memory, which one value never does. */
 void gmprt_lua_keep_values(lua_State *L, int index, int count);
 
-/* Pushes the values that were kept and returns their number. A mutable one entangles the caller. */
+/* Pushes the values that were kept and returns their number. If one is mutable, the caller is no
+ * longer private. */
 int gmprt_lua_push_kept_values(lua_State *L, int index);
 
 #endif

@@ -7,10 +7,9 @@
  * Invariants:
  *   - The guard is made before the rwsem is entered, so running out of memory loses no hold.
  *   - A sole hold is taken in the goroutine's name, which the rwsem checks when the guard is
- * closed. The handle keeps the guard of the latest one.
- *   - A rwsem does not know its sharers. A goroutine's first share guard is its account, which
- *     counts the shares that the goroutine has yet to give back. The handle keeps the accounts
- *     weakly.
+ *     closed. The handle keeps the guard of the latest one.
+ *   - A rwsem does not know who has its shares. A goroutine's first share guard is its counter: it
+ *     counts the shares that the goroutine has yet to release. The handle keeps counters weakly.
  *   - A share guard names the rwsem's epoch, by which the rwsem knows if others have released it.
  *   - A guard that was closed by :close(), or by another goroutine, is not handed out again.
  */
@@ -18,18 +17,18 @@
 
 #define GUARD_METATABLE "gmp.guard"
 
-enum { LATEST_GUARD = GMPRT_LUA_HANDLE_EXTRA, ACCOUNTS = GMPRT_LUA_HANDLE_VALUES };
-enum { GUARD_HANDLE = 1, GUARD_ACCOUNT }; /* A guard's user values, which keep these alive. */
+enum { LATEST_GUARD = GMPRT_LUA_HANDLE_EXTRA, COUNTERS = GMPRT_LUA_HANDLE_VALUES };
+enum { GUARD_HANDLE = 1, GUARD_COUNTER }; /* A guard's user values, which keep these alive. */
 
 typedef struct guard {
   const void *mark;
   gmprt_lua_handle *handle;
   gmprt_holder taker;
-  struct guard *account; /* NULL for a sole hold. */
-  uint64_t open_in;      /* The account's period in which its share was taken; 0 once closed. */
+  struct guard *counter; /* NULL for a sole hold. */
+  uint64_t open_in;      /* The counter's period in which its share was taken; 0 once closed. */
   uint64_t epoch;        /* The rwsem's when its share was taken. */
-  uint64_t period;       /* Accounts only. A new one begins whenever `shares` falls to zero. */
-  int64_t shares;        /* Accounts only. */
+  uint64_t period;       /* Counters only. A new one begins whenever `shares` falls to zero. */
+  int64_t shares;        /* Counters only. */
   bool retired;
 } guard;
 
@@ -55,11 +54,11 @@ static bool try_enter(const gmprt_lua_handle *handle, gmprt_holder holder) {
 
 /* Guards */
 
-static bool holds_share(const guard *self) { return self->open_in == self->account->period; }
+static bool holds_share(const guard *self) { return self->open_in == self->counter->period; }
 
-static void forget_share(guard *account) {
-  if (account->shares > 0 && --account->shares == 0)
-    account->period++;
+static void forget_share(guard *counter) {
+  if (counter->shares > 0 && --counter->shares == 0)
+    counter->period++;
 }
 
 static guard *close_guard(lua_State *L) {
@@ -71,12 +70,12 @@ static guard *close_guard(lua_State *L) {
   if (!self->handle->class)
     return self;
   gmprt_lua_check_usable(L, self->handle);
-  if (!self->account) {
+  if (!self->counter) {
     if (!self->retired)
       leave(self->handle, self->taker);
   } else if (holds_share(self)) {
     self->open_in = 0;
-    forget_share(self->account);
+    forget_share(self->counter);
     gmprt_rwsem_leave_share(&self->handle->heap->base, rwsem_of(self->handle), self->epoch);
   }
   self->retired |= self->taker != caller_of(self->handle);
@@ -95,7 +94,7 @@ static int guard_close(lua_State *L) {
 
 /* Pushes a guard for the handle at index 1. */
 static guard *push_new_guard(lua_State *L, gmprt_lua_handle *handle) {
-  guard *self = lua_newuserdatauv(L, sizeof *self, GUARD_ACCOUNT);
+  guard *self = lua_newuserdatauv(L, sizeof *self, GUARD_COUNTER);
   *self = (guard){.mark = &guard_mark, .handle = handle, .taker = caller_of(handle), .period = 1};
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, GUARD_HANDLE);
@@ -123,10 +122,10 @@ static int entered(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
     gmprt_rwsem_give_up(&heap->base, rwsem_of(self->handle));
     return gmprt_lua_raise(L, heap, status);
   }
-  if (self->account) {
-    self->open_in = self->account->period;
-    self->epoch = gmprt_load_relaxed(&rwsem_of(self->handle)->shares.epoch);
-    self->account->shares++;
+  if (self->counter) {
+    self->open_in = self->counter->period;
+    self->epoch = gmprt_load_relaxed(&rwsem_of(self->handle)->readers.epoch);
+    self->counter->shares++;
   } else {
     lua_pushvalue(L, -1);
     lua_setiuservalue(L, 1, LATEST_GUARD);
@@ -173,9 +172,9 @@ static int mutex_unlock(lua_State *L) {
 
 /* Shares */
 
-/* Pushes the table of accounts, then the caller's account or nil. */
-static guard *push_account(lua_State *L, const gmprt_lua_handle *handle) {
-  if (lua_getiuservalue(L, 1, ACCOUNTS) != LUA_TTABLE) {
+/* Pushes the table of counters, then the caller's counter or nil. */
+static guard *push_counter(lua_State *L, const gmprt_lua_handle *handle) {
+  if (lua_getiuservalue(L, 1, COUNTERS) != LUA_TTABLE) {
     lua_pushnil(L);
     return NULL;
   }
@@ -183,33 +182,33 @@ static guard *push_account(lua_State *L, const gmprt_lua_handle *handle) {
   return lua_touserdata(L, -1);
 }
 
-/* Pushes a new account for the caller. */
-static void open_account(lua_State *L, gmprt_lua_handle *handle) {
-  if (lua_getiuservalue(L, 1, ACCOUNTS) != LUA_TTABLE) {
+/* Pushes a new counter for the caller. */
+static void push_new_counter(lua_State *L, gmprt_lua_handle *handle) {
+  if (lua_getiuservalue(L, 1, COUNTERS) != LUA_TTABLE) {
     lua_createtable(L, 0, 2);
     lua_pushliteral(L, "v");
     lua_setfield(L, -2, "__mode");
     lua_pushvalue(L, -1);
     lua_setmetatable(L, -2);
     lua_pushvalue(L, -1);
-    lua_setiuservalue(L, 1, ACCOUNTS);
+    lua_setiuservalue(L, 1, COUNTERS);
   }
-  guard *account = push_new_guard(L, handle);
-  account->account = account;
+  guard *counter = push_new_guard(L, handle);
+  counter->counter = counter;
   lua_pushvalue(L, -1);
-  lua_rawseti(L, -3, (lua_Integer)account->taker);
+  lua_rawseti(L, -3, (lua_Integer)counter->taker);
 }
 
 static int take_share(lua_State *L, const gmprt_lua_class *class) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, 1, class);
   gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
-  guard *account = push_account(L, handle);
-  if (!account) {
-    open_account(L, handle);
-  } else if (account->retired || holds_share(account)) {
-    push_new_guard(L, handle)->account = account;
+  guard *counter = push_counter(L, handle);
+  if (!counter) {
+    push_new_counter(L, handle);
+  } else if (counter->retired || holds_share(counter)) {
+    push_new_guard(L, handle)->counter = counter;
     lua_pushvalue(L, -2);
-    lua_setiuservalue(L, -2, GUARD_ACCOUNT);
+    lua_setiuservalue(L, -2, GUARD_COUNTER);
   }
   gmprt_status begun = gmprt_rwsem_enter_begin(g, rwsem_of(handle), GMPRT_NOBODY, GMPRT_NEVER);
   return gmprt_lua_await(L, handle->heap, begun, entered);
@@ -217,21 +216,21 @@ static int take_share(lua_State *L, const gmprt_lua_class *class) {
 
 static int try_share(lua_State *L, const gmprt_lua_class *class) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, 1, class);
-  guard *account = push_account(L, handle);
+  guard *counter = push_counter(L, handle);
   bool taken = try_enter(handle, GMPRT_NOBODY);
-  if (taken && account)
-    account->shares++;
+  if (taken && counter)
+    counter->shares++;
   lua_pushboolean(L, taken);
   return 1;
 }
 
-static int return_share(lua_State *L, const gmprt_lua_class *class, const char *complaint) {
+static int return_share(lua_State *L, const gmprt_lua_class *class, const char *error_text) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, 1, class);
   if (!leave(handle, GMPRT_NOBODY))
-    return luaL_error(L, "%s", complaint);
-  guard *account = push_account(L, handle);
-  if (account)
-    forget_share(account);
+    return luaL_error(L, "%s", error_text);
+  guard *counter = push_counter(L, handle);
+  if (counter)
+    forget_share(counter);
   return 0;
 }
 

@@ -1,4 +1,4 @@
-/* rate.c: gmp.rate. */
+/* rate.c: gmp.rate, on the token bucket of runtime/sync/rate.c. */
 #include "sync/bindings.h"
 
 static const gmprt_lua_class rate_class;

@@ -1,6 +1,6 @@
 /* values.c: keeping a function's results in a handle, by reference, for siblings to fetch.
  *
- * No value takes no room, one is kept as it is, and more are packed in a table. The handle's
+ * A single value is kept as it is, and several are packed in a table. The handle's
  * `slot_count` is their number.
  */
 #include "sync/bindings.h"

@@ -51,7 +51,7 @@ static int raise_failure(lua_State *L, int index) {
   if (gmprt_lua_push_kept_values(L, index) == 0)
     gmprt_lua_failure_push(L, handle->heap, task->failure);
   gmprt_lua_failure_push_origin(L, task->failure);
-  gmprt_store_relaxed(&task->spoken_for, true);
+  gmprt_store_relaxed(&task->has_taker, true);
   gmprt_lua_failure_take(task->failure);
   return gmprt_lua_raise_again(L, handle->heap);
 }
@@ -99,7 +99,7 @@ static int waited(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return status == GMPRT_OK ? gmprt_task_deliver(L, 1) : gmprt_lua_raise(L, heap, status);
 }
 
-static int saw_through(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+static int deliver_or_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return status == GMPRT_OK ? gmprt_task_deliver_once(L, 1) : gmprt_lua_raise(L, heap, status);
 }
 
@@ -108,7 +108,7 @@ static int run_wound_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
   if (status == GMPRT_TIMEOUT ||
       (status == GMPRT_OK && gmprt_task_at(L, 1)->outcome == GMPRT_TASK_CANCELED))
     status = GMPRT_CANCELED;
-  return saw_through(L, heap, status);
+  return deliver_or_raise(L, heap, status);
 }
 
 static int ran(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
@@ -116,10 +116,10 @@ static int ran(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
     cancel(heap, gmprt_task_at(L, 1));
   if (status == GMPRT_CANCELED)
     return wind_down(L, heap, true, run_wound_down);
-  return saw_through(L, heap, status);
+  return deliver_or_raise(L, heap, status);
 }
 
-int gmprt_task_see_through(lua_State *L) {
+int gmprt_task_await_or_cancel(lua_State *L) {
   lua_insert(L, 1);
   gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
   gmprt_status begun =
@@ -204,12 +204,12 @@ int gmprt_lua_run(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_blocker(L, heap);
   start(L, heap, gmprt_task_insert_sibling(L, heap, 1));
-  return gmprt_task_see_through(L);
+  return gmprt_task_await_or_cancel(L);
 }
 
 int gmprt_lua_offload(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_blocker(L, heap);
   start(L, heap, gmprt_task_insert_remote(L, heap, 1));
-  return gmprt_task_see_through(L);
+  return gmprt_task_await_or_cancel(L);
 }

@@ -10,10 +10,13 @@ static gmprt_lua_heap *check_pool(lua_State *L) {
   return gmprt_lua_check(L, POOL, &gmprt_lua_pool_class)->heap;
 }
 
-/* Queues a task that the caller answers for. */
-static void submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
-  const gmprt_lua_handle *handle = lua_touserdata(L, POOL);
-  gmprt_status status = gmprt_task_set_join(heap, ((gmprt_pool *)handle->object)->task_set, task);
+void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_set *group,
+                       gmprt_task *task) {
+  gmprt_lua_heap *heap = pool->heap;
+  gmprt_retain(task);
+  gmprt_status status = group ? gmprt_task_set_join(heap, group, task) : GMPRT_OK;
+  if (status == GMPRT_OK)
+    status = gmprt_task_set_join(heap, ((gmprt_pool *)pool->object)->set, task);
   if (status != GMPRT_PENDING)
     gmprt_task_drop(heap, task);
   if (status == GMPRT_CLOSED)
@@ -25,8 +28,7 @@ static void submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
 static int pool_go(lua_State *L) {
   gmprt_lua_heap *heap = check_pool(L);
   gmprt_task *task = gmprt_task_insert_remote(L, heap, 2);
-  gmprt_retain(task);
-  submit(L, heap, task);
+  gmprt_pool_submit(L, lua_touserdata(L, POOL), NULL, task);
   return 1;
 }
 
@@ -34,10 +36,9 @@ static int pool_run(lua_State *L) {
   gmprt_lua_heap *heap = check_pool(L);
   gmprt_lua_blocker(L, heap);
   gmprt_task *task = gmprt_task_insert_remote(L, heap, 2);
-  gmprt_store_relaxed(&task->spoken_for, true);
-  gmprt_retain(task);
-  submit(L, heap, task);
-  return gmprt_task_see_through(L);
+  gmprt_store_relaxed(&task->has_taker, true);
+  gmprt_pool_submit(L, lua_touserdata(L, POOL), NULL, task);
+  return gmprt_task_await_or_cancel(L);
 }
 
 /* The tasks of pool:map also join a group of their own, so that the first error ends them all. */
@@ -70,21 +71,17 @@ static int pool_map(lua_State *L) {
   for (lua_Integer i = 1; i <= count; i++) {
     lua_pushvalue(L, FUNCTION);
     lua_geti(L, LIST, i);
-    gmprt_store_relaxed(&gmprt_task_insert_remote(L, heap, TASKS + 1)->spoken_for, true);
+    gmprt_store_relaxed(&gmprt_task_insert_remote(L, heap, TASKS + 1)->has_taker, true);
     lua_rawseti(L, TASKS, i);
   }
 
   lua_pushcfunction(L, gmprt_lua_task_set_wait);
-  gmprt_task_set *group = gmprt_lua_push_group(L, heap, INT64_MAX);
+  gmprt_task_set *group = gmprt_lua_push_group(L, heap, &gmprt_lua_group_class, INT64_MAX);
   for (lua_Integer i = 1; i <= count; i++) {
     lua_rawgeti(L, TASKS, i);
     gmprt_task *task = gmprt_task_at(L, -1);
     lua_pop(L, 1);
-    gmprt_retain(task);
-    if (gmprt_task_set_join(heap, group, task) == GMPRT_OK)
-      submit(L, heap, task);
-    else
-      gmprt_task_drop(heap, task);
+    gmprt_pool_submit(L, lua_touserdata(L, POOL), group, task);
   }
   lua_callk(L, 1, 0, (lua_KContext)count, collect);
   return collect(L, LUA_OK, (lua_KContext)count);
@@ -103,36 +100,27 @@ const gmprt_lua_class gmprt_lua_pool_class = {.name = "gmp.pool", .methods = met
 
 /* Nobody holds the pool any more: its heaps finish what is queued, and end. */
 static void destroy(gmprt_object *object) {
-  gmprt_task_set *task_set = ((gmprt_pool *)object)->task_set;
-  gmprt_task_set_close(task_set);
-  gmprt_release(task_set);
+  gmprt_task_set *set = ((gmprt_pool *)object)->set;
+  gmprt_task_set_close(set);
+  gmprt_release(set);
   free(object);
 }
 
 static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
-  traversal->object(traversal, ((gmprt_pool *)object)->task_set);
+  traversal->object(traversal, ((gmprt_pool *)object)->set);
 }
 
 static gmprt_pool *pool_new(gmprt_runtime *rt, int64_t limit, int size) {
   static const gmprt_object_type type = {"pool", destroy, NULL, traverse};
   gmprt_pool *pool = malloc(sizeof *pool);
-  gmprt_task_set *task_set = pool ? gmprt_task_set_new(rt, GMPRT_POOL, limit, size) : NULL;
-  if (!task_set) {
+  gmprt_task_set *set = pool ? gmprt_task_set_new(rt, GMPRT_POOL, limit, size) : NULL;
+  if (!set) {
     free(pool);
     return NULL;
   }
   gmprt_object_init(&pool->object, &type, rt);
-  pool->task_set = task_set;
+  pool->set = set;
   return pool;
-}
-
-static int check_size(lua_State *L, gmprt_runtime *rt) {
-  gmprt_config config = {0};
-  gmprt_configure(rt, &config);
-  int64_t size = gmprt_lua_option_count(L, "size", config.procs);
-  if (size > MAX_SIZE)
-    luaL_argerror(L, 1, lua_pushfstring(L, "option 'size' must be at most %d", MAX_SIZE));
-  return (int)size;
 }
 
 /* Returns the `init` option as a message, or NULL. */
@@ -148,20 +136,22 @@ int gmprt_lua_pool(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_check_options(L, 1, options);
   lua_settop(L, 1);
-  int size = check_size(L, heap->base.rt);
-  int64_t limit = gmprt_lua_option_count(L, "limit", INT64_MAX);
+  gmprt_config config = {0};
+  gmprt_configure(heap->base.rt, &config);
+  int size = (int)gmprt_lua_option_count(L, 1, "size", MAX_SIZE, config.procs);
+  int64_t limit = gmprt_lua_option_count(L, 1, "limit", INT64_MAX, INT64_MAX);
 
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_pool_class);
   gmprt_lua_handle_fill(L, handle, pool_new(heap->base.rt, limit, size));
-  gmprt_task_set *task_set = ((gmprt_pool *)handle->object)->task_set;
+  gmprt_task_set *set = ((gmprt_pool *)handle->object)->set;
   gmprt_box *init = encode_init(L, heap);
-  gmprt_object_lock(&task_set->queue.object); /* A search for cycles may be looking. */
-  task_set->init = init;
-  gmprt_object_unlock(&task_set->queue.object);
+  gmprt_object_lock(&set->queue.object); /* A search for cycles may be looking. */
+  set->pool.init = init;
+  gmprt_object_unlock(&set->queue.object);
   lua_settop(L, 2);
 
   gmprt_lua_site site = gmprt_lua_here(L, heap);
   for (int i = 0; i < size; i++)
-    gmprt_worker_launch(L, heap, &task_set->workers[i], site);
+    gmprt_pool_worker_start(L, heap, &set->workers[i], site);
   return 1;
 }

@@ -1,10 +1,10 @@
 /* pool_worker.c: the goroutine that stays in each heap of a pool and brings it work.
  *
- * A pool worker takes one task, starts it, and lets it run until it blocks or ends before taking
+ * A worker takes one task, starts it, and lets it run until it blocks or ends before taking
  * another. So a heap holds no task that it has not begun.
  *
- * An idle pool worker waits on the pool like any goroutine, with no timer, so it hides no deadlock.
- * If `init` failed, the pool worker goes on, and fails each task that it takes with that error.
+ * An idle worker waits on the pool like any goroutine, with no timer, so it hides no deadlock.
+ * If `init` failed, the worker goes on, and fails each task that it takes with that error.
  */
 #include "task/tasks.h"
 #include "transfer/transfer.h"
@@ -20,8 +20,8 @@ int gmprt_lua_state(lua_State *L) {
   return 1;
 }
 
-static gmprt_worker *worker_of(gmprt_lua_owner *owner) {
-  return gmprt_container_of(owner, gmprt_worker, owner);
+static gmprt_pool_worker *worker_of(gmprt_lua_owner *owner) {
+  return gmprt_container_of(owner, gmprt_pool_worker, owner);
 }
 
 static int run_init(lua_State *L) {
@@ -33,18 +33,18 @@ static int run_init(lua_State *L) {
   return 0;
 }
 
-static void initialise(lua_State *L, gmprt_lua_heap *heap, gmprt_worker *worker) {
+static void initialise(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker) {
   lua_pushcfunction(L, gmprt_lua_keep_traceback);
   lua_pushcfunction(L, run_init);
-  lua_pushlightuserdata(L, worker->task_set->init);
+  lua_pushlightuserdata(L, worker->set->pool.init);
   if (lua_pcall(L, 1, 0, -3) != LUA_OK && !gmprt_lua_stop_unwinding(L, heap)) {
-    worker->init = (gmprt_verdict){gmprt_lua_failure_new(L, heap, lua_gettop(L)), true};
+    worker->init = (gmprt_task_error){gmprt_lua_failure_new(L, heap, lua_gettop(L)), true};
     gmprt_lua_failure_report(heap, worker->init.failure, GMPRT_TASK_REPORT_DELAY);
   }
   lua_settop(L, WORKER);
 }
 
-static void start(lua_State *L, gmprt_lua_heap *heap, const gmprt_worker *worker,
+static void start(lua_State *L, gmprt_lua_heap *heap, const gmprt_pool_worker *worker,
                   gmprt_task *task) {
   if (worker->init.failed) {
     gmprt_lua_failure_retain(worker->init.failure);
@@ -57,15 +57,15 @@ static void start(lua_State *L, gmprt_lua_heap *heap, const gmprt_worker *worker
 }
 
 /* `status` is how the last wait or yield ended. */
-static int feed(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  gmprt_worker *worker = worker_of(lua_touserdata(L, WORKER));
+static int take_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_pool_worker *worker = worker_of(lua_touserdata(L, WORKER));
   gmprt_g *g = heap->base.current;
   while (status == GMPRT_OK || status == GMPRT_PENDING || status == GMPRT_TIMEOUT) {
     gmprt_task *task = NULL;
     status = gmprt_task_set_take_begin(g, worker, &task);
     if (status == GMPRT_OK) {
       start(L, heap, worker, task);
-      gmprt_task_make_way(L, heap, feed);
+      gmprt_task_yield(L, heap, take_tasks);
     } else {
       status = gmprt_lua_await_here(L, heap, status);
     }
@@ -73,38 +73,38 @@ static int feed(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return status == GMPRT_NOMEM ? gmprt_lua_raise(L, heap, status) : 0;
 }
 
-static int run_pool_worker(lua_State *L) {
-  gmprt_worker *worker = worker_of(lua_touserdata(L, WORKER));
+static int run_worker(lua_State *L) {
+  gmprt_pool_worker *worker = worker_of(lua_touserdata(L, WORKER));
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (worker->task_set->init)
+  if (worker->set->pool.init)
     initialise(L, heap, worker);
-  return feed(L, heap, GMPRT_OK);
+  return take_tasks(L, heap, GMPRT_OK);
 }
 
-static void pool_worker_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
-  gmprt_worker *worker = worker_of(owner);
+static void worker_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
+  gmprt_pool_worker *worker = worker_of(owner);
   if (why != GMPRT_CLOSED)
     gmprt_task_set_lose_worker(heap, worker);
   gmprt_lua_failure_release(worker->init.failure);
-  gmprt_release(worker->task_set);
+  gmprt_release(worker->set);
 }
 
-static int spawn_pool_worker(lua_State *L) {
+static int spawn_worker(lua_State *L) {
   const gmprt_lua_site *site = lua_touserdata(L, 2);
-  gmprt_lua_spawn(L, gmprt_lua_heap_of(L), run_pool_worker, lua_touserdata(L, 1), *site);
+  gmprt_lua_spawn(L, gmprt_lua_heap_of(L), run_worker, lua_touserdata(L, 1), *site);
   return 0;
 }
 
-void gmprt_worker_launch(lua_State *L, gmprt_lua_heap *heap, gmprt_worker *worker,
-                         gmprt_lua_site site) {
-  worker->owner.ended = pool_worker_ended;
-  gmprt_retain(worker->task_set);
-  lua_pushcfunction(L, spawn_pool_worker);
+void gmprt_pool_worker_start(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker,
+                             gmprt_lua_site site) {
+  worker->owner.ended = worker_ended;
+  gmprt_retain(worker->set);
+  lua_pushcfunction(L, spawn_worker);
   lua_pushlightuserdata(L, &worker->owner);
   lua_pushlightuserdata(L, &site);
   if (gmprt_lua_pcall_unhooked(L, 2))
     return;
-  gmprt_task_set_close(worker->task_set);
-  pool_worker_ended(&worker->owner, heap, GMPRT_CLOSED);
+  gmprt_task_set_close(worker->set);
+  worker_ended(&worker->owner, heap, GMPRT_CLOSED);
   lua_error(L);
 }

@@ -18,15 +18,17 @@ static void drop_payload(gmprt_task *task) {
 
 static void destroy(gmprt_object *object) {
   gmprt_task *task = (gmprt_task *)object;
-  if (task->task_sets[GMPRT_POOL] && task->outcome == GMPRT_TASK_FAILED)
-    gmprt_task_set_forget(task->task_sets[GMPRT_POOL], task);
+  if (task->sets[GMPRT_POOL] && task->outcome == GMPRT_TASK_FAILED)
+    gmprt_task_set_forget(task->sets[GMPRT_POOL], task);
   for (int kind = 0; kind < GMPRT_TASK_SET_KINDS; kind++)
-    if (task->task_sets[kind])
-      gmprt_release(task->task_sets[kind]);
+    if (task->sets[kind])
+      gmprt_release(task->sets[kind]);
   if (task->done)
     gmprt_release(task->done);
   if (task->failure)
     gmprt_lua_failure_release(task->failure);
+  if (task->conn)
+    gmprt_release(task->conn);
   drop_payload(task);
   gmprt_account_release(task->payer);
   free(task);
@@ -56,8 +58,8 @@ static void shut(gmprt_object *object) {
   if (!has_ended(task))
     return;
   gmprt_task_drop_results(task);
-  if (task->outcome == GMPRT_TASK_FAILED && task->task_sets[GMPRT_POOL])
-    gmprt_task_set_forget(task->task_sets[GMPRT_POOL], task);
+  if (task->outcome == GMPRT_TASK_FAILED && task->sets[GMPRT_POOL])
+    gmprt_task_set_forget(task->sets[GMPRT_POOL], task);
   gmprt_object_lock(object);
   gmprt_lua_failure *failure = task->failure;
   task->failure = NULL;
@@ -70,16 +72,16 @@ void gmprt_task_traverse_failure(gmprt_traversal *traversal, gmprt_lua_failure *
     traversal->box(traversal, failure->copy, atomic_load(&failure->references));
 }
 
-/* Until it has ended, whoever answers for it keeps it alive. */
+/* Until it has ended, whoever is responsible for it keeps it alive. */
 static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
   gmprt_task *task = (gmprt_task *)object;
   if (!has_ended(task))
     return;
-  gmprt_task_set *pool = task->outcome == GMPRT_TASK_FAILED ? task->task_sets[GMPRT_POOL] : NULL;
+  gmprt_task_set *pool = task->outcome == GMPRT_TASK_FAILED ? task->sets[GMPRT_POOL] : NULL;
   bool owns_failure = !pool || !gmprt_task_set_may_raise(pool, task);
   gmprt_object_lock(object);
   for (int kind = 0; kind < GMPRT_TASK_SET_KINDS; kind++)
-    traversal->object(traversal, task->task_sets[kind]);
+    traversal->object(traversal, task->sets[kind]);
   if (task->payload.kind == GMPRT_BOX)
     traversal->box(traversal, task->payload.as.box, 1);
   if (owns_failure)
@@ -133,12 +135,12 @@ bool gmprt_task_begin(gmprt_task *task, gmprt_g *g) {
 }
 
 /* A task set cancels its tasks one by one, and this one may have caught the error from another
- * before its own turn came. Passing through the task sets' locks lets that finish. */
+ * before it was reached itself. Passing through the task sets' locks lets that finish. */
 static bool was_asked_to_stop(gmprt_task *task) {
   for (int kind = 0; kind < GMPRT_TASK_SET_KINDS; kind++)
-    if (task->task_sets[kind]) {
-      gmprt_object_lock(&task->task_sets[kind]->queue.object);
-      gmprt_object_unlock(&task->task_sets[kind]->queue.object);
+    if (task->sets[kind]) {
+      gmprt_object_lock(&task->sets[kind]->queue.object);
+      gmprt_object_unlock(&task->sets[kind]->queue.object);
     }
   gmprt_object_lock(&task->queue.object);
   bool canceled = task->canceled;
@@ -186,12 +188,12 @@ void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   bool has_taker = publish(inside(heap), task);
   /* A taker may be slow to run, but only the runtime's closing can stop it. */
   if (failed && has_taker)
-    gmprt_store_relaxed(&task->spoken_for, true);
+    gmprt_store_relaxed(&task->has_taker, true);
   if (failed && !(has_taker && task->failure))
     gmprt_lua_failure_report(heap, task->failure, GMPRT_TASK_REPORT_DELAY);
   for (int kind = 0; kind < GMPRT_TASK_SET_KINDS; kind++)
-    if (task->task_sets[kind])
-      gmprt_task_set_leave(heap, task->task_sets[kind], task);
+    if (task->sets[kind])
+      gmprt_task_set_leave(heap, task->sets[kind], task);
   gmprt_release(task);
 }
 

@@ -2,25 +2,30 @@
  *
  * A task is one call, run by a goroutine whose own function is a wrapper that catches the outcome.
  * A sibling task keeps its call and results as Lua values; a remote one keeps them as messages.
- * A task set is the bookkeeping that groups and pools have in common: who runs, who waits for a
- * place, and what has failed.
+ * A task set bounds and tracks the work of a group, a pool or one call of net.serve: what runs,
+ * what waits for a place under the limit, and what has failed.
  *
- *   task.c    a task's life          task_set.c   a task set's books        pool_worker.c  inside a
- * pool's heap runner.c  the wrappers           group.c  gmp.group             pool.c    gmp.pool
- *   handle.c  a task's methods, gmp.task, gmp.run and gmp.offload
+ *   task.c          a task's states
+ *   start.c         starting its goroutine, and the wrappers
+ *   handle.c        its methods, gmp.task, gmp.run and gmp.offload
+ *   task_set.c      task sets
+ *   set_methods.c   :ready, :wait, :cancel and :close
+ *   group.c         gmp.group
+ *   pool.c          gmp.pool
+ *   pool_worker.c   the goroutine in each heap of a pool
  *
  * Invariants:
- *   - One party at a time answers for a task that has not ended: first its submitter, then whoever
- *     claims it from a queue, then its goroutine. That party holds a reference, may write the
- *     outcome without a lock, and either passes the task on or calls gmprt_task_end.
- *   - A task ends before it leaves its task sets, so once a task set is empty every outcome can be
- * read.
+ *   - One party at a time is responsible for a task that has not ended: first its submitter, then
+ *     whoever claims it from a queue, then its goroutine. That party holds a reference, may write
+ *     the outcome without a lock, and either passes the task on or calls gmprt_task_end.
+ *   - A task ends before it leaves its sets, so once a set is empty every outcome can be read.
  *   - Every failure is queued for reporting as its task ends. Raising it withdraws the report.
  * Lock order: a task set, then one of its tasks.
  */
 #ifndef GMPRT_LUA_TASKS_H
 #define GMPRT_LUA_TASKS_H
 
+#include "core/options.h"
 #include "sched/account.h"
 #include "sched/cycles.h"
 #include "sync/bindings.h"
@@ -40,7 +45,7 @@ int gmprt_lua_state(lua_State *L);
 #define GMPRT_TASK_GRACE (100 * GMPRT_MILLISECOND)
 
 typedef struct gmprt_task_set gmprt_task_set;
-typedef struct gmprt_worker gmprt_worker;
+typedef struct gmprt_pool_worker gmprt_pool_worker;
 
 /* Tasks (task.c) */
 
@@ -63,29 +68,29 @@ typedef enum gmprt_task_outcome {
 typedef struct gmprt_task {
   gmprt_queue queue; /* Its lock is "the task's lock". A waiter's value says if it takes errors. */
   gmprt_lua_owner owner;
-  gmprt_lua_site site; /* Constant. */
-  gmprt_task_set
-      *task_sets[GMPRT_TASK_SET_KINDS];   /* One reference each. A task of pool:map has both. */
-  gmprt_link links[GMPRT_TASK_SET_KINDS]; /* The task set's lock. */
-  gmprt_worker *worker;                   /* The pool's lock. Where it runs. */
-  struct gmprt_task *next;                /* For whoever answers for it, to make a list. */
-  gmprt_g *g;                             /* The task's lock. Its goroutine, while that runs. */
-  gmprt_chan *done;                       /* The task's lock. Made on demand. */
-  gmprt_value payload;                    /* Remote tasks: the call, and later the results. */
-  gmprt_account *payer; /* Remote tasks: the submitter's, for the results. One reference. */
+  gmprt_lua_site site;                        /* Constant. */
+  gmprt_task_set *sets[GMPRT_TASK_SET_KINDS]; /* One reference each. It may have both. */
+  gmprt_link links[GMPRT_TASK_SET_KINDS];     /* The task set's lock. */
+  gmprt_pool_worker *worker;                  /* The pool's lock. Where it runs. */
+  struct gmprt_task *next; /* For whoever is responsible for it, to make a list. */
+  gmprt_g *g;              /* The task's lock. Its goroutine, while that runs. */
+  gmprt_chan *done;        /* The task's lock. Made on demand. */
+  gmprt_value payload;     /* Remote tasks: the call, and later the results. */
+  gmprt_account *payer;    /* Remote tasks: the submitter's, for the results. One reference. */
   gmprt_lua_failure *failure;
-  uint8_t outcome;                      /* Until it is known, FAILED for lack of memory. */
-  uint8_t state;                        /* The task's lock. */
-  bool canceled;                        /* The task's lock. */
+  gmprt_object *conn; /* Its group's lock. For net.serve: shut when it ends. One reference. */
+  uint8_t outcome;    /* Until it is known, FAILED for lack of memory. */
+  uint8_t state;      /* The task's lock. */
+  bool canceled;      /* The task's lock. */
   bool has_place[GMPRT_TASK_SET_KINDS]; /* The task set's lock. It counts against the limit. */
   bool is_sibling;                      /* Constant. */
-  atomic_bool spoken_for; /* Its error is somebody's, so its pool will not raise it. */
+  atomic_bool has_taker;                /* Somebody will take its error, so its pool will not. */
 } gmprt_task;
 
 /* Returns NULL when out of memory. A task that other heaps will see must be shared first. */
 gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibling);
 
-/* Takes a queued task, for the caller to answer for. Returns false if another party has. */
+/* Takes a queued task, for the caller to be responsible for. Returns false if another party has. */
 bool gmprt_task_claim(gmprt_task *task);
 
 /* Called by the task's goroutine. Returns false, having set the outcome, if it must not begin. */
@@ -104,7 +109,7 @@ void gmprt_task_drop(gmprt_lua_heap *heap, gmprt_task *task);
 /* Asks the task to stop. Returns true if it was queued, and then the caller must drop it. */
 bool gmprt_task_interrupt(gmprt_lua_heap *heap, gmprt_task *task);
 
-/* Frees the results of an ended task that nobody will ask for them again. */
+/* Frees the results of an ended task, when nobody will ask for them again. */
 void gmprt_task_drop_results(gmprt_task *task);
 
 /* Reports one reference to a failure. Accepts NULL. */
@@ -132,18 +137,18 @@ int gmprt_task_deliver(lua_State *L, int index);
  * collector. */
 int gmprt_task_deliver_once(lua_State *L, int index);
 
-/* Use as `return gmprt_task_see_through(L)`: waits for the task whose handle is on top and delivers
- * its outcome. If the caller is canceled, so is the task. */
-int gmprt_task_see_through(lua_State *L);
+/* Use as `return gmprt_task_await_or_cancel(L)`: waits for the task whose handle is on top and
+ * delivers its outcome. If the caller is canceled, so is the task. */
+int gmprt_task_await_or_cancel(lua_State *L);
 
 static inline gmprt_task *gmprt_task_at(lua_State *L, int index) {
   return (gmprt_task *)((gmprt_lua_handle *)lua_touserdata(L, index))->object;
 }
 
-/* Runners (runner.c) */
+/* Starting (start.c) */
 
 /* Calls `step` with `count` arguments from the top of the stack, to pass on a task that the caller
- * answers for. If it raises, the task ends with that error. */
+ * is responsible for. If it raises, the task ends with that error. */
 void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, lua_CFunction step,
                           int count);
 
@@ -157,30 +162,51 @@ int gmprt_task_start_here(lua_State *L);
 
 /* Lets the task just started run until it blocks. As with gmprt_lua_park, this returns or `then` is
  * called later, with OK. */
-void gmprt_task_make_way(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
+void gmprt_task_yield(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
 
 /* Task sets (task_set.c) */
 
 /* A failure, or none. NULL stands for lack of memory, so it needs a flag. */
-typedef struct gmprt_verdict {
+typedef struct gmprt_task_error {
   gmprt_lua_failure *failure; /* One reference. */
   bool failed;
-} gmprt_verdict;
+} gmprt_task_error;
 
 /* One heap of a pool. Guarded by the task set's lock. */
-struct gmprt_worker {
-  gmprt_lua_owner owner;    /* Of its pool worker. */
-  gmprt_task_set *task_set; /* Constant. One reference, until the pool worker ends. */
-  int64_t load;             /* Tasks that it has taken and not ended. */
-  gmprt_time expected;      /* If it was woken while idle and has not come yet: by when. Else 0. */
-  gmprt_verdict init;       /* Belongs to the pool worker. */
+struct gmprt_pool_worker {
+  gmprt_lua_owner owner; /* Of its worker. */
+  gmprt_task_set *set;   /* Constant. One reference, until the worker ends. */
+  int64_t load;          /* Tasks that it has taken and not ended. */
+  gmprt_time expected;   /* If it was woken while idle and has not come yet: by when. Else 0. */
+  gmprt_task_error init; /* Belongs to the worker. */
 };
+
+/* What only a group needs. A starter that ends before it has finished died for lack of memory. */
+typedef struct gmprt_group_state {
+  gmprt_lua_owner starter_owner;
+  atomic_int finished_starters; /* That are about to end. */
+  atomic_int lost_starters;
+
+  /* Constant. The group of net.serve is not canceled by a failure, and may have goroutines that are
+   * not tasks, which saves a task and its handle for each idle connection. */
+  bool is_server;
+  gmprt_lua_owner goroutine_owner;
+  gmprt_lua_site site; /* Of the call of net.serve. */
+} gmprt_group_state;
+
+/* What only a pool needs. */
+typedef struct gmprt_pool_state {
+  gmprt_box *init; /* Constant. */
+  int size;        /* Constant. */
+  int live_workers;
+  bool lost_all_workers; /* It is closed because all its heaps have died for lack of memory. */
+} gmprt_pool_state;
 
 /* Always shared; its lock guards all that is not constant. */
 struct gmprt_task_set {
-  gmprt_queue queue;    /* Those in :wait(). */
-  gmprt_waitq seekers;  /* Those in :ready(). */
-  gmprt_waitq starters; /* Goroutines that start its queued tasks: pool workers, in a pool. */
+  gmprt_queue queue;        /* Those in :wait(). */
+  gmprt_waitq room_waiters; /* Those in :ready(). */
+  gmprt_waitq starters;     /* Goroutines that start its queued tasks: workers, in a pool. */
   gmprt_link queued, running;
   int64_t queued_count, running_count, sibling_count;
   int64_t limit;            /* Constant. */
@@ -189,93 +215,110 @@ struct gmprt_task_set {
   bool closed;
 
   /* A round lasts until :wait() returns. In a pool, failures that task:wait() may yet take are in
-   * `failed`, oldest first and without a reference; all came before `first_failure`. */
+   * `failed`, oldest first and without a reference; all came before `first_error`. */
   gmprt_link failed;
-  gmprt_verdict first_failure;
-  gmprt_verdict last_verdict; /* Of the round before, for those who were waiting too. */
+  gmprt_task_error first_error;
+  gmprt_task_error last_error; /* Of the round before, for those who were waiting too. */
   int64_t round;
 
-  /* Groups only. A starter that ends without having resigned has died for lack of memory. */
-  gmprt_lua_owner starter_owner;
-  atomic_int resignations; /* Of starters that are about to end. */
-  atomic_int lost_starters;
-
-  gmprt_box *init; /* Constant. Pools only, as is the rest. */
-  int live_workers;
-  bool starved; /* It is closed because all its heaps have died for lack of memory. */
-  int size;     /* Constant. */
-  gmprt_worker workers[];
+  gmprt_group_state group;
+  gmprt_pool_state pool;
+  gmprt_pool_worker workers[];
 };
 
 /* Returns NULL when out of memory. */
 gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, int64_t limit,
                                    int size);
 
-/* Adds a task that the caller answers for. Returns OK if it has a place and is still the caller's,
- * or PENDING if it is queued, as a pool's always is. After any other result, drop it. */
-gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *task_set, gmprt_task *task);
+/* Adds a task that the caller is responsible for. Returns OK if it has a place and is still the
+ * caller's, or PENDING if it is queued, as a pool's always is. After any other result, drop it. */
+gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task);
 
-/* Gives a queued task a place. Returns OK if the caller now answers for it, INVALID if it was
- * dropped, or else begins a wait after which to ask again. */
-gmprt_status gmprt_task_set_place_begin(gmprt_g *g, gmprt_task_set *task_set, gmprt_task *task);
+/* Gives a queued task a place. Returns OK if the caller now is responsible for it, INVALID if it
+ * was dropped, or else begins a wait after which to ask again. */
+gmprt_status gmprt_task_set_place_begin(gmprt_g *g, gmprt_task_set *set, gmprt_task *task);
 
-/* Takes a pool's oldest queued task for `worker`. Returns OK if the caller now answers for `*task`,
- * CLOSED if no more will come, or else begins a wait after which to ask again. */
-gmprt_status gmprt_task_set_take_begin(gmprt_g *g, gmprt_worker *worker, gmprt_task **task);
+/* Takes a pool's oldest queued task for `worker`. Returns OK if the caller now is responsible for
+ * `*task`, CLOSED if no more will come, or else begins a wait after which to ask again. */
+gmprt_status gmprt_task_set_take_begin(gmprt_g *g, gmprt_pool_worker *worker, gmprt_task **task);
 
 /* For task.c: the task has ended; the task is being freed. */
-void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *task_set, gmprt_task *task);
-void gmprt_task_set_forget(gmprt_task_set *task_set, gmprt_task *task);
+void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task);
+void gmprt_task_set_forget(gmprt_task_set *set, gmprt_task *task);
 
 /* Whether the pool of an ended task may yet take its failure, with no reference to the task. */
-bool gmprt_task_set_may_raise(gmprt_task_set *task_set, gmprt_task *task);
+bool gmprt_task_set_may_raise(gmprt_task_set *set, gmprt_task *task);
 
-void gmprt_task_set_cancel(gmprt_lua_heap *heap, gmprt_task_set *task_set);
+void gmprt_task_set_cancel(gmprt_lua_heap *heap, gmprt_task_set *set);
 
-/* Refuses new tasks, and lets a pool's pool workers end once the queue is empty. */
-void gmprt_task_set_close(gmprt_task_set *task_set);
+/* Refuses new tasks, and lets a pool's workers end once the queue is empty. */
+void gmprt_task_set_close(gmprt_task_set *set);
 
-/* Answers for a group's starter: if that dies, whatever is queued fails for lack of memory. */
-void gmprt_task_set_own_starter(gmprt_task_set *task_set, gmprt_lua_g *starter);
+/* Owns a group's starter: if that dies, whatever is queued fails for lack of memory. */
+void gmprt_task_set_own_starter(gmprt_task_set *set, gmprt_lua_g *starter);
+
+/* Counts a new goroutine as running in a server's group until it ends, whatever the limit. The
+ * group does not cancel it: the caller finds it by its `owner`. */
+void gmprt_task_set_add_goroutine(gmprt_task_set *set, gmprt_lua_g *g);
+
+/* Shuts the `conn` of each task that still runs in a server's group, to which no more are added. */
+void gmprt_task_set_shut_conns(gmprt_task_set *set);
 
 /* Counts a worker out. If it was the last, whatever is queued fails for lack of memory. */
-void gmprt_task_set_lose_worker(gmprt_lua_heap *heap, gmprt_worker *worker);
+void gmprt_task_set_lose_worker(gmprt_lua_heap *heap, gmprt_pool_worker *worker);
 
 /* Returns OK if there is room for a task, or else begins a wait after which to ask `again`. */
-gmprt_status gmprt_task_set_ready_begin(gmprt_g *g, gmprt_task_set *task_set, bool again);
+gmprt_status gmprt_task_set_ready_begin(gmprt_g *g, gmprt_task_set *set, bool again);
 
 /* Returns OK once the round is over, or else begins a wait after which to ask again. The round ends
  * here if the task set is empty, or has only remote tasks left at `deadline`. `*round` is 0 at
- * first. On OK, the caller must release `*verdict`. */
-gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *task_set, int64_t *round,
-                                       gmprt_time deadline, gmprt_verdict *verdict);
+ * first. On OK, the caller must release `*error`. */
+gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t *round,
+                                       gmprt_time deadline, gmprt_task_error *error);
 
-/* Methods of groups and pools alike (group.c) */
+/* Methods of groups and pools alike (set_methods.c) */
 
 extern const gmprt_lua_class gmprt_lua_group_class, gmprt_lua_pool_class;
 
-/* The object of a pool's handle. Tasks and pool workers refer to the task set instead, so that the
+/* The object of a pool's handle. Tasks and workers refer to the task set instead, so that the
  * pool can tell when its users are gone. A group's object is the task set itself. */
 typedef struct gmprt_pool {
   gmprt_object object;
-  gmprt_task_set *task_set; /* Constant. One reference. */
+  gmprt_task_set *set; /* Constant. One reference. */
 } gmprt_pool;
+
+static inline gmprt_task_set *gmprt_task_set_at(lua_State *L, int index) {
+  const gmprt_lua_handle *handle = lua_touserdata(L, index);
+  if (handle->class == &gmprt_lua_pool_class)
+    return ((gmprt_pool *)handle->object)->set;
+  return (gmprt_task_set *)handle->object;
+}
+
+/* A group's user value: the handle of the sibling task that failed first. */
+#define GMPRT_GROUP_FAILED_TASK GMPRT_LUA_HANDLE_EXTRA
 
 int gmprt_lua_task_set_ready(lua_State *L);
 int gmprt_lua_task_set_wait(lua_State *L);
 int gmprt_lua_task_set_cancel(lua_State *L);
 int gmprt_lua_task_set_close(lua_State *L);
 
-/* Pushes a new group. */
-gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap, int64_t limit);
+/* Cancels the tasks of the set at index 1 and waits for them as a canceled caller does, but raises
+ * neither their errors nor cancellation. */
+int gmprt_lua_task_set_stop(lua_State *L);
 
-/* The option `name` of the table at index 1: a positive integer, or `otherwise` if absent. */
-int64_t gmprt_lua_option_count(lua_State *L, const char *name, int64_t otherwise);
+/* Pushes a new group (group.c). `class` is gmprt_lua_group_class or a subclass. */
+gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
+                                     const gmprt_lua_class *class, int64_t limit);
 
-/* Pool workers (pool_worker.c) */
+/* Queues a new task in a pool (pool.c), after adding it to `group` unless that is NULL. The group
+ * must have no limit. Raises if the pool is closed. */
+void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_set *group,
+                       gmprt_task *task);
+
+/* Workers (pool_worker.c) */
 
 /* Starts the heap of `worker`. May raise. */
-void gmprt_worker_launch(lua_State *L, gmprt_lua_heap *heap, gmprt_worker *worker,
-                         gmprt_lua_site site);
+void gmprt_pool_worker_start(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker,
+                             gmprt_lua_site site);
 
 #endif

@@ -6,8 +6,8 @@
  * been held up does not let all its waiters through at once.
  *
  * Invariants:
- *   - `turn` is the oldest waiter. It waits at the head of the queue, and alone sets a timer.
- *   - If anybody waits, somebody has the turn.
+ *   - `oldest` waits at the head of the queue, and alone sets a timer.
+ *   - `oldest` is NULL only if nobody waits.
  */
 #include "sync/sync.h"
 
@@ -17,11 +17,11 @@
 /* Times are in nanoseconds, with fractions, as the interval need not be a whole number of them. */
 struct gmprt_rate {
   gmprt_queue queue;
-  double interval;  /* Constant. Between tokens. */
-  double depth;     /* Constant. How long before the bucket is full it first holds a token. */
-  gmprt_time epoch; /* The start of the clock that `full_at` counts from. */
+  double interval;   /* Constant. Between tokens. */
+  double depth;      /* Constant. How long before the bucket is full it first holds a token. */
+  gmprt_time origin; /* The start of the clock that `full_at` counts from. */
   double full_at;
-  gmprt_g *turn;
+  gmprt_g *oldest;
 };
 
 static const gmprt_object_type rate_type = {"rate limiter", gmprt_queue_free, gmprt_queue_shut};
@@ -45,14 +45,14 @@ gmprt_rate *gmprt_rate_new(gmprt_runtime *rt, double per_second, int64_t burst) 
 /* When the next token can be had. */
 static gmprt_time due(const gmprt_rate *rate) {
   double when = later(rate->full_at - rate->depth, 0);
-  return when >= (double)GMPRT_ERA ? GMPRT_NEVER : rate->epoch + (gmprt_time)when;
+  return when >= (double)GMPRT_ERA ? GMPRT_NEVER : rate->origin + (gmprt_time)when;
 }
 
 static bool take_token(gmprt_rate *rate, double forgiven) {
   gmprt_time now = gmprt_now(rate->queue.object.rt);
   gmprt_time elapsed = now % GMPRT_ERA;
-  if (rate->epoch != now - elapsed) { /* At first, and when a test begins or ends, it is full. */
-    rate->epoch = now - elapsed;
+  if (rate->origin != now - elapsed) { /* At first, and when a test begins or ends, it is full. */
+    rate->origin = now - elapsed;
     rate->full_at = 0;
   }
   if (now < due(rate))
@@ -63,7 +63,7 @@ static bool take_token(gmprt_rate *rate, double forgiven) {
 
 bool gmprt_rate_allow(gmprt_rate *rate) {
   gmprt_object_lock(&rate->queue.object);
-  bool allowed = !rate->turn && take_token(rate, 0);
+  bool allowed = !rate->oldest && take_token(rate, 0);
   gmprt_object_unlock(&rate->queue.object);
   return allowed;
 }
@@ -71,14 +71,14 @@ bool gmprt_rate_allow(gmprt_rate *rate) {
 /* Takes a token for `g` if it may have one, and otherwise begins a wait. Caller holds the lock. */
 static gmprt_status take_or_wait(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline) {
   gmprt_queue *queue = &rate->queue;
-  if (rate->turn && rate->turn != g)
+  if (rate->oldest && rate->oldest != g)
     return gmprt_wait_on(g, &queue->object, &queue->waiters, "rate wait", deadline);
-  if (take_token(rate, rate->turn ? FORGIVEN_LATENESS : 0))
+  if (take_token(rate, rate->oldest ? FORGIVEN_LATENESS : 0))
     return GMPRT_OK;
   gmprt_status status = gmprt_wait_on(g, &queue->object, &queue->waiters, "rate wait",
                                       gmprt_earlier(deadline, due(rate)));
   if (status == GMPRT_PENDING) {
-    rate->turn = g;
+    rate->oldest = g;
     gmprt_waitq_move_to_front(&queue->waiters, g);
   }
   return status;
@@ -99,9 +99,9 @@ gmprt_status gmprt_rate_wait_resume(gmprt_g *g, gmprt_rate *rate, gmprt_time dea
   gmprt_object_lock(&queue->object);
   if (ended == GMPRT_PENDING || (ended == GMPRT_TIMEOUT && gmprt_now(queue->object.rt) < deadline))
     status = take_or_wait(g, rate, deadline);
-  if (status != GMPRT_PENDING && rate->turn == g) {
+  if (status != GMPRT_PENDING && rate->oldest == g) {
     next = gmprt_waitq_claim(&queue->object, &queue->waiters, GMPRT_PENDING);
-    rate->turn = next ? next->g : NULL;
+    rate->oldest = next ? next->g : NULL;
   }
   gmprt_object_unlock(&queue->object);
   if (next)

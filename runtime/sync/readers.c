@@ -1,71 +1,58 @@
-/* readers.c: telling whether a share of a rwsem is still out, when releases do not say whose they
- * are.
+/* readers.c: counts the shares of a rwsem, so that a guard can tell whether its own is still held.
  *
- * A plain release is charged to the newest cohort. If a share of that cohort then comes back by its
- * epoch, the release was meant for an older one, and the charge moves there. So a share is refused
- * only if no reading of the releases leaves it out, and it never frees one of a later epoch.
+ * A plain release (runlock, or a semaphore's release) does not say which share it is for, only that
+ * the share was taken before it. So each plain release ends an epoch, and is charged to the latest
+ * epoch that has shares. If a guard of that epoch is closed later, the release was meant for an
+ * older share, and the charge moves there. A guard does nothing only if no share of its epoch or an
+ * earlier one is left. So it never frees a later share, and no share is lost.
+ *
+ * One count for all earlier epochs would not do. If A's share is released, B and C take one each,
+ * and one of those is released, then A's guard must do nothing while B's and C's still work.
  *
  * Invariants:
  *   - The rwsem's lock guards everything.
- *   - There are no more cohorts than shares.
+ *   - `epochs` has no more items than there are shares.
  */
-#include <string.h>
-
 #include "sync/sync.h"
 
-/* How many cohorts are of `epoch` or earlier. */
-static size_t count_up_to(const gmprt_shares *shares, uint64_t epoch) {
-  size_t low = 0;
-  for (size_t high = shares->length; low < high;) {
-    size_t middle = low + (high - low) / 2;
-    if (shares->cohorts[middle].epoch <= epoch)
-      low = middle + 1;
+static GMPRT_NOINLINE bool release_earlier(gmprt_readers *readers, uint64_t epoch) {
+  gmprt_epoch_count *epochs = readers->epochs.items;
+  size_t end = 0; /* Of the items that are of `epoch` or earlier. */
+  for (size_t high = readers->epochs.count; end < high;) {
+    size_t middle = end + (high - end) / 2;
+    if (epochs[middle].epoch <= epoch)
+      end = middle + 1;
     else
       high = middle;
   }
-  return low;
-}
-
-static GMPRT_NOINLINE bool return_earlier(gmprt_shares *shares, uint64_t epoch) {
-  size_t end = count_up_to(shares, epoch);
   if (end == 0)
     return false;
-  gmprt_cohort *cohort = &shares->cohorts[end - 1];
-  if (--cohort->count == 0)
-    memmove(cohort, cohort + 1, (shares->length-- - end) * sizeof *cohort);
-  shares->earlier--;
-  shares->count--;
+  if (--epochs[end - 1].count == 0)
+    memmove(&epochs[end - 1], &epochs[end], (readers->epochs.count-- - end) * sizeof *epochs);
+  readers->earlier--;
+  readers->count--;
   return true;
 }
 
-bool gmprt_shares_return(gmprt_shares *shares, uint64_t epoch) {
-  if (epoch != gmprt_load_relaxed(&shares->epoch) || shares->count == shares->earlier)
-    return return_earlier(shares, epoch);
-  shares->count--;
-  return true;
-}
-
-/* Makes a cohort of the present epoch's shares. False when out of memory. */
-static GMPRT_NOINLINE bool add_cohort(gmprt_shares *shares) {
-  if (shares->length == shares->room) {
-    size_t room = shares->room ? 2 * shares->room : 4;
-    gmprt_cohort *cohorts = realloc(shares->cohorts, room * sizeof *cohorts);
-    if (!cohorts)
-      return false;
-    shares->cohorts = cohorts;
-    shares->room = room;
-  }
-  shares->cohorts[shares->length++] =
-      (gmprt_cohort){gmprt_load_relaxed(&shares->epoch), shares->count - shares->earlier};
-  shares->earlier = shares->count;
+bool gmprt_readers_release(gmprt_readers *readers, uint64_t epoch) {
+  if (epoch != gmprt_load_relaxed(&readers->epoch) || readers->count == readers->earlier)
+    return release_earlier(readers, epoch);
+  readers->count--;
   return true;
 }
 
 /* Without memory the epoch goes on, which loses no share. */
-bool gmprt_shares_return_any(gmprt_shares *shares) {
-  if (!gmprt_shares_return(shares, gmprt_load_relaxed(&shares->epoch)))
+bool gmprt_readers_release_any(gmprt_readers *readers) {
+  uint64_t epoch = gmprt_load_relaxed(&readers->epoch);
+  if (!gmprt_readers_release(readers, epoch))
     return false;
-  if (shares->count == shares->earlier || add_cohort(shares))
-    gmprt_counter_add(&shares->epoch, 1);
+  if (readers->count > readers->earlier) {
+    if (!gmprt_array_reserve(&readers->epochs, 1))
+      return true;
+    readers->epochs.items[readers->epochs.count++] =
+        (gmprt_epoch_count){epoch, readers->count - readers->earlier};
+    readers->earlier = readers->count;
+  }
+  gmprt_store_relaxed(&readers->epoch, epoch + 1);
   return true;
 }

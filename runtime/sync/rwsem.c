@@ -1,16 +1,15 @@
-/* locks.c: mutexes, reader-writer locks and semaphores, which are one thing used in three ways.
+/* rwsem.c: mutexes, reader-writer locks and semaphores, which are one thing used in three ways.
  *
  * Invariants:
  *   - A rwsem has a sole holder or sharers, never both.
  *   - Nobody enters past a waiter, so a stream of readers cannot starve a writer.
- *   - The oldest waiter does not fit, except between a waiter's leaving and its
- * gmprt_rwsem_give_up.
+ *   - The oldest waiter does not fit, except between a failed wait and gmprt_rwsem_give_up.
  *   - A waiter's value is the holder that it will become, or NOBODY for a share.
  */
 #include "sync/sync.h"
 
 static void rwsem_free(gmprt_object *object) {
-  free(((gmprt_rwsem *)object)->shares.cohorts);
+  free(((gmprt_rwsem *)object)->readers.epochs.items);
   gmprt_queue_free(object);
 }
 
@@ -34,13 +33,13 @@ gmprt_rwsem *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits) {
 
 static bool fits(const gmprt_rwsem *rwsem, gmprt_holder holder) {
   return rwsem->holder == GMPRT_NOBODY &&
-         (holder == GMPRT_NOBODY ? rwsem->shares.count < rwsem->capacity
-                                 : rwsem->shares.count == 0);
+         (holder == GMPRT_NOBODY ? rwsem->readers.count < rwsem->capacity
+                                 : rwsem->readers.count == 0);
 }
 
 static void occupy(gmprt_rwsem *rwsem, gmprt_holder holder) {
   rwsem->holder = holder;
-  rwsem->shares.count += holder == GMPRT_NOBODY;
+  rwsem->readers.count += holder == GMPRT_NOBODY;
 }
 
 /* Hands the rwsem to the oldest waiters for as long as they fit, unlocks it and wakes them. */
@@ -92,7 +91,7 @@ void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem) {
 
 static bool vacate(gmprt_rwsem *rwsem, gmprt_holder holder) {
   if (holder == GMPRT_NOBODY)
-    return gmprt_shares_return_any(&rwsem->shares);
+    return gmprt_readers_release_any(&rwsem->readers);
   if (rwsem->holder == GMPRT_NOBODY || (holder != GMPRT_ANYBODY && holder != rwsem->holder))
     return false;
   rwsem->holder = GMPRT_NOBODY;
@@ -115,7 +114,7 @@ bool gmprt_rwsem_leave(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder holder
 
 void gmprt_rwsem_leave_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch) {
   gmprt_object_lock(&rwsem->queue.object);
-  gmprt_shares_return(&rwsem->shares, epoch);
+  gmprt_readers_release(&rwsem->readers, epoch);
   unlock_after_leaving(from, rwsem);
 }
 

@@ -12,6 +12,7 @@
 #ifndef GMPRT_SYNC_H
 #define GMPRT_SYNC_H
 
+#include "base/array.h"
 #include "sched/wait.h"
 
 /* Queues (queue.c): the first member of each object below. */
@@ -46,7 +47,7 @@ gmprt_waitgroup *gmprt_waitgroup_new_local(gmprt_runtime *rt);
 gmprt_status gmprt_waitgroup_add_from(gmprt_heap *from, gmprt_waitgroup *group, int64_t amount);
 gmprt_status gmprt_waitgroup_wait_begin(gmprt_g *g, gmprt_waitgroup *group, gmprt_time deadline);
 
-/* Rwsems (locks.c). A rwsem is held by one goroutine alone, or shared by up to `capacity`. A mutex
+/* Rwsems (rwsem.c). A rwsem is held by one goroutine alone, or shared by up to `capacity`. A mutex
  * uses the first way, a semaphore the second, and a reader-writer lock both. */
 
 /* Names the sole holder, so that a hold can be released only if it is still the same one. */
@@ -54,32 +55,30 @@ typedef uint64_t gmprt_holder;
 #define GMPRT_NOBODY ((gmprt_holder)0)
 #define GMPRT_ANYBODY UINT64_MAX
 
-/* The shares that were taken in one epoch and are still out. */
-typedef struct gmprt_cohort {
+/* The shares that were taken in one epoch and are still held. */
+typedef struct gmprt_epoch_count {
   uint64_t epoch;
   int64_t count;
-} gmprt_cohort;
+} gmprt_epoch_count;
 
-/* Shares (readers.c). They have no names, so a plain release may be meant for any that was out at
- * the time. Each such release ends an epoch, and a share is known by the epoch of its taking. */
-typedef struct gmprt_shares {
+/* The shares of a rwsem: its read locks or its permits. readers.c explains the epochs. */
+typedef struct gmprt_readers {
   int64_t count;
-  int64_t earlier;        /* How many of them are in `cohorts`. The rest are of this epoch. */
+  int64_t earlier;        /* How many of them are in `epochs`. The rest are of this epoch. */
   _Atomic uint64_t epoch; /* Only grows. Without the lock, a late value errs on the safe side. */
-  gmprt_cohort *cohorts;  /* Oldest first; none is empty. */
-  size_t length, room;
-} gmprt_shares;
+  GMPRT_ARRAY(gmprt_epoch_count) epochs; /* Oldest first; no count is 0. */
+} gmprt_readers;
 
-/* Gives back a share that was taken in `epoch`. False if all of those must have been given back. */
-bool gmprt_shares_return(gmprt_shares *shares, uint64_t epoch);
+/* Releases a share that was taken in `epoch`. False if all of those must have been released. */
+bool gmprt_readers_release(gmprt_readers *readers, uint64_t epoch);
 
-/* Gives back any share. False if none is out. */
-bool gmprt_shares_return_any(gmprt_shares *shares);
+/* Releases any share. False if none is held. */
+bool gmprt_readers_release_any(gmprt_readers *readers);
 
 typedef struct gmprt_rwsem {
   gmprt_queue queue;
   gmprt_holder holder; /* NOBODY unless it is held alone. */
-  gmprt_shares shares;
+  gmprt_readers readers;
   int64_t capacity; /* Constant. */
 } gmprt_rwsem;
 
@@ -91,7 +90,7 @@ gmprt_rwsem *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits);
 gmprt_status gmprt_rwsem_enter_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
                                      gmprt_time deadline);
 
-/* Lets in those whom a departed waiter was keeping out. */
+/* Lets in those who were queued behind a waiter that has timed out or was canceled. */
 void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem);
 
 /* Releases the hold of `holder`, which may be ANYBODY, or a share if that is NOBODY.
@@ -109,8 +108,7 @@ gmprt_status gmprt_rwsem_enter(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder hold
 
 struct gmprt_cond {
   gmprt_queue queue;
-  gmprt_rwsem
-      *mutex; /* Constant; one reference. Shared, since it goes wherever the variable does. */
+  gmprt_rwsem *mutex; /* Constant; one reference. Shared, as it goes wherever this does. */
 };
 
 gmprt_cond *gmprt_cond_new_local(gmprt_rwsem *mutex);

@@ -1,4 +1,4 @@
-/* runner.c: starting a task's goroutine, and the wrappers that such a goroutine runs.
+/* start.c: starting a task's goroutine, and the wrappers that such a goroutine runs.
  *
  * A wrapper only records the outcome. The task ends when its goroutine does, through its owner, so
  * that happens even if the wrapper never ran or died for lack of memory.
@@ -31,15 +31,15 @@ static int call(lua_State *L, gmprt_lua_heap *heap, lua_KFunction finished) {
 /* Siblings */
 
 /* If this is the group's first error, lets group:wait() raise the value itself and not a copy. */
-static void show_to_group(lua_State *L, gmprt_task_set *group) {
+static void keep_in_group(lua_State *L, gmprt_task_set *group) {
   gmprt_object_lock(&group->queue.object);
-  bool is_first = !group->first_failure.failed;
+  bool is_first = !group->first_error.failed;
   gmprt_object_unlock(&group->queue.object);
   if (!is_first)
     return;
   lua_getiuservalue(L, TASK, GMPRT_TASK_GROUP_HANDLE);
   lua_pushvalue(L, TASK);
-  lua_setiuservalue(L, -2, GMPRT_LUA_HANDLE_EXTRA);
+  lua_setiuservalue(L, -2, GMPRT_GROUP_FAILED_TASK);
 }
 
 static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
@@ -49,8 +49,8 @@ static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
     task->outcome = GMPRT_TASK_RETURNED;
   } else if (caught(L, (gmprt_lua_heap *)heap, task)) {
     gmprt_lua_keep_values(L, TASK, 1);
-    if (task->task_sets[GMPRT_GROUP])
-      show_to_group(L, task->task_sets[GMPRT_GROUP]);
+    if (task->sets[GMPRT_GROUP])
+      keep_in_group(L, task->sets[GMPRT_GROUP]);
   }
   return 0;
 }
@@ -173,7 +173,7 @@ int gmprt_task_start_here(lua_State *L) {
   return 0;
 }
 
-void gmprt_task_make_way(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {
+void gmprt_task_yield(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {
   if (gmprt_heap_may_park(&heap->base) != GMPRT_PENDING)
     return;
   gmprt_heap_requeue(&heap->base);

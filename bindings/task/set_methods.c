@@ -1,0 +1,154 @@
+/* set_methods.c: the methods that groups and pools share: ready, wait, cancel and close.
+ *
+ * A caller that is canceled while it waits for the tasks winds them down: it cancels them, and
+ * waits in a shield for the siblings to end, and for GMPRT_TASK_GRACE at most for those in other
+ * heaps.
+ */
+#include "task/tasks.h"
+
+static gmprt_lua_heap *check_task_set(lua_State *L) {
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
+  bool is_pool = gmprt_lua_handle_is(handle, &gmprt_lua_pool_class);
+  return gmprt_lua_check(L, 1, is_pool ? &gmprt_lua_pool_class : &gmprt_lua_group_class)->heap;
+}
+
+/* Waiting for room */
+
+static int await_room(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_g *g = heap->base.current;
+  while (status == GMPRT_PENDING &&
+         (status = gmprt_task_set_ready_begin(g, gmprt_task_set_at(L, 1), true)) == GMPRT_PENDING) {
+    gmprt_lua_park(L, heap, await_room);
+    status = gmprt_wait_end(g);
+  }
+  return gmprt_lua_then_nothing(L, heap, status);
+}
+
+int gmprt_lua_task_set_ready(lua_State *L) {
+  gmprt_lua_heap *heap = check_task_set(L);
+  gmprt_g *g = gmprt_lua_blocker(L, heap);
+  return gmprt_lua_await(L, heap, gmprt_task_set_ready_begin(g, gmprt_task_set_at(L, 1), false),
+                         await_room);
+}
+
+/* Waiting for the tasks. The stack holds these, and a shield once the caller is canceled. */
+
+enum { TASK_SET = 1, KEEPS_ERROR, IS_CLOSING, ROUND, DEADLINE };
+
+static bool is_winding_down(lua_State *L) { return lua_gettop(L) > DEADLINE; }
+
+static int push_failure(lua_State *L) {
+  gmprt_lua_failure_push(L, lua_touserdata(L, 1), lua_touserdata(L, 2));
+  gmprt_lua_failure_push_origin(L, lua_touserdata(L, 2));
+  gmprt_lua_failure_take(lua_touserdata(L, 2));
+  return 2;
+}
+
+/* Raises the failure's error, and releases the failure. */
+static int raise_failure(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
+  if (lua_getiuservalue(L, TASK_SET, GMPRT_GROUP_FAILED_TASK) == LUA_TUSERDATA && failure &&
+      gmprt_task_at(L, -1)->failure == failure) {
+    gmprt_lua_failure_release(failure);
+    return gmprt_task_deliver(L, lua_gettop(L));
+  }
+  lua_pushcfunction(L, push_failure);
+  lua_pushlightuserdata(L, heap);
+  lua_pushlightuserdata(L, failure);
+  int status = lua_pcall(L, 2, 2, 0);
+  gmprt_lua_failure_release(failure);
+  return status == LUA_OK ? gmprt_lua_raise_again(L, heap) : lua_error(L);
+}
+
+static int finish_waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
+                          gmprt_task_error error) {
+  if (is_winding_down(L)) {
+    gmprt_lua_pop_shield(L, heap->base.current);
+    status = status == GMPRT_OK ? GMPRT_CANCELED : status;
+  }
+  if (lua_toboolean(L, IS_CLOSING) && gmprt_task_set_at(L, TASK_SET)->kind == GMPRT_POOL)
+    gmprt_task_set_close(gmprt_task_set_at(L, TASK_SET));
+  bool keeps_error = lua_toboolean(L, KEEPS_ERROR);
+  if (status == GMPRT_OK && error.failed && !keeps_error)
+    return raise_failure(L, heap, error.failure);
+  gmprt_lua_failure_release(error.failure); /* Untaken, so it will be reported. */
+  if (keeps_error && (status == GMPRT_OK || status == GMPRT_CANCELED))
+    return 0;
+  gmprt_lua_check_uncaught(L, heap);
+  return gmprt_lua_then_nothing(L, heap, status);
+}
+
+static void wind_down(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_task_set_cancel(heap, gmprt_task_set_at(L, TASK_SET));
+  lua_pushinteger(L, 0);
+  lua_replace(L, ROUND);
+  lua_pushinteger(L, gmprt_clock() + GMPRT_TASK_GRACE);
+  lua_replace(L, DEADLINE);
+  gmprt_lua_push_shield(L, heap->base.current);
+}
+
+/* A server's group is wound down by gmprt_lua_task_set_stop alone, so the grace is not given twice.
+ */
+static bool must_wind_down(lua_State *L, gmprt_status status) {
+  return status == GMPRT_CANCELED && !is_winding_down(L) &&
+         !gmprt_task_set_at(L, TASK_SET)->group.is_server;
+}
+
+static int await_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_g *g = heap->base.current;
+  gmprt_task_error error = {0};
+  while (status == GMPRT_PENDING || status == GMPRT_TIMEOUT || must_wind_down(L, status)) {
+    if (status == GMPRT_CANCELED)
+      wind_down(L, heap);
+    int64_t round = lua_tointeger(L, ROUND);
+    status = gmprt_task_set_wait_begin(g, gmprt_task_set_at(L, TASK_SET), &round,
+                                       lua_tointeger(L, DEADLINE), &error);
+    lua_pushinteger(L, round);
+    lua_replace(L, ROUND);
+    if (status == GMPRT_PENDING) {
+      gmprt_lua_park(L, heap, await_tasks);
+      status = gmprt_wait_end(g);
+    }
+  }
+  return finish_waiting(L, heap, status, error);
+}
+
+static void push_wait_state(lua_State *L, bool keeps_error, bool is_closing) {
+  lua_settop(L, TASK_SET);
+  lua_pushboolean(L, keeps_error);
+  lua_pushboolean(L, is_closing);
+  lua_pushinteger(L, 0);
+  lua_pushinteger(L, GMPRT_NEVER);
+}
+
+static int begin_waiting(lua_State *L, gmprt_lua_heap *heap, bool keeps_error, bool is_closing) {
+  push_wait_state(L, keeps_error, is_closing);
+  bool canceled = gmprt_is_canceled(heap->base.rt, heap->base.current);
+  return await_tasks(L, heap, canceled ? GMPRT_CANCELED : GMPRT_PENDING);
+}
+
+int gmprt_lua_task_set_wait(lua_State *L) {
+  return begin_waiting(L, check_task_set(L), false, false);
+}
+
+/* An error that ends the scope is not replaced, unless it only says that a task was canceled: then
+ * the failure that canceled it says more. */
+int gmprt_lua_task_set_close(lua_State *L) {
+  gmprt_lua_heap *heap = check_task_set(L);
+  bool failing = !lua_isnoneornil(L, 2);
+  if (failing)
+    gmprt_task_set_cancel(heap, gmprt_task_set_at(L, TASK_SET));
+  return begin_waiting(L, heap, failing && !gmprt_lua_is_canceled(L, 2), true);
+}
+
+int gmprt_lua_task_set_stop(lua_State *L) {
+  gmprt_lua_heap *heap = check_task_set(L);
+  push_wait_state(L, true, false);
+  wind_down(L, heap);
+  return await_tasks(L, heap, GMPRT_PENDING);
+}
+
+int gmprt_lua_task_set_cancel(lua_State *L) {
+  gmprt_lua_heap *heap = check_task_set(L);
+  gmprt_task_set_cancel(heap, gmprt_task_set_at(L, TASK_SET));
+  return 0;
+}
