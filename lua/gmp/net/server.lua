@@ -7,7 +7,7 @@ local native = require "gmp.net.handler"
 ---@field ready fun(self: gmp.net.Handlers) Blocks until there is room for another connection.
 ---@field wait fun(self: gmp.net.Handlers)
 ---@field go fun(self: gmp.net.Handlers, handler: function, conn: gmp.Conn, ...: any)
----@field submit fun(self: gmp.net.Handlers, pool: gmp.Pool, handler: function, conn: gmp.Conn, ...: any)
+---@field submit fun(self: gmp.net.Handlers, pool: gmp.Pool, handler: function, ...: any)
 
 ---@param listener gmp.Listener
 ---@param handler fun(conn: gmp.Conn, ...: any)
@@ -23,7 +23,7 @@ local function accept_loop(listener, handler, args, pool, handlers)
   args = args or {}
   local count = rawget(args, "n") or #args
   if pool then
-    -- Any harmless call will do: what cannot cross is then an error now, not at the first connection.
+    -- A harmless call, so that what cannot cross is an error now and not at the first connection.
     pool:run(gmp.canceled, handler, table.unpack(args, 1, count))
   end
   while true do
