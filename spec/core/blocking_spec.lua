@@ -25,40 +25,10 @@ local frames = {
   end, block)]],
 }
 
--- More goroutines wait at once than can keep a C stack, so both ways of parking are used.
-local scenario = [[
-  local function keep(call, block)
-    local value
-    call(function() value = value or block(); return value end)
-    return value
-  end
-  local function under_frame(block) return %s end
-  local function scenario()
-    local count, numbers, results = 150, gmp.chan(), gmp.chan()
-    local function block()
-      gmp.sleep(1e-4)
-      return select(2, gmp.select { gmp.chan(), numbers })
-    end
-    for _ = 1, count do
-      gmp.go(function() results:send(under_frame(block)) end)
-    end
-    gmp.go(function()
-      gmp.sleep(1e-3)
-      collectgarbage()
-      for n = 1, count + 1 do numbers:send(n) end
-    end)
-    local sum = under_frame(block)
-    for _ = 1, count do sum = sum + results:recv() end
-    assert(sum == (count + 1) * (count + 2) // 2)
-  end
-  scenario()
-  gmp.offload(scenario)
-]]
-
 describe("main, sibling and spawned goroutines block under", function()
   for name, expression in pairs(frames) do
     it(name, function()
-      support.check(scenario:format(expression))
+      support.program("block_under_frame", { args = { expression } })
     end)
   end
 end)

@@ -61,6 +61,6 @@ describe("the child of a fork", function()
   end)
 
   it("waits for no lock that a lost thread held", function()
-    support.succeeded(support.execute { support.lua, "spec/programs/forks_under_load.lua" })
+    support.program "forks_under_load"
   end)
 end)

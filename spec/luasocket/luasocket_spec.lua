@@ -2,34 +2,11 @@
 local certificates = require "spec.support.certificates"
 local support = require "spec.support"
 
-local prelude = [[
-local socket = require "socket"
-gmp.socket.install()
-local function pair()
-  local server = assert(socket.bind("127.0.0.1", 0))
-  local near = assert(socket.connect(server:getsockname(), select(2, server:getsockname()) + 0))
-  local far = assert(server:accept())
-  server:close()
-  return near, far
-end
-local function begin(...)
-  local task = gmp.task(...)
-  gmp.yield()
-  return task
-end
-local function same(expected, ...)
-  for i = 1, math.max(3, select("#", ...)) do
-    local got = select(i, ...)
-    if got ~= expected[i] then
-      error(("result %d is %s, not %s"):format(i, got, expected[i]), 2)
-    end
-  end
-end
-]]
-prelude = prelude:gsub("\n", " ")
+local prelude = "local socket, tools = require 'socket', require 'spec.support.luasocket'; "
+  .. "local pair, begin, same = tools.pair, tools.begin, tools.same; "
 
-local function check(source, ...)
-  return support.check(prelude .. source, { args = { ... } })
+local function check(source)
+  return support.check(prelude .. source)
 end
 
 describe("LuaSocket, once installed,", function()
@@ -53,30 +30,7 @@ describe("LuaSocket, once installed,", function()
   end)
 
   it("gives partial results at a timeout and at a close, and takes a prefix", function()
-    check [[
-      local near, far = pair()
-      far:settimeout(0.01)
-      near:send "ha"
-      same({ nil, "timeout", "ha" }, far:receive())
-      same({ nil, "timeout", "ha" }, far:receive(5, "ha"))
-      far:settimeout(nil)
-      local function arriving(pattern, prefix, ...)
-        local task = begin(far.receive, far, pattern, prefix)
-        for _, piece in ipairs { ... } do
-          if piece == "" then near:close() else near:send(piece) end
-          gmp.sleep(0.001)
-        end
-        return task:wait()
-      end
-      same({ "half" }, arriving("*l", "ha", "l", "f\r", "\n"))
-      same({ "abcde" }, arriving(5, "ab", "c", "def"))
-      same({ ">fgh" }, arriving("*a", ">", "gh", ""))
-      same({ nil, "closed", ">" }, far:receive("*a", ">"))
-      near, far = pair()
-      same({ nil, "closed", "ab" }, arriving(5, nil, "ab", ""))
-      near, far = pair()
-      same({ nil, "closed", ">" }, arriving("*a", ">", ""))
-    ]]
+    support.program "luasocket_partial"
   end)
 
   it("says how far a send got when it times out", function()
@@ -127,34 +81,7 @@ describe("LuaSocket, once installed,", function()
   end)
 
   it("lets siblings run in every loop that polls with a timeout of zero", function()
-    check [[
-      local function poll(socket, method, ...)
-        socket:settimeout(0)
-        while true do
-          local result, reason = socket[method](socket, ...)
-          if reason ~= "timeout" then return assert(result, reason) end
-        end
-      end
-      local server, client = assert(socket.bind("127.0.0.1", 0)), socket.tcp()
-      gmp.go(client.connect, client, "127.0.0.1", (select(2, server:getsockname())))
-      local peer = poll(server, "accept")
-      local line = require("spec.support.sockets").noise(4 << 20):gsub("%c", "x")
-      gmp.go(function() assert(client:send(client:receive() .. "\n")) end)
-      peer:settimeout(0)
-      local message, done, reason, last = line .. "\n", nil, nil, 0
-      repeat done, reason, last = peer:send(message, last + 1) until reason ~= "timeout"
-      local echo, part
-      repeat echo, reason, part = peer:receive("*l", part) until reason ~= "timeout"
-      assert(done == #message and echo == line)
-
-      gmp.go(client.send, client, "!")
-      repeat until socket.select({ peer }, nil, 0)[1]
-
-      local udp = socket.udp()
-      assert(udp:setsockname("127.0.0.1", 0))
-      gmp.go(udp.sendto, udp, "ping", "127.0.0.1", (select(2, udp:getsockname())))
-      assert(poll(udp, "receive") == "ping")
-    ]]
+    support.program "luasocket_polling"
   end)
 
   it("copies no prefix in a poll that finds nothing", function()
@@ -193,8 +120,7 @@ describe("LuaSocket, once installed,", function()
   end)
 
   it("drops no line when many short timeouts hit a reading loop", function()
-    local argv = { support.lua, "spec/programs/luasocket_timeouts.lua", support.seed }
-    support.succeeded(support.execute(argv))
+    support.program "luasocket_timeouts"
   end)
 
   it("selects", function()
@@ -266,30 +192,7 @@ describe("LuaSocket, once installed,", function()
   end)
 
   it("covers UDP and unix sockets", function()
-    check [[
-      local listener, sender = socket.udp(), socket.udp()
-      assert(listener:setsockname("127.0.0.1", 0))
-      local receiving = begin(listener.receivefrom, listener)
-      assert(sender:setpeername("127.0.0.1", (select(2, listener:getsockname()))))
-      same({ 4 }, sender:send "ping")
-      same({ "ping", "127.0.0.1", select(2, sender:getsockname()) + 0 }, receiving:wait())
-      listener:settimeout(0.001)
-      same({ nil, "timeout" }, listener:receive())
-
-      local unix, folder = require "socket.unix", gmp.fs.tempdir()
-      local _ <close> = gmp.defer(gmp.fs.remove, folder, { recursive = true })
-      local server, clients = unix.stream(), gmp.group()
-      assert(server:bind(folder .. "/s") and server:listen(1))
-      for _ = 1, 5 do -- More than the queue holds.
-        clients:go(function()
-          local client = unix.stream()
-          assert(client:connect(folder .. "/s"))
-          assert(client:receive() == "hello")
-        end)
-      end
-      for _ = 1, 5 do server:accept():send "hello\n" end
-      clients:wait()
-    ]]
+    support.program "luasocket_udp_unix"
   end)
 
   it("resolves names off the heap, and tries each address", function()
@@ -334,143 +237,28 @@ describe("gmp.socket.install", function()
   end)
 
   it("applies in every heap, to what was loaded or taken before it", function()
-    local script <close> = support.temporary [[
-      local socket = require "socket"
-      local gmp = require "gmp"
-      local function lets_siblings_run(sleep)
-        local ran = false
-        gmp.go(function() ran = true end)
-        sleep(0.001)
-        return ran
-      end
-      local sleep, unix = socket.sleep, require("socket.unix").dgram()
-      unix:settimeout(0.001)
-      local ready, go_on, group = gmp.chan(), gmp.chan(), gmp.group()
-      group:spawn(function()
-        local own_sleep = require("socket").sleep
-        assert(not lets_siblings_run(own_sleep))
-        ready:send(true)
-        go_on:recv()
-        assert(lets_siblings_run(own_sleep))
-      end)
-      ready:recv()
-      assert(not lets_siblings_run(sleep))
-      gmp.offload(function() gmp.socket.install() end)
-      go_on:close()
-      group:wait()
-      assert(lets_siblings_run(sleep))
-      assert(gmp.offload(function() return lets_siblings_run(require("socket").sleep) end))
-      assert(select(2, unix:receive()) == "timeout")
-    ]]
-    support.succeeded(support.execute { support.lua, script.path })
+    support.program "luasocket_install"
   end)
 end)
 
 describe("unchanged libraries", function()
   local count = support.sanitizer and 100 or 200
 
-  -- The server is in the same heap, and answers nobody until all have asked.
-  local crowd = [[
-    local count, cert, key = tonumber((...)), select(2, ...)
-    local server, arrived = assert(socket.bind("127.0.0.1", 0, count)), gmp.waitgroup()
-    local context = cert and assert(require("ssl").newcontext {
-      mode = "server", protocol = "any", certificate = cert, key = key })
-    arrived:add(count)
-    local function answer(peer)
-      if context then
-        peer = assert(require("ssl").wrap(peer, context))
-        assert(peer:dohandshake())
-      end
-      local body = assert(peer:receive()):match "/(%d+)" :rep(3000)
-      repeat until assert(peer:receive()) == ""
-      arrived:done()
-      arrived:wait()
-      assert(peer:send("HTTP/1.1 200 OK\r\n\r\n" .. body))
-      peer:close()
-    end
-    gmp.go(function() while true do gmp.go(answer, assert(server:accept())) end end)
-    local library, clients = require(cert and "ssl.https" or "socket.http"), gmp.group()
-    local url = (cert and "https" or "http") .. "://localhost:" .. select(2, server:getsockname())
-    for i = 1, count do
-      clients:go(function()
-        local body, code = library.request(url .. "/" .. i)
-        assert(code == 200 and body == tostring(i):rep(3000), code)
-      end)
-    end
-    clients:wait()
-  ]]
-
   it("run hundreds of socket.http requests at a time in one heap", function()
-    check(crowd, count)
+    support.program("luasocket_http", { args = { count } })
   end)
 
   it("run hundreds of ssl.https requests at a time in one heap", function()
     local server = certificates.get "server"
-    check(crowd, count, server.cert, server.key)
+    support.program("luasocket_http", { args = { count, server.cert, server.key } })
   end)
 
   it("keep LuaSec's timeouts, and close it without waiting when canceled", function()
     local server = certificates.get "server"
-    local source = [[
-      local ssl = require "ssl"
-      local options = { mode = "server", protocol = "any", certificate = arg[1], key = arg[2] }
-      local function wrapped()
-        local near, far = pair()
-        return ssl.wrap(near, { mode = "client", protocol = "any" }), ssl.wrap(far, options)
-      end
-      local near, far = wrapped()
-      near:settimeout(0.005)
-      same({ false, "wantread" }, near:dohandshake())
-      near:settimeout(nil)
-      local shaking = begin(near.dohandshake, near)
-      assert(far:dohandshake() and shaking:wait())
-      far:settimeout(0.02)
-      near:send "ha"
-      same({ nil, "wantread", "ha" }, far:receive())
-      local flood = ("x"):rep(1024):rep(32 << 10)
-      assert(not gmp.timeout(0.05, near.send, near, flood) and near:getfd() < 0)
-      near, far = wrapped()
-      shaking = begin(near.dohandshake, near)
-      assert(far:dohandshake() and shaking:wait())
-      assert(far:send "hello\n" and near:receive())
-      begin(function() near:send "request\n"; socket.select { near } end):close()
-      assert(select(2, near:send "next\n"):find "unread")
-      near, far = wrapped()
-      assert(not gmp.timeout(0.001, near.dohandshake, near))
-      same({ false, "closed" }, near:dohandshake())
-    ]]
-    check(source, server.cert, server.key)
+    support.program("luasocket_luasec", { args = { server.cert, server.key } })
   end)
 
   it("run hundreds of lua-redis clients at a time against a real server", function()
-    local source = [[
-      -- Debian has lua-redis only in the folders of older versions of Lua.
-      package.path = package.path .. ";/usr/share/lua/5.3/?.lua"
-      local redis, count = require "redis", tonumber((...))
-      local port = require("spec.support.sockets").vacant():match "%d+$"
-      local folder = gmp.fs.tempdir()
-      local _ <close> = gmp.defer(gmp.fs.remove, folder, { recursive = true })
-      local server <close> = assert(gmp.process.start(
-        { "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "" }, { cwd = folder }))
-      repeat until assert(server.stdout:read()):find "Ready to accept"
-
-      local clients, control = gmp.group(), redis.connect("127.0.0.1", port)
-      for i = 1, count do
-        clients:go(function()
-          local client = redis.connect("127.0.0.1", port)
-          client:incr "arrived"
-          assert(client:blpop("queue" .. i, 0)[2] == "job" .. i)
-          client:set("key" .. i, tostring(i):rep(5000))
-          assert(client:get("key" .. i) == tostring(i):rep(5000))
-        end)
-      end
-      repeat until tonumber(control:get "arrived") == count
-      for i = count, 1, -1 do control:rpush("queue" .. i, "job" .. i) end
-      clients:wait()
-
-      assert(not gmp.timeout(0.005, control.blpop, control, "empty", 0))
-      assert(select(2, pcall(control.ping, control)):find "closed")
-    ]]
-    check(source, count)
+    support.program("luasocket_redis", { args = { count } })
   end)
 end)

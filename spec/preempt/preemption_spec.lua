@@ -1,8 +1,10 @@
 -- Most of these would hang, and so time out, if the slice did not end.
 local support = require "spec.support"
 
+local ONE_P = { env = { GMPMAXPROCS = 1 } }
+
 local function check(source)
-  return support.check(source, { env = { GMPMAXPROCS = 1 } })
+  return support.check(source, ONE_P)
 end
 
 local spinners = {
@@ -133,41 +135,7 @@ describe("between siblings", function()
   end)
 
   it("gives those that share data what plain coroutines would", function()
-    check [[
-      gmp.config { slice = 0.001 }
-      local total, heap, seen, inbox = 0, {}, {}, gmp.chan(4)
-      for i = 1, 200 do seen[i .. ""] = i end
-      local function work()
-        local stop = os.clock() + 0.012
-        while os.clock() < stop do end
-        return 1
-      end
-      local function push(value)
-        local i = #heap + 1
-        while i > 1 and heap[i // 2] > value do heap[i] = heap[i // 2] work() i = i // 2 end
-        heap[i] = value
-      end
-      local group, box = gmp.group(), { n = 0 }
-      for id = 4, 1, -1 do
-        group:go(function() total = total + work() end)
-        group:go(push, id)
-        group:go(function()
-          local count = 0
-          for key in pairs(seen) do count = count + 1 if key == "7" then work() end end
-          assert(count == 200)
-          for i = 1, 100 do seen[i] = i end
-          work()
-          for i = 1, 100 do seen[i] = nil end
-        end)
-        group:go(function(t) t.n = t.n + work() end, box)
-        inbox:send(box)
-        group:go(function() local t = inbox:recv() t.n = t.n + work() end)
-      end
-      group:wait()
-      assert(total == 4 and box.n == 8)
-      for i = 2, 4 do assert(heap[i // 2] < heap[i]) end
-      assert(gmp.stats().preemptions == 0)
-    ]]
+    support.program("siblings_share_data", ONE_P)
   end)
 
   it("preempts on request, and keeps a statement without calls whole", function()
@@ -280,31 +248,7 @@ end)
 
 describe("a heap in a blocking call", function()
   it("loses its P, and the extra threads are reused and then retired", function()
-    check [[
-      local probe = require "probe"
-      -- Each blocks until all have arrived, so they must overlap.
-      local function overlap(count)
-        local arrived, group, gate = gmp.waitgroup(), gmp.group(), os.tmpname()
-        assert(os.remove(gate) and os.execute("mkfifo " .. gate))
-        arrived:add(count)
-        for _ = 1, count do
-          group:spawn(function() arrived:done() assert(io.open(gate)):close() end)
-        end
-        arrived:wait()
-        assert(gmp.offload(function() return "others go on" end))
-        local threads = gmp.stats().threads
-        local writer = assert(io.open(gate, "r+"))
-        group:wait()
-        writer:close()
-        os.remove(gate)
-        return threads
-      end
-      local first = overlap(50)
-      assert(first > 40 and gmp.stats().handoffs > 40)
-      assert(overlap(50) <= 55)
-      while gmp.stats().threads > 2 do gmp.sleep(0.05) end
-      assert(gmp.offload(probe.block, 0))
-    ]]
+    support.program("blocked_heaps", ONE_P)
   end)
 
   it("waits for a thread once max_threads is reached", function()

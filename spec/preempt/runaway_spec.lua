@@ -241,7 +241,7 @@ end)
 
 describe("a coroutine that gmp's own functions did not resume", function()
   it("is stopped under functions that were saved before gmp was loaded", function()
-    support.succeeded(support.execute { support.lua, "spec/programs/saved_coroutines.lua" })
+    support.program "saved_coroutines"
   end)
 
   it("is stopped if the host uses gmprt_lua_resume, or the timeout begins inside", function()

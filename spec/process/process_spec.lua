@@ -230,7 +230,7 @@ describe("a child", function()
   end)
 
   it("can be a script that has just been written, while others start", function()
-    support.succeeded(support.execute { support.lua, "spec/programs/fresh_scripts.lua" })
+    support.program "fresh_scripts"
   end)
 
   it("leaves no zombie, whether it is closed or forgotten", function()

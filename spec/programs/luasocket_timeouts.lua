@@ -3,7 +3,6 @@
 local gmp = require "gmp"
 local socket = require "socket"
 gmp.socket.install()
-math.randomseed(tonumber((...)))
 
 local LINES, TIMEOUTS = 20000, 100
 local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))

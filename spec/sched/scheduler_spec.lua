@@ -38,38 +38,9 @@ describe("the scheduler", function()
     ]]
   end)
 
-  for where, wait in pairs {
-    ["in Lua"] = "gate:recv()",
-    ["under a C frame"] = "probe.call(gate.recv, gate)",
-  } do
+  for _, where in ipairs { "in Lua", "under a C frame" } do
     it("resumes a goroutine that parked " .. where .. " on another thread", function()
-      -- Two hogs hold both threads; the one on the traveller's old thread stays there.
-      support.check(([[
-        gmp.config { procs = 2, slice = "1h" }
-        local probe = require "probe"
-        local gate, threads = gmp.chan(), gmp.chan(2)
-        gmp.spawn(function()
-          local luggage = { "intact" }
-          threads:send(probe.thread_id())
-          %s
-          threads:send(luggage[1] == "intact" and probe.thread_id())
-        end)
-        local home, hogs = threads:recv(), {}
-        for _ = 1, 2 do
-          local leave = gmp.chan(1)
-          gmp.spawn(function()
-            threads:send(probe.thread_id())
-            while #leave == 0 do end
-          end)
-          hogs[threads:recv()] = leave
-        end
-        for thread, leave in pairs(hogs) do
-          if thread ~= home then leave:send(true) end
-        end
-        gate:send(true)
-        local abroad = threads:recv()
-        assert(abroad and abroad ~= home)
-      ]]):format(wait))
+      support.program("changes_thread", { args = { where } })
     end)
   end
 

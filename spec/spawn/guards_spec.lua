@@ -1,5 +1,6 @@
 -- gmp gives no script more power than its host did.
 local support = require "spec.support"
+local utils = require "pl.utils"
 
 --- `everywhere(f, ...)` calls `f` in each kind of new heap. `fails` checks an error.
 local tools = [[
@@ -89,30 +90,7 @@ describe("a standard function that the host replaced", function()
   end)
 
   it("is absent if it cannot cross and reaches files, programs or code", function()
-    check [[
-      local guarded = {
-        _G = { "dofile", "load", "loadfile", "require" }, string = { "dump" },
-        package = { "loadlib", "searchpath" },
-        io = { "close", "input", "lines", "open", "output", "popen", "read", "tmpfile" },
-        os = { "execute", "exit", "getenv", "remove", "rename", "setlocale", "tmpname" },
-        debug = { "getinfo", "getregistry", "getupvalue", "sethook", "setmetatable" },
-      }
-      local calls = 0
-      local function call(library, name) fails(name .. " is absent.*opener", _G[library][name]) end
-      local spy = setmetatable({}, { __call = print })
-      local in_c = require("keeper").refuser()
-      for _, guard in ipairs { in_c, function() calls = calls + 1 end, spy } do
-        for library, names in pairs(guarded) do
-          for _, name in ipairs(names) do
-            local original = _G[library][name]
-            _G[library][name] = guard
-            gmp.offload(gmp.offload, call, library, name)
-            _G[library][name] = original
-          end
-        end
-      end
-      os.remove = function() calls = calls + 1 end
-      everywhere(function() fails("assigns to the captured variable 'calls'", os.remove) end)]]
+    check(assert(utils.readfile "spec/programs/guards_absent.lua"))
   end)
 
   it("is absent if its module does not load in the new heap", function()

@@ -137,6 +137,16 @@ function support.check(source, options)
   return support.succeeded(support.run(source, options))
 end
 
+--- `support.check` for spec/programs/NAME.lua, which requires gmp itself.
+---@param name string
+---@param options? support.Options
+---@return string
+function support.program(name, options)
+  local seed = ("math.randomseed(%d)"):format(support.seed)
+  local script = path.abspath("spec/programs/" .. name .. ".lua")
+  return support.succeeded(support.execute({ support.lua, "-e", seed, script }, options))
+end
+
 --- Starts a Lua script that prints "listening on ADDRESS" and then serves until it is ended, which
 --- happens when the returned `<close>` value goes out of scope. Raises then if it wrote to stderr.
 ---@param script string
