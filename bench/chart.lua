@@ -17,7 +17,7 @@ local function rect(x, y, width, height, colour)
   return shape:format(x, y, width, height, colour)
 end
 
----@param bars { label: string, ratio: number, goal: number }[]
+---@param bars { label: string, ratio: number }[]
 ---@return string
 return function(bars)
   local width, height = LEFT + WIDTH + 50, TOP + ROW * #bars + 10
@@ -25,7 +25,7 @@ return function(bars)
   local parts = {
     head:format(width, height, 'font-family="sans-serif" font-size="12"'),
     rect(0, 0, width, height, "white"),
-    text(width / 2, 16, "middle", "The peer's cost over gmp's. A black mark is the target."),
+    text(width / 2, 16, "middle", "The peer's cost over gmp's. Above 1x, gmp is ahead."),
   }
   for power = math.log(LEAST, 2), math.log(MOST, 2) do
     parts[#parts + 1] = rect(x_of(2 ^ power), TOP - 4, 1, ROW * #bars + 4, "#ddd")
@@ -33,10 +33,9 @@ return function(bars)
   end
   for row, bar in ipairs(bars) do
     local y, even, x = TOP + ROW * (row - 1), x_of(1), x_of(bar.ratio)
-    local colour = bar.ratio >= bar.goal and "#3b7dd8" or "#e08a2e"
+    local colour = bar.ratio >= 1 and "#3b7dd8" or "#e08a2e"
     parts[#parts + 1] = text(LEFT - 8, y + 13, "end", bar.label)
     parts[#parts + 1] = rect(math.min(x, even), y + 2, math.abs(x - even), ROW - 6, colour)
-    parts[#parts + 1] = rect(x_of(bar.goal) - 1, y, 2, ROW - 2, "black")
     parts[#parts + 1] = text(width - 6, y + 13, "end", ("%.2fx"):format(bar.ratio))
   end
   return table.concat(parts, "\n") .. "\n</svg>\n"

@@ -154,8 +154,10 @@ local function report(workload, best)
       local verdict = options.quick and "not judged" or ratio >= goal and "met" or "MISSED"
       local label = ("%s against %s"):format(ours, peer)
       print(("  %-34s %12.2fx    target %gx: %s"):format(label, ratio, goal, verdict))
-      label = workload.name .. ": " .. label:gsub("%.%./.-/", "")
-      bars[#bars + 1] = { label = label, ratio = ratio, goal = goal }
+      if peer ~= "limit.lua" then
+        label = workload.name .. ": " .. label:gsub("%.%./.-/", "")
+        bars[#bars + 1] = { label = label, ratio = ratio }
+      end
     end
   end
 end
