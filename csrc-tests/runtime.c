@@ -174,7 +174,7 @@ static void start_child_and_block_unannounced(void *unused) {
   put(output, 1);
 }
 
-static void the_monitor_takes_the_only_p_from_a_goroutine_that_blocks(void **state) {
+static void sysmon_takes_the_only_p_from_a_goroutine_that_blocks(void **state) {
   (void)state;
   configure((gmprt_config){.procs = 1, .slice = 3600 * GMPRT_SECOND});
   start(start_child_and_block_unannounced, 0);
@@ -182,7 +182,7 @@ static void the_monitor_takes_the_only_p_from_a_goroutine_that_blocks(void **sta
   assert_true(read_stats().handoffs > 0);
 }
 
-static void the_monitor_takes_the_only_p_from_a_goroutine_that_spins(void **state) {
+static void sysmon_takes_the_only_p_from_a_goroutine_that_spins(void **state) {
   (void)state;
   configure((gmprt_config){.procs = 1});
   start(start_child_and_spin, 0);
@@ -430,8 +430,8 @@ int main(void) {
       TEST(an_idle_p_steals_from_a_busy_one),
       TEST(yielding_lets_others_have_the_only_p),
       TEST(a_blocking_call_hands_over_the_only_p),
-      TEST(the_monitor_takes_the_only_p_from_a_goroutine_that_blocks),
-      TEST(the_monitor_takes_the_only_p_from_a_goroutine_that_spins),
+      TEST(sysmon_takes_the_only_p_from_a_goroutine_that_blocks),
+      TEST(sysmon_takes_the_only_p_from_a_goroutine_that_spins),
       TEST(each_goroutine_has_its_own_stack),
       TEST(closing_stops_goroutines_where_they_stand),
       TEST(a_buffer_keeps_order_and_drains_after_close),

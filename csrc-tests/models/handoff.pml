@@ -1,7 +1,7 @@
-/* handoff.pml: the monitor (runtime/sched/sysmon.c) takes the only P from a job, at any moment,
+/* handoff.pml: sysmon (runtime/sched/sysmon.c) takes the only P from a job, at any moment,
  * while that job makes others ready or ends. The P never has two users, and every job runs.
  *
- * Guards: CLAIM_CAS RETAKE_CAS WAKE_AFTER_HAND_OFF
+ * Guards: REACQUIRE_CAS RETAKE_CAS WAKE_AFTER_HAND_OFF
  */
 #define PROCS 1
 #define THREADS 3
@@ -11,26 +11,26 @@
 #define PASS_ON_SPINNING 1
 #define WAKE_AFTER_READY 1
 #define UNSPIN_UNDER_LOCK 1
-#define MONITOR 8
+#define SYSMON 8
 
 #include "scheduler.inc"
 
-inline p_hand_off() {
+inline handoff_p() {
   d_step { moved = queue[0]; queue[0] = 0 };
-  d_step { global_length = global_length + moved; moved = 0; p_put(moved, MONITOR); moved = 0 };
-  has_jobs();
-  if :: found && WAKE_AFTER_HAND_OFF -> wake_m() :: else fi
+  d_step { global_length = global_length + moved; moved = 0; idle_p_put(moved, SYSMON); moved = 0 };
+  has_queued_jobs();
+  if :: found && WAKE_AFTER_HAND_OFF -> wake_p() :: else fi
 }
 
-active proctype monitor() {
+active proctype sysmon() {
   byte borrower, moved, given, other;
   bit found;
   do
-  :: atomic { lent_to[0] != NONE && queue[0] + global_length > 0 -> borrower = lent_to[0] };
+  :: atomic { job_m[0] != NONE && queue[0] + global_length > 0 -> borrower = job_m[0] };
      if
-     :: atomic { lent_to[0] == borrower || !RETAKE_CAS ->
-          lent_to[0] = NONE; set_user(0, NONE, MONITOR) };
-        p_hand_off()
+     :: atomic { job_m[0] == borrower || !RETAKE_CAS ->
+          job_m[0] = NONE; set_user(0, NONE, SYSMON) };
+        handoff_p()
      :: else
      fi;
      atomic { borrower = 0; found = 0 }

@@ -7,6 +7,6 @@
 #define PROCS 2
 #define THREADS 3
 #define JOBS 3
-#define CLAIM_CAS 1
+#define REACQUIRE_CAS 1
 
 #include "scheduler.inc"

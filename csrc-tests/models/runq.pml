@@ -1,9 +1,9 @@
 /* runq.pml: one P's queue (runtime/sched/runq.c, and steal_next in schedule.c), with 4 slots.
  *
- * The holder adds jobs and takes them while two thieves steal. Each job must be taken exactly once.
+ * The owner adds jobs and takes them while two thieves steal. Each job must be taken exactly once.
  * Each access to a shared word is one step.
  *
- * Guards: POP_CAS STEAL_CAS SPILL_CAS NEXT_CAS FULL_CHECK SLOT_BEFORE_TAIL READ_BEFORE_CAS
+ * Guards: GET_CAS STEAL_CAS SPILL_CAS NEXT_CAS FULL_CHECK SLOT_BEFORE_TAIL READ_BEFORE_CAS
  */
 #define SIZE 4
 #define HALF 2
@@ -18,14 +18,14 @@ inline advance_head(count, compares) {
   d_step { won = !compares || head == seen; head = (won -> seen + count : head) }
 }
 
-inline push(job) {
+inline put(job) {
   do
   :: seen = head;
      if
      :: FULL_CHECK && tail - seen == SIZE ->
         advance_head(HALF, SPILL_CAS);
         if
-        :: won -> atomic { /* Only the holder writes slots. */
+        :: won -> atomic { /* Only the owner writes slots. */
              other = ring[seen % SIZE]; take(other);
              other = ring[(seen + 1) % SIZE]; take(other);
              take(job)
@@ -45,11 +45,11 @@ inline push(job) {
   atomic { seen = 0; won = 0; job = 0 }
 }
 
-inline pop() {
+inline get() {
   do
   :: seen = head;
      if :: seen == tail -> break :: else fi;
-     atomic { job = ring[seen % SIZE]; advance_head(1, POP_CAS) };
+     atomic { job = ring[seen % SIZE]; advance_head(1, GET_CAS) };
      if :: won -> take(job); break :: else fi
   od;
   atomic { seen = 0; won = 0; job = 0 }
@@ -98,14 +98,14 @@ init {
   bit won;
   atomic { run thief(); run thief() };
   do
-  :: made < JOBS -> made++; swap_next(made); if :: job != 0 -> push(job) :: else fi
-  :: pops < 1 -> pops++; swap_next(0); if :: job != 0 -> take(job) :: else fi; pop()
+  :: made < JOBS -> made++; swap_next(made); if :: job != 0 -> put(job) :: else fi
+  :: pops < 1 -> pops++; swap_next(0); if :: job != 0 -> take(job) :: else fi; get()
   :: made == JOBS -> break
   od;
   _nr_pr == 1;
   atomic {
     if :: next != 0 -> take(next) :: else fi;
-    do :: head != tail -> pop() :: else -> break od;
+    do :: head != tail -> get() :: else -> break od;
     for (made : 1 .. JOBS) { assert(taken[made]) }
   }
 }

@@ -4,14 +4,14 @@
  * Jobs come from a plain thread or from other jobs. One of them may be a hog, which keeps its
  * thread until all the others have ended. When nothing more can happen, every job must have ended.
  *
- * A P's queue is a count, as runq.pml covers its insides. A region under the runtime's lock is one
- * step. Timers and the poller are left out, and so are the monitor's periodic wake-ups, which would
+ * A P's queue is a count, as runq.pml covers its insides. A region under the scheduler's lock is one
+ * step. Timers and the poller are left out, and so are sysmon's periodic wake-ups, which would
  * hide a lost one. A run that needs more than THREADS threads is excused, as it rests on those.
  */
 #define NONE 9
 
 byte spinning, ps_in_use, global_length, made, ended;
-byte queue[PROCS], lent_to[PROCS] = NONE;
+byte queue[PROCS], job_m[PROCS] = NONE;
 bit p_taken[PROCS];
 byte p_of[THREADS] = NONE, m_count;
 bit m_spinning[THREADS], asleep[THREADS], note[THREADS];
@@ -20,7 +20,7 @@ byte user[PROCS] = NONE; /* Not in the code: who may add to each P's queue. */
 
 inline set_user(p, from, to) { assert(user[p] == from); user[p] = to }
 
-inline p_take(p, taker) {
+inline idle_p_get(p, taker) {
   if
   :: ps_in_use < PROCS ->
      p = (p_taken[0] -> 1 : 0); p_taken[p] = 1; ps_in_use++; set_user(p, NONE, taker)
@@ -28,10 +28,10 @@ inline p_take(p, taker) {
   fi
 }
 
-inline p_put(p, giver) { set_user(p, giver, NONE); p_taken[p] = 0; ps_in_use--; p = NONE }
+inline idle_p_put(p, giver) { set_user(p, giver, NONE); p_taken[p] = 0; ps_in_use--; p = NONE }
 
 /* Sets `found`. Each queue is read in a step of its own. */
-inline has_jobs() {
+inline has_queued_jobs() {
 #if PROCS > 1
   found = queue[1] > 0;
 #else
@@ -41,9 +41,9 @@ inline has_jobs() {
   found = found || global_length > 0
 }
 
-inline wake_one() {
+inline start_m() {
   atomic {
-    p_take(given, THREADS);
+    idle_p_get(given, THREADS);
     if
     :: given == NONE -> spinning = spinning - UNSPIN_UNDER_LOCK; found = !UNSPIN_UNDER_LOCK
     :: else ->
@@ -52,7 +52,7 @@ inline wake_one() {
          if :: asleep[other] || other == m_count -> break :: else fi
        };
        if
-       :: other == THREADS -> out_of_threads = 1; p_put(given, THREADS); spinning--
+       :: other == THREADS -> out_of_threads = 1; idle_p_put(given, THREADS); spinning--
        :: else ->
           m_count = (other == m_count -> m_count + 1 : m_count);
           set_user(given, THREADS, other);
@@ -66,45 +66,45 @@ inline wake_one() {
 #endif
 }
 
-inline wake_m() {
+inline wake_p() {
   if
   :: spinning == 0 ->
      if
-     :: ps_in_use < PROCS -> if :: atomic { spinning == 0 -> spinning = 1 }; wake_one() :: else fi
+     :: ps_in_use < PROCS -> if :: atomic { spinning == 0 -> spinning = 1 }; start_m() :: else fi
      :: else
      fi
   :: else
   fi
 }
 
-inline requeue() { global_length++; wake_m() }
+inline global_runq_put() { global_length++; wake_p() }
 
-inline p_lend() { d_step { set_user(p_of[m], m, NONE); lent_to[p_of[m]] = m } }
+inline enter_job() { d_step { set_user(p_of[m], m, NONE); job_m[p_of[m]] = m } }
 
-inline p_claim() {
+inline reacquire_p() {
   d_step {
     if
-    :: p_of[m] != NONE && (lent_to[p_of[m]] == m || !CLAIM_CAS) ->
-       lent_to[p_of[m]] = NONE; set_user(p_of[m], NONE, m)
+    :: p_of[m] != NONE && (job_m[p_of[m]] == m || !REACQUIRE_CAS) ->
+       job_m[p_of[m]] = NONE; set_user(p_of[m], NONE, m)
     :: else -> p_of[m] = NONE
     fi
   }
 }
 
-inline sched_ready() {
-  p_claim();
+inline ready() {
+  reacquire_p();
   if
-  :: p_of[m] == NONE -> requeue()
-  :: else -> d_step { assert(user[p_of[m]] == m); queue[p_of[m]]++ }; p_lend();
+  :: p_of[m] == NONE -> global_runq_put()
+  :: else -> d_step { assert(user[p_of[m]] == m); queue[p_of[m]]++ }; enter_job();
 #if WAKE_AFTER_READY
-     wake_m()
+     wake_p()
 #endif
   fi
 }
 
 inline take_from(count) { d_step { has_job = count > 0; count = count - has_job } }
 
-inline take_global() {
+inline global_runq_get() {
   atomic {
     take_from(global_length);
     if /* With a share of the rest. */
@@ -115,24 +115,24 @@ inline take_global() {
   }
 }
 
-inline stop_spinning() {
+inline reset_spinning() {
   d_step { was_spinning = m_spinning[m]; spinning = spinning - was_spinning; m_spinning[m] = 0 }
 }
 
 inline release_p() {
-  d_step { p_put(p_of[m], m) };
-  stop_spinning();
-  has_jobs();
+  d_step { idle_p_put(p_of[m], m) };
+  reset_spinning();
+  has_queued_jobs();
   if
   :: LOOK_AFTER_RELEASE && found && (was_spinning || (spinning == 0 && LOOK_WHEN_NOT_SPINNING)) ->
-     d_step { p_take(p_of[m], m); found = 0; was_spinning = 0 }
+     d_step { idle_p_get(p_of[m], m); found = 0; was_spinning = 0 }
   :: atomic { else -> found = 0; was_spinning = 0 }
   fi
 }
 
 inline find_with_p() {
   take_from(queue[p_of[m]]);
-  if :: !has_job -> take_global() :: else fi;
+  if :: !has_job -> global_runq_get() :: else fi;
   if
   :: !has_job && !m_spinning[m] -> /* Its test reads relaxed counts, so it may go either way. */
      if :: d_step { m_spinning[m] = 1; spinning++ } :: skip fi
@@ -140,7 +140,7 @@ inline find_with_p() {
   fi;
   if
   :: !has_job && m_spinning[m] ->
-     take_global();
+     global_runq_get();
 #if PROCS > 1
      if :: !has_job -> take_from(queue[1 - p_of[m]]) :: else fi
 #endif
@@ -149,9 +149,9 @@ inline find_with_p() {
   if :: !has_job -> release_p() :: else fi
 }
 
-inline m_idle() {
+inline stop_m() {
   d_step {
-    if :: global_length > 0 -> p_take(p_of[m], m) :: else fi;
+    if :: global_length > 0 -> idle_p_get(p_of[m], m) :: else fi;
     asleep[m] = p_of[m] == NONE;
     note[m] = !asleep[m]
   };
@@ -159,26 +159,26 @@ inline m_idle() {
 }
 
 inline run_job() {
-  p_lend();
-  if :: atomic { made < JOBS -> made++ }; sched_ready() :: skip fi;
+  enter_job();
+  if :: atomic { made < JOBS -> made++ }; ready() :: skip fi;
   if :: atomic { !has_hog -> has_hog = 1 }; ended == JOBS - 1 :: skip fi;
-  atomic { ended++; has_job = 0; p_claim() }
+  atomic { ended++; has_job = 0; reacquire_p() }
 }
 
 active [THREADS] proctype thread() {
   byte m = _pid, given, other;
   bit has_job, found, was_spinning;
   atomic { note[m] -> note[m] = 0 };
-  do /* gmprt_sched_find */
-  :: p_of[m] == NONE -> m_idle()
+  do /* gmprt_find_runnable */
+  :: p_of[m] == NONE -> stop_m()
   :: else ->
      find_with_p();
      if
      :: has_job ->
-        stop_spinning();
-        if :: was_spinning -> has_jobs() :: else -> found = queue[p_of[m]] > 0 fi;
+        reset_spinning();
+        if :: was_spinning -> has_queued_jobs() :: else -> found = queue[p_of[m]] > 0 fi;
         if
-        :: atomic { found && PASS_ON_SPINNING -> found = 0; was_spinning = 0 }; wake_m()
+        :: atomic { found && PASS_ON_SPINNING -> found = 0; was_spinning = 0 }; wake_p()
         :: atomic { else -> found = 0; was_spinning = 0 }
         fi;
         run_job()
@@ -191,7 +191,7 @@ active proctype plain_thread() {
   byte given, other;
   bit found;
   do
-  :: atomic { made < JOBS -> made++ }; requeue()
+  :: atomic { made < JOBS -> made++ }; global_runq_put()
   :: timeout -> assert(ended == JOBS || out_of_threads); break
   od
 }

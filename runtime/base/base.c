@@ -1,9 +1,8 @@
-/* base.c: fatal errors and the text of each status. */
+/* base.c: fatal errors. */
 #include "base/base.h"
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 void gmprt_fatal(const char *format, ...) {
   char message[256];
@@ -13,18 +12,4 @@ void gmprt_fatal(const char *format, ...) {
   va_end(arguments);
   (void)fprintf(stderr, "gmp: broken invariant: %s\n", message);
   abort();
-}
-
-const char *gmprt_strerror(gmprt_status status) {
-  switch (status) {
-#define DESCRIBE(name, code, message)                                                              \
-  case name:                                                                                       \
-    return message;
-    GMPRT_ERRORS(DESCRIBE)
-#undef DESCRIBE
-  case GMPRT_OK:
-    return "ok";
-  default:
-    return gmprt_errno(status) ? strerror(gmprt_errno(status)) : "unknown status";
-  }
 }

@@ -13,6 +13,8 @@
 /* For the entry to a hot path: inlines all that it calls, but for what is marked as above. */
 #define GMPRT_HOT __attribute__((flatten))
 #define GMPRT_CACHE_LINE 64
+/* Starts a new cache line, so that writes to what follows do not slow readers of what is before. */
+#define GMPRT_ALONE _Alignas(GMPRT_CACHE_LINE)
 #define gmprt_container_of(pointer, type, member)                                                  \
   ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 

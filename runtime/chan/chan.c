@@ -284,11 +284,11 @@ size_t gmprt_chan_len(gmprt_chan *ch) {
 
 size_t gmprt_chan_cap(const gmprt_chan *ch) { return ch->capacity; }
 
-void gmprt_chan_each_value(gmprt_chan *ch, void (*visit)(gmprt_value *value, void *context),
+void gmprt_chan_each_value(gmprt_chan *ch, void (*act)(gmprt_value *value, void *context),
                            void *context) {
   for (size_t i = 0; i < ch->length; i++)
-    visit(slot(ch, i), context);
+    act(slot(ch, i), context);
   gmprt_list_each(link, &ch->senders) {
-    visit(&gmprt_container_of(link, gmprt_waiter, link)->value, context);
+    act(&gmprt_container_of(link, gmprt_waiter, link)->value, context);
   }
 }

@@ -50,6 +50,7 @@ gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
 gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
                                 gmprt_time deadline, size_t *index);
 
+/* The slow path of the next. */
 gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time deadline);
 
 /* Completes a receive or select whose wait has just ended with `status`: if a timer channel came
@@ -63,9 +64,9 @@ static inline gmprt_status gmprt_chan_settle(gmprt_runtime *rt, gmprt_g *g, gmpr
 gmprt_status gmprt_chan_close_from(gmprt_heap *from, gmprt_chan *ch);
 bool gmprt_timer_reset_from(gmprt_heap *from, gmprt_chan *ch, gmprt_time when, gmprt_time period);
 
-/* Visits each value that a local channel holds: those buffered, then those of blocked senders.
- * `visit` may replace the value or leave by longjmp, but must not use the channel. */
-void gmprt_chan_each_value(gmprt_chan *ch, void (*visit)(gmprt_value *value, void *context),
+/* Calls `act` on each value that a local channel holds: those buffered, then those of blocked
+ * senders. `act` may replace the value or leave by longjmp, but must not use the channel. */
+void gmprt_chan_each_value(gmprt_chan *ch, void (*act)(gmprt_value *value, void *context),
                            void *context);
 
 /* For select.c. The caller holds the lock. Each returns PENDING if the operation would have to

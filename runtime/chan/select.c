@@ -26,7 +26,7 @@ static void swap(uint16_t *a, uint16_t *b) {
   *b = kept;
 }
 
-static void sink(gmprt_waiter *cases, size_t rank, size_t count) {
+static void sift_down(gmprt_waiter *cases, size_t rank, size_t count) {
   for (size_t child; (child = 2 * rank + 1) < count; rank = child) {
     child += child + 1 < count && ranks_before(cases, child, child + 1);
     if (!ranks_before(cases, rank, child))
@@ -38,16 +38,16 @@ static void sink(gmprt_waiter *cases, size_t rank, size_t count) {
 /* A heap sort: qsort cannot sort one field of an array, and may allocate. */
 static GMPRT_NOINLINE void sort_lock_order(gmprt_waiter *cases, size_t count) {
   for (size_t rank = count / 2; rank-- > 0;)
-    sink(cases, rank, count);
+    sift_down(cases, rank, count);
   while (count-- > 1) {
     swap(&cases[0].lock_order, &cases[count].lock_order);
-    sink(cases, 0, count);
+    sift_down(cases, 0, count);
   }
 }
 
 /* Numbers the cases. Returns how many have a shared channel; those make up the lock order.
  * A few are sorted as they come. */
-static size_t arrange(gmprt_waiter *cases, size_t count) {
+static size_t order_cases(gmprt_waiter *cases, size_t count) {
   size_t shared = 0;
   for (size_t i = 0; i < count; i++) {
     cases[i].poll_order = (uint16_t)i;
@@ -73,8 +73,8 @@ static inline void each_lock(const gmprt_waiter *cases, size_t shared, void (*ac
 
 static uint64_t *random_state(const gmprt_g *g) {
   static _Thread_local uint64_t state;
-  if (g->heap)
-    return &g->heap->random;
+  if (g->kind == GMPRT_G_IN_HEAP)
+    return &gmprt_job_of(g->heap)->random;
   if (state == 0)
     state = (uint64_t)gmprt_clock();
   return &state;
@@ -120,7 +120,7 @@ static gmprt_status wait_for_cases(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *
 gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
                                 gmprt_time deadline, size_t *index) {
   gmprt_g *peer = NULL;
-  size_t shared = arrange(cases, count);
+  size_t shared = order_cases(cases, count);
   each_lock(cases, shared, gmprt_lock_acquire);
   gmprt_status status = try_cases(random_state(g), cases, count, index, &peer);
   if (status == GMPRT_PENDING)

@@ -9,15 +9,14 @@
  *
  * Invariants:
  *   - At most one thread is inside a heap. Fields without a note belong to that thread.
- *   - Other threads touch only `inbox`. Whoever changes it from IDLE must get the heap run.
+ *   - Other threads wake its goroutines through its inbox: see sched/heap_job.h. They may also read
+ *     the fields that are constant or atomic, and trace/survey.h copies the rest.
  */
 #ifndef GMPRT_HEAP_H
 #define GMPRT_HEAP_H
 
-#include "platform/stack.h"
-#include "sched/timers.h"
-
-#define GMPRT_ROUTINE_PICKS 64 /* A power of two. One pick in so many takes the slow path. */
+#include "platform/system.h"
+#include "sched/heap_job.h"
 
 typedef struct gmprt_label gmprt_label;
 
@@ -25,7 +24,7 @@ typedef struct gmprt_heap_ops {
   /* Runs `g` until it ends or suspends itself, having begun a wait or called gmprt_heap_requeue. */
   void (*resume)(gmprt_heap *heap, gmprt_g *g);
   /* Returns PENDING if the running goroutine may wait now, or else the status to refuse it with.
-   * Called with locks held, and only if `*heap->must_check` or its `must_check` is set. */
+   * Called with locks held, and only if its `must_check` or `*heap->job.must_check` is set. */
   gmprt_status (*may_block)(gmprt_heap *heap);
   /* Does gmprt_park for C code that knows nothing of the language: calls gmprt_heap_park. */
   void (*park)(gmprt_heap *heap);
@@ -52,56 +51,57 @@ typedef struct gmprt_heap_ops {
   void (*forked)(gmprt_heap *heap);
 } gmprt_heap_ops;
 
+/* The runnable goroutines that are not in `job.ready`. queue.c gives the order. */
+typedef struct gmprt_heap_queue {
+  gmprt_link fresh;     /* Not yet started: the latest parent's first, each parent's in order. */
+  gmprt_link *youngest; /* The last that the running goroutine started, or `&fresh`. */
+  uint32_t overtakings; /* Goroutines lately put in front of others in `fresh`. */
+  uint32_t promised_switch; /* The pick that gmprt_heap_start_next has reserved. */
+  gmprt_batch set_aside;    /* See gmprt_heap_step_aside. */
+  bool is_setting_aside;    /* The goroutine that is parking has just joined those. */
+} gmprt_heap_queue;
+
+/* The bits of `slow_path`. Each feature that must see every pick sets its own. */
+enum { GMPRT_SLOW_ONCE = 1, GMPRT_SLOW_STEP = 2, GMPRT_SLOW_SHUFFLE = 4, GMPRT_SLOW_TRACE = 8 };
+
 struct gmprt_heap {
+  union {                              /* OLD NAME */
+    struct {                           /* OLD NAME */
+      const unsigned char *must_check; /* OLD NAME */
+      gmprt_batch ready;               /* OLD NAME */
+    };                                 /* OLD NAME */
+    gmprt_heap_job job;
+  };                /* OLD NAME */
   gmprt_g *current; /* The running goroutine; NULL between goroutines. */
   const gmprt_heap_ops *ops;
   gmprt_runtime *rt;
-  const unsigned char *must_check; /* See `may_block`. Set before any goroutine runs. */
+  gmprt_g *main;           /* Constant. These two are NULL except in the main heap. */
+  struct gmprt_host *host; /* Constant. */
 
-  gmprt_batch ready;        /* Woken, oldest first. */
-  gmprt_link fresh;         /* Not yet started: newest family first, each family in order. */
-  gmprt_link *youngest;     /* The last that the running goroutine started, or `&fresh`. */
-  gmprt_batch covered;      /* See gmprt_heap_step_aside. */
-  gmprt_batch next_step;    /* Have yielded, or spent the budget, during a step. */
-  gmprt_timers timers;      /* Of its goroutines' waits. */
-  gmprt_stack_cache *cache; /* Of the thread that is inside. */
-  gmprt_stack *stack;       /* The one that it is running on, or was preempted on. */
-  uint32_t switches;        /* Goroutines picked so far; wraps. */
-  uint32_t promised_switch; /* The pick that gmprt_heap_start_next has spoken for. */
-  uint32_t overtakings;     /* Goroutines lately put in front of others in `fresh`. */
-  uint32_t stacks_held;     /* By parked goroutines. */
-  uint32_t routine_mask;    /* On `switches`; 0 while traced, so that every pick is slow. */
-  const void *untraced; /* The heap itself; while traced, no heap, so that every wake is slow. */
-  uint64_t random;
-  bool slow_path;         /* The next pick cannot be a routine one. */
+  /* Picking and switching */
+  gmprt_heap_queue queue;
+  gmprt_g *(*take)(gmprt_heap *heap); /* Chooses the next from the queue, on the slow path. */
+  gmprt_stack *stack;                 /* The one that it is running on, or was preempted on. */
+  uint32_t stacks_held;               /* By parked goroutines. */
+  uint32_t switches;                  /* Goroutines picked so far; wraps. */
+  uint8_t slow_path;                  /* While any bit is set, picks take the slow path. */
   bool is_forked;         /* In the child of a fork, it may neither block nor lock an object. */
-  bool shuffled;          /* Picks are random. */
   bool has_preempt_timer; /* Its slices end. */
-  bool must_announce;     /* The host's descriptor does not yet say that there is work. */
-  uint32_t step_switches; /* `switches` at the first pick of the present step. */
 
   /* Shared with the signal handler of the thread that is inside. */
+  atomic_uint ticks;             /* Since the heap last looked at the outside world. */
+  atomic_uint samples;           /* Ticks that the profiler has yet to account for. */
   _Atomic gmprt_time step_until; /* The end of the present step's budget; 0 outside a step. */
-  atomic_uint run_ticks;         /* Half slices that the running goroutine has used. */
-  atomic_uint turn_ticks;        /* Half slices since the last checkpoint. */
-  atomic_uint samples;           /* Half slices that the profiler has yet to account for. */
-  _Atomic gmprt_time cpu;        /* Used in all, to half a slice. Anyone may read it. */
+  _Atomic gmprt_time cpu;        /* Used in all, to one tick. */
 
-  atomic_size_t goroutines; /* Written from inside, read by anyone. */
-  gmprt_g *main;            /* Constant. The main goroutine; NULL in other heaps. */
+  atomic_size_t goroutines; /* Written from inside. */
   int64_t number;           /* Constant. 0 for the main heap, and then in order of launch. */
-  struct gmprt_m *m;        /* The M that is inside, or that it is tied to. */
-  bool tied;                /* Only `m` may run it. */
-  bool thread_locked;       /* Tied for good. */
-  bool stepping_aside;      /* The goroutine that is parking has made no progress. */
-  bool has_timer;           /* `heap_g` may be among the runtime's timers. */
-  atomic_bool entered;      /* A thread is inside, is tied to it, or has closed it. */
-  gmprt_g heap_g;           /* Stands for the heap in the scheduler. */
-  gmprt_link link;          /* rt->timers_lock */
-  atomic_bool nudged;       /* Whether `nudge` is in the inbox. */
-  gmprt_job nudge;
-
-  _Alignas(GMPRT_CACHE_LINE) _Atomic(gmprt_job *) inbox; /* Woken from outside, newest first. */
+  atomic_bool entered;      /* An M is inside, is locked to it, or has closed it. */
+  struct {                  /* For spawned_heap.c. */
+    gmprt_link link;        /* The timers' lock; in the runtime's list of heaps. */
+    bool stays_locked;      /* gmprt_heap_lock_thread has locked it to its M for good. */
+    bool has_timer;         /* `job.heap_g` may be among the Ms' timers. */
+  } spawned;
 };
 
 /* Life */
@@ -123,21 +123,15 @@ gmprt_heap *gmprt_main_heap(gmprt_runtime *rt);
  * then put its own affairs in order undisturbed. */
 void gmprt_stop(gmprt_runtime *rt);
 
-/* Has `ops->attend` called soon. From any thread, while the heap is known to be alive. */
-void gmprt_heap_nudge(gmprt_heap *heap);
-
-/* Calls `visit` on each heap, other than the main one, that has nothing to run. The caller is
+/* Calls `act` on each heap, other than the main one, that has nothing to run. The caller is
  * inside that heap meanwhile, but must run none of its code. */
-void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
+void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void *context),
                            void *context);
 
 void gmprt_heap_nudge_all(gmprt_runtime *rt); /* All but the main heap. */
 
 /* Says that a heap which is ending has given `bytes` back to malloc. */
 void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes);
-
-/* Whether the heap is asleep with nothing to run. A hint, from any thread. */
-bool gmprt_heap_is_idle(const gmprt_heap *heap);
 
 /* Goroutines. All of these are called from inside the heap. */
 
@@ -146,8 +140,9 @@ void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g);
 
 /* The last goroutine that the running one has started, or NULL. It may stand for further ones. */
 static inline gmprt_g *gmprt_heap_youngest(gmprt_heap *heap) {
-  bool has_one = heap->youngest != &heap->fresh && !heap->shuffled;
-  return has_one ? gmprt_container_of(heap->youngest, gmprt_g, waiter.link) : NULL;
+  bool has_one =
+      heap->queue.youngest != &heap->queue.fresh && !(heap->slow_path & GMPRT_SLOW_SHUFFLE);
+  return has_one ? gmprt_container_of(heap->queue.youngest, gmprt_g, waiter.link) : NULL;
 }
 
 /* Initialises `g`, which is counted already, and has it picked next. */
@@ -158,10 +153,7 @@ static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_counter_add(&heap
 
 /* Returns PENDING if the running goroutine may park now, or else the reason why not. */
 static inline gmprt_status gmprt_heap_may_park(gmprt_heap *heap) {
-  if (!gmprt_stack_cache_reserve(heap->cache))
-    return GMPRT_NOMEM;
-  bool must_check = *heap->must_check || heap->current->must_check;
-  return gmprt_unlikely(must_check) ? heap->ops->may_block(heap) : GMPRT_PENDING;
+  return gmprt_may_park_in(heap, heap->current);
 }
 
 /* Holds `g`, the running goroutine, on its C stack until it is woken. */
@@ -178,14 +170,14 @@ void gmprt_heap_requeue(gmprt_heap *heap);
 void gmprt_heap_step_aside(gmprt_heap *heap);
 
 /* Whether the running goroutine can afford to park on its C stack. That is the fast way, but costs
- * pages, so it is for a few goroutines, and for some more whose waits are `short_waiter`. */
+ * pages, so it is for a few goroutines, and for some more that are a `short_waiter`. */
 bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool short_waiter);
 
 /* Makes ready whatever is in the inbox or has come due. */
 void gmprt_heap_collect(gmprt_heap *heap);
 
 static inline bool gmprt_heap_has_runnable(const gmprt_heap *heap) {
-  return heap->ready.head || !gmprt_list_is_empty(&heap->fresh);
+  return heap->job.ready.head || !gmprt_list_is_empty(&heap->queue.fresh);
 }
 
 /* Makes picks and selects repeatable. Seed 0 keeps the usual order; any other shuffles it. */
@@ -201,8 +193,10 @@ bool gmprt_heap_begin_step(gmprt_heap *heap, gmprt_time budget);
 /* How long until a step would have work: 0 for now, GMPRT_NEVER if no timer is running. */
 gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap);
 
-/* A descriptor that is readable when a step would have work, or -1 with errno set. */
-int gmprt_heap_descriptor(gmprt_heap *heap);
+/* Gives a descriptor that is readable when a step would have work. Returns OK, FORKED or a system's
+ * error. */
+gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd);
+int gmprt_heap_descriptor(gmprt_heap *heap); /* OLD NAME */
 
 /* Slices */
 
@@ -220,19 +214,14 @@ bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move);
 /* gmprt_heap_requeue, for a goroutine whose slice or whose step's budget has ended. */
 void gmprt_heap_preempt(gmprt_heap *heap);
 
-/* CPU time that the running goroutine has used since it was last picked, to half a slice. */
+/* CPU time that the running goroutine has used since it was last picked, to one tick. */
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);
 
 /* The length of a slice. */
 gmprt_time gmprt_slice(gmprt_runtime *rt);
 
-/* While on, each half slice adds to its heap's `samples` and calls `ops->interrupt`. */
+/* While on, each tick adds to its heap's `samples` and calls `ops->interrupt`. */
 void gmprt_set_sampling(gmprt_runtime *rt, bool on);
-
-/* Whether the running goroutine has used up its slice. Safe in a signal handler. */
-static inline bool gmprt_heap_slice_is_over(const gmprt_heap *heap) {
-  return gmprt_load_relaxed(&heap->run_ticks) >= 2;
-}
 
 /* Makes slices end on the calling thread, which runs the main heap. Parking does so by itself.
  * Returns false if the system has no timer to spare, or the heap `is_forked`. */

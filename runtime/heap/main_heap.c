@@ -3,27 +3,28 @@
  * It needs no P and no M. With nothing to run it sleeps in a poller of its own, on the stack of the
  * goroutine that parked last. It is also where a deadlock comes to light.
  */
-#include "platform/cpu.h"
-#include "sched/scheduler.h"
+#include "heap/internal.h"
 
 #define SECOND_LOOK (100 * GMPRT_MILLISECOND)
 
 gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
                                   gmprt_g *main) {
-  gmprt_host *host = &rt->host;
-  if (!(host->poller = gmprt_poller_new()))
+  if (!(rt->host_poller = gmprt_poller_new()))
     return GMPRT_EXHAUSTED;
-  host->heap = heap;
+  rt->main_heap = heap;
   gmprt_heap_init(heap, rt, ops);
+  heap->job.is_main = true;
+  heap->host = &rt->heaps->host;
   gmprt_g_init(main, heap);
+  gmprt_g_set_status(main, GMPRT_G_RUNNING);
   heap->main = heap->current = main;
-  heap->stack = &host->stack;
-  heap->cache = &host->lua_stacks;
+  heap->stack = &heap->host->stack;
+  heap->job.stacks = &heap->host->lua_stacks;
   gmprt_store_relaxed(&heap->goroutines, 1);
   return GMPRT_OK;
 }
 
-gmprt_heap *gmprt_main_heap(gmprt_runtime *rt) { return rt->host.heap; }
+gmprt_heap *gmprt_main_heap(gmprt_runtime *rt) { return rt->main_heap; }
 
 gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), void *argument) {
   if (heap->current != heap->main)
@@ -36,54 +37,59 @@ gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), voi
   return status;
 }
 
+/* The host's thread */
+
 /* Threads are told apart by a serial number, as the system reuses its own names for them. */
-static GMPRT_NOINLINE void move_preempt_timer(gmprt_runtime *rt, gmprt_thread_context *thread) {
+static GMPRT_NOINLINE void move_preempt_timer(gmprt_heap *heap, gmprt_thread_context *thread) {
   static _Atomic uint64_t serials;
-  gmprt_host *host = &rt->host;
-  if (gmprt_is_forked(rt) || gmprt_load_relaxed(&rt->closing))
+  gmprt_runtime *rt = heap->rt;
+  gmprt_host *host = heap->host;
+  if (gmprt_is_forked(rt) || gmprt_is_closing(rt))
     return;
   if (thread->serial == 0)
     thread->serial = atomic_fetch_add(&serials, 1) + 1;
   if (host->thread != 0 && host->thread != thread->serial)
     gmprt_store_relaxed(&host->changed_thread, true);
   if (host->thread == 0) /* No tick has counted the time so far. */
-    gmprt_store_relaxed(&host->heap->cpu, gmprt_cpu_time(CLOCK_THREAD_CPUTIME_ID));
+    gmprt_store_relaxed(&heap->cpu, gmprt_cpu_clock());
   gmprt_time slice = gmprt_load_relaxed(&rt->slice);
   if (host->preempt_timer && host->thread == thread->serial) {
-    gmprt_preempt_timer_set_period(host->preempt_timer, slice / 2);
+    gmprt_preempt_timer_set_period(host->preempt_timer, slice / GMPRT_TICKS_PER_SLICE);
   } else {
     gmprt_preempt_timer_stop(host->preempt_timer);
-    host->preempt_timer = gmprt_preempt_timer_start(slice / 2, gmprt_heap_tick, host->heap);
+    host->preempt_timer =
+        gmprt_preempt_timer_start(slice / GMPRT_TICKS_PER_SLICE, gmprt_heap_tick, heap);
   }
   host->thread = thread->serial;
   host->slice = host->preempt_timer ? slice : 0; /* So that the next entry tries again. */
-  host->heap->has_preempt_timer = host->preempt_timer != NULL;
+  heap->has_preempt_timer = host->preempt_timer != NULL;
 }
 
 gmprt_thread_context *gmprt_host_enter(gmprt_heap *heap) {
-  gmprt_runtime *rt = heap->rt;
   gmprt_thread_context *thread = gmprt_this_thread();
-  if (gmprt_unlikely(rt->host.thread != thread->serial ||
-                     rt->host.slice != gmprt_load_relaxed(&rt->slice)))
-    move_preempt_timer(rt, thread);
+  if (gmprt_unlikely(heap->host->thread != thread->serial ||
+                     heap->host->slice != gmprt_load_relaxed(&heap->rt->slice)))
+    move_preempt_timer(heap, thread);
   return thread;
 }
 
 GMPRT_NOINLINE bool gmprt_heap_watch_thread(gmprt_heap *heap) {
   if (heap->main && (heap->current == heap->main || !heap->has_preempt_timer))
     gmprt_host_enter(heap);
-  return heap->has_preempt_timer || gmprt_load_relaxed(&heap->rt->closing);
+  return heap->has_preempt_timer || gmprt_is_closing(heap->rt);
 }
 
 bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {
-  return gmprt_load_relaxed(&heap->rt->host.changed_thread);
+  return gmprt_load_relaxed(&heap->rt->heaps->host.changed_thread);
 }
+
+/* Finding work */
 
 void gmprt_host_poll(gmprt_heap *heap) {
   if (gmprt_is_forked(heap->rt))
     return;
-  gmprt_poller *poller = heap->rt->host.poller;
-  if (gmprt_poller_has_waiters(poller) || heap->rt->host.has_descriptor) {
+  gmprt_poller *poller = heap->rt->host_poller;
+  if (gmprt_poller_has_waiters(poller) || heap->host->loop_fd) {
     gmprt_batch ready = {0};
     gmprt_poller_poll(poller, GMPRT_NOWAIT, &ready);
     gmprt_wake_all(heap, &ready);
@@ -93,10 +99,10 @@ void gmprt_host_poll(gmprt_heap *heap) {
 /* An answer from another heap often comes sooner than this thread could sleep and wake. */
 static bool spin(gmprt_heap *heap, gmprt_time since) {
   gmprt_runtime *rt = heap->rt;
-  gmprt_time until = since + gmprt_spin_backoff_begin(&rt->host.spin_backoff, rt->cpus);
+  gmprt_time until = since + gmprt_spin_backoff_begin(&heap->host->spin_backoff, rt->cpus);
   while (until > since && gmprt_clock() < until) {
     for (int i = 0; i < 8; i++) {
-      if (gmprt_load_relaxed(&heap->inbox))
+      if (gmprt_load_relaxed(&heap->job.inbox))
         return true;
       gmprt_relax();
     }
@@ -104,45 +110,81 @@ static bool spin(gmprt_heap *heap, gmprt_time since) {
   return false;
 }
 
-/* A signal wakes this thread, but another may take it first and still be in the handler when `doze`
- * looks for its effect. So a sleep that has ended for no clear reason is followed by a short one.
+/* A signal wakes this thread, but another may take it first and still be in the handler when the
+ * heap looks for its effect. So a sleep that has ended for no clear reason is followed by a short
+ * one.
  */
 static gmprt_time end_of_sleep(const gmprt_heap *heap, gmprt_time deadline) {
   if (gmprt_heap_has_runnable(heap))
     return GMPRT_NOWAIT;
-  return heap->rt->host.may_be_signalled ? gmprt_earlier(deadline, gmprt_clock() + SECOND_LOOK)
-                                         : deadline;
+  return heap->host->may_be_signalled ? gmprt_earlier(deadline, gmprt_clock() + SECOND_LOOK)
+                                      : deadline;
 }
 
-void gmprt_host_idle(gmprt_heap *heap) {
-  gmprt_host *host = &heap->rt->host;
+/* If nothing that the runtime knows of can wake a goroutine, moves a test's clock or reports the
+ * deadlock, and returns true. The inbox is read last, as the last M may fill it before it sleeps.
+ */
+static bool break_deadlock(gmprt_heap *heap, gmprt_time next_timer) {
+  gmprt_runtime *rt = heap->rt;
+  if (!gmprt_is_forked(rt)) {
+    if (next_timer != GMPRT_NEVER || gmprt_poller_has_waiters(rt->host_poller) ||
+        !gmprt_is_quiet(rt) || gmprt_load_relaxed(&heap->job.inbox))
+      return false;
+    if (gmprt_clock_jump(rt))
+      return true;
+    if (atomic_load(&rt->sched.listeners) > 0)
+      return false;
+  }
+  heap->ops->deadlock(heap);
+  return true;
+}
+
+/* Returns once the heap may have work. */
+static void wait_for_work(gmprt_heap *heap) {
+  gmprt_host *host = heap->host;
+  /* With no other thread, there is nobody to spin for, and nobody else to take a signal. */
   gmprt_time since = gmprt_load_relaxed(&heap->rt->started) ? gmprt_clock() : 0;
-  gmprt_time deadline = gmprt_timers_next(&heap->timers, heap->rt);
+  gmprt_time deadline = gmprt_timers_next(&heap->job.timers, heap->rt);
   if (since != 0 && spin(heap, since)) {
-    gmprt_spin_backoff_reward(&host->spin_backoff);
+    gmprt_spin_backoff_succeed(&host->spin_backoff);
     return;
   }
-  if (gmprt_is_forked(heap->rt) ||
-      (deadline == GMPRT_NEVER && !gmprt_poller_has_waiters(host->poller) &&
-       gmprt_events_are_over(heap->rt) && !gmprt_load_relaxed(&heap->inbox))) {
-    if (!gmprt_is_forked(heap->rt) && gmprt_clock_jump(heap->rt))
-      return;
-    if (gmprt_is_forked(heap->rt) || atomic_load(&heap->rt->listeners) == 0) {
-      heap->ops->deadlock(heap);
-      return;
-    }
-  }
-  if (!gmprt_heap_try_idle(heap))
+  if (break_deadlock(heap, deadline) || !gmprt_heap_try_idle(heap))
     return;
   gmprt_batch ready = {0};
   gmprt_race_point();
   heap->ops->doze(heap, true);
-  gmprt_poller_poll(host->poller, end_of_sleep(heap, deadline), &ready);
-  bool was_posted = !gmprt_heap_try_rouse(heap);
+  gmprt_poller_poll(heap->rt->host_poller, end_of_sleep(heap, deadline), &ready);
+  bool was_posted = !gmprt_heap_try_wake(heap);
   gmprt_spin_backoff_learn(&host->spin_backoff, since, was_posted);
   host->may_be_signalled = since != 0 && !host->may_be_signalled && !was_posted && !ready.head &&
                            gmprt_clock() < deadline;
   heap->ops->doze(heap, false);
-  gmprt_store_relaxed(&heap->turn_ticks, 0);
+  gmprt_store_relaxed(&heap->ticks, 0);
   gmprt_wake_all(heap, &ready);
+}
+
+gmprt_g *gmprt_host_find(gmprt_heap *heap) {
+  gmprt_step_catch_up(heap);
+  if (gmprt_heap_renew_slice(heap))
+    gmprt_host_poll(heap);
+  if (heap->switches % GMPRT_POLL_INTERVAL == 0)
+    gmprt_host_poll(heap);
+  if (gmprt_is_stepping(heap))
+    return gmprt_step_find(heap);
+  gmprt_g *g;
+  while (!(g = gmprt_heap_take(heap)))
+    wait_for_work(heap);
+  return g;
+}
+
+void gmprt_stop(gmprt_runtime *rt) {
+  gmprt_host *host = &rt->heaps->host;
+  if (!gmprt_sched_begin_close(rt))
+    return;
+  gmprt_loop_fd_close(host->loop_fd);
+  host->loop_fd = NULL;
+  gmprt_preempt_timer_stop(host->preempt_timer);
+  gmprt_sched_stop(rt);
+  gmprt_spawned_close_all(rt);
 }

@@ -1,4 +1,4 @@
-/* spawned_heap.c: a heap as a job of the Ms: its launch, its turns, and its end.
+/* spawned_heap.c: a heap as a job of the Ms: its launch, its runs, and its end.
  *
  * A heap is in one place at a time: in a queue, on an M, or idle. An idle heap comes back when
  * something arrives in its inbox, or when the one timer that stands for all of its own comes due.
@@ -9,88 +9,91 @@
  *     memory then stays until the runtime's own goes, as a stuck thread may yet wake its
  *     goroutines.
  */
-#include "sched/scheduler.h"
+#include "heap/internal.h"
 
 gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
                                gmprt_g *first) {
-  gmprt_status status = gmprt_runtime_start(rt);
+  gmprt_status status = gmprt_sched_start(rt);
   if (status != GMPRT_OK)
     return status;
   gmprt_heap_init(heap, rt, ops);
   heap->has_preempt_timer = true;
   gmprt_heap_start(heap, first);
-  gmprt_lock_acquire(&rt->timers_lock);
-  status = gmprt_load_relaxed(&rt->closing) ? GMPRT_CLOSED : GMPRT_OK;
-  if (status == GMPRT_OK && !gmprt_events_reserve(rt))
+  gmprt_lock_acquire(&rt->timers.lock);
+  status = gmprt_is_closing(rt) ? GMPRT_CLOSED : GMPRT_OK;
+  if (status == GMPRT_OK && !gmprt_reserve_timer(rt))
     status = GMPRT_NOMEM;
   if (status == GMPRT_OK) {
-    gmprt_list_append(&rt->heaps, &heap->link);
-    rt->heap_count++;
-    heap->number = ++rt->heaps_launched;
+    gmprt_list_append(&rt->heaps->list, &heap->spawned.link);
+    rt->timers.heap_count++;
+    heap->number = ++rt->heaps->launched;
   }
-  gmprt_lock_release(&rt->timers_lock);
+  gmprt_lock_release(&rt->timers.lock);
   if (status == GMPRT_OK)
-    gmprt_sched_ready(rt, &heap->heap_g);
+    gmprt_ready(rt, &heap->job.heap_g);
   return status;
 }
 
-static void untie(gmprt_heap *heap) {
-  if (heap->tied)
-    gmprt_m_untie(heap->m);
-  heap->tied = false;
+static void unlock_from_m(gmprt_heap *heap) {
+  if (heap->job.locked_to_m)
+    gmprt_unlock_m(heap->job.m);
+  heap->job.locked_to_m = false;
 }
 
-static bool tie(gmprt_heap *heap) { return heap->tied || (heap->tied = gmprt_m_tie(heap->m)); }
+static bool lock_to_m(gmprt_heap *heap) {
+  return heap->job.locked_to_m || (heap->job.locked_to_m = gmprt_lock_m(heap->job.m));
+}
 
 bool gmprt_heap_lock_thread(gmprt_heap *heap) {
-  return heap->main || (heap->thread_locked = tie(heap));
+  return heap->main || (heap->spawned.stays_locked = lock_to_m(heap));
 }
 
 /* The heap takes its Lua stack with it, so the M needs another. */
-void gmprt_worker_preempt(gmprt_heap *heap, bool may_move) {
-  if (!gmprt_load_relaxed(&heap->rt->closing) &&
-      !(gmprt_stack_cache_reserve(heap->cache) && (may_move || tie(heap))))
+void gmprt_spawned_preempt(gmprt_heap *heap, bool may_move) {
+  if (!gmprt_is_closing(heap->rt) &&
+      !(gmprt_stack_cache_reserve(heap->job.stacks) && (may_move || lock_to_m(heap))))
     return;
   gmprt_heap_count_preemption(heap);
-  gmprt_stack_switch(heap->stack, &heap->m->home, heap);
-  gmprt_trace_begin(heap->rt, heap, heap->current);
-  if (!heap->thread_locked)
-    untie(heap);
+  gmprt_stack_switch(heap->stack, &heap->job.m->g0, heap);
+  if (gmprt_is_tracing(heap->rt))
+    heap->rt->hooks.trace->begin(heap->rt, heap->current);
+  if (!heap->spawned.stays_locked)
+    unlock_from_m(heap);
 }
 
-void gmprt_worker_close(gmprt_heap *heap) {
+void gmprt_spawned_close(gmprt_heap *heap) {
   heap->current = NULL;
   heap->ops->close(heap);
 }
 
-/* Once `closing` is set the list neither grows nor shrinks, so it can be walked without the lock.
- */
-void gmprt_worker_close_all(gmprt_runtime *rt) {
-  gmprt_lock_acquire(&rt->timers_lock);
-  gmprt_lock_release(&rt->timers_lock);
-  gmprt_list_each(link, &rt->heaps) {
-    gmprt_heap *heap = gmprt_container_of(link, gmprt_heap, link);
+/* Whoever takes the lock after we have passed through it sees `closing`, and leaves the list alone.
+ * So it can be walked without the lock, which closing a heap may need. */
+void gmprt_spawned_close_all(gmprt_runtime *rt) {
+  gmprt_lock_acquire(&rt->timers.lock);
+  gmprt_lock_release(&rt->timers.lock);
+  gmprt_list_each(link, &rt->heaps->list) {
+    gmprt_heap *heap = gmprt_heap_at(link);
     if (!atomic_exchange(&heap->entered, true)) {
-      heap->cache = &rt->host.lua_stacks;
-      gmprt_worker_close(heap);
+      heap->job.stacks = &rt->heaps->host.lua_stacks;
+      gmprt_spawned_close(heap);
     }
   }
 }
 
 static void end(gmprt_heap *heap) {
   gmprt_runtime *rt = heap->rt;
-  untie(heap);
-  gmprt_lock_acquire(&rt->timers_lock);
-  bool stays = gmprt_load_relaxed(&rt->closing);
+  unlock_from_m(heap);
+  gmprt_lock_acquire(&rt->timers.lock);
+  bool stays = gmprt_is_closing(rt);
   if (!stays) {
-    gmprt_events_stop_timer(rt, &heap->heap_g);
-    gmprt_list_remove(&heap->link);
-    rt->heap_count--;
+    gmprt_stop_timer(rt, &heap->job.heap_g);
+    gmprt_list_remove(&heap->spawned.link);
+    rt->timers.heap_count--;
   }
-  gmprt_lock_release(&rt->timers_lock);
+  gmprt_lock_release(&rt->timers.lock);
   heap->ops->close(heap);
   if (!stays) {
-    gmprt_timers_free(&heap->timers);
+    gmprt_timers_free(&heap->job.timers);
     heap->ops->destroy(heap);
   }
 }
@@ -99,65 +102,71 @@ static void end(gmprt_heap *heap) {
  */
 static bool try_idle(gmprt_heap *heap) {
   gmprt_runtime *rt = heap->rt;
-  bool had_timer = heap->has_timer;
-  heap->has_timer = gmprt_timers_count(&heap->timers) > 0;
-  if (!heap->has_timer && !had_timer)
+  bool had_timer = heap->spawned.has_timer;
+  heap->spawned.has_timer = gmprt_timers_count(&heap->job.timers) > 0;
+  if (!heap->spawned.has_timer && !had_timer)
     return gmprt_heap_try_idle(heap);
-  gmprt_lock_acquire(&rt->timers_lock);
-  gmprt_events_stop_timer(rt, &heap->heap_g);
+  gmprt_lock_acquire(&rt->timers.lock);
+  gmprt_stop_timer(rt, &heap->job.heap_g);
   for (int kind = 0; kind < 2; kind++)
-    gmprt_events_set_timer(rt, &heap->heap_g, gmprt_timers_first(&heap->timers, kind));
+    gmprt_set_timer(rt, &heap->job.heap_g, gmprt_timers_first(&heap->job.timers, kind));
   bool idle = gmprt_heap_try_idle(heap);
-  gmprt_lock_release(&rt->timers_lock);
+  gmprt_lock_release(&rt->timers.lock);
   return idle;
 }
 
-/* For a caller that has made a heap idle, and will not go on to watch its timer. */
-static void find_timer_a_watcher(gmprt_runtime *rt) {
-  if (gmprt_events_are_unwatched(rt))
-    gmprt_sched_wake_m(rt);
-}
-
-void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*visit)(gmprt_heap *heap, void *context),
+void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void *context),
                            void *context) {
-  gmprt_batch roused = {0};
-  gmprt_lock_acquire(&rt->timers_lock);
-  gmprt_list_each(link, &rt->heaps) {
-    gmprt_heap *heap = gmprt_container_of(link, gmprt_heap, link);
-    if (!gmprt_load_relaxed(&rt->closing) && gmprt_heap_try_rouse(heap))
-      gmprt_batch_add(&roused, &heap->heap_g);
+  gmprt_batch woken = {0};
+  gmprt_lock_acquire(&rt->timers.lock);
+  gmprt_list_each(link, &rt->heaps->list) {
+    gmprt_heap *heap = gmprt_heap_at(link);
+    if (!gmprt_is_closing(rt) && gmprt_heap_try_wake(heap))
+      gmprt_batch_add(&woken, &heap->job.heap_g);
   }
-  gmprt_lock_release(&rt->timers_lock);
-  for (gmprt_g *heap_g; (heap_g = gmprt_batch_take(&roused));) {
-    visit(heap_g->heap, context);
+  gmprt_lock_release(&rt->timers.lock);
+  for (gmprt_g *heap_g; (heap_g = gmprt_batch_take(&woken));) {
+    act(heap_g->heap, context);
     if (!try_idle(heap_g->heap))
-      gmprt_sched_requeue(rt, heap_g);
+      gmprt_global_runq_put(rt, heap_g);
   }
-  find_timer_a_watcher(rt);
+  gmprt_watch_events(rt);
 }
 
+/* A heap may end once the lock is released, and queueing one needs that. But an idle heap that we
+ * have woken is ours until we queue it. */
 void gmprt_heap_nudge_all(gmprt_runtime *rt) {
-  gmprt_batch roused = {0};
-  gmprt_lock_acquire(&rt->timers_lock);
-  gmprt_list_each(link, &rt->heaps) {
-    gmprt_heap *heap = gmprt_container_of(link, gmprt_heap, link);
-    if (!atomic_exchange(&heap->nudged, true) && gmprt_heap_deliver(heap, &heap->nudge))
-      gmprt_batch_add(&roused, &heap->heap_g);
+  gmprt_batch woken = {0};
+  gmprt_lock_acquire(&rt->timers.lock);
+  gmprt_list_each(link, &rt->heaps->list) {
+    gmprt_heap *heap = gmprt_heap_at(link);
+    if (!atomic_exchange(&heap->job.notified, true) && gmprt_inbox_put(heap, &heap->job.notice))
+      gmprt_batch_add(&woken, &heap->job.heap_g);
   }
-  gmprt_lock_release(&rt->timers_lock);
-  for (gmprt_g *heap_g; (heap_g = gmprt_batch_take(&roused));)
-    gmprt_sched_requeue(rt, heap_g);
+  gmprt_lock_release(&rt->timers.lock);
+  for (gmprt_g *heap_g; (heap_g = gmprt_batch_take(&woken));)
+    gmprt_global_runq_put(rt, heap_g);
 }
 
-static void take_turn(gmprt_m *m, gmprt_heap *heap) {
+void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes) { gmprt_count_freed(heap->rt, bytes); }
+
+/* Running on an M */
+
+gmprt_g *gmprt_spawned_find(gmprt_heap *heap) {
+  if (gmprt_heap_renew_slice(heap) && gmprt_must_yield(heap->job.m))
+    return NULL;
+  return gmprt_heap_take(heap);
+}
+
+static void run_inside(gmprt_m *m, gmprt_heap *heap) {
   gmprt_thread_context *thread = gmprt_this_thread();
-  heap->m = m;
-  heap->cache = &m->lua_stacks;
-  gmprt_store_relaxed(&heap->turn_ticks, 0);
+  heap->job.m = m;
+  heap->job.stacks = &m->lua_stacks;
+  gmprt_store_relaxed(&heap->ticks, 0);
   thread->heap = heap;
   atomic_store_explicit(&m->heap, heap, memory_order_release); /* For our own signal handler. */
-  gmprt_heap_dispatch(heap, &m->home);
-  gmprt_check(m->lua_stacks.free || gmprt_load_relaxed(&m->rt->closing));
+  gmprt_heap_dispatch(heap, &m->g0);
+  gmprt_check(m->lua_stacks.free || gmprt_is_closing(m->rt));
   gmprt_store_relaxed(&m->heap, NULL);
   atomic_signal_fence(memory_order_seq_cst);
   thread->heap = NULL;
@@ -166,38 +175,36 @@ static void take_turn(gmprt_m *m, gmprt_heap *heap) {
 /* Lets go of a heap that has goroutines left. Sequentially consistent, with the closer: it sees
  * that `entered` is clear, or we see `closing`. */
 static bool try_exit(gmprt_heap *heap) {
-  if (heap->tied)
-    return !gmprt_load_relaxed(&heap->rt->closing);
+  if (heap->job.locked_to_m)
+    return !gmprt_is_closing(heap->rt);
   atomic_store(&heap->entered, false);
   gmprt_race_point();
   return !atomic_load(&heap->rt->closing) || atomic_exchange(&heap->entered, true);
 }
 
-bool gmprt_worker_run(gmprt_m *m, gmprt_heap *heap) {
+bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap) {
   gmprt_runtime *rt = m->rt;
-  if (!heap->tied && atomic_exchange(&heap->entered, true)) {
-    gmprt_check(gmprt_load_relaxed(&rt->closing)); /* Else it was queued twice. */
+  if (!heap->job.locked_to_m && atomic_exchange(&heap->entered, true)) {
+    gmprt_check(gmprt_is_closing(rt)); /* Else it was queued twice. */
     return false;
   }
   gmprt_check(!gmprt_heap_is_idle(heap));
-  gmprt_p_lend(m);
-  take_turn(m, heap);
-  bool tied = heap->tied;
+  gmprt_enter_job(m);
+  run_inside(m, heap);
+  bool is_locked = heap->job.locked_to_m;
   bool has_work = heap->current || gmprt_heap_has_runnable(heap);
-  bool is_over = gmprt_load_relaxed(&heap->goroutines) == 0;
-  if (is_over)
+  bool goes_on = gmprt_load_relaxed(&heap->goroutines) > 0;
+  if (!goes_on)
     end(heap);
-  else if (!try_exit(heap))
-    is_over = (gmprt_worker_close(heap), true);
-  if (gmprt_p_claim(m) && tied && !is_over) {
-    gmprt_p_hand_off(rt, m->p);
-    m->p = NULL;
-  }
-  if (is_over || gmprt_load_relaxed(&rt->closing))
-    return tied && !is_over;
+  else if (!(goes_on = try_exit(heap)))
+    gmprt_spawned_close(heap);
+  if (gmprt_reacquire_p(m) && is_locked && goes_on) /* This M may run nothing else. */
+    gmprt_handoff_own_p(m);
+  if (!goes_on || gmprt_is_closing(rt))
+    return is_locked && goes_on;
   if (has_work || !try_idle(heap))
-    gmprt_sched_requeue(rt, &heap->heap_g);
-  else if (tied)
-    find_timer_a_watcher(rt);
-  return tied;
+    gmprt_global_runq_put(rt, &heap->job.heap_g);
+  else if (is_locked)
+    gmprt_watch_events(rt);
+  return is_locked;
 }

@@ -1,101 +1,68 @@
-/* step.c: running the main heap from a host's own loop: one step at a time, when a descriptor says
- * so.
+/* step.c: running the main heap from a host's own loop, one step at a time.
  *
  * A step parks the main goroutine, and the heap picks it again once nothing is ready or the budget
- * is spent. The descriptor is an epoll set of two: the host's poller, for sockets and for wake-ups
- * from other threads, and a timerfd, for timers and for goroutines that the host's own calls have
- * woken.
+ * is spent. A goroutine that yields is put off until the next step, or a step might never end.
  *
- * Invariant: once the descriptor exists, the inbox is idle whenever the main goroutine is running
- * and the descriptor is not yet readable.
+ * The host learns when to step from one descriptor. That is readable when the main heap's poller
+ * is, which covers sockets and wake-ups from other threads. It also has a timer, which covers the
+ * heap's timers and the goroutines that the host's own calls have woken.
+ *
+ * Invariants:
+ *   - GMPRT_SLOW_STEP is set during a step, and for as long as any goroutine is put off.
+ *   - Once the descriptor exists, the inbox is idle whenever the main goroutine is running and the
+ *     descriptor is not yet readable. So a waker on another thread interrupts the poller.
  */
-#include <errno.h>
-#include <sys/epoll.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
+#include <errno.h> /* OLD NAME */
 
-#include "sched/scheduler.h"
+#include "heap/internal.h"
 
 enum { AT_ONCE = GMPRT_NOWAIT + 1 };
 
-/* When the heap next has work, on the real clock. */
-static gmprt_time next_work(gmprt_heap *heap) {
-  gmprt_job *inbox = gmprt_load_relaxed(&heap->inbox);
-  bool has_work =
-      gmprt_heap_has_runnable(heap) || heap->next_step.head || (inbox && inbox != &gmprt_heap_idle);
-  return has_work ? AT_ONCE : gmprt_timers_next(&heap->timers, heap->rt);
-}
-
-GMPRT_NOINLINE void gmprt_host_announce(gmprt_heap *heap) {
-  gmprt_host *host = &heap->rt->host;
-  if (!host->has_descriptor || heap->current != heap->main || gmprt_is_forked(heap->rt))
-    return;
-  gmprt_heap_try_idle(heap);
-  gmprt_time when = next_work(heap);
-  heap->must_announce = when != AT_ONCE;
-  if (when == host->announced)
-    return;
-  host->announced = when;
-  struct itimerspec once = {.it_value = gmprt_timespec(when == GMPRT_NEVER ? 0 : when)};
-  timerfd_settime(host->timer_fd, TFD_TIMER_ABSTIME, &once, NULL);
-}
-
-static bool watch(int set, int fd) {
-  return fd >= 0 &&
-         epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
-}
-
-static void close_descriptors(gmprt_host *host) {
-  close(host->timer_fd);
-  close(host->descriptor);
-}
-
-int gmprt_heap_descriptor(gmprt_heap *heap) {
-  gmprt_host *host = &heap->rt->host;
-  if (host->has_descriptor)
-    return host->descriptor;
-  if (gmprt_is_forked(heap->rt)) {
-    errno = EPERM;
-    return -1;
-  }
-  if ((host->descriptor = epoll_create1(EPOLL_CLOEXEC)) < 0)
-    return -1;
-  host->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-  if (!watch(host->descriptor, host->timer_fd) ||
-      !watch(host->descriptor, gmprt_poller_fd(host->poller))) {
-    int error = errno;
-    close_descriptors(host);
-    errno = error;
-    return -1;
-  }
-  host->has_descriptor = true;
-  host->announced = GMPRT_NEVER;
-  gmprt_host_announce(heap);
-  return host->descriptor;
-}
-
-void gmprt_host_close(gmprt_runtime *rt) {
-  if (rt->host.has_descriptor)
-    close_descriptors(&rt->host);
-  rt->host.has_descriptor = false;
-  gmprt_preempt_timer_stop(rt->host.preempt_timer);
-}
-
-/* Those that yielded or were preempted in the last step go behind all that is new. */
+/* Those that were put off go behind all that is new. */
 bool gmprt_heap_begin_step(gmprt_heap *heap, gmprt_time budget) {
-  heap->must_announce = false;
-  gmprt_store_relaxed(&heap->run_ticks, 0);
+  heap->job.must_announce = false;
+  gmprt_store_relaxed(&heap->job.run_ticks, 0);
   gmprt_host_poll(heap);
   gmprt_heap_collect(heap);
-  gmprt_heap_ready_all(heap);
-  if (!heap->ready.head) {
+  gmprt_heap_ready_fresh(heap);
+  gmprt_batch_join(&heap->job.ready, &heap->host->next_step);
+  if (!heap->job.ready.head) {
     gmprt_host_announce(heap);
     return false;
   }
   gmprt_store_relaxed(&heap->step_until, gmprt_time_add(gmprt_clock(), budget));
-  heap->step_switches = heap->switches + 1;
-  heap->slow_path = true;
+  gmprt_g_set_status(heap->main, GMPRT_G_YIELDED);
+  heap->host->step_switches = heap->switches + 1;
+  heap->slow_path |= GMPRT_SLOW_STEP;
   return true;
+}
+
+/* Even a budget of nothing runs one goroutine, so that the host always makes progress. */
+gmprt_g *gmprt_step_find(gmprt_heap *heap) {
+  bool is_over = heap->switches != heap->host->step_switches && gmprt_heap_budget_is_spent(heap);
+  gmprt_g *g = is_over ? NULL : gmprt_heap_take(heap);
+  if (g)
+    return g;
+  heap->queue.youngest = &heap->queue.fresh;
+  gmprt_store_relaxed(&heap->step_until, 0);
+  return heap->main;
+}
+
+void gmprt_step_catch_up(gmprt_heap *heap) {
+  if (gmprt_unlikely(heap->slow_path & GMPRT_SLOW_STEP) && !gmprt_is_stepping(heap)) {
+    gmprt_batch_join(&heap->job.ready, &heap->host->next_step);
+    heap->slow_path &= ~GMPRT_SLOW_STEP;
+  }
+}
+
+/* Telling the host when to step */
+
+/* When the heap next has work, on the real clock. */
+static gmprt_time next_work(gmprt_heap *heap) {
+  const gmprt_g_link *inbox = gmprt_load_relaxed(&heap->job.inbox);
+  bool has_work = gmprt_heap_has_runnable(heap) || heap->host->next_step.head ||
+                  (inbox && inbox != &gmprt_idle_inbox);
+  return has_work ? AT_ONCE : gmprt_timers_next(&heap->job.timers, heap->rt);
 }
 
 gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap) {
@@ -105,3 +72,37 @@ gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap) {
   gmprt_time left = when - gmprt_clock();
   return left > 0 ? left : 0;
 }
+
+GMPRT_NOINLINE void gmprt_host_announce(gmprt_heap *heap) {
+  if (!heap->host->loop_fd || heap->current != heap->main || gmprt_is_forked(heap->rt))
+    return;
+  gmprt_heap_try_idle(heap);
+  gmprt_time when = next_work(heap);
+  heap->job.must_announce = when != AT_ONCE;
+  gmprt_loop_fd_update(heap->host->loop_fd, when);
+}
+
+gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd) {
+  gmprt_host *host = heap->host;
+  if (!host->loop_fd) {
+    if (gmprt_is_forked(heap->rt))
+      return GMPRT_FORKED;
+    gmprt_fd source = gmprt_poller_fd(heap->rt->host_poller);
+    gmprt_status status =
+        source == GMPRT_NO_FD ? gmprt_last_error() : gmprt_loop_fd_open(source, &host->loop_fd);
+    if (status != GMPRT_OK)
+      return status;
+    gmprt_host_announce(heap);
+  }
+  *fd = gmprt_loop_fd_get(host->loop_fd);
+  return GMPRT_OK;
+}
+
+/* OLD NAME: from here */
+int gmprt_heap_descriptor(gmprt_heap *heap) {
+  gmprt_fd fd = GMPRT_NO_FD;
+  gmprt_status status = gmprt_heap_pollfd(heap, &fd);
+  errno = status == GMPRT_FORKED ? EPERM : gmprt_errno(status);
+  return fd;
+}
+/* OLD NAME: to here */

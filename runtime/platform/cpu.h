@@ -1,8 +1,6 @@
-/* cpu.h: what the scheduler asks the operating system about CPUs, threads and memory. */
-#ifndef GMPRT_SYSTEM_H
-#define GMPRT_SYSTEM_H
-
-#include <sys/types.h>
+/* cpu.h: what the scheduler asks the operating system about CPUs and threads. */
+#ifndef GMPRT_PLATFORM_CPU_H
+#define GMPRT_PLATFORM_CPU_H
 
 #include "platform/clock.h"
 
@@ -16,17 +14,19 @@ int gmprt_cgroup_cpus(const char *membership, const char *mount);
 /* Fills at most 256 bytes from the system's entropy. */
 gmprt_status gmprt_entropy(void *bytes, size_t size);
 
-/* Whether a thread of this process is on a CPU or waiting for one, as opposed to being blocked. */
-bool gmprt_thread_is_runnable(pid_t thread);
+/* What it takes to watch a thread from another. It may be used even after that thread has ended. */
+typedef struct gmprt_thread_probe {
+  int id; /* The system's number for the thread. */
+  clockid_t cpu_clock;
+} gmprt_thread_probe;
 
-/* Has malloc return its free pages to the system, if it would otherwise keep them. May be slow. */
-void gmprt_trim_memory(void);
+gmprt_thread_probe gmprt_probe_self(void);
 
-/* Reads a thread's CPU clock. Gives 0 once the thread has ended. */
-static inline gmprt_time gmprt_cpu_time(clockid_t clock) {
-  struct timespec used = {0};
-  clock_gettime(clock, &used);
-  return used.tv_sec * GMPRT_SECOND + used.tv_nsec;
-}
+/* The CPU time that the thread has used, or 0 once it has ended. */
+gmprt_time gmprt_probe_cpu_time(gmprt_thread_probe probe);
+
+/* Whether the thread is on a CPU or waiting for one, as opposed to being blocked. May sleep. */
+bool gmprt_probe_is_runnable(gmprt_thread_probe probe);
+#define gmprt_cpu_time gmprt_read_clock /* OLD NAME */
 
 #endif

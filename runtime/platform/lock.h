@@ -13,7 +13,7 @@
 #define GMPRT_LOCK_RANKS(X)                                                                        \
   X(LEAF, "a leaf lock")                                                                           \
   X(TRACK, "a trace's track")                                                                      \
-  X(VISITORS, "the visitors' stacks")                                                              \
+  X(STACK_CACHE, "the shared stack cache")                                                         \
   X(SCHEDULER, "the scheduler")                                                                    \
   X(TIMERS, "the timers")                                                                          \
   X(OBJECT, "an object")                                                                           \
@@ -67,8 +67,8 @@ static inline void gmprt_lock_release(gmprt_lock *lock) {
 
 /* A wake-up for one sleeping thread. One that is posted early is kept. */
 typedef struct gmprt_note {
-  pthread_mutex_t mutex;
-  pthread_cond_t cond;
+  gmprt_thread_mutex mutex;
+  gmprt_thread_cond cond;
   bool posted; /* mutex */
 } gmprt_note;
 

@@ -23,7 +23,7 @@ typedef void (*gmprt_tick)(void *owner, unsigned periods);
 gmprt_preempt_timer *gmprt_preempt_timer_start(gmprt_time period, gmprt_tick tick, void *owner);
 
 /* From any thread. */
-void gmprt_preempt_timer_set_period(gmprt_preempt_timer *preempt_timer, gmprt_time period);
+void gmprt_preempt_timer_set_period(gmprt_preempt_timer *timer, gmprt_time period);
 
 #ifdef GMPRT_STRESS
 /* Sends the calling thread its tick now, if it has a preemption timer. */
@@ -31,6 +31,6 @@ void gmprt_preempt_timer_fire(void);
 #endif
 
 /* From any thread; accepts NULL. Once it returns, `tick` is not running and will not run. */
-void gmprt_preempt_timer_stop(gmprt_preempt_timer *preempt_timer);
+void gmprt_preempt_timer_stop(gmprt_preempt_timer *timer);
 
 #endif

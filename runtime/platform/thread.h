@@ -6,7 +6,9 @@
 #define GMPRT_PLATFORM_THREAD_H
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
+#include <signal.h>
 
 #include "platform/clock.h"
 
@@ -22,6 +24,24 @@ bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(vo
 
 static inline void gmprt_thread_join(gmprt_thread thread) { pthread_join(thread, NULL); }
 static inline void gmprt_thread_detach(gmprt_thread thread) { pthread_detach(thread); }
+static inline gmprt_thread gmprt_thread_self(void) { return pthread_self(); }
+static inline void gmprt_thread_yield(void) { sched_yield(); }
+
+/* May return early. */
+static inline void gmprt_thread_sleep(gmprt_time duration) {
+  struct timespec span = gmprt_timespec(duration);
+  nanosleep(&span, NULL);
+}
+
+/* The signals that the calling thread blocks. */
+typedef sigset_t gmprt_signal_mask;
+
+static inline void gmprt_signal_mask_get(gmprt_signal_mask *mask) {
+  pthread_sigmask(SIG_SETMASK, NULL, mask);
+}
+static inline void gmprt_signal_mask_set(const gmprt_signal_mask *mask) {
+  pthread_sigmask(SIG_SETMASK, mask, NULL);
+}
 
 /* Names the calling thread for debuggers, in at most 15 bytes. */
 void gmprt_thread_name(const char *name);
@@ -49,6 +69,12 @@ static inline void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { pthread_mute
 
 typedef pthread_cond_t gmprt_thread_cond;
 #define GMPRT_THREAD_COND_INIT PTHREAD_COND_INITIALIZER
+
+/* Optional, for a pair that is about to be freed. It tells a sanitizer that they are gone. */
+static inline void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex) {
+  pthread_cond_destroy(cond);
+  pthread_mutex_destroy(mutex);
+}
 
 static inline void gmprt_thread_signal(gmprt_thread_cond *cond) { pthread_cond_signal(cond); }
 static inline void gmprt_thread_broadcast(gmprt_thread_cond *cond) { pthread_cond_broadcast(cond); }

@@ -1,7 +1,7 @@
 /* account.c: the counters that account.h describes. Any thread may call any of this. */
 #include "sched/account.h"
 
-#include "heap/heap.h"
+#include "sched/heap_job.h"
 
 gmprt_account *gmprt_account_new(gmprt_account *parent, gmprt_heap *heap, size_t limit) {
   gmprt_account *account = malloc(sizeof *account);
@@ -11,18 +11,17 @@ gmprt_account *gmprt_account_new(gmprt_account *parent, gmprt_heap *heap, size_t
                              .parent = parent ? gmprt_account_retain(parent) : NULL,
                              .references = 1,
                              .heap = heap};
-  gmprt_lock_set_rank(&account->lock, OBJECT); /* A nudge takes the scheduler's lock. */
+  gmprt_lock_set_rank(&account->lock, OBJECT); /* Notifying takes the scheduler's lock. */
   return account;
 }
 
-/* Ordered as for an object's references. */
 gmprt_account *gmprt_account_retain(gmprt_account *account) {
-  atomic_fetch_add_explicit(&account->references, 1, memory_order_relaxed);
+  gmprt_refcount_retain(&account->references);
   return account;
 }
 
 void gmprt_account_release(gmprt_account *account) {
-  while (account && atomic_fetch_sub_explicit(&account->references, 1, memory_order_acq_rel) == 1) {
+  while (account && gmprt_refcount_release(&account->references)) {
     gmprt_account *parent = account->parent;
     free(account);
     account = parent;

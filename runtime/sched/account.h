@@ -13,6 +13,7 @@
 #ifndef GMPRT_ACCOUNT_H
 #define GMPRT_ACCOUNT_H
 
+#include "base/refcount.h"
 #include "platform/lock.h"
 
 /* Fewer bytes than this are not worth a charge of their own. */
@@ -24,7 +25,7 @@ typedef struct gmprt_account {
   atomic_size_t step;           /* Written by whoever collects. */
   size_t limit;                 /* Constant. SIZE_MAX for none. */
   struct gmprt_account *parent; /* Constant. May be NULL. */
-  atomic_size_t references;
+  gmprt_refcount references;
   gmprt_lock lock;
   struct gmprt_heap *heap; /* lock; the one that collects for it, or NULL */
 } gmprt_account;
@@ -44,7 +45,7 @@ void gmprt_account_charge(gmprt_account *account, size_t bytes);
 /* Undoes one charge. Accepts NULL. */
 void gmprt_account_refund(gmprt_account *account, size_t bytes);
 
-/* Nudges the account's heap, if it still has one. The caller holds no lock. */
+/* Notifies the account's heap, if it still has one. The caller holds no lock. */
 void gmprt_account_nudge(gmprt_account *account);
 
 static inline bool gmprt_account_has_room(const gmprt_account *account, size_t bytes) {

@@ -11,6 +11,8 @@ gmprt_time gmprt_now(gmprt_runtime *rt) {
   return stopped ? stopped : gmprt_clock() + gmprt_load_relaxed(&rt->clock.offset);
 }
 
+/* A deadline that has passed must not come out as GMPRT_NOWAIT, which means "do not begin a wait".
+ */
 gmprt_time gmprt_real_deadline(gmprt_runtime *rt, gmprt_time deadline) {
   enum { LONG_AGO = GMPRT_NOWAIT + 1 };
   if (deadline == GMPRT_NEVER || gmprt_is_real(deadline))
@@ -29,12 +31,12 @@ gmprt_time gmprt_as_real(gmprt_runtime *rt, gmprt_time deadline) {
   return gmprt_time_add(gmprt_clock(), left > 0 ? left : 0);
 }
 
-/* Whoever sleeps until a timer has worked out when that is, and must now think again. */
+/* Whoever sleeps until a timer has worked out when that is, and must work it out again. */
 static void set(gmprt_runtime *rt, gmprt_time stopped) {
   atomic_store(&rt->clock.stopped_at, stopped);
-  gmprt_events_retime(rt);
-  if (rt->host.heap)
-    gmprt_host_announce(rt->host.heap);
+  gmprt_clock_changed(rt);
+  if (rt->main_heap)
+    rt->hooks.heap->announce(rt->main_heap);
 }
 
 bool gmprt_clock_is_testing(gmprt_runtime *rt) { return stopped_at(rt) / GMPRT_ERA == 1; }
@@ -69,8 +71,9 @@ void gmprt_clock_set_testing(gmprt_runtime *rt, bool testing) {
 }
 
 bool gmprt_clock_jump(gmprt_runtime *rt) {
-  gmprt_time next = gmprt_earlier(gmprt_timers_first(&rt->host.heap->timers, GMPRT_PROGRAM_TIMERS),
-                                  atomic_load(&rt->first_timers[GMPRT_PROGRAM_TIMERS]));
+  gmprt_time next =
+      gmprt_earlier(gmprt_timers_first(&gmprt_job_of(rt->main_heap)->timers, GMPRT_PROGRAM_TIMERS),
+                    atomic_load(&rt->timers.first[GMPRT_PROGRAM_TIMERS]));
   if (!gmprt_clock_is_testing(rt) || next >= GMPRT_PROGRAM_EPOCH)
     return false;
   if (next > stopped_at(rt))

@@ -19,6 +19,12 @@
 #define GMPRT_TEST_EPOCH GMPRT_ERA
 #define GMPRT_PROGRAM_EPOCH (2 * GMPRT_ERA)
 
+typedef struct gmprt_program_clock {
+  _Atomic gmprt_time stopped_at; /* 0 while it runs. Publishes `offset`. */
+  _Atomic gmprt_time offset;     /* From the real clock, while it runs. */
+  _Atomic gmprt_time after_test; /* What `stopped_at` goes back to. */
+} gmprt_program_clock;
+
 static inline bool gmprt_is_real(gmprt_time time) { return time < GMPRT_TEST_EPOCH; }
 
 /* A time as scripts see it: seconds since the start of its own clock. */

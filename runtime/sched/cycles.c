@@ -15,6 +15,7 @@
  */
 #include "sched/cycles.h"
 
+#include "base/array.h"
 #include "sched/scheduler.h"
 
 /* The weight of one reference. Each holder of a box explains an equal share of a reference in it,
@@ -34,10 +35,9 @@ typedef struct search {
   gmprt_traversal traversal;
   node *nodes; /* In order of their objects' addresses. */
   size_t node_count;
-  node **edges;
-  size_t edge_count, edge_room;
-  size_t cost;     /* Objects, boxes and references that were looked at. */
-  unsigned weight; /* Of the references that are being reported. */
+  GMPRT_ARRAY(size_t) edges; /* The indices of their targets. */
+  size_t cost;               /* Objects, boxes and references that were looked at. */
+  unsigned weight;           /* Of the references that are being reported. */
   void (*open_box)(gmprt_traversal *traversal, const gmprt_box *box);
 } search;
 
@@ -45,16 +45,17 @@ typedef struct search {
 
 /* Once the runtime is closing, the list may hold the cursor of gmprt_objects_shut. */
 static void take_objects(search *s, gmprt_runtime *rt) {
-  gmprt_lock_acquire(&rt->objects_lock);
-  gmprt_list_each(link, &rt->objects) { s->cost++; }
-  if (s->cost > 0 && !gmprt_load_relaxed(&rt->closing))
+  gmprt_lock_acquire(&rt->objects.lock);
+  gmprt_list_each(link, &rt->objects.list) { s->cost++; }
+  if (s->cost > 0 && !gmprt_is_closing(rt))
     s->nodes = malloc(s->cost * sizeof *s->nodes);
-  for (gmprt_link *link = rt->objects.next; s->nodes && link != &rt->objects; link = link->next) {
+  for (gmprt_link *link = rt->objects.list.next; s->nodes && link != &rt->objects.list;
+       link = link->next) {
     gmprt_object *object = gmprt_container_of(link, gmprt_object, link);
-    if (object->type->traverse && gmprt_try_retain(object))
+    if (object->type->traverse && gmprt_refcount_try_retain(&object->references))
       s->nodes[s->node_count++] = (node){.object = object};
   }
-  gmprt_lock_release(&rt->objects_lock);
+  gmprt_lock_release(&rt->objects.lock);
 }
 
 static int compare_nodes(const void *left, const void *right) {
@@ -65,25 +66,13 @@ static int compare_nodes(const void *left, const void *right) {
 
 /* Finding the references among them */
 
-static bool reserve_edge(search *s) {
-  if (s->edge_count < s->edge_room)
-    return true;
-  size_t room = 2 * s->edge_room + 16;
-  node **edges = (node **)realloc((void *)s->edges, room * sizeof *edges);
-  if (edges) {
-    s->edges = edges;
-    s->edge_room = room;
-  }
-  return edges != NULL;
-}
-
 static void add_edge(gmprt_traversal *traversal, const void *object) {
   search *s = (search *)traversal;
   node key = {.object = (gmprt_object *)object};
   node *target = object ? bsearch(&key, s->nodes, s->node_count, sizeof key, compare_nodes) : NULL;
   s->cost++;
-  if (target && reserve_edge(s)) {
-    s->edges[s->edge_count++] = target;
+  if (target && gmprt_array_reserve(&s->edges, 1)) {
+    s->edges.items[s->edges.count++] = (size_t)(target - s->nodes);
     target->outside -= s->weight;
   }
 }
@@ -105,9 +94,9 @@ static void count_references(search *s) {
         (uint64_t)WHOLE * (atomic_fetch_or(&each->object->references, GMPRT_WATCHED) - 1);
   for (node *each = s->nodes; each < end; each++) {
     size_t cost_before = s->cost;
-    each->first_edge = s->edge_count;
+    each->first_edge = s->edges.count;
     each->object->type->traverse(each->object, &s->traversal);
-    each->end_edge = s->edge_count;
+    each->end_edge = s->edges.count;
     each->cost = s->cost - cost_before + 1;
   }
   for (node *each = s->nodes; each < end; each++)
@@ -123,7 +112,7 @@ static void mark_live(const search *s, node *root) {
     const node *from = pending;
     pending = from->next;
     for (size_t i = from->first_edge; i < from->end_edge; i++) {
-      node *to = s->edges[i];
+      node *to = &s->nodes[s->edges.items[i]];
       if (!to->is_live) {
         to->is_live = true;
         to->next = pending;
@@ -152,22 +141,22 @@ static size_t free_garbage(const search *s) {
 /* Relaxed: the credit and the cost only say when to search. */
 void gmprt_release_suspect(gmprt_object *object) {
   if (object->shared && object->type->traverse && gmprt_load_relaxed(&object->references) > 1)
-    atomic_fetch_add_explicit(&object->rt->cycles.credit, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&object->rt->objects.cycles.credit, 1, memory_order_relaxed);
   gmprt_release(object);
 }
 
 static bool pays(gmprt_runtime *rt, size_t work) {
-  return gmprt_load_relaxed(&rt->cycles.credit) > 0 &&
-         atomic_fetch_add_explicit(&rt->cycles.credit, work, memory_order_relaxed) + work >=
-             gmprt_load_relaxed(&rt->cycles.cost);
+  return gmprt_load_relaxed(&rt->objects.cycles.credit) > 0 &&
+         atomic_fetch_add_explicit(&rt->objects.cycles.credit, work, memory_order_relaxed) + work >=
+             gmprt_load_relaxed(&rt->objects.cycles.cost);
 }
 
 void gmprt_cycles_collect(gmprt_runtime *rt,
                           void (*open_box)(gmprt_traversal *traversal, const gmprt_box *box),
                           size_t work) {
-  if ((work < SIZE_MAX && !pays(rt, work)) || atomic_exchange(&rt->cycles.searching, true))
+  if ((work < SIZE_MAX && !pays(rt, work)) || atomic_exchange(&rt->objects.cycles.searching, true))
     return;
-  gmprt_store_relaxed(&rt->cycles.credit, 0);
+  gmprt_store_relaxed(&rt->objects.cycles.credit, 0);
   search s = {.traversal = {add_edge, add_box}, .weight = WHOLE, .open_box = open_box};
   take_objects(&s, rt);
   if (s.node_count > 0) {
@@ -176,7 +165,7 @@ void gmprt_cycles_collect(gmprt_runtime *rt,
     s.cost -= free_garbage(&s);
   }
   free(s.nodes);
-  free((void *)s.edges);
-  gmprt_store_relaxed(&rt->cycles.cost, s.cost);
-  atomic_store(&rt->cycles.searching, false);
+  free(s.edges.items);
+  gmprt_store_relaxed(&rt->objects.cycles.cost, s.cost);
+  atomic_store(&rt->objects.cycles.searching, false);
 }

@@ -15,11 +15,11 @@ void gmprt_object_share(gmprt_object *object) {
   if (object->shared)
     return;
   object->shared = true;
-  gmprt_runtime_retain(rt);
+  gmprt_refcount_retain(&rt->references);
   if (is_listed(object)) {
-    gmprt_lock_acquire(&rt->objects_lock);
-    gmprt_list_append(&rt->objects, &object->link);
-    gmprt_lock_release(&rt->objects_lock);
+    gmprt_lock_acquire(&rt->objects.lock);
+    gmprt_list_append(&rt->objects.list, &object->link);
+    gmprt_lock_release(&rt->objects.lock);
   }
 }
 
@@ -42,63 +42,59 @@ static void destroy_now(gmprt_object *object) {
 /* A channel may hold the last reference to a channel that holds the last to another, and so on. The
  * outermost call frees such a chain in a loop, so its length is not bound by the C stack. */
 static GMPRT_NOINLINE void destroy(gmprt_object *object) {
-  static _Thread_local gmprt_link *doomed;
+  static _Thread_local gmprt_link *pending;
   if (is_listed(object)) {
-    gmprt_lock_acquire(&object->rt->objects_lock);
+    gmprt_lock_acquire(&object->rt->objects.lock);
     gmprt_list_remove(&object->link);
-    gmprt_lock_release(&object->rt->objects_lock);
+    gmprt_lock_release(&object->rt->objects.lock);
   }
-  if (doomed) {
-    gmprt_list_append(doomed, &object->link);
+  if (pending) {
+    gmprt_list_append(pending, &object->link);
     return;
   }
   gmprt_link queue;
   gmprt_list_init(&queue);
-  doomed = &queue;
+  pending = &queue;
   destroy_now(object);
   while (!gmprt_list_is_empty(&queue)) {
     object = gmprt_container_of(queue.next, gmprt_object, link);
     gmprt_list_remove(&object->link);
     destroy_now(object);
   }
-  doomed = NULL;
+  pending = NULL;
 }
 
 void gmprt_release(void *pointer) {
   gmprt_object *object = pointer;
-  unsigned before;
-  if (object->shared) { /* Acquire and release: the last holder sees what every other wrote. */
-    before = atomic_fetch_sub_explicit(&object->references, 1, memory_order_acq_rel);
+  bool was_last;
+  if (object->shared) {
+    was_last = gmprt_refcount_release(&object->references);
   } else {
-    before = gmprt_load_relaxed(&object->references);
-    gmprt_store_relaxed(&object->references, before - 1);
+    unsigned count = gmprt_load_relaxed(&object->references);
+    gmprt_store_relaxed(&object->references, count - 1);
+    was_last = count == 1;
   }
-  if (gmprt_unlikely(before == 1))
+  if (gmprt_unlikely(was_last))
     destroy(object);
 }
 
-bool gmprt_try_retain(gmprt_object *object) {
-  unsigned count = gmprt_load_relaxed(&object->references);
-  while (count > 0 && !atomic_compare_exchange_weak(&object->references, &count, count + 1))
-    continue;
-  return count > 0;
-}
-
+/* The lock cannot be held across `shut`, and the list may change meanwhile. So each object is moved
+ * behind a cursor as it is reached. */
 void gmprt_objects_shut(gmprt_runtime *rt) {
   gmprt_link cursor; /* Those before it are still to do. */
-  gmprt_lock_acquire(&rt->objects_lock);
-  gmprt_list_append(&rt->objects, &cursor);
-  while (rt->objects.next != &cursor) {
-    gmprt_object *object = gmprt_container_of(rt->objects.next, gmprt_object, link);
+  gmprt_lock_acquire(&rt->objects.lock);
+  gmprt_list_append(&rt->objects.list, &cursor);
+  while (rt->objects.list.next != &cursor) {
+    gmprt_object *object = gmprt_container_of(rt->objects.list.next, gmprt_object, link);
     gmprt_list_remove(&object->link);
-    gmprt_list_append(&rt->objects, &object->link);
-    if (object->type->shut && gmprt_try_retain(object)) {
-      gmprt_lock_release(&rt->objects_lock);
+    gmprt_list_append(&rt->objects.list, &object->link);
+    if (object->type->shut && gmprt_refcount_try_retain(&object->references)) {
+      gmprt_lock_release(&rt->objects.lock);
       object->type->shut(object);
       gmprt_release(object);
-      gmprt_lock_acquire(&rt->objects_lock);
+      gmprt_lock_acquire(&rt->objects.lock);
     }
   }
   gmprt_list_remove(&cursor);
-  gmprt_lock_release(&rt->objects_lock);
+  gmprt_lock_release(&rt->objects.lock);
 }

@@ -1,5 +1,6 @@
-/* object.h: what channels, locks, descriptors and all else that a goroutine waits on have in
- * common.
+/* object.h: the header of all that a goroutine can wait on: channels, locks, descriptors and so on.
+ *
+ * Go leaves these to its collector. We count references, and cycles.h frees what counting cannot.
  *
  * Invariants:
  *   - An object is local or shared. A local one is touched only from inside the heap that made it,
@@ -11,6 +12,7 @@
 #define GMPRT_OBJECT_H
 
 #include "base/list.h"
+#include "base/refcount.h"
 #include "platform/lock.h"
 
 typedef struct gmprt_object gmprt_object;
@@ -36,12 +38,26 @@ typedef struct gmprt_object_type {
 struct gmprt_object {
   const gmprt_object_type *type;
   gmprt_runtime *rt;
-  gmprt_link link; /* rt->objects_lock; in rt->objects while shared, if shut or traverse is set */
-  atomic_uint references;
+  gmprt_link link; /* In gmprt_objects while shared, if its type has `shut` or `traverse`. */
+  gmprt_refcount references;
   gmprt_lock lock;
   bool shared;
   _Atomic uint16_t moves; /* Wraps. Times that it has come to a heap or left one, once shared. */
 };
+
+/* A runtime's shared objects. */
+typedef struct gmprt_objects {
+  GMPRT_ALONE gmprt_lock lock; /* A leaf; guards the list. */
+  gmprt_link list;
+  struct {                /* Belongs to cycles.c. */
+    atomic_size_t credit; /* Suspects and work since the last search; 0 if there is no suspect. */
+    atomic_size_t cost;   /* What that search spent on live objects. */
+    atomic_bool searching;
+  } cycles;
+} gmprt_objects;
+
+/* Calls `shut` on every shared object, when the runtime closes. */
+void gmprt_objects_shut(gmprt_runtime *rt);
 
 /* Makes a local object with one reference. */
 void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmprt_runtime *rt);
@@ -49,10 +65,6 @@ void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmpr
 /* Makes a local object thread-safe, even while goroutines wait on it. Does nothing to a shared one.
  * Called from inside the object's heap, or before anybody else knows of it. Never fails. */
 void gmprt_object_share(gmprt_object *object);
-
-/* For a caller that holds rt->objects_lock. Fails on an object whose last reference has gone, and
- * which is about to leave the list. */
-bool gmprt_try_retain(gmprt_object *object);
 
 static inline void gmprt_object_lock(gmprt_object *object) {
   if (object->shared)

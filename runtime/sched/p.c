@@ -1,13 +1,14 @@
 /* p.c: taking and giving up Ps, and putting jobs in their queues or in the global one.
  *
- * Ps are alike and are made on demand, so `procs` can change at any time: it only limits how many
- * are in use. An M that finds too many in use gives its own up.
+ * Ps are alike and are made on demand, so `procs` can change at any time without stopping the
+ * world: it only limits how many are in use. An M that finds too many in use gives its own up.
  */
 #include <string.h>
 
 #include "sched/scheduler.h"
 
-static gmprt_p *make_p(gmprt_runtime *rt) {
+/* A P is freed only with its runtime, so thieves may walk `rt->ps` without a lock. */
+static gmprt_p *new_p(gmprt_runtime *rt) {
   gmprt_p *p = aligned_alloc(GMPRT_CACHE_LINE, sizeof *p);
   if (p) {
     memset(p, 0, sizeof *p);
@@ -18,118 +19,140 @@ static gmprt_p *make_p(gmprt_runtime *rt) {
   return p;
 }
 
-gmprt_p *gmprt_p_take(gmprt_runtime *rt) {
+gmprt_p *gmprt_idle_p_get(gmprt_runtime *rt) {
+  gmprt_sched *sched = &rt->sched;
   gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER));
-  if (gmprt_load_relaxed(&rt->ps_in_use) >= gmprt_load_relaxed(&rt->procs) ||
-      gmprt_load_relaxed(&rt->closing))
+  if (gmprt_load_relaxed(&sched->ps_in_use) >= gmprt_load_relaxed(&rt->procs) ||
+      gmprt_is_closing(rt))
     return NULL;
-  gmprt_p *p = rt->free_ps;
+  gmprt_p *p = sched->idle_ps;
   if (p)
-    rt->free_ps = p->next_free;
-  else if (!(p = make_p(rt)))
+    sched->idle_ps = p->next_idle;
+  else if (!(p = new_p(rt)))
     return NULL;
-  atomic_fetch_add(&rt->ps_in_use, 1);
-  if (rt->monitor_asleep) {
-    rt->monitor_asleep = false;
-    gmprt_note_post(&rt->monitor_note);
+  atomic_fetch_add(&sched->ps_in_use, 1);
+  if (sched->sysmon_asleep) { /* There is a P to watch again. */
+    sched->sysmon_asleep = false;
+    gmprt_note_post(&rt->threads.sysmon_note);
   }
   return p;
 }
 
-void gmprt_p_put(gmprt_runtime *rt, gmprt_p *p) {
+void gmprt_idle_p_put(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER));
-  gmprt_check(!gmprt_load_relaxed(&p->lent_to) && gmprt_runq_length(&p->queue) == 0);
-  p->next_free = rt->free_ps;
-  rt->free_ps = p;
-  atomic_fetch_sub(&rt->ps_in_use, 1);
+  gmprt_check(!gmprt_load_relaxed(&p->job_m) && gmprt_runq_length(&p->queue) == 0);
+  p->next_idle = rt->sched.idle_ps;
+  rt->sched.idle_ps = p;
+  atomic_fetch_sub(&rt->sched.ps_in_use, 1);
 }
 
-static GMPRT_NOINLINE void add_global(gmprt_runtime *rt, const gmprt_batch *jobs, size_t count) {
-  gmprt_lock_acquire(&rt->lock);
-  gmprt_batch_join(&rt->global, jobs);
-  atomic_fetch_add(&rt->global_length, count);
-  gmprt_lock_release(&rt->lock);
+bool gmprt_acquire_p(gmprt_m *m) {
+  gmprt_lock_acquire(&m->rt->sched.lock);
+  m->p = gmprt_idle_p_get(m->rt);
+  gmprt_lock_release(&m->rt->sched.lock);
+  return m->p != NULL;
 }
 
-/* Always at the back, a job could be drawn behind one that gives up its P, and be sent back, for
- * ever. Always at the front, such jobs could keep the rest waiting. So a coin decides. */
-static void return_to_global(gmprt_runtime *rt, gmprt_batch jobs, size_t count) {
-  if (gmprt_random(&rt->random, 2) == 0) {
-    gmprt_batch_join(&jobs, &rt->global);
-    rt->global = jobs;
+/* Puts the jobs of a P that is being handed off at one end of the global queue, chosen at random,
+ * because either fixed choice can starve a job. Suppose that they always went to the back. A job
+ * could be moved to a P's ring behind one that blocks, be sent to the back with that P's hand-off,
+ * and meet the same fate each time. Suppose that they always went to the front. Then jobs that keep
+ * blocking could pass those in the global queue for ever. */
+static void return_to_global(gmprt_sched *sched, gmprt_batch jobs, size_t count) {
+  if (gmprt_random(&sched->random, 2) == 0) {
+    gmprt_batch_join(&jobs, &sched->global);
+    sched->global = jobs;
   } else {
-    gmprt_batch_join(&rt->global, &jobs);
+    gmprt_batch_join(&sched->global, &jobs);
   }
-  atomic_fetch_add(&rt->global_length, count);
+  atomic_fetch_add(&sched->global_length, count);
 }
 
-void gmprt_p_hand_off(gmprt_runtime *rt, gmprt_p *p) {
+/* Go hands the P, queue and all, to another M. We empty it and make it idle instead, so the same
+ * code serves when `procs` has shrunk or no thread can be started. */
+void gmprt_handoff_p(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_batch jobs = {0};
   size_t count = 0;
-  gmprt_trace_hand_off(rt, p);
+  if (gmprt_is_tracing(rt))
+    rt->hooks.trace->handoff(rt, p);
   gmprt_g *g = gmprt_runq_swap_next(&p->queue, NULL);
-  for (g = g ? g : gmprt_runq_pop(&p->queue); g; g = gmprt_runq_pop(&p->queue), count++)
+  for (g = g ? g : gmprt_runq_get(&p->queue); g; g = gmprt_runq_get(&p->queue), count++)
     gmprt_batch_add(&jobs, g);
-  gmprt_lock_acquire(&rt->lock);
-  return_to_global(rt, jobs, count);
-  gmprt_p_put(rt, p);
-  gmprt_lock_release(&rt->lock);
-  if (gmprt_sched_has_jobs(rt) || gmprt_events_are_unwatched(rt))
-    gmprt_sched_wake_m(rt);
+  gmprt_lock_acquire(&rt->sched.lock);
+  return_to_global(&rt->sched, jobs, count);
+  gmprt_idle_p_put(rt, p);
+  gmprt_lock_release(&rt->sched.lock);
+  if (gmprt_has_queued_jobs(rt) || gmprt_events_are_unwatched(rt))
+    gmprt_wake_p(rt);
 }
 
-void gmprt_sched_push(gmprt_m *m, gmprt_g *g) {
-  gmprt_check(!gmprt_load_relaxed(&m->p->lent_to));
+void gmprt_handoff_own_p(gmprt_m *m) {
+  gmprt_handoff_p(m->rt, m->p);
+  m->p = NULL;
+}
+
+static GMPRT_NOINLINE void add_global(gmprt_sched *sched, gmprt_batch *jobs, size_t count) {
+  gmprt_lock_acquire(&sched->lock);
+  gmprt_batch_join(&sched->global, jobs);
+  atomic_fetch_add(&sched->global_length, count);
+  gmprt_lock_release(&sched->lock);
+}
+
+void gmprt_local_runq_put(gmprt_m *m, gmprt_g *g) {
+  gmprt_check(!gmprt_load_relaxed(&m->p->job_m));
   gmprt_batch spill = {0};
-  unsigned spilled = gmprt_runq_push(&m->p->queue, g, &spill);
+  unsigned spilled = gmprt_runq_put(&m->p->queue, g, &spill);
   if (gmprt_unlikely(spilled > 0)) {
     gmprt_counter_add(&m->p->overflows, spilled);
-    add_global(m->rt, &spill, spilled);
+    add_global(&m->rt->sched, &spill, spilled);
   }
 }
 
-GMPRT_NOINLINE void gmprt_sched_requeue(gmprt_runtime *rt, gmprt_g *g) {
+GMPRT_NOINLINE void gmprt_global_runq_put(gmprt_runtime *rt, gmprt_g *g) {
   gmprt_batch one = {0};
   gmprt_batch_add(&one, g);
-  add_global(rt, &one, 1);
-  gmprt_sched_wake_m(rt);
+  add_global(&rt->sched, &one, 1);
+  gmprt_wake_p(rt);
 }
 
-/* The waker often blocks next, so the job that it woke runs at once, on a warm cache. */
-void gmprt_sched_ready(gmprt_runtime *rt, gmprt_g *g) {
+/* The waker often blocks next. The next-slot then lets the job that it woke run at once, while the
+ * message is still in this CPU's cache. In case the waker does not block, we also wake a thief. */
+void gmprt_ready(gmprt_runtime *rt, gmprt_g *g) {
   gmprt_m *m = gmprt_this_thread()->m;
-  if (!m || m->rt != rt || !gmprt_load_relaxed(&m->in_job) || !gmprt_p_claim(m)) {
-    gmprt_sched_requeue(rt, g);
+  if (!m || m->rt != rt || !gmprt_load_relaxed(&m->in_job) || !gmprt_reacquire_p(m)) {
+    gmprt_global_runq_put(rt, g);
     return;
   }
   gmprt_g *displaced = gmprt_runq_swap_next(&m->p->queue, g);
   if (displaced)
-    gmprt_sched_push(m, displaced);
-  gmprt_p_lend(m);
-  gmprt_sched_wake_m(rt);
+    gmprt_local_runq_put(m, displaced);
+  gmprt_enter_job(m);
+  gmprt_wake_p(rt);
 }
 
-/* Returns one job and moves a fair share of the rest, fewer than `most`, to the M's ring. */
-gmprt_g *gmprt_sched_take_global(gmprt_m *m, size_t most) {
-  gmprt_runtime *rt = m->rt;
-  if (gmprt_load_relaxed(&rt->global_length) == 0)
+/* Takes this P's share of the queue, but at most `most`, so that the lock is taken rarely and other
+ * Ps still find something. Returns the first, and puts the rest in the ring, which has room. */
+gmprt_g *gmprt_global_runq_get(gmprt_m *m, size_t most) {
+  gmprt_sched *sched = &m->rt->sched;
+  if (gmprt_load_relaxed(&sched->global_length) == 0)
     return NULL;
-  gmprt_lock_acquire(&rt->lock);
-  size_t length = gmprt_load_relaxed(&rt->global_length);
-  size_t share = length / (size_t)gmprt_load_relaxed(&rt->procs) + 1;
+  gmprt_lock_acquire(&sched->lock);
+  size_t length = gmprt_load_relaxed(&sched->global_length);
+  size_t share = length / (size_t)gmprt_load_relaxed(&m->rt->procs) + 1;
   size_t count = share < most ? share : most;
   count = count < length ? count : length;
-  gmprt_store_relaxed(&rt->global_length, length - count);
-  gmprt_g *first = gmprt_batch_take(&rt->global);
+  gmprt_store_relaxed(&sched->global_length, length - count);
+  gmprt_g *first = gmprt_batch_take(&sched->global);
   for (; count > 1; count--)
-    gmprt_assert(gmprt_runq_push(&m->p->queue, gmprt_batch_take(&rt->global), NULL) == 0);
-  gmprt_lock_release(&rt->lock);
+    gmprt_assert(gmprt_runq_put(&m->p->queue, gmprt_batch_take(&sched->global), NULL) == 0);
+  gmprt_lock_release(&sched->lock);
   return first;
 }
 
-bool gmprt_sched_has_jobs(gmprt_runtime *rt) {
+/* The global queue comes last, because a ring that overflows or is handed off moves jobs there. */
+bool gmprt_has_queued_jobs(gmprt_runtime *rt) {
   for (int i = atomic_load(&rt->p_count); i-- > 0;)
     if (gmprt_runq_length(&rt->ps[i]->queue) > 0)
       return true;
-  return atomic_load(&rt->global_length) > 0;
+  return atomic_load(&rt->sched.global_length) > 0;
 }

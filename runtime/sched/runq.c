@@ -1,7 +1,7 @@
 /* runq.c: the ring that runq.h describes.
  *
  * Storing `tail` releases the slots before it, and a thief's load of `tail` acquires them.
- * Advancing `head` releases the taker's reads, and the holder acquires `head` before it reuses
+ * Advancing `head` releases the taker's reads, and the owner acquires `head` before it reuses
  * those slots. Slots are relaxed atomics, since a thief that is about to lose may read one as it is
  * rewritten.
  */
@@ -23,7 +23,8 @@ static bool advance_head(gmprt_runq *queue, unsigned head, unsigned count) {
                                                  memory_order_release, memory_order_relaxed);
 }
 
-unsigned gmprt_runq_push(gmprt_runq *queue, gmprt_g *g, gmprt_batch *spill) {
+/* Spilling half, and not one job, means that the global lock is taken once for many jobs. */
+unsigned gmprt_runq_put(gmprt_runq *queue, gmprt_g *g, gmprt_batch *spill) {
   unsigned tail = gmprt_load_relaxed(&queue->tail);
   for (unsigned head; tail - (head = load_head(queue)) == GMPRT_RUNQ_SIZE;) {
     if (advance_head(queue, head, HALF)) { /* Only we write slots, so they can be read after. */
@@ -39,7 +40,7 @@ unsigned gmprt_runq_push(gmprt_runq *queue, gmprt_g *g, gmprt_batch *spill) {
   return 0;
 }
 
-gmprt_g *gmprt_runq_pop(gmprt_runq *queue) {
+gmprt_g *gmprt_runq_get(gmprt_runq *queue) {
   for (unsigned head; (head = load_head(queue)) != gmprt_load_relaxed(&queue->tail);) {
     gmprt_g *g = gmprt_load_relaxed(slot(queue, head));
     if (advance_head(queue, head, 1))
@@ -48,6 +49,8 @@ gmprt_g *gmprt_runq_pop(gmprt_runq *queue) {
   return NULL;
 }
 
+/* Taking half evens the two queues out, so the thief need not come back soon. It copies the jobs
+ * past its own `tail`, where nobody looks, and publishes them only once they are its own. */
 unsigned gmprt_runq_steal(gmprt_runq *queue, gmprt_runq *victim) {
   unsigned tail = gmprt_load_relaxed(&queue->tail);
   for (;;) {

@@ -1,26 +1,36 @@
-/* schedule.c: which job an M runs next.
+/* schedule.c: which job an M runs next. gmprt_find_runnable, near the end, is the outline.
  *
- * In order: the P's next-slot, its ring, the global queue, the poller, and other Ps' queues.
+ * An M looks in the cheapest places first: its P's next-slot, its ring, the global queue, the
+ * poller, and then other Ps' queues. If all are empty it gives up the P and sleeps.
+ *
+ * An M that has a P and is searching other Ps is "spinning". Waking a thread costs a system call,
+ * so a waker starts an M only if none is spinning, and otherwise trusts that one to find the job.
+ * In return, a spinning M that finds a job must wake a successor if more work waits. A burst of
+ * jobs thus brings in the Ms one after another, and a trickle wakes none.
  *
  * Fairness:
  *   - A job from the next-slot continues its waker's slice, so a pair that wake each other cannot
  *     keep the ring waiting for longer than one slice.
- *   - Every 61st pick, and at the end of each slice, the timers and the global queue come first.
- *   - At most half as many Ms spin as are working, so idle cores do not burn.
+ *   - Every 61st pick, and at the end of each slice, the M looks at the timers and the global queue
+ *     even though its own queue has jobs.
  */
 #include "sched/scheduler.h"
 
 enum {
-  DUTY_INTERVAL = 61, /* Prime, so that it does not fall in step with a program's own pattern. */
-  NEXT_SLOT_GRACE = 3000,
-  NAP = 50000
+  GLOBAL_INTERVAL = 61,   /* Prime, so that it does not fall in step with a program's pattern. */
+  NEXT_SLOT_GRACE = 3000, /* Nanoseconds. A switch between goroutines takes far less. */
+  SPINNING_SLEEP = 50000
 };
 
-static bool slice_is_over(const gmprt_m *m) { return gmprt_load_relaxed(&m->ticks) >= 2; }
+static bool slice_is_over(const gmprt_m *m) {
+  return gmprt_load_relaxed(&m->ticks) >= GMPRT_TICKS_PER_SLICE;
+}
 
 static bool has_surplus_ps(gmprt_runtime *rt) {
-  return gmprt_load_relaxed(&rt->ps_in_use) > gmprt_load_relaxed(&rt->procs);
+  return gmprt_load_relaxed(&rt->sched.ps_in_use) > gmprt_load_relaxed(&rt->procs);
 }
+
+/* The M's own queue */
 
 static gmprt_g *in_new_slice(gmprt_m *m, gmprt_g *g) {
   if (g)
@@ -35,191 +45,209 @@ static gmprt_g *take_next(gmprt_m *m) {
 
 static gmprt_g *take_local(gmprt_m *m) {
   gmprt_g *g = take_next(m);
-  return g ? g : in_new_slice(m, gmprt_runq_pop(&m->p->queue));
+  return g ? g : in_new_slice(m, gmprt_runq_get(&m->p->queue));
 }
 
-static inline gmprt_g *pick_routinely(gmprt_m *m, gmprt_g *(*take)(gmprt_m *m)) {
-  unsigned picks = gmprt_load_relaxed(&m->p->picks) + 1;
-  if (gmprt_unlikely(picks % DUTY_INTERVAL == 0 || slice_is_over(m)))
+/* Fails when fairness calls for a wider look. That sends the M to gmprt_find_runnable. */
+static inline gmprt_g *pick_quickly(gmprt_m *m, gmprt_g *(*take)(gmprt_m *m)) {
+  unsigned tick = gmprt_load_relaxed(&m->p->sched_tick) + 1;
+  if (gmprt_unlikely(tick % GLOBAL_INTERVAL == 0 || slice_is_over(m)))
     return NULL;
   gmprt_g *g = take(m);
   if (g)
-    gmprt_store_relaxed(&m->p->picks, picks);
+    gmprt_store_relaxed(&m->p->sched_tick, tick);
   return g;
 }
 
-gmprt_g *gmprt_sched_next(gmprt_m *m) { return pick_routinely(m, take_local); }
+gmprt_g *gmprt_next_local(gmprt_m *m) { return pick_quickly(m, take_local); }
 
-/* If the monitor takes the P just after the look, this M is one more thief, which does no harm. */
-gmprt_g *gmprt_sched_next_on_loan(gmprt_m *m) {
-  return m->p && gmprt_load_relaxed(&m->p->lent_to) == m ? pick_routinely(m, take_next) : NULL;
+/* If sysmon takes the P just after the check, this M is one more thief, which does no harm. */
+gmprt_g *gmprt_next_in_job(gmprt_m *m) {
+  return m->p && gmprt_load_relaxed(&m->p->job_m) == m ? pick_quickly(m, take_next) : NULL;
 }
 
+/* The job in the next-slot would continue the slice that has ended, so it goes to the back. */
 static void end_slice(gmprt_m *m) {
   gmprt_store_relaxed(&m->ticks, 0);
-  gmprt_events_poll(m);
+  gmprt_check_netpoll(m);
   gmprt_g *g = gmprt_runq_swap_next(&m->p->queue, NULL);
   if (g)
-    gmprt_sched_push(m, g);
+    gmprt_local_runq_put(m, g);
 }
 
+/* Looks everywhere but in other Ps' queues. */
 static gmprt_g *take_queued(gmprt_m *m) {
-  gmprt_counter_add(&m->p->picks, 1);
-  bool global_first = gmprt_load_relaxed(&m->p->picks) % DUTY_INTERVAL == 0 || slice_is_over(m);
-  gmprt_events_run_timers(m);
+  gmprt_counter_add(&m->p->sched_tick, 1);
+  bool global_is_due =
+      gmprt_load_relaxed(&m->p->sched_tick) % GLOBAL_INTERVAL == 0 || slice_is_over(m);
+  gmprt_check_timers(m);
   if (slice_is_over(m))
     end_slice(m);
-  /* At the back of the ring, so that the jobs that were there already keep their turn. */
-  gmprt_g *g = global_first ? gmprt_sched_take_global(m, 1) : NULL;
+  /* A job whose slice has ended is in the global queue. Run at once, it would pass the ring. */
+  gmprt_g *g = global_is_due ? gmprt_global_runq_get(m, 1) : NULL;
   if (g)
-    gmprt_sched_push(m, g);
-  if ((g = take_local(m)) || (g = in_new_slice(m, gmprt_sched_take_global(m, GMPRT_RUNQ_SIZE / 2))))
+    gmprt_local_runq_put(m, g);
+  if ((g = take_local(m)) || (g = in_new_slice(m, gmprt_global_runq_get(m, GMPRT_RUNQ_SIZE / 2))))
     return g;
-  gmprt_events_poll(m);
+  gmprt_check_netpoll(m);
   return take_local(m);
 }
 
-/* A job in a next-slot is best left to its own P, which is usually about to run it. Takes it only
- * if that P has begun nothing for a moment, and otherwise sets `*lively`. */
-static gmprt_g *steal_next(gmprt_p *victim, bool *lively) {
+/* Stealing */
+
+/* A job in a next-slot is best left to its own P, which is usually about to run it. Two goroutines
+ * that take turns would otherwise be pulled apart at every message. So this takes the job only if
+ * that P begins nothing for a moment, and otherwise sets `*saw_progress`. */
+static gmprt_g *steal_next(gmprt_p *victim, bool *saw_progress) {
   gmprt_g *g = gmprt_load_relaxed(&victim->queue.next);
   if (!g)
     return NULL;
-  unsigned picks = gmprt_load_relaxed(&victim->picks);
+  unsigned tick = gmprt_load_relaxed(&victim->sched_tick);
   for (gmprt_time until = gmprt_clock() + NEXT_SLOT_GRACE; gmprt_clock() < until;)
     gmprt_relax();
-  if (gmprt_load_relaxed(&victim->picks) == picks &&
+  if (gmprt_load_relaxed(&victim->sched_tick) == tick &&
       atomic_compare_exchange_strong(&victim->queue.next, &g, NULL))
     return g;
-  *lively = true;
+  *saw_progress = true;
   return NULL;
 }
 
-static gmprt_g *steal(gmprt_m *m, bool *lively) {
+/* Tries every ring, and then every next-slot. It starts at a random P, so that thieves spread. */
+static gmprt_g *steal_work(gmprt_m *m, bool *saw_progress) {
   gmprt_runtime *rt = m->rt;
   uint32_t count = (uint32_t)atomic_load(&rt->p_count);
   gmprt_assert(count > 0);
   uint32_t first = gmprt_random(&m->random, count);
-  for (uint32_t i = 0; i < 2 * count; i++) { /* Every ring, then every next-slot. */
+  for (uint32_t i = 0; i < 2 * count; i++) {
     gmprt_p *victim = rt->ps[(first + i) % count];
     if (victim == m->p)
       continue;
-    unsigned stolen = i < count ? gmprt_runq_steal(&m->p->queue, &victim->queue) : 0;
+    bool from_ring = i < count;
+    unsigned stolen = from_ring ? gmprt_runq_steal(&m->p->queue, &victim->queue) : 0;
     gmprt_race_point();
-    gmprt_g *g = i < count ? gmprt_runq_pop(&m->p->queue) : steal_next(victim, lively);
-    gmprt_counter_add(&m->p->steals, i < count ? stolen : g != NULL);
-    if (g) {
-      gmprt_trace_steal(rt, m->p);
+    gmprt_g *g = from_ring ? gmprt_runq_get(&m->p->queue) : steal_next(victim, saw_progress);
+    gmprt_counter_add(&m->p->steals, from_ring ? stolen : g != NULL);
+    if (g && gmprt_is_tracing(rt))
+      rt->hooks.trace->steal(rt, m->p);
+    if (g)
       return g;
-    }
   }
   return NULL;
 }
 
-static bool start_spinning(gmprt_m *m) {
-  gmprt_runtime *rt = m->rt;
-  if (!m->spinning && 2 * gmprt_load_relaxed(&rt->spinning) < gmprt_load_relaxed(&rt->ps_in_use)) {
+/* Spinning */
+
+/* At most half of the Ps in use spin, or a program with little work would keep every CPU busy. */
+static bool become_spinning(gmprt_m *m) {
+  gmprt_sched *sched = &m->rt->sched;
+  if (!m->spinning &&
+      2 * gmprt_load_relaxed(&sched->spinning) < gmprt_load_relaxed(&sched->ps_in_use)) {
     m->spinning = true;
-    atomic_fetch_add(&rt->spinning, 1);
+    atomic_fetch_add(&sched->spinning, 1);
   }
   return m->spinning;
 }
 
-static bool stop_spinning(gmprt_m *m) {
+/* Returns whether it was spinning. If so, wakers may have counted on it, and it must look again. */
+static bool reset_spinning(gmprt_m *m) {
   gmprt_race_point();
   bool was_spinning = m->spinning;
   if (was_spinning)
-    atomic_fetch_sub(&m->rt->spinning, 1);
+    atomic_fetch_sub(&m->rt->sched.spinning, 1);
   m->spinning = false;
   return was_spinning;
 }
 
-/* While another P passes jobs through its next-slot, this M naps but still counts as spinning. If
- * it went idle, that P would pay for a system call to wake it again at the very next job. */
-static gmprt_g *search(gmprt_m *m, gmprt_time spin) {
-  gmprt_time until = gmprt_clock() + spin;
-  for (;;) {
-    bool lively = false;
-    gmprt_g *g = gmprt_sched_take_global(m, GMPRT_RUNQ_SIZE / 2);
-    if (g || (g = steal(m, &lively)))
+/* Searches at least once, and for `duration`. While another P passes jobs through its next-slot,
+ * this M goes on with short sleeps, and still counts as spinning. If it went idle instead, that P
+ * would pay for a system call to wake it again at the very next job. */
+static gmprt_g *spin(gmprt_m *m, gmprt_time duration) {
+  gmprt_time until = gmprt_clock() + duration;
+  for (;; gmprt_relax()) {
+    bool saw_progress = false;
+    gmprt_g *g = gmprt_global_runq_get(m, GMPRT_RUNQ_SIZE / 2);
+    if (g || (g = steal_work(m, &saw_progress)))
       return in_new_slice(m, g);
-    if (lively)
-      gmprt_note_sleep(&m->note, gmprt_clock() + NAP);
-    else if (gmprt_clock() >= until)
+    if (saw_progress) {
+      gmprt_note_sleep(&m->note, gmprt_clock() + SPINNING_SLEEP);
+      if (gmprt_is_closing(m->rt) || has_surplus_ps(m->rt))
+        return NULL;
+      if ((g = take_queued(m)))
+        return g;
+    } else if (gmprt_clock() >= until) {
       return NULL;
-    if (lively && (gmprt_load_relaxed(&m->rt->closing) || has_surplus_ps(m->rt)))
-      return NULL;
-    if (lively && (g = take_queued(m)))
-      return g;
-    gmprt_relax();
+    }
   }
 }
 
-/* Gives up the P, and takes one again if a job arrived while its waker thought that we would see
- * it. */
+/* Gives up the P. A job may have been queued since our last look, by a waker who woke nobody,
+ * because we were spinning or had the last P. So we look once more, after both have changed, and
+ * take a P again if there is a job. An M that was not spinning may leave that to one that is. */
 static void release_p(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  gmprt_lock_acquire(&rt->lock);
-  gmprt_p_put(rt, m->p);
-  gmprt_lock_release(&rt->lock);
+  gmprt_lock_acquire(&rt->sched.lock);
+  gmprt_idle_p_put(rt, m->p);
+  gmprt_lock_release(&rt->sched.lock);
   m->p = NULL;
-  bool was_spinning = stop_spinning(m);
+  bool was_spinning = reset_spinning(m);
   gmprt_race_point();
-  if (!gmprt_sched_has_jobs(rt) || (!was_spinning && atomic_load(&rt->spinning) > 0))
-    return;
-  gmprt_lock_acquire(&rt->lock);
-  m->p = gmprt_p_take(rt);
-  gmprt_lock_release(&rt->lock);
+  if (gmprt_has_queued_jobs(rt) && (was_spinning || atomic_load(&rt->sched.spinning) == 0))
+    gmprt_acquire_p(m);
 }
 
+/* The whole search */
+
+/* Returns a job, or gives up the P. */
 static gmprt_g *find_with_p(gmprt_m *m) {
   if (gmprt_unlikely(has_surplus_ps(m->rt))) {
-    stop_spinning(m);
-    gmprt_p_hand_off(m->rt, m->p);
-    m->p = NULL;
+    reset_spinning(m);
+    gmprt_handoff_own_p(m);
     return NULL;
   }
   gmprt_g *g = take_queued(m);
-  if (!g && start_spinning(m)) {
-    gmprt_time spin = gmprt_spin_backoff_begin(&m->spin_backoff, m->rt->cpus);
-    if ((g = search(m, spin)) && spin > 0)
-      gmprt_spin_backoff_reward(&m->spin_backoff);
+  if (!g && become_spinning(m)) {
+    gmprt_time duration = gmprt_spin_backoff_begin(&m->spin_backoff, m->rt->cpus);
+    if ((g = spin(m, duration)) && duration > 0)
+      gmprt_spin_backoff_succeed(&m->spin_backoff);
   }
   if (!g)
     release_p(m);
   return g;
 }
 
-gmprt_g *gmprt_sched_find(gmprt_m *m) {
+gmprt_g *gmprt_find_runnable(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  while (!gmprt_load_relaxed(&rt->closing)) {
-    if (!m->p && !gmprt_events_await(m) && !gmprt_m_idle(m))
+  while (!gmprt_is_closing(rt)) {
+    /* Without a P, one M sleeps in the poller, and the others on their notes. */
+    if (!m->p && !gmprt_sleep_in_netpoll(m) && !gmprt_stop_m(m))
       break;
     gmprt_g *g = m->p ? find_with_p(m) : NULL;
     if (!g)
       continue;
-    /* Wakers counted on this M to look. Now that it is busy, another must take over. */
-    bool was_spinning = stop_spinning(m);
-    bool has_more = was_spinning ? gmprt_sched_has_jobs(rt) : gmprt_runq_length(&m->p->queue) > 0;
+    /* This M is about to be busy, so another must take over whatever it was counted on for. */
+    bool was_spinning = reset_spinning(m);
+    bool has_more = was_spinning ? gmprt_has_queued_jobs(rt) : gmprt_runq_length(&m->p->queue) > 0;
     if (has_more || gmprt_events_are_unwatched(rt))
-      gmprt_sched_wake_m(rt);
+      gmprt_wake_p(rt);
     return g;
   }
   return NULL;
 }
 
-bool gmprt_sched_must_yield(gmprt_m *m) {
+/* A job that nothing waits behind keeps running, which spares it a trip through the queues. Raising
+ * `sched_tick` tells sysmon that it is not stuck. */
+bool gmprt_must_yield(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  if (gmprt_load_relaxed(&rt->closing) || !gmprt_p_claim(m))
+  if (gmprt_is_closing(rt) || !gmprt_reacquire_p(m))
     return true;
-  gmprt_counter_add(&m->p->picks, 1);
-  gmprt_events_run_timers(m);
-  gmprt_events_poll(m);
-  bool must = gmprt_runq_length(&m->p->queue) > 0 || gmprt_load_relaxed(&rt->global_length) > 0 ||
-              has_surplus_ps(rt);
-  gmprt_store_relaxed(&m->ticks, must ? 2 : 0);
-  gmprt_p_lend(m);
-  if (!must && gmprt_events_are_unwatched(rt))
-    gmprt_sched_wake_m(rt);
+  gmprt_counter_add(&m->p->sched_tick, 1);
+  gmprt_check_timers(m);
+  gmprt_check_netpoll(m);
+  bool must = gmprt_runq_length(&m->p->queue) > 0 ||
+              gmprt_load_relaxed(&rt->sched.global_length) > 0 || has_surplus_ps(rt);
+  gmprt_store_relaxed(&m->ticks, must ? GMPRT_TICKS_PER_SLICE : 0);
+  gmprt_enter_job(m);
+  if (!must)
+    gmprt_watch_events(rt);
   return must;
 }

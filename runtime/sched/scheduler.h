@@ -1,45 +1,48 @@
-/* scheduler.h: the runtime, its Ms and its Ps. Only runtime/ includes this.
+/* scheduler.h: the Ms, the Ps and the state that they share. Only runtime/ includes this.
  *
- *   job  What a P runs: a C goroutine, or the holder of a heap that has work. Both are a gmprt_g.
- *   M    A thread. It finds a job on its own stack, `home`, and switches to the job's.
+ *   job  What a P runs: a C goroutine, or a whole heap that has work. Either is queued as a G.
+ *   M    A thread. It looks for a job on its own stack, `g0`, and then switches to the job's.
  *   P    The right to run jobs, with a queue of them. At most `procs` are in use.
  *
- * A job may block its thread without warning. So while one runs, its M has only a loan of the P:
- * the monitor may take it back at any moment, and the M must claim it before touching its queue.
+ * Ps are apart from Ms so that a thread which blocks need not take a CPU's worth of work with it.
+ * Go's compiler marks each call that may block. We cannot, since Lua may call any C function. So
+ * an M treats the whole of a job as Go treats a system call: between gmprt_enter_job and
+ * gmprt_reacquire_p, sysmon may take the P away, and the M must not add to the P's queue.
  *
  * Invariants:
  *   - A P that is not in use has an empty queue.
- *   - Whoever queues a job then calls gmprt_sched_wake_m; an M that stops looking for work looks at
- *     every queue once more afterwards. So no job waits while a P is free and no M is looking.
- *   - While there are timers or descriptors to watch, some M that has a P looks at them each slice,
- *     or one that has none sleeps in the poller.
+ *   - No job waits while a P is idle and no M is spinning. Whoever queues a job then looks at the
+ *     count of spinning Ms, in gmprt_wake_p. An M that stops spinning lowers that count, and then
+ *     looks at every queue once more. Both sides are sequentially consistent, so at least one sees
+ *     what the other did. csrc-tests/models/parking.pml checks this.
+ *   - While there are timers or descriptors to watch, either an M that has a P looks at them each
+ *     slice, or one that has none sleeps in the poller.
  */
 #ifndef GMPRT_SCHEDULER_H
 #define GMPRT_SCHEDULER_H
 
-#include "heap/heap.h"
-#include "netpoll/netpoll.h"
+#include "base/refcount.h"
+#include "platform/cpu.h"
 #include "platform/preempt_timer.h"
+#include "sched/hooks.h"
 #include "sched/runq.h"
 #include "sched/spin_backoff.h"
-#include "trace/trace.h"
 
-#define GMPRT_ALONE _Alignas(GMPRT_CACHE_LINE)
-
-typedef struct gmprt_m gmprt_m;
-
-typedef struct gmprt_p {
-  GMPRT_ALONE _Atomic(gmprt_m *) lent_to; /* Whoever swaps an M out of here holds the P. */
-  atomic_uint picks;                 /* Jobs begun and slices renewed. A hint; its M writes it. */
-  _Atomic int64_t steals, overflows; /* The holder writes them. */
-  struct gmprt_p *next_free;         /* rt->lock */
-  int index;                         /* Constant. In rt->ps. */
+/* The "owner" of a P is the M that has it outside a job, or sysmon while it hands the P off. */
+struct gmprt_p {
+  /* The M that is running a job on it, or NULL. Whoever swaps that M out of here owns the P. */
+  GMPRT_ALONE _Atomic(gmprt_m *) job_m;
+  /* Counts jobs begun and slices renewed, so that others can tell that it makes progress. */
+  atomic_uint sched_tick;
+  _Atomic int64_t steals, overflows; /* The owner writes them. */
+  gmprt_p *next_idle;                /* sched.lock */
+  int index;                         /* Constant. Its place in `rt->ps`. */
   gmprt_runq queue;
-  GMPRT_ALONE unsigned seen_picks; /* These two are the monitor's. */
+  GMPRT_ALONE unsigned seen_tick; /* These two are sysmon's record of its last look. */
   gmprt_time seen_cpu;
-} gmprt_p;
+};
 
-/* A C goroutine. It lives in the room at the top of its stack. */
+/* A G of the kind GMPRT_G_C. It lives at the top of its own stack, so it needs no allocation. */
 typedef struct gmprt_c_goroutine {
   gmprt_g g;
   gmprt_runtime *rt;
@@ -47,60 +50,90 @@ typedef struct gmprt_c_goroutine {
   void *argument;
   gmprt_m *m;           /* That is running it. */
   atomic_bool on_stack; /* A thread is still on its stack, though it may be queued already. */
-  bool has_timer;
+  bool has_timer;       /* Its present wait has a deadline. */
 } gmprt_c_goroutine;
-
-typedef struct gmprt_m_verdict {
-  gmprt_note given; /* Publishes the next. */
-  bool started;
-} gmprt_m_verdict;
 
 /* Fields without a note belong to the M's thread, and to its waker while it sleeps. */
 struct gmprt_m {
   GMPRT_ALONE gmprt_runtime *rt;
-  gmprt_p *p;      /* Held, or on loan while a job runs. NULL for none. */
-  gmprt_g *handed; /* A job to run before looking for another. */
-  gmprt_c_goroutine *c_goroutine;
+  gmprt_p *p;        /* NULL for none. During a job, sysmon may have taken it already. */
+  gmprt_g *next_job; /* To be run before looking for another. */
+  gmprt_c_goroutine *c_goroutine; /* That it is running, or NULL. */
   gmprt_heap *_Atomic heap; /* That it is inside. These two are shared with its signal handler. */
-  atomic_uint ticks;        /* Half slices since it last began a slice. */
-  bool spinning;            /* Counted in rt->spinning. */
-  gmprt_stack home;
-  gmprt_stack_cache lua_stacks, stacks;
-  gmprt_preempt_timer *preempt_timer; /* Written under rt->lock, for the closing thread to read. */
-  gmprt_time slice;                   /* That the preemption timer was started for. */
-  gmprt_m_verdict *verdict; /* Where to say whether it has started, if its starter waits. */
+  atomic_uint ticks;        /* Since it last began a slice. */
+  atomic_bool in_job;       /* Others read it only as a hint. */
+  bool spinning;            /* It is counted in `sched.spinning`. */
+  gmprt_stack g0;           /* The thread's own stack. */
+  gmprt_stack_cache lua_stacks, c_stacks;
+  gmprt_time slice; /* That its preemption timer is set for. */
   gmprt_spin_backoff spin_backoff;
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
-  gmprt_note note;
-  pthread_t thread; /* These three are constant once it has lent a P. */
-  pid_t thread_id;
-  clockid_t cpu_clock;
-  gmprt_link link;         /* rt->lock; in rt->ms */
-  gmprt_link idle_link;    /* rt->lock; in rt->idle_ms while nobody has woken it */
-  bool asleep;             /* rt->lock; idle, or waiting for the heap that it is tied to */
-  gmprt_time cpu_at_close; /* rt->lock */
-  atomic_bool in_job;      /* Its P is on loan. Also a hint for the closer. */
-  bool finished;           /* rt->lock; its thread can be joined at once */
-  atomic_bool let_go;      /* Of two that set it, the closer and the M, the second frees the M. */
+  gmprt_note note;            /* On which it sleeps. */
+  gmprt_link link;            /* sched.lock; in `sched.ms` */
+  gmprt_link idle_link;       /* sched.lock; in `sched.idle_ms` while nobody has woken it */
+  bool asleep;                /* sched.lock; idle, or waiting for the heap that is locked to it */
+
+  struct {                         /* The thread's start and end. sched.lock guards writes. */
+    struct gmprt_m_report *report; /* Where to say whether it has started, if its starter waits. */
+    bool started;                  /* The next three are constant from then on. */
+    gmprt_thread handle;
+    gmprt_thread_probe probe;
+    gmprt_preempt_timer *preempt_timer;
+    bool finished;             /* It can be joined at once. */
+    gmprt_time cpu_at_close;   /* Its CPU time when the closer first looked. */
+    gmprt_refcount references; /* The thread's own, and that of the list of Ms. No lock. */
+  } thread;
 };
 
-/* The host's side of the main heap. It belongs to the thread that is inside that heap. */
-typedef struct gmprt_host {
-  gmprt_heap *heap;     /* Constant. NULL in a runtime without one. */
-  gmprt_poller *poller; /* Constant, except across a fork: see fork.c. */
-  gmprt_stack stack;
-  gmprt_stack_cache lua_stacks;
-  gmprt_preempt_timer *preempt_timer;
-  gmprt_time slice; /* That the preemption timer was started for. */
-  uint64_t thread;  /* The serial number of the thread that it ticks on. */
-  atomic_bool changed_thread;
-  gmprt_spin_backoff spin_backoff;
-  bool may_be_signalled; /* Nothing that the runtime knows of ended the last sleep. */
-  bool has_descriptor;   /* The next three are valid: see step.c. */
-  int descriptor, timer_fd;
-  gmprt_time announced;
-} gmprt_host;
+/* The idle Ps and Ms and the global queue, like Go's schedt. */
+typedef struct gmprt_sched {
+  /* Every wake-up reads these two. With `global_length`, they keep the second invariant. */
+  GMPRT_ALONE atomic_int spinning; /* Ms that have a P and are looking for work. */
+  atomic_int ps_in_use;            /* Written under the lock. */
+
+  GMPRT_ALONE gmprt_lock lock; /* Guards the rest. */
+  gmprt_batch global;
+  atomic_size_t global_length; /* May be read without the lock. */
+  uint64_t random;
+  gmprt_p *idle_ps;
+  gmprt_link ms, idle_ms;
+  int m_count, starting_ms, locked_ms;
+  int awake_ms; /* Those that could still wake a goroutine: all but the `asleep`. */
+  bool sysmon_asleep;
+
+  /* For deadlock.c. */
+  int holds;
+  bool host_awaits_quiet;
+  atomic_int listeners; /* No lock. */
+} gmprt_sched;
+
+/* The timers of C goroutines and of idle heaps. A heap that is running keeps its own. */
+typedef struct gmprt_shared_timers {
+  GMPRT_ALONE gmprt_lock lock; /* Guards the next three, and the list of heaps. */
+  gmprt_timers set;
+  size_t heap_count;     /* The set keeps room for each, so that going idle cannot fail. */
+  gmprt_time poll_until; /* When the M in the poller will wake; 0 if none sleeps there. */
+  GMPRT_ALONE _Atomic gmprt_time first[2]; /* The set's, by kind, for reading without the lock. */
+  atomic_bool polling;                     /* Whoever sets it may poll `rt->poller`. */
+} gmprt_shared_timers;
+
+typedef struct gmprt_stacks {
+  GMPRT_ALONE gmprt_stack_pool lua; /* Large ones, on which heaps run their goroutines. */
+  GMPRT_ALONE gmprt_stack_pool c;   /* One for each C goroutine. */
+  gmprt_lock lock;                  /* Guards the next. Taken before a pool's lock. */
+  gmprt_stack_cache c_cache;        /* For threads that are not Ms. */
+} gmprt_stacks;
+
+/* What starting and stopping the threads needs. */
+typedef struct gmprt_threads {
+  gmprt_thread_mutex start_mutex; /* Guards the next three until the runtime has `started`. */
+  bool has_sysmon;
+  gmprt_thread sysmon;
+  gmprt_signal_mask signal_mask; /* The host's. The Ms take it, as their children inherit it. */
+  gmprt_note sysmon_note;        /* On which sysmon sleeps. */
+  gmprt_note exit_note;          /* On which the closer waits for Ms to end. */
+} gmprt_threads;
 
 typedef enum gmprt_fork_state {
   GMPRT_OWN,       /* This process opened or adopted it. */
@@ -112,138 +145,112 @@ struct gmprt_runtime {
   /* Read often and written rarely. */
   atomic_int procs, max_threads;
   _Atomic gmprt_time slice;
-  atomic_bool started; /* Publishes `poller`, `monitor` and `signal_mask`. */
-  atomic_bool closing; /* Set under the lock. */
-  atomic_int p_count;  /* Raised under the lock; publishes `ps`. */
+  int cpus;            /* Constant. */
+  atomic_int p_count;  /* Raised under sched.lock; publishes `ps`. */
+  atomic_bool started; /* Publishes `poller` and `threads`. */
+  atomic_bool closing; /* Set under sched.lock. */
   atomic_bool tracing; /* Publishes `tracer`. */
-  atomic_bool sampling;
-  struct gmprt_tracer *tracer;
-  int cpus;
   _Atomic gmprt_fork_state fork_state;
-  gmprt_poller *poller;
+  gmprt_program_clock clock;
+  gmprt_hooks hooks;         /* Constant. */
+  gmprt_poller *poller;      /* The one that the Ms share. */
+  gmprt_poller *host_poller; /* The main heap's, or NULL. Constant, except across a fork. */
+  gmprt_heap *main_heap;     /* Constant. NULL in a runtime without one. */
+
+  /* The state of the layers above, into which the scheduler never looks. */
+  struct gmprt_heaps *heaps;
+  struct gmprt_blocking_pool *blocking_pool;
+  struct gmprt_tracer *tracer;
+
+  gmprt_sched sched;
+  gmprt_shared_timers timers;
+  gmprt_stacks stacks;
+  gmprt_threads threads;
+  gmprt_objects objects;
+
   struct {
-    _Atomic gmprt_time stopped_at; /* 0 while it runs. Publishes `offset`. */
-    _Atomic gmprt_time offset;     /* From the real clock, while it runs. */
-    _Atomic gmprt_time after_test; /* What `stopped_at` goes back to. */
-  } clock;
-
-  /* Sequentially consistent, like `global_length`: see the second invariant. */
-  GMPRT_ALONE atomic_int spinning; /* Ms that have a P and are looking for work. */
-  atomic_int ps_in_use;            /* Written under the lock. */
-
-  GMPRT_ALONE gmprt_lock lock; /* Guards this group. */
-  gmprt_batch global;
-  atomic_size_t global_length;
-  uint64_t random;
-  gmprt_p *free_ps;
-  gmprt_link ms, idle_ms;
-  int m_count, starting_ms, tied_ms;
-  int awake_ms; /* Those that could still wake a goroutine: all but the `asleep`. */
-  int holds;
-  atomic_int listeners; /* Anyone. See gmprt_count_listeners. */
-  bool host_awaits_quiet, monitor_asleep;
-
-  GMPRT_ALONE gmprt_lock timers_lock; /* Guards this group. */
-  gmprt_timers timers;                /* Of C goroutines and of idle heaps; room for every heap. */
-  gmprt_link heaps;                   /* All but the main heap. */
-  size_t heap_count;
-  int64_t heaps_launched;
-  gmprt_time poll_until; /* When the M in the poller will wake; 0 if none sleeps there. */
-
-  GMPRT_ALONE _Atomic gmprt_time first_timers[2]; /* By kind. Written under timers_lock. */
-  atomic_bool polling;                            /* Whoever sets it may use `poller`. */
-
-  GMPRT_ALONE gmprt_lock objects_lock; /* A leaf. */
-  gmprt_link objects;
-  struct {                /* Belongs to wait/cycles.c. */
-    atomic_size_t credit; /* Suspects and work since the last search; 0 if there is no suspect. */
-    atomic_size_t cost;   /* What that search spent on live objects. */
-    atomic_bool searching;
-  } cycles;
-  atomic_size_t freed_bytes; /* By heaps that have ended, since the monitor last trimmed. */
-  atomic_size_t references;  /* The opener, each M and each shared object. */
-  _Atomic int64_t handoffs, preemptions;
-  _Atomic int64_t goroutines; /* As in an M, for plain threads and Ms that are gone. */
-
-  GMPRT_ALONE gmprt_lock blocking_calls_lock; /* A leaf; guards this group. */
-  gmprt_link blocking_calls;                  /* That wait for a runner. */
-  int blocking_call_runners;
-  gmprt_link spawns; /* Under way, oldest first: see os/child.c. */
-  uint64_t spawns_begun;
-
-  GMPRT_ALONE gmprt_stack_pool lua_stacks;
-  GMPRT_ALONE gmprt_stack_pool stacks;
-  gmprt_lock visitors_lock;   /* Guards the next; taken before a pool's lock. */
-  gmprt_stack_cache visitors; /* For threads that are not Ms. */
-  GMPRT_ALONE gmprt_host host;
-
-  gmprt_link fork_link; /* Belongs to fork.c. */
-  pthread_mutex_t start_mutex;
-  pthread_t monitor;
-  bool has_monitor; /* start_mutex */
-  gmprt_note monitor_note, close_note;
-  sigset_t signal_mask; /* For the Ms: the host's, since their child processes inherit it. */
+    _Atomic int64_t handoffs, preemptions;
+    _Atomic int64_t goroutines; /* As in an M, for plain threads and for Ms that are gone. */
+    atomic_size_t freed_bytes;  /* By heaps that have ended, since sysmon last trimmed. */
+  } counts;
+  gmprt_refcount references; /* The opener, each M and each shared object. */
   gmprt_p *ps[GMPRT_MAX_PROCS];
 };
 
-/* runtime.c: the runtime's life */
-
-void gmprt_runtime_retain(gmprt_runtime *rt);
-void gmprt_runtime_release(gmprt_runtime *rt);
-
-/* Makes sure of a poller, a monitor, one P and one M, so that a job that is queued will be run.
- * Returns OK, NOMEM, EXHAUSTED, FORKED or CLOSED. */
-gmprt_status gmprt_runtime_start(gmprt_runtime *rt);
-
-/* fork.c: from a runtime's opening until it is freed */
-void gmprt_fork_watch(gmprt_runtime *rt);
-void gmprt_fork_unwatch(gmprt_runtime *rt);
-
-/* object.c */
-void gmprt_objects_shut(gmprt_runtime *rt);
-
-/* p.c: holding Ps, and queueing jobs */
-
-/* Acquire and release: the P's queue passes between the M and the monitor with the loan. */
-static inline void gmprt_p_lend(gmprt_m *m) {
-  gmprt_check(!gmprt_load_relaxed(&m->p->lent_to));
-  atomic_store_explicit(&m->p->lent_to, m, memory_order_release);
+/* Hints, unless the caller holds sched.lock. */
+static inline bool gmprt_is_closing(gmprt_runtime *rt) { return gmprt_load_relaxed(&rt->closing); }
+static inline bool gmprt_is_tracing(gmprt_runtime *rt) {
+  return gmprt_unlikely(gmprt_load_relaxed(&rt->tracing));
 }
 
-static inline bool gmprt_p_end_loan(gmprt_p *p, gmprt_m *m) {
+/* runtime.c: the scheduler's life */
+
+/* Prepares `rt`, which is zeroed, with one reference. `procs` is 0 if GMPMAXPROCS is malformed. */
+void gmprt_sched_init(gmprt_runtime *rt, const gmprt_hooks *hooks, size_t stack_size);
+
+/* Makes sure of a poller, sysmon, one P and one M, so that a job that is queued will be run.
+ * Returns OK, NOMEM, EXHAUSTED, FORKED or CLOSED. */
+gmprt_status gmprt_sched_start(gmprt_runtime *rt);
+
+/* Sets `closing`. Returns false if it was set already. */
+bool gmprt_sched_begin_close(gmprt_runtime *rt);
+
+void gmprt_sched_destroy(gmprt_runtime *rt);
+void gmprt_runtime_release(gmprt_runtime *rt);
+
+/* Leaves out the heaps, and the goroutines in them. */
+void gmprt_sched_read_stats(gmprt_runtime *rt, gmprt_stats *out);
+
+/* stop.c: ends sysmon, and every M that is not stuck in a foreign call. */
+void gmprt_sched_stop(gmprt_runtime *rt);
+
+/* p.c: owning Ps, and queueing jobs */
+
+/* From here on sysmon may take the M's P. Release, and acquire below: the P's queue passes to
+ * whoever owns the P next. */
+static inline void gmprt_enter_job(gmprt_m *m) {
+  gmprt_check(!gmprt_load_relaxed(&m->p->job_m));
+  atomic_store_explicit(&m->p->job_m, m, memory_order_release);
+}
+
+/* Both sysmon and `m` itself may try this, and only one succeeds. */
+static inline bool gmprt_take_p_from(gmprt_p *p, gmprt_m *m) {
   gmprt_race_point();
-  return atomic_compare_exchange_strong_explicit(&p->lent_to, &m, NULL, memory_order_acquire,
+  return atomic_compare_exchange_strong_explicit(&p->job_m, &m, NULL, memory_order_acquire,
                                                  memory_order_relaxed);
 }
 
-/* Called in a job. Returns whether the M holds a P; if so, it must lend it again or leave the job.
- */
-static inline bool gmprt_p_claim(gmprt_m *m) {
-  if (gmprt_likely(m->p && gmprt_p_end_loan(m->p, m)))
+/* Called in a job. Returns whether the M still has its P. If so, it must call gmprt_enter_job again
+ * before it runs any more of the job's code. */
+static inline bool gmprt_reacquire_p(gmprt_m *m) {
+  if (gmprt_likely(m->p && gmprt_take_p_from(m->p, m)))
     return true;
   m->p = NULL;
   return false;
 }
 
-/* The caller holds the lock for these. Taking gives NULL when `procs` are in use. */
-gmprt_p *gmprt_p_take(gmprt_runtime *rt);
-void gmprt_p_put(gmprt_runtime *rt, gmprt_p *p);
+/* The caller holds sched.lock for these. Getting gives NULL when `procs` are in use. */
+gmprt_p *gmprt_idle_p_get(gmprt_runtime *rt);
+void gmprt_idle_p_put(gmprt_runtime *rt, gmprt_p *p);
+
+/* Gives an idle P to an M that has none. Returns false if there is none to give. */
+bool gmprt_acquire_p(gmprt_m *m);
 
 /* Gives up a P that may have jobs, and finds another M for whatever work there is. */
-void gmprt_p_hand_off(gmprt_runtime *rt, gmprt_p *p);
+void gmprt_handoff_p(gmprt_runtime *rt, gmprt_p *p);
+void gmprt_handoff_own_p(gmprt_m *m);
 
 /* Queues a job that was just woken or made: next on the caller's P if it has one, else globally. */
-void gmprt_sched_ready(gmprt_runtime *rt, gmprt_g *g);
+void gmprt_ready(gmprt_runtime *rt, gmprt_g *g);
 
-/* Queues a job behind all others. */
-void gmprt_sched_requeue(gmprt_runtime *rt, gmprt_g *g);
+/* Queues a job behind all others, and wakes a P for it. */
+void gmprt_global_runq_put(gmprt_runtime *rt, gmprt_g *g);
 
-/* The M holds its P for these. */
-void gmprt_sched_push(gmprt_m *m, gmprt_g *g);
-gmprt_g *gmprt_sched_take_global(gmprt_m *m, size_t most);
+/* The M owns its P for these two. */
+void gmprt_local_runq_put(gmprt_m *m, gmprt_g *g);
+gmprt_g *gmprt_global_runq_get(gmprt_m *m, size_t most);
 
-/* Whether any queue has a job. */
-bool gmprt_sched_has_jobs(gmprt_runtime *rt);
+bool gmprt_has_queued_jobs(gmprt_runtime *rt);
 
 /* m.c: threads */
 
@@ -257,146 +264,98 @@ typedef struct gmprt_thread_context {
 gmprt_thread_context *gmprt_this_thread(void);
 
 /* Starts an idle M, and waits for that. Returns false if the system or `max_threads` refuses. */
-bool gmprt_m_add_idle(gmprt_runtime *rt);
+bool gmprt_add_idle_m(gmprt_runtime *rt);
 
-/* Gets one more M looking for work, unless one is already or no P is free. */
-void gmprt_sched_wake_m(gmprt_runtime *rt);
+/* Gets an M spinning with an idle P, unless one is spinning already or no P is idle. */
+void gmprt_wake_p(gmprt_runtime *rt);
 
 /* Sleeps, without a P, until it is given one. Returns false if the thread should end. */
-bool gmprt_m_idle(gmprt_m *m);
+bool gmprt_stop_m(gmprt_m *m);
 
 /* Reserves the M for one heap. Returns false if no other thread could do the rest of the work. */
-bool gmprt_m_tie(gmprt_m *m);
-void gmprt_m_untie(gmprt_m *m);
+bool gmprt_lock_m(gmprt_m *m);
+void gmprt_unlock_m(gmprt_m *m);
 
-/* Ends every thread that is not stuck in a foreign call. */
-void gmprt_m_stop_all(gmprt_runtime *rt);
+/* For stop.c. The caller holds sched.lock for the first two. */
+void gmprt_wake_m(gmprt_m *m);
+void gmprt_unlist_m(gmprt_m *m);
+void gmprt_release_m(gmprt_m *m);
 
 /* schedule.c: choosing jobs */
 
-/* Finds a job, sleeping as need be, and leaves the M holding a P. NULL if the thread should end. */
-gmprt_g *gmprt_sched_find(gmprt_m *m);
+/* Finds a job, sleeping as need be, and leaves the M owning a P. NULL if the thread should end. */
+gmprt_g *gmprt_find_runnable(gmprt_m *m);
 
-/* The quick part of that: NULL when the M's own queue is empty or other duties are due. */
-gmprt_g *gmprt_sched_next(gmprt_m *m);
+/* The quick part of that. Returns NULL when the M's own queue is empty, or other checks are due. */
+gmprt_g *gmprt_next_local(gmprt_m *m);
 
-/* The same from the next-slot alone. That needs no claim, so the P may stay on loan. */
-gmprt_g *gmprt_sched_next_on_loan(gmprt_m *m);
+/* The same from the next-slot alone. Thieves may take from there too, so it works inside a job. */
+gmprt_g *gmprt_next_in_job(gmprt_m *m);
 
 /* Called in a job whose slice is over. Returns whether it must make way, or starts a new slice. */
-bool gmprt_sched_must_yield(gmprt_m *m);
+bool gmprt_must_yield(gmprt_m *m);
 
-/* events.c: the Ms' timers and poller, and knowing when all is quiet */
+/* events.c: the timers and the poller that the Ms share */
 
-/* The caller holds timers_lock, and the set has room. */
-void gmprt_events_set_timer(gmprt_runtime *rt, gmprt_g *g, gmprt_time when);
-void gmprt_events_stop_timer(gmprt_runtime *rt, gmprt_g *g);
+/* The caller holds timers.lock for these. Reserving makes room for one more timer or heap. */
+bool gmprt_reserve_timer(gmprt_runtime *rt);
+void gmprt_set_timer(gmprt_runtime *rt, gmprt_g *g, gmprt_time when);
+void gmprt_stop_timer(gmprt_runtime *rt, gmprt_g *g);
 
 /* When the next timer comes due, on the real clock. */
-gmprt_time gmprt_events_next_timer(gmprt_runtime *rt);
+gmprt_time gmprt_next_timer(gmprt_runtime *rt);
 
 /* Called when the program's clock has been stopped, started or moved. */
-void gmprt_events_retime(gmprt_runtime *rt);
+void gmprt_clock_changed(gmprt_runtime *rt);
 
-/* Makes room for one more timer or heap. The caller holds timers_lock. */
-bool gmprt_events_reserve(gmprt_runtime *rt);
+/* These two queue whatever has come due, or become ready, without waiting. The M owns its P. */
+void gmprt_check_timers(gmprt_m *m);
+void gmprt_check_netpoll(gmprt_m *m);
 
-/* Queue whatever has come due, or become ready, without waiting. The M holds its P. */
-void gmprt_events_run_timers(gmprt_m *m);
-void gmprt_events_poll(gmprt_m *m);
+/* For an M without a P. If there is something to watch and nobody else does, sleeps in the poller
+ * and returns true, having taken a P if one is idle. */
+bool gmprt_sleep_in_netpoll(gmprt_m *m);
 
-/* If there is something to watch and nobody else does, sleeps in the poller and returns true,
- * having taken a P if one is free. The M has none. */
-bool gmprt_events_await(gmprt_m *m);
-
-/* Whether there are timers or descriptors, and no M in the poller. */
+/* Whether there are timers or descriptors to watch; and whether, besides, no M is in the poller. */
+bool gmprt_has_events(gmprt_runtime *rt);
 bool gmprt_events_are_unwatched(gmprt_runtime *rt);
+
+/* For a caller that may have left events unwatched, and will not go on to watch them itself. */
+void gmprt_watch_events(gmprt_runtime *rt);
+
+/* The poller for the descriptors that `g` waits on, or NULL if it cannot be started. */
+gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g);
+
+/* These end a sleep in a poller: that of an M, and that of the main heap. */
+static inline void gmprt_interrupt_netpoll(gmprt_runtime *rt) {
+  rt->hooks.netpoll->interrupt(rt->poller);
+}
+
+static inline void gmprt_interrupt_host(gmprt_runtime *rt) {
+  rt->hooks.netpoll->interrupt(rt->host_poller);
+}
+
+/* deadlock.c */
 
 /* Whether nothing outside the main heap can ever wake a goroutine. If not, the host's poller will
  * be interrupted when that has become so. */
-bool gmprt_events_are_over(gmprt_runtime *rt);
+bool gmprt_is_quiet(gmprt_runtime *rt);
 
-/* Called with the lock held, after something that might have been the last activity has ended. */
-void gmprt_events_check_quiet(gmprt_runtime *rt);
+/* Called with sched.lock held, after what may have been the last activity has ended. */
+void gmprt_check_quiet(gmprt_runtime *rt);
 
 /* sysmon.c */
-void *gmprt_monitor_main(void *runtime);
+void *gmprt_sysmon(void *runtime);
 
-/* c_goroutine.c: C goroutines */
+/* Counts bytes that were given back to malloc, so that sysmon knows when to trim. */
+void gmprt_count_freed(gmprt_runtime *rt, size_t bytes);
+
+/* c_goroutine.c */
 
 void gmprt_c_goroutine_entry(void *message);
 void gmprt_c_goroutine_run(gmprt_m *m, gmprt_g *g);
 void gmprt_c_goroutine_park(gmprt_g *g);
 bool gmprt_c_goroutine_set_timer(gmprt_g *g, gmprt_time when);
 void gmprt_c_goroutine_stop_timer(gmprt_g *g);
-
-/* heap.c: scheduling inside a heap */
-
-/* In an inbox: the heap has no work, and no thread is looking at it. */
-extern gmprt_job gmprt_heap_idle;
-
-void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops);
-void gmprt_heap_lua_stack_entry(void *message);
-void gmprt_heap_count_preemption(gmprt_heap *heap);
-void gmprt_heap_tick(void *owner, unsigned periods);
-
-/* Runs goroutines, starting from `home`, until the heap must leave its M. */
-void gmprt_heap_dispatch(gmprt_heap *heap, gmprt_stack *home);
-
-/* Adds a job to the inbox, from any thread. Returns true if the heap was idle: it is then the
- * caller's to get run. */
-bool gmprt_heap_deliver(gmprt_heap *heap, gmprt_job *job);
-
-/* The same, and gets it run. */
-void gmprt_heap_post(gmprt_heap *heap, gmprt_job *job);
-
-/* Makes ready, in order, those that have not started and those that were kept for the next step. */
-void gmprt_heap_ready_all(gmprt_heap *heap);
-
-/* Sets the inbox to idle, unless something has arrived. Release: the next thread inside sees all
- * that this one did there. */
-static inline bool gmprt_heap_try_idle(gmprt_heap *heap) {
-  gmprt_race_point();
-  gmprt_job *empty = NULL;
-  return atomic_compare_exchange_strong_explicit(&heap->inbox, &empty, &gmprt_heap_idle,
-                                                 memory_order_release, memory_order_relaxed);
-}
-
-/* The reverse. Fails if the heap is not idle. Acquire: pairs with the above. */
-static inline bool gmprt_heap_try_rouse(gmprt_heap *heap) {
-  gmprt_race_point();
-  gmprt_job *idle = &gmprt_heap_idle;
-  return atomic_compare_exchange_strong_explicit(&heap->inbox, &idle, NULL, memory_order_acquire,
-                                                 memory_order_relaxed);
-}
-
-/* spawned_heap.c: a heap on an M */
-
-/* Runs the heap for one turn. Returns true if the M is tied to it and has given up its P. */
-bool gmprt_worker_run(gmprt_m *m, gmprt_heap *heap);
-
-/* Leaves the M in the middle of a goroutine, and returns when the heap is run again. */
-void gmprt_worker_preempt(gmprt_heap *heap, bool may_move);
-
-/* Closes the heap that the caller is inside or tied to, because the runtime is closing. */
-void gmprt_worker_close(gmprt_heap *heap);
-
-/* Closes every heap that no thread has entered. */
-void gmprt_worker_close_all(gmprt_runtime *rt);
-
-/* main_heap.c: the main heap on the host's thread */
-
-/* Makes slices end on the calling thread, and returns that thread. */
-gmprt_thread_context *gmprt_host_enter(gmprt_heap *heap);
-
-/* Returns once the main heap may have work. */
-void gmprt_host_idle(gmprt_heap *heap);
-void gmprt_host_poll(gmprt_heap *heap);
-
-/* step.c */
-
-/* Brings the host's descriptor up to date, if there is one and the main goroutine is running. */
-void gmprt_host_announce(gmprt_heap *heap);
-void gmprt_host_close(gmprt_runtime *rt);
 
 #endif

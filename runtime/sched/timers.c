@@ -1,4 +1,5 @@
-/* timers.c: each queue is a four-way heap, which has half the depth of a binary one. */
+/* timers.c: each queue is a priority queue in an array, with four children to a node as in Go. That
+ * halves the depth of a binary tree, and the children lie together in the cache. */
 #include "sched/timers.h"
 
 enum { ARITY = 4 };
@@ -61,6 +62,7 @@ void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
   place(queue, sift_up(queue, queue->count++, &timer), &timer);
 }
 
+/* Most timers are timeouts that never fire. Each G knows its places, so removal needs no search. */
 GMPRT_NOINLINE void gmprt_timers_remove(gmprt_timers *timers, gmprt_g *g) {
   for (int kind = 0; kind < 2; kind++) {
     if (g->timers[kind] == 0)

@@ -1,5 +1,12 @@
 /* wait.c: beginning, claiming and ending a wait. wait.h has the protocol.
  *
+ * The protocol is the same for every kind of G, but its timer and its way to park are not:
+ *
+ *     kind      its timer is                  it parks by               it is woken through
+ *     IN_HEAP   in its heap's set             asking its heap           the heap's queue or inbox
+ *     C         in the Ms' set                switching stacks          a P's queue
+ *     THREAD    the deadline of its sleep     sleeping on a note        that note
+ *
  * A goroutine in a heap holds a reference to each object that it waits on, because its language may
  * drop the handle meanwhile: lua_close does. A C caller holds one by contract.
  */
@@ -8,25 +15,24 @@
 enum { NO_WINNER = UINT16_MAX };
 
 /* Acquire: the claimer sees how the wait was set up. Waking publishes what the claimer writes. */
-static bool claim_from(gmprt_g *g, signed char waiting, gmprt_status status) {
-  return atomic_compare_exchange_strong_explicit(&g->outcome, &waiting, (signed char)status,
+bool gmprt_wait_claim(gmprt_g *g, gmprt_status outcome) {
+  signed char status = gmprt_load_relaxed(&g->status);
+  gmprt_race_point();
+  return status >= GMPRT_G_WAITING &&
+         atomic_compare_exchange_strong_explicit(&g->status, &status, (signed char)outcome,
                                                  memory_order_acquire, memory_order_relaxed);
 }
 
-bool gmprt_wait_claim(gmprt_g *g, gmprt_status status) {
-  signed char outcome = gmprt_load_relaxed(&g->outcome);
-  gmprt_race_point();
-  return outcome >= GMPRT_WAITING && claim_from(g, outcome, status);
-}
+/* Beginning */
 
 static inline void open_to_claims(gmprt_g *g, const char *reason) {
-  gmprt_check(!g->reason && gmprt_is_claimed(g));
+  gmprt_check(!g->reason && !gmprt_is_waiting(g));
   g->reason = reason;
   g->waiters = &g->waiter;
   g->waiter_count = 0;
   g->winner = NO_WINNER;
-  /* Release: see claim_from. */
-  atomic_store_explicit(&g->outcome, g->shielded ? GMPRT_WAITING_SHIELDED : GMPRT_WAITING,
+  /* Release: see gmprt_wait_claim. */
+  atomic_store_explicit(&g->status, g->shielded ? GMPRT_G_WAITING_SHIELDED : GMPRT_G_WAITING,
                         memory_order_release);
 }
 
@@ -38,6 +44,7 @@ static GMPRT_NOINLINE gmprt_status refuse(gmprt_g *g, gmprt_status status) {
   return gmprt_wait_end(g);
 }
 
+/* A deadline on the real clock and a `cancel_at` on the program's need a timer each. */
 static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
   gmprt_time real = gmprt_is_real(deadline) ? deadline : GMPRT_NEVER;
   gmprt_time program = real == deadline ? g->cancel_at : gmprt_earlier(deadline, g->cancel_at);
@@ -50,38 +57,31 @@ static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_ti
 }
 
 static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_time deadline) {
-  gmprt_heap *heap = g->heap;
-  gmprt_status status = gmprt_heap_may_park(heap);
+  gmprt_status status = gmprt_may_park_in(g->heap, g);
   if (gmprt_unlikely(status != GMPRT_PENDING))
     return status;
   if ((deadline != GMPRT_NEVER || g->cancel_at != GMPRT_NEVER) &&
-      !set_timers(&heap->timers, g, deadline))
+      !set_timers(&gmprt_job_of(g->heap)->timers, g, deadline))
     return GMPRT_NOMEM;
   open_to_claims(g, reason);
   gmprt_race_point();
-  /* Sequentially consistent, with gmprt_cancel: it sees this wait, or we see its flag. */
+  /* Sequentially consistent, with gmprt_cancel: it sees this wait, or we see its flag. That costs
+   * an atomic operation, so it is done only if the canceler may be on another thread. */
   if (g->remote_cancel)
-    atomic_fetch_or(&g->outcome, 0);
+    atomic_fetch_or(&g->status, 0);
   if (gmprt_unlikely(atomic_load(&g->canceled)) && !g->shielded)
     return refuse(g, GMPRT_CANCELED);
   return GMPRT_PENDING;
 }
 
-static GMPRT_NOINLINE gmprt_status begin_in_c(gmprt_runtime *rt, gmprt_g *g, const char *reason,
-                                              gmprt_time deadline) {
-  if (!gmprt_is_c_goroutine(g)) {
-    gmprt_caller *caller = (gmprt_caller *)g;
-    if (gmprt_is_forked(rt))
-      return GMPRT_FORKED;
-    gmprt_note_init(&caller->note);
-    caller->rt = rt;
-    caller->deadline = gmprt_as_real(rt, deadline);
-    open_to_claims(g, reason);
-    return GMPRT_PENDING;
-  }
-  open_to_claims(g, reason);
-  if (!gmprt_c_goroutine_set_timer(g, deadline))
-    return refuse(g, GMPRT_NOMEM);
+static GMPRT_NOINLINE gmprt_status begin_on_thread(gmprt_runtime *rt, gmprt_caller *caller,
+                                                   const char *reason, gmprt_time deadline) {
+  if (gmprt_is_forked(rt))
+    return GMPRT_FORKED;
+  gmprt_note_init(&caller->note);
+  caller->rt = rt;
+  caller->deadline = gmprt_as_real(rt, deadline);
+  open_to_claims(&caller->g, reason);
   return GMPRT_PENDING;
 }
 
@@ -89,18 +89,20 @@ gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
                               gmprt_time deadline) {
   if (deadline <= GMPRT_NOWAIT)
     return GMPRT_TIMEOUT;
-  if (g->heap)
+  if (g->kind == GMPRT_G_IN_HEAP)
     return begin_in_heap(g, reason, deadline);
-  if (!gmprt_is_c_goroutine(g) || deadline != GMPRT_NEVER)
-    return begin_in_c(rt, g, reason, deadline);
-  open_to_claims(g, reason);
+  if (g->kind == GMPRT_G_THREAD)
+    return begin_on_thread(rt, (gmprt_caller *)g, reason, deadline);
+  open_to_claims(g, reason); /* First, since the timer may fire at once on another M. */
+  if (deadline != GMPRT_NEVER && !gmprt_c_goroutine_set_timer(g, deadline))
+    return refuse(g, GMPRT_NOMEM);
   return GMPRT_PENDING;
 }
 
 void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue) {
   waiter->g = g;
   gmprt_list_append(queue, &waiter->link);
-  if (g->heap)
+  if (g->kind == GMPRT_G_IN_HEAP)
     gmprt_retain(waiter->object);
 }
 
@@ -117,9 +119,11 @@ gmprt_status gmprt_wait_on(gmprt_g *g, gmprt_object *object, gmprt_waitq *queue,
   return status;
 }
 
+/* Parking and ending */
+
+/* If the timeout loses its claim, the winner is about to post the note, which must still exist. */
 static GMPRT_NOINLINE void park_thread(gmprt_caller *caller) {
-  if (gmprt_events_are_unwatched(caller->rt)) /* It may be waiting for a descriptor. */
-    gmprt_sched_wake_m(caller->rt);
+  gmprt_watch_events(caller->rt); /* It may be waiting for a descriptor. */
   if (!gmprt_note_sleep(&caller->note, caller->deadline) &&
       !gmprt_wait_claim(&caller->g, GMPRT_TIMEOUT))
     gmprt_note_sleep(&caller->note, GMPRT_NEVER);
@@ -127,14 +131,15 @@ static GMPRT_NOINLINE void park_thread(gmprt_caller *caller) {
 }
 
 void gmprt_park(gmprt_g *g) {
-  if (g->heap)
-    g->heap->ops->park(g->heap);
-  else if (gmprt_is_c_goroutine(g))
+  if (g->kind == GMPRT_G_IN_HEAP)
+    gmprt_job_of(g->heap)->park(g->heap);
+  else if (g->kind == GMPRT_G_C)
     gmprt_c_goroutine_park(g);
   else
     park_thread((gmprt_caller *)g);
 }
 
+/* A claimer that lost may have removed the waiter already. */
 static void dequeue(gmprt_waiter *waiter) {
   if (waiter->object->shared && gmprt_is_forked(waiter->object->rt))
     return;
@@ -144,8 +149,9 @@ static void dequeue(gmprt_waiter *waiter) {
   gmprt_object_unlock(waiter->object);
 }
 
+/* The winner has removed its own waiter, so the usual wait ends without taking a lock. */
 gmprt_status gmprt_wait_end(gmprt_g *g) {
-  gmprt_check(g->reason && gmprt_is_claimed(g));
+  gmprt_check(g->reason && !gmprt_is_waiting(g));
   gmprt_heap *heap = g->heap;
   for (size_t i = 0; i < g->waiter_count; i++) {
     gmprt_waiter *waiter = &g->waiters[i];
@@ -157,12 +163,14 @@ gmprt_status gmprt_wait_end(gmprt_g *g) {
       gmprt_release(waiter->object);
   }
   if (heap && gmprt_has_timers(g))
-    gmprt_timers_remove(&heap->timers, g);
-  else if (gmprt_is_c_goroutine(g) && ((gmprt_c_goroutine *)g)->has_timer)
+    gmprt_timers_remove(&gmprt_job_of(heap)->timers, g);
+  else if (g->kind == GMPRT_G_C && ((gmprt_c_goroutine *)g)->has_timer)
     gmprt_c_goroutine_stop_timer(g);
   g->reason = NULL;
-  gmprt_status status = gmprt_load_relaxed(&g->outcome);
-  if (status == GMPRT_TIMEOUT && heap && gmprt_is_canceled(heap->rt, g))
+  gmprt_status status = gmprt_load_relaxed(&g->status);
+  gmprt_g_set_status(g, GMPRT_G_RUNNING);
+  /* Cancellation by deadline is only a timer, so it arrives as a timeout. */
+  if (status == GMPRT_TIMEOUT && heap && gmprt_is_canceled(gmprt_job_of(heap)->rt, g))
     return GMPRT_CANCELED;
   return status;
 }
@@ -175,8 +183,9 @@ void gmprt_wait_abandon(gmprt_g *g) {
   for (size_t i = 0; i < g->waiter_count; i++)
     if (g->waiters[i].object)
       dequeue(&g->waiters[i]);
+  /* The goroutine owns the value of a send that did not happen, and of a receive that did. */
   for (size_t i = 0; i < g->waiter_count; i++) {
-    bool happened = i == g->winner && gmprt_load_relaxed(&g->outcome) == GMPRT_OK;
+    bool happened = i == g->winner && gmprt_load_relaxed(&g->status) == GMPRT_OK;
     if (g->waiters[i].object && g->waiters[i].sending != happened)
       gmprt_value_drop(g->waiters[i].value);
   }
@@ -190,23 +199,26 @@ gmprt_status gmprt_await(gmprt_g *g, gmprt_status begun) {
   return gmprt_wait_end(g);
 }
 
-/* Whether a claimer that holds the lock of `object` may have a rival. It has none for a wait on
- * that object alone, if only this heap can reach it, or if it is a C goroutine's and has no
- * deadline. */
+/* Claiming */
+
+/* Whether a claimer that holds the lock of `object` may have a rival. If not, it can do without the
+ * compare-and-swap. A select has rivals at its other objects. For a local object, every rival is in
+ * the same heap, except one that cancels from outside. A C goroutine cannot be canceled, so its
+ * only rival is its timer. */
 static inline bool is_contested(const gmprt_object *object, const gmprt_g *g) {
   if (g->waiter_count > 1)
     return true;
   if (!object->shared)
     return g->remote_cancel;
-  return !gmprt_is_c_goroutine(g) || ((const gmprt_c_goroutine *)g)->has_timer;
+  return g->kind != GMPRT_G_C || ((const gmprt_c_goroutine *)g)->has_timer;
 }
 
 static inline bool claim_waiter(const gmprt_object *object, gmprt_g *g, gmprt_status status) {
   if (is_contested(object, g))
     return gmprt_wait_claim(g, status);
-  if (gmprt_load_relaxed(&g->outcome) < GMPRT_WAITING)
+  if (!gmprt_is_waiting(g))
     return false;
-  gmprt_store_relaxed(&g->outcome, (signed char)status);
+  gmprt_store_relaxed(&g->status, (signed char)status);
   return true;
 }
 
@@ -219,6 +231,8 @@ bool gmprt_waiter_claim(gmprt_object *object, gmprt_waiter *waiter, gmprt_status
   return true;
 }
 
+/* A waiter that was claimed elsewhere stays queued until its goroutine runs, so some are skipped.
+ */
 gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status) {
   while (!gmprt_list_is_empty(queue)) {
     gmprt_waiter *waiter = gmprt_container_of(queue->next, gmprt_waiter, link);
@@ -234,30 +248,36 @@ void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_statu
     gmprt_batch_add(batch, waiter->g);
 }
 
+/* Waking */
+
 static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
-  if (!g->heap && !gmprt_is_c_goroutine(g)) {
+  if (g->kind == GMPRT_G_THREAD) {
     gmprt_note_post(&((gmprt_caller *)g)->note);
     return;
   }
-  gmprt_runtime *rt = g->heap ? g->heap->rt : ((gmprt_c_goroutine *)g)->rt;
-  if (gmprt_unlikely(gmprt_load_relaxed(&rt->tracing)))
-    gmprt_trace_wake(rt, g);
-  if (!g->heap)
-    gmprt_sched_ready(rt, g);
+  bool is_c = g->kind == GMPRT_G_C;
+  gmprt_runtime *rt = is_c ? ((gmprt_c_goroutine *)g)->rt : gmprt_job_of(g->heap)->rt;
+  if (gmprt_is_tracing(rt))
+    rt->hooks.trace->wake(rt, g);
+  if (is_c)
+    gmprt_ready(rt, g);
   else if (g->heap == from)
-    gmprt_batch_add(&from->ready, g);
+    gmprt_batch_add(&gmprt_job_of(from)->ready, g);
   else
-    gmprt_heap_post(g->heap, &g->job);
+    gmprt_heap_post(g->heap, &g->link);
 }
 
+/* Waking a sibling only adds it to a list. One comparison finds both that it is a sibling and that
+ * no trace is on, since a traced heap's `untraced` equals no goroutine's heap. */
 void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
-  gmprt_check(gmprt_is_claimed(g));
-  if (from && g->heap == from->untraced)
-    gmprt_batch_add(&from->ready, g);
+  gmprt_heap_job *job = gmprt_job_of(from);
+  gmprt_check(!gmprt_is_waiting(g));
+  if (from && g->heap == job->untraced)
+    gmprt_batch_add(&job->ready, g);
   else
     wake_slowly(from, g);
-  if (from && gmprt_unlikely(from->must_announce))
-    gmprt_host_announce(from);
+  if (from && gmprt_unlikely(job->must_announce))
+    job->rt->hooks.heap->announce(from);
 }
 
 void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
@@ -266,21 +286,32 @@ void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
 }
 
 void gmprt_cancel(gmprt_heap *from, gmprt_g *g) {
-  signed char waiting = GMPRT_WAITING;
+  signed char waiting = GMPRT_G_WAITING;
   atomic_store(&g->canceled, true); /* Both sequentially consistent: see begin_in_heap. */
   gmprt_race_point();
-  if (atomic_compare_exchange_strong(&g->outcome, &waiting, GMPRT_CANCELED))
+  if (atomic_compare_exchange_strong(&g->status, &waiting, GMPRT_CANCELED))
     gmprt_wake(from, g);
+}
+
+/* The calling goroutine */
+
+gmprt_g *gmprt_running_g(void) {
+  const gmprt_thread_context *thread = gmprt_this_thread();
+  if (thread->heap)
+    return gmprt_job_of(thread->heap)->rt->hooks.heap->running_g(thread->heap);
+  return thread->m ? (gmprt_g *)thread->m->c_goroutine : NULL;
 }
 
 gmprt_g *gmprt_self(gmprt_caller *room) {
   gmprt_g *g = gmprt_running_g();
   if (g)
     return g;
-  gmprt_g_init(&room->g, NULL);
+  gmprt_g_init_as(&room->g, GMPRT_G_THREAD, NULL);
+  gmprt_g_set_status(&room->g, GMPRT_G_RUNNING);
   return &room->g;
 }
 
+/* A sleep is a wait in no queue. */
 gmprt_status gmprt_sleep_until(gmprt_runtime *rt, gmprt_time deadline) {
   gmprt_caller room;
   gmprt_g *g = gmprt_self(&room);

@@ -1,6 +1,7 @@
-/* wait.h: the goroutine, and the one way in which it waits.
+/* wait.h: the one way in which a goroutine waits, for a channel, a lock, a time or a descriptor.
  *
- * Every blocking operation has two halves, so that its caller chooses how to park in between:
+ * Go has gopark, which both queues and parks. A Lua goroutine may park by lua_yieldk, which unwinds
+ * the C stack. So here each blocking operation has two halves, and its caller parks in between:
  *
  *     status = thing_begin(g, thing, deadline);     lock; succeed at once, or gmprt_wait_on; unlock
  *     if (status == GMPRT_PENDING) {
@@ -15,81 +16,17 @@
  *   - Peers, the deadline and cancellation compete to claim a wait, and exactly one wins. Only the
  *     winner touches the waiter's value or wakes the goroutine. So a wait that timed out or was
  *     canceled has had no effect.
- *   - After PENDING the goroutine parks exactly once, even if it has been claimed already.
+ *   - After PENDING the goroutine parks exactly once, even if it has been claimed already: the
+ *     claimer will queue it, and that must make it run exactly once.
  *   - An object's lock guards the links of the waiters in its queues.
  */
 #ifndef GMPRT_WAIT_H
 #define GMPRT_WAIT_H
 
-#include "sched/object.h"
-
-typedef struct gmprt_g gmprt_g;
-typedef struct gmprt_heap gmprt_heap;
-
-/* A goroutine's place in one queue. A select has one for each case. */
-typedef struct gmprt_waiter {
-  gmprt_link link; /* object's lock */
-  gmprt_g *g;
-  gmprt_object *object;
-  gmprt_value value;               /* Handed over; the operation says in which direction. */
-  uint16_t poll_order, lock_order; /* Scratch for select. */
-  bool sending;
-} gmprt_waiter;
+#include "sched/g.h"
 
 /* Waiters, oldest first. Start it with gmprt_list_init. */
 typedef gmprt_link gmprt_waitq;
-
-/* Something that a P can run. */
-typedef struct gmprt_job {
-  struct gmprt_job *next; /* The queue that holds the job. */
-} gmprt_job;
-
-enum { GMPRT_YIELDED = INT8_MIN, GMPRT_WAITING = GMPRT_PENDING + 1, GMPRT_WAITING_SHIELDED };
-
-/* There are four kinds:
- *
- *     in a heap   has a `heap`, which schedules it
- *     holder      `heap->heap_g`: stands in for the whole heap, in the Ps' queues and among the
- * timers C goroutine      a C function, with no heap and always the same `stack`; the Ps schedule
- * it stand-in    has neither: it stands in for a plain thread during one blocking call
- *
- * Fields without a note belong to the goroutine itself. A million of these may exist: keep it
- * small. */
-struct gmprt_g {
-  gmprt_job job;
-  gmprt_heap *heap;          /* Constant. */
-  struct gmprt_stack *stack; /* NULL while it holds no C stack. */
-  const char *reason;        /* What it waits for: "chan receive". NULL between waits. */
-  gmprt_waiter *waiters;     /* The present wait's: `&waiter`, or a select's array. */
-  gmprt_time cancel_at;      /* Cancellation by deadline; GMPRT_NEVER for none. */
-  gmprt_waiter waiter;
-  uint32_t timers[2]; /* The lock or owner of its timers: see timers.h. */
-  uint16_t waiter_count;
-  uint16_t winner;        /* Written by the claimer: the index of the waiter that it took. */
-  atomic_schar outcome;   /* GMPRT_WAITING or above until claimed; then the claimer's status. */
-  atomic_bool canceled;   /* Set by anyone, for good. */
-  bool shielded;          /* `canceled` is held off. */
-  bool must_check : 1;    /* Its heap may refuse to let it wait. */
-  bool remote_cancel : 1; /* Another thread may cancel it. Set before that thread learns of it. */
-};
-
-static inline bool gmprt_is_c_goroutine(const gmprt_g *g) { return !g->heap && g->stack; }
-
-/* Whether it is in no wait that is still open to claims. Only such a goroutine may be run. */
-static inline bool gmprt_is_claimed(const gmprt_g *g) {
-  return gmprt_load_relaxed(&g->outcome) < GMPRT_WAITING;
-}
-
-static inline void gmprt_g_init(gmprt_g *g, gmprt_heap *heap) {
-  g->heap = heap;
-  g->stack = NULL;
-  g->reason = NULL;
-  g->cancel_at = GMPRT_NEVER;
-  g->timers[0] = g->timers[1] = 0;
-  g->shielded = g->must_check = g->remote_cancel = false;
-  atomic_init(&g->outcome, GMPRT_OK);
-  atomic_init(&g->canceled, false);
-}
 
 /* Beginning and ending a wait */
 
@@ -162,39 +99,7 @@ bool gmprt_waiter_claim(gmprt_object *object, gmprt_waiter *waiter, gmprt_status
  * that the caller is inside, which makes waking a sibling cheap; NULL is always correct. */
 void gmprt_wake(gmprt_heap *from, gmprt_g *g);
 
-/* Claimed goroutines, in order, to be woken once the lock is released. Zero is empty. */
-typedef struct gmprt_batch {
-  gmprt_job *head, *tail;
-} gmprt_batch;
-
-static inline void gmprt_batch_add(gmprt_batch *batch, gmprt_g *g) {
-  g->job.next = NULL;
-  if (batch->head)
-    batch->tail->next = &g->job;
-  else
-    batch->head = &g->job;
-  batch->tail = &g->job;
-}
-
-/* Moves all of `more`, which must not be used again, to the end. */
-static inline void gmprt_batch_join(gmprt_batch *batch, const gmprt_batch *more) {
-  if (!more->head)
-    return;
-  if (batch->head)
-    batch->tail->next = more->head;
-  else
-    batch->head = more->head;
-  batch->tail = more->tail;
-}
-
-/* Returns NULL when the batch is empty. */
-static inline gmprt_g *gmprt_batch_take(gmprt_batch *batch) {
-  gmprt_job *job = batch->head;
-  if (job)
-    batch->head = job->next;
-  return (gmprt_g *)job;
-}
-
+/* The same two for every waiter in a queue. */
 void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_status status,
                            gmprt_batch *batch);
 void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch);
@@ -205,7 +110,7 @@ void gmprt_cancel(gmprt_heap *from, gmprt_g *g);
 
 /* The calling goroutine */
 
-/* Room for a stand-in, on the stack of a public function that may block. */
+/* A G of the kind GMPRT_G_THREAD, on the stack of a public function that may block. */
 typedef struct gmprt_caller {
   gmprt_g g;
   gmprt_runtime *rt; /* These three are valid during a wait. */
@@ -216,8 +121,10 @@ typedef struct gmprt_caller {
 /* NULL on a plain thread, and for a main goroutine. */
 gmprt_g *gmprt_running_g(void);
 
-/* Returns the running goroutine or, on a plain thread, a stand-in that lives in `room`. */
+/* Returns the running goroutine or, on a plain thread, a G that lives in `room`. */
 gmprt_g *gmprt_self(gmprt_caller *room);
+
+/* Deadlocks and forks */
 
 /* Counts a reason why a goroutine may yet be woken from outside, such as a host's handle or a
  * running child. While any is held, being blocked is no deadlock. Running threads, timers and
@@ -226,10 +133,11 @@ void gmprt_hold(gmprt_runtime *rt);
 void gmprt_unhold(gmprt_runtime *rt);
 
 /* The same for something that may never come, such as a signal, and so does not keep a test's clock
- * from jumping. Call it with 0 after waking a goroutine, for the main heap to take stock again. */
+ * from jumping. Call it with 0 after waking a goroutine, for the main heap to look for a deadlock.
+ */
 void gmprt_count_listeners(gmprt_runtime *rt, int change);
 
-/* Whether this process is the child of a fork, and cannot use `rt`: see sched/fork.c. Ask before
+/* Whether this process is the child of a fork, and cannot use `rt`: see runtime/fork.c. Ask before
  * using its threads or pollers. */
 bool gmprt_is_forked(gmprt_runtime *rt);
 

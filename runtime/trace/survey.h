@@ -2,13 +2,14 @@
  *
  * A thread that is blocked in a foreign call can tell nobody what it is doing, and a signal would
  * cut its call short. But it may come back at any moment, so nobody else may enter its heap. The
- * way out is to look at a copy: of a few words for a glance, or of the whole process for a
+ * way out is to look at a copy: of a few words for a view, or of the whole process for a
  * snapshot. A snapshot stops a large process for long, so only a dump that was asked for takes one.
  */
 #ifndef GMPRT_SURVEY_H
 #define GMPRT_SURVEY_H
 
 #include "heap/heap.h"
+#include "platform/snapshot.h"
 
 /* Between these two, no heap begins or ends. The lock is the timers'. */
 void gmprt_heaps_lock(gmprt_runtime *rt);
@@ -22,17 +23,13 @@ gmprt_heap *gmprt_heap_next(gmprt_runtime *rt, const gmprt_heap *heap);
 
 typedef struct gmprt_p_stats {
   int64_t queue, steals, overflows;
-  bool running; /* It is lent to a job. */
+  bool running; /* An M is running a job on it. */
 } gmprt_p_stats;
 
 /* A P that has never been needed reads as zero. */
 gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index);
 
-/* Copies memory that another thread may be changing, or may have freed. The result may be garbage.
- * Returns false if the memory is not mapped, or the system refuses. */
-bool gmprt_copy_racy(void *to, const void *from, size_t size);
-
-/* A moment in a heap's life. It may be torn, so believe only what two glances agree on. */
+/* A heap's state, as seen from outside. It may be torn, so believe only what two views agree on. */
 typedef struct gmprt_glance {
   uint32_t switches;
   const gmprt_g *running; /* The goroutine that a thread is in, or NULL. It may have ended since. */
@@ -48,10 +45,7 @@ gmprt_glance gmprt_heap_glance(gmprt_heap *heap);
 /* Has the heap take its slow path, and so call `ops->pause`, at its next switch. From anywhere. */
 void gmprt_heap_request_pause(gmprt_heap *heap);
 
-/* Calls `look` in a copy of the process that has no other thread, with the heaps locked, and waits
- * for it to end. It may read anything, and even crash. It must not allocate, lock, or use more than
- * 32 KiB of stack, and what it writes is lost unless it is in shared memory. Returns whether it ran
- * to its end. The host gets no SIGCHLD, and its `wait` calls and fork handlers see nothing. */
+/* gmprt_run_in_snapshot, with the heaps locked. */
 bool gmprt_snapshot(gmprt_runtime *rt, void (*look)(void *context), void *context);
 
 #endif

@@ -2,16 +2,14 @@
  *
  * Events are formatted by hand, as printf would cost more than the goroutines being traced.
  */
-#include <errno.h>
-
 #include "base/text.h"
 #include "trace/tracer.h"
 
 enum { LONGEST_EVENT = 2048 }; /* With its arrow, and every byte of its label escaped. */
 
 static void check(gmprt_tracer *tracer, bool succeeded) {
-  if (!succeeded && tracer->error == 0)
-    tracer->error = errno;
+  if (!succeeded && tracer->error == GMPRT_OK)
+    tracer->error = gmprt_last_error();
 }
 
 static void write_text(gmprt_tracer *tracer, gmprt_text *text) {
@@ -156,17 +154,17 @@ static void write_ending(gmprt_tracer *tracer) {
 }
 
 /* Ends the file for now, in case the process is killed. The next events overwrite that ending. */
-static void checkpoint(gmprt_tracer *tracer) {
-  off_t end = ftello(tracer->file);
-  if (end >= 0) {
+static void end_for_now(gmprt_tracer *tracer) {
+  fpos_t end;
+  if (fgetpos(tracer->file, &end) == 0) {
     write_ending(tracer);
-    check(tracer, fseeko(tracer->file, end, SEEK_SET) == 0);
+    check(tracer, fsetpos(tracer->file, &end) == 0);
   }
 }
 
 void gmprt_trace_flush(gmprt_runtime *rt) {
   if (write_events(rt->tracer))
-    checkpoint(rt->tracer);
+    end_for_now(rt->tracer);
 }
 
 gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file) {
@@ -180,17 +178,16 @@ gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file) {
   }
   gmprt_tracer *tracer = rt->tracer;
   tracer->file = file;
-  tracer->error = 0;
+  tracer->error = GMPRT_OK;
   tracer->totals = (gmprt_trace_totals){0};
   tracer->started = gmprt_clock();
   (void)setvbuf(file, NULL, _IONBF, 0); /* Or the child of a fork might write the buffer too. */
   (void)fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
               "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":\"gmp\"}}",
               file);
-  checkpoint(tracer);
+  end_for_now(tracer);
   atomic_store(&rt->tracing, true);
-  gmprt_trace_follow(from, true);
-  gmprt_trace_begin(rt, from, from->current);
+  gmprt_heap_trace_run(from, from->current);
   return GMPRT_OK;
 }
 
@@ -202,7 +199,7 @@ static void forget_wakes(gmprt_tracer *tracer) {
   }
 }
 
-int gmprt_trace_stop(gmprt_runtime *rt, gmprt_trace_totals *totals) {
+gmprt_status gmprt_trace_close(gmprt_runtime *rt, gmprt_trace_totals *totals) {
   gmprt_tracer *tracer = rt->tracer;
   atomic_store(&rt->tracing, false);
   for (gmprt_track *track = tracer->tracks; track < tracer->tracks + GMPRT_TRACKS; track++) {

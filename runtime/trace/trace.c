@@ -1,7 +1,7 @@
 /* trace.c: putting the scheduler's events in the tracks' buffers. See trace.h.
  *
  * Invariant: an event is added only by one who has seen, under the track's lock, that a trace is
- * on. So once gmprt_trace_stop has passed through that lock, the track stays empty.
+ * on. So once gmprt_trace_close has passed through that lock, the track stays empty.
  */
 #include "trace/tracer.h"
 
@@ -39,22 +39,22 @@ static void add_mark(gmprt_track *track, const char *name) {
 }
 
 void gmprt_track_close_slice(gmprt_track *track, const char *why) {
-  if (!track->runner)
+  if (!track->thread)
     return;
-  track->runner = NULL;
+  track->thread = NULL;
   track->slice.end = gmprt_clock();
   track->slice.what = why;
   add(track, &track->slice);
 }
 
 static void open_slice(gmprt_runtime *rt, int index, const gmprt_event_record *slice,
-                       const gmprt_thread_context *runner, int refuge) {
+                       const gmprt_thread_context *thread, int thread_track) {
   gmprt_track *track = lock_track(rt, index);
   if (!track)
     return;
   gmprt_track_close_slice(track, "hand-off");
-  track->runner = runner;
-  track->refuge = refuge;
+  track->thread = thread;
+  track->thread_track = thread_track;
   track->slice = *slice;
   track->slice.start = gmprt_clock();
   gmprt_lock_release(&track->lock);
@@ -65,13 +65,13 @@ static void open_slice(gmprt_runtime *rt, int index, const gmprt_event_record *s
 static int track_of_p(const gmprt_p *p) { return GMPRT_FIRST_P_TRACK + p->index; }
 
 static int track_of_m(const gmprt_m *m) {
-  return GMPRT_FIRST_THREAD_TRACK + m->thread_id % GMPRT_THREAD_TRACKS;
+  return GMPRT_FIRST_THREAD_TRACK + m->thread.probe.id % GMPRT_THREAD_TRACKS;
 }
 
 static gmprt_track *lock_if_running(gmprt_runtime *rt, int index,
-                                    const gmprt_thread_context *runner) {
+                                    const gmprt_thread_context *thread) {
   gmprt_track *track = lock_track(rt, index);
-  if (!track || track->runner == runner)
+  if (!track || track->thread == thread)
     return track;
   gmprt_lock_release(&track->lock);
   return NULL;
@@ -98,11 +98,11 @@ static gmprt_wake_record *lock_wake(gmprt_tracer *tracer, const gmprt_g *g) {
   return wake;
 }
 
-void gmprt_trace_wake(gmprt_runtime *rt, const gmprt_g *g) {
+static void on_wake(gmprt_runtime *rt, const gmprt_g *g) {
   gmprt_track *track = lock_own_track(rt, NULL);
   if (!track)
     return;
-  if (track->runner) {
+  if (track->thread) {
     gmprt_wake_record *wake = lock_wake(rt->tracer, g);
     track->dropped += wake->g != NULL;
     wake->g = g;
@@ -125,12 +125,8 @@ static void take_wake(gmprt_tracer *tracer, const gmprt_g *g, gmprt_event_record
 
 /* Slices */
 
-void gmprt_trace_follow(gmprt_heap *heap, bool tracing) {
-  heap->routine_mask = tracing ? 0 : GMPRT_ROUTINE_PICKS - 1;
-  heap->untraced = tracing ? (const void *)&heap->untraced : heap;
-}
-
-void gmprt_trace_begin(gmprt_runtime *rt, gmprt_heap *heap, gmprt_g *g) {
+static void on_begin(gmprt_runtime *rt, gmprt_g *g) {
+  gmprt_heap *heap = g->heap;
   gmprt_tracer *tracer = tracer_if_on(rt);
   if (!tracer)
     return;
@@ -140,9 +136,9 @@ void gmprt_trace_begin(gmprt_runtime *rt, gmprt_heap *heap, gmprt_g *g) {
   if (heap && heap->ops->label)
     heap->ops->label(heap, g, &slice.label);
   take_wake(tracer, g, &slice);
-  int refuge = m ? track_of_m(m) : GMPRT_MAIN_TRACK;
-  bool has_p = m && m->p && gmprt_load_relaxed(&m->p->lent_to) == m;
-  open_slice(rt, has_p ? track_of_p(m->p) : refuge, &slice, thread, refuge);
+  int thread_track = m ? track_of_m(m) : GMPRT_MAIN_TRACK;
+  bool has_p = m && m->p && gmprt_load_relaxed(&m->p->job_m) == m;
+  open_slice(rt, has_p ? track_of_p(m->p) : thread_track, &slice, thread, thread_track);
 }
 
 void gmprt_trace_relabel(gmprt_heap *heap) {
@@ -164,26 +160,17 @@ static void end_slice(gmprt_runtime *rt, const gmprt_heap *heap, const char *why
   gmprt_lock_release(&track->lock);
 }
 
-void gmprt_trace_end(gmprt_runtime *rt, const gmprt_heap *heap, const char *why) {
+static void on_end(gmprt_runtime *rt, const gmprt_heap *heap, const char *why) {
   end_slice(rt, heap, why, NULL);
 }
 
-static bool is_last_in(const gmprt_batch *batch, const gmprt_g *g) {
-  return batch->head && batch->tail == &g->job;
+static void on_preempt(gmprt_runtime *rt, const gmprt_heap *heap) {
+  end_slice(rt, heap, "preempted", "preemption");
 }
-
-void gmprt_trace_leave(gmprt_heap *heap) {
-  const gmprt_g *g = heap->current;
-  bool goes_on = g && (g->reason || g == heap->main || is_last_in(&heap->ready, g) ||
-                       is_last_in(&heap->next_step, g) || is_last_in(&heap->covered, g));
-  end_slice(heap->rt, heap, goes_on ? gmprt_trace_reason(g) : "finished", NULL);
-}
-
-void gmprt_trace_preempt(gmprt_heap *heap) { end_slice(heap->rt, heap, "preempted", "preemption"); }
 
 /* Marks */
 
-void gmprt_trace_steal(gmprt_runtime *rt, const gmprt_p *p) {
+static void on_steal(gmprt_runtime *rt, const gmprt_p *p) {
   gmprt_track *track = lock_track(rt, track_of_p(p));
   if (track) {
     add_mark(track, "steal");
@@ -191,17 +178,24 @@ void gmprt_trace_steal(gmprt_runtime *rt, const gmprt_p *p) {
   }
 }
 
-/* The second slice is opened under the first track's lock, so its runner finds one or the other. */
-void gmprt_trace_hand_off(gmprt_runtime *rt, const gmprt_p *p) {
+/* The second slice is opened under the first track's lock, so its thread finds one or the other. */
+static void on_handoff(gmprt_runtime *rt, const gmprt_p *p) {
   gmprt_track *track = lock_track(rt, track_of_p(p));
   if (!track)
     return;
-  const gmprt_thread_context *runner = track->runner;
-  if (runner) {
+  const gmprt_thread_context *thread = track->thread;
+  if (thread) {
     gmprt_track_close_slice(track, "hand-off");
     add_mark(track, "hand-off");
     track->slice.woken_at = 0;
-    open_slice(rt, track->refuge, &track->slice, runner, track->refuge);
+    open_slice(rt, track->thread_track, &track->slice, thread, track->thread_track);
   }
   gmprt_lock_release(&track->lock);
 }
+
+const gmprt_trace_ops gmprt_trace_hooks = {.begin = on_begin,
+                                           .end = on_end,
+                                           .preempt = on_preempt,
+                                           .wake = on_wake,
+                                           .steal = on_steal,
+                                           .handoff = on_handoff};

@@ -7,7 +7,7 @@
  * Invariants:
  *   - The slices of a track never overlap: their times are read under its lock.
  *   - While no trace is on, the quick paths inside a heap have no test for one. A trace makes the
- *     tests that they do have fail, through gmprt_trace_follow.
+ *     tests that they do have fail, through gmprt_heap_set_traced.
  */
 #ifndef GMPRT_TRACE_H
 #define GMPRT_TRACE_H
@@ -29,8 +29,9 @@ gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file);
 void gmprt_trace_flush(gmprt_runtime *rt);
 #define GMPRT_TRACE_FLUSH_INTERVAL (20 * GMPRT_MILLISECOND)
 
-/* Ends the open slices, flushes, and closes the file. Returns 0, or the errno of a failed write. */
-int gmprt_trace_stop(gmprt_runtime *rt, gmprt_trace_totals *totals);
+/* Ends the open slices, flushes, and closes the file. Returns OK, or why a write failed. */
+gmprt_status gmprt_trace_close(gmprt_runtime *rt, gmprt_trace_totals *totals);
+#define gmprt_trace_stop(rt, totals) gmprt_errno(gmprt_trace_close(rt, totals)) /* OLD NAME */
 
 /* For a heap's language */
 
@@ -48,34 +49,7 @@ struct gmprt_label {
 /* Says that the running goroutine's label has changed. */
 void gmprt_trace_relabel(gmprt_heap *heap);
 
-/* For the scheduler. Each acts on the calling thread's track, and is harmless with no trace on. */
-
-struct gmprt_p;
-
-/* Turns the quick paths of the heap that the caller is inside off, or on again, as need be. */
-void gmprt_trace_follow(gmprt_heap *heap, bool tracing);
-
-/* `g` is about to run. `heap` is NULL for a C goroutine. */
-void gmprt_trace_begin(gmprt_runtime *rt, gmprt_heap *heap, gmprt_g *g);
-
-/* The running goroutine has stopped, for the reason in the string literal `why`. */
-void gmprt_trace_end(gmprt_runtime *rt, const gmprt_heap *heap, const char *why);
-
-static inline const char *gmprt_trace_reason(const gmprt_g *parked) {
-  return parked->reason ? parked->reason : "yield";
-}
-
-/* The same for `heap->current`, which has parked, yielded or ended. */
-void gmprt_trace_leave(gmprt_heap *heap);
-
-/* The same, with a mark, for one whose slice is over. */
-void gmprt_trace_preempt(gmprt_heap *heap);
-
-/* The running goroutine is waking `g`. */
-void gmprt_trace_wake(gmprt_runtime *rt, const gmprt_g *g);
-
-/* These act on the track of `p`, which the caller holds. */
-void gmprt_trace_steal(gmprt_runtime *rt, const struct gmprt_p *p);
-void gmprt_trace_hand_off(gmprt_runtime *rt, const struct gmprt_p *p);
+/* For the scheduler: see sched/hooks.h. */
+extern const struct gmprt_trace_ops gmprt_trace_hooks;
 
 #endif

@@ -2,7 +2,8 @@
 #ifndef GMPRT_TRACER_H
 #define GMPRT_TRACER_H
 
-#include "sched/scheduler.h"
+#include "heap/internal.h"
+#include "trace/trace.h"
 
 enum {
   GMPRT_MAIN_TRACK = 0,
@@ -28,8 +29,8 @@ typedef struct gmprt_track {
   GMPRT_ALONE atomic_bool used; /* A hint for the writer. */
   bool named;                   /* The writer's: the file has the track's name. */
   gmprt_lock lock;              /* Guards the rest. Taken before a later track's, or a wake-up's. */
-  const gmprt_thread_context *runner; /* Of the open slice; NULL if there is none. */
-  int refuge;                         /* Where that slice goes on if the runner loses this P. */
+  const gmprt_thread_context *thread; /* Of the open slice; NULL if there is none. */
+  int thread_track;                   /* Where that slice goes on if the thread loses this P. */
   gmprt_event_record slice;
   gmprt_event_record *events; /* Made on first use. */
   size_t count;
@@ -51,7 +52,7 @@ typedef struct gmprt_tracer {
 
   /* The writer's. */
   FILE *file;
-  int error;
+  gmprt_status error; /* The first. */
   gmprt_time started;
   gmprt_event_record *spare; /* Swapped for each track's events in turn. */
   gmprt_trace_totals totals;

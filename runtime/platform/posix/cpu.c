@@ -1,25 +1,15 @@
 /* cpu.c: CPU counts and thread states, as Linux shows them in /proc and /sys. */
 #include "platform/cpu.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
-/* By itself, glibc returns only what lies above the last block in use. */
-void gmprt_trim_memory(void) {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-}
 
 #include "platform/lock.h"
+#include "platform/system.h"
 
 /* Reads the start of `directory`/`name` as a string, which is empty if the file cannot be read. */
 static char *read_text(const char *directory, const char *name, char *text, size_t size) {
@@ -89,14 +79,24 @@ int gmprt_usable_cpus(void) {
   return quota < cpus ? quota : cpus;
 }
 
-bool gmprt_thread_is_runnable(pid_t thread) {
+gmprt_thread_probe gmprt_probe_self(void) {
+  gmprt_thread_probe probe = {.id = gettid()};
+  pthread_getcpuclockid(pthread_self(), &probe.cpu_clock);
+  return probe;
+}
+
+gmprt_time gmprt_probe_cpu_time(gmprt_thread_probe probe) {
+  return gmprt_read_clock(probe.cpu_clock);
+}
+
+bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
   char directory[48];
   char text[64];
-  (void)snprintf(directory, sizeof directory, "/proc/self/task/%d", (int)thread);
+  (void)snprintf(directory, sizeof directory, "/proc/self/task/%d", probe.id);
   const char *name_end = strrchr(read_text(directory, "stat", text, sizeof text), ')');
   return name_end && strncmp(name_end, ") R", 3) == 0; /* "1234 (name) R ..." */
 }
 
 gmprt_status gmprt_entropy(void *bytes, size_t size) {
-  return getentropy(bytes, size) == 0 ? GMPRT_OK : (gmprt_status)(GMPRT_SYSTEM + errno);
+  return getentropy(bytes, size) == 0 ? GMPRT_OK : gmprt_last_error();
 }

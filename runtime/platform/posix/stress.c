@@ -4,7 +4,6 @@
  * and leaves the rest quick, and other seeds choose other points.
  */
 #include <errno.h>
-#include <sched.h>
 
 #include "platform/lock.h"
 #include "platform/preempt_timer.h"
@@ -46,9 +45,9 @@ bool gmprt_stress_toss(void) { return seed != 0 && draw(2) == 0; }
 static void delay(void) {
   uint32_t kind = draw(16);
   if (kind == 0)
-    nanosleep(&(struct timespec){.tv_nsec = draw(LONGEST_SLEEP)}, NULL);
+    gmprt_thread_sleep(draw(LONGEST_SLEEP));
   else if (kind == 1)
-    sched_yield();
+    gmprt_thread_yield();
   else
     for (uint32_t spins = draw(LONGEST_SPIN); spins > 0; spins--)
       gmprt_relax();

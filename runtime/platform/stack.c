@@ -1,49 +1,31 @@
-/* stack.c: mapping stacks, and keeping them for reuse.
+/* stack.c: making stacks, and keeping them for reuse.
  *
  * A stack is address space; only the pages that it has touched cost memory. Stacks move between a
  * pool and the threads' caches in batches, so that the pool's lock is rarely taken.
  */
 #include "platform/stack.h"
 
-#include <string.h>
-#include <sys/mman.h>
-
-#ifndef MADV_GUARD_INSTALL
-#define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
-#endif
+#include "platform/memory.h"
 
 enum {
-  GUARD = 64 * 1024, /* A multiple of every page size, and wider than any sane frame. */
-  SHALLOW = 64 * 1024,
+  SHALLOW = 64 * 1024, /* A stack that has grown past this gives its pages back when it is free. */
   BATCH = 32,
   WARM_LIMIT = 2048,
-  COLOURS = 16
+  COLOURS = 16 /* Different offsets for the tops of stacks. */
 };
 
 void gmprt_stack_pool_init(gmprt_stack_pool *pool, size_t size, size_t cache_limit,
                            gmprt_stack_entry entry) {
   gmprt_assert(cache_limit > BATCH);
-  *pool = (gmprt_stack_pool){
-      .size = (size + GUARD - 1) / GUARD * GUARD, .cache_limit = cache_limit, .entry = entry};
-}
-
-/* A guard made by mprotect splits the mapping, and a process may have only about 65,000 of those.
- * Newer kernels keep a guard in the page table instead, so neighbouring stacks merge into one. */
-static char *map_guarded(size_t size) {
-  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
-  char *mapping = mmap(NULL, GUARD + size, PROT_READ | PROT_WRITE, flags, -1, 0);
-  if (mapping == MAP_FAILED)
-    return NULL;
-  madvise(mapping, GUARD + size, MADV_NOHUGEPAGE);
-  if (madvise(mapping, GUARD, MADV_GUARD_INSTALL) == 0 || mprotect(mapping, GUARD, PROT_NONE) == 0)
-    return mapping + GUARD;
-  munmap(mapping, GUARD + size);
-  return NULL;
+  *pool = (gmprt_stack_pool){.size = (size + GMPRT_GUARD_SIZE - 1) / GMPRT_GUARD_SIZE *
+                                     GMPRT_GUARD_SIZE,
+                             .cache_limit = cache_limit,
+                             .entry = entry};
 }
 
 static gmprt_stack *make(gmprt_stack_pool *pool) {
   gmprt_stack *stack = calloc(1, sizeof *stack);
-  if (!stack || !(stack->base = map_guarded(pool->size))) {
+  if (!stack || !(stack->base = gmprt_map_stack(pool->size))) {
     free(stack);
     return NULL;
   }
@@ -113,14 +95,14 @@ static void give_back(gmprt_stack_pool *pool, gmprt_stack *stacks) {
   while (surplus) {
     gmprt_stack *stack = pop(&surplus);
     gmprt_stack_forget(stack);
-    madvise(stack->base, stack->size, MADV_DONTNEED);
+    gmprt_discard_stack(stack->base, stack->size);
     gmprt_lock_acquire(&pool->lock);
     push(&pool->cold, stack);
     gmprt_lock_release(&pool->lock);
   }
 }
 
-static GMPRT_NOINLINE void shed(gmprt_stack_cache *cache, size_t count) {
+static GMPRT_NOINLINE void give_back_some(gmprt_stack_cache *cache, size_t count) {
   gmprt_stack *stacks = NULL;
   for (; count > 0; count--)
     push(&stacks, gmprt_stack_cache_take(cache));
@@ -129,12 +111,12 @@ static GMPRT_NOINLINE void shed(gmprt_stack_cache *cache, size_t count) {
 
 void gmprt_stack_cache_give(gmprt_stack_cache *cache, gmprt_stack *stack) {
   if (gmprt_unlikely(cache->count == cache->pool->cache_limit))
-    shed(cache, BATCH);
+    give_back_some(cache, BATCH);
   push(&cache->free, stack);
   cache->count++;
 }
 
-void gmprt_stack_cache_flush(gmprt_stack_cache *cache) { shed(cache, cache->count); }
+void gmprt_stack_cache_flush(gmprt_stack_cache *cache) { give_back_some(cache, cache->count); }
 
 void gmprt_stack_pool_destroy(gmprt_stack_pool *pool) {
   uintptr_t here = (uintptr_t)__builtin_frame_address(0);
@@ -143,7 +125,7 @@ void gmprt_stack_pool_destroy(gmprt_stack_pool *pool) {
     pool->made = stack->made;
     if (here - (uintptr_t)stack->base >= stack->size) {
       gmprt_stack_forget(stack);
-      munmap(stack->base - GUARD, GUARD + stack->size);
+      gmprt_unmap_stack(stack->base, stack->size);
     }
     free(stack);
   }

@@ -1,0 +1,130 @@
+/* internal.h: what the files of heap/ share with each other, with trace/ and with runtime/open.c.
+ */
+#ifndef GMPRT_HEAP_INTERNAL_H
+#define GMPRT_HEAP_INTERNAL_H
+
+#include "heap/heap.h"
+#include "netpoll/netpoll.h"
+#include "platform/loop_fd.h"
+#include "sched/scheduler.h"
+
+/* In picks. Each is a power of two, and divides the next. */
+enum {
+  GMPRT_FRESH_INTERVAL = 8,      /* Prefers a goroutine that has not started. */
+  GMPRT_SLOW_PATH_INTERVAL = 64, /* Takes the slow path, which looks at the timers. */
+  GMPRT_POLL_INTERVAL = 1024     /* The main heap looks at its descriptors. */
+};
+
+/* The host's side of the main heap. It belongs to the thread that is inside that heap. */
+typedef struct gmprt_host {
+  gmprt_stack stack; /* The main goroutine's, which is the thread's own. */
+  gmprt_stack_cache lua_stacks;
+  gmprt_preempt_timer *preempt_timer;
+  gmprt_time slice; /* That the preemption timer is set for. */
+  uint64_t thread;  /* The serial number of the thread that it ticks on, or 0. */
+  atomic_bool changed_thread;
+  gmprt_spin_backoff spin_backoff;
+  bool may_be_signalled; /* Nothing that the runtime knows of ended the last sleep. */
+
+  /* For step.c. */
+  gmprt_batch next_step;  /* Have yielded, or spent the budget, during a step. */
+  uint32_t step_switches; /* The heap's `switches` at the first pick of the present step. */
+  gmprt_loop_fd *loop_fd; /* NULL until the host asks for it. */
+} gmprt_host;
+
+/* A runtime's heaps. */
+typedef struct gmprt_heaps {
+  /* All but the main heap. The timers' lock guards these two, since each heap has room there. */
+  gmprt_link list;
+  int64_t launched;
+  GMPRT_ALONE atomic_bool sampling; /* See gmprt_set_sampling. */
+  GMPRT_ALONE gmprt_host host;
+} gmprt_heaps;
+
+static inline gmprt_heap *gmprt_heap_at(gmprt_link *link) {
+  return gmprt_container_of(link, gmprt_heap, spawned.link);
+}
+
+/* heap.c */
+
+extern const gmprt_heap_job_ops gmprt_heap_hooks;
+
+void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops);
+
+/* Runs goroutines, starting from the M's stack `g0`, until the heap must leave that M. */
+void gmprt_heap_dispatch(gmprt_heap *heap, gmprt_stack *g0);
+
+/* Turns the quick paths of the heap that the caller is inside off for a trace, or on again. */
+void gmprt_heap_set_traced(gmprt_heap *heap, bool traced);
+
+/* Tells the trace that `g` is about to run, first catching up with one that has begun or ended. */
+void gmprt_heap_trace_run(gmprt_heap *heap, gmprt_g *g);
+
+/* queue.c */
+
+/* Takes the next goroutine in the usual order, or returns NULL. */
+gmprt_g *gmprt_heap_take_in_order(gmprt_heap *heap);
+
+/* Collects what has arrived or come due, and takes the next goroutine, or returns NULL. */
+gmprt_g *gmprt_heap_take(gmprt_heap *heap);
+
+/* Puts those that have not started behind the woken, in order. */
+void gmprt_heap_ready_fresh(gmprt_heap *heap);
+
+/* Puts the running goroutine at the back of `queue`, and so behind all that are runnable. */
+void gmprt_heap_yield_to(gmprt_heap *heap, gmprt_batch *queue);
+
+/* slice.c */
+
+void gmprt_heap_tick(void *owner, unsigned periods);
+void gmprt_heap_count_preemption(gmprt_heap *heap);
+
+/* Whether the heap has run for a slice since it last looked at the outside world. */
+static inline bool gmprt_heap_has_had_slice(const gmprt_heap *heap) {
+  return gmprt_load_relaxed(&heap->ticks) >= GMPRT_TICKS_PER_SLICE;
+}
+
+/* The same, but if so begins another slice. The caller must then take that look. */
+bool gmprt_heap_renew_slice(gmprt_heap *heap);
+
+/* spawned_heap.c. The first two are the hooks `run` and `close`. */
+
+bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap);
+void gmprt_spawned_close(gmprt_heap *heap);
+
+/* The next goroutine, or NULL if the heap must leave its M. */
+gmprt_g *gmprt_spawned_find(gmprt_heap *heap);
+
+/* Leaves the M in the middle of a goroutine, and returns when the heap is run again. */
+void gmprt_spawned_preempt(gmprt_heap *heap, bool may_move);
+
+/* Closes every heap that no thread has entered. */
+void gmprt_spawned_close_all(gmprt_runtime *rt);
+
+/* main_heap.c */
+
+/* Makes slices end on the calling thread, and returns that thread. */
+gmprt_thread_context *gmprt_host_enter(gmprt_heap *heap);
+
+/* The next goroutine. It sleeps until there is one. */
+gmprt_g *gmprt_host_find(gmprt_heap *heap);
+
+/* Wakes those whose descriptors are ready, without waiting. */
+void gmprt_host_poll(gmprt_heap *heap);
+
+/* step.c */
+
+static inline bool gmprt_is_stepping(const gmprt_heap *heap) {
+  return gmprt_load_relaxed(&heap->step_until) != 0;
+}
+
+/* The next goroutine of the present step, or the main goroutine if that step is over. */
+gmprt_g *gmprt_step_find(gmprt_heap *heap);
+
+/* Outside a step, makes ready those that the last one put off. Harmless in any heap. */
+void gmprt_step_catch_up(gmprt_heap *heap);
+
+/* Brings the host's descriptor up to date, if there is one and the main goroutine is running. */
+void gmprt_host_announce(gmprt_heap *heap);
+
+#endif

@@ -1,0 +1,108 @@
+/* queue.c: the order in which a heap runs its goroutines. One thread is inside, so nothing here is
+ * atomic.
+ *
+ * Woken goroutines run oldest first, and before those that have not started: finishing work frees
+ * memory, and starting it takes more. Of those not started, the children of the goroutine that ran
+ * last come first, in the order in which it started them, so a tree is walked depth first.
+ *
+ * Fairness:
+ *   - Every 8th pick prefers a goroutine that has not started, so busy ones cannot keep it out.
+ *   - Each time that 1,024 new goroutines have been put in front of others, the hindmost joins the
+ *     woken, so a tree that never ends cannot keep it out either.
+ */
+#include "heap/internal.h"
+
+enum { OVERTAKING_LIMIT = 1024 };
+
+void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g) {
+  gmprt_heap_queue *queue = &heap->queue;
+  gmprt_g_init(g, heap);
+  queue->overtakings += queue->youngest->next != &queue->fresh;
+  gmprt_list_insert_after(queue->youngest, &g->waiter.link); /* It waits on nothing yet. */
+  queue->youngest = &g->waiter.link;
+  gmprt_counter_add(&heap->goroutines, 1);
+  if (gmprt_unlikely(heap->job.must_announce))
+    gmprt_host_announce(heap);
+}
+
+void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g) {
+  gmprt_batch first = {0};
+  gmprt_g_init(g, heap);
+  gmprt_batch_add(&first, g);
+  gmprt_batch_join(&first, &heap->job.ready);
+  heap->job.ready = first;
+  heap->queue.promised_switch = heap->switches + 1;
+}
+
+static gmprt_g *take_fresh(gmprt_link *link) {
+  gmprt_list_remove(link);
+  return gmprt_container_of(link, gmprt_g, waiter.link);
+}
+
+static GMPRT_NOINLINE void promote_oldest(gmprt_heap *heap) {
+  gmprt_heap_queue *queue = &heap->queue;
+  queue->overtakings = 0;
+  if (queue->fresh.prev != queue->fresh.next)
+    gmprt_batch_add(&heap->job.ready, take_fresh(queue->fresh.prev));
+}
+
+gmprt_g *gmprt_heap_take_in_order(gmprt_heap *heap) {
+  gmprt_heap_queue *queue = &heap->queue;
+  queue->youngest = &queue->fresh; /* The children of the next goroutine go in front. */
+  if (gmprt_list_is_empty(&queue->fresh) ||
+      (heap->job.ready.head &&
+       (heap->switches % GMPRT_FRESH_INTERVAL != 0 || heap->switches == queue->promised_switch)))
+    return gmprt_batch_take(&heap->job.ready);
+  if (gmprt_unlikely(queue->overtakings >= OVERTAKING_LIMIT))
+    promote_oldest(heap);
+  return take_fresh(queue->fresh.next);
+}
+
+void gmprt_heap_collect(gmprt_heap *heap) {
+  gmprt_heap_job *job = &heap->job;
+  if (gmprt_load_relaxed(&job->inbox) && gmprt_inbox_read(heap))
+    heap->ops->attend(heap);
+  if (gmprt_timers_count(&job->timers) == 0)
+    return;
+  gmprt_time now = gmprt_clock();
+  for (gmprt_g *g; (g = gmprt_timers_take_due(&job->timers, heap->rt, now));)
+    if (gmprt_wait_claim(g, GMPRT_TIMEOUT))
+      gmprt_batch_add(&job->ready, g);
+}
+
+gmprt_g *gmprt_heap_take(gmprt_heap *heap) {
+  gmprt_heap_collect(heap);
+  return heap->take(heap);
+}
+
+void gmprt_heap_ready_fresh(gmprt_heap *heap) {
+  gmprt_heap_queue *queue = &heap->queue;
+  while (!gmprt_list_is_empty(&queue->fresh))
+    gmprt_batch_add(&heap->job.ready, take_fresh(queue->fresh.next));
+  queue->youngest = &queue->fresh;
+}
+
+void gmprt_heap_yield_to(gmprt_heap *heap, gmprt_batch *queue) {
+  gmprt_heap_collect(heap);
+  gmprt_heap_ready_fresh(heap);
+  if (!heap->job.ready.head) /* With no sibling to make way for, it makes way for other heaps. */
+    gmprt_store_relaxed(&heap->ticks, GMPRT_TICKS_PER_SLICE);
+  gmprt_g_set_status(heap->current, GMPRT_G_YIELDED);
+  gmprt_batch_add(queue, heap->current);
+}
+
+GMPRT_NOINLINE void gmprt_heap_requeue(gmprt_heap *heap) {
+  gmprt_step_catch_up(heap);
+  gmprt_heap_yield_to(heap, gmprt_is_stepping(heap) ? &heap->host->next_step : &heap->job.ready);
+}
+
+/* The goroutine may have yet to end its wait, and its status must then keep the outcome. */
+void gmprt_heap_step_aside(gmprt_heap *heap) {
+  gmprt_g *g = heap->current;
+  if (gmprt_load_relaxed(&g->status) == GMPRT_G_RUNNING)
+    gmprt_g_set_status(g, GMPRT_G_YIELDED);
+  heap->queue.is_setting_aside = true;
+  heap->slow_path |= GMPRT_SLOW_ONCE;
+  gmprt_batch_add(&heap->queue.set_aside, g);
+  gmprt_heap_park(heap, g);
+}
