@@ -1,5 +1,4 @@
-/* queue.c: the order in which a heap runs its goroutines. One thread is inside, so nothing here is
- * atomic.
+/* queue.c: the order in which a heap runs its goroutines. It needs no lock.
  *
  * Woken goroutines run oldest first, and before those that have not started: finishing work frees
  * memory, and starting it takes more. Of those not started, the children of the goroutine that ran

@@ -80,6 +80,7 @@ void gmprt_spawned_close_all(gmprt_runtime *rt) {
   }
 }
 
+/* Once the runtime is closing, the heap stays in the list: see the second invariant. */
 static void end(gmprt_heap *heap) {
   gmprt_runtime *rt = heap->rt;
   unlock_from_m(heap);
@@ -182,6 +183,7 @@ static bool try_exit(gmprt_heap *heap) {
   return !atomic_load(&heap->rt->closing) || atomic_exchange(&heap->entered, true);
 }
 
+/* Afterwards the heap ends, goes to the back of the global queue, or becomes idle. */
 bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap) {
   gmprt_runtime *rt = m->rt;
   if (!heap->job.locked_to_m && atomic_exchange(&heap->entered, true)) {

@@ -1,8 +1,8 @@
 /* c_goroutine.c: goroutines that are C functions, each on its own stack.
  *
  * A goroutine that parks in Go switches to g0, which switches to the next. Here it switches
- * straight to the next in its P's queue, which halves the cost, and goes to g0 only when it finds
- * none. The price is that there is no neutral stack on which to finish parking.
+ * straight to the next in its P's queue, in one switch and not two, and goes to g0 only when it
+ * finds none. The price is that there is no neutral stack on which to finish parking.
  *
  * Invariants:
  *   - A goroutine may be woken and queued while its thread is still leaving its stack. The message
@@ -25,6 +25,7 @@ static bool is_on_stack(gmprt_c_goroutine *self) {
   return atomic_load_explicit(&self->on_stack, memory_order_acquire);
 }
 
+/* Makes `self` the M's goroutine, and returns the stack to switch to. */
 static gmprt_stack *enter(gmprt_m *m, gmprt_c_goroutine *self) {
   gmprt_check(!gmprt_load_relaxed(&self->on_stack) && !gmprt_is_waiting(&self->g));
   gmprt_store_relaxed(&self->on_stack, true);
@@ -35,6 +36,8 @@ static gmprt_stack *enter(gmprt_m *m, gmprt_c_goroutine *self) {
   return self->g.stack;
 }
 
+/* Called on g0, and returns when this goroutine, or one that it switched to, finds no successor.
+ * The wait is brief: the other thread is only a few instructions from leaving the stack. */
 void gmprt_c_goroutine_run(gmprt_m *m, gmprt_g *g) {
   for (unsigned rounds = 0; is_on_stack((gmprt_c_goroutine *)g);)
     gmprt_back_off(&rounds);
@@ -42,6 +45,7 @@ void gmprt_c_goroutine_run(gmprt_m *m, gmprt_g *g) {
   arrive(gmprt_stack_switch(&m->g0, enter(m, (gmprt_c_goroutine *)g), NULL));
 }
 
+/* A heap is always run from g0. */
 static bool can_enter(gmprt_g *job) {
   return job && job->kind == GMPRT_G_C && !is_on_stack((gmprt_c_goroutine *)job);
 }
@@ -116,6 +120,8 @@ static gmprt_stack *new_stack(gmprt_runtime *rt) {
   return stack;
 }
 
+/* Taking the stack here means that a shortage is reported to the caller, and that a goroutine which
+ * has been queued can always be run. */
 GMPRT_HOT gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg) {
   gmprt_status status = gmprt_sched_start(rt);
   if (status != GMPRT_OK)
@@ -135,6 +141,7 @@ GMPRT_HOT gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg
   return GMPRT_OK;
 }
 
+/* Returns false when out of memory. */
 GMPRT_NOINLINE bool gmprt_c_goroutine_set_timer(gmprt_g *g, gmprt_time when) {
   gmprt_c_goroutine *self = (gmprt_c_goroutine *)g;
   gmprt_runtime *rt = self->rt;
@@ -154,6 +161,8 @@ GMPRT_NOINLINE void gmprt_c_goroutine_stop_timer(gmprt_g *g) {
   gmprt_lock_release(&self->rt->timers.lock);
 }
 
+/* A C goroutine that yields goes to the global queue, as in Go, and so behind all other jobs. With
+ * nothing else to run, it does not switch at all. */
 void gmprt_yield(void) {
   gmprt_g *g = gmprt_running_g();
   if (!g) {

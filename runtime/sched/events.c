@@ -13,6 +13,7 @@
 
 /* Timers */
 
+/* Every M reads these between jobs, so they are written only when they change. */
 static void publish_first(gmprt_shared_timers *timers) {
   gmprt_check(gmprt_holds(GMPRT_RANK_TIMERS));
   for (int kind = 0; kind < 2; kind++)
@@ -31,6 +32,7 @@ bool gmprt_reserve_timer(gmprt_runtime *rt) {
          gmprt_timers_reserve(&rt->timers.set, GMPRT_PROGRAM_TIMERS, rt->timers.heap_count + 1);
 }
 
+/* Clearing `poll_until` spares later callers a second interrupt. */
 static void wake_poller_by(gmprt_runtime *rt, gmprt_time when) {
   if (when < rt->timers.poll_until) {
     rt->timers.poll_until = 0;
@@ -98,6 +100,7 @@ static void queue_ready(gmprt_m *m, gmprt_batch *ready) {
   }
 }
 
+/* One M polls at a time. The rest have no need to wait for it, as it queues whatever it finds. */
 static bool take_poller(gmprt_runtime *rt) {
   gmprt_race_point();
   return !gmprt_load_relaxed(&rt->timers.polling) && !atomic_exchange(&rt->timers.polling, true);
@@ -136,6 +139,8 @@ static gmprt_time begin_sleep(gmprt_runtime *rt) {
   return gmprt_has_events(rt) && !atomic_load(&rt->closing) ? until : GMPRT_NOWAIT;
 }
 
+/* The M sleeps without a P, so that the P can run jobs meanwhile. If none is idle when it wakes,
+ * what it has found goes to the global queue. */
 bool gmprt_sleep_in_netpoll(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   /* With every P in use, their Ms will look soon enough, and we could run nothing anyway. */

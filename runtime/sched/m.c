@@ -34,6 +34,7 @@ GMPRT_NOINLINE gmprt_thread_context *gmprt_this_thread(void) {
 
 /* Sleeping and waking */
 
+/* This may have been the last M awake, so it is where a deadlock can begin. */
 static void mark_asleep(gmprt_m *m) {
   gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER) && !m->asleep);
   m->asleep = true;
@@ -66,6 +67,7 @@ static bool has_surplus_ms(gmprt_runtime *rt) {
   return unlocked_ms(&rt->sched) > gmprt_load_relaxed(&rt->procs) + 1;
 }
 
+/* Its count of goroutines passes to the runtime, so that the total stays right. */
 void gmprt_unlist_m(gmprt_m *m) {
   gmprt_list_remove(&m->link);
   m->rt->sched.m_count--;
@@ -130,6 +132,7 @@ bool gmprt_stop_m(gmprt_m *m) {
  * a C function, which may depend on its thread. The heap is still queued like any other job. The M
  * that finds it there passes it, along with its own P, to the locked M. */
 
+/* Keeps the second invariant, by starting another M first if need be. */
 bool gmprt_lock_m(gmprt_m *m) {
   gmprt_sched *sched = &m->rt->sched;
   for (;;) {
@@ -194,6 +197,7 @@ static void update_slice(gmprt_m *m) {
   m->slice = slice;
 }
 
+/* A locked M goes round this loop until its heap is unlocked or ends, and never looks for a job. */
 static void run_heap(gmprt_m *m, gmprt_heap *heap) {
   const gmprt_heap_job_ops *ops = m->rt->hooks.heap;
   gmprt_heap_job *job = gmprt_job_of(heap);
@@ -270,6 +274,7 @@ static bool finish_starting(gmprt_m *m) {
   return timer != NULL;
 }
 
+/* The runtime is released last, because that may free it. */
 static void *m_main(void *argument) {
   gmprt_m *m = argument;
   gmprt_runtime *rt = m->rt;

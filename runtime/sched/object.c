@@ -10,6 +10,7 @@ static bool is_listed(const gmprt_object *object) {
   return object->shared && (object->type->shut || object->type->traverse);
 }
 
+/* A local object ends with its heap. A shared one may outlive every heap, and even gmprt_close. */
 void gmprt_object_share(gmprt_object *object) {
   gmprt_runtime *rt = object->rt;
   if (object->shared)

@@ -17,6 +17,7 @@ static unsigned load_head(const gmprt_runq *queue) {
   return atomic_load_explicit(&queue->head, memory_order_acquire);
 }
 
+/* Takes `count` jobs, unless another taker has moved `head` since the caller read it. */
 static bool advance_head(gmprt_runq *queue, unsigned head, unsigned count) {
   gmprt_race_point();
   return atomic_compare_exchange_strong_explicit(&queue->head, &head, head + count,
@@ -40,6 +41,7 @@ unsigned gmprt_runq_put(gmprt_runq *queue, gmprt_g *g, gmprt_batch *spill) {
   return 0;
 }
 
+/* Even the owner needs the compare-and-swap, because thieves take from the same end. */
 gmprt_g *gmprt_runq_get(gmprt_runq *queue) {
   for (unsigned head; (head = load_head(queue)) != gmprt_load_relaxed(&queue->tail);) {
     gmprt_g *g = gmprt_load_relaxed(slot(queue, head));

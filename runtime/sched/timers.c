@@ -8,6 +8,7 @@ static bool precedes(const gmprt_timer *a, const gmprt_timer *b) {
   return a->when != b->when ? a->when < b->when : a->serial < b->serial;
 }
 
+/* Every move goes through here, so that the G always knows where its timer is. */
 static void place(gmprt_timer_queue *queue, size_t index, const gmprt_timer *timer) {
   queue->entries[index] = *timer;
   timer->g->timers[gmprt_timer_kind_of(timer->when)] = (uint32_t)index + 1;

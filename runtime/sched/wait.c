@@ -25,6 +25,7 @@ bool gmprt_wait_claim(gmprt_g *g, gmprt_status outcome) {
 
 /* Beginning */
 
+/* From here on a canceler or a timer may claim the wait, even before it is in any queue. */
 static inline void open_to_claims(gmprt_g *g, const char *reason) {
   gmprt_check(!g->reason && !gmprt_is_waiting(g));
   g->reason = reason;
@@ -56,6 +57,7 @@ static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_ti
   return true;
 }
 
+/* Everything that can fail comes first, so that parking itself never does. */
 static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_time deadline) {
   gmprt_status status = gmprt_may_park_in(g->heap, g);
   if (gmprt_unlikely(status != GMPRT_PENDING))
@@ -285,6 +287,8 @@ void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
     gmprt_wake(from, g);
 }
 
+/* A shielded wait has another status, so the compare-and-swap leaves it alone. If `g` is in no
+ * wait, its next one sees the flag. */
 void gmprt_cancel(gmprt_heap *from, gmprt_g *g) {
   signed char waiting = GMPRT_G_WAITING;
   atomic_store(&g->canceled, true); /* Both sequentially consistent: see begin_in_heap. */
