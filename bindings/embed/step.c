@@ -28,11 +28,16 @@ int gmprt_lua_step(lua_State *L) {
 }
 
 int gmprt_lua_pollfd(lua_State *L) {
-  int fd = gmprt_heap_descriptor(&gmprt_lua_check_main_heap(L, "gmp.pollfd")->base);
-  if (fd < 0)
-    return luaL_fileresult(L, false, NULL);
-  lua_pushinteger(L, fd);
-  return 1;
+  gmprt_fd fd = GMPRT_NO_FD;
+  gmprt_status status = gmprt_heap_pollfd(&gmprt_lua_check_main_heap(L, "gmp.pollfd")->base, &fd);
+  if (status == GMPRT_OK) {
+    lua_pushinteger(L, fd);
+    return 1;
+  }
+  lua_pushnil(L);
+  lua_pushstring(L, gmprt_strerror(status));
+  lua_pushinteger(L, gmprt_errno(status));
+  return 3;
 }
 
 int gmprt_lua_advance(lua_State *L) {
