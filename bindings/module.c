@@ -5,12 +5,16 @@
 #include <lualib.h>
 #include <string.h>
 
-#include "core/internal.h"
+#include "chan/bindings.h"
+#include "embed/embed.h"
 #include "fs/fs.h"
 #include "inspect/inspect.h"
 #include "luasocket/luasocket.h"
+#include "module.h"
 #include "net/bindings.h"
+#include "preempt/preempt.h"
 #include "scripts.h"
+#include "spawn/spawn.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
 #include "transfer/standard.h"
@@ -134,15 +138,10 @@ static int run_script(lua_State *L) {
   return 1;
 }
 
-static int open_own(lua_State *L) {
+int gmprt_lua_load_module(lua_State *L) {
   lua_CFunction open = find_c_module(lua_tostring(L, 1));
   gmprt_lua_check_guard(L, lua_tostring(L, 1));
   return open ? open(L) : run_script(L);
-}
-
-GMPRT_NOINLINE void gmprt_lua_require(lua_State *L, const char *name) {
-  luaL_checkstack(L, 4, NULL);
-  luaL_requiref(L, name, open_own, false);
 }
 
 static int load_field(lua_State *L) {
@@ -171,18 +170,20 @@ static void push_new_module(lua_State *L) {
   gmprt_lua_transfer_open(L, heap); /* It learns the standard functions before they are replaced. */
   gmprt_lua_push_package(L);        /* Before the host may hide it. */
   lua_pop(L, 1);
-  lua_createtable(L, 0, sizeof functions / sizeof *functions);
+  lua_createtable(L, 0, sizeof functions / sizeof *functions + 1);
   gmprt_lua_push_anchor(L);
   int anchor = lua_gettop(L);
   gmprt_lua_push_select(L, anchor);
   lua_setfield(L, -3, "select");
-  if (heap->base.main) /* Wrapping reaches this copy too, which shows all of gmp's replacements. */
+  if (heap->base.main) /* The walk reaches this copy too, which shows all of gmp's replacements. */
     luaopen_coroutine(L);
-  gmprt_lua_wrap_coroutines(
-      L, anchor, heap->base.main || gmprt_lua_inherited_settings_opener(heap->inherited_settings));
+  gmprt_lua_replace_standard(
+      L, anchor, heap->base.main || gmprt_lua_inherited_settings_opener(heap->inherited));
   if (heap->base.main)
     gmprt_lua_note_coroutines(L);
   luaL_setfuncs(L, functions, 1);
+  lua_pushliteral(L, "gmp " GMPRT_VERSION);
+  lua_setfield(L, -2, "_VERSION");
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, load_field);
   lua_setfield(L, -2, "__index");
@@ -190,15 +191,15 @@ static void push_new_module(lua_State *L) {
 }
 
 /* The table is kept, as test runners clear package.loaded and require it again. */
-void gmprt_lua_open_module(lua_State *L) {
+void gmprt_lua_push_module(lua_State *L) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, functions) == LUA_TNIL) {
     lua_pop(L, 1);
     push_new_module(L);
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, functions);
   }
-  gmprt_lua_wrap_require(L);
-  gmprt_lua_wrap_print(L);
+  gmprt_lua_replace_require(L);
+  gmprt_lua_replace_print(L);
   gmprt_lua_notice_sockets(L, NULL);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   lua_pushvalue(L, -2);
@@ -209,7 +210,7 @@ void gmprt_lua_open_module(lua_State *L) {
 GMPRT_API int luaopen_gmp(lua_State *L) {
   luaL_checkversion(L);
   gmprt_lua_open_main(L);
-  gmprt_lua_open_module(L);
+  gmprt_lua_push_module(L);
   gmprt_lua_apply_gmpdebug(L);
   return 1;
 }

@@ -4,11 +4,8 @@
  * else stays in a table that belongs to the handle, and the channel carries its slot; so the
  * collector can free a channel that holds a reference to itself. On a shared channel it is encoded
  * into a box.
- *
- * Invariant: each slot holds a value that is on its way, or else the number of the next free slot.
  */
-#include "chan/chan.h"
-#include "core/internal.h"
+#include "chan/bindings.h"
 #include "core/pacer.h"
 #include "transfer/transfer.h"
 
@@ -20,43 +17,14 @@ static gmprt_lua_handle *check_chan(lua_State *L) {
 
 static gmprt_chan *chan_of(const gmprt_lua_handle *handle) { return (gmprt_chan *)handle->object; }
 
-static bool is_absent(lua_State *L, int index) {
-  return gmprt_lua_cell_type(gmprt_lua_cell_at(L, index)) == LUA_TNIL;
-}
+static bool is_absent(lua_State *L, int index) { return gmprt_vm_type(L, index) == LUA_TNIL; }
 
 /* Values */
-
-bool gmprt_lua_to_scalar(lua_State *L, int index, gmprt_value *value) {
-  const gmprt_lua_cell *cell = gmprt_lua_cell_at(L, index);
-  if (cell->tag == GMPRT_LUA_INTEGER)
-    *value = gmprt_integer(cell->as.integer);
-  else if (cell->tag == GMPRT_LUA_FLOAT)
-    *value = (gmprt_value){.as.number = cell->as.number, .kind = GMPRT_FLOAT};
-  else if (gmprt_lua_cell_type(cell) == LUA_TBOOLEAN)
-    *value = (gmprt_value){.as.integer = cell->tag == GMPRT_LUA_TRUE, .kind = GMPRT_BOOLEAN};
-  else if (cell->tag == LUA_TLIGHTUSERDATA)
-    *value = gmprt_pointer(cell->as.pointer);
-  else
-    return false;
-  return true;
-}
 
 static void note_sharing(lua_State *L, gmprt_lua_heap *heap, int index) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (!g->shares_state)
     g->shares_state = gmprt_lua_is_mutable(L, index);
-}
-
-static const gmprt_lua_cell *table_of_values(const gmprt_lua_handle *handle) {
-  return gmprt_lua_user_value(handle, GMPRT_LUA_HANDLE_EXTRA, GMPRT_LUA_HANDLE_VALUES);
-}
-
-/* Slots are filled in order from 1 and never emptied, so Lua keeps them all in the table's array.
- */
-static gmprt_lua_cell *cell_in_slot(const gmprt_lua_handle *handle, lua_Integer slot) {
-  const gmprt_lua_table *table = table_of_values(handle)->as.pointer;
-  gmprt_assert(slot <= gmprt_lua_array_size(table));
-  return &table->array[slot - 1];
 }
 
 static GMPRT_NOINLINE void make_table_of_values(lua_State *L, int index) {
@@ -76,30 +44,16 @@ gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int inde
     return (gmprt_value){.as.box = gmprt_lua_encode(L, handle->heap, from, 1, "msg"),
                          .kind = GMPRT_BOX};
   int slot = handle->free_slot ? handle->free_slot : handle->slot_count + 1;
-  int next_free = handle->free_slot ? (int)cell_in_slot(handle, slot)->as.integer : 0;
-  gmprt_lua_push_cell(L, table_of_values(handle));
-  gmprt_lua_push_cell(L, gmprt_lua_cell_at(L, from));
-  lua_rawseti(L, -2, slot); /* May raise, but runs no finalizer. */
-  gmprt_lua_thread_of(L)->top--;
+  int next_free = (int)gmprt_vm_fill_slot(L, index, slot, handle->free_slot != 0, from);
   handle->slot_count += handle->free_slot == 0;
   handle->free_slot = next_free;
   note_sharing(L, handle->heap, from);
   return (gmprt_value){.as.integer = slot, .kind = GMPRT_LOCAL};
 }
 
-/* Pushes the value in a slot, and frees the slot. */
-static void take_slot(lua_State *L, int index, lua_Integer slot) {
-  gmprt_lua_handle *handle =
-      gmprt_lua_cell_bytes(gmprt_lua_cell_at(L, index), sizeof *handle, GMPRT_LUA_HANDLE_EXTRA);
-  gmprt_lua_cell *cell = cell_in_slot(handle, slot);
-  gmprt_lua_push_cell(L, cell);
-  gmprt_lua_cell_copy(cell, &(gmprt_lua_cell){{.integer = handle->free_slot}, GMPRT_LUA_INTEGER});
-  handle->free_slot = (int)slot;
-}
-
 GMPRT_NOINLINE void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value) {
   if (value.kind == GMPRT_LOCAL) {
-    take_slot(L, index, value.as.integer);
+    gmprt_lua_handle_take_slot(L, index, value.as.integer);
     lua_pop(L, 1);
   }
   gmprt_value_drop(value);
@@ -107,9 +61,9 @@ GMPRT_NOINLINE void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value val
 
 void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value) {
   if (gmprt_likely(value.kind == GMPRT_INTEGER)) {
-    gmprt_lua_push_integer(L, value.as.integer);
+    gmprt_vm_push_integer(L, value.as.integer);
   } else if (value.kind == GMPRT_LOCAL) {
-    take_slot(L, index, value.as.integer);
+    gmprt_lua_handle_take_slot(L, index, value.as.integer);
     note_sharing(L, heap, -1);
   } else if (value.kind == GMPRT_BOX) {
     gmprt_lua_consume(L, heap, value.as.box);
@@ -135,7 +89,7 @@ int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
 static inline int send_until(lua_State *L, gmprt_lua_handle *handle, gmprt_g *g,
                              gmprt_time deadline, gmprt_lua_then then) {
   gmprt_value value;
-  if (!gmprt_lua_to_scalar(L, 2, &value)) {
+  if (!gmprt_vm_to_scalar(L, 2, &value)) {
     luaL_argcheck(L, !is_absent(L, 2), 2, "cannot send nil");
     value = gmprt_lua_chan_make(L, handle, 1, 2);
   }
@@ -233,7 +187,7 @@ static GMPRT_HOT int chan_recv(lua_State *L) {
 
 static GMPRT_HOT int next_value(lua_State *L) {
   gmprt_lua_handle *handle = check_chan(L);
-  gmprt_lua_thread_of(L)->top -= gmprt_lua_top(L) - 1; /* The last value is no deadline. */
+  gmprt_vm_pop(L, gmprt_vm_top(L) - 1); /* The last value is no deadline. */
   return receive_until(L, handle, GMPRT_NEVER);
 }
 
@@ -275,7 +229,8 @@ static const luaL_Reg methods[] = {
     {"iter", chan_iter}, {"close", chan_close},         {"cap", chan_cap},
     {"__len", chan_len}, {"__close", chan_leave_scope}, {NULL, NULL}};
 
-const gmprt_lua_class gmprt_lua_chan_class = {.name = "gmp.chan", .methods = methods};
+const gmprt_lua_class gmprt_lua_chan_class = {
+    .name = "gmp.chan", .methods = methods, .is_chan = true};
 
 int gmprt_lua_chan(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);

@@ -7,25 +7,17 @@
  * Invariant: the waiters are the heap's until nothing more can raise, and the goroutine's from then
  * on.
  */
-#include "chan/chan.h"
-#include "core/internal.h"
+#include "chan/bindings.h"
 
 enum { CASES = 1, DEADLINE, FIRST_CHANNEL };
 enum { TIMEOUT_KEY = 2, DEFAULT_KEY }; /* Upvalues, after the anchor. */
 enum { SPARES = 32, SMALL = 8, LARGEST_KEPT = 4096 };
 
-typedef struct gmprt_lua_cases {
-  struct gmprt_lua_cases *next;
-  int count, room;
-  int sends;
-  gmprt_waiter waiters[];
-} gmprt_lua_cases;
-
 /* The waiters */
 
 /* Returns the heap's first spare, with room for `count`. */
 static gmprt_lua_cases *reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
-  gmprt_lua_cases *old = heap->spare_cases;
+  gmprt_lua_cases *old = heap->caches.cases;
   if (gmprt_likely(old && old->room >= count))
     return old;
   int room = count > SMALL ? count : (count + 1) / 2 * 2;
@@ -36,31 +28,24 @@ static gmprt_lua_cases *reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
   }
   cases->room = room;
   cases->next = old ? old->next : NULL;
-  heap->spare_case_count += old == NULL;
+  heap->caches.case_count += old == NULL;
   free(old);
-  return heap->spare_cases = cases;
+  return heap->caches.cases = cases;
 }
 
 static void give_back(gmprt_lua_heap *heap, gmprt_lua_cases *cases) {
-  if (heap->spare_case_count == SPARES || cases->room > LARGEST_KEPT) {
+  if (heap->caches.case_count == SPARES || cases->room > LARGEST_KEPT) {
     free(cases);
     return;
   }
-  cases->next = heap->spare_cases;
-  heap->spare_cases = cases;
-  heap->spare_case_count++;
+  cases->next = heap->caches.cases;
+  heap->caches.cases = cases;
+  heap->caches.case_count++;
 }
 
 static gmprt_lua_cases *cases_of(gmprt_lua_g *g) {
   g->selecting = false;
   return gmprt_container_of(g->base.waiters, gmprt_lua_cases, waiters);
-}
-
-void gmprt_lua_cases_free(gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  if (g)
-    free(cases_of(g));
-  for (gmprt_lua_cases *cases; !g && (cases = heap->spare_cases); free(cases))
-    heap->spare_cases = cases->next;
 }
 
 /* Reading the table */
@@ -124,24 +109,20 @@ static GMPRT_NOINLINE void read_send(lua_State *L, gmprt_waiter *waiter, int num
 }
 
 /* Allocates nothing in Lua, so no finalizer can take the spare from under us. */
-static void read_cases(lua_State *L, const gmprt_lua_table *table, gmprt_lua_cases *cases) {
-  unsigned in_array = gmprt_lua_array_size(table);
+static void read_cases(lua_State *L, gmprt_lua_cases *cases) {
+  gmprt_vm_push_elements(L, CASES, cases->count);
   cases->sends = 0;
   for (int i = 0; i < cases->count; i++) {
     gmprt_waiter *waiter = &cases->waiters[i];
-    if ((unsigned)i < in_array)
-      gmprt_lua_push_cell(L, &table->array[i]);
-    else
-      lua_rawgeti(L, CASES, i + 1);
-    int type = gmprt_lua_cell_type(gmprt_lua_cell_at(L, -1));
+    int type = gmprt_vm_type(L, FIRST_CHANNEL + i);
     waiter->sending = type == LUA_TTABLE;
-    waiter->object = type == LUA_TUSERDATA ? to_channel(L, -1) : NULL;
+    waiter->object = type == LUA_TUSERDATA ? to_channel(L, FIRST_CHANNEL + i) : NULL;
     cases->sends += waiter->sending;
     if (waiter->object || waiter->sending)
       continue;
     if (type == LUA_TNIL)
       hole(L, i + 1);
-    if (lua_toboolean(L, -1))
+    if (lua_toboolean(L, FIRST_CHANNEL + i))
       bad_case(L, i + 1, "must be a channel, {channel, value} or false");
   }
   for (int i = 0, left = cases->sends; left > 0; i++) {
@@ -179,7 +160,7 @@ static bool make_missing(lua_State *L, gmprt_lua_cases *cases, bool *made) {
       gmprt_lua_chan_drop(L, FIRST_CHANNEL + i, waiter->value);
       waiter->value.kind = GMPRT_NONE;
     }
-    if (waiter->value.kind != GMPRT_NONE || gmprt_lua_to_scalar(L, from, &waiter->value))
+    if (waiter->value.kind != GMPRT_NONE || gmprt_vm_to_scalar(L, from, &waiter->value))
       continue;
     lua_pushcfunction(L, make_value);
     lua_pushvalue(L, FIRST_CHANNEL + i);
@@ -223,7 +204,7 @@ static int conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_cases *cases, 
   }
   if (!chosen || (sending && status != GMPRT_OK))
     return gmprt_lua_chan_refuse(L, heap, status);
-  gmprt_lua_push_integer(L, (lua_Integer)index + 1);
+  gmprt_vm_push_integer(L, (lua_Integer)index + 1);
   if (sending)
     return 1;
   if (status == GMPRT_OK) {
@@ -275,31 +256,22 @@ static int selected(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
                                  : conclude(L, heap, cases, status, g->base.winner);
 }
 
-/* The position of the last case in a table that has nothing but its array. */
-static lua_Unsigned last_in_array(const gmprt_lua_table *table) {
-  unsigned count = gmprt_lua_array_size(table);
-  while (count > 0 && gmprt_lua_cell_type(&table->array[count - 1]) == LUA_TNIL)
-    count--;
-  return count;
-}
-
 static GMPRT_HOT int select_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   if (gmprt_unlikely(heap->base.is_forked))
     return gmprt_lua_raise(L, heap, GMPRT_FORKED);
-  if (gmprt_unlikely(gmprt_lua_top(L) != 1 ||
-                     gmprt_lua_cell_at(L, CASES)->tag != GMPRT_LUA_TABLE)) {
+  if (gmprt_unlikely(gmprt_vm_top(L) != 1 || gmprt_vm_type(L, CASES) != LUA_TTABLE)) {
     luaL_checktype(L, CASES, LUA_TTABLE);
     lua_settop(L, CASES);
   }
-  const gmprt_lua_table *table = gmprt_lua_cell_at(L, CASES)->as.pointer;
-  bool has_keys = table->last_free != NULL;
+  lua_Integer in_array = gmprt_vm_array_length(L, CASES);
+  bool has_keys = in_array < 0;
   gmprt_time deadline = GMPRT_NEVER;
   if (has_keys)
     deadline = read_deadline(L, heap);
   else
-    gmprt_lua_push_cell(L, &(gmprt_lua_cell){.tag = LUA_TNIL});
-  lua_Unsigned length = has_keys ? lua_rawlen(L, CASES) : last_in_array(table);
+    gmprt_vm_push_nil(L);
+  lua_Unsigned length = has_keys ? lua_rawlen(L, CASES) : (lua_Unsigned)in_array;
   luaL_argcheck(L, length <= GMPRT_MAX_CASES, CASES, "more than 65535 cases");
   int count = (int)length;
   if (count > 4) /* Else the slots that every C function has will do. */
@@ -310,9 +282,9 @@ static GMPRT_HOT int select_function(lua_State *L) {
     gmprt_lua_blocker(L, heap);
   gmprt_lua_cases *cases = reserve(L, heap, count);
   cases->count = count;
-  read_cases(L, table, cases);
-  heap->spare_cases = cases->next;
-  heap->spare_case_count--;
+  read_cases(L, cases);
+  heap->caches.cases = cases->next;
+  heap->caches.case_count--;
   return select_until(L, heap, cases, deadline);
 }
 

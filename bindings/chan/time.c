@@ -1,6 +1,5 @@
 /* time.c: gmp.now, gmp.sleep, and the channels of gmp.after and gmp.ticker. */
-#include "chan/chan.h"
-#include "core/internal.h"
+#include "chan/bindings.h"
 
 int gmprt_lua_now(lua_State *L) {
   lua_pushnumber(L, gmprt_seconds(gmprt_now(gmprt_lua_upheap(L)->base.rt)));

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/internal.h"
+#include "core/core.h"
 
 /* Returns why the value is no duration, or NULL. */
 static const char *to_duration(lua_State *L, int index, gmprt_time *duration) {
@@ -112,7 +112,7 @@ int gmprt_lua_open_options(lua_State *L) {
 }
 
 void gmprt_lua_check_callable(lua_State *L, int index) {
-  if (gmprt_likely(gmprt_lua_cell_type(gmprt_lua_cell_at(L, index)) == LUA_TFUNCTION))
+  if (gmprt_likely(gmprt_vm_type(L, index) == LUA_TFUNCTION))
     return;
   if (luaL_getmetafield(L, index, "__call") == LUA_TNIL)
     luaL_typeerror(L, index, "function");

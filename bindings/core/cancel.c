@@ -1,12 +1,12 @@
 /* cancel.c: gmp.timeout, gmp.shield and gmp.defer, and the cancellation error.
  *
- * A timeout is no timer, only a deadline on the goroutine, which every wait and the end of every
- * slice look at. Each scope keeps what it replaced on its own Lua stack.
+ * A timeout is only a deadline on the goroutine. A wait sets a timer for it, and the end of a slice
+ * looks at it. Each scope keeps what it replaced on its own Lua stack.
  *
- * Invariant: scopes end in the order in which they began. So a coroutine of the user's cannot yield
+ * Invariant: scopes nest, so the innermost ends first. So a coroutine of the user's cannot yield
  * out of one, which would leave it in force for the resumer.
  */
-#include "core/internal.h"
+#include "core/core.h"
 
 /* A scope's slots, below the function. DETAIL is a timeout's number in its heap, or whether a
  * shield lies in another. TIME is a timeout's deadline, or when a shield began. */
@@ -14,10 +14,10 @@ enum { EARLIER_DEADLINE = 1, DETAIL, TIME, HANDLER };
 
 static const char canceled_text[] = "canceled";
 
-void gmprt_lua_push_canceled(lua_State *L) { gmprt_lua_push_signal(L, canceled_text); }
+void gmprt_lua_push_canceled(lua_State *L) { gmprt_lua_push_special_error(L, canceled_text); }
 
 bool gmprt_lua_is_canceled(lua_State *L, int index) {
-  return gmprt_lua_is_signal(L, index, canceled_text);
+  return gmprt_lua_is_special_error(L, index, canceled_text);
 }
 
 int gmprt_lua_canceled(lua_State *L) {
@@ -51,9 +51,9 @@ static int leave_timeout(lua_State *L, int status, lua_KContext unused) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   (void)unused;
   g->base.cancel_at = lua_tointeger(L, EARLIER_DEADLINE);
-  if ((g->overdue || g->searched) && !gmprt_is_canceled(heap->base.rt, &g->base)) {
+  if ((g->overdue || g->tracked) && !gmprt_is_canceled(heap->base.rt, &g->base)) {
     g->overdue = false;
-    gmprt_lua_end_search(heap, g);
+    gmprt_lua_runaway_end(heap, g);
   }
   if (succeeded(status)) {
     luaL_checkstack(L, 1, NULL);
@@ -89,8 +89,9 @@ int gmprt_lua_timeout(lua_State *L) {
 static int64_t find_expired(lua_State *L, gmprt_time now) {
   lua_Debug frame;
   int64_t number = 0;
-  for (bool has = lua_checkstack(L, HANDLER) && lua_getstack(L, 0, &frame); has && number == 0;
-       has = gmprt_lua_frame_to_caller(&frame)) {
+  if (!lua_checkstack(L, HANDLER))
+    return 0;
+  gmprt_vm_each_frame(L, 0, &frame) {
     int top = lua_gettop(L);
     lua_getinfo(L, "f", &frame);
     if (lua_tocfunction(L, -1) == gmprt_lua_timeout && lua_getlocal(L, &frame, EARLIER_DEADLINE) &&
@@ -119,16 +120,16 @@ bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun) {
 void gmprt_lua_leave_shield(gmprt_lua_heap *heap, gmprt_time since) {
   if (gmprt_likely(!gmprt_is_canceled(heap->base.rt, heap->base.current)))
     return;
-  gmprt_lua_begin_search(heap, since);
-  gmprt_lua_stand_hook(heap);
+  gmprt_lua_runaway_begin(heap, since);
+  gmprt_lua_keep_hook(heap);
 }
 
 static int leave_shield(lua_State *L, int status, lua_KContext unused) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_g *g = heap->base.current;
   (void)unused;
-  g->cancel_at = lua_tointeger(L, EARLIER_DEADLINE);
-  g->shielded = lua_tointeger(L, DETAIL);
+  gmprt_unshield(
+      g, (gmprt_cancel_state){lua_tointeger(L, EARLIER_DEADLINE), lua_tointeger(L, DETAIL)});
   gmprt_lua_leave_shield(heap, lua_tointeger(L, TIME));
   return succeeded(status) ? lua_gettop(L) - HANDLER : gmprt_lua_rethrow(L, HANDLER);
 }
@@ -138,8 +139,7 @@ int gmprt_lua_shield(lua_State *L) {
   gmprt_g *g = heap->base.current;
   gmprt_lua_check_callable(L, 1);
   push_scope(L, g, g->shielded, gmprt_clock());
-  g->cancel_at = GMPRT_NEVER;
-  g->shielded = true;
+  gmprt_shield(g);
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_shield);
 }
 

@@ -1,7 +1,7 @@
 /* config.c: gmp.config. A call that raises has changed nothing. */
 #include <string.h>
 
-#include "core/internal.h"
+#include "core/core.h"
 
 enum { OPTIONS = 1 };
 

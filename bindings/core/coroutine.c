@@ -1,4 +1,4 @@
-/* coroutine.c: gmp's stand-ins for coroutine.resume, wrap, close and running.
+/* coroutine.c: gmp's replacements for coroutine.resume, wrap, close and running.
  *
  * They behave as the standard ones do, and add three things. The heap always knows its innermost
  * coroutine, so that the end of a slice can reach a loop there. An error that pcall must not stop
@@ -7,55 +7,53 @@
  *
  * Finalizers that run after gmp has shut down may still use coroutines, so `heap` may be NULL here.
  */
-#include <lualib.h>
-
-#include "core/internal.h"
+#include "core/core.h"
 
 static const char owned_key = 0; /* Goroutines' coroutines that coroutine.running has handed out. */
 
 typedef struct outer {
   lua_State *active;
-  int opaque;
+  int c_frames;
 } outer;
 
 static void switch_active(gmprt_lua_heap *heap, lua_State *L, int nesting) {
-  if (gmprt_unlikely(gmprt_lua_current(heap)->searched))
-    gmprt_lua_search_nest(heap, nesting);
+  if (gmprt_unlikely(gmprt_lua_current(heap)->tracked))
+    gmprt_lua_runaway_nest(heap, nesting);
   if (gmprt_lua_activate(heap, L) && L)
     gmprt_lua_arm(heap);
 }
 
-static outer enter(gmprt_lua_heap *heap, lua_State *coroutine, int opaque) {
+static outer enter(gmprt_lua_heap *heap, lua_State *coroutine, int c_frames) {
   if (!heap)
     return (outer){0};
-  outer saved = {gmprt_load_relaxed(&heap->active), heap->opaque};
-  heap->opaque = opaque;
+  outer saved = {gmprt_load_relaxed(&heap->active), heap->c_frames};
+  heap->c_frames = c_frames;
   switch_active(heap, coroutine, 1);
   return saved;
 }
 
 static void leave(gmprt_lua_heap *heap, outer saved) {
   if (heap) {
-    heap->opaque = saved.opaque;
+    heap->c_frames = saved.c_frames;
     switch_active(heap, saved.active, -1);
   }
 }
 
 static int close_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
   outer saved = enter(heap, coroutine, 1);
-  int status = gmprt_lua_close_coroutine(coroutine, L);
+  int status = gmprt_vm_close_thread(coroutine, L);
   leave(heap, saved);
   return status;
 }
 
 int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine, int count,
-                            int opaque) {
+                            int c_frames) {
   if (!lua_checkstack(coroutine, count)) {
     lua_pushliteral(L, "too many arguments to resume");
     return LUA_ERRRUN;
   }
   lua_xmove(L, coroutine, count);
-  outer saved = enter(heap, coroutine, opaque);
+  outer saved = enter(heap, coroutine, c_frames);
   int status = lua_resume(coroutine, L, count, &count);
   leave(heap, saved);
   if (status != LUA_OK && status != LUA_YIELD) {
@@ -69,7 +67,7 @@ int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *corou
   return status;
 }
 
-bool gmprt_lua_wind_up(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
+bool gmprt_lua_close_failed(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine) {
   bool unwinding = heap && gmprt_lua_is_unwinding(L, heap, coroutine);
   if (unwinding)
     gmprt_lua_reset_hook(coroutine);
@@ -114,8 +112,8 @@ static lua_State *check_coroutine(lua_State *L) {
   return coroutine;
 }
 
-static int opaque_depth(lua_State *L, const gmprt_lua_heap *heap) {
-  return heap ? heap->opaque + !lua_isyieldable(L) : 0;
+static int count_c_frames(lua_State *L, const gmprt_lua_heap *heap) {
+  return heap ? heap->c_frames + !lua_isyieldable(L) : 0;
 }
 
 /* It must not raise, so a cancellation that pcall cannot stop reaches the host as a status. The
@@ -141,10 +139,10 @@ static int co_resume(lua_State *L) {
     return 2;
   }
   int status =
-      gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 1, opaque_depth(L, heap));
+      gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 1, count_c_frames(L, heap));
   bool ok = status == LUA_OK || status == LUA_YIELD;
   if (!ok && heap && lua_status(coroutine) > LUA_YIELD &&
-      gmprt_lua_is_unwinding(L, heap, coroutine) && gmprt_lua_wind_up(L, heap, coroutine))
+      gmprt_lua_is_unwinding(L, heap, coroutine) && gmprt_lua_close_failed(L, heap, coroutine))
     return gmprt_lua_unwind(L, heap);
   lua_pushboolean(L, ok);
   if (ok) {
@@ -155,13 +153,13 @@ static int co_resume(lua_State *L) {
   return 2;
 }
 
-static int call_wrapped(lua_State *L) {
+int gmprt_lua_call_wrapped(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   lua_State *coroutine = lua_tothread(L, lua_upvalueindex(2));
-  int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L), opaque_depth(L, heap));
+  int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L), count_c_frames(L, heap));
   if (status == LUA_OK || status == LUA_YIELD)
     return lua_gettop(L);
-  if (lua_status(coroutine) > LUA_YIELD && gmprt_lua_wind_up(L, heap, coroutine))
+  if (lua_status(coroutine) > LUA_YIELD && gmprt_lua_close_failed(L, heap, coroutine))
     return gmprt_lua_unwind(L, heap);
   if (status != LUA_ERRMEM && lua_type(L, -1) == LUA_TSTRING) {
     luaL_where(L, 1);
@@ -177,7 +175,7 @@ static int co_wrap(lua_State *L) {
   lua_State *coroutine = lua_newthread(L);
   lua_pushvalue(L, 1);
   lua_xmove(L, coroutine, 1);
-  lua_pushcclosure(L, call_wrapped, 2);
+  lua_pushcclosure(L, gmprt_lua_call_wrapped, 2);
   return 1;
 }
 
@@ -199,7 +197,7 @@ static int co_close(lua_State *L) {
 static int co_running(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   if (heap && L == gmprt_lua_current(heap)->coroutine) {
-    gmprt_lua_current(heap)->spent = heap->lent_coroutines = true;
+    gmprt_lua_current(heap)->no_reuse = heap->lent_coroutines = true;
     gmprt_lua_push_table(L, &owned_key, "k");
     lua_pushthread(L);
     lua_pushboolean(L, true);
@@ -210,60 +208,5 @@ static int co_running(lua_State *L) {
   return 2;
 }
 
-/* Putting them in place */
-
-/* The upvalues of `replacement`. STAND_INS maps each original to what takes its place. */
-enum { ANCHOR = 1, STAND_INS, SAMPLE };
-
-/* Takes a C function. One that the standard `wrap` made has the same code as SAMPLE. */
-static int replacement(lua_State *L) {
-  lua_pushvalue(L, 1);
-  if (lua_rawget(L, lua_upvalueindex(STAND_INS)) != LUA_TNIL ||
-      lua_tocfunction(L, 1) != lua_tocfunction(L, lua_upvalueindex(SAMPLE)))
-    return 1;
-  lua_pushvalue(L, 1);
-  lua_pushvalue(L, lua_upvalueindex(ANCHOR));
-  lua_getupvalue(L, 1, 1);
-  lua_pushcclosure(L, call_wrapped, 2);
-  lua_copy(L, -1, 2);
-  lua_rawset(L, lua_upvalueindex(STAND_INS));
-  return 1;
-}
-
-/* Only the standard functions are replaced, so whatever a host or a tool has put round them stays.
- * Until a script has run, they can only be in their table. A saved `print` is replaced too. */
-void gmprt_lua_wrap_coroutines(lua_State *L, int anchor, bool has_run_scripts) {
-  static const luaL_Reg functions[] = {
-      {"resume", co_resume}, {"wrap", co_wrap}, {"close", co_close}, {"running", co_running}, {0}};
-  int top = lua_gettop(L), standard = top + 1, own = top + 2;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (!has_run_scripts) {
-    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-    if (lua_getfield(L, -1, LUA_COLIBNAME) == LUA_TTABLE)
-      for (const luaL_Reg *function = functions; function->name; function++) {
-        if (lua_getfield(L, own, function->name) == LUA_TNIL)
-          continue;
-        lua_pushvalue(L, anchor);
-        lua_pushcclosure(L, function->func, 1);
-        lua_setfield(L, own, function->name);
-      }
-    lua_settop(L, top);
-    return;
-  }
-  luaopen_coroutine(L);
-  lua_pushvalue(L, anchor);
-  lua_newtable(L);
-  for (const luaL_Reg *function = functions; function->name; function++) {
-    lua_getfield(L, standard, function->name);
-    lua_pushvalue(L, anchor);
-    lua_pushcclosure(L, function->func, 1);
-    lua_rawset(L, -3);
-  }
-  gmprt_lua_map_print(L);
-  lua_getfield(L, standard, "wrap");
-  lua_pushvalue(L, -1);
-  lua_call(L, 1, 1);
-  lua_pushcclosure(L, replacement, SAMPLE);
-  gmprt_lua_replace_saved(L);
-  lua_settop(L, top);
-}
+const luaL_Reg gmprt_lua_coroutine_functions[] = {
+    {"resume", co_resume}, {"wrap", co_wrap}, {"close", co_close}, {"running", co_running}, {0}};

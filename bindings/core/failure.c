@@ -3,11 +3,9 @@
  * Catching an error loses its stack. So gmp's own protected calls keep the traceback aside, and it
  * stays with the error through any number of them that raise it again.
  */
-#include "core/failure.h"
-
 #include <string.h>
 
-#include "transfer/transfer.h"
+#include "core/core.h"
 
 #define ORIGIN_HEADING "\nthe error came from another goroutine, with this "
 
@@ -62,14 +60,14 @@ static void keep(lua_State *L, gmprt_lua_heap *heap, int index, int kind) {
   lua_pop(L, 1);
 }
 
-static bool is_signal(lua_State *L, int index) {
+static bool is_special(lua_State *L, int index) {
   return gmprt_lua_is_canceled(L, index) || gmprt_lua_is_exit(L, index);
 }
 
 int gmprt_lua_keep_traceback(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   lua_settop(L, 1);
-  if (is_signal(L, 1) || heap->base.current == heap->base.main)
+  if (is_special(L, 1) || heap->base.current == heap->base.main)
     return 1;
   if (!push_kept(L, heap, 1, KEPT_TRACEBACK, true))
     push_traceback(L, heap, 1, L, 1);
@@ -82,7 +80,7 @@ int gmprt_lua_keep_traceback(lua_State *L) {
 /* Calls the handler of an enclosing xpcall while the failing frames are still there. A timeout has
  * to recognise its cancellation, so that one waits until it leaves the scope. */
 static int call_outer_handler(lua_State *L) {
-  if (is_signal(L, 1))
+  if (is_special(L, 1))
     return 1;
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_insert(L, 1);
@@ -91,7 +89,7 @@ static int call_outer_handler(lua_State *L) {
 }
 
 void gmprt_lua_push_scope_handler(lua_State *L) {
-  if (!gmprt_lua_push_handler(L)) {
+  if (!gmprt_vm_push_handler(L, call_outer_handler)) {
     lua_pushcfunction(L, gmprt_lua_keep_traceback);
     return;
   }
@@ -100,10 +98,14 @@ void gmprt_lua_push_scope_handler(lua_State *L) {
     lua_pushcclosure(L, call_outer_handler, 1);
 }
 
+int gmprt_lua_raise_unhandled(lua_State *L) {
+  return gmprt_vm_raise_unhandled(L, call_outer_handler);
+}
+
 int gmprt_lua_rethrow(lua_State *L, int handler) {
   luaL_checkstack(L, 2, NULL);
   if (lua_tocfunction(L, handler) == call_outer_handler)
-    return is_signal(L, -1) ? lua_error(L) : gmprt_lua_raise_unhandled(L);
+    return is_special(L, -1) ? lua_error(L) : gmprt_lua_raise_unhandled(L);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &kept_key) == LUA_TTABLE) {
     lua_pushboolean(L, true);
     lua_rawseti(L, -2, KEPT_RETHROWN);
@@ -127,7 +129,8 @@ int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushvalue(L, origin);
   keep(L, heap, error, KEPT_ORIGIN);
-  if (!gmprt_lua_push_handler(L) || lua_tocfunction(L, -1) == gmprt_lua_keep_traceback) {
+  if (!gmprt_vm_push_handler(L, call_outer_handler) ||
+      lua_tocfunction(L, -1) == gmprt_lua_keep_traceback) {
     lua_settop(L, error);
     return lua_error(L);
   }
@@ -206,10 +209,10 @@ typedef struct recording {
 
 /* If the last step raises, the failure stands with its text alone. */
 static int record(lua_State *L) {
-  recording *job = lua_touserdata(L, 2);
-  gmprt_lua_heap *heap = job->heap;
-  if (!push_kept(L, heap, 1, KEPT_TRACEBACK, job->dead != NULL))
-    push_traceback(L, heap, 1, job->dead ? job->dead : L, job->dead ? 0 : 1);
+  recording *request = lua_touserdata(L, 2);
+  gmprt_lua_heap *heap = request->heap;
+  if (!push_kept(L, heap, 1, KEPT_TRACEBACK, request->dead != NULL))
+    push_traceback(L, heap, 1, request->dead ? request->dead : L, request->dead ? 0 : 1);
   const char *stacks = lua_tostring(L, 3), *first = strstr(stacks, ORIGIN_HEADING);
   first = first ? first : stacks + strlen(stacks);
   lua_pushlstring(L, stacks, (size_t)(first - stacks));
@@ -221,33 +224,33 @@ static int record(lua_State *L) {
   push_text(L, 1);
   size_t length;
   const char *text = lua_tolstring(L, 4, &length);
-  job->failure = gmprt_lua_failure_of_text(heap->lua_rt, text, length, lua_tostring(L, 3));
-  if (!job->failure)
+  request->failure = gmprt_lua_failure_of_text(heap->lua_rt, text, length, lua_tostring(L, 3));
+  if (!request->failure)
     return 0;
-  job->failure->severity = job->severity;
-  job->failure->settled = heap->fails_late;
+  request->failure->severity = request->severity;
+  request->failure->settled = heap->fails_late;
   lua_settop(L, 1);
   if (lua_type(L, 1) == LUA_TSTRING)
     return 0;
-  if (heap->base.main && job->severity != GMPRT_LUA_UNTAKEN)
-    job->failure->original = luaL_ref(L, LUA_REGISTRYINDEX);
+  if (heap->base.main && request->severity != GMPRT_LUA_UNTAKEN)
+    request->failure->original = luaL_ref(L, LUA_REGISTRYINDEX);
   else
-    job->failure->copy = gmprt_lua_encode(L, heap, 1, 1, "error");
+    request->failure->copy = heap->up->encode(L, heap, heap->account, 1, 1, "error");
   return 0;
 }
 
 gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, int index,
                                             gmprt_lua_severity severity, lua_State *dead) {
-  recording job = {heap, severity, dead, NULL};
+  recording request = {heap, severity, dead, NULL};
   index = lua_absindex(L, index);
   if (!lua_checkstack(L, 3))
     return NULL;
   lua_pushcfunction(L, record);
   lua_pushvalue(L, index);
-  lua_pushlightuserdata(L, &job);
+  lua_pushlightuserdata(L, &request);
   if (lua_pcall(L, 2, 0, 0) != LUA_OK)
     lua_pop(L, 1);
-  return job.failure;
+  return request.failure;
 }
 
 gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index) {
@@ -258,11 +261,11 @@ gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int
 /* Using */
 
 static int decode(lua_State *L) {
-  return gmprt_lua_decode(L, gmprt_lua_heap_of(L), lua_touserdata(L, 1));
+  return gmprt_lua_heap_of(L)->up->decode(L, gmprt_lua_heap_of(L), lua_touserdata(L, 1));
 }
 
 void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
-  failure = failure ? failure : heap->lua_rt->no_memory;
+  failure = failure ? failure : heap->lua_rt->failures.no_memory;
   luaL_checkstack(L, 2, NULL);
   if (failure->original != LUA_NOREF) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, failure->original);
@@ -278,14 +281,13 @@ void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failur
   lua_pushlstring(L, failure->text, failure->length);
 }
 
-/* Ordered as for an object's references. */
 void gmprt_lua_failure_retain(gmprt_lua_failure *failure) {
   if (failure)
-    atomic_fetch_add_explicit(&failure->references, 1, memory_order_relaxed);
+    gmprt_refcount_retain(&failure->references);
 }
 
 void gmprt_lua_failure_release(gmprt_lua_failure *failure) {
-  if (!failure || atomic_fetch_sub_explicit(&failure->references, 1, memory_order_acq_rel) > 1)
+  if (!failure || !gmprt_refcount_release(&failure->references))
     return;
   if (failure->original != LUA_NOREF)
     luaL_unref(failure->lua_rt->main->anchor_thread, LUA_REGISTRYINDEX, failure->original);

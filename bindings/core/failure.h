@@ -1,8 +1,10 @@
-/* failure.h: the record of an error, which failure.c makes and report.c delivers. */
+/* failure.h: an error on its way to being taken or reported. Its record is counted and thread-safe.
+ */
 #ifndef GMPRT_LUA_FAILURE_H
 #define GMPRT_LUA_FAILURE_H
 
-#include "core/internal.h"
+#include "base/refcount.h"
+#include "core/state.h"
 
 typedef enum gmprt_lua_severity {
   GMPRT_LUA_UNTAKEN,  /* An owner has it, and nobody has asked. */
@@ -13,9 +15,9 @@ typedef enum gmprt_lua_severity {
 /* Fields without a note are constant once it is made. */
 struct gmprt_lua_failure {
   gmprt_lua_rt *lua_rt;
-  atomic_uint references;
+  gmprt_refcount references;
   gmprt_lua_severity severity;
-  gmprt_link link;       /* lua_rt->lock; in lua_rt->failures, which then holds a reference */
+  gmprt_link link;       /* lua_rt->lock; in one of its queues, which then holds a reference */
   gmprt_link delivery;   /* The main heap's. */
   gmprt_time due;        /* lua_rt->lock */
   bool settled;          /* lua_rt->lock; taken, or already queued */
@@ -27,6 +29,17 @@ struct gmprt_lua_failure {
   char text[];
 };
 
+/* failure.c */
+
+/* A message handler for lua_pcallk: leaves the error as it is, and keeps the traceback for
+ * gmprt_lua_failure_new. */
+int gmprt_lua_keep_traceback(lua_State *L);
+
+/* Records the error at `index`, caught in the running goroutine, with its traceback and the place
+ * that started the goroutine. Never raises; returns NULL when out of memory, and the functions
+ * below take NULL to mean that error. */
+gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index);
+
 /* gmprt_lua_failure_new, for any severity. The traceback is that of `dead` unless it is NULL. An
  * error that is not UNTAKEN and arose in the main heap is not copied, and must stay in that heap.
  */
@@ -36,5 +49,61 @@ gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, 
 /* One that has only words. Returns NULL when out of memory. */
 gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_rt *lua_rt, const char *text, size_t length,
                                              const char *traceback);
+
+/* One for a goroutine that died, or could not start, for lack of memory. */
+gmprt_lua_failure *gmprt_lua_failure_of_memory(gmprt_lua_heap *heap);
+
+/* Pushes the text that says where the error first arose. */
+void gmprt_lua_failure_push_origin(lua_State *L, const gmprt_lua_failure *failure);
+
+/* Raises the error that lies under such a text, so that a traceback shows both stacks. */
+int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap);
+
+/* Pushes a copy of the error value or, if that could not be copied, its text. */
+void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure);
+
+void gmprt_lua_failure_retain(gmprt_lua_failure *failure);
+void gmprt_lua_failure_release(gmprt_lua_failure *failure);
+
+/* Pushes the message handler for a protected call that will raise its error again. */
+void gmprt_lua_push_scope_handler(lua_State *L);
+
+/* Raises the error on top of the stack, which the scope's handler at `handler` has seen. */
+int gmprt_lua_rethrow(lua_State *L, int handler);
+
+/* Raises the error on top of the stack past the message handler. */
+int gmprt_lua_raise_unhandled(lua_State *L);
+
+/* report.c */
+
+/* Reports it (to on_error, or stderr) after `delay`, or at close, unless it is taken first. */
+void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay);
+
+/* Withdraws the report, even one that is yet to be asked for: somebody has the error. */
+void gmprt_lua_failure_take(gmprt_lua_failure *failure);
+
+/* Reports the error at `index` as having no owner. It ended `dead`, if that is not NULL. */
+void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead);
+
+/* The same for a goroutine that died for lack of memory. Needs no Lua state. */
+void gmprt_lua_report_no_memory(gmprt_lua_heap *heap);
+
+/* Reports that the running goroutine is holding up its siblings. */
+void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap);
+
+/* In the main heap, between goroutines: sees to the failures that others have queued. */
+void gmprt_lua_deliver_reports(gmprt_lua_heap *heap);
+
+/* Reports all that is left, at close. */
+void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap);
+
+/* Raises the uncaught error that is waiting for the main goroutine. */
+int gmprt_lua_raise_uncaught(lua_State *L, gmprt_lua_heap *heap);
+
+bool gmprt_lua_failures_open(gmprt_lua_rt *lua_rt);
+void gmprt_lua_failures_close(gmprt_lua_rt *lua_rt);
+
+/* The registry has on_error under this address. */
+extern const char gmprt_lua_on_error_key;
 
 #endif

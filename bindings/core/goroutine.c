@@ -1,57 +1,50 @@
 /* goroutine.c: a Lua goroutine from `go` to its end.
  *
- * A loop may start a million at once. Those that come from one line, one after another, are twins:
- * one record stands for a run of them, and each gets its own only when it is about to start.
- *
  * Invariants:
- *   - A goroutine that has started has a coroutine, anchored in the anchor thread. At the bottom of
- * its stack, under every frame, lies its root: the function that decides whether it is private.
+ *   - A goroutine that has started has a coroutine, which the anchor thread keeps alive. At the
+ *     bottom of its stack lies its root: the function that decides whether it is private.
  *   - A coroutine is reused only if it returned normally, with no hook set and unknown to Lua code.
  *   - A goroutine is in `heap->goroutines` from `go` to its end, and once abandoned at close.
  */
-#include "core/internal.h"
-#include "inspect/inspect.h"
+#include "core/core.h"
 #include "trace/trace.h"
 
-enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256, MOST_TWINS = 63 };
+enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256 };
 
 static const char names_key = 0;
 
 /* Starting */
 
-static gmprt_lua_g *allocate(gmprt_lua_heap *parent, gmprt_lua_site site) {
-  gmprt_lua_g *g;
-  if (parent->spare_goroutine_count > 0) {
-    g = gmprt_container_of(parent->spare_goroutines.next, gmprt_lua_g, link);
-    gmprt_list_remove(&g->link);
-    parent->spare_goroutine_count--;
-  } else if (!(g = malloc(sizeof *g))) {
-    return NULL;
-  }
-  g->twins = 0;
-  g->source = site.source;
-  g->line = site.line;
-  g->owner = NULL;
-  g->started = g->suspended = g->short_waiter = g->selecting = g->shares_state = g->preemptible =
-      false;
-  g->unwinding = g->overdue = g->warned = g->spent = g->preempted = g->named = false;
-  g->searched = g->vetted = false;
+static gmprt_lua_g *allocate(gmprt_lua_caches *caches) {
+  if (caches->goroutine_count == 0)
+    return malloc(sizeof(gmprt_lua_g));
+  gmprt_lua_g *g = gmprt_container_of(caches->goroutines.next, gmprt_lua_g, link);
+  gmprt_list_remove(&g->link);
+  caches->goroutine_count--;
   return g;
 }
 
 gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
-  if (gmprt_unlikely(parent->next_id == parent->id_limit)) {
-    parent->next_id = atomic_fetch_add(&parent->lua_rt->last_id, ID_BLOCK) + 1;
-    parent->id_limit = parent->next_id + ID_BLOCK;
+  gmprt_lua_caches *caches = &parent->caches;
+  if (gmprt_unlikely(caches->next_id == caches->id_limit)) {
+    caches->next_id = atomic_fetch_add(&parent->lua_rt->last_id, ID_BLOCK) + 1;
+    caches->id_limit = caches->next_id + ID_BLOCK;
   }
-  gmprt_lua_g *g = allocate(parent, site);
-  if (g)
-    g->id = parent->next_id++;
+  gmprt_lua_g *g = allocate(caches);
+  if (!g)
+    return NULL;
+  g->id = caches->next_id++;
+  g->source = site.source;
+  g->line = site.line;
+  g->owner = NULL;
+  g->started = g->suspended = g->short_waiter = g->selecting = g->shares_state = false;
+  g->variables_checked = g->preemptible = g->preempted = g->warned = g->tracked = false;
+  g->overdue = g->unwinding = g->no_reuse = g->named = false;
   return g;
 }
 
 bool gmprt_lua_is_mutable(lua_State *L, int index) {
-  int type = gmprt_lua_cell_type(gmprt_lua_cell_at(L, index));
+  int type = gmprt_vm_type(L, index);
   return type > LUA_TSTRING && (type != LUA_TUSERDATA || !gmprt_lua_handle_test(L, index));
 }
 
@@ -67,7 +60,7 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
     luaL_error(L, "cannot start a goroutine: the heap is closing");
   if (gmprt_unlikely(!heap->base.has_preempt_timer) && !gmprt_heap_watch_thread(&heap->base))
     gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
-  gmprt_lua_pending_args_reserve(L, heap, count + 1);
+  gmprt_lua_args_reserve(L, heap, count + 1);
   gmprt_lua_g *g = gmprt_lua_g_new(heap, site);
   if (!g) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
@@ -75,83 +68,28 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   }
   g->argument_count = count;
   g->shares_state = any_is_mutable(L, -count, count);
-  gmprt_lua_pending_args_store(L, heap, g);
+  gmprt_lua_args_store(L, heap, g);
   gmprt_list_append(&heap->goroutines, &g->link);
   gmprt_heap_start(&heap->base, &g->base);
   if (heap->base.current) /* The function that it handed over may share its variables. */
     gmprt_lua_current(heap)->shares_state = true;
-  if (gmprt_lua_needs_stirring(heap->lua_rt))
-    gmprt_lua_stir(heap->lua_rt);
+  gmprt_lua_watch_for_stalls(heap);
   return g;
-}
-
-/* A test's goroutines are never twins, since it may cancel them one by one. */
-static bool go_as_twin(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
-  gmprt_lua_g *g = (gmprt_lua_g *)gmprt_heap_youngest(&heap->base);
-  bool is_twin = g && g->id + g->twins + 1 == heap->next_id && heap->next_id != heap->id_limit &&
-                 g->line == site.line && g->source == site.source && g->argument_count == count &&
-                 g->twins < MOST_TWINS && !g->owner && !heap->closing &&
-                 g->shares_state == any_is_mutable(L, -count, count) &&
-                 !gmprt_clock_is_testing(heap->base.rt) &&
-                 gmprt_lua_pending_args_store_twin(L, heap, g);
-  if (is_twin) {
-    g->twins++;
-    heap->next_id++;
-    gmprt_counter_add(&heap->base.goroutines, 1);
-  }
-  return is_twin;
 }
 
 GMPRT_HOT int gmprt_lua_go_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_check_callable(L, 1);
   gmprt_lua_site site = gmprt_lua_here(L, heap);
-  if (!go_as_twin(L, heap, gmprt_lua_top(L) - 1, site))
-    gmprt_lua_go(L, heap, gmprt_lua_top(L) - 1, site);
+  gmprt_lua_go(L, heap, gmprt_vm_top(L) - 1, site);
   return 0;
-}
-
-/* Makes the first of the goroutines that `g` stands for into the second. */
-static void skip_twin(gmprt_lua_g *g) {
-  g->id++;
-  g->slot += g->argument_count + 1;
-  g->twins--;
-}
-
-/* Leaves `g` to stand for itself alone. Until memory allows that, its first twins die for the lack.
- */
-static void part_from_twins(gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  gmprt_lua_g *rest;
-  while (gmprt_unlikely(!(rest = allocate(heap, (gmprt_lua_site){g->source, g->line})))) {
-    gmprt_lua_pending_args_fetch(heap, g, NULL);
-    gmprt_heap_retire(&heap->base);
-    gmprt_lua_report_no_memory(heap);
-    skip_twin(g);
-    if (g->twins == 0)
-      return;
-  }
-  rest->id = g->id;
-  rest->pending_args = g->pending_args;
-  rest->slot = g->slot;
-  rest->argument_count = g->argument_count;
-  rest->shares_state = g->shares_state;
-  rest->twins = g->twins;
-  g->twins = 0;
-  skip_twin(rest);
-  gmprt_list_insert_after(&g->link, &rest->link);
-  gmprt_heap_start_next(&heap->base, &rest->base);
-}
-
-/* The root */
-
-void gmprt_lua_push_root(lua_State *L, const gmprt_lua_g *g) {
-  gmprt_lua_push_cell(L, gmprt_lua_bottom(g->coroutine));
 }
 
 void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count) {
   first = lua_absindex(L, first);
   gmprt_lua_current(heap)->shares_state = any_is_mutable(L, first + 1, count);
-  gmprt_lua_cell_copy(gmprt_lua_bottom(L), gmprt_lua_cell_at(L, first));
+  lua_pushvalue(L, first);
+  gmprt_vm_set_root(L, L);
 }
 
 /* Coroutines */
@@ -167,17 +105,25 @@ static int make_coroutine(lua_State *L) {
 /* `L` is NULL when out of memory. */
 static gmprt_lua_coroutine take_coroutine(gmprt_lua_heap *heap) {
   gmprt_lua_coroutine made = {0};
-  if (gmprt_likely(heap->spare_coroutine_count > 0))
-    return heap->spare_coroutines[--heap->spare_coroutine_count];
+  if (gmprt_likely(heap->caches.coroutine_count > 0))
+    return heap->caches.coroutines[--heap->caches.coroutine_count];
   gmprt_lua_protect(heap, make_coroutine, &made);
   return made;
 }
 
+/* The watcher may be writing to a stalled coroutine. Both sides change `pinned` atomically, so it
+ * sees that the goroutine has stopped, or we see that it is using the coroutine. */
+static void await_unpinned(gmprt_lua_heap *heap) {
+  unsigned rounds = 0;
+  while (!gmprt_is_single_threaded() && atomic_fetch_or(&heap->heap_stats.pinned, 0))
+    gmprt_back_off(&rounds);
+}
+
 static void give_coroutine(gmprt_lua_heap *heap, gmprt_lua_coroutine coroutine, bool reusable) {
-  if (reusable && heap->spare_coroutine_count < GMPRT_LUA_SPARE_COROUTINES) {
-    heap->spare_coroutines[heap->spare_coroutine_count++] = coroutine;
+  if (reusable && heap->caches.coroutine_count < GMPRT_LUA_SPARE_COROUTINES) {
+    heap->caches.coroutines[heap->caches.coroutine_count++] = coroutine;
   } else {
-    gmprt_lua_await_unpinned(heap);
+    await_unpinned(heap);
     luaL_unref(heap->anchor_thread, GMPRT_LUA_COROUTINES, coroutine.slot);
   }
 }
@@ -197,22 +143,28 @@ static int inherit_hook(lua_State *L) {
   return 0;
 }
 
+static int note_root(lua_State *L) {
+  lua_State *coroutine = lua_touserdata(L, 2);
+  gmprt_vm_xcopy(coroutine, 1, L, false);
+  gmprt_vm_set_root(L, coroutine);
+  return 0;
+}
+
 /* Gives `g` a coroutine, with its root, function and arguments. False when out of memory. */
 static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   if (gmprt_unlikely(!heap->L)) {
-    if (!gmprt_lua_spawn_open(heap, g))
+    if (!heap->up->open_state(heap, g))
       return false;
-    gmprt_lua_take_stock(heap);
+    heap->up->update_stats(heap);
   }
-  if (g->twins > 0)
-    part_from_twins(heap, g);
   gmprt_lua_coroutine coroutine = take_coroutine(heap);
-  bool fits = coroutine.L && (g->argument_count + 2 <= LUA_MINSTACK ||
-                              lua_checkstack(coroutine.L, g->argument_count + 2));
-  gmprt_lua_pending_args_fetch(heap, g, fits ? coroutine.L : NULL);
+  bool fits = coroutine.L && (g->argument_count + 3 <= LUA_MINSTACK ||
+                              lua_checkstack(coroutine.L, g->argument_count + 3));
+  gmprt_lua_args_fetch(heap, g, fits ? coroutine.L : NULL);
   g->started = coroutine.L != NULL;
   g->coroutine = coroutine.L;
   g->slot = coroutine.slot;
+  fits = fits && (GMPRT_VM_DIRECT || gmprt_lua_protect(heap, note_root, coroutine.L));
   if (gmprt_unlikely(gmprt_lua_has_user_hook(heap->L)) && fits &&
       !(gmprt_lua_check_interrupt(heap) && gmprt_lua_has_saved_interrupt(heap)))
     gmprt_lua_protect(heap, inherit_hook, g);
@@ -223,7 +175,7 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
 
 static GMPRT_NOINLINE void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &names_key);
-  gmprt_lua_unpublish_name(heap->anchor_thread, heap, g);
+  heap->up->unpublish_name(heap->anchor_thread, heap, g);
   lua_pushnil(heap->anchor_thread);
   lua_rawseti(heap->anchor_thread, -2, (lua_Integer)g->id);
   lua_pop(heap->anchor_thread, 1);
@@ -231,28 +183,28 @@ static GMPRT_NOINLINE void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *
 
 static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
   if (g->started) {
-    if (gmprt_likely(!g->spent)) { /* It has returned, and left nothing to close. */
-      gmprt_lua_thread_of(g->coroutine)->top = gmprt_lua_bottom(g->coroutine);
+    if (gmprt_likely(!g->no_reuse)) { /* It has returned, and left nothing to close. */
+      gmprt_vm_pop(g->coroutine, gmprt_vm_top(g->coroutine));
     } else {
       lua_settop(g->coroutine, 0);
       gmprt_lua_disown(heap, g->slot);
     }
     give_coroutine(heap, (gmprt_lua_coroutine){g->coroutine, g->slot},
-                   !g->spent && !gmprt_lua_has_user_hook(g->coroutine));
+                   !g->no_reuse && !gmprt_lua_has_user_hook(g->coroutine));
   }
   if (gmprt_unlikely(g->named))
     forget_name(heap, g);
-  if (gmprt_unlikely(g->searched))
-    gmprt_lua_end_search(heap, g);
+  if (gmprt_unlikely(g->tracked))
+    gmprt_lua_runaway_end(heap, g);
   if (g->owner)
     g->owner->ended(g->owner, heap, why);
   else if (gmprt_unlikely(why != GMPRT_OK))
     gmprt_lua_report_no_memory(heap);
   gmprt_heap_retire(&heap->base);
   gmprt_list_remove(&g->link);
-  if (heap->spare_goroutine_count < SPARE_GOROUTINES) {
-    gmprt_list_insert_after(&heap->spare_goroutines, &g->link);
-    heap->spare_goroutine_count++;
+  if (heap->caches.goroutine_count < SPARE_GOROUTINES) {
+    gmprt_list_insert_after(&heap->caches.goroutines, &g->link);
+    heap->caches.goroutine_count++;
   } else {
     heap->base.current = NULL; /* The next switch may look at it. */
     free(g);
@@ -261,7 +213,7 @@ static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
 
 /* Runs on a second coroutine, as one that has raised can call nothing. The report comes first,
  * while the stack is still there to trace. */
-static int wind_up(lua_State *L) {
+static int report_and_close(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
   lua_State *dead = gmprt_lua_current(heap)->coroutine;
   lua_pushvalue(dead, -1);
@@ -271,7 +223,7 @@ static int wind_up(lua_State *L) {
     gmprt_lua_report_uncaught(L, heap, 2, dead);
   gmprt_lua_reset_hook(dead);
   gmprt_lua_activate(heap, dead);
-  int status = gmprt_lua_close_coroutine(dead, L);
+  int status = gmprt_vm_close_thread(dead, L);
   gmprt_lua_activate(heap, L);
   if (status != LUA_OK) {
     lua_xmove(dead, L, 1);
@@ -284,11 +236,11 @@ static int wind_up(lua_State *L) {
 static GMPRT_NOINLINE gmprt_status die(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_lua_coroutine second = take_coroutine(heap);
   int status = LUA_ERRMEM;
-  g->spent = true;
-  gmprt_lua_end_search(heap, g);
+  g->no_reuse = true;
+  gmprt_lua_runaway_end(heap, g);
   if (second.L && lua_checkstack(g->coroutine, 2)) {
     gmprt_lua_activate(heap, second.L);
-    lua_pushcfunction(second.L, wind_up);
+    lua_pushcfunction(second.L, report_and_close);
     lua_pushlightuserdata(second.L, heap);
     status = lua_pcall(second.L, 1, 0, 0);
     gmprt_lua_activate(heap, NULL);
@@ -296,21 +248,22 @@ static GMPRT_NOINLINE gmprt_status die(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   if (second.L)
     give_coroutine(heap, second, false);
   if (lua_status(g->coroutine) != LUA_OK)
-    gmprt_lua_close_coroutine(g->coroutine, NULL);
+    gmprt_vm_close_thread(g->coroutine, NULL);
   return status == LUA_OK ? GMPRT_OK : GMPRT_NOMEM;
 }
 
-static GMPRT_NOINLINE void abandon(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+static GMPRT_NOINLINE void abandon(gmprt_lua_g *g) {
   gmprt_wait_abandon(&g->base);
   if (g->selecting)
-    gmprt_lua_cases_free(heap, g);
+    free(gmprt_container_of(g->base.waiters, gmprt_lua_cases, waiters));
+  g->selecting = false;
 }
 
 void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
-  abandon(heap, &heap->main);
+  abandon(&heap->main);
   gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
-    abandon(heap, g);
+    abandon(g);
     if (g->owner)
       g->owner->ended(g->owner, heap, GMPRT_CLOSED);
   }
@@ -321,37 +274,11 @@ void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
 /* A bare coroutine.yield has no second half to raise cancellation from, so the hook does it. */
 static GMPRT_NOINLINE void resume_after_bare_yield(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   if (gmprt_is_canceled(heap->base.rt, &g->base)) {
-    heap->stopping = true;
+    heap->hook.cancels = true;
     gmprt_lua_arm(heap);
   } else {
     gmprt_lua_restore_hook(heap, g);
   }
-}
-
-static const gmprt_lua_thread *suspended_thread(const gmprt_job *job) {
-  const gmprt_lua_g *g = (const gmprt_lua_g *)job;
-  return g->suspended ? gmprt_lua_thread_of(g->coroutine) : NULL;
-}
-
-/* When many wake together, resuming each is a chain of cache misses: the goroutine, its coroutine,
- * its frame and its stack. So each resume fetches one link of the chain for each of the next few.
- */
-static inline void look_ahead(const gmprt_job *job) {
-  enum { STAGES = 4 };
-  for (int ahead = 1; job && ahead < STAGES; ahead++, job = job->next) {
-    const gmprt_lua_thread *thread = suspended_thread(job);
-    if (thread && ahead == 1) {
-      __builtin_prefetch(thread->frame->previous);
-      __builtin_prefetch(thread->base.function);
-    } else if (thread && ahead == 2) {
-      __builtin_prefetch(thread->frame);
-      __builtin_prefetch(thread->top - 1);
-    } else if (thread) {
-      gmprt_prefetch(thread, sizeof *thread + GMPRT_CACHE_LINE / 2);
-    }
-  }
-  if (job)
-    gmprt_prefetch(job, sizeof(gmprt_lua_g));
 }
 
 GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
@@ -363,17 +290,16 @@ GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
     finish(heap, g, GMPRT_NOMEM);
     return;
   }
-  if (!is_new && gmprt_unlikely(gmprt_lua_thread_of(g->coroutine)->status != LUA_YIELD)) {
-    /* Ended from outside, by a coroutine.close that was saved before gmp was loaded. */
-    abandon(heap, g);
-    g->spent = true;
+  if (!is_new && gmprt_unlikely(gmprt_vm_status(g->coroutine) != LUA_YIELD)) {
+    /* C code has closed its coroutine. */
+    abandon(g);
+    g->no_reuse = true;
     finish(heap, g, GMPRT_OK);
     return;
   }
   gmprt_lua_activate(heap, g->coroutine);
   if (g->suspended) {
-    look_ahead(base->ready.head);
-    gmprt_lua_note_wait(heap, g);
+    gmprt_lua_note_wake(heap, g);
   } else if (!is_new) {
     resume_after_bare_yield(heap, g);
   }
@@ -423,14 +349,15 @@ const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t
 }
 
 int gmprt_lua_name(lua_State *L) {
-  gmprt_lua_g *g = gmprt_lua_current(gmprt_lua_upheap(L));
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  gmprt_lua_g *g = gmprt_lua_current(heap);
   bool sets = luaL_optstring(L, 1, NULL) != NULL;
   gmprt_lua_push_table(L, &names_key, NULL);
   if (sets) {
     lua_pushvalue(L, 1);
     lua_rawseti(L, -2, (lua_Integer)g->id);
     g->named = true;
-    gmprt_lua_publish_name(L, (gmprt_lua_heap *)g->base.heap, g);
+    heap->up->publish_name(L, heap, g);
     gmprt_trace_relabel(g->base.heap);
   }
   lua_rawgeti(L, -1, (lua_Integer)g->id);

@@ -13,33 +13,18 @@
  */
 #include <string.h>
 
-#include "core/internal.h"
-#include "transfer/transfer.h"
+#include "core/core.h"
 
 const char gmprt_lua_handle_mark = 0;
 static const char published_key = 0;
-static const char handles_key = 0;  /* In the registry: the table that has each as a weak key. */
-static const char sentinel_key = 0; /* In the registry: a weak table that holds the sentinel. */
+static const char handles_key = 0; /* In the registry: the table that has each as a weak key. */
 
-enum { LEAST_ROOM = 16, LEAST_WORK = 32 };
+enum { LEAST_WORK = 32 };
 
-/* The handle table */
-
-static GMPRT_NOINLINE void grow_handle_table(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_handle_table *handle_table = &heap->handle_table;
-  size_t room = 2 * handle_table->room + LEAST_ROOM;
-  gmprt_lua_entry *entries = realloc(handle_table->entries, room * sizeof *entries);
-  if (!entries) {
-    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-    __builtin_unreachable();
-  }
-  memset(entries + handle_table->room, 0, (room - handle_table->room) * sizeof *entries);
-  handle_table->entries = entries;
-  handle_table->room = room;
-}
+/* The table of references */
 
 /* A dump tells by the count of moves that references have changed under it. */
-static void let_go(gmprt_object *object) {
+static void release_object(gmprt_object *object) {
   if (object->shared)
     atomic_fetch_add(&object->moves, 1);
   gmprt_release_suspect(object);
@@ -49,87 +34,81 @@ static void let_go(gmprt_object *object) {
 static void release_entries(gmprt_lua_entry *entries, size_t count) {
   while (count-- > 0)
     if (entries[count].object)
-      let_go(entries[count].object);
+      release_object(entries[count].object);
   free(entries);
 }
 
 /* A search for cycles may cost a small share of the collection that has just been made. */
 static void collect_cycles(const gmprt_lua_heap *heap) {
   size_t work = LEAST_WORK + (size_t)gmprt_load_relaxed(&heap->heap_stats.kilobytes);
-  gmprt_cycles_collect(heap->base.rt, gmprt_lua_message_traverse, work);
+  gmprt_cycles_collect(heap->base.rt, heap->up->traverse, work);
 }
 
-/* NULL until the first handle is made. */
-static const gmprt_lua_table *table_of_handles(lua_State *L) {
-  lua_rawgetp(L, LUA_REGISTRYINDEX, &handles_key);
-  const gmprt_lua_table *table = lua_topointer(L, -1);
+static inline void each_handle(lua_State *L, void (*visit)(void *handle, void *context),
+                               void *context) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &handles_key) == LUA_TTABLE)
+    gmprt_vm_each_userdata_key(L, GMPRT_LUA_HANDLE_EXTRA, visit, context);
   lua_pop(L, 1);
-  return table;
 }
 
-/* Returns the first handle from `*place` on, or NULL. Every collection walks all the handles, which
- * lua_next would make several times slower. */
-static inline gmprt_lua_handle *next_handle(const gmprt_lua_table *table, size_t *place) {
-  while (table && *place < (size_t)1 << table->log_node_count) {
-    const gmprt_lua_pair *pair = &table->nodes[(*place)++];
-    if (pair->value_tag == GMPRT_LUA_TRUE)
-      return (void *)&((gmprt_lua_userdata *)pair->key)->values[GMPRT_LUA_HANDLE_EXTRA];
-  }
-  return NULL;
+static void count_handle(void *handle, void *count) {
+  (void)handle;
+  ++*(size_t *)count;
 }
 
-/* Moves the references of the handles that are left to a new handle table, and releases the others.
- * When out of memory, it leaves them for the next time. */
+static void move_entry(void *bytes, void *old_entries) {
+  gmprt_lua_handle *handle = bytes;
+  gmprt_lua_handle_table *kept = &handle->heap->handles;
+  gmprt_lua_entry *old = (gmprt_lua_entry *)old_entries + handle->entry;
+  gmprt_check(old->object == handle->object);
+  handle->entry = kept->count++;
+  kept->items[handle->entry] = *old;
+  old->object = NULL;
+}
+
+/* Moves the references of the handles that are left to a new table, and releases the others. When
+ * out of memory, it leaves them for the next time. */
 static void sweep(lua_State *L, gmprt_lua_heap *heap) {
-  const gmprt_lua_table *table = table_of_handles(L);
-  gmprt_lua_handle_table *handle_table = &heap->handle_table, old = *handle_table;
-  size_t left = 0, place = 0;
-  while (next_handle(table, &place))
-    left++;
-  gmprt_lua_entry *kept = left < old.count ? calloc(old.count, sizeof *kept) : NULL;
-  if (!kept)
+  gmprt_lua_handle_table old = heap->handles, kept = {0};
+  size_t left = 0;
+  each_handle(L, count_handle, &left);
+  if (left == old.count || !gmprt_array_reserve(&kept, old.count))
     return;
-  *handle_table = (gmprt_lua_handle_table){kept, 0, old.count, old.sentinel};
-  place = 0;
-  for (gmprt_lua_handle *handle; (handle = next_handle(table, &place));) {
-    gmprt_check(old.entries[handle->entry].object == handle->object);
-    old.entries[handle->entry].object = NULL;
-    handle->entry = handle_table->count++;
-    kept[handle->entry].object = handle->object;
-  }
-  release_entries(old.entries, old.count);
+  heap->handles = kept;
+  each_handle(L, move_entry, old.items);
+  release_entries(old.items, old.count);
+}
+
+static void disable(void *handle, void *unused) {
+  (void)unused;
+  ((gmprt_lua_handle *)handle)->class = NULL;
 }
 
 void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_handle_table old = heap->handle_table;
-  const gmprt_lua_table *table = table_of_handles(L);
-  size_t place = 0;
-  for (gmprt_lua_handle *handle; (handle = next_handle(table, &place));)
-    handle->class = NULL;
-  heap->handle_table = (gmprt_lua_handle_table){0};
-  release_entries(old.entries, old.count);
+  gmprt_lua_handle_table old = heap->handles;
+  each_handle(L, disable, NULL);
+  heap->handles = (gmprt_lua_handle_table){0};
+  release_entries(old.items, old.count);
   collect_cycles(heap);
 }
 
 /* The sentinel */
 
-static bool has_sentinel(const gmprt_lua_heap *heap) {
-  return heap->handle_table.sentinel &&
-         gmprt_lua_cell_type(heap->handle_table.sentinel) != LUA_TNIL;
+static bool has_sentinel(lua_State *L, const gmprt_lua_heap *heap) {
+  return gmprt_vm_has_element(L, heap->weak_table, GMPRT_LUA_SENTINEL);
 }
 
 static void make_sentinel(lua_State *L, gmprt_lua_heap *heap);
 
-/* At close, the handles must last until their owners' finalizers have run. */
 static int sentinel_gc(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
-  if (!heap || gmprt_lua_state_is_closing(L) || gmprt_is_forked(heap->base.rt))
+  if (!heap || gmprt_is_forked(heap->base.rt))
     return 0;
   sweep(L, heap);
   collect_cycles(heap);
   lua_getmetatable(L, 1);
   lua_setmetatable(L, 1); /* This one serves again if there is no memory for the next. */
-  if (!has_sentinel(heap))
+  if (!has_sentinel(L, heap))
     make_sentinel(L, heap);
   lua_pushnil(L);
   lua_setmetatable(L, 1);
@@ -139,30 +118,27 @@ static int sentinel_gc(lua_State *L) {
 /* Each is new, so that a minor collection finds it. Lua may fail to call its finalizer, for lack of
  * memory or of C stack; then the next handle makes another. */
 static GMPRT_NOINLINE void make_sentinel(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_push_table(L, &sentinel_key, "v");
   lua_newuserdatauv(L, 0, 0);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, sentinel_gc);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
-  lua_rawseti(L, -2, 1);
-  heap->handle_table.sentinel = ((const gmprt_lua_table *)lua_topointer(L, -1))->array;
-  lua_pop(L, 1);
+  gmprt_lua_set_weak(L, heap, GMPRT_LUA_SENTINEL);
 }
 
-/* Enters the handle on top of the stack. No finalizer runs once its entry is chosen. */
+/* Enters the handle on top of the stack. No finalizer runs once its entry is reserved. */
 static void enter(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_handle *handle) {
-  gmprt_lua_handle_table *handle_table = &heap->handle_table;
-  if (gmprt_unlikely(!has_sentinel(heap)))
+  if (gmprt_unlikely(!has_sentinel(L, heap)))
     make_sentinel(L, heap);
   gmprt_lua_push_table(L, &handles_key, "k");
-  if (gmprt_unlikely(handle_table->count == handle_table->room))
-    grow_handle_table(L, heap);
+  if (!gmprt_array_reserve(&heap->handles, 1))
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   lua_pushvalue(L, -2);
   lua_pushboolean(L, true);
   lua_rawset(L, -3);
   lua_pop(L, 1);
-  handle->entry = handle_table->count++;
+  handle->entry = heap->handles.count++;
+  heap->handles.items[handle->entry].object = NULL;
 }
 
 /* Making handles */

@@ -7,7 +7,7 @@
  *
  * Invariant: while the main thread's hook is `raise_saved`, the registry has its error.
  */
-#include "core/internal.h"
+#include "core/core.h"
 
 static const char error_key = 0;
 

@@ -11,9 +11,7 @@
  */
 #include "core/pacer.h"
 
-#include "core/internal.h"
 #include "trace/survey.h"
-#include "transfer/transfer.h"
 
 #define LEAST_STEP ((size_t)1 << 20)
 #define LEAST_LUA_RT_STEP ((size_t)4 << 20)
@@ -33,7 +31,7 @@ static size_t size_of_all_states(gmprt_runtime *rt) {
 static void ask_all_heaps(gmprt_lua_rt *lua_rt) {
   gmprt_store_relaxed(&lua_rt->account->low, gmprt_load_relaxed(&lua_rt->account->bytes));
   atomic_fetch_add_explicit(&lua_rt->collections, 1, memory_order_relaxed);
-  gmprt_cycles_collect(lua_rt->rt, gmprt_lua_message_traverse, SIZE_MAX);
+  gmprt_cycles_collect(lua_rt->rt, lua_rt->main->up->traverse, SIZE_MAX);
   gmprt_heap_nudge_all(lua_rt->rt);
   gmprt_heap_nudge(&lua_rt->main->base);
 }
@@ -65,7 +63,7 @@ static void set_step(gmprt_lua_heap *heap) {
 }
 
 static bool was_asked(const gmprt_lua_heap *heap) {
-  return heap->collections != gmprt_load_relaxed(&heap->lua_rt->collections);
+  return heap->pacer.collections != gmprt_load_relaxed(&heap->lua_rt->collections);
 }
 
 static bool is_due(gmprt_lua_heap *heap) {
@@ -87,12 +85,12 @@ static void collect(lua_State *L, gmprt_lua_heap *heap) {
   set_step(heap);
   if (is_own_need && lasting > account->limit / 8)
     ask_all_heaps(heap->lua_rt);
-  heap->collections = gmprt_load_relaxed(&heap->lua_rt->collections);
+  heap->pacer.collections = gmprt_load_relaxed(&heap->lua_rt->collections);
 }
 
 static bool may_collect(const gmprt_lua_heap *heap) {
   return heap->anchor_thread && !heap->closing && !gmprt_is_forked(heap->base.rt) &&
-         !gmprt_lua_state_is_closing(heap->L) && lua_gc(heap->L, LUA_GCISRUNNING) >= 0;
+         lua_gc(heap->L, LUA_GCISRUNNING) >= 0;
 }
 
 void gmprt_lua_pace(lua_State *L, gmprt_lua_heap *heap) {
@@ -115,7 +113,7 @@ void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
     return;
   lua_State *active = gmprt_load_relaxed(&heap->active);
   bool is_running = active && heap->base.current && !heap->base.current->reason;
-  if (!is_running || gmprt_lua_thread_of(active)->allows_hooks) {
+  if (!is_running || !gmprt_vm_may_be_in_hook(active)) {
     gmprt_lua_protect(heap, collect_on_anchor_thread, NULL);
     return;
   }
@@ -125,6 +123,13 @@ void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
 }
 
 /* Charging */
+
+bool gmprt_lua_open_account(gmprt_lua_heap *heap) {
+  heap->account = gmprt_account_new(heap->lua_rt->account, &heap->base, heap->origin.byte_limit);
+  heap->pacer.collections = gmprt_load_relaxed(&heap->lua_rt->collections);
+  heap->pacer.random = (uintptr_t)heap + (uint64_t)gmprt_clock();
+  return heap->account != NULL;
+}
 
 /* Only a heap can tell how much of its account is garbage. So another goes by what was left after
  * the last collection. */

@@ -7,7 +7,9 @@
 #define GMPRT_LUA_PACER_H
 
 #include "core/core.h"
-#include "sched/account.h"
+
+/* Gives a new heap its account. Returns false when out of memory. */
+bool gmprt_lua_open_account(gmprt_lua_heap *heap);
 
 /* Charges `payer`, which is the account of this heap or of one that it works for. May collect
  * garbage. Raises a memory error, having charged nothing, if the payer's limit has no room. */
@@ -21,7 +23,7 @@ static inline size_t gmprt_lua_sample_size(size_t bytes) {
 /* Whether to charge an allocation on a hot path. A large one always is. Small ones are picked at
  * random, one for each GMPRT_LEAST_CHARGE bytes, so that the rest touch no shared counter. */
 static inline bool gmprt_lua_is_sample(gmprt_lua_heap *heap, size_t bytes) {
-  return gmprt_random(&heap->sample_random, GMPRT_LEAST_CHARGE) < bytes;
+  return gmprt_random(&heap->pacer.random, GMPRT_LEAST_CHARGE) < bytes;
 }
 
 /* Collects garbage if that is due. Call it wherever Lua could allocate. Never raises. */

@@ -7,20 +7,19 @@
  * goroutines may have frames there, one above another.
  *
  * Invariants:
- *   - Each of those has a cover in `heap->covering`, topmost first, and goes on only once its own
- *     is the first.
+ *   - Each of those has an entry in `heap->main_frames`, topmost first, and goes on only once its
+ * own is the first.
  *   - While parked on its stack, a goroutine's `coroutine` is the innermost one that it was
  *     running.
  */
-#include "core/internal.h"
-#include "inspect/inspect.h"
+#include "core/core.h"
 #include "netpoll/descriptor.h"
 
-typedef struct gmprt_lua_cover {
-  struct gmprt_lua_cover *below;
+typedef struct gmprt_lua_main_frames {
+  struct gmprt_lua_main_frames *below;
   const void *top; /* The main thread's top frame. */
   gmprt_lua_g *g;
-} gmprt_lua_cover;
+} gmprt_lua_main_frames;
 
 gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
@@ -30,15 +29,8 @@ gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
   if (gmprt_unlikely(base->current == &heap->finalizer_g.base ||
                      lua_gc(heap->L, LUA_GCISRUNNING) < 0))
     return GMPRT_CANNOT_BLOCK;
-  return gmprt_unlikely(heap->uncaught) && base->current == base->main ? GMPRT_INTERRUPTED
-                                                                       : GMPRT_PENDING;
-}
-
-void gmprt_lua_forked(gmprt_heap *base) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  gmprt_store_relaxed(&heap->lua_rt->lock.held, false);
-  gmprt_store_relaxed(&heap->heap_stats.names_lock.held, false);
-  gmprt_store_relaxed(&heap->heap_stats.pinned, 0);
+  return gmprt_unlikely(heap->reports.uncaught) && base->current == base->main ? GMPRT_INTERRUPTED
+                                                                               : GMPRT_PENDING;
 }
 
 /* Descriptors look after themselves, so that they can be closed. */
@@ -48,29 +40,36 @@ GMPRT_NOINLINE void gmprt_lua_refuse_if_shared(lua_State *L, const gmprt_lua_han
     gmprt_lua_raise(L, handle->heap, GMPRT_FORKED);
 }
 
+/* A short waiter makes do with the last reading of the clock, as it has no time for another. */
+static inline void note_park(const gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  g->parked_at = (uint16_t)heap->base.switches;
+  g->parked_since = g->short_waiter ? gmprt_load_relaxed(&heap->lua_rt->clock)
+                                    : gmprt_lua_read_coarse_clock(heap->lua_rt);
+}
+
+/* For a goroutine that is not on its own coroutine, or may have frames on the main thread. */
 static void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  const gmprt_lua_frame *top = gmprt_lua_thread_of(heap->L)->frame;
-  gmprt_lua_cover cover = {heap->covering, top->previous ? top : NULL, g};
-  bool covers =
-      L == heap->L || g == &heap->main || cover.top != (cover.below ? cover.below->top : NULL);
+  gmprt_lua_main_frames frames = {heap->main_frames, gmprt_vm_innermost_frame(heap->L), g};
+  bool has_frames =
+      L == heap->L || g == &heap->main || frames.top != (frames.below ? frames.below->top : NULL);
   lua_State *outermost = g->coroutine;
   lua_State *active = gmprt_load_relaxed(&heap->active);
-  int opaque = heap->opaque;
-  if (covers)
-    heap->covering = &cover;
-  gmprt_lua_note_park(heap, g);
+  int c_frames = heap->c_frames;
+  if (has_frames)
+    heap->main_frames = &frames;
+  note_park(heap, g);
   gmprt_lua_activate(heap, NULL); /* First: the watcher trusts `coroutine` while one is active. */
   g->coroutine = L;
-  heap->opaque = 0;
+  heap->c_frames = 0;
 
   gmprt_heap_park(&heap->base, &g->base);
 
-  while (covers && heap->covering != &cover)
+  while (has_frames && heap->main_frames != &frames)
     gmprt_heap_step_aside(&heap->base);
-  if (covers)
-    heap->covering = cover.below;
+  if (has_frames)
+    heap->main_frames = frames.below;
   g->coroutine = outermost;
-  heap->opaque = opaque;
+  heap->c_frames = c_frames;
   gmprt_lua_activate(heap, active);
   gmprt_lua_restore_hook(heap, g);
 }
@@ -81,14 +80,14 @@ void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap) {
     park_nested(L, heap, g);
     return;
   }
-  gmprt_lua_note_park(heap, g);
+  note_park(heap, g);
   gmprt_lua_activate(heap, NULL);
   gmprt_heap_park(&heap->base, &g->base);
   gmprt_lua_activate(heap, L);
-  gmprt_lua_note_wait(heap, g);
+  gmprt_lua_note_wake(heap, g);
 }
 
-/* The caller may be a callback on the state's main thread, so this takes the careful way. */
+/* The caller may be a callback on the state's main thread, so this takes the general way. */
 void gmprt_lua_park_for_c(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   park_nested(gmprt_load_relaxed(&heap->active), heap, gmprt_lua_current(heap));
@@ -97,7 +96,7 @@ void gmprt_lua_park_for_c(gmprt_heap *base) {
 static GMPRT_HOT int resumed(lua_State *L, int status, lua_KContext then) {
   gmprt_lua_g *g = (gmprt_lua_g *)gmprt_running_g();
   (void)status;
-  /* Unless the scheduler resumed it, a coroutine.resume saved before gmp was loaded did. */
+  /* Unless the scheduler resumed it, C code did. */
   if (gmprt_unlikely(!g || !g->base.heap || g->coroutine != L || !g->suspended))
     return lua_yieldk(L, 0, then, resumed);
   g->suspended = false;
@@ -109,7 +108,7 @@ void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (L == g->coroutine && !gmprt_heap_has_stack_to_spare(&heap->base, g->short_waiter) &&
       lua_isyieldable(L)) {
-    gmprt_lua_note_park(heap, g);
+    note_park(heap, g);
     g->suspended = true;
     lua_yieldk(L, 0, (lua_KContext)then, resumed);
   }
@@ -124,15 +123,14 @@ gmprt_status gmprt_lua_await_here(lua_State *L, gmprt_lua_heap *heap, gmprt_stat
 }
 
 bool gmprt_lua_main_is_uncovered(const gmprt_lua_heap *heap) {
-  const gmprt_lua_cover *cover = heap->covering;
-  lua_Debug frame;
-  return cover && cover->g == &heap->main && !cover->below &&
-         cover->top == (lua_getstack(heap->L, 0, &frame) ? frame.i_ci : NULL);
+  const gmprt_lua_main_frames *frames = heap->main_frames;
+  return frames && frames->g == &heap->main && !frames->below &&
+         frames->top == gmprt_vm_innermost_frame(heap->L);
 }
 
 void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
-  gmprt_g *g = heap->covering ? &heap->covering->g->base : heap->base.main;
-  heap->deadlocked_in = g->reason;
+  gmprt_g *g = heap->main_frames ? &heap->main_frames->g->base : heap->base.main;
+  heap->reports.deadlocked_in = g->reason;
   if (gmprt_wait_claim(g, GMPRT_INTERRUPTED))
     gmprt_wake(&heap->base, g);
 }
@@ -140,15 +138,15 @@ void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
 static int raise_deadlock(lua_State *L, gmprt_lua_heap *heap) {
   luaL_where(L, 1);
   lua_pushliteral(L, "deadlock: all goroutines are blocked\n");
-  gmprt_lua_push_deadlock(L, heap, heap->deadlocked_in);
+  heap->up->push_deadlock(L, heap, heap->reports.deadlocked_in);
   lua_concat(L, 3);
   return lua_error(L);
 }
 
 static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
-  bool deadlocked = heap->deadlocked;
-  heap->deadlocked = false;
-  if (heap->uncaught)
+  bool deadlocked = heap->reports.deadlocked;
+  heap->reports.deadlocked = false;
+  if (heap->reports.uncaught)
     return gmprt_lua_raise_uncaught(L, heap);
   if (deadlocked && gmprt_is_forked(heap->base.rt))
     return luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));

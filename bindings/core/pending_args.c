@@ -1,14 +1,14 @@
 /* pending_args.c: where a goroutine's function and arguments wait until it starts.
  *
  * A coroutine costs over a kilobyte, so a goroutine gets one only when it first runs. Until then
- * its values lie side by side with others on a pending-arguments stack: the stack of a Lua thread
- * that never runs, which the collector traces and onto which values move without a write barrier.
+ * its values lie side by side with others on the stack of a Lua thread that never runs. The
+ * collector traces that, and values move onto it without a write barrier.
  *
- * Invariant: a value is cleared as it is fetched, so a pending-arguments stack keeps nothing alive.
+ * Invariant: a value is cleared as it is fetched, so such a stack keeps nothing alive.
  */
-#include "core/internal.h"
+#include "core/core.h"
 
-enum { CROWD = 64, SMALLEST = 64, FULL = 4096 };
+enum { SMALLEST = 64, FULL = 4096 };
 
 /* A userdata, anchored in the registry, whose user value is the thread. */
 typedef struct gmprt_lua_pending_args {
@@ -16,84 +16,61 @@ typedef struct gmprt_lua_pending_args {
   int used, room;
   int goroutines;
   int reference;
-} gmprt_lua_pending_args;
+} stack;
 
-static int needed(const gmprt_lua_pending_args *pending_args, int count) {
-  return pending_args->used + count;
-}
+static void discard(stack *args) { luaL_unref(args->L, LUA_REGISTRYINDEX, args->reference); }
 
-static void discard(gmprt_lua_pending_args *pending_args) {
-  luaL_unref(pending_args->L, LUA_REGISTRYINDEX, pending_args->reference);
-}
-
-static void replace_pending_args(lua_State *L, gmprt_lua_heap *heap) {
+static void begin_another(lua_State *L, gmprt_lua_caches *caches) {
   luaL_checkstack(L, 2, NULL);
-  gmprt_lua_pending_args *pending_args = lua_newuserdatauv(L, sizeof *pending_args, 1);
-  *pending_args = (gmprt_lua_pending_args){.L = lua_newthread(L)};
+  stack *args = lua_newuserdatauv(L, sizeof *args, 1);
+  *args = (stack){.L = lua_newthread(L)};
   lua_setiuservalue(L, -2, 1);
-  pending_args->reference = luaL_ref(L, LUA_REGISTRYINDEX);
-  if (heap->pending_args && heap->pending_args->goroutines == 0)
-    discard(heap->pending_args);
-  heap->pending_args = pending_args;
+  args->reference = luaL_ref(L, LUA_REGISTRYINDEX);
+  if (caches->args && caches->args->goroutines == 0)
+    discard(caches->args);
+  caches->args = args;
 }
 
-static GMPRT_NOINLINE void make_room(lua_State *L, gmprt_lua_heap *heap, int count) {
-  if (!heap->pending_args || (heap->pending_args->room >= FULL && heap->pending_args->used > 0))
-    replace_pending_args(L, heap);
-  gmprt_lua_pending_args *pending_args = heap->pending_args;
-  int room = needed(pending_args, count);
-  room = room > 2 * pending_args->room ? room + SMALLEST : 2 * pending_args->room;
-  if (!lua_checkstack(pending_args->L, room - pending_args->used))
+static GMPRT_NOINLINE void make_room(lua_State *L, gmprt_lua_caches *caches, int count) {
+  if (!caches->args || (caches->args->room >= FULL && caches->args->used > 0))
+    begin_another(L, caches);
+  stack *args = caches->args;
+  int room = args->used + count > 2 * args->room ? args->used + count + SMALLEST : 2 * args->room;
+  if (!lua_checkstack(args->L, room - args->used + 1)) /* One more, to copy through. */
     luaL_error(L, count > FULL ? "too many arguments for a goroutine" : "not enough memory");
-  pending_args->room = room;
+  args->room = room;
 }
 
-void gmprt_lua_pending_args_reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
-  if (gmprt_unlikely(!heap->pending_args ||
-                     needed(heap->pending_args, count) > heap->pending_args->room))
-    make_room(L, heap, count);
+void gmprt_lua_args_reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
+  const stack *args = heap->caches.args;
+  if (gmprt_unlikely(!args || args->used + count > args->room))
+    make_room(L, &heap->caches, count);
 }
 
-static void store(lua_State *L, gmprt_lua_pending_args *pending_args, int count) {
-  const gmprt_lua_cell *cells = gmprt_lua_thread_of(L)->top -= count;
-  for (int i = 0; i < count; i++)
-    gmprt_lua_push_cell(pending_args->L, &cells[i]);
-  pending_args->used += count;
-  pending_args->goroutines++;
+void gmprt_lua_args_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  stack *args = g->args = heap->caches.args;
+  g->slot = args->used + 1;
+  args->used += g->argument_count + 1;
+  args->goroutines++;
+  gmprt_vm_xmove(L, args->L, g->argument_count + 1);
 }
 
-void gmprt_lua_pending_args_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  g->pending_args = heap->pending_args;
-  g->slot = heap->pending_args->used + 1;
-  store(L, heap->pending_args, g->argument_count + 1);
-}
-
-bool gmprt_lua_pending_args_store_twin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
-  gmprt_lua_pending_args *pending_args = heap->pending_args;
-  int count = g->argument_count + 1;
-  bool fits = g->pending_args == pending_args && pending_args->goroutines >= CROWD &&
-              g->slot + (g->twins + 1) * count == pending_args->used + 1 &&
-              needed(pending_args, count) <= pending_args->room;
-  if (fits)
-    store(L, pending_args, count);
-  return fits;
-}
-
-void gmprt_lua_pending_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to) {
-  gmprt_lua_pending_args *pending_args = g->pending_args;
-  gmprt_lua_cell *cells =
-      gmprt_lua_thread_of(pending_args->L)->top - 1 - pending_args->used + g->slot;
+void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to) {
+  stack *args = g->args;
   if (to)
-    gmprt_lua_push_cell(to, cells);
-  for (int i = 0; i <= g->argument_count; i++) {
-    if (to)
-      gmprt_lua_push_cell(to, &cells[i]);
-    cells[i].tag = LUA_TNIL;
+    gmprt_vm_xcopy(args->L, g->slot, to, false);
+  for (int i = g->slot, last = g->slot + g->argument_count; i <= last; i++) {
+    if (gmprt_likely(to)) {
+      gmprt_vm_xcopy(args->L, i, to, true);
+    } else {
+      lua_pushnil(args->L);
+      lua_replace(args->L, i);
+    }
   }
-  if (--pending_args->goroutines > 0)
+  if (--args->goroutines > 0)
     return;
-  lua_settop(pending_args->L, 0);
-  pending_args->used = 0;
-  if (pending_args != heap->pending_args)
-    discard(pending_args);
+  gmprt_vm_pop(args->L, args->used);
+  args->used = 0;
+  if (args != heap->caches.args)
+    discard(args);
 }

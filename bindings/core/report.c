@@ -8,11 +8,10 @@
  * Invariant: each failure is reported at most once, and at the latest when the main heap closes or
  * the process exits.
  */
-#include <pthread.h>
 #include <stdio.h>
 
-#include "core/failure.h"
-#include "inspect/inspect.h"
+#include "core/core.h"
+#include "platform/file.h"
 
 const char gmprt_lua_on_error_key = 0;
 
@@ -22,11 +21,11 @@ static void print(gmprt_lua_failure *failure) {
                                          [GMPRT_LUA_WARNING] = "warning"};
   if (atomic_exchange(&failure->printed, true))
     return;
-  flockfile(stderr);
+  gmprt_stream_lock(stderr);
   (void)fprintf(stderr, "gmp: %s: ", headings[failure->severity]);
   (void)fwrite(failure->text, 1, failure->length, stderr);
   (void)fprintf(stderr, "\n%s\n", failure->traceback);
-  funlockfile(stderr);
+  gmprt_stream_unlock(stderr);
 }
 
 /* The queue */
@@ -45,11 +44,11 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   else if (adds)
     gmprt_lua_failure_retain(failure);
   if (adds) {
-    gmprt_link *queue = due == GMPRT_NOWAIT ? &lua_rt->urgent_failures : &lua_rt->failures;
+    gmprt_link *queue = due == GMPRT_NOWAIT ? &lua_rt->failures.urgent : &lua_rt->failures.delayed;
     if (due == GMPRT_NEVER)
-      queue = &lua_rt->held_failures;
+      queue = &lua_rt->failures.held;
     failure->due = due;
-    failure->settled = failure != lua_rt->no_memory;
+    failure->settled = failure != lua_rt->failures.no_memory;
     gmprt_list_append(queue, &failure->link);
   }
   gmprt_lock_release(&lua_rt->lock);
@@ -64,10 +63,10 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
 static gmprt_lua_failure *dequeue(gmprt_lua_rt *lua_rt, gmprt_time now, gmprt_time *next) {
   gmprt_lua_failure *failure = NULL;
   gmprt_lock_acquire(&lua_rt->lock);
-  gmprt_link *queue =
-      gmprt_list_is_empty(&lua_rt->urgent_failures) ? &lua_rt->failures : &lua_rt->urgent_failures;
+  gmprt_link *queue = gmprt_list_is_empty(&lua_rt->failures.urgent) ? &lua_rt->failures.delayed
+                                                                    : &lua_rt->failures.urgent;
   if (gmprt_list_is_empty(queue))
-    queue = &lua_rt->held_failures;
+    queue = &lua_rt->failures.held;
   *next = gmprt_list_is_empty(queue) ? GMPRT_NEVER : failure_at(queue->next)->due;
   if (!gmprt_list_is_empty(queue) && *next <= now) {
     failure = failure_at(queue->next);
@@ -85,8 +84,8 @@ void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, 
 }
 
 GMPRT_NOINLINE void gmprt_lua_report_no_memory(gmprt_lua_heap *heap) {
-  gmprt_store_relaxed(&heap->lua_rt->no_memory->printed, false);
-  enqueue(heap->lua_rt->no_memory, GMPRT_NOWAIT);
+  gmprt_store_relaxed(&heap->lua_rt->failures.no_memory->printed, false);
+  enqueue(heap->lua_rt->failures.no_memory, GMPRT_NOWAIT);
 }
 
 void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
@@ -99,7 +98,7 @@ void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
     gmprt_list_remove(&failure->link);
   failure->settled = true;
   bool emptied =
-      was_queued && failure->due != GMPRT_NEVER && gmprt_list_is_empty(&lua_rt->failures);
+      was_queued && failure->due != GMPRT_NEVER && gmprt_list_is_empty(&lua_rt->failures.delayed);
   gmprt_lock_release(&lua_rt->lock);
   if (emptied) /* The reporter's timer would delay the finding of a deadlock. */
     gmprt_heap_nudge(&lua_rt->main->base);
@@ -111,10 +110,10 @@ void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
 
 static void deliver_plainly(gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
   print(failure);
-  if (failure->severity != GMPRT_LUA_UNCAUGHT || heap->uncaught || heap->closing)
+  if (failure->severity != GMPRT_LUA_UNCAUGHT || heap->reports.uncaught || heap->closing)
     return;
   gmprt_lua_failure_retain(failure);
-  heap->uncaught = failure;
+  heap->reports.uncaught = failure;
   heap->main.base.must_check = true;
   if (gmprt_wait_claim(heap->base.main, GMPRT_INTERRUPTED))
     gmprt_wake(&heap->base, heap->base.main);
@@ -137,7 +136,7 @@ static void deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failu
     gmprt_lua_failure_release(failure);
     return;
   }
-  gmprt_list_append(&heap->delivering, &failure->delivery);
+  gmprt_list_append(&heap->reports.delivering, &failure->delivery);
   lua_pushcfunction(L, call_on_error);
   lua_pushlightuserdata(L, failure);
   if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
@@ -166,7 +165,7 @@ void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lu
 /* If the main heap is the one held up, on_error must run right here, where it cannot block. */
 void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_g *current = heap->base.current;
-  gmprt_lua_failure *failure = gmprt_lua_stall_warning(heap);
+  gmprt_lua_failure *failure = heap->up->stall_warning(heap);
   heap->base.current = &heap->finalizer_g.base;
   if (failure)
     report_now(L, heap, failure);
@@ -174,9 +173,9 @@ void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap) {
 }
 
 int gmprt_lua_raise_uncaught(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_failure *failure = heap->uncaught;
-  heap->uncaught = NULL; /* Decoding may block. */
-  gmprt_list_append(&heap->delivering, &failure->delivery);
+  gmprt_lua_failure *failure = heap->reports.uncaught;
+  heap->reports.uncaught = NULL; /* Decoding may block. */
+  gmprt_list_append(&heap->reports.delivering, &failure->delivery);
   gmprt_lua_failure_push(L, heap, failure);
   gmprt_list_remove(&failure->delivery);
   gmprt_lua_failure_release(failure);
@@ -196,10 +195,10 @@ static int report_queue(lua_State *L) {
     }
     if (next == GMPRT_NEVER)
       return 0;
-    heap->reporter_sleeps = true;
+    heap->reports.reporter_sleeps = true;
     gmprt_status begun = gmprt_wait_begin(rt, heap->base.current, "report", next);
     gmprt_lua_await_here(L, heap, begun);
-    heap->reporter_sleeps = false;
+    heap->reports.reporter_sleeps = false;
     if (begun != GMPRT_PENDING)
       return 0;
   }
@@ -207,7 +206,7 @@ static int report_queue(lua_State *L) {
 
 static void reporter_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
   (void)owner, (void)why;
-  heap->reporter = NULL;
+  heap->reports.reporter = NULL;
   gmprt_counter_add(&heap->base.goroutines, 1);
 }
 
@@ -215,8 +214,8 @@ static int start_reporter(lua_State *L) {
   static gmprt_lua_owner owner = {reporter_ended};
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
   lua_pushcfunction(L, report_queue);
-  heap->reporter = gmprt_lua_go(L, heap, 0, (gmprt_lua_site){0});
-  heap->reporter->owner = &owner;
+  heap->reports.reporter = gmprt_lua_go(L, heap, 0, (gmprt_lua_site){0});
+  heap->reports.reporter->owner = &owner;
   gmprt_heap_retire(&heap->base);
   return 0;
 }
@@ -228,19 +227,13 @@ static void deliver_due_plainly(gmprt_lua_heap *heap, gmprt_time now, gmprt_time
   }
 }
 
-void gmprt_lua_attend(gmprt_heap *base) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+void gmprt_lua_deliver_reports(gmprt_lua_heap *heap) {
   gmprt_time next;
-  gmprt_lua_answer(heap);
-  if (!base->main) {
-    gmprt_lua_cancel_leftovers(heap);
-    return;
-  }
   deliver_due_plainly(heap, gmprt_load_relaxed(&heap->lua_rt->has_on_error) ? -1 : GMPRT_NOWAIT,
                       &next);
-  if (heap->reporter) {
-    if (heap->reporter_sleeps && gmprt_wait_claim(&heap->reporter->base, GMPRT_OK))
-      gmprt_wake(base, &heap->reporter->base);
+  if (heap->reports.reporter) {
+    if (heap->reports.reporter_sleeps && gmprt_wait_claim(&heap->reports.reporter->base, GMPRT_OK))
+      gmprt_wake(&heap->base, &heap->reports.reporter->base);
   } else if (next != GMPRT_NEVER && !gmprt_lua_protect(heap, start_reporter, NULL)) {
     deliver_due_plainly(heap, GMPRT_NOWAIT, &next);
   }
@@ -250,29 +243,30 @@ void gmprt_lua_attend(gmprt_heap *base) {
 
 void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_time next;
-  while (!gmprt_list_is_empty(&heap->delivering)) {
-    gmprt_link *link = heap->delivering.next;
+  while (!gmprt_list_is_empty(&heap->reports.delivering)) {
+    gmprt_link *link = heap->reports.delivering.next;
     gmprt_list_remove(link);
     gmprt_lua_failure_release(gmprt_container_of(link, gmprt_lua_failure, delivery));
   }
   for (gmprt_lua_failure *failure; (failure = dequeue(heap->lua_rt, GMPRT_NEVER, &next));)
     deliver(L, heap, failure);
-  gmprt_lua_failure_release(heap->uncaught);
-  heap->uncaught = NULL;
+  gmprt_lua_failure_release(heap->reports.uncaught);
+  heap->reports.uncaught = NULL;
   gmprt_store_relaxed(&heap->lua_rt->has_on_error, false);
 }
 
 /* `exit` closes no state, so it has a list of the Lua runtimes that are open. */
-static pthread_mutex_t lua_rts_mutex = PTHREAD_MUTEX_INITIALIZER;
-static gmprt_link lua_rts = {&lua_rts, &lua_rts};
+static gmprt_thread_mutex open_mutex = GMPRT_THREAD_MUTEX_INIT;
+static gmprt_link open_runtimes = {&open_runtimes, &open_runtimes};
 
-static void lock_lua_rts(void) { pthread_mutex_lock(&lua_rts_mutex); }
-static void unlock_lua_rts(void) { pthread_mutex_unlock(&lua_rts_mutex); }
+static void lock_open(void) { gmprt_thread_lock(&open_mutex); }
+static void unlock_open(void) { gmprt_thread_unlock(&open_mutex); }
 
 /* On any thread, while heaps still run. So on_error cannot be called, and it stops at the failures
  * that were there when it began. */
 static void print_untaken(gmprt_lua_rt *lua_rt) {
-  gmprt_link *queues[] = {&lua_rt->urgent_failures, &lua_rt->failures, &lua_rt->held_failures};
+  gmprt_link *queues[] = {&lua_rt->failures.urgent, &lua_rt->failures.delayed,
+                          &lua_rt->failures.held};
   size_t count = 0;
   gmprt_time next;
   gmprt_lock_acquire(&lua_rt->lock);
@@ -287,43 +281,43 @@ static void print_untaken(gmprt_lua_rt *lua_rt) {
 }
 
 static void report_at_exit(void) {
-  lock_lua_rts();
-  gmprt_list_each(link, &lua_rts) {
-    gmprt_lua_rt *lua_rt = gmprt_container_of(link, gmprt_lua_rt, open_link);
+  lock_open();
+  gmprt_list_each(link, &open_runtimes) {
+    gmprt_lua_rt *lua_rt = gmprt_container_of(link, gmprt_lua_rt, failures.open_link);
     if (!gmprt_is_forked(lua_rt->rt)) /* They are the parent's to report. */
       print_untaken(lua_rt);
   }
-  unlock_lua_rts();
+  unlock_open();
 }
 
-static bool add_lua_rt(gmprt_lua_rt *lua_rt) {
+static bool add_open(gmprt_lua_rt *lua_rt) {
   static bool handles_fork, handles_exit;
-  lock_lua_rts();
-  gmprt_list_append(&lua_rts, &lua_rt->open_link);
-  handles_fork = handles_fork || pthread_atfork(lock_lua_rts, unlock_lua_rts, unlock_lua_rts) == 0;
+  lock_open();
+  gmprt_list_append(&open_runtimes, &lua_rt->failures.open_link);
+  handles_fork = handles_fork || gmprt_at_fork(lock_open, unlock_open, unlock_open);
   handles_exit = handles_exit || atexit(report_at_exit) == 0;
   bool ok = handles_fork && handles_exit;
-  unlock_lua_rts();
+  unlock_open();
   return ok;
 }
 
 bool gmprt_lua_failures_open(gmprt_lua_rt *lua_rt) {
-  gmprt_list_init(&lua_rt->failures);
-  gmprt_list_init(&lua_rt->urgent_failures);
-  gmprt_list_init(&lua_rt->held_failures);
-  gmprt_list_init(&lua_rt->main->delivering);
-  lua_rt->no_memory = gmprt_lua_failure_of_memory(lua_rt->main);
-  if (lua_rt->no_memory)
-    lua_rt->no_memory->severity = GMPRT_LUA_UNCAUGHT;
-  return add_lua_rt(lua_rt) && lua_rt->no_memory;
+  gmprt_list_init(&lua_rt->failures.delayed);
+  gmprt_list_init(&lua_rt->failures.urgent);
+  gmprt_list_init(&lua_rt->failures.held);
+  gmprt_list_init(&lua_rt->main->reports.delivering);
+  lua_rt->failures.no_memory = gmprt_lua_failure_of_memory(lua_rt->main);
+  if (lua_rt->failures.no_memory)
+    lua_rt->failures.no_memory->severity = GMPRT_LUA_UNCAUGHT;
+  return add_open(lua_rt) && lua_rt->failures.no_memory;
 }
 
 /* A thread that was stuck at close may have added more since. */
 void gmprt_lua_failures_close(gmprt_lua_rt *lua_rt) {
   gmprt_time next;
-  lock_lua_rts();
-  gmprt_list_remove(&lua_rt->open_link);
-  unlock_lua_rts();
+  lock_open();
+  gmprt_list_remove(&lua_rt->failures.open_link);
+  unlock_open();
   deliver_due_plainly(lua_rt->main, GMPRT_NEVER, &next);
-  gmprt_lua_failure_release(lua_rt->no_memory);
+  gmprt_lua_failure_release(lua_rt->failures.no_memory);
 }

@@ -8,7 +8,7 @@
  */
 #include <string.h>
 
-#include "core/internal.h"
+#include "core/core.h"
 
 enum { MOST_SOURCES = 8192, MOST_FRAMES = 16 };
 
@@ -17,15 +17,15 @@ typedef struct gmprt_lua_source {
   char name[LUA_IDSIZE];
 } gmprt_lua_source;
 
-bool gmprt_lua_find_user_frame(lua_State *L, int level, lua_Debug *frame) {
-  for (; level < MOST_FRAMES && lua_getstack(L, level, frame); level++) {
+int gmprt_lua_find_user_frame(lua_State *L, lua_Debug *frame) {
+  for (int level = 1; level < MOST_FRAMES && lua_getstack(L, level, frame); level++) {
     lua_getinfo(L, "Sl", frame);
     bool is_ours = frame->source[0] == '=' && strncmp(frame->source, GMPRT_LUA_SCRIPT_PREFIX,
                                                       sizeof GMPRT_LUA_SCRIPT_PREFIX - 1) == 0;
     if (frame->currentline > 0 && !is_ours)
-      return true;
+      return level;
   }
-  return false;
+  return 0;
 }
 
 static const char *find(const gmprt_lua_source *source, const char *name) {
@@ -38,59 +38,56 @@ static const char *intern(gmprt_lua_rt *lua_rt, const char name[LUA_IDSIZE]) {
   size_t hash = 0;
   for (const char *c = name; *c; c++)
     hash = hash * 31 + (unsigned char)*c;
-  _Atomic(gmprt_lua_source *) *bucket = &lua_rt->sources[hash % GMPRT_LUA_SOURCE_BUCKETS];
+  _Atomic(gmprt_lua_source *) *bucket = &lua_rt->sources.buckets[hash % GMPRT_LUA_SOURCE_BUCKETS];
   const char *found = find(atomic_load(bucket), name);
   if (found)
     return found;
   gmprt_lock_acquire(&lua_rt->lock);
   found = find(gmprt_load_relaxed(bucket), name);
   gmprt_lua_source *source =
-      found || lua_rt->source_count == MOST_SOURCES ? NULL : malloc(sizeof *source);
+      found || lua_rt->sources.count == MOST_SOURCES ? NULL : malloc(sizeof *source);
   if (source) {
     found = memcpy(source->name, name, strlen(name) + 1);
     source->next = gmprt_load_relaxed(bucket);
     atomic_store(bucket, source);
-    lua_rt->source_count++;
+    lua_rt->sources.count++;
   }
   gmprt_lock_release(&lua_rt->lock);
   return found;
 }
 
 static GMPRT_NOINLINE gmprt_lua_site look_up(lua_State *L, gmprt_lua_heap *heap,
-                                             const gmprt_lua_frame *caller, int entry) {
+                                             const void *instruction, int entry) {
   lua_Debug frame;
-  if (!gmprt_lua_find_user_frame(L, 1, &frame)) { /* One of gmp's own acts for its starter. */
+  int level = gmprt_lua_find_user_frame(L, &frame);
+  if (level == 0) { /* One of gmp's own goroutines acts for its starter. */
     const gmprt_lua_g *g = gmprt_lua_current(heap);
     return (gmprt_lua_site){g->source, g->line};
   }
   gmprt_lua_site site = {intern(heap->lua_rt, frame.short_src), frame.currentline};
-  if (caller && gmprt_lua_frame_of(&frame) == caller &&
-      heap->base.current !=
-          &heap->finalizer_g.base) { /* The finalizer goroutine may be using the anchor thread. */
-    heap->known_sites[entry] = (gmprt_lua_known_site){caller->position, site};
-    gmprt_lua_push_cell(heap->anchor_thread, caller->function);
-    lua_rawseti(heap->anchor_thread, GMPRT_LUA_CALLERS, entry + 1);
+  if (instruction && level == 1 && lua_checkstack(L, 2)) {
+    heap->caches.sites[entry].instruction = instruction;
+    heap->caches.sites[entry].site = site;
+    lua_getinfo(L, "f", &frame);
+    gmprt_lua_set_weak(L, heap, entry + 1);
   }
   return site;
 }
 
-/* An instruction's address names its line, but only while its function lives: hence the weak table.
- */
+/* An instruction's address names its line, but only while its function lives. So each cached site
+ * has a weak reference to its function. */
 gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap) {
-  const gmprt_lua_frame *caller = gmprt_lua_thread_of(L)->frame->previous;
-  if (!caller || caller->function->tag != GMPRT_LUA_CLOSURE)
-    return look_up(L, heap, NULL, 0);
-  int entry =
-      (int)((uintptr_t)caller->position / 4 * 0x9e3779b1U >> 8 & (GMPRT_LUA_KNOWN_SITES - 1));
-  const gmprt_lua_known_site *known = &heap->known_sites[entry];
-  if (known->position == caller->position && heap->callers[entry].tag == GMPRT_LUA_CLOSURE)
-    return known->site;
-  return look_up(L, heap, caller, entry);
+  const void *instruction = gmprt_vm_call_site(L);
+  int entry = (int)((uintptr_t)instruction / 4 * 0x9e3779b1U >> 8 & (GMPRT_LUA_CACHED_SITES - 1));
+  if (instruction && heap->caches.sites[entry].instruction == instruction &&
+      gmprt_vm_has_element(L, heap->weak_table, entry + 1))
+    return heap->caches.sites[entry].site;
+  return look_up(L, heap, instruction, entry);
 }
 
 void gmprt_lua_sources_free(gmprt_lua_rt *lua_rt) {
   for (size_t i = 0; i < GMPRT_LUA_SOURCE_BUCKETS; i++) {
-    for (gmprt_lua_source *source = gmprt_load_relaxed(&lua_rt->sources[i]), *next; source;
+    for (gmprt_lua_source *source = gmprt_load_relaxed(&lua_rt->sources.buckets[i]), *next; source;
          source = next) {
       next = source->next;
       free(source);

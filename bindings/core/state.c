@@ -1,20 +1,11 @@
-/* state.c: making a Lua state into a heap, and undoing that when it closes.
+/* state.c: tying a Lua state to its heap, and the few things that gmp keeps in every state.
  *
  * Invariants:
  *   - The anchor is the first thing with a finalizer that gmp makes in a state, so lua_close
- *     reaches it after all that was made since. It releases the handles, and in the main heap it
- *     closes the runtime.
+ *     reaches it after all that was made since. That is what closes the heap.
  *   - Older finalizers run later still. They find the anchor cleared, and gmp raises.
- *   - The runtime frees the main heap last of all heaps, and the Lua runtime goes with it.
  */
-#include <string.h>
-
-#include "core/internal.h"
-#include "core/memory.h"
-#include "core/pacer.h"
-#include "embed/embed.h"
-#include "inspect/inspect.h"
-#include "transfer/transfer.h"
+#include "core/core.h"
 
 static const char anchor_key = 0;
 
@@ -71,49 +62,45 @@ GMPRT_NOINLINE bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction functi
   return ok;
 }
 
-/* Closing */
-
-static void stop_goroutines(gmprt_lua_heap *heap) {
-  heap->closing = true;
-  gmprt_lua_activate(heap, NULL);
-  heap->base.current = &heap->finalizer_g.base;
-  gmprt_lua_abandon_all(heap);
+void gmprt_lua_set_weak(lua_State *L, const gmprt_lua_heap *heap, int element) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, heap->weak_table);
+  lua_insert(L, -2);
+  lua_rawseti(L, -2, element);
+  lua_pop(L, 1);
 }
 
-static void close_spawned(gmprt_heap *base) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  stop_goroutines(heap);
-  if (heap->L)
-    lua_close(heap->L);
-  size_t freed = gmprt_lua_memory_free(heap->memory);
-  gmprt_lua_transfer_close(heap);
-  gmprt_heap_note_freed(base, freed);
+/* Not in a heap, since a state that is none may load a script. Every writer stores the same. */
+static _Atomic(lua_CFunction) load_module;
+
+GMPRT_NOINLINE void gmprt_lua_require(lua_State *L, const char *name) {
+  luaL_checkstack(L, 4, NULL);
+  luaL_requiref(L, name, gmprt_load_relaxed(&load_module), false);
 }
 
-static void close_main(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_runtime *rt = heap->base.rt;
-  atomic_store(&heap->lua_rt->is_ending, true);
-  gmprt_lua_handles_close(L, heap); /* While the runtime can still finish closing a socket. */
-  gmprt_lua_inspector_close(heap->lua_rt);
-  gmprt_stop(rt);
-  stop_goroutines(heap);
-  gmprt_lua_flush_reports(L, heap);
-  gmprt_lua_handles_close(L, heap);
-  gmprt_lua_transfer_close(heap);
-  gmprt_close(rt);
+GMPRT_NOINLINE uint32_t gmprt_lua_read_coarse_clock(gmprt_lua_rt *lua_rt) {
+  uint32_t now = (uint32_t)(gmprt_coarse_clock() / GMPRT_LUA_CLOCK_UNIT);
+  if (gmprt_load_relaxed(&lua_rt->clock) != now) /* So that the cache line stays shared. */
+    gmprt_store_relaxed(&lua_rt->clock, now);
+  return now;
 }
 
-static int finalize_anchor(lua_State *L) {
-  gmprt_lua_anchor *anchor = lua_touserdata(L, 1);
-  gmprt_lua_heap *heap = anchor->heap;
-  if (heap && !gmprt_is_forked(heap->base.rt)) {
-    if (heap->base.main)
-      close_main(L, heap);
-    else
-      gmprt_lua_handles_close(L, heap);
-  }
-  anchor->heap = NULL;
-  return 0;
+/* A heap's life */
+
+gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls *up) {
+  gmprt_lua_heap *heap = aligned_alloc(_Alignof(gmprt_lua_heap), sizeof *heap);
+  if (!heap)
+    return NULL;
+  memset(heap, 0, sizeof *heap);
+  heap->lua_rt = lua_rt;
+  heap->up = up;
+  if (!gmprt_load_relaxed(&load_module))
+    gmprt_store_relaxed(&load_module, up->load_module);
+  gmprt_list_init(&heap->goroutines);
+  gmprt_list_init(&heap->caches.goroutines);
+  gmprt_list_init(&heap->heap_stats.names);
+  gmprt_g_init(&heap->finalizer_g.base, &heap->base);
+  heap->finalizer_g.base.must_check = true;
+  return heap;
 }
 
 static void free_goroutines(gmprt_link *list) {
@@ -123,84 +110,26 @@ static void free_goroutines(gmprt_link *list) {
   }
 }
 
-static void free_lua_rt(gmprt_lua_rt *lua_rt) {
-  gmprt_lua_failures_close(lua_rt);
-  gmprt_lua_sources_free(lua_rt);
-  gmprt_lua_inspector_free(lua_rt);
-  gmprt_account_release(lua_rt->account);
-  free(lua_rt);
-}
-
-static void destroy(gmprt_heap *base) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+void gmprt_lua_heap_free(gmprt_lua_heap *heap) {
   free_goroutines(&heap->goroutines);
-  free_goroutines(&heap->spare_goroutines);
-  gmprt_lua_cases_free(heap, NULL);
+  free_goroutines(&heap->caches.goroutines);
+  for (gmprt_lua_cases *cases; (cases = heap->caches.cases); free(cases))
+    heap->caches.cases = cases->next;
   gmprt_account_close(heap->account);
-  if (heap == heap->lua_rt->main)
-    free_lua_rt(heap->lua_rt);
   free(heap);
 }
 
-/* The main heap's waiting */
-
-static void deadlock(gmprt_heap *base) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  heap->deadlocked = true;
-  gmprt_lua_interrupt_host(heap);
-}
-
-/* Only a signal handler can change the hook during a sleep, so any new one ends the wait. */
-static void doze(gmprt_heap *base, bool before) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  gmprt_lua_check_interrupt(heap);
-  lua_Hook hook = lua_gethook(heap->L);
-  if (!before && hook != heap->hook_before_sleep && gmprt_lua_has_user_hook(heap->L))
-    gmprt_lua_interrupt_host(heap);
-  heap->hook_before_sleep = hook;
-  if (!before)
-    gmprt_lua_take_stock(heap);
-}
-
-static void attend(gmprt_heap *base) {
-  gmprt_lua_pace_nudged((gmprt_lua_heap *)base);
-  gmprt_lua_attend(base);
-}
-
-const gmprt_heap_ops gmprt_lua_heap_ops = {.resume = gmprt_lua_run_g,
-                                           .may_block = gmprt_lua_may_block,
-                                           .park = gmprt_lua_park_for_c,
-                                           .interrupt = gmprt_lua_on_tick,
-                                           .attend = attend,
-                                           .deadlock = deadlock,
-                                           .doze = doze,
-                                           .pause = gmprt_lua_pause,
-                                           .label = gmprt_lua_label,
-                                           .forked = gmprt_lua_forked,
-                                           .close = close_spawned,
-                                           .destroy = destroy};
-
-/* Opening */
-
-gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt) {
-  gmprt_lua_heap *heap = aligned_alloc(_Alignof(gmprt_lua_heap), sizeof *heap);
-  if (!heap)
-    return NULL;
-  memset(heap, 0, sizeof *heap);
-  heap->lua_rt = lua_rt;
-  gmprt_list_init(&heap->goroutines);
-  gmprt_list_init(&heap->spare_goroutines);
-  gmprt_list_init(&heap->heap_stats.names);
-  gmprt_g_init(&heap->finalizer_g.base, &heap->base);
-  heap->finalizer_g.base.must_check = true;
-  return heap;
-}
-
-/* Pushes an anchor that has no heap yet, with the anchor thread as its user value. */
-static gmprt_lua_anchor *push_new_anchor(lua_State *L) {
-  gmprt_lua_offer_imports(L);
-  gmprt_lua_anchor *anchor = lua_newuserdatauv(L, sizeof *anchor, 1);
+static int finalize_anchor(lua_State *L) {
+  gmprt_lua_anchor *anchor = lua_touserdata(L, 1);
+  if (anchor->heap && !gmprt_is_forked(anchor->heap->base.rt))
+    anchor->heap->up->close_state(L, anchor->heap);
   anchor->heap = NULL;
+  return 0;
+}
+
+/* Its user value is the anchor thread, which holds the weak table too until it is attached. */
+void gmprt_lua_push_new_anchor(lua_State *L) {
+  *(gmprt_lua_anchor *)lua_newuserdatauv(L, sizeof(gmprt_lua_anchor), 1) = (gmprt_lua_anchor){0};
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, finalize_anchor);
   lua_setfield(L, -2, "__gc");
@@ -208,87 +137,22 @@ static gmprt_lua_anchor *push_new_anchor(lua_State *L) {
   lua_State *anchor_thread = lua_newthread(L);
   gmprt_lua_reset_hook(anchor_thread);
   lua_setiuservalue(L, -2, 1);
-  lua_createtable(L, GMPRT_LUA_KNOWN_SITES, 0);
-  set_mode(L, "v");
   lua_newtable(L);
-  lua_xmove(L, anchor_thread, GMPRT_LUA_COROUTINES);
-  return anchor;
+  lua_createtable(L, GMPRT_LUA_SENTINEL, 0);
+  set_mode(L, "v");
+  lua_xmove(L, anchor_thread, 2);
 }
 
-/* Pops the anchor. If this raises, the anchor is garbage, and its finalizer closes the heap. */
-static void attach(lua_State *L, gmprt_lua_anchor *anchor, gmprt_lua_heap *heap) {
-  anchor->heap = heap;
+void gmprt_lua_attach(lua_State *L, gmprt_lua_heap *heap) {
+  ((gmprt_lua_anchor *)lua_touserdata(L, -1))->heap = heap;
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
   lua_getiuservalue(L, -2, 1);
   heap->L = lua_tothread(L, -2);
   heap->anchor_thread = lua_tothread(L, -1);
-  heap->base.must_check = &gmprt_lua_thread_of(L)->global->collector_stops;
-  heap->callers =
-      ((const gmprt_lua_table *)lua_topointer(heap->anchor_thread, GMPRT_LUA_CALLERS))->array;
+  heap->base.must_check = gmprt_vm_finalizer_flag(L);
   lua_pop(L, 2);
+  lua_xmove(heap->anchor_thread, L, 1);
+  heap->weak_table = lua_topointer(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, heap->weak_table);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &anchor_key);
-}
-
-static bool open_account(gmprt_lua_heap *heap) {
-  heap->account = gmprt_account_new(heap->lua_rt->account, &heap->base, heap->byte_limit);
-  heap->collections = gmprt_load_relaxed(&heap->lua_rt->collections);
-  heap->sample_random = (uintptr_t)heap + (uint64_t)gmprt_clock();
-  return heap->account != NULL;
-}
-
-void gmprt_lua_open_spawned(lua_State *L, gmprt_lua_heap *heap) {
-  if (!open_account(heap))
-    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  gmprt_lua_memory_share_limit(heap->memory, L, heap->account);
-  attach(L, push_new_anchor(L), heap);
-}
-
-static gmprt_status open_lua_rt(gmprt_runtime *rt, gmprt_lua_heap **out) {
-  gmprt_lua_rt *lua_rt = calloc(1, sizeof *lua_rt);
-  gmprt_lua_heap *heap = lua_rt ? gmprt_lua_heap_new(lua_rt) : NULL;
-  if (!heap) {
-    free(lua_rt);
-    return GMPRT_NOMEM;
-  }
-  lua_rt->rt = rt;
-  lua_rt->main = heap;
-  lua_rt->last_id = heap->main.id = 1;
-  heap->main.started = heap->main.shares_state = true;
-  lua_rt->account = gmprt_account_new(NULL, NULL, 0);
-  bool is_whole = gmprt_lua_failures_open(lua_rt) && gmprt_lua_inspector_open(lua_rt) &&
-                  lua_rt->account && open_account(heap);
-  gmprt_status status =
-      is_whole ? gmprt_heap_init_main(&heap->base, rt, &gmprt_lua_heap_ops, &heap->main.base)
-               : GMPRT_NOMEM;
-  if (status == GMPRT_OK)
-    *out = heap;
-  else
-    destroy(&heap->base);
-  return status;
-}
-
-void gmprt_lua_open_main(lua_State *L) {
-  gmprt_lua_push_anchor(L);
-  bool is_heap = !lua_isnil(L, -1);
-  lua_pop(L, 1);
-  if (is_heap)
-    return;
-  gmprt_lua_check_layout(L);
-  gmprt_lua_anchor *anchor = push_new_anchor(L);
-  gmprt_runtime *rt = NULL;
-  gmprt_lua_heap *heap = NULL;
-  gmprt_status status = gmprt_open(NULL, &rt);
-  if (status == GMPRT_INVALID)
-    luaL_error(L, "GMPMAXPROCS must be a whole number from 1 to %d, not '%s'", GMPRT_MAX_PROCS,
-               getenv("GMPMAXPROCS"));
-  if (status == GMPRT_OK && (status = open_lua_rt(rt, &heap)) != GMPRT_OK)
-    gmprt_close(rt);
-  if (!heap) {
-    luaL_error(L, "cannot start gmp: %s", gmprt_strerror(status));
-    return;
-  }
-  attach(L, anchor, heap);
-  gmprt_lua_activate(heap, heap->L);
-  if (!lua_gethook(heap->L))
-    gmprt_lua_reset_hook(heap->L);
 }

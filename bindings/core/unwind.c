@@ -7,54 +7,58 @@
  *
  * Invariant: the frames at depths up to `floor` are exactly the old ones that remain.
  */
-#include "core/internal.h"
+#include "core/core.h"
 
 /* A userdata for each coroutine that is unwinding. Its user value is the error. */
 typedef struct unwinding {
   int floor;
-  lua_Hook hook; /* The one to put back. */
+  bool
+      has_called; /* Since it was last raised. If not, every frame is old, with no need to count. */
+  lua_Hook hook;  /* The one to put back. */
   int mask, count;
 } unwinding;
 
 static const char unwindings_key = 0;
 static const char exit_text[] = "goroutine exit";
 
-/* Signals */
+/* Special errors */
 
-static int signal_tostring(lua_State *L) {
+static int special_tostring(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(1));
   return 1;
 }
 
-static int signal_concat(lua_State *L) {
+static int special_concat(lua_State *L) {
   luaL_tolstring(L, 1, NULL);
   luaL_tolstring(L, 2, NULL);
   lua_concat(L, 2);
   return 1;
 }
 
-void gmprt_lua_push_signal(lua_State *L, const char *text) {
+void gmprt_lua_push_special_error(lua_State *L, const char *text) {
   luaL_checkstack(L, 4, NULL);
   gmprt_lua_push_table(L, text, NULL);
   if (!lua_getmetatable(L, -1)) {
     lua_createtable(L, 0, 2);
     lua_pushstring(L, text);
-    lua_pushcclosure(L, signal_tostring, 1);
+    lua_pushcclosure(L, special_tostring, 1);
     lua_setfield(L, -2, "__tostring");
-    lua_pushcfunction(L, signal_concat);
+    lua_pushcfunction(L, special_concat);
     lua_setfield(L, -2, "__concat");
   }
   lua_setmetatable(L, -2);
 }
 
-bool gmprt_lua_is_signal(lua_State *L, int index, const char *text) {
+bool gmprt_lua_is_special_error(lua_State *L, int index, const char *text) {
   index = lua_absindex(L, index);
   bool is = lua_rawgetp(L, LUA_REGISTRYINDEX, text) == LUA_TTABLE && lua_rawequal(L, index, -1);
   lua_pop(L, 1);
   return is;
 }
 
-bool gmprt_lua_is_exit(lua_State *L, int index) { return gmprt_lua_is_signal(L, index, exit_text); }
+bool gmprt_lua_is_exit(lua_State *L, int index) {
+  return gmprt_lua_is_special_error(L, index, exit_text);
+}
 
 /* Unwinding */
 
@@ -110,9 +114,11 @@ static void unwind_hook(lua_State *L, lua_Debug *frame) {
     gmprt_lua_reset_hook(L);
   } else if (frame->event != LUA_HOOKRET) {
     record->floor = gmprt_lua_frames_below(L, record->floor);
-  } else if (!is_deeper_than(L, record->floor)) {
+    record->has_called = true;
+  } else if (!record->has_called || !is_deeper_than(L, record->floor)) {
+    record->has_called = false;
     push_error(L, frame);
-    gmprt_lua_allow_hooks(L);
+    gmprt_vm_allow_hooks(L);
     gmprt_lua_raise_unhandled(L);
   }
   lua_pop(L, 1);
@@ -127,15 +133,16 @@ int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap) {
     lua_pop(L, 1);
     record = lua_newuserdatauv(L, sizeof *record, 1);
   }
-  gmprt_lua_end_search(heap, g);
+  gmprt_lua_runaway_end(heap, g);
   gmprt_lua_disarm(heap);
   if (is_new)
-    *record = (unwinding){0, lua_gethook(L), lua_gethookmask(L), lua_gethookcount(L)};
+    *record = (unwinding){0, false, lua_gethook(L), lua_gethookmask(L), lua_gethookcount(L)};
   lua_pushvalue(L, -2);
   lua_setiuservalue(L, -2, 1);
   set_record(L);
   record->floor = gmprt_lua_frames_below(L, LUAI_MAXSTACK) + 1;
-  g->unwinding = g->spent = true;
+  record->has_called = false;
+  g->unwinding = g->no_reuse = true;
   lua_sethook(L, unwind_hook, LUA_MASKCALL | LUA_MASKRET, 0);
   return gmprt_lua_raise_unhandled(L);
 }
@@ -154,7 +161,7 @@ bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   unwinding *record = push_record(L, L);
   if (record && !is_deeper_than(L, record->floor)) {
-    gmprt_lua_end_search(heap, gmprt_lua_current(heap));
+    gmprt_lua_runaway_end(heap, gmprt_lua_current(heap));
     gmprt_lua_disarm(heap);
     lua_sethook(L, record->hook, record->mask, record->count);
     lua_pushnil(L);
@@ -170,7 +177,7 @@ int gmprt_lua_exit(lua_State *L) {
     return luaL_error(L, "the main goroutine cannot exit: return from the script, or call os.exit");
   if (heap->base.current == &heap->finalizer_g.base || lua_gc(L, LUA_GCISRUNNING) < 0)
     return luaL_error(L, "cannot exit a goroutine from a finalizer (__gc)");
-  gmprt_lua_push_signal(L, exit_text);
+  gmprt_lua_push_special_error(L, exit_text);
   if (L != heap->L)
     return gmprt_lua_unwind(L, heap);
   return lua_error(L); /* A host's callback: the frames under it are another goroutine's. */

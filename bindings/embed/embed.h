@@ -2,10 +2,21 @@
 #ifndef GMPRT_LUA_EMBED_H
 #define GMPRT_LUA_EMBED_H
 
-#include "core/internal.h"
+#include "chan/bindings.h"
 
 /* Puts the table that gmprt_imports.h describes in the registry. May raise. */
 void gmprt_lua_offer_imports(lua_State *L);
+
+/* The heap of the running function, which is `what`; or an error unless that is the main heap. */
+gmprt_lua_heap *gmprt_lua_check_main_heap(lua_State *L, const char *what);
+
+/* Cancels this heap's share of the goroutines that a test has left over, if one has. */
+void gmprt_lua_cancel_leftovers(gmprt_lua_heap *heap);
+
+int gmprt_lua_step(lua_State *L);
+int gmprt_lua_pollfd(lua_State *L);
+int gmprt_lua_advance(lua_State *L);
+int gmprt_lua_test(lua_State *L);
 
 /* A box that holds nil and then `reason`, or NULL when out of memory. */
 gmprt_box *gmprt_lua_make_nil_and_reason(const char *reason);

@@ -5,11 +5,12 @@
 #include "embed/embed.h"
 #include "net/bindings.h"
 #include "netpoll/descriptor.h"
+#include "platform/process.h"
 #include "transfer/transfer.h"
 
 static void open_for(lua_State *L, const void *address) {
-  gmprt_lua_keep_loaded(address);
-  gmprt_lua_open_module(L);
+  gmprt_keep_loaded(address);
+  gmprt_lua_heap_of(L)->up->push_module(L);
 }
 
 void gmprt_lua_offer_imports(lua_State *L) {

@@ -1,7 +1,7 @@
 /* step.c: gmp.step, gmp.pollfd and gmp.advance, for a host that has a loop of its own. */
 #include <math.h>
 
-#include "core/internal.h"
+#include "embed/embed.h"
 
 gmprt_lua_heap *gmprt_lua_check_main_heap(lua_State *L, const char *what) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);

@@ -4,7 +4,7 @@
  */
 #include <stdio.h>
 
-#include "core/internal.h"
+#include "embed/embed.h"
 
 enum { FUNCTION = 1, OPTIONS, OUTCOME, MOST_LISTED = 20 };
 
@@ -20,7 +20,7 @@ typedef struct dump_buffer {
 } dump_buffer;
 
 static bool is_of_test(const gmprt_lua_heap *heap, const gmprt_lua_g *g, uint64_t floor) {
-  return g->id > floor && g != heap->reporter;
+  return g->id > floor && g != heap->reports.reporter;
 }
 
 static void count_heap(gmprt_heap *base, void *context) {
@@ -152,11 +152,11 @@ int gmprt_lua_test(lua_State *L) {
   gmprt_stats before;
   gmprt_read_stats(rt, &before);
   dump_buffer left = {.floor = atomic_load(&heap->lua_rt->last_id)};
-  heap->next_id = heap->id_limit; /* From here on, numbers are above the floor. */
+  heap->caches.next_id = heap->caches.id_limit; /* From here on, numbers are above the floor. */
   gmprt_clock_set_testing(rt, true);
   gmprt_heap_seed(&heap->base, (uint64_t)seed);
-  heap->is_seeded = true;
-  heap->seed = (uint64_t)seed;
+  heap->origin.is_seeded = true;
+  heap->origin.seed = (uint64_t)seed;
 
   bool failed = !run(L);
 
@@ -165,7 +165,7 @@ int gmprt_lua_test(lua_State *L) {
   settle(L, heap, &rest, before.heaps, true, &failed);
   atomic_store(&heap->lua_rt->test_floor, 0);
   gmprt_heap_unseed(&heap->base);
-  heap->is_seeded = false;
+  heap->origin.is_seeded = false;
   gmprt_clock_set_testing(rt, false);
   if (!failed && left.count > 0) {
     luaL_where(L, 1);

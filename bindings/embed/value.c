@@ -203,7 +203,7 @@ gmprt_status gmprt_lua_get_element(gmprt_value table, lua_Integer index, gmprt_v
 gmprt_value gmprt_lua_to_value(lua_State *L, int index) {
   gmprt_value value = {.kind = GMPRT_NONE};
   int type = lua_type(L, index);
-  if (type <= LUA_TNIL || gmprt_lua_to_scalar(L, index, &value))
+  if (type <= LUA_TNIL || gmprt_vm_to_scalar(L, index, &value))
     return value;
   return (gmprt_value){.as.box = gmprt_lua_encode(L, gmprt_lua_heap_of(L), index, 1, "value"),
                        .kind = GMPRT_BOX};

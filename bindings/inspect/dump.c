@@ -105,7 +105,7 @@ static void portray_silent(void *context) {
 static void collect(dump *job) {
   gmprt_lua_inspector *inspector = job->inspector;
   gmprt_runtime *rt = inspector->lua_rt->rt;
-  job->dump_buffer.now = gmprt_lua_wind_clock(inspector->lua_rt);
+  job->dump_buffer.now = gmprt_lua_read_coarse_clock(inspector->lua_rt);
   ask_all(job, rt);
   if (job->own)
     answer_as(job->own, job->reason);

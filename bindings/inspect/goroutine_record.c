@@ -58,7 +58,7 @@ static const char *find_state(const gmprt_lua_heap *heap, const gmprt_lua_g *g, 
   }
   if (&g->base != heap->base.current || !gmprt_load_relaxed(&heap->active))
     return "runnable";
-  bool was_waiting = state && state == heap->deadlocked_in;
+  bool was_waiting = state && state == heap->reports.deadlocked_in;
   *age = was_waiting ? age_of(now, g->parked_since) : age_of_run(heap, state, now);
   return state ? state : "running";
 }
@@ -110,9 +110,7 @@ void gmprt_lua_portray(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
   if (g->started)
     gmprt_lua_each_frame(heap, g, active ? active : g->coroutine, MOST_FRAMES, add_frame, &text);
   end_goroutine_record(&goroutine_record, g, &text);
-  for (uint64_t last = g->id + (g->started ? 0 : g->twins); goroutine_record.id <= last;
-       goroutine_record.id++)
-    gmprt_lua_dump_buffer_add(dump_buffer, &goroutine_record);
+  gmprt_lua_dump_buffer_add(dump_buffer, &goroutine_record);
 }
 
 void gmprt_lua_portray_all(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
@@ -121,7 +119,7 @@ void gmprt_lua_portray_all(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *h
     gmprt_lua_portray(dump_buffer, heap, &heap->main, state);
   gmprt_list_each(link, &heap->goroutines) {
     const gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
-    if (g != heap->reporter)
+    if (g != heap->reports.reporter)
       gmprt_lua_portray(dump_buffer, heap, g, state);
   }
 }

@@ -2,38 +2,27 @@
  */
 #include "inspect/inspector.h"
 
-/* The coarse clock is real time too, and several times quicker to read. */
-GMPRT_NOINLINE uint32_t gmprt_lua_wind_clock(gmprt_lua_rt *lua_rt) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  uint32_t now = (uint32_t)(time.tv_sec * (GMPRT_SECOND / GMPRT_LUA_CLOCK_UNIT) +
-                            time.tv_nsec / GMPRT_LUA_CLOCK_UNIT);
-  if (gmprt_load_relaxed(&lua_rt->clock) != now) /* So that the cache line stays shared. */
-    gmprt_store_relaxed(&lua_rt->clock, now);
-  return now;
-}
-
 void gmprt_lua_note_memory(gmprt_lua_heap *heap) {
   int kilobytes = heap->L ? lua_gc(heap->L, LUA_GCCOUNT) : 0;
   if (kilobytes >= 0) /* It is negative in a finalizer. */
     gmprt_store_relaxed(&heap->heap_stats.kilobytes, kilobytes);
 }
 
-void gmprt_lua_take_stock(gmprt_lua_heap *heap) {
+void gmprt_lua_update_stats(gmprt_lua_heap *heap) {
   gmprt_lua_heap_stats *heap_stats = &heap->heap_stats;
   gmprt_lua_report_return(heap);
   gmprt_lua_note_memory(heap);
-  gmprt_store_relaxed(&heap_stats->seen_at, gmprt_lua_wind_clock(heap->lua_rt));
-  gmprt_counter_add(&heap_stats->stocktakings, 1);
-  if (gmprt_lua_needs_stirring(heap->lua_rt) && gmprt_load_relaxed(&heap->base.goroutines) > 1)
-    gmprt_lua_stir(heap->lua_rt);
+  gmprt_store_relaxed(&heap_stats->seen_at, gmprt_lua_read_coarse_clock(heap->lua_rt));
+  gmprt_counter_add(&heap_stats->updates, 1);
+  if (gmprt_load_relaxed(&heap->base.goroutines) > 1)
+    gmprt_lua_watch_for_stalls(heap);
 }
 
 /* The goroutine that has just parked may have come from a long foreign call, with nobody to wind
  * the clock meanwhile. */
 void gmprt_lua_pause(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  gmprt_lua_take_stock(heap);
+  gmprt_lua_update_stats(heap);
   if (base->current)
     gmprt_lua_current(heap)->parked_since = gmprt_load_relaxed(&heap->heap_stats.seen_at);
   gmprt_lua_check_interrupt(heap);
@@ -127,7 +116,7 @@ gmprt_lua_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id)
 bool gmprt_lua_note_tick(gmprt_lua_heap *heap, lua_State *active) {
   gmprt_heap *base = &heap->base;
   lua_Debug frame;
-  gmprt_store_relaxed(&heap->heap_stats.seen_at, gmprt_lua_wind_clock(heap->lua_rt));
+  gmprt_store_relaxed(&heap->heap_stats.seen_at, gmprt_lua_read_coarse_clock(heap->lua_rt));
   if (gmprt_load_relaxed(&base->samples) == 0 &&
       gmprt_load_relaxed(&heap->heap_stats.inquiry) != GMPRT_LUA_ASKED)
     return false;

@@ -9,8 +9,6 @@
 #ifndef GMPRT_LUA_INSPECT_H
 #define GMPRT_LUA_INSPECT_H
 
-#include <sys/single_threaded.h>
-
 #include "core/core.h"
 
 /* Life (watcher.c) */
@@ -25,30 +23,15 @@ void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt);
 /* Has the watcher look out for stalls, if `lua_rt->unwatched` says that it has stopped. */
 void gmprt_lua_stir(gmprt_lua_rt *lua_rt);
 
-/* The watcher is never a process's second thread for this alone: with one, malloc starts to take
- * locks, and Lua code that allocates runs up to a third slower. Sequentially consistent, with the
- * watcher: it sees the heap awake, or we see its flag. */
-static inline bool gmprt_lua_needs_stirring(gmprt_lua_rt *lua_rt) {
-  return gmprt_unlikely(atomic_load(&lua_rt->unwatched)) && !__libc_single_threaded;
-}
-
 /* Called from inside a heap (heap_stats.c) */
 
 /* Brings up to date what others may know of the heap. For its slow paths. */
-void gmprt_lua_take_stock(gmprt_lua_heap *heap);
+void gmprt_lua_update_stats(gmprt_lua_heap *heap);
 
 /* These keep a copy of a goroutine's name where the watcher can read it. The heap's table of names
  * is on top of the stack, and owns the copy under the negated id. Only the first may raise. */
 void gmprt_lua_publish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
 void gmprt_lua_unpublish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
-
-/* Called before a goroutine's coroutine may become garbage. Both sides change `pinned` atomically,
- * so the watcher sees that the goroutine has stopped, or we see that it is using the coroutine. */
-static inline void gmprt_lua_await_unpinned(gmprt_lua_heap *heap) {
-  for (unsigned rounds = 0;
-       !__libc_single_threaded && atomic_fetch_or(&heap->heap_stats.pinned, 0);)
-    gmprt_back_off(&rounds);
-}
 
 /* The heap's operations of these names. */
 void gmprt_lua_pause(gmprt_heap *base);

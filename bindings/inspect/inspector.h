@@ -10,13 +10,12 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "core/internal.h"
+#include "core/core.h"
 #include "inspect/inspect.h"
 #include "process/signals.h"
 #include "trace/survey.h"
 #include "trace/trace.h"
 
-#define GMPRT_LUA_CLOCK_UNIT (10 * GMPRT_MILLISECOND)
 #define GMPRT_LUA_WARNINGS_KEPT 256
 #define GMPRT_LUA_LONGEST_NAME 64
 

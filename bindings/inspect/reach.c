@@ -242,8 +242,8 @@ static void settle(gmprt_lua_reach *reach, claims *list) {
 
 static void add_claims(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
   claims local = {0};
-  for (size_t i = 0; i < heap->handle_table.room; i++) {
-    add_claim(reach, &local, heap->handle_table.entries[i].object, false);
+  for (size_t i = 0; i < heap->handles.count; i++) {
+    add_claim(reach, &local, heap->handles.items[i].object, false);
   }
   each_goroutine(g, heap) {
     for (size_t i = 0; g->base.reason && i < g->base.waiter_count; i++)
@@ -261,8 +261,8 @@ static bool matters(gmprt_lua_heap *heap) {
     if (is_suspect(heap, g))
       return true;
   }
-  for (size_t i = 0; i < heap->handle_table.room; i++) {
-    gmprt_object *object = heap->handle_table.entries[i].object;
+  for (size_t i = 0; i < heap->handles.count; i++) {
+    gmprt_object *object = heap->handles.items[i].object;
     if (as_channel(object) && object->shared)
       return true;
   }

@@ -25,16 +25,17 @@ typedef struct walk {
 static size_t depth_of(lua_State *L) {
   lua_Debug frame;
   size_t depth = 0;
-  for (bool more = L && lua_getstack(L, 0, &frame); more; more = gmprt_lua_frame_to_caller(&frame))
-    depth++;
+  if (L)
+    gmprt_vm_each_frame(L, 0, &frame) depth++;
   return depth;
 }
 
 /* A C function that has no name is one of gmp's wrappers, or the host's entry, and says nothing. */
 static void visit_frames(walk *w, lua_State *L) {
   lua_Debug frame;
-  for (bool more = L && lua_getstack(L, 0, &frame); more;
-       more = gmprt_lua_frame_to_caller(&frame), w->position++) {
+  if (!L)
+    return;
+  gmprt_vm_each_frame(L, 0, &frame) {
     if (w->position < w->gap_start || w->position >= w->gap_end) {
       lua_getinfo(L, "Sln", &frame);
       if (frame.what[0] != 'C' || frame.name)
@@ -42,6 +43,7 @@ static void visit_frames(walk *w, lua_State *L) {
     } else if (w->position == w->gap_start) {
       w->visit(NULL, w->gap_end - w->gap_start, w->context);
     }
+    w->position++;
   }
 }
 

@@ -65,7 +65,7 @@ static gmprt_lua_failure *make_warning(gmprt_lua_rt *lua_rt, gmprt_lua_dump_buff
 }
 
 gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap) {
-  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_wind_clock(heap->lua_rt)};
+  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_read_coarse_clock(heap->lua_rt)};
   const gmprt_lua_g *g = gmprt_lua_current(heap);
   if (is_first_warning(heap->lua_rt->inspector, g->id))
     gmprt_lua_portray(&dump_buffer, heap, g, NULL);
@@ -81,7 +81,7 @@ void gmprt_lua_report_return(gmprt_lua_heap *heap) {
       atomic_exchange(&heap->heap_stats.stalled, 0) != (uint64_t)heap->base.switches + 1 ||
       !gmprt_load_relaxed(&heap->active) || gmprt_lua_current(heap) == &heap->finalizer_g)
     return;
-  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_wind_clock(lua_rt)};
+  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_read_coarse_clock(lua_rt)};
   gmprt_lua_current(heap)->warned = true;
   gmprt_lua_portray(&dump_buffer, heap, gmprt_lua_current(heap), gmprt_lua_foreign_call);
   gmprt_lua_failure *warning = make_warning(lua_rt, &dump_buffer, returned_message);
@@ -99,13 +99,6 @@ static void return_hook(lua_State *L, lua_Debug *frame) {
   gmprt_lua_reset_hook(L);
   if (heap)
     gmprt_lua_report_return(heap);
-}
-
-/* lua_sethook would also walk the frames, which may be changing. Lua allows for these two words to
- * be set by a signal handler, and ignores a mask without a hook or a hook without a mask. */
-__attribute__((no_sanitize("thread"))) static void set_return_hook(lua_State *L) {
-  gmprt_lua_thread_of(L)->hook = return_hook;
-  gmprt_lua_thread_of(L)->hook_mask = LUA_MASKRET;
 }
 
 /* Looking into a heap that seems stalled. Every pointer that a copy holds may be stale. */
@@ -146,22 +139,15 @@ static bool any_has_ready_descriptor(const gmprt_lua_heap *heap) {
   return true;
 }
 
-static bool is_in_c_function(const lua_State *L) {
-  gmprt_lua_thread thread;
-  gmprt_lua_frame frame;
-  gmprt_lua_cell function;
-  return COPY(thread, L) && COPY(frame, thread.frame) && frame.previous &&
-         COPY(function, frame.function) && function.tag != GMPRT_LUA_CLOSURE;
-}
-
 /* Copies the goroutine of the glance, if it is in a foreign call. The copy is sound if the
  * goroutine was running both before and after it was made. */
 static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance, gmprt_lua_g *seen) {
   uint32_t switches;
+  lua_State *active = atomic_load(&heap->active);
   return glance->running != &heap->finalizer_g.base &&
-         is_in_c_function(atomic_load(&heap->active)) && COPY(*seen, glance->running) &&
-         atomic_load(&heap->active) && COPY(switches, &heap->base.switches) &&
-         switches == glance->switches;
+         gmprt_vm_seems_in_c(active, active == heap->L, gmprt_copy_racy) &&
+         COPY(*seen, glance->running) && atomic_load(&heap->active) &&
+         COPY(switches, &heap->base.switches) && switches == glance->switches;
 }
 
 /* The hook goes on the goroutine's own coroutine, since the pin keeps no other alive. If a hook is
@@ -169,11 +155,9 @@ static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance, gmprt
 static void await_return(gmprt_lua_heap *heap, const gmprt_glance *glance,
                          const gmprt_lua_g *seen) {
   lua_State *L = glance->is_main ? heap->L : seen->coroutine;
-  gmprt_lua_thread thread;
   atomic_store(&heap->heap_stats.stalled, (uint64_t)glance->switches + 1);
-  if (COPY(thread, L) && !gmprt_lua_has_user_hook((lua_State *)(void *)&thread) &&
-      gmprt_load_relaxed(&heap->traps[0].L) != L)
-    set_return_hook(L);
+  if (gmprt_load_relaxed(&heap->hook.traps[0].L) != L)
+    gmprt_vm_set_return_hook(L, return_hook, gmprt_lua_idle_hook, gmprt_copy_racy);
 }
 
 static bool portray_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance,
@@ -186,7 +170,8 @@ static bool portray_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance,
     await_return(heap, glance, &seen);
   atomic_store(&heap->heap_stats.pinned, 0);
   if (is_due)
-    gmprt_lua_portray_stalled(goroutine_record, heap, &seen, gmprt_lua_wind_clock(heap->lua_rt));
+    gmprt_lua_portray_stalled(goroutine_record, heap, &seen,
+                              gmprt_lua_read_coarse_clock(heap->lua_rt));
   return is_due;
 }
 
@@ -215,12 +200,11 @@ static void hold_stall_check(gmprt_lua_rt *lua_rt, const stall_check *job) {
 
 /* Returns whether the heap has switched, or reached the end of a slice, since the last glance. */
 static bool note_progress(gmprt_lua_heap_stats *heap_stats, const gmprt_glance *glance) {
-  unsigned stocktakings = gmprt_load_relaxed(&heap_stats->stocktakings);
+  unsigned updates = gmprt_load_relaxed(&heap_stats->updates);
   bool moved = !glance->running || glance->switches != heap_stats->watch.switches ||
-               stocktakings != heap_stats->watch.stocktakings;
+               updates != heap_stats->watch.updates;
   if (moved)
-    heap_stats->watch =
-        (gmprt_lua_watch){.switches = glance->switches, .stocktakings = stocktakings};
+    heap_stats->watch = (gmprt_lua_watch){.switches = glance->switches, .updates = updates};
   return moved;
 }
 

@@ -47,7 +47,7 @@ static void *watch(void *argument) {
   gmprt_time next_look = GMPRT_NEVER, next_line = GMPRT_NEVER;
   pthread_setname_np(pthread_self(), "gmp inspector");
   while (!atomic_load(&inspector->closed)) {
-    gmprt_lua_wind_clock(inspector->lua_rt);
+    gmprt_lua_read_coarse_clock(inspector->lua_rt);
     if (atomic_exchange(&inspector->signalled, false))
       gmprt_lua_print_dump(inspector);
     next_look = watch_stalls(inspector, next_look);
@@ -99,7 +99,7 @@ bool gmprt_lua_inspector_open(gmprt_lua_rt *lua_rt) {
                                      .samples_mutex = PTHREAD_MUTEX_INITIALIZER};
   sem_init(&inspector->alarm, 0, 0);
   atomic_init(&lua_rt->unwatched, true);
-  gmprt_store_relaxed(&lua_rt->main->heap_stats.seen_at, gmprt_lua_wind_clock(lua_rt));
+  gmprt_store_relaxed(&lua_rt->main->heap_stats.seen_at, gmprt_lua_read_coarse_clock(lua_rt));
   return true;
 }
 

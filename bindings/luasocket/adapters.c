@@ -8,7 +8,7 @@
  */
 #include <string.h>
 
-#include "core/internal.h"
+#include "core/core.h"
 #include "luasocket/luasocket.h"
 #include "platform/thread.h"
 

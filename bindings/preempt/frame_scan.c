@@ -8,26 +8,18 @@
  *   - Without a search, everything counts as shared.
  *   - A weak reference counts, since a sibling can follow it.
  */
-#include "core/internal.h"
 #include "preempt/privacy.h"
 #include "vm/contents.h"
 
 /* OUTSIDE is the set of the values and upvalues that the rest of the heap leads to, and OWN that of
- * the others that have been met. THREADS lists the goroutine's coroutines. */
-enum {
-  SEEN = GMPRT_INQUIRY_SEEN,
-  OUTSIDE = GMPRT_INQUIRY_SLOTS + 1,
-  OWN,
-  THREADS,
-  PENDING,
-  SUBJECT
-};
+ * the others that have been met. */
+enum { SEEN = GMPRT_PRIVACY_SEEN, OUTSIDE = GMPRT_PRIVACY_SLOTS + 1, OWN, PENDING, SUBJECT };
 
 typedef struct walk {
   gmprt_lua_visitor visitor;
-  gmprt_lua_inquiry *inquiry;
-  const lua_Debug *innermost;
-  lua_Integer pending, threads; /* The lengths of those lists. */
+  gmprt_lua_privacy_check *check;
+  const void *innermost; /* The hook's frame. */
+  lua_Integer pending;   /* The length of that list. */
   bool has_searched, is_private;
 } walk;
 
@@ -63,11 +55,13 @@ static void visit_outside(gmprt_lua_visitor *visitor) { postpone((walk *)visitor
 
 static void search_heap(walk *w) {
   lua_State *L = w->visitor.L;
-  const gmprt_lua_heap *heap = w->inquiry->heap;
+  const gmprt_lua_heap *heap = w->check->heap;
   lua_Integer listed = 0;
   add(L, OUTSIDE, gmprt_lua_current(heap)->coroutine);
   lua_rawgeti(L, LUA_REGISTRYINDEX, heap->transfer->closure);
   add(L, OUTSIDE, lua_topointer(L, -1)); /* Its caches are out of any script's reach. */
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_readers_key);
+  add(L, OUTSIDE, lua_topointer(L, -1));
   w->visitor.visit = visit_outside;
   lua_pushvalue(L, LUA_REGISTRYINDEX);
   visit_outside(&w->visitor);
@@ -79,7 +73,7 @@ static void search_heap(walk *w) {
     for (int i = 1; is_lua_function(L, SUBJECT) && lua_upvalueid(L, SUBJECT, i); i++)
       add(L, OUTSIDE, lua_upvalueid(L, SUBJECT, i));
     if (is_lua_function(L, SUBJECT) || lua_isthread(L, SUBJECT))
-      lua_rawseti(L, GMPRT_INQUIRY_CODE, ++listed);
+      lua_rawseti(L, GMPRT_PRIVACY_CODE, ++listed);
   }
   w->has_searched = true;
 }
@@ -93,7 +87,7 @@ static bool is_shared(const walk *w, const void *address) {
 /* What gmp and the standard library hand to anyone: methods, iterators, guards, cancellation. */
 static bool is_common(const walk *w, int index) {
   lua_State *L = w->visitor.L;
-  const gmprt_lua_heap *heap = w->inquiry->heap;
+  const gmprt_lua_heap *heap = w->check->heap;
   bool common = false;
   if (lua_iscfunction(L, index))
     common = !lua_getupvalue(L, index, 1) && !gmprt_lua_look_up(L, heap->transfer, index).module;
@@ -113,7 +107,7 @@ static void visit_held(gmprt_lua_visitor *visitor) {
   } else if (!is_shared(w, address) && (!lua_iscfunction(L, index) || !is_common(w, index))) {
     postpone(w, OWN);
   } else {
-    w->is_private = is_common(w, index) || gmprt_lua_inquiry_admit(w->inquiry, index);
+    w->is_private = is_common(w, index) || gmprt_lua_privacy_admit(w->check, index);
     lua_pop(L, 1);
   }
 }
@@ -133,7 +127,7 @@ static void open_frame(walk *w, lua_State *thread, lua_Debug *frame) {
   lua_getinfo(thread, "fl", frame);
   lua_xmove(thread, L, 1);
   bool is_c = lua_iscfunction(L, -1);
-  bool only_named = frame->i_ci == w->innermost->i_ci && frame->currentline > 0;
+  bool only_named = gmprt_vm_frame_id(frame) == w->innermost && frame->currentline > 0;
   w->visitor.visit = is_c ? visit_in_c_frame : visit_held;
   if (is_c)
     gmprt_lua_visit_contents(&w->visitor, lua_gettop(L));
@@ -150,50 +144,36 @@ static void open_frame(walk *w, lua_State *thread, lua_Debug *frame) {
   w->visitor.visit = visit_held;
 }
 
-/* Returns false if the coroutine has no frames. */
+/* Returns false if the coroutine has no frames. Those of the check itself are left out. */
 static bool open_frames(walk *w, lua_State *thread) {
   lua_State *L = w->visitor.L;
-  lua_Debug frame = {.i_ci = w->innermost->i_ci};
-  if (thread != L && !lua_getstack(thread, 0, &frame))
-    return false;
+  lua_Debug frame;
+  bool has_begun = thread != L;
   if (!lua_checkstack(thread, 1))
     gmprt_lua_transfer_exhausted(L);
-  lua_pushlightuserdata(L, thread);
-  lua_rawseti(L, THREADS, ++w->threads);
-  do
-    open_frame(w, thread, &frame);
-  while (w->is_private && gmprt_lua_frame_to_caller(&frame));
-  return true;
-}
-
-/* A variable that is still in scope belongs to the coroutine on whose stack it lies. */
-static bool is_own_variable(const walk *w, const gmprt_lua_upvalue *upvalue) {
-  lua_State *L = w->visitor.L;
-  bool is_own = upvalue->value == &upvalue->closed;
-  for (lua_Integer i = 1; !is_own && i <= w->threads; i++) {
-    lua_rawgeti(L, THREADS, i);
-    lua_State *thread = lua_touserdata(L, -1);
-    lua_pop(L, 1);
-    is_own = (uintptr_t)upvalue->value >= (uintptr_t)gmprt_lua_bottom(thread) &&
-             (uintptr_t)upvalue->value < (uintptr_t)gmprt_lua_thread_of(thread)->top;
+  gmprt_vm_each_frame(thread, 0, &frame) {
+    has_begun |= gmprt_vm_frame_id(&frame) == w->innermost;
+    if (has_begun && w->is_private)
+      open_frame(w, thread, &frame);
   }
-  return is_own && !is_shared(w, upvalue);
+  return gmprt_vm_innermost_frame(thread) != NULL;
 }
 
 /* A closure that nobody else has may still have a variable that they do. */
 static void open_function(walk *w) {
   lua_State *L = w->visitor.L;
-  gmprt_lua_inquiry *q = w->inquiry;
-  gmprt_lua_inquiry_enter(q, SUBJECT);
+  gmprt_lua_privacy_check *q = w->check;
+  gmprt_lua_privacy_enter(q, SUBJECT);
   for (int i = 0; w->is_private && i < q->code->upvalue_count; i++) {
     const gmprt_lua_use *variable = &q->code->uses[i];
     lua_settop(L, SUBJECT);
     lua_getupvalue(L, SUBJECT, i + 1);
     if (!gmprt_lua_is_environment(L, variable, SUBJECT + 1) &&
-        is_own_variable(w, lua_upvalueid(L, SUBJECT, i + 1)))
+        !is_shared(w, lua_upvalueid(L, SUBJECT, i + 1)) &&
+        !gmprt_lua_privacy_is_outside_local(q, variable))
       visit_held(&w->visitor);
     else
-      w->is_private = gmprt_lua_inquiry_admit_upvalue(q, SUBJECT, variable);
+      w->is_private = gmprt_lua_privacy_admit_upvalue(q, SUBJECT, variable);
   }
 }
 
@@ -207,10 +187,11 @@ static void open_own(walk *w) {
     gmprt_lua_visit_contents(&w->visitor, SUBJECT);
 }
 
-bool gmprt_lua_inquiry_check_frames(gmprt_lua_inquiry *q, const lua_Debug *frame, bool search) {
+bool gmprt_lua_privacy_check_frames(gmprt_lua_privacy_check *q, const lua_Debug *frame,
+                                    bool search) {
   lua_State *L = q->L;
   lua_State *coroutine = gmprt_lua_current(q->heap)->coroutine;
-  walk w = {.visitor.L = L, .inquiry = q, .innermost = frame, .is_private = true};
+  walk w = {.visitor.L = L, .check = q, .innermost = gmprt_vm_frame_id(frame), .is_private = true};
   while (lua_gettop(L) < PENDING)
     lua_newtable(L);
   if (search)
@@ -224,5 +205,5 @@ bool gmprt_lua_inquiry_check_frames(gmprt_lua_inquiry *q, const lua_Debug *frame
     open_own(&w);
   }
   /* A host's callback may run on a thread that the goroutine's frames do not lead to. */
-  return w.is_private && (L == coroutine || has(L, OWN, L)) && gmprt_lua_inquiry_settle(q);
+  return w.is_private && (L == coroutine || has(L, OWN, L)) && gmprt_lua_privacy_settle(q);
 }

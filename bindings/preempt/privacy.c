@@ -9,13 +9,13 @@
 #include "transfer/standard.h"
 
 enum {
-  SEEN = GMPRT_INQUIRY_SEEN,
-  MENTIONED = GMPRT_INQUIRY_MENTIONED,
+  SEEN = GMPRT_PRIVACY_SEEN,
+  MENTIONED = GMPRT_PRIVACY_MENTIONED,
   MAX_REACHED = 10000,
   LONGEST_NAME = 256
 };
 
-typedef gmprt_lua_inquiry inquiry;
+typedef gmprt_lua_privacy_check check;
 
 static bool is_one_of(const char *name, const char *const names[]) {
   while (*names && strcmp(name, *names) != 0)
@@ -44,7 +44,7 @@ static bool is_harmless(gmprt_lua_known known) {
   return !is_one_of(known.module, doors) && !has_state(known.module, known.field);
 }
 
-static bool enlist(inquiry *q, int index) {
+static bool enlist(check *q, int index) {
   lua_State *L = q->L;
   if (lua_rawgetp(L, SEEN, lua_topointer(L, index)) == LUA_TNIL) {
     lua_pushboolean(L, true);
@@ -56,7 +56,7 @@ static bool enlist(inquiry *q, int index) {
   return q->count <= MAX_REACHED;
 }
 
-bool gmprt_lua_inquiry_admit(inquiry *q, int index) {
+bool gmprt_lua_privacy_admit(check *q, int index) {
   lua_State *L = q->L;
   int type = lua_type(L, index);
   if (type == LUA_TUSERDATA) {
@@ -81,7 +81,7 @@ static bool is_mentioned(lua_State *L, int index) {
 }
 
 /* Whether the field on top of the stack, over its key, is as Lua made it and keeps no state. */
-static bool is_plain_field(inquiry *q, const char *module) {
+static bool is_plain_field(check *q, const char *module) {
   static const char *const constants[] = {"pi",         "huge",        "maxinteger",
                                           "mininteger", "charpattern", NULL};
   lua_State *L = q->L;
@@ -89,11 +89,11 @@ static bool is_plain_field(inquiry *q, const char *module) {
     return false;
   if (lua_type(L, -1) <= LUA_TSTRING)
     return is_one_of(lua_tostring(L, -2), constants);
-  return lua_iscfunction(L, -1) && gmprt_lua_inquiry_admit(q, lua_gettop(L));
+  return lua_iscfunction(L, -1) && gmprt_lua_privacy_admit(q, lua_gettop(L));
 }
 
 /* A module is harmless to code that has no name for its other fields, and computes no key. */
-static bool examine_module(inquiry *q, int module) {
+static bool examine_module(check *q, int module) {
   lua_State *L = q->L;
   const char *name = gmprt_lua_look_up(L, q->heap->transfer, module).module;
   bool is_open = is_mentioned(L, module);
@@ -104,14 +104,14 @@ static bool examine_module(inquiry *q, int module) {
 }
 
 /* Any code can reach the metatable of strings, and through it their module. */
-static bool admit_strings(inquiry *q) {
+static bool admit_strings(check *q) {
   lua_State *L = q->L;
   int top = lua_gettop(L);
   bool is_plain = true;
   lua_pushliteral(L, "");
   if (lua_getmetatable(L, -1))
     for (lua_pushnil(L); is_plain && lua_next(L, top + 2); lua_pop(L, 1))
-      is_plain = lua_iscfunction(L, -1) || gmprt_lua_inquiry_admit(q, lua_gettop(L));
+      is_plain = lua_iscfunction(L, -1) || gmprt_lua_privacy_admit(q, lua_gettop(L));
   lua_settop(L, top);
   return is_plain;
 }
@@ -121,25 +121,25 @@ static bool only_reads(const gmprt_lua_use *use) {
 }
 
 /* Admits the value on top of the stack, which the code reads as `use` says. */
-static bool admit_variable(inquiry *q, const gmprt_lua_use *use) {
+static bool admit_variable(check *q, const gmprt_lua_use *use) {
   lua_State *L = q->L;
   if (use->lines[GMPRT_LUA_LOADS] && lua_istable(L, -1)) {
     lua_pushvalue(L, -1);
     lua_pushboolean(L, true);
     lua_rawset(L, MENTIONED);
   }
-  return gmprt_lua_inquiry_admit(q, lua_gettop(L));
+  return gmprt_lua_privacy_admit(q, lua_gettop(L));
 }
 
-/* Whether the global on top of the stack is a standard one. Those count as constants. */
-static bool is_standard(inquiry *q, const gmprt_lua_use *global) {
+/* Whether the global on top of the stack is one of Lua's own, under its own name. */
+static bool is_standard(check *q, const gmprt_lua_use *global) {
   if (!lua_istable(q->L, -1) && !lua_iscfunction(q->L, -1))
     return false;
   gmprt_lua_known known = gmprt_lua_look_up(q->L, q->heap->transfer, lua_gettop(q->L));
   return known.module && gmprt_lua_use_is(global, known.field[0] ? known.field : known.module);
 }
 
-static bool admit_globals(inquiry *q, const gmprt_lua_use *variable) {
+static bool admit_globals(check *q, const gmprt_lua_use *variable) {
   int environment = lua_gettop(q->L);
   if (variable->lines[GMPRT_LUA_LOADS])
     return false;
@@ -150,30 +150,29 @@ static bool admit_globals(inquiry *q, const gmprt_lua_use *variable) {
     gmprt_lua_push_global(q->L, environment, global->name, global->length);
     if (!admit_variable(q, global))
       return false;
-    if (!is_standard(q, global))
-      gmprt_lua_inquiry_note_global(q, global);
+    gmprt_lua_privacy_note_global(q, global, is_standard(q, global));
     lua_settop(q->L, environment);
   }
   return true;
 }
 
-bool gmprt_lua_inquiry_admit_upvalue(inquiry *q, int function, const gmprt_lua_use *use) {
+bool gmprt_lua_privacy_admit_upvalue(check *q, int function, const gmprt_lua_use *use) {
   if (!only_reads(use))
     return false;
   if (gmprt_lua_is_environment(q->L, use, lua_gettop(q->L)))
     return admit_globals(q, use);
-  gmprt_lua_inquiry_note_upvalue(q, function, use);
+  gmprt_lua_privacy_note_upvalue(q, function, use);
   return admit_variable(q, use);
 }
 
-void gmprt_lua_inquiry_read(inquiry *q, int index) {
+void gmprt_lua_privacy_read(check *q, int index) {
   gmprt_lua_code_release(q->code);
   q->code = NULL;
   gmprt_lua_code_of(q->L, q->heap->transfer, index, &q->code);
 }
 
-void gmprt_lua_inquiry_enter(inquiry *q, int index) {
-  gmprt_lua_inquiry_read(q, index);
+void gmprt_lua_privacy_enter(check *q, int index) {
+  gmprt_lua_privacy_read(q, index);
   for (size_t i = 0; i < q->code->constant_count; i++) {
     const gmprt_lua_text *constant = &q->code->constants[i];
     if (constant->bytes && constant->length <= LONGEST_NAME) {
@@ -184,12 +183,12 @@ void gmprt_lua_inquiry_enter(inquiry *q, int index) {
   }
 }
 
-static bool examine_function(inquiry *q, int function) {
+static bool examine_function(check *q, int function) {
   lua_State *L = q->L;
-  gmprt_lua_inquiry_enter(q, function);
+  gmprt_lua_privacy_enter(q, function);
   for (int i = 0; i < q->code->upvalue_count; i++) {
     lua_getupvalue(L, function, i + 1);
-    if (!gmprt_lua_inquiry_admit_upvalue(q, function, &q->code->uses[i]))
+    if (!gmprt_lua_privacy_admit_upvalue(q, function, &q->code->uses[i]))
       return false;
     lua_settop(L, function);
   }
@@ -197,7 +196,7 @@ static bool examine_function(inquiry *q, int function) {
 }
 
 /* Modules come last, once it is known what the functions mention. */
-bool gmprt_lua_inquiry_settle(inquiry *q) {
+bool gmprt_lua_privacy_settle(check *q) {
   lua_State *L = q->L;
   int top = lua_gettop(L);
   bool is_private = true;
@@ -208,49 +207,66 @@ bool gmprt_lua_inquiry_settle(inquiry *q) {
   return is_private;
 }
 
-bool gmprt_lua_inquiry_begin(inquiry *q) {
-  lua_settop(q->L, GMPRT_INQUIRY_ROOT);
-  while (lua_gettop(q->L) < GMPRT_INQUIRY_SLOTS)
+bool gmprt_lua_privacy_begin(check *q) {
+  lua_settop(q->L, GMPRT_PRIVACY_ROOT);
+  while (lua_gettop(q->L) < GMPRT_PRIVACY_SLOTS)
     lua_newtable(q->L);
   q->count = q->examined = q->upvalues = 0;
-  q->reads_globals = false;
-  return gmprt_lua_inquiry_admit(q, GMPRT_INQUIRY_ROOT) && admit_strings(q) &&
-         gmprt_lua_inquiry_settle(q);
+  gmprt_lua_use strings = {.name = LUA_STRLIBNAME, .length = strlen(LUA_STRLIBNAME)};
+  gmprt_lua_privacy_note_global(q, &strings, true);
+  return gmprt_lua_privacy_admit(q, GMPRT_PRIVACY_ROOT) && admit_strings(q) &&
+         gmprt_lua_privacy_settle(q);
 }
 
-typedef struct question {
-  inquiry inquiry;
+typedef struct request {
+  check check;
   const lua_Debug *frame;
   bool may_search;
-  gmprt_lua_verdict verdict;
-} question;
+  gmprt_lua_privacy privacy;
+} request;
 
-static int inquire(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  question *asked = context;
-  inquiry *q = &asked->inquiry;
+static int run_check(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  request *asked = context;
+  check *q = &asked->check;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   gmprt_lua_scan_modules(L, heap->transfer, false);
-  if (!lua_isfunction(L, GMPRT_INQUIRY_ROOT) || !gmprt_lua_inquiry_begin(q))
+  if (!lua_isfunction(L, GMPRT_PRIVACY_ROOT) || !gmprt_lua_privacy_begin(q))
     return 0;
   gmprt_lua_g *g = gmprt_lua_current(heap);
-  asked->verdict = GMPRT_LUA_IN_DOUBT;
-  if ((!asked->frame || gmprt_lua_inquiry_check_frames(q, asked->frame, false)) &&
-      (g->vetted || (q->upvalues == 0 && !q->reads_globals))) {
-    asked->verdict = GMPRT_LUA_PRIVATE;
-  } else if (asked->may_search && gmprt_lua_inquiry_begin(q) &&
-             gmprt_lua_inquiry_check_frames(q, asked->frame, true)) {
-    g->vetted = g->vetted || gmprt_lua_inquiry_check_variables(q);
-    asked->verdict = g->vetted ? GMPRT_LUA_PRIVATE : GMPRT_LUA_SHARING;
+  asked->privacy = GMPRT_LUA_UNDECIDED;
+  if (g->variables_checked &&
+      (!asked->frame || gmprt_lua_privacy_check_frames(q, asked->frame, false))) {
+    asked->privacy = GMPRT_LUA_PRIVATE;
+  } else if (asked->may_search && gmprt_lua_privacy_begin(q) &&
+             gmprt_lua_privacy_check_frames(q, asked->frame, true)) {
+    g->variables_checked = g->variables_checked || gmprt_lua_privacy_check_variables(q);
+    asked->privacy = g->variables_checked ? GMPRT_LUA_PRIVATE : GMPRT_LUA_SHARING;
   }
   return 0;
 }
 
-gmprt_lua_verdict gmprt_lua_judge(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame,
-                                  bool may_search) {
-  question asked = {{.L = L, .heap = heap}, frame, may_search, GMPRT_LUA_SHARING};
-  if (!gmprt_lua_transfer_try(L, heap, inquire, &asked, lua_gettop(L), 1))
+gmprt_lua_privacy gmprt_lua_check_privacy(lua_State *L, gmprt_lua_heap *heap,
+                                          const lua_Debug *frame, bool may_search) {
+  request asked = {{.L = L, .heap = heap}, frame, may_search, GMPRT_LUA_SHARING};
+  if (!gmprt_lua_transfer_try(L, heap, run_check, &asked, lua_gettop(L), 1))
     lua_pop(L, 1);
   lua_pop(L, 1);
-  gmprt_lua_code_release(asked.inquiry.code);
-  return asked.verdict;
+  gmprt_lua_code_release(asked.check.code);
+  return asked.privacy;
+}
+
+static int read_code(lua_State *L, gmprt_lua_heap *heap, void *code) {
+  gmprt_lua_code_of(L, heap->transfer, 1, (gmprt_lua_code **)code);
+  return 0;
+}
+
+bool gmprt_lua_only_tests(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
+  gmprt_lua_code *code = NULL;
+  int top = lua_gettop(L);
+  lua_getinfo(L, "fl", frame);
+  gmprt_lua_transfer_try(L, heap, read_code, (void *)&code, top + 1, 1);
+  lua_settop(L, top);
+  bool only_tests = code && gmprt_lua_code_only_tests(code, frame->currentline);
+  gmprt_lua_code_release(code);
+  return only_tests;
 }

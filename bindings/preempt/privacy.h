@@ -1,61 +1,88 @@
-/* privacy.h: the inquiry that privacy.c, frame_scan.c and variables.c share. */
+/* privacy.h: whether a goroutine is private, so that no sibling could tell if it were preempted. */
 #ifndef GMPRT_LUA_PRIVACY_H
 #define GMPRT_LUA_PRIVACY_H
 
 #include "transfer/state.h"
 
-/* The inquiry's stack. */
+typedef enum gmprt_lua_privacy {
+  GMPRT_LUA_SHARING,   /* Its function reaches something that a sibling can change. */
+  GMPRT_LUA_UNDECIDED, /* Only a search of the heap could show that it does not. */
+  GMPRT_LUA_PRIVATE
+} gmprt_lua_privacy;
+
+/* Pops the running goroutine's function, and checks it. Unless `frame` is NULL, also checks what
+ * its frames hold: `frame` is a hook's, at a safe point. `may_search` allows a walk of the whole
+ * heap. Never raises. */
+gmprt_lua_privacy gmprt_lua_check_privacy(lua_State *L, gmprt_lua_heap *heap,
+                                          const lua_Debug *frame, bool may_search);
+
+/* For a hook at the head of a loop: whether that does nothing but test upvalues and globals. */
+bool gmprt_lua_only_tests(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame);
+
+/* The rest is shared by the files that make the check. */
+
+/* The check's stack. */
 enum {
-  GMPRT_INQUIRY_ROOT = 1,
-  GMPRT_INQUIRY_SEEN,      /* Lists, and is the set of, the functions and modules admitted. */
-  GMPRT_INQUIRY_MENTIONED, /* The strings in their code, and the modules that it indexes at will. */
-  GMPRT_INQUIRY_VARIABLES, /* The upvalues and globals that it reads. */
-  GMPRT_INQUIRY_CODE,      /* After a search: lists the rest of the heap's closures and threads. */
-  GMPRT_INQUIRY_SLOTS = GMPRT_INQUIRY_CODE
+  GMPRT_PRIVACY_ROOT = 1,
+  GMPRT_PRIVACY_SEEN,      /* Lists, and is the set of, the functions and modules admitted. */
+  GMPRT_PRIVACY_MENTIONED, /* The strings in their code, and the modules that it indexes at will. */
+  GMPRT_PRIVACY_VARIABLES, /* The upvalues and globals that it reads. */
+  GMPRT_PRIVACY_CODE,      /* After a search: lists the rest of the heap's closures and threads. */
+  GMPRT_PRIVACY_SLOTS = GMPRT_PRIVACY_CODE
 };
 
-typedef struct gmprt_lua_inquiry {
+typedef struct gmprt_lua_privacy_check {
   lua_State *L;
   gmprt_lua_heap *heap;
   gmprt_lua_code *code;        /* A reference, to the code that was looked at last. */
   lua_Integer count, examined; /* Of the list. */
   lua_Integer upvalues;        /* Among the variables. */
-  bool reads_globals;          /* Other than the standard ones. */
-} gmprt_lua_inquiry;
+} gmprt_lua_privacy_check;
 
 /* privacy.c. Every index is absolute, and each of these may raise. */
 
 /* Begins anew, with nothing seen. Returns whether the root function reaches nothing shared. */
-bool gmprt_lua_inquiry_begin(gmprt_lua_inquiry *q);
+bool gmprt_lua_privacy_begin(gmprt_lua_privacy_check *q);
 
-/* Whether the value at `index` may be shared, provided that gmprt_lua_inquiry_settle agrees. */
-bool gmprt_lua_inquiry_admit(gmprt_lua_inquiry *q, int index);
+/* Whether the value at `index` may be shared, provided that gmprt_lua_privacy_settle agrees. */
+bool gmprt_lua_privacy_admit(gmprt_lua_privacy_check *q, int index);
 
 /* Examines all that has been admitted. */
-bool gmprt_lua_inquiry_settle(gmprt_lua_inquiry *q);
+bool gmprt_lua_privacy_settle(gmprt_lua_privacy_check *q);
 
 /* Sets `q->code` to that of the Lua function at `index`. */
-void gmprt_lua_inquiry_read(gmprt_lua_inquiry *q, int index);
+void gmprt_lua_privacy_read(gmprt_lua_privacy_check *q, int index);
 
 /* The same for a function that the goroutine may run. */
-void gmprt_lua_inquiry_enter(gmprt_lua_inquiry *q, int index);
+void gmprt_lua_privacy_enter(gmprt_lua_privacy_check *q, int index);
 
 /* Admits an upvalue of the function at `function`, whose code is `q->code`; for _ENV, the globals
  * that it reads. The value is on top of the stack. */
-bool gmprt_lua_inquiry_admit_upvalue(gmprt_lua_inquiry *q, int function, const gmprt_lua_use *use);
+bool gmprt_lua_privacy_admit_upvalue(gmprt_lua_privacy_check *q, int function,
+                                     const gmprt_lua_use *use);
 
 /* variables.c */
 
-void gmprt_lua_inquiry_note_upvalue(gmprt_lua_inquiry *q, int function, const gmprt_lua_use *use);
-void gmprt_lua_inquiry_note_global(gmprt_lua_inquiry *q, const gmprt_lua_use *use);
+/* The registry has a cache under this, which no script can reach. */
+extern const char gmprt_lua_readers_key;
+
+void gmprt_lua_privacy_note_upvalue(gmprt_lua_privacy_check *q, int function,
+                                    const gmprt_lua_use *use);
+void gmprt_lua_privacy_note_global(gmprt_lua_privacy_check *q, const gmprt_lua_use *use,
+                                   bool is_standard);
+
+/* After a search: whether a frame outside the goroutine has a local that may be the upvalue `use`,
+ * whose value is on top of the stack. */
+bool gmprt_lua_privacy_is_outside_local(gmprt_lua_privacy_check *q, const gmprt_lua_use *use);
 
 /* After a search: whether nothing outside the goroutine assigns any variable that was noted. */
-bool gmprt_lua_inquiry_check_variables(gmprt_lua_inquiry *q);
+bool gmprt_lua_privacy_check_variables(gmprt_lua_privacy_check *q);
 
 /* frame_scan.c */
 
 /* Whether all that the running goroutine's frames hold, from `frame` down, may be shared or is its
  * own. Only with `search` is anything found to be its own; that walks the whole heap. */
-bool gmprt_lua_inquiry_check_frames(gmprt_lua_inquiry *q, const lua_Debug *frame, bool search);
+bool gmprt_lua_privacy_check_frames(gmprt_lua_privacy_check *q, const lua_Debug *frame,
+                                    bool search);
 
 #endif

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <limits.h>
 
+#include "chan/bindings.h"
 #include "process/signals.h"
 #include "transfer/message.h"
 

@@ -7,7 +7,7 @@
  */
 #include <string.h>
 
-#include "core/internal.h"
+#include "spawn/spawn.h"
 #include "transfer/standard.h"
 
 enum { MOST_PARTS = 3, MOST_COUNTERPARTS = 5 };
@@ -70,7 +70,7 @@ static const counterpart *find_loss(lua_State *L, const guard *subject) {
 
 static void refuse(lua_State *L, const char *name, const guard *subject, const counterpart *loss) {
   lua_Debug frame;
-  if (gmprt_lua_find_user_frame(L, 1, &frame))
+  if (gmprt_lua_find_user_frame(L, &frame))
     lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
   else
     lua_pushliteral(L, "");
@@ -88,21 +88,21 @@ void gmprt_lua_check_guard(lua_State *L, const char *name) {
   if (i == GUARDS)
     return;
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if ((heap->allowed | heap->passed) & 1U << i)
+  if ((heap->origin.allowed | heap->origin.passed) & 1U << i)
     return;
   const counterpart *loss = find_loss(L, &guards[i]);
   if (loss)
     refuse(L, name, &guards[i], loss);
-  heap->passed |= 1U << i;
+  heap->origin.passed |= 1U << i;
 }
 
 /* While this heap still has a module's counterparts, a child judges for itself: its opener, or a
  * pool's `init`, may take them away. */
 unsigned gmprt_lua_allowed_in_child(lua_State *L, const gmprt_lua_heap *heap) {
-  unsigned allowed = heap->allowed;
+  unsigned allowed = heap->origin.allowed;
   luaL_checkstack(L, 4, NULL);
   for (int i = 0; i < GUARDS; i++)
-    if ((heap->passed & ~allowed & 1U << i) && find_loss(L, &guards[i]))
+    if ((heap->origin.passed & ~allowed & 1U << i) && find_loss(L, &guards[i]))
       allowed |= 1U << i;
   return allowed;
 }
@@ -110,7 +110,7 @@ unsigned gmprt_lua_allowed_in_child(lua_State *L, const gmprt_lua_heap *heap) {
 void gmprt_lua_allow(lua_State *L, const char *name) {
   int i = name ? find_guard(name) : GUARDS;
   if (i < GUARDS && strcmp(name, guards[i].parts[0]) == 0)
-    gmprt_lua_heap_of(L)->allowed |= 1U << i;
+    gmprt_lua_heap_of(L)->origin.allowed |= 1U << i;
   else
     luaL_error(L,
                "cannot allow '%s': use gmp.fs, gmp.process, gmp.signal, gmp.net, gmp.tls, "

@@ -3,23 +3,23 @@
  * The spawner only queues the heap. Its Lua state is made by the M that first runs it, so the cost
  * falls on whichever core is free, and a heap that is waiting its turn is small.
  */
-#include "core/internal.h"
-#include "core/memory.h"
+#include "spawn/spawn.h"
 #include "platform/cpu.h"
+#include "spawn/memory.h"
 #include "transfer/transfer.h"
 
 /* Random numbers. Lua's own seed is the time and the state's address, and heaps repeat both. */
 
 /* SplitMix64. */
 static uint64_t draw_seed(gmprt_lua_heap *heap) {
-  uint64_t bits = heap->seed += 0x9e3779b97f4a7c15U;
+  uint64_t bits = heap->origin.seed += 0x9e3779b97f4a7c15U;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
   return bits ^ bits >> 31;
 }
 
 static gmprt_status choose_seed(gmprt_lua_heap *heap, uint64_t seed[2]) {
-  if (!heap->is_seeded)
+  if (!heap->origin.is_seeded)
     return gmprt_entropy(seed, 2 * sizeof *seed);
   seed[0] = draw_seed(heap);
   seed[1] = draw_seed(heap);
@@ -30,19 +30,21 @@ static gmprt_status choose_seed(gmprt_lua_heap *heap, uint64_t seed[2]) {
 
 static const char open_error_key = 0; /* In the registry. */
 
-void gmprt_lua_raise_open_error(lua_State *L) {
+void gmprt_lua_check_opened(lua_State *L, const gmprt_lua_heap *heap) {
+  if (gmprt_likely(!heap->origin.failed_to_open))
+    return;
   lua_rawgetp(L, LUA_REGISTRYINDEX, &open_error_key);
   lua_error(L);
 }
 
 /* Pops an error. The heap goes on, to tell it to each caller, but runs nothing of theirs. */
 static void fail_to_open(lua_State *L, gmprt_lua_heap *heap) {
-  heap->failed_to_open = true;
+  heap->origin.failed_to_open = true;
   lua_rawsetp(L, LUA_REGISTRYINDEX, &open_error_key);
 }
 
 static void try_step(lua_State *L, gmprt_lua_heap *heap, lua_CFunction step) {
-  if (heap->failed_to_open)
+  if (heap->origin.failed_to_open)
     return;
   lua_pushcfunction(L, step);
   if (lua_pcall(L, 0, 0, 0) != LUA_OK)
@@ -58,7 +60,7 @@ static int replace_functions(lua_State *L) {
 static int replace_and_run(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   try_step(L, heap, replace_functions);
-  return heap->body(L);
+  return heap->origin.body(L);
 }
 
 static int open_state(lua_State *L) {
@@ -66,25 +68,30 @@ static int open_state(lua_State *L) {
   gmprt_lua_g *first = lua_touserdata(L, 2);
   uint64_t seed[2] = {0};
   gmprt_status status = choose_seed(heap, seed);
-  gmprt_lua_open_spawned(L, heap);
+  if (!gmprt_lua_open_account(heap))
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  gmprt_lua_memory_share_limit(heap->origin.memory, L, heap->account);
+  heap->up->offer_imports(L);
+  gmprt_lua_push_new_anchor(L);
+  gmprt_lua_attach(L, heap);
   gmprt_lua_inherited_settings_open(L, heap, seed);
   if (status != GMPRT_OK) {
     lua_pushfstring(L, "cannot seed the new heap's random numbers: %s", gmprt_strerror(status));
     fail_to_open(L, heap);
   }
-  if (gmprt_lua_inherited_settings_opener(heap->inherited_settings))
-    try_step(L, heap, gmprt_lua_inherited_settings_opener(heap->inherited_settings));
-  gmprt_lua_open_module(L);
-  gmprt_lua_pending_args_reserve(L, heap, 2);
-  bool has_replacements = gmprt_lua_inherited_settings_has_replacements(heap->inherited_settings);
-  lua_pushcfunction(L, has_replacements ? replace_and_run : heap->body);
+  if (gmprt_lua_inherited_settings_opener(heap->inherited))
+    try_step(L, heap, gmprt_lua_inherited_settings_opener(heap->inherited));
+  heap->up->push_module(L);
+  gmprt_lua_args_reserve(L, heap, 2);
+  bool has_replacements = gmprt_lua_inherited_settings_has_replacements(heap->inherited);
+  lua_pushcfunction(L, has_replacements ? replace_and_run : heap->origin.body);
   lua_pushlightuserdata(L, first->owner);
-  gmprt_lua_pending_args_store(L, heap, first);
+  gmprt_lua_args_store(L, heap, first);
   return 0;
 }
 
-GMPRT_NOINLINE bool gmprt_lua_spawn_open(gmprt_lua_heap *heap, gmprt_lua_g *first) {
-  lua_State *L = gmprt_lua_state_new(heap->byte_limit, &heap->memory);
+GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first) {
+  lua_State *L = gmprt_lua_state_new(heap->origin.byte_limit, &heap->origin.memory);
   if (!L)
     return false;
   heap->L = L;
@@ -104,20 +111,20 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
                      gmprt_lua_site site) {
   unsigned allowed = gmprt_lua_allowed_in_child(L, heap);
   gmprt_lua_inherited_settings *inherited_settings = gmprt_lua_inherited_settings_take(L, heap);
-  gmprt_lua_heap *child = gmprt_lua_heap_new(heap->lua_rt);
+  gmprt_lua_heap *child = gmprt_lua_heap_new(heap->lua_rt, heap->up);
   gmprt_lua_g *first = child ? gmprt_lua_g_new(heap, site) : NULL;
   gmprt_status status = GMPRT_NOMEM;
   if (first) {
     first->owner = owner;
     first->argument_count = 1;
-    child->body = body;
-    child->inherited_settings = inherited_settings;
-    child->allowed = allowed;
-    child->is_seeded = heap->is_seeded;
-    child->seed = draw_seed(heap);
-    child->byte_limit = gmprt_load_relaxed(&heap->lua_rt->heap_limit);
+    child->origin.body = body;
+    child->inherited = inherited_settings;
+    child->origin.allowed = allowed;
+    child->origin.is_seeded = heap->origin.is_seeded;
+    child->origin.seed = draw_seed(heap);
+    child->origin.byte_limit = gmprt_load_relaxed(&heap->lua_rt->heap_limit);
     gmprt_list_append(&child->goroutines, &first->link);
-    status = gmprt_heap_launch(&child->base, heap->base.rt, &gmprt_lua_heap_ops, &first->base);
+    status = gmprt_heap_launch(&child->base, heap->base.rt, &heap->up->heap_ops, &first->base);
   }
   if (status == GMPRT_OK)
     return;
@@ -184,7 +191,7 @@ int gmprt_lua_spawn_function(lua_State *L) {
   *self = (spawn_call){{spawn_call_ended}, message, gmprt_lua_here(L, heap)};
   lua_pushcfunction(L, launch_spawn_call);
   lua_pushlightuserdata(L, self);
-  if (gmprt_lua_pcall_unhooked(L, 1))
+  if (gmprt_vm_pcall_unhooked(L, 1))
     return 0;
   free_spawn_call(self);
   return lua_error(L);

@@ -116,7 +116,7 @@ static void queue_submission(lua_State *L, gmprt_lua_heap *heap, gmprt_task *tas
   lua_pushcfunction(L, enqueue);
   lua_pushvalue(L, GROUP);
   lua_rotate(L, 3, 2);
-  if (!gmprt_lua_pcall_unhooked(L, lua_gettop(L) - 3) && gmprt_task_claim(task)) {
+  if (!gmprt_vm_pcall_unhooked(L, lua_gettop(L) - 3) && gmprt_task_claim(task)) {
     gmprt_task_catch(L, heap, task);
     gmprt_task_end(heap, task);
   }

@@ -102,7 +102,7 @@ void gmprt_pool_worker_start(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_work
   lua_pushcfunction(L, spawn_worker);
   lua_pushlightuserdata(L, &worker->owner);
   lua_pushlightuserdata(L, &site);
-  if (gmprt_lua_pcall_unhooked(L, 2))
+  if (gmprt_vm_pcall_unhooked(L, 2))
     return;
   gmprt_task_set_close(worker->set);
   worker_ended(&worker->owner, heap, GMPRT_CLOSED);

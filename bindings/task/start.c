@@ -139,7 +139,7 @@ void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, 
   lua_pushcfunction(L, step);
   lua_insert(L, -count - 1);
   bool may_load_modules = step == gmprt_task_start_here; /* Their slices must still end. */
-  if (may_load_modules ? lua_pcall(L, count, 0, 0) == LUA_OK : gmprt_lua_pcall_unhooked(L, count))
+  if (may_load_modules ? lua_pcall(L, count, 0, 0) == LUA_OK : gmprt_vm_pcall_unhooked(L, count))
     return;
   if (gmprt_lua_is_exit(L, -1)) /* From a module that decoding loaded. It ends only the task. */
     caught(L, heap, task);

@@ -25,9 +25,11 @@
 #ifndef GMPRT_LUA_TASKS_H
 #define GMPRT_LUA_TASKS_H
 
+#include "chan/bindings.h"
 #include "core/options.h"
 #include "sched/account.h"
 #include "sched/cycles.h"
+#include "spawn/spawn.h"
 #include "sync/bindings.h"
 
 int gmprt_lua_task(lua_State *L);

@@ -9,8 +9,6 @@
 
 enum { MAX_CODES = 4096, MAX_CODE_BYTES = 8 << 20 };
 
-typedef GMPRT_ARRAY(char) byte_array;
-
 void gmprt_lua_codes_release(gmprt_lua_transfer *transfer) {
   for (size_t i = 0; i < transfer->codes.count; i++)
     gmprt_lua_code_release(transfer->codes.items[i]);
@@ -37,37 +35,19 @@ static void hold(gmprt_lua_transfer *transfer, gmprt_lua_code *code) {
   transfer->code_bytes += code->size;
 }
 
-static int write_dump(lua_State *L, const void *bytes, size_t size, void *context) {
-  (void)L;
-  byte_array *dump = context;
-  if (!gmprt_array_reserve(dump, size))
-    return 1;
-  memcpy(dump->items + dump->count, bytes, size);
-  dump->count += size;
-  return 0;
-}
-
-static byte_array dump_function(lua_State *L, int index) {
-  byte_array dump = {0};
-  lua_pushvalue(L, index);
-  int failed = lua_dump(L, write_dump, &dump, false);
-  lua_pop(L, 1);
-  if (failed) {
-    free(dump.items);
-    gmprt_lua_transfer_exhausted(L);
-  }
-  return dump;
-}
-
 static void analyse(lua_State *L, gmprt_lua_transfer *transfer, int index, gmprt_lua_code *cached,
                     gmprt_lua_code **out) {
-  byte_array dump = dump_function(L, index);
-  if (cached && cached->size == dump.count && memcmp(cached->dump, dump.items, dump.count) == 0) {
-    free(dump.items);
+  lua_pushvalue(L, index);
+  gmprt_buffer dump = gmprt_lua_dump_function(L);
+  lua_pop(L, 1);
+  if (!dump.bytes)
+    gmprt_lua_transfer_exhausted(L);
+  if (cached && cached->size == dump.end && memcmp(cached->dump, dump.bytes, dump.end) == 0) {
+    free(dump.bytes);
     *out = gmprt_lua_retain(cached);
     return;
   }
-  gmprt_status status = gmprt_lua_code_new(dump.items, dump.count, out);
+  gmprt_status status = gmprt_lua_code_new(dump.bytes, dump.end, out);
   if (status == GMPRT_NOMEM)
     gmprt_lua_transfer_exhausted(L);
   if (status != GMPRT_OK)
@@ -75,12 +55,12 @@ static void analyse(lua_State *L, gmprt_lua_transfer *transfer, int index, gmprt
   make_room(L, transfer);
   hold(transfer, *out);
   lua_pushlightuserdata(L, *out);
-  lua_rawsetp(L, GMPRT_CODES, gmprt_lua_prototype(L, index));
+  lua_rawsetp(L, GMPRT_CODES, gmprt_vm_prototype(L, index));
 }
 
 bool gmprt_lua_code_of(lua_State *L, gmprt_lua_transfer *transfer, int index,
                        gmprt_lua_code **out) {
-  const void *prototype = gmprt_lua_prototype(L, index);
+  const void *prototype = gmprt_vm_prototype(L, index);
   bool is_witnessed = lua_rawgetp(L, GMPRT_LIVING, prototype) == LUA_TFUNCTION;
   lua_rawgetp(L, GMPRT_CODES, prototype);
   gmprt_lua_code *cached = lua_touserdata(L, -1);

@@ -9,7 +9,7 @@
  */
 #include <lualib.h>
 
-#include "core/internal.h"
+#include "core/core.h"
 #include "transfer/standard.h"
 #include "transfer/state.h"
 
@@ -253,14 +253,13 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_raw_field(L, PACKAGE, "cpath");
   gmprt_lua_survey present;
   gmprt_lua_take_survey(L, &present);
-  if (has_same_settings(L, heap->inherited_settings, &present, transfer->opener) &&
-      has_no_loaders(L)) {
-    *out = gmprt_lua_retain(heap->inherited_settings);
+  if (has_same_settings(L, heap->inherited, &present, transfer->opener) && has_no_loaders(L)) {
+    *out = gmprt_lua_retain(heap->inherited);
   } else if (has_same_settings(L, transfer->child_settings, &present, transfer->opener) &&
              has_same_loaders(L)) {
     *out = gmprt_lua_retain(transfer->child_settings);
   } else {
-    *out = heap->inherited_settings ? gmprt_lua_retain(heap->inherited_settings) : NULL;
+    *out = heap->inherited ? gmprt_lua_retain(heap->inherited) : NULL;
     add_loaders(L, heap, extend(L, heap, &present, out));
     gmprt_lua_inherited_settings_release(transfer->child_settings);
     transfer->child_settings = gmprt_lua_retain(*out);
@@ -305,9 +304,8 @@ static const entry *find_entry(const gmprt_lua_inherited_settings *inherited_set
 /* The __index of package.preload. */
 static int inherit_loader(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, lua_upvalueindex(1));
-  const entry *item = lua_type(L, 2) == LUA_TSTRING
-                          ? find_entry(heap->inherited_settings, lua_tostring(L, 2), -1)
-                          : NULL;
+  const entry *item =
+      lua_type(L, 2) == LUA_TSTRING ? find_entry(heap->inherited, lua_tostring(L, 2), -1) : NULL;
   if (!item)
     return 0;
   if (item->refusal)
@@ -332,7 +330,7 @@ static void inherit_loaders(lua_State *L, gmprt_lua_heap *heap) {
 }
 
 void gmprt_lua_inherited_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]) {
-  const gmprt_lua_inherited_settings *inherited_settings = heap->inherited_settings;
+  const gmprt_lua_inherited_settings *inherited_settings = heap->inherited;
   gmprt_lua_open_standard(L, &inherited_settings->survey, seed);
   gmprt_lua_push_package(L);
   lua_pushstring(L, inherited_settings->path);
@@ -346,8 +344,7 @@ void gmprt_lua_inherited_settings_open(lua_State *L, gmprt_lua_heap *heap, const
 
 bool gmprt_lua_inherited_settings_push_original(lua_State *L, const gmprt_lua_heap *heap,
                                                 int slot) {
-  return heap->inherited_settings &&
-         gmprt_lua_push_original(L, &heap->inherited_settings->survey, slot);
+  return heap->inherited && gmprt_lua_push_original(L, &heap->inherited->survey, slot);
 }
 
 /* Replacements. These work with a table on the stack, which has a slot's place under these keys. */
@@ -429,13 +426,13 @@ static bool is_memory_error(lua_State *L) {
 }
 
 void gmprt_lua_inherited_settings_replace(lua_State *L, gmprt_lua_heap *heap) {
-  const uint32_t *replaced = heap->inherited_settings->survey.replaced;
+  const uint32_t *replaced = heap->inherited->survey.replaced;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_newtable(L);
   int places = lua_gettop(L);
-  withdraw_originals(L, places, heap->inherited_settings);
+  withdraw_originals(L, places, heap->inherited);
   for (int slot = 0; (slot = gmprt_lua_next_slot(replaced, slot)) < GMPRT_LUA_SLOTS; slot++) {
-    const entry *item = find_entry(heap->inherited_settings, NULL, slot);
+    const entry *item = find_entry(heap->inherited, NULL, slot);
     if (item->message && lua_rawgeti(L, places, KEY_OF(slot)) != LUA_TNIL) {
       if (gmprt_lua_transfer_try(L, heap, decode_replacement, (void *)item, 0, 0)) {
         install(L, places, slot);

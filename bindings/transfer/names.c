@@ -12,7 +12,7 @@
  */
 #include <lualib.h>
 
-#include "core/internal.h"
+#include "core/core.h"
 #include "transfer/standard.h"
 #include "transfer/state.h"
 
@@ -214,7 +214,7 @@ gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, in
 }
 
 static void require_module(lua_State *L, const char *module) {
-  if (gmprt_lua_has_module(module)) {
+  if (gmprt_lua_heap_of(L)->up->has_module(module)) {
     gmprt_lua_require(L, module);
     return;
   }

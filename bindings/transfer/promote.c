@@ -21,7 +21,8 @@ static gmprt_object *push_local(gmprt_lua_encoder *encoder, size_t step) {
 }
 
 static bool is_channel(lua_State *L, int index) {
-  return gmprt_lua_handle_is(lua_touserdata(L, index), &gmprt_lua_chan_class);
+  const gmprt_lua_class *class = ((const gmprt_lua_handle *)lua_touserdata(L, index))->class;
+  return class->is_chan || (class->parent && class->parent->is_chan);
 }
 
 static void collect_slot(gmprt_value *value, void *context) {
@@ -120,7 +121,8 @@ static void replace_value(gmprt_value *value, void *context) {
   gmprt_assert(type == LUA_TNUMBER);
   gmprt_lua_message **draft = &encoder->drafts.items[lua_tointeger(L, -1)];
   lua_pop(L, 1);
-  gmprt_lua_chan_drop(L, lua_gettop(L) - 1, *value);
+  gmprt_lua_handle_take_slot(L, lua_gettop(L) - 1, value->as.integer);
+  lua_pop(L, 1);
   *value = (gmprt_value){.as.box = &(*draft)->box, .kind = GMPRT_BOX};
   *draft = NULL;
 }

@@ -10,7 +10,7 @@
 
 #include <lualib.h>
 
-#include "core/internal.h"
+#include "core/core.h"
 #include "transfer/state.h"
 
 typedef struct description {

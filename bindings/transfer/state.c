@@ -4,7 +4,7 @@
  */
 #include "transfer/state.h"
 
-#include <dlfcn.h>
+#include "platform/process.h"
 
 typedef struct call {
   gmprt_lua_heap *heap;
@@ -87,16 +87,16 @@ void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_list_init(&transfer->encoders);
   gmprt_list_init(&transfer->consuming);
   heap->transfer = transfer;
-  if (heap->inherited_settings)
-    transfer->opener = gmprt_lua_inherited_settings_opener(heap->inherited_settings);
+  if (heap->inherited)
+    transfer->opener = gmprt_lua_inherited_settings_opener(heap->inherited);
   else if (!gmprt_lua_transfer_try(L, heap, scan_standard, NULL, 0, 0))
     gmprt_lua_throw(L);
 }
 
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
   gmprt_lua_transfer *transfer = heap->transfer;
-  gmprt_lua_inherited_settings_release(heap->inherited_settings);
-  heap->inherited_settings = NULL;
+  gmprt_lua_inherited_settings_release(heap->inherited);
+  heap->inherited = NULL;
   heap->transfer = NULL;
   if (!transfer)
     return;
@@ -121,15 +121,6 @@ void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
   gmprt_lua_heap_of(L)->transfer->opener = opener;
 }
 
-void gmprt_lua_keep_loaded(const void *address) {
-  Dl_info library;
-  if (dladdr(address, &library)) {
-    void *handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-    if (handle)
-      dlclose(handle);
-  }
-}
-
 void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
   luaL_checkstack(L, 4, NULL);
   if (luaL_getmetatable(L, type->name) != LUA_TTABLE)
@@ -145,7 +136,7 @@ void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
   lua_rawset(L, -3);
   lua_pop(L, 1);
   /* A message may outlive the heap that loaded the type's library. */
-  gmprt_lua_keep_loaded(type);
+  gmprt_keep_loaded(type);
 }
 
 const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index) {

@@ -40,30 +40,11 @@ int gmprt_lua_const(lua_State *L);
 /* Says that a module has been loaded, so that the next message looks for new ones. */
 void gmprt_lua_modules_changed(gmprt_lua_heap *heap);
 
-/* Keeps the library that holds `address` from ever being unloaded. */
-void gmprt_lua_keep_loaded(const void *address);
-
-/* For a hook that has just come by a back edge, from the instruction before `back_edge`, to the
- * head of a loop: whether that way round does nothing but test upvalues and globals. */
-bool gmprt_lua_loop_only_tests(lua_State *L, lua_Debug *frame, uintptr_t back_edge);
-
-typedef enum gmprt_lua_verdict {
-  GMPRT_LUA_SHARING,  /* Its function reaches something that a sibling can change. */
-  GMPRT_LUA_IN_DOUBT, /* Only a search of the heap could show that it does not. */
-  GMPRT_LUA_PRIVATE
-} gmprt_lua_verdict;
-
-/* Pops the running goroutine's function, and judges it. Unless `frame` is NULL, also judges what
- * its frames hold: `frame` is a hook's, at a loop's back edge or a function's entry. `may_search`
- * allows a walk of the whole heap. Never raises. */
-gmprt_lua_verdict gmprt_lua_judge(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame,
-                                  bool may_search);
-
 /* Called once in each heap, with the standard libraries open and before any user code that gmp
  * runs. In the main heap, call it before replacing any standard function. May raise. */
 void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap);
 
-/* Frees `heap->transfer`, which may be NULL, and releases `heap->inherited_settings`. Uses no Lua
+/* Frees `heap->transfer`, which may be NULL, and releases `heap->inherited`. Uses no Lua
  * state. */
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap);
 
@@ -78,7 +59,7 @@ void gmprt_lua_inherited_settings_release(gmprt_lua_inherited_settings *inherite
  * heap; or an empty table if there never was one. May raise. */
 void gmprt_lua_push_package(lua_State *L);
 
-/* Opens the standard libraries in a new state, as `heap->inherited_settings` says, with `seed` for
+/* Opens the standard libraries in a new state, as `heap->inherited` says, with `seed` for
  * math.random. The functions that the host replaced are still the originals. May raise. */
 void gmprt_lua_inherited_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
 

@@ -11,7 +11,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "transfer/transfer.h"
 
 /* Instructions. Those that are not named here write register A, and do nothing else of interest. */
 
@@ -99,6 +98,7 @@ typedef struct analysis {
   GMPRT_ARRAY(origin) origins; /* Of every prototype's upvalues. */
   GMPRT_ARRAY(gmprt_lua_use) uses;
   GMPRT_ARRAY(gmprt_lua_local) locals; /* Of the outermost function, in order of their start. */
+  GMPRT_ARRAY(gmprt_lua_back_edge) back_edges; /* Of the same. */
 } analysis;
 
 static const char *take(reader *input, size_t count, size_t size) {
@@ -204,16 +204,21 @@ static void read_prototype(analysis *a, size_t index, int depth) {
 
 /* Following values through one prototype, in the order of its instructions */
 
+typedef struct instruction_notes {
+  size_t jump_forward, jump_back; /* One past the last such jump to it; 0 for none. */
+  int line;
+} instruction_notes;
+
 typedef struct walk {
   analysis *analysis;
   prototype *prototype;
   size_t pc;
   int line;
-  int last_line;   /* The greatest so far. */
-  size_t *jumps;   /* For each instruction, one past the last jump forward to it; 0 for none. */
-  size_t *loops;   /* For each instruction, one past the last jump back to it; 0 for none. */
-  size_t loop_end; /* One past the loops that have begun. */
-  size_t declared; /* How many of the outermost function's locals have started. */
+  int last_line;            /* The greatest so far. */
+  instruction_notes *notes; /* For each instruction. */
+  size_t work_end;          /* One past the last instruction that does more than test. */
+  size_t loop_end;          /* One past the loops that have begun. */
+  size_t declared;          /* How many of the outermost function's locals have started. */
   size_t locals[REGISTERS]; /* The latest of those in each register, from 1; or 0. */
   origin registers[REGISTERS];
 } walk;
@@ -350,12 +355,12 @@ static void jump(walk *w, uint32_t instruction) {
   size_t biased = instruction >> SHIFT_A;
   size_t target = w->pc + 1 + biased - JUMP_BIAS;
   if (biased >= JUMP_BIAS && target < w->prototype->code_count)
-    w->jumps[target] = w->pc + 1;
+    w->notes[target].jump_forward = w->pc + 1;
 }
 
 /* At the start of an `else`, forgets what the branch before it put in the registers. */
 static void land(walk *w) {
-  size_t from = w->jumps[w->pc];
+  size_t from = w->notes[w->pc].jump_forward;
   if (from == 0)
     return;
   int previous = opcode(instruction_at(w->prototype, w->pc - 1));
@@ -414,8 +419,38 @@ static void find_loops(walk *w) {
   for (size_t next = 1; next <= w->prototype->code_count; next++) {
     size_t distance = back_jump(instruction_at(w->prototype, next - 1));
     if (distance > 0 && distance <= next)
-      w->loops[next - distance] = next;
+      w->notes[next - distance].jump_back = next;
   }
+}
+
+static bool reads_variable(const walk *w, uint32_t instruction) {
+  if (opcode(instruction) != OP_GETTABUP)
+    return opcode(instruction) == OP_GETUPVAL;
+  size_t table = instruction >> SHIFT_B & 0xff;
+  const gmprt_lua_use *use =
+      table < w->prototype->upvalue_count ? &w->analysis->uses.items[table] : NULL;
+  return use && use->length == strlen("_ENV") && memcmp(use->name, "_ENV", use->length) == 0;
+}
+
+/* For the outermost function. */
+static void note_back_edge(walk *w, uint32_t instruction) {
+  analysis *a = w->analysis;
+  int op = opcode(instruction);
+  size_t distance = back_jump(instruction), head = w->pc + 1 - distance;
+  if (!reads_variable(w, instruction) && !is_between(op, OP_LOADI, OP_LOADNIL) && op != OP_NOT &&
+      !is_between(op, OP_JMP, OP_TESTSET))
+    w->work_end = w->pc + 1;
+  if (distance == 0 || distance > w->pc + 1)
+    return;
+  bool has_test = is_between(opcode(instruction_at(w->prototype, w->pc - 1)), OP_EQ, OP_TESTSET);
+  a->exhausted |= !gmprt_array_extend(&a->back_edges, 1);
+  if (!a->exhausted)
+    a->back_edges.items[a->back_edges.count - 1] = (gmprt_lua_back_edge){
+        .test_line = w->notes[w->pc - has_test].line,
+        .line = w->line,
+        .head_line = w->notes[head].line,
+        .is_for = op != OP_JMP,
+        .only_tests = w->work_end <= head && reads_variable(w, instruction_at(w->prototype, head))};
 }
 
 /* A local function's scope starts after its closure is made, but that closure can refer to it. */
@@ -431,22 +466,25 @@ static void declare_locals(walk *w) {
 
 static void walk_prototype(analysis *a, prototype *p) {
   walk w = {.analysis = a, .prototype = p, .line = p->line};
-  w.jumps = calloc(2 * (p->code_count + 1), sizeof *w.jumps);
-  if (!w.jumps) {
+  w.notes = calloc(p->code_count + 1, sizeof *w.notes);
+  if (!w.notes) {
     a->exhausted = true;
     return;
   }
-  w.loops = w.jumps + p->code_count + 1;
   find_loops(&w);
   for (; w.pc < p->code_count && !a->exhausted; w.pc++) {
     advance_line(&w);
     w.last_line = w.line > w.last_line ? w.line : w.last_line;
-    w.loop_end = w.loops[w.pc] > w.loop_end ? w.loops[w.pc] : w.loop_end;
+    w.notes[w.pc].line = w.line;
+    if (w.notes[w.pc].jump_back > w.loop_end)
+      w.loop_end = w.notes[w.pc].jump_back;
+    if (p == a->prototypes.items)
+      note_back_edge(&w, instruction_at(p, w.pc));
     declare_locals(&w);
     land(&w);
     step(&w, instruction_at(p, w.pc));
   }
-  free(w.jumps);
+  free(w.notes);
 }
 
 /* The analysis as a whole */
@@ -536,6 +574,8 @@ gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out) {
                              .use_count = a.uses.count,
                              .locals = a.locals.items,
                              .local_count = a.locals.count,
+                             .back_edges = a.back_edges.items,
+                             .back_edge_count = a.back_edges.count,
                              .constants = a.constants.items,
                              .constant_count = a.constants.count,
                              .dump = dump,
@@ -544,6 +584,7 @@ gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out) {
   } else {
     free(a.uses.items);
     free(a.locals.items);
+    free(a.back_edges.items);
     free(a.constants.items);
     free(dump);
   }
@@ -556,10 +597,10 @@ gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out) {
 }
 
 void gmprt_lua_code_release(gmprt_lua_code *code) {
-  /* Acquire and release: whoever frees it does so after everyone else's last use. */
-  if (code && atomic_fetch_sub_explicit(&code->references, 1, memory_order_acq_rel) == 1) {
+  if (code && gmprt_refcount_release(&code->references)) {
     free(code->uses);
     free(code->locals);
+    free(code->back_edges);
     free(code->constants);
     free(code->dump);
     free(code);
@@ -576,27 +617,42 @@ bool gmprt_lua_code_assigns_local(const gmprt_lua_code *code, int slot, const ch
   return code->local_count == 0;
 }
 
-/* A loop that waits */
-
-static bool reads_variable(lua_State *L, uint32_t instruction) {
-  if (opcode(instruction) != OP_GETTABUP)
-    return opcode(instruction) == OP_GETUPVAL;
-  const char *name = lua_getupvalue(L, -1, (int)(instruction >> SHIFT_B & 0xff) + 1);
-  lua_pop(L, 1);
-  return strcmp(name, "_ENV") == 0;
+static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) {
+  (void)L;
+  return !gmprt_buffer_append(dump, bytes, size);
 }
 
-bool gmprt_lua_loop_only_tests(lua_State *L, lua_Debug *frame, uintptr_t back_edge) {
-  const uint32_t *at = (const uint32_t *)gmprt_lua_frame_of(frame)->position - 1;
-  lua_getinfo(L, "f", frame);
-  bool only_tests = reads_variable(L, *at);
-  for (; only_tests && (uintptr_t)at < back_edge; at++) {
-    int op = opcode(*at);
-    only_tests = reads_variable(L, *at) || is_between(op, OP_LOADI, OP_LOADNIL) || op == OP_NOT ||
-                 is_between(op, OP_JMP, OP_TESTSET);
+gmprt_buffer gmprt_lua_dump_function(lua_State *L) {
+  gmprt_buffer dump = {0};
+  if (lua_dump(L, write_dump, &dump, false) != 0)
+    gmprt_buffer_free(&dump);
+  return dump;
+}
+
+gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code **out) {
+  gmprt_buffer dump = gmprt_lua_dump_function(L);
+  return dump.bytes ? gmprt_lua_code_new(dump.bytes, dump.end, out) : GMPRT_NOMEM;
+}
+
+/* A `for` ends its iteration on its own first line, from which it jumps forward to its body. */
+bool gmprt_lua_code_has_back_edge(const gmprt_lua_code *code, int from, int to) {
+  for (size_t i = 0; i < code->back_edge_count; i++) {
+    const gmprt_lua_back_edge *edge = &code->back_edges[i];
+    if (edge->is_for ? edge->line == to
+                     : edge->head_line == to && (edge->line == from || edge->test_line == from))
+      return true;
   }
-  lua_pop(L, 1);
-  return only_tests;
+  return false;
+}
+
+bool gmprt_lua_code_only_tests(const gmprt_lua_code *code, int line) {
+  bool has_loop = false;
+  for (size_t i = 0; i < code->back_edge_count; i++) {
+    if (code->back_edges[i].head_line == line && !code->back_edges[i].only_tests)
+      return false;
+    has_loop |= code->back_edges[i].head_line == line;
+  }
+  return has_loop;
 }
 
 /* The factory: `local a, b, ...; return function() ... end`, made by wrapping the dump. */

@@ -4,7 +4,8 @@
 
 #include <lua.h>
 
-#include "base/base.h"
+#include "base/buffer.h"
+#include "base/refcount.h"
 
 typedef enum gmprt_lua_access {
   GMPRT_LUA_READS,   /* Uses it in any way. */
@@ -40,14 +41,24 @@ typedef struct gmprt_lua_local {
   bool is_assigned;  /* After its declaration, by the function or one that is nested in it. */
 } gmprt_lua_local;
 
+/* A jump back, in the function itself. */
+typedef struct gmprt_lua_back_edge {
+  int test_line, line; /* Of the instruction before the jump, if that is its test; of the jump. */
+  int head_line;       /* Of the instruction that it goes to. */
+  bool is_for;
+  bool only_tests; /* The code in between only tests upvalues and globals. */
+} gmprt_lua_back_edge;
+
 /* A prototype's dump and its analysis. Constant but for the count, so any thread may use it. */
 typedef struct gmprt_lua_code {
-  atomic_uint references;
+  gmprt_refcount references;
   int upvalue_count;
   gmprt_lua_use *uses; /* One for each upvalue; then the fields, in order of upvalue. */
   size_t use_count;
   gmprt_lua_local *locals; /* None in stripped code. */
   size_t local_count;
+  gmprt_lua_back_edge *back_edges;
+  size_t back_edge_count;
   gmprt_lua_text *constants; /* Those of nested functions too. Only strings have bytes. */
   size_t constant_count;
   char *dump;
@@ -58,6 +69,19 @@ typedef struct gmprt_lua_code {
 /* Analyses the output of lua_dump, which is in a block from malloc that passes to this function.
  * Returns OK with one reference in `*out`, NOMEM, or INVALID if the bytes are malformed. */
 gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out);
+
+/* Dumps the Lua function on top of the stack, and leaves it there. Returns the bytes, which the
+ * caller frees; `bytes` is NULL when out of memory. */
+gmprt_buffer gmprt_lua_dump_function(lua_State *L);
+
+/* The two together. */
+gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code **out);
+
+/* Whether going from one line to another may end an iteration of a loop. */
+bool gmprt_lua_code_has_back_edge(const gmprt_lua_code *code, int from, int to);
+
+/* Whether loops begin on this line, and they do nothing but test upvalues and globals. */
+bool gmprt_lua_code_only_tests(const gmprt_lua_code *code, int line);
 
 /* Whether the local of this name in register `slot` may be assigned. */
 bool gmprt_lua_code_assigns_local(const gmprt_lua_code *code, int slot, const char *name);

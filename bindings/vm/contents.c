@@ -46,12 +46,13 @@ static void visit_thread(gmprt_lua_visitor *visitor, lua_State *thread) {
     }
     return;
   }
-  do {
+  gmprt_vm_each_frame(thread, 0, &frame) {
     lua_getinfo(thread, "f", &frame);
     gmprt_lua_visit_top(visitor, thread);
     visit_locals(visitor, thread, &frame);
-  } while (gmprt_lua_frame_to_caller(&frame));
-  visit_locals(visitor, thread, &frame); /* What lies under the first call. */
+  }
+  if (gmprt_vm_base_frame(thread, &frame))
+    visit_locals(visitor, thread, &frame);
 }
 
 void gmprt_lua_visit_contents(gmprt_lua_visitor *visitor, int index) {

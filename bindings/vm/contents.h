@@ -2,7 +2,7 @@
 #ifndef GMPRT_LUA_CONTENTS_H
 #define GMPRT_LUA_CONTENTS_H
 
-#include "vm/layout.h"
+#include "vm/vm.h"
 
 /* Embed it as the first member of a walk. */
 typedef struct gmprt_lua_visitor {

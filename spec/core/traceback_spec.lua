@@ -64,7 +64,12 @@ describe("an error that is raised again", function()
   for _, call in ipairs(calls) do
     it("keeps its value, and is reported with both stacks, by " .. call, function()
       local caller = failing .. ("local function caller() %s end\n"):format(call)
-      for _, start in ipairs { "caller()", "gmp.go(function() caller() end); gmp.sleep(60)" } do
+      local starts = {
+        "gmp.go(function() caller() end); gmp.sleep(60)",
+        "io.stderr:write(select(2, xpcall(function() caller() end, debug.traceback))); os.exit(1)",
+        not support.portable_vm and "caller()" or nil, -- Lua's API does not show a host's handler.
+      }
+      for _, start in ipairs(starts) do
         local result = support.run(caller .. start)
         assert.equal(1, result.status)
         assert.matches(

@@ -3,10 +3,10 @@ local support = require "spec.support"
 -- Each case is what the script defines, and what a goroutine does before it spins. The goroutine is
 -- private if its sibling runs during the spin, which ends then or after many slices of CPU time.
 local function verdicts(cases)
-  local lines = { "gmp.config { slice = 0.001 }; local clock = os.clock;" }
+  local lines = { "gmp.config { slice = 0.001 }" }
   for _, case in ipairs(cases) do
     lines[#lines + 1] = ([[
-      (function()
+      assert(load [==[local gmp, clock = ...
         %s
         local sibling, verdict = gmp.atomic(), gmp.chan(1)
         gmp.go(function()
@@ -20,7 +20,7 @@ local function verdicts(cases)
         sibling:add()
         print(verdict:recv())
         %s
-      end)();]]):format(case[1], case[2], case.private and 5 or 0.04, case.after or "")
+      ]==])(gmp, os.clock);]]):format(case[1], case[2], case.private and 5 or 0.04, case.after or "")
   end
   return support.check(table.concat(lines, "\n")):gmatch "%a+"
 end
@@ -59,6 +59,10 @@ local cases = {
   { "function string.shout(s) return s end", "('x'):shout()" },
   { "function table.size() end", "table.size()" },
   { "os.difftime = require('probe').block", "os.difftime()" },
+  { "local function swap() math.floor = math.ceil end", "math.floor(1)" },
+  { "local m = math; local function swap() m.floor = m.ceil end; keep = swap", "math.floor(1)", after = "keep = nil" },
+  { "local function swap() string.upper = string.lower end", "('x'):upper()" },
+  { "local function swap() tostring = type end", "tostring(1)" },
   { "math.tau = 6", "print(math.tau)" },
   {
     "getmetatable('').__call = function() calls = 1 end",

@@ -137,11 +137,19 @@ describe("cancellation", function()
     ]]
   end)
 
+  it("stops recursion whose stack only grows", function()
+    check [[
+      local function descend() pcall(descend); pcall(descend) end
+      assert(gmp.run(gmp.timeout, 0.001, descend) == false)
+    ]]
+  end)
+
   it("stops a loop in the message handler that it has caused to run", function()
     check [[
       local function spin() while true do end end
-      assert(gmp.timeout(0.001, xpcall, spin, spin) == false)
-      assert(gmp.run(gmp.timeout, 0.001, xpcall, xpcall, spin, spin, spin) == false)
+      local function catch(...) xpcall(...); gmp.sleep(60) end
+      assert(gmp.timeout(0.001, catch, spin, spin) == false)
+      assert(gmp.run(gmp.timeout, 0.001, catch, xpcall, spin, spin, spin) == false)
     ]]
   end)
 

@@ -13,6 +13,9 @@ support.lua = support.build .. "/lua"
 --- "address,undefined" or "thread" in a sanitizer build, and otherwise nil.
 support.sanitizer = (os.getenv "GMP_SANITIZER" or ""):match ".+"
 
+--- Whether gmp has been told to use only Lua's public API.
+support.portable_vm = (os.getenv "GMP_PORTABLE_VM" or ""):find "[^0]" ~= nil
+
 --- Seconds that a child process may take, unless its spec says otherwise.
 support.timeout = support.sanitizer and 60 or 20
 

@@ -1,5 +1,5 @@
 /* memory.c: the allocator that memory.h describes, and a new state that uses it. */
-#include "core/memory.h"
+#include "spawn/memory.h"
 
 #include <stdio.h>
 #include <string.h>

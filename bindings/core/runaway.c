@@ -6,38 +6,41 @@
  *
  *   - at its next back edge, so that the body of a loop is whole too;
  *   - or, if a second slice brings no back edge, when control returns to it. That stops recursion,
- *     tail calls, and C functions such as gsub that call back into Lua.
+ *     tail calls, and C functions such as gsub that call back into Lua;
+ *   - or, if the stack only grows and control never returns to it, as its function is called again.
  *
  * The slice is the goroutine's own CPU time, plus any time for which it waits inside a shield.
  *
  * Invariants:
- *   - A goroutine has a search exactly while its `searched` is set. The registry holds it, by id.
- *   - `heap->search` is the running goroutine's while the hook follows it, and otherwise NULL.
+ *   - A goroutine has a tracker exactly while its `tracked` is set. The registry holds it, by id.
+ *   - `heap->hook.runaway` is the running goroutine's while the hook follows it, and otherwise
+ * NULL.
  */
-#include "core/internal.h"
-#include "platform/cpu.h"
+#include "core/core.h"
 
 /* A frame's place on the goroutine's stack, which may span coroutines. Deeper is greater. The high
  * half says which coroutine, and the low half how many frames that one has. */
 typedef int64_t place;
 
 #define LEVEL ((place)1 << 32)
-#define FIRST_LEVEL (LEVEL << 20) /* The search may begin in a nested coroutine, and leave it. */
+#define FIRST_LEVEL (LEVEL << 20) /* Tracking may begin in a nested coroutine, and leave it. */
 
 /* A slice that was spent running weighs more than one spent waiting in shields, so that a clean-up
  * made of a few slow shielded calls still finishes. */
 enum { WAITED_SLICE = 1, RUN_SLICE = 4, NO_BACK_EDGE = 2 * RUN_SLICE };
 
-typedef struct gmprt_lua_search {
-  place level;           /* Of the goroutine's innermost coroutine. */
-  place top;             /* The running frame, after the last event. */
-  const void *top_frame; /* Its identity; NULL if `top` must be counted again. */
-  place floor;           /* The deepest frame that has stayed since this slice began. */
-  place runaway;         /* The same for the slice before, or 0. Never deeper than `floor`. */
-  bool has_moved;        /* `runaway` has returned to a caller during this slice. */
-  uintptr_t position;    /* Where `runaway` was last seen in its code. */
-  int steps;             /* Instructions to go in `runaway`, once control has returned to it. */
-  int slices;            /* That have ended, by weight. */
+typedef struct gmprt_lua_runaway {
+  place level;                /* Of the goroutine's innermost coroutine. */
+  place top;                  /* The running frame, after the last event. */
+  const void *top_frame;      /* Its identity; NULL if `top` must be counted again. */
+  place floor;                /* The deepest frame that has stayed since this slice began. */
+  place runaway;              /* The same for the slice before, or 0. Never deeper than `floor`. */
+  bool has_moved;             /* `runaway` has returned to a caller during this slice. */
+  gmprt_vm_position position; /* Where `runaway` was last seen in its code. */
+  int steps;            /* Instructions to go in `runaway`, once control has returned to it. */
+  int descents;         /* Slices in a row that have ended with a deeper `runaway`. */
+  const void *function; /* The Lua function that is recursing, once there have been a few. */
+  int slices;           /* That have ended, by weight. */
 
   gmprt_time spent;      /* Of this slice. */
   bool has_waited;       /* Part of that was in a shield. */
@@ -46,36 +49,36 @@ typedef struct gmprt_lua_search {
   gmprt_time left_at;    /* Real time when the hook last stopped following, */
   gmprt_time left_now;   /* and the program's time. */
   bool is_paused;        /* A shield has outlasted the slice, and runs at full speed. */
-} search;
+} tracker;
 
-static const char searches_key = 0;
+static const char trackers_key = 0;
 
-static search *search_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
-  lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &searches_key);
+static tracker *tracker_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &trackers_key);
   lua_rawgeti(heap->anchor_thread, -1, (lua_Integer)g->id);
-  search *s = lua_touserdata(heap->anchor_thread, -1);
+  tracker *s = lua_touserdata(heap->anchor_thread, -1);
   lua_pop(heap->anchor_thread, 2);
   return s;
 }
 
-static int make_search(lua_State *L) {
+static int make_tracker(lua_State *L) {
   gmprt_lua_g *g = lua_touserdata(L, 2);
-  gmprt_lua_push_table(L, &searches_key, NULL);
-  *(search *)lua_newuserdatauv(L, sizeof(search), 0) = (search){.is_paused = true};
+  gmprt_lua_push_table(L, &trackers_key, NULL);
+  *(tracker *)lua_newuserdatauv(L, sizeof(tracker), 0) = (tracker){.is_paused = true};
   lua_rawseti(L, -2, (lua_Integer)g->id);
-  g->searched = true;
+  g->tracked = true;
   return 0;
 }
 
 /* If memory is short, the next tick tries again. */
-void gmprt_lua_begin_search(gmprt_lua_heap *heap, gmprt_time shielded_since) {
+void gmprt_lua_runaway_begin(gmprt_lua_heap *heap, gmprt_time shielded_since) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (g == &heap->finalizer_g || !gmprt_load_relaxed(&heap->active) ||
-      (!g->searched && !gmprt_lua_protect(heap, make_search, g)))
+      (!g->tracked && !gmprt_lua_protect(heap, make_tracker, g)))
     return;
-  search *s = search_of(heap, g);
+  tracker *s = tracker_of(heap, g);
   if (s->is_paused && s->left_at < shielded_since) /* Frames may have come and gone unseen. */
-    *s = (search){.level = FIRST_LEVEL, .floor = INT64_MAX, .slices = s->slices};
+    *s = (tracker){.level = FIRST_LEVEL, .floor = INT64_MAX, .slices = s->slices};
   if (s->floor == INT64_MAX && shielded_since != GMPRT_NEVER) {
     s->spent = gmprt_clock() - shielded_since;
     s->has_waited = true;
@@ -83,59 +86,59 @@ void gmprt_lua_begin_search(gmprt_lua_heap *heap, gmprt_time shielded_since) {
   s->is_paused = false;
 }
 
-void gmprt_lua_end_search(gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  if (!g->searched)
+void gmprt_lua_runaway_end(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  if (!g->tracked)
     return;
-  if (heap->search)
+  if (heap->hook.runaway)
     gmprt_lua_disarm(heap);
-  lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &searches_key);
+  lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &trackers_key);
   lua_pushnil(heap->anchor_thread);
   lua_rawseti(heap->anchor_thread, -2, (lua_Integer)g->id);
   lua_pop(heap->anchor_thread, 1);
-  g->searched = false;
+  g->tracked = false;
 }
 
 /* Time */
 
-static void count_cpu(search *s) {
-  gmprt_time now = gmprt_cpu_time(CLOCK_THREAD_CPUTIME_ID);
+static void count_cpu(tracker *s) {
+  gmprt_time now = gmprt_cpu_clock();
   s->spent += now - s->cpu_read;
   s->cpu_read = now;
 }
 
 /* A test's clock may have jumped, and a game's may stand still, so the longer time counts. */
-static void count_wait(gmprt_lua_heap *heap, search *s) {
+static void count_wait(gmprt_lua_heap *heap, tracker *s) {
   gmprt_time real = gmprt_clock() - s->left_at, seen = gmprt_now(heap->base.rt) - s->left_now;
   s->spent += gmprt_earlier(real > seen ? real : seen, gmprt_slice(heap->base.rt));
   s->has_waited = true;
 }
 
-bool gmprt_lua_follow(gmprt_lua_heap *heap) {
+bool gmprt_lua_runaway_attach(gmprt_lua_heap *heap) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
-  search *s = g->searched && !heap->search ? search_of(heap, g) : NULL;
+  tracker *s = g->tracked && !heap->hook.runaway ? tracker_of(heap, g) : NULL;
   if (s && !s->is_paused) {
     if (g->base.shielded && s->left_at)
       count_wait(heap, s);
-    s->cpu_read = gmprt_cpu_time(CLOCK_THREAD_CPUTIME_ID);
+    s->cpu_read = gmprt_cpu_clock();
     s->ticks_seen = -1;
     s->top_frame = NULL;
-    heap->search = s;
+    heap->hook.runaway = s;
   }
-  return heap->search != NULL;
+  return heap->hook.runaway != NULL;
 }
 
-void gmprt_lua_stop_following(gmprt_lua_heap *heap) {
-  search *s = heap->search;
+void gmprt_lua_runaway_detach(gmprt_lua_heap *heap) {
+  tracker *s = heap->hook.runaway;
   count_cpu(s);
   s->left_at = gmprt_clock();
   s->left_now = gmprt_now(heap->base.rt);
-  heap->search = NULL;
+  heap->hook.runaway = NULL;
 }
 
 /* Following the stack */
 
 /* Notes that no frame deeper than `top` is left. */
-static void lower(search *s, place top) {
+static void lower(tracker *s, place top) {
   s->floor = top < s->floor ? top : s->floor;
   if (top < s->runaway) {
     s->runaway = top;
@@ -145,8 +148,8 @@ static void lower(search *s, place top) {
   }
 }
 
-void gmprt_lua_search_nest(gmprt_lua_heap *heap, int change) {
-  search *s = search_of(heap, gmprt_lua_current(heap));
+void gmprt_lua_runaway_nest(gmprt_lua_heap *heap, int change) {
+  tracker *s = tracker_of(heap, gmprt_lua_current(heap));
   s->level += (place)change * 2 * LEVEL;
   s->top_frame = NULL;
   if (change < 0)
@@ -155,19 +158,20 @@ void gmprt_lua_search_nest(gmprt_lua_heap *heap, int change) {
 
 /* An error removes frames with no event. Then the next event does not fit the last, and the stack
  * is counted again. A host's callback on the state's main thread lies over the active coroutine. */
-static void follow_event(lua_State *L, const gmprt_lua_heap *heap, search *s, lua_Debug *event) {
+static void follow_event(lua_State *L, const gmprt_lua_heap *heap, tracker *s, lua_Debug *event) {
   bool enters = event->event == LUA_HOOKCALL, leaves = event->event == LUA_HOOKRET;
   lua_Debug caller = {0};
-  const void *below = (enters || leaves) && lua_getstack(L, 1, &caller) ? caller.i_ci : NULL;
-  if (!s->top_frame || s->top_frame != (enters ? below : event->i_ci))
+  const void *below =
+      (enters || leaves) && lua_getstack(L, 1, &caller) ? gmprt_vm_frame_id(&caller) : NULL;
+  if (!s->top_frame || s->top_frame != (enters ? below : gmprt_vm_frame_id(event)))
     s->top = s->level + (L == gmprt_load_relaxed(&heap->active) ? 0 : LEVEL) +
              gmprt_lua_frames_below(L, LUAI_MAXSTACK) + !enters;
   lower(s, s->top - leaves);
   s->top += enters - leaves;
-  s->top_frame = leaves ? below : event->i_ci;
+  s->top_frame = leaves ? below : gmprt_vm_frame_id(event);
 }
 
-static bool slice_has_ended(const gmprt_lua_heap *heap, search *s) {
+static bool slice_has_ended(const gmprt_lua_heap *heap, tracker *s) {
   gmprt_time ticks = gmprt_load_relaxed(&heap->base.cpu);
   if (ticks == s->ticks_seen)
     return false;
@@ -176,7 +180,29 @@ static bool slice_has_ended(const gmprt_lua_heap *heap, search *s) {
   return s->spent >= gmprt_slice(heap->base.rt);
 }
 
-static void begin_slice(search *s) {
+/* NULL for a C function. */
+static const void *function_of(lua_State *L, lua_Debug *frame) {
+  lua_getinfo(L, "f", frame);
+  const void *function = lua_iscfunction(L, -1) ? NULL : lua_topointer(L, -1);
+  lua_pop(L, 1);
+  return function;
+}
+
+/* The innermost Lua function from the level `first` on. */
+static const void *lua_function_from(lua_State *L, int first) {
+  lua_Debug frame;
+  gmprt_vm_each_frame(L, first, &frame) {
+    if (function_of(L, &frame))
+      return function_of(L, &frame);
+  }
+  return NULL;
+}
+
+static void begin_slice(lua_State *L, tracker *s) {
+  enum { ONLY_GROWS = 4 };
+  s->descents = s->floor > s->runaway ? s->descents + 1 : 0;
+  bool only_grows = s->descents >= ONLY_GROWS && s->top - s->floor < LUAI_MAXSTACK;
+  s->function = only_grows ? lua_function_from(L, (int)(s->top - s->floor)) : NULL;
   if (s->runaway != s->floor)
     s->position = s->steps = 0;
   s->runaway = s->floor;
@@ -190,22 +216,22 @@ static void begin_slice(search *s) {
 
 /* A C function that has only just become the runaway frame, such as pcall, is about to return its
  * results. A Lua function runs one more instruction, which may make them a <close> variable. */
-static bool stops_on_return(lua_State *L, search *s) {
+static bool stops_on_return(lua_State *L, tracker *s) {
   lua_Debug caller;
   if (!lua_getstack(L, 1, &caller) || (lua_getinfo(L, "S", &caller) && caller.what[0] == 'C'))
     return s->slices >= NO_BACK_EDGE && !s->has_moved;
-  s->position = (uintptr_t)gmprt_lua_frame_of(&caller)->position;
+  s->position = gmprt_vm_position_of(L, &caller);
   s->steps = s->slices >= NO_BACK_EDGE ? 2 : 0;
   return false;
 }
 
 /* For an event that leaves the runaway frame running. Every back edge makes a line event. */
-static bool stops_at(lua_State *L, search *s, const lua_Debug *event) {
-  uintptr_t last = s->position;
+static bool stops_at(lua_State *L, tracker *s, lua_Debug *event) {
+  gmprt_vm_position last = s->position;
   switch (event->event) {
   case LUA_HOOKLINE:
-    s->position = (uintptr_t)gmprt_lua_frame_of(event)->position;
-    return s->position <= last;
+    s->position = gmprt_vm_position_of(L, event);
+    return gmprt_vm_went_back(L, event, last);
   case LUA_HOOKCOUNT:
     return s->steps > 0 && --s->steps == 0;
   case LUA_HOOKRET:
@@ -218,25 +244,29 @@ static bool stops_at(lua_State *L, search *s, const lua_Debug *event) {
   }
 }
 
-int gmprt_lua_search_events(const gmprt_lua_heap *heap) {
-  const search *s = heap->search;
+int gmprt_lua_runaway_events(const gmprt_lua_heap *heap) {
+  const tracker *s = heap->hook.runaway;
   return s ? LUA_MASKCALL | LUA_MASKRET | (s->runaway ? LUA_MASKLINE : 0) : 0;
 }
 
-bool gmprt_lua_search_is_stepping(const gmprt_lua_heap *heap) {
-  return heap->search && heap->search->slices >= NO_BACK_EDGE;
+bool gmprt_lua_runaway_is_stepping(const gmprt_lua_heap *heap) {
+  return heap->hook.runaway && heap->hook.runaway->slices >= NO_BACK_EDGE;
 }
 
-gmprt_lua_finding gmprt_lua_search_step(lua_State *L, gmprt_lua_heap *heap, lua_Debug *event) {
-  search *s = heap->search;
+gmprt_lua_runaway_step gmprt_lua_runaway_track(lua_State *L, gmprt_lua_heap *heap,
+                                               lua_Debug *event) {
+  tracker *s = heap->hook.runaway;
   const gmprt_g *g = heap->base.current;
   follow_event(L, heap, s, event);
   bool is_new_slice = slice_has_ended(heap, s);
   if (is_new_slice) {
-    begin_slice(s);
+    begin_slice(L, s);
     s->is_paused = !gmprt_is_canceled(heap->base.rt, g);
   }
-  if (s->top == s->runaway && stops_at(L, s, event) && gmprt_is_canceled(heap->base.rt, g))
+  bool recurses =
+      s->function && event->event == LUA_HOOKCALL && function_of(L, event) == s->function;
+  if ((recurses || (s->top == s->runaway && stops_at(L, s, event))) &&
+      gmprt_is_canceled(heap->base.rt, g))
     return GMPRT_LUA_STOP_HERE;
   return is_new_slice ? GMPRT_LUA_NEW_SLICE : GMPRT_LUA_GO_ON;
 }

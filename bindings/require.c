@@ -7,8 +7,9 @@
  */
 #include <string.h>
 
-#include "core/internal.h"
 #include "luasocket/luasocket.h"
+#include "module.h"
+#include "spawn/spawn.h"
 #include "transfer/standard.h"
 #include "transfer/transfer.h"
 
@@ -114,7 +115,7 @@ static int require(lua_State *L) {
   if (!heap)
     return load(L);
   if (strcmp(name, "gmp") == 0) { /* The loader itself requires it. */
-    gmprt_lua_open_module(L);
+    gmprt_lua_push_module(L);
     return 1;
   }
   gmprt_lua_check_guard(L, name);
@@ -126,7 +127,7 @@ static int require(lua_State *L) {
 }
 
 /* Pushes the global `require` if it is still gmp's. */
-static bool push_stand_in(lua_State *L) {
+static bool push_own_require(lua_State *L) {
   lua_pushglobaltable(L);
   lua_pushliteral(L, "require");
   lua_rawget(L, -2);
@@ -152,10 +153,10 @@ static void load_without_require(lua_State *L, const char *name) {
 int gmprt_lua_own_require(lua_State *L) {
   const char *name = begin(L);
   if (strcmp(name, "gmp") == 0) {
-    gmprt_lua_open_module(L);
+    gmprt_lua_push_module(L);
   } else if (gmprt_lua_has_module(name)) {
     gmprt_lua_require(L, name);
-  } else if (push_stand_in(L)) {
+  } else if (push_own_require(L)) {
     lua_pushvalue(L, NAME);
     lua_call(L, 1, 1);
   } else if (!push_loaded(L)) {
@@ -165,7 +166,7 @@ int gmprt_lua_own_require(lua_State *L) {
 }
 
 /* A test runner that restores the globals puts the original back, and then requires gmp again. */
-void gmprt_lua_wrap_require(lua_State *L) {
+void gmprt_lua_replace_require(lua_State *L) {
   static const char original_key = 0;
   int top = lua_gettop(L);
   bool is_first = lua_rawgetp(L, LUA_REGISTRYINDEX, &original_key) == LUA_TNIL;

@@ -1,0 +1,102 @@
+/* park.h: blocking a goroutine, and the errors that end its wait.
+ *
+ * A blocking function is written once, in two halves:
+ *
+ *     static int locked(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+ *       if (status != GMPRT_OK)
+ *         return gmprt_lua_raise(L, heap, status);
+ *       ...push the results...
+ *     }
+ *     static int lock(lua_State *L) {
+ *       gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &mutex_class);
+ *       gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
+ *       return gmprt_lua_await(L, handle->heap, mutex_lock_begin(g, handle->object), locked);
+ *     }
+ *
+ * Invariant: a second half reads `g->waiter` before it allocates, as a finalizer may use the
+ * goroutine.
+ */
+#ifndef GMPRT_LUA_PARK_H
+#define GMPRT_LUA_PARK_H
+
+#include "core/hook.h"
+
+/* park.c */
+
+/* Raises the error for a status: the cancellation error, a deadlock or an uncaught error for
+ * INTERRUPTED, a memory error, and so on. */
+int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* The running goroutine, for an operation that may block. Raises if cancellation is due. */
+static inline gmprt_g *gmprt_lua_blocker(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_g *g = heap->base.current;
+  if (gmprt_unlikely(gmprt_is_canceled(heap->base.rt, g)))
+    gmprt_lua_raise(L, heap, GMPRT_CANCELED);
+  return g;
+}
+
+/* The second half of a blocking function. It finds the Lua stack as the first half left it. */
+typedef int (*gmprt_lua_then)(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* Parks the running goroutine, which has begun a wait, in whichever way suits. Returns once it has
+ * been woken on its C stack. Otherwise it does not return, and `then` is called later. */
+void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then);
+
+/* Use as `return gmprt_lua_await(...)`. If `begun` is PENDING, parks and ends the wait. Then
+ * returns then(L, heap, status). To wait again and again, loop on gmprt_lua_park and
+ * gmprt_wait_end, with a `then` that re-enters the loop: a `then` that calls this function may
+ * deepen the C stack. */
+static inline int gmprt_lua_await(lua_State *L, gmprt_lua_heap *heap, gmprt_status begun,
+                                  gmprt_lua_then then) {
+  if (begun == GMPRT_PENDING) {
+    gmprt_lua_park(L, heap, then);
+    begun = gmprt_wait_end(heap->base.current);
+  }
+  return then(L, heap, begun);
+}
+
+/* The same for code that cannot be split in two: always parks on the C stack. */
+gmprt_status gmprt_lua_await_here(lua_State *L, gmprt_lua_heap *heap, gmprt_status begun);
+
+/* Parks the running goroutine, which has begun a wait or been requeued, on its C stack. */
+void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap);
+
+/* For a goroutine that has just been woken. */
+static inline void gmprt_lua_note_wake(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  enum { SHORT_WAIT = 128 }; /* In switches. */
+  g->short_waiter = (uint16_t)(heap->base.switches - g->parked_at) < SHORT_WAIT;
+  gmprt_lua_restore_hook(heap, g);
+}
+
+/* An uncaught error ends the main goroutine's wait, but not one that has already succeeded. A call
+ * whose success hands nothing over (a sleep, a wait group) ends with this, which raises that error.
+ */
+static inline void gmprt_lua_check_uncaught(lua_State *L, gmprt_lua_heap *heap) {
+  if (gmprt_unlikely(heap->reports.uncaught) && heap->base.current == heap->base.main)
+    gmprt_lua_raise(L, heap, GMPRT_INTERRUPTED);
+}
+
+/* Whether the main goroutine is parked, and no other has frames on the state's main thread. */
+bool gmprt_lua_main_is_uncovered(const gmprt_lua_heap *heap);
+
+/* Ends with INTERRUPTED the wait of the main goroutine, or of one whose frames lie over its own. */
+void gmprt_lua_interrupt_host(gmprt_lua_heap *heap);
+
+/* The heap's `may_block` and `park` operations. */
+gmprt_status gmprt_lua_may_block(gmprt_heap *base);
+void gmprt_lua_park_for_c(gmprt_heap *base);
+
+/* interrupt.c: a hook that the host has set from a signal handler, to stop the script */
+
+/* Runs such a hook, if there is one. If it raises, ends the main goroutine's wait and returns true.
+ * Called from inside any heap, where finalizers could run. */
+bool gmprt_lua_check_interrupt(gmprt_lua_heap *heap);
+
+/* Whether the main thread's hook only holds an error for the main goroutine to raise. */
+bool gmprt_lua_has_saved_interrupt(const gmprt_lua_heap *heap);
+int gmprt_lua_raise_interrupt(lua_State *L, gmprt_lua_heap *heap);
+
+/* At the end of a slice: checks, and lets the main goroutine run whatever this one may share. */
+void gmprt_lua_give_way_to_interrupt(lua_State *L, gmprt_lua_heap *heap);
+
+#endif

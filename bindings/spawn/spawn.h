@@ -1,0 +1,33 @@
+/* spawn.h: starting new heaps, and keeping the host's restrictions in force. */
+#ifndef GMPRT_LUA_SPAWN_H
+#define GMPRT_LUA_SPAWN_H
+
+#include "core/core.h"
+
+/* spawn.c */
+
+/* Starts a new heap, whose first goroutine calls `body` with `owner` as a light userdata. Whatever
+ * the body needs (a message, say) hangs on the owner, whose `ended` is called in every case unless
+ * this function raises. Raises when out of memory or threads. */
+void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
+                     gmprt_lua_site site);
+
+/* Makes the state of a heap that is running for the first time. False when out of memory. */
+bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first);
+
+/* Raises the error that the host's opener raised in this heap, if it did. A body calls this before
+ * it decodes a call, so that the error goes where the call's own would. */
+void gmprt_lua_check_opened(lua_State *L, const gmprt_lua_heap *heap);
+
+int gmprt_lua_spawn_function(lua_State *L);
+int gmprt_lua_lock_thread(lua_State *L);
+
+/* guard.c */
+
+/* Raises if `name`, a module or a function of gmp's, would give what the host has taken away. */
+void gmprt_lua_check_guard(lua_State *L, const char *name);
+
+/* The `allowed` of a heap that this one starts now. May raise. */
+unsigned gmprt_lua_allowed_in_child(lua_State *L, const gmprt_lua_heap *heap);
+
+#endif
