@@ -376,6 +376,16 @@ describe("gmp.defer", function()
 end)
 
 describe("the module", function()
+  it("gives the project's version, in every heap", function()
+    local project = assert(require("pl.utils").readfile "CMakeLists.txt")
+    local expected = "gmp " .. project:match "project%(gmp VERSION (%d+%.%d+%.%d+)"
+    assert.equal(expected, gmp._VERSION)
+    local in_another_heap = gmp.offload(function()
+      return require("gmp")._VERSION
+    end)
+    assert.equal(expected, in_another_heap)
+  end)
+
   it("gives the same runtime when required again", function()
     support.check [[
       local ch = gmp.chan()
