@@ -5,19 +5,21 @@
 #include <stdio.h>
 
 #include "embed/embed.h"
+#include "inspect/inspect.h"
 
-enum { FUNCTION = 1, OPTIONS, OUTCOME, MOST_LISTED = 20 };
+/* The stack's slots. LISTING describes the goroutines that were left over. */
+enum { FUNCTION = 1, OPTIONS, LISTING, OUTCOME };
 
-#define SPIN_BACKOFF GMPRT_SECOND /* For goroutines that are still running, in real time. */
+#define FINISH_TIMEOUT GMPRT_SECOND /* For goroutines that are still running, in real time. */
 #define PAUSE (GMPRT_MILLISECOND / 10)
 
-typedef struct dump_buffer {
+/* The test's goroutines that have not ended. */
+typedef struct leftovers {
   uint64_t floor;
+  int64_t heaps_before; /* The test began. */
   int64_t count, heaps_seen;
   bool all_wait;
-  char text[MOST_LISTED * 200];
-  size_t length;
-} dump_buffer;
+} leftovers;
 
 static bool is_of_test(const gmprt_lua_heap *heap, const gmprt_lua_g *g, uint64_t floor) {
   return g->id > floor && g != heap->reports.reporter;
@@ -25,34 +27,28 @@ static bool is_of_test(const gmprt_lua_heap *heap, const gmprt_lua_g *g, uint64_
 
 static void count_heap(gmprt_heap *base, void *context) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  dump_buffer *self = context;
+  leftovers *self = context;
   self->heaps_seen++;
   gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
     if (!is_of_test(heap, g, self->floor))
       continue;
-    self->all_wait = self->all_wait && gmprt_load_relaxed(&g->base.outcome) >= GMPRT_WAITING;
-    if (self->count++ < MOST_LISTED)
-      self->length += (size_t)snprintf(
-          self->text + self->length, sizeof self->text - self->length,
-          "\n  goroutine %llu: %.40s, started at %s:%d", (unsigned long long)g->id,
-          g->base.reason ? g->base.reason : "running", g->source ? g->source : "?", g->line);
+    self->all_wait = self->all_wait && gmprt_is_waiting(&g->base);
+    self->count++;
   }
 }
 
 /* A busy heap cannot be looked into. One more of those than before the test is a leftover. */
-static void take_dump_buffer(gmprt_lua_heap *heap, dump_buffer *self, int64_t heaps_before) {
+static void count_leftovers(gmprt_lua_heap *heap, leftovers *self) {
   gmprt_stats stats;
   self->count = self->heaps_seen = 0;
-  self->length = 0;
-  self->text[0] = '\0';
   self->all_wait = true;
   count_heap(&heap->base, self);
   gmprt_heap_visit_idle(heap->base.rt, count_heap, self);
   gmprt_read_stats(heap->base.rt, &stats);
   self->all_wait = self->all_wait && self->heaps_seen >= stats.heaps;
-  if (self->count == 0 && stats.heaps > heaps_before && !self->all_wait)
-    self->count = stats.heaps - heaps_before;
+  if (self->count == 0 && stats.heaps > self->heaps_before && !self->all_wait)
+    self->count = stats.heaps - self->heaps_before;
 }
 
 void gmprt_lua_cancel_leftovers(gmprt_lua_heap *heap) {
@@ -85,13 +81,13 @@ static void note_uncaught(lua_State *L, bool *failed) {
 
 /* Lets the test's goroutines run until they have all ended or, unless `cancel`, until they all
  * wait. */
-static void settle(lua_State *L, gmprt_lua_heap *heap, dump_buffer *left, int64_t heaps,
-                   bool cancel, bool *failed) {
+static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, leftovers *left, bool cancel,
+                          bool *failed) {
   gmprt_runtime *rt = heap->base.rt;
-  for (gmprt_time until = gmprt_clock() + SPIN_BACKOFF;;) {
+  for (gmprt_time until = gmprt_clock() + FINISH_TIMEOUT;;) {
     gmprt_heap_collect(&heap->base);
     note_uncaught(L, failed);
-    take_dump_buffer(heap, left, heaps);
+    count_leftovers(heap, left);
     if (left->count == 0 || (left->all_wait && !cancel) || gmprt_clock() >= until)
       return;
     if (cancel) { /* Again each time, for those that clean-up code starts. */
@@ -104,6 +100,19 @@ static void settle(lua_State *L, gmprt_lua_heap *heap, dump_buffer *left, int64_
     gmprt_lua_await_here(L, heap,
                          gmprt_wait_begin(rt, heap->base.current, "test", gmprt_clock() + PAUSE));
   }
+}
+
+static int push_listing(lua_State *L) {
+  gmprt_lua_push_goroutines(L, gmprt_lua_heap_of(L), (uint64_t)lua_tointeger(L, 1));
+  return 1;
+}
+
+/* Nothing may raise before the test has ended, so a listing that fails gives its error instead. */
+static void list_leftovers(lua_State *L, const leftovers *left) {
+  lua_pushcfunction(L, push_listing);
+  lua_pushinteger(L, (lua_Integer)left->floor);
+  lua_pcall(L, 1, 1, 0);
+  lua_replace(L, LISTING);
 }
 
 static lua_Integer read_seed(lua_State *L) {
@@ -130,7 +139,7 @@ static int fail(lua_State *L, lua_Integer seed) {
 /* Calls the function. Its results lie above OUTCOME; its error is put there. */
 static bool run(lua_State *L) {
   lua_settop(L, OPTIONS);
-  lua_pushnil(L);
+  lua_settop(L, OUTCOME);
   lua_pushvalue(L, FUNCTION);
   bool ok = lua_pcall(L, 0, LUA_MULTRET, 0) == LUA_OK;
   if (ok && !lua_checkstack(L, LUA_MINSTACK)) {
@@ -151,7 +160,7 @@ int gmprt_lua_test(lua_State *L) {
     return luaL_error(L, "gmp.test is already running");
   gmprt_stats before;
   gmprt_read_stats(rt, &before);
-  dump_buffer left = {.floor = atomic_load(&heap->lua_rt->last_id)};
+  leftovers left = {.floor = atomic_load(&heap->lua_rt->last_id), .heaps_before = before.heaps};
   heap->caches.next_id = heap->caches.id_limit; /* From here on, numbers are above the floor. */
   gmprt_clock_set_testing(rt, true);
   gmprt_heap_seed(&heap->base, (uint64_t)seed);
@@ -160,18 +169,20 @@ int gmprt_lua_test(lua_State *L) {
 
   bool failed = !run(L);
 
-  settle(L, heap, &left, before.heaps, false, &failed);
-  dump_buffer rest = {.floor = left.floor};
-  settle(L, heap, &rest, before.heaps, true, &failed);
+  run_leftovers(L, heap, &left, false, &failed);
+  int64_t count = left.count;
+  if (!failed && count > 0)
+    list_leftovers(L, &left);
+  run_leftovers(L, heap, &left, true, &failed);
   atomic_store(&heap->lua_rt->test_floor, 0);
   gmprt_heap_unseed(&heap->base);
   heap->origin.is_seeded = false;
   gmprt_clock_set_testing(rt, false);
-  if (!failed && left.count > 0) {
+  if (!failed && count > 0) {
     luaL_where(L, 1);
-    lua_pushfstring(L, "%s%I goroutine%s left over, and canceled%s", lua_tostring(L, -1),
-                    (lua_Integer)left.count, left.count == 1 ? " was" : "s were", left.text);
+    lua_pushfstring(L, "%s%I goroutine%s left over, and canceled\n\n%s", lua_tostring(L, -1),
+                    (lua_Integer)count, count == 1 ? " was" : "s were", lua_tostring(L, LISTING));
     lua_replace(L, OUTCOME);
   }
-  return failed || left.count > 0 ? fail(L, seed) : lua_gettop(L) - OUTCOME;
+  return failed || count > 0 ? fail(L, seed) : lua_gettop(L) - OUTCOME;
 }

@@ -1,25 +1,25 @@
-/* dump.c: gmp.dump, and getting every heap to take part in one.
+/* dump.c: gmp.dump and gmp.dump_on, and getting every heap to take part in a dump.
  *
- * The caller describes its own heap, and steps into each that is idle. The others are nudged, and
- * describe themselves at their next switch or when their slice ends. Those that stay silent, being
- * in a foreign call or far back in a queue, are read in a snapshot of the process, if
- * somebody has asked for the dump.
+ * The caller describes its own heap, and enters each that is idle. The others are asked, and
+ * describe themselves at their next switch or when their slice ends. Some stay silent, being in a
+ * foreign call or far back in a queue. A full dump reads those in a snapshot of the process.
  *
- * Invariant: a heap's `inquiry` leaves ASKED only under `dump_buffer_mutex`, so it is counted once.
+ * Invariant: a heap's `inquiry` leaves ASKED only under `answering`, so it is listed once.
  */
 #include "inspect/inspector.h"
 
-#define SPIN_BACKOFF (50 * GMPRT_MILLISECOND) /* Since the last answer. */
-#define POLL_INTERVAL (GMPRT_MILLISECOND / 5)
+#define ANSWER_TIMEOUT (50 * GMPRT_MILLISECOND) /* Since the last answer. */
 
 typedef struct dump {
   gmprt_lua_inspector *inspector;
   gmprt_lua_heap *own; /* The caller's heap, or NULL. */
   const char *reason;  /* For a deadlock: what the caller was waiting for. */
-  gmprt_lua_dump_buffer dump_buffer;
+  /* Somebody has asked for it. One that is only part of an error message takes no snapshot, and
+   * does not search for partial deadlocks, since both can take long. */
+  bool is_full;
+  gmprt_lua_dump_buffer buffer;
   size_t heaps, unread_heaps;
-  char *text; /* NULL when out of memory. */
-  size_t length;
+  gmprt_lua_output out;
 } dump;
 
 static atomic_int *inquiry_of(gmprt_heap *heap) {
@@ -30,13 +30,14 @@ static void answer_as(gmprt_lua_heap *heap, const char *state) {
   gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   if (atomic_load(&heap->heap_stats.inquiry) != GMPRT_LUA_ASKED || gmprt_is_forked(heap->base.rt))
     return;
-  pthread_mutex_lock(&inspector->dump_buffer_mutex);
+  gmprt_thread_lock(&inspector->answering);
   if (atomic_load(&heap->heap_stats.inquiry) == GMPRT_LUA_ASKED) {
-    gmprt_lua_portray_all(inspector->dump_buffer, heap, state);
-    gmprt_lua_reach_add(inspector->dump_buffer->reach, heap);
+    gmprt_lua_describe_all(inspector->buffer, heap, state);
+    gmprt_lua_reach_add(inspector->buffer->reach, heap);
     atomic_store(&heap->heap_stats.inquiry, GMPRT_LUA_UNASKED);
+    gmprt_thread_signal(&inspector->answered);
   }
-  pthread_mutex_unlock(&inspector->dump_buffer_mutex);
+  gmprt_thread_unlock(&inspector->answering);
 }
 
 void gmprt_lua_answer(gmprt_lua_heap *heap) { answer_as(heap, NULL); }
@@ -63,138 +64,168 @@ static size_t each_asked(gmprt_runtime *rt, void (*act)(gmprt_heap *heap)) {
   return count;
 }
 
-static void ask_all(dump *job, gmprt_runtime *rt) {
-  pthread_mutex_lock(&job->inspector->dump_buffer_mutex);
-  job->inspector->dump_buffer = &job->dump_buffer;
+static void ask_all(dump *self, gmprt_runtime *rt) {
+  gmprt_thread_lock(&self->inspector->answering);
+  self->inspector->buffer = &self->buffer;
   gmprt_heaps_lock(rt);
   gmprt_each_heap(heap, rt) {
     atomic_store(inquiry_of(heap), GMPRT_LUA_ASKED);
-    job->heaps++;
+    self->heaps++;
   }
   gmprt_heaps_unlock(rt);
-  pthread_mutex_unlock(&job->inspector->dump_buffer_mutex);
-}
-
-/* The mutex waits out a heap that is in the middle of a long answer. */
-static void await_answers(gmprt_lua_inspector *inspector) {
-  gmprt_time deadline = GMPRT_NEVER;
-  for (size_t left = SIZE_MAX;;) {
-    pthread_mutex_lock(&inspector->dump_buffer_mutex);
-    size_t count = each_asked(inspector->lua_rt->rt, NULL);
-    pthread_mutex_unlock(&inspector->dump_buffer_mutex);
-    if (count < left)
-      deadline = gmprt_clock() + SPIN_BACKOFF;
-    left = count;
-    if (left == 0 || gmprt_clock() >= deadline)
-      return;
-    nanosleep(&(struct timespec){.tv_nsec = POLL_INTERVAL}, NULL);
-  }
+  gmprt_thread_unlock(&self->inspector->answering);
 }
 
 static void give_up_on(gmprt_heap *heap) { atomic_store(inquiry_of(heap), GMPRT_LUA_SILENT); }
 
-static void portray_silent(void *context) {
-  dump *job = context;
-  gmprt_each_heap(base, job->inspector->lua_rt->rt) {
+/* Returns how many heaps stayed silent. A long answer holds the mutex, and so is waited for. */
+static size_t await_answers(gmprt_lua_inspector *inspector) {
+  gmprt_runtime *rt = inspector->lua_rt->rt;
+  gmprt_time deadline = GMPRT_NEVER;
+  gmprt_thread_lock(&inspector->answering);
+  for (size_t before = SIZE_MAX, left; (left = each_asked(rt, NULL)) > 0; before = left) {
+    if (left < before)
+      deadline = gmprt_clock() + ANSWER_TIMEOUT;
+    else if (gmprt_clock() >= deadline)
+      break;
+    gmprt_thread_wait(&inspector->answered, &inspector->answering, deadline);
+  }
+  size_t silent = each_asked(rt, give_up_on);
+  inspector->buffer = NULL;
+  gmprt_thread_unlock(&inspector->answering);
+  return silent;
+}
+
+static void describe_silent(void *context) {
+  dump *self = context;
+  gmprt_each_heap(base, self->inspector->lua_rt->rt) {
     gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
     if (gmprt_load_relaxed(inquiry_of(base)) == GMPRT_LUA_SILENT && !heap->closing)
-      gmprt_lua_portray_all(&job->dump_buffer, heap, gmprt_lua_state_from_outside(heap));
+      gmprt_lua_describe_all(&self->buffer, heap, gmprt_lua_state_from_outside(heap));
   }
 }
 
-static void collect(dump *job) {
-  gmprt_lua_inspector *inspector = job->inspector;
+static void collect(dump *self) {
+  gmprt_lua_inspector *inspector = self->inspector;
   gmprt_runtime *rt = inspector->lua_rt->rt;
-  job->dump_buffer.now = gmprt_lua_read_coarse_clock(inspector->lua_rt);
-  ask_all(job, rt);
-  if (job->own)
-    answer_as(job->own, job->reason);
+  self->buffer.now = gmprt_lua_read_coarse_clock(inspector->lua_rt);
+  ask_all(self, rt);
+  if (self->own)
+    answer_as(self->own, self->reason);
   gmprt_heap_visit_idle(rt, answer_for, NULL);
   each_asked(rt, gmprt_heap_nudge);
-  await_answers(inspector);
-  pthread_mutex_lock(&inspector->dump_buffer_mutex);
-  size_t silent = each_asked(rt, give_up_on);
-  inspector->dump_buffer = NULL;
-  pthread_mutex_unlock(&inspector->dump_buffer_mutex);
+  size_t silent = await_answers(inspector);
   if (silent > 0 &&
-      (job->reason || !gmprt_lua_dump_buffer_snapshot(&job->dump_buffer, rt, portray_silent, job)))
-    job->unread_heaps = silent;
+      (!self->is_full || !gmprt_lua_dump_buffer_snapshot(&self->buffer, rt, describe_silent, self)))
+    self->unread_heaps = silent;
 }
 
 /* The text */
 
 static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
 
-static void print(dump *job) {
-  FILE *out = open_memstream(&job->text, &job->length);
-  if (!out)
-    return;
-  size_t count = job->dump_buffer.count;
-  (void)fprintf(out, "%zu goroutine%s in %zu heap%s\n\n", count, plural(count), job->heaps,
-                plural(job->heaps));
-  gmprt_lua_dump_buffer_print(&job->dump_buffer, out);
-  if (job->unread_heaps > 0)
-    (void)fprintf(out,
-                  "\n\n%zu heap%s did not answer, and no snapshot of the process could be read",
-                  job->unread_heaps, plural(job->unread_heaps));
-  (void)fputs(job->reason ? "" : "\n", out);
-  (void)fclose(out);
+static void print(dump *self) {
+  gmprt_lua_output *out = &self->out;
+  size_t count = self->buffer.rows.count;
+  if (self->buffer.floor == 0)
+    gmprt_lua_printf(out, "%zu goroutine%s in %zu heap%s\n\n", count, plural(count), self->heaps,
+                     plural(self->heaps));
+  gmprt_lua_dump_buffer_print(&self->buffer, out);
+  if (self->unread_heaps > 0)
+    gmprt_lua_printf(out,
+                     "\n\n%zu heap%s did not answer, and no snapshot of the process could be read",
+                     self->unread_heaps, plural(self->unread_heaps));
+  gmprt_lua_printf(out, "%s", self->is_full ? "\n" : "");
 }
 
-/* The hold keeps the main heap from taking a heap that we have stepped into for a blocked one. */
+/* The hold keeps the main heap from taking a heap that we have entered for a blocked one. */
 static void make(void *context) {
-  dump *job = context;
-  gmprt_runtime *rt = job->inspector->lua_rt->rt;
-  pthread_mutex_lock(&job->inspector->dumping);
-  if (!atomic_load(&job->inspector->closed)) {
-    job->dump_buffer.reach = job->reason ? NULL : gmprt_lua_reach_new();
+  dump *self = context;
+  gmprt_runtime *rt = self->inspector->lua_rt->rt;
+  gmprt_thread_lock(&self->inspector->dumping);
+  if (!atomic_load(&self->inspector->closed)) {
+    self->buffer.reach = self->is_full ? gmprt_lua_reach_new() : NULL;
     gmprt_hold(rt);
-    collect(job);
-    gmprt_lua_reach_solve(job->dump_buffer.reach);
+    collect(self);
+    gmprt_lua_reach_solve(self->buffer.reach);
     gmprt_unhold(rt);
   }
-  pthread_mutex_unlock(&job->inspector->dumping);
-  print(job);
-  gmprt_lua_reach_free(job->dump_buffer.reach);
-  gmprt_lua_dump_buffer_free(&job->dump_buffer);
-}
-
-void gmprt_lua_print_dump(gmprt_lua_inspector *inspector) {
-  dump job = {.inspector = inspector};
-  make(&job);
-  (void)fprintf(stderr, "gmp: dump: %s", job.text ? job.text : "not enough memory\n");
-  free(job.text);
+  gmprt_thread_unlock(&self->inspector->dumping);
+  print(self);
+  gmprt_lua_reach_free(self->buffer.reach);
+  gmprt_lua_dump_buffer_free(&self->buffer);
 }
 
 static int push_text(lua_State *L) {
-  const dump *job = lua_touserdata(L, 1);
-  lua_pushlstring(L, job->text, job->length);
+  lua_pushstring(L, lua_touserdata(L, 1));
   return 1;
 }
 
 /* The caller's P goes to another thread meanwhile, so that queued heaps can answer. */
-static void push_dump(lua_State *L, gmprt_lua_heap *heap, const char *reason) {
-  dump job = {.inspector = heap->lua_rt->inspector, .own = heap, .reason = reason};
+static void push_dump(lua_State *L, dump *self) {
+  self->inspector = self->own->lua_rt->inspector;
+  if (gmprt_is_forked(self->own->base.rt))
+    gmprt_lua_raise(L, self->own, GMPRT_FORKED);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  gmprt_blocking(make, &job);
-  if (!job.text)
-    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  gmprt_blocking(make, self);
+  if (self->out.failed)
+    gmprt_lua_raise(L, self->own, GMPRT_NOMEM);
   lua_pushcfunction(L, push_text);
-  lua_pushlightuserdata(L, &job);
+  lua_pushlightuserdata(L, self->out.buffer.bytes);
   int status = lua_pcall(L, 1, 1, 0);
-  free(job.text);
+  free(self->out.buffer.bytes);
   if (status != LUA_OK)
     lua_error(L);
 }
 
 void gmprt_lua_push_deadlock(lua_State *L, gmprt_lua_heap *heap, const char *reason) {
-  push_dump(L, heap, reason ? reason : "runnable");
+  push_dump(L, &(dump){.own = heap, .reason = reason ? reason : "runnable"});
+}
+
+void gmprt_lua_push_goroutines(lua_State *L, gmprt_lua_heap *heap, uint64_t floor) {
+  push_dump(L, &(dump){.own = heap, .buffer.floor = floor});
 }
 
 int gmprt_lua_dump(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
-  if (gmprt_is_forked(heap->base.rt))
-    return gmprt_lua_raise(L, heap, GMPRT_FORKED);
-  push_dump(L, heap, NULL);
+  push_dump(L, &(dump){.own = gmprt_lua_upheap(L), .is_full = true});
   return 1;
+}
+
+/* On a signal */
+
+void gmprt_lua_print_dump(gmprt_lua_inspector *inspector) {
+  dump self = {.inspector = inspector, .is_full = true};
+  make(&self);
+  (void)fprintf(stderr, "gmp: dump: %s",
+                self.out.failed ? "not enough memory\n" : self.out.buffer.bytes);
+  free(self.out.buffer.bytes);
+}
+
+void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal) {
+  gmprt_lua_inspector *inspector = gmprt_container_of(listener, gmprt_lua_inspector, dump_signal);
+  (void)signal;
+  atomic_store(&inspector->signalled, true);
+  gmprt_thread_semaphore_post(&inspector->wakeup);
+}
+
+static gmprt_signal_set check_dump_signal(lua_State *L) {
+  static const char *const allowed[] = {"QUIT", "USR1", "USR2", "HUP"};
+  size_t length;
+  const char *name = luaL_checklstring(L, 1, &length);
+  int signal = gmprt_signal_number(name, length);
+  for (size_t i = 0; signal && i < sizeof allowed / sizeof *allowed; i++)
+    if (strcmp(gmprt_signal_name(signal), allowed[i]) == 0)
+      return (gmprt_signal_set)1 << signal;
+  return luaL_error(L, "cannot dump on signal '%s': use QUIT, USR1, USR2 or HUP", name);
+}
+
+int gmprt_lua_dump_on(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
+  gmprt_signal_set set = lua_isboolean(L, 1) && !lua_toboolean(L, 1) ? 0 : check_dump_signal(L);
+  gmprt_lua_check_watcher(L, heap);
+  gmprt_thread_lock(&inspector->starting);
+  bool failed = inspector->has_watcher && !gmprt_signals_listen(&inspector->dump_signal, set);
+  gmprt_thread_unlock(&inspector->starting);
+  return failed ? gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED) : 0;
 }

@@ -3,123 +3,94 @@
  *
  * Invariant: each distinct text is stored once, so rows are alike if their pointers are equal.
  */
-#include <search.h>
-#include <sys/mman.h>
-
-#include "base/array.h"
 #include "inspect/inspector.h"
 
-enum { IDS_SHOWN = 5, SNAPSHOT_TRIES = 3, LATECOMERS = 1024 };
-#define LARGEST_GALLERY ((size_t)1 << 30)
+enum { IDS_SHOWN = 5, SNAPSHOT_TRIES = 3, SPARE_RECORDS = 1024 };
+#define MOST_SHARED_BYTES ((size_t)1 << 30)
 
 typedef struct gmprt_lua_row {
-  const char *text;
-  char *name; /* NULL for none. */
+  const char *text, *name;
   const gmprt_lua_g *g;
   uint64_t id;
   int64_t heap, age;
   bool stuck;
 } row;
 
-/* Memory that a snapshot shares with us: goroutine records, each cut to its size and aligned. */
-typedef struct gmprt_lua_gallery {
+/* Memory that a snapshot shares with us: records, each cut to its size and aligned. */
+typedef struct gmprt_lua_shared_records {
   size_t used, room;
   bool overflowed;
-  _Alignas(gmprt_lua_goroutine_record) char goroutine_records[];
-} gallery;
+  _Alignas(gmprt_lua_goroutine_record) char bytes[];
+} shared_records;
 
 /* Collecting */
 
-static size_t wall_space(const gmprt_lua_goroutine_record *goroutine_record) {
+static size_t aligned_size(const gmprt_lua_goroutine_record *record) {
   size_t alignment = _Alignof(gmprt_lua_goroutine_record);
-  return (goroutine_record->size + alignment - 1) / alignment * alignment;
+  return (record->size + alignment - 1) / alignment * alignment;
 }
 
-static void hang(gallery *shared, const gmprt_lua_goroutine_record *goroutine_record) {
-  if (wall_space(goroutine_record) > shared->room - shared->used) {
+static void share(shared_records *shared, const gmprt_lua_goroutine_record *record) {
+  if (aligned_size(record) > shared->room - shared->used) {
     shared->overflowed = true;
     return;
   }
-  memcpy(shared->goroutine_records + shared->used, goroutine_record, goroutine_record->size);
-  shared->used += wall_space(goroutine_record);
+  memcpy(shared->bytes + shared->used, record, record->size);
+  shared->used += aligned_size(record);
 }
 
-static int compare_texts(const void *a, const void *b) { return strcmp(a, b); }
-
-static const char *intern(gmprt_lua_dump_buffer *dump_buffer, const char *text) {
-  const char *const *found = (const char *const *)tfind(text, &dump_buffer->texts, compare_texts);
-  if (found)
-    return *found;
-  char *copy = strdup(text);
-  if (copy && tsearch(copy, &dump_buffer->texts, compare_texts))
-    return copy;
-  free(copy);
-  return NULL;
-}
-
-void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *dump_buffer,
-                               const gmprt_lua_goroutine_record *goroutine_record) {
-  if (dump_buffer->gallery) {
-    hang(dump_buffer->gallery, goroutine_record);
+void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *buffer,
+                               const gmprt_lua_goroutine_record *record) {
+  if (buffer->shared) {
+    share(buffer->shared, record);
     return;
   }
-  if (dump_buffer->count == dump_buffer->room)
-    dump_buffer->rows = gmprt_array_grow(dump_buffer->rows, &dump_buffer->room,
-                                         dump_buffer->count + 1, sizeof(row));
-  const char *text =
-      dump_buffer->count < dump_buffer->room ? intern(dump_buffer, goroutine_record->text) : NULL;
-  dump_buffer->lost |= !text;
-  if (text)
-    dump_buffer->rows[dump_buffer->count++] =
-        (row){.text = text,
-              .name = goroutine_record->name[0] ? strdup(goroutine_record->name) : NULL,
-              .g = goroutine_record->g,
-              .id = goroutine_record->id,
-              .heap = goroutine_record->heap,
-              .age = goroutine_record->age};
+  const gmprt_lua_interned *text = gmprt_lua_intern(&buffer->texts, record->text, SIZE_MAX);
+  const gmprt_lua_interned *name = gmprt_lua_intern(&buffer->texts, record->name, SIZE_MAX);
+  if (text && name && gmprt_array_reserve(&buffer->rows, 1))
+    buffer->rows.items[buffer->rows.count++] =
+        (row){text->text, name->text, record->g, record->id, record->heap, record->age, false};
+  else
+    buffer->lost = true;
 }
 
 /* A snapshot fails if it catches a thread in the middle of a change, so it is worth another try. */
-static bool fill(gmprt_lua_dump_buffer *dump_buffer, gallery *shared, gmprt_runtime *rt,
+static bool fill(gmprt_lua_dump_buffer *buffer, shared_records *shared, gmprt_runtime *rt,
                  void (*look)(void *context), void *context) {
   bool filled = false;
-  dump_buffer->gallery = shared;
+  buffer->shared = shared;
   for (int i = 0; i < SNAPSHOT_TRIES && !filled; i++) {
     shared->used = 0;
     filled = gmprt_snapshot(rt, look, context);
   }
-  dump_buffer->gallery = NULL;
+  buffer->shared = NULL;
   return filled;
 }
 
-bool gmprt_lua_dump_buffer_snapshot(gmprt_lua_dump_buffer *dump_buffer, gmprt_runtime *rt,
+bool gmprt_lua_dump_buffer_snapshot(gmprt_lua_dump_buffer *buffer, gmprt_runtime *rt,
                                     void (*look)(void *context), void *context) {
   gmprt_stats stats;
   gmprt_read_stats(rt, &stats);
-  size_t size = ((size_t)stats.goroutines + LATECOMERS) * sizeof(gmprt_lua_goroutine_record);
-  size = size < LARGEST_GALLERY ? size : LARGEST_GALLERY;
-  gallery *shared =
-      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (shared == MAP_FAILED)
+  size_t size = ((size_t)stats.goroutines + SPARE_RECORDS) * sizeof(gmprt_lua_goroutine_record);
+  size = size < MOST_SHARED_BYTES ? size : MOST_SHARED_BYTES;
+  shared_records *shared = gmprt_map_shared(size);
+  if (!shared)
     return false;
   shared->room = size - sizeof *shared;
-  bool filled = fill(dump_buffer, shared, rt, look, context);
+  bool filled = fill(buffer, shared, rt, look, context);
   for (size_t at = 0; filled && at < shared->used;) {
-    const gmprt_lua_goroutine_record *goroutine_record =
-        (const void *)(shared->goroutine_records + at);
-    gmprt_lua_dump_buffer_add(dump_buffer, goroutine_record);
-    at += wall_space(goroutine_record);
+    const gmprt_lua_goroutine_record *record = (const void *)(shared->bytes + at);
+    gmprt_lua_dump_buffer_add(buffer, record);
+    at += aligned_size(record);
   }
-  dump_buffer->lost |= shared->overflowed;
-  munmap(shared, size);
+  buffer->lost |= shared->overflowed;
+  gmprt_unmap_shared(shared, size);
   return filled;
 }
 
-void gmprt_lua_dump_buffer_free(gmprt_lua_dump_buffer *dump_buffer) {
-  for (size_t i = 0; i < dump_buffer->count; i++)
-    free(dump_buffer->rows[i].name);
-  free(dump_buffer->rows);
-  tdestroy(dump_buffer->texts, free);
+void gmprt_lua_dump_buffer_free(gmprt_lua_dump_buffer *buffer) {
+  free(buffer->rows.items);
+  gmprt_lua_string_set_free(&buffer->texts);
 }
 
 /* Grouping */
@@ -147,13 +118,13 @@ static int compare_groups(const void *left, const void *right) {
 }
 
 /* Fills `groups` in the order of their oldest members, and returns their number. */
-static size_t make_groups(gmprt_lua_dump_buffer *dump_buffer, group *groups) {
+static size_t make_groups(gmprt_lua_dump_buffer *buffer, group *groups) {
+  row *rows = buffer->rows.items, *end = rows + buffer->rows.count;
   size_t count = 0;
-  for (size_t i = 0; i < dump_buffer->count; i++)
-    dump_buffer->rows[i].stuck =
-        gmprt_lua_reach_is_stuck(dump_buffer->reach, dump_buffer->rows[i].g);
-  qsort(dump_buffer->rows, dump_buffer->count, sizeof(row), compare_rows);
-  for (const row *r = dump_buffer->rows; r < dump_buffer->rows + dump_buffer->count; r++) {
+  for (row *r = rows; r < end; r++)
+    r->stuck = gmprt_lua_reach_is_stuck(buffer->reach, r->g);
+  qsort(rows, buffer->rows.count, sizeof(row), compare_rows);
+  for (const row *r = rows; r < end; r++) {
     if (count == 0 || !are_alike(groups[count - 1].first, r))
       groups[count++] = (group){r, 0};
     groups[count - 1].count++;
@@ -164,25 +135,25 @@ static size_t make_groups(gmprt_lua_dump_buffer *dump_buffer, group *groups) {
 
 /* Printing */
 
-static void print_id(const row *r, FILE *out) {
-  (void)fprintf(out, "%llu", (unsigned long long)r->id);
-  if (r->name)
-    (void)fprintf(out, " \"%s\"", r->name);
+static void print_id(const row *r, gmprt_lua_output *out) {
+  gmprt_lua_printf(out, "%llu", (unsigned long long)r->id);
+  if (r->name[0])
+    gmprt_lua_printf(out, " \"%s\"", r->name);
 }
 
 static int64_t to_tenths(int64_t age) { return (age * GMPRT_LUA_CLOCK_UNIT * 10) / GMPRT_SECOND; }
 
-static void print_age(const char *prefix, int64_t tenths, FILE *out) {
+static void print_age(const char *prefix, int64_t tenths, gmprt_lua_output *out) {
   long long seconds = tenths / 10;
   if (seconds < 60)
-    (void)fprintf(out, "%s%lld.%ds", prefix, seconds, (int)(tenths % 10));
+    gmprt_lua_printf(out, "%s%lld.%ds", prefix, seconds, (int)(tenths % 10));
   else if (seconds < 3600)
-    (void)fprintf(out, "%s%lldm%02llds", prefix, seconds / 60, seconds % 60);
+    gmprt_lua_printf(out, "%s%lldm%02llds", prefix, seconds / 60, seconds % 60);
   else
-    (void)fprintf(out, "%s%lldh%02lldm", prefix, seconds / 3600, seconds / 60 % 60);
+    gmprt_lua_printf(out, "%s%lldh%02lldm", prefix, seconds / 3600, seconds / 60 % 60);
 }
 
-static void print_ages(group members, FILE *out) {
+static void print_ages(group members, gmprt_lua_output *out) {
   int64_t least = INT64_MAX, most = -1;
   for (const row *r = members.first; r < members.first + members.count; r++) {
     least = r->age >= 0 && r->age < least ? r->age : least;
@@ -194,53 +165,53 @@ static void print_ages(group members, FILE *out) {
     print_age(" to ", to_tenths(most), out);
 }
 
-static void print_heap(group members, FILE *out) {
+static void print_heap(group members, gmprt_lua_output *out) {
   int64_t heap = members.first->heap;
   for (const row *r = members.first; r < members.first + members.count; r++)
     heap = r->heap == heap ? heap : -1;
   if (heap > 0)
-    (void)fprintf(out, " in heap %lld:", (long long)heap);
+    gmprt_lua_printf(out, " in heap %lld:", (long long)heap);
   else
-    (void)fputs(heap == 0 ? " in the main heap:" : " in several heaps:", out);
+    gmprt_lua_printf(out, "%s", heap == 0 ? " in the main heap:" : " in several heaps:");
 }
 
-static void print_ids(group members, FILE *out) {
+static void print_ids(group members, gmprt_lua_output *out) {
   for (size_t i = 0; i < members.count && i < IDS_SHOWN; i++) {
-    (void)fputs(i == 0 ? "\n    ids " : ", ", out);
+    gmprt_lua_printf(out, "%s", i == 0 ? "\n    ids " : ", ");
     print_id(&members.first[i], out);
   }
   if (members.count > IDS_SHOWN)
-    (void)fprintf(out, " and %zu more", members.count - IDS_SHOWN);
+    gmprt_lua_printf(out, " and %zu more", members.count - IDS_SHOWN);
 }
 
-static void print_group(group members, FILE *out) {
+static void print_group(group members, gmprt_lua_output *out) {
   const char *state = members.first->text;
-  const char *stack = strchrnul(state, '\n');
+  const char *stack = state + strcspn(state, "\n");
   if (members.count == 1) {
-    (void)fputs("goroutine ", out);
+    gmprt_lua_printf(out, "goroutine ");
     print_id(members.first, out);
   } else {
-    (void)fprintf(out, "%zu goroutines", members.count);
+    gmprt_lua_printf(out, "%zu goroutines", members.count);
   }
-  (void)fprintf(out, " [%.*s", (int)(stack - state), state);
+  gmprt_lua_printf(out, " [%.*s", (int)(stack - state), state);
   print_ages(members, out);
-  (void)fputs(members.first->stuck ? ", deadlocked]" : "]", out);
+  gmprt_lua_printf(out, "%s", members.first->stuck ? ", deadlocked]" : "]");
   print_heap(members, out);
   if (members.count > 1)
     print_ids(members, out);
   if (members.first->stuck)
-    (void)fputs("\n    nobody who can still run can reach the channel", out);
-  (void)fputs(stack, out);
+    gmprt_lua_printf(out, "\n    nobody who can still run can reach the channel");
+  gmprt_lua_printf(out, "%s", stack);
 }
 
-void gmprt_lua_dump_buffer_print(gmprt_lua_dump_buffer *dump_buffer, FILE *out) {
-  group *groups = dump_buffer->count > 0 ? malloc(dump_buffer->count * sizeof *groups) : NULL;
-  size_t count = groups ? make_groups(dump_buffer, groups) : 0;
+void gmprt_lua_dump_buffer_print(gmprt_lua_dump_buffer *buffer, gmprt_lua_output *out) {
+  group *groups = buffer->rows.count > 0 ? malloc(buffer->rows.count * sizeof *groups) : NULL;
+  size_t count = groups ? make_groups(buffer, groups) : 0;
   for (size_t i = 0; i < count; i++) {
-    (void)fputs(i > 0 ? "\n\n" : "", out);
+    gmprt_lua_printf(out, "%s", i > 0 ? "\n\n" : "");
     print_group(groups[i], out);
   }
-  if (dump_buffer->lost || (dump_buffer->count > 0 && !groups))
-    (void)fputs("\n\nSome goroutines are missing: not enough memory", out);
+  if (buffer->lost || (buffer->rows.count > 0 && !groups))
+    gmprt_lua_printf(out, "\n\nSome goroutines are missing: not enough memory");
   free(groups);
 }

@@ -32,7 +32,7 @@ static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
   }
 }
 
-/* A goroutine may have parked since the dump buffer began. */
+/* A goroutine may have parked since the dump began. */
 static int64_t age_of(uint32_t now, uint32_t since) {
   int32_t age = (int32_t)(now - since);
   return age > 0 ? age : 0;
@@ -52,7 +52,7 @@ static const char *find_state(const gmprt_lua_heap *heap, const gmprt_lua_g *g, 
   *age = -1;
   if (!g->started)
     return "not started";
-  if (g->base.reason && gmprt_load_relaxed(&g->base.outcome) >= GMPRT_WAITING) {
+  if (g->base.reason && gmprt_is_waiting(&g->base)) {
     *age = age_of(now, g->parked_since);
     return g->base.reason;
   }
@@ -64,63 +64,61 @@ static const char *find_state(const gmprt_lua_heap *heap, const gmprt_lua_g *g, 
 }
 
 /* Returns the place for its text. */
-static gmprt_text begin_goroutine_record(gmprt_lua_goroutine_record *goroutine_record,
-                                         const gmprt_lua_heap *heap, const gmprt_lua_g *g,
-                                         const char *name, size_t length) {
-  goroutine_record->g = g;
-  goroutine_record->id = g->id;
-  goroutine_record->heap = heap->base.number;
-  gmprt_text text = GMPRT_TEXT_IN(goroutine_record->name);
+static gmprt_text begin_record(gmprt_lua_goroutine_record *record, const gmprt_lua_heap *heap,
+                               const gmprt_lua_g *g, const char *name, size_t length) {
+  record->g = g;
+  record->id = g->id;
+  record->heap = heap->base.number;
+  gmprt_text text = GMPRT_TEXT_IN(record->name);
   text.end--;
   gmprt_text_escape(&text, name, length, GMPRT_AS_LINE);
   *text.at = '\0';
-  text = GMPRT_TEXT_IN(goroutine_record->text);
+  text = GMPRT_TEXT_IN(record->text);
   text.end--;
   return text;
 }
 
-static void end_goroutine_record(gmprt_lua_goroutine_record *goroutine_record, const gmprt_lua_g *g,
-                                 gmprt_text *text) {
+static void end_record(gmprt_lua_goroutine_record *record, const gmprt_lua_g *g, gmprt_text *text) {
   if (g->source) {
     gmprt_text_add(text, "\n    started at ");
     gmprt_lua_add_place(text, g->source, g->line, GMPRT_AS_LINE);
   }
   *text->at++ = '\0';
-  goroutine_record->size = (size_t)(text->at - (char *)goroutine_record);
+  record->size = (size_t)(text->at - (char *)record);
 }
 
-void gmprt_lua_portray_stalled(gmprt_lua_goroutine_record *goroutine_record, gmprt_lua_heap *heap,
-                               const gmprt_lua_g *seen, uint32_t now) {
+void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
+                                const gmprt_lua_g *seen, uint32_t now) {
   gmprt_lua_short_name name = gmprt_lua_published_name(heap, seen->id);
-  gmprt_text text = begin_goroutine_record(goroutine_record, heap, seen, name.text, name.length);
-  goroutine_record->g = NULL;
-  goroutine_record->age = age_of_run(heap, gmprt_lua_foreign_call, now);
+  gmprt_text text = begin_record(record, heap, seen, name.text, name.length);
+  record->g = NULL;
+  record->age = age_of_run(heap, gmprt_lua_foreign_call, now);
   gmprt_text_add(&text, gmprt_lua_foreign_call);
-  end_goroutine_record(goroutine_record, seen, &text);
+  end_record(record, seen, &text);
 }
 
-void gmprt_lua_portray(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
-                       const gmprt_lua_g *g, const char *state) {
-  gmprt_lua_goroutine_record goroutine_record;
+void gmprt_lua_describe(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap, const gmprt_lua_g *g,
+                        const char *state) {
+  gmprt_lua_goroutine_record record;
   size_t length;
   const char *name = gmprt_lua_display_name(heap, g, GMPRT_LUA_LONGEST_NAME, &length);
-  gmprt_text text = begin_goroutine_record(&goroutine_record, heap, g, name, length);
+  gmprt_text text = begin_record(&record, heap, g, name, length);
   lua_State *active = &g->base == heap->base.current ? gmprt_load_relaxed(&heap->active) : NULL;
-  gmprt_text_add(&text, find_state(heap, g, state, dump_buffer->now, &goroutine_record.age));
+  gmprt_text_add(&text, find_state(heap, g, state, buffer->now, &record.age));
   if (g->started)
     gmprt_lua_each_frame(heap, g, active ? active : g->coroutine, MOST_FRAMES, add_frame, &text);
-  end_goroutine_record(&goroutine_record, g, &text);
-  gmprt_lua_dump_buffer_add(dump_buffer, &goroutine_record);
+  end_record(&record, g, &text);
+  gmprt_lua_dump_buffer_add(buffer, &record);
 }
 
-void gmprt_lua_portray_all(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
-                           const char *state) {
-  if (heap->base.main)
-    gmprt_lua_portray(dump_buffer, heap, &heap->main, state);
+void gmprt_lua_describe_all(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap,
+                            const char *state) {
+  if (heap->base.main && heap->main.id > buffer->floor)
+    gmprt_lua_describe(buffer, heap, &heap->main, state);
   gmprt_list_each(link, &heap->goroutines) {
     const gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
-    if (g != heap->reports.reporter)
-      gmprt_lua_portray(dump_buffer, heap, g, state);
+    if (g->id > buffer->floor && g != heap->reports.reporter)
+      gmprt_lua_describe(buffer, heap, g, state);
   }
 }
 

@@ -1,10 +1,10 @@
 /* inspect.h: dumps, statistics, traces and profiles, as the rest of the bindings see them.
  *
  * Invariants:
- *   - A Lua state is read only from inside its heap, in a snapshot of the process, or by
- *     copying a few words that may be garbage. stall.c has the one write from outside.
- *   - A switch between goroutines reads no clock. It copies `lua_rt->clock`, which the slow paths,
- *     the ticks and the watcher keep close to the truth.
+ *   - A Lua state is read only from inside its heap, in a snapshot of the process, or by copying a
+ *     few words that may be garbage. stall.c has the one write from outside.
+ *   - Ages are measured on `lua_rt->clock`, the latest reading of the coarse clock. A goroutine
+ *     reads that clock as it parks, unless its waits are short: then it takes the latest reading.
  */
 #ifndef GMPRT_LUA_INSPECT_H
 #define GMPRT_LUA_INSPECT_H
@@ -23,7 +23,7 @@ void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt);
 /* Has the watcher look out for stalls, if `lua_rt->unwatched` says that it has stopped. */
 void gmprt_lua_stir(gmprt_lua_rt *lua_rt);
 
-/* Called from inside a heap (heap_stats.c) */
+/* Called from inside a heap (heap_stats.c, names.c) */
 
 /* Brings up to date what others may know of the heap. For its slow paths. */
 void gmprt_lua_update_stats(gmprt_lua_heap *heap);
@@ -49,9 +49,11 @@ void gmprt_lua_sample(gmprt_lua_heap *heap, lua_State *L);
 /* Adds the heap to the dump that is being made, if that has asked for it. */
 void gmprt_lua_answer(gmprt_lua_heap *heap);
 
-/* Pushes the dump for a deadlock, which has interrupted the running goroutine's wait for `reason`.
- */
+/* Pushes the dump for a deadlock, which has ended the running goroutine's wait for `reason`. */
 void gmprt_lua_push_deadlock(lua_State *L, gmprt_lua_heap *heap, const char *reason);
+
+/* Pushes the part of a dump that lists the goroutines numbered above `floor`. */
+void gmprt_lua_push_goroutines(lua_State *L, gmprt_lua_heap *heap, uint64_t floor);
 
 /* The warning that the running goroutine is holding up its siblings. NULL if it has been given
  * already, or when out of memory. */

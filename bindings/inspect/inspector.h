@@ -1,17 +1,18 @@
 /* inspector.h: what the files of inspect/ know of each other.
  *
- * Lock order: dumping, dump buffer, recording, samples, then the runtime's locks. `starting` is a
- * leaf.
+ * Lock order: `dumping`, `answering`, exit.c's mutex, `recording`, `samples_mutex`, then the
+ * runtime's locks. `starting` is held with none of the others here.
  */
 #ifndef GMPRT_LUA_INSPECTOR_H
 #define GMPRT_LUA_INSPECTOR_H
 
-#include <semaphore.h>
-#include <stdio.h>
-
+#include "base/array.h"
 #include "base/text.h"
 #include "core/core.h"
+#include "fs/fs.h"
 #include "inspect/inspect.h"
+#include "inspect/text.h"
+#include "platform/process.h"
 #include "process/signals.h"
 #include "trace/survey.h"
 #include "trace/trace.h"
@@ -30,28 +31,30 @@ typedef struct gmprt_lua_inspector {
   atomic_bool closed;
   bool has_read_gmpdebug; /* The main heap's. */
 
-  pthread_mutex_t starting; /* Guards the next two. */
-  pthread_t watcher;
+  gmprt_thread_mutex starting; /* Guards the next three. */
+  gmprt_thread watcher;
   bool has_watcher;
-  sem_t alarm; /* Wakes the watcher. */
   gmprt_signal_listener dump_signal;
+  gmprt_thread_semaphore wakeup; /* The watcher sleeps on it. */
   atomic_bool signalled;         /* A dump is due. */
   _Atomic gmprt_time schedtrace; /* The interval; 0 for none. */
 
-  pthread_mutex_t dumping; /* Held throughout a dump. */
-  pthread_mutex_t dump_buffer_mutex;
-  gmprt_lua_dump_buffer *dump_buffer; /* dump_buffer_mutex; of the dump that is being made */
+  gmprt_thread_mutex dumping;   /* Held throughout a dump. */
+  gmprt_thread_mutex answering; /* Guards the next two. */
+  gmprt_thread_cond answered;
+  gmprt_lua_dump_buffer *buffer; /* Of the dump that is being made. */
 
   gmprt_lock warnings_lock;                 /* A leaf; guards the next two. */
   uint64_t warned[GMPRT_LUA_WARNINGS_KEPT]; /* The last goroutines reported for a stall. */
   size_t warning_count;
   bool main_is_settled; /* The watcher's: it has looked into a stall by the main goroutine. */
 
-  pthread_mutex_t recording; /* Guards the next three, and is held to start, flush or stop one. */
-  uint64_t trace, profile;   /* The serial number of the recording that is on, or 0. */
-  uint64_t recordings;
+  gmprt_thread_mutex recording; /* Guards the next two, and is held to start, flush or stop one. */
+  uint64_t serials[2];          /* Of the profile and the trace that are on, or 0. */
+  uint64_t last_serial;
+  gmprt_link exit_link; /* exit.c's. */
 
-  pthread_mutex_t samples_mutex;
+  gmprt_thread_mutex samples_mutex;
   struct gmprt_lua_samples *samples; /* samples_mutex; NULL unless a profile is on */
   atomic_uint samples_outside;       /* Taken in a heap, but outside its goroutines. */
 } gmprt_lua_inspector;
@@ -60,6 +63,8 @@ typedef struct gmprt_lua_inspector {
 
 /* Called from inside the heap. */
 void gmprt_lua_note_memory(gmprt_lua_heap *heap);
+
+/* names.c */
 
 /* What a goroutine is called, which may be nothing, cut between characters to `most` bytes. */
 const char *gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t most,
@@ -76,7 +81,10 @@ gmprt_lua_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id)
 /* watcher.c */
 
 /* Makes sure that the watcher runs, and has it look at its duties. False if it cannot start. */
-bool gmprt_lua_rouse_watcher(gmprt_lua_inspector *inspector);
+bool gmprt_lua_wake_watcher(gmprt_lua_inspector *inspector);
+
+/* The same for the running function, which raises if it cannot. */
+void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap);
 
 /* stall.c */
 
@@ -91,15 +99,11 @@ void gmprt_lua_report_return(gmprt_lua_heap *heap);
 
 /* stack.c: a goroutine's frames. Nothing here allocates. */
 
-/* Whether the heap's anchors can be reached: no protected call is under way on its anchor thread.
- */
+/* Whether the heap's anchors can be reached: no protected call is under way on their thread. */
 static inline bool gmprt_lua_anchor_thread_is_free(gmprt_lua_heap *heap) {
   lua_Debug frame;
   return heap->anchor_thread && !lua_getstack(heap->anchor_thread, 0, &frame);
 }
-
-/* The coroutine in which a started goroutine began. */
-lua_State *gmprt_lua_outermost(gmprt_lua_heap *heap, const gmprt_lua_g *g);
 
 /* `frame` has "Sln" filled in. NULL stands for `skipped` frames that were left out. */
 typedef void (*gmprt_lua_frame_visitor)(const lua_Debug *frame, size_t skipped, void *context);
@@ -124,16 +128,15 @@ typedef struct gmprt_lua_goroutine_record {
   char text[8192]; /* Its state on the first line, then its stack and where it was started. */
 } gmprt_lua_goroutine_record;
 
-/* `state` stands in for that of a running goroutine, unless it is NULL. */
-void gmprt_lua_portray(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
-                       const gmprt_lua_g *g, const char *state);
-void gmprt_lua_portray_all(gmprt_lua_dump_buffer *dump_buffer, gmprt_lua_heap *heap,
-                           const char *state);
+/* `state`, unless it is NULL, replaces that of a running goroutine. */
+void gmprt_lua_describe(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap, const gmprt_lua_g *g,
+                        const char *state);
+void gmprt_lua_describe_all(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap, const char *state);
 
 /* Describes, without its stack, a goroutine in a foreign call, of which `seen` is a copy. The heaps
  * are locked. */
-void gmprt_lua_portray_stalled(gmprt_lua_goroutine_record *goroutine_record, gmprt_lua_heap *heap,
-                               const gmprt_lua_g *seen, uint32_t now);
+void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
+                                const gmprt_lua_g *seen, uint32_t now);
 
 /* The state of a heap's current goroutine, as seen in a snapshot. */
 const char *gmprt_lua_state_from_outside(gmprt_lua_heap *heap);
@@ -159,30 +162,33 @@ void gmprt_lua_reach_free(gmprt_lua_reach *reach);
 /* Zero is empty. */
 struct gmprt_lua_dump_buffer {
   uint32_t now;           /* On the Lua runtime's clock: what ages are measured to. */
+  uint64_t floor;         /* gmprt_lua_describe_all takes the goroutines numbered above this. */
   gmprt_lua_reach *reach; /* Optional, and the caller's. */
-  void *texts;            /* A tsearch tree of the distinct ones. */
-  struct gmprt_lua_row *rows;
-  size_t count, room;
-  bool lost;                         /* Memory ran out, and some are missing. */
-  struct gmprt_lua_gallery *gallery; /* In a snapshot: where goroutine records go instead. */
+  gmprt_lua_string_set texts;
+  GMPRT_ARRAY(struct gmprt_lua_row) rows;
+  bool lost;                               /* Memory ran out, and some are missing. */
+  struct gmprt_lua_shared_records *shared; /* In a snapshot: where records go instead. */
 };
 
-void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *dump_buffer,
-                               const gmprt_lua_goroutine_record *goroutine_record);
+void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *buffer,
+                               const gmprt_lua_goroutine_record *record);
 
 /* Calls `look` in a snapshot, and keeps what it adds to the dump buffer. Returns false if it
  * failed. */
-bool gmprt_lua_dump_buffer_snapshot(gmprt_lua_dump_buffer *dump_buffer, gmprt_runtime *rt,
+bool gmprt_lua_dump_buffer_snapshot(gmprt_lua_dump_buffer *buffer, gmprt_runtime *rt,
                                     void (*look)(void *context), void *context);
 
 /* Prints the groups, with blank lines between them and no newline at the end. */
-void gmprt_lua_dump_buffer_print(gmprt_lua_dump_buffer *dump_buffer, FILE *out);
-void gmprt_lua_dump_buffer_free(gmprt_lua_dump_buffer *dump_buffer);
+void gmprt_lua_dump_buffer_print(gmprt_lua_dump_buffer *buffer, gmprt_lua_output *out);
+void gmprt_lua_dump_buffer_free(gmprt_lua_dump_buffer *buffer);
 
 /* dump.c */
 
 /* Writes a dump to stderr. Called by the watcher. */
 void gmprt_lua_print_dump(gmprt_lua_inspector *inspector);
+
+/* The `notify` of `dump_signal`. */
+void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal);
 
 /* stats.c */
 
@@ -194,13 +200,10 @@ void gmprt_lua_print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed);
 /* Takes over `file`, unless it returns false for lack of memory. */
 bool gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg);
 
-/* Writes the file and closes it. Returns 0 or an errno. */
-int gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *total);
+/* Writes the file and closes it. */
+gmprt_status gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *total);
 
 /* record.c */
-
-/* Raises unless the watcher runs, and signals and `exit` can find the inspector. */
-void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap);
 
 /* Flushes the trace, if one is on. Returns when to do so again. */
 gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector);
@@ -208,13 +211,9 @@ gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector);
 /* Stops whatever is being recorded, and says on stderr if that fails. */
 void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector);
 
-/* process.c: the dump signal, and the end of the process */
+/* exit.c */
 
-/* The `notify` of `dump_signal`. */
-void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal);
-
-/* Lets signals and `exit` find the inspector. False if too many runtimes have asked. */
-bool gmprt_lua_enroll(gmprt_lua_inspector *inspector);
-void gmprt_lua_withdraw(gmprt_lua_inspector *inspector);
+/* Says whether `exit` is to call the above. It never is once the inspector has closed. */
+void gmprt_lua_finish_at_exit(gmprt_lua_inspector *inspector, bool wanted);
 
 #endif

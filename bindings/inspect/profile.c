@@ -5,25 +5,17 @@
  *
  * Invariant: the stacks take at most MOST_BYTES. Past that, new ones are counted as one.
  */
-#include <errno.h>
 #include <lualib.h>
-#include <search.h>
 
 #include "inspect/inspector.h"
 
 enum { MOST_FRAMES = 128, LONGEST_NAME = 64, LONGEST_FRAME = 640, LONGEST_STACK = 16384 };
 #define MOST_BYTES ((size_t)32 << 20)
 
-typedef struct stack_count {
-  const char *folded; /* Follows this struct. */
-  uint64_t count;
-} stack_count;
-
 typedef struct gmprt_lua_samples {
   FILE *file;
   bool as_svg;
-  void *stacks; /* A tsearch tree. */
-  size_t bytes;
+  gmprt_lua_string_set stacks;
   uint64_t total, unrecorded;
 } gmprt_lua_samples;
 
@@ -74,31 +66,10 @@ static void fold_frame(const lua_Debug *frame, size_t skipped, void *context) {
 
 static const char outside[] = "(scheduler)";
 
-static int compare_stacks(const void *a, const void *b) {
-  return strcmp(((const stack_count *)a)->folded, ((const stack_count *)b)->folded);
-}
-
-static stack_count *find_or_add(gmprt_lua_samples *samples, const char *folded) {
-  stack_count *const *found =
-      (stack_count *const *)tfind(&(stack_count){folded, 0}, &samples->stacks, compare_stacks);
-  if (found)
-    return *found;
-  size_t size = strlen(folded) + 1;
-  stack_count *entry = samples->bytes < MOST_BYTES ? malloc(sizeof *entry + size) : NULL;
-  if (!entry)
-    return NULL;
-  *entry = (stack_count){memcpy(entry + 1, folded, size), 0};
-  samples->bytes += sizeof *entry + size;
-  if (tsearch(entry, &samples->stacks, compare_stacks))
-    return entry;
-  free(entry);
-  return NULL;
-}
-
 static void count(gmprt_lua_samples *samples, const char *folded, unsigned weight) {
   if (!samples || weight == 0)
     return;
-  stack_count *entry = find_or_add(samples, folded);
+  gmprt_lua_interned *entry = gmprt_lua_intern(&samples->stacks, folded, MOST_BYTES);
   *(entry ? &entry->count : &samples->unrecorded) += weight;
   samples->total += weight;
 }
@@ -115,24 +86,30 @@ void gmprt_lua_sample(gmprt_lua_heap *heap, lua_State *L) {
   *stack.first = '\0';
   if (L && g && g->started && !heap->closing)
     gmprt_lua_each_frame(heap, g, L, MOST_FRAMES, fold_frame, &stack);
-  pthread_mutex_lock(&inspector->samples_mutex);
+  gmprt_thread_lock(&inspector->samples_mutex);
   count(inspector->samples, *stack.first ? stack.first : outside, weight);
-  pthread_mutex_unlock(&inspector->samples_mutex);
+  gmprt_thread_unlock(&inspector->samples_mutex);
 }
 
 /* Writing */
 
-static void print_stack(const void *node, VISIT visit, void *out) {
-  const stack_count *entry = *(const stack_count *const *)node;
-  if (visit == postorder || visit == leaf) /* That is, in order. */
-    (void)fprintf(out, "%s %llu\n", entry->folded, (unsigned long long)entry->count);
+/* Empty slots go last. */
+static int compare_slots(const void *left, const void *right) {
+  const gmprt_lua_interned *a = *(gmprt_lua_interned *const *)left;
+  const gmprt_lua_interned *b = *(gmprt_lua_interned *const *)right;
+  return a && b ? strcmp(a->text, b->text) : !a - !b;
 }
 
-static void print_folded(const gmprt_lua_samples *samples, FILE *out) {
-  twalk_r(samples->stacks, print_stack, out);
+/* Sorts the set, which is then fit only to be freed. */
+static void print_folded(gmprt_lua_samples *samples, gmprt_lua_output *out) {
+  gmprt_lua_interned **stacks = samples->stacks.slots;
+  if (stacks)
+    qsort((void *)stacks, samples->stacks.room, sizeof *stacks, compare_slots);
+  for (size_t i = 0; stacks && i < samples->stacks.count; i++)
+    gmprt_lua_printf(out, "%s %llu\n", stacks[i]->text, (unsigned long long)stacks[i]->count);
   if (samples->unrecorded > 0)
-    (void)fprintf(out, "(too many distinct stacks) %llu\n",
-                  (unsigned long long)samples->unrecorded);
+    gmprt_lua_printf(out, "(too many distinct stacks) %llu\n",
+                     (unsigned long long)samples->unrecorded);
 }
 
 static int draw(lua_State *L) {
@@ -144,31 +121,23 @@ static int draw(lua_State *L) {
 }
 
 /* In a state of its own, as the runtime may be closing or the process ending. */
-static bool print_svg(const gmprt_lua_samples *samples) {
-  char *folded = NULL;
-  size_t length;
-  FILE *memory = open_memstream(&folded, &length);
-  if (!memory)
+static bool write_svg(const char *folded, FILE *file) {
+  lua_State *L = luaL_newstate();
+  if (!L)
     return false;
-  print_folded(samples, memory);
-  lua_State *L = fclose(memory) == 0 && folded ? luaL_newstate() : NULL;
-  bool drawn = false;
-  if (L) {
-    lua_pushcfunction(L, draw);
-    lua_pushlightuserdata(L, folded);
-    drawn = lua_pcall(L, 1, 1, 0) == LUA_OK;
-    (void)fputs(drawn ? lua_tostring(L, -1) : "", samples->file);
-    lua_close(L);
-  }
-  free(folded);
+  lua_pushcfunction(L, draw);
+  lua_pushlightuserdata(L, (void *)folded);
+  bool drawn = lua_pcall(L, 1, 1, 0) == LUA_OK;
+  (void)fputs(drawn ? lua_tostring(L, -1) : "", file);
+  lua_close(L);
   return drawn;
 }
 
 static gmprt_lua_samples *swap_samples(gmprt_lua_inspector *inspector, gmprt_lua_samples *samples) {
-  pthread_mutex_lock(&inspector->samples_mutex);
+  gmprt_thread_lock(&inspector->samples_mutex);
   gmprt_lua_samples *earlier = inspector->samples;
   inspector->samples = samples;
-  pthread_mutex_unlock(&inspector->samples_mutex);
+  gmprt_thread_unlock(&inspector->samples_mutex);
   gmprt_set_sampling(inspector->lua_rt->rt, samples != NULL);
   count(earlier, outside, atomic_exchange(&inspector->samples_outside, 0));
   return earlier;
@@ -184,19 +153,18 @@ bool gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg) {
   return true;
 }
 
-int gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *total) {
+gmprt_status gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *total) {
   gmprt_lua_samples *samples = swap_samples(inspector, NULL);
-  int error = 0;
+  gmprt_lua_output out = {0};
+  print_folded(samples, &out);
+  const char *folded = out.buffer.bytes ? out.buffer.bytes : "";
   if (!samples->as_svg)
-    print_folded(samples, samples->file);
-  else if (!print_svg(samples))
-    error = ENOMEM;
-  if (fflush(samples->file) != 0 || ferror(samples->file))
-    error = errno ? errno : EIO;
-  if (fclose(samples->file) != 0 && error == 0)
-    error = errno;
+    (void)fputs(folded, samples->file);
+  bool had_memory = !out.failed && (!samples->as_svg || write_svg(folded, samples->file));
+  gmprt_status status = gmprt_stream_close(samples->file);
   *total = samples->total;
-  tdestroy(samples->stacks, free);
+  gmprt_lua_string_set_free(&samples->stacks);
+  free(out.buffer.bytes);
   free(samples);
-  return error;
+  return status == GMPRT_OK && !had_memory ? GMPRT_ENOMEM : status;
 }

@@ -11,12 +11,11 @@
  * A suspect that the root does not lead to can never be woken.
  *
  * Invariants:
- *   - In doubt, a goroutine is not stuck. Heaps are walked at different times, so a channel counts
- *     as held unless its references and waiters are, at the end, exactly those that were seen, and
- *     it has neither come to a heap nor left one since.
+ *   - A goroutine counts as stuck only if that is certain. Heaps are walked at different times, so
+ *     a channel counts as held unless its references and waiters are, at the end, exactly those
+ *     that were seen, and it has neither come to a heap nor left one since.
  *   - The collector is stopped during a walk, so no finalizer runs.
  */
-#include "base/array.h"
 #include "chan/chan.h"
 #include "inspect/inspector.h"
 #include "transfer/transfer.h"
@@ -30,17 +29,17 @@ typedef struct edge {
 } edge;
 
 /* A handle or a waiter that was seen. It holds one more reference of its own. */
-typedef struct claim {
+typedef struct use {
   gmprt_chan *channel;
   uint16_t moves; /* The channel's, then. */
   bool is_waiter;
-} claim;
+} use;
 
-typedef GMPRT_ARRAY(claim) claims;
+typedef GMPRT_ARRAY(use) uses;
 
 struct gmprt_lua_reach {
   GMPRT_ARRAY(edge) edges;
-  claims shared;
+  uses shared;
   bool failed; /* Memory ran out. */
 };
 
@@ -57,8 +56,8 @@ static gmprt_chan *as_channel(gmprt_object *object) {
 
 static bool is_suspect(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   const gmprt_g *base = &g->base;
-  if (!g->started || !base->reason || gmprt_load_relaxed(&base->outcome) < GMPRT_WAITING ||
-      gmprt_has_timers(base) || (g == &heap->main && !gmprt_lua_main_is_uncovered(heap)))
+  if (!g->started || !base->reason || !gmprt_is_waiting(base) || gmprt_has_timers(base) ||
+      (g == &heap->main && !gmprt_lua_main_is_uncovered(heap)))
     return false;
   size_t channels = 0;
   for (size_t i = 0; i < base->waiter_count; i++) {
@@ -180,14 +179,13 @@ static int walk_heap(lua_State *L) {
 
 /* Accounting for each channel's references */
 
-static void add_claim(gmprt_lua_reach *reach, claims *local, gmprt_object *object, bool is_waiter) {
+static void add_use(gmprt_lua_reach *reach, uses *local, gmprt_object *object, bool is_waiter) {
   if (!as_channel(object))
     return;
-  claims *list = object->shared ? &reach->shared : local;
+  uses *list = object->shared ? &reach->shared : local;
   if (gmprt_array_reserve(list, 1)) {
     gmprt_retain(object);
-    list->items[list->count++] =
-        (claim){as_channel(object), atomic_load(&object->moves), is_waiter};
+    list->items[list->count++] = (use){as_channel(object), atomic_load(&object->moves), is_waiter};
   } else {
     reach->failed = true;
   }
@@ -199,9 +197,9 @@ static size_t queue_length(const gmprt_waitq *queue) {
   return length;
 }
 
-/* All the claims are on one channel. Sequentially consistent: a move is counted before its
+/* All the uses are on one channel. Sequentially consistent: a move is counted before its
  * reference is dropped, so the moves are read after the references. */
-static bool is_accounted_for(const claim *seen, size_t count) {
+static bool is_accounted_for(const use *seen, size_t count) {
   gmprt_chan *channel = seen->channel;
   gmprt_object_lock(&channel->object);
   size_t references = atomic_load(&channel->object.references);
@@ -216,7 +214,7 @@ static bool is_accounted_for(const claim *seen, size_t count) {
   return references == 2 * count && waiters == 0;
 }
 
-/* For edges and claims alike: each begins with the pointer by which it is sorted. */
+/* For edges and uses alike: each begins with the pointer by which it is sorted. */
 static int compare_pointers(const void *left, const void *right) {
   uintptr_t a, b;
   memcpy(&a, left, sizeof a);
@@ -224,9 +222,9 @@ static int compare_pointers(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-static void settle(gmprt_lua_reach *reach, claims *list) {
+static void check_uses(gmprt_lua_reach *reach, uses *list) {
   if (list->count > 0)
-    qsort(list->items, list->count, sizeof(claim), compare_pointers);
+    qsort(list->items, list->count, sizeof(use), compare_pointers);
   for (size_t first = 0, end = 0; first < list->count; first = end) {
     gmprt_chan *channel = list->items[first].channel;
     while (end < list->count && list->items[end].channel == channel)
@@ -237,26 +235,26 @@ static void settle(gmprt_lua_reach *reach, claims *list) {
   for (size_t i = 0; i < list->count; i++)
     gmprt_release(list->items[i].channel);
   free(list->items);
-  *list = (claims){0};
+  *list = (uses){0};
 }
 
-static void add_claims(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
-  claims local = {0};
+static void add_uses(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
+  uses local = {0};
   for (size_t i = 0; i < heap->handles.count; i++) {
-    add_claim(reach, &local, heap->handles.items[i].object, false);
+    add_use(reach, &local, heap->handles.items[i].object, false);
   }
   each_goroutine(g, heap) {
     for (size_t i = 0; g->base.reason && i < g->base.waiter_count; i++)
-      add_claim(reach, &local, g->base.waiters[i].object, true);
+      add_use(reach, &local, g->base.waiters[i].object, true);
   }
-  settle(reach, &local);
+  check_uses(reach, &local);
 }
 
 /* The whole */
 
 gmprt_lua_reach *gmprt_lua_reach_new(void) { return calloc(1, sizeof(gmprt_lua_reach)); }
 
-static bool matters(gmprt_lua_heap *heap) {
+static bool needs_walk(gmprt_lua_heap *heap) {
   each_goroutine(g, heap) {
     if (is_suspect(heap, g))
       return true;
@@ -271,14 +269,14 @@ static bool matters(gmprt_lua_heap *heap) {
 
 /* A heap that is left out leaves its references unaccounted for, so its channels count as held. */
 void gmprt_lua_reach_add(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
-  if (!reach || heap->closing || !gmprt_lua_anchor_thread_is_free(heap) || !matters(heap))
+  if (!reach || heap->closing || !gmprt_lua_anchor_thread_is_free(heap) || !needs_walk(heap))
     return;
   size_t edges_before = reach->edges.count;
   bool collects = lua_gc(heap->L, LUA_GCISRUNNING) == 1;
   if (collects)
     lua_gc(heap->L, LUA_GCSTOP);
   if (gmprt_lua_protect(heap, walk_heap, reach))
-    add_claims(reach, heap);
+    add_uses(reach, heap);
   else
     reach->edges.count = edges_before;
   if (collects)
@@ -300,7 +298,7 @@ static edge *find_edges(const gmprt_lua_reach *reach, const void *node) {
 }
 
 /* `pending` has room for every edge, and each is put there at most once. */
-static void spread(gmprt_lua_reach *reach, size_t *pending) {
+static void mark_reached(gmprt_lua_reach *reach, size_t *pending) {
   edge *edges = reach->edges.items;
   size_t count = 0;
   if (edges[0].from == ROOT)
@@ -320,12 +318,12 @@ static void spread(gmprt_lua_reach *reach, size_t *pending) {
 void gmprt_lua_reach_solve(gmprt_lua_reach *reach) {
   if (!reach)
     return;
-  settle(reach, &reach->shared);
+  check_uses(reach, &reach->shared);
   size_t *pending = reach->edges.count > 0 ? malloc(reach->edges.count * sizeof *pending) : NULL;
   reach->failed |= !pending;
   if (!reach->failed) {
     qsort(reach->edges.items, reach->edges.count, sizeof(edge), compare_pointers);
-    spread(reach, pending);
+    mark_reached(reach, pending);
   }
   free(pending);
 }

@@ -5,15 +5,14 @@
  *     runtime or the process ends; losing its handle does not stop it.
  *   - A handle names its recording by a serial number, so a stale one can stop no other.
  */
-#include <errno.h>
-#include <strings.h>
+#include <ctype.h>
 
 #include "inspect/inspector.h"
 
 static const char recording_type[] = "gmp.recording";
 
 typedef struct outcome {
-  int error; /* An errno. */
+  gmprt_status status;
   uint64_t count, dropped;
 } outcome;
 
@@ -23,18 +22,7 @@ typedef struct recording {
   outcome result; /* Once closed. */
 } recording;
 
-void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
-  if (gmprt_is_forked(heap->base.rt))
-    gmprt_lua_raise(L, heap, GMPRT_FORKED);
-  gmprt_heap_watch_thread(&heap->base);
-  if (!gmprt_lua_rouse_watcher(inspector) || !gmprt_lua_enroll(inspector))
-    gmprt_lua_raise(L, heap, atomic_load(&inspector->closed) ? GMPRT_CLOSED : GMPRT_EXHAUSTED);
-}
-
-static uint64_t *serial_of(gmprt_lua_inspector *inspector, bool is_trace) {
-  return is_trace ? &inspector->trace : &inspector->profile;
-}
+static const char *kind_name(bool is_trace) { return is_trace ? "trace" : "profile"; }
 
 /* Stopping */
 
@@ -42,38 +30,38 @@ static uint64_t *serial_of(gmprt_lua_inspector *inspector, bool is_trace) {
 static outcome stop(gmprt_lua_inspector *inspector, bool is_trace) {
   outcome result = {0};
   gmprt_trace_totals totals;
-  *serial_of(inspector, is_trace) = 0;
+  inspector->serials[is_trace] = 0;
   if (is_trace) {
-    result.error = gmprt_trace_stop(inspector->lua_rt->rt, &totals);
+    result.status = gmprt_trace_close(inspector->lua_rt->rt, &totals);
     result.count = totals.events;
     result.dropped = totals.dropped;
   } else {
-    result.error = gmprt_lua_profile_stop(inspector, &result.count);
+    result.status = gmprt_lua_profile_stop(inspector, &result.count);
   }
   return result;
 }
 
 static void finish(gmprt_lua_inspector *inspector, bool is_trace) {
-  int error = *serial_of(inspector, is_trace) ? stop(inspector, is_trace).error : 0;
-  if (error)
-    (void)fprintf(stderr, "gmp: cannot write the %s: %s\n", is_trace ? "trace" : "profile",
-                  gmprt_strerror((gmprt_status)(GMPRT_SYSTEM + error)));
+  gmprt_status status = inspector->serials[is_trace] ? stop(inspector, is_trace).status : GMPRT_OK;
+  if (status != GMPRT_OK)
+    (void)fprintf(stderr, "gmp: cannot write the %s: %s\n", kind_name(is_trace),
+                  gmprt_strerror(status));
 }
 
 void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector) {
-  pthread_mutex_lock(&inspector->recording);
+  gmprt_thread_lock(&inspector->recording);
   finish(inspector, true);
   finish(inspector, false);
-  pthread_mutex_unlock(&inspector->recording);
+  gmprt_thread_unlock(&inspector->recording);
 }
 
 gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector) {
   gmprt_time began = gmprt_clock();
-  pthread_mutex_lock(&inspector->recording);
-  bool is_on = inspector->trace != 0;
+  gmprt_thread_lock(&inspector->recording);
+  bool is_on = inspector->serials[true] != 0;
   if (is_on)
     gmprt_trace_flush(inspector->lua_rt->rt);
-  pthread_mutex_unlock(&inspector->recording);
+  gmprt_thread_unlock(&inspector->recording);
   gmprt_time rest = gmprt_clock() + GMPRT_MILLISECOND; /* Lets a closer have the mutex. */
   gmprt_time due = began + GMPRT_TRACE_FLUSH_INTERVAL;
   return is_on ? (due > rest ? due : rest) : GMPRT_NEVER;
@@ -85,36 +73,36 @@ static recording *stop_own(lua_State *L) {
   if (!heap || gmprt_is_forked(heap->base.rt))
     return self;
   gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
-  pthread_mutex_lock(&inspector->recording);
-  if (*serial_of(inspector, self->is_trace) == self->serial)
+  gmprt_thread_lock(&inspector->recording);
+  if (inspector->serials[self->is_trace] == self->serial)
     self->result = stop(inspector, self->is_trace);
-  pthread_mutex_unlock(&inspector->recording);
+  gmprt_thread_unlock(&inspector->recording);
   return self;
 }
 
-static int fail(lua_State *L, int error, const char *path) {
-  errno = error;
-  return luaL_fileresult(L, false, path);
+/* Needs no heap, since a recording may be closed after the runtime. */
+static int fail(lua_State *L, gmprt_status status, const char *path) {
+  luaL_pushfail(L);
+  lua_pushfstring(L, "%s: %s", path, gmprt_strerror(status));
+  lua_pushinteger(L, gmprt_errno(status));
+  return 3;
 }
 
 static int close_recording(lua_State *L) {
   const recording *self = stop_own(L);
   lua_getiuservalue(L, 1, 1);
-  if (self->result.error)
-    return fail(L, self->result.error, lua_tostring(L, -1));
+  if (self->result.status != GMPRT_OK)
+    return fail(L, self->result.status, lua_tostring(L, -1));
   lua_newtable(L);
-  lua_pushinteger(L, (lua_Integer)self->result.count);
-  lua_setfield(L, -2, self->is_trace ? "events" : "samples");
-  if (self->is_trace) {
-    lua_pushinteger(L, (lua_Integer)self->result.dropped);
-    lua_setfield(L, -2, "dropped");
-  }
+  gmprt_lua_set_integer(L, self->is_trace ? "events" : "samples", (lua_Integer)self->result.count);
+  if (self->is_trace)
+    gmprt_lua_set_integer(L, "dropped", (lua_Integer)self->result.dropped);
   return 1;
 }
 
 /* Nobody sees the results of __close, so a failure that is new raises. */
 static int leave_scope(lua_State *L) {
-  bool had_failed = ((recording *)luaL_checkudata(L, 1, recording_type))->result.error != 0;
+  bool had_failed = ((recording *)luaL_checkudata(L, 1, recording_type))->result.status != GMPRT_OK;
   if (close_recording(L) > 1 && !had_failed)
     return luaL_error(L, "cannot write %s", lua_tostring(L, -2));
   return 0;
@@ -139,43 +127,45 @@ static recording *push_recording(lua_State *L, bool is_trace) {
 }
 
 static bool is_svg(const char *path) {
-  const char *extension = strrchr(path, '.');
-  return extension && strcasecmp(extension, ".svg") == 0;
+  const char *dot = strrchr(path, '.');
+  return dot && tolower((unsigned char)dot[1]) == 's' && tolower((unsigned char)dot[2]) == 'v' &&
+         tolower((unsigned char)dot[3]) == 'g' && !dot[4];
 }
 
-/* Returns 0 or an errno. The caller holds `recording`. */
-static int begin(gmprt_lua_heap *heap, recording *self, const char *path) {
+/* The caller holds `recording`. */
+static gmprt_status begin(gmprt_lua_heap *heap, recording *self, const char *path) {
   gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
-  FILE *file = fopen(path, "we");
-  if (!file)
-    return errno;
+  FILE *file;
+  gmprt_status status = gmprt_stream_create(path, &file);
+  if (status != GMPRT_OK)
+    return status;
   if (self->is_trace ? gmprt_trace_start(&heap->base, file) != GMPRT_OK
                      : !gmprt_lua_profile_start(heap, file, is_svg(path))) {
     (void)fclose(file);
-    return ENOMEM;
+    return GMPRT_ENOMEM;
   }
-  self->serial = *serial_of(inspector, self->is_trace) = ++inspector->recordings;
-  return 0;
+  self->serial = inspector->serials[self->is_trace] = ++inspector->last_serial;
+  return GMPRT_OK;
 }
 
 static int start(lua_State *L, bool is_trace) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
-  size_t length;
-  const char *path = luaL_checklstring(L, 1, &length);
-  luaL_argcheck(L, strlen(path) == length, 1, "the path contains a zero byte");
+  const char *path = gmprt_lua_check_path(L, 1);
   recording *self = push_recording(L, is_trace);
   gmprt_lua_check_watcher(L, heap);
-  pthread_mutex_lock(&inspector->recording);
-  bool is_busy = *serial_of(inspector, is_trace) != 0;
-  int error = is_busy || atomic_load(&inspector->closed) ? ECANCELED : begin(heap, self, path);
-  pthread_mutex_unlock(&inspector->recording);
+  gmprt_lua_finish_at_exit(inspector, true);
+  gmprt_thread_lock(&inspector->recording);
+  bool is_busy = inspector->serials[is_trace] != 0;
+  gmprt_status status =
+      is_busy || atomic_load(&inspector->closed) ? GMPRT_ECANCELED : begin(heap, self, path);
+  gmprt_thread_unlock(&inspector->recording);
   if (is_busy)
     return luaL_error(L, "a %s is being recorded already: close it first, or see GMPDEBUG",
-                      is_trace ? "trace" : "profile");
-  if (error)
-    return fail(L, error, path);
-  gmprt_lua_rouse_watcher(inspector);
+                      kind_name(is_trace));
+  if (status != GMPRT_OK)
+    return fail(L, status, path);
+  gmprt_lua_wake_watcher(inspector);
   return 1;
 }
 

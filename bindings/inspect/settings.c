@@ -1,6 +1,4 @@
 /* settings.c: acting on GMPDEBUG, which lua/gmp/settings.lua parses. */
-#include <unistd.h>
-
 #include "inspect/inspector.h"
 
 /* Calls `start` with the setting `key`, if the table on top of the stack has it. */
@@ -32,7 +30,7 @@ void gmprt_lua_apply_gmpdebug(lua_State *L) {
   heap->lua_rt->inspector->has_read_gmpdebug = true;
   gmprt_lua_require(L, "gmp.settings");
   lua_pushstring(L, text);
-  lua_pushinteger(L, getpid());
+  lua_pushinteger(L, gmprt_process_id());
   lua_call(L, 2, 1);
   apply(L, "dump", gmprt_lua_dump_on);
   apply(L, "trace", gmprt_lua_trace);

@@ -5,7 +5,8 @@
 #include "inspect/inspector.h"
 #include "transfer/transfer.h"
 
-lua_State *gmprt_lua_outermost(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+/* The coroutine in which a started goroutine began. */
+static lua_State *outermost_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   if (g == &heap->main)
     return heap->L;
   if (!gmprt_lua_anchor_thread_is_free(heap))
@@ -49,7 +50,7 @@ static void visit_frames(walk *w, lua_State *L) {
 
 void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *innermost,
                           size_t most, gmprt_lua_frame_visitor visit, void *context) {
-  lua_State *outermost = gmprt_lua_outermost(heap, g);
+  lua_State *outermost = outermost_of(heap, g);
   innermost = innermost == outermost ? NULL : innermost;
   size_t depth = depth_of(innermost) + depth_of(outermost);
   walk w = {.visit = visit, .context = context};

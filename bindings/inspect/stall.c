@@ -1,7 +1,7 @@
 /* stall.c: the warning that a goroutine has kept its siblings waiting for a second.
  *
  * One that runs Lua finds that out for itself, when its slices end. One that sits in a foreign call
- * cannot, so the watcher glances at each heap that is awake and has more than one goroutine. It
+ * cannot, so the watcher looks at each heap that is awake and has more than one goroutine. It
  * names the culprit at once. The call may return at any moment, so the watcher cannot walk the
  * stack: it sets a return hook, and the goroutine gives its own.
  *
@@ -11,8 +11,6 @@
  *   - With no such heap the watcher sleeps, having set `lua_rt->unwatched`. So it does while the
  *     main goroutine keeps nobody waiting, since that is how a host looks when it is idle.
  */
-#include <poll.h>
-
 #include "core/failure.h"
 #include "inspect/inspector.h"
 #include "netpoll/descriptor.h"
@@ -47,29 +45,26 @@ static bool is_first_warning(gmprt_lua_inspector *inspector, uint64_t id) {
 }
 
 /* Frees the dump buffer, which has the culprit or is empty. */
-static gmprt_lua_failure *make_warning(gmprt_lua_rt *lua_rt, gmprt_lua_dump_buffer *dump_buffer,
+static gmprt_lua_failure *make_warning(gmprt_lua_rt *lua_rt, gmprt_lua_dump_buffer *buffer,
                                        const char *message) {
   gmprt_lua_failure *warning = NULL;
-  char *text = NULL;
-  size_t length;
-  FILE *out = dump_buffer->count > 0 ? open_memstream(&text, &length) : NULL;
-  if (out) {
-    gmprt_lua_dump_buffer_print(dump_buffer, out);
-    (void)fclose(out);
-  }
+  gmprt_lua_output out = {0};
+  if (buffer->rows.count > 0)
+    gmprt_lua_dump_buffer_print(buffer, &out);
+  char *text = out.buffer.bytes;
   if (text && (warning = gmprt_lua_failure_of_text(lua_rt, message, strlen(message), text)))
     warning->severity = GMPRT_LUA_WARNING;
   free(text);
-  gmprt_lua_dump_buffer_free(dump_buffer);
+  gmprt_lua_dump_buffer_free(buffer);
   return warning;
 }
 
 gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap) {
-  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_read_coarse_clock(heap->lua_rt)};
+  gmprt_lua_dump_buffer buffer = {.now = gmprt_lua_read_coarse_clock(heap->lua_rt)};
   const gmprt_lua_g *g = gmprt_lua_current(heap);
   if (is_first_warning(heap->lua_rt->inspector, g->id))
-    gmprt_lua_portray(&dump_buffer, heap, g, NULL);
-  return make_warning(heap->lua_rt, &dump_buffer, busy_message);
+    gmprt_lua_describe(&buffer, heap, g, NULL);
+  return make_warning(heap->lua_rt, &buffer, busy_message);
 }
 
 /* The return from a foreign call */
@@ -81,10 +76,10 @@ void gmprt_lua_report_return(gmprt_lua_heap *heap) {
       atomic_exchange(&heap->heap_stats.stalled, 0) != (uint64_t)heap->base.switches + 1 ||
       !gmprt_load_relaxed(&heap->active) || gmprt_lua_current(heap) == &heap->finalizer_g)
     return;
-  gmprt_lua_dump_buffer dump_buffer = {.now = gmprt_lua_read_coarse_clock(lua_rt)};
+  gmprt_lua_dump_buffer buffer = {.now = gmprt_lua_read_coarse_clock(lua_rt)};
   gmprt_lua_current(heap)->warned = true;
-  gmprt_lua_portray(&dump_buffer, heap, gmprt_lua_current(heap), gmprt_lua_foreign_call);
-  gmprt_lua_failure *warning = make_warning(lua_rt, &dump_buffer, returned_message);
+  gmprt_lua_describe(&buffer, heap, gmprt_lua_current(heap), gmprt_lua_foreign_call);
+  gmprt_lua_failure *warning = make_warning(lua_rt, &buffer, returned_message);
   if (warning && gmprt_load_relaxed(&lua_rt->has_on_error))
     gmprt_lua_failure_report(heap, warning, 0);
   else if (warning)
@@ -108,7 +103,7 @@ static void return_hook(lua_State *L, lua_Debug *frame) {
 typedef struct stall_check {
   gmprt_runtime *rt;
   const gmprt_lua_heap *heap; /* Compared, never used: it may have ended. NULL for none. */
-  gmprt_glance glance;
+  gmprt_glance view;
   bool only_events; /* Nobody was known to be runnable, but the poller had something. */
 } stall_check;
 
@@ -119,10 +114,11 @@ static bool has_ready_descriptor(const gmprt_g *g) {
   if (!g->reason || g->waiter_count != 1 || !COPY(seen, descriptor) ||
       !COPY(type, seen.object.type) || type.destroy != gmprt_descriptor_destroy)
     return false;
-  bool reads = seen.ready_queue[GMPRT_READ].next != &descriptor->ready_queue[GMPRT_READ];
-  bool writes = seen.ready_queue[GMPRT_WRITE].next != &descriptor->ready_queue[GMPRT_WRITE];
-  struct pollfd wanted = {seen.fd, (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0)), 0};
-  return poll(&wanted, 1, 0) > 0;
+  for (gmprt_direction way = GMPRT_READ; way <= GMPRT_WRITE; way++)
+    if (seen.ready_queue[way].next != &descriptor->ready_queue[way] &&
+        gmprt_fd_check(seen.fd, way) == GMPRT_OK)
+      return true;
+  return false;
 }
 
 /* The poller also has events for descriptors that nobody waits on. The count, which leaves out the
@@ -139,58 +135,56 @@ static bool any_has_ready_descriptor(const gmprt_lua_heap *heap) {
   return true;
 }
 
-/* Copies the goroutine of the glance, if it is in a foreign call. The copy is sound if the
+/* Copies the goroutine that the view shows, if it is in a foreign call. The copy is sound if the
  * goroutine was running both before and after it was made. */
-static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance, gmprt_lua_g *seen) {
+static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *view, gmprt_lua_g *seen) {
   uint32_t switches;
   lua_State *active = atomic_load(&heap->active);
-  return glance->running != &heap->finalizer_g.base &&
+  return view->running != &heap->finalizer_g.base &&
          gmprt_vm_seems_in_c(active, active == heap->L, gmprt_copy_racy) &&
-         COPY(*seen, glance->running) && atomic_load(&heap->active) &&
-         COPY(switches, &heap->base.switches) && switches == glance->switches;
+         COPY(*seen, view->running) && atomic_load(&heap->active) &&
+         COPY(switches, &heap->base.switches) && switches == view->switches;
 }
 
 /* The hook goes on the goroutine's own coroutine, since the pin keeps no other alive. If a hook is
  * there already, the stack is given when the slice ends. */
-static void await_return(gmprt_lua_heap *heap, const gmprt_glance *glance,
-                         const gmprt_lua_g *seen) {
-  lua_State *L = glance->is_main ? heap->L : seen->coroutine;
-  atomic_store(&heap->heap_stats.stalled, (uint64_t)glance->switches + 1);
+static void await_return(gmprt_lua_heap *heap, const gmprt_glance *view, const gmprt_lua_g *seen) {
+  lua_State *L = view->is_main ? heap->L : seen->coroutine;
+  atomic_store(&heap->heap_stats.stalled, (uint64_t)view->switches + 1);
   if (gmprt_load_relaxed(&heap->hook.traps[0].L) != L)
     gmprt_vm_set_return_hook(L, return_hook, gmprt_lua_idle_hook, gmprt_copy_racy);
 }
 
-static bool portray_culprit(gmprt_lua_heap *heap, const gmprt_glance *glance,
-                            gmprt_lua_goroutine_record *goroutine_record) {
+static bool describe_culprit(gmprt_lua_heap *heap, const gmprt_glance *view,
+                             gmprt_lua_goroutine_record *record) {
   gmprt_lua_g seen;
   atomic_exchange(&heap->heap_stats.pinned, 1);
-  bool is_due = copy_culprit(heap, glance, &seen) && !seen.warned &&
+  bool is_due = copy_culprit(heap, view, &seen) && !seen.warned &&
                 is_first_warning(heap->lua_rt->inspector, seen.id);
   if (is_due)
-    await_return(heap, glance, &seen);
+    await_return(heap, view, &seen);
   atomic_store(&heap->heap_stats.pinned, 0);
   if (is_due)
-    gmprt_lua_portray_stalled(goroutine_record, heap, &seen,
-                              gmprt_lua_read_coarse_clock(heap->lua_rt));
+    gmprt_lua_describe_stalled(record, heap, &seen, gmprt_lua_read_coarse_clock(heap->lua_rt));
   return is_due;
 }
 
 /* Only the main heap has a poller of its own, and it outlives the watcher. */
-static void hold_stall_check(gmprt_lua_rt *lua_rt, const stall_check *job) {
-  gmprt_lua_goroutine_record goroutine_record;
-  gmprt_lua_dump_buffer dump_buffer = {0};
+static void run_stall_check(gmprt_lua_rt *lua_rt, const stall_check *check) {
+  gmprt_lua_goroutine_record record;
+  gmprt_lua_dump_buffer buffer = {0};
   bool is_due = false;
-  if (job->only_events && !any_has_ready_descriptor(lua_rt->main))
+  if (check->only_events && !any_has_ready_descriptor(lua_rt->main))
     return;
-  gmprt_heaps_lock(job->rt);
-  gmprt_each_heap(heap, job->rt) {
-    if ((gmprt_lua_heap *)heap == job->heap)
-      is_due = portray_culprit((gmprt_lua_heap *)heap, &job->glance, &goroutine_record);
+  gmprt_heaps_lock(check->rt);
+  gmprt_each_heap(heap, check->rt) {
+    if ((gmprt_lua_heap *)heap == check->heap)
+      is_due = describe_culprit((gmprt_lua_heap *)heap, &check->view, &record);
   }
-  gmprt_heaps_unlock(job->rt);
+  gmprt_heaps_unlock(check->rt);
   if (is_due)
-    gmprt_lua_dump_buffer_add(&dump_buffer, &goroutine_record);
-  gmprt_lua_failure *warning = make_warning(lua_rt, &dump_buffer, blocked_message);
+    gmprt_lua_dump_buffer_add(&buffer, &record);
+  gmprt_lua_failure *warning = make_warning(lua_rt, &buffer, blocked_message);
   if (warning)
     gmprt_lua_failure_report(lua_rt->main, warning, 0);
   gmprt_lua_failure_release(warning);
@@ -198,51 +192,51 @@ static void hold_stall_check(gmprt_lua_rt *lua_rt, const stall_check *job) {
 
 /* Watching */
 
-/* Returns whether the heap has switched, or reached the end of a slice, since the last glance. */
-static bool note_progress(gmprt_lua_heap_stats *heap_stats, const gmprt_glance *glance) {
+/* Returns whether the heap has switched, or reached the end of a slice, since the last look. */
+static bool note_progress(gmprt_lua_heap_stats *heap_stats, const gmprt_glance *view) {
   unsigned updates = gmprt_load_relaxed(&heap_stats->updates);
-  bool moved = !glance->running || glance->switches != heap_stats->watch.switches ||
+  bool moved = !view->running || view->switches != heap_stats->watch.switches ||
                updates != heap_stats->watch.updates;
   if (moved)
-    heap_stats->watch = (gmprt_lua_watch){.switches = glance->switches, .updates = updates};
+    heap_stats->watch = (gmprt_lua_watch){.switches = view->switches, .updates = updates};
   return moved;
 }
 
-/* Returns how soon the heap needs another glance. Fills in `job`, if that is free and it is due. */
+/* Returns how soon the heap needs another look. Fills in `check`, if that is free and due. */
 static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *heap,
-                             stall_check *job) {
+                             stall_check *check) {
   gmprt_lua_watch *watch = &heap->heap_stats.watch;
   if (gmprt_load_relaxed(&heap->base.goroutines) < 2 || gmprt_heap_is_idle(&heap->base))
     return GMPRT_NEVER;
-  gmprt_glance glance = gmprt_heap_glance(&heap->base);
-  bool moved = note_progress(&heap->heap_stats, &glance);
-  bool has_runnable = glance.has_runnable || glance.until_timer <= 0;
-  if (glance.is_main && inspector->main_is_settled)
+  gmprt_glance view = gmprt_heap_glance(&heap->base);
+  bool moved = note_progress(&heap->heap_stats, &view);
+  bool has_runnable = view.has_runnable || view.until_timer <= 0;
+  if (view.is_main && inspector->main_is_settled)
     return GMPRT_NEVER;
-  if (!glance.running || !(has_runnable || glance.has_events)) {
+  if (!view.running || !(has_runnable || view.has_events)) {
     watch->waiting_since = 0;
-    return glance.is_main && !moved ? glance.until_timer : 0;
+    return view.is_main && !moved ? view.until_timer : 0;
   }
   if (watch->waiting_since == 0)
     watch->waiting_since = gmprt_clock();
-  if (!watch->is_settled && !job->heap && gmprt_clock() - watch->waiting_since >= STALL) {
+  if (!watch->is_settled && !check->heap && gmprt_clock() - watch->waiting_since >= STALL) {
     watch->is_settled = true;
-    inspector->main_is_settled |= glance.is_main;
-    *job = (stall_check){job->rt, heap, glance, .only_events = !has_runnable};
+    inspector->main_is_settled |= view.is_main;
+    *check = (stall_check){check->rt, heap, view, .only_events = !has_runnable};
   }
   return 0;
 }
 
 static gmprt_time watch_heaps(gmprt_lua_inspector *inspector) {
-  stall_check job = {.rt = inspector->lua_rt->rt};
+  stall_check check = {.rt = inspector->lua_rt->rt};
   gmprt_time pause = GMPRT_NEVER;
-  gmprt_heaps_lock(job.rt);
-  gmprt_each_heap(heap, job.rt) {
-    pause = gmprt_earlier(pause, watch_heap(inspector, (gmprt_lua_heap *)heap, &job));
+  gmprt_heaps_lock(check.rt);
+  gmprt_each_heap(heap, check.rt) {
+    pause = gmprt_earlier(pause, watch_heap(inspector, (gmprt_lua_heap *)heap, &check));
   }
-  gmprt_heaps_unlock(job.rt);
-  if (job.heap)
-    hold_stall_check(inspector->lua_rt, &job);
+  gmprt_heaps_unlock(check.rt);
+  if (check.heap)
+    run_stall_check(inspector->lua_rt, &check);
   return pause;
 }
 

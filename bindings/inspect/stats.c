@@ -4,24 +4,19 @@
  */
 #include "inspect/inspector.h"
 
-typedef struct heap_stats {
+typedef struct heap_row {
   int64_t id, goroutines, memory;
   gmprt_time cpu;
-} heap_stats;
-
-static void set_integer(lua_State *L, const char *name, int64_t value) {
-  lua_pushinteger(L, value);
-  lua_setfield(L, -2, name);
-}
+} heap_row;
 
 static void push_procs(lua_State *L, gmprt_runtime *rt, int procs) {
   lua_createtable(L, procs, 0);
   for (int i = 0; i < procs; i++) {
     gmprt_p_stats p = gmprt_read_p_stats(rt, i);
     lua_createtable(L, 0, 4);
-    set_integer(L, "queue", p.queue);
-    set_integer(L, "steals", p.steals);
-    set_integer(L, "overflows", p.overflows);
+    gmprt_lua_set_integer(L, "queue", p.queue);
+    gmprt_lua_set_integer(L, "steals", p.steals);
+    gmprt_lua_set_integer(L, "overflows", p.overflows);
     lua_pushboolean(L, p.running);
     lua_setfield(L, -2, "running");
     lua_rawseti(L, -2, i + 1);
@@ -29,11 +24,11 @@ static void push_procs(lua_State *L, gmprt_runtime *rt, int procs) {
 }
 
 /* Heaps that were launched after `room` was counted are left out. */
-static size_t read_heaps(gmprt_runtime *rt, heap_stats *heaps, size_t room) {
+static size_t read_heaps(gmprt_runtime *rt, heap_row *heaps, size_t room) {
   size_t count = 0;
   gmprt_heaps_lock(rt);
   for (gmprt_heap *heap = NULL; count < room && (heap = gmprt_heap_next(rt, heap));)
-    heaps[count++] = (heap_stats){
+    heaps[count++] = (heap_row){
         .id = heap->number,
         .goroutines = (int64_t)gmprt_load_relaxed(&heap->goroutines),
         .memory =
@@ -44,14 +39,14 @@ static size_t read_heaps(gmprt_runtime *rt, heap_stats *heaps, size_t room) {
 }
 
 static void push_heaps(lua_State *L, gmprt_runtime *rt, size_t room) {
-  heap_stats *heaps = lua_newuserdatauv(L, room * sizeof *heaps, 0);
+  heap_row *heaps = lua_newuserdatauv(L, room * sizeof *heaps, 0);
   size_t count = read_heaps(rt, heaps, room);
   lua_createtable(L, (int)count, 0);
   for (size_t i = 0; i < count; i++) {
     lua_createtable(L, 0, 4);
-    set_integer(L, "id", heaps[i].id);
-    set_integer(L, "goroutines", heaps[i].goroutines);
-    set_integer(L, "memory", heaps[i].memory);
+    gmprt_lua_set_integer(L, "id", heaps[i].id);
+    gmprt_lua_set_integer(L, "goroutines", heaps[i].goroutines);
+    gmprt_lua_set_integer(L, "memory", heaps[i].memory);
     lua_pushnumber(L, (lua_Number)heaps[i].cpu / GMPRT_SECOND);
     lua_setfield(L, -2, "cpu");
     lua_rawseti(L, -2, (lua_Integer)i + 1);
@@ -69,16 +64,16 @@ int gmprt_lua_stats(lua_State *L) {
   gmprt_lua_note_memory(heap);
   gmprt_read_stats(rt, &stats);
   lua_newtable(L);
-  set_integer(L, "goroutines", stats.goroutines);
-  set_integer(L, "heaps", stats.heaps);
-  set_integer(L, "threads", stats.threads);
-  set_integer(L, "procs", stats.procs);
-  set_integer(L, "steals", stats.steals);
-  set_integer(L, "overflows", stats.overflows);
-  set_integer(L, "handoffs", stats.handoffs);
-  set_integer(L, "preemptions", stats.preemptions);
-  set_integer(L, "global_queue", stats.global_queue);
-  set_integer(L, "local_queues", stats.local_queues);
+  gmprt_lua_set_integer(L, "goroutines", stats.goroutines);
+  gmprt_lua_set_integer(L, "heaps", stats.heaps);
+  gmprt_lua_set_integer(L, "threads", stats.threads);
+  gmprt_lua_set_integer(L, "procs", stats.procs);
+  gmprt_lua_set_integer(L, "steals", stats.steals);
+  gmprt_lua_set_integer(L, "overflows", stats.overflows);
+  gmprt_lua_set_integer(L, "handoffs", stats.handoffs);
+  gmprt_lua_set_integer(L, "preemptions", stats.preemptions);
+  gmprt_lua_set_integer(L, "global_queue", stats.global_queue);
+  gmprt_lua_set_integer(L, "local_queues", stats.local_queues);
   push_procs(L, rt, (int)stats.procs);
   lua_setfield(L, -2, "per_proc");
   push_heaps(L, rt, (size_t)stats.heaps);

@@ -7,21 +7,11 @@
  *   - It starts on first need, runs no Lua code, and takes none of the host's signals.
  *   - With none of those duties, it sleeps without a deadline.
  */
-#include <signal.h>
-
 #include "inspect/inspector.h"
-
-static void sleep_until(gmprt_lua_inspector *inspector, gmprt_time deadline) {
-  struct timespec until = gmprt_timespec(deadline);
-  if (deadline == GMPRT_NEVER)
-    sem_wait(&inspector->alarm);
-  else
-    sem_clockwait(&inspector->alarm, CLOCK_MONOTONIC, &until);
-}
 
 /* Each duty returns when it is next due. */
 
-/* After a stir it waits before it looks, or a busy server would stir it for every request. */
+/* Once woken it waits before it looks, or a busy server would wake it for every request. */
 static gmprt_time watch_stalls(gmprt_lua_inspector *inspector, gmprt_time due) {
   gmprt_time now = gmprt_clock();
   if (now >= due)
@@ -45,7 +35,7 @@ static void *watch(void *argument) {
   gmprt_lua_inspector *inspector = argument;
   gmprt_time began = gmprt_clock();
   gmprt_time next_look = GMPRT_NEVER, next_line = GMPRT_NEVER;
-  pthread_setname_np(pthread_self(), "gmp inspector");
+  gmprt_thread_name("gmp inspector");
   while (!atomic_load(&inspector->closed)) {
     gmprt_lua_read_coarse_clock(inspector->lua_rt);
     if (atomic_exchange(&inspector->signalled, false))
@@ -53,35 +43,36 @@ static void *watch(void *argument) {
     next_look = watch_stalls(inspector, next_look);
     next_line = trace_scheduler(inspector, began, next_line);
     gmprt_time next_flush = gmprt_lua_flush_trace(inspector);
-    sleep_until(inspector, gmprt_earlier(next_flush, gmprt_earlier(next_look, next_line)));
+    gmprt_thread_semaphore_wait(&inspector->wakeup,
+                                gmprt_earlier(next_flush, gmprt_earlier(next_look, next_line)));
   }
   return NULL;
 }
 
-static bool start_watcher(gmprt_lua_inspector *inspector) {
-  sigset_t all, earlier;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &earlier);
-  int error = pthread_create(&inspector->watcher, NULL, watch, inspector);
-  pthread_sigmask(SIG_SETMASK, &earlier, NULL);
-  return error == 0;
-}
-
-bool gmprt_lua_rouse_watcher(gmprt_lua_inspector *inspector) {
+bool gmprt_lua_wake_watcher(gmprt_lua_inspector *inspector) {
   if (gmprt_is_forked(inspector->lua_rt->rt))
     return false;
-  pthread_mutex_lock(&inspector->starting);
+  gmprt_thread_lock(&inspector->starting);
   if (!inspector->has_watcher && !atomic_load(&inspector->closed))
-    inspector->has_watcher = start_watcher(inspector);
+    inspector->has_watcher = gmprt_thread_start(&inspector->watcher, 0, watch, inspector);
   bool runs = inspector->has_watcher;
-  pthread_mutex_unlock(&inspector->starting);
-  sem_post(&inspector->alarm);
+  gmprt_thread_unlock(&inspector->starting);
+  gmprt_thread_semaphore_post(&inspector->wakeup);
   return runs;
+}
+
+void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
+  if (gmprt_is_forked(heap->base.rt))
+    gmprt_lua_raise(L, heap, GMPRT_FORKED);
+  gmprt_heap_watch_thread(&heap->base);
+  if (!gmprt_lua_wake_watcher(inspector))
+    gmprt_lua_raise(L, heap, atomic_load(&inspector->closed) ? GMPRT_CLOSED : GMPRT_EXHAUSTED);
 }
 
 GMPRT_NOINLINE void gmprt_lua_stir(gmprt_lua_rt *lua_rt) {
   if (atomic_exchange(&lua_rt->unwatched, false))
-    gmprt_lua_rouse_watcher(lua_rt->inspector);
+    gmprt_lua_wake_watcher(lua_rt->inspector);
 }
 
 /* Life */
@@ -92,36 +83,39 @@ bool gmprt_lua_inspector_open(gmprt_lua_rt *lua_rt) {
     return false;
   *inspector = (gmprt_lua_inspector){.lua_rt = lua_rt,
                                      .dump_signal.notify = gmprt_lua_request_dump,
-                                     .starting = PTHREAD_MUTEX_INITIALIZER,
-                                     .dumping = PTHREAD_MUTEX_INITIALIZER,
-                                     .dump_buffer_mutex = PTHREAD_MUTEX_INITIALIZER,
-                                     .recording = PTHREAD_MUTEX_INITIALIZER,
-                                     .samples_mutex = PTHREAD_MUTEX_INITIALIZER};
-  sem_init(&inspector->alarm, 0, 0);
+                                     .starting = GMPRT_THREAD_MUTEX_INIT,
+                                     .dumping = GMPRT_THREAD_MUTEX_INIT,
+                                     .answering = GMPRT_THREAD_MUTEX_INIT,
+                                     .answered = GMPRT_THREAD_COND_INIT,
+                                     .recording = GMPRT_THREAD_MUTEX_INIT,
+                                     .samples_mutex = GMPRT_THREAD_MUTEX_INIT};
+  gmprt_thread_semaphore_init(&inspector->wakeup);
   atomic_init(&lua_rt->unwatched, true);
   gmprt_store_relaxed(&lua_rt->main->heap_stats.seen_at, gmprt_lua_read_coarse_clock(lua_rt));
   return true;
 }
 
-/* Passing through `dumping` waits out a dump that has stepped into a heap. */
+/* Passing through `dumping` waits out a dump that has entered a heap. */
 void gmprt_lua_inspector_close(gmprt_lua_rt *lua_rt) {
   gmprt_lua_inspector *inspector = lua_rt->inspector;
-  pthread_mutex_lock(&inspector->starting);
+  gmprt_thread_lock(&inspector->starting);
   atomic_store(&inspector->closed, true);
   bool has_watcher = inspector->has_watcher;
   inspector->has_watcher = false;
-  pthread_mutex_unlock(&inspector->starting);
-  sem_post(&inspector->alarm);
-  if (has_watcher)
-    pthread_join(inspector->watcher, NULL);
-  pthread_mutex_lock(&inspector->dumping);
-  pthread_mutex_unlock(&inspector->dumping);
-  gmprt_lua_withdraw(inspector);
-  gmprt_lua_finish_recordings(inspector);
+  gmprt_thread_unlock(&inspector->starting);
+  gmprt_thread_semaphore_post(&inspector->wakeup);
+  if (has_watcher) { /* Without one, nothing has listened or recorded. */
+    gmprt_thread_join(inspector->watcher);
+    gmprt_signals_listen(&inspector->dump_signal, 0);
+    gmprt_lua_finish_recordings(inspector);
+    gmprt_lua_finish_at_exit(inspector, false);
+  }
+  gmprt_thread_lock(&inspector->dumping);
+  gmprt_thread_unlock(&inspector->dumping);
 }
 
 void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt) {
   if (lua_rt->inspector)
-    sem_destroy(&lua_rt->inspector->alarm);
+    gmprt_thread_semaphore_destroy(&lua_rt->inspector->wakeup);
   free(lua_rt->inspector);
 }

@@ -18,6 +18,11 @@ char *const *gmprt_environment(void);
 /* Keeps the shared library that holds `address` loaded until the process ends. */
 void gmprt_keep_loaded(const void *address);
 
+/* Zeroed memory that stays shared with a copy of the process. Only the pages that are touched cost
+ * anything. Returns NULL if the system refuses. */
+void *gmprt_map_shared(size_t size);
+void gmprt_unmap_shared(void *memory, size_t size);
+
 /* Whether the process has only one thread, and its malloc is quicker for that. */
 #ifdef __GLIBC__
 #include <sys/single_threaded.h>

@@ -249,7 +249,7 @@ describe("gmp.test", function()
         gmp.spawn(function() gmp.sleep(60) end)
       end)
       assert(not ok and why:find "2 goroutines were left over", why)
-      assert(why:find "chan receive, started at [^\n]*:5" and why:find "sleep", why)
+      assert(why:find "%[chan receive.-started at [^\n]*:5" and why:find "%[sleep", why)
       assert(cleaned and gmp.stats().goroutines == 1)
     ]]
   end)

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -32,6 +33,14 @@ void gmprt_keep_loaded(const void *address) {
   if (handle)
     dlclose(handle);
 }
+
+void *gmprt_map_shared(size_t size) {
+  void *memory =
+      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return memory == MAP_FAILED ? NULL : memory;
+}
+
+void gmprt_unmap_shared(void *memory, size_t size) { munmap(memory, size); }
 
 /* Commands */
 
