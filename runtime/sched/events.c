@@ -159,6 +159,7 @@ bool gmprt_sleep_in_netpoll(gmprt_m *m) {
   return true;
 }
 
+/* For netpoll/, whose header declares it. */
 gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g) {
   if (g->kind == GMPRT_G_IN_HEAP && gmprt_job_of(g->heap)->is_main)
     return rt->host_poller;

@@ -323,9 +323,6 @@ bool gmprt_events_are_unwatched(gmprt_runtime *rt);
 /* For a caller that may have left events unwatched, and will not go on to watch them itself. */
 void gmprt_watch_events(gmprt_runtime *rt);
 
-/* The poller for the descriptors that `g` waits on, or NULL if it cannot be started. */
-gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g);
-
 /* These end a sleep in a poller: that of an M, and that of the main heap. */
 static inline void gmprt_interrupt_netpoll(gmprt_runtime *rt) {
   rt->hooks.netpoll->interrupt(rt->poller);
