@@ -51,11 +51,6 @@ static inline uint32_t gmprt_random(uint64_t *state, uint32_t bound) {
   return (uint32_t)(((uint64_t)bits * bound) >> 32);
 }
 
-static inline void gmprt_prefetch(const void *address, size_t size) {
-  for (size_t offset = 0; offset < size + GMPRT_CACHE_LINE; offset += GMPRT_CACHE_LINE)
-    __builtin_prefetch((const char *)address + (offset < size ? offset : size - 1));
-}
-
 /* Tells the processor that this is a spin loop. */
 static inline void gmprt_relax(void) {
 #if defined(__x86_64__)

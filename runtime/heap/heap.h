@@ -53,26 +53,22 @@ typedef struct gmprt_heap_ops {
 
 /* The runnable goroutines that are not in `job.ready`. queue.c gives the order. */
 typedef struct gmprt_heap_queue {
-  gmprt_link fresh;     /* Not yet started: the latest parent's first, each parent's in order. */
-  gmprt_link *youngest; /* The last that the running goroutine started, or `&fresh`. */
-  uint32_t overtakings; /* Goroutines lately put in front of others in `fresh`. */
-  uint32_t promised_switch; /* The pick that gmprt_heap_start_next has reserved. */
-  gmprt_batch set_aside;    /* See gmprt_heap_step_aside. */
-  bool is_setting_aside;    /* The goroutine that is parking has just joined those. */
+  gmprt_link fresh;      /* Not yet started: the latest parent's first, each parent's in order. */
+  gmprt_link *youngest;  /* The last that the running goroutine started, or `&fresh`. */
+  uint32_t overtakings;  /* Goroutines lately put in front of others in `fresh`. */
+  gmprt_batch set_aside; /* See gmprt_heap_step_aside. */
+  bool is_setting_aside; /* The goroutine that is parking has just joined those. */
 } gmprt_heap_queue;
 
 /* The bits of `slow_path`. Each feature that must see every pick sets its own. */
 enum { GMPRT_SLOW_ONCE = 1, GMPRT_SLOW_STEP = 2, GMPRT_SLOW_SHUFFLE = 4, GMPRT_SLOW_TRACE = 8 };
 
 struct gmprt_heap {
-  union {                              /* OLD NAME */
-    struct {                           /* OLD NAME */
-      const unsigned char *must_check; /* OLD NAME */
-      gmprt_batch ready;               /* OLD NAME */
-    };                                 /* OLD NAME */
+  union { /* OLD NAME */
     gmprt_heap_job job;
-  };                /* OLD NAME */
-  gmprt_g *current; /* The running goroutine; NULL between goroutines. */
+    const unsigned char *must_check; /* OLD NAME */
+  };                                 /* OLD NAME */
+  gmprt_g *current;                  /* The running goroutine; NULL between goroutines. */
   const gmprt_heap_ops *ops;
   gmprt_runtime *rt;
   gmprt_g *main;           /* Constant. These two are NULL except in the main heap. */
@@ -138,16 +134,6 @@ void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes);
 /* Adds a goroutine, which will be run by `ops->resume`. Initialises `g`. */
 void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g);
 
-/* The last goroutine that the running one has started, or NULL. It may stand for further ones. */
-static inline gmprt_g *gmprt_heap_youngest(gmprt_heap *heap) {
-  bool has_one =
-      heap->queue.youngest != &heap->queue.fresh && !(heap->slow_path & GMPRT_SLOW_SHUFFLE);
-  return has_one ? gmprt_container_of(heap->queue.youngest, gmprt_g, waiter.link) : NULL;
-}
-
-/* Initialises `g`, which is counted already, and has it picked next. */
-void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g);
-
 /* Counts a goroutine as ended. */
 static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_counter_add(&heap->goroutines, -1); }
 
@@ -196,7 +182,6 @@ gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap);
 /* Gives a descriptor that is readable when a step would have work. Returns OK, FORKED or a system's
  * error. */
 gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd);
-int gmprt_heap_descriptor(gmprt_heap *heap); /* OLD NAME */
 
 /* Slices */
 

@@ -24,15 +24,6 @@ void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g) {
     gmprt_host_announce(heap);
 }
 
-void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g) {
-  gmprt_batch first = {0};
-  gmprt_g_init(g, heap);
-  gmprt_batch_add(&first, g);
-  gmprt_batch_join(&first, &heap->job.ready);
-  heap->job.ready = first;
-  heap->queue.promised_switch = heap->switches + 1;
-}
-
 static gmprt_g *take_fresh(gmprt_link *link) {
   gmprt_list_remove(link);
   return gmprt_container_of(link, gmprt_g, waiter.link);
@@ -49,8 +40,7 @@ gmprt_g *gmprt_heap_take_in_order(gmprt_heap *heap) {
   gmprt_heap_queue *queue = &heap->queue;
   queue->youngest = &queue->fresh; /* The children of the next goroutine go in front. */
   if (gmprt_list_is_empty(&queue->fresh) ||
-      (heap->job.ready.head &&
-       (heap->switches % GMPRT_FRESH_INTERVAL != 0 || heap->switches == queue->promised_switch)))
+      (heap->job.ready.head && heap->switches % GMPRT_FRESH_INTERVAL != 0))
     return gmprt_batch_take(&heap->job.ready);
   if (gmprt_unlikely(queue->overtakings >= OVERTAKING_LIMIT))
     promote_oldest(heap);

@@ -12,8 +12,6 @@
  *   - Once the descriptor exists, the inbox is idle whenever the main goroutine is running and the
  *     descriptor is not yet readable. So a waker on another thread interrupts the poller.
  */
-#include <errno.h> /* OLD NAME */
-
 #include "heap/internal.h"
 
 enum { AT_ONCE = GMPRT_NOWAIT + 1 };
@@ -97,12 +95,3 @@ gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd) {
   *fd = gmprt_loop_fd_get(host->loop_fd);
   return GMPRT_OK;
 }
-
-/* OLD NAME: from here */
-int gmprt_heap_descriptor(gmprt_heap *heap) {
-  gmprt_fd fd = GMPRT_NO_FD;
-  gmprt_status status = gmprt_heap_pollfd(heap, &fd);
-  errno = status == GMPRT_FORKED ? EPERM : gmprt_errno(status);
-  return fd;
-}
-/* OLD NAME: to here */

@@ -27,6 +27,5 @@ gmprt_time gmprt_probe_cpu_time(gmprt_thread_probe probe);
 
 /* Whether the thread is on a CPU or waiting for one, as opposed to being blocked. May sleep. */
 bool gmprt_probe_is_runnable(gmprt_thread_probe probe);
-#define gmprt_cpu_time gmprt_read_clock /* OLD NAME */
 
 #endif

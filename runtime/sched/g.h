@@ -41,7 +41,6 @@ typedef enum gmprt_g_status {
   GMPRT_G_WAITING = GMPRT_PENDING + 1, /* Its wait is open to claims. It may not have parked yet. */
   GMPRT_G_WAITING_SHIELDED             /* The same, but cancellation cannot claim it. */
 } gmprt_g_status;
-enum { GMPRT_WAITING = GMPRT_G_WAITING }; /* OLD NAME */
 
 /* A goroutine's place in one wait queue, like Go's sudog. A select has one for each case. */
 typedef struct gmprt_waiter {
@@ -57,7 +56,6 @@ typedef struct gmprt_waiter {
 typedef struct gmprt_g_link {
   struct gmprt_g_link *next;
 } gmprt_g_link;
-typedef gmprt_g_link gmprt_job; /* OLD NAME */
 
 /* Fields without a note belong to the goroutine itself. A million of these may exist, so there is
  * no padding to spare. */
@@ -72,10 +70,7 @@ struct gmprt_g {
   uint32_t timers[2];        /* The lock or owner of its timers: see timers.h. */
   uint16_t waiter_count;
   uint16_t winner;        /* Written by the claimer: the index of the waiter that it took. */
-  union {                 /* OLD NAME */
-    atomic_schar outcome; /* OLD NAME */
-    atomic_schar status;  /* A gmprt_g_status, or an outcome. */
-  };                      /* OLD NAME */
+  atomic_schar status;    /* A gmprt_g_status, or an outcome. */
   uint8_t kind;           /* Constant. A gmprt_g_kind. */
   atomic_bool canceled;   /* Set by anyone, for good. */
   bool shielded : 1;      /* `canceled` is held off. */

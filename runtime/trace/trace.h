@@ -31,7 +31,6 @@ void gmprt_trace_flush(gmprt_runtime *rt);
 
 /* Ends the open slices, flushes, and closes the file. Returns OK, or why a write failed. */
 gmprt_status gmprt_trace_close(gmprt_runtime *rt, gmprt_trace_totals *totals);
-#define gmprt_trace_stop(rt, totals) gmprt_errno(gmprt_trace_close(rt, totals)) /* OLD NAME */
 
 /* For a heap's language */
 
