@@ -122,7 +122,7 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                           .note_tick = gmprt_lua_note_tick,
                                           .sample = gmprt_lua_sample,
                                           .update_stats = gmprt_lua_update_stats,
-                                          .wake_watcher = gmprt_lua_stir,
+                                          .wake_watcher = gmprt_lua_resume_watching,
                                           .publish_name = gmprt_lua_publish_name,
                                           .unpublish_name = gmprt_lua_unpublish_name,
                                           .push_deadlock = gmprt_lua_push_deadlock,

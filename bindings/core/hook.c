@@ -142,11 +142,14 @@ void gmprt_lua_on_tick(gmprt_heap *base) {
   gmprt_store_relaxed(&hook->ticked, true);
   if (gmprt_load_relaxed(&hook->traps[0].L) != L || lua_gethook(L) != slice_hook) {
     set_trap(heap, &hook->traps[0], L);
+    hook->missed_ticks = 0;
     return;
   }
   /* The hook has not fired since the last tick. Under a line hook Lua counts down all the time, and
-   * may have overwritten our count of 1. Or no Lua ran there, and a callback runs on `heap->L`. */
-  if (lua_gethookcount(L) == 1)
+   * may have overwritten our count of 1. Or no Lua ran there, and a callback runs on `heap->L`.
+   * lua_sethook visits every frame, which may take longer than a tick, so the tries grow rarer. */
+  unsigned missed = ++hook->missed_ticks;
+  if (lua_gethookcount(L) == 1 && (missed & (missed - 1)) == 0)
     lua_sethook(L, slice_hook, lua_gethookmask(L), 1);
   if (L != heap->L)
     set_trap(heap, &hook->traps[1], heap->L);

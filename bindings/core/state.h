@@ -117,6 +117,7 @@ typedef struct gmprt_lua_hook {
   gmprt_lua_trap traps[2];           /* On the active coroutine; on the main thread, if need be. */
   atomic_bool changing;              /* The signal handler must leave the traps alone. */
   atomic_bool ticked;                /* It has yet to look at the end of the slice. */
+  unsigned missed_ticks;             /* The handler's alone: ticks since it set the hook. */
   bool stays;                        /* It remains set between ticks. */
   bool cancels;                      /* It raises cancellation at the next instruction. */
   bool seeks;                        /* It is waiting for a safe point. */

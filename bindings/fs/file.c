@@ -82,14 +82,14 @@ static gmprt_status lock_side(gmprt_lua_file_op *op) {
   static const gmprt_holder holder = 1; /* Any will do, since nobody asks who has the lock. */
   gmprt_heap *heap = &op->heap->base;
   gmprt_status status = gmprt_lua_await_here(
-      op->L, op->heap, gmprt_rwsem_enter_begin(heap->current, op->side->lock, holder, GMPRT_NEVER));
+      op->L, op->heap, gmprt_rwsem_acquire_begin(heap->current, op->side->lock, holder, GMPRT_NEVER));
   if (status != GMPRT_OK)
     gmprt_rwsem_give_up(heap, op->side->lock);
   return status;
 }
 
 void gmprt_lua_file_op_end(gmprt_lua_file_op *op) {
-  gmprt_rwsem_leave(&op->heap->base, op->side->lock, GMPRT_ANYBODY);
+  gmprt_rwsem_release(&op->heap->base, op->side->lock, GMPRT_ANYBODY);
 }
 
 static gmprt_status finish_pending(gmprt_lua_file_op *op, gmprt_lua_effect effect,

@@ -21,7 +21,7 @@ void gmprt_lua_inspector_close(gmprt_lua_rt *lua_rt);
 void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt);
 
 /* Has the watcher look out for stalls, if `lua_rt->unwatched` says that it has stopped. */
-void gmprt_lua_stir(gmprt_lua_rt *lua_rt);
+void gmprt_lua_resume_watching(gmprt_lua_rt *lua_rt);
 
 /* Called from inside a heap (heap_stats.c, names.c) */
 

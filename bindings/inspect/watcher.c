@@ -70,7 +70,7 @@ void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap) {
     gmprt_lua_raise(L, heap, atomic_load(&inspector->closed) ? GMPRT_CLOSED : GMPRT_EXHAUSTED);
 }
 
-GMPRT_NOINLINE void gmprt_lua_stir(gmprt_lua_rt *lua_rt) {
+GMPRT_NOINLINE void gmprt_lua_resume_watching(gmprt_lua_rt *lua_rt) {
   if (atomic_exchange(&lua_rt->unwatched, false))
     gmprt_lua_wake_watcher(lua_rt->inspector);
 }

@@ -26,7 +26,7 @@ static int woken(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_lua_push_shield(L, g);
   gmprt_rwsem *mutex = cond_of(lua_touserdata(L, 1))->mutex;
   gmprt_holder holder = (gmprt_holder)lua_tointeger(L, HOLDER);
-  return gmprt_lua_await(L, heap, gmprt_rwsem_enter_begin(g, mutex, holder, GMPRT_NEVER), relocked);
+  return gmprt_lua_await(L, heap, gmprt_rwsem_acquire_begin(g, mutex, holder, GMPRT_NEVER), relocked);
 }
 
 static int cond_wait(lua_State *L) {

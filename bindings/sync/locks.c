@@ -44,12 +44,12 @@ static gmprt_holder caller_of(const gmprt_lua_handle *handle) {
 }
 
 static bool leave(const gmprt_lua_handle *handle, gmprt_holder holder) {
-  return gmprt_rwsem_leave(&handle->heap->base, rwsem_of(handle), holder);
+  return gmprt_rwsem_release(&handle->heap->base, rwsem_of(handle), holder);
 }
 
 static bool try_enter(const gmprt_lua_handle *handle, gmprt_holder holder) {
   gmprt_g *g = handle->heap->base.current;
-  return gmprt_rwsem_enter_begin(g, rwsem_of(handle), holder, GMPRT_NOWAIT) == GMPRT_OK;
+  return gmprt_rwsem_acquire_begin(g, rwsem_of(handle), holder, GMPRT_NOWAIT) == GMPRT_OK;
 }
 
 /* Guards */
@@ -76,7 +76,7 @@ static guard *close_guard(lua_State *L) {
   } else if (holds_share(self)) {
     self->open_in = 0;
     forget_share(self->counter);
-    gmprt_rwsem_leave_share(&self->handle->heap->base, rwsem_of(self->handle), self->epoch);
+    gmprt_rwsem_release_share(&self->handle->heap->base, rwsem_of(self->handle), self->epoch);
   }
   self->retired |= self->taker != caller_of(self->handle);
   return self;
@@ -148,7 +148,7 @@ static int mutex_lock(lua_State *L) {
   if (latest && latest->taker == caller && !latest->retired && try_enter(handle, caller))
     return 1;
   push_new_guard(L, handle);
-  gmprt_status begun = gmprt_rwsem_enter_begin(g, rwsem_of(handle), caller, GMPRT_NEVER);
+  gmprt_status begun = gmprt_rwsem_acquire_begin(g, rwsem_of(handle), caller, GMPRT_NEVER);
   return gmprt_lua_await(L, handle->heap, begun, entered);
 }
 
@@ -210,7 +210,7 @@ static int take_share(lua_State *L, const gmprt_lua_class *class) {
     lua_pushvalue(L, -2);
     lua_setiuservalue(L, -2, GUARD_COUNTER);
   }
-  gmprt_status begun = gmprt_rwsem_enter_begin(g, rwsem_of(handle), GMPRT_NOBODY, GMPRT_NEVER);
+  gmprt_status begun = gmprt_rwsem_acquire_begin(g, rwsem_of(handle), GMPRT_NOBODY, GMPRT_NEVER);
   return gmprt_lua_await(L, handle->heap, begun, entered);
 }
 

@@ -30,7 +30,7 @@ static void record_outcome(lua_State *L, int count) {
 static void unlock(lua_State *L) {
   const gmprt_lua_handle *handle = lua_touserdata(L, ONCE);
   if (handle->class)
-    gmprt_rwsem_leave(&handle->heap->base, (gmprt_rwsem *)handle->object, GMPRT_ANYBODY);
+    gmprt_rwsem_release(&handle->heap->base, (gmprt_rwsem *)handle->object, GMPRT_ANYBODY);
 }
 
 static int end_attempt(lua_State *L) {
@@ -85,7 +85,7 @@ static int once_call(lua_State *L) {
   push_attempt(L);
   lua_insert(L, ATTEMPT);
   gmprt_rwsem *mutex = (gmprt_rwsem *)handle->object;
-  gmprt_status begun = gmprt_rwsem_enter_begin(g, mutex, GMPRT_ANYBODY, GMPRT_NEVER);
+  gmprt_status begun = gmprt_rwsem_acquire_begin(g, mutex, GMPRT_ANYBODY, GMPRT_NEVER);
   return gmprt_lua_await(L, handle->heap, begun, locked);
 }
 

@@ -33,10 +33,10 @@ typedef struct gmprt_lua_step {
   };
 } gmprt_lua_step;
 
-typedef struct gmprt_lua_visit {
+typedef struct gmprt_lua_seen_value {
   const void *address;
   uint64_t serial; /* Empty if that of no node in the present draft, so nothing need be cleared. */
-} gmprt_lua_visit;
+} gmprt_lua_seen_value;
 
 /* A table that has been put in a snapshot. */
 typedef struct gmprt_lua_export {
@@ -73,7 +73,7 @@ typedef struct gmprt_lua_encoder {
   GMPRT_ARRAY(char) bytes;
   size_t long_string_bytes;
   bool has_strings;
-  gmprt_lua_visit *visits; /* A hash table of `visit_room` entries, a power of two. */
+  gmprt_lua_seen_value *visits; /* A hash table of `visit_room` entries, a power of two. */
   size_t visit_room;
   uint64_t first_serial; /* Of its first node. Grows from draft to draft, from 1. */
 } gmprt_lua_encoder;

@@ -63,20 +63,20 @@ void gmprt_lua_put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size
 /* Nodes */
 
 /* The entry for `address`, or the empty one where it belongs. */
-static gmprt_lua_visit *find_visit(const gmprt_lua_encoder *encoder, const void *address) {
+static gmprt_lua_seen_value *find_visit(const gmprt_lua_encoder *encoder, const void *address) {
   size_t place = (size_t)(((uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15U) >> 32);
   for (;; place++) {
-    gmprt_lua_visit *visit = &encoder->visits[place & (encoder->visit_room - 1)];
+    gmprt_lua_seen_value *visit = &encoder->visits[place & (encoder->visit_room - 1)];
     if (visit->serial < encoder->first_serial || visit->address == address)
       return visit;
   }
 }
 
 static void grow_visits(gmprt_lua_encoder *encoder) {
-  gmprt_lua_visit *old = encoder->visits;
+  gmprt_lua_seen_value *old = encoder->visits;
   size_t old_room = encoder->visit_room;
   size_t room = old_room ? 2 * old_room : 16;
-  gmprt_lua_visit *visits = calloc(room, sizeof *visits);
+  gmprt_lua_seen_value *visits = calloc(room, sizeof *visits);
   if (!visits)
     gmprt_lua_transfer_exhausted(encoder->L);
   encoder->visits = visits;
@@ -91,7 +91,7 @@ static void grow_visits(gmprt_lua_encoder *encoder) {
 static bool visit(gmprt_lua_encoder *encoder, const void *address, int index, size_t *node) {
   if (gmprt_unlikely(2 * encoder->nodes.count >= encoder->visit_room))
     grow_visits(encoder);
-  gmprt_lua_visit *entry = find_visit(encoder, address);
+  gmprt_lua_seen_value *entry = find_visit(encoder, address);
   if (entry->serial >= encoder->first_serial) {
     *node = (size_t)(entry->serial - encoder->first_serial);
     return false;
@@ -101,7 +101,7 @@ static bool visit(gmprt_lua_encoder *encoder, const void *address, int index, si
     gmprt_lua_transfer_exhausted(encoder->L);
   gmprt_lua_encoder_add(encoder, nodes, (gmprt_lua_node){.kind = GMPRT_NODE_CANCELED});
   gmprt_lua_encoder_add(encoder, steps, encoder->via);
-  *entry = (gmprt_lua_visit){address, encoder->first_serial + *node};
+  *entry = (gmprt_lua_seen_value){address, encoder->first_serial + *node};
   anchor(encoder, encoder->first_step + *node, index);
   return true;
 }

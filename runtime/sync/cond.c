@@ -43,7 +43,7 @@ gmprt_status gmprt_cond_wait_begin(gmprt_g *g, gmprt_cond *cond, gmprt_time dead
   gmprt_status status = gmprt_wait_on(g, &queue->object, &queue->waiters, "cond wait", deadline);
   gmprt_object_unlock(&queue->object);
   if (status == GMPRT_PENDING)
-    gmprt_rwsem_leave(g->heap, mutex, *holder);
+    gmprt_rwsem_release(g->heap, mutex, *holder);
   return status;
 }
 
@@ -57,7 +57,7 @@ gmprt_status gmprt_cond_wait(gmprt_cond *cond, gmprt_time deadline) {
   status = gmprt_await(g, status);
 
   gmprt_cancel_state before = gmprt_shield(g);
-  gmprt_status locked = gmprt_rwsem_enter(g, cond->mutex, holder, GMPRT_NEVER);
+  gmprt_status locked = gmprt_rwsem_acquire(g, cond->mutex, holder, GMPRT_NEVER);
   gmprt_unshield(g, before);
   return locked == GMPRT_OK ? status : locked;
 }

@@ -72,7 +72,7 @@ static GMPRT_NOINLINE gmprt_status queue_up(gmprt_g *g, gmprt_rwsem *rwsem, gmpr
   return status;
 }
 
-gmprt_status gmprt_rwsem_enter_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
+gmprt_status gmprt_rwsem_acquire_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
                                      gmprt_time deadline) {
   gmprt_status status = GMPRT_OK;
   gmprt_object_lock(&rwsem->queue.object);
@@ -105,24 +105,24 @@ static inline void unlock_after_leaving(gmprt_heap *from, gmprt_rwsem *rwsem) {
     unlock_admitting(from, rwsem);
 }
 
-bool gmprt_rwsem_leave(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder holder) {
+bool gmprt_rwsem_release(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder holder) {
   gmprt_object_lock(&rwsem->queue.object);
   bool was_held = vacate(rwsem, holder);
   unlock_after_leaving(from, rwsem);
   return was_held;
 }
 
-void gmprt_rwsem_leave_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch) {
+void gmprt_rwsem_release_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch) {
   gmprt_object_lock(&rwsem->queue.object);
   gmprt_readers_release(&rwsem->readers, epoch);
   unlock_after_leaving(from, rwsem);
 }
 
-gmprt_status gmprt_rwsem_enter(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
+gmprt_status gmprt_rwsem_acquire(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
                                gmprt_time deadline) {
   if (gmprt_is_canceled(rwsem->queue.object.rt, g))
     return GMPRT_CANCELED;
-  gmprt_status status = gmprt_await(g, gmprt_rwsem_enter_begin(g, rwsem, holder, deadline));
+  gmprt_status status = gmprt_await(g, gmprt_rwsem_acquire_begin(g, rwsem, holder, deadline));
   if (status != GMPRT_OK)
     gmprt_rwsem_give_up(NULL, rwsem);
   return status;
@@ -132,11 +132,11 @@ gmprt_status gmprt_rwsem_enter(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder hold
 
 static gmprt_status enter(void *rwsem, gmprt_holder holder, gmprt_time deadline) {
   gmprt_caller room;
-  return gmprt_rwsem_enter(gmprt_self(&room), rwsem, holder, deadline);
+  return gmprt_rwsem_acquire(gmprt_self(&room), rwsem, holder, deadline);
 }
 
 static gmprt_status leave(void *rwsem, gmprt_holder holder) {
-  return gmprt_rwsem_leave(NULL, rwsem, holder) ? GMPRT_OK : GMPRT_INVALID;
+  return gmprt_rwsem_release(NULL, rwsem, holder) ? GMPRT_OK : GMPRT_INVALID;
 }
 
 gmprt_mutex *gmprt_mutex_new(gmprt_runtime *rt) {

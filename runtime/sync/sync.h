@@ -87,7 +87,7 @@ gmprt_rwsem *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits);
 
 /* Takes the rwsem alone, in the name of `holder`, or takes a share of it if that is NOBODY.
  * If a wait does not end with OK, call gmprt_rwsem_give_up. */
-gmprt_status gmprt_rwsem_enter_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
+gmprt_status gmprt_rwsem_acquire_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
                                      gmprt_time deadline);
 
 /* Lets in those who were queued behind a waiter that has timed out or was canceled. */
@@ -95,13 +95,13 @@ void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem);
 
 /* Releases the hold of `holder`, which may be ANYBODY, or a share if that is NOBODY.
  * Returns false if there is no such hold. */
-bool gmprt_rwsem_leave(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder holder);
+bool gmprt_rwsem_release(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder holder);
 
 /* Releases a share that was taken in `epoch`, unless others have released it already. */
-void gmprt_rwsem_leave_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch);
+void gmprt_rwsem_release_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch);
 
 /* Both halves, for C callers. */
-gmprt_status gmprt_rwsem_enter(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
+gmprt_status gmprt_rwsem_acquire(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
                                gmprt_time deadline);
 
 /* Condition variables (cond.c) */
