@@ -75,7 +75,7 @@ set(shared_link_options LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 
 # The other rocks call gmp through its public headers. They also have a copy of the few parts of the
 # runtime that keep no state.
-set(stateless_sources runtime/base/buffer.c runtime/platform/posix/thread.c)
+set(stateless_sources runtime/base/buffer.c runtime/base/fatal.c runtime/platform/posix/thread.c)
 
 # TLS: a module of its own, so that the core needs no OpenSSL
 

@@ -64,6 +64,11 @@ gmprt_time gmprt_lua_check_duration(lua_State *L, int index);
 /* The same for the value at `index`, which is the option `name` of the table at `argument`. */
 gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, const char *name);
 
+/* The option `name` of the table at `argument`: an integer from 1 to `most`, or `fallback` if it or
+ * the table is absent. math.huge counts as the largest integer. */
+lua_Integer gmprt_lua_option_count(lua_State *L, int argument, const char *name, lua_Integer most,
+                                   lua_Integer fallback) GMPRT_APPENDED(4);
+
 /* Checks that the argument is nil, absent, or a table with no key outside `names`, which ends with
  * NULL. Returns whether it is a table. */
 bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]);

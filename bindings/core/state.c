@@ -149,7 +149,7 @@ void gmprt_lua_attach(lua_State *L, gmprt_lua_heap *heap) {
   lua_getiuservalue(L, -2, 1);
   heap->L = lua_tothread(L, -2);
   heap->anchor_thread = lua_tothread(L, -1);
-  heap->base.must_check = gmprt_vm_finalizer_flag(L);
+  heap->base.job.must_check = gmprt_vm_finalizer_flag(L);
   lua_pop(L, 2);
   lua_xmove(heap->anchor_thread, L, 1);
   heap->weak_table = lua_topointer(L, -1);

@@ -67,17 +67,6 @@ const char *gmprt_nats_string_option(lua_State *L, int argument, const char *nam
   return text;
 }
 
-lua_Integer gmprt_nats_count_option(lua_State *L, int argument, const char *name, lua_Integer most,
-                                    lua_Integer fallback) {
-  if (!push_option(L, argument, name))
-    return fallback;
-  lua_Integer count = lua_tointeger(L, -1);
-  if (count < 1 || count > most)
-    insist(L, false, argument, name, lua_pushfstring(L, "a whole number from 1 to %I", most));
-  lua_pop(L, 1);
-  return count;
-}
-
 gmprt_time gmprt_nats_time_option(lua_State *L, int argument, const char *name,
                                   gmprt_time fallback) {
   if (!push_option(L, argument, name))
@@ -96,7 +85,7 @@ gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument,
     format.is_raw = lua_toboolean(L, -1);
     lua_pop(L, 1);
   }
-  format.max_size = (size_t)gmprt_nats_count_option(L, argument, "max_size", MOST_BYTES,
-                                                    (lua_Integer)format.max_size);
+  format.max_size = (size_t)gmprt_lua_option_count(L, argument, "max_size", MOST_BYTES,
+                                                   (lua_Integer)format.max_size);
   return format;
 }

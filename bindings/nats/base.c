@@ -4,16 +4,6 @@
 
 #include "client.h"
 
-/* For the assertions in base/list.h, since gmp.so does not export its own. */
-void gmprt_fatal(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  (void)fputs(GMPRT_NATS_MODULE ": broken invariant: ", stderr);
-  (void)vfprintf(stderr, format, arguments);
-  va_end(arguments);
-  abort();
-}
-
 /* Objects */
 
 void *gmprt_nats_new(size_t size, void (*destroy)(void *object)) {

@@ -83,8 +83,6 @@ __attribute__((format(printf, 2, 3))) void gmprt_nats_report(gmprt_nats_connecti
 const char *gmprt_nats_check_subject(lua_State *L, int index, bool allows_wildcards, size_t *size);
 gmprt_time gmprt_nats_opt_timeout(lua_State *L, int index, gmprt_time fallback);
 const char *gmprt_nats_string_option(lua_State *L, int argument, const char *name);
-lua_Integer gmprt_nats_count_option(lua_State *L, int argument, const char *name, lua_Integer most,
-                                    lua_Integer fallback);
 gmprt_time gmprt_nats_time_option(lua_State *L, int argument, const char *name,
                                   gmprt_time fallback);
 gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_nats_format fallback);

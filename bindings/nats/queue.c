@@ -101,8 +101,8 @@ static gmprt_nats_settings check_settings(lua_State *L, const gmprt_nats_connect
   settings.format = gmprt_nats_format_options(L, 3, connection->format);
   settings.ack_wait = gmprt_nats_time_option(L, 3, "ack_wait", 0);
   settings.timeout = gmprt_nats_time_option(L, 3, "timeout", DEFAULT_TIMEOUT);
-  settings.replicas = (int)gmprt_nats_count_option(L, 3, "replicas", 5, 0);
-  settings.prefetch = (size_t)gmprt_nats_count_option(L, 3, "prefetch", MOST_PREFETCH, 1);
+  settings.replicas = (int)gmprt_lua_option_count(L, 3, "replicas", 5, 0);
+  settings.prefetch = (size_t)gmprt_lua_option_count(L, 3, "prefetch", MOST_PREFETCH, 1);
   bool is_sound = settings.ack_wait >= LEAST_ACK_WAIT && settings.ack_wait < GMPRT_NEVER / 4;
   luaL_argcheck(L, is_sound || !settings.ack_wait, 3,
                 "option 'ack_wait' must be at least 10ms, and finite");

@@ -437,8 +437,8 @@ static subscription *push_new(lua_State *L, gmprt_nats_connection *connection) {
   const char *subject = gmprt_nats_check_subject(L, 2, true, &subject_size);
   gmprt_lua_check_options(L, 3, names);
   gmprt_nats_format format = gmprt_nats_format_options(L, 3, connection->format);
-  size_t capacity = (size_t)gmprt_nats_count_option(L, 3, "capacity", MOST, DEFAULT_CAPACITY);
-  size_t max_bytes = (size_t)gmprt_nats_count_option(L, 3, "max_bytes", MOST, DEFAULT_BYTES);
+  size_t capacity = (size_t)gmprt_lua_option_count(L, 3, "capacity", MOST, DEFAULT_CAPACITY);
+  size_t max_bytes = (size_t)gmprt_lua_option_count(L, 3, "max_bytes", MOST, DEFAULT_BYTES);
   const char *group = gmprt_nats_string_option(L, 3, "group");
   if (group) {
     lua_replace(L, 3);

@@ -26,7 +26,6 @@
 #define GMPRT_LUA_TASKS_H
 
 #include "chan/bindings.h"
-#include "core/options.h"
 #include "sched/account.h"
 #include "sched/cycles.h"
 #include "spawn/spawn.h"

@@ -13,7 +13,10 @@ bool gmprt_buffer_reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling) {
     return true;
   size_t room = 2 * buffer->room < ceiling ? 2 * buffer->room : ceiling;
   room = room > length + wanted ? room : length + wanted;
-  char *bytes = wanted <= PTRDIFF_MAX - length ? realloc(buffer->bytes, room) : NULL;
+  if (wanted > PTRDIFF_MAX - length)
+    return false;
+  /* A connection starts a buffer for each read, and malloc is quicker than realloc of NULL. */
+  char *bytes = buffer->bytes ? realloc(buffer->bytes, room) : malloc(room);
   if (!bytes)
     return false;
   buffer->bytes = bytes;

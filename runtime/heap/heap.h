@@ -64,11 +64,8 @@ typedef struct gmprt_heap_queue {
 enum { GMPRT_SLOW_ONCE = 1, GMPRT_SLOW_STEP = 2, GMPRT_SLOW_SHUFFLE = 4, GMPRT_SLOW_TRACE = 8 };
 
 struct gmprt_heap {
-  union { /* OLD NAME */
-    gmprt_heap_job job;
-    const unsigned char *must_check; /* OLD NAME */
-  };                                 /* OLD NAME */
-  gmprt_g *current;                  /* The running goroutine; NULL between goroutines. */
+  gmprt_heap_job job;
+  gmprt_g *current; /* The running goroutine; NULL between goroutines. */
   const gmprt_heap_ops *ops;
   gmprt_runtime *rt;
   gmprt_g *main;           /* Constant. These two are NULL except in the main heap. */

@@ -1,4 +1,4 @@
-/* base.c: fatal errors. */
+/* fatal.c: fatal errors. */
 #include "base/base.h"
 
 #include <stdarg.h>
