@@ -32,8 +32,8 @@ static void ask_all_heaps(gmprt_lua_rt *lua_rt) {
   gmprt_store_relaxed(&lua_rt->account->low, gmprt_load_relaxed(&lua_rt->account->bytes));
   atomic_fetch_add_explicit(&lua_rt->collections, 1, memory_order_relaxed);
   gmprt_cycles_collect(lua_rt->rt, lua_rt->main->up->traverse, SIZE_MAX);
-  gmprt_heap_nudge_all(lua_rt->rt);
-  gmprt_heap_nudge(&lua_rt->main->base);
+  gmprt_heap_notify_all(lua_rt->rt);
+  gmprt_heap_notify(&lua_rt->main->base);
 }
 
 static void pace_lua_rt(gmprt_lua_rt *lua_rt) {
@@ -119,7 +119,7 @@ void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
   }
   if (lua_gc(heap->L, LUA_GCISRUNNING))
     lua_gc(heap->L, LUA_GCRESTART);
-  gmprt_heap_nudge(&heap->base);
+  gmprt_heap_notify(&heap->base);
 }
 
 /* Charging */
@@ -144,7 +144,7 @@ GMPRT_NOINLINE void gmprt_lua_charge(lua_State *L, gmprt_lua_heap *heap, gmprt_a
                                      size_t bytes) {
   gmprt_account_charge(payer, bytes);
   if (payer != heap->account && gmprt_account_is_due(payer))
-    gmprt_account_nudge(payer);
+    gmprt_account_notify(payer);
   gmprt_lua_pace(L, heap);
   if (payer->limit < SIZE_MAX && is_over_limit(heap, payer)) {
     gmprt_account_refund(payer, bytes);

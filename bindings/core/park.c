@@ -65,7 +65,7 @@ static void park_nested(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_heap_park(&heap->base, &g->base);
 
   while (has_frames && heap->main_frames != &frames)
-    gmprt_heap_step_aside(&heap->base);
+    gmprt_heap_set_aside(&heap->base);
   if (has_frames)
     heap->main_frames = frames.below;
   g->coroutine = outermost;

@@ -55,7 +55,7 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   if (adds && due == GMPRT_NOWAIT && !gmprt_load_relaxed(&lua_rt->has_on_error))
     print(failure); /* Now, as the main heap may be busy for a long time. */
   if (adds && due != GMPRT_NEVER)
-    gmprt_heap_nudge(&lua_rt->main->base);
+    gmprt_heap_notify(&lua_rt->main->base);
 }
 
 /* Returns a failure that is due at `now`, with its reference. Else sets `*next` to when one will
@@ -101,7 +101,7 @@ void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
       was_queued && failure->due != GMPRT_NEVER && gmprt_list_is_empty(&lua_rt->failures.delayed);
   gmprt_lock_release(&lua_rt->lock);
   if (emptied) /* The reporter's timer would delay the finding of a deadlock. */
-    gmprt_heap_nudge(&lua_rt->main->base);
+    gmprt_heap_notify(&lua_rt->main->base);
   if (was_queued)
     gmprt_lua_failure_release(failure);
 }

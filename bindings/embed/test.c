@@ -44,7 +44,7 @@ static void count_leftovers(gmprt_lua_heap *heap, leftovers *self) {
   self->count = self->heaps_seen = 0;
   self->all_wait = true;
   count_heap(&heap->base, self);
-  gmprt_heap_visit_idle(heap->base.rt, count_heap, self);
+  gmprt_heap_each_idle(heap->base.rt, count_heap, self);
   gmprt_read_stats(heap->base.rt, &stats);
   self->all_wait = self->all_wait && self->heaps_seen >= stats.heaps;
   if (self->count == 0 && stats.heaps > self->heaps_before && !self->all_wait)
@@ -93,7 +93,7 @@ static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, leftovers *left, b
     if (cancel) { /* Again each time, for those that clean-up code starts. */
       atomic_store(&heap->lua_rt->test_floor, left->floor);
       gmprt_lua_cancel_leftovers(heap);
-      gmprt_heap_nudge_all(rt);
+      gmprt_heap_notify_all(rt);
       if (left->all_wait && !gmprt_heap_has_runnable(&heap->base))
         gmprt_clock_jump(rt);
     }

@@ -112,8 +112,8 @@ static void collect(dump *self) {
   ask_all(self, rt);
   if (self->own)
     answer_as(self->own, self->reason);
-  gmprt_heap_visit_idle(rt, answer_for, NULL);
-  each_asked(rt, gmprt_heap_nudge);
+  gmprt_heap_each_idle(rt, answer_for, NULL);
+  each_asked(rt, gmprt_heap_notify);
   size_t silent = await_answers(inspector);
   if (silent > 0 &&
       (!self->is_full || !gmprt_lua_dump_buffer_snapshot(&self->buffer, rt, describe_silent, self)))

@@ -103,7 +103,7 @@ static void return_hook(lua_State *L, lua_Debug *frame) {
 typedef struct stall_check {
   gmprt_runtime *rt;
   const gmprt_lua_heap *heap; /* Compared, never used: it may have ended. NULL for none. */
-  gmprt_glance view;
+  gmprt_heap_view view;
   bool only_events; /* Nobody was known to be runnable, but the poller had something. */
 } stall_check;
 
@@ -137,7 +137,7 @@ static bool any_has_ready_descriptor(const gmprt_lua_heap *heap) {
 
 /* Copies the goroutine that the view shows, if it is in a foreign call. The copy is sound if the
  * goroutine was running both before and after it was made. */
-static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *view, gmprt_lua_g *seen) {
+static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_heap_view *view, gmprt_lua_g *seen) {
   uint32_t switches;
   lua_State *active = atomic_load(&heap->active);
   return view->running != &heap->finalizer_g.base &&
@@ -148,14 +148,15 @@ static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_glance *view, gmprt_l
 
 /* The hook goes on the goroutine's own coroutine, since the pin keeps no other alive. If a hook is
  * there already, the stack is given when the slice ends. */
-static void await_return(gmprt_lua_heap *heap, const gmprt_glance *view, const gmprt_lua_g *seen) {
+static void await_return(gmprt_lua_heap *heap, const gmprt_heap_view *view,
+                         const gmprt_lua_g *seen) {
   lua_State *L = view->is_main ? heap->L : seen->coroutine;
   atomic_store(&heap->heap_stats.stalled, (uint64_t)view->switches + 1);
   if (gmprt_load_relaxed(&heap->hook.traps[0].L) != L)
     gmprt_vm_set_return_hook(L, return_hook, gmprt_lua_idle_hook, gmprt_copy_racy);
 }
 
-static bool describe_culprit(gmprt_lua_heap *heap, const gmprt_glance *view,
+static bool describe_culprit(gmprt_lua_heap *heap, const gmprt_heap_view *view,
                              gmprt_lua_goroutine_record *record) {
   gmprt_lua_g seen;
   atomic_exchange(&heap->heap_stats.pinned, 1);
@@ -193,7 +194,7 @@ static void run_stall_check(gmprt_lua_rt *lua_rt, const stall_check *check) {
 /* Watching */
 
 /* Returns whether the heap has switched, or reached the end of a slice, since the last look. */
-static bool note_progress(gmprt_lua_heap_stats *heap_stats, const gmprt_glance *view) {
+static bool note_progress(gmprt_lua_heap_stats *heap_stats, const gmprt_heap_view *view) {
   unsigned updates = gmprt_load_relaxed(&heap_stats->updates);
   bool moved = !view->running || view->switches != heap_stats->watch.switches ||
                updates != heap_stats->watch.updates;
@@ -208,7 +209,7 @@ static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *hea
   gmprt_lua_watch *watch = &heap->heap_stats.watch;
   if (gmprt_load_relaxed(&heap->base.goroutines) < 2 || gmprt_heap_is_idle(&heap->base))
     return GMPRT_NEVER;
-  gmprt_glance view = gmprt_heap_glance(&heap->base);
+  gmprt_heap_view view = gmprt_view_heap(&heap->base);
   bool moved = note_progress(&heap->heap_stats, &view);
   bool has_runnable = view.has_runnable || view.until_timer <= 0;
   if (view.is_main && inspector->main_is_settled)

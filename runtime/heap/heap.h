@@ -30,13 +30,13 @@ typedef struct gmprt_heap_ops {
   void (*park)(gmprt_heap *heap);
   /* Called in a signal handler when a slice is over. Arranges for gmprt_heap_checkpoint. */
   void (*interrupt)(gmprt_heap *heap);
-  /* Called between goroutines after gmprt_heap_nudge. May start and wake them, but not block. */
-  void (*attend)(gmprt_heap *heap);
+  /* Called between goroutines after gmprt_heap_notify. May start and wake them, but not block. */
+  void (*notified)(gmprt_heap *heap);
   /* Main heap only: nothing can ever wake any goroutine. Must wake or start one. */
   void (*deadlock)(gmprt_heap *heap);
   /* Main heap only: called before and after its thread sleeps. A signal may end that sleep. May
    * wake goroutines. */
-  void (*doze)(gmprt_heap *heap, bool before);
+  void (*around_sleep)(gmprt_heap *heap, bool before);
   /* Ends the heap: its last goroutine is gone, or the runtime is closing. In that case it calls
    * gmprt_wait_abandon on those left. Runs outside any goroutine. Not called for the main heap. */
   void (*close)(gmprt_heap *heap);
@@ -56,7 +56,7 @@ typedef struct gmprt_heap_queue {
   gmprt_link fresh;      /* Not yet started: the latest parent's first, each parent's in order. */
   gmprt_link *youngest;  /* The last that the running goroutine started, or `&fresh`. */
   uint32_t overtakings;  /* Goroutines lately put in front of others in `fresh`. */
-  gmprt_batch set_aside; /* See gmprt_heap_step_aside. */
+  gmprt_batch set_aside; /* See gmprt_heap_set_aside. */
   bool is_setting_aside; /* The goroutine that is parking has just joined those. */
 } gmprt_heap_queue;
 
@@ -118,10 +118,10 @@ void gmprt_stop(gmprt_runtime *rt);
 
 /* Calls `act` on each heap, other than the main one, that has nothing to run. The caller is
  * inside that heap meanwhile, but must run none of its code. */
-void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void *context),
-                           void *context);
+void gmprt_heap_each_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void *context),
+                          void *context);
 
-void gmprt_heap_nudge_all(gmprt_runtime *rt); /* All but the main heap. */
+void gmprt_heap_notify_all(gmprt_runtime *rt); /* All but the main heap. */
 
 /* Says that a heap which is ending has given `bytes` back to malloc. */
 void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes);
@@ -150,7 +150,7 @@ gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), voi
 void gmprt_heap_requeue(gmprt_heap *heap);
 
 /* Parks the running goroutine until some other has run. */
-void gmprt_heap_step_aside(gmprt_heap *heap);
+void gmprt_heap_set_aside(gmprt_heap *heap);
 
 /* Whether the running goroutine can afford to park on its C stack. That is the fast way, but costs
  * pages, so it is for a few goroutines, and for some more that are a `short_waiter`. */

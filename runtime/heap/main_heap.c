@@ -153,13 +153,13 @@ static void wait_for_work(gmprt_heap *heap) {
     return;
   gmprt_batch ready = {0};
   gmprt_race_point();
-  heap->ops->doze(heap, true);
+  heap->ops->around_sleep(heap, true);
   gmprt_poller_poll(heap->rt->host_poller, end_of_sleep(heap, deadline), &ready);
   bool was_posted = !gmprt_heap_try_wake(heap);
   gmprt_spin_backoff_learn(&host->spin_backoff, since, was_posted);
   host->may_be_signalled = since != 0 && !host->may_be_signalled && !was_posted && !ready.head &&
                            gmprt_clock() < deadline;
-  heap->ops->doze(heap, false);
+  heap->ops->around_sleep(heap, false);
   gmprt_store_relaxed(&heap->ticks, 0);
   gmprt_wake_all(heap, &ready);
 }

@@ -50,7 +50,7 @@ gmprt_g *gmprt_heap_take_in_order(gmprt_heap *heap) {
 void gmprt_heap_collect(gmprt_heap *heap) {
   gmprt_heap_job *job = &heap->job;
   if (gmprt_load_relaxed(&job->inbox) && gmprt_inbox_read(heap))
-    heap->ops->attend(heap);
+    heap->ops->notified(heap);
   if (gmprt_timers_count(&job->timers) == 0)
     return;
   gmprt_time now = gmprt_clock();
@@ -86,7 +86,7 @@ GMPRT_NOINLINE void gmprt_heap_requeue(gmprt_heap *heap) {
 }
 
 /* The goroutine may have yet to end its wait, and its status must then keep the outcome. */
-void gmprt_heap_step_aside(gmprt_heap *heap) {
+void gmprt_heap_set_aside(gmprt_heap *heap) {
   gmprt_g *g = heap->current;
   if (gmprt_load_relaxed(&g->status) == GMPRT_G_RUNNING)
     gmprt_g_set_status(g, GMPRT_G_YIELDED);

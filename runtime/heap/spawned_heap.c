@@ -116,8 +116,8 @@ static bool try_idle(gmprt_heap *heap) {
   return idle;
 }
 
-void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void *context),
-                           void *context) {
+void gmprt_heap_each_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void *context),
+                          void *context) {
   gmprt_batch woken = {0};
   gmprt_lock_acquire(&rt->timers.lock);
   gmprt_list_each(link, &rt->heaps->list) {
@@ -136,7 +136,7 @@ void gmprt_heap_visit_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void
 
 /* A heap may end once the lock is released, and queueing one needs that. But an idle heap that we
  * have woken is ours until we queue it. */
-void gmprt_heap_nudge_all(gmprt_runtime *rt) {
+void gmprt_heap_notify_all(gmprt_runtime *rt) {
   gmprt_batch woken = {0};
   gmprt_lock_acquire(&rt->timers.lock);
   gmprt_list_each(link, &rt->heaps->list) {

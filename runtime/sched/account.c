@@ -51,9 +51,9 @@ void gmprt_account_refund(gmprt_account *account, size_t bytes) {
   gmprt_account_release(account);
 }
 
-void gmprt_account_nudge(gmprt_account *account) {
+void gmprt_account_notify(gmprt_account *account) {
   gmprt_lock_acquire(&account->lock);
   if (account->heap)
-    gmprt_heap_nudge(account->heap);
+    gmprt_heap_notify(account->heap);
   gmprt_lock_release(&account->lock);
 }

@@ -46,7 +46,7 @@ void gmprt_account_charge(gmprt_account *account, size_t bytes);
 void gmprt_account_refund(gmprt_account *account, size_t bytes);
 
 /* Notifies the account's heap, if it still has one. The caller holds no lock. */
-void gmprt_account_nudge(gmprt_account *account);
+void gmprt_account_notify(gmprt_account *account);
 
 static inline bool gmprt_account_has_room(const gmprt_account *account, size_t bytes) {
   return gmprt_load_relaxed(&account->bytes) + bytes <= account->limit;

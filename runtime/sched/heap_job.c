@@ -46,7 +46,7 @@ void gmprt_heap_post(gmprt_heap *heap, gmprt_g_link *link) {
 }
 
 /* A link can be in the inbox only once, so notices that come together are merged. */
-void gmprt_heap_nudge(gmprt_heap *heap) {
+void gmprt_heap_notify(gmprt_heap *heap) {
   gmprt_heap_job *job = gmprt_job_of(heap);
   if (!atomic_exchange(&job->notified, true))
     gmprt_heap_post(heap, &job->notice);

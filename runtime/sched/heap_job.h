@@ -87,9 +87,9 @@ bool gmprt_inbox_put(gmprt_heap *heap, gmprt_g_link *link);
 /* The same, and gets it run. */
 void gmprt_heap_post(gmprt_heap *heap, gmprt_g_link *link);
 
-/* Has the heap's `ops->attend` called soon. From any thread, while the heap is known to be alive.
+/* Has the heap's `ops->notified` called soon. From any thread, while the heap is known to be alive.
  */
-void gmprt_heap_nudge(gmprt_heap *heap);
+void gmprt_heap_notify(gmprt_heap *heap);
 
 /* From inside: moves the inbox to `ready`. Returns whether the heap has been notified. */
 bool gmprt_inbox_read(gmprt_heap *heap);

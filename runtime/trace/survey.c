@@ -23,12 +23,12 @@ gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index) {
                          .running = gmprt_load_relaxed(&p->job_m) != NULL};
 }
 
-gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
+gmprt_heap_view gmprt_view_heap(gmprt_heap *heap) {
   gmprt_heap seen;
   gmprt_time next = GMPRT_NEVER;
   if (gmprt_heap_is_idle(heap) || !(heap->main || gmprt_load_relaxed(&heap->entered)) ||
       !gmprt_copy_racy(&seen, heap, sizeof seen))
-    return (gmprt_glance){0};
+    return (gmprt_heap_view){0};
   for (int kind = 0; kind < 2; kind++) {
     gmprt_timer first;
     if (seen.job.timers.queues[kind].count > 0 &&
@@ -38,13 +38,13 @@ gmprt_glance gmprt_heap_glance(gmprt_heap *heap) {
   const gmprt_g_link *arrived = gmprt_load_relaxed(&seen.job.inbox);
   if (arrived == &heap->job.notice)
     arrived = seen.job.notice.next;
-  return (gmprt_glance){.switches = seen.switches,
-                        .running = seen.current,
-                        .is_main = seen.current == heap->main,
-                        .has_runnable = seen.job.ready.head ||
-                                        seen.queue.fresh.next != &heap->queue.fresh || arrived,
-                        .has_events = heap->main && gmprt_poller_has_events(heap->rt->host_poller),
-                        .until_timer = next == GMPRT_NEVER ? next : next - gmprt_clock()};
+  return (gmprt_heap_view){
+      .switches = seen.switches,
+      .running = seen.current,
+      .is_main = seen.current == heap->main,
+      .has_runnable = seen.job.ready.head || seen.queue.fresh.next != &heap->queue.fresh || arrived,
+      .has_events = heap->main && gmprt_poller_has_events(heap->rt->host_poller),
+      .until_timer = next == GMPRT_NEVER ? next : next - gmprt_clock()};
 }
 
 void gmprt_heap_request_pause(gmprt_heap *heap) {

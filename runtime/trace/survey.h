@@ -30,17 +30,17 @@ typedef struct gmprt_p_stats {
 gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index);
 
 /* A heap's state, as seen from outside. It may be torn, so believe only what two views agree on. */
-typedef struct gmprt_glance {
+typedef struct gmprt_heap_view {
   uint32_t switches;
   const gmprt_g *running; /* The goroutine that a thread is in, or NULL. It may have ended since. */
   bool is_main;           /* That is the main goroutine. */
   bool has_runnable;      /* Others could run. */
   bool has_events; /* Others wait for descriptors, and the heap's own poller has something. */
   gmprt_time until_timer; /* The real time left until one more could, or GMPRT_NEVER. */
-} gmprt_glance;
+} gmprt_heap_view;
 
 /* The heaps are locked. If the system refuses the copy, the heap does not seem to be running. */
-gmprt_glance gmprt_heap_glance(gmprt_heap *heap);
+gmprt_heap_view gmprt_view_heap(gmprt_heap *heap);
 
 /* Has the heap take its slow path, and so call `ops->pause`, at its next switch. From anywhere. */
 void gmprt_heap_request_pause(gmprt_heap *heap);
