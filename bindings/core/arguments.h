@@ -16,6 +16,12 @@ bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]);
 /* Raises for the key at `key` in the table argument `argument`. */
 int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]);
 
+/* Sets a field of the table on top of the stack. */
+static inline void gmprt_lua_set_integer(lua_State *L, const char *key, lua_Integer value) {
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, key);
+}
+
 /* The module gmp.options, and gmp.config. */
 int gmprt_lua_open_options(lua_State *L);
 int gmprt_lua_config(lua_State *L);

@@ -93,11 +93,6 @@ static void apply(lua_State *L, gmprt_lua_heap *heap, gmprt_config *config) {
   gmprt_store_relaxed(&lua_rt->preempt_all, preempt_all);
 }
 
-static void set_integer(lua_State *L, const char *name, int64_t value) {
-  lua_pushinteger(L, value);
-  lua_setfield(L, -2, name);
-}
-
 int gmprt_lua_config(lua_State *L) {
   static const char *const names[] = {"procs",       "slice",    "preempt", "heap_limit",
                                       "max_threads", "on_error", "clock",   NULL};
@@ -108,11 +103,11 @@ int gmprt_lua_config(lua_State *L) {
   gmprt_configure(heap->base.rt, &config);
   lua_settop(L, 0);
   lua_newtable(L);
-  set_integer(L, "procs", config.procs);
-  set_integer(L, "max_threads", config.max_threads);
+  gmprt_lua_set_integer(L, "procs", config.procs);
+  gmprt_lua_set_integer(L, "max_threads", config.max_threads);
   size_t heap_limit = gmprt_load_relaxed(&heap->lua_rt->heap_limit);
   if (heap_limit > 0)
-    set_integer(L, "heap_limit", (int64_t)heap_limit);
+    gmprt_lua_set_integer(L, "heap_limit", (int64_t)heap_limit);
   lua_pushnumber(L, (lua_Number)config.slice / GMPRT_SECOND);
   lua_setfield(L, -2, "slice");
   lua_pushstring(L, preempt_modes[gmprt_load_relaxed(&heap->lua_rt->preempt_all)]);

@@ -11,10 +11,4 @@ int gmprt_lua_open_signal(lua_State *L);
 /* A string argument that the system can take: it has no zero byte. */
 const char *gmprt_lua_check_path(lua_State *L, int index);
 
-/* Sets a field of the table on top of the stack. */
-static inline void gmprt_lua_set_integer(lua_State *L, const char *key, lua_Integer value) {
-  lua_pushinteger(L, value);
-  lua_setfield(L, -2, key);
-}
-
 #endif
