@@ -42,6 +42,9 @@ bool gmprt_lua_has_user_hook(lua_State *L);
 
 /* runaway.c: finding the frame in which to stop a canceled goroutine */
 
+/* For a new heap: sets memory aside. May raise. */
+void gmprt_lua_runaway_open(lua_State *L);
+
 /* Begins or resumes tracking the running goroutine. `shielded_since` is the real time at which the
  * shield that it is leaving began, or GMPRT_NEVER. The caller then sets the hook. */
 void gmprt_lua_runaway_begin(gmprt_lua_heap *heap, gmprt_time shielded_since);

@@ -12,9 +12,9 @@
  * The slice is the goroutine's own CPU time, plus any time for which it waits inside a shield.
  *
  * Invariants:
- *   - A goroutine has a tracker exactly while its `tracked` is set. The registry holds it, by id.
- *   - `heap->hook.runaway` is the running goroutine's while the hook follows it, and otherwise
- * NULL.
+ *   - A goroutine has a tracker exactly while its `tracked` is set. The registry holds it by id,
+ *     unless it is the heap's reserve, which stops one goroutine at a time when memory is short.
+ *   - `heap->hook.runaway` is the running goroutine's while the hook follows it, or else NULL.
  */
 #include "core/core.h"
 
@@ -49,33 +49,52 @@ typedef struct gmprt_lua_runaway {
   gmprt_time left_at;    /* Real time when the hook last stopped following, */
   gmprt_time left_now;   /* and the program's time. */
   bool is_paused;        /* A shield has outlasted the slice, and runs at full speed. */
+  bool is_free;          /* It is the reserve, and nobody has it. */
 } tracker;
+
+enum { RESERVE = -1 }; /* In place of an id. */
 
 static const char trackers_key = 0;
 
-static tracker *tracker_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+static tracker *tracker_at(gmprt_lua_heap *heap, lua_Integer id) {
   lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &trackers_key);
-  lua_rawgeti(heap->anchor_thread, -1, (lua_Integer)g->id);
+  lua_rawgeti(heap->anchor_thread, -1, id);
   tracker *s = lua_touserdata(heap->anchor_thread, -1);
   lua_pop(heap->anchor_thread, 2);
   return s;
 }
 
-static int make_tracker(lua_State *L) {
-  gmprt_lua_g *g = lua_touserdata(L, 2);
+static tracker *tracker_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  tracker *s = tracker_at(heap, (lua_Integer)g->id);
+  return s ? s : tracker_at(heap, RESERVE);
+}
+
+static void add_tracker(lua_State *L, lua_Integer id) {
   gmprt_lua_push_table(L, &trackers_key, NULL);
-  *(tracker *)lua_newuserdatauv(L, sizeof(tracker), 0) = (tracker){.is_paused = true};
-  lua_rawseti(L, -2, (lua_Integer)g->id);
-  g->tracked = true;
+  *(tracker *)lua_newuserdatauv(L, sizeof(tracker), 0) = (tracker){.is_free = true};
+  lua_rawseti(L, -2, id);
+  lua_pop(L, 1);
+}
+
+void gmprt_lua_runaway_open(lua_State *L) { add_tracker(L, RESERVE); }
+
+static int make_tracker(lua_State *L) {
+  add_tracker(L, (lua_Integer)((gmprt_lua_g *)lua_touserdata(L, 2))->id);
   return 0;
 }
 
-/* If memory is short, the next tick tries again. */
+/* If no tracker can be had, the next tick tries again. */
 void gmprt_lua_runaway_begin(gmprt_lua_heap *heap, gmprt_time shielded_since) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
-  if (g == &heap->finalizer_g || !gmprt_load_relaxed(&heap->active) ||
-      (!g->tracked && !gmprt_lua_protect(heap, make_tracker, g)))
+  if (g == &heap->finalizer_g || !gmprt_load_relaxed(&heap->active))
     return;
+  if (!g->tracked) {
+    gmprt_lua_protect(heap, make_tracker, g);
+    if (!tracker_of(heap, g)->is_free)
+      return;
+    *tracker_of(heap, g) = (tracker){.is_paused = true};
+    g->tracked = true;
+  }
   tracker *s = tracker_of(heap, g);
   if (s->is_paused && s->left_at < shielded_since) /* Frames may have come and gone unseen. */
     *s = (tracker){.level = FIRST_LEVEL, .floor = INT64_MAX, .slices = s->slices};
@@ -91,11 +110,15 @@ void gmprt_lua_runaway_end(gmprt_lua_heap *heap, gmprt_lua_g *g) {
     return;
   if (heap->hook.runaway)
     gmprt_lua_disarm(heap);
+  g->tracked = false;
+  if (!tracker_at(heap, (lua_Integer)g->id)) {
+    tracker_at(heap, RESERVE)->is_free = true;
+    return;
+  }
   lua_rawgetp(heap->anchor_thread, LUA_REGISTRYINDEX, &trackers_key);
   lua_pushnil(heap->anchor_thread);
   lua_rawseti(heap->anchor_thread, -2, (lua_Integer)g->id);
   lua_pop(heap->anchor_thread, 1);
-  g->tracked = false;
 }
 
 /* Time */

@@ -129,6 +129,7 @@ static int finalize_anchor(lua_State *L) {
 
 /* Its user value is the anchor thread, which holds the weak table too until it is attached. */
 void gmprt_lua_push_new_anchor(lua_State *L) {
+  gmprt_lua_runaway_open(L);
   *(gmprt_lua_anchor *)lua_newuserdatauv(L, sizeof(gmprt_lua_anchor), 1) = (gmprt_lua_anchor){0};
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, finalize_anchor);

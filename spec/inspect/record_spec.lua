@@ -179,9 +179,12 @@ describe("gmp.trace", function()
   end)
 end)
 
---- Defines burn(seconds), which uses that much of the process's CPU time, all on line 1.
-local burn = "local function burn(seconds) local stop = os.clock() + seconds;"
-  .. " repeat for _ = 1, 10000 do end until os.clock() > stop end; "
+--- Defines burn(seconds), all on line 1. It runs until the heaps' CPU time has grown by that much.
+--- That is counted by the ticks that also take the samples, which a busy system may hold back.
+local burn = "local function cpu() local sum = 0;"
+  .. " for _, heap in ipairs(gmp.stats().per_heap) do sum = sum + heap.cpu end return sum end;"
+  .. " local function burn(seconds) local stop = cpu() + seconds;"
+  .. " repeat for _ = 1, 100000 do end until cpu() > stop end; "
 
 --- The samples of the stacks that match.
 local function samples(folded, pattern)
@@ -286,14 +289,8 @@ describe("a recording", function()
   end)
 
   it("is finished when the state closes or the process exits", function()
-    -- A heap's CPU time is counted by the ticks that also take the samples.
-    local work = [[collectgarbage()
-      local function ticked() return gmp.stats().per_heap[1].cpu end
-      local before = ticked()
-      repeat burn(0.05) until ticked() - before >= 0.02
-    ]]
     for _, ending in ipairs { "", "os.exit(0)", "gmp.offload(os.exit, 0)" } do
-      local source = burn .. work .. ending
+      local source = burn .. "collectgarbage(); burn(0.05); " .. ending
       assert.is_true(#parse_trace(record(source, ".json", "trace")).X > 0)
       assert.matches("burn.*</svg>\n$", (record(source, ".svg", "profile")))
     end

@@ -264,3 +264,21 @@ describe("a coroutine that gmp's own functions did not resume", function()
     ]]
   end)
 end)
+
+describe("a canceled loop", function()
+  it("is stopped when no memory is left, each time", function()
+    check [[
+      local function spin() while true do end end
+      local function grow(depth) return depth > 0 and not grow(depth - 1) end
+      for _ = 1, 3 do
+        local ok, why
+        gmp.timeout(0.001, function()
+          collectgarbage "stop" -- The stack keeps its room, so the hook itself needs no memory.
+          grow(100)
+          ok, why = require("famine").after(0, spin)
+        end)
+        assert(ok == false and (gmp.canceled(why) or why == "not enough memory"), why)
+      end
+    ]]
+  end)
+end)

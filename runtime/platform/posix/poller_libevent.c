@@ -1,5 +1,4 @@
-/* poller_libevent.c: a pollset on whatever libevent supports: kqueue, event ports,
- * poll.
+/* poller_libevent.c: a pollset on whatever libevent supports: kqueue, event ports, poll.
  *
  * Not every method has edges, so each wait adds an event that fires once. libevent has no
  * descriptor to give a host either; when one is asked for, a relay thread takes over the loop and
@@ -105,8 +104,9 @@ static void stop_relay(gmprt_pollset *set) {
   close(set->pipe[1]);
 }
 
+/* A fork's child shares the kernel's queue, so it takes one of its own before it removes events. */
 void gmprt_pollset_free(gmprt_pollset *set) {
-  if (set->process != getpid())
+  if (set->process != getpid() && (set->relayed || event_reinit(set->base) != 0))
     return;
   if (set->relayed)
     stop_relay(set);
