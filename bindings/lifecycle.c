@@ -6,7 +6,6 @@
 #include "inspect/inspect.h"
 #include "module.h"
 #include "preempt/preempt.h"
-#include "spawn/memory.h"
 #include "spawn/spawn.h"
 #include "transfer/transfer.h"
 

@@ -13,7 +13,6 @@
 #include "module.h"
 #include "net/bindings.h"
 #include "preempt/preempt.h"
-#include "scripts.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
@@ -100,65 +99,41 @@ static lua_CFunction find_c_module(const char *name) {
   return module->func;
 }
 
-static const gmprt_lua_script *find_script(const char *name) {
+static const char *find_script(const char *name) {
   const gmprt_lua_script *script = gmprt_lua_scripts;
   while (script->name && strcmp(script->name, name) != 0)
     script++;
-  return script->name ? script : NULL;
+  return script->source;
 }
 
 bool gmprt_lua_has_module(const char *name) {
   return strncmp(name, "gmp.", 4) == 0 && (find_c_module(name) || find_script(name));
 }
 
-/* Puts a line's beginning before the script, which makes `require` gmp's own. */
-typedef struct reading {
-  const gmprt_lua_script *script;
-  int piece;
-} reading;
-
-static const char *read_script(lua_State *L, void *context, size_t *size) {
-  static const char prelude[] = "local require = ...; ";
-  reading *state = context;
-  (void)L;
-  int piece = state->piece++;
-  *size = piece == 0 ? sizeof prelude - 1 : piece == 1 ? state->script->size : 0;
-  return piece == 0 ? prelude : state->script->source;
-}
-
-static int run_script(lua_State *L) {
-  const gmprt_lua_script *script = find_script(lua_tostring(L, 1));
-  if (!script)
-    return luaL_error(L, "gmp has no module '%s'", lua_tostring(L, 1));
-  const char *chunk_name = lua_pushfstring(L, "=%s", script->name);
-  if (lua_load(L, read_script, &(reading){script, 0}, chunk_name, "t") != LUA_OK)
+int gmprt_lua_load_module(lua_State *L) {
+  const char *name = lua_tostring(L, 1);
+  gmprt_lua_check_guard(L, name);
+  lua_CFunction open = find_c_module(name);
+  if (open)
+    return open(L);
+  const char *source = find_script(name);
+  if (!source)
+    return luaL_error(L, "gmp has no module '%s'", name);
+  if (luaL_loadbufferx(L, source, strlen(source), lua_pushfstring(L, "=%s", name), "t") != LUA_OK)
     return lua_error(L);
   lua_pushcfunction(L, gmprt_lua_own_require);
   lua_call(L, 1, 1);
   return 1;
 }
 
-int gmprt_lua_load_module(lua_State *L) {
-  lua_CFunction open = find_c_module(lua_tostring(L, 1));
-  gmprt_lua_check_guard(L, lua_tostring(L, 1));
-  return open ? open(L) : run_script(L);
-}
-
 static int load_field(lua_State *L) {
 #define NAME(module) #module,
-  static const char *const public_modules[] = {PUBLIC_MODULES(NAME) NULL};
-  static const char *const other_rocks[] = {"nats", NULL};
-  bool is_own = gmprt_lua_is_among(L, 2, public_modules);
-  if (!is_own && !gmprt_lua_is_among(L, 2, other_rocks))
+  static const char *const modules[] = {PUBLIC_MODULES(NAME) "nats", NULL};
+  if (!gmprt_lua_is_among(L, 2, modules))
     return 0;
-  const char *name = lua_pushfstring(L, "gmp.%s", lua_tostring(L, 2));
-  if (is_own) {
-    gmprt_lua_require(L, name);
-  } else {
-    lua_pushcfunction(L, gmprt_lua_own_require);
-    lua_pushvalue(L, -2);
-    lua_call(L, 1, 1);
-  }
+  lua_pushcfunction(L, gmprt_lua_own_require);
+  lua_pushfstring(L, "gmp.%s", lua_tostring(L, 2));
+  lua_call(L, 1, 1);
   lua_pushvalue(L, -1);
   lua_setfield(L, 1, lua_tostring(L, 2));
   return 1;

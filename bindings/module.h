@@ -4,6 +4,15 @@
 
 #include "core/core.h"
 
+/* A Lua file under lua/gmp/, which the build embeds so that gmp.so stands alone. It is preceded by
+ * `local require = ...`. */
+typedef struct gmprt_lua_script {
+  const char *name; /* As given to require: "gmp.duration". */
+  const char *source;
+} gmprt_lua_script;
+
+extern const gmprt_lua_script gmprt_lua_scripts[]; /* Ends with a NULL name. */
+
 /* module.c */
 
 /* Makes the table `gmp`, leaves it in package.loaded, and pushes it. */

@@ -6,7 +6,6 @@
  * into a box.
  */
 #include "chan/bindings.h"
-#include "core/pacer.h"
 #include "transfer/transfer.h"
 
 enum { MOST_CAPACITY = 1 << 30 }; /* Slots are ints. */

@@ -1,6 +1,6 @@
 /* core.h: Lua states as heaps, and coroutines as goroutines. Every binding builds on this.
  *
- * Read state.h, goroutine.h and park.h first.
+ * Read state.h and park.h first.
  *
  * Invariants:
  *   - Only the running goroutine allocates, on its own Lua state.
@@ -12,12 +12,111 @@
 #define GMPRT_LUA_CORE_H
 
 #include "core/arguments.h"
-#include "core/cancel.h"
 #include "core/failure.h"
-#include "core/goroutine.h"
 #include "core/handle.h"
-#include "core/hook.h"
 #include "core/park.h"
-#include "core/state.h"
+
+/* goroutine.c */
+
+/* Pops a function and `count` arguments, and starts a sibling that will call it. The goroutine has
+ * not run yet, so the caller may still set its `owner`. Raises when out of memory. */
+gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site);
+
+/* A goroutine that is in no heap yet, numbered by `parent`. NULL when out of memory. */
+gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site);
+
+/* For a goroutine whose own function is a C wrapper: says that the user's function is at `first`,
+ * with `count` arguments after it. They alone now decide whether the goroutine is private. */
+void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count);
+
+/* Whether the value at `index` could carry shared state: a table, a function, a coroutine, or
+ * userdata other than a handle. */
+bool gmprt_lua_is_mutable(lua_State *L, int index);
+
+/* The heap's `resume` operation. */
+void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine);
+
+/* Gives up every goroutine that is left, at close. */
+void gmprt_lua_abandon_all(gmprt_lua_heap *heap);
+
+/* The name that gmp.name gave, or NULL. Allocates nothing. */
+const char *gmprt_lua_name_of(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t *length);
+
+int gmprt_lua_go_function(lua_State *L);
+int gmprt_lua_yield(lua_State *L);
+int gmprt_lua_id(lua_State *L);
+int gmprt_lua_name(lua_State *L);
+
+/* pending_args.c */
+
+/* Makes sure that `count` values can be stored. May raise. */
+void gmprt_lua_args_reserve(lua_State *L, gmprt_lua_heap *heap, int count);
+
+/* Pops the function and arguments of `g`, and keeps them until it starts. */
+void gmprt_lua_args_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g);
+
+/* Moves them, after a second copy of the function, to `to`, which has room; or drops them if it is
+ * NULL. Never raises. */
+void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);
+
+/* site.c */
+
+/* The nearest line of the user's Lua code on the stack. Never raises. */
+gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap);
+
+/* Returns the level of the innermost frame of that code, or 0, and fills in "Sl". */
+int gmprt_lua_find_user_frame(lua_State *L, lua_Debug *frame);
+
+void gmprt_lua_sources_free(gmprt_lua_rt *lua_rt);
+
+/* coroutine.c */
+
+/* gmp's coroutine.resume, wrap, close and running. Each takes the anchor as its upvalue. */
+extern const luaL_Reg gmprt_lua_coroutine_functions[];
+
+/* What gmp's coroutine.wrap returns. Its upvalues are the anchor and the coroutine. */
+int gmprt_lua_call_wrapped(lua_State *L);
+
+/* Pops `count` arguments and resumes one of the user's coroutines, which counts as being under
+ * `c_frames` C frames. Pushes what it yields, returns or raises. Returns its status. */
+int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine, int count,
+                            int c_frames);
+
+/* Closes such a coroutine, which has raised the error on top of the stack; its handlers may replace
+ * that. Returns whether pcall must not stop it. */
+bool gmprt_lua_close_failed(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
+
+/* lua_pcall on a coroutine that the host has resumed by itself, or on the main thread in one of its
+ * callbacks. Meanwhile that thread is the one that the end of a slice reaches. */
+int gmprt_lua_pcall_active(lua_State *L, gmprt_lua_heap *heap, int count, int handler);
+
+/* Lets Lua resume and close the coroutine of a goroutine that has ended. Allocates nothing. */
+void gmprt_lua_disown(gmprt_lua_heap *heap, int slot);
+
+/* pacer.c: making bytes outside Lua drive the collector, and count toward heap_limit */
+
+/* Gives a new heap its account. Returns false when out of memory. */
+bool gmprt_lua_open_account(gmprt_lua_heap *heap);
+
+/* Charges `payer`, which is the account of this heap or of one that it works for. May collect
+ * garbage. Raises a memory error, having charged nothing, if the payer's limit has no room. */
+void gmprt_lua_charge(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer, size_t bytes);
+
+/* What a sample of `bytes` is charged, and so what to refund. */
+static inline size_t gmprt_lua_sample_size(size_t bytes) {
+  return bytes > GMPRT_LEAST_CHARGE ? bytes : GMPRT_LEAST_CHARGE;
+}
+
+/* Whether to charge an allocation on a hot path. A large one always is. Small ones are picked at
+ * random, one for each GMPRT_LEAST_CHARGE bytes, so that the rest touch no shared counter. */
+static inline bool gmprt_lua_is_sample(gmprt_lua_heap *heap, size_t bytes) {
+  return gmprt_random(&heap->pacer.random, GMPRT_LEAST_CHARGE) < bytes;
+}
+
+/* Collects garbage if that is due. Call it wherever Lua could allocate. Never raises. */
+void gmprt_lua_pace(lua_State *L, gmprt_lua_heap *heap);
+
+/* The same for a heap that has been nudged. */
+void gmprt_lua_pace_nudged(gmprt_lua_heap *heap);
 
 #endif

@@ -9,8 +9,7 @@
  *
  * The collections are full ones. In generational mode, a step would not reach an old handle.
  */
-#include "core/pacer.h"
-
+#include "core/core.h"
 #include "trace/survey.h"
 
 #define LEAST_STEP ((size_t)1 << 20)

@@ -1,8 +1,15 @@
-/* memory.c: the allocator that memory.h describes, and a new state that uses it. */
-#include "spawn/memory.h"
-
+/* memory.c: the allocator of a spawned heap. The host's own may not be thread-safe.
+ *
+ * One thread at a time uses a heap, and Lua says how large each block is. So small blocks need
+ * neither a lock nor a header: the first come from one arena, which holds a fresh state, and freed
+ * ones wait on a list for their size. Everything else is malloc's.
+ *
+ * Invariant: the lists hold a bounded amount from malloc, so a heap that shrinks gives memory back.
+ */
 #include <stdio.h>
 #include <string.h>
+
+#include "spawn/spawn.h"
 
 enum { GRAIN = 16, CLASSES = 32, LEAST_KEPT = 16 * 1024, MOST_KEPT = 4 * 1024 * 1024 };
 
@@ -16,7 +23,7 @@ typedef struct block {
   struct block *next;
 } block;
 
-struct gmprt_lua_memory {
+typedef struct gmprt_lua_memory {
   size_t used, limit;           /* As Lua counts. */
   lua_State *L;                 /* Set with `account`. */
   const gmprt_account *account; /* Shares the limit; NULL if there is none. */
@@ -26,10 +33,9 @@ struct gmprt_lua_memory {
   block *lists[CLASSES];
   bool warnings_on, warning_continues;
   _Alignas(GRAIN) char arena[ARENA];
-};
+} gmprt_lua_memory;
 
-/* Classes hold 8, 24, 40... bytes: glibc adds 8 and rounds up to 16, so these waste nothing there.
- */
+/* Classes hold 8, 24, 40... bytes: glibc adds 8 and rounds up to 16, so these waste nothing. */
 static size_t class_of(size_t size) { return (size + GRAIN / 2 - 1) / GRAIN; }
 static size_t size_of(size_t class) { return class * GRAIN + GRAIN / 2; }
 
@@ -133,21 +139,17 @@ static void print_warning(void *owner, const char *text, int continues) {
     (void)fprintf(stderr, "%s%s%s", begins ? "Lua warning: " : "", text, continues ? "" : "\n");
 }
 
-lua_State *gmprt_lua_state_new(size_t limit, gmprt_lua_memory **memory) {
-  if (!(*memory = malloc(sizeof **memory)))
+lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap) {
+  gmprt_lua_memory *memory = heap->origin.memory = malloc(sizeof *memory);
+  if (!memory)
     return NULL;
-  memset(*memory, 0, offsetof(gmprt_lua_memory, arena));
-  (*memory)->limit = limit > 0 ? limit : SIZE_MAX;
-  lua_State *L = lua_newstate(allocate, *memory);
-  if (L)
-    lua_setwarnf(L, print_warning, *memory);
-  return L;
-}
-
-void gmprt_lua_memory_share_limit(gmprt_lua_memory *memory, lua_State *L,
-                                  const gmprt_account *account) {
-  memory->L = L;
-  memory->account = memory->limit < SIZE_MAX ? account : NULL;
+  memset(memory, 0, offsetof(gmprt_lua_memory, arena));
+  memory->limit = heap->origin.byte_limit > 0 ? heap->origin.byte_limit : SIZE_MAX;
+  memory->L = lua_newstate(allocate, memory);
+  memory->account = memory->limit < SIZE_MAX ? heap->account : NULL;
+  if (memory->L)
+    lua_setwarnf(memory->L, print_warning, memory);
+  return memory->L;
 }
 
 size_t gmprt_lua_memory_free(gmprt_lua_memory *memory) {

@@ -5,7 +5,6 @@
  */
 #include "spawn/spawn.h"
 #include "platform/cpu.h"
-#include "spawn/memory.h"
 #include "transfer/transfer.h"
 
 /* Random numbers. Lua's own seed is the time and the state's address, and heaps repeat both. */
@@ -68,9 +67,6 @@ static int open_state(lua_State *L) {
   gmprt_lua_g *first = lua_touserdata(L, 2);
   uint64_t seed[2] = {0};
   gmprt_status status = choose_seed(heap, seed);
-  if (!gmprt_lua_open_account(heap))
-    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  gmprt_lua_memory_share_limit(heap->origin.memory, L, heap->account);
   heap->up->offer_imports(L);
   gmprt_lua_push_new_anchor(L);
   gmprt_lua_attach(L, heap);
@@ -91,7 +87,7 @@ static int open_state(lua_State *L) {
 }
 
 GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first) {
-  lua_State *L = gmprt_lua_state_new(heap->origin.byte_limit, &heap->origin.memory);
+  lua_State *L = gmprt_lua_open_account(heap) ? gmprt_lua_state_new(heap) : NULL;
   if (!L)
     return false;
   heap->L = L;

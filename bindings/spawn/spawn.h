@@ -22,6 +22,15 @@ void gmprt_lua_check_opened(lua_State *L, const gmprt_lua_heap *heap);
 int gmprt_lua_spawn_function(lua_State *L);
 int gmprt_lua_lock_thread(lua_State *L);
 
+/* memory.c */
+
+/* Makes the state of a heap that has its account. The two share the heap's limit. Returns NULL when
+ * out of memory. */
+lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap);
+
+/* After lua_close. Accepts NULL. Returns about the most bytes that the state ever had. */
+size_t gmprt_lua_memory_free(struct gmprt_lua_memory *memory);
+
 /* guard.c */
 
 /* Raises if `name`, a module or a function of gmp's, would give what the host has taken away. */

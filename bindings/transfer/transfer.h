@@ -8,7 +8,7 @@
 #ifndef GMPRT_LUA_TRANSFER_H
 #define GMPRT_LUA_TRANSFER_H
 
-#include "core/pacer.h"
+#include "core/core.h"
 #include "sched/cycles.h"
 
 /* Copies `count` values from `first` on; nil is allowed. Shares the gmp objects that they reach.
