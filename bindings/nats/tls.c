@@ -1,5 +1,6 @@
-/* tls.c: corrects two things in the library's use of OpenSSL. It always trusts the system's roots,
- * and it waits without limit for a server that stops answering during the handshake.
+/* tls.c: corrects three things in the library's use of OpenSSL. It always trusts the system's
+ * roots, it waits without limit for a server that stops answering during the handshake, and its
+ * reading thread may write.
  *
  * nats.c does not give out its SSL_CTX. But OpenSSL calls back whenever one is made, and one that
  * is made on our thread, during our call of the library, is the library's.
@@ -29,11 +30,17 @@ static long on_socket_call(BIO *socket, int operation, const char *bytes, size_t
   return 0;
 }
 
-/* The socket blocks only during the handshake, so its timeouts affect nothing else. OpenSSL
+/* Before 3.11, nats.c calls SSL_read without the lock under which it calls SSL_write. At an abrupt
+ * end of the stream, SSL_read would send an alert through the buffer that SSL_write uses. NATS
+ * frames its own messages, so it needs no protection from truncation.
+ *
+ * The socket blocks only during the handshake, so its timeouts affect nothing else. OpenSSL
  * sets them only through a datagram BIO, but the calls work on any socket. */
 static void on_progress(const SSL *ssl, int event, int result) {
   struct timeval limit = {.tv_sec = GMPRT_NATS_DIAL_TIME / GMPRT_SECOND};
   (void)result;
+  if (event == SSL_CB_HANDSHAKE_DONE)
+    SSL_set_options((SSL *)ssl, SSL_OP_IGNORE_UNEXPECTED_EOF);
   if (event != SSL_CB_HANDSHAKE_START)
     return;
   BIO *socket = BIO_new_dgram(SSL_get_fd(ssl), BIO_NOCLOSE);
