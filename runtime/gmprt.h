@@ -124,7 +124,7 @@ GMPRT_API void gmprt_yield(void);
 GMPRT_API gmprt_status gmprt_sleep_until(gmprt_runtime *rt, gmprt_time deadline);
 
 /* Calls fn(arg), which is expected to block its thread, after handing the caller's P to another
- * thread. Without this the hand-off still happens, but only once the monitor has noticed. */
+ * thread. Without this the hand-off still happens, but only once the scheduler has noticed. */
 GMPRT_API void gmprt_blocking(void (*fn)(void *), void *arg);
 
 /* Values */

@@ -5,6 +5,7 @@
 ---@alias gmp.Duration number|string
 
 ---@class gmp
+---@field _VERSION string The release, such as "gmp 0.1.0".
 local gmp = {}
 
 --- Starts `fn` in this heap, where it shares variables like any closure. Never runs it before
