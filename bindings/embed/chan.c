@@ -61,9 +61,7 @@ gmprt_chan *gmprt_lua_new_chan(lua_State *L, size_t capacity, gmprt_lua_chan_typ
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, class_of(type));
   gmprt_chan *ch = type ? new_typed(rt, capacity, type) : gmprt_chan_new_local(rt, capacity);
-  if (!ch)
-    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  gmprt_lua_handle_set(handle, ch);
+  gmprt_lua_handle_fill(L, handle, ch);
   gmprt_object_share(handle->object);
   gmprt_lua_handle_publish(L, -1);
   return ch;

@@ -3,6 +3,7 @@
 #define GMPRT_LUA_EMBED_H
 
 #include "chan/bindings.h"
+#include "sync/bindings.h"
 
 /* Puts the table that gmprt_imports.h describes in the registry. May raise. */
 void gmprt_lua_offer_imports(lua_State *L);
@@ -18,10 +19,7 @@ int gmprt_lua_pollfd(lua_State *L);
 int gmprt_lua_advance(lua_State *L);
 int gmprt_lua_test(lua_State *L);
 
-/* A box that holds nil and then `reason`, or NULL when out of memory. */
-gmprt_box *gmprt_lua_make_nil_and_reason(const char *reason);
-
-/* Gives Lua nil and "timeout" for that status, and raises any other. */
-int gmprt_lua_fail_wait(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+/* As gmprt_lua_make_string, for a message of nil and then `reason`. */
+gmprt_status gmprt_lua_make_nil_and_reason(const char *reason, gmprt_value *out);
 
 #endif

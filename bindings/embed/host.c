@@ -32,14 +32,6 @@ void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin
   gmprt_lua_failure_release(failure);
 }
 
-int gmprt_lua_fail_wait(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  if (status != GMPRT_TIMEOUT)
-    return gmprt_lua_raise(L, heap, status);
-  lua_pushnil(L);
-  lua_pushstring(L, gmprt_strerror(status));
-  return 2;
-}
-
 /* Through net.wait, where a handle owns what the wait needs: this stack may be dropped at close.
  * The module is a private copy, as the host may be keeping gmp.net from its scripts. */
 gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout) {

@@ -6,49 +6,40 @@
 
 /* Making */
 
-/* A message of `nils` nils and one node. The caller writes the node's `size` bytes. */
-static gmprt_lua_message *message_of_node(int nils, gmprt_lua_node node, size_t size) {
+/* Makes a message of `nils` nils and one node, whose contents are the `size` bytes at `text`. */
+static gmprt_status make(int nils, gmprt_lua_node node, const char *text, size_t size,
+                         gmprt_value *out) {
   node.offset = (size_t)nils + 1 + sizeof(uint32_t);
   gmprt_lua_message *message =
       size < SIZE_MAX / 2 ? gmprt_lua_message_new(nils + 1, 1, node.offset + size) : NULL;
   if (!message)
-    return NULL;
+    return GMPRT_NOMEM;
   _Static_assert(GMPRT_TAG_NIL == 0, "zeros serve as the nils and as the node's number");
   message->nodes[0] = node;
-  memset(gmprt_lua_message_bytes(message), 0, node.offset);
-  gmprt_lua_message_bytes(message)[nils] = GMPRT_TAG_NODE;
-  return message;
-}
-
-static gmprt_lua_message *message_of_string(int nils, const char *text, size_t size) {
-  gmprt_lua_node node = {.kind = GMPRT_NODE_STRING, .length = size};
-  gmprt_lua_message *message = message_of_node(nils, node, size);
-  if (message && size > 0)
-    memcpy(gmprt_lua_message_bytes(message) + message->nodes[0].offset, text, size);
-  return message;
-}
-
-static gmprt_status deliver(gmprt_lua_message *message, gmprt_value *out) {
-  if (!message)
-    return GMPRT_NOMEM;
+  char *bytes = gmprt_lua_message_bytes(message);
+  memset(bytes, 0, node.offset);
+  bytes[nils] = GMPRT_TAG_NODE;
+  if (size > 0)
+    memcpy(bytes + node.offset, text, size);
   *out = (gmprt_value){.as.box = &message->box, .kind = GMPRT_BOX};
   return GMPRT_OK;
 }
 
 gmprt_status gmprt_lua_make_string(const char *text, size_t size, gmprt_value *out) {
-  return deliver(message_of_string(0, text, size), out);
+  return make(0, (gmprt_lua_node){.kind = GMPRT_NODE_STRING, .length = size}, text, size, out);
 }
 
-gmprt_box *gmprt_lua_make_nil_and_reason(const char *reason) {
-  return (gmprt_box *)message_of_string(1, reason, strlen(reason));
+gmprt_status gmprt_lua_make_nil_and_reason(const char *reason, gmprt_value *out) {
+  size_t size = strlen(reason);
+  return make(1, (gmprt_lua_node){.kind = GMPRT_NODE_STRING, .length = size}, reason, size, out);
 }
 
 gmprt_status gmprt_lua_make_object(const gmprt_lua_type *type, void *payload, gmprt_value *out) {
   gmprt_lua_node node = {.kind = GMPRT_NODE_USERDATA, .payload = payload, .type = type};
-  gmprt_lua_message *message = message_of_node(0, node, 0);
-  if (!message && payload)
+  gmprt_status status = make(0, node, NULL, 0, out);
+  if (status != GMPRT_OK && payload)
     type->release(payload);
-  return deliver(message, out);
+  return status;
 }
 
 gmprt_value gmprt_lua_wrap_object(const gmprt_lua_type *type, gmprt_lua_wrapping *payload) {
@@ -119,40 +110,36 @@ static const char *read_item(const gmprt_lua_message *message, const char *at, i
   }
 }
 
-/* Returns NULL, with `out` empty, if the value is not a message. */
-static const gmprt_lua_message *read_first(gmprt_value value, item *out) {
-  *out = (item){0};
-  if (value.kind != GMPRT_BOX || value.as.box->destroy != gmprt_lua_message_destroy)
-    return NULL;
+/* The item is empty if the value is not a message. */
+static item read_first(gmprt_value value) {
   const gmprt_lua_message *message = (const gmprt_lua_message *)value.as.box;
-  read_item(message, gmprt_lua_message_bytes(message), out);
-  return message;
+  item first = {0};
+  if (value.kind == GMPRT_BOX && value.as.box->destroy == gmprt_lua_message_destroy)
+    read_item(message, gmprt_lua_message_bytes(message), &first);
+  return first;
 }
 
 const char *gmprt_lua_as_string(gmprt_value value, size_t *size) {
-  item first;
-  read_first(value, &first);
+  item first = read_first(value);
   *size = first.size;
   return first.text;
 }
 
 void *gmprt_lua_as_object(gmprt_value value, const gmprt_lua_type *type) {
-  item first;
-  read_first(value, &first);
-  bool matches = first.node && first.node->kind == GMPRT_NODE_USERDATA && first.node->type == type;
-  return matches ? first.node->payload : NULL;
+  const gmprt_lua_node *node = read_first(value).node;
+  return node && node->kind == GMPRT_NODE_USERDATA && node->type == type ? node->payload : NULL;
 }
 
 /* The node of the table that a value is, or NULL. A const table's lies in a snapshot. */
 static const gmprt_lua_node *find_table(gmprt_value value, const gmprt_lua_message **message) {
-  item first;
-  *message = read_first(value, &first);
-  if (!first.node || first.node->kind != GMPRT_NODE_IMPORT)
-    return first.node && first.node->kind == GMPRT_NODE_TABLE ? first.node : NULL;
-  *message = first.node->snapshot->message;
+  const gmprt_lua_node *first = read_first(value).node;
+  *message = (const gmprt_lua_message *)value.as.box;
+  if (!first || first->kind != GMPRT_NODE_IMPORT)
+    return first && first->kind == GMPRT_NODE_TABLE ? first : NULL;
+  *message = first->snapshot->message;
   for (uint32_t i = 0; i < (*message)->node_count; i++) {
     const gmprt_lua_node *node = &(*message)->nodes[i];
-    if (node->kind == GMPRT_NODE_TABLE && node->identity == first.node->identity)
+    if (node->kind == GMPRT_NODE_TABLE && node->identity == first->identity)
       return node;
   }
   return NULL;
@@ -202,8 +189,7 @@ gmprt_status gmprt_lua_get_element(gmprt_value table, lua_Integer index, gmprt_v
 
 gmprt_value gmprt_lua_to_value(lua_State *L, int index) {
   gmprt_value value = {.kind = GMPRT_NONE};
-  int type = lua_type(L, index);
-  if (type <= LUA_TNIL || gmprt_vm_to_scalar(L, index, &value))
+  if (lua_type(L, index) <= LUA_TNIL || gmprt_vm_to_scalar(L, index, &value))
     return value;
   return (gmprt_value){.as.box = gmprt_lua_encode(L, gmprt_lua_heap_of(L), index, 1, "value"),
                        .kind = GMPRT_BOX};

@@ -63,7 +63,7 @@ static int handlers_submit(lua_State *L) {
   lua_pushvalue(L, 4); /* Keeps `conn` alive once the call has been copied. */
   lua_pushcfunction(L, handler_run);
   lua_rotate(L, 3, 2);
-  gmprt_task *task = gmprt_task_insert_remote(L, pool->heap, 4);
+  gmprt_task *task = gmprt_task_insert(L, pool->heap, 4, GMPRT_REMOTE);
   gmprt_retain(conn);
   task->conn = conn;
   gmprt_pool_submit(L, pool, group, task);

@@ -14,9 +14,6 @@ int gmprt_lua_once(lua_State *L);
 int gmprt_lua_rate(lua_State *L);
 int gmprt_lua_atomic(lua_State *L);
 
-/* Its object is a gmprt_rwsem. A reader-writer lock is a subclass. */
-extern const gmprt_lua_class gmprt_lua_mutex_class;
-
 /* Gives a new handle its object, or raises if that is NULL. Returns 1, for the handle. */
 static inline int gmprt_lua_handle_fill(lua_State *L, gmprt_lua_handle *handle, void *object) {
   gmprt_lua_handle_set(handle, object);

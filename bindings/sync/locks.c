@@ -1,4 +1,4 @@
-/* locks.c: gmp.mutex, gmp.rwmutex and gmp.semaphore, and the guards that they return.
+/* locks.c: gmp.mutex, gmp.rwmutex and gmp.semaphore, the guards that they return, and gmp.cond.
  *
  * Taking a lock is too frequent to allocate a guard each time, and a guard that is closed late must
  * not release what another goroutine has taken since. So a guard belongs to the goroutine that took
@@ -33,7 +33,7 @@ typedef struct guard {
 } guard;
 
 static const char guard_mark;
-static const gmprt_lua_class rwmutex_class, semaphore_class;
+static const gmprt_lua_class mutex_class, rwmutex_class, semaphore_class, cond_class;
 
 static gmprt_rwsem *rwsem_of(const gmprt_lua_handle *handle) {
   return (gmprt_rwsem *)handle->object;
@@ -141,7 +141,7 @@ static guard *push_latest_guard(lua_State *L) {
 }
 
 static int mutex_lock(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &gmprt_lua_mutex_class);
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &mutex_class);
   gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
   gmprt_holder caller = caller_of(handle);
   const guard *latest = push_latest_guard(L);
@@ -153,12 +153,12 @@ static int mutex_lock(lua_State *L) {
 }
 
 static int mutex_trylock(lua_State *L) {
-  lua_pushboolean(L, try_enter(gmprt_lua_check(L, 1, &gmprt_lua_mutex_class), GMPRT_ANYBODY));
+  lua_pushboolean(L, try_enter(gmprt_lua_check(L, 1, &mutex_class), GMPRT_ANYBODY));
   return 1;
 }
 
 static int mutex_unlock(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &gmprt_lua_mutex_class);
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &mutex_class);
   if (gmprt_likely(leave(handle, caller_of(handle))))
     return 0;
   /* The hold is another goroutine's, which may have passed its guard on. */
@@ -259,19 +259,18 @@ static const luaL_Reg semaphore_methods[] = {{"acquire", semaphore_acquire},
                                              {"release", semaphore_release},
                                              {NULL, NULL}};
 
-const gmprt_lua_class gmprt_lua_mutex_class = {.name = "gmp.mutex", .methods = mutex_methods};
+static const gmprt_lua_class mutex_class = {.name = "gmp.mutex", .methods = mutex_methods};
 static const gmprt_lua_class rwmutex_class = {
-    .name = "gmp.rwmutex", .methods = rwmutex_methods, .parent = &gmprt_lua_mutex_class};
+    .name = "gmp.rwmutex", .methods = rwmutex_methods, .parent = &mutex_class};
 static const gmprt_lua_class semaphore_class = {.name = "gmp.semaphore",
                                                 .methods = semaphore_methods};
 
 static int new_mutex(lua_State *L, const gmprt_lua_class *class) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, class);
-  return gmprt_lua_handle_fill(L, handle, gmprt_mutex_new_local(heap->base.rt));
+  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, gmprt_lua_heap_of(L), class);
+  return gmprt_lua_handle_fill(L, handle, gmprt_mutex_new_local(handle->heap->base.rt));
 }
 
-int gmprt_lua_mutex(lua_State *L) { return new_mutex(L, &gmprt_lua_mutex_class); }
+int gmprt_lua_mutex(lua_State *L) { return new_mutex(L, &mutex_class); }
 
 int gmprt_lua_rwmutex(lua_State *L) { return new_mutex(L, &rwmutex_class); }
 
@@ -281,4 +280,67 @@ int gmprt_lua_semaphore(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &semaphore_class);
   return gmprt_lua_handle_fill(L, handle, gmprt_semaphore_new_local(heap->base.rt, permits));
+}
+
+/* Condition variables. A wait has the mutex again before it returns or raises cancellation, and in
+ * the same name, so the caller's guard still releases it. Between its two waits, the stack holds:
+ */
+enum { HOLDER = 2, OUTCOME };
+
+static gmprt_cond *cond_of(const gmprt_lua_handle *handle) { return (gmprt_cond *)handle->object; }
+
+static int relocked(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_lua_pop_shield(L, heap->base.current);
+  if (status == GMPRT_OK)
+    status = (gmprt_status)lua_tointeger(L, OUTCOME);
+  else
+    gmprt_rwsem_give_up(&heap->base, cond_of(lua_touserdata(L, 1))->mutex);
+  return gmprt_lua_then_nothing(L, heap, status);
+}
+
+static int woken(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_g *g = heap->base.current;
+  lua_pushinteger(L, status);
+  gmprt_lua_push_shield(L, g);
+  gmprt_rwsem *mutex = cond_of(lua_touserdata(L, 1))->mutex;
+  gmprt_holder holder = (gmprt_holder)lua_tointeger(L, HOLDER);
+  return gmprt_lua_await(L, heap, gmprt_rwsem_acquire_begin(g, mutex, holder, GMPRT_NEVER),
+                         relocked);
+}
+
+static int cond_wait(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &cond_class);
+  gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
+  lua_settop(L, 1);
+  gmprt_holder holder = GMPRT_NOBODY;
+  gmprt_status begun = gmprt_cond_wait_begin(g, cond_of(handle), GMPRT_NEVER, &holder);
+  if (begun == GMPRT_INVALID)
+    return luaL_error(L, "wait on a cond whose mutex is not locked");
+  if (begun != GMPRT_PENDING)
+    return gmprt_lua_raise(L, handle->heap, begun);
+  lua_pushinteger(L, (lua_Integer)holder);
+  return gmprt_lua_await(L, handle->heap, begun, woken);
+}
+
+static int cond_signal(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &cond_class);
+  gmprt_cond_signal_from(&handle->heap->base, cond_of(handle));
+  return 0;
+}
+
+static int cond_broadcast(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &cond_class);
+  gmprt_cond_broadcast_from(&handle->heap->base, cond_of(handle));
+  return 0;
+}
+
+static const luaL_Reg cond_methods[] = {
+    {"wait", cond_wait}, {"signal", cond_signal}, {"broadcast", cond_broadcast}, {NULL, NULL}};
+static const gmprt_lua_class cond_class = {.name = "gmp.cond", .methods = cond_methods};
+
+int gmprt_lua_cond(lua_State *L) {
+  gmprt_lua_handle *mutex = gmprt_lua_check(L, 1, &mutex_class);
+  gmprt_lua_handle_publish(L, 1);
+  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, mutex->heap, &cond_class);
+  return gmprt_lua_handle_fill(L, handle, gmprt_cond_new_local(rwsem_of(mutex)));
 }

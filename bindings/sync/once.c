@@ -7,7 +7,7 @@
  */
 #include "sync/bindings.h"
 
-enum { IS_DONE = GMPRT_LUA_HANDLE_EXTRA };
+enum { NOT_DONE = -1 }; /* The `slot_count` of a handle that has no outcome yet. */
 enum { ONCE = 1, ATTEMPT, FUNCTION };
 
 /* A to-be-closed value that ends the attempt, even if its coroutine is closed part-way. */
@@ -16,15 +16,7 @@ enum { ONCE = 1, ATTEMPT, FUNCTION };
 static const gmprt_lua_class once_class;
 
 static bool is_done(lua_State *L) {
-  bool done = lua_getiuservalue(L, ONCE, IS_DONE) != LUA_TNIL;
-  lua_pop(L, 1);
-  return done;
-}
-
-static void record_outcome(lua_State *L, int count) {
-  gmprt_lua_keep_values(L, ONCE, count);
-  lua_pushboolean(L, true);
-  lua_setiuservalue(L, ONCE, IS_DONE);
+  return ((gmprt_lua_handle *)lua_touserdata(L, ONCE))->slot_count != NOT_DONE;
 }
 
 static void unlock(lua_State *L) {
@@ -43,14 +35,13 @@ static int end_attempt(lua_State *L) {
     return 0;
   lua_pushnil(L);
   lua_insert(L, 2);
-  record_outcome(L, 2);
+  gmprt_lua_keep_values(L, ONCE, 2);
   return 0;
 }
 
 static int returned(lua_State *L, int status, lua_KContext context) {
   (void)status, (void)context;
-  int count = lua_gettop(L) - ATTEMPT;
-  record_outcome(L, count);
+  gmprt_lua_keep_values(L, ONCE, lua_gettop(L) - ATTEMPT);
   return gmprt_lua_push_kept_values(L, ONCE);
 }
 
@@ -95,5 +86,6 @@ static const gmprt_lua_class once_class = {.name = "gmp.once", .methods = method
 int gmprt_lua_once(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &once_class);
+  handle->slot_count = NOT_DONE;
   return gmprt_lua_handle_fill(L, handle, gmprt_mutex_new_local(heap->base.rt));
 }

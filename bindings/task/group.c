@@ -18,13 +18,6 @@ enum { ENTRY_NEXT = 1, ENTRY_COUNT, ENTRY_TASK };
 
 enum { GROUP = 1, ENTRY };
 
-static gmprt_task *task_of_entry(lua_State *L) {
-  lua_rawgeti(L, ENTRY, ENTRY_TASK);
-  gmprt_task *task = gmprt_task_at(L, -1);
-  lua_pop(L, 1);
-  return task;
-}
-
 static int start_entry(lua_State *L) {
   lua_rawgeti(L, 1, ENTRY_COUNT);
   int count = (int)lua_tointeger(L, -1);
@@ -36,14 +29,16 @@ static int start_entry(lua_State *L) {
   return gmprt_task_start(L);
 }
 
-/* Returns false if there is no next entry, and the starter has finished. */
-static bool advance(lua_State *L) {
+/* Returns false if there is no next entry, and the starter has finished. Its end is then no loss.
+ */
+static bool advance(lua_State *L, gmprt_lua_heap *heap) {
   if (lua_rawgeti(L, ENTRY, ENTRY_NEXT) == LUA_TTABLE) {
     lua_replace(L, ENTRY);
     return true;
   }
   lua_setiuservalue(L, GROUP, LAST_ENTRY);
-  atomic_fetch_add(&gmprt_task_set_at(L, GROUP)->group.finished_starters, 1);
+  gmprt_lua_current(heap)->owner = NULL;
+  gmprt_release(gmprt_task_set_at(L, GROUP));
   return false;
 }
 
@@ -51,16 +46,18 @@ static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
 
 static int start_next(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   (void)status;
-  return advance(L) ? start_queued(L, heap, GMPRT_PENDING) : 0;
+  return advance(L, heap) ? start_queued(L, heap, GMPRT_PENDING) : 0;
 }
 
 static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_g *g = heap->base.current;
+  gmprt_task_set *set = gmprt_task_set_at(L, GROUP);
   do {
-    gmprt_task *task = task_of_entry(L);
+    lua_rawgeti(L, ENTRY, ENTRY_TASK);
+    gmprt_task *task = gmprt_task_at(L, -1);
+    lua_pop(L, 1);
     while (status == GMPRT_PENDING &&
-           (status = gmprt_task_set_place_begin(g, gmprt_task_set_at(L, GROUP), task)) ==
-               GMPRT_PENDING) {
+           (status = gmprt_task_set_place_begin(g, set, task)) == GMPRT_PENDING) {
       gmprt_lua_park(L, heap, start_queued);
       status = gmprt_wait_end(g);
     }
@@ -73,7 +70,7 @@ static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
       gmprt_task_end(heap, task);
     }
     status = GMPRT_PENDING;
-  } while (advance(L));
+  } while (advance(L, heap));
   return 0;
 }
 
@@ -93,7 +90,8 @@ static int enqueue(lua_State *L) {
   lua_rawseti(L, ENTRY, ENTRY_COUNT);
 
   gmprt_lua_handle *group = lua_touserdata(L, GROUP);
-  int lost = atomic_load(&gmprt_task_set_at(L, GROUP)->group.lost_starters);
+  gmprt_task_set *set = (gmprt_task_set *)group->object;
+  int lost = atomic_load(&set->group.lost_starters);
   if (lua_getiuservalue(L, GROUP, LAST_ENTRY) == LUA_TTABLE && group->slot_count == lost) {
     lua_pushvalue(L, ENTRY);
     lua_rawseti(L, -2, ENTRY_NEXT);
@@ -101,7 +99,8 @@ static int enqueue(lua_State *L) {
     lua_pushcfunction(L, run_starter);
     lua_pushvalue(L, GROUP);
     lua_pushvalue(L, ENTRY);
-    gmprt_task_set_own_starter(gmprt_task_set_at(L, GROUP), gmprt_lua_go(L, group->heap, 2, site));
+    gmprt_lua_go(L, group->heap, 2, site)->owner = &set->group.starter_owner;
+    gmprt_retain(set);
     group->slot_count = lost;
   }
   lua_settop(L, ENTRY);
@@ -122,7 +121,14 @@ static void queue_submission(lua_State *L, gmprt_lua_heap *heap, gmprt_task *tas
   }
 }
 
-static int submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
+static int submit(lua_State *L, gmprt_task_kind kind) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, GROUP, &gmprt_lua_group_class)->heap;
+  gmprt_task *task = gmprt_task_insert(L, heap, 2, kind);
+  if (kind == GMPRT_SIBLING) {
+    gmprt_object_share(&task->queue.object); /* A failure in any heap cancels it. */
+    lua_pushvalue(L, GROUP);
+    lua_setiuservalue(L, 2, GMPRT_TASK_GROUP_HANDLE);
+  }
   lua_pushvalue(L, 2);
   lua_insert(L, 2);
   gmprt_retain(task);
@@ -137,31 +143,14 @@ static int submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   return 1;
 }
 
-static int group_go(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, GROUP, &gmprt_lua_group_class)->heap;
-  gmprt_task *task = gmprt_task_insert_sibling(L, heap, 2);
-  gmprt_object_share(&task->queue.object); /* A failure in any heap cancels it. */
-  lua_pushvalue(L, GROUP);
-  lua_setiuservalue(L, 2, GMPRT_TASK_GROUP_HANDLE);
-  return submit(L, heap, task);
-}
-
-static int group_spawn(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, GROUP, &gmprt_lua_group_class)->heap;
-  return submit(L, heap, gmprt_task_insert_remote(L, heap, 2));
-}
+static int group_go(lua_State *L) { return submit(L, GMPRT_SIBLING); }
+static int group_spawn(lua_State *L) { return submit(L, GMPRT_REMOTE); }
 
 /* Making */
 
-static const luaL_Reg methods[] = {{"go", group_go},
-                                   {"spawn", group_spawn},
-                                   {"ready", gmprt_lua_task_set_ready},
-                                   {"wait", gmprt_lua_task_set_wait},
-                                   {"cancel", gmprt_lua_task_set_cancel},
-                                   {"close", gmprt_lua_task_set_close},
-                                   {"__close", gmprt_lua_task_set_close},
-                                   {NULL, NULL}};
-const gmprt_lua_class gmprt_lua_group_class = {.name = "gmp.group", .methods = methods};
+static const luaL_Reg methods[] = {{"go", group_go}, {"spawn", group_spawn}, {NULL, NULL}};
+const gmprt_lua_class gmprt_lua_group_class = {
+    .name = "gmp.group", .methods = methods, .parent = &gmprt_lua_task_set_class};
 
 gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
                                      const gmprt_lua_class *class, int64_t limit) {

@@ -7,26 +7,21 @@
 #include "task/tasks.h"
 #include "transfer/transfer.h"
 
-static const gmprt_lua_class sibling_class;
+static const gmprt_lua_class task_class, sibling_class;
 
 /* Making */
 
-static gmprt_task *insert(lua_State *L, gmprt_lua_heap *heap, int index, bool is_sibling) {
+gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind) {
+  bool is_sibling = kind == GMPRT_SIBLING;
   gmprt_lua_check_callable(L, index);
   gmprt_lua_site site = gmprt_lua_here(L, heap);
   gmprt_lua_handle *handle =
-      gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &gmprt_lua_task_class);
-  gmprt_lua_handle_fill(L, handle, gmprt_task_new(heap->base.rt, site, is_sibling));
+      gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &task_class);
+  gmprt_task *task = gmprt_task_new(heap->base.rt, site, is_sibling);
+  gmprt_lua_handle_fill(L, handle, task);
   lua_insert(L, index);
-  return (gmprt_task *)handle->object;
-}
-
-gmprt_task *gmprt_task_insert_sibling(lua_State *L, gmprt_lua_heap *heap, int index) {
-  return insert(L, heap, index, true);
-}
-
-gmprt_task *gmprt_task_insert_remote(lua_State *L, gmprt_lua_heap *heap, int index) {
-  gmprt_task *task = insert(L, heap, index, false);
+  if (is_sibling)
+    return task;
   gmprt_box *call = gmprt_lua_encode(L, heap, index + 1, lua_gettop(L) - index, NULL);
   task->payload = (gmprt_value){.as.box = call, .kind = GMPRT_BOX};
   task->payer = gmprt_account_retain(heap->account);
@@ -35,8 +30,9 @@ gmprt_task *gmprt_task_insert_remote(lua_State *L, gmprt_lua_heap *heap, int ind
   return task;
 }
 
-/* Starts the task whose handle is at index 1, and leaves only that. */
-static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
+/* Starts the call that fills the stack, and leaves only its task's handle. */
+static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task_kind kind) {
+  gmprt_task *task = gmprt_task_insert(L, heap, 1, kind);
   lua_pushvalue(L, 1);
   lua_insert(L, 1);
   gmprt_retain(task);
@@ -45,22 +41,17 @@ static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
 
 /* Waiting */
 
-static int raise_failure(lua_State *L, int index) {
-  const gmprt_lua_handle *handle = lua_touserdata(L, index);
-  gmprt_task *task = gmprt_task_at(L, index);
-  if (gmprt_lua_push_kept_values(L, index) == 0)
-    gmprt_lua_failure_push(L, handle->heap, task->failure);
-  gmprt_lua_failure_push_origin(L, task->failure);
-  gmprt_store_relaxed(&task->has_taker, true);
-  gmprt_lua_failure_take(task->failure);
-  return gmprt_lua_raise_again(L, handle->heap);
-}
-
 int gmprt_task_deliver(lua_State *L, int index) {
   const gmprt_lua_handle *handle = lua_touserdata(L, index);
-  const gmprt_task *task = gmprt_task_at(L, index);
-  if (task->outcome == GMPRT_TASK_FAILED)
-    return raise_failure(L, index);
+  gmprt_task *task = (gmprt_task *)handle->object;
+  if (task->outcome == GMPRT_TASK_FAILED) {
+    if (gmprt_lua_push_kept_values(L, index) == 0)
+      gmprt_lua_failure_push(L, handle->heap, task->failure);
+    gmprt_lua_failure_push_origin(L, task->failure);
+    gmprt_store_relaxed(&task->has_taker, true);
+    gmprt_lua_failure_take(task->failure);
+    return gmprt_lua_raise_again(L, handle->heap);
+  }
   if (task->outcome == GMPRT_TASK_CANCELED) {
     gmprt_lua_push_canceled(L);
     return lua_error(L);
@@ -77,7 +68,7 @@ int gmprt_task_deliver(lua_State *L, int index) {
 
 int gmprt_task_deliver_once(lua_State *L, int index) {
   int count = gmprt_task_deliver(L, index);
-  gmprt_task_drop_results(gmprt_task_at(L, index));
+  gmprt_task_drop_payload(gmprt_task_at(L, index));
   return count;
 }
 
@@ -130,20 +121,20 @@ int gmprt_task_await_or_cancel(lua_State *L) {
 /* Methods */
 
 static int task_wait(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
   gmprt_g *g = gmprt_lua_blocker(L, heap);
   gmprt_status begun = gmprt_task_wait_begin(g, gmprt_task_at(L, 1), true, GMPRT_NEVER);
   return gmprt_lua_await(L, heap, begun, waited);
 }
 
 static int task_cancel(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
   cancel(heap, gmprt_task_at(L, 1));
   return 0;
 }
 
 static int task_done(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
   gmprt_task *task = gmprt_task_at(L, 1);
   gmprt_object_lock(&task->queue.object);
   if (!task->done)
@@ -173,7 +164,7 @@ static int closed(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
 }
 
 static int task_close(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_task_class)->heap;
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &task_class)->heap;
   gmprt_task *task = gmprt_task_at(L, 1);
   lua_settop(L, 2);
   cancel(heap, task);
@@ -184,32 +175,26 @@ static int task_close(lua_State *L) {
 static const luaL_Reg methods[] = {{"wait", task_wait},     {"cancel", task_cancel},
                                    {"done", task_done},     {"close", task_close},
                                    {"__close", task_close}, {NULL, NULL}};
-static const luaL_Reg no_methods[] = {{NULL, NULL}};
-
-const gmprt_lua_class gmprt_lua_task_class = {.name = "gmp.task", .methods = methods};
+static const gmprt_lua_class task_class = {.name = "gmp.task", .methods = methods};
 
 /* Its results are values of its own heap. */
 static const gmprt_lua_class sibling_class = {
-    .name = "gmp.task", .methods = no_methods, .parent = &gmprt_lua_task_class, .stays = true};
+    .name = "gmp.task", .parent = &task_class, .stays = true};
 
 /* Functions */
 
 int gmprt_lua_task(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  start(L, heap, gmprt_task_insert_sibling(L, heap, 1));
+  start(L, gmprt_lua_heap_of(L), GMPRT_SIBLING);
   return 1;
 }
 
-int gmprt_lua_run(lua_State *L) {
+static int run(lua_State *L, gmprt_task_kind kind) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_blocker(L, heap);
-  start(L, heap, gmprt_task_insert_sibling(L, heap, 1));
+  start(L, heap, kind);
   return gmprt_task_await_or_cancel(L);
 }
 
-int gmprt_lua_offload(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_blocker(L, heap);
-  start(L, heap, gmprt_task_insert_remote(L, heap, 1));
-  return gmprt_task_await_or_cancel(L);
-}
+int gmprt_lua_run(lua_State *L) { return run(L, GMPRT_SIBLING); }
+
+int gmprt_lua_offload(lua_State *L) { return run(L, GMPRT_REMOTE); }

@@ -1,14 +1,121 @@
-/* pool.c: gmp.pool, as its users see it. The heaps' side is in pool_worker.c. */
+/* pool.c: gmp.pool, and the worker: the goroutine that stays in each of its heaps to bring it work.
+ *
+ * A worker takes one task, starts it, and lets it run until it blocks or ends before taking
+ * another. So a heap holds no task that it has not begun.
+ *
+ * An idle worker waits on the pool like any goroutine, with no timer, so it hides no deadlock.
+ * If `init` failed, the worker goes on, and fails each task that it takes with that error.
+ */
 #include "task/tasks.h"
 #include "transfer/transfer.h"
 
 #define MAX_SIZE 10000
 
-enum { POOL = 1 };
+/* Workers */
 
-static gmprt_lua_heap *check_pool(lua_State *L) {
-  return gmprt_lua_check(L, POOL, &gmprt_lua_pool_class)->heap;
+enum { WORKER = 1 };
+
+static const char state_key;
+
+int gmprt_lua_state(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &state_key);
+  /* Every task in this heap can reach it, so none that has it is private. */
+  gmprt_lua_current(gmprt_lua_heap_of(L))->shares_state |= gmprt_lua_is_mutable(L, -1);
+  return 1;
 }
+
+static gmprt_pool_worker *worker_of(gmprt_lua_owner *owner) {
+  return gmprt_container_of(owner, gmprt_pool_worker, owner);
+}
+
+static int run_init(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_check_opened(L, heap);
+  gmprt_lua_decode(L, heap, lua_touserdata(L, 1));
+  lua_call(L, 0, 1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &state_key);
+  return 0;
+}
+
+static void initialise(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker) {
+  lua_pushcfunction(L, gmprt_lua_keep_traceback);
+  lua_pushcfunction(L, run_init);
+  lua_pushlightuserdata(L, worker->set->pool.init);
+  if (lua_pcall(L, 1, 0, -3) != LUA_OK && !gmprt_lua_stop_unwinding(L, heap)) {
+    worker->init = (gmprt_task_error){gmprt_lua_failure_new(L, heap, lua_gettop(L)), true};
+    gmprt_lua_failure_report(heap, worker->init.failure, GMPRT_TASK_REPORT_DELAY);
+  }
+  lua_settop(L, WORKER);
+}
+
+static void start_task(lua_State *L, gmprt_lua_heap *heap, const gmprt_pool_worker *worker,
+                       gmprt_task *task) {
+  if (worker->init.failed) {
+    gmprt_lua_failure_retain(worker->init.failure);
+    task->failure = worker->init.failure;
+    gmprt_task_end(heap, task);
+    return;
+  }
+  lua_pushlightuserdata(L, &task->owner);
+  gmprt_task_hand_over(L, heap, task, gmprt_task_start_here, 1);
+}
+
+/* `status` is how the last wait or yield ended. */
+static int take_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_pool_worker *worker = worker_of(lua_touserdata(L, WORKER));
+  gmprt_g *g = heap->base.current;
+  while (status == GMPRT_OK || status == GMPRT_PENDING || status == GMPRT_TIMEOUT) {
+    gmprt_task *task = NULL;
+    status = gmprt_task_set_take_begin(g, worker, &task);
+    if (status == GMPRT_OK) {
+      start_task(L, heap, worker, task);
+      gmprt_task_yield(L, heap, take_tasks);
+    } else {
+      status = gmprt_lua_await_here(L, heap, status);
+    }
+  }
+  return status == GMPRT_NOMEM ? gmprt_lua_raise(L, heap, status) : 0;
+}
+
+static int run_worker(lua_State *L) {
+  gmprt_pool_worker *worker = worker_of(lua_touserdata(L, WORKER));
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  if (worker->set->pool.init)
+    initialise(L, heap, worker);
+  return take_tasks(L, heap, GMPRT_OK);
+}
+
+static void worker_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
+  gmprt_pool_worker *worker = worker_of(owner);
+  if (why != GMPRT_CLOSED)
+    gmprt_task_set_lose_worker(heap, worker);
+  gmprt_lua_failure_release(worker->init.failure);
+  gmprt_release(worker->set);
+}
+
+static int spawn_worker(lua_State *L) {
+  const gmprt_lua_site *site = lua_touserdata(L, 2);
+  gmprt_lua_spawn(L, gmprt_lua_heap_of(L), run_worker, lua_touserdata(L, 1), *site);
+  return 0;
+}
+
+static void start_worker(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker,
+                         gmprt_lua_site site) {
+  worker->owner.ended = worker_ended;
+  gmprt_retain(worker->set);
+  lua_pushcfunction(L, spawn_worker);
+  lua_pushlightuserdata(L, &worker->owner);
+  lua_pushlightuserdata(L, &site);
+  if (gmprt_vm_pcall_unhooked(L, 2))
+    return;
+  gmprt_task_set_close(worker->set);
+  worker_ended(&worker->owner, heap, GMPRT_CLOSED);
+  lua_error(L);
+}
+
+/* Methods */
+
+enum { POOL = 1 };
 
 void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_set *group,
                        gmprt_task *task) {
@@ -26,18 +133,17 @@ void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_se
 }
 
 static int pool_go(lua_State *L) {
-  gmprt_lua_heap *heap = check_pool(L);
-  gmprt_task *task = gmprt_task_insert_remote(L, heap, 2);
-  gmprt_pool_submit(L, lua_touserdata(L, POOL), NULL, task);
+  const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
+  gmprt_pool_submit(L, pool, NULL, gmprt_task_insert(L, pool->heap, 2, GMPRT_REMOTE));
   return 1;
 }
 
 static int pool_run(lua_State *L) {
-  gmprt_lua_heap *heap = check_pool(L);
-  gmprt_lua_blocker(L, heap);
-  gmprt_task *task = gmprt_task_insert_remote(L, heap, 2);
+  const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
+  gmprt_lua_blocker(L, pool->heap);
+  gmprt_task *task = gmprt_task_insert(L, pool->heap, 2, GMPRT_REMOTE);
   gmprt_store_relaxed(&task->has_taker, true);
-  gmprt_pool_submit(L, lua_touserdata(L, POOL), NULL, task);
+  gmprt_pool_submit(L, pool, NULL, task);
   return gmprt_task_await_or_cancel(L);
 }
 
@@ -59,10 +165,10 @@ static int collect(lua_State *L, int status, lua_KContext count) {
 }
 
 static int pool_map(lua_State *L) {
-  gmprt_lua_heap *heap = check_pool(L);
+  const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
   gmprt_lua_check_callable(L, FUNCTION);
   luaL_checktype(L, LIST, LUA_TTABLE);
-  gmprt_lua_blocker(L, heap);
+  gmprt_lua_blocker(L, pool->heap);
   lua_settop(L, LIST);
   lua_Integer count = luaL_len(L, LIST);
 
@@ -71,32 +177,28 @@ static int pool_map(lua_State *L) {
   for (lua_Integer i = 1; i <= count; i++) {
     lua_pushvalue(L, FUNCTION);
     lua_geti(L, LIST, i);
-    gmprt_store_relaxed(&gmprt_task_insert_remote(L, heap, TASKS + 1)->has_taker, true);
+    gmprt_store_relaxed(&gmprt_task_insert(L, pool->heap, TASKS + 1, GMPRT_REMOTE)->has_taker,
+                        true);
     lua_rawseti(L, TASKS, i);
   }
 
   lua_pushcfunction(L, gmprt_lua_task_set_wait);
-  gmprt_task_set *group = gmprt_lua_push_group(L, heap, &gmprt_lua_group_class, INT64_MAX);
+  gmprt_task_set *group = gmprt_lua_push_group(L, pool->heap, &gmprt_lua_group_class, INT64_MAX);
   for (lua_Integer i = 1; i <= count; i++) {
     lua_rawgeti(L, TASKS, i);
-    gmprt_task *task = gmprt_task_at(L, -1);
+    gmprt_pool_submit(L, pool, group, gmprt_task_at(L, -1));
     lua_pop(L, 1);
-    gmprt_pool_submit(L, lua_touserdata(L, POOL), group, task);
   }
   lua_callk(L, 1, 0, (lua_KContext)count, collect);
   return collect(L, LUA_OK, (lua_KContext)count);
 }
 
-static const luaL_Reg methods[] = {{"go", pool_go},
-                                   {"run", pool_run},
-                                   {"map", pool_map},
-                                   {"ready", gmprt_lua_task_set_ready},
-                                   {"wait", gmprt_lua_task_set_wait},
-                                   {"cancel", gmprt_lua_task_set_cancel},
-                                   {"close", gmprt_lua_task_set_close},
-                                   {"__close", gmprt_lua_task_set_close},
-                                   {NULL, NULL}};
-const gmprt_lua_class gmprt_lua_pool_class = {.name = "gmp.pool", .methods = methods};
+static const luaL_Reg methods[] = {
+    {"go", pool_go}, {"run", pool_run}, {"map", pool_map}, {NULL, NULL}};
+const gmprt_lua_class gmprt_lua_pool_class = {
+    .name = "gmp.pool", .methods = methods, .parent = &gmprt_lua_task_set_class};
+
+/* Making */
 
 /* Nobody holds the pool any more: its heaps finish what is queued, and end. */
 static void destroy(gmprt_object *object) {
@@ -152,6 +254,6 @@ int gmprt_lua_pool(lua_State *L) {
 
   gmprt_lua_site site = gmprt_lua_here(L, heap);
   for (int i = 0; i < size; i++)
-    gmprt_pool_worker_start(L, heap, &set->workers[i], site);
+    start_worker(L, heap, &set->workers[i], site);
   return 1;
 }

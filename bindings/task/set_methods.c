@@ -24,7 +24,7 @@ static int await_room(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return gmprt_lua_then_nothing(L, heap, status);
 }
 
-int gmprt_lua_task_set_ready(lua_State *L) {
+static int set_ready(lua_State *L) {
   gmprt_lua_heap *heap = check_task_set(L);
   gmprt_g *g = gmprt_lua_blocker(L, heap);
   return gmprt_lua_await(L, heap, gmprt_task_set_ready_begin(g, gmprt_task_set_at(L, 1), false),
@@ -86,8 +86,7 @@ static void wind_down(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_push_shield(L, heap->base.current);
 }
 
-/* A server's group is wound down by gmprt_lua_task_set_stop alone, so the grace is not given twice.
- */
+/* Only gmprt_lua_task_set_stop winds a server's group down, so the grace is not given twice. */
 static bool must_wind_down(lua_State *L, gmprt_status status) {
   return status == GMPRT_CANCELED && !is_winding_down(L) &&
          !gmprt_task_set_at(L, TASK_SET)->group.is_server;
@@ -132,7 +131,7 @@ int gmprt_lua_task_set_wait(lua_State *L) {
 
 /* An error that ends the scope is not replaced, unless it only says that a task was canceled: then
  * the failure that canceled it says more. */
-int gmprt_lua_task_set_close(lua_State *L) {
+static int set_close(lua_State *L) {
   gmprt_lua_heap *heap = check_task_set(L);
   bool failing = !lua_isnoneornil(L, 2);
   if (failing)
@@ -147,8 +146,13 @@ int gmprt_lua_task_set_stop(lua_State *L) {
   return await_tasks(L, heap, GMPRT_PENDING);
 }
 
-int gmprt_lua_task_set_cancel(lua_State *L) {
+static int set_cancel(lua_State *L) {
   gmprt_lua_heap *heap = check_task_set(L);
   gmprt_task_set_cancel(heap, gmprt_task_set_at(L, TASK_SET));
   return 0;
 }
+
+static const luaL_Reg methods[] = {{"ready", set_ready},   {"wait", gmprt_lua_task_set_wait},
+                                   {"cancel", set_cancel}, {"close", set_close},
+                                   {"__close", set_close}, {NULL, NULL}};
+const gmprt_lua_class gmprt_lua_task_set_class = {.methods = methods};

@@ -9,6 +9,18 @@
 /* The stack of either wrapper. TASK is a handle in one, and the task's owner in the other. */
 enum { TASK = 1, HANDLER, FUNCTION };
 
+/* Returns false, having set the outcome, if the task was canceled before it could begin. */
+static bool begin(gmprt_task *task, gmprt_g *g) {
+  g->remote_cancel = task->queue.object.shared;
+  gmprt_object_lock(&task->queue.object);
+  bool canceled = task->canceled;
+  task->g = g;
+  gmprt_object_unlock(&task->queue.object);
+  if (canceled)
+    task->outcome = GMPRT_TASK_CANCELED;
+  return !canceled;
+}
+
 /* Sets the outcome after a failed call. Returns whether the task has failed. */
 static bool caught(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   if (gmprt_lua_stop_unwinding(L, heap))
@@ -57,9 +69,7 @@ static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
 
 static int run_sibling(lua_State *L) {
   gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, TASK))->heap;
-  if (!gmprt_task_begin(gmprt_task_at(L, TASK), heap->base.current))
-    return 0;
-  return call(L, heap, sibling_finished);
+  return begin(gmprt_task_at(L, TASK), heap->base.current) ? call(L, heap, sibling_finished) : 0;
 }
 
 /* Remote tasks */
@@ -113,15 +123,13 @@ static int remote_finished(lua_State *L, int status, lua_KContext heap) {
 /* Takes the task's owner and the decoded call. */
 static int run_remote(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (!gmprt_task_begin(remote_task(L), heap->base.current))
-    return 0;
-  return call(L, heap, remote_finished);
+  return begin(remote_task(L), heap->base.current) ? call(L, heap, remote_finished) : 0;
 }
 
 /* The first goroutine of a new heap decodes for itself. */
 static int run_spawned(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (!gmprt_task_begin(remote_task(L), heap->base.current))
+  if (!begin(remote_task(L), heap->base.current))
     return 0;
   lua_pushcfunction(L, decode_call);
   lua_pushvalue(L, TASK);

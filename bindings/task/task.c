@@ -10,12 +10,6 @@
 
 static gmprt_heap *inside(gmprt_lua_heap *heap) { return heap ? &heap->base : NULL; }
 
-static void drop_payload(gmprt_task *task) {
-  gmprt_value payload = task->payload;
-  task->payload.kind = GMPRT_NONE;
-  gmprt_value_drop(payload);
-}
-
 static void destroy(gmprt_object *object) {
   gmprt_task *task = (gmprt_task *)object;
   if (task->sets[GMPRT_POOL] && task->outcome == GMPRT_TASK_FAILED)
@@ -25,24 +19,23 @@ static void destroy(gmprt_object *object) {
       gmprt_release(task->sets[kind]);
   if (task->done)
     gmprt_release(task->done);
-  if (task->failure)
-    gmprt_lua_failure_release(task->failure);
+  gmprt_lua_failure_release(task->failure);
   if (task->conn)
     gmprt_release(task->conn);
-  drop_payload(task);
+  gmprt_value_drop(task->payload);
   gmprt_account_release(task->payer);
   free(task);
 }
 
-static bool has_ended(gmprt_task *task) {
+gmprt_task_state gmprt_task_state_of(gmprt_task *task) {
   gmprt_object_lock(&task->queue.object);
-  bool ended = task->state == GMPRT_TASK_ENDED;
+  gmprt_task_state state = task->state;
   gmprt_object_unlock(&task->queue.object);
-  return ended;
+  return state;
 }
 
-/* Under the lock, since a search for cycles may be reading them. */
-void gmprt_task_drop_results(gmprt_task *task) {
+/* Under the lock, since a search for cycles may be reading it. */
+void gmprt_task_drop_payload(gmprt_task *task) {
   if (task->payload.kind != GMPRT_BOX)
     return;
   gmprt_object_lock(&task->queue.object);
@@ -55,9 +48,9 @@ void gmprt_task_drop_results(gmprt_task *task) {
 /* What a task returned or raised may refer to the task itself. */
 static void shut(gmprt_object *object) {
   gmprt_task *task = (gmprt_task *)object;
-  if (!has_ended(task))
+  if (gmprt_task_state_of(task) != GMPRT_TASK_ENDED)
     return;
-  gmprt_task_drop_results(task);
+  gmprt_task_drop_payload(task);
   if (task->outcome == GMPRT_TASK_FAILED && task->sets[GMPRT_POOL])
     gmprt_task_set_forget(task->sets[GMPRT_POOL], task);
   gmprt_object_lock(object);
@@ -75,7 +68,7 @@ void gmprt_task_traverse_failure(gmprt_traversal *traversal, gmprt_lua_failure *
 /* Until it has ended, whoever is responsible for it keeps it alive. */
 static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
   gmprt_task *task = (gmprt_task *)object;
-  if (!has_ended(task))
+  if (gmprt_task_state_of(task) != GMPRT_TASK_ENDED)
     return;
   gmprt_task_set *pool = task->outcome == GMPRT_TASK_FAILED ? task->sets[GMPRT_POOL] : NULL;
   bool owns_failure = !pool || !gmprt_task_set_may_raise(pool, task);
@@ -123,17 +116,6 @@ bool gmprt_task_claim(gmprt_task *task) {
   return claimed;
 }
 
-bool gmprt_task_begin(gmprt_task *task, gmprt_g *g) {
-  g->remote_cancel = task->queue.object.shared;
-  gmprt_object_lock(&task->queue.object);
-  bool canceled = task->canceled;
-  task->g = g;
-  gmprt_object_unlock(&task->queue.object);
-  if (canceled)
-    task->outcome = GMPRT_TASK_CANCELED;
-  return !canceled;
-}
-
 /* A task set cancels its tasks one by one, and this one may have caught the error from another
  * before it was reached itself. Passing through the task sets' locks lets that finish. */
 static bool was_asked_to_stop(gmprt_task *task) {
@@ -179,7 +161,7 @@ static bool publish(gmprt_heap *from, gmprt_task *task) {
 
 void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   if (task->outcome != GMPRT_TASK_RETURNED)
-    drop_payload(task);
+    gmprt_task_drop_payload(task);
   if (task->outcome == GMPRT_TASK_FAILED && !task->failure && heap)
     task->failure = gmprt_lua_failure_of_memory(heap);
   bool failed = task->outcome == GMPRT_TASK_FAILED;

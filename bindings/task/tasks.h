@@ -5,15 +5,6 @@
  * A task set bounds and tracks the work of a group, a pool or one call of net.serve: what runs,
  * what waits for a place under the limit, and what has failed.
  *
- *   task.c          a task's states
- *   start.c         starting its goroutine, and the wrappers
- *   handle.c        its methods, gmp.task, gmp.run and gmp.offload
- *   task_set.c      task sets
- *   set_methods.c   :ready, :wait, :cancel and :close
- *   group.c         gmp.group
- *   pool.c          gmp.pool
- *   pool_worker.c   the goroutine in each heap of a pool
- *
  * Invariants:
  *   - One party at a time is responsible for a task that has not ended: first its submitter, then
  *     whoever claims it from a queue, then its goroutine. That party holds a reference, may write
@@ -50,21 +41,10 @@ typedef struct gmprt_pool_worker gmprt_pool_worker;
 
 /* Tasks (task.c) */
 
-typedef enum gmprt_task_set_kind {
-  GMPRT_GROUP,
-  GMPRT_POOL,
-  GMPRT_TASK_SET_KINDS
-} gmprt_task_set_kind;
-typedef enum gmprt_task_state {
-  GMPRT_TASK_CLAIMED,
-  GMPRT_TASK_QUEUED,
-  GMPRT_TASK_ENDED
-} gmprt_task_state;
-typedef enum gmprt_task_outcome {
-  GMPRT_TASK_FAILED,
-  GMPRT_TASK_RETURNED,
-  GMPRT_TASK_CANCELED
-} gmprt_task_outcome;
+typedef enum { GMPRT_REMOTE, GMPRT_SIBLING } gmprt_task_kind;
+typedef enum { GMPRT_GROUP, GMPRT_POOL, GMPRT_TASK_SET_KINDS } gmprt_task_set_kind;
+typedef enum { GMPRT_TASK_CLAIMED, GMPRT_TASK_QUEUED, GMPRT_TASK_ENDED } gmprt_task_state;
+typedef enum { GMPRT_TASK_FAILED, GMPRT_TASK_RETURNED, GMPRT_TASK_CANCELED } gmprt_task_outcome;
 
 typedef struct gmprt_task {
   gmprt_queue queue; /* Its lock is "the task's lock". A waiter's value says if it takes errors. */
@@ -73,11 +53,11 @@ typedef struct gmprt_task {
   gmprt_task_set *sets[GMPRT_TASK_SET_KINDS]; /* One reference each. It may have both. */
   gmprt_link links[GMPRT_TASK_SET_KINDS];     /* The task set's lock. */
   gmprt_pool_worker *worker;                  /* The pool's lock. Where it runs. */
-  struct gmprt_task *next; /* For whoever is responsible for it, to make a list. */
-  gmprt_g *g;              /* The task's lock. Its goroutine, while that runs. */
-  gmprt_chan *done;        /* The task's lock. Made on demand. */
-  gmprt_value payload;     /* Remote tasks: the call, and later the results. */
-  gmprt_account *payer;    /* Remote tasks: the submitter's, for the results. One reference. */
+  struct gmprt_task *next;                    /* In a task set's `to_end`. */
+  gmprt_g *g;                                 /* The task's lock. Its goroutine, while that runs. */
+  gmprt_chan *done;                           /* The task's lock. Made on demand. */
+  gmprt_value payload;                        /* Remote tasks: the call, and later the results. */
+  gmprt_account *payer; /* Remote tasks: the submitter's, for the results. One reference. */
   gmprt_lua_failure *failure;
   gmprt_object *conn; /* Its group's lock. For net.serve: shut when it ends. One reference. */
   uint8_t outcome;    /* Until it is known, FAILED for lack of memory. */
@@ -94,8 +74,7 @@ gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibli
 /* Takes a queued task, for the caller to be responsible for. Returns false if another party has. */
 bool gmprt_task_claim(gmprt_task *task);
 
-/* Called by the task's goroutine. Returns false, having set the outcome, if it must not begin. */
-bool gmprt_task_begin(gmprt_task *task, gmprt_g *g);
+gmprt_task_state gmprt_task_state_of(gmprt_task *task);
 
 /* Sets the outcome from the error on top of the stack. */
 void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task);
@@ -110,8 +89,8 @@ void gmprt_task_drop(gmprt_lua_heap *heap, gmprt_task *task);
 /* Asks the task to stop. Returns true if it was queued, and then the caller must drop it. */
 bool gmprt_task_interrupt(gmprt_lua_heap *heap, gmprt_task *task);
 
-/* Frees the results of an ended task, when nobody will ask for them again. */
-void gmprt_task_drop_results(gmprt_task *task);
+/* Frees the payload, when nobody will ask for it again. */
+void gmprt_task_drop_payload(gmprt_task *task);
 
 /* Reports one reference to a failure. Accepts NULL. */
 void gmprt_task_traverse_failure(gmprt_traversal *traversal, gmprt_lua_failure *failure);
@@ -122,14 +101,11 @@ gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_erro
 
 /* Handles (handle.c). A sibling task's handle keeps its results, or its error. */
 
-extern const gmprt_lua_class gmprt_lua_task_class;
+#define GMPRT_TASK_GROUP_HANDLE GMPRT_LUA_HANDLE_EXTRA /* A sibling's user value. */
 
-#define GMPRT_TASK_GROUP_HANDLE GMPRT_LUA_HANDLE_EXTRA
-
-/* Both put a handle to a new task at `index`. For a sibling the call, which lay from there to the
+/* Puts a handle to a new task at `index`. For a sibling the call, which lay from there to the
  * top, stays above it. A remote task takes a copy of the call, and the handle is the new top. */
-gmprt_task *gmprt_task_insert_sibling(lua_State *L, gmprt_lua_heap *heap, int index);
-gmprt_task *gmprt_task_insert_remote(lua_State *L, gmprt_lua_heap *heap, int index);
+gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind);
 
 /* Pushes the results of the ended task whose handle is at `index`, or raises its error. */
 int gmprt_task_deliver(lua_State *L, int index);
@@ -182,27 +158,6 @@ struct gmprt_pool_worker {
   gmprt_task_error init; /* Belongs to the worker. */
 };
 
-/* What only a group needs. A starter that ends before it has finished died for lack of memory. */
-typedef struct gmprt_group_state {
-  gmprt_lua_owner starter_owner;
-  atomic_int finished_starters; /* That are about to end. */
-  atomic_int lost_starters;
-
-  /* Constant. The group of net.serve is not canceled by a failure, and may have goroutines that are
-   * not tasks, which saves a task and its handle for each idle connection. */
-  bool is_server;
-  gmprt_lua_owner goroutine_owner;
-  gmprt_lua_site site; /* Of the call of net.serve. */
-} gmprt_group_state;
-
-/* What only a pool needs. */
-typedef struct gmprt_pool_state {
-  gmprt_box *init; /* Constant. */
-  int size;        /* Constant. */
-  int live_workers;
-  bool lost_all_workers; /* It is closed because all its heaps have died for lack of memory. */
-} gmprt_pool_state;
-
 /* Always shared; its lock guards all that is not constant. */
 struct gmprt_task_set {
   gmprt_queue queue;        /* Those in :wait(). */
@@ -222,8 +177,26 @@ struct gmprt_task_set {
   gmprt_task_error last_error; /* Of the round before, for those who were waiting too. */
   int64_t round;
 
-  gmprt_group_state group;
-  gmprt_pool_state pool;
+  /* What the lock's holder has to do once it has released the lock. Empty at other times. */
+  gmprt_batch to_wake;
+  gmprt_task *to_end;
+
+  struct {
+    gmprt_lua_owner starter_owner; /* Of starters that have not finished their lists. */
+    atomic_int lost_starters;      /* That have died for lack of memory. */
+
+    /* Constant. The group of net.serve is not canceled by a failure, and may have goroutines that
+     * are not tasks, which saves a task and its handle for each idle connection. */
+    bool is_server;
+    gmprt_lua_owner goroutine_owner;
+    gmprt_lua_site site; /* Of the call of net.serve. */
+  } group;
+  struct {
+    gmprt_box *init; /* Constant. */
+    int size;        /* Constant. */
+    int live_workers;
+    bool lost_all_workers; /* It is closed because all its heaps have died for lack of memory. */
+  } pool;
   gmprt_pool_worker workers[];
 };
 
@@ -255,9 +228,6 @@ void gmprt_task_set_cancel(gmprt_lua_heap *heap, gmprt_task_set *set);
 /* Refuses new tasks, and lets a pool's workers end once the queue is empty. */
 void gmprt_task_set_close(gmprt_task_set *set);
 
-/* Owns a group's starter: if that dies, whatever is queued fails for lack of memory. */
-void gmprt_task_set_own_starter(gmprt_task_set *set, gmprt_lua_g *starter);
-
 /* Counts a new goroutine as running in a server's group until it ends, whatever the limit. The
  * group does not cancel it: the caller finds it by its `owner`. */
 void gmprt_task_set_add_goroutine(gmprt_task_set *set, gmprt_lua_g *g);
@@ -279,7 +249,8 @@ gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t 
 
 /* Methods of groups and pools alike (set_methods.c) */
 
-extern const gmprt_lua_class gmprt_lua_group_class, gmprt_lua_pool_class;
+/* The first is the parent of the others. */
+extern const gmprt_lua_class gmprt_lua_task_set_class, gmprt_lua_group_class, gmprt_lua_pool_class;
 
 /* The object of a pool's handle. Tasks and workers refer to the task set instead, so that the
  * pool can tell when its users are gone. A group's object is the task set itself. */
@@ -298,10 +269,7 @@ static inline gmprt_task_set *gmprt_task_set_at(lua_State *L, int index) {
 /* A group's user value: the handle of the sibling task that failed first. */
 #define GMPRT_GROUP_FAILED_TASK GMPRT_LUA_HANDLE_EXTRA
 
-int gmprt_lua_task_set_ready(lua_State *L);
 int gmprt_lua_task_set_wait(lua_State *L);
-int gmprt_lua_task_set_cancel(lua_State *L);
-int gmprt_lua_task_set_close(lua_State *L);
 
 /* Cancels the tasks of the set at index 1 and waits for them as a canceled caller does, but raises
  * neither their errors nor cancellation. */
@@ -315,11 +283,5 @@ gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
  * must have no limit. Raises if the pool is closed. */
 void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_set *group,
                        gmprt_task *task);
-
-/* Workers (pool_worker.c) */
-
-/* Starts the heap of `worker`. May raise. */
-void gmprt_pool_worker_start(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker,
-                             gmprt_lua_site site);
 
 #endif

@@ -84,15 +84,8 @@ static gmprt_status take_or_wait(gmprt_g *g, gmprt_rate *rate, gmprt_time deadli
   return status;
 }
 
-gmprt_status gmprt_rate_wait_begin(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline) {
-  gmprt_object_lock(&rate->queue.object);
-  gmprt_status status = take_or_wait(g, rate, deadline);
-  gmprt_object_unlock(&rate->queue.object);
-  return status;
-}
-
-gmprt_status gmprt_rate_wait_resume(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline,
-                                    gmprt_status ended) {
+gmprt_status gmprt_rate_wait_begin(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline,
+                                   gmprt_status ended) {
   gmprt_queue *queue = &rate->queue;
   gmprt_status status = ended;
   gmprt_waiter *next = NULL;
@@ -114,8 +107,8 @@ gmprt_status gmprt_rate_wait(gmprt_rate *rate, gmprt_time deadline) {
   gmprt_g *g = gmprt_self(&room);
   if (gmprt_is_canceled(rate->queue.object.rt, g))
     return GMPRT_CANCELED;
-  gmprt_status status = gmprt_rate_wait_begin(g, rate, deadline);
+  gmprt_status status = gmprt_rate_wait_begin(g, rate, deadline, GMPRT_PENDING);
   while (status == GMPRT_PENDING)
-    status = gmprt_rate_wait_resume(g, rate, deadline, gmprt_await(g, status));
+    status = gmprt_rate_wait_begin(g, rate, deadline, gmprt_await(g, status));
   return status;
 }

@@ -5,12 +5,13 @@
  *   - Nobody enters past a waiter, so a stream of readers cannot starve a writer.
  *   - The oldest waiter does not fit, except between a failed wait and gmprt_rwsem_give_up.
  *   - A waiter's value is the holder that it will become, or NOBODY for a share.
+ *   - `readers.epochs` has no more items than there are shares.
  */
 #include "sync/sync.h"
 
 static void rwsem_free(gmprt_object *object) {
   free(((gmprt_rwsem *)object)->readers.epochs.items);
-  gmprt_queue_free(object);
+  free(object);
 }
 
 static const gmprt_object_type mutex_type = {"mutex", rwsem_free, gmprt_queue_shut};
@@ -73,7 +74,7 @@ static GMPRT_NOINLINE gmprt_status queue_up(gmprt_g *g, gmprt_rwsem *rwsem, gmpr
 }
 
 gmprt_status gmprt_rwsem_acquire_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
-                                     gmprt_time deadline) {
+                                       gmprt_time deadline) {
   gmprt_status status = GMPRT_OK;
   gmprt_object_lock(&rwsem->queue.object);
   if (gmprt_likely(gmprt_list_is_empty(&rwsem->queue.waiters) && fits(rwsem, holder)))
@@ -89,9 +90,59 @@ void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem) {
   unlock_admitting(from, rwsem);
 }
 
+/* Epochs let a guard tell whether its own share is still held.
+ *
+ * A plain release (runlock, or a semaphore's release) does not say which share it is for, only that
+ * the share was taken before it. So each plain release ends an epoch, and is charged to the latest
+ * epoch that has shares. If a guard of that epoch is closed later, the release was meant for an
+ * older share, and the charge moves there. A guard does nothing only if no share of its epoch or an
+ * earlier one is left. So it never frees a later share, and no share is lost.
+ *
+ * One count for all earlier epochs would not do. If A's share is released, B and C take one each,
+ * and one of those is released, then A's guard must do nothing while B's and C's still work.
+ */
+
+static GMPRT_NOINLINE bool release_earlier(gmprt_readers *readers, uint64_t epoch) {
+  gmprt_epoch_count *epochs = readers->epochs.items;
+  size_t end = readers->epochs.count; /* Of the items that are of `epoch` or earlier. */
+  while (end > 0 && epochs[end - 1].epoch > epoch)
+    end--;
+  if (end == 0)
+    return false;
+  if (--epochs[end - 1].count == 0)
+    memmove(&epochs[end - 1], &epochs[end], (readers->epochs.count-- - end) * sizeof *epochs);
+  readers->earlier--;
+  readers->count--;
+  return true;
+}
+
+/* Returns false if every share of `epoch` and before has been released. */
+static bool release_in_epoch(gmprt_readers *readers, uint64_t epoch) {
+  if (epoch != gmprt_load_relaxed(&readers->epoch) || readers->count == readers->earlier)
+    return release_earlier(readers, epoch);
+  readers->count--;
+  return true;
+}
+
+/* Returns false if no share is held. Without memory the epoch goes on, which loses no share. */
+static bool release_any(gmprt_readers *readers) {
+  uint64_t epoch = gmprt_load_relaxed(&readers->epoch);
+  if (!release_in_epoch(readers, epoch))
+    return false;
+  if (readers->count > readers->earlier) {
+    if (!gmprt_array_reserve(&readers->epochs, 1))
+      return true;
+    readers->epochs.items[readers->epochs.count++] =
+        (gmprt_epoch_count){epoch, readers->count - readers->earlier};
+    readers->earlier = readers->count;
+  }
+  gmprt_store_relaxed(&readers->epoch, epoch + 1);
+  return true;
+}
+
 static bool vacate(gmprt_rwsem *rwsem, gmprt_holder holder) {
   if (holder == GMPRT_NOBODY)
-    return gmprt_readers_release_any(&rwsem->readers);
+    return release_any(&rwsem->readers);
   if (rwsem->holder == GMPRT_NOBODY || (holder != GMPRT_ANYBODY && holder != rwsem->holder))
     return false;
   rwsem->holder = GMPRT_NOBODY;
@@ -114,12 +165,12 @@ bool gmprt_rwsem_release(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder hold
 
 void gmprt_rwsem_release_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch) {
   gmprt_object_lock(&rwsem->queue.object);
-  gmprt_readers_release(&rwsem->readers, epoch);
+  release_in_epoch(&rwsem->readers, epoch);
   unlock_after_leaving(from, rwsem);
 }
 
 gmprt_status gmprt_rwsem_acquire(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
-                               gmprt_time deadline) {
+                                 gmprt_time deadline) {
   if (gmprt_is_canceled(rwsem->queue.object.rt, g))
     return GMPRT_CANCELED;
   gmprt_status status = gmprt_await(g, gmprt_rwsem_acquire_begin(g, rwsem, holder, deadline));

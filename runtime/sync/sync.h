@@ -61,19 +61,13 @@ typedef struct gmprt_epoch_count {
   int64_t count;
 } gmprt_epoch_count;
 
-/* The shares of a rwsem: its read locks or its permits. readers.c explains the epochs. */
+/* The shares of a rwsem: its read locks or its permits. rwsem.c explains the epochs. */
 typedef struct gmprt_readers {
   int64_t count;
   int64_t earlier;        /* How many of them are in `epochs`. The rest are of this epoch. */
   _Atomic uint64_t epoch; /* Only grows. Without the lock, a late value errs on the safe side. */
   GMPRT_ARRAY(gmprt_epoch_count) epochs; /* Oldest first; no count is 0. */
 } gmprt_readers;
-
-/* Releases a share that was taken in `epoch`. False if all of those must have been released. */
-bool gmprt_readers_release(gmprt_readers *readers, uint64_t epoch);
-
-/* Releases any share. False if none is held. */
-bool gmprt_readers_release_any(gmprt_readers *readers);
 
 typedef struct gmprt_rwsem {
   gmprt_queue queue;
@@ -88,7 +82,7 @@ gmprt_rwsem *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits);
 /* Takes the rwsem alone, in the name of `holder`, or takes a share of it if that is NOBODY.
  * If a wait does not end with OK, call gmprt_rwsem_give_up. */
 gmprt_status gmprt_rwsem_acquire_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
-                                     gmprt_time deadline);
+                                       gmprt_time deadline);
 
 /* Lets in those who were queued behind a waiter that has timed out or was canceled. */
 void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem);
@@ -102,7 +96,7 @@ void gmprt_rwsem_release_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t ep
 
 /* Both halves, for C callers. */
 gmprt_status gmprt_rwsem_acquire(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
-                               gmprt_time deadline);
+                                 gmprt_time deadline);
 
 /* Condition variables (cond.c) */
 
@@ -124,10 +118,9 @@ void gmprt_cond_broadcast_from(gmprt_heap *from, gmprt_cond *cond);
 
 gmprt_rate *gmprt_rate_new_local(gmprt_runtime *rt, double per_second, int64_t burst);
 
-/* May take several waits: pass the end of each to gmprt_rate_wait_resume, for as long as the result
- * is PENDING. */
-gmprt_status gmprt_rate_wait_begin(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline);
-gmprt_status gmprt_rate_wait_resume(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline,
-                                    gmprt_status ended);
+/* May take several waits, so call it for as long as the result is PENDING. `ended` is PENDING at
+ * first, and then how the last wait ended. */
+gmprt_status gmprt_rate_wait_begin(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline,
+                                   gmprt_status ended);
 
 #endif
