@@ -152,8 +152,7 @@ static void push_new_module(lua_State *L) {
   lua_setfield(L, -3, "select");
   if (heap->base.main) /* The walk reaches this copy too, which shows all of gmp's replacements. */
     luaopen_coroutine(L);
-  gmprt_lua_replace_standard(
-      L, anchor, heap->base.main || gmprt_lua_inherited_settings_opener(heap->inherited));
+  gmprt_lua_replace_standard(L, anchor, heap->base.main || heap->inherited->opener);
   if (heap->base.main)
     gmprt_lua_note_coroutines(L);
   luaL_setfuncs(L, functions, 1);

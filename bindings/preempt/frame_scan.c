@@ -23,25 +23,14 @@ typedef struct walk {
   bool has_searched, is_private;
 } walk;
 
-static bool has(lua_State *L, int set, const void *address) {
-  bool found = lua_rawgetp(L, set, address) != LUA_TNIL;
-  lua_pop(L, 1);
-  return found;
-}
-
-static void add(lua_State *L, int set, const void *address) {
-  lua_pushboolean(L, true);
-  lua_rawsetp(L, set, address);
-}
-
 /* Pops a value, which is to be opened later if it is an object and new to `set`. */
 static void postpone(walk *w, int set) {
   lua_State *L = w->visitor.L;
-  if (lua_type(L, -1) <= LUA_TSTRING || has(L, set, lua_topointer(L, -1))) {
+  if (lua_type(L, -1) <= LUA_TSTRING || gmprt_lua_set_has(L, set, lua_topointer(L, -1))) {
     lua_pop(L, 1);
     return;
   }
-  add(L, set, lua_topointer(L, -1));
+  gmprt_lua_set_add(L, set, lua_topointer(L, -1));
   lua_rawseti(L, PENDING, ++w->pending);
 }
 
@@ -57,11 +46,12 @@ static void search_heap(walk *w) {
   lua_State *L = w->visitor.L;
   const gmprt_lua_heap *heap = w->check->heap;
   lua_Integer listed = 0;
-  add(L, OUTSIDE, gmprt_lua_current(heap)->coroutine);
+  gmprt_lua_set_add(L, OUTSIDE, gmprt_lua_current(heap)->coroutine);
   lua_rawgeti(L, LUA_REGISTRYINDEX, heap->transfer->closure);
-  add(L, OUTSIDE, lua_topointer(L, -1)); /* Its caches are out of any script's reach. */
+  gmprt_lua_set_add(L, OUTSIDE,
+                    lua_topointer(L, -1)); /* Its caches are out of any script's reach. */
   lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_readers_key);
-  add(L, OUTSIDE, lua_topointer(L, -1));
+  gmprt_lua_set_add(L, OUTSIDE, lua_topointer(L, -1));
   w->visitor.visit = visit_outside;
   lua_pushvalue(L, LUA_REGISTRYINDEX);
   visit_outside(&w->visitor);
@@ -71,7 +61,7 @@ static void search_heap(walk *w) {
       visit_outside(&w->visitor);
     gmprt_lua_visit_contents(&w->visitor, SUBJECT);
     for (int i = 1; is_lua_function(L, SUBJECT) && lua_upvalueid(L, SUBJECT, i); i++)
-      add(L, OUTSIDE, lua_upvalueid(L, SUBJECT, i));
+      gmprt_lua_set_add(L, OUTSIDE, lua_upvalueid(L, SUBJECT, i));
     if (is_lua_function(L, SUBJECT) || lua_isthread(L, SUBJECT))
       lua_rawseti(L, GMPRT_PRIVACY_CODE, ++listed);
   }
@@ -81,7 +71,7 @@ static void search_heap(walk *w) {
 /* What the goroutine holds */
 
 static bool is_shared(const walk *w, const void *address) {
-  return !w->has_searched || has(w->visitor.L, OUTSIDE, address);
+  return !w->has_searched || gmprt_lua_set_has(w->visitor.L, OUTSIDE, address);
 }
 
 /* What gmp and the standard library hand to anyone: methods, iterators, guards, cancellation. */
@@ -102,7 +92,7 @@ static void visit_held(gmprt_lua_visitor *visitor) {
   lua_State *L = visitor->L;
   int index = lua_gettop(L);
   const void *address = lua_topointer(L, index);
-  if (!w->is_private || !gmprt_lua_is_mutable(L, index) || has(L, SEEN, address)) {
+  if (!w->is_private || !gmprt_lua_is_mutable(L, index) || gmprt_lua_set_has(L, SEEN, address)) {
     lua_pop(L, 1);
   } else if (!is_shared(w, address) && (!lua_iscfunction(L, index) || !is_common(w, index))) {
     postpone(w, OWN);
@@ -132,15 +122,7 @@ static void open_frame(walk *w, lua_State *thread, lua_Debug *frame) {
   if (is_c)
     gmprt_lua_visit_contents(&w->visitor, lua_gettop(L));
   w->visitor.visit(&w->visitor);
-  const char *name;
-  for (int i = 1; (name = lua_getlocal(thread, frame, i)); i++) {
-    if (only_named && strcmp(name, "(temporary)") == 0)
-      lua_pop(thread, 1);
-    else
-      gmprt_lua_visit_top(&w->visitor, thread);
-  }
-  for (int i = -1; lua_getlocal(thread, frame, i); i--)
-    gmprt_lua_visit_top(&w->visitor, thread);
+  gmprt_lua_visit_locals(&w->visitor, thread, frame, !only_named);
   w->visitor.visit = visit_held;
 }
 
@@ -150,7 +132,7 @@ static bool open_frames(walk *w, lua_State *thread) {
   lua_Debug frame;
   bool has_begun = thread != L;
   if (!lua_checkstack(thread, 1))
-    gmprt_lua_transfer_exhausted(L);
+    gmprt_lua_out_of_memory(L);
   gmprt_vm_each_frame(thread, 0, &frame) {
     has_begun |= gmprt_vm_frame_id(&frame) == w->innermost;
     if (has_begun && w->is_private)
@@ -165,7 +147,7 @@ static void open_function(walk *w) {
   gmprt_lua_privacy_check *q = w->check;
   gmprt_lua_privacy_enter(q, SUBJECT);
   for (int i = 0; w->is_private && i < q->code->upvalue_count; i++) {
-    const gmprt_lua_use *variable = &q->code->uses[i];
+    const gmprt_lua_use *variable = &q->code->uses.items[i];
     lua_settop(L, SUBJECT);
     lua_getupvalue(L, SUBJECT, i + 1);
     if (!gmprt_lua_is_environment(L, variable, SUBJECT + 1) &&
@@ -196,14 +178,15 @@ bool gmprt_lua_privacy_check_frames(gmprt_lua_privacy_check *q, const lua_Debug 
     lua_newtable(L);
   if (search)
     search_heap(&w);
-  add(L, SEEN, coroutine);
+  gmprt_lua_set_add(L, SEEN, coroutine);
   gmprt_lua_push_anchor(L); /* gmp's own closures have it. */
-  add(L, SEEN, lua_topointer(L, -1));
+  gmprt_lua_set_add(L, SEEN, lua_topointer(L, -1));
   lua_settop(L, PENDING);
   for (open_frames(&w, coroutine); w.is_private && w.pending > 0; lua_settop(L, PENDING)) {
     lua_rawgeti(L, PENDING, w.pending--);
     open_own(&w);
   }
   /* A host's callback may run on a thread that the goroutine's frames do not lead to. */
-  return w.is_private && (L == coroutine || has(L, OWN, L)) && gmprt_lua_privacy_settle(q);
+  return w.is_private && (L == coroutine || gmprt_lua_set_has(L, OWN, L)) &&
+         gmprt_lua_privacy_settle(q);
 }

@@ -33,19 +33,66 @@ static void begin_checking(gmprt_lua_heap *heap, bool frames_are_private) {
   heap->preemption.searched_at = 0;
 }
 
+typedef struct request {
+  gmprt_lua_privacy_check check;
+  const lua_Debug *frame;
+  bool may_search;
+  bool is_private, is_sharing; /* Neither, if only a search of the heap could tell. */
+} request;
+
+static int run_check(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  request *asked = context;
+  gmprt_lua_privacy_check *q = &asked->check;
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  gmprt_lua_scan_modules(L, heap->transfer, false);
+  if (!lua_isfunction(L, GMPRT_PRIVACY_ROOT) || !gmprt_lua_privacy_begin(q))
+    return 0;
+  asked->is_sharing = false;
+  asked->is_private = g->variables_checked &&
+                      (!asked->frame || gmprt_lua_privacy_check_frames(q, asked->frame, false));
+  if (!asked->is_private && asked->may_search && gmprt_lua_privacy_begin(q) &&
+      gmprt_lua_privacy_check_frames(q, asked->frame, true)) {
+    g->variables_checked = g->variables_checked || gmprt_lua_privacy_check_variables(q);
+    asked->is_private = g->variables_checked;
+    asked->is_sharing = !g->variables_checked;
+  }
+  return 0;
+}
+
 /* Asked again at each slice, since what its variables hold may change. Sharing through them is
- * final. With a NULL `frame`, what it holds already is not in question. */
+ * final. `frame` is a hook's, at a safe point; if it is NULL, the frames are not looked at. */
 static bool is_private(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (g->shares_state)
     return false;
-  bool searching = frame && may_search(L, heap);
-  if (searching)
+  request asked = {{.L = L, .heap = heap}, frame, frame && may_search(L, heap), .is_sharing = true};
+  if (asked.may_search)
     heap->preemption.searched_at = gmprt_heap_run_time(&heap->base) + 1;
+  int top = lua_gettop(L);
   gmprt_vm_push_root(L, g->coroutine);
-  gmprt_lua_privacy privacy = gmprt_lua_check_privacy(L, heap, frame, searching);
-  g->shares_state |= privacy == GMPRT_LUA_SHARING;
-  return privacy == GMPRT_LUA_PRIVATE;
+  gmprt_lua_transfer_try(L, heap, run_check, &asked, top + 1, 1);
+  lua_settop(L, top);
+  gmprt_lua_code_release(asked.check.code);
+  g->shares_state |= asked.is_sharing;
+  return asked.is_private;
+}
+
+static int read_code(lua_State *L, gmprt_lua_heap *heap, void *code) {
+  gmprt_lua_code_of(L, heap->transfer, 1, (gmprt_lua_code **)code);
+  return 0;
+}
+
+/* For a hook at the head of a loop: whether that does nothing but test upvalues and globals. */
+static bool only_tests(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
+  gmprt_lua_code *code = NULL;
+  int top = lua_gettop(L);
+  lua_getinfo(L, "fl", frame);
+  gmprt_lua_transfer_try(L, heap, read_code, (void *)&code, top + 1, 1);
+  lua_settop(L, top);
+  bool result = code && gmprt_lua_code_only_tests(code, frame->currentline);
+  gmprt_lua_code_release(code);
+  return result;
 }
 
 /* One that comes back to harmless variables can take nothing shared from them until it blocks, so
@@ -83,7 +130,7 @@ void gmprt_lua_reach_safe_point(lua_State *L, gmprt_lua_heap *heap, lua_Debug *f
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (is_under_c_frame(L, heap))
     return;
-  if (has_asked(heap, g) || (frame->event == LUA_HOOKLINE && gmprt_lua_only_tests(L, heap, frame)))
+  if (has_asked(heap, g) || (frame->event == LUA_HOOKLINE && only_tests(L, heap, frame)))
     switch_to_sibling(L, heap);
   else if (!switch_if_private(L, heap, frame))
     watch_stall(L, heap, g);

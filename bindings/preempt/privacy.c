@@ -4,13 +4,10 @@
  */
 #include "preempt/privacy.h"
 
-#include <lualib.h>
-
-#include "transfer/standard.h"
-
 enum {
   SEEN = GMPRT_PRIVACY_SEEN,
   MENTIONED = GMPRT_PRIVACY_MENTIONED,
+  VARIABLES = GMPRT_PRIVACY_VARIABLES,
   MAX_REACHED = 10000,
   LONGEST_NAME = 256
 };
@@ -35,24 +32,22 @@ static bool has_state(const char *module, const char *field) {
 
 /* Whether a standard module or function gives no access to the rest of the heap. */
 static bool is_harmless(gmprt_lua_known known) {
-  static const char *const doors[] = {"_G",   "debug",    "package", "dofile",
-                                      "load", "loadfile", "require", NULL};
+  static const char *const escapes[] = {"_G",   "debug",    "package", "dofile",
+                                        "load", "loadfile", "require", NULL};
   if (!gmprt_lua_is_standard_module(known.module))
     return false;
   if (known.field[0] && strcmp(known.module, "_G") == 0)
-    return gmprt_lua_is_base_function(known.field) && !is_one_of(known.field, doors);
-  return !is_one_of(known.module, doors) && !has_state(known.module, known.field);
+    return gmprt_lua_is_base_function(known.field) && !is_one_of(known.field, escapes);
+  return !is_one_of(known.module, escapes) && !has_state(known.module, known.field);
 }
 
 static bool enlist(check *q, int index) {
   lua_State *L = q->L;
-  if (lua_rawgetp(L, SEEN, lua_topointer(L, index)) == LUA_TNIL) {
-    lua_pushboolean(L, true);
-    lua_rawsetp(L, SEEN, lua_topointer(L, index));
+  if (!gmprt_lua_set_has(L, SEEN, lua_topointer(L, index))) {
+    gmprt_lua_set_add(L, SEEN, lua_topointer(L, index));
     lua_pushvalue(L, index);
     lua_rawseti(L, SEEN, ++q->count);
   }
-  lua_pop(L, 1);
   return q->count <= MAX_REACHED;
 }
 
@@ -116,10 +111,6 @@ static bool admit_strings(check *q) {
   return is_plain;
 }
 
-static bool only_reads(const gmprt_lua_use *use) {
-  return !use->lines[GMPRT_LUA_ASSIGNS] && !use->lines[GMPRT_LUA_CHANGES];
-}
-
 /* Admits the value on top of the stack, which the code reads as `use` says. */
 static bool admit_variable(check *q, const gmprt_lua_use *use) {
   lua_State *L = q->L;
@@ -139,47 +130,57 @@ static bool is_standard(check *q, const gmprt_lua_use *global) {
   return known.module && gmprt_lua_use_is(global, known.field[0] ? known.field : known.module);
 }
 
+static void set_name(lua_State *L, int table, const char *name, size_t length, bool value) {
+  lua_pushlstring(L, name, length);
+  lua_pushboolean(L, value);
+  lua_rawset(L, table);
+}
+
 static bool admit_globals(check *q, const gmprt_lua_use *variable) {
   int environment = lua_gettop(q->L);
   if (variable->lines[GMPRT_LUA_LOADS])
     return false;
-  for (size_t i = (size_t)q->code->upvalue_count; i < q->code->use_count; i++) {
-    const gmprt_lua_use *global = &q->code->uses[i];
+  for (size_t i = (size_t)q->code->upvalue_count; i < q->code->uses.count; i++) {
+    const gmprt_lua_use *global = &q->code->uses.items[i];
     if (global->upvalue != variable->upvalue)
       continue;
     gmprt_lua_push_global(q->L, environment, global->name, global->length);
     if (!admit_variable(q, global))
       return false;
-    gmprt_lua_privacy_note_global(q, global, is_standard(q, global));
+    set_name(q->L, VARIABLES, global->name, global->length, !is_standard(q, global));
     lua_settop(q->L, environment);
   }
   return true;
 }
 
 bool gmprt_lua_privacy_admit_upvalue(check *q, int function, const gmprt_lua_use *use) {
-  if (!only_reads(use))
+  if (use->lines[GMPRT_LUA_ASSIGNS] || use->lines[GMPRT_LUA_CHANGES])
     return false;
   if (gmprt_lua_is_environment(q->L, use, lua_gettop(q->L)))
     return admit_globals(q, use);
-  gmprt_lua_privacy_note_upvalue(q, function, use);
+  if (!use->is_constant) {
+    gmprt_lua_set_add(q->L, VARIABLES, lua_upvalueid(q->L, function, use->upvalue + 1));
+    lua_pushlstring(q->L, use->name, use->length);
+    lua_rawseti(q->L, VARIABLES, 2 * q->upvalues + 1);
+    lua_pushvalue(q->L, -1);
+    lua_rawseti(q->L, VARIABLES, 2 * ++q->upvalues);
+  }
   return admit_variable(q, use);
 }
 
-void gmprt_lua_privacy_read(check *q, int index) {
+const gmprt_lua_code *gmprt_lua_privacy_read(check *q, int index) {
   gmprt_lua_code_release(q->code);
   q->code = NULL;
   gmprt_lua_code_of(q->L, q->heap->transfer, index, &q->code);
+  return q->code;
 }
 
 void gmprt_lua_privacy_enter(check *q, int index) {
   gmprt_lua_privacy_read(q, index);
-  for (size_t i = 0; i < q->code->constant_count; i++) {
-    const gmprt_lua_text *constant = &q->code->constants[i];
-    if (constant->bytes && constant->length <= LONGEST_NAME) {
-      lua_pushlstring(q->L, constant->bytes, constant->length);
-      lua_pushboolean(q->L, true);
-      lua_rawset(q->L, MENTIONED);
-    }
+  for (size_t i = 0; i < q->code->constants.count; i++) {
+    const gmprt_lua_text *constant = &q->code->constants.items[i];
+    if (constant->bytes && constant->length <= LONGEST_NAME)
+      set_name(q->L, MENTIONED, constant->bytes, constant->length, true);
   }
 }
 
@@ -188,7 +189,7 @@ static bool examine_function(check *q, int function) {
   gmprt_lua_privacy_enter(q, function);
   for (int i = 0; i < q->code->upvalue_count; i++) {
     lua_getupvalue(L, function, i + 1);
-    if (!gmprt_lua_privacy_admit_upvalue(q, function, &q->code->uses[i]))
+    if (!gmprt_lua_privacy_admit_upvalue(q, function, &q->code->uses.items[i]))
       return false;
     lua_settop(L, function);
   }
@@ -212,61 +213,7 @@ bool gmprt_lua_privacy_begin(check *q) {
   while (lua_gettop(q->L) < GMPRT_PRIVACY_SLOTS)
     lua_newtable(q->L);
   q->count = q->examined = q->upvalues = 0;
-  gmprt_lua_use strings = {.name = LUA_STRLIBNAME, .length = strlen(LUA_STRLIBNAME)};
-  gmprt_lua_privacy_note_global(q, &strings, true);
+  set_name(q->L, VARIABLES, LUA_STRLIBNAME, strlen(LUA_STRLIBNAME), false);
   return gmprt_lua_privacy_admit(q, GMPRT_PRIVACY_ROOT) && admit_strings(q) &&
          gmprt_lua_privacy_settle(q);
-}
-
-typedef struct request {
-  check check;
-  const lua_Debug *frame;
-  bool may_search;
-  gmprt_lua_privacy privacy;
-} request;
-
-static int run_check(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  request *asked = context;
-  check *q = &asked->check;
-  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  gmprt_lua_scan_modules(L, heap->transfer, false);
-  if (!lua_isfunction(L, GMPRT_PRIVACY_ROOT) || !gmprt_lua_privacy_begin(q))
-    return 0;
-  gmprt_lua_g *g = gmprt_lua_current(heap);
-  asked->privacy = GMPRT_LUA_UNDECIDED;
-  if (g->variables_checked &&
-      (!asked->frame || gmprt_lua_privacy_check_frames(q, asked->frame, false))) {
-    asked->privacy = GMPRT_LUA_PRIVATE;
-  } else if (asked->may_search && gmprt_lua_privacy_begin(q) &&
-             gmprt_lua_privacy_check_frames(q, asked->frame, true)) {
-    g->variables_checked = g->variables_checked || gmprt_lua_privacy_check_variables(q);
-    asked->privacy = g->variables_checked ? GMPRT_LUA_PRIVATE : GMPRT_LUA_SHARING;
-  }
-  return 0;
-}
-
-gmprt_lua_privacy gmprt_lua_check_privacy(lua_State *L, gmprt_lua_heap *heap,
-                                          const lua_Debug *frame, bool may_search) {
-  request asked = {{.L = L, .heap = heap}, frame, may_search, GMPRT_LUA_SHARING};
-  if (!gmprt_lua_transfer_try(L, heap, run_check, &asked, lua_gettop(L), 1))
-    lua_pop(L, 1);
-  lua_pop(L, 1);
-  gmprt_lua_code_release(asked.check.code);
-  return asked.privacy;
-}
-
-static int read_code(lua_State *L, gmprt_lua_heap *heap, void *code) {
-  gmprt_lua_code_of(L, heap->transfer, 1, (gmprt_lua_code **)code);
-  return 0;
-}
-
-bool gmprt_lua_only_tests(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
-  gmprt_lua_code *code = NULL;
-  int top = lua_gettop(L);
-  lua_getinfo(L, "fl", frame);
-  gmprt_lua_transfer_try(L, heap, read_code, (void *)&code, top + 1, 1);
-  lua_settop(L, top);
-  bool only_tests = code && gmprt_lua_code_only_tests(code, frame->currentline);
-  gmprt_lua_code_release(code);
-  return only_tests;
 }

@@ -1,32 +1,19 @@
-/* privacy.h: whether a goroutine is private, so that no sibling could tell if it were preempted. */
+/* privacy.h: whether a goroutine is private, so that no sibling could tell if it were preempted.
+ *
+ * The check runs inside gmprt_lua_transfer_try, and may raise. Every index is absolute.
+ */
 #ifndef GMPRT_LUA_PRIVACY_H
 #define GMPRT_LUA_PRIVACY_H
 
 #include "transfer/state.h"
-
-typedef enum gmprt_lua_privacy {
-  GMPRT_LUA_SHARING,   /* Its function reaches something that a sibling can change. */
-  GMPRT_LUA_UNDECIDED, /* Only a search of the heap could show that it does not. */
-  GMPRT_LUA_PRIVATE
-} gmprt_lua_privacy;
-
-/* Pops the running goroutine's function, and checks it. Unless `frame` is NULL, also checks what
- * its frames hold: `frame` is a hook's, at a safe point. `may_search` allows a walk of the whole
- * heap. Never raises. */
-gmprt_lua_privacy gmprt_lua_check_privacy(lua_State *L, gmprt_lua_heap *heap,
-                                          const lua_Debug *frame, bool may_search);
-
-/* For a hook at the head of a loop: whether that does nothing but test upvalues and globals. */
-bool gmprt_lua_only_tests(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame);
-
-/* The rest is shared by the files that make the check. */
 
 /* The check's stack. */
 enum {
   GMPRT_PRIVACY_ROOT = 1,
   GMPRT_PRIVACY_SEEN,      /* Lists, and is the set of, the functions and modules admitted. */
   GMPRT_PRIVACY_MENTIONED, /* The strings in their code, and the modules that it indexes at will. */
-  GMPRT_PRIVACY_VARIABLES, /* The upvalues and globals that it reads. */
+  GMPRT_PRIVACY_VARIABLES, /* The upvalues that it reads, by id, and the globals, by name: `false`
+                            * for a standard one. Also lists the name and value of each upvalue. */
   GMPRT_PRIVACY_CODE,      /* After a search: lists the rest of the heap's closures and threads. */
   GMPRT_PRIVACY_SLOTS = GMPRT_PRIVACY_CODE
 };
@@ -39,7 +26,20 @@ typedef struct gmprt_lua_privacy_check {
   lua_Integer upvalues;        /* Among the variables. */
 } gmprt_lua_privacy_check;
 
-/* privacy.c. Every index is absolute, and each of these may raise. */
+/* Sets of addresses, in tables on that stack. */
+
+static inline bool gmprt_lua_set_has(lua_State *L, int set, const void *address) {
+  bool found = lua_rawgetp(L, set, address) != LUA_TNIL;
+  lua_pop(L, 1);
+  return found;
+}
+
+static inline void gmprt_lua_set_add(lua_State *L, int set, const void *address) {
+  lua_pushboolean(L, true);
+  lua_rawsetp(L, set, address);
+}
+
+/* privacy.c */
 
 /* Begins anew, with nothing seen. Returns whether the root function reaches nothing shared. */
 bool gmprt_lua_privacy_begin(gmprt_lua_privacy_check *q);
@@ -50,8 +50,8 @@ bool gmprt_lua_privacy_admit(gmprt_lua_privacy_check *q, int index);
 /* Examines all that has been admitted. */
 bool gmprt_lua_privacy_settle(gmprt_lua_privacy_check *q);
 
-/* Sets `q->code` to that of the Lua function at `index`. */
-void gmprt_lua_privacy_read(gmprt_lua_privacy_check *q, int index);
+/* Sets `q->code` to that of the Lua function at `index`, and returns it. */
+const gmprt_lua_code *gmprt_lua_privacy_read(gmprt_lua_privacy_check *q, int index);
 
 /* The same for a function that the goroutine may run. */
 void gmprt_lua_privacy_enter(gmprt_lua_privacy_check *q, int index);
@@ -65,11 +65,6 @@ bool gmprt_lua_privacy_admit_upvalue(gmprt_lua_privacy_check *q, int function,
 
 /* The registry has a cache under this, which no script can reach. */
 extern const char gmprt_lua_readers_key;
-
-void gmprt_lua_privacy_note_upvalue(gmprt_lua_privacy_check *q, int function,
-                                    const gmprt_lua_use *use);
-void gmprt_lua_privacy_note_global(gmprt_lua_privacy_check *q, const gmprt_lua_use *use,
-                                   bool is_standard);
 
 /* After a search: whether a frame outside the goroutine has a local that may be the upvalue `use`,
  * whose value is on top of the stack. */

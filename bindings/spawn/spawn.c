@@ -5,6 +5,7 @@
  */
 #include "spawn/spawn.h"
 #include "platform/cpu.h"
+#include "transfer/standard.h"
 #include "transfer/transfer.h"
 
 /* Random numbers. Lua's own seed is the time and the state's address, and heaps repeat both. */
@@ -51,7 +52,7 @@ static void try_step(lua_State *L, gmprt_lua_heap *heap, lua_CFunction step) {
 }
 
 static int replace_functions(lua_State *L) {
-  gmprt_lua_inherited_settings_replace(L, gmprt_lua_heap_of(L));
+  gmprt_lua_settings_replace(L, gmprt_lua_heap_of(L));
   return 0;
 }
 
@@ -70,16 +71,16 @@ static int open_state(lua_State *L) {
   heap->up->offer_imports(L);
   gmprt_lua_push_new_anchor(L);
   gmprt_lua_attach(L, heap);
-  gmprt_lua_inherited_settings_open(L, heap, seed);
+  gmprt_lua_settings_open(L, heap, seed);
   if (status != GMPRT_OK) {
     lua_pushfstring(L, "cannot seed the new heap's random numbers: %s", gmprt_strerror(status));
     fail_to_open(L, heap);
   }
-  if (gmprt_lua_inherited_settings_opener(heap->inherited))
-    try_step(L, heap, gmprt_lua_inherited_settings_opener(heap->inherited));
+  if (heap->inherited->opener)
+    try_step(L, heap, heap->inherited->opener);
   heap->up->push_module(L);
   gmprt_lua_args_reserve(L, heap, 2);
-  bool has_replacements = gmprt_lua_inherited_settings_has_replacements(heap->inherited);
+  bool has_replacements = heap->inherited->has_replacements;
   lua_pushcfunction(L, has_replacements ? replace_and_run : heap->origin.body);
   lua_pushlightuserdata(L, first->owner);
   gmprt_lua_args_store(L, heap, first);
@@ -106,7 +107,7 @@ GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *fi
 void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
                      gmprt_lua_site site) {
   unsigned allowed = gmprt_lua_allowed_in_child(L, heap);
-  gmprt_lua_inherited_settings *inherited_settings = gmprt_lua_inherited_settings_take(L, heap);
+  gmprt_lua_settings *settings = gmprt_lua_settings_take(L, heap);
   gmprt_lua_heap *child = gmprt_lua_heap_new(heap->lua_rt, heap->up);
   gmprt_lua_g *first = child ? gmprt_lua_g_new(heap, site) : NULL;
   gmprt_status status = GMPRT_NOMEM;
@@ -114,7 +115,7 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
     first->owner = owner;
     first->argument_count = 1;
     child->origin.body = body;
-    child->inherited = inherited_settings;
+    child->inherited = settings;
     child->origin.allowed = allowed;
     child->origin.is_seeded = heap->origin.is_seeded;
     child->origin.seed = draw_seed(heap);
@@ -126,7 +127,7 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
     return;
   free(first);
   free(child);
-  gmprt_lua_inherited_settings_release(inherited_settings);
+  gmprt_lua_settings_release(settings);
   if (status == GMPRT_CLOSED)
     luaL_error(L, "cannot spawn: the runtime is closing");
   gmprt_lua_raise(L, heap, status);

@@ -71,8 +71,7 @@ static inline const char *push_value(const decoder *d, const char *at) {
 
 /* Making nodes */
 
-/* Pushes this heap's table of that identity. Returns false, having pushed nothing, if it has none.
- */
+/* Pushes this heap's table of that identity, or returns false. */
 static bool push_living(lua_State *L, const gmprt_lua_identity *identity) {
   if (lua_rawgetp(L, GMPRT_LIVING, identity) == LUA_TTABLE)
     return true;
@@ -85,9 +84,9 @@ static void push_overlay(lua_State *L) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &overlay_key) == LUA_TNIL) {
     lua_pop(L, 1);
     lua_createtable(L, 0, 2);
-    gmprt_lua_push_globals(L);
+    lua_pushglobaltable(L);
     lua_setfield(L, -2, "__index");
-    gmprt_lua_push_globals(L);
+    lua_pushglobaltable(L);
     lua_setfield(L, -2, "__newindex");
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &overlay_key);
@@ -132,7 +131,7 @@ static void make_node(const decoder *d, const gmprt_lua_node *node) {
     push_named(d, node);
     break;
   case GMPRT_NODE_GLOBALS:
-    gmprt_lua_push_globals(L);
+    lua_pushglobaltable(L);
     break;
   case GMPRT_NODE_OVERLAY:
     push_overlay(L);
@@ -221,24 +220,17 @@ static void fill_nodes(const decoder *d) {
   }
 }
 
-static void refuse_slots(lua_State *L, int slots) {
-  if (slots < LUAI_MAXSTACK / 2)
-    gmprt_lua_transfer_exhausted(L);
-  luaL_error(L, "stack overflow (too many values received)");
-}
-
+/* Makes room on the stack for the nodes and the values. */
 static decoder begin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message *message) {
-  decoder d = {L,
-               heap,
-               message,
-               gmprt_lua_message_bytes(message),
-               lua_gettop(L) + 1,
-               message->node_count > MAX_STACK_NODES};
-  int node_slots = d.has_table ? 1 : (int)message->node_count;
-  int slots = node_slots + message->value_count + WORKING_SLOTS;
-  if (!lua_checkstack(L, slots))
-    refuse_slots(L, slots);
-  if (d.has_table)
+  bool has_table = message->node_count > MAX_STACK_NODES;
+  decoder d = {L, heap, message, gmprt_lua_message_bytes(message), lua_gettop(L) + 1, has_table};
+  int slots = (has_table ? 1 : (int)message->node_count) + message->value_count + WORKING_SLOTS;
+  if (!lua_checkstack(L, slots)) {
+    if (slots < LUAI_MAXSTACK / 2)
+      gmprt_lua_out_of_memory(L);
+    luaL_error(L, "stack overflow (too many values received)");
+  }
+  if (has_table)
     lua_createtable(L, (int)message->node_count, 0);
   return d;
 }
@@ -248,7 +240,8 @@ static void keep_node(const decoder *d, uint32_t number) {
     lua_rawseti(d->L, d->base, (lua_Integer)number + 1);
 }
 
-/* Snapshots. `work` is a table: a stack of snapshots and places in them, and a set of anchors. */
+/* Snapshots. `work` is a table: a stack of IMPORT nodes, and a set of the tables that must stay
+ * alive and of the messages whose imports have been stacked. */
 
 static void anchor_top(lua_State *L, int work) {
   lua_pushboolean(L, true);
@@ -257,7 +250,7 @@ static void anchor_top(lua_State *L, int work) {
 
 static void register_tables(const decoder *d, gmprt_lua_snapshot *snapshot, int work) {
   lua_State *L = d->L;
-  size_t share = d->message->size; /* The first table answers for the bytes of all. */
+  size_t share = d->message->size; /* The first table is charged with the bytes of all. */
   for (uint32_t number = 0; number < d->message->node_count; number++) {
     const gmprt_lua_node *node = &d->message->nodes[number];
     if (node->kind != GMPRT_NODE_TABLE || !node->identity)
@@ -296,47 +289,32 @@ static void decode_snapshot(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_snapsh
   lua_settop(L, d.base - 1);
 }
 
-/* The first import from `*number` on that this heap lacks, or NULL. Anchors those that it has. */
-static const gmprt_lua_node *next_missing(lua_State *L, const gmprt_lua_message *message,
-                                          lua_Integer *number, int work) {
-  while (*number < message->node_count) {
-    const gmprt_lua_node *node = &message->nodes[(*number)++];
-    if (node->kind != GMPRT_NODE_IMPORT)
-      continue;
-    if (!push_living(L, node->identity))
-      return node;
-    anchor_top(L, work);
-  }
-  return NULL;
-}
-
-static void set_frame(lua_State *L, int work, lua_Integer depth, gmprt_lua_snapshot *snapshot,
-                      lua_Integer number) {
-  lua_pushlightuserdata(L, snapshot);
-  lua_rawseti(L, work, 2 * depth - 1);
-  lua_pushinteger(L, number);
-  lua_rawseti(L, work, 2 * depth);
-}
-
 /* Pushes the table of an IMPORT, after decoding its snapshot and all that this depends on. */
 static void import(const decoder *d, const gmprt_lua_node *node) {
   lua_State *L = d->L;
   lua_newtable(L);
   int work = lua_gettop(L);
-  set_frame(L, work, 1, node->snapshot, 0);
-  for (lua_Integer depth = 1; depth > 0;) {
-    lua_rawgeti(L, work, 2 * depth - 1);
-    lua_rawgeti(L, work, 2 * depth);
-    gmprt_lua_snapshot *snapshot = lua_touserdata(L, -2);
-    lua_Integer number = lua_tointeger(L, -1);
-    lua_pop(L, 2);
-    const gmprt_lua_node *missing = next_missing(L, snapshot->message, &number, work);
-    if (missing) {
-      set_frame(L, work, depth, snapshot, number);
-      set_frame(L, work, ++depth, missing->snapshot, 0);
-    } else {
-      decode_snapshot(L, d->heap, snapshot, work);
+  lua_pushlightuserdata(L, (void *)node);
+  lua_rawseti(L, work, 1);
+  for (lua_Integer depth = 1; depth > 0; lua_settop(L, work)) {
+    lua_rawgeti(L, work, depth);
+    const gmprt_lua_node *needed = lua_touserdata(L, -1);
+    gmprt_lua_message *message = needed->snapshot->message;
+    if (push_living(L, needed->identity)) {
+      anchor_top(L, work);
       depth--;
+    } else if (lua_rawgetp(L, work, message) != LUA_TNIL) {
+      decode_snapshot(L, d->heap, needed->snapshot, work);
+      depth--;
+    } else {
+      lua_pushlightuserdata(L, message);
+      anchor_top(L, work);
+      for (uint32_t number = message->node_count; number-- > 0;) {
+        if (message->nodes[number].kind == GMPRT_NODE_IMPORT) {
+          lua_pushlightuserdata(L, &message->nodes[number]);
+          lua_rawseti(L, work, ++depth);
+        }
+      }
     }
   }
   make_node(d, node);
@@ -387,13 +365,9 @@ static bool try_decode_shielded(lua_State *L, gmprt_lua_heap *heap,
   gmprt_g *g = heap->base.current;
   if (!g)
     return try_decode(L, heap, message);
-  gmprt_time cancel_at = g->cancel_at;
-  bool was_shielded = g->shielded;
-  g->cancel_at = GMPRT_NEVER;
-  g->shielded = true;
+  gmprt_cancel_state before = gmprt_shield(g);
   bool succeeded = try_decode(L, heap, message);
-  g->cancel_at = cancel_at;
-  g->shielded = was_shielded;
+  gmprt_unshield(g, before);
   return succeeded;
 }
 
@@ -411,7 +385,7 @@ int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box) {
 /* A receive can also run out of memory before it has taken anything, and may then be repeated. So
  * this case has words of its own, which were made while there was memory for them. */
 static int raise_loss(lua_State *L, const gmprt_lua_heap *heap) {
-  if (lua_type(L, -1) == LUA_TSTRING && strcmp(lua_tostring(L, -1), "not enough memory") == 0) {
+  if (gmprt_lua_is_out_of_memory(L)) {
     lua_pop(L, 1);
     lua_rawgeti(L, LUA_REGISTRYINDEX, heap->transfer->loss);
   }

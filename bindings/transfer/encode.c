@@ -9,30 +9,26 @@ enum { MAX_ATTEMPTS = 8, WORKING_SLOTS = 48, KEPT_BYTES = 256 << 10, KEPT_STEPS 
 
 static void discard_attempt(gmprt_lua_encoder *encoder) {
   gmprt_lua_nodes_release(encoder->nodes.items, encoder->nodes.count);
-  for (size_t i = 0; i < encoder->drafts.count; i++)
-    if (encoder->drafts.items[i])
-      gmprt_lua_message_destroy(&encoder->drafts.items[i]->box);
-  for (size_t i = 0; i < encoder->snapshots.count; i++)
-    gmprt_lua_snapshot_release(encoder->snapshots.items[i]);
+  for (size_t i = 0; i < encoder->pending.count; i++)
+    if (encoder->pending.items[i])
+      gmprt_lua_message_destroy(&encoder->pending.items[i]->box);
   encoder->first_serial += encoder->nodes.count;
-  encoder->nodes.count = encoder->steps.count = encoder->drafts.count = 0;
-  encoder->snapshots.count = encoder->wanted.count = encoder->exports.count = 0;
-  encoder->unshared.count = 0;
+  encoder->nodes.count = encoder->steps.count = encoder->pending.count = 0;
+  encoder->wanted.count = encoder->exports.count = encoder->unshared.count = 0;
 }
 
 static void free_encoder(gmprt_lua_encoder *encoder) {
   discard_attempt(encoder);
   gmprt_list_remove(&encoder->link);
   free(encoder->steps.items);
-  free((void *)encoder->drafts.items);
-  free((void *)encoder->snapshots.items);
+  free((void *)encoder->pending.items);
   free(encoder->wanted.items);
   free(encoder->exports.items);
   free(encoder->unshared.items);
   free(encoder->slots.items);
   free(encoder->nodes.items);
   free(encoder->bytes.items);
-  free(encoder->visits);
+  free(encoder->seen);
   free(encoder);
 }
 
@@ -49,9 +45,7 @@ static gmprt_lua_encoder *borrow_encoder(lua_State *L, gmprt_lua_transfer *trans
   transfer->spare = NULL;
   if (encoder)
     return encoder;
-  encoder = calloc(1, sizeof *encoder);
-  if (!encoder)
-    gmprt_lua_transfer_exhausted(L);
+  encoder = gmprt_lua_allocated(L, calloc(1, sizeof *encoder));
   encoder->first_serial = 1;
   gmprt_list_append(&transfer->encoders, &encoder->link);
   return encoder;
@@ -59,7 +53,7 @@ static gmprt_lua_encoder *borrow_encoder(lua_State *L, gmprt_lua_transfer *trans
 
 static void return_encoder(gmprt_lua_transfer *transfer, gmprt_lua_encoder *encoder) {
   if (transfer->spare || encoder->bytes.room > KEPT_BYTES ||
-      encoder->steps.room + encoder->drafts.room > KEPT_STEPS)
+      encoder->steps.room + encoder->pending.room > KEPT_STEPS)
     free_encoder(encoder);
   else
     transfer->spare = encoder;
@@ -78,33 +72,16 @@ void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough) {
   }
 }
 
-/* Lets later messages use the snapshots that this one made. */
-static void commit_snapshots(gmprt_lua_encoder *encoder) {
-  lua_State *L = encoder->L;
-  for (size_t i = 0; i < encoder->exports.count; i++) {
-    gmprt_lua_push_step(encoder, encoder->exports.items[i].step);
-    gmprt_lua_record *record =
-        lua_rawget(L, GMPRT_KNOWN) == LUA_TUSERDATA ? lua_touserdata(L, -1) : NULL;
-    if (record && record->identity == encoder->exports.items[i].identity)
-      gmprt_lua_record_set_snapshot(encoder->heap->transfer, record,
-                                    encoder->exports.items[i].snapshot);
-    lua_pop(L, 1);
-  }
-}
-
 static int attempt(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_encoder *encoder = context;
   luaL_checkstack(L, WORKING_SLOTS, "too many values to send to another heap");
   encoder->has_checked_names = !heap->transfer->modules_scanned;
   if (encoder->has_checked_names)
     gmprt_lua_scan_modules(L, heap->transfer, false);
-  encoder->via = (gmprt_lua_step){.edge = GMPRT_EDGE_ROOT};
-  gmprt_lua_draft(encoder, 1, encoder->value_count);
-  if (encoder->unshared.count > 0 || encoder->wanted.count > 0) {
-    gmprt_lua_prepare_sharing(encoder);
-    gmprt_lua_commit_sharing(encoder);
-    commit_snapshots(encoder);
-  }
+  encoder->via = (gmprt_lua_path_step){.edge = GMPRT_EDGE_ROOT};
+  gmprt_lua_write_message(encoder, 1, encoder->value_count);
+  if (encoder->unshared.count > 0 || encoder->wanted.count > 0)
+    gmprt_lua_share_pending(encoder);
   return 0;
 }
 
@@ -113,9 +90,8 @@ GMPRT_NOINLINE gmprt_box *gmprt_lua_encode_for(lua_State *L, gmprt_lua_heap *hea
                                                const char *root) {
   gmprt_lua_transfer *transfer = heap->transfer;
   first = lua_absindex(L, first);
-  if (!root)
-    transfer
-        ->epoch++; /* The receiver may be a new heap, which should see classes as they are now. */
+  if (!root) /* The receiver may be a new heap, which should see classes as they are now. */
+    transfer->epoch++;
   gmprt_lua_encoder *encoder = borrow_encoder(L, transfer);
   encoder->L = L;
   encoder->heap = heap;
@@ -133,8 +109,8 @@ GMPRT_NOINLINE gmprt_box *gmprt_lua_encode_for(lua_State *L, gmprt_lua_heap *hea
     encoder->is_outdated = false;
     lua_pop(L, 1);
   }
-  gmprt_lua_message *message = encoder->drafts.items[0];
-  encoder->drafts.items[0] = NULL;
+  gmprt_lua_message *message = encoder->pending.items[0];
+  encoder->pending.items[0] = NULL;
   discard_attempt(encoder);
   return_encoder(transfer, encoder);
   return &message->box;

@@ -1,11 +1,11 @@
 /* encoder.h: one call of gmprt_lua_encode, as the files that share the work see it.
  *
- * The call drafts several messages, one after another: the one asked for, one for each value in the
- * channels that it will share, and snapshots. Only when all are drafted does it commit.
+ * The call writes several messages, one after another: the one asked for, one for each value in the
+ * channels that it will share, and snapshots. They are pending until all are written.
  *
  * Invariants:
- *   - The encoder owns all that is drafted, so Lua may raise at any point before the commit.
- *   - Every node of every draft has a step, numbered in order, and its value is anchored.
+ *   - The encoder owns all that is pending, so Lua may raise at any point before the commit.
+ *   - Every node of every message has a step, numbered in order, and its value is anchored.
  *   - Everything declared here runs inside gmprt_lua_transfer_try.
  */
 #ifndef GMPRT_LUA_ENCODER_H
@@ -24,18 +24,18 @@ typedef enum gmprt_lua_edge {
 } gmprt_lua_edge;
 
 /* How a value was reached, which error messages tell. */
-typedef struct gmprt_lua_step {
+typedef struct gmprt_lua_path_step {
   gmprt_lua_edge edge;
   size_t parent;
   union {
     size_t position;
     const gmprt_lua_use *use;
   };
-} gmprt_lua_step;
+} gmprt_lua_path_step;
 
 typedef struct gmprt_lua_seen_value {
   const void *address;
-  uint64_t serial; /* Empty if that of no node in the present draft, so nothing need be cleared. */
+  uint64_t serial; /* Empty if that of no node in the present message, so none is cleared. */
 } gmprt_lua_seen_value;
 
 /* A table that has been put in a snapshot. */
@@ -57,49 +57,44 @@ typedef struct gmprt_lua_encoder {
   bool has_checked_names;
 
   /* The whole attempt */
-  GMPRT_ARRAY(gmprt_lua_step) steps;
-  GMPRT_ARRAY(gmprt_lua_message *) drafts; /* Finished, and not snapshots. NULL once given away. */
-  GMPRT_ARRAY(gmprt_lua_snapshot *) snapshots; /* A reference to each that this attempt makes. */
-  GMPRT_ARRAY(size_t) wanted;                  /* Steps of tables for the last of those. */
+  GMPRT_ARRAY(gmprt_lua_path_step) steps;
+  GMPRT_ARRAY(gmprt_lua_message *) pending; /* Finished, and not snapshots. NULL once given away. */
+  GMPRT_ARRAY(size_t) wanted;        /* Steps of the tables that the next snapshot is to hold. */
+  gmprt_lua_snapshot *next_snapshot; /* While any are wanted. The nodes that import it own it. */
   GMPRT_ARRAY(gmprt_lua_export) exports;
   GMPRT_ARRAY(size_t) unshared; /* Steps of the handles to objects that are still local. */
   GMPRT_ARRAY(int64_t) slots;   /* Scratch for promote.c. */
-  gmprt_lua_step via;           /* How the next value is reached. */
+  gmprt_lua_path_step via;      /* How the next value is reached. */
 
-  /* The present draft */
+  /* The message that is being written */
   gmprt_lua_snapshot *snapshot; /* The one that it is for, or NULL. */
   size_t first_step;
   GMPRT_ARRAY(gmprt_lua_node) nodes;
   GMPRT_ARRAY(char) bytes;
   size_t long_string_bytes;
   bool has_strings;
-  gmprt_lua_seen_value *visits; /* A hash table of `visit_room` entries, a power of two. */
-  size_t visit_room;
-  uint64_t first_serial; /* Of its first node. Grows from draft to draft, from 1. */
+  gmprt_lua_seen_value *seen; /* A hash table of `seen_room` entries, a power of two. */
+  size_t seen_room;
+  uint64_t first_serial; /* Of its first node. Grows from message to message, from 1. */
 } gmprt_lua_encoder;
 
 /* The stack above the values: two tables that are made on demand, then the first anchors. */
 enum { GMPRT_SLOT_ANCHORS = 1, GMPRT_SLOT_CHANNELS, GMPRT_SLOT_FIRST_ANCHOR };
 
-#define gmprt_lua_encoder_add(encoder, array, item)                                                \
-  (gmprt_array_reserve(&(encoder)->array, 1)                                                       \
-       ? (void)((encoder)->array.items[(encoder)->array.count++] = (item))                         \
-       : gmprt_lua_transfer_exhausted((encoder)->L))
-
 /* pending_message.c. No index is relative to the top. */
 
-/* Adds a message of `count` values from `first` on to the drafts. `via` leads to the first. */
-void gmprt_lua_draft(gmprt_lua_encoder *encoder, int first, int count);
+/* Adds a message of `count` values from `first` on to those pending. `via` leads to the first. */
+void gmprt_lua_write_message(gmprt_lua_encoder *encoder, int first, int count);
 
-/* Drafts the snapshot of the tables that are wanted. */
-void gmprt_lua_draft_snapshot(gmprt_lua_encoder *encoder);
+/* Writes the snapshot of the tables that are wanted. */
+void gmprt_lua_write_snapshot(gmprt_lua_encoder *encoder);
 
 void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index);
 void gmprt_lua_put_tag(gmprt_lua_encoder *encoder, gmprt_lua_tag tag);
-void gmprt_lua_put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size_t node);
 
-/* The node of the table at `index` in its role as an _ENV. */
-size_t gmprt_lua_environment_node(gmprt_lua_encoder *encoder, int index);
+/* Writes a reference to the table at `index` in its role as an _ENV. Returns whether its `*node` is
+ * new, and has yet to be given a kind. */
+bool gmprt_lua_put_environment(gmprt_lua_encoder *encoder, int index, size_t *node);
 
 /* What is known of the table at `index`. A class gets an identity if it had none; so does any table
  * if `is_metatable`. */
@@ -124,23 +119,16 @@ void gmprt_lua_put_upvalues(gmprt_lua_encoder *encoder, int index, size_t step,
 
 /* promote.c */
 
-/* Drafts all that the drafts so far depend on. No Lua code runs between its last look and its
- * return. */
-void gmprt_lua_prepare_sharing(gmprt_lua_encoder *encoder);
-
-/* Shares the objects, with the drafts in place of their values. Cannot fail. */
-void gmprt_lua_commit_sharing(gmprt_lua_encoder *encoder);
+/* Writes all that the pending messages depend on, and then commits: shares the local objects that
+ * they reach, and lets later messages use the snapshots. */
+void gmprt_lua_share_pending(gmprt_lua_encoder *encoder);
 
 /* refusal.c. Each is about the value at `index`, which `via` leads to. */
 
-typedef enum gmprt_lua_offence {
-  GMPRT_ASSIGNS_VARIABLE,
-  GMPRT_CHANGES_TABLE,
-  GMPRT_CAPTURES_TABLE
-} gmprt_lua_offence;
-
 _Noreturn void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index);
+
+/* `access` is what the function may not do to it. */
 _Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, int index,
-                                        gmprt_lua_offence offence);
+                                        gmprt_lua_access access);
 
 #endif

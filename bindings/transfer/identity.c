@@ -21,14 +21,6 @@ static int finalize_record(lua_State *L) {
   return 0;
 }
 
-static gmprt_lua_identity *new_identity(lua_State *L) {
-  gmprt_lua_identity *identity = malloc(sizeof *identity);
-  if (!identity)
-    gmprt_lua_transfer_exhausted(L);
-  *identity = (gmprt_lua_identity){.references = 1};
-  return identity;
-}
-
 gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identity *identity) {
   lua_pushvalue(L, index);
   gmprt_lua_record *record = lua_newuserdatauv(L, sizeof *record, 0);
@@ -37,7 +29,8 @@ gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identi
   lua_pushcfunction(L, finalize_record);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
-  record->identity = identity ? gmprt_lua_retain(identity) : new_identity(L);
+  record->identity = identity ? identity : gmprt_lua_allocated(L, calloc(1, sizeof *identity));
+  gmprt_refcount_retain(&record->identity->references);
   lua_rawset(L, GMPRT_KNOWN);
   lua_pushvalue(L, index);
   lua_rawsetp(L, GMPRT_LIVING, record->identity);
@@ -51,7 +44,8 @@ void gmprt_lua_record_set_snapshot(gmprt_lua_transfer *transfer, gmprt_lua_recor
   if (snapshot)
     gmprt_retain(snapshot);
   record->epoch = transfer->epoch;
-  gmprt_lua_snapshot_release(old);
+  if (old)
+    gmprt_release(old);
 }
 
 static void sweep_pins(lua_State *L, gmprt_lua_transfer *transfer) {

@@ -13,7 +13,7 @@ gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, siz
 }
 
 void gmprt_lua_identity_release(gmprt_lua_identity *identity) {
-  if (identity && gmprt_lua_drop(identity))
+  if (identity && gmprt_refcount_release(&identity->references))
     free(identity);
 }
 
@@ -52,58 +52,41 @@ gmprt_lua_snapshot *gmprt_lua_snapshot_new(gmprt_runtime *rt) {
   return snapshot;
 }
 
-void gmprt_lua_snapshot_release(gmprt_lua_snapshot *snapshot) {
-  if (snapshot)
-    gmprt_release(snapshot);
-}
-
-static void release_node(const gmprt_lua_node *node) {
-  switch (node->kind) {
-  case GMPRT_NODE_IMPORT:
-    gmprt_lua_snapshot_release(node->snapshot);
-    gmprt_lua_identity_release(node->identity);
-    break;
-  case GMPRT_NODE_TABLE:
-    gmprt_lua_identity_release(node->identity);
-    break;
-  case GMPRT_NODE_FUNCTION:
-    gmprt_lua_code_release(node->code);
-    break;
-  case GMPRT_NODE_OBJECT:
-    gmprt_release(node->object);
-    break;
-  case GMPRT_NODE_USERDATA:
-    if (node->payload)
-      node->type->release(node->payload);
-    break;
-  default:
-    break;
-  }
-}
-
 void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count) {
-  for (size_t i = 0; i < count; i++)
-    release_node(&nodes[i]);
+  for (const gmprt_lua_node *node = nodes; count > 0; node++, count--) {
+    if (node->kind == GMPRT_NODE_TABLE) {
+      gmprt_lua_identity_release(node->identity);
+    } else if (node->kind == GMPRT_NODE_IMPORT) {
+      gmprt_release(node->snapshot);
+      gmprt_lua_identity_release(node->identity);
+    } else if (node->kind == GMPRT_NODE_FUNCTION) {
+      gmprt_lua_code_release(node->code);
+    } else if (node->kind == GMPRT_NODE_OBJECT) {
+      gmprt_release(node->object);
+    } else if (node->kind == GMPRT_NODE_USERDATA && node->payload) {
+      node->type->release(node->payload);
+    }
+  }
 }
 
 /* A message may hold the last reference to a channel that holds a message, and so on without limit.
  * So only the outermost call frees, and those inside it add to its list. Nothing here parks. */
 void gmprt_lua_message_destroy(gmprt_box *box) {
-  static _Thread_local gmprt_link *doomed;
+  static _Thread_local gmprt_link *to_free;
   gmprt_lua_message *message = (gmprt_lua_message *)box;
   gmprt_lua_message_refund(message);
   if (message->node_count == 0) {
     free(message);
     return;
   }
-  if (doomed) {
-    message->link.next = doomed->next;
-    doomed->next = &message->link;
+  if (to_free) {
+    message->link.next = to_free->next;
+    to_free->next = &message->link;
     return;
   }
   gmprt_link list = {.next = &message->link};
   message->link.next = NULL;
-  doomed = &list;
+  to_free = &list;
   while (list.next) {
     message = gmprt_container_of(list.next, gmprt_lua_message, link);
     list.next = message->link.next;
@@ -112,5 +95,5 @@ void gmprt_lua_message_destroy(gmprt_box *box) {
     if (!is_wrapping)
       free(message);
   }
-  doomed = NULL;
+  to_free = NULL;
 }

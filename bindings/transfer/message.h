@@ -49,7 +49,7 @@ typedef enum gmprt_lua_node_kind {
 
 /* Stands, by its address, for one table and all its copies in other heaps. */
 typedef struct gmprt_lua_identity {
-  atomic_uint references;
+  gmprt_refcount references;
   atomic_bool retired; /* A hint, from the original's heap: the original has been collected. */
 } gmprt_lua_identity;
 
@@ -125,17 +125,7 @@ void gmprt_lua_message_destroy(gmprt_box *box);
 
 void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count);
 
-/* Relaxed: the caller has a reference already. */
-#define gmprt_lua_retain(counted)                                                                  \
-  (atomic_fetch_add_explicit(&(counted)->references, 1, memory_order_relaxed), (counted))
-
-/* Returns whether that was the last reference. Acquire and release: whoever frees the thing does so
- * after everyone else's last use. */
-#define gmprt_lua_drop(counted)                                                                    \
-  (atomic_fetch_sub_explicit(&(counted)->references, 1, memory_order_acq_rel) == 1)
-
-/* These take NULL. */
+/* Takes NULL. */
 void gmprt_lua_identity_release(gmprt_lua_identity *identity);
-void gmprt_lua_snapshot_release(gmprt_lua_snapshot *snapshot);
 
 #endif

@@ -10,10 +10,6 @@
  *   - No name gives a script a standard function or library that its host keeps from it.
  *   - A table that has an identity gets no name, unless it is a module.
  */
-#include <lualib.h>
-
-#include "core/core.h"
-#include "transfer/standard.h"
 #include "transfer/state.h"
 
 bool gmprt_lua_is_own_module(const char *module) {
@@ -72,7 +68,7 @@ static bool is_from_script(lua_State *L) {
   lua_Debug function;
   lua_pushvalue(L, top);
   lua_getinfo(L, ">S", &function);
-  gmprt_lua_push_globals(L);
+  lua_pushglobaltable(L);
   bool is = gmprt_lua_raw_field(L, top + 1, "arg") == LUA_TTABLE &&
             lua_rawgeti(L, -1, 0) == LUA_TSTRING && function.source[0] == '@' &&
             strcmp(function.source + 1, lua_tostring(L, -1)) == 0;
@@ -88,18 +84,11 @@ static bool is_preloaded(lua_State *L, const char *module) {
   return is;
 }
 
-/* Whether the value on top of the stack is a class, or a Lua function that `module` may have made.
- */
+/* Whether the value on top of the stack is a class, or a Lua function that `module` may own. */
 static bool deserves_name(lua_State *L, const char *module) {
-  int type = lua_type(L, -1);
-  if (type == LUA_TFUNCTION)
+  if (lua_isfunction(L, -1))
     return !lua_iscfunction(L, -1) && (!is_from_script(L) || is_preloaded(L, module));
-  if (type != LUA_TTABLE)
-    return false;
-  lua_pushvalue(L, GMPRT_INDEX_KEY);
-  bool is_class = lua_rawget(L, -2) != LUA_TNIL;
-  lua_pop(L, 1);
-  return is_class;
+  return lua_istable(L, -1) && gmprt_lua_is_class_table(L, lua_gettop(L));
 }
 
 /* Names the Lua functions and classes of the module on top of the stack. */
@@ -119,7 +108,7 @@ static bool is_in_every_heap(const char *module) {
   return gmprt_lua_is_standard_module(module) || gmprt_lua_is_own_module(module);
 }
 
-/* Scans the module on top of the stack. One that is loaded under two names keeps the surer. */
+/* Scans the module on top of the stack. Of two names for it, one that every heap has wins. */
 static bool scan_module(lua_State *L, const char *module, bool thorough) {
   int type = lua_type(L, -1);
   if (type != LUA_TTABLE && type != LUA_TFUNCTION && type != LUA_TUSERDATA)
@@ -144,9 +133,8 @@ bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool tho
   return learnt;
 }
 
-/* C functions are many and seldom cross, so each is searched for when it does. These are the places
- * to look, best first: a function that the script has also put somewhere else keeps its true name.
- */
+/* C functions are many and seldom cross, so each is searched for when it does. The best places come
+ * first, so a function that a script has also put elsewhere keeps its true name. */
 typedef enum rank { STANDARD, BASE, OTHER, HOST_GLOBAL } rank;
 
 static bool has_rank(const char *module, const char *field, rank wanted) {
@@ -172,9 +160,11 @@ static void search(lua_State *L, int index, rank wanted) {
   }
 }
 
-void gmprt_lua_scan_standard(lua_State *L) {
+int gmprt_lua_scan_standard(lua_State *L, gmprt_lua_heap *heap, void *unused) {
+  (void)heap, (void)unused;
   search(L, 0, STANDARD);
   search(L, 0, BASE);
+  return 0;
 }
 
 /* Whether the module that a name mentions is still loaded, and is the value if the name says so. */
@@ -233,7 +223,7 @@ static void require_module(lua_State *L, const char *module) {
  * they cannot get at it. So this takes the library on top of the stack only as a script could. */
 static void keep_to_visible(lua_State *L, const char *module) {
   int library = lua_gettop(L), globals = library + 1;
-  gmprt_lua_push_globals(L);
+  lua_pushglobaltable(L);
   bool is_global = gmprt_lua_raw_field(L, globals, module) == LUA_TTABLE;
   if (!lua_rawequal(L, -1, library) &&
       (!is_global || gmprt_lua_raw_field(L, globals, "require") != LUA_TNIL))
@@ -246,8 +236,7 @@ static void keep_to_visible(lua_State *L, const char *module) {
 
 void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {
   const char *slot = field[0] ? field + strlen(field) + 1 : "";
-  if (slot[0] && gmprt_lua_inherited_settings_push_original(L, gmprt_lua_heap_of(L),
-                                                            (int)strtol(slot, NULL, 10)))
+  if (slot[0] && gmprt_lua_push_original(L, (int)strtol(slot, NULL, 10)))
     return;
   gmprt_lua_raw_field(L, GMPRT_LOADED, module);
   if (!lua_toboolean(L, -1)) {

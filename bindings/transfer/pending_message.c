@@ -42,7 +42,7 @@ void gmprt_lua_push_step(gmprt_lua_encoder *encoder, size_t step) {
 /* Writes a byte, and returns the place for the `size` that follow it. */
 static inline char *put_head(gmprt_lua_encoder *encoder, int byte, size_t size) {
   if (gmprt_unlikely(!gmprt_array_reserve(&encoder->bytes, size + 1)))
-    gmprt_lua_transfer_exhausted(encoder->L);
+    gmprt_lua_out_of_memory(encoder->L);
   char *place = encoder->bytes.items + encoder->bytes.count;
   encoder->bytes.count += size + 1;
   *place = (char)byte;
@@ -55,7 +55,7 @@ static inline void put(gmprt_lua_encoder *encoder, int byte, const void *rest, s
 
 void gmprt_lua_put_tag(gmprt_lua_encoder *encoder, gmprt_lua_tag tag) { put_head(encoder, tag, 0); }
 
-void gmprt_lua_put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size_t node) {
+static void put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size_t node) {
   uint32_t number = (uint32_t)node;
   put(encoder, tag, &number, sizeof number);
 }
@@ -63,87 +63,62 @@ void gmprt_lua_put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size
 /* Nodes */
 
 /* The entry for `address`, or the empty one where it belongs. */
-static gmprt_lua_seen_value *find_visit(const gmprt_lua_encoder *encoder, const void *address) {
+static gmprt_lua_seen_value *find_seen(const gmprt_lua_encoder *encoder, const void *address) {
   size_t place = (size_t)(((uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15U) >> 32);
   for (;; place++) {
-    gmprt_lua_seen_value *visit = &encoder->visits[place & (encoder->visit_room - 1)];
-    if (visit->serial < encoder->first_serial || visit->address == address)
-      return visit;
+    gmprt_lua_seen_value *entry = &encoder->seen[place & (encoder->seen_room - 1)];
+    if (entry->serial < encoder->first_serial || entry->address == address)
+      return entry;
   }
 }
 
-static void grow_visits(gmprt_lua_encoder *encoder) {
-  gmprt_lua_seen_value *old = encoder->visits;
-  size_t old_room = encoder->visit_room;
+static void grow_seen(gmprt_lua_encoder *encoder) {
+  gmprt_lua_seen_value *old = encoder->seen;
+  size_t old_room = encoder->seen_room;
   size_t room = old_room ? 2 * old_room : 16;
-  gmprt_lua_seen_value *visits = calloc(room, sizeof *visits);
-  if (!visits)
-    gmprt_lua_transfer_exhausted(encoder->L);
-  encoder->visits = visits;
-  encoder->visit_room = room;
+  gmprt_lua_seen_value *seen = gmprt_lua_allocated(encoder->L, calloc(room, sizeof *seen));
+  encoder->seen = seen;
+  encoder->seen_room = room;
   for (size_t i = 0; i < old_room; i++)
     if (old[i].serial >= encoder->first_serial)
-      *find_visit(encoder, old[i].address) = old[i];
+      *find_seen(encoder, old[i].address) = old[i];
   free(old);
 }
 
 /* Finds the node for `address`, or adds one that owns nothing. Returns whether it is new. */
-static bool visit(gmprt_lua_encoder *encoder, const void *address, int index, size_t *node) {
-  if (gmprt_unlikely(2 * encoder->nodes.count >= encoder->visit_room))
-    grow_visits(encoder);
-  gmprt_lua_seen_value *entry = find_visit(encoder, address);
+static bool find_node(gmprt_lua_encoder *encoder, const void *address, int index, size_t *node) {
+  if (gmprt_unlikely(2 * encoder->nodes.count >= encoder->seen_room))
+    grow_seen(encoder);
+  gmprt_lua_seen_value *entry = find_seen(encoder, address);
   if (entry->serial >= encoder->first_serial) {
     *node = (size_t)(entry->serial - encoder->first_serial);
     return false;
   }
   *node = encoder->nodes.count;
   if (gmprt_unlikely(*node == MAX_NODES))
-    gmprt_lua_transfer_exhausted(encoder->L);
-  gmprt_lua_encoder_add(encoder, nodes, (gmprt_lua_node){.kind = GMPRT_NODE_CANCELED});
-  gmprt_lua_encoder_add(encoder, steps, encoder->via);
+    gmprt_lua_out_of_memory(encoder->L);
+  gmprt_lua_append(encoder->L, &encoder->nodes, (gmprt_lua_node){.kind = GMPRT_NODE_CANCELED});
+  gmprt_lua_append(encoder->L, &encoder->steps, encoder->via);
   *entry = (gmprt_lua_seen_value){address, encoder->first_serial + *node};
   anchor(encoder, encoder->first_step + *node, index);
   return true;
 }
 
-size_t gmprt_lua_environment_node(gmprt_lua_encoder *encoder, int index) {
-  size_t node;
+bool gmprt_lua_put_environment(gmprt_lua_encoder *encoder, int index, size_t *node) {
   /* The same table may also cross as a value, so this role has an address of its own. */
-  if (visit(encoder, (const char *)lua_topointer(encoder->L, index) + 1, index, &node)) {
-    bool shows_globals = gmprt_lua_shows_globals(encoder->L, index);
-    encoder->nodes.items[node].kind = shows_globals ? GMPRT_NODE_GLOBALS : GMPRT_NODE_SANDBOX;
-  }
-  return node;
-}
-
-static bool is_class(lua_State *L, int index) {
-  lua_pushvalue(L, GMPRT_INDEX_KEY);
-  bool is = lua_rawget(L, index) != LUA_TNIL;
-  lua_pop(L, 1);
-  return is;
+  bool is_new = find_node(encoder, (const char *)lua_topointer(encoder->L, index) + 1, index, node);
+  put_reference(encoder, GMPRT_TAG_ENV, *node);
+  return is_new;
 }
 
 gmprt_lua_known gmprt_lua_classify(gmprt_lua_encoder *encoder, int index, bool is_metatable) {
   lua_State *L = encoder->L;
   gmprt_lua_known known = gmprt_lua_look_up(L, encoder->heap->transfer, index);
-  if (!known.module && !known.record && (is_metatable || is_class(L, index))) {
+  if (!known.module && !known.record && (is_metatable || gmprt_lua_is_class_table(L, index))) {
     gmprt_lua_check_names(encoder, false);
     known.record = gmprt_lua_record_new(L, index, NULL);
   }
   return known;
-}
-
-/* The snapshot that will hold the table of `step`, once it is drafted. */
-static gmprt_lua_snapshot *want_snapshot(gmprt_lua_encoder *encoder, size_t step) {
-  if (encoder->wanted.count == 0) {
-    gmprt_lua_encoder_add(encoder, snapshots, NULL);
-    gmprt_lua_snapshot *snapshot = gmprt_lua_snapshot_new(encoder->heap->base.rt);
-    if (!snapshot)
-      gmprt_lua_transfer_exhausted(encoder->L);
-    encoder->snapshots.items[encoder->snapshots.count - 1] = snapshot;
-  }
-  gmprt_lua_encoder_add(encoder, wanted, step);
-  return encoder->snapshots.items[encoder->snapshots.count - 1];
 }
 
 static void describe_table(gmprt_lua_encoder *encoder, gmprt_lua_node *node, size_t step,
@@ -151,22 +126,28 @@ static void describe_table(gmprt_lua_encoder *encoder, gmprt_lua_node *node, siz
   node->kind = GMPRT_NODE_TABLE;
   if (!record)
     return;
-  node->identity = gmprt_lua_retain(record->identity);
+  gmprt_refcount_retain(&record->identity->references);
+  node->identity = record->identity;
   node->is_const = record->is_const;
   gmprt_lua_snapshot *snapshot = record->snapshot;
   bool is_fresh = record->is_const || record->epoch == encoder->heap->transfer->epoch;
   /* A wanted table was promised to this snapshot, whatever a finalizer has made since. */
   if (!snapshot || !is_fresh || encoder->via.edge == GMPRT_EDGE_SAME) {
     if (encoder->snapshot) {
-      gmprt_lua_encoder_add(encoder, exports,
-                            ((gmprt_lua_export){step, node->identity, encoder->snapshot}));
+      gmprt_lua_append(encoder->L, &encoder->exports,
+                       ((gmprt_lua_export){step, node->identity, encoder->snapshot}));
       return;
     }
-    snapshot = want_snapshot(encoder, step);
+    gmprt_lua_append(encoder->L, &encoder->wanted, step);
+    snapshot = encoder->wanted.count > 1 ? encoder->next_snapshot : NULL;
   }
+  if (snapshot)
+    gmprt_retain(snapshot);
+  else
+    snapshot = encoder->next_snapshot =
+        gmprt_lua_allocated(encoder->L, gmprt_lua_snapshot_new(encoder->heap->base.rt));
   node->kind = GMPRT_NODE_IMPORT;
   node->snapshot = snapshot;
-  gmprt_retain(snapshot);
 }
 
 static void describe_function(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
@@ -192,7 +173,7 @@ static void describe_handle(gmprt_lua_encoder *encoder, gmprt_lua_node *node, si
   node->object = handle->object;
   node->class = handle->class;
   if (!node->object->shared)
-    gmprt_lua_encoder_add(encoder, unshared, step);
+    gmprt_lua_append(encoder->L, &encoder->unshared, step);
   gmprt_lua_handle_publish(encoder->L, index);
 }
 
@@ -204,9 +185,7 @@ static void describe_userdata(gmprt_lua_encoder *encoder, gmprt_lua_node *node, 
   int top = lua_gettop(L);
   node->kind = GMPRT_NODE_USERDATA;
   node->type = type;
-  node->payload = type->pack(L, index);
-  if (!node->payload)
-    gmprt_lua_transfer_exhausted(L);
+  node->payload = gmprt_lua_allocated(L, type->pack(L, index));
   lua_settop(L, top);
 }
 
@@ -235,7 +214,7 @@ static void describe(gmprt_lua_encoder *encoder, size_t number, int index, int t
 
 static size_t node_of(gmprt_lua_encoder *encoder, int index, int type) {
   size_t node;
-  if (visit(encoder, lua_topointer(encoder->L, index), index, &node))
+  if (find_node(encoder, lua_topointer(encoder->L, index), index, &node))
     describe(encoder, node, index, type);
   return node;
 }
@@ -245,12 +224,12 @@ static size_t node_of(gmprt_lua_encoder *encoder, int index, int type) {
 static void put_long_string(gmprt_lua_encoder *encoder, int index, const char *text,
                             size_t length) {
   size_t node;
-  if (visit(encoder, text, index, &node)) {
+  if (find_node(encoder, text, index, &node)) {
     encoder->nodes.items[node].kind = GMPRT_NODE_STRING;
     encoder->nodes.items[node].length = length;
     encoder->long_string_bytes += length;
   }
-  gmprt_lua_put_reference(encoder, GMPRT_TAG_NODE, node);
+  put_reference(encoder, GMPRT_TAG_NODE, node);
 }
 
 static inline void put_string(gmprt_lua_encoder *encoder, int index) {
@@ -293,7 +272,7 @@ void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index) {
   } else if (type == LUA_TTHREAD) {
     gmprt_lua_refuse_value(encoder, index);
   } else {
-    gmprt_lua_put_reference(encoder, GMPRT_TAG_NODE, node_of(encoder, index, type));
+    put_reference(encoder, GMPRT_TAG_NODE, node_of(encoder, index, type));
   }
 }
 
@@ -303,7 +282,7 @@ static void put_entries(gmprt_lua_encoder *encoder, size_t node, int table) {
   lua_State *L = encoder->L;
   int key = table + 1, value = table + 2;
   uint32_t sequence_count = 0, pair_count = 0;
-  encoder->via = (gmprt_lua_step){.edge = GMPRT_EDGE_ENTRY, .parent = encoder->first_step + node};
+  encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_ENTRY, .parent = encoder->first_step + node};
   for (lua_pushnil(L); lua_next(L, table); lua_settop(L, key)) {
     if (pair_count == 0 && lua_isinteger(L, key) && lua_tointeger(L, key) == sequence_count + 1) {
       sequence_count++;
@@ -325,7 +304,7 @@ static void put_table(gmprt_lua_encoder *encoder, size_t node, int table) {
       return;
     }
     encoder->via =
-        (gmprt_lua_step){.edge = GMPRT_EDGE_METATABLE, .parent = encoder->first_step + node};
+        (gmprt_lua_path_step){GMPRT_EDGE_METATABLE, .parent = encoder->first_step + node};
     size_t metatable = node_of(encoder, table + 1, LUA_TTABLE);
     encoder->nodes.items[node].metatable = (uint32_t)metatable + 1;
     lua_pop(L, 1);
@@ -359,7 +338,7 @@ static void put_contents(gmprt_lua_encoder *encoder) {
   }
 }
 
-/* Drafts */
+/* Whole messages */
 
 /* Long strings go straight from Lua's memory to the end of the message. */
 static void copy_long_strings(gmprt_lua_encoder *encoder, gmprt_lua_message *message) {
@@ -377,7 +356,7 @@ static void copy_long_strings(gmprt_lua_encoder *encoder, gmprt_lua_message *mes
 }
 
 static void begin(gmprt_lua_encoder *encoder, gmprt_lua_snapshot *snapshot) {
-  if (encoder->steps.count == 0 && encoder->drafts.count == 0)
+  if (encoder->steps.count == 0 && encoder->pending.count == 0)
     lua_settop(encoder->L, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + STACK_ANCHORS - 1);
   encoder->snapshot = snapshot;
   encoder->first_step = encoder->steps.count;
@@ -398,7 +377,7 @@ static gmprt_lua_message *allocate(gmprt_lua_encoder *encoder, int value_count) 
   gmprt_lua_message *message = gmprt_lua_message_new(value_count, encoder->nodes.count, byte_count);
   if (!message) {
     gmprt_account_refund(payer, gmprt_lua_sample_size(size));
-    gmprt_lua_transfer_exhausted(encoder->L);
+    gmprt_lua_out_of_memory(encoder->L);
   }
   message->account = payer;
   return message;
@@ -420,21 +399,21 @@ static gmprt_lua_message *finish(gmprt_lua_encoder *encoder, int value_count) {
   return message;
 }
 
-void gmprt_lua_draft(gmprt_lua_encoder *encoder, int first, int count) {
+void gmprt_lua_write_message(gmprt_lua_encoder *encoder, int first, int count) {
   begin(encoder, NULL);
-  gmprt_lua_encoder_add(encoder, drafts, NULL);
+  gmprt_lua_append(encoder->L, &encoder->pending, NULL);
   for (int i = 0; i < count; i++) {
     gmprt_lua_put_value(encoder, first + i);
     encoder->via.position++;
   }
-  encoder->drafts.items[encoder->drafts.count - 1] = finish(encoder, count);
+  encoder->pending.items[encoder->pending.count - 1] = finish(encoder, count);
 }
 
-void gmprt_lua_draft_snapshot(gmprt_lua_encoder *encoder) {
-  gmprt_lua_snapshot *snapshot = encoder->snapshots.items[encoder->snapshots.count - 1];
+void gmprt_lua_write_snapshot(gmprt_lua_encoder *encoder) {
+  gmprt_lua_snapshot *snapshot = encoder->next_snapshot;
   begin(encoder, snapshot);
   for (size_t i = 0; i < encoder->wanted.count; i++) {
-    encoder->via = (gmprt_lua_step){.edge = GMPRT_EDGE_SAME, .parent = encoder->wanted.items[i]};
+    encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_SAME, .parent = encoder->wanted.items[i]};
     gmprt_lua_push_step(encoder, encoder->via.parent);
     node_of(encoder, lua_gettop(encoder->L), LUA_TTABLE);
     lua_pop(encoder->L, 1);

@@ -83,20 +83,14 @@ static const char *push_variable(lua_State *L, const gmprt_lua_use *use) {
   return lua_pushfstring(L, "<upvalue %d>", use->upvalue + 1);
 }
 
-static const char *push_root(gmprt_lua_encoder *encoder, int position) {
-  lua_State *L = encoder->L;
-  if (!encoder->root)
-    return position == 0 ? lua_pushstring(L, "fn") : lua_pushfstring(L, "args[%d]", position);
-  if (encoder->value_count > 1)
-    return lua_pushfstring(L, "%s[%d]", encoder->root, position + 1);
-  return lua_pushstring(L, encoder->root);
-}
-
-static const char *push_segment(gmprt_lua_encoder *encoder, gmprt_lua_step step, int index) {
+static const char *push_segment(gmprt_lua_encoder *encoder, gmprt_lua_path_step step, int index) {
   lua_State *L = encoder->L;
   switch (step.edge) {
   case GMPRT_EDGE_ROOT:
-    return push_root(encoder, (int)step.position);
+    if (!encoder->root)
+      return lua_pushfstring(L, step.position == 0 ? "fn" : "args[%d]", (int)step.position);
+    return lua_pushfstring(L, encoder->value_count > 1 ? "%s[%d]" : "%s", encoder->root,
+                           (int)step.position + 1);
   case GMPRT_EDGE_ENTRY:
     return push_entry(encoder, step.parent, index);
   case GMPRT_EDGE_METATABLE:
@@ -110,21 +104,17 @@ static const char *push_segment(gmprt_lua_encoder *encoder, gmprt_lua_step step,
   }
 }
 
-static bool is_variable(gmprt_lua_step step) {
+static bool is_variable(gmprt_lua_path_step step) {
   return step.edge == GMPRT_EDGE_UPVALUE || step.edge == GMPRT_EDGE_GLOBAL;
-}
-
-static bool begins_path(gmprt_lua_step step) {
-  return step.edge == GMPRT_EDGE_ROOT || is_variable(step);
 }
 
 /* The path by which `*step` leads to the value at `index`, from a root or a variable. Leaves that
  * beginning in `*step`. */
-static const char *push_path(gmprt_lua_encoder *encoder, gmprt_lua_step *step, int index) {
+static const char *push_path(gmprt_lua_encoder *encoder, gmprt_lua_path_step *step, int index) {
   lua_State *L = encoder->L;
   int base = lua_gettop(L), value = base + 1;
   lua_pushvalue(L, index);
-  for (size_t segments = 0; !begins_path(*step); segments++) {
+  for (size_t segments = 0; step->edge != GMPRT_EDGE_ROOT && !is_variable(*step); segments++) {
     if (segments <= MAX_SEGMENTS) {
       if (segments < MAX_SEGMENTS)
         push_segment(encoder, *step, value);
@@ -158,7 +148,7 @@ static const char *push_function(gmprt_lua_encoder *encoder, size_t step) {
   int base = lua_gettop(L);
   for (int hops = 0; hops < MAX_HOPS; hops++) {
     int top = lua_gettop(L);
-    gmprt_lua_step via = encoder->steps.items[step];
+    gmprt_lua_path_step via = encoder->steps.items[step];
     bool is_started = via.edge == GMPRT_EDGE_ROOT && via.position == 0 && !encoder->root;
     const char *place = push_place(encoder, step, 0);
     gmprt_lua_push_step(encoder, step);
@@ -211,7 +201,7 @@ static void begin_refusal(gmprt_lua_encoder *encoder) {
 _Noreturn void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index) {
   lua_State *L = encoder->L;
   begin_refusal(encoder);
-  gmprt_lua_step via = encoder->via;
+  gmprt_lua_path_step via = encoder->via;
   const char *path = push_path(encoder, &via, index);
   const char *reason = push_reason(L, index);
   if (is_variable(via)) {
@@ -224,22 +214,19 @@ _Noreturn void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index) {
   raise_top(encoder);
 }
 
-static const char *push_offence(gmprt_lua_encoder *encoder, int index, gmprt_lua_offence offence) {
-  static const gmprt_lua_access accesses[] = {[GMPRT_ASSIGNS_VARIABLE] = GMPRT_LUA_ASSIGNS,
-                                              [GMPRT_CHANGES_TABLE] = GMPRT_LUA_CHANGES,
-                                              [GMPRT_CAPTURES_TABLE] = GMPRT_LUA_READS};
+static const char *push_misuse(gmprt_lua_encoder *encoder, int index, gmprt_lua_access access) {
   lua_State *L = encoder->L;
-  gmprt_lua_step via = encoder->via;
+  gmprt_lua_path_step via = encoder->via;
   bool is_global = via.edge == GMPRT_EDGE_GLOBAL;
   const char *name = push_variable(L, via.use);
-  const char *place = push_place(encoder, via.parent, via.use->lines[accesses[offence]]);
-  if (offence == GMPRT_ASSIGNS_VARIABLE)
+  const char *place = push_place(encoder, via.parent, via.use->lines[access]);
+  if (access == GMPRT_LUA_ASSIGNS)
     return lua_pushfstring(L,
                            "it assigns to the %s '%s' at %s, which would change only a copy; "
                            "return the value, send it on a channel or use a gmp.atomic, or start "
                            "the function with gmp.go to share the variable",
                            is_global ? "global" : "captured variable", name, place);
-  if (offence == GMPRT_CAPTURES_TABLE)
+  if (access == GMPRT_LUA_READS)
     return lua_pushfstring(L,
                            "it %s table '%s' at %s, and changes to a copy would not be shared; "
                            "pass it as an argument to get a copy, mark it with gmp.const if it no "
@@ -256,10 +243,10 @@ static const char *push_offence(gmprt_lua_encoder *encoder, int index, gmprt_lua
 }
 
 _Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, int index,
-                                        gmprt_lua_offence offence) {
+                                        gmprt_lua_access access) {
   begin_refusal(encoder);
   const char *function = push_function(encoder, encoder->via.parent);
   lua_pushfstring(encoder->L, "cannot send %s to another heap: %s", function,
-                  push_offence(encoder, index, offence));
+                  push_misuse(encoder, index, access));
   raise_top(encoder);
 }

@@ -6,11 +6,6 @@
  *     makes one.
  *   - Whatever is in doubt counts as removed.
  */
-#include "transfer/standard.h"
-
-#include <lualib.h>
-
-#include "core/core.h"
 #include "transfer/state.h"
 
 typedef struct description {
@@ -103,7 +98,7 @@ static int library_named(const char *name) {
   return -1;
 }
 
-int gmprt_lua_slot_named(const char *library, const char *name) {
+static int slot_named(const char *library, const char *name) {
   for (int slot = library_named(library) * PER_LIBRARY; gmprt_lua_slot_name(slot); slot++)
     if (strcmp(name, gmprt_lua_slot_name(slot)) == 0)
       return slot;
@@ -112,9 +107,7 @@ int gmprt_lua_slot_named(const char *library, const char *name) {
 
 bool gmprt_lua_is_standard_module(const char *module) { return library_named(module) >= 0; }
 
-bool gmprt_lua_is_base_function(const char *name) {
-  return gmprt_lua_slot_named(LUA_GNAME, name) >= 0;
-}
+bool gmprt_lua_is_base_function(const char *name) { return slot_named(LUA_GNAME, name) >= 0; }
 
 int gmprt_lua_next_slot(const uint32_t bits[LIBRARIES], int slot) {
   while (slot < GMPRT_LUA_SLOTS && !(bits[slot / PER_LIBRARY] & bit(slot)))
@@ -173,19 +166,17 @@ static int learn(lua_State *L) {
 void gmprt_lua_learn_standard(lua_State *L) {
   if (atomic_load(&is_learnt))
     return;
-  lua_State *fresh = luaL_newstate();
-  if (!fresh)
-    gmprt_lua_transfer_exhausted(L);
+  lua_State *fresh = gmprt_lua_allocated(L, luaL_newstate());
   lua_pushcfunction(fresh, learn);
   int status = lua_pcall(fresh, 0, 0, 0);
   lua_close(fresh);
   if (status != LUA_OK)
-    gmprt_lua_transfer_exhausted(L);
+    gmprt_lua_out_of_memory(L);
   atomic_store(&is_learnt, true);
 }
 
 void gmprt_lua_note_replacement(const char *library, const char *name, lua_CFunction function) {
-  _Atomic(lua_CFunction) *entry = &replacements[gmprt_lua_slot_named(library, name)];
+  _Atomic(lua_CFunction) *entry = &replacements[slot_named(library, name)];
   if (gmprt_load_relaxed(entry) != function) /* Every new heap comes here, and should not write. */
     gmprt_store_relaxed(entry, function);
 }
@@ -213,9 +204,11 @@ void gmprt_lua_keep_original(lua_State *L, int index, int slot) {
   lua_pop(L, 2);
 }
 
-bool gmprt_lua_push_original(lua_State *L, const gmprt_lua_survey *survey, int slot) {
+bool gmprt_lua_push_original(lua_State *L, int slot) {
+  const gmprt_lua_settings *settings = gmprt_lua_heap_of(L)->inherited;
   int i = slot / PER_LIBRARY;
-  if (!((survey->removed[i] | survey->replaced[i]) & bit(slot)))
+  if (!settings ||
+      !((settings->libraries.removed[i] | settings->libraries.replaced[i]) & bit(slot)))
     return false;
   gmprt_lua_push_table(L, &kept_key, NULL);
   bool is_kept = lua_rawgeti(L, -1, slot) != LUA_TNIL;
@@ -236,7 +229,7 @@ void gmprt_lua_push_package(lua_State *L) {
   int top = lua_gettop(L);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &package_key) == LUA_TTABLE)
     return;
-  gmprt_lua_push_globals(L);
+  lua_pushglobaltable(L);
   gmprt_lua_raw_field(L, top + 2, "require");
   bool exists = lua_tocfunction(L, -1) == gmprt_load_relaxed(&originals[REQUIRE]) &&
                 lua_getupvalue(L, -1, 1) && lua_istable(L, -1);
@@ -254,19 +247,19 @@ void gmprt_lua_push_package(lua_State *L) {
   lua_settop(L, top + 1);
 }
 
-/* Pushes the table in which scripts find the library, or nil. Notes in `survey` where it is not. */
-static bool push_library(lua_State *L, int i, gmprt_lua_survey *survey) {
+/* Pushes the table in which scripts find the library, or nil. Notes in `diff` where it is not. */
+static bool push_library(lua_State *L, int i, gmprt_lua_library_diff *diff) {
   int top = lua_gettop(L), table = top + 2;
   if (i == SEARCHERS) {
     gmprt_lua_push_package(L);
     gmprt_lua_raw_field(L, top + 1, "searchers");
   } else {
-    gmprt_lua_push_globals(L);
+    lua_pushglobaltable(L);
     bool is_global = gmprt_lua_raw_field(L, top + 1, libraries[i].name) == LUA_TTABLE;
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
     bool is_loaded = gmprt_lua_raw_field(L, top + 3, libraries[i].name) == LUA_TTABLE;
-    survey->not_global |= is_global ? 0 : bit(i);
-    survey->not_loaded |= is_loaded ? 0 : bit(i);
+    diff->not_global |= is_global ? 0 : bit(i);
+    diff->not_loaded |= is_loaded ? 0 : bit(i);
     table = i == BASE ? top + 1 : is_global ? top + 2 : top + 4;
   }
   if (i == STRING && !lua_istable(L, table)) { /* Its functions are methods too. */
@@ -306,7 +299,7 @@ static void push_key(lua_State *L, int table, int slot) {
 void gmprt_lua_push_slot(lua_State *L, int slot) {
   int table = lua_gettop(L) + 1;
   luaL_checkstack(L, 8, NULL);
-  if (push_library(L, slot / PER_LIBRARY, &(gmprt_lua_survey){0})) {
+  if (push_library(L, slot / PER_LIBRARY, &(gmprt_lua_library_diff){0})) {
     push_key(L, table, slot);
     lua_pushvalue(L, -1);
     lua_rawget(L, table);
@@ -322,16 +315,16 @@ void gmprt_lua_push_slot(lua_State *L, int slot) {
 
 bool gmprt_lua_has_original(lua_State *L, const char *library, const char *name) {
   int top = lua_gettop(L);
-  gmprt_lua_push_globals(L);
+  lua_pushglobaltable(L);
   bool has =
       (strcmp(library, LUA_GNAME) == 0 || gmprt_lua_raw_field(L, top + 1, library) == LUA_TTABLE) &&
       gmprt_lua_raw_field(L, lua_gettop(L), name) == LUA_TFUNCTION &&
-      gmprt_lua_is_original(L, -1, gmprt_lua_slot_named(library, name));
+      gmprt_lua_is_original(L, -1, slot_named(library, name));
   lua_settop(L, top);
   return has;
 }
 
-/* The survey */
+/* Comparing a heap's libraries with Lua's */
 
 /* Pushes the names, by slot. Every spawn looks them all up, and making the strings would be most of
  * that work. */
@@ -362,7 +355,7 @@ static bool is_standard_data(lua_State *L, int slot) {
 }
 
 /* The library is on top of the stack, and the names below it. */
-static void survey_library(lua_State *L, int i, gmprt_lua_survey *result) {
+static void compare_library(lua_State *L, int i, gmprt_lua_library_diff *result) {
   int table = lua_gettop(L);
   for (int slot = i * PER_LIBRARY; gmprt_lua_slot_name(slot); slot++) {
     if (i == SEARCHERS)
@@ -380,14 +373,14 @@ static void survey_library(lua_State *L, int i, gmprt_lua_survey *result) {
   }
 }
 
-void gmprt_lua_take_survey(lua_State *L, gmprt_lua_survey *result) {
-  *result = (gmprt_lua_survey){0};
+void gmprt_lua_compare_libraries(lua_State *L, gmprt_lua_library_diff *result) {
+  *result = (gmprt_lua_library_diff){0};
   luaL_checkstack(L, PER_LIBRARY + LUA_MINSTACK, NULL);
   push_names(L);
   int names = lua_gettop(L);
   for (int i = 0; i < LIBRARIES; i++, lua_settop(L, names)) {
     if (push_library(L, i, result))
-      survey_library(L, i, result);
+      compare_library(L, i, result);
     else if (i == SEARCHERS)
       result->removed[i] = bit(libraries[i].guarded) - 1;
     else if (i != PACKAGE) /* That serves `require` even when unseen. */
@@ -403,16 +396,6 @@ static void seed_random(lua_State *L, int math, const uint64_t seed[2]) {
   lua_pushinteger(L, (lua_Integer)seed[0]);
   lua_pushinteger(L, (lua_Integer)seed[1]);
   lua_call(L, 2, 0);
-}
-
-/* Puts a copy in place of the package library at `index`. */
-static void hide_package(lua_State *L, int index) {
-  lua_newtable(L);
-  for (lua_pushnil(L); lua_next(L, index); lua_rawset(L, -4)) {
-    lua_pushvalue(L, -2);
-    lua_insert(L, -2);
-  }
-  lua_replace(L, index);
 }
 
 static void remove_slot(lua_State *L, int table, int slot) {
@@ -441,12 +424,13 @@ static void show(lua_State *L, int table, const char *name, int index, bool is_h
   lua_setfield(L, table, name);
 }
 
-void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_survey *survey, const uint64_t seed[2]) {
+void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_library_diff *diff,
+                             const uint64_t seed[2]) {
   luaL_checkstack(L, LIBRARIES + LUA_MINSTACK, NULL);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   int loaded = lua_gettop(L), first = loaded + 1;
   for (int i = 0; i < SEARCHERS; i++) {
-    if (survey->not_opened & bit(i))
+    if (diff->not_opened & bit(i))
       lua_pushnil(L);
     else
       luaL_requiref(L, libraries[i].name, libraries[i].open, true);
@@ -454,19 +438,20 @@ void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_survey *survey, const
   lua_getfield(L, first + PACKAGE, "searchers");
   lua_pushvalue(L, first + PACKAGE);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &package_key);
-  if (!(survey->not_opened & bit(MATH)))
+  if (!(diff->not_opened & bit(MATH)))
     seed_random(L, first + MATH, seed);
-  uint32_t moved = survey->not_global | survey->not_loaded;
-  if (survey->hides_package) {
-    hide_package(L, first + PACKAGE);
+  uint32_t moved = diff->not_global | diff->not_loaded;
+  if (diff->hides_package) {
+    gmprt_lua_push_copy(L, first + PACKAGE);
+    lua_replace(L, first + PACKAGE);
     moved |= bit(PACKAGE);
   }
-  for (int slot = 0; (slot = gmprt_lua_next_slot(survey->removed, slot)) < GMPRT_LUA_SLOTS; slot++)
+  for (int slot = 0; (slot = gmprt_lua_next_slot(diff->removed, slot)) < GMPRT_LUA_SLOTS; slot++)
     remove_slot(L, first + slot / PER_LIBRARY, slot);
   for (int i = 0; i < SEARCHERS; i++) {
     if (moved & bit(i)) {
-      show(L, first + BASE, libraries[i].name, first + i, survey->not_global & bit(i));
-      show(L, loaded, libraries[i].name, first + i, survey->not_loaded & bit(i));
+      show(L, first + BASE, libraries[i].name, first + i, diff->not_global & bit(i));
+      show(L, loaded, libraries[i].name, first + i, diff->not_loaded & bit(i));
     }
   }
   lua_settop(L, loaded - 1);

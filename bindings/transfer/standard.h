@@ -1,4 +1,4 @@
-/* standard.h: Lua's standard functions, and what a host has done to them in a heap.
+/* standard.h: Lua's standard functions, what a host has done to them, and what a new heap inherits.
  *
  * Each function has a slot, which is a number that means the same in every heap. The four package
  * searchers have slots too. A slot's "original" is Lua's own function, or gmp's replacement for it.
@@ -6,6 +6,9 @@
 #ifndef GMPRT_LUA_STANDARD_H
 #define GMPRT_LUA_STANDARD_H
 
+#include <lualib.h>
+
+#include "base/refcount.h"
 #include "core/core.h"
 
 enum {
@@ -16,11 +19,11 @@ enum {
 };
 
 /* How a heap's libraries differ from Lua's own. It has no padding, and is compared as bytes. */
-typedef struct gmprt_lua_survey {
+typedef struct gmprt_lua_library_diff {
   uint32_t removed[GMPRT_LUA_LIBRARIES], replaced[GMPRT_LUA_LIBRARIES]; /* A bit for each slot. */
   uint32_t not_global, not_loaded, not_opened;                          /* For each library. */
   uint32_t hides_package; /* Scripts see another table than the one that `require` reads. */
-} gmprt_lua_survey;
+} gmprt_lua_library_diff;
 
 /* Learns the originals. The main heap calls it before any function below. May raise. */
 void gmprt_lua_learn_standard(lua_State *L);
@@ -31,9 +34,8 @@ void gmprt_lua_note_replacement(const char *library, const char *name, lua_CFunc
 /* The same for a whole coroutine library, which it pops. */
 void gmprt_lua_note_coroutines(lua_State *L);
 
-/* Slots */
-
-int gmprt_lua_slot_named(const char *library, const char *name);
+bool gmprt_lua_is_standard_module(const char *module);
+bool gmprt_lua_is_base_function(const char *name);
 const char *gmprt_lua_slot_library(int slot);
 const char *gmprt_lua_slot_name(int slot);
 bool gmprt_lua_slot_is_searcher(int slot);
@@ -50,23 +52,50 @@ int gmprt_lua_next_slot(const uint32_t bits[GMPRT_LUA_LIBRARIES], int slot);
 
 /* The rest may raise. */
 
+/* Pushes the package library, even if the host has hidden it since this was first called in the
+ * heap; or an empty table if there never was one. */
+void gmprt_lua_push_package(lua_State *L);
+
 /* Pushes the table that holds the slot in this heap, the key, and the value; or three nils. */
 void gmprt_lua_push_slot(lua_State *L, int slot);
 
 /* Whether a script finds the original through the global `library`. */
 bool gmprt_lua_has_original(lua_State *L, const char *library, const char *name);
 
-void gmprt_lua_take_survey(lua_State *L, gmprt_lua_survey *result);
+void gmprt_lua_compare_libraries(lua_State *L, gmprt_lua_library_diff *result);
 
-/* Opens the libraries in a new state, with `seed` for math.random, and takes away what `survey`
+/* Opens the libraries in a new state, with `seed` for math.random, and takes away what `diff`
  * says was removed. What was replaced is still the original. */
-void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_survey *survey, const uint64_t seed[2]);
+void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_library_diff *diff,
+                             const uint64_t seed[2]);
 
 /* Keeps the original at `index` for gmprt_lua_push_original, as it is about to leave its slot. */
 void gmprt_lua_keep_original(lua_State *L, int index, int slot);
 
-/* In a heap that was opened with `survey`: pushes the original if the slot was removed or replaced.
- * Otherwise returns false. */
-bool gmprt_lua_push_original(lua_State *L, const gmprt_lua_survey *survey, int slot);
+/* Pushes the original if this heap inherited the slot as removed or replaced, or returns false. */
+bool gmprt_lua_push_original(lua_State *L, int slot);
+
+/* What a new heap inherits (settings.c). It is constant once made. */
+typedef struct gmprt_lua_settings {
+  gmprt_refcount references;
+  struct gmprt_lua_settings *parent;
+  gmprt_lua_library_diff libraries;
+  lua_CFunction opener;
+  char *path, *cpath; /* NULL if the host has removed it. */
+  bool has_loaders;   /* This or an ancestor. */
+  bool has_replacements;
+  GMPRT_ARRAY(struct gmprt_lua_setting) entries;
+} gmprt_lua_settings;
+
+/* Returns a reference to what a child of this heap inherits now. */
+gmprt_lua_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap);
+void gmprt_lua_settings_release(gmprt_lua_settings *settings);
+
+/* gmprt_lua_open_standard for `heap->inherited`, with its paths and package.preload. */
+void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
+
+/* Puts in the host's replacements, where its opener has not. Call it before any script runs. May
+ * block while it requires a module. */
+void gmprt_lua_settings_replace(lua_State *L, gmprt_lua_heap *heap);
 
 #endif

@@ -14,10 +14,22 @@ typedef struct call {
 
 static const char types_key; /* In the registry: a metatable to its gmprt_lua_type. */
 
-_Noreturn void gmprt_lua_transfer_exhausted(lua_State *L) {
+_Noreturn void gmprt_lua_out_of_memory(lua_State *L) {
   /* Lua keeps this string for good, and lua_error knows it for a memory error. */
   lua_pushliteral(L, "not enough memory");
   gmprt_lua_throw(L);
+}
+
+bool gmprt_lua_is_out_of_memory(lua_State *L) {
+  return lua_type(L, -1) == LUA_TSTRING && strcmp(lua_tostring(L, -1), "not enough memory") == 0;
+}
+
+void gmprt_lua_push_copy(lua_State *L, int index) {
+  lua_newtable(L);
+  for (lua_pushnil(L); lua_next(L, index); lua_rawset(L, -4)) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+  }
 }
 
 static int enter(lua_State *L) {
@@ -69,33 +81,25 @@ bool gmprt_lua_transfer_try(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transf
   return lua_pcall(L, count + 1, LUA_MULTRET, 0) == LUA_OK;
 }
 
-static int scan_standard(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  (void)heap, (void)context;
-  gmprt_lua_scan_standard(L);
-  return 0;
-}
-
 void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap) {
   if (heap->transfer)
     return;
   lua_pushliteral(L, "not enough memory to receive a message, which is lost");
   int loss = luaL_ref(L, LUA_REGISTRYINDEX);
-  gmprt_lua_transfer *transfer = calloc(1, sizeof *transfer);
-  if (!transfer)
-    gmprt_lua_transfer_exhausted(L);
+  gmprt_lua_transfer *transfer = gmprt_lua_allocated(L, calloc(1, sizeof *transfer));
   transfer->loss = loss;
   gmprt_list_init(&transfer->encoders);
   gmprt_list_init(&transfer->consuming);
   heap->transfer = transfer;
   if (heap->inherited)
-    transfer->opener = gmprt_lua_inherited_settings_opener(heap->inherited);
-  else if (!gmprt_lua_transfer_try(L, heap, scan_standard, NULL, 0, 0))
+    transfer->opener = heap->inherited->opener;
+  else if (!gmprt_lua_transfer_try(L, heap, gmprt_lua_scan_standard, NULL, 0, 0))
     gmprt_lua_throw(L);
 }
 
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
   gmprt_lua_transfer *transfer = heap->transfer;
-  gmprt_lua_inherited_settings_release(heap->inherited);
+  gmprt_lua_settings_release(heap->inherited);
   heap->inherited = NULL;
   heap->transfer = NULL;
   if (!transfer)
@@ -107,7 +111,7 @@ void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
   }
   gmprt_lua_encoders_free(transfer);
   gmprt_lua_codes_release(transfer);
-  gmprt_lua_inherited_settings_release(transfer->child_settings);
+  gmprt_lua_settings_release(transfer->child_settings);
   free((void *)transfer->codes.items);
   free(transfer);
 }
@@ -122,15 +126,10 @@ void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
 }
 
 void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
-  luaL_checkstack(L, 4, NULL);
+  luaL_checkstack(L, 5, NULL);
   if (luaL_getmetatable(L, type->name) != LUA_TTABLE)
     luaL_error(L, "cannot register the type '%s': no metatable has that name", type->name);
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &types_key) == LUA_TNIL) {
-    lua_pop(L, 1);
-    lua_newtable(L);
-    lua_pushvalue(L, -1);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &types_key);
-  }
+  gmprt_lua_push_table(L, &types_key, NULL);
   lua_insert(L, -2);
   lua_pushlightuserdata(L, (void *)type);
   lua_rawset(L, -3);

@@ -6,8 +6,8 @@
 #ifndef GMPRT_LUA_TRANSFER_STATE_H
 #define GMPRT_LUA_TRANSFER_STATE_H
 
-#include "base/array.h"
 #include "transfer/message.h"
+#include "transfer/standard.h"
 
 /* Weak keys. A module or a field of one to its name, in the form of a NAME node; or a table to its
  * gmprt_lua_record. */
@@ -33,11 +33,9 @@ typedef struct gmprt_lua_transfer {
   gmprt_link encoders;               /* All, so that none is lost if its goroutine never returns. */
   struct gmprt_lua_encoder *spare;   /* One of them that is not in use. */
   gmprt_link consuming;              /* Messages, for the same reason. */
-  gmprt_lua_inherited_settings *child_settings; /* What the last child inherited. */
+  gmprt_lua_settings *child_settings; /* What the last child inherited. */
   lua_CFunction opener;
 } gmprt_lua_transfer;
-
-/* state.c */
 
 typedef int (*gmprt_lua_transfer_body)(lua_State *L, gmprt_lua_heap *heap, void *context);
 
@@ -53,11 +51,33 @@ static inline _Noreturn void gmprt_lua_throw(lua_State *L) {
 }
 
 /* Raises Lua's own memory error. */
-_Noreturn void gmprt_lua_transfer_exhausted(lua_State *L);
+_Noreturn void gmprt_lua_out_of_memory(lua_State *L);
 
-static inline void gmprt_lua_push_globals(lua_State *L) {
-  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_GLOBALS);
+/* Whether that error is on top of the stack. */
+bool gmprt_lua_is_out_of_memory(lua_State *L);
+
+/* Returns the result of an allocation, or raises if that is NULL. */
+static inline void *gmprt_lua_allocated(lua_State *L, void *block) {
+  if (gmprt_unlikely(!block))
+    gmprt_lua_out_of_memory(L);
+  return block;
 }
+
+/* Adds an item to a GMPRT_ARRAY, or raises. */
+#define gmprt_lua_append(L, array, item)                                                           \
+  (gmprt_array_reserve(array, 1) ? (void)((array)->items[(array)->count++] = (item))               \
+                                 : gmprt_lua_out_of_memory(L))
+
+/* Inside. Whether the table at the absolute `index` has an __index of its own. */
+static inline bool gmprt_lua_is_class_table(lua_State *L, int index) {
+  lua_pushvalue(L, GMPRT_INDEX_KEY);
+  bool is_class = lua_rawget(L, index) != LUA_TNIL;
+  lua_pop(L, 1);
+  return is_class;
+}
+
+/* Pushes a shallow copy of the table at the absolute `index`. */
+void gmprt_lua_push_copy(lua_State *L, int index);
 
 /* As lua_getfield, but raw. `index` is not relative to the top. */
 static inline int gmprt_lua_raw_field(lua_State *L, int index, const char *name) {
@@ -105,13 +125,12 @@ void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index, gmprt_
  * it learnt anything. */
 bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough);
 
-/* Inside. Learns the names of the standard C functions, so that they outlast being replaced. */
-void gmprt_lua_scan_standard(lua_State *L);
+/* A body. Learns the names of the standard C functions, so that they outlast being replaced. */
+int gmprt_lua_scan_standard(lua_State *L, gmprt_lua_heap *heap, void *unused);
 
 /* What is known of a table, a function or a userdata: at most one of these. */
 typedef struct gmprt_lua_known {
-  const char *module,
-      *field; /* `field` is "" for the module itself. They last as the value does. */
+  const char *module, *field; /* "" for the module itself. They last as the value does. */
   gmprt_lua_record *record;
 } gmprt_lua_known;
 
@@ -127,31 +146,13 @@ bool gmprt_lua_is_own_module(const char *module);
 /* Inside. Names the function on top of the stack, unless it has a name. */
 void gmprt_lua_give_name(lua_State *L, const char *module, const char *field);
 
-/* standard.c */
-
-bool gmprt_lua_is_standard_module(const char *module);
-bool gmprt_lua_is_base_function(const char *name);
-
-/* inherited_settings.c */
-
-/* Pushes the original of a standard function that this heap inherited as removed or replaced.
- * Otherwise returns false. */
-bool gmprt_lua_inherited_settings_push_original(lua_State *L, const gmprt_lua_heap *heap, int slot);
-
-/* environment.c */
+/* capture.c */
 
 /* Inside. Whether the upvalue that `variable` describes, whose value is at `index`, is an _ENV. */
 bool gmprt_lua_is_environment(lua_State *L, const gmprt_lua_use *variable, int index);
 
-/* Inside. Whether the environment at `index` is the globals, or lets its functions reach them. */
-bool gmprt_lua_shows_globals(lua_State *L, int index);
-
 /* Inside. Pushes what a function would read under `name` in the environment at `index`. */
 int gmprt_lua_push_global(lua_State *L, int index, const char *name, size_t length);
-
-static inline bool gmprt_lua_use_is(const gmprt_lua_use *use, const char *name) {
-  return use->name && use->length == strlen(name) && memcmp(use->name, name, use->length) == 0;
-}
 
 /* encode.c */
 

@@ -1,4 +1,4 @@
-/* transfer.h: copying values between heaps, and judging what a function shares.
+/* transfer.h: copying values between heaps, and checking what a function takes along.
  *
  * Invariants:
  *   - A message refers to no Lua state, so any thread may hold, decode or destroy it.
@@ -44,32 +44,7 @@ void gmprt_lua_modules_changed(gmprt_lua_heap *heap);
  * runs. In the main heap, call it before replacing any standard function. May raise. */
 void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap);
 
-/* Frees `heap->transfer`, which may be NULL, and releases `heap->inherited`. Uses no Lua
- * state. */
+/* Frees `heap->transfer`, if any, and releases `heap->inherited`. Needs no Lua state. */
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap);
-
-/* What a new heap inherits: package.path, cpath and preload, and its standard functions. */
-typedef struct gmprt_lua_inherited_settings gmprt_lua_inherited_settings;
-
-/* Returns a reference to what a child of this heap inherits now. May raise. */
-gmprt_lua_inherited_settings *gmprt_lua_inherited_settings_take(lua_State *L, gmprt_lua_heap *heap);
-void gmprt_lua_inherited_settings_release(gmprt_lua_inherited_settings *inherited_settings);
-
-/* Pushes the package library, even if the host has hidden it since this was first called in the
- * heap; or an empty table if there never was one. May raise. */
-void gmprt_lua_push_package(lua_State *L);
-
-/* Opens the standard libraries in a new state, as `heap->inherited` says, with `seed` for
- * math.random. The functions that the host replaced are still the originals. May raise. */
-void gmprt_lua_inherited_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
-
-lua_CFunction
-gmprt_lua_inherited_settings_opener(const gmprt_lua_inherited_settings *inherited_settings);
-bool gmprt_lua_inherited_settings_has_replacements(
-    const gmprt_lua_inherited_settings *inherited_settings);
-
-/* Puts in the host's replacements, where its opener has not. Call it before any script runs. May
- * raise, and may block while it requires a module. */
-void gmprt_lua_inherited_settings_replace(lua_State *L, gmprt_lua_heap *heap);
 
 #endif

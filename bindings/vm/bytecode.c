@@ -8,9 +8,6 @@
 #include "vm/bytecode.h"
 
 #include <limits.h>
-#include <string.h>
-
-#include "base/array.h"
 
 /* Instructions. Those that are not named here write register A, and do nothing else of interest. */
 
@@ -62,6 +59,7 @@ static const char signature[] = LUA_SIGNATURE "\x54\x00\x19\x93\r\n\x1a\n";
 static int opcode(uint32_t instruction) { return (int)(instruction & 0x7f); }
 
 static bool is_between(int op, int first, int last) { return op >= first && op <= last; }
+static bool is_test(uint32_t word) { return is_between(opcode(word), OP_EQ, OP_TESTSET); }
 
 /* Reading */
 
@@ -92,13 +90,9 @@ typedef struct prototype {
 typedef struct analysis {
   reader input;
   bool exhausted;
-  size_t most_prototypes;            /* That a dump of this size could hold. */
   GMPRT_ARRAY(prototype) prototypes; /* Each before its children. */
-  GMPRT_ARRAY(text) constants;
-  GMPRT_ARRAY(origin) origins; /* Of every prototype's upvalues. */
-  GMPRT_ARRAY(gmprt_lua_use) uses;
-  GMPRT_ARRAY(gmprt_lua_local) locals; /* Of the outermost function, in order of their start. */
-  GMPRT_ARRAY(gmprt_lua_back_edge) back_edges; /* Of the same. */
+  GMPRT_ARRAY(origin) origins;       /* Of every prototype's upvalues. */
+  gmprt_lua_code *code;              /* The result. */
 } analysis;
 
 static const char *take(reader *input, size_t count, size_t size) {
@@ -144,13 +138,13 @@ static text take_text(reader *input) {
 static bool is_sound(const analysis *a) { return !a->input.failed && !a->exhausted; }
 
 static void read_constants(analysis *a, prototype *p) {
-  p->first_constant = a->constants.count;
+  p->first_constant = a->code->constants.count;
   p->constant_count = take_count(&a->input);
-  a->exhausted |= !gmprt_array_extend(&a->constants, p->constant_count);
+  a->exhausted |= !gmprt_array_extend(&a->code->constants, p->constant_count);
   for (size_t i = 0; i < p->constant_count && is_sound(a); i++) {
     unsigned type = take_byte(&a->input);
     if (type == CONSTANT_SHORT || type == CONSTANT_LONG)
-      a->constants.items[p->first_constant + i] = take_text(&a->input);
+      a->code->constants.items[p->first_constant + i] = take_text(&a->input);
     else if (type == CONSTANT_INTEGER || type == CONSTANT_FLOAT)
       take(&a->input, 1, type == CONSTANT_FLOAT ? sizeof(lua_Number) : sizeof(lua_Integer));
   }
@@ -193,7 +187,7 @@ static void read_prototype(analysis *a, size_t index, int depth) {
   p.first_origin = a->origins.count;
   p.first_child = a->prototypes.count;
   input->failed |= depth > MAX_NESTING || p.upvalue_count >= REGISTERS ||
-                   p.first_child + p.child_count > a->most_prototypes;
+                   p.first_child + p.child_count > a->code->size / LEAST_PROTOTYPE_SIZE;
   a->exhausted |= is_sound(a) && (!gmprt_array_extend(&a->origins, p.upvalue_count) ||
                                   !gmprt_array_extend(&a->prototypes, p.child_count));
   for (size_t i = 0; i < p.child_count && is_sound(a); i++)
@@ -211,6 +205,7 @@ typedef struct instruction_notes {
 
 typedef struct walk {
   analysis *analysis;
+  gmprt_lua_code *code;
   prototype *prototype;
   size_t pc;
   int line;
@@ -249,7 +244,7 @@ static void keep_earlier(int *line, int other) {
 
 static void note(walk *w, size_t use, gmprt_lua_access access) {
   int line = w->line ? w->line : GMPRT_LUA_NO_LINE;
-  gmprt_lua_use *noted = &w->analysis->uses.items[use];
+  gmprt_lua_use *noted = &w->code->uses.items[use];
   keep_earlier(&noted->lines[access], line);
   bool repeats = w->prototype != w->analysis->prototypes.items || w->pc < w->loop_end || line < 0;
   if (access == GMPRT_LUA_ASSIGNS || access == GMPRT_LUA_CHANGES)
@@ -267,7 +262,7 @@ static origin constant(size_t index) { return (origin){.kind = CONSTANT, .index 
 static text name_of(const walk *w, origin key) {
   const prototype *p = w->prototype;
   bool is_known = key.kind == CONSTANT && key.index < p->constant_count;
-  return is_known ? w->analysis->constants.items[p->first_constant + key.index] : (text){0};
+  return is_known ? w->code->constants.items[p->first_constant + key.index] : (text){0};
 }
 
 /* Notes an access to table[key], and returns the origin of what is there. */
@@ -275,7 +270,7 @@ static origin field(walk *w, origin table, origin key, gmprt_lua_access access) 
   analysis *a = w->analysis;
   if (table.kind != VARIABLE && table.kind != WITHIN)
     return (origin){0};
-  int variable = a->uses.items[table.index].upvalue;
+  int variable = a->code->uses.items[table.index].upvalue;
   note(w, variable, GMPRT_LUA_READS);
   if (access == GMPRT_LUA_ASSIGNS) {
     note(w, variable, GMPRT_LUA_CHANGES);
@@ -286,20 +281,18 @@ static origin field(walk *w, origin table, origin key, gmprt_lua_access access) 
     note(w, table.index, GMPRT_LUA_LOADS);
   if (table.kind == WITHIN || !name.bytes)
     return (origin){.kind = WITHIN, .index = table.index};
-  if (!gmprt_array_extend(&a->uses, 1)) {
+  if (!gmprt_array_extend(&a->code->uses, 1)) {
     a->exhausted = true;
     return (origin){0};
   }
-  size_t use = a->uses.count - 1;
-  a->uses.items[use] =
-      (gmprt_lua_use){.name = name.bytes, .length = name.length, .upvalue = variable};
+  size_t use = a->code->uses.count - 1;
+  a->code->uses.items[use] = (gmprt_lua_use){name.bytes, name.length, .upvalue = variable};
   note(w, use, access);
   return (origin){.kind = WITHIN, .index = use};
 }
 
 static void write_register(walk *w, size_t target) {
-  gmprt_lua_local *local =
-      w->locals[target] ? &w->analysis->locals.items[w->locals[target] - 1] : NULL;
+  gmprt_lua_local *local = w->locals[target] ? &w->code->locals.items[w->locals[target] - 1] : NULL;
   if (local && w->pc >= local->start && w->pc < local->end)
     local->is_assigned = true;
 }
@@ -330,7 +323,7 @@ static void load_upvalue(walk *w, size_t target, origin source) {
 static void store_upvalue(walk *w, size_t index) {
   origin target = upvalue(w, index);
   if (target.local)
-    w->analysis->locals.items[target.local - 1].is_assigned = true;
+    w->code->locals.items[target.local - 1].is_assigned = true;
   if (target.kind == VARIABLE && !target.is_copy)
     note(w, target.index, GMPRT_LUA_ASSIGNS);
   else if (target.kind != UNKNOWN)
@@ -359,13 +352,12 @@ static void jump(walk *w, uint32_t instruction) {
 }
 
 /* At the start of an `else`, forgets what the branch before it put in the registers. */
-static void land(walk *w) {
+static void enter_branch(walk *w) {
   size_t from = w->notes[w->pc].jump_forward;
   if (from == 0)
     return;
   int previous = opcode(instruction_at(w->prototype, w->pc - 1));
-  bool is_conditional =
-      is_between(opcode(instruction_at(w->prototype, w->pc - 2)), OP_EQ, OP_TESTSET);
+  bool is_conditional = is_test(instruction_at(w->prototype, w->pc - 2));
   if ((previous == OP_JMP && !is_conditional) || is_between(previous, OP_RETURN, OP_RETURN1))
     for (size_t i = 0; i < REGISTERS; i++)
       if (w->registers[i].pc >= from)
@@ -424,12 +416,11 @@ static void find_loops(walk *w) {
 }
 
 static bool reads_variable(const walk *w, uint32_t instruction) {
+  size_t table = instruction >> SHIFT_B & 0xff;
   if (opcode(instruction) != OP_GETTABUP)
     return opcode(instruction) == OP_GETUPVAL;
-  size_t table = instruction >> SHIFT_B & 0xff;
-  const gmprt_lua_use *use =
-      table < w->prototype->upvalue_count ? &w->analysis->uses.items[table] : NULL;
-  return use && use->length == strlen("_ENV") && memcmp(use->name, "_ENV", use->length) == 0;
+  return table < w->prototype->upvalue_count &&
+         gmprt_lua_use_is(&w->code->uses.items[table], "_ENV");
 }
 
 /* For the outermost function. */
@@ -442,10 +433,10 @@ static void note_back_edge(walk *w, uint32_t instruction) {
     w->work_end = w->pc + 1;
   if (distance == 0 || distance > w->pc + 1)
     return;
-  bool has_test = is_between(opcode(instruction_at(w->prototype, w->pc - 1)), OP_EQ, OP_TESTSET);
-  a->exhausted |= !gmprt_array_extend(&a->back_edges, 1);
+  bool has_test = is_test(instruction_at(w->prototype, w->pc - 1));
+  a->exhausted |= !gmprt_array_extend(&a->code->back_edges, 1);
   if (!a->exhausted)
-    a->back_edges.items[a->back_edges.count - 1] = (gmprt_lua_back_edge){
+    a->code->back_edges.items[a->code->back_edges.count - 1] = (gmprt_lua_back_edge){
         .test_line = w->notes[w->pc - has_test].line,
         .line = w->line,
         .head_line = w->notes[head].line,
@@ -457,15 +448,15 @@ static void note_back_edge(walk *w, uint32_t instruction) {
 static void declare_locals(walk *w) {
   const analysis *a = w->analysis;
   size_t until = w->pc + (opcode(instruction_at(w->prototype, w->pc)) == OP_CLOSURE);
-  while (w->prototype == a->prototypes.items && w->declared < a->locals.count &&
-         a->locals.items[w->declared].start <= until) {
-    w->locals[a->locals.items[w->declared].slot] = w->declared + 1;
+  while (w->prototype == a->prototypes.items && w->declared < a->code->locals.count &&
+         a->code->locals.items[w->declared].start <= until) {
+    w->locals[a->code->locals.items[w->declared].slot] = w->declared + 1;
     w->declared++;
   }
 }
 
 static void walk_prototype(analysis *a, prototype *p) {
-  walk w = {.analysis = a, .prototype = p, .line = p->line};
+  walk w = {.analysis = a, .code = a->code, .prototype = p, .line = p->line};
   w.notes = calloc(p->code_count + 1, sizeof *w.notes);
   if (!w.notes) {
     a->exhausted = true;
@@ -481,7 +472,7 @@ static void walk_prototype(analysis *a, prototype *p) {
     if (p == a->prototypes.items)
       note_back_edge(&w, instruction_at(p, w.pc));
     declare_locals(&w);
-    land(&w);
+    enter_branch(&w);
     step(&w, instruction_at(p, w.pc));
   }
   free(w.notes);
@@ -491,12 +482,13 @@ static void walk_prototype(analysis *a, prototype *p) {
 
 static void declare_upvalues(analysis *a) {
   prototype *top = &a->prototypes.items[0];
-  a->exhausted |= !gmprt_array_extend(&a->uses, top->upvalue_count);
+  a->code->upvalue_count = (int)top->upvalue_count;
+  a->code->upvalues_at = (size_t)(top->upvalues - a->code->dump);
+  a->exhausted |= !gmprt_array_extend(&a->code->uses, top->upvalue_count);
   for (size_t i = 0; i < top->upvalue_count && !a->exhausted; i++) {
     text name = take_text(&top->upvalue_names);
-    a->uses.items[i] =
-        (gmprt_lua_use){.name = name.bytes, .length = name.length, .upvalue = (int)i};
-    a->uses.items[i].is_constant = top->upvalues[i * UPVALUE_SIZE + 2] != 0;
+    a->code->uses.items[i] = (gmprt_lua_use){name.bytes, name.length, .upvalue = (int)i};
+    a->code->uses.items[i].is_constant = top->upvalues[i * UPVALUE_SIZE + 2] != 0;
     a->origins.items[top->first_origin + i] = (origin){.kind = VARIABLE, .index = i};
   }
 }
@@ -505,9 +497,9 @@ static void declare_upvalues(analysis *a) {
 static void read_locals(analysis *a) {
   reader *input = &a->prototypes.items[0].locals;
   size_t count = take_count(input), ends[REGISTERS], open = 0;
-  a->exhausted |= !gmprt_array_extend(&a->locals, count);
-  for (size_t i = 0; i < a->locals.count; i++) {
-    gmprt_lua_local *local = &a->locals.items[i];
+  a->exhausted |= !gmprt_array_extend(&a->code->locals, count);
+  for (size_t i = 0; i < a->code->locals.count; i++) {
+    gmprt_lua_local *local = &a->code->locals.items[i];
     local->name = take_text(input);
     local->start = take_number(input);
     local->end = take_number(input);
@@ -529,12 +521,12 @@ static int compare_fields(const void *left, const void *right) {
 
 /* The walk adds a use for each access to a field. This leaves one for each field. */
 static void merge_fields(analysis *a, size_t first) {
-  gmprt_lua_use *uses = a->uses.items;
-  if (a->uses.count == first)
+  gmprt_lua_use *uses = a->code->uses.items;
+  if (a->code->uses.count == first)
     return;
-  qsort(uses + first, a->uses.count - first, sizeof *uses, compare_fields);
+  qsort(uses + first, a->code->uses.count - first, sizeof *uses, compare_fields);
   size_t last = first;
-  for (size_t i = first + 1; i < a->uses.count; i++) {
+  for (size_t i = first + 1; i < a->code->uses.count; i++) {
     if (compare_fields(&uses[last], &uses[i]) != 0)
       uses[++last] = uses[i];
     for (int access = 0; access < GMPRT_LUA_ACCESSES; access++)
@@ -542,7 +534,7 @@ static void merge_fields(analysis *a, size_t first) {
     if (uses[i].last_assignment > uses[last].last_assignment)
       uses[last].last_assignment = uses[i].last_assignment;
   }
-  a->uses.count = last + 1;
+  a->code->uses.count = last + 1;
 }
 
 static void analyse(analysis *a) {
@@ -551,70 +543,55 @@ static void analyse(analysis *a) {
   a->exhausted = !gmprt_array_extend(&a->prototypes, 1);
   if (is_sound(a))
     read_prototype(a, 0, 0);
-  if (is_sound(a))
-    declare_upvalues(a);
-  if (is_sound(a))
-    read_locals(a);
+  if (!is_sound(a))
+    return;
+  declare_upvalues(a);
+  read_locals(a);
   for (size_t i = 0; i < a->prototypes.count && is_sound(a); i++)
     walk_prototype(a, &a->prototypes.items[i]);
   if (is_sound(a))
     merge_fields(a, a->prototypes.items[0].upvalue_count);
 }
 
-gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out) {
-  analysis a = {.input = {dump, dump + size, false},
-                .most_prototypes = size / LEAST_PROTOTYPE_SIZE};
-  analyse(&a);
-  gmprt_lua_code *code = is_sound(&a) ? malloc(sizeof *code) : NULL;
-  if (code) {
-    const prototype *top = &a.prototypes.items[0];
-    *code = (gmprt_lua_code){.references = 1,
-                             .upvalue_count = (int)top->upvalue_count,
-                             .uses = a.uses.items,
-                             .use_count = a.uses.count,
-                             .locals = a.locals.items,
-                             .local_count = a.locals.count,
-                             .back_edges = a.back_edges.items,
-                             .back_edge_count = a.back_edges.count,
-                             .constants = a.constants.items,
-                             .constant_count = a.constants.count,
-                             .dump = dump,
-                             .size = size,
-                             .upvalues_at = (size_t)(top->upvalues - dump)};
-  } else {
-    free(a.uses.items);
-    free(a.locals.items);
-    free(a.back_edges.items);
-    free(a.constants.items);
+/* `dump` is a block from malloc, which passes to this function. */
+static gmprt_status new_code(char *dump, size_t size, gmprt_lua_code **out) {
+  gmprt_lua_code *code = malloc(sizeof *code);
+  if (!code) {
     free(dump);
+    return GMPRT_NOMEM;
   }
+  *code = (gmprt_lua_code){.references = 1, .dump = dump, .size = size};
+  analysis a = {.input = {dump, dump + size, false}, .code = code};
+  analyse(&a);
   free(a.prototypes.items);
   free(a.origins.items);
+  if (!is_sound(&a)) {
+    gmprt_lua_code_release(code);
+    return a.exhausted ? GMPRT_NOMEM : GMPRT_INVALID;
+  }
   *out = code;
-  if (code)
-    return GMPRT_OK;
-  return a.input.failed && !a.exhausted ? GMPRT_INVALID : GMPRT_NOMEM;
+  return GMPRT_OK;
 }
 
 void gmprt_lua_code_release(gmprt_lua_code *code) {
   if (code && gmprt_refcount_release(&code->references)) {
-    free(code->uses);
-    free(code->locals);
-    free(code->back_edges);
-    free(code->constants);
+    free(code->uses.items);
+    free(code->locals.items);
+    free(code->back_edges.items);
+    free(code->constants.items);
     free(code->dump);
     free(code);
   }
 }
 
 bool gmprt_lua_code_assigns_local(const gmprt_lua_code *code, int slot, const char *name) {
-  for (size_t i = 0; i < code->local_count; i++) {
-    const gmprt_lua_local *local = &code->locals[i];
+  for (size_t i = 0; i < code->locals.count; i++) {
+    const gmprt_lua_local *local = &code->locals.items[i];
     if (local->is_assigned && local->slot == (size_t)slot && local->name.length == strlen(name) &&
         local->name.bytes && memcmp(local->name.bytes, name, local->name.length) == 0)
       return true;
   }
-  return code->local_count == 0;
+  return code->locals.count == 0;
 }
 
 static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) {
@@ -622,22 +599,25 @@ static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) 
   return !gmprt_buffer_append(dump, bytes, size);
 }
 
-gmprt_buffer gmprt_lua_dump_function(lua_State *L) {
+gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code *cached,
+                                        gmprt_lua_code **out) {
   gmprt_buffer dump = {0};
-  if (lua_dump(L, write_dump, &dump, false) != 0)
-    gmprt_buffer_free(&dump);
-  return dump;
-}
-
-gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code **out) {
-  gmprt_buffer dump = gmprt_lua_dump_function(L);
-  return dump.bytes ? gmprt_lua_code_new(dump.bytes, dump.end, out) : GMPRT_NOMEM;
+  bool failed = lua_dump(L, write_dump, &dump, false) != 0;
+  if (!failed &&
+      (!cached || cached->size != dump.end || memcmp(cached->dump, dump.bytes, dump.end) != 0))
+    return new_code(dump.bytes, dump.end, out);
+  gmprt_buffer_free(&dump);
+  if (failed)
+    return GMPRT_NOMEM;
+  gmprt_refcount_retain(&cached->references);
+  *out = cached;
+  return GMPRT_OK;
 }
 
 /* A `for` ends its iteration on its own first line, from which it jumps forward to its body. */
 bool gmprt_lua_code_has_back_edge(const gmprt_lua_code *code, int from, int to) {
-  for (size_t i = 0; i < code->back_edge_count; i++) {
-    const gmprt_lua_back_edge *edge = &code->back_edges[i];
+  for (size_t i = 0; i < code->back_edges.count; i++) {
+    const gmprt_lua_back_edge *edge = &code->back_edges.items[i];
     if (edge->is_for ? edge->line == to
                      : edge->head_line == to && (edge->line == from || edge->test_line == from))
       return true;
@@ -647,23 +627,20 @@ bool gmprt_lua_code_has_back_edge(const gmprt_lua_code *code, int from, int to) 
 
 bool gmprt_lua_code_only_tests(const gmprt_lua_code *code, int line) {
   bool has_loop = false;
-  for (size_t i = 0; i < code->back_edge_count; i++) {
-    if (code->back_edges[i].head_line == line && !code->back_edges[i].only_tests)
+  for (size_t i = 0; i < code->back_edges.count; i++) {
+    if (code->back_edges.items[i].head_line == line && !code->back_edges.items[i].only_tests)
       return false;
-    has_loop |= code->back_edges[i].head_line == line;
+    has_loop |= code->back_edges.items[i].head_line == line;
   }
   return has_loop;
 }
 
 /* The factory: `local a, b, ...; return function() ... end`, made by wrapping the dump. */
 
-static const char *read_piece(lua_State *L, void *context, size_t *size) {
+/* No piece is empty, which Lua would take for the end. */
+static const char *read_piece(lua_State *L, void *next, size_t *size) {
   (void)L;
-  const text **next = (const text **)context;
-  while ((*next)->bytes && (*next)->length == 0)
-    ++*next;
-  const text *piece = *next;
-  *next += piece->bytes != NULL;
+  const text *piece = (*(const text **)next)++;
   *size = piece->length;
   return piece->bytes;
 }
@@ -679,21 +656,21 @@ int gmprt_lua_code_load(lua_State *L, const gmprt_lua_code *code) {
   static const char lists[] = "\x80\x80\x81";               /* No constant or upvalue; one child. */
   static const char closing[] = "\x83\x01\0\0\x80\x80\x80"; /* All on line 1; no names. */
 
-  char upvalues[REGISTERS * UPVALUE_SIZE];
-  memcpy(upvalues, code->dump + code->upvalues_at, count * UPVALUE_SIZE);
+  size_t body = HEADER_SIZE + 1, list = code->upvalues_at - 1;
+  size_t rest = code->upvalues_at + count * UPVALUE_SIZE;
+  char upvalues[1 + REGISTERS * UPVALUE_SIZE]; /* With the last byte of their number. */
+  memcpy(upvalues, code->dump + list, rest - list);
   for (size_t i = 0; i < count; i++) {
-    upvalues[i * UPVALUE_SIZE] = 1; /* It is a register of the factory. */
-    upvalues[i * UPVALUE_SIZE + 1] = (char)i;
+    upvalues[1 + i * UPVALUE_SIZE] = 1; /* It is a register of the factory. */
+    upvalues[2 + i * UPVALUE_SIZE] = (char)i;
   }
 
-  size_t body = HEADER_SIZE + 1;
-  size_t rest = code->upvalues_at + count * UPVALUE_SIZE;
   const text pieces[] = {{code->dump, HEADER_SIZE},
                          {(const char *)opening, sizeof opening},
                          {(const char *)instructions, sizeof instructions},
                          {lists, sizeof lists - 1},
-                         {code->dump + body, code->upvalues_at - body},
-                         {upvalues, count * UPVALUE_SIZE},
+                         {code->dump + body, list - body},
+                         {upvalues, rest - list},
                          {code->dump + rest, code->size - rest},
                          {closing, sizeof closing - 1},
                          {NULL, 0}};

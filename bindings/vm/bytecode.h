@@ -4,6 +4,7 @@
 
 #include <lua.h>
 
+#include "base/array.h"
 #include "base/buffer.h"
 #include "base/refcount.h"
 
@@ -27,6 +28,10 @@ typedef struct gmprt_lua_use {
   int last_assignment; /* The line past which a call neither assigns nor changes it; or INT_MAX. */
   bool is_constant;    /* An upvalue that was declared <const> or <close>. */
 } gmprt_lua_use;
+
+static inline bool gmprt_lua_use_is(const gmprt_lua_use *use, const char *name) {
+  return use->name && use->length == strlen(name) && memcmp(use->name, name, use->length) == 0;
+}
 
 typedef struct gmprt_lua_text {
   const char *bytes; /* Not terminated. NULL for none. */
@@ -53,29 +58,18 @@ typedef struct gmprt_lua_back_edge {
 typedef struct gmprt_lua_code {
   gmprt_refcount references;
   int upvalue_count;
-  gmprt_lua_use *uses; /* One for each upvalue; then the fields, in order of upvalue. */
-  size_t use_count;
-  gmprt_lua_local *locals; /* None in stripped code. */
-  size_t local_count;
-  gmprt_lua_back_edge *back_edges;
-  size_t back_edge_count;
-  gmprt_lua_text *constants; /* Those of nested functions too. Only strings have bytes. */
-  size_t constant_count;
+  GMPRT_ARRAY(gmprt_lua_use) uses; /* One for each upvalue; then the fields, in order of upvalue. */
+  GMPRT_ARRAY(gmprt_lua_local) locals; /* In order of their start. None in stripped code. */
+  GMPRT_ARRAY(gmprt_lua_back_edge) back_edges;
+  GMPRT_ARRAY(gmprt_lua_text) constants; /* Of nested functions too. Only strings have bytes. */
   char *dump;
   size_t size;
   size_t upvalues_at; /* Where in the dump the function says how it finds its upvalues. */
 } gmprt_lua_code;
 
-/* Analyses the output of lua_dump, which is in a block from malloc that passes to this function.
- * Returns OK with one reference in `*out`, NOMEM, or INVALID if the bytes are malformed. */
-gmprt_status gmprt_lua_code_new(char *dump, size_t size, gmprt_lua_code **out);
-
-/* Dumps the Lua function on top of the stack, and leaves it there. Returns the bytes, which the
- * caller frees; `bytes` is NULL when out of memory. */
-gmprt_buffer gmprt_lua_dump_function(lua_State *L);
-
-/* The two together. */
-gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code **out);
+/* Analyses the Lua function on top of the stack, unless `cached`, which may be NULL, has the same
+ * dump. Returns OK with a reference in `*out`, NOMEM, or INVALID if the dump is malformed. */
+gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code *cached, gmprt_lua_code **out);
 
 /* Whether going from one line to another may end an iteration of a loop. */
 bool gmprt_lua_code_has_back_edge(const gmprt_lua_code *code, int from, int to);

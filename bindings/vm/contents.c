@@ -1,7 +1,6 @@
 /* contents.c: one step of a walk over a heap's values. Nothing here calls a metamethod. */
 #include "vm/contents.h"
 
-#include <lauxlib.h>
 #include <string.h>
 
 static void visit_table(gmprt_lua_visitor *visitor, int index) {
@@ -23,16 +22,22 @@ static void visit_table(gmprt_lua_visitor *visitor, int index) {
   }
 }
 
-void gmprt_lua_visit_top(gmprt_lua_visitor *visitor, lua_State *thread) {
+static void visit_top(gmprt_lua_visitor *visitor, lua_State *thread) {
   lua_xmove(thread, visitor->L, 1);
   visitor->visit(visitor);
 }
 
-static void visit_locals(gmprt_lua_visitor *visitor, lua_State *thread, const lua_Debug *frame) {
-  for (int i = 1; lua_getlocal(thread, frame, i); i++)
-    gmprt_lua_visit_top(visitor, thread);
+void gmprt_lua_visit_locals(gmprt_lua_visitor *visitor, lua_State *thread, const lua_Debug *frame,
+                            bool all) {
+  const char *name;
+  for (int i = 1; (name = lua_getlocal(thread, frame, i)); i++) {
+    if (all || strcmp(name, "(temporary)") != 0)
+      visit_top(visitor, thread);
+    else
+      lua_pop(thread, 1);
+  }
   for (int i = -1; lua_getlocal(thread, frame, i); i--)
-    gmprt_lua_visit_top(visitor, thread);
+    visit_top(visitor, thread);
 }
 
 static void visit_thread(gmprt_lua_visitor *visitor, lua_State *thread) {
@@ -42,17 +47,17 @@ static void visit_thread(gmprt_lua_visitor *visitor, lua_State *thread) {
   if (!lua_getstack(thread, 0, &frame)) {
     for (int i = lua_gettop(thread); i > 0; i--) {
       lua_pushvalue(thread, i);
-      gmprt_lua_visit_top(visitor, thread);
+      visit_top(visitor, thread);
     }
     return;
   }
   gmprt_vm_each_frame(thread, 0, &frame) {
     lua_getinfo(thread, "f", &frame);
-    gmprt_lua_visit_top(visitor, thread);
-    visit_locals(visitor, thread, &frame);
+    visit_top(visitor, thread);
+    gmprt_lua_visit_locals(visitor, thread, &frame, true);
   }
   if (gmprt_vm_base_frame(thread, &frame))
-    visit_locals(visitor, thread, &frame);
+    gmprt_lua_visit_locals(visitor, thread, &frame, true);
 }
 
 void gmprt_lua_visit_contents(gmprt_lua_visitor *visitor, int index) {

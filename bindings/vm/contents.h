@@ -14,7 +14,8 @@ typedef struct gmprt_lua_visitor {
 /* Visits what the value at the absolute `index` holds, but not its metatable. May raise. */
 void gmprt_lua_visit_contents(gmprt_lua_visitor *visitor, int index);
 
-/* Visits the top value of `thread`, which may be any thread of the state, and pops it. */
-void gmprt_lua_visit_top(gmprt_lua_visitor *visitor, lua_State *thread);
+/* Visits the locals and extra arguments of a frame of `thread`, and with `all` its temporaries. */
+void gmprt_lua_visit_locals(gmprt_lua_visitor *visitor, lua_State *thread, const lua_Debug *frame,
+                            bool all);
 
 #endif

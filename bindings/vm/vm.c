@@ -96,7 +96,7 @@ bool gmprt_vm_went_back(lua_State *L, lua_Debug *frame, gmprt_vm_position last) 
     return true;
   gmprt_lua_code *code = NULL;
   lua_getinfo(L, "f", frame);
-  bool went_back = gmprt_lua_code_of_function(L, &code) != GMPRT_OK ||
+  bool went_back = gmprt_lua_code_of_function(L, NULL, &code) != GMPRT_OK ||
                    gmprt_lua_code_has_back_edge(code, (int)last - FIRST_LINE, frame->currentline);
   lua_pop(L, 1);
   gmprt_lua_code_release(code);

@@ -1,67 +1,54 @@
-/* inherited_settings.c: what a new heap inherits from the one that starts it.
+/* settings.c: what a new heap inherits: package.path, cpath and preload, and its standard
+ * functions.
  *
  * Invariants:
- *   - A inherited settings is constant once made, and is used again for as long as it is true.
- *   - A inherited settings lists the loaders and the replacements for standard functions that its
- * own heap added; its parent has the rest.
+ *   - Settings are used again for as long as they are true of the heap that took them.
+ *   - They list the loaders and the replacements for standard functions that their own heap added.
+ *     Their parent has the rest.
  *   - No script runs in a new heap while a guarded function that the host replaced is still the
  *     original. Only the host's opener does.
  */
-#include <lualib.h>
-
-#include "core/core.h"
-#include "transfer/standard.h"
 #include "transfer/state.h"
 
 /* An entry of package.preload, which has a name, or a replacement for a standard function, which
  * has a slot. It holds one of a C function, a message, or why it could not be sent. */
-typedef struct entry {
+typedef struct gmprt_lua_setting {
   char *name, *refusal;
   int slot;
   lua_CFunction function;
   gmprt_box *message;
 } entry;
 
-struct gmprt_lua_inherited_settings {
-  atomic_uint references;
-  gmprt_lua_inherited_settings *parent;
-  gmprt_lua_survey survey;
-  lua_CFunction opener;
-  char *path, *cpath; /* NULL if the host has removed it. */
-  bool has_loaders;   /* This or an ancestor. */
-  GMPRT_ARRAY(entry) entries;
-};
-
 /* In the registry. */
-static const char loaders_key;  /* package.preload as it was for the children's settings. */
-static const char refusals_key; /* Weak keys. A replacement to why it cannot cross. */
-static const char
-    inherited_key; /* A slot to what this heap put there for its own inherited settings. */
+static const char loaders_key;   /* package.preload as it was for the children's settings. */
+static const char refusals_key;  /* Weak keys. A replacement to why it cannot cross. */
+static const char inherited_key; /* A slot to the replacement that this heap inherited for it. */
 
-lua_CFunction
-gmprt_lua_inherited_settings_opener(const gmprt_lua_inherited_settings *inherited_settings) {
-  return inherited_settings->opener;
+static gmprt_lua_settings *retain(gmprt_lua_settings *settings) {
+  if (settings)
+    gmprt_refcount_retain(&settings->references);
+  return settings;
 }
 
-void gmprt_lua_inherited_settings_release(gmprt_lua_inherited_settings *inherited_settings) {
-  while (inherited_settings && gmprt_lua_drop(inherited_settings)) {
-    gmprt_lua_inherited_settings *parent = inherited_settings->parent;
-    for (size_t i = 0; i < inherited_settings->entries.count; i++) {
-      entry *item = &inherited_settings->entries.items[i];
+void gmprt_lua_settings_release(gmprt_lua_settings *settings) {
+  while (settings && gmprt_refcount_release(&settings->references)) {
+    gmprt_lua_settings *parent = settings->parent;
+    for (size_t i = 0; i < settings->entries.count; i++) {
+      entry *item = &settings->entries.items[i];
       if (item->message)
         item->message->destroy(item->message);
       free(item->name);
       free(item->refusal);
     }
-    free(inherited_settings->entries.items);
-    free(inherited_settings->path);
-    free(inherited_settings->cpath);
-    free(inherited_settings);
-    inherited_settings = parent;
+    free(settings->entries.items);
+    free(settings->path);
+    free(settings->cpath);
+    free(settings);
+    settings = parent;
   }
 }
 
-/* Taking stock. These work with the following on the stack. */
+/* Taking the settings. These work with the following on the stack. */
 
 enum { PRELOAD = 1, PACKAGE, PATH, CPATH };
 
@@ -70,12 +57,11 @@ static bool is_same_text(lua_State *L, int index, const char *text) {
                                            : !text;
 }
 
-static bool has_same_settings(lua_State *L, const gmprt_lua_inherited_settings *inherited_settings,
-                              const gmprt_lua_survey *present, lua_CFunction opener) {
-  return inherited_settings && inherited_settings->opener == opener &&
-         memcmp(&inherited_settings->survey, present, sizeof *present) == 0 &&
-         is_same_text(L, PATH, inherited_settings->path) &&
-         is_same_text(L, CPATH, inherited_settings->cpath);
+static bool has_same_settings(lua_State *L, const gmprt_lua_settings *settings,
+                              const gmprt_lua_library_diff *present, lua_CFunction opener) {
+  return settings && settings->opener == opener &&
+         memcmp(&settings->libraries, present, sizeof *present) == 0 &&
+         is_same_text(L, PATH, settings->path) && is_same_text(L, CPATH, settings->cpath);
 }
 
 /* Whether every entry of the table at `part` is also in the one at `whole`. */
@@ -107,70 +93,49 @@ static bool has_no_loaders(lua_State *L) {
 }
 
 static char *copy_text(lua_State *L, int index) {
-  if (lua_type(L, index) != LUA_TSTRING)
-    return NULL;
-  char *copy = strdup(lua_tostring(L, index));
-  if (!copy)
-    gmprt_lua_transfer_exhausted(L);
-  return copy;
+  return lua_type(L, index) == LUA_TSTRING ? gmprt_lua_allocated(L, strdup(lua_tostring(L, index)))
+                                           : NULL;
 }
 
-static entry *add_entry(lua_State *L, gmprt_lua_inherited_settings *inherited_settings, int slot) {
-  if (!gmprt_array_extend(&inherited_settings->entries, 1))
-    gmprt_lua_transfer_exhausted(L);
-  entry *item = &inherited_settings->entries.items[inherited_settings->entries.count - 1];
-  item->slot = slot;
-  return item;
+static entry *add_entry(lua_State *L, gmprt_lua_settings *settings, int slot) {
+  gmprt_lua_append(L, &settings->entries, (entry){.slot = slot});
+  return &settings->entries.items[settings->entries.count - 1];
 }
 
-static int encode(lua_State *L) {
-  entry *item = lua_touserdata(L, 2);
-  const char *root = item->name ? "loader" : gmprt_lua_slot_name(item->slot);
-  item->message = gmprt_lua_encode(L, lua_touserdata(L, 3), 1, 1, root);
+static int encode(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  entry *item = context;
+  item->message =
+      gmprt_lua_encode(L, heap, 1, 1, item->name ? "loader" : gmprt_lua_slot_name(item->slot));
   return 0;
 }
 
 /* Gives `item` the function on top of the stack, or the reason why it cannot cross. */
 static void fill_entry(lua_State *L, gmprt_lua_heap *heap, entry *item) {
-  lua_pushcfunction(L, encode);
-  lua_pushvalue(L, -2);
-  lua_pushlightuserdata(L, item);
-  lua_pushlightuserdata(L, heap);
-  int status = lua_pcall(L, 3, 1, 0);
-  if (status != LUA_OK && (status != LUA_ERRRUN || lua_type(L, -1) != LUA_TSTRING))
+  if (gmprt_lua_transfer_try(L, heap, encode, item, lua_gettop(L), 1))
+    return;
+  if (lua_type(L, -1) != LUA_TSTRING || gmprt_lua_is_out_of_memory(L))
     gmprt_lua_throw(L);
   item->refusal = copy_text(L, -1);
   lua_pop(L, 1);
 }
 
-/* Adds the name and the loader on top of the stack. One that cannot cross is no error until
- * required. */
-static void add_loader(lua_State *L, gmprt_lua_heap *heap,
-                       gmprt_lua_inherited_settings *inherited_settings) {
-  int top = lua_gettop(L);
-  entry *item = add_entry(L, inherited_settings, -1);
-  inherited_settings->has_loaders = true;
-  item->name = copy_text(L, top - 1);
-  if (lua_iscfunction(L, top) && !lua_getupvalue(L, top, 1)) {
-    item->function = lua_tocfunction(L, top);
-    return;
+/* A loader that cannot cross is no error until it is required. */
+static void add_loaders(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_settings *settings) {
+  gmprt_lua_push_copy(L, PRELOAD);
+  int copy = lua_gettop(L), name = copy + 1, loader = copy + 2;
+  for (lua_pushnil(L); lua_next(L, copy); lua_settop(L, name)) {
+    if (lua_type(L, name) != LUA_TSTRING)
+      continue;
+    entry *item = add_entry(L, settings, -1);
+    settings->has_loaders = true;
+    item->name = copy_text(L, name);
+    item->function = lua_iscfunction(L, loader) && !lua_getupvalue(L, loader, 1)
+                         ? lua_tocfunction(L, loader)
+                         : NULL;
+    lua_settop(L, loader);
+    if (!item->function)
+      fill_entry(L, heap, item);
   }
-  lua_settop(L, top);
-  fill_entry(L, heap, item);
-}
-
-static void add_loaders(lua_State *L, gmprt_lua_heap *heap,
-                        gmprt_lua_inherited_settings *inherited_settings) {
-  lua_newtable(L);
-  int copy = lua_gettop(L);
-  for (lua_pushnil(L); lua_next(L, PRELOAD); lua_pop(L, 1)) {
-    lua_pushvalue(L, -2);
-    lua_pushvalue(L, -2);
-    lua_rawset(L, copy);
-  }
-  for (lua_pushnil(L); lua_next(L, copy); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TSTRING)
-      add_loader(L, heap, inherited_settings);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &loaders_key);
 }
 
@@ -194,21 +159,20 @@ static void leave_tool_behind(lua_State *L, entry *item) {
     return;
   item->message->destroy(item->message);
   item->message = NULL;
-  if (!(item->refusal = strdup("it belongs to a tool")))
-    gmprt_lua_transfer_exhausted(L);
+  item->refusal = gmprt_lua_allocated(L, strdup("it belongs to a tool"));
 }
 
 /* Adds what is in `slot`, unless this heap inherited it. A host's C function stays behind, as it
  * may need the host's thread or state. Finding that a Lua function cannot cross is slow, so that is
  * remembered. */
-static void add_replacement(lua_State *L, gmprt_lua_heap *heap,
-                            gmprt_lua_inherited_settings *inherited_settings, int slot) {
+static void add_replacement(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_settings *settings,
+                            int slot) {
   gmprt_lua_push_slot(L, slot);
   int value = lua_gettop(L), refusals = value + 3;
   gmprt_lua_push_table(L, &inherited_key, NULL);
   if (lua_rawgeti(L, -1, slot) != LUA_TNIL && lua_rawequal(L, -1, value))
     return;
-  entry *item = add_entry(L, inherited_settings, slot);
+  entry *item = add_entry(L, settings, slot);
   if (!lua_isfunction(L, value) || (lua_iscfunction(L, value) && gmprt_lua_slot_of(L, value) < 0))
     return;
   gmprt_lua_push_table(L, &refusals_key, "k");
@@ -224,45 +188,41 @@ static void add_replacement(lua_State *L, gmprt_lua_heap *heap,
   lua_rawset(L, refusals);
 }
 
-/* Makes a inherited settings in `*out`, which owns it even if this raises. Its parent is what was
- * there. */
-static gmprt_lua_inherited_settings *extend(lua_State *L, gmprt_lua_heap *heap,
-                                            const gmprt_lua_survey *present,
-                                            gmprt_lua_inherited_settings **out) {
-  gmprt_lua_inherited_settings *inherited_settings = calloc(1, sizeof *inherited_settings);
-  if (!inherited_settings)
-    gmprt_lua_transfer_exhausted(L);
-  atomic_init(&inherited_settings->references, 1);
-  inherited_settings->parent = *out;
-  *out = inherited_settings;
-  inherited_settings->has_loaders =
-      inherited_settings->parent && inherited_settings->parent->has_loaders;
-  inherited_settings->survey = *present;
-  inherited_settings->opener = heap->transfer->opener;
-  inherited_settings->path = copy_text(L, PATH);
-  inherited_settings->cpath = copy_text(L, CPATH);
-  return inherited_settings;
+/* Makes new settings in `*out`, which owns them even if this raises, over those that were there. */
+static void extend(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_library_diff *present,
+                   gmprt_lua_settings **out) {
+  gmprt_lua_settings *settings = gmprt_lua_allocated(L, calloc(1, sizeof *settings));
+  atomic_init(&settings->references, 1);
+  settings->parent = *out;
+  *out = settings;
+  settings->has_loaders = settings->parent && settings->parent->has_loaders;
+  settings->has_replacements = gmprt_lua_next_slot(present->replaced, 0) < GMPRT_LUA_SLOTS;
+  settings->libraries = *present;
+  settings->opener = heap->transfer->opener;
+  settings->path = copy_text(L, PATH);
+  settings->cpath = copy_text(L, CPATH);
 }
 
 static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  gmprt_lua_inherited_settings **out = (gmprt_lua_inherited_settings **)context;
+  gmprt_lua_settings **out = (gmprt_lua_settings **)context;
   gmprt_lua_transfer *transfer = heap->transfer;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   gmprt_lua_push_package(L);
   gmprt_lua_raw_field(L, PACKAGE, "path");
   gmprt_lua_raw_field(L, PACKAGE, "cpath");
-  gmprt_lua_survey present;
-  gmprt_lua_take_survey(L, &present);
+  gmprt_lua_library_diff present;
+  gmprt_lua_compare_libraries(L, &present);
   if (has_same_settings(L, heap->inherited, &present, transfer->opener) && has_no_loaders(L)) {
-    *out = gmprt_lua_retain(heap->inherited);
+    *out = retain(heap->inherited);
   } else if (has_same_settings(L, transfer->child_settings, &present, transfer->opener) &&
              has_same_loaders(L)) {
-    *out = gmprt_lua_retain(transfer->child_settings);
+    *out = retain(transfer->child_settings);
   } else {
-    *out = heap->inherited ? gmprt_lua_retain(heap->inherited) : NULL;
-    add_loaders(L, heap, extend(L, heap, &present, out));
-    gmprt_lua_inherited_settings_release(transfer->child_settings);
-    transfer->child_settings = gmprt_lua_retain(*out);
+    *out = retain(heap->inherited);
+    extend(L, heap, &present, out);
+    add_loaders(L, heap, *out);
+    gmprt_lua_settings_release(transfer->child_settings);
+    transfer->child_settings = retain(*out);
   }
   /* Replacements are copied for each heap, since the variables that they read may have changed. */
   int slot = gmprt_lua_next_slot(present.replaced, 0);
@@ -275,25 +235,23 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   return 0;
 }
 
-gmprt_lua_inherited_settings *gmprt_lua_inherited_settings_take(lua_State *L,
-                                                                gmprt_lua_heap *heap) {
-  gmprt_lua_inherited_settings *inherited_settings = NULL;
+gmprt_lua_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_settings *settings = NULL;
   heap->transfer->epoch++;
-  if (!gmprt_lua_transfer_try(L, heap, take, (void *)&inherited_settings, 0, 0)) {
-    gmprt_lua_inherited_settings_release(inherited_settings);
+  if (!gmprt_lua_transfer_try(L, heap, take, (void *)&settings, 0, 0)) {
+    gmprt_lua_settings_release(settings);
     gmprt_lua_throw(L);
   }
-  return inherited_settings;
+  return settings;
 }
 
 /* Inheriting */
 
 /* Finds a loader by its name or, if that is NULL, a replacement by its slot. */
-static const entry *find_entry(const gmprt_lua_inherited_settings *inherited_settings,
-                               const char *name, int slot) {
-  for (; inherited_settings; inherited_settings = inherited_settings->parent) {
-    for (size_t i = 0; i < inherited_settings->entries.count; i++) {
-      const entry *item = &inherited_settings->entries.items[i];
+static const entry *find_entry(const gmprt_lua_settings *settings, const char *name, int slot) {
+  for (; settings; settings = settings->parent) {
+    for (size_t i = 0; i < settings->entries.count; i++) {
+      const entry *item = &settings->entries.items[i];
       if (name ? item->name && strcmp(name, item->name) == 0 : item->slot == slot)
         return item;
     }
@@ -319,7 +277,17 @@ static int inherit_loader(lua_State *L) {
   return 1;
 }
 
-static void inherit_loaders(lua_State *L, gmprt_lua_heap *heap) {
+void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]) {
+  const gmprt_lua_settings *settings = heap->inherited;
+  gmprt_lua_open_standard(L, &settings->libraries, seed);
+  gmprt_lua_push_package(L);
+  lua_pushstring(L, settings->path);
+  lua_setfield(L, -2, "path");
+  lua_pushstring(L, settings->cpath);
+  lua_setfield(L, -2, "cpath");
+  lua_pop(L, 1);
+  if (!settings->has_loaders)
+    return;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_createtable(L, 0, 1);
   lua_pushlightuserdata(L, heap);
@@ -329,33 +297,10 @@ static void inherit_loaders(lua_State *L, gmprt_lua_heap *heap) {
   lua_pop(L, 1);
 }
 
-void gmprt_lua_inherited_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]) {
-  const gmprt_lua_inherited_settings *inherited_settings = heap->inherited;
-  gmprt_lua_open_standard(L, &inherited_settings->survey, seed);
-  gmprt_lua_push_package(L);
-  lua_pushstring(L, inherited_settings->path);
-  lua_setfield(L, -2, "path");
-  lua_pushstring(L, inherited_settings->cpath);
-  lua_setfield(L, -2, "cpath");
-  lua_pop(L, 1);
-  if (inherited_settings->has_loaders)
-    inherit_loaders(L, heap);
-}
-
-bool gmprt_lua_inherited_settings_push_original(lua_State *L, const gmprt_lua_heap *heap,
-                                                int slot) {
-  return heap->inherited && gmprt_lua_push_original(L, &heap->inherited->survey, slot);
-}
-
 /* Replacements. These work with a table on the stack, which has a slot's place under these keys. */
 
 #define TABLE_OF(slot) (2 * (lua_Integer)(slot))
 #define KEY_OF(slot) (TABLE_OF(slot) + 1)
-
-bool gmprt_lua_inherited_settings_has_replacements(
-    const gmprt_lua_inherited_settings *inherited_settings) {
-  return gmprt_lua_next_slot(inherited_settings->survey.replaced, 0) < GMPRT_LUA_SLOTS;
-}
 
 static int raise_absence(lua_State *L) {
   return luaL_error(L, "%s", lua_tostring(L, lua_upvalueindex(1)));
@@ -392,9 +337,8 @@ static void install(lua_State *L, int places, int slot) {
 }
 
 /* Notes the place of each replacement that the opener has not provided, and empties the guarded. */
-static void withdraw_originals(lua_State *L, int places,
-                               const gmprt_lua_inherited_settings *inherited_settings) {
-  const uint32_t *replaced = inherited_settings->survey.replaced;
+static void withdraw_originals(lua_State *L, int places, const gmprt_lua_settings *settings) {
+  const uint32_t *replaced = settings->libraries.replaced;
   for (int slot = 0; (slot = gmprt_lua_next_slot(replaced, slot)) < GMPRT_LUA_SLOTS; slot++) {
     gmprt_lua_push_slot(L, slot);
     if (gmprt_lua_is_original(L, -1, slot)) {
@@ -403,7 +347,7 @@ static void withdraw_originals(lua_State *L, int places,
       lua_rawseti(L, places, KEY_OF(slot));
       lua_rawseti(L, places, TABLE_OF(slot));
       if (gmprt_lua_slot_is_guarded(slot)) {
-        push_absence(L, slot, find_entry(inherited_settings, NULL, slot)->refusal);
+        push_absence(L, slot, find_entry(settings, NULL, slot)->refusal);
         install(L, places, slot);
       }
     }
@@ -421,12 +365,8 @@ static int decode_replacement(lua_State *L, gmprt_lua_heap *heap, void *context)
   return 1;
 }
 
-static bool is_memory_error(lua_State *L) {
-  return lua_type(L, -1) == LUA_TSTRING && strstr(lua_tostring(L, -1), "not enough memory");
-}
-
-void gmprt_lua_inherited_settings_replace(lua_State *L, gmprt_lua_heap *heap) {
-  const uint32_t *replaced = heap->inherited->survey.replaced;
+void gmprt_lua_settings_replace(lua_State *L, gmprt_lua_heap *heap) {
+  const uint32_t *replaced = heap->inherited->libraries.replaced;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_newtable(L);
   int places = lua_gettop(L);
@@ -436,7 +376,8 @@ void gmprt_lua_inherited_settings_replace(lua_State *L, gmprt_lua_heap *heap) {
     if (item->message && lua_rawgeti(L, places, KEY_OF(slot)) != LUA_TNIL) {
       if (gmprt_lua_transfer_try(L, heap, decode_replacement, (void *)item, 0, 0)) {
         install(L, places, slot);
-      } else if (is_memory_error(L)) {
+      } else if (lua_type(L, -1) == LUA_TSTRING &&
+                 strstr(lua_tostring(L, -1), "not enough memory")) {
         gmprt_lua_throw(L);
       } else if (gmprt_lua_slot_is_guarded(slot)) {
         push_absence(L, slot, lua_tostring(L, -1));
