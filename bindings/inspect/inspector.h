@@ -111,7 +111,7 @@ typedef void (*gmprt_lua_frame_visitor)(const lua_Debug *frame, size_t skipped, 
 /* Visits the frames of a started goroutine that is in `innermost`, from there outwards. Of a stack
  * deeper than `most`, it leaves out the middle. */
 void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *innermost,
-                          size_t most, gmprt_lua_frame_visitor visit, void *context);
+                          int most, gmprt_lua_frame_visitor visit, void *context);
 
 /* "file:line" */
 void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how);

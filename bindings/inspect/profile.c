@@ -79,13 +79,14 @@ void gmprt_lua_sample(gmprt_lua_heap *heap, lua_State *L) {
     return;
   gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   const gmprt_lua_g *g = gmprt_lua_current(heap);
-  unsigned weight = atomic_exchange(&heap->base.samples, 0);
   folding stack;
   stack.has_line = false;
   stack.first = &stack.buffer[LONGEST_STACK - 1];
   *stack.first = '\0';
   if (L && g && g->started && !heap->closing)
     gmprt_lua_each_frame(heap, g, L, MOST_FRAMES, fold_frame, &stack);
+  /* Taken last, so that the ticks during the walk of a deep stack do not start another at once. */
+  unsigned weight = atomic_exchange(&heap->base.samples, 0);
   gmprt_thread_lock(&inspector->samples_mutex);
   count(inspector->samples, *stack.first ? stack.first : outside, weight);
   gmprt_thread_unlock(&inspector->samples_mutex);

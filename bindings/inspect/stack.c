@@ -3,7 +3,6 @@
  * A goroutine that has resumed coroutines of its own shows the innermost of them, then itself.
  */
 #include "inspect/inspector.h"
-#include "transfer/transfer.h"
 
 /* The coroutine in which a started goroutine began. */
 static lua_State *outermost_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
@@ -17,49 +16,46 @@ static lua_State *outermost_of(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   return coroutine;
 }
 
-typedef struct walk {
-  size_t position, gap_start, gap_end;
-  gmprt_lua_frame_visitor visit;
-  void *context;
-} walk;
-
-static size_t depth_of(lua_State *L) {
+/* On the public API each step costs time in proportion to its level, so a search is quicker. */
+static int depth_of(lua_State *L) {
   lua_Debug frame;
-  size_t depth = 0;
-  if (L)
-    gmprt_vm_each_frame(L, 0, &frame) depth++;
+  int depth = 0;
+  if (!L || !lua_getstack(L, 0, &frame))
+    return 0;
+  if (!gmprt_vm_is_direct)
+    return gmprt_lua_frames_below(L, LUAI_MAXSTACK) + 1;
+  gmprt_vm_each_frame(L, 0, &frame) depth++;
   return depth;
 }
 
 /* A C function that has no name is one of gmp's wrappers, or the host's entry, and says nothing. */
-static void visit_frames(walk *w, lua_State *L) {
+static void visit_levels(lua_State *L, int first, int end, gmprt_lua_frame_visitor visit,
+                         void *context) {
   lua_Debug frame;
   if (!L)
     return;
-  gmprt_vm_each_frame(L, 0, &frame) {
-    if (w->position < w->gap_start || w->position >= w->gap_end) {
-      lua_getinfo(L, "Sln", &frame);
-      if (frame.what[0] != 'C' || frame.name)
-        w->visit(&frame, 0, w->context);
-    } else if (w->position == w->gap_start) {
-      w->visit(NULL, w->gap_end - w->gap_start, w->context);
-    }
-    w->position++;
+  gmprt_vm_each_frame(L, first, &frame) {
+    if (level >= end)
+      return;
+    lua_getinfo(L, "Sln", &frame);
+    if (frame.what[0] != 'C' || frame.name)
+      visit(&frame, 0, context);
   }
 }
 
 void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *innermost,
-                          size_t most, gmprt_lua_frame_visitor visit, void *context) {
+                          int most, gmprt_lua_frame_visitor visit, void *context) {
   lua_State *outermost = outermost_of(heap, g);
   innermost = innermost == outermost ? NULL : innermost;
-  size_t depth = depth_of(innermost) + depth_of(outermost);
-  walk w = {.visit = visit, .context = context};
-  if (depth > most) {
-    w.gap_start = most / 2;
-    w.gap_end = depth - most / 2;
-  }
-  visit_frames(&w, innermost);
-  visit_frames(&w, outermost);
+  int inner = depth_of(innermost), outer = depth_of(outermost), depth = inner + outer;
+  int gap_start = depth > most ? most / 2 : depth, gap_end = depth - most / 2;
+  visit_levels(innermost, 0, gap_start, visit, context);
+  visit_levels(outermost, 0, gap_start - inner, visit, context);
+  if (depth <= most)
+    return;
+  visit(NULL, (size_t)(gap_end - gap_start), context);
+  visit_levels(innermost, gap_end, inner, visit, context);
+  visit_levels(outermost, gap_end > inner ? gap_end - inner : 0, outer, visit, context);
 }
 
 void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how) {
