@@ -1,4 +1,4 @@
-/* dump.c: gmp.dump and gmp.dump_on, and getting every heap to take part in a dump.
+/* dump.c: gmp.dump, and getting every heap to take part in a dump.
  *
  * The caller describes its own heap, and enters each that is idle. The others are asked, and
  * describe themselves at their next switch or when their slice ends. Some stay silent, being in a
@@ -147,12 +147,11 @@ static void make(void *context) {
     self->buffer.reach = self->is_full ? gmprt_lua_reach_new() : NULL;
     gmprt_hold(rt);
     collect(self);
-    gmprt_lua_reach_solve(self->buffer.reach);
+    gmprt_lua_reach_finish(&self->buffer);
     gmprt_unhold(rt);
   }
   gmprt_thread_unlock(&self->inspector->dumping);
   print(self);
-  gmprt_lua_reach_free(self->buffer.reach);
   gmprt_lua_dump_buffer_free(&self->buffer);
 }
 
@@ -191,41 +190,10 @@ int gmprt_lua_dump(lua_State *L) {
   return 1;
 }
 
-/* On a signal */
-
 void gmprt_lua_print_dump(gmprt_lua_inspector *inspector) {
   dump self = {.inspector = inspector, .is_full = true};
   make(&self);
   (void)fprintf(stderr, "gmp: dump: %s",
                 self.out.failed ? "not enough memory\n" : self.out.buffer.bytes);
   free(self.out.buffer.bytes);
-}
-
-void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal) {
-  gmprt_lua_inspector *inspector = gmprt_container_of(listener, gmprt_lua_inspector, dump_signal);
-  (void)signal;
-  atomic_store(&inspector->signalled, true);
-  gmprt_thread_semaphore_post(&inspector->wakeup);
-}
-
-static gmprt_signal_set check_dump_signal(lua_State *L) {
-  static const char *const allowed[] = {"QUIT", "USR1", "USR2", "HUP"};
-  size_t length;
-  const char *name = luaL_checklstring(L, 1, &length);
-  int signal = gmprt_signal_number(name, length);
-  for (size_t i = 0; signal && i < sizeof allowed / sizeof *allowed; i++)
-    if (strcmp(gmprt_signal_name(signal), allowed[i]) == 0)
-      return (gmprt_signal_set)1 << signal;
-  return luaL_error(L, "cannot dump on signal '%s': use QUIT, USR1, USR2 or HUP", name);
-}
-
-int gmprt_lua_dump_on(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
-  gmprt_signal_set set = lua_isboolean(L, 1) && !lua_toboolean(L, 1) ? 0 : check_dump_signal(L);
-  gmprt_lua_check_watcher(L, heap);
-  gmprt_thread_lock(&inspector->starting);
-  bool failed = inspector->has_watcher && !gmprt_signals_listen(&inspector->dump_signal, set);
-  gmprt_thread_unlock(&inspector->starting);
-  return failed ? gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED) : 0;
 }

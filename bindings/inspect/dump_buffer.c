@@ -8,13 +8,7 @@
 enum { IDS_SHOWN = 5, SNAPSHOT_TRIES = 3, SPARE_RECORDS = 1024 };
 #define MOST_SHARED_BYTES ((size_t)1 << 30)
 
-typedef struct gmprt_lua_row {
-  const char *text, *name;
-  const gmprt_lua_g *g;
-  uint64_t id;
-  int64_t heap, age;
-  bool stuck;
-} row;
+typedef gmprt_lua_row row;
 
 /* Memory that a snapshot shares with us: records, each cut to its size and aligned. */
 typedef struct gmprt_lua_shared_records {
@@ -55,18 +49,6 @@ void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *buffer,
 }
 
 /* A snapshot fails if it catches a thread in the middle of a change, so it is worth another try. */
-static bool fill(gmprt_lua_dump_buffer *buffer, shared_records *shared, gmprt_runtime *rt,
-                 void (*look)(void *context), void *context) {
-  bool filled = false;
-  buffer->shared = shared;
-  for (int i = 0; i < SNAPSHOT_TRIES && !filled; i++) {
-    shared->used = 0;
-    filled = gmprt_snapshot(rt, look, context);
-  }
-  buffer->shared = NULL;
-  return filled;
-}
-
 bool gmprt_lua_dump_buffer_snapshot(gmprt_lua_dump_buffer *buffer, gmprt_runtime *rt,
                                     void (*look)(void *context), void *context) {
   gmprt_stats stats;
@@ -77,7 +59,13 @@ bool gmprt_lua_dump_buffer_snapshot(gmprt_lua_dump_buffer *buffer, gmprt_runtime
   if (!shared)
     return false;
   shared->room = size - sizeof *shared;
-  bool filled = fill(buffer, shared, rt, look, context);
+  bool filled = false;
+  buffer->shared = shared;
+  for (int i = 0; i < SNAPSHOT_TRIES && !filled; i++) {
+    shared->used = 0;
+    filled = gmprt_snapshot(rt, look, context);
+  }
+  buffer->shared = NULL;
   for (size_t at = 0; filled && at < shared->used;) {
     const gmprt_lua_goroutine_record *record = (const void *)(shared->bytes + at);
     gmprt_lua_dump_buffer_add(buffer, record);
@@ -102,10 +90,6 @@ typedef struct group {
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-static bool are_alike(const row *a, const row *b) {
-  return a->text == b->text && a->stuck == b->stuck;
-}
-
 static int compare_rows(const void *left, const void *right) {
   const row *a = left, *b = right;
   if (a->text != b->text)
@@ -121,11 +105,9 @@ static int compare_groups(const void *left, const void *right) {
 static size_t make_groups(gmprt_lua_dump_buffer *buffer, group *groups) {
   row *rows = buffer->rows.items, *end = rows + buffer->rows.count;
   size_t count = 0;
-  for (row *r = rows; r < end; r++)
-    r->stuck = gmprt_lua_reach_is_stuck(buffer->reach, r->g);
   qsort(rows, buffer->rows.count, sizeof(row), compare_rows);
   for (const row *r = rows; r < end; r++) {
-    if (count == 0 || !are_alike(groups[count - 1].first, r))
+    if (r == rows || r->text != r[-1].text || r->stuck != r[-1].stuck)
       groups[count++] = (group){r, 0};
     groups[count - 1].count++;
   }
@@ -135,8 +117,8 @@ static size_t make_groups(gmprt_lua_dump_buffer *buffer, group *groups) {
 
 /* Printing */
 
-static void print_id(const row *r, gmprt_lua_output *out) {
-  gmprt_lua_printf(out, "%llu", (unsigned long long)r->id);
+static void print_id(const char *prefix, const row *r, gmprt_lua_output *out) {
+  gmprt_lua_printf(out, "%s%llu", prefix, (unsigned long long)r->id);
   if (r->name[0])
     gmprt_lua_printf(out, " \"%s\"", r->name);
 }
@@ -175,30 +157,21 @@ static void print_heap(group members, gmprt_lua_output *out) {
     gmprt_lua_printf(out, "%s", heap == 0 ? " in the main heap:" : " in several heaps:");
 }
 
-static void print_ids(group members, gmprt_lua_output *out) {
-  for (size_t i = 0; i < members.count && i < IDS_SHOWN; i++) {
-    gmprt_lua_printf(out, "%s", i == 0 ? "\n    ids " : ", ");
-    print_id(&members.first[i], out);
-  }
-  if (members.count > IDS_SHOWN)
-    gmprt_lua_printf(out, " and %zu more", members.count - IDS_SHOWN);
-}
-
 static void print_group(group members, gmprt_lua_output *out) {
   const char *state = members.first->text;
   const char *stack = state + strcspn(state, "\n");
-  if (members.count == 1) {
-    gmprt_lua_printf(out, "goroutine ");
-    print_id(members.first, out);
-  } else {
+  if (members.count == 1)
+    print_id("goroutine ", members.first, out);
+  else
     gmprt_lua_printf(out, "%zu goroutines", members.count);
-  }
   gmprt_lua_printf(out, " [%.*s", (int)(stack - state), state);
   print_ages(members, out);
   gmprt_lua_printf(out, "%s", members.first->stuck ? ", deadlocked]" : "]");
   print_heap(members, out);
-  if (members.count > 1)
-    print_ids(members, out);
+  for (size_t i = 0; members.count > 1 && i < members.count && i < IDS_SHOWN; i++)
+    print_id(i == 0 ? "\n    ids " : ", ", &members.first[i], out);
+  if (members.count > IDS_SHOWN)
+    gmprt_lua_printf(out, " and %zu more", members.count - IDS_SHOWN);
   if (members.first->stuck)
     gmprt_lua_printf(out, "\n    nobody who can still run can reach the channel");
   gmprt_lua_printf(out, "%s", stack);

@@ -20,7 +20,7 @@ static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
   gmprt_lua_add_place(text, frame->short_src, frame->currentline, GMPRT_AS_LINE);
   if (frame->name) {
     gmprt_text_add(text, ": in function '");
-    gmprt_text_escape(text, frame->name, strnlen(frame->name, GMPRT_LUA_LONGEST_NAME),
+    gmprt_text_escape(text, frame->name, strnlen(frame->name, GMPRT_LONGEST_NAME),
                       GMPRT_AS_LINE);
     gmprt_text_add(text, "'");
   } else if (frame->what[0] == 'm') {
@@ -65,13 +65,13 @@ static const char *find_state(const gmprt_lua_heap *heap, const gmprt_lua_g *g, 
 
 /* Returns the place for its text. */
 static gmprt_text begin_record(gmprt_lua_goroutine_record *record, const gmprt_lua_heap *heap,
-                               const gmprt_lua_g *g, const char *name, size_t length) {
+                               const gmprt_lua_g *g, gmprt_short_name name) {
   record->g = g;
   record->id = g->id;
   record->heap = heap->base.number;
   gmprt_text text = GMPRT_TEXT_IN(record->name);
   text.end--;
-  gmprt_text_escape(&text, name, length, GMPRT_AS_LINE);
+  gmprt_text_escape(&text, name.text, name.length, GMPRT_AS_LINE);
   *text.at = '\0';
   text = GMPRT_TEXT_IN(record->text);
   text.end--;
@@ -89,36 +89,31 @@ static void end_record(gmprt_lua_goroutine_record *record, const gmprt_lua_g *g,
 
 void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
                                 const gmprt_lua_g *seen, uint32_t now) {
-  gmprt_lua_short_name name = gmprt_lua_published_name(heap, seen->id);
-  gmprt_text text = begin_record(record, heap, seen, name.text, name.length);
+  gmprt_text text = begin_record(record, heap, seen, gmprt_lua_published_name(heap, seen->id));
   record->g = NULL;
   record->age = age_of_run(heap, gmprt_lua_foreign_call, now);
   gmprt_text_add(&text, gmprt_lua_foreign_call);
   end_record(record, seen, &text);
 }
 
-void gmprt_lua_describe(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap, const gmprt_lua_g *g,
-                        const char *state) {
-  gmprt_lua_goroutine_record record;
-  size_t length;
-  const char *name = gmprt_lua_display_name(heap, g, GMPRT_LUA_LONGEST_NAME, &length);
-  gmprt_text text = begin_record(&record, heap, g, name, length);
+void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
+                        const gmprt_lua_g *g, const char *state, uint32_t now) {
+  gmprt_text text = begin_record(record, heap, g, gmprt_lua_display_name(heap, g));
   lua_State *active = &g->base == heap->base.current ? gmprt_load_relaxed(&heap->active) : NULL;
-  gmprt_text_add(&text, find_state(heap, g, state, buffer->now, &record.age));
+  gmprt_text_add(&text, find_state(heap, g, state, now, &record->age));
   if (g->started)
     gmprt_lua_each_frame(heap, g, active ? active : g->coroutine, MOST_FRAMES, add_frame, &text);
-  end_record(&record, g, &text);
-  gmprt_lua_dump_buffer_add(buffer, &record);
+  end_record(record, g, &text);
 }
 
 void gmprt_lua_describe_all(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap,
                             const char *state) {
-  if (heap->base.main && heap->main.id > buffer->floor)
-    gmprt_lua_describe(buffer, heap, &heap->main, state);
-  gmprt_list_each(link, &heap->goroutines) {
-    const gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
-    if (g->id > buffer->floor && g != heap->reports.reporter)
-      gmprt_lua_describe(buffer, heap, g, state);
+  gmprt_lua_goroutine_record record;
+  gmprt_lua_each_goroutine(g, heap) {
+    if (g->id > buffer->floor && g != heap->reports.reporter) {
+      gmprt_lua_describe(&record, heap, g, state, buffer->now);
+      gmprt_lua_dump_buffer_add(buffer, &record);
+    }
   }
 }
 

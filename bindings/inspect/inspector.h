@@ -1,24 +1,19 @@
 /* inspector.h: what the files of inspect/ know of each other.
  *
- * Lock order: `dumping`, `answering`, exit.c's mutex, `recording`, `samples_mutex`, then the
+ * Lock order: `dumping`, `answering`, record.c's `exit_mutex`, `recording`, `samples_mutex`, then the
  * runtime's locks. `starting` is held with none of the others here.
  */
 #ifndef GMPRT_LUA_INSPECTOR_H
 #define GMPRT_LUA_INSPECTOR_H
 
-#include "base/array.h"
 #include "base/text.h"
-#include "core/core.h"
 #include "fs/fs.h"
 #include "inspect/inspect.h"
-#include "inspect/text.h"
-#include "platform/process.h"
 #include "process/signals.h"
 #include "trace/survey.h"
 #include "trace/trace.h"
 
 #define GMPRT_LUA_WARNINGS_KEPT 256
-#define GMPRT_LUA_LONGEST_NAME 64
 
 /* The states of `heap_stats.inquiry`. */
 enum { GMPRT_LUA_UNASKED, GMPRT_LUA_ASKED, GMPRT_LUA_SILENT };
@@ -52,31 +47,48 @@ typedef struct gmprt_lua_inspector {
   gmprt_thread_mutex recording; /* Guards the next two, and is held to start, flush or stop one. */
   uint64_t serials[2];          /* Of the profile and the trace that are on, or 0. */
   uint64_t last_serial;
-  gmprt_link exit_link; /* exit.c's. */
+  gmprt_link exit_link; /* record.c's. */
 
   gmprt_thread_mutex samples_mutex;
   struct gmprt_lua_samples *samples; /* samples_mutex; NULL unless a profile is on */
   atomic_uint samples_outside;       /* Taken in a heap, but outside its goroutines. */
 } gmprt_lua_inspector;
 
-/* heap_stats.c */
+/* text.c */
 
-/* Called from inside the heap. */
-void gmprt_lua_note_memory(gmprt_lua_heap *heap);
+/* Zero is empty. Free `buffer.bytes`, which is a C string from the first print on, or NULL once
+ * memory has run out. */
+typedef struct gmprt_lua_output {
+  gmprt_buffer buffer;
+  bool failed;
+} gmprt_lua_output;
+
+void gmprt_lua_printf(gmprt_lua_output *out, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+typedef struct gmprt_lua_interned {
+  uint64_t count; /* The set's owner may use it. */
+  char text[];
+} gmprt_lua_interned;
+
+/* A hash table, at most half full. Zero is empty. */
+typedef struct gmprt_lua_string_set {
+  gmprt_lua_interned **slots;
+  size_t count, room, bytes;
+} gmprt_lua_string_set;
+
+/* Returns the set's copy of `text`; or NULL if it has none, and has `most_bytes` or no memory. */
+gmprt_lua_interned *gmprt_lua_intern(gmprt_lua_string_set *set, const char *text,
+                                     size_t most_bytes);
+void gmprt_lua_string_set_free(gmprt_lua_string_set *set);
 
 /* names.c */
 
-/* What a goroutine is called, which may be nothing, cut between characters to `most` bytes. */
-const char *gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t most,
-                                   size_t *length);
-
-typedef struct gmprt_lua_short_name {
-  size_t length;
-  char text[GMPRT_LUA_LONGEST_NAME];
-} gmprt_lua_short_name;
+/* What a goroutine is called, which may be nothing. */
+gmprt_short_name gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g);
 
 /* The same from outside the heap, for the goroutine with that number. The heaps are locked. */
-gmprt_lua_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id);
+gmprt_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id);
 
 /* watcher.c */
 
@@ -128,9 +140,20 @@ typedef struct gmprt_lua_goroutine_record {
   char text[8192]; /* Its state on the first line, then its stack and where it was started. */
 } gmprt_lua_goroutine_record;
 
+/* The goroutine after `g`, or NULL. The first, after NULL, is the main one if the heap has it. */
+static inline const gmprt_lua_g *gmprt_lua_next_g(const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  if (!g && heap->base.main)
+    return &heap->main;
+  const gmprt_link *link = !g || g == &heap->main ? heap->goroutines.next : g->link.next;
+  return link == &heap->goroutines ? NULL : gmprt_container_of(link, gmprt_lua_g, link);
+}
+
+#define gmprt_lua_each_goroutine(g, heap)                                                                    \
+  for (const gmprt_lua_g *(g) = gmprt_lua_next_g(heap, NULL); (g); (g) = gmprt_lua_next_g(heap, g))
+
 /* `state`, unless it is NULL, replaces that of a running goroutine. */
-void gmprt_lua_describe(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap, const gmprt_lua_g *g,
-                        const char *state);
+void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap, const gmprt_lua_g *g,
+                        const char *state, uint32_t now);
 void gmprt_lua_describe_all(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap, const char *state);
 
 /* Describes, without its stack, a goroutine in a foreign call, of which `seen` is a copy. The heaps
@@ -152,20 +175,27 @@ gmprt_lua_reach *gmprt_lua_reach_new(void);
 /* Called from inside the heap. Runs none of its code. */
 void gmprt_lua_reach_add(gmprt_lua_reach *reach, gmprt_lua_heap *heap);
 
-/* Called once, after the last heap has been added and before the question below is asked. */
-void gmprt_lua_reach_solve(gmprt_lua_reach *reach);
-bool gmprt_lua_reach_is_stuck(const gmprt_lua_reach *reach, const gmprt_lua_g *g);
-void gmprt_lua_reach_free(gmprt_lua_reach *reach);
+/* After the last heap: marks the rows that are stuck, and frees the buffer's `reach`. */
+void gmprt_lua_reach_finish(gmprt_lua_dump_buffer *buffer);
 
 /* dump_buffer.c: collecting goroutine records, and printing them in groups */
+
+/* What is kept of a record. */
+typedef struct gmprt_lua_row {
+  const char *text, *name;
+  const gmprt_lua_g *g;
+  uint64_t id;
+  int64_t heap, age;
+  bool stuck;
+} gmprt_lua_row;
 
 /* Zero is empty. */
 struct gmprt_lua_dump_buffer {
   uint32_t now;           /* On the Lua runtime's clock: what ages are measured to. */
   uint64_t floor;         /* gmprt_lua_describe_all takes the goroutines numbered above this. */
-  gmprt_lua_reach *reach; /* Optional, and the caller's. */
+  gmprt_lua_reach *reach; /* Optional. */
   gmprt_lua_string_set texts;
-  GMPRT_ARRAY(struct gmprt_lua_row) rows;
+  GMPRT_ARRAY(gmprt_lua_row) rows;
   bool lost;                               /* Memory ran out, and some are missing. */
   struct gmprt_lua_shared_records *shared; /* In a snapshot: where records go instead. */
 };
@@ -187,14 +217,6 @@ void gmprt_lua_dump_buffer_free(gmprt_lua_dump_buffer *buffer);
 /* Writes a dump to stderr. Called by the watcher. */
 void gmprt_lua_print_dump(gmprt_lua_inspector *inspector);
 
-/* The `notify` of `dump_signal`. */
-void gmprt_lua_request_dump(gmprt_signal_listener *listener, int signal);
-
-/* stats.c */
-
-/* Writes one line of the scheduler trace to stderr. */
-void gmprt_lua_print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed);
-
 /* profile.c. The caller holds `recording`. */
 
 /* Takes over `file`, unless it returns false for lack of memory. */
@@ -208,12 +230,7 @@ gmprt_status gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *to
 /* Flushes the trace, if one is on. Returns when to do so again. */
 gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector);
 
-/* Stops whatever is being recorded, and says on stderr if that fails. */
+/* Once the inspector has closed: stops whatever is being recorded, and says on stderr if that fails. */
 void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector);
-
-/* exit.c */
-
-/* Says whether `exit` is to call the above. It never is once the inspector has closed. */
-void gmprt_lua_finish_at_exit(gmprt_lua_inspector *inspector, bool wanted);
 
 #endif

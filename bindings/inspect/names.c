@@ -5,38 +5,32 @@
  */
 #include "inspect/inspector.h"
 
-void gmprt_lua_label(gmprt_heap *base, const gmprt_g *goroutine, gmprt_label *label) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  const gmprt_lua_g *g = (const gmprt_lua_g *)goroutine;
-  size_t length;
-  const char *name = gmprt_lua_display_name(heap, g, GMPRT_LABEL_NAME, &length);
-  label->id = g->id;
-  label->source = g->source;
-  label->line = g->line;
-  label->name_length = (uint32_t)length;
-  memcpy(label->name, name, length);
+static gmprt_short_name default_name(const gmprt_lua_heap *heap, uint64_t id) {
+  return (gmprt_short_name){heap->base.main && id == heap->main.id ? strlen("main") : 0, "main"};
 }
 
-const char *gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g, size_t most,
-                                   size_t *length) {
-  const char *name = gmprt_lua_name_of(heap, g, length);
-  if (!name) {
-    name = g == &heap->main ? "main" : "";
-    *length = strlen(name);
-  }
-  if (*length > most) {
-    *length = most;
-    for (int i = 0; i < 3 && (name[*length] & 0xC0) == 0x80; i++)
-      --*length;
-  }
+gmprt_short_name gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  size_t length;
+  const char *text = gmprt_lua_name_of(heap, g, &length);
+  if (!text)
+    return default_name(heap, g->id);
+  gmprt_short_name name = {.length = length < GMPRT_LONGEST_NAME ? (uint32_t)length : GMPRT_LONGEST_NAME};
+  for (int i = 0; i < 3 && (text[name.length] & 0xC0) == 0x80; i++)
+    name.length--; /* The cut would split a character. */
+  memcpy(name.text, text, name.length);
   return name;
+}
+
+void gmprt_lua_label(gmprt_heap *base, const gmprt_g *goroutine, gmprt_label *label) {
+  const gmprt_lua_g *g = (const gmprt_lua_g *)goroutine;
+  *label = (gmprt_label){g->id, g->source, g->line, gmprt_lua_display_name((gmprt_lua_heap *)base, g)};
 }
 
 /* A userdata. All of it is guarded by `names_lock`. */
 typedef struct published_name {
   gmprt_link link;
   uint64_t id;
-  gmprt_lua_short_name name;
+  gmprt_short_name name;
 } published_name;
 
 void gmprt_lua_publish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
@@ -53,14 +47,12 @@ void gmprt_lua_publish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_
   }
   published_name *entry = lua_touserdata(L, -1);
   lua_pop(L, 1);
-  size_t length;
-  const char *name = gmprt_lua_display_name(heap, g, GMPRT_LUA_LONGEST_NAME, &length);
+  gmprt_short_name name = gmprt_lua_display_name(heap, g);
   gmprt_lock_acquire(&heap->heap_stats.names_lock);
   if (!gmprt_is_linked(&entry->link))
     gmprt_list_append(&heap->heap_stats.names, &entry->link);
   entry->id = g->id;
-  entry->name.length = length;
-  memcpy(entry->name.text, name, length);
+  entry->name = name;
   gmprt_lock_release(&heap->heap_stats.names_lock);
 }
 
@@ -78,8 +70,8 @@ void gmprt_lua_unpublish_name(lua_State *L, gmprt_lua_heap *heap, const gmprt_lu
   lua_rawseti(L, -2, key);
 }
 
-gmprt_lua_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id) {
-  gmprt_lua_short_name name = {id == heap->main.id ? strlen("main") : 0, "main"};
+gmprt_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id) {
+  gmprt_short_name name = default_name(heap, id);
   gmprt_lock_acquire(&heap->heap_stats.names_lock);
   gmprt_list_each(link, &heap->heap_stats.names) {
     const published_name *entry = gmprt_container_of(link, published_name, link);

@@ -9,7 +9,7 @@
 
 #include "inspect/inspector.h"
 
-enum { MOST_FRAMES = 128, LONGEST_NAME = 64, LONGEST_FRAME = 640, LONGEST_STACK = 16384 };
+enum { MOST_FRAMES = 128, LONGEST_FRAME = 640, LONGEST_STACK = 16384 };
 #define MOST_BYTES ((size_t)32 << 20)
 
 typedef struct gmprt_lua_samples {
@@ -39,7 +39,7 @@ static void prepend(folding *stack, gmprt_text *frame) {
 static void add_function(gmprt_text *text, const lua_Debug *frame) {
   const char *name = frame->what[0] == 'm' ? "main chunk" : frame->name;
   name = name ? name : "function";
-  gmprt_text_escape(text, name, strnlen(name, LONGEST_NAME), GMPRT_AS_FRAME);
+  gmprt_text_escape(text, name, strnlen(name, GMPRT_LONGEST_NAME), GMPRT_AS_FRAME);
   gmprt_text_add(text, frame->what[0] == 'C' ? " " : " (");
   gmprt_lua_add_place(text, frame->short_src, frame->linedefined, GMPRT_AS_FRAME);
   gmprt_text_add(text, frame->what[0] == 'C' ? "" : ")");

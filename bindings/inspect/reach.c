@@ -68,17 +68,6 @@ static bool is_suspect(gmprt_lua_heap *heap, const gmprt_lua_g *g) {
   return channels > 0;
 }
 
-/* The goroutine after `g`, or NULL. The first, after NULL, is the main one if the heap has it. */
-static const gmprt_lua_g *next_goroutine(const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
-  if (!g && heap->base.main)
-    return &heap->main;
-  const gmprt_link *link = !g || g == &heap->main ? heap->goroutines.next : g->link.next;
-  return link == &heap->goroutines ? NULL : gmprt_container_of(link, gmprt_lua_g, link);
-}
-
-#define each_goroutine(g, heap)                                                                    \
-  for (const gmprt_lua_g *(g) = next_goroutine(heap, NULL); (g); (g) = next_goroutine(heap, g))
-
 /* Walking a heap's values, in a protected call on its anchor thread */
 
 enum { COROUTINES = 3, SEEN, PENDING, SUBJECT };
@@ -156,7 +145,7 @@ static int walk_heap(lua_State *L) {
   lua_newtable(L);
   lua_newtable(L);
   mark(L, L, true);
-  each_goroutine(g, heap) {
+  gmprt_lua_each_goroutine(g, heap) {
     if (is_suspect(heap, g)) {
       mark(L, g, true);
       mark(L, push_coroutine(L, heap, g), true);
@@ -168,7 +157,7 @@ static int walk_heap(lua_State *L) {
   lua_pushvalue(L, COROUTINES);
   follow(&w.visitor);
   open_pending(&w, true);
-  each_goroutine(g, heap) {
+  gmprt_lua_each_goroutine(g, heap) {
     bool was_listed = lua_rawgetp(L, SEEN, g) != LUA_TNIL;
     lua_pop(L, 1);
     if (was_listed)
@@ -235,27 +224,25 @@ static void check_uses(gmprt_lua_reach *reach, uses *list) {
   for (size_t i = 0; i < list->count; i++)
     gmprt_release(list->items[i].channel);
   free(list->items);
-  *list = (uses){0};
 }
 
 static void add_uses(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
   uses local = {0};
-  for (size_t i = 0; i < heap->handles.count; i++) {
+  for (size_t i = 0; i < heap->handles.count; i++)
     add_use(reach, &local, heap->handles.items[i].object, false);
-  }
-  each_goroutine(g, heap) {
+  gmprt_lua_each_goroutine(g, heap) {
     for (size_t i = 0; g->base.reason && i < g->base.waiter_count; i++)
       add_use(reach, &local, g->base.waiters[i].object, true);
   }
   check_uses(reach, &local);
 }
 
-/* The whole */
+/* Building the graph, and searching it */
 
 gmprt_lua_reach *gmprt_lua_reach_new(void) { return calloc(1, sizeof(gmprt_lua_reach)); }
 
 static bool needs_walk(gmprt_lua_heap *heap) {
-  each_goroutine(g, heap) {
+  gmprt_lua_each_goroutine(g, heap) {
     if (is_suspect(heap, g))
       return true;
   }
@@ -315,26 +302,21 @@ static void mark_reached(gmprt_lua_reach *reach, size_t *pending) {
   }
 }
 
-void gmprt_lua_reach_solve(gmprt_lua_reach *reach) {
+void gmprt_lua_reach_finish(gmprt_lua_dump_buffer *buffer) {
+  gmprt_lua_reach *reach = buffer->reach;
   if (!reach)
     return;
   check_uses(reach, &reach->shared);
   size_t *pending = reach->edges.count > 0 ? malloc(reach->edges.count * sizeof *pending) : NULL;
-  reach->failed |= !pending;
-  if (!reach->failed) {
+  if (pending && !reach->failed) {
     qsort(reach->edges.items, reach->edges.count, sizeof(edge), compare_pointers);
     mark_reached(reach, pending);
+    for (size_t i = 0; i < buffer->rows.count; i++) {
+      const edge *first = find_edges(reach, buffer->rows.items[i].g);
+      buffer->rows.items[i].stuck = first && !first->reached;
+    }
   }
   free(pending);
-}
-
-bool gmprt_lua_reach_is_stuck(const gmprt_lua_reach *reach, const gmprt_lua_g *g) {
-  const edge *first = reach && !reach->failed ? find_edges(reach, g) : NULL;
-  return first && !first->reached;
-}
-
-void gmprt_lua_reach_free(gmprt_lua_reach *reach) {
-  if (reach)
-    free(reach->edges.items);
+  free(reach->edges.items);
   free(reach);
 }

@@ -11,15 +11,11 @@
 
 static const char recording_type[] = "gmp.recording";
 
-typedef struct outcome {
-  gmprt_status status;
-  uint64_t count, dropped;
-} outcome;
-
 typedef struct recording {
   uint64_t serial;
   bool is_trace;
-  outcome result; /* Once closed. */
+  gmprt_status status;       /* Once closed, as is the next. */
+  gmprt_trace_totals totals; /* The events of a profile are its samples. */
 } recording;
 
 static const char *kind_name(bool is_trace) { return is_trace ? "trace" : "profile"; }
@@ -27,31 +23,21 @@ static const char *kind_name(bool is_trace) { return is_trace ? "trace" : "profi
 /* Stopping */
 
 /* The caller holds `recording`, and that kind is on. */
-static outcome stop(gmprt_lua_inspector *inspector, bool is_trace) {
-  outcome result = {0};
-  gmprt_trace_totals totals;
+static gmprt_status stop(gmprt_lua_inspector *inspector, bool is_trace, gmprt_trace_totals *totals) {
   inspector->serials[is_trace] = 0;
-  if (is_trace) {
-    result.status = gmprt_trace_close(inspector->lua_rt->rt, &totals);
-    result.count = totals.events;
-    result.dropped = totals.dropped;
-  } else {
-    result.status = gmprt_lua_profile_stop(inspector, &result.count);
-  }
-  return result;
+  return is_trace ? gmprt_trace_close(inspector->lua_rt->rt, totals)
+                  : gmprt_lua_profile_stop(inspector, &totals->events);
 }
 
-static void finish(gmprt_lua_inspector *inspector, bool is_trace) {
-  gmprt_status status = inspector->serials[is_trace] ? stop(inspector, is_trace).status : GMPRT_OK;
-  if (status != GMPRT_OK)
-    (void)fprintf(stderr, "gmp: cannot write the %s: %s\n", kind_name(is_trace),
-                  gmprt_strerror(status));
-}
-
-void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector) {
+static void stop_both(gmprt_lua_inspector *inspector) {
   gmprt_thread_lock(&inspector->recording);
-  finish(inspector, true);
-  finish(inspector, false);
+  for (int is_trace = 1; is_trace >= 0; is_trace--) {
+    gmprt_status status =
+        inspector->serials[is_trace] ? stop(inspector, is_trace, &(gmprt_trace_totals){0}) : GMPRT_OK;
+    if (status != GMPRT_OK)
+      (void)fprintf(stderr, "gmp: cannot write the %s: %s\n", kind_name(is_trace),
+                    gmprt_strerror(status));
+  }
   gmprt_thread_unlock(&inspector->recording);
 }
 
@@ -75,7 +61,7 @@ static recording *stop_own(lua_State *L) {
   gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
   gmprt_thread_lock(&inspector->recording);
   if (inspector->serials[self->is_trace] == self->serial)
-    self->result = stop(inspector, self->is_trace);
+    self->status = stop(inspector, self->is_trace, &self->totals);
   gmprt_thread_unlock(&inspector->recording);
   return self;
 }
@@ -91,21 +77,63 @@ static int fail(lua_State *L, gmprt_status status, const char *path) {
 static int close_recording(lua_State *L) {
   const recording *self = stop_own(L);
   lua_getiuservalue(L, 1, 1);
-  if (self->result.status != GMPRT_OK)
-    return fail(L, self->result.status, lua_tostring(L, -1));
+  if (self->status != GMPRT_OK)
+    return fail(L, self->status, lua_tostring(L, -1));
   lua_newtable(L);
-  gmprt_lua_set_integer(L, self->is_trace ? "events" : "samples", (lua_Integer)self->result.count);
+  gmprt_lua_set_integer(L, self->is_trace ? "events" : "samples", (lua_Integer)self->totals.events);
   if (self->is_trace)
-    gmprt_lua_set_integer(L, "dropped", (lua_Integer)self->result.dropped);
+    gmprt_lua_set_integer(L, "dropped", (lua_Integer)self->totals.dropped);
   return 1;
 }
 
 /* Nobody sees the results of __close, so a failure that is new raises. */
 static int leave_scope(lua_State *L) {
-  bool had_failed = ((recording *)luaL_checkudata(L, 1, recording_type))->result.status != GMPRT_OK;
+  bool had_failed = ((recording *)luaL_checkudata(L, 1, recording_type))->status != GMPRT_OK;
   if (close_recording(L) > 1 && !had_failed)
     return luaL_error(L, "cannot write %s", lua_tostring(L, -2));
   return 0;
+}
+
+/* The process may call `exit` without closing the Lua state, so inspectors that record are listed.
+ * Each leaves the list before it is freed. */
+
+static gmprt_thread_mutex exit_mutex = GMPRT_THREAD_MUTEX_INIT;
+static gmprt_link inspectors = {&inspectors, &inspectors}; /* Under that mutex, as is the next. */
+static bool has_exit_handler;
+
+static void lock_list(void) { gmprt_thread_lock(&exit_mutex); }
+static void unlock_list(void) { gmprt_thread_unlock(&exit_mutex); }
+
+/* The child of a fork must find the mutex free, since it may call `exit` too. */
+static void watch_forks(void) { gmprt_at_fork(lock_list, unlock_list, unlock_list); }
+
+static void stop_all(void) {
+  lock_list();
+  gmprt_list_each(link, &inspectors) {
+    gmprt_lua_inspector *inspector = gmprt_container_of(link, gmprt_lua_inspector, exit_link);
+    if (!gmprt_is_forked(inspector->lua_rt->rt))
+      stop_both(inspector);
+  }
+  unlock_list();
+}
+
+/* Lists the inspector while it is open, and unlists it once it has closed. */
+static void update_list(gmprt_lua_inspector *inspector) {
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, watch_forks);
+  lock_list();
+  if (gmprt_is_linked(&inspector->exit_link))
+    gmprt_list_remove(&inspector->exit_link);
+  if (!atomic_load(&inspector->closed)) {
+    gmprt_list_append(&inspectors, &inspector->exit_link);
+    has_exit_handler = has_exit_handler || atexit(stop_all) == 0;
+  }
+  unlock_list();
+}
+
+void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector) {
+  stop_both(inspector);
+  update_list(inspector);
 }
 
 /* Starting */
@@ -154,7 +182,7 @@ static int start(lua_State *L, bool is_trace) {
   const char *path = gmprt_lua_check_path(L, 1);
   recording *self = push_recording(L, is_trace);
   gmprt_lua_check_watcher(L, heap);
-  gmprt_lua_finish_at_exit(inspector, true);
+  update_list(inspector);
   gmprt_thread_lock(&inspector->recording);
   bool is_busy = inspector->serials[is_trace] != 0;
   gmprt_status status =

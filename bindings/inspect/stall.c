@@ -44,43 +44,47 @@ static bool is_first_warning(gmprt_lua_inspector *inspector, uint64_t id) {
   return is_first;
 }
 
-/* Frees the dump buffer, which has the culprit or is empty. */
-static gmprt_lua_failure *make_warning(gmprt_lua_rt *lua_rt, gmprt_lua_dump_buffer *buffer,
+static gmprt_lua_failure *make_warning(gmprt_lua_rt *lua_rt,
+                                       const gmprt_lua_goroutine_record *culprit,
                                        const char *message) {
   gmprt_lua_failure *warning = NULL;
+  gmprt_lua_dump_buffer buffer = {0};
   gmprt_lua_output out = {0};
-  if (buffer->rows.count > 0)
-    gmprt_lua_dump_buffer_print(buffer, &out);
+  gmprt_lua_dump_buffer_add(&buffer, culprit);
+  if (!buffer.lost)
+    gmprt_lua_dump_buffer_print(&buffer, &out);
   char *text = out.buffer.bytes;
   if (text && (warning = gmprt_lua_failure_of_text(lua_rt, message, strlen(message), text)))
     warning->severity = GMPRT_LUA_WARNING;
   free(text);
-  gmprt_lua_dump_buffer_free(buffer);
+  gmprt_lua_dump_buffer_free(&buffer);
   return warning;
 }
 
+static gmprt_lua_failure *warn_of_current(gmprt_lua_heap *heap, const char *state,
+                                          const char *message) {
+  gmprt_lua_goroutine_record record;
+  uint32_t now = gmprt_lua_read_coarse_clock(heap->lua_rt);
+  gmprt_lua_describe(&record, heap, gmprt_lua_current(heap), state, now);
+  return make_warning(heap->lua_rt, &record, message);
+}
+
 gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap) {
-  gmprt_lua_dump_buffer buffer = {.now = gmprt_lua_read_coarse_clock(heap->lua_rt)};
-  const gmprt_lua_g *g = gmprt_lua_current(heap);
-  if (is_first_warning(heap->lua_rt->inspector, g->id))
-    gmprt_lua_describe(&buffer, heap, g, NULL);
-  return make_warning(heap->lua_rt, &buffer, busy_message);
+  bool is_first = is_first_warning(heap->lua_rt->inspector, gmprt_lua_current(heap)->id);
+  return is_first ? warn_of_current(heap, NULL, busy_message) : NULL;
 }
 
 /* The return from a foreign call */
 
 /* On stderr this continues the warning. For on_error it has to be a second one. */
 void gmprt_lua_report_return(gmprt_lua_heap *heap) {
-  gmprt_lua_rt *lua_rt = heap->lua_rt;
   if (gmprt_likely(!gmprt_load_relaxed(&heap->heap_stats.stalled)) ||
       atomic_exchange(&heap->heap_stats.stalled, 0) != (uint64_t)heap->base.switches + 1 ||
       !gmprt_load_relaxed(&heap->active) || gmprt_lua_current(heap) == &heap->finalizer_g)
     return;
-  gmprt_lua_dump_buffer buffer = {.now = gmprt_lua_read_coarse_clock(lua_rt)};
   gmprt_lua_current(heap)->warned = true;
-  gmprt_lua_describe(&buffer, heap, gmprt_lua_current(heap), gmprt_lua_foreign_call);
-  gmprt_lua_failure *warning = make_warning(lua_rt, &buffer, returned_message);
-  if (warning && gmprt_load_relaxed(&lua_rt->has_on_error))
+  gmprt_lua_failure *warning = warn_of_current(heap, gmprt_lua_foreign_call, returned_message);
+  if (warning && gmprt_load_relaxed(&heap->lua_rt->has_on_error))
     gmprt_lua_failure_report(heap, warning, 0);
   else if (warning)
     (void)fprintf(stderr, "gmp: %s\n%s\n", returned_message, warning->traceback);
@@ -101,7 +105,6 @@ static void return_hook(lua_State *L, lua_Debug *frame) {
 #define COPY(to, from) gmprt_copy_racy(&(to), from, sizeof(to))
 
 typedef struct stall_check {
-  gmprt_runtime *rt;
   const gmprt_lua_heap *heap; /* Compared, never used: it may have ended. NULL for none. */
   gmprt_heap_view view;
   bool only_events; /* Nobody was known to be runnable, but the poller had something. */
@@ -173,19 +176,16 @@ static bool describe_culprit(gmprt_lua_heap *heap, const gmprt_heap_view *view,
 /* Only the main heap has a poller of its own, and it outlives the watcher. */
 static void run_stall_check(gmprt_lua_rt *lua_rt, const stall_check *check) {
   gmprt_lua_goroutine_record record;
-  gmprt_lua_dump_buffer buffer = {0};
   bool is_due = false;
   if (check->only_events && !any_has_ready_descriptor(lua_rt->main))
     return;
-  gmprt_heaps_lock(check->rt);
-  gmprt_each_heap(heap, check->rt) {
+  gmprt_heaps_lock(lua_rt->rt);
+  gmprt_each_heap(heap, lua_rt->rt) {
     if ((gmprt_lua_heap *)heap == check->heap)
       is_due = describe_culprit((gmprt_lua_heap *)heap, &check->view, &record);
   }
-  gmprt_heaps_unlock(check->rt);
-  if (is_due)
-    gmprt_lua_dump_buffer_add(&buffer, &record);
-  gmprt_lua_failure *warning = make_warning(lua_rt, &buffer, blocked_message);
+  gmprt_heaps_unlock(lua_rt->rt);
+  gmprt_lua_failure *warning = is_due ? make_warning(lua_rt, &record, blocked_message) : NULL;
   if (warning)
     gmprt_lua_failure_report(lua_rt->main, warning, 0);
   gmprt_lua_failure_release(warning);
@@ -223,19 +223,20 @@ static gmprt_time watch_heap(gmprt_lua_inspector *inspector, gmprt_lua_heap *hea
   if (!watch->is_settled && !check->heap && gmprt_clock() - watch->waiting_since >= STALL) {
     watch->is_settled = true;
     inspector->main_is_settled |= view.is_main;
-    *check = (stall_check){check->rt, heap, view, .only_events = !has_runnable};
+    *check = (stall_check){heap, view, .only_events = !has_runnable};
   }
   return 0;
 }
 
 static gmprt_time watch_heaps(gmprt_lua_inspector *inspector) {
-  stall_check check = {.rt = inspector->lua_rt->rt};
+  gmprt_runtime *rt = inspector->lua_rt->rt;
+  stall_check check = {0};
   gmprt_time pause = GMPRT_NEVER;
-  gmprt_heaps_lock(check.rt);
-  gmprt_each_heap(heap, check.rt) {
+  gmprt_heaps_lock(rt);
+  gmprt_each_heap(heap, rt) {
     pause = gmprt_earlier(pause, watch_heap(inspector, (gmprt_lua_heap *)heap, &check));
   }
-  gmprt_heaps_unlock(check.rt);
+  gmprt_heaps_unlock(rt);
   if (check.heap)
     run_stall_check(inspector->lua_rt, &check);
   return pause;

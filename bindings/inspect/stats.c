@@ -1,11 +1,58 @@
-/* stats.c: gmp.stats, and the same figures as a line of the scheduler trace.
+/* stats.c: the few facts that a heap keeps up to date for those outside it, and gmp.stats.
  *
- * Invariant: only atomic counters are read, so no heap is entered, woken or waited for.
+ * Invariant: gmp.stats reads only atomic counters, so no heap is entered, woken or waited for.
  */
 #include "inspect/inspector.h"
 
+static void note_memory(gmprt_lua_heap *heap) {
+  int kilobytes = heap->L ? lua_gc(heap->L, LUA_GCCOUNT) : 0;
+  if (kilobytes >= 0) /* It is negative in a finalizer. */
+    gmprt_store_relaxed(&heap->heap_stats.kilobytes, kilobytes);
+}
+
+void gmprt_lua_update_stats(gmprt_lua_heap *heap) {
+  gmprt_lua_heap_stats *heap_stats = &heap->heap_stats;
+  gmprt_lua_report_return(heap);
+  note_memory(heap);
+  gmprt_store_relaxed(&heap_stats->seen_at, gmprt_lua_read_coarse_clock(heap->lua_rt));
+  gmprt_counter_add(&heap_stats->updates, 1);
+  if (gmprt_load_relaxed(&heap->base.goroutines) > 1)
+    gmprt_lua_watch_for_stalls(heap);
+}
+
+/* The goroutine that has just parked may have come from a long foreign call, with nobody to read
+ * the clock meanwhile. */
+void gmprt_lua_pause(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  gmprt_lua_update_stats(heap);
+  if (base->current)
+    gmprt_lua_current(heap)->parked_since = gmprt_load_relaxed(&heap->heap_stats.seen_at);
+  gmprt_lua_check_interrupt(heap);
+}
+
+/* Asking for the top frame only compares two pointers, so it is safe in a signal handler. */
+bool gmprt_lua_note_tick(gmprt_lua_heap *heap, lua_State *active) {
+  gmprt_heap *base = &heap->base;
+  lua_Debug frame;
+  gmprt_store_relaxed(&heap->heap_stats.seen_at, gmprt_lua_read_coarse_clock(heap->lua_rt));
+  if (gmprt_load_relaxed(&base->samples) == 0 &&
+      gmprt_load_relaxed(&heap->heap_stats.inquiry) != GMPRT_LUA_ASKED)
+    return false;
+  if (!active) {
+    atomic_fetch_add(&heap->lua_rt->inspector->samples_outside, atomic_exchange(&base->samples, 0));
+    return false;
+  }
+  bool is_hosts_own = base->current == base->main &&
+                      (gmprt_heap_has_changed_thread(base) || !lua_getstack(active, 0, &frame));
+  if (is_hosts_own)
+    gmprt_store_relaxed(&base->samples, 0);
+  return !is_hosts_own;
+}
+
+/* gmp.stats */
+
 typedef struct heap_row {
-  int64_t id, goroutines, memory;
+  int64_t id, goroutines, kilobytes;
   gmprt_time cpu;
 } heap_row;
 
@@ -23,30 +70,25 @@ static void push_procs(lua_State *L, gmprt_runtime *rt, int procs) {
   }
 }
 
-/* Heaps that were launched after `room` was counted are left out. */
-static size_t read_heaps(gmprt_runtime *rt, heap_row *heaps, size_t room) {
+/* The figures are copied first, as Lua may not allocate under a lock. Heaps that were launched
+ * after `room` was counted are left out. */
+static void push_heaps(lua_State *L, gmprt_runtime *rt, size_t room) {
+  heap_row *heaps = lua_newuserdatauv(L, room * sizeof *heaps, 0);
   size_t count = 0;
   gmprt_heaps_lock(rt);
   for (gmprt_heap *heap = NULL; count < room && (heap = gmprt_heap_next(rt, heap));)
     heaps[count++] = (heap_row){
         .id = heap->number,
         .goroutines = (int64_t)gmprt_load_relaxed(&heap->goroutines),
-        .memory =
-            (int64_t)gmprt_load_relaxed(&((gmprt_lua_heap *)heap)->heap_stats.kilobytes) * 1024,
+        .kilobytes = gmprt_load_relaxed(&((gmprt_lua_heap *)heap)->heap_stats.kilobytes),
         .cpu = gmprt_load_relaxed(&heap->cpu)};
   gmprt_heaps_unlock(rt);
-  return count;
-}
-
-static void push_heaps(lua_State *L, gmprt_runtime *rt, size_t room) {
-  heap_row *heaps = lua_newuserdatauv(L, room * sizeof *heaps, 0);
-  size_t count = read_heaps(rt, heaps, room);
   lua_createtable(L, (int)count, 0);
   for (size_t i = 0; i < count; i++) {
     lua_createtable(L, 0, 4);
     gmprt_lua_set_integer(L, "id", heaps[i].id);
     gmprt_lua_set_integer(L, "goroutines", heaps[i].goroutines);
-    gmprt_lua_set_integer(L, "memory", heaps[i].memory);
+    gmprt_lua_set_integer(L, "memory", heaps[i].kilobytes * 1024);
     lua_pushnumber(L, (lua_Number)heaps[i].cpu / GMPRT_SECOND);
     lua_setfield(L, -2, "cpu");
     lua_rawseti(L, -2, (lua_Integer)i + 1);
@@ -61,7 +103,7 @@ int gmprt_lua_stats(lua_State *L) {
   if (gmprt_is_forked(rt))
     return gmprt_lua_raise(L, heap, GMPRT_FORKED);
   gmprt_heap_watch_thread(&heap->base);
-  gmprt_lua_note_memory(heap);
+  note_memory(heap);
   gmprt_read_stats(rt, &stats);
   lua_newtable(L);
   gmprt_lua_set_integer(L, "goroutines", stats.goroutines);
@@ -79,33 +121,4 @@ int gmprt_lua_stats(lua_State *L) {
   push_heaps(L, rt, (size_t)stats.heaps);
   lua_setfield(L, -2, "per_heap");
   return 1;
-}
-
-static void add_figure(gmprt_text *text, const char *prefix, int64_t figure) {
-  gmprt_text_add(text, prefix);
-  gmprt_text_add_number(text, figure > 0 ? (uint64_t)figure : 0, 1);
-}
-
-void gmprt_lua_print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed) {
-  char line[512 + 4 * GMPRT_MAX_PROCS];
-  gmprt_text text = GMPRT_TEXT_IN(line);
-  gmprt_stats stats;
-  gmprt_read_stats(rt, &stats);
-  int running = 0;
-  for (int i = 0; i < stats.procs; i++)
-    running += gmprt_read_p_stats(rt, i).running;
-  add_figure(&text, "gmp: sched ", elapsed / GMPRT_MILLISECOND);
-  add_figure(&text, "ms: procs=", stats.procs);
-  add_figure(&text, " running=", running);
-  add_figure(&text, " threads=", stats.threads);
-  add_figure(&text, " heaps=", stats.heaps);
-  add_figure(&text, " goroutines=", stats.goroutines);
-  add_figure(&text, " steals=", stats.steals);
-  add_figure(&text, " handoffs=", stats.handoffs);
-  add_figure(&text, " preemptions=", stats.preemptions);
-  add_figure(&text, " global_queue=", stats.global_queue);
-  for (int i = 0; i < stats.procs; i++)
-    add_figure(&text, i == 0 ? " queues=[" : " ", gmprt_read_p_stats(rt, i).queue);
-  gmprt_text_add(&text, "]\n");
-  (void)fwrite(line, 1, gmprt_text_length(&text), stderr);
 }

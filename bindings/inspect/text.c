@@ -1,8 +1,7 @@
-/* text.c: text that grows, and sets of strings. See text.h. */
-#include "inspect/text.h"
-
+/* text.c: text that grows, and sets of strings, for dumps and profiles. */
 #include <stdarg.h>
-#include <stdio.h>
+
+#include "inspect/inspector.h"
 
 void gmprt_lua_printf(gmprt_lua_output *out, const char *format, ...) {
   gmprt_buffer *buffer = &out->buffer;

@@ -1,4 +1,4 @@
-/* watcher.c: the inspector's life, and its thread, the watcher.
+/* watcher.c: the inspector's life, and its thread, the watcher, with the settings that start it.
  *
  * The watcher does what must go on while every heap is stuck: it looks out for stalls, prints the
  * dump that a signal asks for and the scheduler trace, and flushes the timeline.
@@ -9,9 +9,8 @@
  */
 #include "inspect/inspector.h"
 
-/* Each duty returns when it is next due. */
-
-/* Once woken it waits before it looks, or a busy server would wake it for every request. */
+/* Returns when it is next due, as each duty does. Once woken it waits before it looks, or a busy
+ * server would wake it for every request. */
 static gmprt_time watch_stalls(gmprt_lua_inspector *inspector, gmprt_time due) {
   gmprt_time now = gmprt_clock();
   if (now >= due)
@@ -21,13 +20,42 @@ static gmprt_time watch_stalls(gmprt_lua_inspector *inspector, gmprt_time due) {
              : gmprt_earlier(due, now + GMPRT_LUA_WATCH_INTERVAL);
 }
 
+static void add_figure(gmprt_text *text, const char *prefix, int64_t figure) {
+  gmprt_text_add(text, prefix);
+  gmprt_text_add_number(text, figure > 0 ? (uint64_t)figure : 0, 1);
+}
+
+static void print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed) {
+  char line[512 + 4 * GMPRT_MAX_PROCS];
+  gmprt_text text = GMPRT_TEXT_IN(line);
+  gmprt_stats stats;
+  gmprt_read_stats(rt, &stats);
+  int running = 0;
+  for (int i = 0; i < stats.procs; i++)
+    running += gmprt_read_p_stats(rt, i).running;
+  add_figure(&text, "gmp: sched ", elapsed / GMPRT_MILLISECOND);
+  add_figure(&text, "ms: procs=", stats.procs);
+  add_figure(&text, " running=", running);
+  add_figure(&text, " threads=", stats.threads);
+  add_figure(&text, " heaps=", stats.heaps);
+  add_figure(&text, " goroutines=", stats.goroutines);
+  add_figure(&text, " steals=", stats.steals);
+  add_figure(&text, " handoffs=", stats.handoffs);
+  add_figure(&text, " preemptions=", stats.preemptions);
+  add_figure(&text, " global_queue=", stats.global_queue);
+  for (int i = 0; i < stats.procs; i++)
+    add_figure(&text, i == 0 ? " queues=[" : " ", gmprt_read_p_stats(rt, i).queue);
+  gmprt_text_add(&text, "]\n");
+  (void)fwrite(line, 1, gmprt_text_length(&text), stderr);
+}
+
 static gmprt_time trace_scheduler(gmprt_lua_inspector *inspector, gmprt_time began,
                                   gmprt_time due) {
   gmprt_time interval = atomic_load(&inspector->schedtrace);
   gmprt_time now = gmprt_clock();
   if (interval == 0 || (due != GMPRT_NEVER && now < due))
     return due;
-  gmprt_lua_print_schedtrace(inspector->lua_rt->rt, now - began);
+  print_schedtrace(inspector->lua_rt->rt, now - began);
   return gmprt_time_add(now - (now - began) % interval, interval);
 }
 
@@ -75,6 +103,77 @@ GMPRT_NOINLINE void gmprt_lua_resume_watching(gmprt_lua_rt *lua_rt) {
     gmprt_lua_wake_watcher(lua_rt->inspector);
 }
 
+/* gmp.dump_on */
+
+static void request_dump(gmprt_signal_listener *listener, int signal) {
+  gmprt_lua_inspector *inspector = gmprt_container_of(listener, gmprt_lua_inspector, dump_signal);
+  (void)signal;
+  atomic_store(&inspector->signalled, true);
+  gmprt_thread_semaphore_post(&inspector->wakeup);
+}
+
+static gmprt_signal_set check_dump_signal(lua_State *L) {
+  static const char *const allowed[] = {"QUIT", "USR1", "USR2", "HUP"};
+  size_t length;
+  const char *name = luaL_checklstring(L, 1, &length);
+  int signal = gmprt_signal_number(name, length);
+  for (size_t i = 0; signal && i < sizeof allowed / sizeof *allowed; i++)
+    if (strcmp(gmprt_signal_name(signal), allowed[i]) == 0)
+      return (gmprt_signal_set)1 << signal;
+  return luaL_error(L, "cannot dump on signal '%s': use QUIT, USR1, USR2 or HUP", name);
+}
+
+int gmprt_lua_dump_on(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
+  gmprt_signal_set set = lua_isboolean(L, 1) && !lua_toboolean(L, 1) ? 0 : check_dump_signal(L);
+  gmprt_lua_check_watcher(L, heap);
+  gmprt_thread_lock(&inspector->starting);
+  bool failed = inspector->has_watcher && !gmprt_signals_listen(&inspector->dump_signal, set);
+  gmprt_thread_unlock(&inspector->starting);
+  return failed ? gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED) : 0;
+}
+
+/* GMPDEBUG, which lua/gmp/settings.lua parses */
+
+/* Calls `start` with the setting `key`, if the table on top of the stack has it. */
+static void apply(lua_State *L, const char *key, lua_CFunction start) {
+  int top = lua_gettop(L);
+  lua_pushcfunction(L, start);
+  if (lua_getfield(L, top, key) != LUA_TNIL) {
+    bool raised = lua_pcall(L, 1, 2, 0) != LUA_OK;
+    if (raised || lua_isstring(L, -1))
+      luaL_error(L, "GMPDEBUG: %s: %s", key, lua_tostring(L, -1));
+  }
+  lua_settop(L, top);
+}
+
+static int start_schedtrace(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  atomic_store(&heap->lua_rt->inspector->schedtrace, gmprt_lua_check_duration(L, 1));
+  gmprt_lua_check_watcher(L, heap);
+  return 0;
+}
+
+void gmprt_lua_apply_gmpdebug(lua_State *L) {
+  const char *text = getenv("GMPDEBUG");
+  if (!text || !*text)
+    return;
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  if (!heap->base.main || heap->lua_rt->inspector->has_read_gmpdebug)
+    return;
+  heap->lua_rt->inspector->has_read_gmpdebug = true;
+  gmprt_lua_require(L, "gmp.settings");
+  lua_pushstring(L, text);
+  lua_pushinteger(L, gmprt_process_id());
+  lua_call(L, 2, 1);
+  apply(L, "dump", gmprt_lua_dump_on);
+  apply(L, "trace", gmprt_lua_trace);
+  apply(L, "profile", gmprt_lua_profile);
+  apply(L, "schedtrace", start_schedtrace);
+  lua_pop(L, 1);
+}
+
 /* Life */
 
 bool gmprt_lua_inspector_open(gmprt_lua_rt *lua_rt) {
@@ -82,7 +181,7 @@ bool gmprt_lua_inspector_open(gmprt_lua_rt *lua_rt) {
   if (!inspector)
     return false;
   *inspector = (gmprt_lua_inspector){.lua_rt = lua_rt,
-                                     .dump_signal.notify = gmprt_lua_request_dump,
+                                     .dump_signal.notify = request_dump,
                                      .starting = GMPRT_THREAD_MUTEX_INIT,
                                      .dumping = GMPRT_THREAD_MUTEX_INIT,
                                      .answering = GMPRT_THREAD_MUTEX_INIT,
@@ -108,7 +207,6 @@ void gmprt_lua_inspector_close(gmprt_lua_rt *lua_rt) {
     gmprt_thread_join(inspector->watcher);
     gmprt_signals_listen(&inspector->dump_signal, 0);
     gmprt_lua_finish_recordings(inspector);
-    gmprt_lua_finish_at_exit(inspector, false);
   }
   gmprt_thread_lock(&inspector->dumping);
   gmprt_thread_unlock(&inspector->dumping);

@@ -20,8 +20,13 @@ static void write_text(gmprt_tracer *tracer, gmprt_text *text) {
 
 /* One event */
 
-static void add_microseconds(gmprt_text *text, gmprt_time time) {
-  gmprt_text_add_number(text, (uint64_t)time / 1000, 1);
+static inline void add_number(gmprt_text *text, const char *prefix, uint64_t number) {
+  gmprt_text_add(text, prefix);
+  gmprt_text_add_number(text, number, 1);
+}
+
+static inline void add_microseconds(gmprt_text *text, const char *prefix, gmprt_time time) {
+  add_number(text, prefix, (uint64_t)time / 1000);
   gmprt_text_add(text, ".");
   gmprt_text_add_number(text, (uint64_t)time % 1000, 3);
 }
@@ -30,55 +35,47 @@ static void add_microseconds(gmprt_text *text, gmprt_time time) {
 static inline void add_head(gmprt_text *text, const char *phase, int track, gmprt_time time) {
   gmprt_text_add(text, ",\n{\"ph\":\"");
   gmprt_text_add(text, phase);
-  gmprt_text_add(text, "\",\"pid\":1,\"tid\":");
-  gmprt_text_add_number(text, (uint64_t)track + 1, 1);
-  gmprt_text_add(text, ",\"ts\":");
-  add_microseconds(text, time);
+  add_number(text, "\",\"pid\":1,\"tid\":", (uint64_t)track + 1);
+  add_microseconds(text, ",\"ts\":", time);
 }
 
 static void add_track_name(gmprt_text *text, int track) {
   add_head(text, "M", track, 0);
   gmprt_text_add(text, ",\"name\":\"thread_name\",\"args\":{\"name\":\"");
-  if (track >= GMPRT_FIRST_THREAD_TRACK) {
+  if (track >= GMPRT_FIRST_THREAD_TRACK)
     gmprt_text_add(text, "thread without a P");
-  } else if (track >= GMPRT_FIRST_P_TRACK) {
-    gmprt_text_add(text, "P");
-    gmprt_text_add_number(text, (uint64_t)track - GMPRT_FIRST_P_TRACK, 1);
-  } else {
+  else if (track >= GMPRT_FIRST_P_TRACK)
+    add_number(text, "P", (uint64_t)track - GMPRT_FIRST_P_TRACK);
+  else
     gmprt_text_add(text, "main heap");
-  }
   gmprt_text_add(text, "\"}}");
 }
 
 static void add_site(gmprt_text *text, const gmprt_label *label) {
   gmprt_text_escape(text, label->source, strlen(label->source), GMPRT_AS_JSON);
-  gmprt_text_add(text, ":");
-  gmprt_text_add_number(text, (uint64_t)label->line, 1);
+  add_number(text, ":", (uint64_t)label->line);
 }
 
 static void add_slice(gmprt_text *text, const gmprt_event_record *slice) {
   const gmprt_label *label = &slice->label;
-  gmprt_text_add(text, ",\"dur\":");
-  add_microseconds(text, slice->end - slice->start);
+  add_microseconds(text, ",\"dur\":", slice->end - slice->start);
   gmprt_text_add(text, ",\"name\":\"");
-  if (label->name_length > 0)
-    gmprt_text_escape(text, label->name, label->name_length, GMPRT_AS_JSON);
+  if (label->name.length > 0)
+    gmprt_text_escape(text, label->name.text, label->name.length, GMPRT_AS_JSON);
   else if (label->source)
     add_site(text, label);
   else
     gmprt_text_add(text, slice->heap < 0 ? "C goroutine" : "goroutine");
   gmprt_text_add(text, "\",\"args\":{\"ended\":\"");
   gmprt_text_add(text, slice->what);
-  if (label->name_length > 0 && label->source) {
+  if (label->name.length > 0 && label->source) {
     gmprt_text_add(text, "\",\"started at\":\"");
     add_site(text, label);
   }
   gmprt_text_add(text, "\"");
   if (slice->heap >= 0) {
-    gmprt_text_add(text, ",\"goroutine\":");
-    gmprt_text_add_number(text, label->id, 1);
-    gmprt_text_add(text, ",\"heap\":");
-    gmprt_text_add_number(text, (uint64_t)slice->heap, 1);
+    add_number(text, ",\"goroutine\":", label->id);
+    add_number(text, ",\"heap\":", (uint64_t)slice->heap);
   }
   gmprt_text_add(text, "}}");
 }
@@ -86,8 +83,7 @@ static void add_slice(gmprt_text *text, const gmprt_event_record *slice) {
 static void add_arrow_end(gmprt_text *text, const char *phase, int track, gmprt_time time,
                           uint64_t id) {
   add_head(text, phase, track, time);
-  gmprt_text_add(text, ",\"name\":\"wake\",\"cat\":\"wake\",\"bp\":\"e\",\"id\":");
-  gmprt_text_add_number(text, id, 1);
+  add_number(text, ",\"name\":\"wake\",\"cat\":\"wake\",\"bp\":\"e\",\"id\":", id);
   gmprt_text_add(text, "}");
 }
 
@@ -191,14 +187,6 @@ gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file) {
   return GMPRT_OK;
 }
 
-static void forget_wakes(gmprt_tracer *tracer) {
-  for (size_t i = 0; i < sizeof tracer->wakes / sizeof *tracer->wakes; i++) {
-    gmprt_lock_acquire(&tracer->wakes[i].lock);
-    tracer->wakes[i].g = NULL;
-    gmprt_lock_release(&tracer->wakes[i].lock);
-  }
-}
-
 gmprt_status gmprt_trace_close(gmprt_runtime *rt, gmprt_trace_totals *totals) {
   gmprt_tracer *tracer = rt->tracer;
   atomic_store(&rt->tracing, false);
@@ -217,7 +205,11 @@ gmprt_status gmprt_trace_close(gmprt_runtime *rt, gmprt_trace_totals *totals) {
   }
   free(tracer->spare);
   tracer->spare = NULL;
-  forget_wakes(tracer);
+  for (size_t i = 0; i < sizeof tracer->wakes / sizeof *tracer->wakes; i++) {
+    gmprt_lock_acquire(&tracer->wakes[i].lock);
+    tracer->wakes[i].g = NULL;
+    gmprt_lock_release(&tracer->wakes[i].lock);
+  }
   *totals = tracer->totals;
   return tracer->error;
 }

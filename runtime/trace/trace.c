@@ -149,24 +149,19 @@ void gmprt_trace_relabel(gmprt_heap *heap) {
   }
 }
 
-static void end_slice(gmprt_runtime *rt, const gmprt_heap *heap, const char *why,
-                      const char *mark) {
+static const char preempted[] = "preempted";
+
+static void on_end(gmprt_runtime *rt, const gmprt_heap *heap, const char *why) {
   gmprt_track *track = lock_own_track(rt, heap);
   if (!track)
     return;
   gmprt_track_close_slice(track, why);
-  if (mark)
-    add_mark(track, mark);
+  if (why == preempted)
+    add_mark(track, "preemption");
   gmprt_lock_release(&track->lock);
 }
 
-static void on_end(gmprt_runtime *rt, const gmprt_heap *heap, const char *why) {
-  end_slice(rt, heap, why, NULL);
-}
-
-static void on_preempt(gmprt_runtime *rt, const gmprt_heap *heap) {
-  end_slice(rt, heap, "preempted", "preemption");
-}
+static void on_preempt(gmprt_runtime *rt, const gmprt_heap *heap) { on_end(rt, heap, preempted); }
 
 /* Marks */
 

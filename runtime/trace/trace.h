@@ -34,15 +34,20 @@ gmprt_status gmprt_trace_close(gmprt_runtime *rt, gmprt_trace_totals *totals);
 
 /* For a heap's language */
 
-#define GMPRT_LABEL_NAME 64
+#define GMPRT_LONGEST_NAME 64
+
+/* A name, cut between characters to fit. */
+typedef struct gmprt_short_name {
+  uint32_t length;
+  char text[GMPRT_LONGEST_NAME];
+} gmprt_short_name;
 
 /* What a goroutine is called. */
 struct gmprt_label {
   uint64_t id;
   const char *source; /* With `line`, where it was started. Outlives the trace, or is NULL. */
   int line;
-  uint32_t name_length;
-  char name[GMPRT_LABEL_NAME];
+  gmprt_short_name name;
 };
 
 /* Says that the running goroutine's label has changed. */
