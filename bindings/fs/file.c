@@ -36,17 +36,13 @@ static void destroy(gmprt_object *object) {
   free(file);
 }
 
-static const gmprt_object_type file_type = {"file", destroy, shut};
-
-static bool add_parts(gmprt_runtime *rt, gmprt_lua_file *file, bool is_stream) {
-  file->sides[GMPRT_READ].lock = gmprt_queue_shared(gmprt_mutex_new_local(rt));
-  if (is_stream) {
-    file->sides[GMPRT_WRITE].lock = gmprt_queue_shared(gmprt_mutex_new_local(rt));
-    file->stream = gmprt_borrowed_new(rt, file->fd);
-  }
-  return file->sides[GMPRT_READ].lock &&
-         (!is_stream || (file->sides[GMPRT_WRITE].lock && file->stream));
+static void shut_at_close(gmprt_object *object) {
+  shut(object);
+  if (((gmprt_lua_file *)object)->is_standard)
+    gmprt_release(object);
 }
+
+static const gmprt_object_type file_type = {"file", destroy, shut_at_close};
 
 gmprt_lua_file *gmprt_lua_file_new(gmprt_runtime *rt, gmprt_file **system) {
   gmprt_lua_file *file = calloc(1, sizeof *file);
@@ -58,8 +54,14 @@ gmprt_lua_file *gmprt_lua_file_new(gmprt_runtime *rt, gmprt_file **system) {
   file->flags = (*system)->flags;
   file->is_standard = (*system)->is_standard;
   atomic_init(&file->limit, is_stream ? STREAM_LIMIT : SIZE_MAX);
-  atomic_init(&file->buffering, GMPRT_LUA_FULLY_BUFFERED);
-  if (!add_parts(rt, file, is_stream)) {
+  atomic_init(&file->buffering, _IOFBF);
+  file->sides[GMPRT_READ].lock = gmprt_queue_shared(gmprt_mutex_new_local(rt));
+  if (is_stream) {
+    file->sides[GMPRT_WRITE].lock = gmprt_queue_shared(gmprt_mutex_new_local(rt));
+    file->stream = gmprt_borrowed_new(rt, file->fd);
+  }
+  if (!file->sides[GMPRT_READ].lock ||
+      (is_stream && !(file->sides[GMPRT_WRITE].lock && file->stream))) {
     gmprt_release(file);
     return NULL;
   }
@@ -82,7 +84,8 @@ static gmprt_status lock_side(gmprt_lua_file_op *op) {
   static const gmprt_holder holder = 1; /* Any will do, since nobody asks who has the lock. */
   gmprt_heap *heap = &op->heap->base;
   gmprt_status status = gmprt_lua_await_here(
-      op->L, op->heap, gmprt_rwsem_acquire_begin(heap->current, op->side->lock, holder, GMPRT_NEVER));
+      op->L, op->heap,
+      gmprt_rwsem_acquire_begin(heap->current, op->side->lock, holder, GMPRT_NEVER));
   if (status != GMPRT_OK)
     gmprt_rwsem_give_up(heap, op->side->lock);
   return status;
@@ -165,8 +168,7 @@ static gmprt_status call_close(gmprt_lua_request *request) {
   return flushed == GMPRT_OK ? closed : flushed;
 }
 
-/* The caller has locked both sides. A read that is pending is not waited for, as it may be stuck.
- */
+/* Both sides are locked. A read that is pending is not waited for, as it may be stuck. */
 static gmprt_status close_locked(gmprt_lua_file_op *op) {
   gmprt_lua_file *file = op->file;
   gmprt_lua_request *request = NULL;
@@ -236,12 +238,10 @@ static int file_leave_scope(lua_State *L) {
 }
 
 static int file_setvbuf(lua_State *L) {
-  static const char *const modes[] = {[GMPRT_LUA_UNBUFFERED] = "no",
-                                      [GMPRT_LUA_LINE_BUFFERED] = "line",
-                                      [GMPRT_LUA_FULLY_BUFFERED] = "full",
-                                      NULL};
+  static const char *const names[] = {"no", "line", "full", NULL};
+  static const int modes[] = {_IONBF, _IOLBF, _IOFBF};
   gmprt_lua_file *file = check(L);
-  gmprt_store_relaxed(&file->buffering, luaL_checkoption(L, 2, NULL, modes));
+  gmprt_store_relaxed(&file->buffering, modes[luaL_checkoption(L, 2, NULL, names)]);
   lua_pushboolean(L, true);
   return 1;
 }

@@ -21,12 +21,6 @@ typedef struct gmprt_lua_file_side {
   gmprt_lua_request *pending; /* Under that lock. */
 } gmprt_lua_file_side;
 
-typedef enum gmprt_lua_buffering {
-  GMPRT_LUA_UNBUFFERED,
-  GMPRT_LUA_LINE_BUFFERED,
-  GMPRT_LUA_FULLY_BUFFERED
-} gmprt_lua_buffering;
-
 typedef struct gmprt_lua_file {
   gmprt_object object;
   gmprt_lua_file_side sides[2]; /* By direction. */
@@ -41,7 +35,7 @@ typedef struct gmprt_lua_file {
   /* Anyone's. Each is a value by itself, so relaxed accesses do. */
   atomic_bool closed;
   atomic_size_t limit;
-  atomic_int buffering;
+  atomic_int buffering; /* _IONBF, _IOLBF or _IOFBF. */
   _Atomic uint64_t written;
 
   /* Under the reading side's lock. */
@@ -66,7 +60,8 @@ typedef struct gmprt_lua_file_op {
 
 extern const gmprt_lua_class gmprt_lua_file_class;
 
-/* Takes over `*system`, unless it returns NULL for lack of memory. */
+/* Takes over `*system`, unless it returns NULL for lack of memory. The first reference to a
+ * standard file is not the caller's: it lasts until the runtime closes. */
 gmprt_lua_file *gmprt_lua_file_new(gmprt_runtime *rt, gmprt_file **system);
 
 /* For the file at `index`; raises if it is none. */
@@ -106,15 +101,5 @@ int gmprt_lua_file_write(lua_State *L);
 int gmprt_lua_file_flush(lua_State *L);
 int gmprt_lua_file_sync(lua_State *L);
 int gmprt_lua_file_seek(lua_State *L);
-
-/* Opening (file_open.c): functions of gmp.fs.native. */
-
-int gmprt_lua_fs_open(lua_State *L);
-int gmprt_lua_fs_open_copy(lua_State *L);
-int gmprt_lua_fs_write(lua_State *L);
-int gmprt_lua_fs_append(lua_State *L);
-
-/* Pushes the runtime's one file for GMPRT_STDIN, GMPRT_STDOUT or GMPRT_STDERR. */
-void gmprt_lua_push_standard_file(lua_State *L, gmprt_lua_heap *heap, int stream);
 
 #endif

@@ -76,14 +76,12 @@ static gmprt_status write_piece(gmprt_lua_file_op *op, const char *bytes, size_t
   return gmprt_lua_file_op_run(op, GMPRT_LUA_MODIFIES, count);
 }
 
-static bool is_buffered(const gmprt_lua_file *file) { return !file->stream && !file->is_standard; }
-
 static gmprt_status write_bytes(gmprt_lua_file_op *op, const char *bytes, size_t size) {
   gmprt_lua_file *file = op->file;
   gmprt_status status = GMPRT_OK;
   while (status == GMPRT_OK && size > 0) {
     int64_t count = 0;
-    if (is_buffered(file) && file->unflushed + size < GMPRT_FILE_BUFFER) {
+    if (!file->stream && !file->is_standard && file->unflushed + size < GMPRT_FILE_BUFFER) {
       status = gmprt_file_buffer(file->system, bytes, size);
       count = status == GMPRT_OK ? (int64_t)size : 0;
       file->unflushed += (size_t)count;
@@ -99,13 +97,13 @@ static gmprt_status write_bytes(gmprt_lua_file_op *op, const char *bytes, size_t
 
 static gmprt_status write_locked(gmprt_lua_file_op *op, int first, int last) {
   int buffering = gmprt_load_relaxed(&op->file->buffering);
-  bool must_flush = buffering == GMPRT_LUA_UNBUFFERED;
+  bool must_flush = buffering == _IONBF;
   gmprt_status status = give_back_input(op->file);
   for (int i = first; status == GMPRT_OK && i <= last; i++) {
     size_t size;
     const char *bytes = lua_tolstring(op->L, i, &size);
     status = write_bytes(op, bytes, size);
-    must_flush |= buffering == GMPRT_LUA_LINE_BUFFERED && memchr(bytes, '\n', size);
+    must_flush |= buffering == _IOLBF && memchr(bytes, '\n', size);
   }
   if (status == GMPRT_OK && must_flush && op->file->unflushed > 0)
     return run_call(op, call_flush, 0, NULL);
@@ -118,9 +116,7 @@ gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int first, in
   if (status != GMPRT_OK)
     return status;
   gmprt_g *g = op.heap->base.current;
-  gmprt_cancel_state before = gmprt_shield(g);
-  if (op.file->stream)
-    gmprt_unshield(g, before);
+  gmprt_cancel_state before = gmprt_lua_shield_if(g, !op.file->stream);
   status = op.file->flags & GMPRT_FILE_WRITE ? write_locked(&op, first, last) : GMPRT_EBADF;
   gmprt_unshield(g, before);
   gmprt_lua_file_op_end(&op);
@@ -153,35 +149,30 @@ int gmprt_lua_file_write(lua_State *L) {
   return finish(L, gmprt_lua_file_write_strings(L, 1, 2, lua_gettop(L)));
 }
 
-static int flush_with(lua_State *L, gmprt_lua_request_call call) {
+/* Flushes, syncs or seeks. `origin` and `position` are for the last. */
+static gmprt_status run_method(lua_State *L, gmprt_lua_request_call call, int origin,
+                               int64_t *position) {
   gmprt_lua_file_op op = gmprt_lua_file_op_at(L, 1, GMPRT_WRITE);
   gmprt_status status = gmprt_lua_file_op_begin(&op);
   if (status != GMPRT_OK)
-    return finish(L, status);
+    return status;
   status = give_back_input(op.file);
-  if (status == GMPRT_OK && (call == call_sync || op.file->unflushed > 0))
-    status = run_call(&op, call, 0, NULL);
+  if (status == GMPRT_OK && (call != call_flush || op.file->unflushed > 0))
+    status = run_call(&op, call, origin, position);
   gmprt_lua_file_op_end(&op);
-  return finish(L, status);
+  return status;
 }
 
-int gmprt_lua_file_flush(lua_State *L) { return flush_with(L, call_flush); }
-
-int gmprt_lua_file_sync(lua_State *L) { return flush_with(L, call_sync); }
+int gmprt_lua_file_flush(lua_State *L) { return finish(L, run_method(L, call_flush, 0, NULL)); }
+int gmprt_lua_file_sync(lua_State *L) { return finish(L, run_method(L, call_sync, 0, NULL)); }
 
 int gmprt_lua_file_seek(lua_State *L) {
   static const char *const origins[] = {
       [SEEK_SET] = "set", [SEEK_CUR] = "cur", [SEEK_END] = "end", NULL};
-  gmprt_lua_file_op op = gmprt_lua_file_op_at(L, 1, GMPRT_WRITE);
+  gmprt_lua_check(L, 1, &gmprt_lua_file_class);
   int origin = luaL_checkoption(L, 2, "cur", origins);
   int64_t position = luaL_optinteger(L, 3, 0);
-  gmprt_status status = gmprt_lua_file_op_begin(&op);
-  if (status != GMPRT_OK)
-    return finish(L, status);
-  status = give_back_input(op.file);
-  if (status == GMPRT_OK)
-    status = run_call(&op, call_seek, origin, &position);
-  gmprt_lua_file_op_end(&op);
+  gmprt_status status = run_method(L, call_seek, origin, &position);
   if (status != GMPRT_OK)
     return finish(L, status);
   lua_pushinteger(L, position);

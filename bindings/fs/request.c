@@ -1,5 +1,5 @@
-/* request.c: making requests, and waiting for blocking calls. See request.h. */
-#include "fs/request.h"
+/* request.c: making requests, and waiting for blocking calls. See fs.h. */
+#include "fs/fs.h"
 
 static gmprt_status run(gmprt_blocking_call *call) {
   gmprt_lua_request *request = (gmprt_lua_request *)call;
@@ -41,10 +41,6 @@ gmprt_lua_request *gmprt_lua_request_push(lua_State *L, gmprt_lua_heap *heap,
   return (gmprt_lua_request *)handle->object;
 }
 
-gmprt_status gmprt_lua_request_add(gmprt_lua_request *request, const char *text) {
-  return gmprt_buffer_append(&request->data, text, strlen(text) + 1) ? GMPRT_OK : GMPRT_NOMEM;
-}
-
 void gmprt_lua_request_push_list(lua_State *L, gmprt_lua_request *request) {
   gmprt_buffer *data = &request->data;
   lua_newtable(L);
@@ -58,8 +54,6 @@ void gmprt_lua_request_push_list(lua_State *L, gmprt_lua_request *request) {
   }
 }
 
-/* Waiting */
-
 gmprt_status gmprt_lua_may_wait(gmprt_lua_heap *heap) {
   if (gmprt_is_forked(heap->base.rt))
     return GMPRT_FORKED;
@@ -72,9 +66,7 @@ gmprt_status gmprt_lua_may_wait(gmprt_lua_heap *heap) {
 gmprt_status gmprt_lua_blocking_call_wait(lua_State *L, gmprt_lua_heap *heap,
                                           gmprt_blocking_call *call, gmprt_lua_effect effect) {
   gmprt_g *g = heap->base.current;
-  gmprt_cancel_state before = gmprt_shield(g);
-  if (effect == GMPRT_LUA_LOOKS)
-    gmprt_unshield(g, before);
+  gmprt_cancel_state before = gmprt_lua_shield_if(g, effect == GMPRT_LUA_MODIFIES);
   gmprt_status status =
       gmprt_lua_await_here(L, heap, gmprt_blocking_call_wait_begin(g, call, GMPRT_NEVER));
   gmprt_unshield(g, before);

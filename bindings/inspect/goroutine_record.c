@@ -20,8 +20,7 @@ static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
   gmprt_lua_add_place(text, frame->short_src, frame->currentline, GMPRT_AS_LINE);
   if (frame->name) {
     gmprt_text_add(text, ": in function '");
-    gmprt_text_escape(text, frame->name, strnlen(frame->name, GMPRT_LONGEST_NAME),
-                      GMPRT_AS_LINE);
+    gmprt_text_escape(text, frame->name, strnlen(frame->name, GMPRT_LONGEST_NAME), GMPRT_AS_LINE);
     gmprt_text_add(text, "'");
   } else if (frame->what[0] == 'm') {
     gmprt_text_add(text, ": in main chunk");

@@ -1,7 +1,7 @@
 /* inspector.h: what the files of inspect/ know of each other.
  *
- * Lock order: `dumping`, `answering`, record.c's `exit_mutex`, `recording`, `samples_mutex`, then the
- * runtime's locks. `starting` is held with none of the others here.
+ * Lock order: `dumping`, `answering`, record.c's `exit_mutex`, `recording`, `samples_mutex`, then
+ * the runtime's locks. `starting` is held with none of the others here.
  */
 #ifndef GMPRT_LUA_INSPECTOR_H
 #define GMPRT_LUA_INSPECTOR_H
@@ -141,19 +141,20 @@ typedef struct gmprt_lua_goroutine_record {
 } gmprt_lua_goroutine_record;
 
 /* The goroutine after `g`, or NULL. The first, after NULL, is the main one if the heap has it. */
-static inline const gmprt_lua_g *gmprt_lua_next_g(const gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+static inline const gmprt_lua_g *gmprt_lua_next_g(const gmprt_lua_heap *heap,
+                                                  const gmprt_lua_g *g) {
   if (!g && heap->base.main)
     return &heap->main;
   const gmprt_link *link = !g || g == &heap->main ? heap->goroutines.next : g->link.next;
   return link == &heap->goroutines ? NULL : gmprt_container_of(link, gmprt_lua_g, link);
 }
 
-#define gmprt_lua_each_goroutine(g, heap)                                                                    \
+#define gmprt_lua_each_goroutine(g, heap)                                                          \
   for (const gmprt_lua_g *(g) = gmprt_lua_next_g(heap, NULL); (g); (g) = gmprt_lua_next_g(heap, g))
 
 /* `state`, unless it is NULL, replaces that of a running goroutine. */
-void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap, const gmprt_lua_g *g,
-                        const char *state, uint32_t now);
+void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
+                        const gmprt_lua_g *g, const char *state, uint32_t now);
 void gmprt_lua_describe_all(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap, const char *state);
 
 /* Describes, without its stack, a goroutine in a foreign call, of which `seen` is a copy. The heaps
@@ -230,7 +231,8 @@ gmprt_status gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *to
 /* Flushes the trace, if one is on. Returns when to do so again. */
 gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector);
 
-/* Once the inspector has closed: stops whatever is being recorded, and says on stderr if that fails. */
+/* Once the inspector has closed: stops whatever is being recorded, and says on stderr if that
+ * fails. */
 void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector);
 
 #endif

@@ -14,7 +14,8 @@ gmprt_short_name gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g 
   const char *text = gmprt_lua_name_of(heap, g, &length);
   if (!text)
     return default_name(heap, g->id);
-  gmprt_short_name name = {.length = length < GMPRT_LONGEST_NAME ? (uint32_t)length : GMPRT_LONGEST_NAME};
+  gmprt_short_name name = {.length =
+                               length < GMPRT_LONGEST_NAME ? (uint32_t)length : GMPRT_LONGEST_NAME};
   for (int i = 0; i < 3 && (text[name.length] & 0xC0) == 0x80; i++)
     name.length--; /* The cut would split a character. */
   memcpy(name.text, text, name.length);
@@ -23,7 +24,8 @@ gmprt_short_name gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g 
 
 void gmprt_lua_label(gmprt_heap *base, const gmprt_g *goroutine, gmprt_label *label) {
   const gmprt_lua_g *g = (const gmprt_lua_g *)goroutine;
-  *label = (gmprt_label){g->id, g->source, g->line, gmprt_lua_display_name((gmprt_lua_heap *)base, g)};
+  *label =
+      (gmprt_label){g->id, g->source, g->line, gmprt_lua_display_name((gmprt_lua_heap *)base, g)};
 }
 
 /* A userdata. All of it is guarded by `names_lock`. */

@@ -23,7 +23,8 @@ static const char *kind_name(bool is_trace) { return is_trace ? "trace" : "profi
 /* Stopping */
 
 /* The caller holds `recording`, and that kind is on. */
-static gmprt_status stop(gmprt_lua_inspector *inspector, bool is_trace, gmprt_trace_totals *totals) {
+static gmprt_status stop(gmprt_lua_inspector *inspector, bool is_trace,
+                         gmprt_trace_totals *totals) {
   inspector->serials[is_trace] = 0;
   return is_trace ? gmprt_trace_close(inspector->lua_rt->rt, totals)
                   : gmprt_lua_profile_stop(inspector, &totals->events);
@@ -32,8 +33,9 @@ static gmprt_status stop(gmprt_lua_inspector *inspector, bool is_trace, gmprt_tr
 static void stop_both(gmprt_lua_inspector *inspector) {
   gmprt_thread_lock(&inspector->recording);
   for (int is_trace = 1; is_trace >= 0; is_trace--) {
-    gmprt_status status =
-        inspector->serials[is_trace] ? stop(inspector, is_trace, &(gmprt_trace_totals){0}) : GMPRT_OK;
+    gmprt_status status = inspector->serials[is_trace]
+                              ? stop(inspector, is_trace, &(gmprt_trace_totals){0})
+                              : GMPRT_OK;
     if (status != GMPRT_OK)
       (void)fprintf(stderr, "gmp: cannot write the %s: %s\n", kind_name(is_trace),
                     gmprt_strerror(status));

@@ -44,9 +44,8 @@ static bool is_first_warning(gmprt_lua_inspector *inspector, uint64_t id) {
   return is_first;
 }
 
-static gmprt_lua_failure *make_warning(gmprt_lua_rt *lua_rt,
-                                       const gmprt_lua_goroutine_record *culprit,
-                                       const char *message) {
+static gmprt_lua_failure *
+make_warning(gmprt_lua_rt *lua_rt, const gmprt_lua_goroutine_record *culprit, const char *message) {
   gmprt_lua_failure *warning = NULL;
   gmprt_lua_dump_buffer buffer = {0};
   gmprt_lua_output out = {0};

@@ -77,11 +77,11 @@ static void push_heaps(lua_State *L, gmprt_runtime *rt, size_t room) {
   size_t count = 0;
   gmprt_heaps_lock(rt);
   for (gmprt_heap *heap = NULL; count < room && (heap = gmprt_heap_next(rt, heap));)
-    heaps[count++] = (heap_row){
-        .id = heap->number,
-        .goroutines = (int64_t)gmprt_load_relaxed(&heap->goroutines),
-        .kilobytes = gmprt_load_relaxed(&((gmprt_lua_heap *)heap)->heap_stats.kilobytes),
-        .cpu = gmprt_load_relaxed(&heap->cpu)};
+    heaps[count++] =
+        (heap_row){.id = heap->number,
+                   .goroutines = (int64_t)gmprt_load_relaxed(&heap->goroutines),
+                   .kilobytes = gmprt_load_relaxed(&((gmprt_lua_heap *)heap)->heap_stats.kilobytes),
+                   .cpu = gmprt_load_relaxed(&heap->cpu)};
   gmprt_heaps_unlock(rt);
   lua_createtable(L, (int)count, 0);
   for (size_t i = 0; i < count; i++) {

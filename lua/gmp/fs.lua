@@ -217,15 +217,26 @@ function fs.remove(path, options)
   return remove_tree(bare)
 end
 
----@param source gmp.File
+--- Copies a file. The copy is at no moment readable by a user who cannot read the original.
 ---@param from string
 ---@param to string
 ---@return true? ok
 ---@return string? reason
 ---@return integer? errno
-local function copy_contents(source, from, to)
-  -- The first read comes first, so that a source that is a folder leaves the target as it was.
-  local data, reason, errno = source:read(COPY_STEP)
+function fs.copy(from, to)
+  check_path("copy", 1, from)
+  check_path("copy", 2, to)
+  local source <close>, reason, errno = fs.open(from)
+  if not source then
+    return nil, reason, errno
+  end
+  local one, other = fs.stat(from), fs.stat(to)
+  if one and other and one.device == other.device and one.inode == other.inode then
+    return nil, ("%s and %s are the same file"):format(from, to)
+  end
+  -- Read before the target is emptied, so that a source that is a folder leaves it as it was.
+  local data
+  data, reason, errno = source:read(COPY_STEP)
   if reason then
     return with_path(from, nil, reason, errno)
   end
@@ -245,26 +256,6 @@ local function copy_contents(source, from, to)
     return with_path(from, nil, reason, errno)
   end
   return with_path(to, target:close())
-end
-
---- Copies a file. The copy is at no moment readable by a user who cannot read the original.
----@param from string
----@param to string
----@return true? ok
----@return string? reason
----@return integer? errno
-function fs.copy(from, to)
-  check_path("copy", 1, from)
-  check_path("copy", 2, to)
-  local source <close>, reason, errno = fs.open(from)
-  if not source then
-    return nil, reason, errno
-  end
-  local one, other = fs.stat(from), fs.stat(to)
-  if one and other and one.device == other.device and one.inode == other.inode then
-    return nil, ("%s and %s are the same file"):format(from, to)
-  end
-  return copy_contents(source, from, to)
 end
 
 return fs

@@ -86,15 +86,11 @@ local run_options = { "limit", "timeout", table.unpack(start_options) }
 local option_types =
   { clear_env = "boolean", cwd = "string", env = "table", group = "boolean", limit = "number" }
 
----@class gmp.process.Plan
----@field environment string
----@field streams any[]
----@field input? string
-
 ---@param options any
 ---@param is_run boolean
----@return gmp.process.Plan
-local function plan_options(options, is_run)
+---@return string environment
+---@return any[] streams
+local function check_options(options, is_run)
   local problem = problem_with(options, table.unpack(is_run and run_options or start_options))
   demand(not problem, "%s", problem)
   for name, value in pairs(options) do
@@ -109,26 +105,26 @@ local function plan_options(options, is_run)
     demand(seconds, "option 'timeout': %s", why)
   end
 
-  local input = is_run and type(options.stdin) == "string" and options.stdin or nil
-  local stdin = input and "pipe" or options.stdin or is_run and "null" or "pipe"
+  local has_input = is_run and type(options.stdin) == "string"
+  local stdin = has_input and "pipe" or options.stdin or is_run and "null" or "pipe"
   local streams = { stdin, options.stdout or "pipe", options.stderr or "pipe" }
   for i, name in ipairs { "stdin", "stdout", "stderr" } do
     check_stream(name, streams[i])
   end
-  return { environment = join_environment(options), streams = streams, input = input }
+  return join_environment(options), streams
 end
 
 ---@param name string Of the public function.
 ---@param position integer
 ---@param check function
 ---@param ... any
----@return any
+---@return any ...
 local function checked(name, position, check, ...)
-  local ok, result = pcall(check, ...)
+  local ok, result, second = pcall(check, ...)
   if not ok and type(result) == "string" then
-    error(("bad argument #%d to '%s' (%s)"):format(position, name, result), 3)
+    error(("bad argument #%d to '%s' (%s)"):format(position, name, result), 4)
   end
-  return ok and result or error(result, 0)
+  return ok and result or error(result, 0), second
 end
 
 -- Starting
@@ -144,25 +140,16 @@ local function hand_over(stream)
   return getmetatable(stream) == "gmp.file" and (stream:fd() or -1) or stream
 end
 
----@param arguments string
----@param options gmp.process.Options
----@param plan gmp.process.Plan
----@param reads_ahead boolean
----@return gmp.Process? child
----@return string? reason
----@return integer? errno
-local function launch(arguments, options, plan, reads_ahead)
-  local streams = plan.streams
-  return native.start(
-    arguments,
-    plan.environment,
-    options.cwd,
-    hand_over(streams[1]),
-    hand_over(streams[2]),
-    hand_over(streams[3]),
-    options.group,
-    reads_ahead
-  )
+--- Checks the arguments of `start` or `run`, and returns those of `native.start`.
+---@param name "start"|"run"
+---@param argv any
+---@param options any
+---@return any ...
+local function prepare(name, argv, options)
+  local arguments = checked(name, 1, join_arguments, argv)
+  local environment, streams = checked(name, 2, check_options, options, name == "run")
+  local stdin, stdout, stderr = hand_over(streams[1]), hand_over(streams[2]), hand_over(streams[3])
+  return arguments, environment, options.cwd, stdin, stdout, stderr, options.group, name == "start"
 end
 
 --- Starts a program, with a pipe to each of its standard streams unless the options say otherwise.
@@ -172,9 +159,7 @@ end
 ---@return string? reason
 ---@return integer? errno
 function process.start(argv, options)
-  options = options or {}
-  local arguments = checked("start", 1, join_arguments, argv)
-  return launch(arguments, options, checked("start", 2, plan_options, options, false), true)
+  return native.start(prepare("start", argv, options or {}))
 end
 
 -- Running to the end
@@ -233,16 +218,14 @@ end
 ---@return integer? errno
 function process.run(argv, options)
   options = options or {}
-  local arguments = checked("run", 1, join_arguments, argv)
-  local plan = checked("run", 2, plan_options, options, true)
-  local child <close>, reason, errno = launch(arguments, options, plan, false)
+  local child <close>, reason, errno = native.start(prepare("run", argv, options))
   if not child then
     return nil, reason, errno
   end
   local run = { child = child, timeout = options.timeout or math.huge, result = {} }
   local steps <close> = gmp.group()
-  if plan.input then
-    steps:go(feed, run, plan.input)
+  if type(options.stdin) == "string" then
+    steps:go(feed, run, options.stdin)
   end
   for _, name in ipairs { "stdout", "stderr" } do
     if child[name] then

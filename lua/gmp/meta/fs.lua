@@ -73,6 +73,11 @@ function File:fd() end
 ---@return integer? errno
 function File:close() end
 
+---@alias gmp.fs.Stat fun(path: string): info: gmp.fs.Info?, reason: string?, errno: integer?
+---@alias gmp.fs.Lookup fun(path: string): path: string?, reason: string?, errno: integer?
+---@alias gmp.fs.Change fun(path: string): ok: true?, reason: string?, errno: integer?
+---@alias gmp.fs.Write fun(path: string, data: string): ok: true?, reason: string?, errno: integer?
+
 ---@class gmp.fs.native
 ---@field stdin gmp.File
 ---@field stdout gmp.File
@@ -80,6 +85,15 @@ function File:close() end
 ---@field ENOENT integer
 ---@field ENOTDIR integer
 ---@field EEXIST integer
+---@field write gmp.fs.Write Makes `data` the whole of the file.
+---@field append gmp.fs.Write
+---@field stat gmp.fs.Stat
+---@field lstat gmp.fs.Stat As `stat`, but describes a link itself.
+---@field readlink gmp.fs.Lookup
+---@field realpath gmp.fs.Lookup
+---@field mkdtemp gmp.fs.Lookup
+---@field mkdir gmp.fs.Change
+---@field remove gmp.fs.Change
 local native = {}
 
 ---@param path string
@@ -97,70 +111,12 @@ function native.open(path, mode) end
 ---@return integer? errno
 function native.open_copy(path, source) end
 
---- Makes `data` the whole of the file.
----@param path string
----@param data string
----@return true? ok
----@return string? reason
----@return integer? errno
-function native.write(path, data) end
-
----@param path string
----@param data string
----@return true? ok
----@return string? reason
----@return integer? errno
-function native.append(path, data) end
-
----@param path string
----@return gmp.fs.Info? info
----@return string? reason
----@return integer? errno
-function native.stat(path) end
-
---- As `stat`, but describes a link itself.
----@param path string
----@return gmp.fs.Info? info
----@return string? reason
----@return integer? errno
-function native.lstat(path) end
-
 --- The names in a folder, sorted, without "." and "..".
 ---@param path string
 ---@return string[]? names
 ---@return string? reason
 ---@return integer? errno
 function native.list(path) end
-
----@param path string
----@return string? target
----@return string? reason
----@return integer? errno
-function native.readlink(path) end
-
----@param path string
----@return string? absolute
----@return string? reason
----@return integer? errno
-function native.realpath(path) end
-
----@param path string
----@return true? ok
----@return string? reason
----@return integer? errno
-function native.mkdir(path) end
-
----@param template string
----@return string? path
----@return string? reason
----@return integer? errno
-function native.mkdtemp(template) end
-
----@param path string
----@return true? ok
----@return string? reason
----@return integer? errno
-function native.remove(path) end
 
 ---@param from string
 ---@param to string

@@ -266,10 +266,8 @@ gmprt_status gmprt_path_readlink(const char *path, gmprt_buffer *out) {
 }
 
 gmprt_status gmprt_path_resolve(const char *path, gmprt_buffer *out) {
-  char *resolved = realpath(path, NULL);
-  gmprt_status status = resolved ? add_string(out, resolved) : gmprt_last_error();
-  free(resolved);
-  return status;
+  char resolved[PATH_MAX];
+  return realpath(path, resolved) ? add_string(out, resolved) : gmprt_last_error();
 }
 
 gmprt_status gmprt_path_mkdtemp(const char *pattern, gmprt_buffer *out) {
@@ -279,7 +277,6 @@ gmprt_status gmprt_path_mkdtemp(const char *pattern, gmprt_buffer *out) {
 }
 
 gmprt_status gmprt_path_mkdir(const char *path) { return status_of(mkdir(path, 0777)); }
-
 gmprt_status gmprt_path_remove(const char *path) { return status_of(remove(path)); }
 
 gmprt_status gmprt_path_rename(const char *from, const char *to) {

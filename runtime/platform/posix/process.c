@@ -106,20 +106,6 @@ static void lock_spawns(void) {
   gmprt_thread_lock(&spawns_lock);
 }
 
-static void begin_spawn(spawn_record *record) {
-  lock_spawns();
-  record->serial = ++spawns_begun;
-  gmprt_list_append(&spawns, &record->link);
-  gmprt_thread_unlock(&spawns_lock);
-}
-
-static void end_spawn(spawn_record *record) {
-  lock_spawns();
-  gmprt_list_remove(&record->link);
-  gmprt_thread_broadcast(&spawn_ended);
-  gmprt_thread_unlock(&spawns_lock);
-}
-
 void gmprt_await_spawns(void) {
   lock_spawns();
   uint64_t last = spawns_begun;
@@ -129,28 +115,20 @@ void gmprt_await_spawns(void) {
   gmprt_thread_unlock(&spawns_lock);
 }
 
-/* Starting. The functions that return an int give 0 or an errno code. */
+/* Starting */
 
-static int add_stream(posix_spawn_file_actions_t *actions, const gmprt_command *command,
-                      int stream) {
-  switch (command->redirections[stream]) {
-  case GMPRT_INHERIT:
-    return 0;
-  case GMPRT_TO_NULL:
-    return posix_spawn_file_actions_addopen(actions, stream, "/dev/null", O_RDWR, 0);
-  case GMPRT_TO_STDOUT:
-    return posix_spawn_file_actions_adddup2(actions, STDOUT_FILENO, stream);
-  default:
-    return posix_spawn_file_actions_adddup2(actions, command->fds[stream], stream);
-  }
-}
-
-/* Other libraries open descriptors without FD_CLOEXEC, so all but the three are closed. */
+/* Returns 0 or an errno code. All but the three are closed, as other libraries omit FD_CLOEXEC. */
 static int add_actions(posix_spawn_file_actions_t *actions, const gmprt_command *command,
                        int directory) {
   int error = directory < 0 ? 0 : posix_spawn_file_actions_addfchdir_np(actions, directory);
-  for (int stream = 0; stream < 3 && !error; stream++)
-    error = add_stream(actions, command, stream);
+  for (int stream = 0; stream < 3 && !error; stream++) {
+    if (command->redirections[stream] == GMPRT_TO_NULL)
+      error = posix_spawn_file_actions_addopen(actions, stream, "/dev/null", O_RDWR, 0);
+    else if (command->redirections[stream] == GMPRT_TO_STDOUT)
+      error = posix_spawn_file_actions_adddup2(actions, STDOUT_FILENO, stream);
+    else if (command->redirections[stream] == GMPRT_TO_FD)
+      error = posix_spawn_file_actions_adddup2(actions, command->fds[stream], stream);
+  }
   return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, 3);
 }
 
@@ -204,9 +182,15 @@ static gmprt_status spawn(const gmprt_command *command, int directory, pid_t *pi
 static gmprt_status spawn_with_retries(const gmprt_command *command, int directory, pid_t *pid) {
   for (gmprt_time pause = GMPRT_MILLISECOND;; pause *= 2) {
     spawn_record record;
-    begin_spawn(&record);
+    lock_spawns();
+    record.serial = ++spawns_begun;
+    gmprt_list_append(&spawns, &record.link);
+    gmprt_thread_unlock(&spawns_lock);
     gmprt_status status = spawn(command, directory, pid);
-    end_spawn(&record);
+    lock_spawns();
+    gmprt_list_remove(&record.link);
+    gmprt_thread_broadcast(&spawn_ended);
+    gmprt_thread_unlock(&spawns_lock);
     if (gmprt_errno(status) != ETXTBSY || pause >= LONGEST_BUSY_PAUSE)
       return status;
     nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
