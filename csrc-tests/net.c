@@ -13,7 +13,6 @@
 #include <cmocka.h>
 
 #include "net/socket.h"
-#include "netpoll/watch.h"
 
 #define CLIENTS 50
 #define ROUNDS 20

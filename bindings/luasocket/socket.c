@@ -6,21 +6,11 @@
 
 static const gmprt_lua_class watcher_class;
 
-static int waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
-  gmprt_io io = gmprt_readiness_io(gmprt_lua_object_at(L, 1), (gmprt_direction)lua_tointeger(L, 2));
-  gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, waiting);
-  gmprt_io_end(&io);
-  return gmprt_lua_io_result(L, heap, status);
-}
-
 /* watcher:wait("r" or "w", timeout) */
 static int watcher_wait(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &watcher_class);
   gmprt_direction direction = gmprt_lua_check_direction(L, 2);
-  gmprt_time timeout = gmprt_lua_check_duration(L, 3);
-  lua_settop(L, 1);
-  lua_pushinteger(L, direction);
-  return gmprt_lua_io_start(L, handle->heap, timeout, waiting);
+  return gmprt_lua_wait_ready(L, handle->heap, direction, gmprt_lua_check_duration(L, 3));
 }
 
 static const luaL_Reg methods[] = {{"wait", watcher_wait}, {NULL, NULL}};

@@ -58,10 +58,22 @@ static inline void *gmprt_lua_object_at(lua_State *L, int index) {
 /* Releases a temporary handle's object now, rather than when the collector comes. */
 void gmprt_lua_release_at(lua_State *L, int index);
 
+/* Of a handle to a blocking call. It has no methods, and stays in its heap. */
+extern const gmprt_lua_class gmprt_lua_blocking_call_class;
+
+/* Waits for the blocking call whose handle is at `index`. `then` calls
+ * gmprt_lua_blocking_call_result first. */
+int gmprt_lua_blocking_call_await(lua_State *L, gmprt_lua_heap *heap, int index,
+                                  gmprt_time deadline, gmprt_lua_then then);
+
+/* The call's status, or why the wait ended early. With a failure, it releases the call. */
+gmprt_status gmprt_lua_blocking_call_result(lua_State *L, int index, gmprt_status waited);
+
 /* Descriptors (descriptor.c) */
 
-/* The parent of the classes below: close, settimeout, addr and fd. */
-extern const gmprt_lua_class gmprt_lua_descriptor_class;
+/* The first is the parent of the others, and of a connection's: close, settimeout, addr and fd. */
+extern const gmprt_lua_class gmprt_lua_descriptor_class, gmprt_lua_listener_class,
+    gmprt_lua_udp_class;
 
 /* The timeout argument at `index` or, if there is none, the one that the handle has been given. */
 gmprt_time gmprt_lua_io_timeout(lua_State *L, int index, const gmprt_lua_handle *handle,
@@ -70,67 +82,39 @@ gmprt_time gmprt_lua_io_timeout(lua_State *L, int index, const gmprt_lua_handle 
 /* The argument "r" or "w". */
 gmprt_direction gmprt_lua_check_direction(lua_State *L, int index);
 
-/* Pushes an address as net.dial takes it. */
-void gmprt_lua_push_name(lua_State *L, const gmprt_name *name);
+/* Pushes an address as net.dial takes it, or the failure. */
+int gmprt_lua_name_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
+                          const gmprt_name *name);
+
+/* Waits until the descriptor at index 1, which is for another's fd, is ready. */
+int gmprt_lua_wait_ready(lua_State *L, gmprt_lua_heap *heap, gmprt_direction direction,
+                         gmprt_time timeout);
 
 /* Connections (conn.c) */
 
 extern const gmprt_lua_class gmprt_lua_conn_class;
 
-/* As gmprt_lua_io_fail, for the connection at index 1; its layer explains a PROTOCOL error. */
-int gmprt_lua_conn_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+/* As gmprt_lua_io_result, for the connection at index 1; its layer explains a PROTOCOL error. */
+int gmprt_lua_conn_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
 
 /* The argument of setlimit: a number of bytes, or math.huge. */
 size_t gmprt_lua_check_limit(lua_State *L, int index);
 
-/* Requests whose replies a cancellation leaves unread (request.c) */
-
-/* Both take a dialed connection. The caller of the first holds the write mutex. */
-void gmprt_lua_note_request(gmprt_lua_heap *heap, gmprt_conn *conn);
-void gmprt_lua_note_canceled_read(gmprt_lua_heap *heap, gmprt_conn *conn);
-
-/* Endpoints and options (endpoint.c) */
+/* Addresses (net.c) */
 
 /* Parses the address at `index`, and pushes the host to keep it alive. */
 gmprt_endpoint gmprt_lua_check_endpoint(lua_State *L, int index, gmprt_family family,
                                         const char *transport);
 
-/* The same for a host without a port. */
-gmprt_endpoint gmprt_lua_check_host(lua_State *L, int index);
-
-gmprt_family gmprt_lua_check_network(lua_State *L, int index);
-
-/* Reads those of the socket options that `names` allows. Returns the option "timeout". */
-gmprt_time gmprt_lua_check_socket_options(lua_State *L, int index, const char *const names[],
-                                          gmprt_socket_options *out);
-
 /* Pops the host and pushes a handle to the endpoint's lookup, which has started. */
 void gmprt_lua_push_lookup(lua_State *L, gmprt_lua_heap *heap, gmprt_endpoint endpoint,
                            bool passive);
-
-/* Blocking calls (operation.c) */
-
-/* Has no methods, and stays in its heap. */
-extern const gmprt_lua_class gmprt_lua_blocking_call_class;
-
-/* Waits for the blocking call whose handle is at `index`. `then` calls
- * gmprt_lua_blocking_call_result first. */
-int gmprt_lua_blocking_call_await(lua_State *L, gmprt_lua_heap *heap, int index,
-                                  gmprt_time deadline, gmprt_lua_then then);
-
-/* The blocking call's status, or why the wait ended early. With a failure, it releases the blocking
- * call. */
-gmprt_status gmprt_lua_blocking_call_result(lua_State *L, int index, gmprt_status waited);
-
-/* Listeners and UDP sockets (listener.c, udp.c) */
-
-extern const gmprt_lua_class gmprt_lua_listener_class;
-extern const gmprt_lua_class gmprt_lua_udp_class;
 
 /* Modules */
 
 int gmprt_lua_open_net(lua_State *L);
 int gmprt_lua_open_net_layer(lua_State *L);
 int gmprt_lua_open_net_handler(lua_State *L);
+int gmprt_lua_net_serve(lua_State *L);
 
 #endif

@@ -1,6 +1,4 @@
 /* conn.c: the methods of a connection, whether it is a socket, a pipe or TLS. */
-#include <string.h>
-
 #include "net/bindings.h"
 
 static gmprt_lua_handle *check(lua_State *L) {
@@ -15,14 +13,43 @@ static int start(lua_State *L, const gmprt_lua_handle *handle, gmprt_direction d
   return gmprt_lua_io_start(L, handle->heap, timeout, then);
 }
 
-int gmprt_lua_conn_fail(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+int gmprt_lua_conn_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_layer *layer = gmprt_conn_layer(gmprt_lua_object_at(L, 1));
   const char *reason = status == GMPRT_PROTOCOL ? layer->ops->property(layer, "error") : NULL;
   if (!reason)
-    return gmprt_lua_io_fail(L, heap, status, NULL);
+    return gmprt_lua_io_result(L, heap, status);
   luaL_pushfail(L);
   lua_pushstring(L, reason);
   return 2;
+}
+
+/* A cancellation may come between a request and its reply. So each write to a dialed connection
+ * records its goroutine and scope. If the same goroutine's read is canceled, and the cancellation
+ * unwinds that scope too, nobody is left who expects the reply. The next caller would take it for
+ * its own, so writes fail until something has been read. */
+
+/* Returns -1 if `writer` has made none. */
+static int find_request(gmprt_requests *requests, uint64_t writer) {
+  for (int i = 0; i < GMPRT_MAX_REQUESTS; i++)
+    if (gmprt_load_relaxed(&requests->writers[i]) == writer)
+      return i;
+  return -1;
+}
+
+/* The caller holds the write mutex. */
+static void note_request(gmprt_lua_heap *heap, gmprt_requests *requests) {
+  uint64_t writer = gmprt_lua_current(heap)->id;
+  int i = find_request(requests, writer);
+  if (i < 0)
+    i = (int)(requests->next++ % GMPRT_MAX_REQUESTS);
+  gmprt_store_relaxed(&requests->writers[i], writer);
+  gmprt_store_relaxed(&requests->scopes[i], heap->timeouts_begun);
+}
+
+static void note_canceled_read(gmprt_lua_heap *heap, gmprt_conn *conn) {
+  int i = find_request(conn->requests, gmprt_lua_current(heap)->id);
+  if (i >= 0 && gmprt_lua_cancel_unwinds(heap, gmprt_load_relaxed(&conn->requests->scopes[i])))
+    gmprt_store_relaxed(&conn->has_unread_reply, true);
 }
 
 /* Reading. Each format has a continuation of its own, which finds its argument at index 2. */
@@ -44,9 +71,9 @@ static int run_read(lua_State *L, gmprt_lua_heap *heap, gmprt_read *read, read_e
   if (status == GMPRT_OK)
     status = gmprt_lua_io_push(L, heap, read->bytes, size_without(ending, read));
   else if (status == GMPRT_CANCELED && conn->requests)
-    gmprt_lua_note_canceled_read(heap, conn);
+    note_canceled_read(heap, conn);
   gmprt_read_end(read, status);
-  return status == GMPRT_OK ? 1 : gmprt_lua_conn_fail(L, heap, status);
+  return status == GMPRT_OK ? 1 : gmprt_lua_conn_result(L, heap, status);
 }
 
 static int reading_line(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
@@ -131,11 +158,11 @@ static int writing(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
     pieces[i].bytes = lua_tolstring(L, i + 2, &pieces[i].size);
   gmprt_status status = gmprt_lua_io_run(L, heap, &write.io, woken, writing);
   if (conn->requests && write.io.progress > 0)
-    gmprt_lua_note_request(heap, conn);
+    note_request(heap, conn->requests);
   gmprt_io_end(&write.io);
   if (status == GMPRT_OK)
     return gmprt_lua_io_result(L, heap, status);
-  int results = gmprt_lua_conn_fail(L, heap, status);
+  int results = gmprt_lua_conn_result(L, heap, status);
   lua_pushinteger(L, (lua_Integer)write.io.progress);
   return results + 1;
 }
@@ -158,8 +185,7 @@ static int shutting_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken)
     gmprt_descriptor_close(&heap->base, io.descriptor);
     status = GMPRT_OK;
   }
-  return status == GMPRT_OK ? gmprt_lua_io_result(L, heap, status)
-                            : gmprt_lua_conn_fail(L, heap, status);
+  return gmprt_lua_conn_result(L, heap, status);
 }
 
 static int conn_shutdown(lua_State *L) { return start(L, check(L), GMPRT_WRITE, shutting_down); }
@@ -188,11 +214,7 @@ static int conn_setlimit(lua_State *L) {
 static int conn_peer(lua_State *L) {
   gmprt_lua_handle *handle = check(L);
   gmprt_name name;
-  gmprt_status status = gmprt_conn_peer(conn_of(handle), &name);
-  if (status != GMPRT_OK)
-    return gmprt_lua_io_fail(L, handle->heap, status, NULL);
-  gmprt_lua_push_name(L, &name);
-  return 1;
+  return gmprt_lua_name_result(L, handle->heap, gmprt_conn_peer(conn_of(handle), &name), &name);
 }
 
 static const luaL_Reg methods[] = {

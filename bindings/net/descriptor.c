@@ -1,4 +1,4 @@
-/* descriptor.c: the methods that connections, listeners and UDP sockets have in common. */
+/* descriptor.c: the methods that every descriptor has, and those of listeners and UDP sockets. */
 #include "net/bindings.h"
 
 static gmprt_lua_handle *check(lua_State *L) {
@@ -38,21 +38,21 @@ gmprt_direction gmprt_lua_check_direction(lua_State *L, int index) {
   return (gmprt_direction)luaL_checkoption(L, index, NULL, modes);
 }
 
-void gmprt_lua_push_name(lua_State *L, const gmprt_name *name) {
+int gmprt_lua_name_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
+                          const gmprt_name *name) {
+  if (status != GMPRT_OK)
+    return gmprt_lua_io_fail(L, heap, status, NULL);
   if (name->family == GMPRT_UNIX)
     lua_pushstring(L, name->host);
   else
     lua_pushfstring(L, name->family == GMPRT_IPV6 ? "[%s]:%d" : "%s:%d", name->host, name->port);
+  return 1;
 }
 
 static int descriptor_addr(lua_State *L) {
   gmprt_lua_handle *handle = check(L);
   gmprt_name name;
-  gmprt_status status = gmprt_socket_name(handle->object, &name);
-  if (status != GMPRT_OK)
-    return gmprt_lua_io_fail(L, handle->heap, status, NULL);
-  gmprt_lua_push_name(L, &name);
-  return 1;
+  return gmprt_lua_name_result(L, handle->heap, gmprt_socket_name(handle->object, &name), &name);
 }
 
 static int descriptor_fd(lua_State *L) {
@@ -72,3 +72,104 @@ static const luaL_Reg methods[] = {
 };
 
 const gmprt_lua_class gmprt_lua_descriptor_class = {.name = "gmp.descriptor", .methods = methods};
+
+/* Index 2 is the direction. A duplicate of the fd serves one wait, and must not outlast it. */
+static int waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+  gmprt_io io = gmprt_readiness_io(gmprt_lua_object_at(L, 1), (gmprt_direction)lua_tointeger(L, 2));
+  gmprt_status status = gmprt_lua_io_run(L, heap, &io, woken, waiting);
+  gmprt_io_end(&io);
+  if (!io.descriptor->borrowed)
+    gmprt_lua_release_at(L, 1);
+  return gmprt_lua_io_result(L, heap, status);
+}
+
+int gmprt_lua_wait_ready(lua_State *L, gmprt_lua_heap *heap, gmprt_direction direction,
+                         gmprt_time timeout) {
+  lua_settop(L, 1);
+  lua_pushinteger(L, direction);
+  return gmprt_lua_io_start(L, heap, timeout, waiting);
+}
+
+/* Index 2 is the handle that will hold the connection. */
+static int accepting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+  gmprt_acceptance acceptance = {.io = gmprt_accept_io(gmprt_lua_object_at(L, 1))};
+  gmprt_status status = gmprt_lua_io_run(L, heap, &acceptance.io, woken, accepting);
+  gmprt_io_end(&acceptance.io);
+  if (status == GMPRT_OK) {
+    gmprt_lua_handle_set(lua_touserdata(L, 2), acceptance.conn);
+    return 1;
+  }
+  if (gmprt_is_shortage(status))
+    lua_gc(L, LUA_GCCOLLECT); /* Closes the connections that nobody holds. */
+  return gmprt_lua_io_fail(L, heap, status, NULL);
+}
+
+static int listener_accept(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &gmprt_lua_listener_class);
+  gmprt_time timeout = gmprt_lua_io_timeout(L, 2, handle, GMPRT_READ);
+  lua_settop(L, 1);
+  gmprt_lua_handle_new(L, handle->heap, &gmprt_lua_conn_class);
+  return gmprt_lua_io_start(L, handle->heap, timeout, accepting);
+}
+
+static const luaL_Reg listener_methods[] = {{"accept", listener_accept}, {NULL, NULL}};
+
+const gmprt_lua_class gmprt_lua_listener_class = {
+    .name = "gmp.listener", .methods = listener_methods, .parent = &gmprt_lua_descriptor_class};
+
+/* The stack of sendto. */
+enum { SOCKET = 1, DATA, ADDRESS, LOOKUP, DEADLINE };
+
+static int sending(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+  gmprt_datagram datagram = {.io = gmprt_udp_send_io(gmprt_lua_object_at(L, SOCKET)),
+                             .to = gmprt_lua_object_at(L, LOOKUP)};
+  datagram.bytes = lua_tolstring(L, DATA, &datagram.size);
+  gmprt_status status = gmprt_lua_io_run(L, heap, &datagram.io, woken, sending);
+  gmprt_io_end(&datagram.io);
+  gmprt_lua_release_at(L, LOOKUP);
+  return gmprt_lua_io_result(L, heap, status);
+}
+
+static int resolved(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
+  gmprt_status status = gmprt_lua_blocking_call_result(L, LOOKUP, waited);
+  if (status != GMPRT_OK)
+    return gmprt_lua_io_fail(L, heap, status, lua_tostring(L, ADDRESS));
+  return gmprt_lua_io_start_until(L, heap, lua_tointeger(L, DEADLINE), sending);
+}
+
+static int udp_sendto(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, SOCKET, &gmprt_lua_udp_class);
+  gmprt_lua_heap *heap = handle->heap;
+  luaL_checkstring(L, DATA);
+  gmprt_time timeout = gmprt_lua_io_timeout(L, ADDRESS + 1, handle, GMPRT_WRITE);
+  gmprt_time deadline = gmprt_io_deadline(timeout);
+  lua_settop(L, ADDRESS);
+  gmprt_lua_push_lookup(L, heap, gmprt_lua_check_endpoint(L, ADDRESS, GMPRT_IP, "udp"), false);
+  lua_pushinteger(L, deadline);
+  return gmprt_lua_blocking_call_await(L, heap, LOOKUP, deadline, resolved);
+}
+
+static int receiving(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+  gmprt_datagram datagram = {.io = gmprt_udp_receive_io(gmprt_lua_object_at(L, SOCKET))};
+  gmprt_status status = gmprt_lua_io_run(L, heap, &datagram.io, woken, receiving);
+  if (status == GMPRT_OK)
+    status = gmprt_lua_io_push(L, heap, datagram.bytes, datagram.size);
+  gmprt_io_end(&datagram.io);
+  if (status != GMPRT_OK)
+    return gmprt_lua_io_fail(L, heap, status, NULL);
+  gmprt_name name;
+  gmprt_address_name(&datagram.from, &name);
+  return 1 + gmprt_lua_name_result(L, heap, status, &name);
+}
+
+static int udp_recvfrom(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, SOCKET, &gmprt_lua_udp_class);
+  return gmprt_lua_io_start(L, handle->heap, gmprt_lua_io_timeout(L, 2, handle, GMPRT_READ),
+                            receiving);
+}
+
+static const luaL_Reg udp_methods[] = {
+    {"sendto", udp_sendto}, {"recvfrom", udp_recvfrom}, {NULL, NULL}};
+
+const gmprt_lua_class gmprt_lua_udp_class = {
+    .name = "gmp.udp", .methods = udp_methods, .parent = &gmprt_lua_descriptor_class};

@@ -73,7 +73,7 @@ static int shaking_hands(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken)
     return luaL_argerror(L, 1, "the connection uses TLS already");
   if (status != GMPRT_OK) {
     gmprt_descriptor_close(&heap->base, &conn->descriptor);
-    return gmprt_lua_conn_fail(L, heap, status);
+    return gmprt_lua_conn_result(L, heap, status);
   }
   lua_settop(L, 1);
   return 1;

@@ -1,4 +1,4 @@
-/* serve.c: the module gmp.net.handler, which holds all of net.serve but its accept loop.
+/* serve.c: net.serve, but for its accept loop, and the module gmp.net.handler that the loop uses.
  *
  * The handlers of one call are a group: goroutines of the caller's heap, or tasks of a pool.
  *
@@ -7,9 +7,7 @@
 #include "net/bindings.h"
 #include "task/tasks.h"
 
-/* Running a handler */
-
-/* The stack: these, then the user's call. */
+/* The stack of a running handler: these, then the user's call. */
 enum { CONN = 1, MESSAGE_HANDLER };
 
 static int handled(lua_State *L, int result, lua_KContext unused) {
@@ -113,8 +111,8 @@ static void push_option(lua_State *L, const char *name) {
     lua_pushnil(L);
 }
 
-/* Checks the arguments, and calls its upvalue as loop(listener, handler, args, pool, group). */
-static int serve(lua_State *L) {
+/* Checks the arguments, and calls gmp.net.server with (listener, handler, args, pool, group). */
+int gmprt_lua_net_serve(lua_State *L) {
   static const char *const names[] = {"args", "limit", "pool", NULL};
   gmprt_lua_heap *heap = gmprt_lua_check(L, LISTENER, &gmprt_lua_listener_class)->heap;
   gmprt_lua_check_callable(L, HANDLER);
@@ -135,17 +133,10 @@ static int serve(lua_State *L) {
   group->group.is_server = true;
   group->group.site = site;
   lua_remove(L, OPTIONS);
-  lua_pushvalue(L, lua_upvalueindex(1));
+  gmprt_lua_require(L, "gmp.net.server");
   lua_insert(L, 1);
   lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, served);
   return served(L, LUA_OK, 0);
-}
-
-/* serve_with(loop) returns net.serve. */
-static int serve_with(lua_State *L) {
-  lua_settop(L, 1);
-  lua_pushcclosure(L, serve, 1);
-  return 1;
 }
 
 /* is_shortage(errno) */
@@ -156,7 +147,7 @@ static int is_shortage(lua_State *L) {
 
 int gmprt_lua_open_net_handler(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"run", handler_run}, {"serve_with", serve_with}, {"is_shortage", is_shortage}, {NULL, NULL}};
+      {"run", handler_run}, {"is_shortage", is_shortage}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -1,6 +1,4 @@
-/* calls.c: the socket calls of gmprt.h. Each runs an operation to its end on the C stack. */
-#include <string.h>
-
+/* calls.c: the socket calls of gmprt.h. One that blocks parks on the C stack. */
 #include "net/socket.h"
 #include "sched/clock.h"
 
@@ -42,14 +40,21 @@ static gmprt_status look_up(gmprt_runtime *rt, gmprt_endpoint endpoint, bool pas
   return status;
 }
 
+static void *bind_to(gmprt_runtime *rt, gmprt_endpoint at, gmprt_socket_type type,
+                     const gmprt_socket_options *options, gmprt_status *status) {
+  gmprt_lookup *lookup;
+  *status = look_up(rt, at, true, GMPRT_NEVER, &lookup);
+  if (*status != GMPRT_OK)
+    return NULL;
+  void *socket = gmprt_socket_new(lookup, type, or_defaults(options), status);
+  gmprt_release(lookup);
+  return socket;
+}
+
 gmprt_status gmprt_listen(gmprt_runtime *rt, gmprt_endpoint at, const gmprt_socket_options *options,
                           gmprt_listener **out) {
-  gmprt_lookup *lookup;
-  gmprt_status status = look_up(rt, at, true, GMPRT_NEVER, &lookup);
-  if (status != GMPRT_OK)
-    return status;
-  status = gmprt_listener_new(lookup, or_defaults(options), out);
-  gmprt_release(lookup);
+  gmprt_status status;
+  *out = bind_to(rt, at, GMPRT_SOCKET_STREAM, options, &status);
   return status;
 }
 
@@ -126,13 +131,9 @@ gmprt_status gmprt_conn_shutdown(gmprt_conn *conn, gmprt_time deadline) {
 
 gmprt_status gmprt_udp_open(gmprt_runtime *rt, gmprt_endpoint at,
                             const gmprt_socket_options *options, gmprt_udp **out) {
-  gmprt_lookup *lookup;
-  gmprt_status status =
-      at.family == GMPRT_UNIX ? GMPRT_INVALID : look_up(rt, at, true, GMPRT_NEVER, &lookup);
-  if (status != GMPRT_OK)
-    return status;
-  status = gmprt_udp_new(lookup, or_defaults(options), out);
-  gmprt_release(lookup);
+  gmprt_status status = GMPRT_INVALID;
+  if (at.family != GMPRT_UNIX)
+    *out = bind_to(rt, at, GMPRT_SOCKET_DATAGRAM, options, &status);
   return status;
 }
 
@@ -164,6 +165,31 @@ gmprt_status gmprt_udp_recv(gmprt_udp *udp, void *buffer, size_t size, gmprt_tim
     gmprt_address_name(&datagram.from, from);
   return datagram.size > size ? GMPRT_TOO_LONG : status;
 }
+
+static gmprt_status name_end(gmprt_descriptor *descriptor, bool of_peer, gmprt_name *out) {
+  gmprt_status status = gmprt_descriptor_pin(descriptor);
+  if (status != GMPRT_OK)
+    return status;
+  gmprt_address address;
+  status = gmprt_socket_address(descriptor->fd, of_peer, &address);
+  gmprt_descriptor_unpin(descriptor);
+  if (status == GMPRT_OK)
+    gmprt_address_name(&address, out);
+  return status;
+}
+
+gmprt_status gmprt_socket_name(void *socket, gmprt_name *out) {
+  return name_end(socket, false, out);
+}
+
+gmprt_status gmprt_conn_peer(gmprt_conn *conn, gmprt_name *out) {
+  if (conn->kind != GMPRT_CONN_TCP)
+    return name_end(&conn->descriptor, true, out);
+  gmprt_address_name(&(gmprt_address){.as.ip = conn->peer, .size = sizeof conn->peer}, out);
+  return GMPRT_OK;
+}
+
+void gmprt_socket_close(void *socket) { gmprt_descriptor_close(NULL, socket); }
 
 gmprt_status gmprt_wait_fd(gmprt_runtime *rt, int fd, bool writable, gmprt_time deadline) {
   gmprt_direction direction = writable ? GMPRT_WRITE : GMPRT_READ;

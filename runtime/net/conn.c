@@ -1,9 +1,7 @@
 /* conn.c: a connection's life, its reads and writes of the fd, and the wire that a layer uses. */
-#include "net/socket.h"
+#include "net/conn.h"
 
 static gmprt_conn *conn_of(const gmprt_io *io) { return (gmprt_conn *)io->descriptor; }
-
-/* Life */
 
 static void end_stream(gmprt_conn *conn) {
   gmprt_layer *layer = gmprt_conn_layer(conn);
@@ -61,13 +59,6 @@ gmprt_conn *gmprt_conn_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_conn_kind kind,
   if (kind == GMPRT_CONN_TCP)
     conn->peer = peer->as.ip;
   return conn;
-}
-
-gmprt_status gmprt_conn_peer(gmprt_conn *conn, gmprt_name *out) {
-  if (conn->kind != GMPRT_CONN_TCP)
-    return gmprt_descriptor_name(&conn->descriptor, gmprt_socket_peer_address, out);
-  gmprt_address_name(&(gmprt_address){.as.ip = conn->peer, .size = sizeof conn->peer}, out);
-  return GMPRT_OK;
 }
 
 /* Reading and writing the fd */

@@ -15,6 +15,8 @@
 #include "platform/socket.h"
 
 #define GMPRT_DEFAULT_READ_LIMIT ((size_t)16 << 20)
+#define GMPRT_MAX_REQUESTS 8
+#define GMPRT_MAX_PIECES 32
 
 typedef enum gmprt_conn_kind {
   GMPRT_CONN_TCP,
@@ -23,16 +25,10 @@ typedef enum gmprt_conn_kind {
 } gmprt_conn_kind;
 
 /* The latest write of each of the last few goroutines that wrote to a dialed connection. The
- * bindings keep them: see bindings/net/request.c. The write mutex guards changes; anyone reads. */
-typedef struct gmprt_request {
-  _Atomic uint64_t writer;
-  _Atomic int64_t scope;
-} gmprt_request;
-
-#define GMPRT_MAX_REQUESTS 8
-
+ * bindings keep them: see bindings/net/conn.c. The write mutex guards changes; anyone reads. */
 typedef struct gmprt_requests {
-  gmprt_request latest[GMPRT_MAX_REQUESTS];
+  _Atomic uint64_t writers[GMPRT_MAX_REQUESTS];
+  _Atomic int64_t scopes[GMPRT_MAX_REQUESTS];
   unsigned next;
 } gmprt_requests;
 
@@ -51,8 +47,7 @@ struct gmprt_conn {
   bool writer_awaits_input;
   bool drained; /* The kernel had no more when the count of events was `drained_at`. */
   uint32_t drained_at;
-  gmprt_buffer
-      *read_ahead; /* What was buffered when the layer came, and so is the layer's input. */
+  gmprt_buffer *read_ahead; /* What was buffered when the layer came: the layer's first input. */
 
   /* The read mutex guards these. */
   uint32_t read_size; /* How much to ask the kernel for. */
@@ -96,8 +91,6 @@ typedef struct gmprt_write {
   const gmprt_piece *pieces;
   int count; /* At most GMPRT_MAX_PIECES. */
 } gmprt_write;
-
-#define GMPRT_MAX_PIECES 32
 
 gmprt_io gmprt_write_io(gmprt_conn *conn);
 gmprt_io gmprt_shutdown_io(gmprt_conn *conn);

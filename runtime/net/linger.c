@@ -83,15 +83,12 @@ static bool is_acknowledged(lingering_close *self, gmprt_time now) {
   return count <= 1;
 }
 
-static void end_output(lingering_close *self) {
-  release_layer(self);
-  gmprt_socket_shutdown(self->fd);
-}
-
 /* Does what can be done now, and returns whether the socket may close. */
 static bool advance(lingering_close *self, gmprt_time now) {
-  if (self->layer && self->layer->ops->finish(self->layer, &self->wire) != GMPRT_PENDING)
-    end_output(self);
+  if (self->layer && self->layer->ops->finish(self->layer, &self->wire) != GMPRT_PENDING) {
+    release_layer(self);
+    gmprt_socket_shutdown(self->fd);
+  }
   bool may_get_input = self->needs_input || discard_input(self, now);
   if (!may_get_input && !self->layer)
     return true; /* Nothing can cause a reset, so the kernel delivers the rest. */
@@ -244,7 +241,7 @@ bool gmprt_linger(gmprt_conn *conn, gmprt_layer *layer) {
   if (layer)
     gmprt_refcount_retain(&layer->references);
   else
-    end_output(&socket);
+    gmprt_socket_shutdown(socket.fd);
   if (!advance(&socket, now) && add_to_list(&socket))
     return true;
   release_layer(&socket);

@@ -1,6 +1,6 @@
 /* lookup.c: finds an endpoint's addresses. A literal is parsed at once, and a name goes to the
  * system's resolver in a blocking call. */
-#include "net/lookup.h"
+#include "net/socket.h"
 
 static void add_literal(gmprt_lookup *lookup, const char *host) {
   gmprt_endpoint endpoint = {host, lookup->port, lookup->family};

@@ -1,5 +1,34 @@
-/* socket.c: what every kind of socket has in common: binding, naming and closing. */
+/* socket.c: the sockets that are bound to an address: listeners and UDP sockets.
+ *
+ * Invariants:
+ *   - While descriptors or memory are short, accepts pause ever longer, so as not to spin.
+ *   - A listener removes the socket file that it made, and never another's.
+ */
 #include "net/socket.h"
+
+#define SHORTEST_PAUSE (5 * GMPRT_MILLISECOND)
+#define LONGEST_PAUSE (250 * GMPRT_MILLISECOND)
+#define MAX_DATAGRAM 65536
+
+/* What a gmprt_listener and a gmprt_udp both are. */
+typedef struct bound_socket {
+  gmprt_descriptor descriptor;
+  gmprt_address address;       /* Constant. */
+  gmprt_socket_file file;      /* Constant. */
+  gmprt_time pause, resume_at; /* The read mutex. `pause` is 0 unless accept has met a shortage. */
+  char *datagram;              /* The read mutex. Made when the first is received. */
+} bound_socket;
+
+static void remove_file(gmprt_descriptor *descriptor) {
+  bound_socket *listener = (bound_socket *)descriptor;
+  gmprt_socket_file_remove(&listener->address, listener->file);
+}
+
+static void clean(gmprt_descriptor *descriptor) { free(((bound_socket *)descriptor)->datagram); }
+
+static const gmprt_descriptor_type types[] = {
+    [GMPRT_SOCKET_STREAM] = {GMPRT_DESCRIPTOR_BASE("listener"), remove_file, NULL},
+    [GMPRT_SOCKET_DATAGRAM] = {GMPRT_DESCRIPTOR_BASE("UDP socket"), NULL, clean}};
 
 /* Where to start among the addresses. Most clients reach "localhost" by IPv4. */
 static size_t preferred_address(const gmprt_lookup *lookup) {
@@ -10,36 +39,93 @@ static size_t preferred_address(const gmprt_lookup *lookup) {
   return 0;
 }
 
-gmprt_status gmprt_bind_first(const gmprt_lookup *lookup, gmprt_socket_type type,
-                              const gmprt_socket_options *options, gmprt_fd *fd,
-                              const gmprt_address **bound) {
+void *gmprt_socket_new(const gmprt_lookup *lookup, gmprt_socket_type type,
+                       const gmprt_socket_options *options, gmprt_status *status) {
   size_t first = preferred_address(lookup);
-  gmprt_status status = GMPRT_NO_HOST;
-  for (size_t i = 0; i < lookup->count; i++) {
-    *bound = &lookup->addresses[(first + i) % lookup->count];
-    status = gmprt_socket_bind(*bound, type, lookup->family == GMPRT_IPV6, options, fd);
-    if (!gmprt_is_unavailable_address(status))
-      break;
+  size_t tried = 0;
+  const gmprt_address *address;
+  gmprt_fd fd;
+  do {
+    address = &lookup->addresses[(first + tried) % lookup->count];
+    *status = gmprt_socket_bind(address, type, lookup->family == GMPRT_IPV6, options, &fd);
+  } while (gmprt_is_unavailable_address(*status) && ++tried < lookup->count);
+  if (*status != GMPRT_OK)
+    return NULL;
+  bound_socket *socket =
+      gmprt_descriptor_new(lookup->blocking_call.object.rt, &types[type], sizeof *socket, fd);
+  if (!socket) {
+    *status = GMPRT_NOMEM;
+    return NULL;
   }
-  return status;
+  socket->address = *address;
+  socket->file = gmprt_socket_file_find(address);
+  if (type == GMPRT_SOCKET_STREAM)
+    *status = gmprt_socket_listen(fd, options->backlog);
+  if (*status == GMPRT_OK)
+    return socket;
+  gmprt_release(socket);
+  return NULL;
 }
 
-gmprt_status gmprt_descriptor_name(gmprt_descriptor *descriptor,
-                                   gmprt_status (*get)(gmprt_fd, gmprt_address *),
-                                   gmprt_name *out) {
-  gmprt_status status = gmprt_descriptor_pin(descriptor);
+static gmprt_status attempt_accept(gmprt_io *io) {
+  bound_socket *listener = (bound_socket *)io->descriptor;
+  if (listener->pause && gmprt_clock() < listener->resume_at) {
+    io->pause_until = listener->resume_at;
+    return GMPRT_PENDING;
+  }
+  gmprt_fd fd;
+  gmprt_address peer;
+  gmprt_status status = gmprt_socket_accept(io->descriptor->fd, &fd, &peer);
+  if (gmprt_is_shortage(status)) {
+    listener->pause =
+        listener->pause ? gmprt_earlier(2 * listener->pause, LONGEST_PAUSE) : SHORTEST_PAUSE;
+    listener->resume_at = gmprt_io_deadline(listener->pause);
+  }
   if (status != GMPRT_OK)
     return status;
-  gmprt_address address;
-  status = get(descriptor->fd, &address);
-  gmprt_descriptor_unpin(descriptor);
-  if (status == GMPRT_OK)
-    gmprt_address_name(&address, out);
-  return status;
+  listener->pause = 0;
+  bool is_local = gmprt_address_family(&listener->address) == GMPRT_UNIX;
+  gmprt_conn *conn = gmprt_conn_new(io->descriptor->object.rt, fd,
+                                    is_local ? GMPRT_CONN_UNIX : GMPRT_CONN_TCP, &peer);
+  ((gmprt_acceptance *)io)->conn = conn;
+  return conn ? GMPRT_OK : GMPRT_NOMEM;
 }
 
-gmprt_status gmprt_socket_name(void *socket, gmprt_name *out) {
-  return gmprt_descriptor_name(socket, gmprt_socket_local_address, out);
+gmprt_io gmprt_accept_io(gmprt_listener *listener) {
+  return gmprt_io_make((gmprt_descriptor *)listener, GMPRT_READ, "accept", attempt_accept);
 }
 
-void gmprt_socket_close(void *socket) { gmprt_descriptor_close(NULL, socket); }
+/* The first address of the socket's own family, if there is one. */
+static gmprt_address destination(const bound_socket *udp, const gmprt_lookup *to) {
+  gmprt_family family = gmprt_address_family(&udp->address);
+  for (size_t i = 0; i < to->count; i++)
+    if (gmprt_address_family(&to->addresses[i]) == family)
+      return to->addresses[i];
+  return family == GMPRT_IPV6 ? gmprt_address_map_to_ipv6(to->addresses) : *to->addresses;
+}
+
+static gmprt_status attempt_send(gmprt_io *io) {
+  gmprt_datagram *datagram = (gmprt_datagram *)io;
+  gmprt_address to = destination((bound_socket *)io->descriptor, datagram->to);
+  return gmprt_socket_send_to(io->descriptor->fd, datagram->bytes, datagram->size, &to);
+}
+
+gmprt_io gmprt_udp_send_io(gmprt_udp *udp) {
+  return gmprt_io_make((gmprt_descriptor *)udp, GMPRT_WRITE, "sendto", attempt_send);
+}
+
+static gmprt_status attempt_receive(gmprt_io *io) {
+  gmprt_datagram *datagram = (gmprt_datagram *)io;
+  bound_socket *udp = (bound_socket *)io->descriptor;
+  if (!udp->datagram)
+    udp->datagram = malloc(MAX_DATAGRAM);
+  if (!udp->datagram)
+    return GMPRT_NOMEM;
+  datagram->bytes = udp->datagram;
+  return gmprt_socket_receive_from(io->descriptor->fd, udp->datagram, MAX_DATAGRAM, &datagram->size,
+                                   &datagram->from);
+}
+
+gmprt_io gmprt_udp_receive_io(gmprt_udp *udp) {
+  return gmprt_io_make((gmprt_descriptor *)udp, GMPRT_READ, "recvfrom", attempt_receive);
+}

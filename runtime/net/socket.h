@@ -1,26 +1,32 @@
-/* socket.h: making sockets, and the operations on those that are not streams.
+/* socket.h: looking up addresses, making sockets, and the operations on those that are not streams.
  * Each `_io` function builds an operation; descriptor.h says how to run it. */
 #ifndef GMPRT_NET_SOCKET_H
 #define GMPRT_NET_SOCKET_H
 
+#include "blocking/blocking.h"
 #include "net/conn.h"
-#include "net/lookup.h"
 
-/* Any socket (socket.c) */
+/* The search for an endpoint's addresses (lookup.c). Constant once a wait for it has given OK. */
+typedef struct gmprt_lookup {
+  gmprt_blocking_call blocking_call; /* May fail with NO_HOST, NO_ANSWER or a system error. */
+  gmprt_address *addresses;          /* At least one, best first. */
+  size_t count;
+  gmprt_address literals[2]; /* Where `addresses` points, unless the host is a name. */
+  gmprt_family family;
+  uint16_t port;
+  char host[];
+} gmprt_lookup;
 
-/* Makes one that is bound to the first address that this machine has, IPv4 first for a name. */
-gmprt_status gmprt_bind_first(const gmprt_lookup *lookup, gmprt_socket_type type,
-                              const gmprt_socket_options *options, gmprt_fd *fd,
-                              const gmprt_address **bound);
+/* `passive` says that the addresses will be bound. Returns NULL when out of memory. A literal needs
+ * no thread, and is done at once. */
+gmprt_lookup *gmprt_lookup_start(gmprt_runtime *rt, gmprt_endpoint endpoint, bool passive);
 
-/* Names the end whose address `get` gives: gmprt_socket_local_address, or the peer's. */
-gmprt_status gmprt_descriptor_name(gmprt_descriptor *descriptor,
-                                   gmprt_status (*get)(gmprt_fd, gmprt_address *), gmprt_name *out);
+/* Listeners and UDP sockets (socket.c) */
 
-/* Listeners (listener.c) */
-
-gmprt_status gmprt_listener_new(const gmprt_lookup *lookup, const gmprt_socket_options *options,
-                                gmprt_listener **out);
+/* Makes a gmprt_listener or, for datagrams, a gmprt_udp. It is bound to the first address that this
+ * machine has, IPv4 first for a name. Returns NULL unless `*status` is OK. */
+void *gmprt_socket_new(const gmprt_lookup *lookup, gmprt_socket_type type,
+                       const gmprt_socket_options *options, gmprt_status *status);
 
 typedef struct gmprt_acceptance {
   gmprt_io io;
@@ -28,6 +34,17 @@ typedef struct gmprt_acceptance {
 } gmprt_acceptance;
 
 gmprt_io gmprt_accept_io(gmprt_listener *listener);
+
+typedef struct gmprt_datagram {
+  gmprt_io io;
+  const char *bytes; /* To send; or as received, until gmprt_io_end. */
+  size_t size;
+  const gmprt_lookup *to;
+  gmprt_address from;
+} gmprt_datagram;
+
+gmprt_io gmprt_udp_send_io(gmprt_udp *udp);
+gmprt_io gmprt_udp_receive_io(gmprt_udp *udp);
 
 /* Dialing (dial.c) */
 
@@ -48,33 +65,5 @@ typedef struct gmprt_dialer {
 /* As gmprt_io_begin and gmprt_io_continue. */
 gmprt_status gmprt_dial_begin(gmprt_dialer *dialer);
 gmprt_status gmprt_dial_continue(gmprt_dialer *dialer, gmprt_status woken);
-
-/* UDP (udp.c) */
-
-gmprt_status gmprt_udp_new(const gmprt_lookup *lookup, const gmprt_socket_options *options,
-                           gmprt_udp **out);
-
-typedef struct gmprt_datagram {
-  gmprt_io io;
-  const char *bytes; /* To send; or as received, until gmprt_io_end. */
-  size_t size;
-  const gmprt_lookup *to;
-  gmprt_address from;
-} gmprt_datagram;
-
-gmprt_io gmprt_udp_send_io(gmprt_udp *udp);
-gmprt_io gmprt_udp_receive_io(gmprt_udp *udp);
-
-/* Descriptors that gmp does not own (foreign.c) */
-
-/* Makes a descriptor to wait on in place of `fd`. It holds a duplicate, so whatever the owner does
- * with the fd meanwhile is harmless. */
-gmprt_status gmprt_foreign_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_descriptor **out);
-
-/* The same without a duplicate, for an owner who makes just one for the fd, and closes that
- * before the fd. Returns NULL when out of memory. */
-gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, gmprt_fd fd);
-
-gmprt_io gmprt_readiness_io(gmprt_descriptor *descriptor, gmprt_direction direction);
 
 #endif

@@ -7,7 +7,7 @@
  *     any other wait that pointer is NULL.
  *   - In the child of a fork no lock is taken and no poller is touched: they are the parent's.
  */
-#include "netpoll/watch.h"
+#include "netpoll/descriptor.h"
 #include "sched/heap_job.h"
 
 static const gmprt_descriptor_type *type_of(const gmprt_descriptor *descriptor) {
@@ -34,20 +34,6 @@ void *gmprt_descriptor_new(gmprt_runtime *rt, const gmprt_descriptor_type *type,
 
 /* Closing */
 
-/* Returns false if it was closed already. */
-static bool mark_closed(gmprt_descriptor *descriptor, gmprt_batch *woken) {
-  gmprt_object *object = &descriptor->object;
-  gmprt_object_lock(object);
-  bool was_open = !descriptor->closed;
-  descriptor->closed = true;
-  for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
-    gmprt_waitq_claim_all(object, &descriptor->ready_queue[direction], GMPRT_CLOSED, woken);
-    gmprt_waitq_claim_all(object, &descriptor->mutex_queue[direction], GMPRT_CLOSED, woken);
-  }
-  gmprt_object_unlock(object);
-  return was_open;
-}
-
 static void close_fd(gmprt_descriptor *descriptor) {
   /* No pinned call blocks, so this is brief. Acquire: pairs with drop_pin. */
   unsigned rounds = 0;
@@ -65,14 +51,23 @@ static void close_fd(gmprt_descriptor *descriptor) {
 }
 
 void gmprt_descriptor_close(gmprt_heap *from, gmprt_descriptor *descriptor) {
-  if (gmprt_is_forked(descriptor->object.rt)) {
+  gmprt_object *object = &descriptor->object;
+  if (gmprt_is_forked(object->rt)) {
     if (!descriptor->closed && !descriptor->borrowed)
       gmprt_fd_close(descriptor->fd);
     descriptor->closed = true;
     return;
   }
   gmprt_batch woken = {0};
-  if (mark_closed(descriptor, &woken))
+  gmprt_object_lock(object);
+  bool was_open = !descriptor->closed;
+  descriptor->closed = true;
+  for (int direction = GMPRT_READ; direction <= GMPRT_WRITE; direction++) {
+    gmprt_waitq_claim_all(object, &descriptor->ready_queue[direction], GMPRT_CLOSED, &woken);
+    gmprt_waitq_claim_all(object, &descriptor->mutex_queue[direction], GMPRT_CLOSED, &woken);
+  }
+  gmprt_object_unlock(object);
+  if (was_open)
     close_fd(descriptor);
   gmprt_wake_all(from, &woken);
 }
@@ -318,4 +313,39 @@ void gmprt_io_end(gmprt_io *io) {
   gmprt_object_unlock(&descriptor->object);
   if (next)
     gmprt_wake(io->g->heap, next->g);
+}
+
+/* Fds that gmp does not own */
+
+static const gmprt_descriptor_type foreign_type = {GMPRT_DESCRIPTOR_BASE("descriptor"), NULL, NULL};
+
+gmprt_status gmprt_foreign_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_descriptor **out) {
+  if (gmprt_is_forked(rt))
+    return GMPRT_FORKED;
+  gmprt_fd copy;
+  gmprt_status status = gmprt_fd_duplicate(fd, &copy);
+  if (status != GMPRT_OK)
+    return status;
+  *out = gmprt_descriptor_new(rt, &foreign_type, sizeof **out, copy);
+  return *out ? GMPRT_OK : GMPRT_NOMEM;
+}
+
+gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, gmprt_fd fd) {
+  /* The fd goes in afterwards, as a failure would close it. */
+  gmprt_descriptor *descriptor =
+      gmprt_descriptor_new(rt, &foreign_type, sizeof *descriptor, GMPRT_NO_FD);
+  if (descriptor) {
+    descriptor->fd = fd;
+    descriptor->borrowed = true;
+  }
+  return descriptor;
+}
+
+static gmprt_status attempt_check(gmprt_io *io) {
+  return gmprt_fd_check(io->descriptor->fd, io->direction);
+}
+
+gmprt_io gmprt_readiness_io(gmprt_descriptor *descriptor, gmprt_direction direction) {
+  const char *reason = direction == GMPRT_READ ? "wait readable" : "wait writable";
+  return gmprt_io_make(descriptor, direction, reason, attempt_check);
 }

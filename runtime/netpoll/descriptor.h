@@ -18,8 +18,8 @@
 #ifndef GMPRT_NETPOLL_DESCRIPTOR_H
 #define GMPRT_NETPOLL_DESCRIPTOR_H
 
+#include "netpoll/netpoll.h"
 #include "platform/poller.h"
-#include "sched/wait.h"
 
 typedef struct gmprt_descriptor gmprt_descriptor;
 typedef struct gmprt_watch gmprt_watch;
@@ -122,5 +122,46 @@ gmprt_status gmprt_io_run(gmprt_io *io);
 
 /* Releases the mutex, if the operation holds it. */
 void gmprt_io_end(gmprt_io *io);
+
+/* Waiting for an fd that gmp does not own, and never reads or changes */
+
+/* Makes a descriptor to wait on in place of `fd`. It holds a duplicate, so whatever the owner does
+ * with the fd meanwhile is harmless. */
+gmprt_status gmprt_foreign_new(gmprt_runtime *rt, gmprt_fd fd, gmprt_descriptor **out);
+
+/* The same without a duplicate, for an owner who makes just one for the fd, and closes that
+ * before the fd. Returns NULL when out of memory. */
+gmprt_descriptor *gmprt_borrowed_new(gmprt_runtime *rt, gmprt_fd fd);
+
+gmprt_io gmprt_readiness_io(gmprt_descriptor *descriptor, gmprt_direction direction);
+
+/* Watches (netpoll.c). Only this folder uses them. */
+
+/* One descriptor's registration with one poller. */
+struct gmprt_watch {
+  gmprt_registration registration; /* First, so that an event leads to the watch. */
+  gmprt_descriptor *descriptor;    /* The poller's lock. NULL once the watch is retired. */
+  union {
+    gmprt_poller *poller; /* Constant until it is retired. */
+    gmprt_watch *next;    /* The poller's lock. Links the retired watches. */
+  };
+};
+
+/* Returns NULL when out of memory. */
+gmprt_watch *gmprt_watch_new(gmprt_poller *poller, gmprt_descriptor *descriptor);
+
+/* Asks for an event. The caller holds the descriptor's lock. */
+gmprt_status gmprt_watch_arm(gmprt_watch *watch, gmprt_direction direction);
+
+/* Frees the watch; no event reaches its descriptor afterwards. The caller holds no lock. */
+void gmprt_watch_retire(gmprt_watch *watch);
+
+/* Counts a goroutine in (1) as its wait begins, and out (-1) once it runs again. So the count is
+ * never zero while a woken goroutine is on its way to a run queue. */
+void gmprt_poller_count_waiter(gmprt_poller *poller, int change);
+
+/* Provided by descriptor.c: records an event, and claims those who wait for it. */
+void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *event,
+                             gmprt_batch *ready);
 
 #endif

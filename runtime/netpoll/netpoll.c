@@ -7,7 +7,7 @@
  *     an event for it.
  * Lock order: poller, then descriptor.
  */
-#include "netpoll/watch.h"
+#include "netpoll/descriptor.h"
 
 /* This many retired watches interrupt a poll, so that a long sleep does not keep their memory. */
 #define MAX_RETIRED 256
@@ -128,28 +128,21 @@ gmprt_status gmprt_watch_arm(gmprt_watch *watch, gmprt_direction direction) {
                            direction);
 }
 
-static void push_watch(gmprt_watch **list, gmprt_watch *watch) {
-  watch->next = *list;
-  *list = watch;
-}
-
 void gmprt_watch_retire(gmprt_watch *watch) {
   gmprt_poller *poller = watch->poller;
   bool removed = gmprt_pollset_remove(poller->pollset, &watch->registration, watch->descriptor->fd);
-  bool too_many = false;
-  gmprt_watch *unused = NULL;
   gmprt_lock_acquire(&poller->lock);
   watch->descriptor = NULL;
-  if (!removed) {
-    push_watch(&poller->unremoved, watch);
-  } else if (poller->polling) {
-    push_watch(&poller->retired, watch);
-    too_many = ++poller->retired_count == MAX_RETIRED;
-  } else {
-    unused = watch;
+  bool may_be_reported = !removed || poller->polling;
+  if (may_be_reported) {
+    gmprt_watch **list = removed ? &poller->retired : &poller->unremoved;
+    watch->next = *list;
+    *list = watch;
   }
+  bool too_many = removed && poller->polling && ++poller->retired_count == MAX_RETIRED;
   gmprt_lock_release(&poller->lock);
-  free(unused);
+  if (!may_be_reported)
+    free(watch);
   if (too_many)
     gmprt_poller_interrupt(poller);
 }

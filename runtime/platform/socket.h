@@ -86,16 +86,16 @@ gmprt_status gmprt_socket_accept(gmprt_fd listener, gmprt_fd *out, gmprt_address
  * the listener's backlog is full, and no event will say when it has room. */
 gmprt_status gmprt_socket_connect(gmprt_fd fd, const gmprt_address *address);
 
-gmprt_status gmprt_socket_local_address(gmprt_fd fd, gmprt_address *out);
-gmprt_status gmprt_socket_peer_address(gmprt_fd fd, gmprt_address *out);
+/* The address of our own end, or of the peer's. */
+gmprt_status gmprt_socket_address(gmprt_fd fd, bool of_peer, gmprt_address *out);
 
 /* The file that binding a Unix socket has made. */
 typedef struct gmprt_socket_file {
   uint64_t device, inode;
 } gmprt_socket_file;
 
-/* Returns false if `address` names no file. */
-bool gmprt_socket_file_find(const gmprt_address *address, gmprt_socket_file *out);
+/* Returns zeros if `address` names no file. */
+gmprt_socket_file gmprt_socket_file_find(const gmprt_address *address);
 
 /* Does nothing if `address` names another file by now. */
 void gmprt_socket_file_remove(const gmprt_address *address, gmprt_socket_file file);

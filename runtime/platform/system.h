@@ -37,8 +37,8 @@ gmprt_status gmprt_last_error(void);
 const char *gmprt_system_message(gmprt_status status);
 
 /* The system errors that portable code tests for, or reports itself. */
-extern const gmprt_status GMPRT_EAGAIN, GMPRT_EBADF, GMPRT_ECANCELED, GMPRT_EEXIST, GMPRT_EINTR,
-    GMPRT_EIO, GMPRT_ENOENT, GMPRT_ENOMEM, GMPRT_ENOTDIR, GMPRT_ENOTSOCK, GMPRT_EPIPE;
+extern const gmprt_status GMPRT_EAGAIN, GMPRT_EBADF, GMPRT_ECANCELED, GMPRT_EEXIST, GMPRT_EIO,
+    GMPRT_ENOENT, GMPRT_ENOMEM, GMPRT_ENOTDIR, GMPRT_ENOTSOCK, GMPRT_EPIPE;
 
 /* Whether `status` says that descriptors or the kernel's memory have run out, which may pass. */
 bool gmprt_is_shortage(gmprt_status status);

@@ -17,7 +17,7 @@ local native = require "gmp.net.handler"
 ---@return true? ok
 ---@return string? reason
 ---@return integer? errno
-local function accept_loop(listener, handler, args, pool, handlers)
+return function(listener, handler, args, pool, handlers)
   local _ <close> = handlers
   local limiter = pool or handlers
   args = args or {}
@@ -42,5 +42,3 @@ local function accept_loop(listener, handler, args, pool, handlers)
     end
   end
 end
-
-return { serve = native.serve_with(accept_loop) }

@@ -217,29 +217,17 @@ function adapters.getaddrinfo(getaddrinfo, host)
   return native.addresses(host)
 end
 
----@param host string
----@param pick fun(entry: table): string
----@return string?
----@return table|string entry_or_reason
-local function look_up(host, pick)
+function adapters.tohostname(_, host)
   local names, aliases, addresses = native.host_entry(host)
   if not names then
     return nil, aliases
   end
-  local entry = { name = names[1], alias = aliases, ip = addresses }
-  return pick(entry), entry
+  return names[1], { name = names[1], alias = aliases, ip = addresses }
 end
 
 function adapters.toip(_, host)
-  return look_up(host, function(entry)
-    return entry.ip[1]
-  end)
-end
-
-function adapters.tohostname(_, host)
-  return look_up(host, function(entry)
-    return entry.name
-  end)
+  local name, entry = adapters.tohostname(nil, host)
+  return name and entry.ip[1], entry
 end
 
 function adapters.getnameinfo(getnameinfo, host, service)

@@ -19,24 +19,18 @@ local function watch(object, mode, timeout)
   end
 end
 
----@param cases { object: any, mode: "r"|"w" }[]
----@param objects? any[]
----@param mode "r"|"w"
-local function add_open(cases, objects, mode)
-  for _, object in ipairs(objects or {}) do
-    if object.getfd and (tonumber(object:getfd()) or -1) >= 0 then
-      cases[#cases + 1] = { object = object, mode = mode }
-    end
-  end
-end
-
 ---@param readers? any[]
 ---@param writers? any[]
 ---@param timeout number
 local function watch_all(readers, writers, timeout)
   local cases = {}
-  add_open(cases, readers, "r")
-  add_open(cases, writers, "w")
+  for i, objects in ipairs { readers or {}, writers or {} } do
+    for _, object in ipairs(objects) do
+      if object.getfd and (tonumber(object:getfd()) or -1) >= 0 then
+        cases[#cases + 1] = { object = object, mode = i == 1 and "r" or "w" }
+      end
+    end
+  end
   if #cases == 0 then
     return gmp.sleep(timeout)
   elseif #cases == 1 then
@@ -63,25 +57,9 @@ function Guard:__close(err)
   end
 end
 
---- As a record's field of that name, for polls by select: by the first object that they were given.
+--- The heap's count of switches when a poll last found nothing ready, by the poll's first object.
 ---@type table<any, integer>
 local idle_at = setmetatable({}, { __mode = "k" })
-
----@param select function
----@param readers? any[]
----@param writers? any[]
-local function poll(select, readers, writers)
-  local key = type(readers) == "table" and readers[1]
-    or type(writers) == "table" and writers[1]
-    or select
-  record.yield_if_due(idle_at[key])
-  local readable, writable, reason = select(readers, writers, 0)
-  if not reason then
-    return readable, writable
-  end
-  idle_at[key] = native.switches()
-  return readable, writable, reason
-end
 
 ---@param select function
 ---@param readers? any[]
@@ -95,17 +73,18 @@ return function(select, readers, writers, timeout)
   local _ <close> = setmetatable({ readers }, Guard)
   if not seconds then
     return select(readers, writers, timeout)
-  elseif seconds == 0 then
-    return poll(select, readers, writers)
   end
+  local first = type(readers) == "table" and readers[1] or type(writers) == "table" and writers[1]
+  local poll = seconds == 0 and (first or select)
   local deadline = seconds < 0 and math.huge or native.real_time() + seconds
-  record.yield_if_due()
+  record.yield_if_due(idle_at[poll])
   while true do
     local readable, writable, reason = select(readers, writers, 0)
     local remaining = deadline - native.real_time()
     if not reason then
       return readable, writable
     elseif remaining <= 0 then
+      idle_at[poll] = poll and native.switches() or nil
       return readable, writable, reason
     end
     watch_all(readers, writers, remaining)

@@ -120,29 +120,24 @@ gmprt_status gmprt_socket_connect(gmprt_fd fd, const gmprt_address *address) {
                                                                      : gmprt_last_error();
 }
 
-gmprt_status gmprt_socket_local_address(gmprt_fd fd, gmprt_address *out) {
+gmprt_status gmprt_socket_address(gmprt_fd fd, bool of_peer, gmprt_address *out) {
   *out = (gmprt_address){.size = sizeof out->as};
-  return status_of(getsockname(fd, GMPRT_SOCKADDR(out), &out->size));
+  return status_of(of_peer ? getpeername(fd, GMPRT_SOCKADDR(out), &out->size)
+                           : getsockname(fd, GMPRT_SOCKADDR(out), &out->size));
 }
 
-gmprt_status gmprt_socket_peer_address(gmprt_fd fd, gmprt_address *out) {
-  *out = (gmprt_address){.size = sizeof out->as};
-  return status_of(getpeername(fd, GMPRT_SOCKADDR(out), &out->size));
-}
-
-bool gmprt_socket_file_find(const gmprt_address *address, gmprt_socket_file *out) {
+gmprt_socket_file gmprt_socket_file_find(const gmprt_address *address) {
   gmprt_sockaddr native = gmprt_address_unpack(address);
   struct stat file;
   if (native.any.sa_family != AF_UNIX || lstat(native.local.sun_path, &file) != 0)
-    return false;
-  *out = (gmprt_socket_file){file.st_dev, file.st_ino};
-  return true;
+    return (gmprt_socket_file){0};
+  return (gmprt_socket_file){file.st_dev, file.st_ino};
 }
 
 void gmprt_socket_file_remove(const gmprt_address *address, gmprt_socket_file file) {
   gmprt_sockaddr native = gmprt_address_unpack(address);
-  gmprt_socket_file now;
-  if (gmprt_socket_file_find(address, &now) && now.device == file.device && now.inode == file.inode)
+  gmprt_socket_file now = gmprt_socket_file_find(address);
+  if (file.inode != 0 && now.device == file.device && now.inode == file.inode)
     unlink(native.local.sun_path);
 }
 
