@@ -46,7 +46,7 @@ inline waitq_claim(whom, channel, result) {
   fi
 }
 
-/* gmprt_chan_offer or gmprt_chan_take */
+/* gmprt_chan_try_send or gmprt_chan_try_recv */
 inline try_case(channel) {
   if
   :: status == PENDING && closed[channel] && CLOSED_CHECK -> status = CLOSED

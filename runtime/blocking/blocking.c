@@ -1,5 +1,4 @@
-/* blocking.c: the pool that makes blocking calls. Whoever takes one out of the queue must finish
- * it. */
+/* blocking.c: the pool that makes blocking calls. Whoever dequeues one must finish it. */
 #include "blocking/blocking.h"
 
 #include "sched/scheduler.h"
@@ -49,43 +48,32 @@ void gmprt_blocking_call_shut(gmprt_object *object) {
 
 /* Gives a worker the oldest call; or returns NULL, and the caller is a worker no longer. One that
  * `has_failed` to start is given calls, to fail them, only while no other is left to take them. */
-static gmprt_blocking_call *take_next(gmprt_runtime *rt, bool has_failed) {
+static gmprt_blocking_call *take_next(gmprt_blocking_pool *pool, bool has_failed) {
   gmprt_blocking_call *call = NULL;
-  gmprt_lock_acquire(&rt->blocking_pool->lock);
-  if (gmprt_list_is_empty(&rt->blocking_pool->queue) ||
-      (has_failed && rt->blocking_pool->workers > 1)) {
-    rt->blocking_pool->workers--;
+  gmprt_lock_acquire(&pool->lock);
+  if (gmprt_list_is_empty(&pool->queue) || (has_failed && pool->workers > 1)) {
+    pool->workers--;
   } else {
-    call = gmprt_container_of(rt->blocking_pool->queue.next, gmprt_blocking_call, link);
+    call = gmprt_container_of(pool->queue.next, gmprt_blocking_call, link);
     gmprt_list_remove(&call->link);
   }
-  gmprt_lock_release(&rt->blocking_pool->lock);
+  gmprt_lock_release(&pool->lock);
   return call;
 }
 
-/* Finishes them inside gmprt_blocking, which never returns to its goroutine if the runtime
- * closes. */
-static void run_calls(void *rt) {
-  for (gmprt_blocking_call *call; (call = take_next(rt, false));) {
+/* Finishes them inside gmprt_blocking, which does not return if the runtime closes. */
+static void run_calls(void *pool) {
+  for (gmprt_blocking_call *call; (call = take_next(pool, false));) {
     bool is_wanted = gmprt_load_relaxed(&call->object.references) > 1;
     finish(call, is_wanted ? type_of(call)->run(call) : GMPRT_CANCELED);
   }
 }
 
-static void blocking_worker(void *rt) { gmprt_blocking(run_calls, rt); }
-
-/* Returns whether the caller must start a worker. */
-static bool enqueue(gmprt_runtime *rt, gmprt_blocking_call *call) {
-  gmprt_lock_acquire(&rt->blocking_pool->lock);
-  gmprt_list_append(&rt->blocking_pool->queue, &call->link);
-  bool has_room = rt->blocking_pool->workers < (gmprt_load_relaxed(&rt->max_threads) + 1) / 2;
-  rt->blocking_pool->workers += has_room;
-  gmprt_lock_release(&rt->blocking_pool->lock);
-  return has_room;
-}
+static void blocking_worker(void *pool) { gmprt_blocking(run_calls, pool); }
 
 void gmprt_blocking_call_start(gmprt_blocking_call *call) {
   gmprt_runtime *rt = call->object.rt;
+  gmprt_blocking_pool *pool = rt->blocking_pool;
   if (gmprt_is_forked(rt)) {
     call->status = GMPRT_FORKED;
     return;
@@ -93,8 +81,13 @@ void gmprt_blocking_call_start(gmprt_blocking_call *call) {
   call->pending = true;
   gmprt_retain(call);
   gmprt_object_share(&call->object);
-  gmprt_status status = enqueue(rt, call) ? gmprt_go(rt, blocking_worker, rt) : GMPRT_OK;
-  while (status != GMPRT_OK && (call = take_next(rt, true)))
+  gmprt_lock_acquire(&pool->lock);
+  gmprt_list_append(&pool->queue, &call->link);
+  bool adds_worker = pool->workers < (gmprt_load_relaxed(&rt->max_threads) + 1) / 2;
+  pool->workers += adds_worker;
+  gmprt_lock_release(&pool->lock);
+  gmprt_status status = adds_worker ? gmprt_go(rt, blocking_worker, pool) : GMPRT_OK;
+  while (status != GMPRT_OK && (call = take_next(pool, true)))
     finish(call, status);
 }
 

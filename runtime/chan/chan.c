@@ -47,13 +47,129 @@ static GMPRT_NOINLINE bool grow(gmprt_chan *ch) {
   return true;
 }
 
-void gmprt_chan_destroy(gmprt_object *object) {
-  gmprt_chan *ch = (gmprt_chan *)object;
-  while (ch->length > 0)
-    gmprt_value_drop(pop(ch));
-  free_buffer(ch);
-  gmprt_account_release(ch->account);
-  free(ch);
+gmprt_status gmprt_chan_try_send(gmprt_chan *ch, gmprt_value value, gmprt_g **peer) {
+  if (gmprt_unlikely(ch->closed || ch->is_timer))
+    return ch->is_timer ? GMPRT_INVALID : GMPRT_CLOSED;
+  gmprt_waiter *receiver = gmprt_waitq_claim(&ch->object, &ch->receivers, GMPRT_OK);
+  if (receiver) {
+    receiver->value = value;
+    *peer = receiver->g;
+    return GMPRT_OK;
+  }
+  if (ch->length == ch->capacity)
+    return GMPRT_PENDING;
+  if (gmprt_unlikely(ch->length == ch->room) && !grow(ch))
+    return GMPRT_NOMEM;
+  *slot(ch, ch->length++) = value;
+  return GMPRT_OK;
+}
+
+/* Delivers the time at which the timer came due, and skips the ticks that have passed since. */
+static GMPRT_NOINLINE gmprt_status take_time(gmprt_chan *ch, gmprt_value *out) {
+  gmprt_time late = gmprt_now(ch->object.rt) - ch->when;
+  if (late < 0)
+    return GMPRT_PENDING;
+  *out = (gmprt_value){.as.number = gmprt_seconds(ch->when), .kind = GMPRT_FLOAT};
+  ch->when =
+      ch->period ? gmprt_time_add(ch->when + late - late % ch->period, ch->period) : GMPRT_NEVER;
+  return GMPRT_OK;
+}
+
+/* A sender waits only at a full buffer, so its value takes the place that this one frees. */
+gmprt_status gmprt_chan_try_recv(gmprt_chan *ch, gmprt_value *out, gmprt_g **peer) {
+  gmprt_waiter *sender = gmprt_waitq_claim(&ch->object, &ch->senders, GMPRT_OK);
+  if (sender)
+    *peer = sender->g;
+  if (ch->length > 0) {
+    *out = pop(ch);
+    if (sender)
+      *slot(ch, ch->length++) = sender->value;
+    return GMPRT_OK;
+  }
+  if (sender) {
+    *out = sender->value;
+    return GMPRT_OK;
+  }
+  if (ch->closed)
+    return GMPRT_CLOSED;
+  return ch->is_timer ? take_time(ch, out) : GMPRT_PENDING;
+}
+
+gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,
+                                   gmprt_time deadline) {
+  gmprt_g *peer = NULL;
+  gmprt_object_lock(&ch->object);
+  gmprt_status status = gmprt_chan_try_send(ch, value, &peer);
+  if (status == GMPRT_PENDING)
+    status = gmprt_wait_on(g, &ch->object, &ch->senders, "chan send", deadline);
+  if (status == GMPRT_PENDING) {
+    g->waiter.value = value;
+    g->waiter.sending = true;
+  }
+  gmprt_object_unlock(&ch->object);
+  if (peer)
+    gmprt_wake(g->heap, peer);
+  return status;
+}
+
+gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
+                                   gmprt_time deadline) {
+  gmprt_g *peer = NULL;
+  gmprt_object_lock(&ch->object);
+  gmprt_status status = gmprt_chan_try_recv(ch, out, &peer);
+  if (status == GMPRT_PENDING)
+    status = gmprt_wait_on(g, &ch->object, &ch->receivers, "chan receive",
+                           gmprt_earlier(deadline, ch->when));
+  gmprt_object_unlock(&ch->object);
+  if (peer)
+    gmprt_wake(g->heap, peer);
+  return status;
+}
+
+/* The earliest timer wins, however late the goroutine has woken. */
+GMPRT_NOINLINE gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g,
+                                                     gmprt_time deadline) {
+  gmprt_waiter *first = NULL;
+  gmprt_time earliest = deadline;
+  for (gmprt_waiter *waiter = g->waiters; waiter < g->waiters + g->waiter_count; waiter++) {
+    gmprt_chan *ch = (gmprt_chan *)waiter->object;
+    if (!ch || !ch->is_timer)
+      continue;
+    gmprt_object_lock(&ch->object);
+    if (ch->when <= earliest) {
+      earliest = ch->when;
+      first = waiter;
+    }
+    gmprt_object_unlock(&ch->object);
+  }
+  if (!first)
+    return gmprt_clock() < gmprt_real_deadline(rt, deadline) ? GMPRT_PENDING : GMPRT_TIMEOUT;
+  g->winner = (uint16_t)(first - g->waiters);
+  gmprt_object_lock(first->object);
+  gmprt_status status = take_time((gmprt_chan *)first->object, &first->value);
+  gmprt_object_unlock(first->object);
+  return status;
+}
+
+GMPRT_HOT gmprt_status gmprt_chan_send(gmprt_chan *ch, gmprt_value value, gmprt_time deadline) {
+  gmprt_caller room;
+  gmprt_g *g = gmprt_self(&room);
+  return gmprt_await(g, gmprt_chan_send_begin(g, ch, value, deadline));
+}
+
+GMPRT_HOT gmprt_status gmprt_chan_recv(gmprt_chan *ch, gmprt_value *out, gmprt_time deadline) {
+  gmprt_caller room;
+  gmprt_g *g = gmprt_self(&room);
+  gmprt_status status;
+  do {
+    status = gmprt_chan_recv_begin(g, ch, out, deadline);
+    if (status != GMPRT_PENDING)
+      return status;
+    status = gmprt_chan_settle(ch->object.rt, g, gmprt_await(g, status), deadline);
+  } while (status == GMPRT_PENDING);
+  if (status == GMPRT_OK)
+    *out = g->waiter.value;
+  return status;
 }
 
 static gmprt_status close_any(gmprt_heap *from, gmprt_chan *ch) {
@@ -66,6 +182,59 @@ static gmprt_status close_any(gmprt_heap *from, gmprt_chan *ch) {
   gmprt_object_unlock(&ch->object);
   gmprt_wake_all(from, &woken);
   return was_closed ? GMPRT_CLOSED : GMPRT_OK;
+}
+
+gmprt_status gmprt_chan_close_from(gmprt_heap *from, gmprt_chan *ch) {
+  return ch->is_timer ? GMPRT_INVALID : close_any(from, ch);
+}
+
+gmprt_status gmprt_chan_close(gmprt_chan *ch) { return gmprt_chan_close_from(NULL, ch); }
+
+bool gmprt_timer_reset_from(gmprt_heap *from, gmprt_chan *ch, gmprt_time when, gmprt_time period) {
+  gmprt_batch woken = {0};
+  gmprt_object_lock(&ch->object);
+  bool was_active = ch->when != GMPRT_NEVER;
+  if (ch->is_timer) {
+    ch->when = when;
+    ch->period = period;
+    gmprt_waitq_claim_all(&ch->object, &ch->receivers, GMPRT_PENDING, &woken);
+  }
+  gmprt_object_unlock(&ch->object);
+  gmprt_wake_all(from, &woken);
+  return was_active;
+}
+
+bool gmprt_timer_reset(gmprt_chan *timer, gmprt_time when, gmprt_time period) {
+  return gmprt_timer_reset_from(NULL, timer, when, period);
+}
+
+size_t gmprt_chan_len(gmprt_chan *ch) {
+  gmprt_object_lock(&ch->object);
+  size_t length = ch->is_timer ? ch->when <= gmprt_now(ch->object.rt) : ch->length;
+  gmprt_object_unlock(&ch->object);
+  return length;
+}
+
+size_t gmprt_chan_cap(const gmprt_chan *ch) { return ch->capacity; }
+
+void gmprt_chan_each_value(gmprt_chan *ch, void (*act)(gmprt_value *value, void *context),
+                           void *context) {
+  for (size_t i = 0; i < ch->length; i++)
+    act(slot(ch, i), context);
+  gmprt_list_each(link, &ch->senders) {
+    act(&gmprt_container_of(link, gmprt_waiter, link)->value, context);
+  }
+}
+
+/* Making and freeing */
+
+void gmprt_chan_destroy(gmprt_object *object) {
+  gmprt_chan *ch = (gmprt_chan *)object;
+  while (ch->length > 0)
+    gmprt_value_drop(pop(ch));
+  free_buffer(ch);
+  gmprt_account_release(ch->account);
+  free(ch);
 }
 
 void gmprt_chan_shut(gmprt_object *object) {
@@ -125,170 +294,4 @@ gmprt_chan *gmprt_chan_new(gmprt_runtime *rt, size_t capacity) {
 
 gmprt_chan *gmprt_timer_new(gmprt_runtime *rt, gmprt_time when, gmprt_time period) {
   return shared(gmprt_timer_new_local(rt, when, period));
-}
-
-gmprt_status gmprt_chan_offer(gmprt_chan *ch, gmprt_value value, gmprt_g **peer) {
-  if (gmprt_unlikely(ch->closed || ch->is_timer))
-    return ch->is_timer ? GMPRT_INVALID : GMPRT_CLOSED;
-  gmprt_waiter *receiver = gmprt_waitq_claim(&ch->object, &ch->receivers, GMPRT_OK);
-  if (receiver) {
-    receiver->value = value;
-    *peer = receiver->g;
-    return GMPRT_OK;
-  }
-  if (ch->length == ch->capacity)
-    return GMPRT_PENDING;
-  if (gmprt_unlikely(ch->length == ch->room) && !grow(ch))
-    return GMPRT_NOMEM;
-  *slot(ch, ch->length++) = value;
-  return GMPRT_OK;
-}
-
-/* Delivers the time at which the timer came due, and skips the ticks that have passed since. */
-static GMPRT_NOINLINE gmprt_status take_time(gmprt_chan *ch, gmprt_value *out) {
-  gmprt_time late = gmprt_now(ch->object.rt) - ch->when;
-  if (late < 0)
-    return GMPRT_PENDING;
-  *out = (gmprt_value){.as.number = gmprt_seconds(ch->when), .kind = GMPRT_FLOAT};
-  ch->when =
-      ch->period ? gmprt_time_add(ch->when + late - late % ch->period, ch->period) : GMPRT_NEVER;
-  return GMPRT_OK;
-}
-
-gmprt_status gmprt_chan_take(gmprt_chan *ch, gmprt_value *out, gmprt_g **peer) {
-  gmprt_waiter *sender = gmprt_waitq_claim(&ch->object, &ch->senders, GMPRT_OK);
-  if (sender)
-    *peer = sender->g;
-  if (ch->length > 0) {
-    *out = pop(ch);
-    if (sender)
-      *slot(ch, ch->length++) = sender->value;
-    return GMPRT_OK;
-  }
-  if (sender) {
-    *out = sender->value;
-    return GMPRT_OK;
-  }
-  if (ch->closed)
-    return GMPRT_CLOSED;
-  return ch->is_timer ? take_time(ch, out) : GMPRT_PENDING;
-}
-
-gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,
-                                   gmprt_time deadline) {
-  gmprt_g *peer = NULL;
-  gmprt_object_lock(&ch->object);
-  gmprt_status status = gmprt_chan_offer(ch, value, &peer);
-  if (status == GMPRT_PENDING)
-    status = gmprt_wait_on(g, &ch->object, &ch->senders, "chan send", deadline);
-  if (status == GMPRT_PENDING) {
-    g->waiter.value = value;
-    g->waiter.sending = true;
-  }
-  gmprt_object_unlock(&ch->object);
-  if (peer)
-    gmprt_wake(g->heap, peer);
-  return status;
-}
-
-gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
-                                   gmprt_time deadline) {
-  gmprt_g *peer = NULL;
-  gmprt_object_lock(&ch->object);
-  gmprt_status status = gmprt_chan_take(ch, out, &peer);
-  if (status == GMPRT_PENDING)
-    status = gmprt_wait_on(g, &ch->object, &ch->receivers, "chan receive",
-                           gmprt_earlier(deadline, ch->when));
-  gmprt_object_unlock(&ch->object);
-  if (peer)
-    gmprt_wake(g->heap, peer);
-  return status;
-}
-
-/* The earliest timer wins, however late the goroutine has woken. */
-GMPRT_NOINLINE gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g,
-                                                     gmprt_time deadline) {
-  gmprt_waiter *first = NULL;
-  gmprt_time earliest = deadline;
-  for (gmprt_waiter *waiter = g->waiters; waiter < g->waiters + g->waiter_count; waiter++) {
-    gmprt_chan *ch = (gmprt_chan *)waiter->object;
-    if (!ch || !ch->is_timer)
-      continue;
-    gmprt_object_lock(&ch->object);
-    if (ch->when <= earliest) {
-      earliest = ch->when;
-      first = waiter;
-    }
-    gmprt_object_unlock(&ch->object);
-  }
-  if (!first)
-    return gmprt_clock() < gmprt_real_deadline(rt, deadline) ? GMPRT_PENDING : GMPRT_TIMEOUT;
-  g->winner = (uint16_t)(first - g->waiters);
-  gmprt_object_lock(first->object);
-  gmprt_status status = take_time((gmprt_chan *)first->object, &first->value);
-  gmprt_object_unlock(first->object);
-  return status;
-}
-
-GMPRT_HOT gmprt_status gmprt_chan_send(gmprt_chan *ch, gmprt_value value, gmprt_time deadline) {
-  gmprt_caller room;
-  gmprt_g *g = gmprt_self(&room);
-  return gmprt_await(g, gmprt_chan_send_begin(g, ch, value, deadline));
-}
-
-GMPRT_HOT gmprt_status gmprt_chan_recv(gmprt_chan *ch, gmprt_value *out, gmprt_time deadline) {
-  gmprt_caller room;
-  gmprt_g *g = gmprt_self(&room);
-  gmprt_status status;
-  do {
-    status = gmprt_chan_recv_begin(g, ch, out, deadline);
-    if (status != GMPRT_PENDING)
-      return status;
-    status = gmprt_chan_settle(ch->object.rt, g, gmprt_await(g, status), deadline);
-  } while (status == GMPRT_PENDING);
-  if (status == GMPRT_OK)
-    *out = g->waiter.value;
-  return status;
-}
-
-gmprt_status gmprt_chan_close_from(gmprt_heap *from, gmprt_chan *ch) {
-  return ch->is_timer ? GMPRT_INVALID : close_any(from, ch);
-}
-
-gmprt_status gmprt_chan_close(gmprt_chan *ch) { return gmprt_chan_close_from(NULL, ch); }
-
-bool gmprt_timer_reset_from(gmprt_heap *from, gmprt_chan *ch, gmprt_time when, gmprt_time period) {
-  gmprt_batch woken = {0};
-  gmprt_object_lock(&ch->object);
-  bool was_active = ch->when != GMPRT_NEVER;
-  if (ch->is_timer) {
-    ch->when = when;
-    ch->period = period;
-    gmprt_waitq_claim_all(&ch->object, &ch->receivers, GMPRT_PENDING, &woken);
-  }
-  gmprt_object_unlock(&ch->object);
-  gmprt_wake_all(from, &woken);
-  return was_active;
-}
-
-bool gmprt_timer_reset(gmprt_chan *timer, gmprt_time when, gmprt_time period) {
-  return gmprt_timer_reset_from(NULL, timer, when, period);
-}
-
-size_t gmprt_chan_len(gmprt_chan *ch) {
-  gmprt_object_lock(&ch->object);
-  size_t length = ch->is_timer ? ch->when <= gmprt_now(ch->object.rt) : ch->length;
-  gmprt_object_unlock(&ch->object);
-  return length;
-}
-
-size_t gmprt_chan_cap(const gmprt_chan *ch) { return ch->capacity; }
-
-void gmprt_chan_each_value(gmprt_chan *ch, void (*act)(gmprt_value *value, void *context),
-                           void *context) {
-  for (size_t i = 0; i < ch->length; i++)
-    act(slot(ch, i), context);
-  gmprt_list_each(link, &ch->senders) {
-    act(&gmprt_container_of(link, gmprt_waiter, link)->value, context);
-  }
 }

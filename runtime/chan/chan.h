@@ -29,7 +29,7 @@ struct gmprt_chan {
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity);
 gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period);
 
-/* For a channel that begins a larger allocation: its type's functions end with these three. */
+/* For a channel that begins a larger allocation: its own type calls the last three. */
 void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtime *rt,
                      size_t capacity);
 void gmprt_chan_destroy(gmprt_object *object);
@@ -50,11 +50,9 @@ gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
 gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
                                 gmprt_time deadline, size_t *index);
 
-/* The slow path of the next. */
-gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time deadline);
-
 /* Completes a receive or select whose wait has just ended with `status`: if a timer channel came
  * due before the operation's own `deadline`, that case wins. PENDING means "begin again". */
+gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g, gmprt_time deadline);
 static inline gmprt_status gmprt_chan_settle(gmprt_runtime *rt, gmprt_g *g, gmprt_status status,
                                              gmprt_time deadline) {
   return status == GMPRT_TIMEOUT ? gmprt_chan_settle_timers(rt, g, deadline) : status;
@@ -71,7 +69,7 @@ void gmprt_chan_each_value(gmprt_chan *ch, void (*act)(gmprt_value *value, void 
 
 /* For select.c. The caller holds the lock. Each returns PENDING if the operation would have to
  * wait, and may set `*peer` to a goroutine that the caller must wake after unlocking. */
-gmprt_status gmprt_chan_offer(gmprt_chan *ch, gmprt_value value, gmprt_g **peer);
-gmprt_status gmprt_chan_take(gmprt_chan *ch, gmprt_value *out, gmprt_g **peer);
+gmprt_status gmprt_chan_try_send(gmprt_chan *ch, gmprt_value value, gmprt_g **peer);
+gmprt_status gmprt_chan_try_recv(gmprt_chan *ch, gmprt_value *out, gmprt_g **peer);
 
 #endif

@@ -9,40 +9,27 @@
 #include "chan/chan.h"
 #include "sched/heap_job.h"
 
-enum { FEW = 16 };
+enum { FEW = 16, WIDEST_GAP = 9841 /* The gaps are 1, 4, 13, 40 and so on. */ };
 
 /* The channel at position `rank` of the lock order. */
 static gmprt_object *ranked(const gmprt_waiter *cases, size_t rank) {
   return cases[cases[rank].lock_order].object;
 }
 
-static bool ranks_before(const gmprt_waiter *cases, size_t a, size_t b) {
-  return (uintptr_t)ranked(cases, a) < (uintptr_t)ranked(cases, b);
+/* Puts case `index` in the lock order at `rank`, or as many times `gap` before that as its address
+ * requires. */
+static inline void insert(gmprt_waiter *cases, size_t index, size_t rank, size_t gap) {
+  for (; rank >= gap && (uintptr_t)ranked(cases, rank - gap) > (uintptr_t)cases[index].object;
+       rank -= gap)
+    cases[rank].lock_order = cases[rank - gap].lock_order;
+  cases[rank].lock_order = (uint16_t)index;
 }
 
-static void swap(uint16_t *a, uint16_t *b) {
-  uint16_t kept = *a;
-  *a = *b;
-  *b = kept;
-}
-
-static void sift_down(gmprt_waiter *cases, size_t rank, size_t count) {
-  for (size_t child; (child = 2 * rank + 1) < count; rank = child) {
-    child += child + 1 < count && ranks_before(cases, child, child + 1);
-    if (!ranks_before(cases, rank, child))
-      return;
-    swap(&cases[rank].lock_order, &cases[child].lock_order);
-  }
-}
-
-/* A heap sort: qsort cannot sort one field of an array, and may allocate. */
+/* A Shell sort: qsort cannot sort one field of an array, and may allocate. */
 static GMPRT_NOINLINE void sort_lock_order(gmprt_waiter *cases, size_t count) {
-  for (size_t rank = count / 2; rank-- > 0;)
-    sift_down(cases, rank, count);
-  while (count-- > 1) {
-    swap(&cases[0].lock_order, &cases[count].lock_order);
-    sift_down(cases, 0, count);
-  }
+  for (size_t gap = WIDEST_GAP; gap > 0; gap /= 3)
+    for (size_t rank = gap; rank < count; rank++)
+      insert(cases, cases[rank].lock_order, rank, gap);
 }
 
 /* Numbers the cases. Returns how many have a shared channel; those make up the lock order.
@@ -53,12 +40,10 @@ static size_t order_cases(gmprt_waiter *cases, size_t count) {
     cases[i].poll_order = (uint16_t)i;
     if (!cases[i].object || !cases[i].object->shared)
       continue;
-    size_t rank = shared++;
-    for (; count <= FEW && rank > 0 &&
-           (uintptr_t)ranked(cases, rank - 1) > (uintptr_t)cases[i].object;
-         rank--)
-      cases[rank].lock_order = cases[rank - 1].lock_order;
-    cases[rank].lock_order = (uint16_t)i;
+    if (count <= FEW)
+      insert(cases, i, shared++, 1);
+    else
+      cases[shared++].lock_order = (uint16_t)i;
   }
   if (count > FEW)
     sort_lock_order(cases, shared);
@@ -80,7 +65,7 @@ static uint64_t *random_state(const gmprt_g *g) {
   return &state;
 }
 
-/* Shuffles only as far as it has to look. */
+/* Draws cases at random until one is ready, so it shuffles only as far as it has to look. */
 static gmprt_status try_cases(uint64_t *random, gmprt_waiter *cases, size_t count, size_t *index,
                               gmprt_g **peer) {
   for (size_t left = count; left > 0; left--) {
@@ -91,8 +76,8 @@ static gmprt_status try_cases(uint64_t *random, gmprt_waiter *cases, size_t coun
     gmprt_chan *ch = (gmprt_chan *)chosen->object;
     if (!ch)
       continue;
-    gmprt_status status = chosen->sending ? gmprt_chan_offer(ch, chosen->value, peer)
-                                          : gmprt_chan_take(ch, &chosen->value, peer);
+    gmprt_status status = chosen->sending ? gmprt_chan_try_send(ch, chosen->value, peer)
+                                          : gmprt_chan_try_recv(ch, &chosen->value, peer);
     if (status != GMPRT_PENDING)
       return status;
   }

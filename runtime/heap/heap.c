@@ -16,6 +16,12 @@ enum {
   STACKS_IN_ALL = 1024
 };
 
+/* A trace turns the quick paths of picking and waking off. */
+static void set_traced(gmprt_heap *heap, bool traced) {
+  heap->slow_path = (heap->slow_path & ~GMPRT_SLOW_TRACE) | (traced ? GMPRT_SLOW_TRACE : 0);
+  heap->job.untraced = traced ? (const void *)&heap->job.untraced : heap;
+}
+
 void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops) {
   heap->rt = heap->job.rt = rt;
   heap->ops = ops;
@@ -25,19 +31,12 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
   heap->take = gmprt_heap_take_in_order;
   heap->queue.youngest = &heap->queue.fresh;
   gmprt_list_init(&heap->queue.fresh);
-  gmprt_heap_set_traced(heap, gmprt_is_tracing(rt));
+  set_traced(heap, gmprt_is_tracing(rt));
   gmprt_g_init_as(&heap->job.heap_g, GMPRT_G_HEAP, heap);
 }
 
-/* Tracing */
-
-void gmprt_heap_set_traced(gmprt_heap *heap, bool traced) {
-  heap->slow_path = (heap->slow_path & ~GMPRT_SLOW_TRACE) | (traced ? GMPRT_SLOW_TRACE : 0);
-  heap->job.untraced = traced ? (const void *)&heap->job.untraced : heap;
-}
-
 void gmprt_heap_trace_run(gmprt_heap *heap, gmprt_g *g) {
-  gmprt_heap_set_traced(heap, gmprt_is_tracing(heap->rt));
+  set_traced(heap, gmprt_is_tracing(heap->rt));
   heap->rt->hooks.trace->begin(heap->rt, g);
 }
 
@@ -47,8 +46,6 @@ static void trace_stop(gmprt_heap *heap, const gmprt_g *g) {
       g && (g->reason || g == heap->main || gmprt_load_relaxed(&g->status) == GMPRT_G_YIELDED);
   heap->rt->hooks.trace->end(heap->rt, heap, goes_on ? gmprt_park_reason(g) : "finished");
 }
-
-/* Picking */
 
 static gmprt_g *find_runnable(gmprt_heap *heap) {
   heap->current = NULL;
@@ -85,8 +82,6 @@ static inline gmprt_g *pick(gmprt_heap *heap) {
   gmprt_store_relaxed(&heap->job.run_ticks, 0);
   return heap->current = g;
 }
-
-/* Switching */
 
 /* Goes to the stack of `g`, to a Lua stack if it has none, or to the M's own if `g` is NULL. */
 static inline gmprt_heap *switch_to(gmprt_heap *heap, gmprt_stack *from, gmprt_g *g) {
@@ -131,8 +126,7 @@ static inline void park(gmprt_heap *heap, gmprt_g *g) {
 }
 
 /* The host's thread counts as inside the main heap only while the main goroutine is parked, since
- * it may otherwise be using another runtime. It never changes meanwhile, so `thread` stays valid.
- */
+ * it may otherwise be using another runtime. It never changes meanwhile, so `thread` is valid. */
 void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g) {
   if (g != heap->main) {
     park(heap, g);
@@ -153,8 +147,6 @@ bool gmprt_heap_has_stack_to_spare(gmprt_heap *heap, bool short_waiter) {
              gmprt_vary(short_waiter ? STACKS_FOR_SHORT_WAITERS : STACKS_FOR_ANYONE, 0) &&
          gmprt_load_relaxed(&heap->rt->stacks.lua.in_use) < STACKS_IN_ALL;
 }
-
-/* For the scheduler */
 
 static gmprt_g *running_g(gmprt_heap *heap) { return heap->current; }
 

@@ -1,5 +1,4 @@
-/* internal.h: what the files of heap/ share with each other, with trace/ and with runtime/open.c.
- */
+/* internal.h: what the files of heap/ share with each other, with trace/ and with open.c. */
 #ifndef GMPRT_HEAP_INTERNAL_H
 #define GMPRT_HEAP_INTERNAL_H
 
@@ -20,7 +19,7 @@ typedef struct gmprt_host {
   gmprt_stack stack; /* The main goroutine's, which is the thread's own. */
   gmprt_stack_cache lua_stacks;
   gmprt_preempt_timer *preempt_timer;
-  gmprt_time slice; /* That the preemption timer is set for. */
+  gmprt_time slice; /* What the preemption timer is set for. */
   uint64_t thread;  /* The serial number of the thread that it ticks on, or 0. */
   atomic_bool changed_thread;
   gmprt_spin_backoff spin_backoff;
@@ -53,9 +52,6 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
 
 /* Runs goroutines, starting from the M's stack `g0`, until the heap must leave that M. */
 void gmprt_heap_dispatch(gmprt_heap *heap, gmprt_stack *g0);
-
-/* Turns the quick paths of the heap that the caller is inside off for a trace, or on again. */
-void gmprt_heap_set_traced(gmprt_heap *heap, bool traced);
 
 /* Tells the trace that `g` is about to run, first catching up with one that has begun or ended. */
 void gmprt_heap_trace_run(gmprt_heap *heap, gmprt_g *g);

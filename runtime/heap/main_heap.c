@@ -37,8 +37,6 @@ gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), voi
   return status;
 }
 
-/* The host's thread */
-
 /* Threads are told apart by a serial number, as the system reuses its own names for them. */
 static GMPRT_NOINLINE void move_preempt_timer(gmprt_heap *heap, gmprt_thread_context *thread) {
   static _Atomic uint64_t serials;
@@ -83,8 +81,6 @@ bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {
   return gmprt_load_relaxed(&heap->rt->heaps->host.changed_thread);
 }
 
-/* Finding work */
-
 void gmprt_host_poll(gmprt_heap *heap) {
   if (gmprt_is_forked(heap->rt))
     return;
@@ -111,8 +107,7 @@ static bool spin(gmprt_heap *heap, gmprt_time since) {
 }
 
 /* A signal wakes this thread, but another may take it first and still be in the handler when the
- * heap looks for its effect. So a sleep that has ended for no clear reason is followed by a short
- * one.
+ * heap looks for its effect. So a sleep that ended for no clear reason is followed by a short one.
  */
 static gmprt_time end_of_sleep(const gmprt_heap *heap, gmprt_time deadline) {
   if (gmprt_heap_has_runnable(heap))
@@ -122,8 +117,7 @@ static gmprt_time end_of_sleep(const gmprt_heap *heap, gmprt_time deadline) {
 }
 
 /* If nothing that the runtime knows of can wake a goroutine, moves a test's clock or reports the
- * deadlock, and returns true. The inbox is read last, as the last M may fill it before it sleeps.
- */
+ * deadlock, and returns true. The inbox is read last, as an M may fill it before it sleeps. */
 static bool break_deadlock(gmprt_heap *heap, gmprt_time next_timer) {
   gmprt_runtime *rt = heap->rt;
   if (!gmprt_is_forked(rt)) {
@@ -166,9 +160,7 @@ static void wait_for_work(gmprt_heap *heap) {
 
 gmprt_g *gmprt_host_find(gmprt_heap *heap) {
   gmprt_step_catch_up(heap);
-  if (gmprt_heap_renew_slice(heap))
-    gmprt_host_poll(heap);
-  if (heap->switches % GMPRT_POLL_INTERVAL == 0)
+  if (gmprt_heap_renew_slice(heap) || heap->switches % GMPRT_POLL_INTERVAL == 0)
     gmprt_host_poll(heap);
   if (gmprt_is_stepping(heap))
     return gmprt_step_find(heap);
@@ -180,7 +172,7 @@ gmprt_g *gmprt_host_find(gmprt_heap *heap) {
 
 void gmprt_stop(gmprt_runtime *rt) {
   gmprt_host *host = &rt->heaps->host;
-  if (!gmprt_sched_begin_close(rt))
+  if (gmprt_is_closing(rt))
     return;
   gmprt_loop_fd_close(host->loop_fd);
   host->loop_fd = NULL;

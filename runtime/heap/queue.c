@@ -6,8 +6,8 @@
  *
  * Fairness:
  *   - Every 8th pick prefers a goroutine that has not started, so busy ones cannot keep it out.
- *   - Each time that 1,024 new goroutines have been put in front of others, the hindmost joins the
- *     woken, so a tree that never ends cannot keep it out either.
+ *   - Each time that 1,024 new goroutines have been put in front of others, the last in line
+ *     joins the woken, so a tree that never ends cannot keep it out either.
  */
 #include "heap/internal.h"
 

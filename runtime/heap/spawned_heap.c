@@ -5,9 +5,8 @@
  *
  * Invariants:
  *   - Once an M has queued the heap or made it idle, another may be inside: it is touched no more.
- *   - When the runtime closes, whoever has set `entered` closes the heap, and never clears it. The
- *     memory then stays until the runtime's own goes, as a stuck thread may yet wake its
- *     goroutines.
+ *   - When the runtime closes, whoever has set `entered` closes the heap, and never clears it. Its
+ *     memory then stays until the runtime's own goes, as a stuck thread may yet wake its Gs.
  */
 #include "heap/internal.h"
 
@@ -99,8 +98,7 @@ static void end(gmprt_heap *heap) {
   }
 }
 
-/* Under the timers' lock, so that the timer cannot fire between being set and the heap being idle.
- */
+/* Under the timers' lock, so that the timer cannot fire before the heap is idle. */
 static bool try_idle(gmprt_heap *heap) {
   gmprt_runtime *rt = heap->rt;
   bool had_timer = heap->spawned.has_timer;
@@ -151,8 +149,6 @@ void gmprt_heap_notify_all(gmprt_runtime *rt) {
 
 void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes) { gmprt_count_freed(heap->rt, bytes); }
 
-/* Running on an M */
-
 gmprt_g *gmprt_spawned_find(gmprt_heap *heap) {
   if (gmprt_heap_renew_slice(heap) && gmprt_must_yield(heap->job.m))
     return NULL;
@@ -173,8 +169,8 @@ static void run_inside(gmprt_m *m, gmprt_heap *heap) {
   thread->heap = NULL;
 }
 
-/* Lets go of a heap that has goroutines left. Sequentially consistent, with the closer: it sees
- * that `entered` is clear, or we see `closing`. */
+/* Lets go of a heap that has goroutines left. Sequentially consistent, with the closing thread:
+ * it sees that `entered` is clear, or we see `closing`. */
 static bool try_exit(gmprt_heap *heap) {
   if (heap->job.locked_to_m)
     return !gmprt_is_closing(heap->rt);

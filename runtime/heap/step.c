@@ -53,8 +53,6 @@ void gmprt_step_catch_up(gmprt_heap *heap) {
   }
 }
 
-/* Telling the host when to step */
-
 /* When the heap next has work, on the real clock. */
 static gmprt_time next_work(gmprt_heap *heap) {
   const gmprt_g_link *inbox = gmprt_load_relaxed(&heap->job.inbox);
@@ -65,8 +63,8 @@ static gmprt_time next_work(gmprt_heap *heap) {
 
 gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap) {
   gmprt_time when = next_work(heap);
-  if (when == GMPRT_NEVER || when == AT_ONCE)
-    return when == AT_ONCE ? 0 : GMPRT_NEVER;
+  if (when == GMPRT_NEVER)
+    return GMPRT_NEVER;
   gmprt_time left = when - gmprt_clock();
   return left > 0 ? left : 0;
 }

@@ -7,10 +7,6 @@
 /* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
 int gmprt_usable_cpus(void);
 
-/* The tightest CPU quota, rounded up, over the cgroups that the file `membership` lists and their
- * ancestors under the directory `mount`. INT_MAX if there is none. */
-int gmprt_cgroup_cpus(const char *membership, const char *mount);
-
 /* Fills at most 256 bytes from the system's entropy. */
 gmprt_status gmprt_entropy(void *bytes, size_t size);
 

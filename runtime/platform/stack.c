@@ -80,12 +80,13 @@ __attribute__((no_sanitize("address"))) static bool has_been_deep(const gmprt_st
   return marks != 0;
 }
 
-/* Gives a list of stacks to the pool, and to the kernel the pages of those not worth keeping. */
-static void give_back(gmprt_stack_pool *pool, gmprt_stack *stacks) {
+/* Gives `count` stacks to the pool, and to the kernel the pages of those not worth keeping. */
+static GMPRT_NOINLINE void give_back(gmprt_stack_cache *cache, size_t count) {
+  gmprt_stack_pool *pool = cache->pool;
   gmprt_stack *surplus = NULL;
   gmprt_lock_acquire(&pool->lock);
-  while (stacks) {
-    gmprt_stack *stack = pop(&stacks);
+  for (; count > 0; count--) {
+    gmprt_stack *stack = gmprt_stack_cache_take(cache);
     bool keep = pool->warm_count < WARM_LIMIT && !has_been_deep(stack);
     push(keep ? &pool->warm : &surplus, stack);
     pool->warm_count += keep;
@@ -102,21 +103,14 @@ static void give_back(gmprt_stack_pool *pool, gmprt_stack *stacks) {
   }
 }
 
-static GMPRT_NOINLINE void give_back_some(gmprt_stack_cache *cache, size_t count) {
-  gmprt_stack *stacks = NULL;
-  for (; count > 0; count--)
-    push(&stacks, gmprt_stack_cache_take(cache));
-  give_back(cache->pool, stacks);
-}
-
 void gmprt_stack_cache_give(gmprt_stack_cache *cache, gmprt_stack *stack) {
   if (gmprt_unlikely(cache->count == cache->pool->cache_limit))
-    give_back_some(cache, BATCH);
+    give_back(cache, BATCH);
   push(&cache->free, stack);
   cache->count++;
 }
 
-void gmprt_stack_cache_flush(gmprt_stack_cache *cache) { give_back_some(cache, cache->count); }
+void gmprt_stack_cache_flush(gmprt_stack_cache *cache) { give_back(cache, cache->count); }
 
 void gmprt_stack_pool_destroy(gmprt_stack_pool *pool) {
   uintptr_t here = (uintptr_t)__builtin_frame_address(0);

@@ -26,8 +26,6 @@ typedef struct gmprt_stack {
  * away, and the next user of the stack finds it there. */
 typedef void (*gmprt_stack_entry)(void *message);
 
-/* Switching */
-
 /* Arranges for the next switch to `stack` to call entry(message). */
 void gmprt_stack_prepare(gmprt_stack *stack, gmprt_stack_entry entry);
 
@@ -37,8 +35,6 @@ void gmprt_stack_forget(gmprt_stack *stack);
 /* Suspends the caller in `from` and resumes `to`, handing it `message`. Returns the message of
  * whoever resumes `from`. For a thread's own stack, `from` is a zeroed gmprt_stack. */
 void *gmprt_stack_switch(gmprt_stack *from, gmprt_stack *to, void *message);
-
-/* Pools */
 
 typedef struct gmprt_stack_pool {
   size_t size;             /* Constant. */
@@ -80,8 +76,7 @@ static inline gmprt_stack *gmprt_stack_cache_take(gmprt_stack_cache *cache) {
   return stack;
 }
 
-/* The caller may still be running on `stack`, provided that it leaves before using the cache again.
- */
+/* The caller may still be running on `stack`, if it leaves before it uses the cache again. */
 void gmprt_stack_cache_give(gmprt_stack_cache *cache, gmprt_stack *stack);
 
 /* Returns all of the cache's stacks to the pool. */

@@ -13,8 +13,7 @@
 #ifdef GMPRT_STRESS
 
 /* An assertion that is too costly for other builds. */
-#define gmprt_check(condition)                                                                     \
-  ((condition) ? (void)0 : gmprt_fatal("%s:%d: %s", __FILE__, __LINE__, #condition))
+#define gmprt_check gmprt_assert
 
 /* Marks a place where another thread's timing matters. May delay the thread, or end its slice. Each
  * lock and unlock is one already. */

@@ -12,13 +12,10 @@
 
 #include "platform/clock.h"
 
-/* Threads */
-
 typedef pthread_t gmprt_thread;
 
 /* Starts run(argument) on a new thread, which takes none of the host's signals. If `thread` is NULL
- * it is detached. `stack_size` is 0 for the system's default. Returns false if the system refuses.
- */
+ * it is detached. `stack_size` is 0 for the system's default. False if the system refuses. */
 bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
                         void *argument);
 
@@ -46,8 +43,6 @@ static inline void gmprt_signal_mask_set(const gmprt_signal_mask *mask) {
 /* Names the calling thread for debuggers, in at most 15 bytes. */
 void gmprt_thread_name(const char *name);
 
-/* Once for the process */
-
 typedef pthread_once_t gmprt_once;
 #define GMPRT_ONCE_INIT PTHREAD_ONCE_INIT
 
@@ -60,7 +55,6 @@ static inline bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void),
 }
 
 /* Mutexes and condition variables. Neither needs to be destroyed. */
-
 typedef pthread_mutex_t gmprt_thread_mutex;
 #define GMPRT_THREAD_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
 
@@ -83,22 +77,13 @@ static inline void gmprt_thread_broadcast(gmprt_thread_cond *cond) { pthread_con
 bool gmprt_thread_wait(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex, gmprt_time deadline);
 
 /* A semaphore, which is the one thing that a signal handler may post. */
-
 typedef sem_t gmprt_thread_semaphore;
 
-static inline void gmprt_thread_semaphore_init(gmprt_thread_semaphore *semaphore) {
-  sem_init(semaphore, 0, 0);
-}
-
-static inline void gmprt_thread_semaphore_destroy(gmprt_thread_semaphore *semaphore) {
-  sem_destroy(semaphore);
-}
-
-static inline void gmprt_thread_semaphore_post(gmprt_thread_semaphore *semaphore) {
-  sem_post(semaphore);
-}
+static inline void gmprt_thread_semaphore_init(gmprt_thread_semaphore *sem) { sem_init(sem, 0, 0); }
+static inline void gmprt_thread_semaphore_destroy(gmprt_thread_semaphore *sem) { sem_destroy(sem); }
+static inline void gmprt_thread_semaphore_post(gmprt_thread_semaphore *sem) { sem_post(sem); }
 
 /* Returns once it is posted, at `deadline` on the real clock, or for no reason. */
-void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *semaphore, gmprt_time deadline);
+void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *sem, gmprt_time deadline);
 
 #endif

@@ -67,8 +67,7 @@ static inline gmprt_g *next_with_p(gmprt_m *m, gmprt_g *job) {
   return job;
 }
 
-/* Switches from `stack` to the next goroutine, or to g0. `left` is NULL if its goroutine has ended.
- */
+/* Switches from `stack` to the next goroutine, or to g0. `left` is NULL if its own has ended. */
 static inline void leave(gmprt_m *m, gmprt_stack *stack, gmprt_c_goroutine *left) {
   if (gmprt_is_tracing(m->rt))
     m->rt->hooks.trace->end(m->rt, NULL, left ? gmprt_park_reason(&left->g) : "finished");
@@ -139,26 +138,6 @@ GMPRT_HOT gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg
   gmprt_store_relaxed(&self->on_stack, false);
   gmprt_ready(rt, &self->g);
   return GMPRT_OK;
-}
-
-/* Returns false when out of memory. */
-GMPRT_NOINLINE bool gmprt_c_goroutine_set_timer(gmprt_g *g, gmprt_time when) {
-  gmprt_c_goroutine *self = (gmprt_c_goroutine *)g;
-  gmprt_runtime *rt = self->rt;
-  gmprt_lock_acquire(&rt->timers.lock);
-  self->has_timer = gmprt_reserve_timer(rt);
-  if (self->has_timer)
-    gmprt_set_timer(rt, g, when);
-  gmprt_lock_release(&rt->timers.lock);
-  return self->has_timer;
-}
-
-GMPRT_NOINLINE void gmprt_c_goroutine_stop_timer(gmprt_g *g) {
-  gmprt_c_goroutine *self = (gmprt_c_goroutine *)g;
-  self->has_timer = false;
-  gmprt_lock_acquire(&self->rt->timers.lock);
-  gmprt_stop_timer(self->rt, g);
-  gmprt_lock_release(&self->rt->timers.lock);
 }
 
 /* A C goroutine that yields goes to the global queue, as in Go, and so behind all other jobs. With

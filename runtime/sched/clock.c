@@ -11,8 +11,7 @@ gmprt_time gmprt_now(gmprt_runtime *rt) {
   return stopped ? stopped : gmprt_clock() + gmprt_load_relaxed(&rt->clock.offset);
 }
 
-/* A deadline that has passed must not come out as GMPRT_NOWAIT, which means "do not begin a wait".
- */
+/* A deadline that has passed must not come out as GMPRT_NOWAIT, which means "do not wait". */
 gmprt_time gmprt_real_deadline(gmprt_runtime *rt, gmprt_time deadline) {
   enum { LONG_AGO = GMPRT_NOWAIT + 1 };
   if (deadline == GMPRT_NEVER || gmprt_is_real(deadline))

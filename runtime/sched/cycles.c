@@ -33,27 +33,22 @@ typedef struct node {
 
 typedef struct search {
   gmprt_traversal traversal;
-  node *nodes; /* In order of their objects' addresses. */
-  size_t node_count;
+  GMPRT_ARRAY(node) nodes;   /* In order of their objects' addresses. */
   GMPRT_ARRAY(size_t) edges; /* The indices of their targets. */
   size_t cost;               /* Objects, boxes and references that were looked at. */
   unsigned weight;           /* Of the references that are being reported. */
   void (*open_box)(gmprt_traversal *traversal, const gmprt_box *box);
 } search;
 
-/* Finding the objects */
-
 /* Once the runtime is closing, the list may hold the cursor of gmprt_objects_shut. */
 static void take_objects(search *s, gmprt_runtime *rt) {
   gmprt_lock_acquire(&rt->objects.lock);
-  gmprt_list_each(link, &rt->objects.list) { s->cost++; }
-  if (s->cost > 0 && !gmprt_is_closing(rt))
-    s->nodes = malloc(s->cost * sizeof *s->nodes);
-  for (gmprt_link *link = rt->objects.list.next; s->nodes && link != &rt->objects.list;
-       link = link->next) {
+  gmprt_list_each(link, &rt->objects.list) {
     gmprt_object *object = gmprt_container_of(link, gmprt_object, link);
-    if (object->type->traverse && gmprt_refcount_try_retain(&object->references))
-      s->nodes[s->node_count++] = (node){.object = object};
+    s->cost++;
+    if (!gmprt_is_closing(rt) && object->type->traverse && gmprt_array_reserve(&s->nodes, 1) &&
+        gmprt_refcount_try_retain(&object->references))
+      s->nodes.items[s->nodes.count++] = (node){.object = object};
   }
   gmprt_lock_release(&rt->objects.lock);
 }
@@ -64,15 +59,14 @@ static int compare_nodes(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-/* Finding the references among them */
-
 static void add_edge(gmprt_traversal *traversal, const void *object) {
   search *s = (search *)traversal;
   node key = {.object = (gmprt_object *)object};
-  node *target = object ? bsearch(&key, s->nodes, s->node_count, sizeof key, compare_nodes) : NULL;
+  node *target =
+      object ? bsearch(&key, s->nodes.items, s->nodes.count, sizeof key, compare_nodes) : NULL;
   s->cost++;
   if (target && gmprt_array_reserve(&s->edges, 1)) {
-    s->edges.items[s->edges.count++] = (size_t)(target - s->nodes);
+    s->edges.items[s->edges.count++] = (size_t)(target - s->nodes.items);
     target->outside -= s->weight;
   }
 }
@@ -88,23 +82,21 @@ static void add_box(gmprt_traversal *traversal, const gmprt_box *box, unsigned h
 /* The changes to the counts are sequentially consistent. So if a count shows that a reference was
  * dropped, the bits show every reference that its holder took before. */
 static void count_references(search *s) {
-  node *end = s->nodes + s->node_count;
-  for (node *each = s->nodes; each < end; each++)
+  node *end = s->nodes.items + s->nodes.count;
+  for (node *each = s->nodes.items; each < end; each++)
     each->outside =
         (uint64_t)WHOLE * (atomic_fetch_or(&each->object->references, GMPRT_WATCHED) - 1);
-  for (node *each = s->nodes; each < end; each++) {
+  for (node *each = s->nodes.items; each < end; each++) {
     size_t cost_before = s->cost;
     each->first_edge = s->edges.count;
     each->object->type->traverse(each->object, &s->traversal);
     each->end_edge = s->edges.count;
     each->cost = s->cost - cost_before + 1;
   }
-  for (node *each = s->nodes; each < end; each++)
+  for (node *each = s->nodes.items; each < end; each++)
     if (!(atomic_fetch_and(&each->object->references, ~GMPRT_WATCHED) & GMPRT_WATCHED))
       each->outside = WHOLE;
 }
-
-/* Freeing */
 
 static void mark_live(const search *s, node *root) {
   root->is_live = true;
@@ -112,7 +104,7 @@ static void mark_live(const search *s, node *root) {
     const node *from = pending;
     pending = from->next;
     for (size_t i = from->first_edge; i < from->end_edge; i++) {
-      node *to = &s->nodes[s->edges.items[i]];
+      node *to = &s->nodes.items[s->edges.items[i]];
       if (!to->is_live) {
         to->is_live = true;
         to->next = pending;
@@ -124,12 +116,12 @@ static void mark_live(const search *s, node *root) {
 
 /* Returns the part of the cost that the next search will not have. */
 static size_t free_garbage(const search *s) {
-  node *end = s->nodes + s->node_count;
+  node *end = s->nodes.items + s->nodes.count;
   size_t saved = 0;
-  for (node *each = s->nodes; each < end; each++)
+  for (node *each = s->nodes.items; each < end; each++)
     if (each->outside != 0 && !each->is_live)
       mark_live(s, each);
-  for (node *each = s->nodes; each < end; each++) {
+  for (node *each = s->nodes.items; each < end; each++) {
     if (!each->is_live && each->object->type->shut)
       each->object->type->shut(each->object);
     saved += each->is_live ? 0 : each->cost;
@@ -159,12 +151,12 @@ void gmprt_cycles_collect(gmprt_runtime *rt,
   gmprt_store_relaxed(&rt->objects.cycles.credit, 0);
   search s = {.traversal = {add_edge, add_box}, .weight = WHOLE, .open_box = open_box};
   take_objects(&s, rt);
-  if (s.node_count > 0) {
-    qsort(s.nodes, s.node_count, sizeof *s.nodes, compare_nodes);
+  if (s.nodes.count > 0) {
+    qsort(s.nodes.items, s.nodes.count, sizeof *s.nodes.items, compare_nodes);
     count_references(&s);
     s.cost -= free_garbage(&s);
   }
-  free(s.nodes);
+  free(s.nodes.items);
   free(s.edges.items);
   gmprt_store_relaxed(&rt->objects.cycles.cost, s.cost);
   atomic_store(&rt->objects.cycles.searching, false);

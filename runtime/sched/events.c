@@ -11,8 +11,6 @@
  */
 #include "sched/scheduler.h"
 
-/* Timers */
-
 /* Every M reads these between jobs, so they are written only when they change. */
 static void publish_first(gmprt_shared_timers *timers) {
   gmprt_check(gmprt_holds(GMPRT_RANK_TIMERS));
@@ -85,8 +83,6 @@ void gmprt_check_timers(gmprt_m *m) {
   for (gmprt_g *g; (g = gmprt_batch_take(&due));)
     queue_job(m, g);
 }
-
-/* The poller */
 
 /* gmprt_wake would use the global queue here, outside a job. This M's own ring is cheaper. */
 static void queue_ready(gmprt_m *m, gmprt_batch *ready) {

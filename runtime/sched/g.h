@@ -1,7 +1,7 @@
 /* g.h: the goroutine, its kind and its status, and lists of goroutines. Start reading here.
  *
  * A G is only the record that the scheduler needs of a goroutine. Each kind embeds it in a larger
- * struct, which has the function to run.
+ * struct, with whatever else that kind needs, such as the function to run.
  *
  * Invariants:
  *   - A G is in at most one run queue, batch or inbox at a time, so one link serves them all.
@@ -67,7 +67,7 @@ struct gmprt_g {
   gmprt_waiter *waiters;     /* The present wait's: `&waiter`, or a select's array. */
   gmprt_time cancel_at;      /* Cancellation by deadline; GMPRT_NEVER for none. */
   gmprt_waiter waiter;       /* Built in, so that an ordinary wait allocates nothing. */
-  uint32_t timers[2];        /* The lock or owner of its timers: see timers.h. */
+  uint32_t timers[2];        /* Its places in a set of timers, whose owner guards them. */
   uint16_t waiter_count;
   uint16_t winner;        /* Written by the claimer: the index of the waiter that it took. */
   atomic_schar status;    /* A gmprt_g_status, or an outcome. */

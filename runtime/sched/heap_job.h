@@ -2,9 +2,9 @@
  *
  * To the scheduler, a heap is a job with goroutines of its own, of which one runs at a time. The
  * scheduler queues the heap as one G, and hands woken goroutines to it. How the heap chooses among
- * them is in heap/, which the scheduler reaches only through gmprt_heap_job_ops.
+ * them is in heap/, which the scheduler reaches only through function pointers.
  *
- * These fields are here, and not behind that table, because every wait and every wake-up in a heap
+ * These fields are here, and not behind hooks.h, because every wait and every wake-up in a heap
  * touches them, and an indirect call for each would show.
  *
  * Invariants:
@@ -87,8 +87,7 @@ bool gmprt_inbox_put(gmprt_heap *heap, gmprt_g_link *link);
 /* The same, and gets it run. */
 void gmprt_heap_post(gmprt_heap *heap, gmprt_g_link *link);
 
-/* Has the heap's `ops->notified` called soon. From any thread, while the heap is known to be alive.
- */
+/* Has the heap's `ops->notified` called soon. From any thread, while the heap is alive. */
 void gmprt_heap_notify(gmprt_heap *heap);
 
 /* From inside: moves the inbox to `ready`. Returns whether the heap has been notified. */

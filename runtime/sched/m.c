@@ -4,13 +4,12 @@
  * that is no longer needed ends after a second.
  *
  * Invariants:
- *   - Whoever clears an M's `asleep` owns its `p`, `next_job` and `spinning`, and must post its
- *     note.
+ *   - Whoever clears an M's `asleep` owns its `p`, `next_job` and `spinning`, and posts its note.
  *   - At least one M has started and is not locked to a heap, so queued work can always be run.
  *   - An M that has started has a preemption timer, and a Lua stack to spare between jobs. So it
  *     can run any heap, and a shortage of either shows as a thread that cannot be started.
- *   - Each M holds a reference to the runtime, so one that the closer had to leave behind in a
- *     foreign call can still return safely.
+ *   - Each M holds a reference to the runtime, so one that is still in a foreign call when the
+ *     runtime closes can return safely.
  */
 #include "sched/scheduler.h"
 
@@ -81,7 +80,7 @@ void gmprt_release_m(gmprt_m *m) {
   }
 }
 
-/* For the calling M, once it has left the list: the closer will not find it, and so not join it. */
+/* For the calling M, once it has left the list: stop.c will not find it, and so not join it. */
 static void detach(gmprt_m *m) {
   gmprt_thread_detach(m->thread.handle);
   gmprt_store_relaxed(&m->thread.references, 1);
@@ -132,7 +131,7 @@ bool gmprt_stop_m(gmprt_m *m) {
  * a C function, which may depend on its thread. The heap is still queued like any other job. The M
  * that finds it there passes it, along with its own P, to the locked M. */
 
-/* Keeps the second invariant, by starting another M first if need be. */
+/* One M must stay unlocked, so this starts another first if need be. */
 bool gmprt_lock_m(gmprt_m *m) {
   gmprt_sched *sched = &m->rt->sched;
   for (;;) {

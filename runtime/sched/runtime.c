@@ -1,4 +1,4 @@
-/* runtime.c: setting the scheduler up, configuring it, starting its threads and measuring it.
+/* runtime.c: setting the scheduler up, configuring it, starting its threads and freeing it.
  *
  * Threads start on first need, so a script that never leaves its main heap has none. Closing only
  * stops all activity. The memory goes with the last reference, which may be held by a host's
@@ -71,8 +71,6 @@ gmprt_status gmprt_configure(gmprt_runtime *rt, gmprt_config *config) {
   return GMPRT_OK;
 }
 
-/* Starting */
-
 static bool start_sysmon(gmprt_runtime *rt) {
   gmprt_signal_mask_get(&rt->threads.signal_mask);
   return rt->threads.has_sysmon = gmprt_thread_start(&rt->threads.sysmon, 0, gmprt_sysmon, rt);
@@ -121,37 +119,6 @@ static GMPRT_NOINLINE bool adopt(gmprt_runtime *rt) {
 bool gmprt_is_forked(gmprt_runtime *rt) {
   gmprt_fork_state state = atomic_load_explicit(&rt->fork_state, memory_order_acquire);
   return gmprt_unlikely(state != GMPRT_OWN) && (state == GMPRT_ABANDONED || !adopt(rt));
-}
-
-/* Measuring. Each P and M counts for itself, so that busy threads share no counter. */
-
-void gmprt_sched_read_stats(gmprt_runtime *rt, gmprt_stats *out) {
-  *out = (gmprt_stats){.procs = gmprt_load_relaxed(&rt->procs),
-                       .handoffs = gmprt_load_relaxed(&rt->counts.handoffs),
-                       .preemptions = gmprt_load_relaxed(&rt->counts.preemptions),
-                       .global_queue = (int64_t)gmprt_load_relaxed(&rt->sched.global_length)};
-  for (int i = atomic_load(&rt->p_count); i-- > 0;) {
-    out->steals += gmprt_load_relaxed(&rt->ps[i]->steals);
-    out->overflows += gmprt_load_relaxed(&rt->ps[i]->overflows);
-    out->local_queues += gmprt_runq_length(&rt->ps[i]->queue);
-  }
-  gmprt_lock_acquire(&rt->sched.lock);
-  out->threads = rt->sched.m_count;
-  out->goroutines = gmprt_load_relaxed(&rt->counts.goroutines);
-  gmprt_list_each(link, &rt->sched.ms) {
-    out->goroutines += gmprt_load_relaxed(&gmprt_container_of(link, gmprt_m, link)->goroutines);
-  }
-  gmprt_lock_release(&rt->sched.lock);
-}
-
-/* Ending */
-
-/* Under the lock, so that afterwards no M is added, takes a P or goes to sleep. */
-bool gmprt_sched_begin_close(gmprt_runtime *rt) {
-  gmprt_lock_acquire(&rt->sched.lock);
-  bool was_closing = atomic_exchange(&rt->closing, true);
-  gmprt_lock_release(&rt->sched.lock);
-  return !was_closing;
 }
 
 void gmprt_sched_destroy(gmprt_runtime *rt) {

@@ -21,14 +21,13 @@
 #ifndef GMPRT_SCHEDULER_H
 #define GMPRT_SCHEDULER_H
 
-#include "base/refcount.h"
 #include "platform/cpu.h"
 #include "platform/preempt_timer.h"
 #include "sched/hooks.h"
 #include "sched/runq.h"
 #include "sched/spin_backoff.h"
 
-/* The "owner" of a P is the M that has it outside a job, or sysmon while it hands the P off. */
+/* A P's owner is the M that has it outside a job, or sysmon while it hands the P off. */
 struct gmprt_p {
   /* The M that is running a job on it, or NULL. Whoever swaps that M out of here owns the P. */
   GMPRT_ALONE _Atomic(gmprt_m *) job_m;
@@ -48,7 +47,7 @@ typedef struct gmprt_c_goroutine {
   gmprt_runtime *rt;
   void (*function)(void *);
   void *argument;
-  gmprt_m *m;           /* That is running it. */
+  gmprt_m *m;           /* The M that is running it. */
   atomic_bool on_stack; /* A thread is still on its stack, though it may be queued already. */
   bool has_timer;       /* Its present wait has a deadline. */
 } gmprt_c_goroutine;
@@ -58,14 +57,14 @@ struct gmprt_m {
   GMPRT_ALONE gmprt_runtime *rt;
   gmprt_p *p;        /* NULL for none. During a job, sysmon may have taken it already. */
   gmprt_g *next_job; /* To be run before looking for another. */
-  gmprt_c_goroutine *c_goroutine; /* That it is running, or NULL. */
-  gmprt_heap *_Atomic heap; /* That it is inside. These two are shared with its signal handler. */
+  gmprt_c_goroutine *c_goroutine; /* The one that it is running, or NULL. */
+  gmprt_heap *_Atomic heap; /* The one that it is inside. Its signal handler shares these two. */
   atomic_uint ticks;        /* Since it last began a slice. */
   atomic_bool in_job;       /* Others read it only as a hint. */
   bool spinning;            /* It is counted in `sched.spinning`. */
   gmprt_stack g0;           /* The thread's own stack. */
   gmprt_stack_cache lua_stacks, c_stacks;
-  gmprt_time slice; /* That its preemption timer is set for. */
+  gmprt_time slice; /* What its preemption timer is set for. */
   gmprt_spin_backoff spin_backoff;
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
@@ -81,14 +80,14 @@ struct gmprt_m {
     gmprt_thread_probe probe;
     gmprt_preempt_timer *preempt_timer;
     bool finished;             /* It can be joined at once. */
-    gmprt_time cpu_at_close;   /* Its CPU time when the closer first looked. */
+    gmprt_time cpu_at_close;   /* Its CPU time when stop.c first looked. */
     gmprt_refcount references; /* The thread's own, and that of the list of Ms. No lock. */
   } thread;
 };
 
 /* The idle Ps and Ms and the global queue, like Go's schedt. */
 typedef struct gmprt_sched {
-  /* Every wake-up reads these two. With `global_length`, they keep the second invariant. */
+  /* Every wake-up reads these two, to decide whether to wake an M: see the invariants. */
   GMPRT_ALONE atomic_int spinning; /* Ms that have a P and are looking for work. */
   atomic_int ps_in_use;            /* Written under the lock. */
 
@@ -132,7 +131,7 @@ typedef struct gmprt_threads {
   gmprt_thread sysmon;
   gmprt_signal_mask signal_mask; /* The host's. The Ms take it, as their children inherit it. */
   gmprt_note sysmon_note;        /* On which sysmon sleeps. */
-  gmprt_note exit_note;          /* On which the closer waits for Ms to end. */
+  gmprt_note exit_note;          /* On which stop.c waits for Ms to end. */
 } gmprt_threads;
 
 typedef enum gmprt_fork_state {
@@ -192,16 +191,10 @@ void gmprt_sched_init(gmprt_runtime *rt, const gmprt_hooks *hooks, size_t stack_
  * Returns OK, NOMEM, EXHAUSTED, FORKED or CLOSED. */
 gmprt_status gmprt_sched_start(gmprt_runtime *rt);
 
-/* Sets `closing`. Returns false if it was set already. */
-bool gmprt_sched_begin_close(gmprt_runtime *rt);
-
 void gmprt_sched_destroy(gmprt_runtime *rt);
 void gmprt_runtime_release(gmprt_runtime *rt);
 
-/* Leaves out the heaps, and the goroutines in them. */
-void gmprt_sched_read_stats(gmprt_runtime *rt, gmprt_stats *out);
-
-/* stop.c: ends sysmon, and every M that is not stuck in a foreign call. */
+/* stop.c: sets `closing`, and ends sysmon and every M that is not stuck in a foreign call. */
 void gmprt_sched_stop(gmprt_runtime *rt);
 
 /* p.c: owning Ps, and queueing jobs */
@@ -257,7 +250,7 @@ bool gmprt_has_queued_jobs(gmprt_runtime *rt);
 /* What the calling thread is doing. Never keep the address across a park. */
 typedef struct gmprt_thread_context {
   gmprt_m *m;
-  gmprt_heap *heap; /* That it is inside; the main heap only while its main goroutine is parked. */
+  gmprt_heap *heap; /* The one that it is inside; the main heap only while its main G is parked. */
   uint64_t serial;  /* Given when it first runs a main heap. */
 } gmprt_thread_context;
 
@@ -348,11 +341,8 @@ void *gmprt_sysmon(void *runtime);
 void gmprt_count_freed(gmprt_runtime *rt, size_t bytes);
 
 /* c_goroutine.c */
-
 void gmprt_c_goroutine_entry(void *message);
 void gmprt_c_goroutine_run(gmprt_m *m, gmprt_g *g);
 void gmprt_c_goroutine_park(gmprt_g *g);
-bool gmprt_c_goroutine_set_timer(gmprt_g *g, gmprt_time when);
-void gmprt_c_goroutine_stop_timer(gmprt_g *g);
 
 #endif

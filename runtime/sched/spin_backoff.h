@@ -2,8 +2,7 @@
  *
  * Spinning pays when another thread, on another CPU, is about to bring work. So a thread spins only
  * if its last sleep was short and was ended by a thread. Every spin fails when that other thread is
- * waiting for this very CPU, so each failure doubles the number of chances to spin that are
- * skipped.
+ * waiting for this very CPU, so each failure doubles the number of spins that are then skipped.
  */
 #ifndef GMPRT_SPIN_BACKOFF_H
 #define GMPRT_SPIN_BACKOFF_H

@@ -2,14 +2,14 @@
  *
  * Go never needs this, since its runtime ends with the process. Ours ends with lua_close, and the
  * host goes on. An M that runs Lua sees `closing` when its slice ends. But one may be stuck in a
- * foreign call for good, and the host must not hang for that. So the closer joins the Ms that end,
- * and detaches the rest once several looks in a row have found none that is likely to.
+ * foreign call for good, and the host must not hang for that. So the closing thread joins the Ms
+ * that end, and detaches the rest once several looks in a row have found none that is likely to.
  */
 #include "sched/scheduler.h"
 
 #define CHECK_INTERVAL (10 * GMPRT_MILLISECOND)
 #define CPU_GRACE (200 * GMPRT_MILLISECOND)
-enum { HOPELESS_CHECKS = 5 };
+enum { MOST_FAILED_CHECKS = 5 };
 
 static int count_ms(gmprt_sched *sched) {
   gmprt_lock_acquire(&sched->lock);
@@ -82,17 +82,20 @@ static void shorten_slice(gmprt_m *m) {
 
 void gmprt_sched_stop(gmprt_runtime *rt) {
   gmprt_sched *sched = &rt->sched;
+  gmprt_lock_acquire(&sched->lock); /* So that afterwards no M is added, takes a P or sleeps. */
+  atomic_store(&rt->closing, true);
+  gmprt_lock_release(&sched->lock);
   if (rt->threads.has_sysmon) {
     gmprt_note_post(&rt->threads.sysmon_note);
     gmprt_thread_join(rt->threads.sysmon);
     gmprt_interrupt_netpoll(rt);
   }
   for_each_m(sched, gmprt_wake_m);
-  for (int hopeless = 0; count_ms(sched) > 0;) {
-    if (!reap_one(sched, hopeless >= HOPELESS_CHECKS) &&
+  for (int failed_checks = 0; count_ms(sched) > 0;) {
+    if (!reap_one(sched, failed_checks >= MOST_FAILED_CHECKS) &&
         !gmprt_note_sleep(&rt->threads.exit_note, gmprt_clock() + CHECK_INTERVAL)) {
       for_each_m(sched, shorten_slice);
-      hopeless = any_may_finish(sched) ? 0 : hopeless + 1;
+      failed_checks = any_may_finish(sched) ? 0 : failed_checks + 1;
     }
   }
 }

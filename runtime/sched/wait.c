@@ -45,7 +45,7 @@ static GMPRT_NOINLINE gmprt_status refuse(gmprt_g *g, gmprt_status status) {
   return gmprt_wait_end(g);
 }
 
-/* A deadline on the real clock and a `cancel_at` on the program's need a timer each. */
+/* A real deadline and a `cancel_at` are on different clocks (clock.h), so each needs a timer. */
 static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
   gmprt_time real = gmprt_is_real(deadline) ? deadline : GMPRT_NEVER;
   gmprt_time program = real == deadline ? g->cancel_at : gmprt_earlier(deadline, g->cancel_at);
@@ -55,6 +55,16 @@ static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_ti
   gmprt_timers_add(timers, g, real);
   gmprt_timers_add(timers, g, program);
   return true;
+}
+
+/* Returns false when out of memory. */
+static GMPRT_NOINLINE bool set_shared_timer(gmprt_c_goroutine *self, gmprt_time when) {
+  gmprt_lock_acquire(&self->rt->timers.lock);
+  self->has_timer = gmprt_reserve_timer(self->rt);
+  if (self->has_timer)
+    gmprt_set_timer(self->rt, &self->g, when);
+  gmprt_lock_release(&self->rt->timers.lock);
+  return self->has_timer;
 }
 
 /* Everything that can fail comes first, so that parking itself never does. */
@@ -96,7 +106,7 @@ gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
   if (g->kind == GMPRT_G_THREAD)
     return begin_on_thread(rt, (gmprt_caller *)g, reason, deadline);
   open_to_claims(g, reason); /* First, since the timer may fire at once on another M. */
-  if (deadline != GMPRT_NEVER && !gmprt_c_goroutine_set_timer(g, deadline))
+  if (deadline != GMPRT_NEVER && !set_shared_timer((gmprt_c_goroutine *)g, deadline))
     return refuse(g, GMPRT_NOMEM);
   return GMPRT_PENDING;
 }
@@ -151,6 +161,13 @@ static void dequeue(gmprt_waiter *waiter) {
   gmprt_object_unlock(waiter->object);
 }
 
+static GMPRT_NOINLINE void stop_shared_timer(gmprt_c_goroutine *self) {
+  self->has_timer = false;
+  gmprt_lock_acquire(&self->rt->timers.lock);
+  gmprt_stop_timer(self->rt, &self->g);
+  gmprt_lock_release(&self->rt->timers.lock);
+}
+
 /* The winner has removed its own waiter, so the usual wait ends without taking a lock. */
 gmprt_status gmprt_wait_end(gmprt_g *g) {
   gmprt_check(g->reason && !gmprt_is_waiting(g));
@@ -167,7 +184,7 @@ gmprt_status gmprt_wait_end(gmprt_g *g) {
   if (heap && gmprt_has_timers(g))
     gmprt_timers_remove(&gmprt_job_of(heap)->timers, g);
   else if (g->kind == GMPRT_G_C && ((gmprt_c_goroutine *)g)->has_timer)
-    gmprt_c_goroutine_stop_timer(g);
+    stop_shared_timer((gmprt_c_goroutine *)g);
   g->reason = NULL;
   gmprt_status status = gmprt_load_relaxed(&g->status);
   gmprt_g_set_status(g, GMPRT_G_RUNNING);
@@ -233,8 +250,7 @@ bool gmprt_waiter_claim(gmprt_object *object, gmprt_waiter *waiter, gmprt_status
   return true;
 }
 
-/* A waiter that was claimed elsewhere stays queued until its goroutine runs, so some are skipped.
- */
+/* A waiter that was claimed elsewhere stays queued until its G runs, so some are skipped. */
 gmprt_waiter *gmprt_waitq_claim(gmprt_object *object, gmprt_waitq *queue, gmprt_status status) {
   while (!gmprt_list_is_empty(queue)) {
     gmprt_waiter *waiter = gmprt_container_of(queue->next, gmprt_waiter, link);

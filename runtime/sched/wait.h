@@ -56,7 +56,7 @@ static inline void gmprt_unshield(gmprt_g *g, gmprt_cancel_state before) {
 }
 
 /* Begins a wait that is in no queue yet. Returns PENDING, or refuses with TIMEOUT (at once for
- * GMPRT_NOWAIT, leaving `g` untouched), CANCELED, NOMEM, or whatever the goroutine's heap objects.
+ * GMPRT_NOWAIT, leaving `g` untouched), CANCELED, NOMEM, or a status from the goroutine's heap.
  * `reason` is a string literal. The caller holds the locks of the objects that it will wait on. */
 gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
                               gmprt_time deadline);
@@ -133,11 +133,10 @@ void gmprt_hold(gmprt_runtime *rt);
 void gmprt_unhold(gmprt_runtime *rt);
 
 /* The same for something that may never come, such as a signal, and so does not keep a test's clock
- * from jumping. Call it with 0 after waking a goroutine, for the main heap to look for a deadlock.
- */
+ * from jumping. A `change` of 0 only has the main heap look for a deadlock again. */
 void gmprt_count_listeners(gmprt_runtime *rt, int change);
 
-/* Whether this process is the child of a fork, and cannot use `rt`: see runtime/fork.c. Ask before
+/* Whether this process is the child of a fork, and cannot use `rt`: see runtime/open.c. Ask before
  * using its threads or pollers. */
 bool gmprt_is_forked(gmprt_runtime *rt);
 

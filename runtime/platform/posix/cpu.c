@@ -42,28 +42,13 @@ static int quota_in(const char *directory, bool unified) {
   return (int)((quota - 1) / period + 1);
 }
 
-static int tightest_quota(const char *mount, const char *controllers, char *group) {
-  int cpus = INT_MAX;
+/* Lowers `cpus` to the tightest quota of `group` and its ancestors. */
+static int limit_by_cgroup(int cpus, const char *controllers, char *group) {
   for (char *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
     char directory[PATH_MAX];
     *end = '\0';
-    if (snprintf(directory, sizeof directory, "%s/%s%s", mount, controllers, group) < PATH_MAX) {
+    if (snprintf(directory, PATH_MAX, "/sys/fs/cgroup/%s%s", controllers, group) < PATH_MAX) {
       int quota = quota_in(directory, *controllers == '\0');
-      cpus = quota < cpus ? quota : cpus;
-    }
-  }
-  return cpus;
-}
-
-int gmprt_cgroup_cpus(const char *membership, const char *mount) {
-  char text[4096];
-  int cpus = INT_MAX;
-  char *lines = read_text("", membership, text, sizeof text);
-  for (char *line; (line = strsep(&lines, "\n"));) { /* "4:cpu,cpuacct:/group", or "0::/group" */
-    strsep(&line, ":");
-    const char *controllers = strsep(&line, ":");
-    if (line && (*controllers == '\0' || strstr(controllers, "cpu"))) {
-      int quota = tightest_quota(mount, controllers, line);
       cpus = quota < cpus ? quota : cpus;
     }
   }
@@ -75,8 +60,15 @@ int gmprt_usable_cpus(void) {
   if (sched_getaffinity(0, sizeof allowed, allowed) != 0)
     return 1;
   int cpus = CPU_COUNT_S(sizeof allowed, allowed);
-  int quota = gmprt_cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup");
-  return quota < cpus ? quota : cpus;
+  char text[4096];
+  char *lines = read_text("/proc/self", "cgroup", text, sizeof text);
+  for (char *line; (line = strsep(&lines, "\n"));) { /* "4:cpu,cpuacct:/group", or "0::/group" */
+    strsep(&line, ":");
+    const char *controllers = strsep(&line, ":");
+    if (line && (*controllers == '\0' || strstr(controllers, "cpu")))
+      cpus = limit_by_cgroup(cpus, controllers, line);
+  }
+  return cpus;
 }
 
 gmprt_thread_probe gmprt_probe_self(void) {

@@ -20,8 +20,7 @@
 struct gmprt_preempt_timer {
   atomic_bool taken;
   atomic_int thread;   /* Whose signals count; 0 while stopped. Publishes the fields below. */
-  atomic_int handlers; /* Running now. Sequentially consistent with `thread`: see
-                          gmprt_preempt_timer_stop. */
+  atomic_int handlers; /* Running now. Sequentially consistent with `thread`, for stopping. */
   gmprt_tick tick;
   void *owner;
   timer_t id;

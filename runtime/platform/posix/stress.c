@@ -30,8 +30,6 @@ static GMPRT_NOINLINE thread_state *this_thread(void) {
   return &state;
 }
 
-/* Disturbing */
-
 static uint32_t draw(uint32_t bound) {
   static _Atomic uint64_t threads;
   thread_state *thread = this_thread();
@@ -67,8 +65,6 @@ static void disturb(const void *point) {
 }
 
 GMPRT_NOINLINE void gmprt_race_point(void) { disturb(__builtin_return_address(0)); }
-
-/* Locks */
 
 static const char *const rank_names[] = {
 #define NAME(rank, name) name,

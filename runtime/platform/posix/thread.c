@@ -2,7 +2,6 @@
 #include "platform/thread.h"
 
 #include <errno.h>
-#include <signal.h>
 
 /* A thread inherits its starter's mask, so it is never open to a signal even for a moment. */
 bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
@@ -32,10 +31,10 @@ bool gmprt_thread_wait(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex, gmprt
   return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
 }
 
-void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *semaphore, gmprt_time deadline) {
+void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *sem, gmprt_time deadline) {
   struct timespec until = gmprt_timespec(deadline);
   if (deadline == GMPRT_NEVER)
-    sem_wait(semaphore);
+    sem_wait(sem);
   else
-    sem_clockwait(semaphore, CLOCK_MONOTONIC, &until);
+    sem_clockwait(sem, CLOCK_MONOTONIC, &until);
 }
