@@ -25,7 +25,7 @@ static void close_spawned(gmprt_heap *base) {
     lua_close(heap->L);
   size_t freed = gmprt_lua_memory_free(heap->origin.memory);
   gmprt_lua_transfer_close(heap);
-  gmprt_heap_note_freed(base, freed);
+  gmprt_count_freed(base->rt, freed);
 }
 
 /* Called by lua_close. */

@@ -98,7 +98,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls
   gmprt_list_init(&heap->goroutines);
   gmprt_list_init(&heap->caches.goroutines);
   gmprt_list_init(&heap->heap_stats.names);
-  gmprt_g_init(&heap->finalizer_g.base, &heap->base);
+  gmprt_g_init(&heap->finalizer_g.base, GMPRT_G_IN_HEAP, &heap->base);
   heap->finalizer_g.base.must_check = true;
   return heap;
 }

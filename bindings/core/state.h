@@ -14,7 +14,6 @@
 #include "heap/heap.h"
 #include "platform/process.h"
 #include "sched/account.h"
-#include "sched/cycles.h"
 #include "vm/vm.h"
 
 typedef struct gmprt_lua_heap gmprt_lua_heap;

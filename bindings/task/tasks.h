@@ -18,7 +18,6 @@
 
 #include "chan/bindings.h"
 #include "sched/account.h"
-#include "sched/cycles.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
 

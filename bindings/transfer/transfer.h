@@ -9,7 +9,6 @@
 #define GMPRT_LUA_TRANSFER_H
 
 #include "core/core.h"
-#include "sched/cycles.h"
 
 /* Copies `count` values from `first` on; nil is allowed. Shares the gmp objects that they reach.
  * `root` begins the path in an error message: "msg" gives `msg.items[3].handle`. With NULL, the

@@ -6,7 +6,6 @@
 #include "chan/chan.h"
 
 #include "sched/clock.h"
-#include "sched/cycles.h"
 
 static gmprt_value *slot(const gmprt_chan *ch, size_t offset) {
   return &ch->buffer[(ch->head + offset) & (ch->room - 1)];

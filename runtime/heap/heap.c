@@ -32,7 +32,7 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
   heap->queue.youngest = &heap->queue.fresh;
   gmprt_list_init(&heap->queue.fresh);
   set_traced(heap, gmprt_is_tracing(rt));
-  gmprt_g_init_as(&heap->job.heap_g, GMPRT_G_HEAP, heap);
+  gmprt_g_init(&heap->job.heap_g, GMPRT_G_HEAP, heap);
 }
 
 void gmprt_heap_trace_run(gmprt_heap *heap, gmprt_g *g) {

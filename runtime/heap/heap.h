@@ -123,9 +123,6 @@ void gmprt_heap_each_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void 
 
 void gmprt_heap_notify_all(gmprt_runtime *rt); /* All but the main heap. */
 
-/* Says that a heap which is ending has given `bytes` back to malloc. */
-void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes);
-
 /* Goroutines. All of these are called from inside the heap. */
 
 /* Adds a goroutine, which will be run by `ops->resume`. Initialises `g`. */

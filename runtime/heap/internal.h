@@ -4,7 +4,7 @@
 
 #include "heap/heap.h"
 #include "netpoll/netpoll.h"
-#include "platform/loop_fd.h"
+#include "platform/poller.h"
 #include "sched/scheduler.h"
 
 /* In picks. Each is a power of two, and divides the next. */
@@ -66,9 +66,6 @@ gmprt_g *gmprt_heap_take(gmprt_heap *heap);
 
 /* Puts those that have not started behind the woken, in order. */
 void gmprt_heap_ready_fresh(gmprt_heap *heap);
-
-/* Puts the running goroutine at the back of `queue`, and so behind all that are runnable. */
-void gmprt_heap_yield_to(gmprt_heap *heap, gmprt_batch *queue);
 
 /* slice.c */
 

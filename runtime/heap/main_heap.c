@@ -15,7 +15,7 @@ gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmp
   gmprt_heap_init(heap, rt, ops);
   heap->job.is_main = true;
   heap->host = &rt->heaps->host;
-  gmprt_g_init(main, heap);
+  gmprt_g_init(main, GMPRT_G_IN_HEAP, heap);
   gmprt_g_set_status(main, GMPRT_G_RUNNING);
   heap->main = heap->current = main;
   heap->stack = &heap->host->stack;

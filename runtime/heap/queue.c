@@ -15,7 +15,7 @@ enum { OVERTAKING_LIMIT = 1024 };
 
 void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g) {
   gmprt_heap_queue *queue = &heap->queue;
-  gmprt_g_init(g, heap);
+  gmprt_g_init(g, GMPRT_G_IN_HEAP, heap);
   queue->overtakings += queue->youngest->next != &queue->fresh;
   gmprt_list_insert_after(queue->youngest, &g->waiter.link); /* It waits on nothing yet. */
   queue->youngest = &g->waiter.link;
@@ -71,7 +71,8 @@ void gmprt_heap_ready_fresh(gmprt_heap *heap) {
   queue->youngest = &queue->fresh;
 }
 
-void gmprt_heap_yield_to(gmprt_heap *heap, gmprt_batch *queue) {
+/* Puts the running goroutine at the back of `queue`, and so behind all that are runnable. */
+static void yield_to(gmprt_heap *heap, gmprt_batch *queue) {
   gmprt_heap_collect(heap);
   gmprt_heap_ready_fresh(heap);
   if (!heap->job.ready.head) /* With no sibling to make way for, it makes way for other heaps. */
@@ -82,7 +83,13 @@ void gmprt_heap_yield_to(gmprt_heap *heap, gmprt_batch *queue) {
 
 GMPRT_NOINLINE void gmprt_heap_requeue(gmprt_heap *heap) {
   gmprt_step_catch_up(heap);
-  gmprt_heap_yield_to(heap, gmprt_is_stepping(heap) ? &heap->host->next_step : &heap->job.ready);
+  yield_to(heap, gmprt_is_stepping(heap) ? &heap->host->next_step : &heap->job.ready);
+}
+
+void gmprt_heap_preempt(gmprt_heap *heap) {
+  gmprt_heap_count_preemption(heap);
+  bool ends_step = gmprt_heap_budget_is_spent(heap);
+  yield_to(heap, ends_step ? &heap->host->next_step : &heap->job.ready);
 }
 
 /* The goroutine may have yet to end its wait, and its status must then keep the outcome. */

@@ -62,9 +62,3 @@ void gmprt_heap_count_preemption(gmprt_heap *heap) {
   if (gmprt_is_tracing(heap->rt))
     heap->rt->hooks.trace->preempt(heap->rt, heap);
 }
-
-void gmprt_heap_preempt(gmprt_heap *heap) {
-  gmprt_heap_count_preemption(heap);
-  bool ends_step = gmprt_heap_budget_is_spent(heap);
-  gmprt_heap_yield_to(heap, ends_step ? &heap->host->next_step : &heap->job.ready);
-}

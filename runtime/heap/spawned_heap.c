@@ -147,8 +147,6 @@ void gmprt_heap_notify_all(gmprt_runtime *rt) {
     gmprt_global_runq_put(rt, heap_g);
 }
 
-void gmprt_heap_note_freed(gmprt_heap *heap, size_t bytes) { gmprt_count_freed(heap->rt, bytes); }
-
 gmprt_g *gmprt_spawned_find(gmprt_heap *heap) {
   if (gmprt_heap_renew_slice(heap) && gmprt_must_yield(heap->job.m))
     return NULL;

@@ -6,7 +6,7 @@
  *   - The buffer grows only with what arrives, and never far past the read's limit.
  */
 #include "net/conn.h"
-#include "platform/bytes.h"
+#include "platform/memory.h"
 
 /* A connection asks for more after a full read, and for less after a small one. The minimum is the
  * largest block that glibc's malloc serves from its per-thread cache. */

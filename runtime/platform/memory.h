@@ -1,6 +1,8 @@
-/* memory.h: address space for stacks, and returning unused pages to the system. */
+/* memory.h: address space for stacks, returning unused pages, and searching memory. */
 #ifndef GMPRT_PLATFORM_MEMORY_H
 #define GMPRT_PLATFORM_MEMORY_H
+
+#include <string.h>
 
 #include "base/base.h"
 
@@ -17,5 +19,11 @@ void gmprt_discard_stack(char *base, size_t size);
 
 /* Has malloc return its free pages to the system, if it would otherwise keep them. May be slow. */
 void gmprt_trim_memory(void);
+
+/* The first place in `bytes` that holds `wanted`, or NULL. ISO C has no such function. */
+static inline const char *gmprt_find_bytes(const char *bytes, size_t size, const char *wanted,
+                                           size_t wanted_size) {
+  return memmem(bytes, size, wanted, wanted_size);
+}
 
 #endif

@@ -1,5 +1,5 @@
 /* poller.h: a pollset, which is the system's way to wait for many descriptors to become ready. The
- * netpoller is built on it. The build picks poller_epoll.c or poller_libevent.c.
+ * netpoller is built on it. The build picks the files that end in _epoll.c or in _libevent.c.
  *
  * A pollset is armed before every wait. So it may report edges (epoll), or report once for each
  * request (libevent, or AFD polling on a Windows completion port).
@@ -74,5 +74,22 @@ static inline int gmprt_poll_milliseconds(gmprt_time timeout) {
   gmprt_time whole = timeout / GMPRT_MILLISECOND + (timeout % GMPRT_MILLISECOND != 0);
   return timeout == GMPRT_NEVER ? -1 : (int)gmprt_earlier(whole, INT_MAX);
 }
+
+/* The one descriptor that a host's event loop watches on our behalf. It is readable while another
+ * descriptor, its source, is readable, and from a given time on. Calls for one never overlap. */
+typedef struct gmprt_loop_fd gmprt_loop_fd;
+
+/* The time starts as GMPRT_NEVER. `source` stays the caller's, and must outlive the result. Sets
+ * `*out` only on success. */
+gmprt_status gmprt_loop_fd_open(gmprt_fd source, gmprt_loop_fd **out);
+
+gmprt_fd gmprt_loop_fd_get(const gmprt_loop_fd *loop);
+
+/* Sets the time, on the real clock. Call it also after draining the source, as the descriptor may
+ * otherwise stay readable. */
+void gmprt_loop_fd_update(gmprt_loop_fd *loop, gmprt_time when);
+
+/* Accepts NULL. */
+void gmprt_loop_fd_close(gmprt_loop_fd *loop);
 
 #endif

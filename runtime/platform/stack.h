@@ -26,12 +26,6 @@ typedef struct gmprt_stack {
  * away, and the next user of the stack finds it there. */
 typedef void (*gmprt_stack_entry)(void *message);
 
-/* Arranges for the next switch to `stack` to call entry(message). */
-void gmprt_stack_prepare(gmprt_stack *stack, gmprt_stack_entry entry);
-
-/* Drops whatever is suspended on `stack`. */
-void gmprt_stack_forget(gmprt_stack *stack);
-
 /* Suspends the caller in `from` and resumes `to`, handing it `message`. Returns the message of
  * whoever resumes `from`. For a thread's own stack, `from` is a zeroed gmprt_stack. */
 void *gmprt_stack_switch(gmprt_stack *from, gmprt_stack *to, void *message);

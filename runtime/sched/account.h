@@ -57,4 +57,7 @@ static inline bool gmprt_account_is_due(const gmprt_account *account) {
          gmprt_load_relaxed(&account->low) + gmprt_load_relaxed(&account->step);
 }
 
+/* Counts bytes that an ending heap has given back to malloc, so that sysmon knows when to trim. */
+void gmprt_count_freed(gmprt_runtime *rt, size_t bytes);
+
 #endif

@@ -129,7 +129,7 @@ GMPRT_HOT gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg
   if (!stack)
     return GMPRT_NOMEM;
   gmprt_c_goroutine *self = (gmprt_c_goroutine *)(void *)stack->room;
-  gmprt_g_init_as(&self->g, GMPRT_G_C, NULL);
+  gmprt_g_init(&self->g, GMPRT_G_C, NULL);
   self->g.stack = stack;
   self->rt = rt;
   self->function = fn;

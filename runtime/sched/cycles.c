@@ -13,8 +13,6 @@
  *   - One search runs at a time, and holds a reference to each object whose bit it has set.
  *   - An object or a reference that a search misses can only make more objects live.
  */
-#include "sched/cycles.h"
-
 #include "base/array.h"
 #include "sched/scheduler.h"
 

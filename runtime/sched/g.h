@@ -80,7 +80,7 @@ struct gmprt_g {
 
 _Static_assert(sizeof(gmprt_g) <= 120, "every goroutine pays for a larger G");
 
-static inline void gmprt_g_init_as(gmprt_g *g, gmprt_g_kind kind, gmprt_heap *heap) {
+static inline void gmprt_g_init(gmprt_g *g, gmprt_g_kind kind, gmprt_heap *heap) {
   g->heap = heap;
   g->stack = NULL;
   g->reason = NULL;
@@ -90,10 +90,6 @@ static inline void gmprt_g_init_as(gmprt_g *g, gmprt_g_kind kind, gmprt_heap *he
   g->shielded = g->must_check = g->remote_cancel = false;
   atomic_init(&g->status, GMPRT_G_NEW);
   atomic_init(&g->canceled, false);
-}
-
-static inline void gmprt_g_init(gmprt_g *g, gmprt_heap *heap) {
-  gmprt_g_init_as(g, GMPRT_G_IN_HEAP, heap);
 }
 
 /* Whether it is in a wait that nobody has claimed. Such a goroutine must not be run. */

@@ -1,6 +1,6 @@
 /* object.h: the header of all that a goroutine can wait on: channels, locks, descriptors and so on.
  *
- * Go leaves these to its collector. We count references, and cycles.h frees what counting cannot.
+ * Go leaves these to its collector. We count references, and cycles.c frees what counting cannot.
  *
  * Invariants:
  *   - An object is local or shared. A local one is touched only from inside the heap that made it,
@@ -27,7 +27,7 @@ typedef struct gmprt_object_type {
    * wait. */
   void (*shut)(gmprt_object *object);
   /* Optional, for an object that can be in a cycle; called unlocked, on any thread. Reports the
-   * references that it holds: see cycles.h. To report too few is safe. */
+   * references that it holds. To report too few is safe. */
   void (*traverse)(gmprt_object *object, gmprt_traversal *traversal);
 } gmprt_object_type;
 
@@ -81,5 +81,26 @@ static inline void gmprt_value_drop(gmprt_value value) {
   if (value.kind == GMPRT_BOX)
     value.as.box->destroy(value.as.box);
 }
+
+/* cycles.c: freeing shared objects that only each other refer to */
+
+/* What an object's `traverse` reports to. Both may be called under the object's lock. */
+struct gmprt_traversal {
+  /* Takes one counted reference that the object holds. Accepts NULL. */
+  void (*object)(gmprt_traversal *traversal, const void *object);
+  /* Takes a box that the object holds, alone or as one of several `holders`. */
+  void (*box)(gmprt_traversal *traversal, const gmprt_box *box, unsigned holders);
+};
+
+/* gmprt_release, for a reference that may have been the last one into a cycle. If others are left,
+ * the object is a suspect. */
+void gmprt_release_suspect(gmprt_object *object);
+
+/* Frees the cycles if there is a suspect, and enough has been done since the last search to pay for
+ * another. `work` is what the caller adds to that, in objects; SIZE_MAX forces a search.
+ * `open_box` reports the references in a box. The caller holds no lock. */
+void gmprt_cycles_collect(gmprt_runtime *rt,
+                          void (*open_box)(gmprt_traversal *traversal, const gmprt_box *box),
+                          size_t work);
 
 #endif

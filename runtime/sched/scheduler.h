@@ -337,9 +337,6 @@ void gmprt_check_quiet(gmprt_runtime *rt);
 /* sysmon.c */
 void *gmprt_sysmon(void *runtime);
 
-/* Counts bytes that were given back to malloc, so that sysmon knows when to trim. */
-void gmprt_count_freed(gmprt_runtime *rt, size_t bytes);
-
 /* c_goroutine.c */
 void gmprt_c_goroutine_entry(void *message);
 void gmprt_c_goroutine_run(gmprt_m *m, gmprt_g *g);

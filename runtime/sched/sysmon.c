@@ -11,6 +11,7 @@
  * also returns the memory of heaps that have ended to the system.
  */
 #include "platform/memory.h"
+#include "sched/account.h"
 #include "sched/scheduler.h"
 
 #define SHORTEST_PAUSE (GMPRT_MILLISECOND / 10)

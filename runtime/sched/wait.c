@@ -326,7 +326,7 @@ gmprt_g *gmprt_self(gmprt_caller *room) {
   gmprt_g *g = gmprt_running_g();
   if (g)
     return g;
-  gmprt_g_init_as(&room->g, GMPRT_G_THREAD, NULL);
+  gmprt_g_init(&room->g, GMPRT_G_THREAD, NULL);
   gmprt_g_set_status(&room->g, GMPRT_G_RUNNING);
   return &room->g;
 }

@@ -1,4 +1,4 @@
-/* poller_libevent.c: platform/loop_fd.h on POSIX alone, for the builds that poll with libevent.
+/* loop_fd_libevent.c: gmprt_loop_fd on POSIX alone, for the builds that poll with libevent.
  *
  * The descriptor is a pipe, which holds one byte while it should be readable. While it is empty, a
  * thread watches the source and the time. A second pipe ends that thread's sleep.
@@ -7,11 +7,10 @@
  * source. So an event that has been drained since the thread woke cannot make it readable.
  */
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
 #include <unistd.h>
 
-#include "platform/loop_fd.h"
+#include "platform/poller.h"
 #include "platform/thread.h"
 
 struct gmprt_loop_fd {
