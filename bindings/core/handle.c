@@ -106,10 +106,15 @@ static int sentinel_gc(lua_State *L) {
     return 0;
   sweep(L, heap);
   collect_cycles(heap);
+  if (has_sentinel(L, heap))
+    return 0;
+  /* This one serves again if there is no memory for the next. Only one may: the emergency
+   * collection in each one's finalizer would queue the other, for ever. */
   lua_getmetatable(L, 1);
-  lua_setmetatable(L, 1); /* This one serves again if there is no memory for the next. */
-  if (!has_sentinel(L, heap))
-    make_sentinel(L, heap);
+  lua_setmetatable(L, 1);
+  lua_pushvalue(L, 1);
+  gmprt_lua_set_weak(L, heap, GMPRT_LUA_SENTINEL);
+  make_sentinel(L, heap);
   lua_pushnil(L);
   lua_setmetatable(L, 1);
   return 0;

@@ -463,6 +463,20 @@ describe("a handle that a finalized object owns", function()
 end)
 
 describe("a handle", function()
+  it("is released, and each collection ends, though earlier ones had no memory", function()
+    support.check [[
+      local famine, parcel = require "famine", require "parcel"
+      for _, mode in ipairs { "incremental", "generational" } do
+        collectgarbage(mode)
+        for _ = 1, 5 do
+          gmp.offload(function(c) c:send(parcel.new(1)) end, gmp.chan(1))
+          famine.after(0, collectgarbage)
+        end
+        repeat collectgarbage(); gmp.yield() until parcel.payloads() == 0
+      end
+    ]]
+  end)
+
   it("is released though Lua once had no C stack left to call a finalizer", function()
     check [[
       local function descend() collectgarbage(); pcall(descend) end
