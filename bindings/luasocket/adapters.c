@@ -6,17 +6,12 @@
  *
  * Invariant: an original is a C function without upvalues, so it can run in its wrapper's frame.
  */
-#include <string.h>
-
-#include "core/core.h"
 #include "luasocket/luasocket.h"
 #include "platform/thread.h"
 
 /* A wrapper's upvalues. ADAPTER holds a name until it is first needed. UNADAPTED is the C function
  * that runs until gmp.socket.install. */
 enum { ANCHOR = 1, ORIGINAL, ADAPTER, UNADAPTED };
-
-/* Before gmp.socket.install */
 
 /* A table by socket, which lua/gmp/socket/record.lua takes over. */
 static const char records_key = 0;
@@ -63,8 +58,6 @@ static int call_one_at_a_time(lua_State *L) {
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-/* Wrappers */
-
 static int adapted(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
   return lua_gettop(L);
@@ -88,8 +81,7 @@ static int wrapper(lua_State *L) {
   return lua_gettop(L);
 }
 
-/* The functions to wrap */
-
+/* A function to wrap. */
 typedef struct target {
   const char *name, *adapter;
   lua_CFunction unadapted; /* NULL for the original as it is. */

@@ -2,8 +2,6 @@
  * descriptor that stays LuaSocket's, and looking up names in its terms. */
 #include "luasocket/luasocket.h"
 
-/* Watchers */
-
 static const gmprt_lua_class watcher_class;
 
 /* watcher:wait("r" or "w", timeout) */
@@ -34,8 +32,6 @@ static int unwatch(lua_State *L) {
     gmprt_descriptor_close(&handle->heap->base, (gmprt_descriptor *)handle->object);
   return 0;
 }
-
-/* The running goroutine */
 
 static int may_wait(lua_State *L) {
   lua_pushboolean(L, gmprt_lua_may_wait(gmprt_lua_heap_of(L)) == GMPRT_OK);
@@ -78,22 +74,10 @@ static int never_block(lua_State *L) {
   return 0;
 }
 
-/* Names */
-
 static int fail_with(lua_State *L, const char *reason) {
   luaL_pushfail(L);
   lua_pushstring(L, reason);
   return 2;
-}
-
-static void push_address(lua_State *L, const gmprt_address *address) {
-  gmprt_name name;
-  gmprt_address_literal(address, name.host, sizeof name.host);
-  lua_createtable(L, 0, 2);
-  lua_pushstring(L, gmprt_address_family(address) == GMPRT_IPV4 ? "inet" : "inet6");
-  lua_setfield(L, -2, "family");
-  lua_pushstring(L, name.host);
-  lua_setfield(L, -2, "addr");
 }
 
 /* In LuaSocket's words. */
@@ -112,7 +96,13 @@ static int listing(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
   const gmprt_lookup *lookup = gmprt_lua_object_at(L, 2);
   lua_newtable(L);
   for (size_t i = 0; i < lookup->count; i++) {
-    push_address(L, &lookup->addresses[i]);
+    gmprt_name name;
+    gmprt_address_literal(&lookup->addresses[i], name.host, sizeof name.host);
+    lua_createtable(L, 0, 2);
+    lua_pushstring(L, gmprt_address_family(&lookup->addresses[i]) == GMPRT_IPV4 ? "inet" : "inet6");
+    lua_setfield(L, -2, "family");
+    lua_pushstring(L, name.host);
+    lua_setfield(L, -2, "addr");
     lua_rawseti(L, -2, (lua_Integer)i + 1);
   }
   gmprt_lua_release_at(L, 2);

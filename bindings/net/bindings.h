@@ -27,13 +27,9 @@
 /* Slots above the arguments, from gmprt_lua_io_start until gmprt_lua_io_run returns. */
 #define GMPRT_LUA_IO_SLOTS 3
 
-/* Both call `then` for the first time. */
-int gmprt_lua_io_start_until(lua_State *L, gmprt_lua_heap *heap, gmprt_time deadline,
-                             gmprt_lua_then then);
-static inline int gmprt_lua_io_start(lua_State *L, gmprt_lua_heap *heap, gmprt_time timeout,
-                                     gmprt_lua_then then) {
-  return gmprt_lua_io_start_until(L, heap, gmprt_io_deadline(timeout), then);
-}
+/* Calls `then` for the first time. */
+int gmprt_lua_io_start(lua_State *L, gmprt_lua_heap *heap, gmprt_time deadline,
+                       gmprt_lua_then then);
 
 /* Returns the operation's result; or does not return, and `then` is called again later. */
 gmprt_status gmprt_lua_io_run(lua_State *L, gmprt_lua_heap *heap, gmprt_io *io, gmprt_status woken,
@@ -75,9 +71,9 @@ gmprt_status gmprt_lua_blocking_call_result(lua_State *L, int index, gmprt_statu
 extern const gmprt_lua_class gmprt_lua_descriptor_class, gmprt_lua_listener_class,
     gmprt_lua_udp_class;
 
-/* The timeout argument at `index` or, if there is none, the one that the handle has been given. */
-gmprt_time gmprt_lua_io_timeout(lua_State *L, int index, const gmprt_lua_handle *handle,
-                                gmprt_direction direction);
+/* By the timeout argument at `index` or, if there is none, by the handle's own timeout. */
+gmprt_time gmprt_lua_io_deadline(lua_State *L, int index, const gmprt_lua_handle *handle,
+                                 gmprt_direction direction);
 
 /* The argument "r" or "w". */
 gmprt_direction gmprt_lua_check_direction(lua_State *L, int index);

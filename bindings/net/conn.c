@@ -10,7 +10,7 @@ static gmprt_conn *conn_of(const gmprt_lua_handle *handle) { return (gmprt_conn 
 static int start(lua_State *L, const gmprt_lua_handle *handle, gmprt_direction direction,
                  gmprt_lua_then then) {
   gmprt_time timeout = gmprt_load_relaxed(&conn_of(handle)->descriptor.timeout[direction]);
-  return gmprt_lua_io_start(L, handle->heap, timeout, then);
+  return gmprt_lua_io_start(L, handle->heap, gmprt_io_deadline(timeout), then);
 }
 
 int gmprt_lua_conn_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
@@ -52,8 +52,6 @@ static void note_canceled_read(gmprt_lua_heap *heap, gmprt_conn *conn) {
     gmprt_store_relaxed(&conn->has_unread_reply, true);
 }
 
-/* Reading. Each format has a continuation of its own, which finds its argument at index 2. */
-
 /* What to leave off the end of the result. */
 typedef enum read_ending { KEEP_ENDING, DROP_DELIMITER, DROP_LINE_END } read_ending;
 
@@ -76,6 +74,7 @@ static int run_read(lua_State *L, gmprt_lua_heap *heap, gmprt_read *read, read_e
   return status == GMPRT_OK ? 1 : gmprt_lua_conn_result(L, heap, status);
 }
 
+/* Each format has a continuation of its own, which finds its argument at index 2. */
 static int reading_line(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_read read = {.mode = GMPRT_READ_UNTIL, .delimiter = "\n", .count = 1};
   return run_read(L, heap, &read, DROP_LINE_END, woken, reading_line);
@@ -146,8 +145,6 @@ static int conn_recv(lua_State *L) {
   return start(L, handle, GMPRT_READ, reading_some);
 }
 
-/* Writing */
-
 static int writing(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_piece pieces[GMPRT_MAX_PIECES];
   gmprt_conn *conn = gmprt_lua_object_at(L, 1);
@@ -189,8 +186,6 @@ static int shutting_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken)
 }
 
 static int conn_shutdown(lua_State *L) { return start(L, check(L), GMPRT_WRITE, shutting_down); }
-
-/* The rest */
 
 static int conn_written(lua_State *L) {
   lua_pushinteger(L, (lua_Integer)gmprt_load_relaxed(&conn_of(check(L))->written));

@@ -26,11 +26,10 @@ static int descriptor_settimeout(lua_State *L) {
   return 1;
 }
 
-gmprt_time gmprt_lua_io_timeout(lua_State *L, int index, const gmprt_lua_handle *handle,
-                                gmprt_direction direction) {
-  if (!lua_isnoneornil(L, index))
-    return gmprt_lua_check_duration(L, index);
-  return gmprt_load_relaxed(&((gmprt_descriptor *)handle->object)->timeout[direction]);
+gmprt_time gmprt_lua_io_deadline(lua_State *L, int index, const gmprt_lua_handle *handle,
+                                 gmprt_direction direction) {
+  gmprt_time usual = gmprt_load_relaxed(&((gmprt_descriptor *)handle->object)->timeout[direction]);
+  return gmprt_io_deadline(luaL_opt(L, gmprt_lua_check_duration, index, usual));
 }
 
 gmprt_direction gmprt_lua_check_direction(lua_State *L, int index) {
@@ -87,7 +86,7 @@ int gmprt_lua_wait_ready(lua_State *L, gmprt_lua_heap *heap, gmprt_direction dir
                          gmprt_time timeout) {
   lua_settop(L, 1);
   lua_pushinteger(L, direction);
-  return gmprt_lua_io_start(L, heap, timeout, waiting);
+  return gmprt_lua_io_start(L, heap, gmprt_io_deadline(timeout), waiting);
 }
 
 /* Index 2 is the handle that will hold the connection. */
@@ -106,10 +105,10 @@ static int accepting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
 
 static int listener_accept(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &gmprt_lua_listener_class);
-  gmprt_time timeout = gmprt_lua_io_timeout(L, 2, handle, GMPRT_READ);
+  gmprt_time deadline = gmprt_lua_io_deadline(L, 2, handle, GMPRT_READ);
   lua_settop(L, 1);
   gmprt_lua_handle_new(L, handle->heap, &gmprt_lua_conn_class);
-  return gmprt_lua_io_start(L, handle->heap, timeout, accepting);
+  return gmprt_lua_io_start(L, handle->heap, deadline, accepting);
 }
 
 static const luaL_Reg listener_methods[] = {{"accept", listener_accept}, {NULL, NULL}};
@@ -134,15 +133,14 @@ static int resolved(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
   gmprt_status status = gmprt_lua_blocking_call_result(L, LOOKUP, waited);
   if (status != GMPRT_OK)
     return gmprt_lua_io_fail(L, heap, status, lua_tostring(L, ADDRESS));
-  return gmprt_lua_io_start_until(L, heap, lua_tointeger(L, DEADLINE), sending);
+  return gmprt_lua_io_start(L, heap, lua_tointeger(L, DEADLINE), sending);
 }
 
 static int udp_sendto(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, SOCKET, &gmprt_lua_udp_class);
   gmprt_lua_heap *heap = handle->heap;
   luaL_checkstring(L, DATA);
-  gmprt_time timeout = gmprt_lua_io_timeout(L, ADDRESS + 1, handle, GMPRT_WRITE);
-  gmprt_time deadline = gmprt_io_deadline(timeout);
+  gmprt_time deadline = gmprt_lua_io_deadline(L, ADDRESS + 1, handle, GMPRT_WRITE);
   lua_settop(L, ADDRESS);
   gmprt_lua_push_lookup(L, heap, gmprt_lua_check_endpoint(L, ADDRESS, GMPRT_IP, "udp"), false);
   lua_pushinteger(L, deadline);
@@ -164,7 +162,7 @@ static int receiving(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
 
 static int udp_recvfrom(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, SOCKET, &gmprt_lua_udp_class);
-  return gmprt_lua_io_start(L, handle->heap, gmprt_lua_io_timeout(L, 2, handle, GMPRT_READ),
+  return gmprt_lua_io_start(L, handle->heap, gmprt_lua_io_deadline(L, 2, handle, GMPRT_READ),
                             receiving);
 }
 

@@ -15,7 +15,6 @@ static gmprt_layer **check_box(lua_State *L, int index) {
 }
 
 /* prepare(box) runs the layer's `prepare` without stalling the heap. */
-
 typedef struct preparation {
   gmprt_blocking_call blocking_call;
   gmprt_layer *layer;
@@ -63,7 +62,6 @@ static int layer_prepare(lua_State *L) {
 }
 
 /* attach(conn, box[, timeout]) shakes hands. A connection on which that failed is closed. */
-
 static int shaking_hands(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_conn *conn = gmprt_lua_object_at(L, 1);
   gmprt_handshake handshake = {.io = gmprt_handshake_io(conn), .layer = lua_touserdata(L, 2)};
@@ -82,7 +80,7 @@ static int shaking_hands(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken)
 static int layer_attach(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &gmprt_lua_conn_class);
   check_box(L, 2);
-  return gmprt_lua_io_start(L, handle->heap, gmprt_lua_io_timeout(L, 3, handle, GMPRT_READ),
+  return gmprt_lua_io_start(L, handle->heap, gmprt_lua_io_deadline(L, 3, handle, GMPRT_READ),
                             shaking_hands);
 }
 

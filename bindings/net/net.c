@@ -35,13 +35,13 @@ gmprt_endpoint gmprt_lua_check_endpoint(lua_State *L, int index, gmprt_family fa
   return endpoint;
 }
 
-static gmprt_family check_network(lua_State *L, int index) {
+static gmprt_family check_network(lua_State *L) {
   static const char *const names[] = {[GMPRT_IP] = "tcp",
                                       [GMPRT_IPV4] = "tcp4",
                                       [GMPRT_IPV6] = "tcp6",
                                       [GMPRT_UNIX] = "unix",
                                       NULL};
-  parse(L, index, "network", NULL);
+  parse(L, 1, "network", NULL);
   int family = luaL_checkoption(L, -1, NULL, names);
   lua_pop(L, 1);
   return (gmprt_family)family;
@@ -145,7 +145,7 @@ static int binding(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
 static int net_listen(lua_State *L) {
   static const char *const options[] = {"backlog",   "keepalive", "nodelay",     "receive_buffer",
                                         "reuseaddr", "reuseport", "send_buffer", NULL};
-  return open_socket(L, 2, check_network(L, 1), &gmprt_lua_listener_class, options, binding);
+  return open_socket(L, 2, check_network(L), &gmprt_lua_listener_class, options, binding);
 }
 
 static int net_udp(lua_State *L) {
@@ -191,14 +191,10 @@ static int dialing(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
 static int net_dial(lua_State *L) {
   static const char *const options[] = {"keepalive",   "nodelay", "receive_buffer",
                                         "send_buffer", "timeout", NULL};
-  return open_socket(L, 2, check_network(L, 1), &gmprt_lua_conn_class, options, dialing);
+  return open_socket(L, 2, check_network(L), &gmprt_lua_conn_class, options, dialing);
 }
 
 /* net.resolve. The stack is the host and its lookup. */
-
-static gmprt_time optional_timeout(lua_State *L, int index) {
-  return lua_isnoneornil(L, index) ? GMPRT_NEVER : gmprt_lua_check_duration(L, index);
-}
 
 static int listing(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
   gmprt_status status = gmprt_lua_blocking_call_result(L, 2, waited);
@@ -218,7 +214,7 @@ static int listing(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
 
 static int net_resolve(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_time deadline = gmprt_io_deadline(optional_timeout(L, 2));
+  gmprt_time deadline = gmprt_io_deadline(luaL_opt(L, gmprt_lua_check_duration, 2, GMPRT_NEVER));
   lua_settop(L, 1);
   parse(L, 1, "host", NULL);
   gmprt_lua_push_lookup(L, heap, (gmprt_endpoint){.host = lua_tostring(L, -1)}, true);
@@ -233,7 +229,7 @@ static int net_wait(lua_State *L) {
                 "a descriptor's number expected");
   gmprt_fd fd = gmprt_fd_from_number(number);
   gmprt_direction direction = gmprt_lua_check_direction(L, 2);
-  gmprt_time timeout = optional_timeout(L, 3);
+  gmprt_time timeout = luaL_opt(L, gmprt_lua_check_duration, 3, GMPRT_NEVER);
   gmprt_lua_blocker(L, heap);
   gmprt_status status = gmprt_fd_check(fd, direction);
   if (status != GMPRT_PENDING || timeout == 0)

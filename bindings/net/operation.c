@@ -15,8 +15,8 @@ static void pop_state(lua_State *L, gmprt_io *io) {
 }
 
 /* No wait ends with AGAIN, so that marks the first call. */
-int gmprt_lua_io_start_until(lua_State *L, gmprt_lua_heap *heap, gmprt_time deadline,
-                             gmprt_lua_then then) {
+int gmprt_lua_io_start(lua_State *L, gmprt_lua_heap *heap, gmprt_time deadline,
+                       gmprt_lua_then then) {
   push_state(L, deadline, 0, 0);
   return then(L, heap, GMPRT_AGAIN);
 }
@@ -86,8 +86,6 @@ void gmprt_lua_release_at(lua_State *L, int index) {
     gmprt_release(handle->object);
   gmprt_lua_handle_set(handle, NULL);
 }
-
-/* Blocking calls */
 
 static const luaL_Reg no_methods[] = {{NULL, NULL}};
 const gmprt_lua_class gmprt_lua_blocking_call_class = {

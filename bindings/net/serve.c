@@ -36,8 +36,7 @@ static int handler_run(lua_State *L) {
   return handled(L, lua_pcallk(L, count, 0, MESSAGE_HANDLER, 0, handled), 0);
 }
 
-/* The group of handlers */
-
+/* The group of handlers is the first argument of its methods. */
 enum { GROUP = 1 };
 
 static const gmprt_lua_class handlers_class;
@@ -95,8 +94,7 @@ static const luaL_Reg methods[] = {
 static const gmprt_lua_class handlers_class = {
     .name = "gmp.handlers", .methods = methods, .parent = &gmprt_lua_group_class, .stays = true};
 
-/* net.serve */
-
+/* The stack of net.serve. */
 enum { LISTENER = 1, HANDLER, OPTIONS, ARGS, POOL };
 
 static int served(lua_State *L, int status, lua_KContext unused) {
@@ -104,22 +102,17 @@ static int served(lua_State *L, int status, lua_KContext unused) {
   return lua_gettop(L);
 }
 
-static void push_option(lua_State *L, const char *name) {
-  if (lua_istable(L, OPTIONS))
-    lua_getfield(L, OPTIONS, name);
-  else
-    lua_pushnil(L);
-}
-
 /* Checks the arguments, and calls gmp.net.server with (listener, handler, args, pool, group). */
 int gmprt_lua_net_serve(lua_State *L) {
   static const char *const names[] = {"args", "limit", "pool", NULL};
   gmprt_lua_heap *heap = gmprt_lua_check(L, LISTENER, &gmprt_lua_listener_class)->heap;
   gmprt_lua_check_callable(L, HANDLER);
-  gmprt_lua_check_options(L, OPTIONS, names);
   lua_settop(L, OPTIONS);
-  push_option(L, "args");
-  push_option(L, "pool");
+  if (gmprt_lua_check_options(L, OPTIONS, names)) {
+    lua_getfield(L, OPTIONS, "args");
+    lua_getfield(L, OPTIONS, "pool");
+  }
+  lua_settop(L, POOL);
   bool has_pool = gmprt_lua_handle_is(gmprt_lua_handle_test(L, POOL), &gmprt_lua_pool_class);
   int64_t limit = gmprt_lua_option_count(L, OPTIONS, "limit", INT64_MAX, 0);
   luaL_argcheck(L, lua_istable(L, ARGS) || !lua_toboolean(L, ARGS), OPTIONS,

@@ -2,10 +2,7 @@
 #include "net/socket.h"
 #include "sched/clock.h"
 
-static const gmprt_socket_options *or_defaults(const gmprt_socket_options *options) {
-  static const gmprt_socket_options defaults;
-  return options ? options : &defaults;
-}
+static const gmprt_socket_options defaults;
 
 /* `caller` must outlast the operation. */
 static gmprt_status run(gmprt_io *io, gmprt_caller *caller, gmprt_time deadline) {
@@ -46,7 +43,7 @@ static void *bind_to(gmprt_runtime *rt, gmprt_endpoint at, gmprt_socket_type typ
   *status = look_up(rt, at, true, GMPRT_NEVER, &lookup);
   if (*status != GMPRT_OK)
     return NULL;
-  void *socket = gmprt_socket_new(lookup, type, or_defaults(options), status);
+  void *socket = gmprt_socket_new(lookup, type, options ? options : &defaults, status);
   gmprt_release(lookup);
   return socket;
 }
@@ -61,7 +58,8 @@ gmprt_status gmprt_listen(gmprt_runtime *rt, gmprt_endpoint at, const gmprt_sock
 gmprt_status gmprt_dial(gmprt_runtime *rt, gmprt_endpoint to, const gmprt_socket_options *options,
                         gmprt_time deadline, gmprt_conn **out) {
   gmprt_caller caller;
-  gmprt_dialer dialer = {.options = *or_defaults(options), .deadline = gmprt_as_real(rt, deadline)};
+  gmprt_dialer dialer = {.options = options ? *options : defaults,
+                         .deadline = gmprt_as_real(rt, deadline)};
   gmprt_status status = look_up(rt, to, false, deadline, &dialer.lookup);
   if (status != GMPRT_OK)
     return status;

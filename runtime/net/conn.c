@@ -1,4 +1,4 @@
-/* conn.c: a connection's life, its reads and writes of the fd, and the wire that a layer uses. */
+/* conn.c: a connection's life, its calls of the system, the wire that a layer uses, and writing. */
 #include "net/conn.h"
 
 static gmprt_conn *conn_of(const gmprt_io *io) { return (gmprt_conn *)io->descriptor; }
@@ -89,8 +89,8 @@ gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t 
   return failure ? failure : GMPRT_EOF;
 }
 
-gmprt_status gmprt_conn_send(gmprt_io *io, const gmprt_piece *pieces, int piece_count,
-                             size_t *count) {
+static gmprt_status send_pieces(gmprt_io *io, const gmprt_piece *pieces, int piece_count,
+                                size_t *count) {
   gmprt_conn *conn = conn_of(io);
   gmprt_fd fd = conn->descriptor.fd;
   io->blocked_on = GMPRT_WRITE;
@@ -129,7 +129,7 @@ static gmprt_status wire_receive(gmprt_wire *wire, void *buffer, size_t size, si
 
 static gmprt_status wire_send(gmprt_wire *wire, const void *data, size_t size, size_t *count) {
   gmprt_conn_wire *self = (gmprt_conn_wire *)wire;
-  gmprt_status status = gmprt_conn_send(self->io, &(gmprt_piece){data, size}, 1, count);
+  gmprt_status status = send_pieces(self->io, &(gmprt_piece){data, size}, 1, count);
   self->is_full = status == GMPRT_PENDING;
   return status;
 }
@@ -169,4 +169,64 @@ static gmprt_status attempt_handshake(gmprt_io *io) {
 
 gmprt_io gmprt_handshake_io(gmprt_conn *conn) {
   return gmprt_io_make(&conn->descriptor, GMPRT_READ, "handshake", attempt_handshake);
+}
+
+/* Writing. The caller's bytes are sent from where they lie. A connection buffers no output, so a
+ * peer that never reads costs nothing but the blocked writer. */
+
+/* Lists what lies past `io.progress`, and returns the number of pieces. */
+static int remainder_of(const gmprt_write *write, gmprt_piece *rest, size_t *size) {
+  size_t skip = write->io.progress;
+  int count = 0;
+  for (int i = 0; i < write->count; i++) {
+    gmprt_piece piece = write->pieces[i];
+    if (piece.size <= skip) {
+      skip -= piece.size;
+      continue;
+    }
+    rest[count++] = (gmprt_piece){(const char *)piece.bytes + skip, piece.size - skip};
+    *size += piece.size - skip;
+    skip = 0;
+  }
+  return count;
+}
+
+static gmprt_status attempt_write(gmprt_io *io) {
+  gmprt_conn *conn = conn_of(io);
+  if (gmprt_unlikely(gmprt_load_relaxed(&conn->has_unread_reply)) && io->progress == 0)
+    return GMPRT_UNREAD_REPLY;
+  gmprt_layer *layer = gmprt_conn_layer(conn);
+  gmprt_piece rest[GMPRT_MAX_PIECES];
+  size_t size = 0;
+  size_t sent = 0;
+  int count = remainder_of((gmprt_write *)io, rest, &size);
+  gmprt_status status = GMPRT_OK;
+  if (layer) {
+    gmprt_conn_wire wire = gmprt_conn_wire_for(io);
+    status = layer->ops->write(layer, &wire.base, rest, count, &sent);
+  } else if (count > 0) {
+    status = send_pieces(io, rest, count, &sent);
+  }
+  io->progress += sent;
+  gmprt_counter_add(&conn->written, sent);
+  return status == GMPRT_OK && sent < size ? GMPRT_AGAIN : status;
+}
+
+gmprt_io gmprt_write_io(gmprt_conn *conn) {
+  return gmprt_io_make(&conn->descriptor, GMPRT_WRITE, "write", attempt_write);
+}
+
+static gmprt_status attempt_shutdown(gmprt_io *io) {
+  gmprt_layer *layer = gmprt_conn_layer(conn_of(io));
+  if (layer) {
+    gmprt_conn_wire wire = gmprt_conn_wire_for(io);
+    gmprt_status status = layer->ops->finish(layer, &wire.base);
+    if (status != GMPRT_OK)
+      return status;
+  }
+  return gmprt_socket_shutdown(io->descriptor->fd);
+}
+
+gmprt_io gmprt_shutdown_io(gmprt_conn *conn) {
+  return gmprt_io_make(&conn->descriptor, GMPRT_WRITE, "shutdown", attempt_shutdown);
 }

@@ -83,7 +83,7 @@ gmprt_io gmprt_read_io(gmprt_conn *conn);
 /* In place of gmprt_io_end. With OK, it drops the result from the buffer. */
 void gmprt_read_end(gmprt_read *read, gmprt_status status);
 
-/* Writing (write.c) */
+/* Writing (conn.c) */
 
 /* `io.progress` counts the bytes written. */
 typedef struct gmprt_write {
@@ -125,10 +125,8 @@ typedef struct gmprt_conn_wire {
 
 gmprt_conn_wire gmprt_conn_wire_for(gmprt_io *io);
 
-/* One system call each, with the results of gmprt_wire's functions. */
+/* One system call, with the results of a gmprt_wire's `receive`. */
 gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t *count);
-gmprt_status gmprt_conn_send(gmprt_io *io, const gmprt_piece *pieces, int piece_count,
-                             size_t *count);
 
 /* Closing a socket (linger.c) */
 

@@ -38,8 +38,6 @@ static size_t close_count;
 static gmprt_thread thread;
 static enum { NO_THREAD, RUNNING, ENDED } thread_state;
 
-/* One socket */
-
 static gmprt_status wire_receive(gmprt_wire *wire, void *buffer, size_t size, size_t *count) {
   lingering_close *self = (lingering_close *)wire;
   self->needs_input = true;
@@ -156,15 +154,6 @@ static void join_if_ended(void) {
   thread_state = NO_THREAD;
 }
 
-static bool start_thread(void) {
-  join_if_ended();
-  if (thread_state == NO_THREAD && gmprt_thread_start(&thread, 0, run, NULL))
-    thread_state = RUNNING;
-  return thread_state == RUNNING;
-}
-
-/* The end of a runtime, or of the process */
-
 /* Returns whether any are left. The caller holds the mutex. */
 static bool check_all(const gmprt_runtime *rt, bool give_up) {
   bool any_left = false;
@@ -206,8 +195,6 @@ static void register_handlers(void) {
   gmprt_at_fork(NULL, NULL, forget_in_child);
 }
 
-/* Closing */
-
 /* Returns false, having taken nothing over, when out of memory or threads. */
 static bool add_to_list(const lingering_close *socket) {
   static gmprt_once once = GMPRT_ONCE_INIT;
@@ -218,7 +205,10 @@ static bool add_to_list(const lingering_close *socket) {
    * descriptors. */
   check_first();
   check_first();
-  bool is_listed = self && start_thread();
+  join_if_ended();
+  if (self && thread_state == NO_THREAD && gmprt_thread_start(&thread, 0, run, NULL))
+    thread_state = RUNNING;
+  bool is_listed = self && thread_state == RUNNING;
   if (is_listed) {
     *self = *socket;
     gmprt_list_append(&closes, &self->link);

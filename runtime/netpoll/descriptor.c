@@ -32,8 +32,6 @@ void *gmprt_descriptor_new(gmprt_runtime *rt, const gmprt_descriptor_type *type,
   return descriptor;
 }
 
-/* Closing */
-
 static void close_fd(gmprt_descriptor *descriptor) {
   /* No pinned call blocks, so this is brief. Acquire: pairs with drop_pin. */
   unsigned rounds = 0;
@@ -110,8 +108,6 @@ void gmprt_descriptor_unpin(gmprt_descriptor *descriptor) {
   drop_pin(descriptor);
   gmprt_object_unlock(&descriptor->object);
 }
-
-/* Events */
 
 void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *event,
                              gmprt_batch *ready) {

@@ -85,30 +85,6 @@ local function explain_shape(text)
   return "expected host:port"
 end
 
----@param text string
----@param transport string
----@return string? host
----@return integer|string port_or_why
-local function take_apart(text, transport)
-  local prefix, host, in_brackets, port = whole:match(text)
-  if not host then
-    return nil, explain_shape(trimmed:match(text))
-  elseif prefix and prefix:lower() ~= transport then
-    return nil, ("it begins with %s://: write only host:port"):format(prefix)
-  elseif in_brackets and not is_ipv6(host) then
-    return nil, "brackets must hold an IPv6 address"
-  elseif host == "*" then
-    host = ""
-  elseif not (in_brackets or host == "" or plain_host:match(host)) then
-    return nil, explain_host(host)
-  end
-  local number = port:find "^%d+$" and tonumber(port)
-  if not number or number > 65535 then
-    return nil, "the port must be a number from 0 to 65535"
-  end
-  return host, number
-end
-
 ---@param kind string
 ---@param text string
 ---@param why string
@@ -128,11 +104,23 @@ function address.split(text, transport)
   if #text > MAX_LENGTH then
     return refuse("address", text, "it is too long")
   end
-  local host, port = take_apart(text, transport or "tcp")
+  local prefix, host, in_brackets, port = whole:match(text)
   if not host then
-    return refuse("address", text, port --[[@as string]])
+    return refuse("address", text, explain_shape(trimmed:match(text)))
+  elseif prefix and prefix:lower() ~= (transport or "tcp") then
+    return refuse("address", text, ("it begins with %s://: write only host:port"):format(prefix))
+  elseif in_brackets and not is_ipv6(host) then
+    return refuse("address", text, "brackets must hold an IPv6 address")
+  elseif host == "*" then
+    host = ""
+  elseif not (in_brackets or host == "" or plain_host:match(host)) then
+    return refuse("address", text, explain_host(host))
   end
-  return host, port
+  local number = port:find "^%d+$" and tonumber(port)
+  if not number or number > 65535 then
+    return refuse("address", text, "the port must be a number from 0 to 65535")
+  end
+  return host, number
 end
 
 --- Checks a host that has no port, and returns it without spaces or brackets.
@@ -148,11 +136,8 @@ function address.host(text)
   if plain_host:match(host) or is_ipv6(inner) then
     return inner
   end
-  return refuse(
-    "host",
-    text,
-    whole:match(host) ~= nil and "leave out the port" or explain_host(host)
-  )
+  local why = whole:match(host) ~= nil and "leave out the port" or explain_host(host)
+  return refuse("host", text, why)
 end
 
 local networks = { tcp = true, tcp4 = true, tcp6 = true, unix = true }

@@ -13,8 +13,6 @@ local adapters = {
   select = require "gmp.socket.select",
 }
 
--- Settings and closing
-
 function adapters.settimeout(settimeout, socket, seconds, mode)
   local self = record.of(socket)
   local result = settimeout(socket, seconds, mode)
@@ -55,8 +53,6 @@ function adapters.close_tls(close, socket)
   native.never_block(socket:getfd())
   return adapters.close(close, socket)
 end
-
--- Calls that wait
 
 --- What a call is waiting for when it gives each reason, by the direction of the call.
 local blocked_on = {
@@ -145,7 +141,9 @@ adapters.send = serialized("w", function(self, deadline, send, data, first, last
     return nil, native.UNREAD_REPLY, (send(self.socket, data, first, 0))
   end
   local started
-  self:note_request()
+  if self.is_dialed then
+    self.writer, self.scope = gmp.id(), native.scope()
+  end
   while true do
     local done, why, sent, took = send(self.socket, data, first, last)
     started = started or took and native.real_time() - took
@@ -199,8 +197,6 @@ adapters.receive = serialized("r", function(self, deadline, receive, pattern, pr
   end
   return finish(started, prefix .. data)
 end)
-
--- Time and names
 
 function adapters.sleep(sleep, seconds)
   local number = tonumber(seconds)

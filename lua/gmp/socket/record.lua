@@ -41,8 +41,11 @@ end
 
 ---@param socket any
 ---@return gmp.socket.Record
-local function adopt(socket)
-  if not native.is_socket(socket) then
+function record.of(socket)
+  local found = record.find(socket)
+  if found then
+    return found
+  elseif not native.is_socket(socket) then
     error(("bad argument #1 (socket expected, got %s)"):format(type(socket)), 0)
   end
   local earlier = records[socket] or {}
@@ -56,12 +59,6 @@ local function adopt(socket)
   records[socket] = self
   socket:settimeout(block)
   return self
-end
-
----@param socket any
----@return gmp.socket.Record
-function record.of(socket)
-  return record.find(socket) or adopt(socket)
 end
 
 --- Whether the script has asked for calls that never wait.
@@ -82,19 +79,6 @@ end
 function Record:release_descriptor()
   self:unwatch()
   was_dialed[self.socket:getfd()] = self.is_dialed
-end
-
-function Record:note_request()
-  if self.is_dialed then
-    self.writer, self.scope = gmp.id(), native.scope()
-  end
-end
-
---- The running goroutine was canceled while it waited for input, and the socket stays open.
-function Record:note_canceled_read()
-  if self.writer == gmp.id() and native.cancel_unwinds(self.scope) then
-    self.has_unread_reply = true
-  end
 end
 
 --- Wakes whoever waits for the socket.

@@ -45,14 +45,15 @@ local function watch_all(readers, writers, timeout)
   end
 end
 
---- A to-be-closed value that holds a call's readers. They stay open if it is canceled.
+--- A to-be-closed value that holds a call's readers. They stay open if it is canceled, so one
+--- whose request the cancellation unwinds is left with a reply that nobody expects.
 local Guard = {}
 
 function Guard:__close(err)
   for _, object in ipairs(gmp.canceled(err) and type(self[1]) == "table" and self[1] or {}) do
     local found = record.find(object)
-    if found then
-      found:note_canceled_read()
+    if found and found.writer == gmp.id() and native.cancel_unwinds(found.scope) then
+      found.has_unread_reply = true
     end
   end
 end
