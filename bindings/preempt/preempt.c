@@ -5,8 +5,6 @@
  */
 #include "preempt/preempt.h"
 
-#include "preempt/privacy.h"
-
 #define STALL GMPRT_SECOND
 
 static void switch_to_sibling(lua_State *L, gmprt_lua_heap *heap) {
@@ -33,49 +31,41 @@ static void begin_checking(gmprt_lua_heap *heap, bool frames_are_private) {
   heap->preemption.searched_at = 0;
 }
 
-typedef struct request {
-  gmprt_lua_privacy_check check;
-  const lua_Debug *frame;
-  bool may_search;
-  bool is_private, is_sharing; /* Neither, if only a search of the heap could tell. */
-} request;
-
 static int run_check(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  request *asked = context;
-  gmprt_lua_privacy_check *q = &asked->check;
+  gmprt_lua_privacy_check *q = context;
   gmprt_lua_g *g = gmprt_lua_current(heap);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   gmprt_lua_scan_modules(L, heap->transfer, false);
   if (!lua_isfunction(L, GMPRT_PRIVACY_ROOT) || !gmprt_lua_privacy_begin(q))
     return 0;
-  asked->is_sharing = false;
-  asked->is_private = g->variables_checked &&
-                      (!asked->frame || gmprt_lua_privacy_check_frames(q, asked->frame, false));
-  if (!asked->is_private && asked->may_search && gmprt_lua_privacy_begin(q) &&
-      gmprt_lua_privacy_check_frames(q, asked->frame, true)) {
+  q->is_sharing = false;
+  q->is_private = g->variables_checked && (!q->frame || gmprt_lua_privacy_check_frames(q, false));
+  if (!q->is_private && q->may_search && gmprt_lua_privacy_begin(q) &&
+      gmprt_lua_privacy_check_frames(q, true)) {
     g->variables_checked = g->variables_checked || gmprt_lua_privacy_check_variables(q);
-    asked->is_private = g->variables_checked;
-    asked->is_sharing = !g->variables_checked;
+    q->is_private = g->variables_checked;
+    q->is_sharing = !g->variables_checked;
   }
   return 0;
 }
 
 /* Asked again at each slice, since what its variables hold may change. Sharing through them is
- * final. `frame` is a hook's, at a safe point; if it is NULL, the frames are not looked at. */
+ * final. */
 static bool is_private(lua_State *L, gmprt_lua_heap *heap, const lua_Debug *frame) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (g->shares_state)
     return false;
-  request asked = {{.L = L, .heap = heap}, frame, frame && may_search(L, heap), .is_sharing = true};
-  if (asked.may_search)
+  gmprt_lua_privacy_check check = {L, heap, frame, frame && may_search(L, heap),
+                                   .is_sharing = true};
+  if (check.may_search)
     heap->preemption.searched_at = gmprt_heap_run_time(&heap->base) + 1;
   int top = lua_gettop(L);
   gmprt_vm_push_root(L, g->coroutine);
-  gmprt_lua_transfer_try(L, heap, run_check, &asked, top + 1, 1);
+  gmprt_lua_transfer_try(L, heap, run_check, &check, top + 1, 1);
   lua_settop(L, top);
-  gmprt_lua_code_release(asked.check.code);
-  g->shares_state |= asked.is_sharing;
-  return asked.is_private;
+  gmprt_lua_code_release(check.code);
+  g->shares_state |= check.is_sharing;
+  return check.is_private;
 }
 
 static int read_code(lua_State *L, gmprt_lua_heap *heap, void *code) {
@@ -154,20 +144,21 @@ bool gmprt_lua_end_slice(lua_State *L, gmprt_lua_heap *heap) {
 
 /* gmp.preemptible. Slot 1 holds the earlier setting, and slot 2 the message handler. */
 
+/* Returns the results above the message handler, or raises the error again. */
+static int handled(lua_State *L, int status, lua_KContext handler) {
+  bool succeeded = status == LUA_OK || status == LUA_YIELD;
+  return succeeded ? lua_gettop(L) - (int)handler : gmprt_lua_rethrow(L, (int)handler);
+}
+
 static int leave_preemptible(lua_State *L, int status, lua_KContext unused) {
   (void)unused;
   gmprt_lua_current(gmprt_lua_upheap(L))->preemptible = lua_toboolean(L, 1);
-  return status == LUA_OK || status == LUA_YIELD ? lua_gettop(L) - 2 : gmprt_lua_rethrow(L, 2);
-}
-
-static int handled(lua_State *L, int status, lua_KContext unused) {
-  (void)unused;
-  return status == LUA_OK || status == LUA_YIELD ? lua_gettop(L) - 1 : gmprt_lua_rethrow(L, 1);
+  return handled(L, status, 2);
 }
 
 /* Takes a message handler, a function and its arguments. */
 static int call_handled(lua_State *L) {
-  return handled(L, lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 0, handled), 0);
+  return handled(L, lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 1, handled), 1);
 }
 
 /* The frames below have asked for this. A coroutine of its own tells them from those above. */

@@ -2,7 +2,7 @@
  *
  * Invariant: whatever is not known to be harmless is not private.
  */
-#include "preempt/privacy.h"
+#include "preempt/preempt.h"
 
 enum {
   SEEN = GMPRT_PRIVACY_SEEN,

@@ -259,10 +259,9 @@ static void register_tables(const decoder *d, gmprt_lua_snapshot *snapshot, int 
       push_node(d, number);
       gmprt_lua_record *record = gmprt_lua_record_new(L, lua_gettop(L), node->identity);
       record->is_const = node->is_const;
-      record->weight = share + TABLE_WEIGHT;
-      share = 0;
       gmprt_lua_record_set_snapshot(d->heap->transfer, record, snapshot);
-      gmprt_lua_pin(L, d->heap->transfer, lua_gettop(L), record);
+      gmprt_lua_pin(L, d->heap->transfer, lua_gettop(L), share + TABLE_WEIGHT);
+      share = 0;
     }
     anchor_top(L, work);
   }
@@ -359,18 +358,6 @@ static bool try_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_messa
   return gmprt_lua_transfer_try(L, heap, decode_message, (void *)message, 0, 0);
 }
 
-/* Decoding may run Lua code and load modules. To be canceled there would lose the message. */
-static bool try_decode_shielded(lua_State *L, gmprt_lua_heap *heap,
-                                const gmprt_lua_message *message) {
-  gmprt_g *g = heap->base.current;
-  if (!g)
-    return try_decode(L, heap, message);
-  gmprt_cancel_state before = gmprt_shield(g);
-  bool succeeded = try_decode(L, heap, message);
-  gmprt_unshield(g, before);
-  return succeeded;
-}
-
 static int refuse_box(lua_State *L) {
   return luaL_error(L, "received a box from C, which Lua cannot open");
 }
@@ -401,7 +388,12 @@ GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_b
   int count = message->value_count;
   gmprt_lua_message_refund(message); /* So a heap that is full of its own messages can take them. */
   gmprt_list_append(&heap->transfer->consuming, &message->link);
-  bool succeeded = try_decode_shielded(L, heap, message);
+  /* Decoding may run Lua code and load modules. To be canceled there would lose the message. */
+  gmprt_g *g = heap->base.current;
+  gmprt_cancel_state before = g ? gmprt_shield(g) : (gmprt_cancel_state){0};
+  bool succeeded = try_decode(L, heap, message);
+  if (g)
+    gmprt_unshield(g, before);
   gmprt_list_remove(&message->link);
   gmprt_lua_message_destroy(box);
   return succeeded ? count : raise_loss(L, heap);

@@ -35,7 +35,7 @@ typedef struct gmprt_lua_path_step {
 
 typedef struct gmprt_lua_seen_value {
   const void *address;
-  uint64_t serial; /* Empty if that of no node in the present message, so none is cleared. */
+  uint64_t serial; /* Below `first_serial` if the entry is empty, so none need be cleared. */
 } gmprt_lua_seen_value;
 
 /* A table that has been put in a snapshot. */
@@ -63,7 +63,7 @@ typedef struct gmprt_lua_encoder {
   gmprt_lua_snapshot *next_snapshot; /* While any are wanted. The nodes that import it own it. */
   GMPRT_ARRAY(gmprt_lua_export) exports;
   GMPRT_ARRAY(size_t) unshared; /* Steps of the handles to objects that are still local. */
-  GMPRT_ARRAY(int64_t) slots;   /* Scratch for promote.c. */
+  GMPRT_ARRAY(int64_t) slots;   /* Of the channel that is being looked at. */
   gmprt_lua_path_step via;      /* How the next value is reached. */
 
   /* The message that is being written */
@@ -116,12 +116,6 @@ void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough);
 /* Checks and writes the upvalues of the function at `index`, whose step is `step`. */
 void gmprt_lua_put_upvalues(gmprt_lua_encoder *encoder, int index, size_t step,
                             const gmprt_lua_code *code);
-
-/* promote.c */
-
-/* Writes all that the pending messages depend on, and then commits: shares the local objects that
- * they reach, and lets later messages use the snapshots. */
-void gmprt_lua_share_pending(gmprt_lua_encoder *encoder);
 
 /* refusal.c. Each is about the value at `index`, which `via` leads to. */
 

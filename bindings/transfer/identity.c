@@ -62,15 +62,14 @@ static void sweep_pins(lua_State *L, gmprt_lua_transfer *transfer) {
   }
 }
 
-void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index,
-                   gmprt_lua_record *record) {
+void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index, size_t weight) {
   if (transfer->pinned_bytes > transfer->pinned_limit + LEAST_PINNED_LIMIT)
     sweep_pins(L, transfer);
   lua_pushvalue(L, index);
   lua_pushvalue(L, index);
   lua_rawget(L, GMPRT_KNOWN);
   lua_rawset(L, GMPRT_PINNED);
-  transfer->pinned_bytes += record->weight;
+  transfer->pinned_bytes += weight;
 }
 
 static int mark_const(lua_State *L, gmprt_lua_heap *heap, void *context) {

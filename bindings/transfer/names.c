@@ -16,6 +16,10 @@ bool gmprt_lua_is_own_module(const char *module) {
   return strncmp(module, "gmp", 3) == 0 && (module[3] == '\0' || module[3] == '.');
 }
 
+bool gmprt_lua_is_in_every_heap(const char *module) {
+  return gmprt_lua_is_standard_module(module) || gmprt_lua_is_own_module(module);
+}
+
 /* The string at `index`, or NULL if it is none or could not be written as a C string. */
 static const char *as_name(lua_State *L, int index) {
   size_t length = 0;
@@ -62,65 +66,46 @@ void gmprt_lua_give_name(lua_State *L, const char *module, const char *field) {
     learn(L, module, field);
 }
 
-/* Whether the Lua function on top of the stack was written in the script that `lua` was given. */
-static bool is_from_script(lua_State *L) {
+/* Whether the value on top of the stack is a class, or a Lua function that `module` may own. One
+ * from the script that `lua` was given does not count, unless that put `module` in the preloads. */
+static bool deserves_name(lua_State *L, const char *module) {
   int top = lua_gettop(L);
+  if (!lua_isfunction(L, top) || lua_iscfunction(L, top))
+    return lua_istable(L, top) && gmprt_lua_is_class_table(L, top);
   lua_Debug function;
   lua_pushvalue(L, top);
   lua_getinfo(L, ">S", &function);
   lua_pushglobaltable(L);
-  bool is = gmprt_lua_raw_field(L, top + 1, "arg") == LUA_TTABLE &&
-            lua_rawgeti(L, -1, 0) == LUA_TSTRING && function.source[0] == '@' &&
-            strcmp(function.source + 1, lua_tostring(L, -1)) == 0;
+  bool is_from_script = gmprt_lua_raw_field(L, top + 1, "arg") == LUA_TTABLE &&
+                        lua_rawgeti(L, -1, 0) == LUA_TSTRING && function.source[0] == '@' &&
+                        strcmp(function.source + 1, lua_tostring(L, -1)) == 0;
+  bool deserves =
+      !is_from_script || (lua_getfield(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE) == LUA_TTABLE &&
+                          gmprt_lua_raw_field(L, lua_gettop(L), module) != LUA_TNIL);
   lua_settop(L, top);
-  return is;
+  return deserves;
 }
 
-static bool is_preloaded(lua_State *L, const char *module) {
-  int top = lua_gettop(L);
-  bool is = lua_getfield(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE) == LUA_TTABLE &&
-            gmprt_lua_raw_field(L, top + 1, module) != LUA_TNIL;
-  lua_settop(L, top);
-  return is;
-}
-
-/* Whether the value on top of the stack is a class, or a Lua function that `module` may own. */
-static bool deserves_name(lua_State *L, const char *module) {
-  if (lua_isfunction(L, -1))
-    return !lua_iscfunction(L, -1) && (!is_from_script(L) || is_preloaded(L, module));
-  return lua_istable(L, -1) && gmprt_lua_is_class_table(L, lua_gettop(L));
-}
-
-/* Names the Lua functions and classes of the module on top of the stack. */
-static bool scan_fields(lua_State *L, const char *module) {
-  bool learnt = false;
-  int table = lua_gettop(L);
-  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-    if (as_name(L, -2) && deserves_name(L, module) && !is_known(L, -1)) {
-      learn(L, module, lua_tostring(L, -2));
-      learnt = true;
-    }
-  }
-  return learnt;
-}
-
-static bool is_in_every_heap(const char *module) {
-  return gmprt_lua_is_standard_module(module) || gmprt_lua_is_own_module(module);
-}
-
-/* Scans the module on top of the stack. Of two names for it, one that every heap has wins. */
+/* Names the module on top of the stack, and its Lua functions and classes. Of two names for it, one
+ * that every heap has wins. Returns whether anything was new. */
 static bool scan_module(lua_State *L, const char *module, bool thorough) {
   int type = lua_type(L, -1);
   if (type != LUA_TTABLE && type != LUA_TFUNCTION && type != LUA_TUSERDATA)
     return false;
   gmprt_lua_known known = recall(L, -1);
   bool is_new = !known.module || (known.field[0] && type == LUA_TTABLE) ||
-                (is_in_every_heap(module) && !is_in_every_heap(known.module));
+                (gmprt_lua_is_in_every_heap(module) && !gmprt_lua_is_in_every_heap(known.module));
   if (is_new)
     learn(L, module, "");
   if (type != LUA_TTABLE || !(is_new || thorough) || gmprt_lua_is_standard_module(module))
     return is_new;
-  return scan_fields(L, module) || is_new;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    if (as_name(L, -2) && deserves_name(L, module) && !is_known(L, -1)) {
+      learn(L, module, lua_tostring(L, -2));
+      is_new = true;
+    }
+  }
+  return is_new;
 }
 
 bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough) {
@@ -167,14 +152,6 @@ int gmprt_lua_scan_standard(lua_State *L, gmprt_lua_heap *heap, void *unused) {
   return 0;
 }
 
-/* Whether the module that a name mentions is still loaded, and is the value if the name says so. */
-static bool is_current(lua_State *L, int index, gmprt_lua_known known) {
-  bool is_loaded = gmprt_lua_raw_field(L, GMPRT_LOADED, known.module) != LUA_TNIL;
-  bool is = known.field[0] ? is_loaded : lua_rawequal(L, -1, index);
-  lua_pop(L, 1);
-  return is;
-}
-
 static gmprt_lua_known look_up_c_function(lua_State *L, gmprt_lua_transfer *transfer, int index) {
   if (gmprt_lua_slot_of(L, index) >= 0) { /* It may be in no module any longer. */
     lua_pushvalue(L, index);
@@ -194,7 +171,13 @@ gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, in
     return known;
   if (lua_iscfunction(L, index))
     return known.module ? known : look_up_c_function(L, transfer, index);
-  if (!known.module || is_current(L, index, known))
+  if (!known.module)
+    return known;
+  /* A name holds while its module is loaded; a module's own, while that is the same value. */
+  bool is_loaded = gmprt_lua_raw_field(L, GMPRT_LOADED, known.module) != LUA_TNIL;
+  bool is_current = known.field[0] ? is_loaded : lua_rawequal(L, -1, index);
+  lua_pop(L, 1);
+  if (is_current)
     return known;
   lua_pushvalue(L, index);
   lua_pushnil(L);

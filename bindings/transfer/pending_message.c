@@ -3,6 +3,7 @@
  * A value that needs a node gets one when it is first met. Its contents are written later, in the
  * order of the nodes, so the walk is breadth first and uses no stack.
  */
+#include "platform/process.h"
 #include "transfer/encoder.h"
 
 enum { STACK_ANCHORS = 8, MAX_SHORT_STRING = 255, MAX_NODES = INT32_MAX - 1 };
@@ -177,15 +178,31 @@ static void describe_handle(gmprt_lua_encoder *encoder, gmprt_lua_node *node, si
   gmprt_lua_handle_publish(encoder->L, index);
 }
 
+static const char types_key; /* In the registry: a metatable to its gmprt_lua_type. */
+
+void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
+  luaL_checkstack(L, 5, NULL);
+  if (luaL_getmetatable(L, type->name) != LUA_TTABLE)
+    luaL_error(L, "cannot register the type '%s': no metatable has that name", type->name);
+  gmprt_lua_push_table(L, &types_key, NULL);
+  lua_insert(L, -2);
+  lua_pushlightuserdata(L, (void *)type);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+  /* A message may outlive the heap that loaded the type's library. */
+  gmprt_keep_loaded(type);
+}
+
 static void describe_userdata(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
   lua_State *L = encoder->L;
-  const gmprt_lua_type *type = gmprt_lua_type_of(L, index);
-  if (!type)
-    gmprt_lua_refuse_value(encoder, index);
   int top = lua_gettop(L);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &types_key) != LUA_TTABLE || !lua_getmetatable(L, index) ||
+      lua_rawget(L, -2) == LUA_TNIL)
+    gmprt_lua_refuse_value(encoder, index);
   node->kind = GMPRT_NODE_USERDATA;
-  node->type = type;
-  node->payload = gmprt_lua_allocated(L, type->pack(L, index));
+  node->type = lua_touserdata(L, -1);
+  lua_settop(L, top);
+  node->payload = gmprt_lua_allocated(L, node->type->pack(L, index));
   lua_settop(L, top);
 }
 

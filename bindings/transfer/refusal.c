@@ -5,12 +5,8 @@
 
 enum { MAX_SEGMENTS = 12, MAX_KEY_LENGTH = 40, MAX_HOPS = 4 };
 
-/* Each function here whose name begins with "push" pushes one string, and returns its text. */
-
-static const char *concatenate(lua_State *L, int base) {
-  lua_concat(L, lua_gettop(L) - base);
-  return lua_tostring(L, -1);
-}
+/* Each function here whose name begins with "push" leaves a string on top of the stack, and returns
+ * its text. Those that make part of a path leave nothing else. */
 
 /* Leaves the string on top of the stack as the only value above `base`. */
 static const char *keep_top(lua_State *L, int base) {
@@ -26,7 +22,11 @@ static bool is_identifier(const char *text, size_t length) {
   return length > 0 && length <= MAX_KEY_LENGTH && !isdigit((unsigned char)text[0]);
 }
 
-static const char *push_string_key(lua_State *L, int key) {
+static const char *push_key(lua_State *L, int key) {
+  if (lua_type(L, key) == LUA_TNUMBER || lua_isboolean(L, key))
+    return lua_pushfstring(L, "[%s]", luaL_tolstring(L, key, NULL));
+  if (lua_type(L, key) != LUA_TSTRING)
+    return lua_pushfstring(L, "[<%s>]", luaL_typename(L, key));
   size_t length;
   const char *text = lua_tolstring(L, key, &length);
   if (is_identifier(text, length))
@@ -48,18 +48,6 @@ static const char *push_string_key(lua_State *L, int key) {
   luaL_addstring(&buffer, length > MAX_KEY_LENGTH ? "...\"]" : "\"]");
   luaL_pushresult(&buffer);
   return lua_tostring(L, -1);
-}
-
-static const char *push_key(lua_State *L, int key) {
-  if (lua_type(L, key) == LUA_TSTRING)
-    return push_string_key(L, key);
-  if (lua_isinteger(L, key))
-    return lua_pushfstring(L, "[%I]", (LUAI_UACINT)lua_tointeger(L, key));
-  if (lua_type(L, key) == LUA_TNUMBER)
-    return lua_pushfstring(L, "[%f]", (LUAI_UACNUMBER)lua_tonumber(L, key));
-  if (lua_isboolean(L, key))
-    return lua_pushstring(L, lua_toboolean(L, key) ? "[true]" : "[false]");
-  return lua_pushfstring(L, "[<%s>]", luaL_typename(L, key));
 }
 
 /* Where the value at `index` is in the table of step `parent`. */
@@ -128,7 +116,8 @@ static const char *push_path(gmprt_lua_encoder *encoder, gmprt_lua_path_step *st
   }
   push_segment(encoder, *step, value);
   lua_replace(L, value);
-  return concatenate(L, base);
+  lua_concat(L, lua_gettop(L) - base);
+  return lua_tostring(L, -1);
 }
 
 /* "file:line" for a line of the function of `step`; line 0 is where it is defined. */
@@ -163,7 +152,8 @@ static const char *push_function(gmprt_lua_encoder *encoder, size_t step) {
       break;
     step = via.parent;
   }
-  return concatenate(L, base);
+  lua_concat(L, lua_gettop(L) - base);
+  return lua_tostring(L, -1);
 }
 
 static _Noreturn void raise_top(gmprt_lua_encoder *encoder) {
@@ -175,7 +165,6 @@ static _Noreturn void raise_top(gmprt_lua_encoder *encoder) {
 }
 
 static const char *push_reason(lua_State *L, int index) {
-  int base = lua_gettop(L);
   const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
   if (handle)
     return lua_pushfstring(L, "a %s stays in the heap that made it", handle->class->name);
@@ -185,11 +174,11 @@ static const char *push_reason(lua_State *L, int index) {
     return lua_pushstring(L, "it is a C function that is not a field of a loaded module; send a "
                              "Lua function that makes or finds it there");
   bool is_named = luaL_getmetafield(L, index, "__name") == LUA_TSTRING;
-  lua_pushfstring(L,
-                  "it is a userdata%s%s%s, which has no way to cross; make it in the heap that "
-                  "uses it, or send the data that it holds",
-                  is_named ? " (" : "", is_named ? lua_tostring(L, -1) : "", is_named ? ")" : "");
-  return keep_top(L, base);
+  return lua_pushfstring(
+      L,
+      "it is a userdata%s%s%s, which has no way to cross; make it in the heap that "
+      "uses it, or send the data that it holds",
+      is_named ? " (" : "", is_named ? lua_tostring(L, -1) : "", is_named ? ")" : "");
 }
 
 /* A refusal stands only if the value has no name that is yet to be learnt. */

@@ -85,13 +85,6 @@ static bool has_same_loaders(lua_State *L) {
   return has;
 }
 
-static bool has_no_loaders(lua_State *L) {
-  lua_pushnil(L);
-  bool has_some = lua_next(L, PRELOAD);
-  lua_pop(L, has_some ? 2 : 0);
-  return !has_some;
-}
-
 static char *copy_text(lua_State *L, int index) {
   return lua_type(L, index) == LUA_TSTRING ? gmprt_lua_allocated(L, strdup(lua_tostring(L, index)))
                                            : NULL;
@@ -139,27 +132,20 @@ static void add_loaders(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_settings *
   lua_rawsetp(L, LUA_REGISTRYINDEX, &loaders_key);
 }
 
-static bool needs_module(gmprt_box *box) {
-  gmprt_lua_message *message = gmprt_container_of(box, gmprt_lua_message, box);
-  for (size_t i = 0; i < message->node_count; i++) {
-    if (message->nodes[i].kind != GMPRT_NODE_NAME)
-      continue;
-    const char *module = gmprt_lua_message_bytes(message) + message->nodes[i].offset;
-    if (!gmprt_lua_is_standard_module(module) && !gmprt_lua_is_own_module(module))
-      return true;
-  }
-  return false;
-}
-
 /* Debuggers and coverage tools wrap `coroutine` to hook the threads of their own state. Taking that
- * along would start the tool again in every heap, with all of them writing its one file. */
+ * along would start the tool again in every heap, with all of them writing its one file. Such a
+ * wrapper is known by its needing a module. */
 static void leave_tool_behind(lua_State *L, entry *item) {
-  if (!item->message || strcmp(gmprt_lua_slot_library(item->slot), LUA_COLIBNAME) != 0 ||
-      !needs_module(item->message))
-    return;
-  item->message->destroy(item->message);
-  item->message = NULL;
-  item->refusal = gmprt_lua_allocated(L, strdup("it belongs to a tool"));
+  const gmprt_lua_message *message = (const gmprt_lua_message *)item->message;
+  bool wraps_coroutine = strcmp(gmprt_lua_slot_library(item->slot), LUA_COLIBNAME) == 0;
+  for (size_t i = 0; wraps_coroutine && item->message && i < message->node_count; i++) {
+    const char *contents = gmprt_lua_message_bytes(message) + message->nodes[i].offset;
+    if (message->nodes[i].kind == GMPRT_NODE_NAME && !gmprt_lua_is_in_every_heap(contents)) {
+      item->message->destroy(item->message);
+      item->message = NULL;
+      item->refusal = gmprt_lua_allocated(L, strdup("it belongs to a tool"));
+    }
+  }
 }
 
 /* Adds what is in `slot`, unless this heap inherited it. A host's C function stays behind, as it
@@ -212,7 +198,10 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_raw_field(L, PACKAGE, "cpath");
   gmprt_lua_library_diff present;
   gmprt_lua_compare_libraries(L, &present);
-  if (has_same_settings(L, heap->inherited, &present, transfer->opener) && has_no_loaders(L)) {
+  lua_pushnil(L);
+  bool has_loaders = lua_next(L, PRELOAD);
+  lua_settop(L, CPATH);
+  if (!has_loaders && has_same_settings(L, heap->inherited, &present, transfer->opener)) {
     *out = retain(heap->inherited);
   } else if (has_same_settings(L, transfer->child_settings, &present, transfer->opener) &&
              has_same_loaders(L)) {
@@ -342,8 +331,7 @@ static void withdraw_originals(lua_State *L, int places, const gmprt_lua_setting
   for (int slot = 0; (slot = gmprt_lua_next_slot(replaced, slot)) < GMPRT_LUA_SLOTS; slot++) {
     gmprt_lua_push_slot(L, slot);
     if (gmprt_lua_is_original(L, -1, slot)) {
-      gmprt_lua_keep_original(L, -1, slot);
-      lua_pop(L, 1);
+      gmprt_lua_keep_original(L, slot);
       lua_rawseti(L, places, KEY_OF(slot));
       lua_rawseti(L, places, TABLE_OF(slot));
       if (gmprt_lua_slot_is_guarded(slot)) {

@@ -72,8 +72,6 @@ static const char package_key, names_key, kept_key;
 
 static uint32_t bit(int number) { return (uint32_t)1 << number % PER_LIBRARY; }
 
-/* Slots */
-
 const char *gmprt_lua_slot_library(int slot) { return libraries[slot / PER_LIBRARY].name; }
 
 const char *gmprt_lua_slot_name(int slot) {
@@ -84,11 +82,6 @@ bool gmprt_lua_slot_is_searcher(int slot) { return slot >= FIRST_SEARCHER; }
 
 bool gmprt_lua_slot_is_guarded(int slot) {
   return slot % PER_LIBRARY < libraries[slot / PER_LIBRARY].guarded;
-}
-
-static bool is_data(int slot) {
-  int count = libraries[slot / PER_LIBRARY].data;
-  return count > 0 && !gmprt_lua_slot_name(slot + count);
 }
 
 static int library_named(const char *name) {
@@ -141,12 +134,9 @@ int gmprt_lua_slot_of(lua_State *L, int index) {
 }
 
 static int learn(lua_State *L) {
-  for (int i = 0; i < LIBRARIES; i++) {
-    if (i == SEARCHERS)
-      lua_getfield(L, 1 + PACKAGE, "searchers");
-    else
-      luaL_requiref(L, libraries[i].name, libraries[i].open, false);
-  }
+  for (int i = 0; i < SEARCHERS; i++)
+    luaL_requiref(L, libraries[i].name, libraries[i].open, false);
+  lua_getfield(L, 1 + PACKAGE, "searchers");
   for (int slot = 0; slot < GMPRT_LUA_SLOTS; slot++) {
     if (!gmprt_lua_slot_name(slot))
       continue;
@@ -194,14 +184,14 @@ void gmprt_lua_note_coroutines(lua_State *L) {
 }
 
 /* Only closures are kept in Lua, where the debug library could find what the host took away. */
-void gmprt_lua_keep_original(lua_State *L, int index, int slot) {
-  index = lua_absindex(L, index);
-  if (!lua_iscfunction(L, index) || !lua_getupvalue(L, index, 1))
-    return;
-  gmprt_lua_push_table(L, &kept_key, NULL);
-  lua_pushvalue(L, index);
-  lua_rawseti(L, -2, slot);
-  lua_pop(L, 2);
+void gmprt_lua_keep_original(lua_State *L, int slot) {
+  int original = lua_gettop(L);
+  if (lua_iscfunction(L, original) && lua_getupvalue(L, original, 1)) {
+    gmprt_lua_push_table(L, &kept_key, NULL);
+    lua_pushvalue(L, original);
+    lua_rawseti(L, -2, slot);
+  }
+  lua_settop(L, original - 1);
 }
 
 bool gmprt_lua_push_original(lua_State *L, int slot) {
@@ -362,9 +352,10 @@ static void compare_library(lua_State *L, int i, gmprt_lua_library_diff *result)
       push_key(L, table, slot);
     else
       lua_rawgeti(L, table - 1, slot + 1);
-    if (lua_rawget(L, table) == LUA_TNIL || (is_data(slot) && !is_standard_data(L, slot)))
+    bool is_data = libraries[i].data > 0 && !gmprt_lua_slot_name(slot + libraries[i].data);
+    if (lua_rawget(L, table) == LUA_TNIL || (is_data && !is_standard_data(L, slot)))
       result->removed[i] |= bit(slot);
-    else if (!gmprt_lua_is_original(L, -1, slot) && !is_data(slot))
+    else if (!is_data && !gmprt_lua_is_original(L, -1, slot))
       result->replaced[i] |= bit(slot);
   }
   if (i == PACKAGE) {
@@ -391,20 +382,12 @@ void gmprt_lua_compare_libraries(lua_State *L, gmprt_lua_library_diff *result) {
 
 /* Opening */
 
-static void seed_random(lua_State *L, int math, const uint64_t seed[2]) {
-  lua_getfield(L, math, "randomseed");
-  lua_pushinteger(L, (lua_Integer)seed[0]);
-  lua_pushinteger(L, (lua_Integer)seed[1]);
-  lua_call(L, 2, 0);
-}
-
 static void remove_slot(lua_State *L, int table, int slot) {
   bool is_searcher = gmprt_lua_slot_is_searcher(slot);
   push_key(L, table, slot);
   lua_Integer place = is_searcher ? lua_tointeger(L, -1) : 0;
   lua_rawget(L, table);
-  gmprt_lua_keep_original(L, -1, slot);
-  lua_pop(L, 1);
+  gmprt_lua_keep_original(L, slot);
   if (!is_searcher) {
     lua_pushnil(L);
     lua_setfield(L, table, gmprt_lua_slot_name(slot));
@@ -413,15 +396,6 @@ static void remove_slot(lua_State *L, int table, int slot) {
     more = lua_rawgeti(L, table, place + 1) != LUA_TNIL;
     lua_rawseti(L, table, place);
   }
-}
-
-/* Sets a field of the table at `table` to the value at `index`, or to nil. */
-static void show(lua_State *L, int table, const char *name, int index, bool is_hidden) {
-  if (is_hidden)
-    lua_pushnil(L);
-  else
-    lua_pushvalue(L, index);
-  lua_setfield(L, table, name);
 }
 
 void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_library_diff *diff,
@@ -438,8 +412,12 @@ void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_library_diff *diff,
   lua_getfield(L, first + PACKAGE, "searchers");
   lua_pushvalue(L, first + PACKAGE);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &package_key);
-  if (!(diff->not_opened & bit(MATH)))
-    seed_random(L, first + MATH, seed);
+  if (!(diff->not_opened & bit(MATH))) {
+    lua_getfield(L, first + MATH, "randomseed");
+    lua_pushinteger(L, (lua_Integer)seed[0]);
+    lua_pushinteger(L, (lua_Integer)seed[1]);
+    lua_call(L, 2, 0);
+  }
   uint32_t moved = diff->not_global | diff->not_loaded;
   if (diff->hides_package) {
     gmprt_lua_push_copy(L, first + PACKAGE);
@@ -448,10 +426,13 @@ void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_library_diff *diff,
   }
   for (int slot = 0; (slot = gmprt_lua_next_slot(diff->removed, slot)) < GMPRT_LUA_SLOTS; slot++)
     remove_slot(L, first + slot / PER_LIBRARY, slot);
-  for (int i = 0; i < SEARCHERS; i++) {
+  lua_pushnil(L);
+  for (int i = 0, nil = lua_gettop(L); i < SEARCHERS; i++) {
     if (moved & bit(i)) {
-      show(L, first + BASE, libraries[i].name, first + i, diff->not_global & bit(i));
-      show(L, loaded, libraries[i].name, first + i, diff->not_loaded & bit(i));
+      lua_pushvalue(L, diff->not_global & bit(i) ? nil : first + i);
+      lua_setfield(L, first + BASE, libraries[i].name);
+      lua_pushvalue(L, diff->not_loaded & bit(i) ? nil : first + i);
+      lua_setfield(L, loaded, libraries[i].name);
     }
   }
   lua_settop(L, loaded - 1);

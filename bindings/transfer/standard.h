@@ -69,8 +69,8 @@ void gmprt_lua_compare_libraries(lua_State *L, gmprt_lua_library_diff *result);
 void gmprt_lua_open_standard(lua_State *L, const gmprt_lua_library_diff *diff,
                              const uint64_t seed[2]);
 
-/* Keeps the original at `index` for gmprt_lua_push_original, as it is about to leave its slot. */
-void gmprt_lua_keep_original(lua_State *L, int index, int slot);
+/* Pops an original that is about to leave its slot, and keeps it for gmprt_lua_push_original. */
+void gmprt_lua_keep_original(lua_State *L, int slot);
 
 /* Pushes the original if this heap inherited the slot as removed or replaced, or returns false. */
 bool gmprt_lua_push_original(lua_State *L, int slot);

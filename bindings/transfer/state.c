@@ -1,18 +1,14 @@
-/* state.c: the life of a heap's transfer state, and the userdata types that can cross.
+/* state.c: the life of a heap's transfer state, and running a body inside it.
  *
  * Invariant: opening allocates nothing in a spawned heap's Lua state; that waits for the first use.
  */
 #include "transfer/state.h"
-
-#include "platform/process.h"
 
 typedef struct call {
   gmprt_lua_heap *heap;
   gmprt_lua_transfer_body body;
   void *context;
 } call;
-
-static const char types_key; /* In the registry: a metatable to its gmprt_lua_type. */
 
 _Noreturn void gmprt_lua_out_of_memory(lua_State *L) {
   /* Lua keeps this string for good, and lua_error knows it for a memory error. */
@@ -123,28 +119,4 @@ void gmprt_lua_modules_changed(gmprt_lua_heap *heap) {
 
 void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
   gmprt_lua_heap_of(L)->transfer->opener = opener;
-}
-
-void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
-  luaL_checkstack(L, 5, NULL);
-  if (luaL_getmetatable(L, type->name) != LUA_TTABLE)
-    luaL_error(L, "cannot register the type '%s': no metatable has that name", type->name);
-  gmprt_lua_push_table(L, &types_key, NULL);
-  lua_insert(L, -2);
-  lua_pushlightuserdata(L, (void *)type);
-  lua_rawset(L, -3);
-  lua_pop(L, 1);
-  /* A message may outlive the heap that loaded the type's library. */
-  gmprt_keep_loaded(type);
-}
-
-const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index) {
-  int top = lua_gettop(L);
-  const gmprt_lua_type *type = NULL;
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &types_key) == LUA_TTABLE && lua_getmetatable(L, index)) {
-    lua_rawget(L, -2);
-    type = lua_touserdata(L, -1);
-  }
-  lua_settop(L, top);
-  return type;
 }

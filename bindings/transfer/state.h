@@ -85,9 +85,6 @@ static inline int gmprt_lua_raw_field(lua_State *L, int index, const char *name)
   return lua_rawget(L, index);
 }
 
-/* How the userdata at `index` crosses, or NULL. */
-const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index);
-
 /* codes.c */
 
 /* Inside. Stores in `*out` a reference to the code of the Lua function at `index`. Returns false if
@@ -106,7 +103,6 @@ typedef struct gmprt_lua_record {
   gmprt_lua_identity *identity; /* NULL once finalized. */
   gmprt_lua_snapshot *snapshot; /* One that holds the table, or NULL. */
   uint64_t epoch;               /* Of the snapshot. */
-  size_t weight;                /* Of a copy: roughly its bytes. */
   bool is_const, is_original;
 } gmprt_lua_record;
 
@@ -116,8 +112,8 @@ gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identi
 void gmprt_lua_record_set_snapshot(gmprt_lua_transfer *transfer, gmprt_lua_record *record,
                                    gmprt_lua_snapshot *snapshot);
 
-/* Inside. Keeps the copy at `index` for as long as its original seems to live. */
-void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index, gmprt_lua_record *record);
+/* Inside. Keeps the copy at `index`, of about `weight` bytes, while its original seems to live. */
+void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index, size_t weight);
 
 /* names.c */
 
@@ -142,6 +138,7 @@ gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, in
 void gmprt_lua_push_named(lua_State *L, const char *module, const char *field);
 
 bool gmprt_lua_is_own_module(const char *module);
+bool gmprt_lua_is_in_every_heap(const char *module);
 
 /* Inside. Names the function on top of the stack, unless it has a name. */
 void gmprt_lua_give_name(lua_State *L, const char *module, const char *field);

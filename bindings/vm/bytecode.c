@@ -50,8 +50,7 @@ enum {
 enum { SHIFT_A = 7, SHIFT_K = 15, SHIFT_B = 16, SHIFT_C = 24, JUMP_BIAS = (1 << 24) - 1 };
 enum { CONSTANT_INTEGER = 3, CONSTANT_FLOAT = 19, CONSTANT_SHORT = 4, CONSTANT_LONG = 20 };
 enum { REGISTERS = 256, UPVALUE_SIZE = 3, ABSOLUTE_LINE = 0x80, LAST_DIGIT = 0x80 };
-enum { LEAST_PROTOTYPE_SIZE = 14 };
-enum { MAX_NESTING = 250 }; /* Lua's compiler stops at 200. */
+enum { LEAST_PROTOTYPE_SIZE = 14, MAX_NESTING = 250 }; /* Lua's compiler nests 200 deep. */
 
 static const char signature[] = LUA_SIGNATURE "\x54\x00\x19\x93\r\n\x1a\n";
 #define HEADER_SIZE (sizeof signature - 1 + 3 + sizeof(lua_Integer) + sizeof(lua_Number))
@@ -259,34 +258,29 @@ static origin upvalue(const walk *w, size_t index) {
 
 static origin constant(size_t index) { return (origin){.kind = CONSTANT, .index = index}; }
 
-static text name_of(const walk *w, origin key) {
-  const prototype *p = w->prototype;
-  bool is_known = key.kind == CONSTANT && key.index < p->constant_count;
-  return is_known ? w->code->constants.items[p->first_constant + key.index] : (text){0};
-}
-
 /* Notes an access to table[key], and returns the origin of what is there. */
 static origin field(walk *w, origin table, origin key, gmprt_lua_access access) {
-  analysis *a = w->analysis;
   if (table.kind != VARIABLE && table.kind != WITHIN)
     return (origin){0};
-  int variable = a->code->uses.items[table.index].upvalue;
+  int variable = w->code->uses.items[table.index].upvalue;
   note(w, variable, GMPRT_LUA_READS);
   if (access == GMPRT_LUA_ASSIGNS) {
     note(w, variable, GMPRT_LUA_CHANGES);
     note(w, table.index, GMPRT_LUA_CHANGES);
   }
-  text name = name_of(w, key);
+  bool is_known = key.kind == CONSTANT && key.index < w->prototype->constant_count;
+  text name =
+      is_known ? w->code->constants.items[w->prototype->first_constant + key.index] : (text){0};
   if (key.kind != CONSTANT && table.index != (size_t)variable)
     note(w, table.index, GMPRT_LUA_LOADS);
   if (table.kind == WITHIN || !name.bytes)
     return (origin){.kind = WITHIN, .index = table.index};
-  if (!gmprt_array_extend(&a->code->uses, 1)) {
-    a->exhausted = true;
+  size_t use = w->code->uses.count;
+  if (!gmprt_array_extend(&w->code->uses, 1)) {
+    w->analysis->exhausted = true;
     return (origin){0};
   }
-  size_t use = a->code->uses.count - 1;
-  a->code->uses.items[use] = (gmprt_lua_use){name.bytes, name.length, .upvalue = variable};
+  w->code->uses.items[use] = (gmprt_lua_use){name.bytes, name.length, .upvalue = variable};
   note(w, use, access);
   return (origin){.kind = WITHIN, .index = use};
 }
@@ -344,13 +338,6 @@ static void close_over(walk *w, size_t child_index) {
   }
 }
 
-static void jump(walk *w, uint32_t instruction) {
-  size_t biased = instruction >> SHIFT_A;
-  size_t target = w->pc + 1 + biased - JUMP_BIAS;
-  if (biased >= JUMP_BIAS && target < w->prototype->code_count)
-    w->notes[target].jump_forward = w->pc + 1;
-}
-
 /* At the start of an `else`, forgets what the branch before it put in the registers. */
 static void enter_branch(walk *w) {
   size_t from = w->notes[w->pc].jump_forward;
@@ -390,7 +377,6 @@ static void step(walk *w, uint32_t instruction) {
   case OP_SETTABLE: field(w, r[a], r[b], GMPRT_LUA_ASSIGNS); break;
   case OP_SETI:     field(w, r[a], unknown, GMPRT_LUA_ASSIGNS); break;
   case OP_SETFIELD: field(w, r[a], constant(b), GMPRT_LUA_ASSIGNS); break;
-  case OP_JMP:      jump(w, instruction); break;
   case OP_CLOSURE:  forget(w, a, a); close_over(w, instruction >> SHIFT_K); break;
   case OP_CALL: case OP_VARARG: case OP_FORPREP: case OP_TFORPREP:
                     forget(w, a, REGISTERS); break;
@@ -398,20 +384,22 @@ static void step(walk *w, uint32_t instruction) {
   } /* clang-format on */
 }
 
-/* How far back the instruction jumps from the one after it; 0 if it does not. */
-static size_t back_jump(uint32_t instruction) {
-  size_t biased = instruction >> SHIFT_A;
+/* Where the instruction at `pc` may jump to; past the end of the code if nowhere. */
+static size_t jump_target(const prototype *p, size_t pc) {
+  uint32_t instruction = instruction_at(p, pc);
   if (opcode(instruction) == OP_JMP)
-    return biased < JUMP_BIAS ? JUMP_BIAS - biased : 0;
+    return pc + 1 + (instruction >> SHIFT_A) - JUMP_BIAS;
   bool is_loop = opcode(instruction) == OP_FORLOOP || opcode(instruction) == OP_TFORLOOP;
-  return is_loop ? instruction >> SHIFT_K : 0;
+  return is_loop ? pc + 1 - (instruction >> SHIFT_K) : SIZE_MAX;
 }
 
-static void find_loops(walk *w) {
-  for (size_t next = 1; next <= w->prototype->code_count; next++) {
-    size_t distance = back_jump(instruction_at(w->prototype, next - 1));
-    if (distance > 0 && distance <= next)
-      w->notes[next - distance].jump_back = next;
+static void find_jumps(walk *w) {
+  for (size_t pc = 0; pc < w->prototype->code_count; pc++) {
+    size_t target = jump_target(w->prototype, pc);
+    if (target <= pc)
+      w->notes[target].jump_back = pc + 1;
+    else if (target < w->prototype->code_count)
+      w->notes[target].jump_forward = pc + 1;
   }
 }
 
@@ -427,11 +415,11 @@ static bool reads_variable(const walk *w, uint32_t instruction) {
 static void note_back_edge(walk *w, uint32_t instruction) {
   analysis *a = w->analysis;
   int op = opcode(instruction);
-  size_t distance = back_jump(instruction), head = w->pc + 1 - distance;
+  size_t head = jump_target(w->prototype, w->pc);
   if (!reads_variable(w, instruction) && !is_between(op, OP_LOADI, OP_LOADNIL) && op != OP_NOT &&
       !is_between(op, OP_JMP, OP_TESTSET))
     w->work_end = w->pc + 1;
-  if (distance == 0 || distance > w->pc + 1)
+  if (head > w->pc)
     return;
   bool has_test = is_test(instruction_at(w->prototype, w->pc - 1));
   a->exhausted |= !gmprt_array_extend(&a->code->back_edges, 1);
@@ -446,13 +434,10 @@ static void note_back_edge(walk *w, uint32_t instruction) {
 
 /* A local function's scope starts after its closure is made, but that closure can refer to it. */
 static void declare_locals(walk *w) {
-  const analysis *a = w->analysis;
+  const gmprt_lua_local *locals = w->code->locals.items;
   size_t until = w->pc + (opcode(instruction_at(w->prototype, w->pc)) == OP_CLOSURE);
-  while (w->prototype == a->prototypes.items && w->declared < a->code->locals.count &&
-         a->code->locals.items[w->declared].start <= until) {
-    w->locals[a->code->locals.items[w->declared].slot] = w->declared + 1;
-    w->declared++;
-  }
+  for (; w->declared < w->code->locals.count && locals[w->declared].start <= until; w->declared++)
+    w->locals[locals[w->declared].slot] = w->declared + 1;
 }
 
 static void walk_prototype(analysis *a, prototype *p) {
@@ -462,16 +447,17 @@ static void walk_prototype(analysis *a, prototype *p) {
     a->exhausted = true;
     return;
   }
-  find_loops(&w);
+  find_jumps(&w);
   for (; w.pc < p->code_count && !a->exhausted; w.pc++) {
     advance_line(&w);
     w.last_line = w.line > w.last_line ? w.line : w.last_line;
     w.notes[w.pc].line = w.line;
     if (w.notes[w.pc].jump_back > w.loop_end)
       w.loop_end = w.notes[w.pc].jump_back;
-    if (p == a->prototypes.items)
+    if (p == a->prototypes.items) {
       note_back_edge(&w, instruction_at(p, w.pc));
-    declare_locals(&w);
+      declare_locals(&w);
+    }
     enter_branch(&w);
     step(&w, instruction_at(p, w.pc));
   }
