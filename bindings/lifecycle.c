@@ -9,18 +9,9 @@
 #include "spawn/spawn.h"
 #include "transfer/transfer.h"
 
-/* Closing */
-
-static void stop_goroutines(gmprt_lua_heap *heap) {
-  heap->closing = true;
-  gmprt_lua_activate(heap, NULL);
-  heap->base.current = &heap->finalizer_g.base;
-  gmprt_lua_abandon_all(heap);
-}
-
 static void close_spawned(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  stop_goroutines(heap);
+  gmprt_lua_abandon_all(heap);
   if (heap->L)
     lua_close(heap->L);
   size_t freed = gmprt_lua_memory_free(heap->origin.memory);
@@ -39,7 +30,7 @@ static void close_state(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_handles_close(L, heap); /* While the runtime can still finish closing a socket. */
   gmprt_lua_inspector_close(heap->lua_rt);
   gmprt_stop(rt);
-  stop_goroutines(heap);
+  gmprt_lua_abandon_all(heap);
   gmprt_lua_flush_reports(L, heap);
   gmprt_lua_handles_close(L, heap);
   gmprt_lua_transfer_close(heap);
@@ -49,19 +40,15 @@ static void close_state(lua_State *L, gmprt_lua_heap *heap) {
 static void destroy(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_rt *lua_rt = heap->lua_rt;
-  bool is_main = heap == lua_rt->main;
-  if (is_main) {
+  if (heap == lua_rt->main) {
     gmprt_lua_failures_close(lua_rt);
     gmprt_lua_sources_free(lua_rt);
     gmprt_lua_inspector_free(lua_rt);
     gmprt_account_release(lua_rt->account);
+    free(lua_rt);
   }
   gmprt_lua_heap_free(heap);
-  if (is_main)
-    free(lua_rt);
 }
-
-/* The heap's other operations */
 
 static void deadlock(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
@@ -70,7 +57,7 @@ static void deadlock(gmprt_heap *base) {
 }
 
 /* Only a signal handler can change the hook during a sleep, so any new one ends the wait. */
-static void doze(gmprt_heap *base, bool before) {
+static void around_sleep(gmprt_heap *base, bool before) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_check_interrupt(heap);
   lua_Hook hook = lua_gethook(heap->L);
@@ -81,9 +68,9 @@ static void doze(gmprt_heap *base, bool before) {
     gmprt_lua_update_stats(heap);
 }
 
-static void attend(gmprt_heap *base) {
+static void notified(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  gmprt_lua_pace_nudged(heap);
+  gmprt_lua_pace_notified(heap);
   gmprt_lua_answer(heap);
   if (base->main)
     gmprt_lua_deliver_reports(heap);
@@ -103,9 +90,9 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                                        .may_block = gmprt_lua_may_block,
                                                        .park = gmprt_lua_park_for_c,
                                                        .interrupt = gmprt_lua_on_tick,
-                                                       .notified = attend,
+                                                       .notified = notified,
                                                        .deadlock = deadlock,
-                                                       .around_sleep = doze,
+                                                       .around_sleep = around_sleep,
                                                        .pause = gmprt_lua_pause,
                                                        .label = gmprt_lua_label,
                                                        .forked = forked,
@@ -130,8 +117,6 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                           .push_module = gmprt_lua_push_module,
                                           .has_module = gmprt_lua_has_module,
                                           .load_module = gmprt_lua_load_module};
-
-/* Opening */
 
 static gmprt_status open_lua_rt(gmprt_runtime *rt, gmprt_lua_heap **out) {
   gmprt_lua_rt *lua_rt = calloc(1, sizeof *lua_rt);

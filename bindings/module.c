@@ -158,10 +158,8 @@ static void push_new_module(lua_State *L) {
   luaL_setfuncs(L, functions, 1);
   lua_pushliteral(L, "gmp " GMPRT_VERSION);
   lua_setfield(L, -2, "_VERSION");
-  lua_createtable(L, 0, 1);
   lua_pushcfunction(L, load_field);
-  lua_setfield(L, -2, "__index");
-  lua_setmetatable(L, -2);
+  gmprt_lua_set_metafield(L, "__index");
 }
 
 /* The table is kept, as test runners clear package.loaded and require it again. */

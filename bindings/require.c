@@ -1,6 +1,5 @@
-/* require.c: gmp's replacement for `require`. It finds gmp's own modules, and has
- * lua/gmp/loader.lua mark the first load of any other, so that a loader that blocks still runs only
- * once.
+/* require.c: gmp's replacement for `require`. It finds gmp's own modules, and has loader.lua mark
+ * the first load of any other, so that a loader that blocks still runs only once.
  *
  * It does the work of Lua's own `require` rather than calling it. So no frame of gmp's lies between
  * a module and the line that required it, and errors name that line.

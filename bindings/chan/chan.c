@@ -18,22 +18,19 @@ static gmprt_chan *chan_of(const gmprt_lua_handle *handle) { return (gmprt_chan 
 
 static bool is_absent(lua_State *L, int index) { return gmprt_vm_type(L, index) == LUA_TNIL; }
 
-/* Values */
-
 static void note_sharing(lua_State *L, gmprt_lua_heap *heap, int index) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (!g->shares_state)
     g->shares_state = gmprt_lua_is_mutable(L, index);
 }
 
+/* If a finalizer has made one meanwhile, that stays. */
 static GMPRT_NOINLINE void make_table_of_values(lua_State *L, int index) {
   lua_createtable(L, 1, 0);
-  if (lua_getiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES) == LUA_TTABLE) {
-    lua_pop(L, 2); /* A finalizer was quicker. */
-  } else {
-    lua_pop(L, 1);
-    lua_setiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES);
-  }
+  if (lua_getiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES) != LUA_TTABLE)
+    lua_copy(L, -2, -1);
+  lua_setiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES);
+  lua_pop(L, 1);
 }
 
 gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int index, int from) {
@@ -74,8 +71,6 @@ void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_va
     lua_pushboolean(L, value.kind == GMPRT_NONE || value.as.integer);
   }
 }
-
-/* Sending */
 
 int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   if (status == GMPRT_CLOSED)
@@ -129,8 +124,6 @@ static int chan_trysend(lua_State *L) {
   return send_until(L, handle, goroutine_for(L, handle->heap, deadline), deadline, tried);
 }
 
-/* Receiving. If there is a deadline, it is the integer in slot 2. */
-
 static inline int deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
                           gmprt_value value) {
   if (gmprt_likely(status == GMPRT_OK)) {
@@ -162,6 +155,7 @@ static inline int receive_until(lua_State *L, gmprt_lua_handle *handle, gmprt_ti
   return deliver(L, heap, status, value);
 }
 
+/* If there is a deadline, it is the integer in slot 2. */
 static int received(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_g *g = heap->base.current;
   if (gmprt_unlikely(status == GMPRT_TIMEOUT || status == GMPRT_PENDING)) {
@@ -196,8 +190,6 @@ static int chan_iter(lua_State *L) {
   lua_pushvalue(L, 1);
   return 2;
 }
-
-/* The rest */
 
 static gmprt_status close_handle(lua_State *L) {
   gmprt_lua_handle *handle = check_chan(L);

@@ -4,16 +4,13 @@
  *
  *     table, deadline, each case's channel (or false), each send's value
  *
- * Invariant: the waiters are the heap's until nothing more can raise, and the goroutine's from then
- * on.
+ * Invariant: the waiters are the heap's until nothing more can raise, and then the goroutine's.
  */
 #include "chan/bindings.h"
 
 enum { CASES = 1, DEADLINE, FIRST_CHANNEL };
 enum { TIMEOUT_KEY = 2, DEFAULT_KEY }; /* Upvalues, after the anchor. */
 enum { SPARES = 32, SMALL = 8, LARGEST_KEPT = 4096 };
-
-/* The waiters */
 
 /* Returns the heap's first spare, with room for `count`. */
 static gmprt_lua_cases *reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
@@ -73,7 +70,7 @@ static GMPRT_NOINLINE void check_other_keys(lua_State *L, int count) {
     if (number > count)
       hole(L, count + 1);
     if (number < 1)
-      gmprt_lua_unknown_option(L, CASES, lua_absindex(L, -2), options);
+      luaL_argerror(L, CASES, gmprt_lua_push_unknown_option(L, lua_absindex(L, -2), options));
   }
 }
 
@@ -147,8 +144,7 @@ static int make_value(lua_State *L) {
   return 0;
 }
 
-/* Makes the values that are missing. Sets `*made` if that ran any code that could share a channel.
- */
+/* Sets `*made` if it ran any code that could share a channel. Returns false if that raised. */
 static bool make_missing(lua_State *L, gmprt_lua_cases *cases, bool *made) {
   int from = FIRST_CHANNEL + cases->count - 1;
   for (int i = 0; i < cases->count; i++) {

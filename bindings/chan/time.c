@@ -35,17 +35,16 @@ static gmprt_time check_period(lua_State *L, int index) {
   return period;
 }
 
-/* Returns whether the timer had yet to deliver. */
-static int reschedule(lua_State *L, gmprt_lua_handle *handle, gmprt_time when, gmprt_time period) {
-  lua_pushboolean(
-      L, gmprt_timer_reset_from(&handle->heap->base, (gmprt_chan *)handle->object, when, period));
-  return 1;
+static gmprt_lua_handle *check_either(lua_State *L) {
+  bool ticks = gmprt_lua_handle_is(gmprt_lua_handle_test(L, 1), &ticker_class);
+  return gmprt_lua_check(L, 1, ticks ? &ticker_class : &timer_class);
 }
 
-static gmprt_lua_handle *check_either(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
-  return gmprt_lua_check(L, 1,
-                         gmprt_lua_handle_is(handle, &ticker_class) ? &ticker_class : &timer_class);
+/* Returns whether the timer had yet to deliver. */
+static int reschedule(lua_State *L, gmprt_lua_handle *handle, gmprt_time when, gmprt_time period) {
+  gmprt_chan *timer = (gmprt_chan *)handle->object;
+  lua_pushboolean(L, gmprt_timer_reset_from(&handle->heap->base, timer, when, period));
+  return 1;
 }
 
 static int timer_stop(lua_State *L) { return reschedule(L, check_either(L), GMPRT_NEVER, 0); }

@@ -4,51 +4,45 @@
 
 #include "core/core.h"
 
-#include <math.h>
-
-/* Returns why the value is no duration, or NULL. */
-static const char *to_duration(lua_State *L, int index, gmprt_time *duration) {
-  lua_Number seconds;
-  int type = lua_type(L, index);
-  if (gmprt_unlikely(type != LUA_TNUMBER)) /* For the parser, and for Lua to word the error. */
-    luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (gmprt_likely(type == LUA_TNUMBER)) {
-    seconds = lua_tonumber(L, index);
-  } else if (type == LUA_TSTRING) {
-    index = lua_absindex(L, index);
-    gmprt_lua_require(L, "gmp.duration");
-    lua_getfield(L, -1, "parse");
-    lua_pushvalue(L, index);
-    lua_call(L, 1, 2);
-    if (lua_isnil(L, -2))
-      return lua_tostring(L, -1);
-    seconds = lua_tonumber(L, -2);
-    lua_pop(L, 3);
-  } else {
+/* For a value that is no number. Returns why it is no duration either, or NULL. */
+static const char *parse_duration(lua_State *L, int index, lua_Number *seconds) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL); /* For the parser, and for Lua to word the error. */
+  if (lua_type(L, index) != LUA_TSTRING)
     return lua_pushfstring(L, "duration expected, got %s", luaL_typename(L, index));
-  }
-  if (isnan(seconds))
-    return "duration is not a number (NaN)";
-  /* A negative one has passed already, as when it is what remains until a deadline. */
-  double nanoseconds = seconds > 0 ? seconds * GMPRT_SECOND + 0.5 : 0;
-  *duration = nanoseconds < (double)GMPRT_NEVER ? (gmprt_time)nanoseconds : GMPRT_NEVER;
+  gmprt_lua_require(L, "gmp.duration");
+  lua_getfield(L, -1, "parse");
+  lua_pushvalue(L, index);
+  lua_call(L, 1, 2);
+  if (lua_isnil(L, -2))
+    return lua_tostring(L, -1);
+  *seconds = lua_tonumber(L, -2);
+  lua_pop(L, 3);
   return NULL;
 }
 
-gmprt_time gmprt_lua_check_duration(lua_State *L, int index) {
-  gmprt_time duration = 0;
-  const char *why = to_duration(L, index, &duration);
+/* For the value at `index`, which is an argument or, if it has a `name`, an option of one. */
+static inline gmprt_time to_duration(lua_State *L, int index, int argument, const char *name) {
+  const char *why = NULL;
+  lua_Number seconds = 0;
+  if (gmprt_likely(lua_type(L, index) == LUA_TNUMBER))
+    seconds = lua_tonumber(L, index);
+  else
+    why = parse_duration(L, lua_absindex(L, index), &seconds);
+  if (isnan(seconds))
+    why = "duration is not a number (NaN)";
   if (why)
-    luaL_argerror(L, index, why);
-  return duration;
+    luaL_argerror(L, argument, name ? lua_pushfstring(L, "option '%s': %s", name, why) : why);
+  /* A negative one has passed already, as when it is what remains until a deadline. */
+  double nanoseconds = seconds > 0 ? seconds * GMPRT_SECOND + 0.5 : 0;
+  return nanoseconds < (double)GMPRT_NEVER ? (gmprt_time)nanoseconds : GMPRT_NEVER;
+}
+
+gmprt_time gmprt_lua_check_duration(lua_State *L, int index) {
+  return to_duration(L, index, index, NULL);
 }
 
 gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, const char *name) {
-  gmprt_time duration = 0;
-  const char *why = to_duration(L, index, &duration);
-  if (why)
-    luaL_argerror(L, argument, lua_pushfstring(L, "option '%s': %s", name, why));
-  return duration;
+  return to_duration(L, index, argument, name);
 }
 
 gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration) {
@@ -57,7 +51,7 @@ gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration) {
   return gmprt_time_add(gmprt_now(heap->base.rt), duration);
 }
 
-static const char *push_unknown_option(lua_State *L, int key, const char *const names[]) {
+const char *gmprt_lua_push_unknown_option(lua_State *L, int key, const char *const names[]) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushfstring(L, "unknown option '%s'; expected", luaL_tolstring(L, key, NULL));
   for (size_t i = 0; names[i]; i++) {
@@ -65,10 +59,6 @@ static const char *push_unknown_option(lua_State *L, int key, const char *const 
     lua_concat(L, 2);
   }
   return lua_tostring(L, -1);
-}
-
-int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]) {
-  return luaL_argerror(L, argument, push_unknown_option(L, key, names));
 }
 
 bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]) {
@@ -86,7 +76,7 @@ static const char *options_problem(lua_State *L, int index, const char *const na
     return lua_pushfstring(L, "table expected, got %s", luaL_typename(L, index));
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
     if (!gmprt_lua_is_among(L, -2, names))
-      return push_unknown_option(L, lua_absindex(L, -2), names);
+      return gmprt_lua_push_unknown_option(L, lua_absindex(L, -2), names);
   return NULL;
 }
 

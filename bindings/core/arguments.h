@@ -13,8 +13,8 @@ void gmprt_lua_check_callable(lua_State *L, int index);
 /* Whether the value at `index` is one of the strings in `names`, which ends with NULL. */
 bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]);
 
-/* Raises for the key at `key` in the table argument `argument`. */
-int gmprt_lua_unknown_option(lua_State *L, int argument, int key, const char *const names[]);
+/* Pushes and returns the message for the key at `key`, which is not among `names`. */
+const char *gmprt_lua_push_unknown_option(lua_State *L, int key, const char *const names[]);
 
 /* Sets a field of the table on top of the stack. */
 static inline void gmprt_lua_set_integer(lua_State *L, const char *key, lua_Integer value) {

@@ -1,4 +1,4 @@
-/* cancel.c: gmp.timeout, gmp.shield and gmp.defer, and the cancellation error.
+/* cancel.c: gmp.timeout, gmp.shield and gmp.defer.
  *
  * A timeout is only a deadline on the goroutine. A wait sets a timer for it, and the end of a slice
  * looks at it. Each scope keeps what it replaced on its own Lua stack.
@@ -11,28 +11,6 @@
 /* A scope's slots, below the function. DETAIL is a timeout's number in its heap, or whether a
  * shield lies in another. TIME is a timeout's deadline, or when a shield began. */
 enum { EARLIER_DEADLINE = 1, DETAIL, TIME, HANDLER };
-
-static const char canceled_text[] = "canceled";
-
-void gmprt_lua_push_canceled(lua_State *L) { gmprt_lua_push_special_error(L, canceled_text); }
-
-bool gmprt_lua_is_canceled(lua_State *L, int index) {
-  return gmprt_lua_is_special_error(L, index, canceled_text);
-}
-
-int gmprt_lua_canceled(lua_State *L) {
-  lua_settop(L, 1);
-  lua_pushboolean(L, gmprt_lua_is_canceled(L, 1));
-  return 1;
-}
-
-int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish) {
-  bool may_yield = L == gmprt_lua_current(heap)->coroutine;
-  int count = lua_gettop(L) - handler - 1;
-  if (gmprt_unlikely(L != gmprt_load_relaxed(&heap->active)))
-    return finish(L, gmprt_lua_pcall_active(L, heap, count, handler), 0);
-  return finish(L, lua_pcallk(L, count, LUA_MULTRET, handler, 0, may_yield ? finish : NULL), 0);
-}
 
 /* The function and its arguments fill the stack. */
 static void push_scope(lua_State *L, const gmprt_g *g, lua_Integer detail, gmprt_time time) {
@@ -143,9 +121,7 @@ int gmprt_lua_shield(lua_State *L) {
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_shield);
 }
 
-/* gmp.defer: a userdata that holds a count, and whose user values are the function and arguments.
- */
-
+/* A userdata that holds a count, and whose user values are the function and its arguments. */
 static const char defer_type[] = "gmp.defer";
 
 static int close_defer(lua_State *L) {
@@ -168,7 +144,7 @@ int gmprt_lua_defer(lua_State *L) {
   luaL_argcheck(L, count <= MOST_VALUES, MOST_VALUES + 1, "too many arguments");
   *(int *)lua_newuserdatauv(L, sizeof count, count) = count;
   luaL_newmetatable(L, defer_type);
-  if (lua_getfield(L, -1, "__close") == LUA_TNIL) {
+  if (lua_getfield(L, -1, "__close") == LUA_TNIL) { /* New, or memory ran out the last time. */
     lua_pushvalue(L, lua_upvalueindex(1));
     lua_pushcclosure(L, close_defer, 1);
     lua_setfield(L, -3, "__close");

@@ -9,6 +9,7 @@ static const char *const preempt_modes[] = {"safe", "all", NULL};
 static const char *const clock_modes[] = {"real", "manual", NULL};
 
 static int bad_option(lua_State *L, const char *name, const char *expected) {
+  lua_getfield(L, OPTIONS, name);
   const char *got = luaL_tolstring(L, -1, NULL);
   return luaL_argerror(L, OPTIONS,
                        lua_pushfstring(L, "option '%s' must be %s, not '%s'", name, expected, got));
@@ -22,22 +23,16 @@ static lua_Integer read_count(lua_State *L, const char *name, lua_Integer least,
     return absent;
   int is_integer;
   lua_Integer count = lua_tointegerx(L, -1, &is_integer);
-  if (!is_integer || count < least || count > most) {
-    const char *expected = lua_pushfstring(L, "a whole number from %I to %I", least, most);
-    lua_pushvalue(L, -2);
-    bad_option(L, name, expected);
-  }
+  if (!is_integer || count < least || count > most)
+    bad_option(L, name, lua_pushfstring(L, "a whole number from %I to %I", least, most));
   return count;
 }
 
 static int read_choice(lua_State *L, const char *name, const char *const choices[], int absent) {
   if (lua_getfield(L, OPTIONS, name) == LUA_TNIL)
     return absent;
-  if (!gmprt_lua_is_among(L, -1, choices)) {
-    const char *expected = lua_pushfstring(L, "'%s' or '%s'", choices[0], choices[1]);
-    lua_pushvalue(L, -2);
-    bad_option(L, name, expected);
-  }
+  if (!gmprt_lua_is_among(L, -1, choices))
+    bad_option(L, name, lua_pushfstring(L, "'%s' or '%s'", choices[0], choices[1]));
   return strcmp(lua_tostring(L, -1), choices[0]) != 0;
 }
 

@@ -36,7 +36,7 @@ bool gmprt_lua_is_mutable(lua_State *L, int index);
 /* The heap's `resume` operation. */
 void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine);
 
-/* Gives up every goroutine that is left, at close. */
+/* At close: gives up every goroutine that is left, and lets no other start. */
 void gmprt_lua_abandon_all(gmprt_lua_heap *heap);
 
 /* The name that gmp.name gave, or NULL. Allocates nothing. */
@@ -86,9 +86,9 @@ int gmprt_lua_resume_nested(lua_State *L, gmprt_lua_heap *heap, lua_State *corou
  * that. Returns whether pcall must not stop it. */
 bool gmprt_lua_close_failed(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
 
-/* lua_pcall on a coroutine that the host has resumed by itself, or on the main thread in one of its
- * callbacks. Meanwhile that thread is the one that the end of a slice reaches. */
-int gmprt_lua_pcall_active(lua_State *L, gmprt_lua_heap *heap, int count, int handler);
+/* Calls the function at `handler + 1` with the rest of the stack, and returns finish(L, status, 0).
+ * The value at `handler` is from gmprt_lua_push_scope_handler. */
+int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish);
 
 /* Lets Lua resume and close the coroutine of a goroutine that has ended. Allocates nothing. */
 void gmprt_lua_disown(gmprt_lua_heap *heap, int slot);
@@ -99,7 +99,8 @@ void gmprt_lua_disown(gmprt_lua_heap *heap, int slot);
 bool gmprt_lua_open_account(gmprt_lua_heap *heap);
 
 /* Charges `payer`, which is the account of this heap or of one that it works for. May collect
- * garbage. Raises a memory error, having charged nothing, if the payer's limit has no room. */
+ * garbage. Raises a memory error, having charged nothing, if the payer's limit has no room. Call it
+ * before allocating, and gmprt_account_refund after freeing. */
 void gmprt_lua_charge(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer, size_t bytes);
 
 /* What a sample of `bytes` is charged, and so what to refund. */
@@ -116,7 +117,7 @@ static inline bool gmprt_lua_is_sample(gmprt_lua_heap *heap, size_t bytes) {
 /* Collects garbage if that is due. Call it wherever Lua could allocate. Never raises. */
 void gmprt_lua_pace(lua_State *L, gmprt_lua_heap *heap);
 
-/* The same for a heap that has been nudged. */
-void gmprt_lua_pace_nudged(gmprt_lua_heap *heap);
+/* The same for a heap that has been notified. */
+void gmprt_lua_pace_notified(gmprt_lua_heap *heap);
 
 #endif

@@ -76,34 +76,36 @@ bool gmprt_lua_close_failed(lua_State *L, gmprt_lua_heap *heap, lua_State *corou
   return unwinding;
 }
 
-int gmprt_lua_pcall_active(lua_State *L, gmprt_lua_heap *heap, int count, int handler) {
+/* `L` may be a coroutine that the host has resumed by itself, or the main thread in one of its
+ * callbacks. Meanwhile that thread is the one that the end of a slice reaches. */
+int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish) {
+  bool may_yield = L == gmprt_lua_current(heap)->coroutine;
+  int count = lua_gettop(L) - handler - 1;
+  if (gmprt_likely(L == gmprt_load_relaxed(&heap->active)))
+    return finish(L, lua_pcallk(L, count, LUA_MULTRET, handler, 0, may_yield ? finish : NULL), 0);
   outer saved = enter(heap, L, 1);
   int status = lua_pcall(L, count, LUA_MULTRET, handler);
   leave(heap, saved);
-  return status;
+  return finish(L, status, 0);
 }
 
-static bool is_owned(lua_State *L, int index) {
-  bool owned = false;
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &owned_key) == LUA_TTABLE) {
-    lua_pushvalue(L, index);
-    owned = lua_rawget(L, -2) != LUA_TNIL;
-    lua_pop(L, 1);
-  }
-  lua_pop(L, 1);
+/* For the first argument. */
+static bool is_owned(lua_State *L) {
+  bool has_any = lua_rawgetp(L, LUA_REGISTRYINDEX, &owned_key) == LUA_TTABLE;
+  lua_pushvalue(L, 1);
+  bool owned = has_any && lua_rawget(L, -2) != LUA_TNIL;
+  lua_pop(L, 2);
   return owned;
 }
 
 GMPRT_NOINLINE void gmprt_lua_disown(gmprt_lua_heap *heap, int slot) {
-  lua_State *anchor_thread = heap->anchor_thread;
-  lua_rawgeti(anchor_thread, GMPRT_LUA_COROUTINES, slot);
-  if (is_owned(anchor_thread, lua_gettop(anchor_thread))) {
-    lua_rawgetp(anchor_thread, LUA_REGISTRYINDEX, &owned_key);
-    lua_pushvalue(anchor_thread, -2);
-    lua_pushnil(anchor_thread);
-    lua_rawset(anchor_thread, -3);
+  lua_State *L = heap->anchor_thread;
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &owned_key) == LUA_TTABLE) {
+    lua_rawgeti(L, GMPRT_LUA_COROUTINES, slot);
+    lua_pushnil(L);
+    lua_rawset(L, -3); /* Lua adds no key for nil. */
   }
-  lua_settop(anchor_thread, GMPRT_LUA_COROUTINES);
+  lua_pop(L, 1);
 }
 
 static lua_State *check_coroutine(lua_State *L) {
@@ -133,7 +135,7 @@ int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *resu
 static int co_resume(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   lua_State *coroutine = check_coroutine(L);
-  if (heap && heap->lent_coroutines && is_owned(L, 1)) {
+  if (heap && heap->lent_coroutines && is_owned(L)) {
     lua_pushboolean(L, false);
     lua_pushliteral(L, "cannot resume a goroutine: only gmp's scheduler may");
     return 2;
@@ -182,7 +184,7 @@ static int co_wrap(lua_State *L) {
 static int co_close(lua_State *L) {
   lua_State *coroutine = check_coroutine(L);
   lua_Debug frame;
-  if (is_owned(L, 1))
+  if (is_owned(L))
     return luaL_error(L, "cannot close a goroutine: cancel its task instead");
   if (lua_status(coroutine) == LUA_OK && lua_getstack(coroutine, 0, &frame))
     return luaL_error(L, "cannot close a %s coroutine", coroutine == L ? "running" : "normal");
@@ -192,8 +194,7 @@ static int co_close(lua_State *L) {
   return 1 + !ok;
 }
 
-/* Libraries key tables by the result, so a goroutine that has asked must not pass its coroutine on.
- */
+/* Libraries key tables by the result, so the coroutine must not serve another goroutine. */
 static int co_running(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
   if (heap && L == gmprt_lua_current(heap)->coroutine) {

@@ -14,8 +14,7 @@
 static const char kept_key = 0;
 enum { KEPT_ERROR = 1, KEPT_TRACEBACK, KEPT_ORIGIN, KEPT_GOROUTINE, KEPT_RETHROWN };
 
-/* Pushes the kept traceback or origin, if it is that of the running goroutine's error at `index`.
- */
+/* Pushes the kept traceback or origin, if it belongs to this goroutine's error at `index`. */
 static bool push_kept(lua_State *L, gmprt_lua_heap *heap, int index, int kind,
                       bool only_if_rethrown) {
   gmprt_lua_push_table(L, &kept_key, "v");
@@ -75,8 +74,6 @@ int gmprt_lua_keep_traceback(lua_State *L) {
   return 1;
 }
 
-/* Scopes */
-
 /* Calls the handler of an enclosing xpcall while the failing frames are still there. A timeout has
  * to recognise its cancellation, so that one waits until it leaves the scope. */
 static int call_outer_handler(lua_State *L) {
@@ -89,10 +86,8 @@ static int call_outer_handler(lua_State *L) {
 }
 
 void gmprt_lua_push_scope_handler(lua_State *L) {
-  if (!gmprt_vm_push_handler(L, call_outer_handler)) {
+  if (!gmprt_vm_push_handler(L, call_outer_handler))
     lua_pushcfunction(L, gmprt_lua_keep_traceback);
-    return;
-  }
   lua_CFunction outer = lua_tocfunction(L, -1);
   if (outer != gmprt_lua_keep_traceback && outer != call_outer_handler)
     lua_pushcclosure(L, call_outer_handler, 1);
@@ -114,9 +109,6 @@ int gmprt_lua_rethrow(lua_State *L, int handler) {
   return lua_error(L);
 }
 
-/* Raising again. The error's value stays as it is, so the first stack is added to the traceback
- * that gmp takes, or to one that the user's message handler returns. */
-
 void gmprt_lua_failure_push_origin(lua_State *L, const gmprt_lua_failure *failure) {
   enum { LONGEST = 1 << 16 }; /* An error may pass through thousands of nested tasks. */
   size_t length = failure ? strlen(failure->traceback) : 0;
@@ -124,6 +116,8 @@ void gmprt_lua_failure_push_origin(lua_State *L, const gmprt_lua_failure *failur
   lua_pushfstring(L, ORIGIN_HEADING "%s%s", length > LONGEST ? "..." : "", text);
 }
 
+/* The error's value stays as it is, so the first stack is added to the traceback that gmp takes, or
+ * to one that the user's message handler returns. */
 int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap) {
   int origin = lua_gettop(L), error = origin - 1;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -143,8 +137,6 @@ int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap) {
   }
   return gmprt_lua_raise_unhandled(L);
 }
-
-/* Recording */
 
 gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_rt *lua_rt, const char *text, size_t length,
                                              const char *traceback) {
@@ -257,8 +249,6 @@ gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int
   gmprt_lua_failure *failure = gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNTAKEN, NULL);
   return failure ? failure : gmprt_lua_failure_of_memory(heap);
 }
-
-/* Using */
 
 static int decode(lua_State *L) {
   return gmprt_lua_heap_of(L)->up->decode(L, gmprt_lua_heap_of(L), lua_touserdata(L, 1));

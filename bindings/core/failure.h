@@ -1,5 +1,4 @@
-/* failure.h: an error on its way to being taken or reported. Its record is counted and thread-safe.
- */
+/* failure.h: an error on its way to being taken or reported. It is counted and thread-safe. */
 #ifndef GMPRT_LUA_FAILURE_H
 #define GMPRT_LUA_FAILURE_H
 
@@ -29,8 +28,6 @@ struct gmprt_lua_failure {
   char text[];
 };
 
-/* failure.c */
-
 /* A message handler for lua_pcallk: leaves the error as it is, and keeps the traceback for
  * gmprt_lua_failure_new. */
 int gmprt_lua_keep_traceback(lua_State *L);
@@ -40,9 +37,8 @@ int gmprt_lua_keep_traceback(lua_State *L);
  * below take NULL to mean that error. */
 gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index);
 
-/* gmprt_lua_failure_new, for any severity. The traceback is that of `dead` unless it is NULL. An
- * error that is not UNTAKEN and arose in the main heap is not copied, and must stay in that heap.
- */
+/* The same for any severity, with the traceback of `dead` unless that is NULL. An error that is not
+ * UNTAKEN and arose in the main heap is not copied, and must stay in that heap. */
 gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, int index,
                                             gmprt_lua_severity severity, lua_State *dead);
 

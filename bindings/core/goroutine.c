@@ -13,26 +13,20 @@ enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256 };
 
 static const char names_key = 0;
 
-/* Starting */
-
-static gmprt_lua_g *allocate(gmprt_lua_caches *caches) {
-  if (caches->goroutine_count == 0)
-    return malloc(sizeof(gmprt_lua_g));
-  gmprt_lua_g *g = gmprt_container_of(caches->goroutines.next, gmprt_lua_g, link);
-  gmprt_list_remove(&g->link);
-  caches->goroutine_count--;
-  return g;
-}
-
 gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
   gmprt_lua_caches *caches = &parent->caches;
   if (gmprt_unlikely(caches->next_id == caches->id_limit)) {
     caches->next_id = atomic_fetch_add(&parent->lua_rt->last_id, ID_BLOCK) + 1;
     caches->id_limit = caches->next_id + ID_BLOCK;
   }
-  gmprt_lua_g *g = allocate(caches);
-  if (!g)
+  gmprt_lua_g *g;
+  if (caches->goroutine_count > 0) {
+    g = gmprt_container_of(caches->goroutines.next, gmprt_lua_g, link);
+    gmprt_list_remove(&g->link);
+    caches->goroutine_count--;
+  } else if (!(g = malloc(sizeof *g))) {
     return NULL;
+  }
   g->id = caches->next_id++;
   g->source = site.source;
   g->line = site.line;
@@ -260,6 +254,9 @@ static GMPRT_NOINLINE void abandon(gmprt_lua_g *g) {
 }
 
 void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
+  heap->closing = true;
+  gmprt_lua_activate(heap, NULL);
+  heap->base.current = &heap->finalizer_g.base;
   abandon(&heap->main);
   gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
@@ -298,11 +295,10 @@ GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
     return;
   }
   gmprt_lua_activate(heap, g->coroutine);
-  if (g->suspended) {
+  if (g->suspended)
     gmprt_lua_note_wake(heap, g);
-  } else if (!is_new) {
+  else if (!is_new)
     resume_after_bare_yield(heap, g);
-  }
   int status = lua_resume(g->coroutine, NULL, count, &count);
   gmprt_lua_activate(heap, NULL);
   if (status != LUA_YIELD) {

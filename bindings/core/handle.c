@@ -6,8 +6,8 @@
  * has a finalizer that runs after each collection and releases the objects of the keys that went.
  *
  * Invariants:
- *   - A handle holds one reference to its object, which the heap's handle table lists. Nothing
- * outside Lua points to a handle.
+ *   - A handle holds one reference to its object, which the heap's table lists. Nothing
+ *     outside Lua points to a handle.
  *   - Once the heap has closed, every handle's class is NULL, so a later use is a type error.
  *   - A shared object has at most one live handle in a heap, found through a weak table.
  */
@@ -21,21 +21,16 @@ static const char handles_key = 0; /* In the registry: the table that has each a
 
 enum { LEAST_WORK = 32 };
 
-/* The table of references */
-
-/* A dump tells by the count of moves that references have changed under it. */
-static void release_object(gmprt_object *object) {
-  if (object->shared)
-    atomic_fetch_add(&object->moves, 1);
-  gmprt_release_suspect(object);
-}
-
 /* Frees the entries too. The newest goes first, as with Lua's finalizers. */
-static void release_entries(gmprt_lua_entry *entries, size_t count) {
-  while (count-- > 0)
-    if (entries[count].object)
-      release_object(entries[count].object);
-  free(entries);
+static void release_entries(gmprt_lua_handle_table table) {
+  while (table.count-- > 0) {
+    gmprt_object *object = table.items[table.count].object;
+    if (object && object->shared) /* A dump tells by this that references have changed under it. */
+      atomic_fetch_add(&object->moves, 1);
+    if (object)
+      gmprt_release_suspect(object);
+  }
+  free(table.items);
 }
 
 /* A search for cycles may cost a small share of the collection that has just been made. */
@@ -76,7 +71,7 @@ static void sweep(lua_State *L, gmprt_lua_heap *heap) {
     return;
   heap->handles = kept;
   each_handle(L, move_entry, old.items);
-  release_entries(old.items, old.count);
+  release_entries(old);
 }
 
 static void disable(void *handle, void *unused) {
@@ -88,11 +83,9 @@ void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_handle_table old = heap->handles;
   each_handle(L, disable, NULL);
   heap->handles = (gmprt_lua_handle_table){0};
-  release_entries(old.items, old.count);
+  release_entries(old);
   collect_cycles(heap);
 }
-
-/* The sentinel */
 
 static bool has_sentinel(lua_State *L, const gmprt_lua_heap *heap) {
   return gmprt_vm_has_element(L, heap->weak_table, GMPRT_LUA_SENTINEL);
@@ -124,10 +117,8 @@ static int sentinel_gc(lua_State *L) {
  * memory or of C stack; then the next handle makes another. */
 static GMPRT_NOINLINE void make_sentinel(lua_State *L, gmprt_lua_heap *heap) {
   lua_newuserdatauv(L, 0, 0);
-  lua_createtable(L, 0, 1);
   lua_pushcfunction(L, sentinel_gc);
-  lua_setfield(L, -2, "__gc");
-  lua_setmetatable(L, -2);
+  gmprt_lua_set_metafield(L, "__gc");
   gmprt_lua_set_weak(L, heap, GMPRT_LUA_SENTINEL);
 }
 
@@ -145,8 +136,6 @@ static void enter(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_handle *handle) 
   handle->entry = heap->handles.count++;
   heap->handles.items[handle->entry].object = NULL;
 }
-
-/* Making handles */
 
 /* The metatable and the table of methods are on top of the stack. */
 static void add_methods(lua_State *L, const gmprt_lua_class *class) {
@@ -214,12 +203,11 @@ gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
 }
 
 void gmprt_lua_handle_publish(lua_State *L, int index) {
-  gmprt_lua_handle *handle = lua_touserdata(L, index);
   index = lua_absindex(L, index);
   luaL_checkstack(L, 4, NULL);
   gmprt_lua_push_table(L, &published_key, "v");
   lua_pushvalue(L, index);
-  lua_rawsetp(L, -2, handle->object);
+  lua_rawsetp(L, -2, ((gmprt_lua_handle *)lua_touserdata(L, index))->object);
   lua_pop(L, 1);
 }
 

@@ -78,10 +78,9 @@ static inline gmprt_lua_handle *gmprt_lua_check(lua_State *L, int index,
 /* Whether the C function at `index` is a method of some handle. May raise. */
 bool gmprt_lua_is_method(lua_State *L, int index);
 
-/* Slots: a handle's table of values keeps what a local channel carries by reference. Each slot
- * holds such a value, or else the number of the next free slot. */
-
-/* Pushes the value in a slot of the handle at `index`, and frees the slot. Never raises. */
+/* A handle's table of values keeps what a local channel carries by reference. Each slot
+ * holds such a value, or else the number of the next free slot. This pushes the value in a slot of
+ * the handle at `index`, and frees the slot. It never raises. */
 static inline void gmprt_lua_handle_take_slot(lua_State *L, int index, lua_Integer slot) {
   gmprt_lua_handle *handle = gmprt_vm_to_userdata(L, index, sizeof *handle, GMPRT_LUA_HANDLE_EXTRA);
   gmprt_vm_take_slot(L, index, slot, handle->free_slot);

@@ -4,7 +4,7 @@
  * account has grown by the size of its Lua state, which is what a collection costs.
  *
  * But a message is charged to its sender, and any heap may hold the last handle to its channel. So
- * every heap collects when the Lua runtime's account has doubled, and has also grown by the size of
+ * every heap collects when the runtime's account has doubled, and has also grown by the size of
  * all the states.
  *
  * The collections are full ones. In generational mode, a step would not reach an old handle.
@@ -13,9 +13,7 @@
 #include "trace/survey.h"
 
 #define LEAST_STEP ((size_t)1 << 20)
-#define LEAST_LUA_RT_STEP ((size_t)4 << 20)
-
-/* The Lua runtime */
+#define LEAST_RUNTIME_STEP ((size_t)4 << 20)
 
 static size_t size_of_all_states(gmprt_runtime *rt) {
   size_t kilobytes = 0;
@@ -26,7 +24,7 @@ static size_t size_of_all_states(gmprt_runtime *rt) {
   return kilobytes * 1024;
 }
 
-/* Relaxed: the nudges publish the count. */
+/* Relaxed: the notifications publish the count. */
 static void ask_all_heaps(gmprt_lua_rt *lua_rt) {
   gmprt_store_relaxed(&lua_rt->account->low, gmprt_load_relaxed(&lua_rt->account->bytes));
   atomic_fetch_add_explicit(&lua_rt->collections, 1, memory_order_relaxed);
@@ -35,18 +33,16 @@ static void ask_all_heaps(gmprt_lua_rt *lua_rt) {
   gmprt_heap_notify(&lua_rt->main->base);
 }
 
-static void pace_lua_rt(gmprt_lua_rt *lua_rt) {
+static void pace_runtime(gmprt_lua_rt *lua_rt) {
   gmprt_account *account = lua_rt->account;
   if (!gmprt_account_is_due(account))
     return;
   size_t step =
-      LEAST_LUA_RT_STEP + gmprt_load_relaxed(&account->low) + size_of_all_states(lua_rt->rt);
+      LEAST_RUNTIME_STEP + gmprt_load_relaxed(&account->low) + size_of_all_states(lua_rt->rt);
   gmprt_store_relaxed(&account->step, step);
   if (gmprt_account_is_due(account))
     ask_all_heaps(lua_rt);
 }
-
-/* A heap. lua_gc refuses every request in a finalizer, so none of this is called there. */
 
 static size_t size_of_state(const gmprt_lua_heap *heap) {
   return (size_t)lua_gc(heap->L, LUA_GCCOUNT) * 1024;
@@ -71,9 +67,8 @@ static bool is_due(gmprt_lua_heap *heap) {
   return gmprt_account_is_due(heap->account) || was_asked(heap);
 }
 
-/* A heap whose limit is filling with bytes that it cannot free does not wait for the Lua runtime's
- * account to double. It asks only on its own behalf, or two such heaps would keep each other
- * collecting. */
+/* A heap whose limit is filling with bytes that it cannot free does not wait for the runtime's
+ * account to double. It asks only for its own need, or two would keep each other collecting. */
 static void collect(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_account *account = heap->account;
   bool is_own_need = !was_asked(heap);
@@ -87,6 +82,7 @@ static void collect(lua_State *L, gmprt_lua_heap *heap) {
   heap->pacer.collections = gmprt_load_relaxed(&heap->lua_rt->collections);
 }
 
+/* lua_gc refuses every request in a finalizer. */
 static bool may_collect(const gmprt_lua_heap *heap) {
   return heap->anchor_thread && !heap->closing && !gmprt_is_forked(heap->base.rt) &&
          lua_gc(heap->L, LUA_GCISRUNNING) >= 0;
@@ -97,7 +93,7 @@ void gmprt_lua_pace(lua_State *L, gmprt_lua_heap *heap) {
     return;
   if (is_due(heap))
     collect(L, heap);
-  pace_lua_rt(heap->lua_rt);
+  pace_runtime(heap->lua_rt);
 }
 
 static int collect_on_anchor_thread(lua_State *L) {
@@ -107,7 +103,7 @@ static int collect_on_anchor_thread(lua_State *L) {
 
 /* The hook that ends a slice may have stopped in the middle of `n = n + 1`, where no finalizer
  * could otherwise run. Restarting the collector makes it take a step at the next allocation. */
-void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
+void gmprt_lua_pace_notified(gmprt_lua_heap *heap) {
   if (!may_collect(heap) || !is_due(heap))
     return;
   lua_State *active = gmprt_load_relaxed(&heap->active);
@@ -120,8 +116,6 @@ void gmprt_lua_pace_nudged(gmprt_lua_heap *heap) {
     lua_gc(heap->L, LUA_GCRESTART);
   gmprt_heap_notify(&heap->base);
 }
-
-/* Charging */
 
 bool gmprt_lua_open_account(gmprt_lua_heap *heap) {
   heap->account = gmprt_account_new(heap->lua_rt->account, &heap->base, heap->origin.byte_limit);

@@ -8,9 +8,8 @@
  *
  * Invariants:
  *   - Each of those has an entry in `heap->main_frames`, topmost first, and goes on only once its
- * own is the first.
- *   - While parked on its stack, a goroutine's `coroutine` is the innermost one that it was
- *     running.
+ *     own is the first.
+ *   - While parked on its stack, a goroutine's `coroutine` is the innermost one that it ran.
  */
 #include "core/core.h"
 #include "netpoll/descriptor.h"
@@ -135,24 +134,20 @@ void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
     gmprt_wake(&heap->base, g);
 }
 
-static int raise_deadlock(lua_State *L, gmprt_lua_heap *heap) {
-  luaL_where(L, 1);
-  lua_pushliteral(L, "deadlock: all goroutines are blocked\n");
-  heap->up->push_deadlock(L, heap, heap->reports.deadlocked_in);
-  lua_concat(L, 3);
-  return lua_error(L);
-}
-
 static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
   bool deadlocked = heap->reports.deadlocked;
   heap->reports.deadlocked = false;
   if (heap->reports.uncaught)
     return gmprt_lua_raise_uncaught(L, heap);
-  if (deadlocked && gmprt_is_forked(heap->base.rt))
+  if (!deadlocked)
+    return gmprt_lua_raise_interrupt(L, heap);
+  if (gmprt_is_forked(heap->base.rt))
     return luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));
-  if (deadlocked)
-    return raise_deadlock(L, heap);
-  return gmprt_lua_raise_interrupt(L, heap);
+  luaL_where(L, 1);
+  lua_pushliteral(L, "deadlock: all goroutines are blocked\n");
+  heap->up->push_deadlock(L, heap, heap->reports.deadlocked_in);
+  lua_concat(L, 3);
+  return lua_error(L);
 }
 
 GMPRT_NOINLINE int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {

@@ -1,4 +1,4 @@
-/* park.h: blocking a goroutine, and the errors that end its wait.
+/* park.h: blocking a goroutine, and the errors and cancellation that end its wait.
  *
  * A blocking function is written once, in two halves:
  *
@@ -20,8 +20,6 @@
 #define GMPRT_LUA_PARK_H
 
 #include "core/hook.h"
-
-/* park.c */
 
 /* Raises the error for a status: the cancellation error, a deadlock or an uncaught error for
  * INTERRUPTED, a memory error, and so on. */
@@ -68,9 +66,8 @@ static inline void gmprt_lua_note_wake(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_lua_restore_hook(heap, g);
 }
 
-/* An uncaught error ends the main goroutine's wait, but not one that has already succeeded. A call
- * whose success hands nothing over (a sleep, a wait group) ends with this, which raises that error.
- */
+/* An uncaught error ends the main goroutine's wait, but not one that has already succeeded. So a
+ * call whose success hands nothing over (a sleep, a wait group) ends by raising that error. */
 static inline void gmprt_lua_check_uncaught(lua_State *L, gmprt_lua_heap *heap) {
   if (gmprt_unlikely(heap->reports.uncaught) && heap->base.current == heap->base.main)
     gmprt_lua_raise(L, heap, GMPRT_INTERRUPTED);
@@ -88,10 +85,6 @@ void gmprt_lua_park_for_c(gmprt_heap *base);
 
 /* cancel.c */
 
-/* The cancellation error is the same value in every heap, and may be copied between them. */
-void gmprt_lua_push_canceled(lua_State *L);
-bool gmprt_lua_is_canceled(lua_State *L, int index);
-
 /* Whether the cancellation that is due in the running goroutine ends a scope that the goroutine was
  * already in when `heap->timeouts_begun` had that value. */
 bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun);
@@ -99,29 +92,22 @@ bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun);
 /* Called as a shield ends, which began at the real time `since` or, for GMPRT_NEVER, just now. */
 void gmprt_lua_leave_shield(gmprt_lua_heap *heap, gmprt_time since);
 
-/* Calls the function at `handler + 1` with the rest of the stack, and returns finish(L, status, 0).
- * The value at `handler` is from gmprt_lua_push_scope_handler. */
-int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua_KFunction finish);
-
 int gmprt_lua_timeout(lua_State *L);
 int gmprt_lua_shield(lua_State *L);
 int gmprt_lua_defer(lua_State *L);
-int gmprt_lua_canceled(lua_State *L);
 
 /* unwind.c */
 
-/* Pushes this heap's one error object for `text`, a constant whose address identifies it. */
-void gmprt_lua_push_special_error(lua_State *L, const char *text);
-bool gmprt_lua_is_special_error(lua_State *L, int index, const char *text);
+/* The cancellation error is the same value in every heap, and may be copied between them. */
+void gmprt_lua_push_canceled(lua_State *L);
+bool gmprt_lua_is_canceled(lua_State *L, int index);
+bool gmprt_lua_is_exit(lua_State *L, int index); /* The error that gmp.exit raises. */
 
 /* Raises the error on top of the stack, and again from each pcall that is live now. */
 int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap);
 
 /* Whether such an error is passing through `coroutine`, or has ended it. `L` is running. */
 bool gmprt_lua_is_unwinding(lua_State *L, gmprt_lua_heap *heap, lua_State *coroutine);
-
-/* Whether the error at `index` is the one that gmp.exit raises. */
-bool gmprt_lua_is_exit(lua_State *L, int index);
 
 /* For a C wrapper at the bottom of a goroutine, once its lua_pcallk has left an error on top of the
  * stack: returns whether that was gmp.exit, and in any case stops the unwinding so that the wrapper
@@ -132,6 +118,7 @@ bool gmprt_lua_stop_unwinding(lua_State *L, gmprt_lua_heap *heap);
 int gmprt_lua_frames_below(lua_State *L, int most);
 
 int gmprt_lua_exit(lua_State *L);
+int gmprt_lua_canceled(lua_State *L);
 
 /* interrupt.c: a hook that the host has set from a signal handler, to stop the script */
 

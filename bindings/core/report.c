@@ -1,9 +1,8 @@
 /* report.c: seeing to it that no error vanishes.
  *
  * To report is to call on_error in the main heap, or else to write to stderr. Failures from other
- * heaps, and those that somebody may still take, wait in the Lua runtime's queue. The main heap
- * deals with them when nudged, in a goroutine of its own that exists only while the queue is not
- * empty.
+ * heaps, and those that somebody may still take, wait in the runtime's queues. The main heap deals
+ * with them when notified, in a goroutine of its own that exists only while some are waiting.
  *
  * Invariant: each failure is reported at most once, and at the latest when the main heap closes or
  * the process exits.
@@ -28,12 +27,6 @@ static void print(gmprt_lua_failure *failure) {
   gmprt_stream_unlock(stderr);
 }
 
-/* The queue */
-
-static gmprt_lua_failure *failure_at(gmprt_link *link) {
-  return gmprt_container_of(link, gmprt_lua_failure, link);
-}
-
 static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   gmprt_lua_rt *lua_rt = failure->lua_rt;
   gmprt_lock_acquire(&lua_rt->lock);
@@ -44,12 +37,11 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
   else if (adds)
     gmprt_lua_failure_retain(failure);
   if (adds) {
-    gmprt_link *queue = due == GMPRT_NOWAIT ? &lua_rt->failures.urgent : &lua_rt->failures.delayed;
-    if (due == GMPRT_NEVER)
-      queue = &lua_rt->failures.held;
+    int queue = due == GMPRT_NOWAIT ? GMPRT_LUA_URGENT : GMPRT_LUA_DELAYED;
     failure->due = due;
     failure->settled = failure != lua_rt->failures.no_memory;
-    gmprt_list_append(queue, &failure->link);
+    gmprt_list_append(&lua_rt->failures.queues[due == GMPRT_NEVER ? GMPRT_LUA_HELD : queue],
+                      &failure->link);
   }
   gmprt_lock_release(&lua_rt->lock);
   if (adds && due == GMPRT_NOWAIT && !gmprt_load_relaxed(&lua_rt->has_on_error))
@@ -58,22 +50,19 @@ static void enqueue(gmprt_lua_failure *failure, gmprt_time due) {
     gmprt_heap_notify(&lua_rt->main->base);
 }
 
-/* Returns a failure that is due at `now`, with its reference. Else sets `*next` to when one will
- * be. */
+/* Returns a failure that is due at `now`, with its reference. `*next` is when the first is due. */
 static gmprt_lua_failure *dequeue(gmprt_lua_rt *lua_rt, gmprt_time now, gmprt_time *next) {
-  gmprt_lua_failure *failure = NULL;
+  gmprt_lua_failure *first = NULL;
   gmprt_lock_acquire(&lua_rt->lock);
-  gmprt_link *queue = gmprt_list_is_empty(&lua_rt->failures.urgent) ? &lua_rt->failures.delayed
-                                                                    : &lua_rt->failures.urgent;
-  if (gmprt_list_is_empty(queue))
-    queue = &lua_rt->failures.held;
-  *next = gmprt_list_is_empty(queue) ? GMPRT_NEVER : failure_at(queue->next)->due;
-  if (!gmprt_list_is_empty(queue) && *next <= now) {
-    failure = failure_at(queue->next);
-    gmprt_list_remove(&failure->link);
-  }
+  for (int i = 0; !first && i < GMPRT_LUA_QUEUES; i++)
+    if (!gmprt_list_is_empty(&lua_rt->failures.queues[i]))
+      first = gmprt_container_of(lua_rt->failures.queues[i].next, gmprt_lua_failure, link);
+  *next = first ? first->due : GMPRT_NEVER;
+  bool is_due = first && *next <= now;
+  if (is_due)
+    gmprt_list_remove(&first->link);
   gmprt_lock_release(&lua_rt->lock);
-  return failure;
+  return is_due ? first : NULL;
 }
 
 void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay) {
@@ -97,26 +86,13 @@ void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
   if (was_queued)
     gmprt_list_remove(&failure->link);
   failure->settled = true;
-  bool emptied =
-      was_queued && failure->due != GMPRT_NEVER && gmprt_list_is_empty(&lua_rt->failures.delayed);
+  bool emptied = was_queued && failure->due != GMPRT_NEVER &&
+                 gmprt_list_is_empty(&lua_rt->failures.queues[GMPRT_LUA_DELAYED]);
   gmprt_lock_release(&lua_rt->lock);
   if (emptied) /* The reporter's timer would delay the finding of a deadlock. */
     gmprt_heap_notify(&lua_rt->main->base);
   if (was_queued)
     gmprt_lua_failure_release(failure);
-}
-
-/* Delivering, in the main heap */
-
-static void deliver_plainly(gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
-  print(failure);
-  if (failure->severity != GMPRT_LUA_UNCAUGHT || heap->reports.uncaught || heap->closing)
-    return;
-  gmprt_lua_failure_retain(failure);
-  heap->reports.uncaught = failure;
-  heap->main.base.must_check = true;
-  if (gmprt_wait_claim(heap->base.main, GMPRT_INTERRUPTED))
-    gmprt_wake(&heap->base, heap->base.main);
 }
 
 static int call_on_error(lua_State *L) {
@@ -128,25 +104,47 @@ static int call_on_error(lua_State *L) {
   return 0;
 }
 
-/* on_error may block, and its stack be dropped at close, so the heap holds the failure meanwhile.
- */
-static void deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
-  if (!gmprt_load_relaxed(&heap->lua_rt->has_on_error) || !lua_checkstack(L, 2)) {
-    deliver_plainly(heap, failure);
-    gmprt_lua_failure_release(failure);
-    return;
-  }
+/* Returns whether on_error has dealt with the failure. It may block, and its stack be dropped at
+ * close, so the heap holds the failure meanwhile. */
+static bool try_on_error(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
+  if (!gmprt_load_relaxed(&heap->lua_rt->has_on_error) || !lua_checkstack(L, 2))
+    return false;
   gmprt_list_append(&heap->reports.delivering, &failure->delivery);
   lua_pushcfunction(L, call_on_error);
   lua_pushlightuserdata(L, failure);
-  if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
+  bool ok = lua_pcall(L, 1, 0, 0) == LUA_OK;
+  gmprt_list_remove(&failure->delivery);
+  if (!ok) {
     (void)fprintf(stderr, "gmp: on_error failed: %s\n",
                   lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, -1));
     lua_pop(L, 1);
-    deliver_plainly(heap, failure);
   }
-  gmprt_list_remove(&failure->delivery);
-  gmprt_lua_failure_release(failure);
+  return ok;
+}
+
+/* Takes over a reference. It goes to on_error, unless `L` is NULL; or else to stderr and, if it is
+ * uncaught, to the main goroutine. */
+static void deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
+  bool is_handled = L && try_on_error(L, heap, failure);
+  if (!is_handled)
+    print(failure);
+  if (is_handled || failure->severity != GMPRT_LUA_UNCAUGHT || heap->reports.uncaught ||
+      heap->closing) {
+    gmprt_lua_failure_release(failure);
+    return;
+  }
+  heap->reports.uncaught = failure;
+  heap->main.base.must_check = true;
+  if (gmprt_wait_claim(heap->base.main, GMPRT_INTERRUPTED))
+    gmprt_wake(&heap->base, heap->base.main);
+}
+
+/* Delivers those that are due at `now`, and returns when the next will be. */
+static gmprt_time deliver_due(lua_State *L, gmprt_lua_heap *heap, gmprt_time now) {
+  gmprt_time next;
+  for (gmprt_lua_failure *failure; (failure = dequeue(heap->lua_rt, now, &next));)
+    deliver(L, heap, failure);
+  return next;
 }
 
 static void report_now(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
@@ -183,7 +181,6 @@ int gmprt_lua_raise_uncaught(lua_State *L, gmprt_lua_heap *heap) {
 }
 
 /* The reporter. It is gmp's own, so it is left out of the count of goroutines. */
-
 static int report_queue(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_runtime *rt = heap->base.rt;
@@ -220,42 +217,30 @@ static int start_reporter(lua_State *L) {
   return 0;
 }
 
-static void deliver_due_plainly(gmprt_lua_heap *heap, gmprt_time now, gmprt_time *next) {
-  for (gmprt_lua_failure *failure; (failure = dequeue(heap->lua_rt, now, next));) {
-    deliver_plainly(heap, failure);
-    gmprt_lua_failure_release(failure);
-  }
-}
-
 void gmprt_lua_deliver_reports(gmprt_lua_heap *heap) {
-  gmprt_time next;
-  deliver_due_plainly(heap, gmprt_load_relaxed(&heap->lua_rt->has_on_error) ? -1 : GMPRT_NOWAIT,
-                      &next);
+  bool has_on_error = gmprt_load_relaxed(&heap->lua_rt->has_on_error);
+  gmprt_time next = deliver_due(NULL, heap, has_on_error ? -1 : GMPRT_NOWAIT);
   if (heap->reports.reporter) {
     if (heap->reports.reporter_sleeps && gmprt_wait_claim(&heap->reports.reporter->base, GMPRT_OK))
       gmprt_wake(&heap->base, &heap->reports.reporter->base);
   } else if (next != GMPRT_NEVER && !gmprt_lua_protect(heap, start_reporter, NULL)) {
-    deliver_due_plainly(heap, GMPRT_NOWAIT, &next);
+    deliver_due(NULL, heap, GMPRT_NOWAIT);
   }
 }
 
-/* Closing */
-
 void gmprt_lua_flush_reports(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_time next;
   while (!gmprt_list_is_empty(&heap->reports.delivering)) {
     gmprt_link *link = heap->reports.delivering.next;
     gmprt_list_remove(link);
     gmprt_lua_failure_release(gmprt_container_of(link, gmprt_lua_failure, delivery));
   }
-  for (gmprt_lua_failure *failure; (failure = dequeue(heap->lua_rt, GMPRT_NEVER, &next));)
-    deliver(L, heap, failure);
+  deliver_due(L, heap, GMPRT_NEVER);
   gmprt_lua_failure_release(heap->reports.uncaught);
   heap->reports.uncaught = NULL;
   gmprt_store_relaxed(&heap->lua_rt->has_on_error, false);
 }
 
-/* `exit` closes no state, so it has a list of the Lua runtimes that are open. */
+/* `exit` closes no state, so it has a list of the runtimes that are open. */
 static gmprt_thread_mutex open_mutex = GMPRT_THREAD_MUTEX_INIT;
 static gmprt_link open_runtimes = {&open_runtimes, &open_runtimes};
 
@@ -265,13 +250,11 @@ static void unlock_open(void) { gmprt_thread_unlock(&open_mutex); }
 /* On any thread, while heaps still run. So on_error cannot be called, and it stops at the failures
  * that were there when it began. */
 static void print_untaken(gmprt_lua_rt *lua_rt) {
-  gmprt_link *queues[] = {&lua_rt->failures.urgent, &lua_rt->failures.delayed,
-                          &lua_rt->failures.held};
   size_t count = 0;
   gmprt_time next;
   gmprt_lock_acquire(&lua_rt->lock);
-  for (size_t i = 0; i < sizeof queues / sizeof *queues; i++)
-    gmprt_list_each(link, queues[i]) count++;
+  for (int i = 0; i < GMPRT_LUA_QUEUES; i++)
+    gmprt_list_each(link, &lua_rt->failures.queues[i]) count++;
   gmprt_lock_release(&lua_rt->lock);
   for (gmprt_lua_failure *failure;
        count-- > 0 && (failure = dequeue(lua_rt, GMPRT_NEVER, &next));) {
@@ -290,34 +273,28 @@ static void report_at_exit(void) {
   unlock_open();
 }
 
-static bool add_open(gmprt_lua_rt *lua_rt) {
-  static bool handles_fork, handles_exit;
-  lock_open();
-  gmprt_list_append(&open_runtimes, &lua_rt->failures.open_link);
-  handles_fork = handles_fork || gmprt_at_fork(lock_open, unlock_open, unlock_open);
-  handles_exit = handles_exit || atexit(report_at_exit) == 0;
-  bool ok = handles_fork && handles_exit;
-  unlock_open();
-  return ok;
-}
-
 bool gmprt_lua_failures_open(gmprt_lua_rt *lua_rt) {
-  gmprt_list_init(&lua_rt->failures.delayed);
-  gmprt_list_init(&lua_rt->failures.urgent);
-  gmprt_list_init(&lua_rt->failures.held);
+  static bool handles_fork, handles_exit; /* open_mutex */
+  for (int i = 0; i < GMPRT_LUA_QUEUES; i++)
+    gmprt_list_init(&lua_rt->failures.queues[i]);
   gmprt_list_init(&lua_rt->main->reports.delivering);
   lua_rt->failures.no_memory = gmprt_lua_failure_of_memory(lua_rt->main);
   if (lua_rt->failures.no_memory)
     lua_rt->failures.no_memory->severity = GMPRT_LUA_UNCAUGHT;
-  return add_open(lua_rt) && lua_rt->failures.no_memory;
+  lock_open();
+  gmprt_list_append(&open_runtimes, &lua_rt->failures.open_link);
+  handles_fork = handles_fork || gmprt_at_fork(lock_open, unlock_open, unlock_open);
+  handles_exit = handles_exit || atexit(report_at_exit) == 0;
+  bool ok = handles_fork && handles_exit && lua_rt->failures.no_memory;
+  unlock_open();
+  return ok;
 }
 
 /* A thread that was stuck at close may have added more since. */
 void gmprt_lua_failures_close(gmprt_lua_rt *lua_rt) {
-  gmprt_time next;
   lock_open();
   gmprt_list_remove(&lua_rt->failures.open_link);
   unlock_open();
-  deliver_due_plainly(lua_rt->main, GMPRT_NEVER, &next);
+  deliver_due(NULL, lua_rt->main, GMPRT_NEVER);
   gmprt_lua_failure_release(lua_rt->failures.no_memory);
 }

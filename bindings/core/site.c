@@ -1,9 +1,8 @@
 /* site.c: naming the line of Lua that started a goroutine.
  *
  * Invariants:
- *   - A chunk's name is stored once for the whole Lua runtime, and stays until the Lua runtime
- * ends. Past MOST_SOURCES names, new ones are unknown, so generated chunks cannot grow the table
- * for ever.
+ *   - A chunk's name is stored once, for as long as the runtime lives. Past MOST_SOURCES names, new
+ *     ones are unknown, so generated chunks cannot grow the table for ever.
  *   - Entries are only ever put at the front of a bucket, so readers need no lock.
  */
 #include <string.h>
@@ -20,9 +19,7 @@ typedef struct gmprt_lua_source {
 int gmprt_lua_find_user_frame(lua_State *L, lua_Debug *frame) {
   for (int level = 1; level < MOST_FRAMES && lua_getstack(L, level, frame); level++) {
     lua_getinfo(L, "Sl", frame);
-    bool is_ours = frame->source[0] == '=' && strncmp(frame->source, GMPRT_LUA_SCRIPT_PREFIX,
-                                                      sizeof GMPRT_LUA_SCRIPT_PREFIX - 1) == 0;
-    if (frame->currentline > 0 && !is_ours)
+    if (frame->currentline > 0 && strncmp(frame->source, "=gmp.", 5) != 0) /* Not one of gmp's. */
       return level;
   }
   return 0;
@@ -87,10 +84,8 @@ gmprt_lua_site gmprt_lua_here(lua_State *L, gmprt_lua_heap *heap) {
 
 void gmprt_lua_sources_free(gmprt_lua_rt *lua_rt) {
   for (size_t i = 0; i < GMPRT_LUA_SOURCE_BUCKETS; i++) {
-    for (gmprt_lua_source *source = gmprt_load_relaxed(&lua_rt->sources.buckets[i]), *next; source;
-         source = next) {
+    gmprt_lua_source *next = gmprt_load_relaxed(&lua_rt->sources.buckets[i]);
+    for (gmprt_lua_source *source; (source = next); free(source))
       next = source->next;
-      free(source);
-    }
   }
 }

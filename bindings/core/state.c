@@ -25,10 +25,10 @@ GMPRT_NOINLINE gmprt_lua_heap *gmprt_lua_heap_of(lua_State *L) {
   return heap;
 }
 
-static void set_mode(lua_State *L, const char *mode) {
+void gmprt_lua_set_metafield(lua_State *L, const char *name) {
   lua_createtable(L, 0, 1);
-  lua_pushstring(L, mode);
-  lua_setfield(L, -2, "__mode");
+  lua_insert(L, -2);
+  lua_setfield(L, -2, name);
   lua_setmetatable(L, -2);
 }
 
@@ -37,8 +37,10 @@ void gmprt_lua_push_table(lua_State *L, const void *key, const char *mode) {
     return;
   lua_pop(L, 1);
   lua_newtable(L);
-  if (mode)
-    set_mode(L, mode);
+  if (mode) {
+    lua_pushstring(L, mode);
+    gmprt_lua_set_metafield(L, "__mode");
+  }
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, key) == LUA_TTABLE) { /* A finalizer was quicker. */
     lua_remove(L, -2);
     return;
@@ -83,8 +85,6 @@ GMPRT_NOINLINE uint32_t gmprt_lua_read_coarse_clock(gmprt_lua_rt *lua_rt) {
     gmprt_store_relaxed(&lua_rt->clock, now);
   return now;
 }
-
-/* A heap's life */
 
 gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls *up) {
   gmprt_lua_heap *heap = aligned_alloc(_Alignof(gmprt_lua_heap), sizeof *heap);
@@ -131,16 +131,15 @@ static int finalize_anchor(lua_State *L) {
 void gmprt_lua_push_new_anchor(lua_State *L) {
   gmprt_lua_runaway_open(L);
   *(gmprt_lua_anchor *)lua_newuserdatauv(L, sizeof(gmprt_lua_anchor), 1) = (gmprt_lua_anchor){0};
-  lua_createtable(L, 0, 1);
   lua_pushcfunction(L, finalize_anchor);
-  lua_setfield(L, -2, "__gc");
-  lua_setmetatable(L, -2);
+  gmprt_lua_set_metafield(L, "__gc");
   lua_State *anchor_thread = lua_newthread(L);
   gmprt_lua_reset_hook(anchor_thread);
   lua_setiuservalue(L, -2, 1);
   lua_newtable(L);
   lua_createtable(L, GMPRT_LUA_SENTINEL, 0);
-  set_mode(L, "v");
+  lua_pushliteral(L, "v");
+  gmprt_lua_set_metafield(L, "__mode");
   lua_xmove(L, anchor_thread, 2);
 }
 

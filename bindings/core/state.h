@@ -20,8 +20,6 @@ typedef struct gmprt_lua_heap gmprt_lua_heap;
 typedef struct gmprt_lua_rt gmprt_lua_rt;
 typedef struct gmprt_lua_failure gmprt_lua_failure;
 
-/* Goroutines */
-
 /* A line of Lua source. The name lives as long as the runtime, so a site may cross heaps. */
 typedef struct gmprt_lua_site {
   const char *source; /* NULL if unknown. */
@@ -218,7 +216,7 @@ struct gmprt_lua_heap {
   const gmprt_lua_upcalls *up;
   lua_State *L;             /* The state's main thread. */
   lua_State *anchor_thread; /* Keeps coroutines alive, and runs calls between goroutines. */
-  const void *weak_table;   /* The address of a table of weak references: see gmprt_lua_weak. */
+  const void *weak_table;   /* The address of a table of weak references. */
   gmprt_link goroutines;
   bool closing;
   bool fails_late;      /* Its latest error arose once the runtime was ending. */
@@ -248,8 +246,8 @@ struct gmprt_lua_heap {
   gmprt_lua_reports reports;
 };
 
-/* The runtime */
-
+/* Failures to report: now; after a delay, or at close, unless they are taken first. */
+enum { GMPRT_LUA_URGENT, GMPRT_LUA_DELAYED, GMPRT_LUA_HELD, GMPRT_LUA_QUEUES };
 enum { GMPRT_LUA_SOURCE_BUCKETS = 256 };
 
 /* What all the heaps of one runtime share. It lives as long as any of them. Its atomic fields are
@@ -272,11 +270,9 @@ struct gmprt_lua_rt {
 
   gmprt_lock lock; /* A leaf; guards the next two, but the buckets may be read without it. */
   struct {
-    gmprt_link urgent;            /* That the main heap has yet to report. */
-    gmprt_link delayed;           /* That it will report unless they are taken; oldest first. */
-    gmprt_link held;              /* That it will report only at close, unless they are taken. */
-    gmprt_lua_failure *no_memory; /* Constant. Stands for one that could not be recorded. */
-    gmprt_link open_link;         /* Guarded by report.c's mutex instead. */
+    gmprt_link queues[GMPRT_LUA_QUEUES]; /* Each has its oldest first. */
+    gmprt_lua_failure *no_memory;        /* Constant. Stands for one that could not be recorded. */
+    gmprt_link open_link;                /* Guarded by report.c's mutex instead. */
   } failures;
   struct {
     size_t count;
@@ -314,8 +310,6 @@ static inline gmprt_lua_g *gmprt_lua_current(const gmprt_lua_heap *heap) {
   return (gmprt_lua_g *)heap->base.current;
 }
 
-/* A heap's life */
-
 /* Returns NULL when out of memory. */
 gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls *up);
 void gmprt_lua_heap_free(gmprt_lua_heap *heap);
@@ -327,12 +321,10 @@ void gmprt_lua_push_new_anchor(lua_State *L);
  * finalizer closes the heap. */
 void gmprt_lua_attach(lua_State *L, gmprt_lua_heap *heap);
 
-/* Its state */
-
 #define GMPRT_LUA_COROUTINES 1 /* The anchor thread's one value: a table of them, by slot. */
 
-/* The elements of the weak table. Before these come the functions of the cached sites. */
-typedef enum gmprt_lua_weak { GMPRT_LUA_SENTINEL = GMPRT_LUA_CACHED_SITES + 1 } gmprt_lua_weak;
+/* The weak table has the functions of the cached sites, and then this element. */
+enum { GMPRT_LUA_SENTINEL = GMPRT_LUA_CACHED_SITES + 1 };
 
 /* Pops a value into the weak table. Allocates nothing. */
 void gmprt_lua_set_weak(lua_State *L, const gmprt_lua_heap *heap, int element);
@@ -345,11 +337,11 @@ bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction function, void *argum
  * or NULL. */
 void gmprt_lua_push_table(lua_State *L, const void *key, const char *mode);
 
+/* Pops a value, and gives the one under it a new metatable that has only that, as `name`. */
+void gmprt_lua_set_metafield(lua_State *L, const char *name);
+
 /* Pushes one of gmp's own modules, C or embedded Lua, loading it if need be: "gmp.duration". */
 void gmprt_lua_require(lua_State *L, const char *name);
-
-/* Chunk names of the embedded scripts begin with this. */
-#define GMPRT_LUA_SCRIPT_PREFIX "=gmp."
 
 /* The coarse clock is real time in these units, for dumps. This reads it, and keeps the reading. */
 #define GMPRT_LUA_CLOCK_UNIT (10 * GMPRT_MILLISECOND)

@@ -12,16 +12,15 @@
 /* A userdata for each coroutine that is unwinding. Its user value is the error. */
 typedef struct unwinding {
   int floor;
-  bool
-      has_called; /* Since it was last raised. If not, every frame is old, with no need to count. */
-  lua_Hook hook;  /* The one to put back. */
+  bool has_called; /* Since it was last raised. If not, every frame is old. */
+  lua_Hook hook;   /* The one to put back. */
   int mask, count;
 } unwinding;
 
 static const char unwindings_key = 0;
-static const char exit_text[] = "goroutine exit";
 
-/* Special errors */
+/* The special errors. Each heap's registry has one object for each, under its text's address. */
+static const char canceled_text[] = "canceled", exit_text[] = "goroutine exit";
 
 static int special_tostring(lua_State *L) {
   lua_pushvalue(L, lua_upvalueindex(1));
@@ -35,7 +34,7 @@ static int special_concat(lua_State *L) {
   return 1;
 }
 
-void gmprt_lua_push_special_error(lua_State *L, const char *text) {
+static void push_special(lua_State *L, const char *text) {
   luaL_checkstack(L, 4, NULL);
   gmprt_lua_push_table(L, text, NULL);
   if (!lua_getmetatable(L, -1)) {
@@ -49,18 +48,22 @@ void gmprt_lua_push_special_error(lua_State *L, const char *text) {
   lua_setmetatable(L, -2);
 }
 
-bool gmprt_lua_is_special_error(lua_State *L, int index, const char *text) {
+static bool is_special(lua_State *L, int index, const char *text) {
   index = lua_absindex(L, index);
   bool is = lua_rawgetp(L, LUA_REGISTRYINDEX, text) == LUA_TTABLE && lua_rawequal(L, index, -1);
   lua_pop(L, 1);
   return is;
 }
 
-bool gmprt_lua_is_exit(lua_State *L, int index) {
-  return gmprt_lua_is_special_error(L, index, exit_text);
-}
+bool gmprt_lua_is_exit(lua_State *L, int index) { return is_special(L, index, exit_text); }
+bool gmprt_lua_is_canceled(lua_State *L, int index) { return is_special(L, index, canceled_text); }
+void gmprt_lua_push_canceled(lua_State *L) { push_special(L, canceled_text); }
 
-/* Unwinding */
+int gmprt_lua_canceled(lua_State *L) {
+  lua_settop(L, 1);
+  lua_pushboolean(L, gmprt_lua_is_canceled(L, 1));
+  return 1;
+}
 
 /* Pushes the record of `coroutine`, or nil. */
 static unwinding *push_record(lua_State *L, lua_State *coroutine) {
@@ -177,7 +180,7 @@ int gmprt_lua_exit(lua_State *L) {
     return luaL_error(L, "the main goroutine cannot exit: return from the script, or call os.exit");
   if (heap->base.current == &heap->finalizer_g.base || lua_gc(L, LUA_GCISRUNNING) < 0)
     return luaL_error(L, "cannot exit a goroutine from a finalizer (__gc)");
-  gmprt_lua_push_special_error(L, exit_text);
+  push_special(L, exit_text);
   if (L != heap->L)
     return gmprt_lua_unwind(L, heap);
   return lua_error(L); /* A host's callback: the frames under it are another goroutine's. */

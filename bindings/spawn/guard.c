@@ -70,10 +70,7 @@ static const counterpart *find_loss(lua_State *L, const guard *subject) {
 
 static void refuse(lua_State *L, const char *name, const guard *subject, const counterpart *loss) {
   lua_Debug frame;
-  if (gmprt_lua_find_user_frame(L, &frame))
-    lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
-  else
-    lua_pushliteral(L, "");
+  luaL_where(L, gmprt_lua_find_user_frame(L, &frame));
   lua_pushfstring(L,
                   "%s is not available: the host has removed or replaced %s%s%s, and has not "
                   "called gmprt_lua_allow(L, \"%s\")",

@@ -8,8 +8,6 @@
 #include "transfer/standard.h"
 #include "transfer/transfer.h"
 
-/* Random numbers. Lua's own seed is the time and the state's address, and heaps repeat both. */
-
 /* SplitMix64. */
 static uint64_t draw_seed(gmprt_lua_heap *heap) {
   uint64_t bits = heap->origin.seed += 0x9e3779b97f4a7c15U;
@@ -18,6 +16,7 @@ static uint64_t draw_seed(gmprt_lua_heap *heap) {
   return bits ^ bits >> 31;
 }
 
+/* Lua's own seed is the time and the state's address, and heaps repeat both. */
 static gmprt_status choose_seed(gmprt_lua_heap *heap, uint64_t seed[2]) {
   if (!heap->origin.is_seeded)
     return gmprt_entropy(seed, 2 * sizeof *seed);
@@ -25,8 +24,6 @@ static gmprt_status choose_seed(gmprt_lua_heap *heap, uint64_t seed[2]) {
   seed[1] = draw_seed(heap);
   return GMPRT_OK;
 }
-
-/* The state */
 
 static const char open_error_key = 0; /* In the registry. */
 
@@ -44,7 +41,7 @@ static void fail_to_open(lua_State *L, gmprt_lua_heap *heap) {
 }
 
 static void try_step(lua_State *L, gmprt_lua_heap *heap, lua_CFunction step) {
-  if (heap->origin.failed_to_open)
+  if (!step || heap->origin.failed_to_open)
     return;
   lua_pushcfunction(L, step);
   if (lua_pcall(L, 0, 0, 0) != LUA_OK)
@@ -76,8 +73,7 @@ static int open_state(lua_State *L) {
     lua_pushfstring(L, "cannot seed the new heap's random numbers: %s", gmprt_strerror(status));
     fail_to_open(L, heap);
   }
-  if (heap->inherited->opener)
-    try_step(L, heap, heap->inherited->opener);
+  try_step(L, heap, heap->inherited->opener);
   heap->up->push_module(L);
   gmprt_lua_args_reserve(L, heap, 2);
   bool has_replacements = heap->inherited->has_replacements;
@@ -101,8 +97,6 @@ GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *fi
   lua_gc(L, LUA_GCRESTART);
   return opened;
 }
-
-/* Launching */
 
 void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
                      gmprt_lua_site site) {
@@ -133,8 +127,7 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
   gmprt_lua_raise(L, heap, status);
 }
 
-/* gmp.spawn */
-
+/* The owner of a goroutine that gmp.spawn has started. */
 typedef struct spawn_call {
   gmprt_lua_owner owner;
   gmprt_box *message; /* The function and its arguments, until they are decoded. */

@@ -4,8 +4,6 @@
 
 #include "core/core.h"
 
-/* spawn.c */
-
 /* Starts a new heap, whose first goroutine calls `body` with `owner` as a light userdata. Whatever
  * the body needs (a message, say) hangs on the owner, whose `ended` is called in every case unless
  * this function raises. Raises when out of memory or threads. */

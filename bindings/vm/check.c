@@ -97,8 +97,7 @@ static void note_position(lua_State *L, lua_Debug *event) {
 
 static int yield(lua_State *L) { return lua_yield(L, lua_gettop(L)); }
 
-/* The chunk's first line is one instruction. It yields two closures of one prototype, and a third.
- */
+/* The chunk's first line is one instruction. It yields two closures of a prototype, and another. */
 static bool coroutine_matches(lua_State *L) {
   static const char chunk[] = "local yield = ...\n"
                               "local function new() return function() return yield end end\n"

@@ -8,20 +8,16 @@
 /* Relaxed: every thread that writes these writes the same addresses. */
 static _Atomic(lua_CFunction) standard_pcall, standard_xpcall;
 
-static void learn(lua_State *L, const char *name, _Atomic(lua_CFunction) *function) {
-  lua_pushglobaltable(L);
-  lua_pushstring(L, name);
-  lua_rawget(L, -2);
-  gmprt_store_relaxed(function, lua_tocfunction(L, -1));
-  lua_pop(L, 2);
-}
-
 void gmprt_vm_learn_pcall(lua_State *L) {
-  learn(L, "pcall", &standard_pcall);
-  learn(L, "xpcall", &standard_xpcall);
+  lua_pushglobaltable(L);
+  lua_pushliteral(L, "pcall");
+  lua_rawget(L, -2);
+  lua_pushliteral(L, "xpcall");
+  lua_rawget(L, -3);
+  gmprt_store_relaxed(&standard_pcall, lua_tocfunction(L, -2));
+  gmprt_store_relaxed(&standard_xpcall, lua_tocfunction(L, -1));
+  lua_pop(L, 3);
 }
-
-/* Directly */
 
 static const gmprt_vm_cell *handler_cell(const gmprt_vm_thread *thread) {
   return thread->base.function + (size_t)thread->handler / sizeof(gmprt_vm_cell);
@@ -33,8 +29,6 @@ static int pass_directly(lua_State *L) {
   thread->handler = (ptrdiff_t)handler_cell(thread)[1].as.integer;
   return 1;
 }
-
-/* Portably */
 
 /* Which local of a C function's frame is its handler: 0 if none is, and -1 if it is pcall. */
 static int handler_among_locals(lua_State *L, lua_Debug *frame, lua_CFunction scope_handler) {
@@ -72,8 +66,6 @@ static int pass_portably(lua_State *L) {
                (int)lua_tointeger(L, lua_upvalueindex(3)));
   return 1;
 }
-
-/* Either way */
 
 bool gmprt_vm_push_handler(lua_State *L, lua_CFunction scope_handler) {
   const gmprt_vm_thread *thread = gmprt_vm_thread_of(L);

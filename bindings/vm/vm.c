@@ -17,8 +17,6 @@ GMPRT_NOINLINE bool gmprt_vm_to_scalar_portably(lua_State *L, int index, gmprt_v
   return true;
 }
 
-/* Threads */
-
 const unsigned char *gmprt_vm_finalizer_flag(lua_State *L) {
   static const unsigned char always = 1;
   return GMPRT_VM_DIRECT ? &gmprt_vm_thread_of(L)->global->collector_stops : &always;
@@ -65,8 +63,6 @@ void gmprt_vm_push_root(lua_State *L, lua_State *coroutine) {
   }
 }
 
-/* Frames */
-
 bool gmprt_vm_next_frame(lua_State *L, int level, lua_Debug *frame) {
   if (!GMPRT_VM_DIRECT)
     return lua_getstack(L, level, frame);
@@ -103,8 +99,6 @@ bool gmprt_vm_went_back(lua_State *L, lua_Debug *frame, gmprt_vm_position last) 
   return went_back;
 }
 
-/* From another thread */
-
 bool gmprt_vm_seems_in_c(lua_State *L, bool is_main_thread, gmprt_vm_copier copy) {
   gmprt_vm_thread thread;
   gmprt_vm_frame frame;
@@ -117,8 +111,8 @@ bool gmprt_vm_seems_in_c(lua_State *L, bool is_main_thread, gmprt_vm_copier copy
 }
 
 /* lua_sethook also walks the frames, which may be changing. That is how Lua's own interpreter takes
- * Ctrl-C on Windows, but it is better avoided. Lua allows for these two words to
- * be set by a signal handler, and ignores a mask without a hook or a hook without a mask. */
+ * Ctrl-C on Windows, but it is better avoided. Lua allows for these two words to be set by a signal
+ * handler, and ignores a mask without a hook or a hook without a mask. */
 __attribute__((no_sanitize("thread"))) void
 gmprt_vm_set_return_hook(lua_State *L, lua_Hook hook, lua_Hook idle_hook, gmprt_vm_copier copy) {
   gmprt_vm_thread seen;
