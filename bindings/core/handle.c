@@ -24,13 +24,13 @@ enum { LEAST_WORK = 32 };
 /* Frees the entries too. The newest goes first, as with Lua's finalizers. */
 static void release_entries(gmprt_lua_handle_table table) {
   while (table.count-- > 0) {
-    gmprt_object *object = table.items[table.count].object;
+    gmprt_object *object = table.items[table.count];
     if (object && object->shared) /* A dump tells by this that references have changed under it. */
       atomic_fetch_add(&object->moves, 1);
     if (object)
       gmprt_release_suspect(object);
   }
-  free(table.items);
+  free((void *)table.items);
 }
 
 /* A search for cycles may cost a small share of the collection that has just been made. */
@@ -54,11 +54,11 @@ static void count_handle(void *handle, void *count) {
 static void move_entry(void *bytes, void *old_entries) {
   gmprt_lua_handle *handle = bytes;
   gmprt_lua_handle_table *kept = &handle->heap->handles;
-  gmprt_lua_entry *old = (gmprt_lua_entry *)old_entries + handle->entry;
-  gmprt_check(old->object == handle->object);
+  gmprt_object **old = (gmprt_object **)old_entries + handle->entry;
+  gmprt_check(*old == handle->object);
   handle->entry = kept->count++;
   kept->items[handle->entry] = *old;
-  old->object = NULL;
+  *old = NULL;
 }
 
 /* Moves the references of the handles that are left to a new table, and releases the others. When
@@ -70,7 +70,7 @@ static void sweep(lua_State *L, gmprt_lua_heap *heap) {
   if (left == old.count || !gmprt_array_reserve(&kept, old.count))
     return;
   heap->handles = kept;
-  each_handle(L, move_entry, old.items);
+  each_handle(L, move_entry, (void *)old.items);
   release_entries(old);
 }
 
@@ -134,7 +134,7 @@ static void enter(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_handle *handle) 
   lua_rawset(L, -3);
   lua_pop(L, 1);
   handle->entry = heap->handles.count++;
-  heap->handles.items[handle->entry].object = NULL;
+  heap->handles.items[handle->entry] = NULL;
 }
 
 /* The metatable and the table of methods are on top of the stack. */

@@ -31,7 +31,7 @@ gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
 
 /* The only way to change a handle's `object`. Leaves the counts of references as they are. */
 static inline void gmprt_lua_handle_set(gmprt_lua_handle *handle, void *object) {
-  handle->heap->handles.items[handle->entry].object = handle->object = object;
+  handle->heap->handles.items[handle->entry] = handle->object = object;
 }
 
 /* Pushes this heap's one handle to a shared object, making it (with a new reference) if need be. */

@@ -134,12 +134,8 @@ typedef struct gmprt_lua_preemption {
   gmprt_time searched_at; /* Its run time when the heap was last searched on its account. */
 } gmprt_lua_preemption;
 
-/* The references that a heap's handles hold (handle.c). */
-typedef struct gmprt_lua_entry {
-  gmprt_object *object; /* NULL if the handle is empty. */
-} gmprt_lua_entry;
-
-typedef GMPRT_ARRAY(gmprt_lua_entry) gmprt_lua_handle_table;
+/* The references that a heap's handles hold (handle.c); NULL for an empty handle. */
+typedef GMPRT_ARRAY(gmprt_object *) gmprt_lua_handle_table;
 
 /* What a heap has from its parent, or from gmp.test (spawn/). */
 typedef struct gmprt_lua_origin {

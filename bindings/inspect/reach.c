@@ -229,7 +229,7 @@ static void check_uses(gmprt_lua_reach *reach, uses *list) {
 static void add_uses(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
   uses local = {0};
   for (size_t i = 0; i < heap->handles.count; i++)
-    add_use(reach, &local, heap->handles.items[i].object, false);
+    add_use(reach, &local, heap->handles.items[i], false);
   gmprt_lua_each_goroutine(g, heap) {
     for (size_t i = 0; g->base.reason && i < g->base.waiter_count; i++)
       add_use(reach, &local, g->base.waiters[i].object, true);
@@ -247,7 +247,7 @@ static bool needs_walk(gmprt_lua_heap *heap) {
       return true;
   }
   for (size_t i = 0; i < heap->handles.count; i++) {
-    gmprt_object *object = heap->handles.items[i].object;
+    gmprt_object *object = heap->handles.items[i];
     if (as_channel(object) && object->shared)
       return true;
   }
