@@ -61,13 +61,7 @@ static gmprt_time next_work(gmprt_heap *heap) {
   return has_work ? AT_ONCE : gmprt_timers_next(&heap->job.timers, heap->rt);
 }
 
-gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap) {
-  gmprt_time when = next_work(heap);
-  if (when == GMPRT_NEVER)
-    return GMPRT_NEVER;
-  gmprt_time left = when - gmprt_clock();
-  return left > 0 ? left : 0;
-}
+gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap) { return gmprt_time_until(next_work(heap)); }
 
 GMPRT_NOINLINE void gmprt_host_announce(gmprt_heap *heap) {
   if (!heap->host->loop_fd || heap->current != heap->main || gmprt_is_forked(heap->rt))

@@ -52,13 +52,6 @@ void gmprt_poller_free(gmprt_poller *poller) {
   free(poller);
 }
 
-static gmprt_time time_until(gmprt_time deadline) {
-  if (deadline == GMPRT_NOWAIT || deadline == GMPRT_NEVER)
-    return deadline;
-  gmprt_time left = deadline - gmprt_clock();
-  return left > 0 ? left : 0;
-}
-
 static void deliver(gmprt_poller *poller, const gmprt_event *event, gmprt_batch *ready) {
   gmprt_watch *watch = (gmprt_watch *)event->registration;
   if (!watch)
@@ -75,7 +68,7 @@ void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *r
   gmprt_lock_release(&poller->lock);
 
   gmprt_event events[GMPRT_EVENT_BATCH];
-  int count = gmprt_pollset_wait(poller->pollset, time_until(deadline), events);
+  int count = gmprt_pollset_wait(poller->pollset, gmprt_time_until(deadline), events);
 
   gmprt_lock_acquire(&poller->lock);
   for (int i = 0; i < count; i++)

@@ -15,7 +15,15 @@ static inline gmprt_time gmprt_read_clock(clockid_t clock) {
 /* Monotonic real time, whatever clock the runtime shows to programs. */
 static inline gmprt_time gmprt_clock(void) { return gmprt_read_clock(CLOCK_MONOTONIC); }
 
-/* The same to a few milliseconds, and several times quicker to read. */
+/* How long is left, or 0. GMPRT_NOWAIT and GMPRT_NEVER stay as they are. */
+static inline gmprt_time gmprt_time_until(gmprt_time deadline) {
+  if (deadline == GMPRT_NOWAIT || deadline == GMPRT_NEVER)
+    return deadline;
+  gmprt_time left = deadline - gmprt_clock();
+  return left > 0 ? left : 0;
+}
+
+/* The real time to a few milliseconds, which is several times quicker to read. */
 static inline gmprt_time gmprt_coarse_clock(void) {
   return gmprt_read_clock(CLOCK_MONOTONIC_COARSE);
 }

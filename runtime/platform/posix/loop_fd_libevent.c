@@ -38,12 +38,6 @@ static void refresh(gmprt_loop_fd *loop) {
   }
 }
 
-/* Rounded up, as poll takes it. */
-static int milliseconds_until(gmprt_time when) {
-  gmprt_time left = (when - gmprt_clock()) / GMPRT_MILLISECOND + 1;
-  return when == GMPRT_NEVER ? -1 : (int)gmprt_earlier(left > 0 ? left : 0, INT_MAX);
-}
-
 static void *watch(void *argument) {
   gmprt_loop_fd *loop = argument;
   struct pollfd fds[] = {{.fd = loop->control[0], .events = POLLIN},
@@ -55,7 +49,7 @@ static void *watch(void *argument) {
     nfds_t count = loop->is_readable ? 1 : 2;
     gmprt_time until = loop->is_readable ? GMPRT_NEVER : loop->when;
     gmprt_thread_unlock(&loop->mutex);
-    poll(fds, count, milliseconds_until(until));
+    poll(fds, count, gmprt_poll_milliseconds(gmprt_time_until(until)));
     while (take_byte(loop->control))
       continue;
     gmprt_thread_lock(&loop->mutex);
