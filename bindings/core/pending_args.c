@@ -60,9 +60,12 @@ void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State 
   if (to)
     gmprt_vm_xcopy(args->L, g->slot, to, false);
   for (int i = g->slot, last = g->slot + g->argument_count; i <= last; i++) {
-    gmprt_vm_xcopy(args->L, i, gmprt_likely(to) ? to : heap->anchor_thread, true);
-    if (gmprt_unlikely(!to))
-      lua_pop(heap->anchor_thread, 1);
+    if (gmprt_likely(to)) {
+      gmprt_vm_xcopy(args->L, i, to, true);
+    } else {
+      lua_pushnil(args->L);
+      lua_replace(args->L, i);
+    }
   }
   if (--args->goroutines > 0)
     return;
