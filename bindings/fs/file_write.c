@@ -8,8 +8,6 @@
 
 #define LARGEST_PIECE ((size_t)4 << 20)
 
-/* Requests */
-
 /* Writes from `data`, and gives the count in `number`. */
 static gmprt_status call_write(gmprt_lua_request *request) {
   size_t count = 0;
@@ -41,8 +39,6 @@ static gmprt_status run_call(gmprt_lua_file_op *op, gmprt_lua_request_call call,
   request->number = number ? *number : 0;
   return gmprt_lua_file_op_run(op, GMPRT_LUA_MODIFIES, number);
 }
-
-/* Writing */
 
 /* Puts the position back where the script's reading stands. A file that has input has no output to
  * flush, so this does not touch the disk. */
@@ -122,8 +118,6 @@ gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int first, in
   gmprt_lua_file_op_end(&op);
   return status;
 }
-
-/* Methods */
 
 /* Returns the file, or the failure. */
 static int finish(lua_State *L, gmprt_status status) {

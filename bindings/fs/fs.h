@@ -17,6 +17,12 @@ int gmprt_lua_open_signal(lua_State *L);
 /* A string argument that the system can take: it has no zero byte. */
 const char *gmprt_lua_check_path(lua_State *L, int index);
 
+/* The signal for a name such as "TERM" or "sigterm", or for a number. (process/signal.c) */
+int gmprt_lua_check_signal(lua_State *L, int index);
+
+/* Pushes "TERM", or the number as a string if it has no name. */
+void gmprt_lua_push_signal_name(lua_State *L, int signal);
+
 typedef struct gmprt_lua_request gmprt_lua_request;
 typedef gmprt_status (*gmprt_lua_request_call)(gmprt_lua_request *request);
 

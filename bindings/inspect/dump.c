@@ -47,8 +47,6 @@ static void answer_for(gmprt_heap *heap, void *unused) {
   gmprt_lua_answer((gmprt_lua_heap *)heap);
 }
 
-/* Asking */
-
 /* Returns how many heaps have yet to answer, having called `act`, if given, on each. */
 static size_t each_asked(gmprt_runtime *rt, void (*act)(gmprt_heap *heap)) {
   size_t count = 0;
@@ -119,8 +117,6 @@ static void collect(dump *self) {
       (!self->is_full || !gmprt_lua_dump_buffer_snapshot(&self->buffer, rt, describe_silent, self)))
     self->unread_heaps = silent;
 }
-
-/* The text */
 
 static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
 

@@ -17,8 +17,6 @@ typedef struct gmprt_lua_shared_records {
   _Alignas(gmprt_lua_goroutine_record) char bytes[];
 } shared_records;
 
-/* Collecting */
-
 static size_t aligned_size(const gmprt_lua_goroutine_record *record) {
   size_t alignment = _Alignof(gmprt_lua_goroutine_record);
   return (record->size + alignment - 1) / alignment * alignment;
@@ -81,8 +79,6 @@ void gmprt_lua_dump_buffer_free(gmprt_lua_dump_buffer *buffer) {
   gmprt_lua_string_set_free(&buffer->texts);
 }
 
-/* Grouping */
-
 typedef struct group {
   const row *first;
   size_t count;
@@ -114,8 +110,6 @@ static size_t make_groups(gmprt_lua_dump_buffer *buffer, group *groups) {
   qsort(groups, count, sizeof *groups, compare_groups);
   return count;
 }
-
-/* Printing */
 
 static void print_id(const char *prefix, const row *r, gmprt_lua_output *out) {
   gmprt_lua_printf(out, "%s%llu", prefix, (unsigned long long)r->id);

@@ -23,7 +23,7 @@ void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt);
 /* Has the watcher look out for stalls, if `lua_rt->unwatched` says that it has stopped. */
 void gmprt_lua_resume_watching(gmprt_lua_rt *lua_rt);
 
-/* Called from inside a heap (stats.c, names.c) */
+/* Called from inside a heap (stats.c, goroutine_record.c) */
 
 /* Brings up to date what others may know of the heap. For its slow paths. */
 void gmprt_lua_update_stats(gmprt_lua_heap *heap);

@@ -20,6 +20,43 @@ enum { GMPRT_LUA_UNASKED, GMPRT_LUA_ASKED, GMPRT_LUA_SILENT };
 
 typedef struct gmprt_lua_dump_buffer gmprt_lua_dump_buffer;
 
+/* text.c */
+
+/* Zero is empty. Free `buffer.bytes`, which is a C string from the first print on, or NULL once
+ * memory has run out. */
+typedef struct gmprt_lua_output {
+  gmprt_buffer buffer;
+  bool failed;
+} gmprt_lua_output;
+
+void gmprt_lua_printf(gmprt_lua_output *out, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+typedef struct gmprt_lua_interned {
+  uint64_t count; /* The set's owner may use it. */
+  char text[];
+} gmprt_lua_interned;
+
+/* A hash table, at most half full. Zero is empty. */
+typedef struct gmprt_lua_string_set {
+  gmprt_lua_interned **slots;
+  size_t count, room, bytes;
+} gmprt_lua_string_set;
+
+/* Returns the set's copy of `text`; or NULL if it has none, and has `most_bytes` or no memory. */
+gmprt_lua_interned *gmprt_lua_intern(gmprt_lua_string_set *set, const char *text,
+                                     size_t most_bytes);
+void gmprt_lua_string_set_free(gmprt_lua_string_set *set);
+
+/* The inspector */
+
+typedef struct gmprt_lua_samples {
+  FILE *file; /* NULL unless a profile is on. */
+  bool as_svg;
+  gmprt_lua_string_set stacks;
+  uint64_t total, unrecorded;
+} gmprt_lua_samples;
+
 /* One for each Lua runtime. */
 typedef struct gmprt_lua_inspector {
   gmprt_lua_rt *lua_rt; /* Constant. */
@@ -50,45 +87,9 @@ typedef struct gmprt_lua_inspector {
   gmprt_link exit_link; /* record.c's. */
 
   gmprt_thread_mutex samples_mutex;
-  struct gmprt_lua_samples *samples; /* samples_mutex; NULL unless a profile is on */
-  atomic_uint samples_outside;       /* Taken in a heap, but outside its goroutines. */
+  gmprt_lua_samples samples;   /* Under that mutex. */
+  atomic_uint samples_outside; /* Taken in a heap, but outside its goroutines. */
 } gmprt_lua_inspector;
-
-/* text.c */
-
-/* Zero is empty. Free `buffer.bytes`, which is a C string from the first print on, or NULL once
- * memory has run out. */
-typedef struct gmprt_lua_output {
-  gmprt_buffer buffer;
-  bool failed;
-} gmprt_lua_output;
-
-void gmprt_lua_printf(gmprt_lua_output *out, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
-
-typedef struct gmprt_lua_interned {
-  uint64_t count; /* The set's owner may use it. */
-  char text[];
-} gmprt_lua_interned;
-
-/* A hash table, at most half full. Zero is empty. */
-typedef struct gmprt_lua_string_set {
-  gmprt_lua_interned **slots;
-  size_t count, room, bytes;
-} gmprt_lua_string_set;
-
-/* Returns the set's copy of `text`; or NULL if it has none, and has `most_bytes` or no memory. */
-gmprt_lua_interned *gmprt_lua_intern(gmprt_lua_string_set *set, const char *text,
-                                     size_t most_bytes);
-void gmprt_lua_string_set_free(gmprt_lua_string_set *set);
-
-/* names.c */
-
-/* What a goroutine is called, which may be nothing. */
-gmprt_short_name gmprt_lua_display_name(gmprt_lua_heap *heap, const gmprt_lua_g *g);
-
-/* The same from outside the heap, for the goroutine with that number. The heaps are locked. */
-gmprt_short_name gmprt_lua_published_name(gmprt_lua_heap *heap, uint64_t id);
 
 /* watcher.c */
 
@@ -128,7 +129,7 @@ void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State 
 /* "file:line" */
 void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how);
 
-/* goroutine_record.c: a goroutine as a dump shows it. Nothing here allocates. */
+/* goroutine_record.c: a goroutine as a dump shows it. None of these allocates. */
 
 typedef struct gmprt_lua_goroutine_record {
   const gmprt_lua_g *g; /* Compared, never used. */
@@ -220,10 +221,8 @@ void gmprt_lua_print_dump(gmprt_lua_inspector *inspector);
 
 /* profile.c. The caller holds `recording`. */
 
-/* Takes over `file`, unless it returns false for lack of memory. */
-bool gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg);
-
-/* Writes the file and closes it. */
+/* The first takes over `file`. The second writes it and closes it. */
+void gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg);
 gmprt_status gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *total);
 
 /* record.c */

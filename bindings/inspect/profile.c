@@ -12,13 +12,6 @@
 enum { MOST_FRAMES = 128, LONGEST_FRAME = 640, LONGEST_STACK = 16384 };
 #define MOST_BYTES ((size_t)32 << 20)
 
-typedef struct gmprt_lua_samples {
-  FILE *file;
-  bool as_svg;
-  gmprt_lua_string_set stacks;
-  uint64_t total, unrecorded;
-} gmprt_lua_samples;
-
 /* Folding a stack. Frames come innermost first, so the text grows backwards. */
 
 typedef struct folding {
@@ -62,12 +55,10 @@ static void fold_frame(const lua_Debug *frame, size_t skipped, void *context) {
   prepend(stack, &text);
 }
 
-/* Counting */
-
 static const char outside[] = "(scheduler)";
 
 static void count(gmprt_lua_samples *samples, const char *folded, unsigned weight) {
-  if (!samples || weight == 0)
+  if (!samples->file || weight == 0)
     return;
   gmprt_lua_interned *entry = gmprt_lua_intern(&samples->stacks, folded, MOST_BYTES);
   *(entry ? &entry->count : &samples->unrecorded) += weight;
@@ -88,11 +79,9 @@ void gmprt_lua_sample(gmprt_lua_heap *heap, lua_State *L) {
   /* Taken last, so that the ticks during the walk of a deep stack do not start another at once. */
   unsigned weight = atomic_exchange(&heap->base.samples, 0);
   gmprt_thread_lock(&inspector->samples_mutex);
-  count(inspector->samples, *stack.first ? stack.first : outside, weight);
+  count(&inspector->samples, *stack.first ? stack.first : outside, weight);
   gmprt_thread_unlock(&inspector->samples_mutex);
 }
-
-/* Writing */
 
 /* Empty slots go last. */
 static int compare_slots(const void *left, const void *right) {
@@ -134,38 +123,32 @@ static bool write_svg(const char *folded, FILE *file) {
   return drawn;
 }
 
-static gmprt_lua_samples *swap_samples(gmprt_lua_inspector *inspector, gmprt_lua_samples *samples) {
+static gmprt_lua_samples swap_samples(gmprt_lua_inspector *inspector, gmprt_lua_samples samples) {
   gmprt_thread_lock(&inspector->samples_mutex);
-  gmprt_lua_samples *earlier = inspector->samples;
+  gmprt_lua_samples earlier = inspector->samples;
   inspector->samples = samples;
   gmprt_thread_unlock(&inspector->samples_mutex);
-  gmprt_set_sampling(inspector->lua_rt->rt, samples != NULL);
-  count(earlier, outside, atomic_exchange(&inspector->samples_outside, 0));
+  gmprt_set_sampling(inspector->lua_rt->rt, samples.file != NULL);
+  count(&earlier, outside, atomic_exchange(&inspector->samples_outside, 0));
   return earlier;
 }
 
-bool gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg) {
-  gmprt_lua_samples *samples = malloc(sizeof *samples);
-  if (!samples)
-    return false;
-  *samples = (gmprt_lua_samples){.file = file, .as_svg = as_svg};
-  swap_samples(heap->lua_rt->inspector, samples);
+void gmprt_lua_profile_start(gmprt_lua_heap *heap, FILE *file, bool as_svg) {
+  swap_samples(heap->lua_rt->inspector, (gmprt_lua_samples){.file = file, .as_svg = as_svg});
   gmprt_heap_watch_thread(&heap->base);
-  return true;
 }
 
 gmprt_status gmprt_lua_profile_stop(gmprt_lua_inspector *inspector, uint64_t *total) {
-  gmprt_lua_samples *samples = swap_samples(inspector, NULL);
+  gmprt_lua_samples samples = swap_samples(inspector, (gmprt_lua_samples){0});
   gmprt_lua_output out = {0};
-  print_folded(samples, &out);
+  print_folded(&samples, &out);
   const char *folded = out.buffer.bytes ? out.buffer.bytes : "";
-  if (!samples->as_svg)
-    (void)fputs(folded, samples->file);
-  bool had_memory = !out.failed && (!samples->as_svg || write_svg(folded, samples->file));
-  gmprt_status status = gmprt_stream_close(samples->file);
-  *total = samples->total;
-  gmprt_lua_string_set_free(&samples->stacks);
+  if (!samples.as_svg)
+    (void)fputs(folded, samples.file);
+  bool had_memory = !out.failed && (!samples.as_svg || write_svg(folded, samples.file));
+  gmprt_status status = gmprt_stream_close(samples.file);
+  *total = samples.total;
+  gmprt_lua_string_set_free(&samples.stacks);
   free(out.buffer.bytes);
-  free(samples);
   return status == GMPRT_OK && !had_memory ? GMPRT_ENOMEM : status;
 }

@@ -25,7 +25,7 @@
 
 typedef struct edge {
   const void *from, *to;
-  bool reached; /* On the first edge from a node: the root leads to that node. */
+  bool reached; /* The root leads to `from`. */
 } edge;
 
 /* A handle or a waiter that was seen. It holds one more reference of its own. */
@@ -270,34 +270,24 @@ void gmprt_lua_reach_add(gmprt_lua_reach *reach, gmprt_lua_heap *heap) {
     lua_gc(heap->L, LUA_GCRESTART);
 }
 
-/* The first edge from `node`, or NULL. */
-static edge *find_edges(const gmprt_lua_reach *reach, const void *node) {
-  size_t low = 0, high = reach->edges.count;
-  while (low < high) {
-    size_t middle = low + (high - low) / 2;
-    if ((uintptr_t)reach->edges.items[middle].from < (uintptr_t)node)
-      low = middle + 1;
-    else
-      high = middle;
-  }
-  bool found = low < reach->edges.count && reach->edges.items[low].from == node;
-  return found ? &reach->edges.items[low] : NULL;
+/* Any one of the edges from `node`, or NULL. */
+static edge *find_edge(const gmprt_lua_reach *reach, const void *node) {
+  return bsearch((const void *)&node, reach->edges.items, reach->edges.count, sizeof(edge),
+                 compare_pointers);
 }
 
-/* `pending` has room for every edge, and each is put there at most once. */
-static void mark_reached(gmprt_lua_reach *reach, size_t *pending) {
-  edge *edges = reach->edges.items;
-  size_t count = 0;
-  if (edges[0].from == ROOT)
-    pending[count++] = 0;
-  while (count > 0) {
-    size_t first = pending[--count];
-    for (size_t i = first; i < reach->edges.count && edges[i].from == edges[first].from; i++) {
-      edge *next = find_edges(reach, edges[i].to);
-      if (next && !next->reached) {
-        next->reached = true;
-        pending[count++] = (size_t)(next - edges);
-      }
+/* `pending` has room for the end of every edge, and each is put there at most once. */
+static void mark_reached(gmprt_lua_reach *reach, const void **pending) {
+  edge *begin = reach->edges.items, *end = begin + reach->edges.count;
+  pending[0] = ROOT;
+  for (size_t count = 1; count > 0;) {
+    const void *node = pending[--count];
+    edge *e = find_edge(reach, node);
+    while (e && !e->reached && e > begin && e[-1].from == node)
+      e--;
+    for (; e && e < end && e->from == node && !e->reached; e++) {
+      e->reached = true;
+      pending[count++] = e->to;
     }
   }
 }
@@ -307,16 +297,17 @@ void gmprt_lua_reach_finish(gmprt_lua_dump_buffer *buffer) {
   if (!reach)
     return;
   check_uses(reach, &reach->shared);
-  size_t *pending = reach->edges.count > 0 ? malloc(reach->edges.count * sizeof *pending) : NULL;
+  size_t count = reach->edges.count;
+  const void **pending = count > 0 ? (const void **)malloc(count * sizeof *pending) : NULL;
   if (pending && !reach->failed) {
-    qsort(reach->edges.items, reach->edges.count, sizeof(edge), compare_pointers);
+    qsort(reach->edges.items, count, sizeof(edge), compare_pointers);
     mark_reached(reach, pending);
     for (size_t i = 0; i < buffer->rows.count; i++) {
-      const edge *first = find_edges(reach, buffer->rows.items[i].g);
-      buffer->rows.items[i].stuck = first && !first->reached;
+      const edge *e = find_edge(reach, buffer->rows.items[i].g);
+      buffer->rows.items[i].stuck = e && !e->reached;
     }
   }
-  free(pending);
+  free((void *)pending);
   free(reach->edges.items);
   free(reach);
 }

@@ -20,8 +20,6 @@ typedef struct recording {
 
 static const char *kind_name(bool is_trace) { return is_trace ? "trace" : "profile"; }
 
-/* Stopping */
-
 /* The caller holds `recording`, and that kind is on. */
 static gmprt_status stop(gmprt_lua_inspector *inspector, bool is_trace,
                          gmprt_trace_totals *totals) {
@@ -138,8 +136,6 @@ void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector) {
   update_list(inspector);
 }
 
-/* Starting */
-
 static recording *push_recording(lua_State *L, bool is_trace) {
   recording *self = lua_newuserdatauv(L, sizeof *self, 1);
   *self = (recording){.is_trace = is_trace};
@@ -169,8 +165,9 @@ static gmprt_status begin(gmprt_lua_heap *heap, recording *self, const char *pat
   gmprt_status status = gmprt_stream_create(path, &file);
   if (status != GMPRT_OK)
     return status;
-  if (self->is_trace ? gmprt_trace_start(&heap->base, file) != GMPRT_OK
-                     : !gmprt_lua_profile_start(heap, file, is_svg(path))) {
+  if (!self->is_trace) {
+    gmprt_lua_profile_start(heap, file, is_svg(path));
+  } else if (gmprt_trace_start(&heap->base, file) != GMPRT_OK) {
     (void)fclose(file);
     return GMPRT_ENOMEM;
   }

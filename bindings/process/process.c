@@ -7,8 +7,9 @@
  *   - It owns the pipes and the child does not, so a process that nobody holds ends the child's
  *     input.
  */
+#include "fs/fs.h"
+#include "platform/signal.h"
 #include "process/child.h"
-#include "process/signal.h"
 
 typedef struct process {
   gmprt_blocking_call blocking_call;
@@ -17,10 +18,6 @@ typedef struct process {
   gmprt_conn *pipes[3];
   gmprt_child *child;
 } process;
-
-static const char *const stream_names[] = {"stdin", "stdout", "stderr"};
-
-/* The blocking call */
 
 static gmprt_status launch(gmprt_blocking_call *call) {
   process *self = (process *)call;
@@ -110,6 +107,7 @@ static const luaL_Reg methods[] = {
 
 /* Beside its methods, a process has the fields pid, stdin, stdout and stderr. */
 static int process_index(lua_State *L) {
+  static const char *const stream_names[] = {"stdin", "stdout", "stderr"};
   gmprt_lua_handle *handle = check(L);
   const process *self = process_of(handle);
   const char *key = lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : "";
@@ -184,16 +182,6 @@ static gmprt_status prepare(lua_State *L, process *self) {
   return status;
 }
 
-static gmprt_status read_ahead(lua_State *L, gmprt_lua_heap *heap, process *self) {
-  gmprt_status status = GMPRT_OK;
-  for (int stream = GMPRT_STDOUT; stream <= GMPRT_STDERR && status == GMPRT_OK; stream++)
-    if (self->pipes[stream])
-      status = gmprt_pipe_read_ahead(self->pipes[stream]);
-  if (status != GMPRT_OK)
-    end(L, heap, self);
-  return status;
-}
-
 /* Sets `*subject` to the argument that a failure is about. */
 static gmprt_status try_start(lua_State *L, gmprt_lua_handle *handle, int *subject) {
   gmprt_lua_heap *heap = handle->heap;
@@ -204,8 +192,10 @@ static gmprt_status try_start(lua_State *L, gmprt_lua_handle *handle, int *subje
   gmprt_status status = prepare(L, self);
   if (status == GMPRT_OK)
     status = gmprt_lua_blocking_call_run(L, heap, &self->blocking_call, GMPRT_LUA_MODIFIES);
-  if (status == GMPRT_OK && lua_toboolean(L, READS_AHEAD))
-    status = read_ahead(L, heap, self);
+  for (int i = GMPRT_STDOUT; i <= GMPRT_STDERR && status == GMPRT_OK; i++)
+    if (self->pipes[i] && lua_toboolean(L, READS_AHEAD) &&
+        (status = gmprt_pipe_read_ahead(self->pipes[i])) != GMPRT_OK)
+      end(L, heap, self);
   if (status != GMPRT_OK) {
     *subject = gmprt_errno(status) && self->bad_directory ? DIRECTORY : ARGUMENTS;
     gmprt_lua_release_at(L, -1);

@@ -1,23 +1,11 @@
 /* signal.c: gmp.signal, and the names of signals. */
-#include "process/signal.h"
-
 #include <ctype.h>
 #include <limits.h>
 
 #include "chan/bindings.h"
+#include "fs/fs.h"
 #include "process/signals.h"
 #include "transfer/message.h"
-
-/* Names */
-
-/* Returns 0 if there is none. */
-static int signal_named(const char *text, size_t length) {
-  while (length > 0 && isspace((unsigned char)text[length - 1]))
-    length--;
-  for (; length > 0 && isspace((unsigned char)text[0]); length--)
-    text++;
-  return gmprt_signal_number(text, length);
-}
 
 int gmprt_lua_check_signal(lua_State *L, int index) {
   int is_number;
@@ -26,7 +14,11 @@ int gmprt_lua_check_signal(lua_State *L, int index) {
     size_t length;
     luaL_argexpected(L, lua_isstring(L, index), index, "a signal's name");
     const char *text = lua_tolstring(L, index, &length);
-    signal = signal_named(text, length);
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+      length--;
+    for (; length > 0 && isspace((unsigned char)text[0]); length--)
+      text++;
+    signal = gmprt_signal_number(text, length);
   }
   if (!gmprt_signal_exists(signal))
     luaL_argerror(L, index,
@@ -62,8 +54,6 @@ static gmprt_value describe(int signal) {
   message->has_strings = true;
   return (gmprt_value){.as.box = &message->box, .kind = GMPRT_BOX};
 }
-
-/* Channels of signals */
 
 static const gmprt_lua_class signals_class;
 

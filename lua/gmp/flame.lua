@@ -96,12 +96,6 @@ local function fit(name, width)
   return room < 3 and "" or name:sub(1, utf8.offset(name, room) - 1) .. "…"
 end
 
----@param text string
----@return string
-local function escape(text)
-  return (text:gsub("[&<>]", entities))
-end
-
 ---@param picture { total: integer, base: integer, [integer]: string }
 ---@param frame gmp.Frame
 ---@param start integer The samples to its left.
@@ -116,9 +110,9 @@ local function draw(picture, frame, start, depth)
   -- stylua: ignore
   picture[#picture + 1] = FRAME:format(
     start, frame.count, utf8.len(name),
-    escape(name), frame.count, 100 * share,
+    name:gsub("[&<>]", entities), frame.count, 100 * share,
     x, y, width, ROW - 1, colour(name),
-    x + 3, y + 13, escape(fit(name, width))
+    x + 3, y + 13, (fit(name, width):gsub("[&<>]", entities))
   )
   local names = {}
   for callee in pairs(frame.callees) do

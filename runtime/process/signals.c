@@ -85,8 +85,6 @@ static void forget_listeners(void) {
 
 static void watch_forks(void) { gmprt_at_fork(lock_both, unlock_both, forget_listeners); }
 
-/* Listeners */
-
 /* The caller holds both locks, and this releases them. */
 static bool set_wanted(gmprt_signal_listener *listener, gmprt_signal_set set) {
   bool had_dispatcher = !gmprt_list_is_empty(&listeners);
@@ -113,8 +111,6 @@ bool gmprt_signals_listen(gmprt_signal_listener *listener, gmprt_signal_set set)
   lock_both();
   return set_wanted(listener, set);
 }
-
-/* Subscriptions */
 
 /* A flood of one signal can neither fill memory nor crowd out another. */
 static void offer(gmprt_signal_listener *listener, int signal) {

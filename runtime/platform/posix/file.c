@@ -197,20 +197,12 @@ gmprt_status gmprt_file_seek(gmprt_file *file, int origin, int64_t *offset) {
 /* Paths */
 
 static const char *type_name(mode_t mode) {
-  switch (mode & S_IFMT) {
-  case S_IFREG:
-    return "file";
-  case S_IFDIR:
-    return "directory";
-  case S_IFLNK:
-    return "link";
-  case S_IFIFO:
-    return "fifo";
-  case S_IFSOCK:
-    return "socket";
-  default:
-    return "device";
-  }
+  static const mode_t types[] = {S_IFREG, S_IFDIR, S_IFLNK, S_IFIFO, S_IFSOCK};
+  static const char *const names[] = {"file", "directory", "link", "fifo", "socket"};
+  for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+    if ((mode & S_IFMT) == types[i])
+      return names[i];
+  return "device";
 }
 
 static double seconds(struct timespec time) {

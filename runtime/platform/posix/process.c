@@ -132,18 +132,6 @@ static int add_actions(posix_spawn_file_actions_t *actions, const gmprt_command 
   return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, 3);
 }
 
-/* No signal is blocked in the child, or ignored: LuaSocket, for one, ignores SIGPIPE. */
-static void set_attributes(posix_spawnattr_t *attributes, const gmprt_command *command) {
-  sigset_t none;
-  sigset_t all;
-  sigemptyset(&none);
-  sigfillset(&all);
-  posix_spawnattr_setsigmask(attributes, &none);
-  posix_spawnattr_setsigdefault(attributes, &all);
-  posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
-                                           (command->leads_group ? POSIX_SPAWN_SETPGROUP : 0));
-}
-
 /* Returns pointers to the strings, up to a NULL; or NULL when out of memory. */
 static char **split(const gmprt_buffer *strings) {
   size_t count = 0;
@@ -155,13 +143,20 @@ static char **split(const gmprt_buffer *strings) {
   return list;
 }
 
+/* No signal is blocked in the child, or ignored: LuaSocket, for one, ignores SIGPIPE. */
 static gmprt_status spawn(const gmprt_command *command, int directory, pid_t *pid) {
   char **arguments = split(&command->arguments), **environment = split(&command->environment);
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   posix_spawn_file_actions_init(&actions);
   posix_spawnattr_init(&attributes);
-  set_attributes(&attributes, command);
+  sigset_t none, all;
+  sigemptyset(&none);
+  sigfillset(&all);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                            (command->leads_group ? POSIX_SPAWN_SETPGROUP : 0));
   gmprt_status status = GMPRT_NOMEM;
   if (arguments && environment) {
     int error = add_actions(&actions, command, directory);
