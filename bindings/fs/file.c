@@ -6,8 +6,6 @@
 /* A stream may be endless, so one read from it has a limit. */
 #define STREAM_LIMIT ((size_t)1 << 30)
 
-/* Life */
-
 static void drop_pending(gmprt_lua_file_side *side) {
   if (side->pending)
     gmprt_release(side->pending);
@@ -186,20 +184,6 @@ static gmprt_status close_locked(gmprt_lua_file_op *op) {
   return gmprt_lua_file_op_run(op, GMPRT_LUA_MODIFIES, NULL);
 }
 
-static gmprt_status close_shielded(gmprt_lua_file_op *reader, gmprt_lua_file_op *writer) {
-  gmprt_status status = lock_side(reader);
-  if (status != GMPRT_OK)
-    return status;
-  if (reader->side == writer->side) {
-    status = close_locked(writer);
-  } else if ((status = lock_side(writer)) == GMPRT_OK) {
-    status = close_locked(writer);
-    gmprt_lua_file_op_end(writer);
-  }
-  gmprt_lua_file_op_end(reader);
-  return status;
-}
-
 gmprt_status gmprt_lua_file_close(lua_State *L, int index) {
   gmprt_lua_file_op reader = gmprt_lua_file_op_at(L, index, GMPRT_READ);
   gmprt_lua_file_op writer = gmprt_lua_file_op_at(L, index, GMPRT_WRITE);
@@ -210,7 +194,16 @@ gmprt_status gmprt_lua_file_close(lua_State *L, int index) {
   if (reader.file->stream)
     gmprt_descriptor_close(heap, reader.file->stream);
   gmprt_cancel_state before = gmprt_shield(heap->current);
-  gmprt_status status = close_shielded(&reader, &writer);
+  gmprt_status status = lock_side(&reader);
+  if (status == GMPRT_OK) {
+    if (reader.side == writer.side) {
+      status = close_locked(&writer);
+    } else if ((status = lock_side(&writer)) == GMPRT_OK) {
+      status = close_locked(&writer);
+      gmprt_lua_file_op_end(&writer);
+    }
+    gmprt_lua_file_op_end(&reader);
+  }
   gmprt_unshield(heap->current, before);
   return status;
 }

@@ -105,11 +105,6 @@ static bool read_count(reader *self, size_t count) {
          take(self, smaller(count, available(self)), 0);
 }
 
-static bool read_all(reader *self) {
-  ensure(self, SIZE_MAX);
-  return self->status == GMPRT_OK && take(self, available(self), 0);
-}
-
 /* A canceled read notes how far it searched, so that polling a long line takes linear time. */
 static bool read_line(reader *self, bool keep_end) {
   gmprt_lua_file *file = self->op.file;
@@ -198,7 +193,10 @@ static bool read_format(reader *self, int index) {
   char letter = format_letter(lua_tostring(L, index));
   if (letter == 'n')
     return read_number(self);
-  return letter == 'a' ? read_all(self) : read_line(self, letter == 'L');
+  if (letter != 'a')
+    return read_line(self, letter == 'L');
+  ensure(self, SIZE_MAX);
+  return self->status == GMPRT_OK && take(self, available(self), 0);
 }
 
 static void consume(gmprt_lua_file *file, size_t size) {

@@ -91,11 +91,11 @@ static gmprt_status write_bytes(gmprt_lua_file_op *op, const char *bytes, size_t
   return status;
 }
 
-static gmprt_status write_locked(gmprt_lua_file_op *op, int first, int last) {
+static gmprt_status write_locked(gmprt_lua_file_op *op, int last) {
   int buffering = gmprt_load_relaxed(&op->file->buffering);
   bool must_flush = buffering == _IONBF;
   gmprt_status status = give_back_input(op->file);
-  for (int i = first; status == GMPRT_OK && i <= last; i++) {
+  for (int i = 2; status == GMPRT_OK && i <= last; i++) {
     size_t size;
     const char *bytes = lua_tolstring(op->L, i, &size);
     status = write_bytes(op, bytes, size);
@@ -106,14 +106,14 @@ static gmprt_status write_locked(gmprt_lua_file_op *op, int first, int last) {
   return status;
 }
 
-gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int first, int last) {
+gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int last) {
   gmprt_lua_file_op op = gmprt_lua_file_op_at(L, index, GMPRT_WRITE);
   gmprt_status status = gmprt_lua_file_op_begin(&op);
   if (status != GMPRT_OK)
     return status;
   gmprt_g *g = op.heap->base.current;
   gmprt_cancel_state before = gmprt_lua_shield_if(g, !op.file->stream);
-  status = op.file->flags & GMPRT_FILE_WRITE ? write_locked(&op, first, last) : GMPRT_EBADF;
+  status = op.file->flags & GMPRT_FILE_WRITE ? write_locked(&op, last) : GMPRT_EBADF;
   gmprt_unshield(g, before);
   gmprt_lua_file_op_end(&op);
   return status;
@@ -125,22 +125,18 @@ static int finish(lua_State *L, gmprt_status status) {
   return status == GMPRT_OK ? 1 : gmprt_lua_io_fail(L, gmprt_lua_heap_of(L), status, NULL);
 }
 
-/* As io has it, 1.0 is written as "1". */
-static void check_writable(lua_State *L, int index) {
-  if (lua_type(L, index) == LUA_TNUMBER && !lua_isinteger(L, index)) {
-    char text[64];
-    lua_number2str(text, sizeof text, lua_tonumber(L, index));
-    lua_pushstring(L, text);
-    lua_replace(L, index);
-  }
-  luaL_checkstring(L, index);
-}
-
 int gmprt_lua_file_write(lua_State *L) {
   gmprt_lua_check(L, 1, &gmprt_lua_file_class);
-  for (int i = 2; i <= lua_gettop(L); i++)
-    check_writable(L, i);
-  return finish(L, gmprt_lua_file_write_strings(L, 1, 2, lua_gettop(L)));
+  for (int i = 2; i <= lua_gettop(L); i++) {
+    if (lua_type(L, i) == LUA_TNUMBER && !lua_isinteger(L, i)) { /* As io does, write 1.0 as "1". */
+      char text[64];
+      lua_number2str(text, sizeof text, lua_tonumber(L, i));
+      lua_pushstring(L, text);
+      lua_replace(L, i);
+    }
+    luaL_checkstring(L, i);
+  }
+  return finish(L, gmprt_lua_file_write_strings(L, 1, lua_gettop(L)));
 }
 
 /* Flushes, syncs or seeks. `origin` and `position` are for the last. */

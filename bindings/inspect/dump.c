@@ -62,18 +62,6 @@ static size_t each_asked(gmprt_runtime *rt, void (*act)(gmprt_heap *heap)) {
   return count;
 }
 
-static void ask_all(dump *self, gmprt_runtime *rt) {
-  gmprt_thread_lock(&self->inspector->answering);
-  self->inspector->buffer = &self->buffer;
-  gmprt_heaps_lock(rt);
-  gmprt_each_heap(heap, rt) {
-    atomic_store(inquiry_of(heap), GMPRT_LUA_ASKED);
-    self->heaps++;
-  }
-  gmprt_heaps_unlock(rt);
-  gmprt_thread_unlock(&self->inspector->answering);
-}
-
 static void give_up_on(gmprt_heap *heap) { atomic_store(inquiry_of(heap), GMPRT_LUA_SILENT); }
 
 /* Returns how many heaps stayed silent. A long answer holds the mutex, and so is waited for. */
@@ -94,12 +82,24 @@ static size_t await_answers(gmprt_lua_inspector *inspector) {
   return silent;
 }
 
+/* The state of a heap's current goroutine, as seen in a snapshot. */
+static const char *state_from_outside(gmprt_lua_heap *heap) {
+  lua_State *active = gmprt_load_relaxed(&heap->active);
+  lua_Debug frame;
+  if (!active || !(heap->base.main || gmprt_load_relaxed(&heap->base.entered)))
+    return "runnable";
+  if (!lua_getstack(active, 0, &frame))
+    return "in the host";
+  lua_getinfo(active, "S", &frame);
+  return frame.what[0] == 'C' ? gmprt_lua_foreign_call : "running";
+}
+
 static void describe_silent(void *context) {
   dump *self = context;
   gmprt_each_heap(base, self->inspector->lua_rt->rt) {
     gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
     if (gmprt_load_relaxed(inquiry_of(base)) == GMPRT_LUA_SILENT && !heap->closing)
-      gmprt_lua_describe_all(&self->buffer, heap, gmprt_lua_state_from_outside(heap));
+      gmprt_lua_describe_all(&self->buffer, heap, state_from_outside(heap));
   }
 }
 
@@ -107,7 +107,15 @@ static void collect(dump *self) {
   gmprt_lua_inspector *inspector = self->inspector;
   gmprt_runtime *rt = inspector->lua_rt->rt;
   self->buffer.now = gmprt_lua_read_coarse_clock(inspector->lua_rt);
-  ask_all(self, rt);
+  gmprt_thread_lock(&inspector->answering);
+  inspector->buffer = &self->buffer;
+  gmprt_heaps_lock(rt);
+  gmprt_each_heap(heap, rt) {
+    atomic_store(inquiry_of(heap), GMPRT_LUA_ASKED);
+    self->heaps++;
+  }
+  gmprt_heaps_unlock(rt);
+  gmprt_thread_unlock(&inspector->answering);
   if (self->own)
     answer_as(self->own, self->reason);
   gmprt_heap_each_idle(rt, answer_for, NULL);

@@ -129,22 +129,19 @@ static void print_age(const char *prefix, int64_t tenths, gmprt_lua_output *out)
     gmprt_lua_printf(out, "%s%lldh%02lldm", prefix, seconds / 3600, seconds / 60 % 60);
 }
 
-static void print_ages(group members, gmprt_lua_output *out) {
-  int64_t least = INT64_MAX, most = -1;
+/* The end of a group's first line: how long its members have been in their state, and where. */
+static void print_age_and_heap(group members, gmprt_lua_output *out) {
+  int64_t least = INT64_MAX, most = -1, heap = members.first->heap;
   for (const row *r = members.first; r < members.first + members.count; r++) {
     least = r->age >= 0 && r->age < least ? r->age : least;
     most = r->age > most ? r->age : most;
+    heap = r->heap == heap ? heap : -1;
   }
   if (most >= 0)
     print_age(", ", to_tenths(least), out);
   if (most >= 0 && to_tenths(most) != to_tenths(least))
     print_age(" to ", to_tenths(most), out);
-}
-
-static void print_heap(group members, gmprt_lua_output *out) {
-  int64_t heap = members.first->heap;
-  for (const row *r = members.first; r < members.first + members.count; r++)
-    heap = r->heap == heap ? heap : -1;
+  gmprt_lua_printf(out, "%s", members.first->stuck ? ", deadlocked]" : "]");
   if (heap > 0)
     gmprt_lua_printf(out, " in heap %lld:", (long long)heap);
   else
@@ -159,9 +156,7 @@ static void print_group(group members, gmprt_lua_output *out) {
   else
     gmprt_lua_printf(out, "%zu goroutines", members.count);
   gmprt_lua_printf(out, " [%.*s", (int)(stack - state), state);
-  print_ages(members, out);
-  gmprt_lua_printf(out, "%s", members.first->stuck ? ", deadlocked]" : "]");
-  print_heap(members, out);
+  print_age_and_heap(members, out);
   for (size_t i = 0; members.count > 1 && i < members.count && i < IDS_SHOWN; i++)
     print_id(i == 0 ? "\n    ids " : ", ", &members.first[i], out);
   if (members.count > IDS_SHOWN)

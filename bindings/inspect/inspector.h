@@ -48,8 +48,6 @@ gmprt_lua_interned *gmprt_lua_intern(gmprt_lua_string_set *set, const char *text
                                      size_t most_bytes);
 void gmprt_lua_string_set_free(gmprt_lua_string_set *set);
 
-/* The inspector */
-
 typedef struct gmprt_lua_samples {
   FILE *file; /* NULL unless a profile is on. */
   bool as_svg;
@@ -101,16 +99,14 @@ void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap);
 
 /* stall.c */
 
-#define GMPRT_LUA_WATCH_INTERVAL (100 * GMPRT_MILLISECOND)
-
-/* Reports the goroutines that have stalled in foreign calls. Returns when to look again. */
-gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector);
+/* Reports the goroutines that have stalled in foreign calls, if `due`. Returns the next time. */
+gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector, gmprt_time due);
 
 /* Called from inside the heap. If the running goroutine is back from a foreign call that has been
  * reported, gives its stack. */
 void gmprt_lua_report_return(gmprt_lua_heap *heap);
 
-/* stack.c: a goroutine's frames. Nothing here allocates. */
+/* goroutine_record.c. None of these allocates. */
 
 /* Whether the heap's anchors can be reached: no protected call is under way on their thread. */
 static inline bool gmprt_lua_anchor_thread_is_free(gmprt_lua_heap *heap) {
@@ -128,8 +124,6 @@ void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State 
 
 /* "file:line" */
 void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how);
-
-/* goroutine_record.c: a goroutine as a dump shows it. None of these allocates. */
 
 typedef struct gmprt_lua_goroutine_record {
   const gmprt_lua_g *g; /* Compared, never used. */
@@ -163,8 +157,6 @@ void gmprt_lua_describe_all(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap,
 void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
                                 const gmprt_lua_g *seen, uint32_t now);
 
-/* The state of a heap's current goroutine, as seen in a snapshot. */
-const char *gmprt_lua_state_from_outside(gmprt_lua_heap *heap);
 extern const char gmprt_lua_foreign_call[];
 
 /* reach.c: finding the goroutines that nobody can wake */

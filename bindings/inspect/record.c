@@ -53,19 +53,6 @@ gmprt_time gmprt_lua_flush_trace(gmprt_lua_inspector *inspector) {
   return is_on ? (due > rest ? due : rest) : GMPRT_NEVER;
 }
 
-static recording *stop_own(lua_State *L) {
-  recording *self = luaL_checkudata(L, 1, recording_type);
-  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
-  if (!heap || gmprt_is_forked(heap->base.rt))
-    return self;
-  gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
-  gmprt_thread_lock(&inspector->recording);
-  if (inspector->serials[self->is_trace] == self->serial)
-    self->status = stop(inspector, self->is_trace, &self->totals);
-  gmprt_thread_unlock(&inspector->recording);
-  return self;
-}
-
 /* Needs no heap, since a recording may be closed after the runtime. */
 static int fail(lua_State *L, gmprt_status status, const char *path) {
   luaL_pushfail(L);
@@ -75,7 +62,15 @@ static int fail(lua_State *L, gmprt_status status, const char *path) {
 }
 
 static int close_recording(lua_State *L) {
-  const recording *self = stop_own(L);
+  recording *self = luaL_checkudata(L, 1, recording_type);
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  if (heap && !gmprt_is_forked(heap->base.rt)) {
+    gmprt_lua_inspector *inspector = heap->lua_rt->inspector;
+    gmprt_thread_lock(&inspector->recording);
+    if (inspector->serials[self->is_trace] == self->serial)
+      self->status = stop(inspector, self->is_trace, &self->totals);
+    gmprt_thread_unlock(&inspector->recording);
+  }
   lua_getiuservalue(L, 1, 1);
   if (self->status != GMPRT_OK)
     return fail(L, self->status, lua_tostring(L, -1));

@@ -16,6 +16,7 @@
 #include "netpoll/descriptor.h"
 
 #define STALL GMPRT_SECOND
+#define INTERVAL (100 * GMPRT_MILLISECOND)
 
 static const char busy_message[] =
     "a goroutine has kept its siblings waiting for over a second. It cannot be preempted, as it "
@@ -150,22 +151,18 @@ static bool copy_culprit(gmprt_lua_heap *heap, const gmprt_heap_view *view, gmpr
 
 /* The hook goes on the goroutine's own coroutine, since the pin keeps no other alive. If a hook is
  * there already, the stack is given when the slice ends. */
-static void await_return(gmprt_lua_heap *heap, const gmprt_heap_view *view,
-                         const gmprt_lua_g *seen) {
-  lua_State *L = view->is_main ? heap->L : seen->coroutine;
-  atomic_store(&heap->heap_stats.stalled, (uint64_t)view->switches + 1);
-  if (gmprt_load_relaxed(&heap->hook.traps[0].L) != L)
-    gmprt_vm_set_return_hook(L, return_hook, gmprt_lua_idle_hook, gmprt_copy_racy);
-}
-
 static bool describe_culprit(gmprt_lua_heap *heap, const gmprt_heap_view *view,
                              gmprt_lua_goroutine_record *record) {
   gmprt_lua_g seen;
   atomic_exchange(&heap->heap_stats.pinned, 1);
   bool is_due = copy_culprit(heap, view, &seen) && !seen.warned &&
                 is_first_warning(heap->lua_rt->inspector, seen.id);
-  if (is_due)
-    await_return(heap, view, &seen);
+  if (is_due) {
+    lua_State *L = view->is_main ? heap->L : seen.coroutine;
+    atomic_store(&heap->heap_stats.stalled, (uint64_t)view->switches + 1);
+    if (gmprt_load_relaxed(&heap->hook.traps[0].L) != L)
+      gmprt_vm_set_return_hook(L, return_hook, gmprt_lua_idle_hook, gmprt_copy_racy);
+  }
   atomic_store(&heap->heap_stats.pinned, 0);
   if (is_due)
     gmprt_lua_describe_stalled(record, heap, &seen, gmprt_lua_read_coarse_clock(heap->lua_rt));
@@ -241,9 +238,13 @@ static gmprt_time watch_heaps(gmprt_lua_inspector *inspector) {
   return pause;
 }
 
-/* It looks once more after setting the flag, for a heap that woke too soon to see that. */
-gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector) {
+/* Once woken it waits before it looks, or a busy server would wake it for every request. It looks
+ * once more after setting the flag, for a heap that woke too soon to see that. */
+gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector, gmprt_time due) {
   gmprt_lua_rt *lua_rt = inspector->lua_rt;
+  gmprt_time now = gmprt_clock();
+  if (now < due)
+    return atomic_load(&lua_rt->unwatched) ? due : gmprt_earlier(due, now + INTERVAL);
   gmprt_time pause = watch_heaps(inspector);
   if (pause > 0) {
     atomic_store(&lua_rt->unwatched, true);
@@ -252,6 +253,5 @@ gmprt_time gmprt_lua_watch_stalls(gmprt_lua_inspector *inspector) {
   }
   if (pause == 0)
     atomic_store(&lua_rt->unwatched, false);
-  return gmprt_time_add(gmprt_clock(),
-                        pause > GMPRT_LUA_WATCH_INTERVAL ? pause : GMPRT_LUA_WATCH_INTERVAL);
+  return gmprt_time_add(gmprt_clock(), pause > INTERVAL ? pause : INTERVAL);
 }

@@ -7,48 +7,32 @@
  *   - It starts on first need, runs no Lua code, and takes none of the host's signals.
  *   - With none of those duties, it sleeps without a deadline.
  */
+#include <inttypes.h>
+
 #include "inspect/inspector.h"
 
-/* Returns when it is next due, as each duty does. Once woken it waits before it looks, or a busy
- * server would wake it for every request. */
-static gmprt_time watch_stalls(gmprt_lua_inspector *inspector, gmprt_time due) {
-  gmprt_time now = gmprt_clock();
-  if (now >= due)
-    return gmprt_lua_watch_stalls(inspector);
-  return atomic_load(&inspector->lua_rt->unwatched)
-             ? due
-             : gmprt_earlier(due, now + GMPRT_LUA_WATCH_INTERVAL);
-}
-
-static void add_figure(gmprt_text *text, const char *prefix, int64_t figure) {
-  gmprt_text_add(text, prefix);
-  gmprt_text_add_number(text, figure > 0 ? (uint64_t)figure : 0, 1);
-}
-
 static void print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed) {
-  char line[512 + 4 * GMPRT_MAX_PROCS];
-  gmprt_text text = GMPRT_TEXT_IN(line);
+  gmprt_lua_output out = {0};
   gmprt_stats stats;
   gmprt_read_stats(rt, &stats);
   int running = 0;
   for (int i = 0; i < stats.procs; i++)
     running += gmprt_read_p_stats(rt, i).running;
-  add_figure(&text, "gmp: sched ", elapsed / GMPRT_MILLISECOND);
-  add_figure(&text, "ms: procs=", stats.procs);
-  add_figure(&text, " running=", running);
-  add_figure(&text, " threads=", stats.threads);
-  add_figure(&text, " heaps=", stats.heaps);
-  add_figure(&text, " goroutines=", stats.goroutines);
-  add_figure(&text, " steals=", stats.steals);
-  add_figure(&text, " handoffs=", stats.handoffs);
-  add_figure(&text, " preemptions=", stats.preemptions);
-  add_figure(&text, " global_queue=", stats.global_queue);
+  gmprt_lua_printf(&out,
+                   "gmp: sched %" PRId64 "ms: procs=%" PRId64 " running=%d threads=%" PRId64
+                   " heaps=%" PRId64 " goroutines=%" PRId64 " steals=%" PRId64 " handoffs=%" PRId64
+                   " preemptions=%" PRId64 " global_queue=%" PRId64,
+                   elapsed / GMPRT_MILLISECOND, stats.procs, running, stats.threads, stats.heaps,
+                   stats.goroutines, stats.steals, stats.handoffs, stats.preemptions,
+                   stats.global_queue);
   for (int i = 0; i < stats.procs; i++)
-    add_figure(&text, i == 0 ? " queues=[" : " ", gmprt_read_p_stats(rt, i).queue);
-  gmprt_text_add(&text, "]\n");
-  (void)fwrite(line, 1, gmprt_text_length(&text), stderr);
+    gmprt_lua_printf(&out, "%s%" PRId64, i ? " " : " queues=[", gmprt_read_p_stats(rt, i).queue);
+  if (!out.failed)
+    (void)fprintf(stderr, "%s]\n", out.buffer.bytes);
+  free(out.buffer.bytes);
 }
 
+/* Returns when the next line is due. */
 static gmprt_time trace_scheduler(gmprt_lua_inspector *inspector, gmprt_time began,
                                   gmprt_time due) {
   gmprt_time interval = atomic_load(&inspector->schedtrace);
@@ -68,7 +52,7 @@ static void *watch(void *argument) {
     gmprt_lua_read_coarse_clock(inspector->lua_rt);
     if (atomic_exchange(&inspector->signalled, false))
       gmprt_lua_print_dump(inspector);
-    next_look = watch_stalls(inspector, next_look);
+    next_look = gmprt_lua_watch_stalls(inspector, next_look);
     next_line = trace_scheduler(inspector, began, next_line);
     gmprt_time next_flush = gmprt_lua_flush_trace(inspector);
     gmprt_thread_semaphore_wait(&inspector->wakeup,

@@ -138,15 +138,6 @@ static bool copy_strings(lua_State *L, int index, gmprt_buffer *out) {
          gmprt_buffer_append(out, joined, length + 1);
 }
 
-static gmprt_status connect_pipe(process *self, int stream) {
-  gmprt_fd ours;
-  gmprt_status status = gmprt_command_pipe(&self->command, stream, &ours);
-  if (status != GMPRT_OK)
-    return status;
-  self->pipes[stream] = gmprt_conn_new(self->blocking_call.object.rt, ours, GMPRT_CONN_PIPE, NULL);
-  return self->pipes[stream] ? GMPRT_OK : GMPRT_NOMEM;
-}
-
 /* The argument is a word, a descriptor's number, or a file of Lua's. */
 static gmprt_status connect_stream(lua_State *L, process *self, int stream) {
   static const char *const words[] = {[GMPRT_INHERIT] = "inherit",
@@ -163,10 +154,16 @@ static gmprt_status connect_stream(lua_State *L, process *self, int stream) {
   if (lua_isinteger(L, index))
     return gmprt_command_redirect(command, stream, (gmprt_fd)lua_tointeger(L, index));
   gmprt_redirection redirection = (gmprt_redirection)luaL_checkoption(L, index, NULL, words);
-  if (redirection == GMPRT_TO_FD)
-    return connect_pipe(self, stream);
-  command->redirections[stream] = redirection;
-  return GMPRT_OK;
+  if (redirection != GMPRT_TO_FD) {
+    command->redirections[stream] = redirection;
+    return GMPRT_OK;
+  }
+  gmprt_fd ours;
+  gmprt_status status = gmprt_command_pipe(command, stream, &ours);
+  if (status != GMPRT_OK)
+    return status;
+  self->pipes[stream] = gmprt_conn_new(self->blocking_call.object.rt, ours, GMPRT_CONN_PIPE, NULL);
+  return self->pipes[stream] ? GMPRT_OK : GMPRT_NOMEM;
 }
 
 static gmprt_status prepare(lua_State *L, process *self) {

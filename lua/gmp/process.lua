@@ -201,15 +201,6 @@ local function collect(run, name, limit)
   run.result[name] = output or fail(run, reason, errno)
 end
 
----@param run gmp.process.Run
-local function await(run)
-  local status, detail, errno = run.child:wait(run.timeout)
-  if not status then
-    return fail(run, detail, errno)
-  end
-  run.result.status, run.result.signal = status, detail
-end
-
 --- Runs a program to its end. If the call ends sooner, for any reason, the program is killed.
 ---@param argv (string|number)[]
 ---@param options? gmp.process.RunOptions
@@ -232,7 +223,10 @@ function process.run(argv, options)
       steps:go(collect, run, name, options.limit or DEFAULT_LIMIT)
     end
   end
-  steps:go(await, run)
+  steps:go(function()
+    local status, detail, code = child:wait(run.timeout)
+    run.result.status, run.result.signal = status or fail(run, detail, code), detail
+  end)
   steps:wait()
   if run.failure then
     return nil, run.failure[1], run.failure[2]

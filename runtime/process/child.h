@@ -38,7 +38,7 @@ gmprt_status gmprt_child_signal(gmprt_child *child, int signal);
 gmprt_status gmprt_child_kill(gmprt_child *child);
 
 /* Keeps moving what arrives on a pipe into its buffer, so that the writer does not stop at a full
- * pipe, until the buffer first reaches its limit. Returns as gmprt_go does. (read_ahead.c) */
+ * pipe, until the buffer first reaches its limit. Returns as gmprt_go does. */
 gmprt_status gmprt_pipe_read_ahead(gmprt_conn *pipe);
 
 #endif

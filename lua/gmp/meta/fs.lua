@@ -14,7 +14,11 @@
 ---@field device integer
 ---@field inode integer
 
+---@alias gmp.fs.Flush fun(self: gmp.File): file: gmp.File?, reason: string?, errno: integer?
+
 ---@class gmp.File
+---@field flush gmp.fs.Flush
+---@field sync gmp.fs.Flush Also waits until the data is on the disk.
 local File = {}
 
 --- Takes the formats of `io.read`. Gives nil at the end, or `nil, reason[, errno]`.
@@ -31,17 +35,6 @@ function File:lines(...) end
 ---@return string? reason
 ---@return integer? errno
 function File:write(...) end
-
----@return gmp.File? file
----@return string? reason
----@return integer? errno
-function File:flush() end
-
---- Flushes, and waits until the data is on the disk.
----@return gmp.File? file
----@return string? reason
----@return integer? errno
-function File:sync() end
 
 ---@param origin? "set"|"cur"|"end"
 ---@param offset? integer

@@ -57,14 +57,9 @@ function Process:close() end
 
 ---@class gmp.process.native
 ---@field EPIPE integer
+---@field pid fun(): integer The number of this process.
+---@field environment fun(): table<string, string>
 local native = {}
-
---- The number of this process.
----@return integer
-function native.pid() end
-
----@return table<string, string>
-function native.environment() end
 
 ---@param ... any As lua/gmp/process.lua has checked them.
 ---@return gmp.Process? child

@@ -78,24 +78,18 @@ static void on_signal(int signal) {
   errno = saved_errno;
 }
 
-static void install_handler(int signal) {
-  struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK};
-  sigaction(signal, &action, &earlier_actions[signal]);
-}
-
 /* A handler that the host has set since is newer than the one that we kept, and stays. */
-static void restore_handler(int signal) {
-  struct sigaction present;
-  if (sigaction(signal, NULL, &present) == 0 && present.sa_handler == on_signal)
-    sigaction(signal, &earlier_actions[signal], NULL);
-}
-
 void gmprt_signal_catch(gmprt_signal_set set) {
   static gmprt_once once = GMPRT_ONCE_INIT;
   gmprt_call_once(&once, init_wakeup);
-  for (int signal = 1; signal < GMPRT_SIGNAL_LIMIT; signal++)
-    if (gmprt_signal_set_has(set ^ caught, signal))
-      (gmprt_signal_set_has(set, signal) ? install_handler : restore_handler)(signal);
+  struct sigaction ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK}, present;
+  for (int signal = 1; signal < GMPRT_SIGNAL_LIMIT; signal++) {
+    if (gmprt_signal_set_has(set & ~caught, signal))
+      sigaction(signal, &ours, &earlier_actions[signal]);
+    else if (gmprt_signal_set_has(caught & ~set, signal) &&
+             sigaction(signal, NULL, &present) == 0 && present.sa_handler == on_signal)
+      sigaction(signal, &earlier_actions[signal], NULL);
+  }
   caught = set;
   gmprt_thread_semaphore_post(&wakeup);
 }
