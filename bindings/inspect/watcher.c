@@ -15,6 +15,7 @@ static void print_schedtrace(gmprt_runtime *rt, gmprt_time elapsed) {
   gmprt_lua_output out = {0};
   gmprt_stats stats;
   gmprt_read_stats(rt, &stats);
+  stats.goroutines = stats.goroutines > 0 ? stats.goroutines : 0; /* A racy sum may dip below. */
   int running = 0;
   for (int i = 0; i < stats.procs; i++)
     running += gmprt_read_p_stats(rt, i).running;
