@@ -10,7 +10,7 @@
  * The collections are full ones. In generational mode, a step would not reach an old handle.
  */
 #include "core/core.h"
-#include "trace/survey.h"
+#include "trace/view.h"
 
 #define LEAST_STEP ((size_t)1 << 20)
 #define LEAST_RUNTIME_STEP ((size_t)4 << 20)

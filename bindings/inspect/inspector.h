@@ -10,8 +10,8 @@
 #include "fs/fs.h"
 #include "inspect/inspect.h"
 #include "process/signals.h"
-#include "trace/survey.h"
 #include "trace/trace.h"
+#include "trace/view.h"
 
 #define GMPRT_LUA_WARNINGS_KEPT 256
 

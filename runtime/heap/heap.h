@@ -10,7 +10,7 @@
  * Invariants:
  *   - At most one thread is inside a heap. Fields without a note belong to that thread.
  *   - Other threads wake its goroutines through its inbox: see sched/heap_job.h. They may also read
- *     the fields that are constant or atomic, and trace/survey.h copies the rest.
+ *     the fields that are constant or atomic, and trace/view.h copies the rest.
  */
 #ifndef GMPRT_HEAP_H
 #define GMPRT_HEAP_H

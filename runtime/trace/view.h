@@ -1,12 +1,12 @@
-/* survey.h: looking at heaps and Ps from outside, without their help.
+/* view.h: looking at heaps and Ps from outside, without their help.
  *
  * A thread that is blocked in a foreign call can tell nobody what it is doing, and a signal would
  * cut its call short. But it may come back at any moment, so nobody else may enter its heap. The
  * way out is to look at a copy: of a few words for a view, or of the whole process for a
  * snapshot. A snapshot stops a large process for long, so only a dump that was asked for takes one.
  */
-#ifndef GMPRT_SURVEY_H
-#define GMPRT_SURVEY_H
+#ifndef GMPRT_VIEW_H
+#define GMPRT_VIEW_H
 
 #include "heap/heap.h"
 #include "platform/snapshot.h"

@@ -1,5 +1,5 @@
-/* survey.c: the list of heaps, views and snapshots. See survey.h. */
-#include "trace/survey.h"
+/* view.c: the list of heaps, views and snapshots. See view.h. */
+#include "trace/view.h"
 
 #include "heap/internal.h"
 
