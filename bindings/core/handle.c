@@ -93,23 +93,26 @@ static bool has_sentinel(lua_State *L, const gmprt_lua_heap *heap) {
 
 static void make_sentinel(lua_State *L, gmprt_lua_heap *heap);
 
+static int renew_sentinel(lua_State *L) {
+  make_sentinel(L, gmprt_lua_heap_of(L));
+  return 0;
+}
+
+/* If there is no memory for the next, this one serves again. It must not raise then, nor have a
+ * twin: either could start an emergency collection that queues it again, for ever. */
 static int sentinel_gc(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
   if (!heap || gmprt_is_forked(heap->base.rt))
     return 0;
   sweep(L, heap);
   collect_cycles(heap);
-  if (has_sentinel(L, heap))
+  lua_pushcfunction(L, renew_sentinel);
+  if (has_sentinel(L, heap) || lua_pcall(L, 0, 0, 0) == LUA_OK)
     return 0;
-  /* This one serves again if there is no memory for the next. Only one may: the emergency
-   * collection in each one's finalizer would queue the other, for ever. */
+  lua_settop(L, 1);
   lua_getmetatable(L, 1);
   lua_setmetatable(L, 1);
-  lua_pushvalue(L, 1);
   gmprt_lua_set_weak(L, heap, GMPRT_LUA_SENTINEL);
-  make_sentinel(L, heap);
-  lua_pushnil(L);
-  lua_setmetatable(L, 1);
   return 0;
 }
 

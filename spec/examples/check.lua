@@ -20,7 +20,8 @@ end)
 
 describe("the libuv server", function()
   it("serves one client while another waits, and stops cleanly with both connected", function()
-    local command = "exec timeout --foreground 30 build-examples/uv_server examples/libuv/server.lua 0 2>&1"
+    local command =
+      "exec timeout --foreground 30 build-examples/uv_server examples/libuv/server.lua 0 2>&1"
     local server = assert(io.popen("echo $$; " .. command))
     local pid, greeting = server:read("l", "l")
     local stop = gmp.once()

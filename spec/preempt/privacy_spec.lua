@@ -20,7 +20,12 @@ local function verdicts(cases)
         sibling:add()
         print(verdict:recv())
         %s
-      ]==])(gmp, os.clock);]]):format(case[1], case[2], case.private and 5 or 0.04, case.after or "")
+      ]==])(gmp, os.clock);]]):format(
+      case[1],
+      case[2],
+      case.private and 5 or 0.04,
+      case.after or ""
+    )
   end
   return support.check(table.concat(lines, "\n")):gmatch "%a+"
 end
@@ -60,7 +65,11 @@ local cases = {
   { "function table.size() end", "table.size()" },
   { "os.difftime = require('probe').block", "os.difftime()" },
   { "local function swap() math.floor = math.ceil end", "math.floor(1)" },
-  { "local m = math; local function swap() m.floor = m.ceil end; keep = swap", "math.floor(1)", after = "keep = nil" },
+  {
+    "local m = math; local function swap() m.floor = m.ceil end; keep = swap",
+    "math.floor(1)",
+    after = "keep = nil",
+  },
   { "local function swap() string.upper = string.lower end", "('x'):upper()" },
   { "local function swap() tostring = type end", "tostring(1)" },
   { "math.tau = 6", "print(math.tau)" },
