@@ -45,22 +45,17 @@ static bool make_class(gmprt_lua_chan_type *type) {
   return true;
 }
 
-static gmprt_chan *new_typed(gmprt_runtime *rt, size_t capacity, const gmprt_lua_chan_type *type) {
-  typed_chan *typed = calloc(1, sizeof *typed + type->size);
-  if (!typed)
-    return NULL;
-  gmprt_chan_init(&typed->chan, &typed_object, rt, capacity);
-  typed->type = type;
-  return &typed->chan;
-}
-
 gmprt_chan *gmprt_lua_new_chan(lua_State *L, size_t capacity, gmprt_lua_chan_type *type) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_runtime *rt = heap->base.rt;
   if (!class_of(type) && !make_class(type))
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, class_of(type));
-  gmprt_chan *ch = type ? new_typed(rt, capacity, type) : gmprt_chan_new_local(rt, capacity);
+  void *ch = type ? calloc(1, sizeof(typed_chan) + type->size) : gmprt_chan_new_local(rt, capacity);
+  if (ch && type) {
+    gmprt_chan_init(ch, &typed_object, rt, capacity);
+    ((typed_chan *)ch)->type = type;
+  }
   gmprt_lua_handle_fill(L, handle, ch);
   gmprt_object_share(handle->object);
   gmprt_lua_handle_publish(L, -1);

@@ -13,13 +13,14 @@ enum { FUNCTION = 1, OPTIONS, LISTING, OUTCOME };
 #define FINISH_TIMEOUT GMPRT_SECOND /* For goroutines that are still running, in real time. */
 #define PAUSE (GMPRT_MILLISECOND / 10)
 
-/* The test's goroutines that have not ended. */
-typedef struct leftovers {
+/* A test, and those of its goroutines that have not ended. */
+typedef struct test_run {
   uint64_t floor;
-  int64_t heaps_before; /* The test began. */
+  int64_t heaps_before; /* How many heaps there were when it began. */
   int64_t count, heaps_seen;
   bool all_wait;
-} leftovers;
+  bool failed; /* OUTCOME holds its first error. */
+} test_run;
 
 static bool is_of_test(const gmprt_lua_heap *heap, const gmprt_lua_g *g, uint64_t floor) {
   return g->id > floor && g != heap->reports.reporter;
@@ -27,7 +28,7 @@ static bool is_of_test(const gmprt_lua_heap *heap, const gmprt_lua_g *g, uint64_
 
 static void count_heap(gmprt_heap *base, void *context) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  leftovers *self = context;
+  test_run *self = context;
   self->heaps_seen++;
   gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
@@ -39,7 +40,7 @@ static void count_heap(gmprt_heap *base, void *context) {
 }
 
 /* A busy heap cannot be looked into. One more of those than before the test is a leftover. */
-static void count_leftovers(gmprt_lua_heap *heap, leftovers *self) {
+static void count_leftovers(gmprt_lua_heap *heap, test_run *self) {
   gmprt_stats stats;
   self->count = self->heaps_seen = 0;
   self->all_wait = true;
@@ -67,34 +68,31 @@ static int raise_uncaught(lua_State *L) {
   return 0;
 }
 
-/* Keeps the test's first error in its slot, and everything else on the stack as it was. */
-static void note_uncaught(lua_State *L, bool *failed) {
-  lua_pushcfunction(L, raise_uncaught);
-  if (lua_pcall(L, 0, 0, 0) == LUA_OK)
-    return;
-  if (*failed)
-    lua_pop(L, 1);
-  else
-    lua_replace(L, OUTCOME);
-  *failed = true;
+/* Pops an error, and keeps it if it is the test's first. */
+static void note_error(lua_State *L, test_run *self) {
+  if (!self->failed)
+    lua_copy(L, -1, OUTCOME);
+  lua_pop(L, 1);
+  self->failed = true;
 }
 
 /* Lets the test's goroutines run until they have all ended or, unless `cancel`, until they all
  * wait. */
-static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, leftovers *left, bool cancel,
-                          bool *failed) {
+static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, test_run *self, bool cancel) {
   gmprt_runtime *rt = heap->base.rt;
   for (gmprt_time until = gmprt_clock() + FINISH_TIMEOUT;;) {
     gmprt_heap_collect(&heap->base);
-    note_uncaught(L, failed);
-    count_leftovers(heap, left);
-    if (left->count == 0 || (left->all_wait && !cancel) || gmprt_clock() >= until)
+    lua_pushcfunction(L, raise_uncaught);
+    if (lua_pcall(L, 0, 0, 0) != LUA_OK)
+      note_error(L, self);
+    count_leftovers(heap, self);
+    if (self->count == 0 || (self->all_wait && !cancel) || gmprt_clock() >= until)
       return;
     if (cancel) { /* Again each time, for those that clean-up code starts. */
-      atomic_store(&heap->lua_rt->test_floor, left->floor);
+      atomic_store(&heap->lua_rt->test_floor, self->floor);
       gmprt_lua_cancel_leftovers(heap);
       gmprt_heap_notify_all(rt);
-      if (left->all_wait && !gmprt_heap_has_runnable(&heap->base))
+      if (self->all_wait && !gmprt_heap_has_runnable(&heap->base))
         gmprt_clock_jump(rt);
     }
     gmprt_lua_await_here(L, heap,
@@ -105,14 +103,6 @@ static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, leftovers *left, b
 static int push_listing(lua_State *L) {
   gmprt_lua_push_goroutines(L, gmprt_lua_heap_of(L), (uint64_t)lua_tointeger(L, 1));
   return 1;
-}
-
-/* Nothing may raise before the test has ended, so a listing that fails gives its error instead. */
-static void list_leftovers(lua_State *L, const leftovers *left) {
-  lua_pushcfunction(L, push_listing);
-  lua_pushinteger(L, (lua_Integer)left->floor);
-  lua_pcall(L, 1, 1, 0);
-  lua_replace(L, LISTING);
 }
 
 static lua_Integer read_seed(lua_State *L) {
@@ -136,19 +126,17 @@ static int fail(lua_State *L, lua_Integer seed) {
   return lua_error(L);
 }
 
-/* Calls the function. Its results lie above OUTCOME; its error is put there. */
-static bool run(lua_State *L) {
+/* Calls the function, and leaves its results above OUTCOME. */
+static void run(lua_State *L, test_run *self) {
   lua_settop(L, OPTIONS);
   lua_settop(L, OUTCOME);
   lua_pushvalue(L, FUNCTION);
-  bool ok = lua_pcall(L, 0, LUA_MULTRET, 0) == LUA_OK;
-  if (ok && !lua_checkstack(L, LUA_MINSTACK)) {
+  if (lua_pcall(L, 0, LUA_MULTRET, 0) != LUA_OK) {
+    note_error(L, self);
+  } else if (!lua_checkstack(L, LUA_MINSTACK)) {
     lua_settop(L, OUTCOME);
-    return false;
+    self->failed = true;
   }
-  if (!ok)
-    lua_replace(L, OUTCOME);
-  return ok;
 }
 
 int gmprt_lua_test(lua_State *L) {
@@ -160,29 +148,34 @@ int gmprt_lua_test(lua_State *L) {
     return luaL_error(L, "gmp.test is already running");
   gmprt_stats before;
   gmprt_read_stats(rt, &before);
-  leftovers left = {.floor = atomic_load(&heap->lua_rt->last_id), .heaps_before = before.heaps};
+  test_run test = {.floor = atomic_load(&heap->lua_rt->last_id), .heaps_before = before.heaps};
   heap->caches.next_id = heap->caches.id_limit; /* From here on, numbers are above the floor. */
   gmprt_clock_set_testing(rt, true);
   gmprt_heap_seed(&heap->base, (uint64_t)seed);
   heap->origin.is_seeded = true;
   heap->origin.seed = (uint64_t)seed;
 
-  bool failed = !run(L);
+  run(L, &test);
 
-  run_leftovers(L, heap, &left, false, &failed);
-  int64_t count = left.count;
-  if (!failed && count > 0)
-    list_leftovers(L, &left);
-  run_leftovers(L, heap, &left, true, &failed);
+  run_leftovers(L, heap, &test, false);
+  int64_t count = test.count;
+  if (!test.failed &&
+      count > 0) { /* Nothing may raise yet, so a listing that fails is its error. */
+    lua_pushcfunction(L, push_listing);
+    lua_pushinteger(L, (lua_Integer)test.floor);
+    lua_pcall(L, 1, 1, 0);
+    lua_replace(L, LISTING);
+  }
+  run_leftovers(L, heap, &test, true);
   atomic_store(&heap->lua_rt->test_floor, 0);
   gmprt_heap_unseed(&heap->base);
   heap->origin.is_seeded = false;
   gmprt_clock_set_testing(rt, false);
-  if (!failed && count > 0) {
+  if (!test.failed && count > 0) {
     luaL_where(L, 1);
     lua_pushfstring(L, "%s%I goroutine%s left over, and canceled\n\n%s", lua_tostring(L, -1),
                     (lua_Integer)count, count == 1 ? " was" : "s were", lua_tostring(L, LISTING));
     lua_replace(L, OUTCOME);
   }
-  return failed || count > 0 ? fail(L, seed) : lua_gettop(L) - OUTCOME;
+  return test.failed || count > 0 ? fail(L, seed) : lua_gettop(L) - OUTCOME;
 }

@@ -68,17 +68,6 @@ typedef struct item {
   const gmprt_lua_node *node;
 } item;
 
-static const char *read_node(const gmprt_lua_message *message, const char *at, item *out) {
-  uint32_t number;
-  memcpy(&number, at, sizeof number);
-  out->node = &message->nodes[number];
-  if (out->node->kind == GMPRT_NODE_STRING) {
-    out->text = gmprt_lua_message_bytes(message) + out->node->offset;
-    out->size = out->node->length;
-  }
-  return at + sizeof number;
-}
-
 static const char *read_scalar(const char *at, gmprt_kind kind, size_t size, item *out) {
   out->scalar.kind = kind;
   memcpy(&out->scalar.as, at, size);
@@ -88,6 +77,7 @@ static const char *read_scalar(const char *at, gmprt_kind kind, size_t size, ite
 /* Returns where the next value begins. */
 static const char *read_item(const gmprt_lua_message *message, const char *at, item *out) {
   *out = (item){0};
+  uint32_t number;
   gmprt_lua_tag tag = (gmprt_lua_tag)(unsigned char)*at++;
   switch (tag) {
   case GMPRT_TAG_STRING:
@@ -95,7 +85,13 @@ static const char *read_item(const gmprt_lua_message *message, const char *at, i
     out->size = (unsigned char)*at;
     return out->text + out->size;
   case GMPRT_TAG_NODE:
-    return read_node(message, at, out);
+    memcpy(&number, at, sizeof number);
+    out->node = &message->nodes[number];
+    if (out->node->kind == GMPRT_NODE_STRING) {
+      out->text = gmprt_lua_message_bytes(message) + out->node->offset;
+      out->size = out->node->length;
+    }
+    return at + sizeof number;
   case GMPRT_TAG_INTEGER:
     return read_scalar(at, GMPRT_INTEGER, sizeof(lua_Integer), out);
   case GMPRT_TAG_FLOAT:
@@ -145,13 +141,6 @@ static const gmprt_lua_node *find_table(gmprt_value value, const gmprt_lua_messa
   return NULL;
 }
 
-static gmprt_status copy_item(const item *found, gmprt_value *out) {
-  if (found->text)
-    return gmprt_lua_make_string(found->text, found->size, out);
-  *out = found->scalar;
-  return found->node ? GMPRT_INVALID : GMPRT_OK;
-}
-
 static bool is_key(const item *key, const char *name, lua_Integer index) {
   if (!name)
     return key->scalar.kind == GMPRT_INTEGER && key->scalar.as.integer == index;
@@ -171,8 +160,12 @@ static gmprt_status get(gmprt_value value, const char *name, lua_Integer index, 
     if (i > table->sequence_count)
       at = read_item(message, at, &key);
     at = read_item(message, at, &found);
-    if (is_key(&key, name, index))
-      return copy_item(&found, out);
+    if (!is_key(&key, name, index))
+      continue;
+    if (found.text)
+      return gmprt_lua_make_string(found.text, found.size, out);
+    *out = found.scalar;
+    return found.node ? GMPRT_INVALID : GMPRT_OK;
   }
   return GMPRT_OK;
 }

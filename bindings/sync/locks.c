@@ -124,7 +124,7 @@ static int entered(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   }
   if (self->counter) {
     self->open_in = self->counter->period;
-    self->epoch = gmprt_load_relaxed(&rwsem_of(self->handle)->readers.epoch);
+    self->epoch = gmprt_load_relaxed(&rwsem_of(self->handle)->epoch);
     self->counter->shares++;
   } else {
     lua_pushvalue(L, -1);

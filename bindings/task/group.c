@@ -42,35 +42,31 @@ static bool advance(lua_State *L, gmprt_lua_heap *heap) {
   return false;
 }
 
-static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
-
-static int start_next(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  (void)status;
-  return advance(L, heap) ? start_queued(L, heap, GMPRT_PENDING) : 0;
-}
-
+/* `status` is OK once the present entry has been dealt with, PENDING to ask for its place, and
+ * otherwise why the wait for that has failed. */
 static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_g *g = heap->base.current;
-  gmprt_task_set *set = gmprt_task_set_at(L, GROUP);
-  do {
+  while (status != GMPRT_OK || advance(L, heap)) {
     lua_rawgeti(L, ENTRY, ENTRY_TASK);
     gmprt_task *task = gmprt_task_at(L, -1);
     lua_pop(L, 1);
-    while (status == GMPRT_PENDING &&
-           (status = gmprt_task_set_place_begin(g, set, task)) == GMPRT_PENDING) {
+    if (status == GMPRT_OK || status == GMPRT_PENDING)
+      status = gmprt_task_set_place_begin(g, gmprt_task_set_at(L, GROUP), task);
+    if (status == GMPRT_PENDING) {
       gmprt_lua_park(L, heap, start_queued);
       status = gmprt_wait_end(g);
-    }
-    if (status == GMPRT_OK) {
+    } else if (status == GMPRT_OK) {
       lua_pushvalue(L, ENTRY);
       gmprt_task_hand_over(L, heap, task, start_entry, 1);
-      gmprt_task_yield(L, heap, start_next); /* Or the next might begin first. */
-    } else if (gmprt_task_claim(task)) {     /* The starter itself was canceled, or cannot wait. */
-      task->outcome = status == GMPRT_NOMEM ? GMPRT_TASK_FAILED : GMPRT_TASK_CANCELED;
-      gmprt_task_end(heap, task);
+      gmprt_task_yield(L, heap, start_queued); /* Or the next might begin first. */
+    } else {
+      if (gmprt_task_claim(task)) { /* The starter itself was canceled, or cannot wait. */
+        task->outcome = status == GMPRT_NOMEM ? GMPRT_TASK_FAILED : GMPRT_TASK_CANCELED;
+        gmprt_task_end(heap, task);
+      }
+      status = GMPRT_OK;
     }
-    status = GMPRT_PENDING;
-  } while (advance(L, heap));
+  }
   return 0;
 }
 

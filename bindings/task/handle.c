@@ -66,12 +66,6 @@ int gmprt_task_deliver(lua_State *L, int index) {
   return 1;
 }
 
-int gmprt_task_deliver_once(lua_State *L, int index) {
-  int count = gmprt_task_deliver(L, index);
-  gmprt_task_drop_payload(gmprt_task_at(L, index));
-  return count;
-}
-
 static void cancel(gmprt_lua_heap *heap, gmprt_task *task) {
   if (gmprt_task_interrupt(heap, task))
     gmprt_task_drop(heap, task);
@@ -90,8 +84,11 @@ static int waited(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return status == GMPRT_OK ? gmprt_task_deliver(L, 1) : gmprt_lua_raise(L, heap, status);
 }
 
+/* No script has this handle, so the results need not wait for the collector. */
 static int deliver_or_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  return status == GMPRT_OK ? gmprt_task_deliver_once(L, 1) : gmprt_lua_raise(L, heap, status);
+  int count = waited(L, heap, status);
+  gmprt_task_drop_payload(gmprt_task_at(L, 1));
+  return count;
 }
 
 static int run_wound_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {

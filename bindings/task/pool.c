@@ -24,10 +24,6 @@ int gmprt_lua_state(lua_State *L) {
   return 1;
 }
 
-static gmprt_pool_worker *worker_of(gmprt_lua_owner *owner) {
-  return gmprt_container_of(owner, gmprt_pool_worker, owner);
-}
-
 static int run_init(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_check_opened(L, heap);
@@ -35,17 +31,6 @@ static int run_init(lua_State *L) {
   lua_call(L, 0, 1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &state_key);
   return 0;
-}
-
-static void initialise(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker) {
-  lua_pushcfunction(L, gmprt_lua_keep_traceback);
-  lua_pushcfunction(L, run_init);
-  lua_pushlightuserdata(L, worker->set->pool.init);
-  if (lua_pcall(L, 1, 0, -3) != LUA_OK && !gmprt_lua_stop_unwinding(L, heap)) {
-    worker->init = (gmprt_task_error){gmprt_lua_failure_new(L, heap, lua_gettop(L)), true};
-    gmprt_lua_failure_report(heap, worker->init.failure, GMPRT_TASK_REPORT_DELAY);
-  }
-  lua_settop(L, WORKER);
 }
 
 static void start_task(lua_State *L, gmprt_lua_heap *heap, const gmprt_pool_worker *worker,
@@ -62,7 +47,7 @@ static void start_task(lua_State *L, gmprt_lua_heap *heap, const gmprt_pool_work
 
 /* `status` is how the last wait or yield ended. */
 static int take_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  gmprt_pool_worker *worker = worker_of(lua_touserdata(L, WORKER));
+  gmprt_pool_worker *worker = lua_touserdata(L, WORKER);
   gmprt_g *g = heap->base.current;
   while (status == GMPRT_OK || status == GMPRT_PENDING || status == GMPRT_TIMEOUT) {
     gmprt_task *task = NULL;
@@ -78,15 +63,23 @@ static int take_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
 }
 
 static int run_worker(lua_State *L) {
-  gmprt_pool_worker *worker = worker_of(lua_touserdata(L, WORKER));
+  gmprt_pool_worker *worker = lua_touserdata(L, WORKER);
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (worker->set->pool.init)
-    initialise(L, heap, worker);
+  if (worker->set->pool.init) {
+    lua_pushcfunction(L, gmprt_lua_keep_traceback);
+    lua_pushcfunction(L, run_init);
+    lua_pushlightuserdata(L, worker->set->pool.init);
+    if (lua_pcall(L, 1, 0, -3) != LUA_OK && !gmprt_lua_stop_unwinding(L, heap)) {
+      worker->init = (gmprt_task_error){gmprt_lua_failure_new(L, heap, lua_gettop(L)), true};
+      gmprt_lua_failure_report(heap, worker->init.failure, GMPRT_TASK_REPORT_DELAY);
+    }
+    lua_settop(L, WORKER);
+  }
   return take_tasks(L, heap, GMPRT_OK);
 }
 
 static void worker_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
-  gmprt_pool_worker *worker = worker_of(owner);
+  gmprt_pool_worker *worker = (gmprt_pool_worker *)owner;
   if (why != GMPRT_CLOSED)
     gmprt_task_set_lose_worker(heap, worker);
   gmprt_lua_failure_release(worker->init.failure);
@@ -156,7 +149,8 @@ static int collect(lua_State *L, int status, lua_KContext count) {
   (void)status;
   for (lua_Integer i = 1; i <= count; i++) {
     lua_rawgeti(L, TASKS, i);
-    gmprt_task_deliver_once(L, TASKS + 1);
+    gmprt_task_deliver(L, TASKS + 1);
+    gmprt_task_drop_payload(gmprt_task_at(L, TASKS + 1));
     lua_settop(L, TASKS + 2);
     lua_rawseti(L, TASKS, i);
     lua_pop(L, 1);

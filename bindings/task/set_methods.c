@@ -33,7 +33,10 @@ static int set_ready(lua_State *L) {
 
 /* Waiting for the tasks. The stack holds these, and a shield once the caller is canceled. */
 
-enum { TASK_SET = 1, KEEPS_ERROR, IS_CLOSING, ROUND, DEADLINE };
+enum { TASK_SET = 1, MODE, ROUND, DEADLINE };
+
+/* The last two raise neither the tasks' errors nor cancellation. */
+typedef enum { WAIT, CLOSE, CLOSE_AFTER_ERROR, STOP } wait_mode;
 
 static bool is_winding_down(lua_State *L) { return lua_gettop(L) > DEADLINE; }
 
@@ -65,9 +68,10 @@ static int finish_waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
     gmprt_lua_pop_shield(L, heap->base.current);
     status = status == GMPRT_OK ? GMPRT_CANCELED : status;
   }
-  if (lua_toboolean(L, IS_CLOSING) && gmprt_task_set_at(L, TASK_SET)->kind == GMPRT_POOL)
+  lua_Integer mode = lua_tointeger(L, MODE);
+  if (mode != WAIT && gmprt_task_set_at(L, TASK_SET)->kind == GMPRT_POOL)
     gmprt_task_set_close(gmprt_task_set_at(L, TASK_SET));
-  bool keeps_error = lua_toboolean(L, KEEPS_ERROR);
+  bool keeps_error = mode == CLOSE_AFTER_ERROR || mode == STOP;
   if (status == GMPRT_OK && error.failed && !keeps_error)
     return raise_failure(L, heap, error.failure);
   gmprt_lua_failure_release(error.failure); /* Untaken, so it will be reported. */
@@ -86,10 +90,10 @@ static void wind_down(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_push_shield(L, heap->base.current);
 }
 
-/* Only gmprt_lua_task_set_stop winds a server's group down, so the grace is not given twice. */
+/* Only STOP winds a server's group down, so the grace is not given twice. */
 static bool must_wind_down(lua_State *L, gmprt_status status) {
   return status == GMPRT_CANCELED && !is_winding_down(L) &&
-         !gmprt_task_set_at(L, TASK_SET)->group.is_server;
+         (!gmprt_task_set_at(L, TASK_SET)->group.is_server || lua_tointeger(L, MODE) == STOP);
 }
 
 static int await_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
@@ -111,45 +115,33 @@ static int await_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) 
   return finish_waiting(L, heap, status, error);
 }
 
-static void push_wait_state(lua_State *L, bool keeps_error, bool is_closing) {
+static int begin_waiting(lua_State *L, wait_mode mode) {
+  gmprt_lua_heap *heap = check_task_set(L);
   lua_settop(L, TASK_SET);
-  lua_pushboolean(L, keeps_error);
-  lua_pushboolean(L, is_closing);
+  lua_pushinteger(L, mode);
   lua_pushinteger(L, 0);
   lua_pushinteger(L, GMPRT_NEVER);
-}
-
-static int begin_waiting(lua_State *L, gmprt_lua_heap *heap, bool keeps_error, bool is_closing) {
-  push_wait_state(L, keeps_error, is_closing);
-  bool canceled = gmprt_is_canceled(heap->base.rt, heap->base.current);
+  bool canceled = mode == STOP || gmprt_is_canceled(heap->base.rt, heap->base.current);
   return await_tasks(L, heap, canceled ? GMPRT_CANCELED : GMPRT_PENDING);
 }
 
-int gmprt_lua_task_set_wait(lua_State *L) {
-  return begin_waiting(L, check_task_set(L), false, false);
-}
+int gmprt_lua_task_set_wait(lua_State *L) { return begin_waiting(L, WAIT); }
 
-/* An error that ends the scope is not replaced, unless it only says that a task was canceled: then
- * the failure that canceled it says more. */
-static int set_close(lua_State *L) {
-  gmprt_lua_heap *heap = check_task_set(L);
-  bool failing = !lua_isnoneornil(L, 2);
-  if (failing)
-    gmprt_task_set_cancel(heap, gmprt_task_set_at(L, TASK_SET));
-  return begin_waiting(L, heap, failing && !gmprt_lua_is_canceled(L, 2), true);
-}
-
-int gmprt_lua_task_set_stop(lua_State *L) {
-  gmprt_lua_heap *heap = check_task_set(L);
-  push_wait_state(L, true, false);
-  wind_down(L, heap);
-  return await_tasks(L, heap, GMPRT_PENDING);
-}
+int gmprt_lua_task_set_stop(lua_State *L) { return begin_waiting(L, STOP); }
 
 static int set_cancel(lua_State *L) {
   gmprt_lua_heap *heap = check_task_set(L);
   gmprt_task_set_cancel(heap, gmprt_task_set_at(L, TASK_SET));
   return 0;
+}
+
+/* An error that ends the scope is not replaced, unless it only says that a task was canceled: then
+ * the failure that canceled it says more. */
+static int set_close(lua_State *L) {
+  if (lua_isnoneornil(L, 2))
+    return begin_waiting(L, CLOSE);
+  set_cancel(L);
+  return begin_waiting(L, gmprt_lua_is_canceled(L, 2) ? CLOSE : CLOSE_AFTER_ERROR);
 }
 
 static const luaL_Reg methods[] = {{"ready", set_ready},   {"wait", gmprt_lua_task_set_wait},

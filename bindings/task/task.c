@@ -8,8 +8,6 @@
 #include "core/failure.h"
 #include "task/tasks.h"
 
-static gmprt_heap *inside(gmprt_lua_heap *heap) { return heap ? &heap->base : NULL; }
-
 static void destroy(gmprt_object *object) {
   gmprt_task *task = (gmprt_task *)object;
   if (task->sets[GMPRT_POOL] && task->outcome == GMPRT_TASK_FAILED)
@@ -167,7 +165,7 @@ void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   bool failed = task->outcome == GMPRT_TASK_FAILED;
   if (failed && task->failure) /* First, as whoever is woken may end the process. */
     gmprt_lua_failure_report(heap, task->failure, GMPRT_NEVER);
-  bool has_taker = publish(inside(heap), task);
+  bool has_taker = publish((gmprt_heap *)heap, task);
   /* A taker may be slow to run, but only the runtime's closing can stop it. */
   if (failed && has_taker)
     gmprt_store_relaxed(&task->has_taker, true);
@@ -188,7 +186,7 @@ bool gmprt_task_interrupt(gmprt_lua_heap *heap, gmprt_task *task) {
   gmprt_object_lock(&task->queue.object);
   task->canceled = true;
   if (task->g)
-    gmprt_cancel(inside(heap), task->g);
+    gmprt_cancel((gmprt_heap *)heap, task->g);
   bool claimed = claim(task);
   gmprt_object_unlock(&task->queue.object);
   return claimed;

@@ -30,7 +30,7 @@ static void unlock(gmprt_lua_heap *heap, gmprt_task_set *set) {
   set->to_end = NULL;
   gmprt_lock_release(&set->queue.object.lock);
   if (to_wake.head)
-    gmprt_wake_all(heap ? &heap->base : NULL, &to_wake);
+    gmprt_wake_all((gmprt_heap *)heap, &to_wake);
   while (to_end) {
     gmprt_task *task = to_end;
     to_end = task->next;
@@ -342,7 +342,7 @@ static gmprt_lua_failure *settle_failure(gmprt_task_set *set, gmprt_task *task) 
   return replaced;
 }
 
-/* Nobody can take the task's error now. So a pool that is never waited for keeps only one. */
+/* Thanks to this, a pool that is never waited for keeps only one error. */
 void gmprt_task_set_forget(gmprt_task_set *set, gmprt_task *task) {
   gmprt_lua_failure *replaced = NULL;
   lock(set);

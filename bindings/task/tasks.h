@@ -17,7 +17,6 @@
 #define GMPRT_LUA_TASKS_H
 
 #include "chan/bindings.h"
-#include "sched/account.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
 
@@ -109,10 +108,6 @@ gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmp
 /* Pushes the results of the ended task whose handle is at `index`, or raises its error. */
 int gmprt_task_deliver(lua_State *L, int index);
 
-/* The same for a task whose handle no script has, so that its results need not wait for the
- * collector. */
-int gmprt_task_deliver_once(lua_State *L, int index);
-
 /* Use as `return gmprt_task_await_or_cancel(L)`: waits for the task whose handle is on top and
  * delivers its outcome. If the caller is canceled, so is the task. */
 int gmprt_task_await_or_cancel(lua_State *L);
@@ -150,7 +145,7 @@ typedef struct gmprt_task_error {
 
 /* One heap of a pool. Guarded by the task set's lock. */
 struct gmprt_pool_worker {
-  gmprt_lua_owner owner; /* Of its worker. */
+  gmprt_lua_owner owner; /* Of its goroutine. First, so that its address is the worker's. */
   gmprt_task_set *set;   /* Constant. One reference, until the worker ends. */
   int64_t load;          /* Tasks that it has taken and not ended. */
   gmprt_time expected;   /* If it was woken while idle and has not come yet: by when. Else 0. */
@@ -215,7 +210,7 @@ gmprt_status gmprt_task_set_place_begin(gmprt_g *g, gmprt_task_set *set, gmprt_t
  * `*task`, CLOSED if no more will come, or else begins a wait after which to ask again. */
 gmprt_status gmprt_task_set_take_begin(gmprt_g *g, gmprt_pool_worker *worker, gmprt_task **task);
 
-/* For task.c: the task has ended; the task is being freed. */
+/* For task.c: the task has ended; nobody can take the error of a pool's failed task any more. */
 void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task);
 void gmprt_task_set_forget(gmprt_task_set *set, gmprt_task *task);
 

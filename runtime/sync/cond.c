@@ -57,8 +57,11 @@ gmprt_status gmprt_cond_wait(gmprt_cond *cond, gmprt_time deadline) {
   status = gmprt_await(g, status);
 
   gmprt_cancel_state before = gmprt_shield(g);
-  gmprt_status locked = gmprt_rwsem_acquire(g, cond->mutex, holder, GMPRT_NEVER);
+  gmprt_status locked =
+      gmprt_await(g, gmprt_rwsem_acquire_begin(g, cond->mutex, holder, GMPRT_NEVER));
   gmprt_unshield(g, before);
+  if (locked != GMPRT_OK)
+    gmprt_rwsem_give_up(NULL, cond->mutex);
   return locked == GMPRT_OK ? status : locked;
 }
 

@@ -5,12 +5,12 @@
  *   - Nobody enters past a waiter, so a stream of readers cannot starve a writer.
  *   - The oldest waiter does not fit, except between a failed wait and gmprt_rwsem_give_up.
  *   - A waiter's value is the holder that it will become, or NOBODY for a share.
- *   - `readers.epochs` has no more items than there are shares.
+ *   - `epochs` has no more items than there are shares.
  */
 #include "sync/sync.h"
 
 static void rwsem_free(gmprt_object *object) {
-  free(((gmprt_rwsem *)object)->readers.epochs.items);
+  free(((gmprt_rwsem *)object)->epochs.items);
   free(object);
 }
 
@@ -34,13 +34,12 @@ gmprt_rwsem *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits) {
 
 static bool fits(const gmprt_rwsem *rwsem, gmprt_holder holder) {
   return rwsem->holder == GMPRT_NOBODY &&
-         (holder == GMPRT_NOBODY ? rwsem->readers.count < rwsem->capacity
-                                 : rwsem->readers.count == 0);
+         (holder == GMPRT_NOBODY ? rwsem->shares < rwsem->capacity : rwsem->shares == 0);
 }
 
 static void occupy(gmprt_rwsem *rwsem, gmprt_holder holder) {
   rwsem->holder = holder;
-  rwsem->readers.count += holder == GMPRT_NOBODY;
+  rwsem->shares += holder == GMPRT_NOBODY;
 }
 
 /* Hands the rwsem to the oldest waiters for as long as they fit, unlocks it and wakes them. */
@@ -102,47 +101,42 @@ void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem) {
  * and one of those is released, then A's guard must do nothing while B's and C's still work.
  */
 
-static GMPRT_NOINLINE bool release_earlier(gmprt_readers *readers, uint64_t epoch) {
-  gmprt_epoch_count *epochs = readers->epochs.items;
-  size_t end = readers->epochs.count; /* Of the items that are of `epoch` or earlier. */
-  while (end > 0 && epochs[end - 1].epoch > epoch)
-    end--;
-  if (end == 0)
-    return false;
-  if (--epochs[end - 1].count == 0)
-    memmove(&epochs[end - 1], &epochs[end], (readers->epochs.count-- - end) * sizeof *epochs);
-  readers->earlier--;
-  readers->count--;
-  return true;
-}
-
 /* Returns false if every share of `epoch` and before has been released. */
-static bool release_in_epoch(gmprt_readers *readers, uint64_t epoch) {
-  if (epoch != gmprt_load_relaxed(&readers->epoch) || readers->count == readers->earlier)
-    return release_earlier(readers, epoch);
-  readers->count--;
+static inline bool release_in_epoch(gmprt_rwsem *rwsem, uint64_t epoch) {
+  if (epoch != gmprt_load_relaxed(&rwsem->epoch) || rwsem->shares == rwsem->earlier) {
+    gmprt_epoch_count *epochs = rwsem->epochs.items;
+    size_t end = rwsem->epochs.count; /* Of the items that are of `epoch` or earlier. */
+    while (end > 0 && epochs[end - 1].epoch > epoch)
+      end--;
+    if (end == 0)
+      return false;
+    if (--epochs[end - 1].count == 0)
+      memmove(&epochs[end - 1], &epochs[end], (rwsem->epochs.count-- - end) * sizeof *epochs);
+    rwsem->earlier--;
+  }
+  rwsem->shares--;
   return true;
 }
 
 /* Returns false if no share is held. Without memory the epoch goes on, which loses no share. */
-static bool release_any(gmprt_readers *readers) {
-  uint64_t epoch = gmprt_load_relaxed(&readers->epoch);
-  if (!release_in_epoch(readers, epoch))
+static GMPRT_NOINLINE bool release_any(gmprt_rwsem *rwsem) {
+  uint64_t epoch = gmprt_load_relaxed(&rwsem->epoch);
+  if (!release_in_epoch(rwsem, epoch))
     return false;
-  if (readers->count > readers->earlier) {
-    if (!gmprt_array_reserve(&readers->epochs, 1))
+  if (rwsem->shares > rwsem->earlier) {
+    if (!gmprt_array_reserve(&rwsem->epochs, 1))
       return true;
-    readers->epochs.items[readers->epochs.count++] =
-        (gmprt_epoch_count){epoch, readers->count - readers->earlier};
-    readers->earlier = readers->count;
+    rwsem->epochs.items[rwsem->epochs.count++] =
+        (gmprt_epoch_count){epoch, rwsem->shares - rwsem->earlier};
+    rwsem->earlier = rwsem->shares;
   }
-  gmprt_store_relaxed(&readers->epoch, epoch + 1);
+  gmprt_store_relaxed(&rwsem->epoch, epoch + 1);
   return true;
 }
 
 static bool vacate(gmprt_rwsem *rwsem, gmprt_holder holder) {
   if (holder == GMPRT_NOBODY)
-    return release_any(&rwsem->readers);
+    return release_any(rwsem);
   if (rwsem->holder == GMPRT_NOBODY || (holder != GMPRT_ANYBODY && holder != rwsem->holder))
     return false;
   rwsem->holder = GMPRT_NOBODY;
@@ -165,25 +159,22 @@ bool gmprt_rwsem_release(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder hold
 
 void gmprt_rwsem_release_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch) {
   gmprt_object_lock(&rwsem->queue.object);
-  release_in_epoch(&rwsem->readers, epoch);
+  release_in_epoch(rwsem, epoch);
   unlock_after_leaving(from, rwsem);
 }
 
-gmprt_status gmprt_rwsem_acquire(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
-                                 gmprt_time deadline) {
+/* The public types are other names for a rwsem, which keep the three uses apart. */
+
+static gmprt_status enter(void *object, gmprt_holder holder, gmprt_time deadline) {
+  gmprt_rwsem *rwsem = object;
+  gmprt_caller room;
+  gmprt_g *g = gmprt_self(&room);
   if (gmprt_is_canceled(rwsem->queue.object.rt, g))
     return GMPRT_CANCELED;
   gmprt_status status = gmprt_await(g, gmprt_rwsem_acquire_begin(g, rwsem, holder, deadline));
   if (status != GMPRT_OK)
     gmprt_rwsem_give_up(NULL, rwsem);
   return status;
-}
-
-/* The public types are other names for a rwsem, which keep the three uses apart. */
-
-static gmprt_status enter(void *rwsem, gmprt_holder holder, gmprt_time deadline) {
-  gmprt_caller room;
-  return gmprt_rwsem_acquire(gmprt_self(&room), rwsem, holder, deadline);
 }
 
 static gmprt_status leave(void *rwsem, gmprt_holder holder) {

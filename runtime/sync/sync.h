@@ -15,7 +15,7 @@
 #include "base/array.h"
 #include "sched/wait.h"
 
-/* Queues (queue.c): the first member of each object below. */
+/* Queues: the first member of each object below. */
 
 typedef struct gmprt_queue {
   gmprt_object object;
@@ -23,17 +23,38 @@ typedef struct gmprt_queue {
 } gmprt_queue;
 
 /* Allocates `size` zeroed bytes that begin with a queue. */
-void *gmprt_queue_new(gmprt_runtime *rt, const gmprt_object_type *type, size_t size);
-
-/* For a gmprt_object_type: frees the object; wakes all who wait with CLOSED. */
-void gmprt_queue_free(gmprt_object *object);
-void gmprt_queue_shut(gmprt_object *object);
+static inline void *gmprt_queue_new(gmprt_runtime *rt, const gmprt_object_type *type, size_t size) {
+  gmprt_queue *queue = calloc(1, size);
+  if (!queue)
+    return NULL;
+  gmprt_object_init(&queue->object, type, rt);
+  gmprt_list_init(&queue->waiters);
+  return queue;
+}
 
 /* Shares a new object, unless it is NULL, and returns it. */
-void *gmprt_queue_shared(void *queue);
+static inline void *gmprt_queue_shared(void *queue) {
+  if (queue)
+    gmprt_object_share(queue);
+  return queue;
+}
 
 /* Ends every wait with `status`, releases the object's lock, and wakes the goroutines. */
-void gmprt_queue_unlock_waking(gmprt_heap *from, gmprt_queue *queue, gmprt_status status);
+static inline void gmprt_queue_unlock_waking(gmprt_heap *from, gmprt_queue *queue,
+                                             gmprt_status status) {
+  gmprt_batch woken = {0};
+  gmprt_waitq_claim_all(&queue->object, &queue->waiters, status, &woken);
+  gmprt_object_unlock(&queue->object);
+  gmprt_wake_all(from, &woken);
+}
+
+/* These two are for a gmprt_object_type. */
+static inline void gmprt_queue_free(gmprt_object *object) { free(object); }
+
+static inline void gmprt_queue_shut(gmprt_object *object) {
+  gmprt_object_lock(object);
+  gmprt_queue_unlock_waking(NULL, (gmprt_queue *)object, GMPRT_CLOSED);
+}
 
 /* For a goroutine that has just begun to wait again in `queue`, and keeps its place at the head. */
 static inline void gmprt_waitq_move_to_front(gmprt_waitq *queue, gmprt_g *g) {
@@ -61,19 +82,15 @@ typedef struct gmprt_epoch_count {
   int64_t count;
 } gmprt_epoch_count;
 
-/* The shares of a rwsem: its read locks or its permits. rwsem.c explains the epochs. */
-typedef struct gmprt_readers {
-  int64_t count;
-  int64_t earlier;        /* How many of them are in `epochs`. The rest are of this epoch. */
-  _Atomic uint64_t epoch; /* Only grows. Without the lock, a late value errs on the safe side. */
-  GMPRT_ARRAY(gmprt_epoch_count) epochs; /* Oldest first; no count is 0. */
-} gmprt_readers;
-
+/* Its shares are its read locks or its permits. rwsem.c explains the epochs. */
 typedef struct gmprt_rwsem {
   gmprt_queue queue;
   gmprt_holder holder; /* NOBODY unless it is held alone. */
-  gmprt_readers readers;
-  int64_t capacity; /* Constant. */
+  int64_t capacity;    /* Constant. */
+  int64_t shares;
+  int64_t earlier;        /* How many of them are in `epochs`. The rest are of this epoch. */
+  _Atomic uint64_t epoch; /* Only grows. Without the lock, a late value errs on the safe side. */
+  GMPRT_ARRAY(gmprt_epoch_count) epochs; /* Oldest first; no count is 0. */
 } gmprt_rwsem;
 
 gmprt_rwsem *gmprt_mutex_new_local(gmprt_runtime *rt);
@@ -93,10 +110,6 @@ bool gmprt_rwsem_release(gmprt_heap *from, gmprt_rwsem *rwsem, gmprt_holder hold
 
 /* Releases a share that was taken in `epoch`, unless others have released it already. */
 void gmprt_rwsem_release_share(gmprt_heap *from, gmprt_rwsem *rwsem, uint64_t epoch);
-
-/* Both halves, for C callers. */
-gmprt_status gmprt_rwsem_acquire(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,
-                                 gmprt_time deadline);
 
 /* Condition variables (cond.c) */
 
