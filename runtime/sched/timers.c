@@ -2,11 +2,7 @@
  * halves the depth of a binary tree, and the children lie together in the cache. */
 #include "sched/timers.h"
 
-enum { ARITY = 4, MOST_TIMERS = 1 << 30 /* So that a place fits in `g->timers`. */ };
-
-static gmprt_timer_kind kind_of(gmprt_time when) {
-  return gmprt_is_real(when) ? GMPRT_REAL_TIMERS : GMPRT_PROGRAM_TIMERS;
-}
+enum { ARITY = 4 };
 
 static bool precedes(const gmprt_timer *a, const gmprt_timer *b) {
   return a->when != b->when ? a->when < b->when : a->serial < b->serial;
@@ -14,17 +10,17 @@ static bool precedes(const gmprt_timer *a, const gmprt_timer *b) {
 
 /* Every move goes through here, so that the G always knows where its timer is. */
 static void place(gmprt_timer_queue *queue, size_t index, const gmprt_timer *timer) {
-  queue->items[index] = *timer;
-  timer->g->timers[kind_of(timer->when)] = (uint32_t)index + 1;
+  queue->entries[index] = *timer;
+  timer->g->timers[gmprt_timer_kind_of(timer->when)] = (uint32_t)index + 1;
 }
 
 /* These two move a hole at `index` to where `timer` belongs, and return its place. */
 static size_t sift_up(gmprt_timer_queue *queue, size_t index, const gmprt_timer *timer) {
   while (index > 0) {
     size_t parent = (index - 1) / ARITY;
-    if (precedes(&queue->items[parent], timer))
+    if (precedes(&queue->entries[parent], timer))
       break;
-    place(queue, index, &queue->items[parent]);
+    place(queue, index, &queue->entries[parent]);
     index = parent;
   }
   return index;
@@ -35,10 +31,10 @@ static size_t sift_down(gmprt_timer_queue *queue, size_t index, const gmprt_time
     size_t end = first + ARITY < queue->count ? first + ARITY : queue->count;
     size_t earliest = first;
     for (size_t child = first + 1; child < end; child++)
-      earliest = precedes(&queue->items[child], &queue->items[earliest]) ? child : earliest;
-    if (precedes(timer, &queue->items[earliest]))
+      earliest = precedes(&queue->entries[child], &queue->entries[earliest]) ? child : earliest;
+    if (precedes(timer, &queue->entries[earliest]))
       break;
-    place(queue, index, &queue->items[earliest]);
+    place(queue, index, &queue->entries[earliest]);
     index = earliest;
   }
   return index;
@@ -46,16 +42,24 @@ static size_t sift_down(gmprt_timer_queue *queue, size_t index, const gmprt_time
 
 bool gmprt_timers_reserve(gmprt_timers *timers, gmprt_timer_kind kind, size_t more) {
   gmprt_timer_queue *queue = &timers->queues[kind];
-  return gmprt_likely(more <= queue->room - queue->count) ||
-         (queue->count + more <= MOST_TIMERS && gmprt_array_reserve(queue, more));
+  size_t count = queue->count + more;
+  if (gmprt_likely(count <= queue->room))
+    return true;
+  gmprt_timer *entries =
+      count > UINT32_MAX / 2 ? NULL : realloc(queue->entries, 2 * count * sizeof *entries);
+  if (!entries)
+    return false;
+  queue->entries = entries;
+  queue->room = (uint32_t)(2 * count);
+  return true;
 }
 
 void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
   if (when == GMPRT_NEVER)
     return;
   gmprt_timer timer = {when, timers->serial++, g};
-  gmprt_timer_queue *queue = &timers->queues[kind_of(when)];
-  gmprt_assert(queue->count < queue->room && g->timers[kind_of(when)] == 0);
+  gmprt_timer_queue *queue = &timers->queues[gmprt_timer_kind_of(when)];
+  gmprt_assert(queue->count < queue->room && g->timers[gmprt_timer_kind_of(when)] == 0);
   place(queue, sift_up(queue, queue->count++, &timer), &timer);
 }
 
@@ -66,7 +70,7 @@ GMPRT_NOINLINE void gmprt_timers_remove(gmprt_timers *timers, gmprt_g *g) {
       continue;
     gmprt_timer_queue *queue = &timers->queues[kind];
     size_t hole = g->timers[kind] - 1;
-    gmprt_timer last = queue->items[--queue->count];
+    gmprt_timer last = queue->entries[--queue->count];
     g->timers[kind] = 0;
     if (hole < queue->count)
       place(queue, sift_down(queue, sift_up(queue, hole, &last), &last), &last);
@@ -77,13 +81,13 @@ gmprt_g *gmprt_timers_take_due(gmprt_timers *timers, gmprt_runtime *rt, gmprt_ti
   if (gmprt_timers_next(timers, rt) > now)
     return NULL;
   bool is_real = gmprt_timers_first(timers, GMPRT_REAL_TIMERS) <= now;
-  gmprt_g *g = timers->queues[is_real ? GMPRT_REAL_TIMERS : GMPRT_PROGRAM_TIMERS].items[0].g;
+  gmprt_g *g = timers->queues[is_real ? GMPRT_REAL_TIMERS : GMPRT_PROGRAM_TIMERS].entries[0].g;
   gmprt_timers_remove(timers, g);
   return g;
 }
 
 void gmprt_timers_free(gmprt_timers *timers) {
-  free(timers->queues[0].items);
-  free(timers->queues[1].items);
+  free(timers->queues[0].entries);
+  free(timers->queues[1].entries);
   *timers = (gmprt_timers){0};
 }

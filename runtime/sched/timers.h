@@ -10,7 +10,6 @@
 #ifndef GMPRT_TIMERS_H
 #define GMPRT_TIMERS_H
 
-#include "base/array.h"
 #include "sched/clock.h"
 #include "sched/wait.h"
 
@@ -22,7 +21,10 @@ typedef struct gmprt_timer {
   gmprt_g *g;
 } gmprt_timer;
 
-typedef GMPRT_ARRAY(gmprt_timer) gmprt_timer_queue;
+typedef struct gmprt_timer_queue {
+  gmprt_timer *entries;
+  uint32_t count, room;
+} gmprt_timer_queue;
 
 /* Zero is empty. */
 typedef struct gmprt_timers {
@@ -30,12 +32,16 @@ typedef struct gmprt_timers {
   uint64_t serial;
 } gmprt_timers;
 
+static inline gmprt_timer_kind gmprt_timer_kind_of(gmprt_time when) {
+  return gmprt_is_real(when) ? GMPRT_REAL_TIMERS : GMPRT_PROGRAM_TIMERS;
+}
+
 static inline size_t gmprt_timers_count(const gmprt_timers *timers) {
-  return timers->queues[0].count + timers->queues[1].count;
+  return (size_t)timers->queues[0].count + timers->queues[1].count;
 }
 
 static inline gmprt_time gmprt_timers_first(const gmprt_timers *timers, gmprt_timer_kind kind) {
-  return timers->queues[kind].count ? timers->queues[kind].items[0].when : GMPRT_NEVER;
+  return timers->queues[kind].count ? timers->queues[kind].entries[0].when : GMPRT_NEVER;
 }
 
 /* When the next of either kind comes due, on the real clock. */

@@ -32,7 +32,7 @@ gmprt_heap_view gmprt_view_heap(gmprt_heap *heap) {
   for (int kind = 0; kind < 2; kind++) {
     gmprt_timer first;
     if (seen.job.timers.queues[kind].count > 0 &&
-        gmprt_copy_racy(&first, seen.job.timers.queues[kind].items, sizeof first))
+        gmprt_copy_racy(&first, seen.job.timers.queues[kind].entries, sizeof first))
       next = gmprt_earlier(next, gmprt_real_deadline(heap->rt, first.when));
   }
   const gmprt_g_link *arrived = gmprt_load_relaxed(&seen.job.inbox);
