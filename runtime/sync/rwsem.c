@@ -105,9 +105,14 @@ void gmprt_rwsem_give_up(gmprt_heap *from, gmprt_rwsem *rwsem) {
 static inline bool release_in_epoch(gmprt_rwsem *rwsem, uint64_t epoch) {
   if (epoch != gmprt_load_relaxed(&rwsem->epoch) || rwsem->shares == rwsem->earlier) {
     gmprt_epoch_count *epochs = rwsem->epochs.items;
-    size_t end = rwsem->epochs.count; /* Of the items that are of `epoch` or earlier. */
-    while (end > 0 && epochs[end - 1].epoch > epoch)
-      end--;
+    size_t end = 0; /* Of the items that are of `epoch` or earlier. */
+    for (size_t high = rwsem->epochs.count; end < high;) {
+      size_t middle = end + (high - end) / 2;
+      if (epochs[middle].epoch <= epoch)
+        end = middle + 1;
+      else
+        high = middle;
+    }
     if (end == 0)
       return false;
     if (--epochs[end - 1].count == 0)
