@@ -37,10 +37,6 @@ const char *gmprt_nats_check_subject(lua_State *L, int index, bool allows_wildca
   return subject;
 }
 
-gmprt_time gmprt_nats_opt_timeout(lua_State *L, int index, gmprt_time fallback) {
-  return lua_isnoneornil(L, index) ? fallback : gmprt_lua_check_duration(L, index);
-}
-
 /* Leaves the option on the stack if it is there. */
 static bool push_option(lua_State *L, int argument, const char *name) {
   if (!lua_istable(L, argument))
@@ -77,9 +73,7 @@ gmprt_time gmprt_nats_time_option(lua_State *L, int argument, const char *name,
   return duration;
 }
 
-gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument,
-                                            gmprt_nats_format fallback) {
-  gmprt_nats_format format = fallback;
+gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_nats_format format) {
   if (push_option(L, argument, "raw")) {
     insist(L, lua_isboolean(L, -1), argument, "raw", "a boolean");
     format.is_raw = lua_toboolean(L, -1);

@@ -4,12 +4,10 @@
 
 #include "client.h"
 
-/* Objects */
-
-void *gmprt_nats_new(size_t size, void (*destroy)(void *object)) {
+void *gmprt_nats_new(const gmprt_lua_type *type, size_t size, void (*destroy)(void *object)) {
   gmprt_nats_object *object = calloc(1, size);
   if (object)
-    *object = (gmprt_nats_object){1, destroy};
+    *object = (gmprt_nats_object){1, type, destroy};
   return object;
 }
 
@@ -24,10 +22,8 @@ void gmprt_nats_release(void *object) {
     self->destroy(self);
 }
 
-/* Handles. One that has been finalized is empty. */
-
 typedef struct handle {
-  void *object;
+  void *object;               /* NULL once it has been finalized. */
   const gmprt_lua_type *type; /* Quicker to check than the metatable. */
 } handle;
 
@@ -45,16 +41,25 @@ void *gmprt_nats_pack(lua_State *L, int index) {
   return gmprt_nats_retain(gmprt_nats_check(L, index, ((handle *)lua_touserdata(L, index))->type));
 }
 
-void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type) {
+static handle *push_empty_handle(lua_State *L, const gmprt_lua_type *type) {
   handle *self = lua_newuserdatauv(L, sizeof *self, 0);
   *self = (handle){NULL, type};
   luaL_setmetatable(L, type->name);
-  return &self->object;
+  return self;
 }
 
-void gmprt_nats_push_object(lua_State *L, const gmprt_lua_type *type, void *object) {
-  *gmprt_nats_push_handle(L, type) = object;
+void gmprt_nats_push(lua_State *L, void *object) {
+  push_empty_handle(L, ((gmprt_nats_object *)object)->type)->object = object;
   gmprt_nats_retain(object);
+}
+
+void *gmprt_nats_push_new(lua_State *L, const gmprt_lua_type *type, size_t size,
+                          void (*destroy)(void *object)) {
+  handle *self = push_empty_handle(L, type);
+  self->object = gmprt_nats_new(type, size, destroy);
+  if (!self->object)
+    gmprt_nats_raise_no_memory(L);
+  return self->object;
 }
 
 static int finalize(lua_State *L) {
@@ -110,16 +115,12 @@ void gmprt_nats_push_instance(lua_State *L, const luaL_Reg *methods, int fields)
   lua_setmetatable(L, -2);
 }
 
-/* Time */
-
 /* At most a century, since the library goes back to nanoseconds. */
 int64_t gmprt_nats_milliseconds(gmprt_time duration) {
   const gmprt_time century = GMPRT_SECOND * 3600 * 24 * 36500;
   int64_t whole = (gmprt_earlier(duration, century) + GMPRT_MILLISECOND - 1) / GMPRT_MILLISECOND;
   return whole > 0 ? whole : 1;
 }
-
-/* Text */
 
 bool gmprt_nats_starts_with(const char *text, const char *prefix) {
   while (*prefix && tolower((unsigned char)*text) == *prefix)

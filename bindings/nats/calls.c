@@ -3,6 +3,7 @@
  * Invariants:
  *   - A call is in the table and in one list of its connection, from its start to its end. Whoever
  *     takes it out answers its ticket, with the lock released.
+ *   - One that waits for the close counts as sent.
  *   - Ids are never used twice, so an answer that comes late or twice finds nothing.
  *   - A call that nobody waits for any longer is not sent, and is soon swept away.
  */
@@ -11,12 +12,14 @@
 #include "base/array.h"
 #include "client.h"
 
-struct gmprt_nats_call {
+typedef struct gmprt_nats_call {
+  gmprt_nats_object object;
   gmprt_nats_order order;
-  gmprt_nats_call_spec spec;
   gmprt_lua_ticket *ticket;
   gmprt_link link;
-};
+} gmprt_nats_call;
+
+const gmprt_lua_type gmprt_nats_call_type = GMPRT_NATS_HANDLE("gmp.nats.call");
 
 typedef struct entry {
   uint64_t id;
@@ -74,14 +77,17 @@ static gmprt_nats_call *take(uint64_t id) {
   return call;
 }
 
-/* Ending */
+static void destroy(void *object) {
+  gmprt_nats_call *call = object;
+  gmprt_nats_release(call->order.source);
+  natsMsg_Destroy(call->order.message);
+  free(call);
+}
 
 static void end(gmprt_nats_call *call, bool has_succeeded) {
   if (call->order.source && !has_succeeded)
     gmprt_nats_stop_source(call->order.source);
-  gmprt_nats_release(call->order.source);
-  natsMsg_Destroy(call->order.message);
-  free(call);
+  destroy(call);
 }
 
 /* With no reason, the call gives `true`. */
@@ -119,15 +125,6 @@ void gmprt_nats_resend(uint64_t id, natsMsg *message) {
   natsMsg_Destroy(message);
 }
 
-bool gmprt_nats_reply_format(uint64_t id, gmprt_nats_format *out) {
-  gmprt_thread_lock(&lock);
-  gmprt_nats_call *call = find(id);
-  if (call)
-    *out = call->spec.format;
-  gmprt_thread_unlock(&lock);
-  return call != NULL;
-}
-
 gmprt_nats_token gmprt_nats_token_of(const gmprt_nats_connection *connection, uint64_t id) {
   gmprt_nats_token token;
   (void)snprintf(token.text, sizeof token.text, "%s.%" PRIu64, connection->inbox, id);
@@ -139,78 +136,102 @@ uint64_t gmprt_nats_id_of(const char *token) {
   return dot ? strtoull(dot + 1, NULL, 10) : 0;
 }
 
-/* Starting */
-
-static gmprt_nats_call *new_call(gmprt_lua_ticket *ticket, gmprt_nats_call_spec spec) {
-  gmprt_nats_call *call = calloc(1, sizeof *call);
-  if (!call)
-    return NULL;
-  if (spec.payload && natsMsg_Create(&call->order.message, spec.subject, NULL, spec.payload->bytes,
-                                     (int)spec.payload->size) != NATS_OK) {
-    free(call);
-    return NULL;
-  }
-  call->order.source = spec.source ? gmprt_nats_retain(spec.source) : NULL;
-  call->spec = spec;
-  call->ticket = ticket;
-  return call;
+static void push_packed(lua_State *L, void *message) {
+  gmprt_nats_decode(L, false, natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message));
 }
 
-/* Returns false if the call is over already, with `*reason` for end_with. */
-static bool enter(gmprt_nats_connection *connection, gmprt_nats_call *call, const char **reason) {
-  bool is_closer = !call->spec.send;
-  if (connection->calls.have_ended || (connection->is_closing && !is_closer)) {
-    *reason = is_closer ? connection->calls.close_failure : "closed";
-    return false;
-  }
-  call->order.id = ++newest_id;
-  *reason = gmprt_strerror(GMPRT_NOMEM);
-  if (!gmprt_array_reserve(&table, 1))
-    return false;
-  table.items[table.count++] = (entry){call->order.id, call};
-  gmprt_list_append(is_closer ? &connection->calls.closers : &connection->calls.unsent,
-                    &call->link);
-  return true;
+static void push_raw(lua_State *L, void *message) {
+  gmprt_nats_decode(L, true, natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message));
 }
 
-void gmprt_nats_start_call(gmprt_nats_connection *connection, gmprt_lua_ticket *ticket,
-                           gmprt_nats_call_spec spec) {
-  const char *reason;
-  gmprt_nats_call *call = new_call(ticket, spec);
+static void destroy_reply(void *message) { natsMsg_Destroy(message); }
+
+static const gmprt_lua_type packed_reply = {"reply", NULL, NULL, push_packed, destroy_reply};
+static const gmprt_lua_type raw_reply = {"reply", NULL, NULL, push_raw, destroy_reply};
+
+void gmprt_nats_on_reply(natsConnection *client, natsSubscription *replies, natsMsg *message,
+                         void *unused) {
+  (void)client, (void)replies, (void)unused;
+  gmprt_nats_call *call = take(gmprt_nats_id_of(natsMsg_GetSubject(message)));
   if (!call) {
-    gmprt_lua_fail(ticket, gmprt_strerror(GMPRT_NOMEM));
-    if (spec.source)
-      gmprt_nats_stop_source(spec.source);
+    natsMsg_Destroy(message);
     return;
   }
-  gmprt_thread_lock(&lock);
-  bool has_entered = enter(connection, call, &reason);
-  gmprt_thread_unlock(&lock);
-  if (has_entered)
-    gmprt_nats_wake(connection);
-  else
-    end_with(call, reason);
+  gmprt_nats_format format = call->order.format;
+  gmprt_value value;
+  const char *flaw =
+      natsMsg_IsNoResponders(message) ? "no responders" : gmprt_nats_find_flaw(format, message);
+  if (flaw) {
+    end_with(call, flaw);
+    natsMsg_Destroy(message);
+  } else if (gmprt_lua_make_object(format.is_raw ? &raw_reply : &packed_reply, message, &value)) {
+    end_with(call, gmprt_strerror(GMPRT_NOMEM));
+  } else {
+    end(call, gmprt_lua_complete(call->ticket, value));
+  }
 }
 
-/* For the writer */
+static void start(gmprt_nats_connection *connection, gmprt_nats_call *call) {
+  gmprt_thread_lock(&lock);
+  bool is_closer = !call->order.send;
+  bool is_refused = connection->refuses_calls || (connection->is_closing && !is_closer);
+  const char *refusal = is_closer ? connection->close_failure : "closed";
+  bool starts = !is_refused && gmprt_array_reserve(&table, 1);
+  if (starts) {
+    call->order.id = ++newest_id;
+    table.items[table.count++] = (entry){call->order.id, call};
+    gmprt_list_append(is_closer ? &connection->sent_calls : &connection->unsent_calls, &call->link);
+  }
+  gmprt_thread_unlock(&lock);
+  if (starts)
+    gmprt_nats_wake(connection, false);
+  else
+    end_with(call, is_refused ? refusal : gmprt_strerror(GMPRT_NOMEM));
+}
+
+/* Encoding and making a ticket may both raise, so a handle owns the call until it starts. */
+int gmprt_nats_await(lua_State *L, gmprt_nats_connection *connection, gmprt_nats_order order,
+                     gmprt_time timeout) {
+  gmprt_nats_call *call = gmprt_nats_push_new(L, &gmprt_nats_call_type, sizeof *call, destroy);
+  void **handle = lua_touserdata(L, -1);
+  if (order.subject) {
+    gmprt_nats_payload payload;
+    gmprt_nats_encode(L, order.argument,
+                      gmprt_nats_for_sending(connection, order.format, order.header_room),
+                      &payload);
+    natsStatus status =
+        natsMsg_Create(&order.message, order.subject, NULL, payload.bytes, (int)payload.size);
+    free(payload.spill);
+    if (status != NATS_OK)
+      return gmprt_nats_fail(L, gmprt_strerror(GMPRT_NOMEM));
+  }
+  call->order = order;
+  call->order.source = order.source ? gmprt_nats_retain(order.source) : NULL;
+  call->ticket = gmprt_lua_new_ticket(L);
+  *handle = NULL;
+  if (order.source)
+    gmprt_nats_start_source(order.source);
+  start(connection, call);
+  return gmprt_lua_wait_ticket(L, -1, timeout);
+}
 
 uint64_t gmprt_nats_newest_call(void) { return newest_id; }
 
-/* Moves the next call that is still awaited to the sent ones, and copies it, with its message. */
-static bool take_order(gmprt_nats_connection *connection, uint64_t newest, gmprt_nats_call *copy) {
+/* Moves the next call that is still awaited to the sent ones, and takes its order. */
+static bool take_order(gmprt_nats_connection *connection, uint64_t newest, gmprt_nats_order *copy) {
   bool has_one = false;
   gmprt_thread_lock(&lock);
-  gmprt_link *unsent = &connection->calls.unsent;
+  gmprt_link *unsent = &connection->unsent_calls;
   while (!has_one && !gmprt_list_is_empty(unsent) && call_of(unsent->next)->order.id <= newest) {
     gmprt_nats_call *call = call_of(unsent->next);
-    move(call, &connection->calls.sent);
+    move(call, &connection->sent_calls);
     has_one = gmprt_lua_is_awaited(call->ticket);
     if (!has_one)
       continue;
-    *copy = *call;
+    *copy = call->order;
     call->order.message = NULL;
-    if (copy->order.source)
-      gmprt_nats_retain(copy->order.source);
+    if (copy->source)
+      gmprt_nats_retain(copy->source);
   }
   gmprt_thread_unlock(&lock);
   return has_one;
@@ -218,70 +239,56 @@ static bool take_order(gmprt_nats_connection *connection, uint64_t newest, gmprt
 
 bool gmprt_nats_send_calls(gmprt_nats_connection *connection, uint64_t newest) {
   bool needs_flush = false;
-  for (gmprt_nats_call copy; connection->is_connected && take_order(connection, newest, &copy);) {
-    natsStatus status = copy.spec.send(connection, &copy.order);
+  for (gmprt_nats_order copy; connection->is_connected && take_order(connection, newest, &copy);) {
+    needs_flush |= copy.message != NULL;
+    natsStatus status = copy.send(connection, &copy);
     if (status != NATS_OK)
-      gmprt_nats_refuse(copy.order.id, gmprt_nats_explain(status).text);
-    needs_flush |= copy.spec.needs_flush;
-    natsMsg_Destroy(copy.order.message);
-    gmprt_nats_release(copy.order.source);
+      gmprt_nats_refuse(copy.id, gmprt_nats_explain(status).text);
+    natsMsg_Destroy(copy.message);
+    gmprt_nats_release(copy.source);
   }
   return needs_flush;
 }
 
 bool gmprt_nats_has_calls(gmprt_nats_connection *connection) {
   gmprt_thread_lock(&lock);
-  bool has_calls = !gmprt_list_is_empty(&connection->calls.unsent) ||
-                   !gmprt_list_is_empty(&connection->calls.sent);
+  bool has_calls = !gmprt_list_is_empty(&connection->unsent_calls) ||
+                   !gmprt_list_is_empty(&connection->sent_calls);
   gmprt_thread_unlock(&lock);
   return has_calls;
 }
 
-/* Takes the calls of `list` that are abandoned, or all of them, out of the table and into `out`. */
-static void gather(gmprt_link *list, bool takes_all, gmprt_link *out) {
+/* Moves the calls of `list` that are over to `out`, and those to be sent again to the unsent. */
+static void sweep(gmprt_nats_connection *connection, gmprt_link *list, gmprt_link *out) {
   for (gmprt_link *link = list->next, *next; link != list; link = next) {
     next = link->next;
     gmprt_nats_call *call = call_of(link);
-    if (takes_all || !gmprt_lua_is_awaited(call->ticket)) {
+    if (connection->refuses_calls || !gmprt_lua_is_awaited(call->ticket)) {
       remove_call(call);
-      gmprt_list_append(out, &call->link);
+      gmprt_list_append(out, link);
+    } else if (list == &connection->sent_calls && call->order.message) {
+      move(call, &connection->unsent_calls);
     }
   }
 }
 
-static void end_all(gmprt_link *list, const char *reason) {
-  for (gmprt_link *link = list->next, *next; link != list; link = next) {
-    next = link->next;
-    end_with(call_of(link), reason);
-  }
-}
-
+/* Only the writer sets `close_failure`. Until then, nobody waits for the calls that end here. */
 void gmprt_nats_sweep_calls(gmprt_nats_connection *connection) {
-  gmprt_link abandoned = {&abandoned, &abandoned};
+  gmprt_link over = {&over, &over};
   gmprt_thread_lock(&lock);
-  gather(&connection->calls.unsent, false, &abandoned);
-  gather(&connection->calls.sent, false, &abandoned);
-  for (gmprt_link *link = connection->calls.sent.next, *next; link != &connection->calls.sent;
-       link = next) {
-    next = link->next;
-    gmprt_nats_call *call = call_of(link);
-    if (call->order.message)
-      move(call, &connection->calls.unsent);
-  }
+  sweep(connection, &connection->unsent_calls, &over);
+  sweep(connection, &connection->sent_calls, &over);
   gmprt_thread_unlock(&lock);
-  end_all(&abandoned, "timeout");
+  for (gmprt_link *link = over.next, *next; link != &over; link = next) {
+    next = link->next;
+    end_with(call_of(link), call_of(link)->order.send ? "closed" : connection->close_failure);
+  }
 }
 
 void gmprt_nats_end_calls(gmprt_nats_connection *connection, const char *close_failure) {
-  gmprt_link cut_off = {&cut_off, &cut_off};
-  gmprt_link closers = {&closers, &closers};
   gmprt_thread_lock(&lock);
-  connection->calls.have_ended = true;
-  connection->calls.close_failure = close_failure;
-  gather(&connection->calls.unsent, true, &cut_off);
-  gather(&connection->calls.sent, true, &cut_off);
-  gather(&connection->calls.closers, true, &closers);
+  connection->refuses_calls = true;
+  connection->close_failure = close_failure;
   gmprt_thread_unlock(&lock);
-  end_all(&cut_off, "closed");
-  end_all(&closers, close_failure);
+  gmprt_nats_sweep_calls(connection);
 }

@@ -10,15 +10,16 @@
 #ifndef GMPRT_NATS_CLIENT_H
 #define GMPRT_NATS_CLIENT_H
 
+#include <gmprt_lua.h>
 #include <nats/nats.h>
 
 #include "base/buffer.h"
 #include "base/list.h"
 #include "base/refcount.h"
-#include "format.h"
 #include "platform/thread.h"
 
 #define GMPRT_NATS_MODULE "gmp.nats"
+#define GMPRT_NATS_MAX_DEPTH 100                            /* Of tables in a message. */
 #define GMPRT_NATS_NO_ROOM "maximum subscriptions exceeded" /* In the server's words. */
 #define GMPRT_NATS_DIAL_TIME (2 * GMPRT_SECOND) /* The longest wait for one server to answer. */
 
@@ -28,21 +29,25 @@ typedef struct gmprt_nats_connection gmprt_nats_connection;
 
 typedef struct gmprt_nats_object {
   gmprt_refcount references;
+  const gmprt_lua_type *type;    /* Of its handles; or NULL. */
   void (*destroy)(void *object); /* Called on any thread. Must not block. */
 } gmprt_nats_object;
 
 /* Zeroed, with one reference; or NULL. It begins with a gmprt_nats_object. */
-void *gmprt_nats_new(size_t size, void (*destroy)(void *object));
+void *gmprt_nats_new(const gmprt_lua_type *type, size_t size, void (*destroy)(void *object));
 void *gmprt_nats_retain(void *object);
 void gmprt_nats_release(void *object); /* NULL is fine. */
 
-/* A handle is a userdata with one reference to an object. These serve as its type's functions. */
+/* A handle is a userdata that begins with one reference to an object, and may cross heaps. */
+#define GMPRT_NATS_HANDLE(name)                                                                    \
+  { name, GMPRT_NATS_MODULE, gmprt_nats_pack, gmprt_nats_push, gmprt_nats_release }
 void *gmprt_nats_pack(lua_State *L, int index);
+void gmprt_nats_push(lua_State *L, void *object);
 void gmprt_nats_define(lua_State *L, const gmprt_lua_type *type, const luaL_Reg *methods);
 
-/* Pushes an empty handle, and returns the place for its reference. */
-void **gmprt_nats_push_handle(lua_State *L, const gmprt_lua_type *type);
-void gmprt_nats_push_object(lua_State *L, const gmprt_lua_type *type, void *object); /* Retains. */
+/* Pushes a handle to a new object, and returns the object. */
+void *gmprt_nats_push_new(lua_State *L, const gmprt_lua_type *type, size_t size,
+                          void (*destroy)(void *object));
 void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type);
 
 /* Messages and jobs are tables. A class is their metatable, and a field of the module, on top of
@@ -78,14 +83,37 @@ _Noreturn void gmprt_nats_raise_no_memory(lua_State *L);
 __attribute__((format(printf, 2, 3))) void gmprt_nats_report(gmprt_nats_connection *connection,
                                                              const char *format, ...);
 
+/* encode.c and decode.c: Lua values as MessagePack, which docs/clustering.md specifies. Queues
+ * outlive programs, so bytes that one release accepts mean the same in every later one. */
+
+typedef struct gmprt_nats_format {
+  bool is_raw; /* A message is a string's own bytes. */
+  size_t max_size;
+} gmprt_nats_format;
+
+typedef struct gmprt_nats_payload {
+  const char *bytes; /* In `room`, in `spill`, or in a Lua string. */
+  size_t size;
+  char *spill; /* The caller frees it. */
+  char room[512];
+} gmprt_nats_payload;
+
+/* Encodes the argument at `index`. Raises, with nothing to free, if it cannot travel. */
+void gmprt_nats_encode(lua_State *L, int index, gmprt_nats_format format, gmprt_nats_payload *out);
+
+/* Returns why the message is not acceptable, or NULL. Allocates nothing. */
+const char *gmprt_nats_find_flaw(gmprt_nats_format format, const natsMsg *message);
+
+/* Pushes the value of bytes that have no flaw. */
+void gmprt_nats_decode(lua_State *L, bool is_raw, const char *bytes, size_t size);
+
 /* arguments.c. Options are in the table at `argument`, which has been checked and may be absent. */
 
 const char *gmprt_nats_check_subject(lua_State *L, int index, bool allows_wildcards, size_t *size);
-gmprt_time gmprt_nats_opt_timeout(lua_State *L, int index, gmprt_time fallback);
 const char *gmprt_nats_string_option(lua_State *L, int argument, const char *name);
 gmprt_time gmprt_nats_time_option(lua_State *L, int argument, const char *name,
                                   gmprt_time fallback);
-gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_nats_format fallback);
+gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_nats_format format);
 
 /* tls.c */
 
@@ -107,41 +135,34 @@ typedef struct gmprt_nats_record {
 typedef struct gmprt_nats_source {
   gmprt_nats_object object;
   gmprt_nats_connection *connection;
-  gmprt_chan *chan;             /* Held until it has been stopped. */
-  void (*stop)(void *source);   /* Called once, with the channel closed. Must not block. */
-  void (*resume)(void *source); /* If set, the writer calls it when it has a new client. */
-  bool must_resume;             /* This and `resume` are the writer's. */
-  gmprt_link link;              /* The connection's lock. The list has a reference. */
-  atomic_bool is_running;       /* Written under the same, and true while listed. */
+  gmprt_chan *chan;           /* Held until it has been stopped. */
+  void (*stop)(void *source); /* Called once, with the channel closed. Must not block. */
+  natsConnection *client;     /* The writer's. Where the server accepted it, if a subscription. */
+  gmprt_link link;            /* The connection's lock. The list has a reference. */
+  atomic_bool is_running;     /* Written under the same, and true while listed. */
 } gmprt_nats_source;
-
-/* The library's objects for one connection. They belong to the writer.
- *
- * The library closes its connection when the server has no room for a subscription. The writer then
- * replaces `client` under `lock`, which other threads hold to use it. */
-typedef struct gmprt_nats_library {
-  gmprt_thread_mutex lock;
-  natsConnection *client;
-  jsCtx *jetstream;
-  natsSubscription *replies;
-  bool needs_new_client;
-  int most_subscriptions;  /* As many as it had when one was refused. */
-  gmprt_time limit_expiry; /* When that is forgotten, as the server's limit may change. */
-} gmprt_nats_library;
-
-/* A connection's calls. The lock in calls.c guards them. */
-typedef struct gmprt_nats_calls {
-  gmprt_link unsent, sent, closers;
-  bool have_ended;
-  const char *close_failure;
-} gmprt_nats_calls;
 
 struct gmprt_nats_connection {
   gmprt_nats_object object; /* Counts its users. When the last has gone, it closes. */
   gmprt_refcount owners;    /* Of its memory: the users as one, and the writer. */
   gmprt_link link;          /* The registry's lock. */
-  gmprt_nats_library library;
-  gmprt_nats_calls calls;
+
+  /* The writer's. The library closes its connection when the server has no room for a subscription.
+   * The writer then replaces `client` under this `lock`, which other threads hold to use it. */
+  struct {
+    gmprt_thread_mutex lock;
+    natsConnection *client;
+    jsCtx *jetstream;
+    natsSubscription *replies;
+    bool needs_new_client;
+    int most_subscriptions;  /* As many as it had when one was refused. */
+    gmprt_time limit_expiry; /* When that is forgotten, as the server's limit may change. */
+  } library;
+
+  /* The lock in calls.c. */
+  gmprt_link unsent_calls, sent_calls;
+  bool refuses_calls;
+  const char *close_failure;
 
   /* Constant once it is open. */
   natsOptions *options;
@@ -162,10 +183,12 @@ struct gmprt_nats_connection {
   bool is_woken;    /* The writer should not sleep. */
   bool is_urgent;   /* Somebody waits for what is in the outbox. */
   atomic_bool is_closing;
-  bool is_finished; /* The library's connection is closed, and the writer takes no more. */
-  int fetchers;     /* Threads that may still have deliveries to give back. */
+  bool is_finished;    /* The library's connection is closed, and the writer takes no more. */
+  atomic_int fetchers; /* Threads that may still have deliveries to give back. */
   gmprt_link sources;
 };
+
+gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L); /* Or NULL. */
 
 /* Connects, and starts the writer. Blocks its thread. The connection needs only its settings and
  * its options. */
@@ -175,13 +198,8 @@ natsStatus gmprt_nats_open(gmprt_nats_connection *self);
  * so has it replaced. */
 bool gmprt_nats_notice_overflow(gmprt_nats_connection *self);
 
-/* Makes a JetStream context for the calling thread, which destroys it. May block. */
-natsStatus gmprt_nats_new_context(gmprt_nats_connection *self, jsCtx **out);
-gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L);
-
 /* None of the following blocks. */
-void gmprt_nats_wake(gmprt_nats_connection *self);
-void gmprt_nats_request_flush(gmprt_nats_connection *self); /* Has the writer flush. */
+void gmprt_nats_wake(gmprt_nats_connection *self, bool is_urgent); /* If so, the writer flushes. */
 void gmprt_nats_close(gmprt_nats_connection *self);
 void gmprt_nats_count_fetchers(gmprt_nats_connection *self, int change);
 
@@ -194,15 +212,12 @@ gmprt_status gmprt_nats_post_message(gmprt_nats_connection *self, const char *su
  * memory, the caller performs it. */
 void gmprt_nats_post(gmprt_nats_connection *self, gmprt_nats_record record);
 
-/* Has the library's subscription destroyed, unless it is NULL. */
-void gmprt_nats_post_destroy(gmprt_nats_connection *self, natsSubscription *subscription);
-
 /* source.c */
 
 /* Pushes a channel of `type`, and returns its source, which belongs to it and has not started. */
 void *gmprt_nats_push_source(lua_State *L, gmprt_nats_connection *connection,
                              gmprt_lua_chan_type *type, size_t capacity, size_t size,
-                             void (*destroy)(void *source));
+                             void (*stop)(void *source), void (*destroy)(void *source));
 void *gmprt_nats_check_source(lua_State *L, const gmprt_lua_chan_type *type);
 void gmprt_nats_clean_source(void *data);
 
@@ -210,45 +225,39 @@ void gmprt_nats_clean_source(void *data);
 gmprt_status gmprt_nats_make_chan_value(gmprt_chan *chan, gmprt_value *out);
 
 /* Returns false, with the channel closed, if the connection is closing. */
-bool gmprt_nats_start_source(gmprt_nats_source *source, void (*stop)(void *source));
+bool gmprt_nats_start_source(gmprt_nats_source *source);
 void gmprt_nats_stop_source(gmprt_nats_source *source);
 void gmprt_nats_stop_sources(gmprt_nats_connection *connection);
 
 /* For the writer. The count is of fetchers, and of subscriptions that the server has accepted. */
 void gmprt_nats_resume_sources(gmprt_nats_connection *connection);
+void gmprt_nats_resubscribe(gmprt_nats_source *source); /* subscription.c */
 int gmprt_nats_count_sources(gmprt_nats_connection *connection);
 
 /* calls.c: what a goroutine waits for */
 
-typedef struct gmprt_nats_call gmprt_nats_call;
-
-/* What the writer is given of a call. The call itself may end meanwhile. */
+/* What a call asks for. The writer is given a copy, as the call itself may end meanwhile. */
 typedef struct gmprt_nats_order {
-  uint64_t id;
-  natsMsg *message;
-  gmprt_nats_source *source;
-} gmprt_nats_order;
-
-typedef struct gmprt_nats_call_spec {
   /* Runs on the writer, after the records that were posted earlier. Sees to it that the call is
    * answered, unless it returns an error. It may take the message. NULL waits for the close. */
-  natsStatus (*send)(gmprt_nats_connection *connection, gmprt_nats_order *order);
-  const char *subject; /* With `payload`, makes the order's message. */
-  gmprt_nats_payload *payload;
-  gmprt_nats_source *source; /* Stopped unless the call succeeds. */
-  gmprt_nats_format format;  /* Of the reply. */
-  bool needs_flush;
-} gmprt_nats_call_spec;
+  natsStatus (*send)(gmprt_nats_connection *connection, struct gmprt_nats_order *order);
+  const char *subject; /* If set, `message` is made of it and of the Lua value at `argument`. */
+  int argument;
+  gmprt_nats_format format;  /* Of the message and its reply. */
+  size_t header_room;        /* What headers will take of the server's limit. */
+  gmprt_nats_source *source; /* Started with the call, and stopped unless that succeeds. */
+  natsMsg *message;
+  uint64_t id;
+} gmprt_nats_order;
 
-/* Starts a call for `ticket`. */
-void gmprt_nats_start_call(gmprt_nats_connection *connection, gmprt_lua_ticket *ticket,
-                           gmprt_nats_call_spec spec);
+/* Use as `return gmprt_nats_await(...)`. Starts a call, and gives Lua its answer. */
+int gmprt_nats_await(lua_State *L, gmprt_nats_connection *connection, gmprt_nats_order order,
+                     gmprt_time timeout);
 
 /* Any thread may answer a call by its id, which may be stale. These take the value or message. */
 void gmprt_nats_complete(uint64_t id, gmprt_value value);
 void gmprt_nats_refuse(uint64_t id, const char *reason);
 void gmprt_nats_resend(uint64_t id, natsMsg *message);
-bool gmprt_nats_reply_format(uint64_t id, gmprt_nats_format *out);
 
 /* A token that no other call, in any process, has: the inbox and the id. */
 typedef struct gmprt_nats_token {
@@ -267,22 +276,15 @@ void gmprt_nats_end_calls(gmprt_nats_connection *connection, const char *close_f
 
 /* The Lua functions */
 
-extern const gmprt_lua_type gmprt_nats_connection_type;
+extern const gmprt_lua_type gmprt_nats_connection_type, gmprt_nats_call_type;
 
 /* Narrows a format to what the server accepts, less `reserved` bytes for headers. */
 gmprt_nats_format gmprt_nats_for_sending(gmprt_nats_connection *connection,
                                          gmprt_nats_format format, size_t reserved);
 
-/* Starts a call whose message is the argument at `index`, and waits for its answer. */
-int gmprt_nats_call_with(lua_State *L, gmprt_nats_connection *connection, int index,
-                         gmprt_nats_format format, gmprt_nats_call_spec spec, gmprt_time timeout);
-
-int gmprt_nats_connect(lua_State *L);   /* dial.c */
-int gmprt_nats_publish(lua_State *L);   /* send.c */
-int gmprt_nats_request(lua_State *L);   /* send.c */
-int gmprt_nats_flush(lua_State *L);     /* send.c */
-int gmprt_nats_subscribe(lua_State *L); /* subscription.c */
-int gmprt_nats_queue_open(lua_State *L);
+int gmprt_nats_connect(lua_State *L);    /* dial.c */
+int gmprt_nats_subscribe(lua_State *L);  /* subscription.c */
+int gmprt_nats_queue_open(lua_State *L); /* queue.c */
 
 /* Publishes the argument at `index`, once there is room; `again` repeats the caller until then. */
 int gmprt_nats_send(lua_State *L, gmprt_nats_connection *connection, const char *subject,

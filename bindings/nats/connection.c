@@ -34,22 +34,16 @@ static size_t size_of(const gmprt_nats_record *record) {
   return (size + alignof(gmprt_nats_record) - 1) & -alignof(gmprt_nats_record);
 }
 
-static void wake_locked(gmprt_nats_connection *self) {
+static void wake_locked(gmprt_nats_connection *self, bool is_urgent) {
   self->is_woken = true;
+  self->is_urgent |= is_urgent;
   self->wake_size = SIZE_MAX;
   gmprt_thread_signal(&self->wakes_writer);
 }
 
-void gmprt_nats_wake(gmprt_nats_connection *self) {
+void gmprt_nats_wake(gmprt_nats_connection *self, bool is_urgent) {
   gmprt_thread_lock(&self->lock);
-  wake_locked(self);
-  gmprt_thread_unlock(&self->lock);
-}
-
-void gmprt_nats_request_flush(gmprt_nats_connection *self) {
-  gmprt_thread_lock(&self->lock);
-  self->is_urgent = true;
-  wake_locked(self);
+  wake_locked(self, is_urgent);
   gmprt_thread_unlock(&self->lock);
 }
 
@@ -65,7 +59,7 @@ static char *append(gmprt_nats_connection *self, gmprt_nats_record record) {
   if (outbox->end >= FULL_SIZE)
     self->is_full = true;
   if (outbox->end >= self->wake_size)
-    wake_locked(self);
+    wake_locked(self, false);
   return place + sizeof record;
 }
 
@@ -86,10 +80,8 @@ gmprt_status gmprt_nats_post_message(gmprt_nats_connection *self, const char *su
     memcpy(place, subject, record.subject_size);
     memcpy(place + record.subject_size, payload->bytes, payload->size);
   }
-  if (place && is_urgent) {
-    self->is_urgent = true;
-    wake_locked(self);
-  }
+  if (place && is_urgent)
+    wake_locked(self, true);
   gmprt_thread_unlock(&self->lock);
   return place ? GMPRT_OK : is_closing ? GMPRT_CLOSED : GMPRT_NOMEM;
 }
@@ -102,27 +94,14 @@ void gmprt_nats_post(gmprt_nats_connection *self, gmprt_nats_record record) {
     record.perform(self, &record);
 }
 
-static natsStatus destroy_subscription(gmprt_nats_connection *self,
-                                       const gmprt_nats_record *record) {
-  (void)self;
-  natsSubscription_Destroy(record->argument);
-  return NATS_OK;
-}
-
-void gmprt_nats_post_destroy(gmprt_nats_connection *self, natsSubscription *subscription) {
-  if (subscription)
-    gmprt_nats_post(self, (gmprt_nats_record){destroy_subscription, .argument = subscription});
-}
-
 void gmprt_nats_count_fetchers(gmprt_nats_connection *self, int change) {
   gmprt_thread_lock(&self->lock);
   self->fetchers += change;
-  wake_locked(self);
+  wake_locked(self, false);
   gmprt_thread_unlock(&self->lock);
 }
 
-/* Closing. It counts as a fetcher meanwhile, as stopping a source may give deliveries back. */
-
+/* It counts as a fetcher meanwhile, as stopping a source may give deliveries back. */
 void gmprt_nats_close(gmprt_nats_connection *self) {
   gmprt_thread_lock(&self->lock);
   self->is_closing = true;
@@ -152,13 +131,6 @@ static void close_unused(void *connection) {
 }
 
 /* The library's connection */
-
-natsStatus gmprt_nats_new_context(gmprt_nats_connection *self, jsCtx **out) {
-  gmprt_thread_lock(&self->library.lock);
-  natsStatus status = natsConnection_JetStream(out, self->library.client, NULL);
-  gmprt_thread_unlock(&self->library.lock);
-  return status;
-}
 
 bool gmprt_nats_notice_overflow(gmprt_nats_connection *self) {
   const char *text;
@@ -191,9 +163,7 @@ static natsStatus connect_new_client(gmprt_nats_connection *self) {
   jsCtx *jetstream = NULL;
   natsSubscription *replies = NULL;
   char subject[sizeof(gmprt_nats_token)];
-  jsOptions options;
-  jsOptions_Init(&options);
-  options.PublishAsync.AckHandler = gmprt_nats_on_stored;
+  jsOptions options = {.PublishAsync.AckHandler = gmprt_nats_on_stored};
   (void)snprintf(subject, sizeof subject, "%s.*", self->inbox);
   natsStatus status = gmprt_nats_connect_client(&client, self->options);
   if (status == NATS_OK)
@@ -266,14 +236,6 @@ static void write_all(writer *self) {
     natsConnection_FlushTimeout(self->connection->library.client, 1);
 }
 
-/* At most once a second, as a queue that finds no room for its subscriptions goes on trying. */
-static void replace_client(writer *self) {
-  if (gmprt_clock() < self->next_dial)
-    return;
-  self->next_dial = gmprt_nats_after(GMPRT_SECOND);
-  connect_new_client(self->connection);
-}
-
 static void handle_closure(gmprt_nats_connection *connection) {
   const char *text;
   natsStatus why = natsConnection_GetLastError(connection->library.client, &text);
@@ -288,8 +250,11 @@ static void handle_closure(gmprt_nats_connection *connection) {
 
 static void check_state(writer *self) {
   gmprt_nats_connection *connection = self->connection;
-  if (connection->library.needs_new_client)
-    replace_client(self);
+  /* At most once a second, as a queue that finds no room for its subscriptions goes on trying. */
+  if (connection->library.needs_new_client && gmprt_clock() >= self->next_dial) {
+    self->next_dial = gmprt_nats_after(GMPRT_SECOND);
+    connect_new_client(connection);
+  }
   natsConnStatus status = natsConnection_Status(connection->library.client);
   connection->is_connected = status == NATS_CONN_STATUS_CONNECTED;
   if (connection->is_connected)
@@ -323,13 +288,6 @@ static void wait_for_work(writer *self) {
   gmprt_thread_unlock(&connection->lock);
 }
 
-static bool has_no_fetchers(gmprt_nats_connection *connection) {
-  gmprt_thread_lock(&connection->lock);
-  bool result = connection->fetchers == 0;
-  gmprt_thread_unlock(&connection->lock);
-  return result;
-}
-
 static void serve_once(writer *self) {
   check_state(self);
   if (self->connection->is_connected)
@@ -341,7 +299,7 @@ static void serve_once(writer *self) {
 static const char *finish(writer *self) {
   gmprt_nats_connection *connection = self->connection;
   gmprt_time deadline = gmprt_nats_after(gmprt_earlier(connection->timeout, CLOSE_TIME));
-  while ((!has_no_fetchers(connection) || connection->library.needs_new_client) &&
+  while ((connection->fetchers > 0 || connection->library.needs_new_client) &&
          gmprt_clock() < deadline)
     serve_once(self);
   write_outbox(self);
@@ -385,7 +343,7 @@ static void notify(const void *connection, const char *problem) {
     if (each == connection && problem)
       gmprt_nats_report(each, "the server says: %s", problem);
     if (each == connection)
-      gmprt_nats_wake(each);
+      gmprt_nats_wake(each, false);
   }
   gmprt_thread_unlock(&registry.lock);
 }
@@ -434,24 +392,20 @@ static void prepare_for_exit(void) {
 /* Opening */
 
 gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L) {
-  gmprt_runtime *rt = gmprt_lua_runtime(L);
-  gmprt_chan *anchor = gmprt_chan_new(rt, 0);
-  gmprt_nats_connection *self = anchor ? gmprt_nats_new(sizeof *self, close_unused) : NULL;
-  if (!self) {
-    if (anchor)
-      gmprt_release(anchor);
+  gmprt_nats_connection *self =
+      gmprt_nats_new(&gmprt_nats_connection_type, sizeof *self, close_unused);
+  if (!self || !(self->anchor = gmprt_chan_new(gmprt_lua_runtime(L), 0))) {
+    free(self);
     return NULL;
   }
   self->owners = 1;
-  self->rt = rt;
-  self->anchor = anchor;
+  self->rt = gmprt_lua_runtime(L);
   self->lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
   self->library.lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
   self->wakes_writer = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
   gmprt_list_init(&self->sources);
-  gmprt_list_init(&self->calls.unsent);
-  gmprt_list_init(&self->calls.sent);
-  gmprt_list_init(&self->calls.closers);
+  gmprt_list_init(&self->unsent_calls);
+  gmprt_list_init(&self->sent_calls);
   return self;
 }
 

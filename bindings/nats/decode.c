@@ -3,12 +3,12 @@
  * The parser is a template that allocates nothing, so a callback may raise through it.
  *
  * Invariant: a message is built only after it has been checked. So the sizes that it claims are
- * true, and take memory only in proportion to its bytes.
+ * true, and take memory only in proportion to its bytes. It becomes plain data, with no metatable.
  */
 #include <math.h>
 #include <msgpack/sysdep.h>
 
-#include "format.h"
+#include "client.h"
 
 #define MSGPACK_EMBED_STACK_SIZE GMPRT_NATS_MAX_DEPTH
 #include <msgpack/unpack.h>
@@ -137,12 +137,13 @@ static const char *parse(lua_State *L, const char *bytes, size_t size) {
                       : "malformed: it is not MessagePack";
 }
 
-const char *gmprt_nats_find_flaw(gmprt_nats_format format, const char *bytes, size_t size) {
+const char *gmprt_nats_find_flaw(gmprt_nats_format format, const natsMsg *message) {
+  size_t size = (size_t)natsMsg_GetDataLength(message);
   if (size > format.max_size)
     return "too large";
   if (format.is_raw)
     return NULL;
-  return size > 0 ? parse(NULL, bytes, size) : "malformed: it is empty";
+  return size > 0 ? parse(NULL, natsMsg_GetData(message), size) : "malformed: it is empty";
 }
 
 void gmprt_nats_decode(lua_State *L, bool is_raw, const char *bytes, size_t size) {

@@ -27,8 +27,6 @@ typedef struct dialing {
   gmprt_nats_reason reason;
 } dialing;
 
-/* The gmprt_lua_job_type */
-
 static natsStatus set_credentials(natsOptions *options, char *const *texts) {
   natsStatus status = natsOptions_SetUserInfo(options, texts[USER], texts[PASSWORD]);
   if (status == NATS_OK && texts[TOKEN])
@@ -87,7 +85,7 @@ static int push(lua_State *L, void *data) {
   dialing *self = data;
   if (self->status != NATS_OK)
     return gmprt_nats_fail(L, self->reason.text);
-  gmprt_nats_connection_type.unpack(L, self->connection);
+  gmprt_nats_push(L, self->connection);
   return 1;
 }
 

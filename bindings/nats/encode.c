@@ -5,8 +5,7 @@
  */
 #include <msgpack/pack.h>
 
-#include "base/buffer.h"
-#include "format.h"
+#include "client.h"
 
 typedef enum refusal { ACCEPTED, BAD_VALUE, BAD_KEY, TOO_DEEP, TOO_LARGE, NO_MEMORY } refusal;
 

@@ -48,9 +48,7 @@ typedef struct delivery {
 
 enum { ACK = -1, TOUCH = -2, TERMINATE = -3, RETRY_NOW = 0 };
 
-/* natsMsg_Ack and its kin would use the client that fetched the delivery, which may have been
- * replaced.
- */
+/* natsMsg_Ack and its kin would use the client that fetched it, which may have been replaced. */
 static natsStatus perform_answer(gmprt_nats_connection *connection,
                                  const gmprt_nats_record *record) {
   delivery *self = record->argument;
@@ -81,13 +79,7 @@ static void answer(delivery *self, int64_t what) {
 
 /* Deliveries in Lua: tables, with a handle under "receipt". */
 
-static void push_receipt(lua_State *L, void *self);
-static const gmprt_lua_type receipt_type = {"gmp.nats.receipt", GMPRT_NATS_MODULE, gmprt_nats_pack,
-                                            push_receipt, gmprt_nats_release};
-
-static void push_receipt(lua_State *L, void *self) {
-  gmprt_nats_push_object(L, &receipt_type, self);
-}
+static const gmprt_lua_type receipt_type = GMPRT_NATS_HANDLE("gmp.nats.receipt");
 
 static int answer_from_lua(lua_State *L, int64_t what) {
   luaL_argexpected(L, lua_istable(L, 1) && lua_getfield(L, 1, "receipt") == LUA_TUSERDATA, 1,
@@ -105,7 +97,7 @@ static int ack(lua_State *L) { return answer_from_lua(L, ACK); }
 static int touch(lua_State *L) { return answer_from_lua(L, TOUCH); }
 
 static int retry(lua_State *L) {
-  gmprt_time delay = gmprt_nats_opt_timeout(L, 2, 0);
+  gmprt_time delay = luaL_opt(L, gmprt_lua_check_duration, 2, 0);
   return answer_from_lua(L, delay > 0 ? gmprt_nats_milliseconds(delay) : RETRY_NOW);
 }
 
@@ -128,7 +120,7 @@ static void push_delivery(lua_State *L, void *payload) {
   lua_setfield(L, -2, "value");
   lua_pushinteger(L, self->attempt);
   lua_setfield(L, -2, "attempt");
-  push_receipt(L, self);
+  gmprt_nats_push(L, self);
   lua_setfield(L, -2, "receipt");
   self->is_received = true;
   gmprt_time now = gmprt_clock();
@@ -169,11 +161,10 @@ static void destroy_delivery(void *object) {
   free(self);
 }
 
-/* Takes the message. Without memory it returns NULL, and the delivery comes again after ack_wait.
- */
+/* Takes the message. Without memory it returns NULL, and the server sends it again later. */
 static delivery *new_delivery(fetcher *owner, natsMsg *message) {
   jsMsgMetaData *metadata = NULL;
-  delivery *self = gmprt_nats_new(sizeof *self, destroy_delivery);
+  delivery *self = gmprt_nats_new(&receipt_type, sizeof *self, destroy_delivery);
   if (!self) {
     natsMsg_Destroy(message);
     return NULL;
@@ -208,8 +199,7 @@ static void set_aside(fetcher *self, delivery *bad, const char *flaw) {
 
 static void offer(fetcher *self, delivery *fetched) {
   gmprt_value value;
-  const char *flaw = gmprt_nats_find_flaw(self->settings.format, natsMsg_GetData(fetched->message),
-                                          (size_t)natsMsg_GetDataLength(fetched->message));
+  const char *flaw = gmprt_nats_find_flaw(self->settings.format, fetched->message);
   if (flaw) {
     set_aside(self, fetched, flaw);
     return;
@@ -301,15 +291,12 @@ static gmprt_time fetch_time(const fetcher *self) {
  * batch that starts with them. */
 static natsStatus fetch(fetcher *self, size_t room) {
   natsMsgList list;
-  jsFetchRequest request;
   int late = 0;
   natsSubscription_GetPending(self->library, &late, NULL);
-  jsFetchRequest_Init(&request);
-  request.Batch = late > 0 ? 1 : (int)within((int64_t)room, self->settings.max_batch);
-  request.Expires = fetch_time(self);
-  request.NoWait = true;
+  int batch = late > 0 ? 1 : (int)within((int64_t)room, self->settings.max_batch);
+  jsFetchRequest request = {.Batch = batch, .Expires = fetch_time(self), .NoWait = true};
   /* The request is almost always in the library's buffer by the time that the writer has woken. */
-  gmprt_nats_request_flush(self->source.connection);
+  gmprt_nats_wake(self->source.connection, true);
   natsStatus status = natsSubscription_FetchRequest(&list, self->library, &request);
   gmprt_thread_lock(&self->lock);
   self->is_fetching = false;
@@ -324,21 +311,14 @@ static natsStatus fetch(fetcher *self, size_t room) {
   return status;
 }
 
-static natsStatus subscribe(fetcher *self) {
-  jsCtx *jetstream = NULL;
+static natsStatus subscribe(gmprt_nats_attempt *attempt) {
+  fetcher *self = gmprt_container_of(attempt->settings, fetcher, settings);
   jsSubOptions options;
-  jsOptions js_options;
   jsSubOptions_Init(&options);
   options.Stream = self->settings.names.stream;
   options.Consumer = GMPRT_NATS_CONSUMER;
-  jsOptions_Init(&js_options);
-  js_options.Wait = gmprt_nats_milliseconds(FETCH_TIME);
-  natsStatus status = gmprt_nats_new_context(self->source.connection, &jetstream);
-  if (status == NATS_OK)
-    status = js_PullSubscribe(&self->library, jetstream, NULL, GMPRT_NATS_CONSUMER, &js_options,
-                              &options, NULL);
-  jsCtx_Destroy(jetstream);
-  return status;
+  return js_PullSubscribe(&self->library, attempt->jetstream, NULL, GMPRT_NATS_CONSUMER,
+                          &(jsOptions){.Wait = FETCH_TIME / GMPRT_MILLISECOND}, &options, NULL);
 }
 
 /* A subscription ends with its client. If the source runs, no interrupt has been posted for it. */
@@ -389,7 +369,8 @@ static void fetch_once(fetcher *self) {
   if (self->library && room == 0)
     return;
   gmprt_time expiry = gmprt_nats_after(fetch_time(self) - GMPRT_MILLISECOND);
-  natsStatus status = self->library ? fetch(self, room) : subscribe(self);
+  gmprt_nats_attempt attempt = {self->source.connection, .settings = &self->settings};
+  natsStatus status = self->library ? fetch(self, room) : gmprt_nats_retry(subscribe, &attempt, 0);
   if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_clock() < expiry)) {
     self->last_report.text[0] = '\0';
     return;
@@ -401,8 +382,7 @@ static void fetch_once(fetcher *self) {
 }
 
 /* nats-server 2.9 holds a delivery for a whole ack_wait if it is given back while the only request
- * is one that nobody listens to. Asking about the consumer makes the server forget such requests.
- */
+ * is one that nobody listens to. Asking about the consumer makes the server forget those. */
 static natsStatus withdraw_request(gmprt_nats_attempt *attempt) {
   jsConsumerInfo *info = NULL;
   js_GetConsumerInfo(&info, attempt->jetstream, attempt->settings->names.stream,
@@ -446,9 +426,17 @@ static void stop(void *source) {
   empty_channel(self);
 }
 
+static natsStatus unsubscribe(gmprt_nats_connection *connection, const gmprt_nats_record *record) {
+  (void)connection;
+  natsSubscription_Destroy(record->argument);
+  return NATS_OK;
+}
+
 static void destroy(void *source) {
   fetcher *self = source;
-  gmprt_nats_post_destroy(self->source.connection, self->library);
+  if (self->library)
+    gmprt_nats_post(self->source.connection,
+                    (gmprt_nats_record){unsubscribe, .argument = self->library});
   gmprt_nats_release(self->source.connection);
   free(self);
 }
@@ -467,8 +455,8 @@ static gmprt_lua_chan_type chan_type = {"gmp.nats.jobs", chan_methods, sizeof(vo
 
 gmprt_chan *gmprt_nats_push_fetcher(lua_State *L, gmprt_nats_connection *connection,
                                     const gmprt_nats_settings *settings) {
-  fetcher *self =
-      gmprt_nats_push_source(L, connection, &chan_type, settings->prefetch, sizeof *self, destroy);
+  fetcher *self = gmprt_nats_push_source(L, connection, &chan_type, settings->prefetch,
+                                         sizeof *self, stop, destroy);
   self->settings = *settings;
   self->last_use = gmprt_clock();
   self->lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
@@ -483,7 +471,7 @@ bool gmprt_nats_start_fetcher(gmprt_chan *chan) {
   gmprt_nats_source *source = gmprt_nats_source_of(chan);
   gmprt_nats_count_fetchers(source->connection, 1);
   gmprt_retain(chan);
-  bool is_open = gmprt_nats_start_source(source, stop);
+  bool is_open = gmprt_nats_start_source(source);
   if (is_open && gmprt_thread_start(NULL, 0, run, source))
     return true;
   gmprt_nats_stop_source(source);

@@ -21,11 +21,7 @@ typedef struct queue {
   atomic_bool is_closed;
 } queue;
 
-static void push_queue(lua_State *L, void *self);
-static const gmprt_lua_type queue_type = {"gmp.nats.queue", GMPRT_NATS_MODULE, gmprt_nats_pack,
-                                          push_queue, gmprt_nats_release};
-
-static void push_queue(lua_State *L, void *self) { gmprt_nats_push_object(L, &queue_type, self); }
+static const gmprt_lua_type queue_type = GMPRT_NATS_HANDLE("gmp.nats.queue");
 
 static void destroy(void *object) {
   queue *self = object;
@@ -40,17 +36,17 @@ static void destroy(void *object) {
 typedef struct management {
   queue *queue;
   gmprt_nats_operation *operation;
-  gmprt_nats_attempt attempt;
+  int64_t result;
   natsStatus status;
   gmprt_nats_reason reason;
 } management;
 
 static void run_management(void *data) {
   management *self = data;
-  self->attempt.connection = self->queue->connection;
-  self->attempt.settings = &self->queue->settings;
-  self->status = gmprt_nats_retry(self->operation, &self->attempt, self->queue->settings.timeout);
-  if (self->attempt.code == JSNotEnabledErr)
+  gmprt_nats_attempt attempt = {self->queue->connection, .settings = &self->queue->settings};
+  self->status = gmprt_nats_retry(self->operation, &attempt, attempt.settings->timeout);
+  self->result = attempt.result;
+  if (attempt.code == JSNotEnabledErr)
     self->reason = (gmprt_nats_reason){"the server does not have JetStream enabled"};
   else if (self->status == NATS_NOT_FOUND)
     self->reason = (gmprt_nats_reason){"the queue has been deleted"};
@@ -63,9 +59,9 @@ static int push_outcome(lua_State *L, void *data) {
   if (self->status != NATS_OK)
     return gmprt_nats_fail(L, self->reason.text);
   if (self->operation == gmprt_nats_create)
-    push_queue(L, self->queue);
+    gmprt_nats_push(L, self->queue);
   else if (self->operation == gmprt_nats_count)
-    lua_pushinteger(L, self->attempt.result);
+    lua_pushinteger(L, self->result);
   else
     lua_pushboolean(L, true);
   return 1;
@@ -112,10 +108,7 @@ static gmprt_nats_settings check_settings(lua_State *L, const gmprt_nats_connect
 int gmprt_nats_queue_open(lua_State *L) {
   gmprt_nats_connection *connection = gmprt_nats_check(L, 1, &gmprt_nats_connection_type);
   gmprt_nats_settings settings = check_settings(L, connection);
-  void **handle = gmprt_nats_push_handle(L, &queue_type);
-  queue *self = *handle = gmprt_nats_new(sizeof *self, destroy);
-  if (!self)
-    gmprt_nats_raise_no_memory(L);
+  queue *self = gmprt_nats_push_new(L, &queue_type, sizeof *self, destroy);
   self->connection = gmprt_nats_retain(connection);
   self->settings = settings;
   self->lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
@@ -125,8 +118,6 @@ int gmprt_nats_queue_open(lua_State *L) {
 static int size(lua_State *L) {
   return manage(L, gmprt_nats_check(L, 1, &queue_type), gmprt_nats_count);
 }
-
-/* Putting */
 
 void gmprt_nats_on_stored(jsCtx *jetstream, natsMsg *message, jsPubAck *stored, jsPubAckErr *error,
                           void *unused) {
@@ -150,10 +141,7 @@ void gmprt_nats_on_stored(jsCtx *jetstream, natsMsg *message, jsPubAck *stored, 
 
 static natsStatus send_put(gmprt_nats_connection *connection, gmprt_nats_order *order) {
   gmprt_nats_token token = gmprt_nats_token_of(connection, order->id);
-  jsPubOptions options;
-  jsPubOptions_Init(&options);
-  options.MsgId = token.text;
-  options.MaxWait = PUT_WAIT_MILLISECONDS;
+  jsPubOptions options = {.MsgId = token.text, .MaxWait = PUT_WAIT_MILLISECONDS};
   natsStatus status = js_PublishMsgAsync(connection->library.jetstream, &order->message, &options);
   if (status == NATS_OK || !gmprt_nats_is_transient(status, 0))
     return status;
@@ -165,16 +153,13 @@ static natsStatus send_put(gmprt_nats_connection *connection, gmprt_nats_order *
 static int put(lua_State *L) {
   queue *self = gmprt_nats_check(L, 1, &queue_type);
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil");
-  gmprt_time timeout = gmprt_nats_opt_timeout(L, 3, self->settings.timeout);
+  gmprt_time timeout = luaL_opt(L, gmprt_lua_check_duration, 3, self->settings.timeout);
   if (self->is_closed)
     return gmprt_nats_fail(L, "closed");
-  gmprt_nats_call_spec spec = {send_put, self->settings.names.subject, .needs_flush = true};
-  gmprt_nats_format format =
-      gmprt_nats_for_sending(self->connection, self->settings.format, HEADER_ROOM);
-  return gmprt_nats_call_with(L, self->connection, 2, format, spec, timeout);
+  gmprt_nats_order order = {send_put, self->settings.names.subject, 2, self->settings.format,
+                            .header_room = HEADER_ROOM};
+  return gmprt_nats_await(L, self->connection, order, timeout);
 }
-
-/* The channel */
 
 /* Returns a reference to the channel that is in use, which `candidate` becomes if there is none. */
 static gmprt_chan *choose_chan(queue *self, gmprt_chan *candidate, bool *has_thread) {

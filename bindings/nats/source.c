@@ -7,13 +7,14 @@
 
 void *gmprt_nats_push_source(lua_State *L, gmprt_nats_connection *connection,
                              gmprt_lua_chan_type *type, size_t capacity, size_t size,
-                             void (*destroy)(void *source)) {
+                             void (*stop)(void *source), void (*destroy)(void *source)) {
   gmprt_chan *chan = gmprt_lua_new_chan(L, capacity, type);
-  gmprt_nats_source *source = gmprt_nats_new(size, destroy);
+  gmprt_nats_source *source = gmprt_nats_new(NULL, size, destroy);
   if (!source)
     gmprt_nats_raise_no_memory(L);
   source->connection = gmprt_nats_retain(connection);
   source->chan = chan;
+  source->stop = stop;
   return *(void **)gmprt_lua_chan_data(chan) = source;
 }
 
@@ -31,9 +32,8 @@ gmprt_status gmprt_nats_make_chan_value(gmprt_chan *chan, gmprt_value *out) {
   return gmprt_lua_make_object(&type, chan, out);
 }
 
-bool gmprt_nats_start_source(gmprt_nats_source *source, void (*stop)(void *source)) {
+bool gmprt_nats_start_source(gmprt_nats_source *source) {
   gmprt_nats_connection *connection = source->connection;
-  source->stop = stop;
   gmprt_thread_lock(&connection->lock);
   bool starts = !connection->is_closing;
   if (starts) {
@@ -79,12 +79,13 @@ void gmprt_nats_stop_sources(gmprt_nats_connection *connection) {
     continue;
 }
 
-/* Returns a reference to a source that has yet to resume, or NULL. */
+/* Returns a reference to a subscription that is still on the old client, or NULL. The new one was
+ * made before that was freed, so their addresses differ. */
 static gmprt_nats_source *next_to_resume(gmprt_nats_connection *connection) {
   gmprt_thread_lock(&connection->lock);
   gmprt_nats_source *source = NULL;
   gmprt_list_each(link, &connection->sources) {
-    if (source_of(link)->must_resume) {
+    if (source_of(link)->client && source_of(link)->client != connection->library.client) {
       source = gmprt_nats_retain(source_of(link));
       break;
     }
@@ -94,14 +95,9 @@ static gmprt_nats_source *next_to_resume(gmprt_nats_connection *connection) {
 }
 
 void gmprt_nats_resume_sources(gmprt_nats_connection *connection) {
-  gmprt_thread_lock(&connection->lock);
-  gmprt_list_each(link, &connection->sources) {
-    source_of(link)->must_resume = source_of(link)->resume;
-  }
-  gmprt_thread_unlock(&connection->lock);
   for (gmprt_nats_source *source; (source = next_to_resume(connection));) {
-    source->must_resume = false;
-    source->resume(source);
+    source->client = connection->library.client;
+    gmprt_nats_resubscribe(source);
     gmprt_nats_release(source);
   }
 }
@@ -109,7 +105,7 @@ void gmprt_nats_resume_sources(gmprt_nats_connection *connection) {
 int gmprt_nats_count_sources(gmprt_nats_connection *connection) {
   gmprt_thread_lock(&connection->lock);
   int count = connection->fetchers;
-  gmprt_list_each(link, &connection->sources) { count += source_of(link)->resume != NULL; }
+  gmprt_list_each(link, &connection->sources) { count += source_of(link)->client != NULL; }
   gmprt_thread_unlock(&connection->lock);
   return count;
 }

@@ -42,9 +42,7 @@ gmprt_nats_names gmprt_nats_names_of(const char *queue, const char *suffix) {
 static natsStatus store(gmprt_nats_attempt *self, const gmprt_nats_names *names,
                         const natsMsg *message, const char *id) {
   jsPubAck *answer = NULL;
-  jsPubOptions options;
-  jsPubOptions_Init(&options);
-  options.MsgId = id;
+  jsPubOptions options = {.MsgId = id};
   natsStatus status = js_Publish(&answer, self->jetstream, names->subject, natsMsg_GetData(message),
                                  natsMsg_GetDataLength(message), &options, &self->code);
   /* The library blames a lack of JetStream, but the stream only lacks a leader. */
@@ -166,9 +164,7 @@ static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names
 }
 
 /* Each fetcher bounds its own share of the open messages. Under the server's default of 1,000 for
- * all, that many delayed retries would stop the queue. 0 asks for the default, or the operator's
- * limit.
- */
+ * all, that many delayed retries would stop the queue. 0 asks for that or the operator's limit. */
 static natsStatus add_consumer(gmprt_nats_attempt *self, int most_unacked, jsConsumerInfo **info) {
   jsConsumerConfig config;
   jsConsumerConfig_Init(&config);
@@ -183,39 +179,36 @@ static natsStatus add_consumer(gmprt_nats_attempt *self, int most_unacked, jsCon
                         &self->options, &self->code);
 }
 
-static natsStatus find_or_add_consumer(gmprt_nats_attempt *self, jsConsumerInfo **info) {
-  natsStatus status = js_GetConsumerInfo(info, self->jetstream, self->settings->names.stream,
+/* With `sets_ack_wait`, the settings' ack_wait replaces the consumer's; or the reverse, if it is 0.
+ */
+static natsStatus ensure_consumer(gmprt_nats_attempt *self, bool sets_ack_wait) {
+  gmprt_nats_settings *settings = self->settings;
+  jsConsumerInfo *info = NULL;
+  natsStatus status = js_GetConsumerInfo(&info, self->jetstream, settings->names.stream,
                                          GMPRT_NATS_CONSUMER, &self->options, &self->code);
   self->result = status == NATS_NOT_FOUND;
   if (status == NATS_NOT_FOUND)
-    status = add_consumer(self, MOST_UNACKED, info);
+    status = add_consumer(self, MOST_UNACKED, &info);
   if (status != NATS_OK && self->code == JSConsumerMaxPendingAckExcessErr)
-    status = add_consumer(self, 0, info);
-  if (status == NATS_OK) {
-    self->settings->max_batch = (*info)->Config->MaxRequestBatch;
-    self->settings->max_expires = (*info)->Config->MaxRequestExpires;
-  }
-  return status;
-}
-
-static natsStatus ensure_consumer(gmprt_nats_attempt *self) {
-  gmprt_nats_settings *settings = self->settings;
-  jsConsumerInfo *info = NULL;
-  natsStatus status = find_or_add_consumer(self, &info);
-  if (status == NATS_OK && settings->ack_wait && settings->ack_wait != info->Config->AckWait) {
+    status = add_consumer(self, 0, &info);
+  if (status != NATS_OK)
+    return status;
+  settings->max_batch = info->Config->MaxRequestBatch;
+  settings->max_expires = info->Config->MaxRequestExpires;
+  if (sets_ack_wait && !settings->ack_wait)
+    settings->ack_wait = info->Config->AckWait;
+  if (sets_ack_wait && settings->ack_wait != info->Config->AckWait) {
     info->Config->AckWait = settings->ack_wait;
     status = js_UpdateConsumer(NULL, self->jetstream, settings->names.stream, info->Config,
                                &self->options, &self->code);
   }
-  if (status == NATS_OK)
-    settings->ack_wait = info->Config->AckWait;
   jsConsumerInfo_Destroy(info);
   return status;
 }
 
 natsStatus gmprt_nats_create(gmprt_nats_attempt *self) {
   natsStatus status = ensure_stream(self, &self->settings->names);
-  return status == NATS_OK ? ensure_consumer(self) : status;
+  return status == NATS_OK ? ensure_consumer(self, true) : status;
 }
 
 natsStatus gmprt_nats_count(gmprt_nats_attempt *self) {
@@ -229,12 +222,8 @@ natsStatus gmprt_nats_count(gmprt_nats_attempt *self) {
 }
 
 natsStatus gmprt_nats_check_consumer(gmprt_nats_attempt *self) {
-  jsConsumerInfo *info = NULL;
   natsStatus status = gmprt_nats_count(self);
-  if (status == NATS_OK)
-    status = find_or_add_consumer(self, &info);
-  jsConsumerInfo_Destroy(info);
-  return status;
+  return status == NATS_OK ? ensure_consumer(self, false) : status;
 }
 
 natsStatus gmprt_nats_delete(gmprt_nats_attempt *self) {
@@ -249,8 +238,7 @@ natsStatus gmprt_nats_set_aside(gmprt_nats_attempt *self) {
   return status == NATS_OK ? store(self, &names, self->message, NULL) : status;
 }
 
-/* These come while a cluster is busy or chooses a leader, or two processes create the same queue.
- */
+/* These come while a cluster is busy or chooses a leader, or two processes create one queue. */
 bool gmprt_nats_is_transient(natsStatus status, jsErrCode code) {
   switch ((int)code) {
   case DUPLICATE_IN_PROCESS:
@@ -276,19 +264,22 @@ bool gmprt_nats_is_transient(natsStatus status, jsErrCode code) {
 
 natsStatus gmprt_nats_retry(gmprt_nats_operation *operation, gmprt_nats_attempt *attempt,
                             gmprt_time timeout) {
+  gmprt_nats_connection *connection = attempt->connection;
   gmprt_time deadline = gmprt_nats_after(timeout);
   for (;; nats_Sleep(PAUSE_TIME / GMPRT_MILLISECOND)) {
-    jsOptions_Init(&attempt->options);
-    attempt->options.Wait =
-        gmprt_nats_milliseconds(gmprt_earlier(deadline - gmprt_clock(), ATTEMPT_TIME));
+    gmprt_time wait = gmprt_earlier(deadline - gmprt_clock(), ATTEMPT_TIME);
+    attempt->options = (jsOptions){.Wait = gmprt_nats_milliseconds(wait)};
     attempt->code = 0;
-    natsStatus status = gmprt_nats_new_context(attempt->connection, &attempt->jetstream);
+    gmprt_thread_lock(&connection->library.lock);
+    natsStatus status =
+        natsConnection_JetStream(&attempt->jetstream, connection->library.client, NULL);
+    gmprt_thread_unlock(&connection->library.lock);
     if (status != NATS_OK)
       return status;
     status = operation(attempt);
     jsCtx_Destroy(attempt->jetstream);
     if (status == NATS_OK || attempt->code == JSNotEnabledErr ||
-        !gmprt_nats_is_transient(status, attempt->code) || attempt->connection->is_closing ||
+        !gmprt_nats_is_transient(status, attempt->code) || connection->is_closing ||
         gmprt_clock() > deadline - 2 * PAUSE_TIME)
       return status;
   }

@@ -59,13 +59,7 @@ typedef struct requester {
   char subject[];
 } requester;
 
-static void push_requester(lua_State *L, void *self);
-static const gmprt_lua_type requester_type = {"gmp.nats.requester", GMPRT_NATS_MODULE,
-                                              gmprt_nats_pack, push_requester, gmprt_nats_release};
-
-static void push_requester(lua_State *L, void *self) {
-  gmprt_nats_push_object(L, &requester_type, self);
-}
+static const gmprt_lua_type requester_type = GMPRT_NATS_HANDLE("gmp.nats.requester");
 
 static void destroy_requester(void *self) {
   gmprt_nats_release(((requester *)self)->connection);
@@ -73,11 +67,8 @@ static void destroy_requester(void *self) {
 }
 
 static void push_new_requester(lua_State *L, const subscription *owner, const char *subject) {
-  void **handle = gmprt_nats_push_handle(L, &requester_type);
   size_t size = strlen(subject) + 1;
-  requester *self = *handle = gmprt_nats_new(sizeof *self + size, destroy_requester);
-  if (!self)
-    gmprt_nats_raise_no_memory(L);
+  requester *self = gmprt_nats_push_new(L, &requester_type, sizeof *self + size, destroy_requester);
   self->connection = gmprt_nats_retain(owner->source.connection);
   self->format = (gmprt_nats_format){owner->format.is_raw, self->connection->format.max_size};
   memcpy(self->subject, subject, size);
@@ -238,13 +229,12 @@ static gmprt_status offer(subscription *self, const natsMsg *original) {
 }
 
 static void accept_or_reject(subscription *self, const natsMsg *original) {
-  int size = natsMsg_GetDataLength(original);
-  const char *flaw = gmprt_nats_find_flaw(self->format, natsMsg_GetData(original), (size_t)size);
+  const char *flaw = gmprt_nats_find_flaw(self->format, original);
   if (flaw) {
     self->rejected++;
     if (may_report(self))
       gmprt_nats_report(self->source.connection, "skipped a message of %d bytes on '%.200s': %s",
-                        size, natsMsg_GetSubject(original), flaw);
+                        natsMsg_GetDataLength(original), natsMsg_GetSubject(original), flaw);
     return;
   }
   gmprt_status status = offer(self, original);
@@ -255,8 +245,7 @@ static void accept_or_reject(subscription *self, const natsMsg *original) {
 }
 
 /* The library has a bounded queue of its own, which overflows only if this thread is starved.
- * Asking takes a lock, so it is done only now and then: an overflow has a full queue still to come.
- */
+ * Asking takes a lock, so it is done now and then: an overflow has a full queue still to come. */
 static void count_overflow(subscription *self, natsSubscription *library, const natsMsg *original) {
   int64_t dropped = 0;
   self->unchecked += (size_t)natsMsg_GetDataLength(original) + CHECK_BYTES / CHECK_MESSAGES;
@@ -349,8 +338,8 @@ static gmprt_nats_reason ask_server(subscription *self) {
 }
 
 /* The old client has closed, so its delivering thread is about to end. */
-static void resume(void *source) {
-  subscription *self = source;
+void gmprt_nats_resubscribe(gmprt_nats_source *source) {
+  subscription *self = (subscription *)source;
   while (self->has_thread)
     nats_Sleep(1);
   natsSubscription_Destroy(self->library);
@@ -380,7 +369,7 @@ static natsStatus start(gmprt_nats_connection *connection, gmprt_nats_order *ord
     gmprt_nats_refuse(order->id, reason.text);
     return NATS_OK;
   }
-  self->source.resume = resume;
+  self->source.client = connection->library.client;
   gmprt_retain(self->source.chan);
   if (gmprt_nats_make_chan_value(self->source.chan, &result) != GMPRT_OK)
     return NATS_NO_MEMORY;
@@ -431,8 +420,10 @@ static const luaL_Reg chan_methods[] = {{"close", close_subscription},
 static gmprt_lua_chan_type chan_type = {"gmp.nats.subscription", chan_methods, sizeof(void *),
                                         gmprt_nats_clean_source, NULL};
 
-static subscription *push_new(lua_State *L, gmprt_nats_connection *connection) {
+int gmprt_nats_subscribe(lua_State *L) {
   static const char *const names[] = {"group", "capacity", "max_bytes", "raw", "max_size", NULL};
+  gmprt_nats_connection *connection = gmprt_nats_check(L, 1, &gmprt_nats_connection_type);
+  lua_settop(L, 3);
   size_t subject_size, group_size = 0;
   const char *subject = gmprt_nats_check_subject(L, 2, true, &subject_size);
   gmprt_lua_check_options(L, 3, names);
@@ -444,25 +435,16 @@ static subscription *push_new(lua_State *L, gmprt_nats_connection *connection) {
     lua_replace(L, 3);
     gmprt_nats_check_subject(L, 3, false, &group_size);
   }
-  subscription *self = gmprt_nats_push_source(
-      L, connection, &chan_type, capacity, sizeof *self + subject_size + group_size + 2, destroy);
+  subscription *self =
+      gmprt_nats_push_source(L, connection, &chan_type, capacity,
+                             sizeof *self + subject_size + group_size + 2, stop, destroy);
   self->format = format;
   self->capacity = capacity;
   self->max_bytes = max_bytes;
   memcpy(self->subject, subject, subject_size);
   self->group = group ? memcpy(self->subject + subject_size + 1, group, group_size) : NULL;
-  return self;
-}
-
-int gmprt_nats_subscribe(lua_State *L) {
-  gmprt_nats_connection *connection = gmprt_nats_check(L, 1, &gmprt_nats_connection_type);
-  lua_settop(L, 3);
-  subscription *self = push_new(L, connection);
-  gmprt_lua_ticket *ticket = gmprt_lua_new_ticket(L);
-  gmprt_nats_start_source(&self->source, stop);
-  gmprt_nats_start_call(connection, ticket,
-                        (gmprt_nats_call_spec){.send = start, .source = &self->source});
-  return gmprt_lua_wait_ticket(L, -1, connection->timeout);
+  gmprt_nats_order order = {start, .source = &self->source};
+  return gmprt_nats_await(L, connection, order, connection->timeout);
 }
 
 void gmprt_nats_define_messages(lua_State *L) {

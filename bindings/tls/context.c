@@ -5,39 +5,13 @@
 
 #include "tls/tls.h"
 
-static bool copy_text(const char **text) {
-  if (!*text)
-    return true;
-  *text = OPENSSL_strdup(*text);
-  return *text != NULL;
-}
-
-gmprt_tls_context *gmprt_tls_context_new(const gmprt_tls_settings *settings, const char *name) {
-  gmprt_tls_context *context = calloc(1, sizeof *context);
-  if (!context)
-    return NULL;
-  atomic_init(&context->references, 1);
-  context->settings = *settings;
-  gmprt_tls_settings *own = &context->settings;
-  const char **texts[] = {&own->cert, &own->key, &own->password, &own->cafile, &own->alpn, &name};
-  bool is_whole = true;
-  for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
-    is_whole &= copy_text(texts[i]);
-  context->name = (char *)name;
-  if (is_whole)
-    return context;
-  gmprt_tls_context_release(context);
-  return NULL;
-}
-
 void gmprt_tls_context_release(gmprt_tls_context *context) {
   while (context && gmprt_refcount_release(&context->references)) {
     gmprt_tls_context *next = context->alternative;
-    const gmprt_tls_settings *own = &context->settings;
-    const char *texts[] = {own->cert,   own->key,  own->password,
-                           own->cafile, own->alpn, context->name};
+    char *texts[] = {context->cert, context->key, context->password, context->cafile,
+                     context->alpn};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
-      OPENSSL_free((void *)texts[i]);
+      OPENSSL_free(texts[i]);
     SSL_CTX_free(context->ssl);
     free(context);
     context = next;
@@ -52,12 +26,10 @@ const char *gmprt_tls_take_error(void) {
   return reason ? reason : "unknown error";
 }
 
-/* Callbacks */
-
 /* Without this, OpenSSL would prompt on the terminal for the password of an encrypted key. */
 static int give_password(char *buffer, int size, int for_writing, void *argument) {
   (void)for_writing;
-  const char *password = ((gmprt_tls_context *)argument)->settings.password;
+  const char *password = ((gmprt_tls_context *)argument)->password;
   return password && snprintf(buffer, (size_t)size, "%s", password) < size ? (int)strlen(buffer)
                                                                            : -1;
 }
@@ -66,7 +38,7 @@ static int give_password(char *buffer, int size, int for_writing, void *argument
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *length,
                            const unsigned char *offered, unsigned offered_size, void *argument) {
   (void)ssl;
-  const char *ours = ((gmprt_tls_context *)argument)->settings.alpn;
+  const char *ours = ((gmprt_tls_context *)argument)->alpn;
   int found = SSL_select_next_proto((unsigned char **)chosen, length, (const unsigned char *)ours,
                                     (unsigned)strlen(ours), offered, offered_size);
   return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
@@ -108,48 +80,49 @@ static bool cannot(char *message, const char *what, const char *path, const char
   return false;
 }
 
-static const char *take_key_error(const gmprt_tls_settings *settings) {
+static const char *take_key_error(const gmprt_tls_context *context) {
   unsigned long code = ERR_peek_error();
   const char *reason = gmprt_tls_take_error();
   if (ERR_SYSTEM_ERROR(code) || ERR_GET_LIB(code) == ERR_LIB_X509)
     return reason;
-  return settings->password ? "it holds no PEM key, or the password is wrong"
-                            : "it holds no PEM key, or needs the option 'password'";
+  return context->password ? "it holds no PEM key, or the password is wrong"
+                           : "it holds no PEM key, or needs the option 'password'";
 }
 
-static bool load_identity(SSL_CTX *ssl, const gmprt_tls_settings *settings, char *message) {
-  if (!settings->cert)
+static bool load_identity(const gmprt_tls_context *context, char *message) {
+  SSL_CTX *ssl = context->ssl;
+  if (!context->cert)
     return true;
-  const char *key = settings->key ? settings->key : settings->cert;
-  if (SSL_CTX_use_certificate_chain_file(ssl, settings->cert) != 1) {
+  const char *key = context->key ? context->key : context->cert;
+  if (SSL_CTX_use_certificate_chain_file(ssl, context->cert) != 1) {
     bool is_foreign = ERR_GET_LIB(ERR_peek_error()) == ERR_LIB_PEM;
     const char *reason = gmprt_tls_take_error();
-    return cannot(message, "certificate", settings->cert,
+    return cannot(message, "certificate", context->cert,
                   is_foreign ? "it holds no PEM certificate" : reason);
   }
   if (SSL_CTX_use_PrivateKey_file(ssl, key, SSL_FILETYPE_PEM) != 1)
-    return cannot(message, "key", key, take_key_error(settings));
+    return cannot(message, "key", key, take_key_error(context));
   return SSL_CTX_check_private_key(ssl) == 1 || cannot(message, "key", key, gmprt_tls_take_error());
 }
 
-static bool load_trust(SSL_CTX *ssl, const gmprt_tls_settings *settings, char *message) {
-  if (!settings->verify)
+static bool load_trust(const gmprt_tls_context *context, char *message) {
+  SSL_CTX *ssl = context->ssl;
+  if (!context->verify)
     return true;
   SSL_CTX_set_verify(
-      ssl, SSL_VERIFY_PEER | (settings->require_cert ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0), NULL);
-  if (!settings->cafile)
+      ssl, SSL_VERIFY_PEER | (context->require_cert ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0), NULL);
+  if (!context->cafile)
     return SSL_CTX_set_default_verify_paths(ssl) == 1 ||
            cannot(message, "the system's", "certificates", gmprt_tls_take_error());
-  if (SSL_CTX_load_verify_file(ssl, settings->cafile) != 1)
-    return cannot(message, "cafile", settings->cafile, gmprt_tls_take_error());
-  if (settings->is_server) /* Helps a client to pick among its certificates. */
-    SSL_CTX_set_client_CA_list(ssl, SSL_load_client_CA_file(settings->cafile));
+  if (SSL_CTX_load_verify_file(ssl, context->cafile) != 1)
+    return cannot(message, "cafile", context->cafile, gmprt_tls_take_error());
+  if (context->is_server) /* Helps a client to pick among its certificates. */
+    SSL_CTX_set_client_CA_list(ssl, SSL_load_client_CA_file(context->cafile));
   return true;
 }
 
 static bool configure(gmprt_tls_context *context) {
   static const unsigned char session_id[] = "gmp";
-  const gmprt_tls_settings *settings = &context->settings;
   SSL_CTX *ssl = context->ssl;
   SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE);
   SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS); /* An idle connection holds none. */
@@ -157,30 +130,28 @@ static bool configure(gmprt_tls_context *context) {
   SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF); /* Tickets cost the server no memory. */
   SSL_CTX_set_default_passwd_cb(ssl, give_password);
   SSL_CTX_set_default_passwd_cb_userdata(ssl, context);
-  if (settings->is_server) {
+  if (context->is_server) {
     SSL_CTX_set_session_id_context(ssl, session_id, sizeof session_id);
     SSL_CTX_set_tlsext_servername_callback(ssl, choose_certificate);
     SSL_CTX_set_tlsext_servername_arg(ssl, context);
-    if (settings->alpn)
+    if (context->alpn)
       SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, context);
-  } else if (settings->alpn && SSL_CTX_set_alpn_protos(ssl, (const unsigned char *)settings->alpn,
-                                                       (unsigned)strlen(settings->alpn)) != 0) {
+  } else if (context->alpn && SSL_CTX_set_alpn_protos(ssl, (const unsigned char *)context->alpn,
+                                                      (unsigned)strlen(context->alpn)) != 0) {
     return false;
   }
   /* The system's own configuration may ask for more. */
-  return SSL_CTX_get_min_proto_version(ssl) >= settings->min_version ||
-         SSL_CTX_set_min_proto_version(ssl, settings->min_version);
+  return SSL_CTX_get_min_proto_version(ssl) >= context->min_version ||
+         SSL_CTX_set_min_proto_version(ssl, context->min_version);
 }
 
 bool gmprt_tls_context_load(gmprt_tls_context *context, char message[GMPRT_TLS_MESSAGE_SIZE]) {
   for (; context; context = context->alternative) {
-    const gmprt_tls_settings *settings = &context->settings;
     ERR_clear_error();
-    context->ssl = SSL_CTX_new(settings->is_server ? TLS_server_method() : TLS_client_method());
+    context->ssl = SSL_CTX_new(context->is_server ? TLS_server_method() : TLS_client_method());
     if (!context->ssl || !configure(context))
       return cannot(message, "the", "settings", gmprt_tls_take_error());
-    if (!load_identity(context->ssl, settings, message) ||
-        !load_trust(context->ssl, settings, message))
+    if (!load_identity(context, message) || !load_trust(context, message))
       return false;
   }
   ERR_clear_error();

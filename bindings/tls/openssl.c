@@ -1,6 +1,6 @@
 /* openssl.c: the module gmp.openssl. Only gmp.tls calls it, and has checked the options by then. */
 #include <lauxlib.h>
-#include <lua.h>
+#include <string.h>
 
 #include "tls/tls.h"
 
@@ -22,9 +22,12 @@ static gmprt_tls_context *check_context(lua_State *L, int index) {
 }
 
 /* Both leave the field on the stack. */
-static const char *text_field(lua_State *L, const char *name) {
+static char *copy_field(lua_State *L, const char *name) {
   lua_getfield(L, 1, name);
-  return lua_tostring(L, -1);
+  char *copy = lua_isstring(L, -1) ? OPENSSL_strdup(lua_tostring(L, -1)) : NULL;
+  if (!copy && lua_isstring(L, -1))
+    luaL_error(L, "not enough memory");
+  return copy;
 }
 
 static bool flag_field(lua_State *L, const char *name) {
@@ -32,33 +35,33 @@ static bool flag_field(lua_State *L, const char *name) {
   return lua_toboolean(L, -1);
 }
 
-/* context(settings[, name, main]) makes a context, or adds an alternative to `main`. */
+/* context(settings[, name, main]) returns a new context, or `main` with one more alternative. The
+ * context has its owner before anything else can raise. */
 static int openssl_context(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
-  const char *name = luaL_optstring(L, 2, NULL);
-  gmprt_tls_context *main = name ? check_context(L, 3) : NULL;
-  gmprt_tls_settings settings = {
-      .cert = text_field(L, "cert"),
-      .key = text_field(L, "key"),
-      .password = text_field(L, "password"),
-      .cafile = text_field(L, "cafile"),
-      .alpn = text_field(L, "alpn"),
-      .is_server = flag_field(L, "is_server"),
-      .verify = flag_field(L, "verify"),
-      .require_cert = flag_field(L, "require_cert"),
-      .min_version = flag_field(L, "only_tls13") ? TLS1_3_VERSION : TLS1_2_VERSION,
-  };
-  gmprt_tls_context **box = main ? NULL : push_box(L, CONTEXT_TYPE);
-  gmprt_tls_context *context = gmprt_tls_context_new(&settings, name);
+  size_t size;
+  const char *name = luaL_optlstring(L, 2, "", &size);
+  gmprt_tls_context **owner =
+      size > 0 ? &check_context(L, 3)->alternative : push_box(L, CONTEXT_TYPE);
+  int top = lua_gettop(L);
+  gmprt_tls_context *context = calloc(1, sizeof *context + size + 1);
   if (!context)
     return luaL_error(L, "not enough memory");
-  if (!main) {
-    *box = context;
-    return 1;
-  }
-  context->alternative = main->alternative;
-  main->alternative = context;
-  return 0;
+  atomic_init(&context->references, 1);
+  memcpy(context->name, name, size);
+  context->alternative = *owner;
+  *owner = context;
+  context->is_server = flag_field(L, "is_server");
+  context->verify = flag_field(L, "verify");
+  context->require_cert = flag_field(L, "require_cert");
+  context->min_version = flag_field(L, "only_tls13") ? TLS1_3_VERSION : TLS1_2_VERSION;
+  context->cert = copy_field(L, "cert");
+  context->key = copy_field(L, "key");
+  context->password = copy_field(L, "password");
+  context->cafile = copy_field(L, "cafile");
+  context->alpn = copy_field(L, "alpn");
+  lua_settop(L, top);
+  return 1;
 }
 
 /* layer(context[, host]) makes a box for gmp.net.layer. */

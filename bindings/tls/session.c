@@ -24,7 +24,7 @@
 typedef struct session {
   gmprt_layer layer;
   gmprt_tls_context *context; /* Constant. */
-  char *host;                 /* Constant. */
+  char *host;                 /* Constant. It follows the session; or NULL. */
   gmprt_thread_mutex mutex;
   SSL *ssl;
   gmprt_wire *wire;         /* During a call. */
@@ -47,17 +47,14 @@ static int bio_read(BIO *bio, char *buffer, size_t size, size_t *count) {
   return self->wire_status == GMPRT_OK;
 }
 
-/* With a ceiling of 0 the outbox grows by just what is asked for. */
-static bool reserve_outbox(session *self, size_t size) {
-  return gmprt_buffer_reserve(&self->outbox, size, 0);
-}
-
 static int bio_write(BIO *bio, const char *data, size_t size, size_t *count) {
   session *self = BIO_get_data(bio);
   /* Reading can call for replies. A peer that never reads them must not fill memory. */
   if (gmprt_buffer_length(&self->outbox) > 16 * BATCH_SIZE)
     return 0;
-  if (!reserve_outbox(self, size) || !gmprt_buffer_append(&self->outbox, data, size)) {
+  /* With a ceiling of 0 the outbox grows by just what is asked for. */
+  if (!gmprt_buffer_reserve(&self->outbox, size, 0) ||
+      !gmprt_buffer_append(&self->outbox, data, size)) {
     self->wire_status = GMPRT_NOMEM;
     return 0;
   }
@@ -120,7 +117,7 @@ static gmprt_status explain(session *self, int result) {
   if (self->wire_status < 0)
     return self->failure = self->wire_status;
   long verified = SSL_get_verify_result(self->ssl);
-  bool is_untrusted = verified != X509_V_OK && self->context->settings.verify;
+  bool is_untrusted = verified != X509_V_OK && self->context->verify;
   return fail(self, reason, is_untrusted ? X509_verify_cert_error_string(verified) : NULL);
 }
 
@@ -162,7 +159,7 @@ static gmprt_status begin(session *self) {
     return fail(self, gmprt_tls_take_error(), NULL);
   BIO_set_data(bio, self);
   SSL_set_bio(self->ssl, bio, bio);
-  if (self->context->settings.is_server)
+  if (self->context->is_server)
     SSL_set_accept_state(self->ssl);
   else
     SSL_set_connect_state(self->ssl);
@@ -246,8 +243,8 @@ static gmprt_status explain_write(session *self, int result) {
 }
 
 static gmprt_status seal(session *self, const void *data, size_t size, size_t *count) {
-  size_t sealed = 0;
-  if (size > RECORD_SIZE && !reserve_outbox(self, size + size / RECORD_SIZE * RECORD_OVERHEAD))
+  size_t sealed = 0, room = size + size / RECORD_SIZE * RECORD_OVERHEAD;
+  if (size > RECORD_SIZE && !gmprt_buffer_reserve(&self->outbox, room, 0))
     return GMPRT_NOMEM;
   if (!SSL_write_ex(self->ssl, data, size, &sealed))
     return explain_write(self, 0);
@@ -356,7 +353,6 @@ static void session_destroy(gmprt_layer *layer) {
   session *self = (session *)layer;
   SSL_free(self->ssl);
   gmprt_tls_context_release(self->context);
-  OPENSSL_free(self->host);
   free(self->outbox.bytes);
   free(self->message);
   OPENSSL_free(self->protocol);
@@ -376,7 +372,8 @@ static const gmprt_layer_ops session_ops = {
 };
 
 gmprt_layer *gmprt_tls_session_new(gmprt_tls_context *context, const char *host) {
-  session *self = calloc(1, sizeof *self);
+  size_t host_size = host ? strlen(host) + 1 : 0;
+  session *self = calloc(1, sizeof *self + host_size);
   if (!self)
     return NULL;
   self->layer.ops = &session_ops;
@@ -384,9 +381,6 @@ gmprt_layer *gmprt_tls_session_new(gmprt_tls_context *context, const char *host)
   self->mutex = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
   gmprt_refcount_retain(&context->references);
   self->context = context;
-  self->host = host ? OPENSSL_strdup(host) : NULL;
-  if (!host || self->host)
-    return &self->layer;
-  session_destroy(&self->layer);
-  return NULL;
+  self->host = host ? memcpy(self + 1, host, host_size) : NULL;
+  return &self->layer;
 }

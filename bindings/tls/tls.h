@@ -10,28 +10,20 @@
 
 #define GMPRT_TLS_MESSAGE_SIZE 512
 
-/* Contexts (context.c) */
-
-/* Paths are NULL when not given. `alpn` is in the wire's format: each name follows its length. */
-typedef struct gmprt_tls_settings {
-  const char *cert, *key, *password, *cafile, *alpn;
+/* What many connections share. A counted reference; constant once loaded. */
+typedef struct gmprt_tls_context {
+  gmprt_refcount references;
+  char *cert, *key, *password, *cafile; /* NULL when not given. */
+  char *alpn;                           /* In the wire's format: each name follows its length. */
   bool is_server;
   bool verify;       /* The peer's chain. */
   bool require_cert; /* Of a client. */
   int min_version;
-} gmprt_tls_settings;
-
-/* What many connections share. A counted reference; constant once loaded. */
-typedef struct gmprt_tls_context {
-  gmprt_refcount references;
-  gmprt_tls_settings settings; /* The strings are its own. */
-  char *name;                  /* For an alternative: the server name, which may begin with "*.". */
-  struct gmprt_tls_context *alternative; /* A list; each is released with the one before it. */
   SSL_CTX *ssl;
+  struct gmprt_tls_context *alternative; /* A list; each is released with the one before it. */
+  char name[]; /* For an alternative: the server name, which may begin with "*.". */
 } gmprt_tls_context;
 
-/* Returns NULL when out of memory. */
-gmprt_tls_context *gmprt_tls_context_new(const gmprt_tls_settings *settings, const char *name);
 void gmprt_tls_context_release(gmprt_tls_context *context);
 
 /* Reads the files, the alternatives' too. Blocks. Returns false with `message` filled in. */
@@ -39,8 +31,6 @@ bool gmprt_tls_context_load(gmprt_tls_context *context, char message[GMPRT_TLS_M
 
 /* Takes the oldest error from this thread's queue in OpenSSL, and empties the queue. */
 const char *gmprt_tls_take_error(void);
-
-/* Sessions (session.c) */
 
 /* `host`, for a client, is the name or address that the certificate must have, or NULL. The context
  * must be loaded before the handshake, by this layer's `prepare` or another's. Returns NULL when

@@ -41,16 +41,6 @@ local function insist(condition, format, ...)
   end
 end
 
----@param timeout any
-local function check_timeout(timeout)
-  if type(timeout) == "string" then
-    local seconds, why = require("gmp.duration").parse(timeout)
-    insist(seconds, "option 'timeout': %s", why)
-  elseif timeout ~= nil then
-    insist(math.type(timeout) and timeout == timeout, "option 'timeout' must be a duration")
-  end
-end
-
 local COMMON = { "alpn", "cafile", "cert", "key", "min_version", "password", "timeout", "verify" }
 
 ---@param options any
@@ -58,7 +48,13 @@ local COMMON = { "alpn", "cafile", "cert", "key", "min_version", "password", "ti
 local function check_keys(options, ...)
   local problem = problem_with(options, ...)
   insist(not problem, "%s", problem)
-  check_timeout(options.timeout)
+  local timeout = options.timeout
+  if type(timeout) == "string" then
+    local seconds, why = require("gmp.duration").parse(timeout)
+    insist(seconds, "option 'timeout': %s", why)
+  elseif timeout ~= nil then
+    insist(math.type(timeout) and timeout == timeout, "option 'timeout' must be a duration")
+  end
 end
 
 ---@param options table
@@ -181,25 +177,19 @@ local function identify(all)
   return table.concat(parts, "\0"), table.concat(stamps, "\0")
 end
 
----@param key string
----@return table
-local function entry_for(key)
-  if not contexts[key] then
-    if context_count == MAX_CONTEXTS then
-      contexts, context_count = {}, 0
-    end
-    contexts[key], context_count = { loading = gmp.mutex() }, context_count + 1
-  end
-  return contexts[key]
-end
-
 ---@param all table<string, table>
 ---@param host? string
 ---@return userdata? layer
 ---@return string? reason
 local function new_layer(all, host)
   local key, stamp = identify(all)
-  local entry = entry_for(key)
+  if not contexts[key] then
+    if context_count == MAX_CONTEXTS then
+      contexts, context_count = {}, 0
+    end
+    contexts[key], context_count = { loading = gmp.mutex() }, context_count + 1
+  end
+  local entry = contexts[key]
   local _ <close> = entry.loading:lock()
   if entry.stamp == stamp then
     return openssl.layer(entry.context, host)
@@ -235,11 +225,10 @@ local function secure(name, check, conn, options)
   check_conn(name, conn)
   local valid, all, host = pcall(check, options)
   if not valid then
-    local refusal = type(all) == "table" and all.refusal
-    error(
-      refusal and ("bad argument #2 to '%s' (%s)"):format(name, refusal) or all,
-      refusal and 2 or 0
-    )
+    if type(all) == "table" and all.refusal then
+      error(("bad argument #2 to '%s' (%s)"):format(name, all.refusal), 2)
+    end
+    error(all, 0)
   end
   local layer, reason = new_layer(all, host)
   if not layer then
