@@ -4,10 +4,11 @@
 
 #include "client.h"
 
-void *gmprt_nats_new(const gmprt_lua_type *type, size_t size, void (*destroy)(void *object)) {
+void *gmprt_nats_new(const gmprt_lua_type *type, size_t size, void *parent,
+                     void (*destroy)(void *object)) {
   gmprt_nats_object *object = calloc(1, size);
   if (object)
-    *object = (gmprt_nats_object){1, type, destroy};
+    *object = (gmprt_nats_object){1, type, parent ? gmprt_nats_retain(parent) : NULL, destroy};
   return object;
 }
 
@@ -17,9 +18,11 @@ void *gmprt_nats_retain(void *object) {
 }
 
 void gmprt_nats_release(void *object) {
-  gmprt_nats_object *self = object;
-  if (self && gmprt_refcount_release(&self->references))
+  for (gmprt_nats_object *self = object, *parent; self && gmprt_refcount_release(&self->references);
+       self = parent) {
+    parent = self->parent;
     self->destroy(self);
+  }
 }
 
 typedef struct handle {
@@ -53,10 +56,10 @@ void gmprt_nats_push(lua_State *L, void *object) {
   gmprt_nats_retain(object);
 }
 
-void *gmprt_nats_push_new(lua_State *L, const gmprt_lua_type *type, size_t size,
+void *gmprt_nats_push_new(lua_State *L, const gmprt_lua_type *type, size_t size, void *parent,
                           void (*destroy)(void *object)) {
   handle *self = push_empty_handle(L, type);
-  self->object = gmprt_nats_new(type, size, destroy);
+  self->object = gmprt_nats_new(type, size, parent, destroy);
   if (!self->object)
     gmprt_nats_raise_no_memory(L);
   return self->object;

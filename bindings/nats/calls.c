@@ -77,17 +77,15 @@ static gmprt_nats_call *take(uint64_t id) {
   return call;
 }
 
-static void destroy(void *object) {
-  gmprt_nats_call *call = object;
-  gmprt_nats_release(call->order.source);
-  natsMsg_Destroy(call->order.message);
+static void destroy(void *call) {
+  natsMsg_Destroy(((gmprt_nats_call *)call)->order.message);
   free(call);
 }
 
 static void end(gmprt_nats_call *call, bool has_succeeded) {
   if (call->order.source && !has_succeeded)
     gmprt_nats_stop_source(call->order.source);
-  destroy(call);
+  gmprt_nats_release(call);
 }
 
 /* With no reason, the call gives `true`. */
@@ -192,7 +190,8 @@ static void start(gmprt_nats_connection *connection, gmprt_nats_call *call) {
 /* Encoding and making a ticket may both raise, so a handle owns the call until it starts. */
 int gmprt_nats_await(lua_State *L, gmprt_nats_connection *connection, gmprt_nats_order order,
                      gmprt_time timeout) {
-  gmprt_nats_call *call = gmprt_nats_push_new(L, &gmprt_nats_call_type, sizeof *call, destroy);
+  gmprt_nats_call *call =
+      gmprt_nats_push_new(L, &gmprt_nats_call_type, sizeof *call, order.source, destroy);
   void **handle = lua_touserdata(L, -1);
   if (order.subject) {
     gmprt_nats_payload payload;
@@ -206,7 +205,6 @@ int gmprt_nats_await(lua_State *L, gmprt_nats_connection *connection, gmprt_nats
       return gmprt_nats_fail(L, gmprt_strerror(GMPRT_NOMEM));
   }
   call->order = order;
-  call->order.source = order.source ? gmprt_nats_retain(order.source) : NULL;
   call->ticket = gmprt_lua_new_ticket(L);
   *handle = NULL;
   if (order.source)

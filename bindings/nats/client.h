@@ -29,12 +29,14 @@ typedef struct gmprt_nats_connection gmprt_nats_connection;
 
 typedef struct gmprt_nats_object {
   gmprt_refcount references;
-  const gmprt_lua_type *type;    /* Of its handles; or NULL. */
-  void (*destroy)(void *object); /* Called on any thread. Must not block. */
+  const gmprt_lua_type *type;       /* Of its handles; or NULL. */
+  struct gmprt_nats_object *parent; /* What it keeps alive until it has been destroyed; or NULL. */
+  void (*destroy)(void *object);    /* Frees it. Called on any thread. Must not block. */
 } gmprt_nats_object;
 
 /* Zeroed, with one reference; or NULL. It begins with a gmprt_nats_object. */
-void *gmprt_nats_new(const gmprt_lua_type *type, size_t size, void (*destroy)(void *object));
+void *gmprt_nats_new(const gmprt_lua_type *type, size_t size, void *parent,
+                     void (*destroy)(void *object));
 void *gmprt_nats_retain(void *object);
 void gmprt_nats_release(void *object); /* NULL is fine. */
 
@@ -46,7 +48,7 @@ void gmprt_nats_push(lua_State *L, void *object);
 void gmprt_nats_define(lua_State *L, const gmprt_lua_type *type, const luaL_Reg *methods);
 
 /* Pushes a handle to a new object, and returns the object. */
-void *gmprt_nats_push_new(lua_State *L, const gmprt_lua_type *type, size_t size,
+void *gmprt_nats_push_new(lua_State *L, const gmprt_lua_type *type, size_t size, void *parent,
                           void (*destroy)(void *object));
 void *gmprt_nats_check(lua_State *L, int index, const gmprt_lua_type *type);
 
@@ -125,7 +127,7 @@ natsStatus gmprt_nats_connect_client(natsConnection **client, natsOptions *optio
 
 /* An entry of the outbox. Its subject, with a terminator, and its payload follow it. */
 typedef struct gmprt_nats_record {
-  natsStatus (*perform)(gmprt_nats_connection *connection, const struct gmprt_nats_record *record);
+  void (*perform)(const struct gmprt_nats_record *record); /* NULL for a message to publish. */
   void *argument;
   int64_t number;
   uint32_t subject_size, payload_size;
@@ -200,7 +202,6 @@ bool gmprt_nats_notice_overflow(gmprt_nats_connection *self);
 
 /* None of the following blocks. */
 void gmprt_nats_wake(gmprt_nats_connection *self, bool is_urgent); /* If so, the writer flushes. */
-void gmprt_nats_close(gmprt_nats_connection *self);
 void gmprt_nats_count_fetchers(gmprt_nats_connection *self, int change);
 
 /* Returns OK, CLOSED or NOMEM. Takes a message even if the outbox is full. */
@@ -227,7 +228,7 @@ gmprt_status gmprt_nats_make_chan_value(gmprt_chan *chan, gmprt_value *out);
 /* Returns false, with the channel closed, if the connection is closing. */
 bool gmprt_nats_start_source(gmprt_nats_source *source);
 void gmprt_nats_stop_source(gmprt_nats_source *source);
-void gmprt_nats_stop_sources(gmprt_nats_connection *connection);
+void gmprt_nats_close(gmprt_nats_connection *connection); /* Stops them all. Does not block. */
 
 /* For the writer. The count is of fetchers, and of subscriptions that the server has accepted. */
 void gmprt_nats_resume_sources(gmprt_nats_connection *connection);

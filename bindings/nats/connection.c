@@ -63,16 +63,10 @@ static char *append(gmprt_nats_connection *self, gmprt_nats_record record) {
   return place + sizeof record;
 }
 
-static natsStatus publish(gmprt_nats_connection *self, const gmprt_nats_record *record) {
-  const char *subject = (const char *)(record + 1);
-  return natsConnection_Publish(self->library.client, subject, subject + record->subject_size,
-                                (int)record->payload_size);
-}
-
 gmprt_status gmprt_nats_post_message(gmprt_nats_connection *self, const char *subject,
                                      size_t subject_size, const gmprt_nats_payload *payload,
                                      bool is_urgent) {
-  gmprt_nats_record record = {publish, NULL, 0, subject_size + 1, payload->size};
+  gmprt_nats_record record = {.subject_size = subject_size + 1, .payload_size = payload->size};
   gmprt_thread_lock(&self->lock);
   bool is_closing = self->is_closing;
   char *place = is_closing ? NULL : append(self, record);
@@ -91,7 +85,7 @@ void gmprt_nats_post(gmprt_nats_connection *self, gmprt_nats_record record) {
   bool is_posted = !self->is_finished && append(self, record);
   gmprt_thread_unlock(&self->lock);
   if (!is_posted)
-    record.perform(self, &record);
+    record.perform(&record);
 }
 
 void gmprt_nats_count_fetchers(gmprt_nats_connection *self, int change) {
@@ -99,16 +93,6 @@ void gmprt_nats_count_fetchers(gmprt_nats_connection *self, int change) {
   self->fetchers += change;
   wake_locked(self, false);
   gmprt_thread_unlock(&self->lock);
-}
-
-/* It counts as a fetcher meanwhile, as stopping a source may give deliveries back. */
-void gmprt_nats_close(gmprt_nats_connection *self) {
-  gmprt_thread_lock(&self->lock);
-  self->is_closing = true;
-  self->fetchers++;
-  gmprt_thread_unlock(&self->lock);
-  gmprt_nats_stop_sources(self);
-  gmprt_nats_count_fetchers(self, -1);
 }
 
 /* The library's connection is closed by now, so nothing here blocks. */
@@ -204,11 +188,18 @@ static void perform_batch(writer *self) {
   self->messages = 0;
   for (size_t at = 0; at < self->batch.end;) {
     const gmprt_nats_record *record = (const gmprt_nats_record *)(self->batch.bytes + at);
-    natsStatus status = record->perform(self->connection, record);
-    if (status != NATS_OK && record->perform == publish && failures++ == 0)
-      reason = gmprt_nats_explain(status);
-    self->messages += record->perform == publish;
+    const char *subject = (const char *)(record + 1);
     at += size_of(record);
+    if (record->perform) {
+      record->perform(record);
+      continue;
+    }
+    self->messages++;
+    natsStatus status =
+        natsConnection_Publish(self->connection->library.client, subject,
+                               subject + record->subject_size, (int)record->payload_size);
+    if (status != NATS_OK && failures++ == 0)
+      reason = gmprt_nats_explain(status);
   }
   if (failures > 0)
     gmprt_nats_report(self->connection, "%zu messages were not sent: %s", failures, reason.text);
@@ -226,14 +217,6 @@ static bool write_outbox(writer *self) {
   gmprt_thread_unlock(&connection->lock);
   perform_batch(self);
   return is_urgent;
-}
-
-/* A flush with next to no timeout sends the library's buffer now, not a millisecond later. */
-static void write_all(writer *self) {
-  uint64_t newest = gmprt_nats_newest_call();
-  bool is_urgent = write_outbox(self);
-  if (gmprt_nats_send_calls(self->connection, newest) || is_urgent)
-    natsConnection_FlushTimeout(self->connection->library.client, 1);
 }
 
 static void handle_closure(gmprt_nats_connection *connection) {
@@ -290,8 +273,13 @@ static void wait_for_work(writer *self) {
 
 static void serve_once(writer *self) {
   check_state(self);
-  if (self->connection->is_connected)
-    write_all(self);
+  if (self->connection->is_connected) {
+    uint64_t newest = gmprt_nats_newest_call();
+    bool is_urgent = write_outbox(self);
+    /* A flush with next to no timeout sends the library's buffer now, not a millisecond later. */
+    if (gmprt_nats_send_calls(self->connection, newest) || is_urgent)
+      natsConnection_FlushTimeout(self->connection->library.client, 1);
+  }
   wait_for_work(self);
 }
 
@@ -393,7 +381,7 @@ static void prepare_for_exit(void) {
 
 gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L) {
   gmprt_nats_connection *self =
-      gmprt_nats_new(&gmprt_nats_connection_type, sizeof *self, close_unused);
+      gmprt_nats_new(&gmprt_nats_connection_type, sizeof *self, NULL, close_unused);
   if (!self || !(self->anchor = gmprt_chan_new(gmprt_lua_runtime(L), 0))) {
     free(self);
     return NULL;

@@ -15,7 +15,7 @@ enum { NAME, USER, PASSWORD, TOKEN, CREDENTIALS, NKEY, SEED, CAFILE, CERT, KEY, 
 /* Those from CAFILE on are in the table `tls`. */
 static const char *const text_names[] = {"name",        "user", "password", "token",
                                          "credentials", "nkey", "seed",     "cafile",
-                                         "cert",        "key",  "host"};
+                                         "cert",        "key",  "host",     NULL};
 
 typedef struct dialing {
   gmprt_nats_connection *connection;
@@ -154,13 +154,12 @@ static void read_texts(lua_State *L, dialing *self, int from, int to) {
 
 /* Comes last, as `tls` takes the place of the options. */
 static void read_tls(lua_State *L, dialing *self) {
-  static const char *const names[] = {"cafile", "cert", "key", "host", NULL};
   int type = lua_getfield(L, 2, "tls");
   luaL_argcheck(L, type == LUA_TNIL || type == LUA_TBOOLEAN || type == LUA_TTABLE, 2,
                 "option 'tls' must be a boolean or a table");
   self->is_secure |= lua_toboolean(L, -1);
   lua_replace(L, 2);
-  if (type == LUA_TTABLE && gmprt_lua_check_options(L, 2, names))
+  if (type == LUA_TTABLE && gmprt_lua_check_options(L, 2, text_names + CAFILE))
     read_texts(L, self, CAFILE, TEXT_COUNT);
 }
 

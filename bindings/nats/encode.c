@@ -7,29 +7,31 @@
 
 #include "client.h"
 
-typedef enum refusal { ACCEPTED, BAD_VALUE, BAD_KEY, TOO_DEEP, TOO_LARGE, NO_MEMORY } refusal;
+#define TOO_LARGE "too large: the limit is %zu bytes"
 
 typedef struct encoder {
   lua_State *L;
   gmprt_nats_payload *out;
   gmprt_buffer buffer; /* Its bytes are `out->room` until they outgrow it. */
   size_t max_size;
-  refusal refusal;
-  int refused_type;
 } encoder;
 
-static bool refuse(encoder *self, refusal why, int type) {
-  self->refusal = why;
-  self->refused_type = type;
+/* The reason takes the place of the bytes in `out->room`. */
+__attribute__((cold, format(printf, 2, 3))) static bool refuse(encoder *self, const char *why,
+                                                               ...) {
+  va_list arguments;
+  va_start(arguments, why);
+  (void)vsnprintf(self->out->room, sizeof self->out->room, why, arguments);
+  va_end(arguments);
   return false;
 }
 
 static GMPRT_NOINLINE bool grow(encoder *self, size_t more) {
   if (more > self->max_size - self->buffer.end)
-    return refuse(self, TOO_LARGE, 0);
+    return refuse(self, TOO_LARGE, self->max_size);
   self->buffer.bytes = self->out->spill;
   if (!gmprt_buffer_reserve(&self->buffer, more, self->max_size))
-    return refuse(self, NO_MEMORY, 0);
+    return refuse(self, "%s", gmprt_strerror(GMPRT_NOMEM));
   if (!self->out->spill)
     memcpy(self->buffer.bytes, self->out->room, self->buffer.end);
   self->out->spill = self->buffer.bytes;
@@ -75,7 +77,7 @@ static inline bool write_string(encoder *self, int index) {
   size_t size;
   const char *text = lua_tolstring(self->L, index, &size);
   if (size > self->max_size)
-    return refuse(self, TOO_LARGE, 0);
+    return refuse(self, TOO_LARGE, self->max_size);
   bool is_text = is_utf8((const unsigned char *)text, (const unsigned char *)text + size);
   int failed =
       is_text ? msgpack_pack_str(PACKER(self), size) : msgpack_pack_bin(PACKER(self), size);
@@ -102,7 +104,8 @@ static inline bool write_value(encoder *self, int index, int type, int depth) {
   case LUA_TTABLE:
     return write_table(self, lua_absindex(L, index), depth + 1);
   default:
-    return refuse(self, BAD_VALUE, type);
+    return refuse(self, "cannot send a %s to another process: only %s", lua_typename(L, type),
+                  "booleans, numbers, strings and tables of them travel");
   }
 }
 
@@ -168,7 +171,7 @@ static bool write_map(encoder *self, int index, int depth) {
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), count++) {
     int type = lua_type(L, -2);
     if (type != LUA_TSTRING && type != LUA_TNUMBER && type != LUA_TBOOLEAN)
-      return refuse(self, BAD_KEY, type);
+      return refuse(self, "cannot send a table that has a %s as a key", lua_typename(L, type));
     if (!write_value(self, -2, type, depth) || !write_value(self, -1, lua_type(L, -1), depth))
       return false;
   }
@@ -177,31 +180,14 @@ static bool write_map(encoder *self, int index, int depth) {
 
 static GMPRT_HOT bool write_table(encoder *self, int index, int depth) {
   if (depth > GMPRT_NATS_MAX_DEPTH)
-    return refuse(self, TOO_DEEP, 0);
+    return refuse(self, "too deep: it has a cycle, or over %d levels of tables",
+                  GMPRT_NATS_MAX_DEPTH);
   if (depth > 1 && !lua_checkstack(self->L, 2))
-    return refuse(self, NO_MEMORY, 0);
+    return refuse(self, "%s", gmprt_strerror(GMPRT_NOMEM));
   size_t length = lua_rawlen(self->L, index);
   if (length > 0 && is_sequence(self->L, index, length))
     return write_array(self, index, length, depth);
   return write_map(self, index, depth);
-}
-
-static const char *push_refusal(lua_State *L, const encoder *self) {
-  const char *type = lua_typename(L, self->refused_type);
-  switch (self->refusal) {
-  case BAD_VALUE:
-    return lua_pushfstring(L, "cannot send a %s to another process: only %s", type,
-                           "booleans, numbers, strings and tables of them travel");
-  case BAD_KEY:
-    return lua_pushfstring(L, "cannot send a table that has a %s as a key", type);
-  case TOO_DEEP:
-    return lua_pushfstring(L, "too deep: it has a cycle, or over %d levels of tables",
-                           GMPRT_NATS_MAX_DEPTH);
-  case TOO_LARGE:
-    return lua_pushfstring(L, "too large: the limit is %I bytes", (lua_Integer)self->max_size);
-  default:
-    return gmprt_strerror(GMPRT_NOMEM);
-  }
 }
 
 static bool borrow_string(encoder *self, int index) {
@@ -210,12 +196,12 @@ static bool borrow_string(encoder *self, int index) {
                   lua_pushfstring(self->L, "a raw message must be a string, not a %s",
                                   luaL_typename(self->L, index)));
   self->buffer.bytes = (char *)lua_tolstring(self->L, index, &self->buffer.end);
-  return self->buffer.end <= self->max_size || refuse(self, TOO_LARGE, 0);
+  return self->buffer.end <= self->max_size || refuse(self, TOO_LARGE, self->max_size);
 }
 
 void gmprt_nats_encode(lua_State *L, int index, gmprt_nats_format format, gmprt_nats_payload *out) {
   size_t capacity = format.max_size < sizeof out->room ? format.max_size : sizeof out->room;
-  encoder self = {L, out, {.bytes = out->room, .room = capacity}, format.max_size, ACCEPTED, 0};
+  encoder self = {L, out, {.bytes = out->room, .room = capacity}, format.max_size};
   int top = lua_gettop(L);
   out->spill = NULL;
   if (format.is_raw ? borrow_string(&self, index)
@@ -225,7 +211,6 @@ void gmprt_nats_encode(lua_State *L, int index, gmprt_nats_format format, gmprt_
     return;
   }
   free(out->spill);
-  out->spill = NULL;
   lua_settop(L, top);
-  luaL_argerror(L, index, push_refusal(L, &self));
+  luaL_argerror(L, index, out->room);
 }

@@ -49,9 +49,9 @@ typedef struct delivery {
 enum { ACK = -1, TOUCH = -2, TERMINATE = -3, RETRY_NOW = 0 };
 
 /* natsMsg_Ack and its kin would use the client that fetched it, which may have been replaced. */
-static natsStatus perform_answer(gmprt_nats_connection *connection,
-                                 const gmprt_nats_record *record) {
+static void perform_answer(const gmprt_nats_record *record) {
   delivery *self = record->argument;
+  gmprt_nats_connection *connection = self->fetcher->source.connection;
   static const char *const words[] = {
       [-RETRY_NOW] = "-NAK", [-ACK] = "+ACK", [-TOUCH] = "+WPI", [-TERMINATE] = "+TERM"};
   char delay[48];
@@ -59,12 +59,10 @@ static natsStatus perform_answer(gmprt_nats_connection *connection,
     (void)snprintf(delay, sizeof delay, "-NAK {\"delay\":%" PRId64 "}",
                    record->number * GMPRT_MILLISECOND);
   gmprt_thread_lock(&connection->library.lock);
-  natsStatus status =
-      natsConnection_PublishString(connection->library.client, natsMsg_GetReply(self->message),
-                                   record->number > 0 ? delay : words[-record->number]);
+  natsConnection_PublishString(connection->library.client, natsMsg_GetReply(self->message),
+                               record->number > 0 ? delay : words[-record->number]);
   gmprt_thread_unlock(&connection->library.lock);
   gmprt_nats_release(self);
-  return status;
 }
 
 /* Only a delivery's first final answer counts. */
@@ -154,22 +152,20 @@ static void stop_waiting(void *payload) {
 
 static const gmprt_lua_type delivery_type = {"job", NULL, NULL, push_delivery, stop_waiting};
 
-static void destroy_delivery(void *object) {
-  delivery *self = object;
-  natsMsg_Destroy(self->message);
-  gmprt_nats_release(self->fetcher);
+static void destroy_delivery(void *self) {
+  natsMsg_Destroy(((delivery *)self)->message);
   free(self);
 }
 
 /* Takes the message. Without memory it returns NULL, and the server sends it again later. */
 static delivery *new_delivery(fetcher *owner, natsMsg *message) {
   jsMsgMetaData *metadata = NULL;
-  delivery *self = gmprt_nats_new(&receipt_type, sizeof *self, destroy_delivery);
+  delivery *self = gmprt_nats_new(&receipt_type, sizeof *self, owner, destroy_delivery);
   if (!self) {
     natsMsg_Destroy(message);
     return NULL;
   }
-  self->fetcher = gmprt_nats_retain(owner);
+  self->fetcher = owner;
   self->message = message;
   self->started = gmprt_clock();
   self->attempt = natsMsg_GetMetaData(&metadata, message) ? 1 : (lua_Integer)metadata->NumDelivered;
@@ -282,19 +278,15 @@ static int64_t within(int64_t wanted, int64_t limit) {
   return limit > 0 && limit < wanted ? limit : wanted;
 }
 
-static gmprt_time fetch_time(const fetcher *self) {
-  return within(period_of(self), self->settings.max_expires);
-}
-
 /* With NoWait and Expires together, the server waits for the first delivery, and then sends what it
  * has. Deliveries that came late for an earlier request are taken singly: nats.c 3.4 miscounts a
  * batch that starts with them. */
-static natsStatus fetch(fetcher *self, size_t room) {
+static natsStatus fetch(fetcher *self, size_t room, gmprt_time duration) {
   natsMsgList list;
   int late = 0;
   natsSubscription_GetPending(self->library, &late, NULL);
   int batch = late > 0 ? 1 : (int)within((int64_t)room, self->settings.max_batch);
-  jsFetchRequest request = {.Batch = batch, .Expires = fetch_time(self), .NoWait = true};
+  jsFetchRequest request = {.Batch = batch, .Expires = duration, .NoWait = true};
   /* The request is almost always in the library's buffer by the time that the writer has woken. */
   gmprt_nats_wake(self->source.connection, true);
   natsStatus status = natsSubscription_FetchRequest(&list, self->library, &request);
@@ -319,14 +311,6 @@ static natsStatus subscribe(gmprt_nats_attempt *attempt) {
   options.Consumer = GMPRT_NATS_CONSUMER;
   return js_PullSubscribe(&self->library, attempt->jetstream, NULL, GMPRT_NATS_CONSUMER,
                           &(jsOptions){.Wait = FETCH_TIME / GMPRT_MILLISECOND}, &options, NULL);
-}
-
-/* A subscription ends with its client. If the source runs, no interrupt has been posted for it. */
-static void drop_ended_subscription(fetcher *self) {
-  if (natsSubscription_IsValid(self->library) || !self->source.is_running)
-    return;
-  natsSubscription_Destroy(self->library);
-  self->library = NULL;
 }
 
 static void report_once(fetcher *self, const char *problem, const char *cause) {
@@ -368,16 +352,23 @@ static void fetch_once(fetcher *self) {
   size_t room = self->library ? wait_for_room(self) : 0;
   if (self->library && room == 0)
     return;
-  gmprt_time expiry = gmprt_nats_after(fetch_time(self) - GMPRT_MILLISECOND);
+  gmprt_time duration = within(period_of(self), self->settings.max_expires);
+  gmprt_time expiry = gmprt_nats_after(duration - GMPRT_MILLISECOND);
   gmprt_nats_attempt attempt = {self->source.connection, .settings = &self->settings};
-  natsStatus status = self->library ? fetch(self, room) : gmprt_nats_retry(subscribe, &attempt, 0);
+  natsStatus status =
+      self->library ? fetch(self, room, duration) : gmprt_nats_retry(subscribe, &attempt, 0);
   if (status == NATS_OK || (status == NATS_TIMEOUT && gmprt_clock() < expiry)) {
     self->last_report.text[0] = '\0';
     return;
   }
   if (self->source.is_running)
     recover(self, status);
-  drop_ended_subscription(self);
+  /* A subscription ends with its client. If the source runs, no interrupt has been posted for it.
+   */
+  if (!natsSubscription_IsValid(self->library) && self->source.is_running) {
+    natsSubscription_Destroy(self->library);
+    self->library = NULL;
+  }
   pause_briefly(self);
 }
 
@@ -407,12 +398,10 @@ static void *run(void *argument) {
 
 /* Stopping. A drain ends a fetch only once the deliveries that are on their way have arrived. */
 
-static natsStatus interrupt(gmprt_nats_connection *connection, const gmprt_nats_record *record) {
+static void interrupt(const gmprt_nats_record *record) {
   fetcher *self = record->argument;
-  (void)connection;
   natsSubscription_DrainTimeout(self->library, gmprt_nats_milliseconds(FETCH_TIME));
   gmprt_nats_release(self);
-  return NATS_OK;
 }
 
 static void stop(void *source) {
@@ -426,10 +415,8 @@ static void stop(void *source) {
   empty_channel(self);
 }
 
-static natsStatus unsubscribe(gmprt_nats_connection *connection, const gmprt_nats_record *record) {
-  (void)connection;
+static void unsubscribe(const gmprt_nats_record *record) {
   natsSubscription_Destroy(record->argument);
-  return NATS_OK;
 }
 
 static void destroy(void *source) {
@@ -437,7 +424,6 @@ static void destroy(void *source) {
   if (self->library)
     gmprt_nats_post(self->source.connection,
                     (gmprt_nats_record){unsubscribe, .argument = self->library});
-  gmprt_nats_release(self->source.connection);
   free(self);
 }
 

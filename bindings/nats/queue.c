@@ -27,7 +27,6 @@ static void destroy(void *object) {
   queue *self = object;
   if (self->chan)
     gmprt_release(self->chan);
-  gmprt_nats_release(self->connection);
   free(self);
 }
 
@@ -89,9 +88,10 @@ static gmprt_nats_names check_name(lua_State *L) {
   return gmprt_nats_names_of(name, "");
 }
 
-static gmprt_nats_settings check_settings(lua_State *L, const gmprt_nats_connection *connection) {
+int gmprt_nats_queue_open(lua_State *L) {
   static const char *const names[] = {"ack_wait", "prefetch", "replicas", "timeout",
                                       "raw",      "max_size", NULL};
+  gmprt_nats_connection *connection = gmprt_nats_check(L, 1, &gmprt_nats_connection_type);
   gmprt_nats_settings settings = {.names = check_name(L)};
   gmprt_lua_check_options(L, 3, names);
   settings.format = gmprt_nats_format_options(L, 3, connection->format);
@@ -102,14 +102,8 @@ static gmprt_nats_settings check_settings(lua_State *L, const gmprt_nats_connect
   bool is_sound = settings.ack_wait >= LEAST_ACK_WAIT && settings.ack_wait < GMPRT_NEVER / 4;
   luaL_argcheck(L, is_sound || !settings.ack_wait, 3,
                 "option 'ack_wait' must be at least 10ms, and finite");
-  return settings;
-}
-
-int gmprt_nats_queue_open(lua_State *L) {
-  gmprt_nats_connection *connection = gmprt_nats_check(L, 1, &gmprt_nats_connection_type);
-  gmprt_nats_settings settings = check_settings(L, connection);
-  queue *self = gmprt_nats_push_new(L, &queue_type, sizeof *self, destroy);
-  self->connection = gmprt_nats_retain(connection);
+  queue *self = gmprt_nats_push_new(L, &queue_type, sizeof *self, connection, destroy);
+  self->connection = connection;
   self->settings = settings;
   self->lock = (gmprt_thread_mutex)GMPRT_THREAD_MUTEX_INIT;
   return manage(L, self, gmprt_nats_create);

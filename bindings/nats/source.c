@@ -9,10 +9,10 @@ void *gmprt_nats_push_source(lua_State *L, gmprt_nats_connection *connection,
                              gmprt_lua_chan_type *type, size_t capacity, size_t size,
                              void (*stop)(void *source), void (*destroy)(void *source)) {
   gmprt_chan *chan = gmprt_lua_new_chan(L, capacity, type);
-  gmprt_nats_source *source = gmprt_nats_new(NULL, size, destroy);
+  gmprt_nats_source *source = gmprt_nats_new(NULL, size, connection, destroy);
   if (!source)
     gmprt_nats_raise_no_memory(L);
-  source->connection = gmprt_nats_retain(connection);
+  source->connection = connection;
   source->chan = chan;
   source->stop = stop;
   return *(void **)gmprt_lua_chan_data(chan) = source;
@@ -74,9 +74,15 @@ static bool stop_one(gmprt_nats_connection *connection, gmprt_nats_source *sourc
 
 void gmprt_nats_stop_source(gmprt_nats_source *source) { stop_one(source->connection, source); }
 
-void gmprt_nats_stop_sources(gmprt_nats_connection *connection) {
+/* It counts as a fetcher meanwhile, as stopping a source may give deliveries back. */
+void gmprt_nats_close(gmprt_nats_connection *connection) {
+  gmprt_thread_lock(&connection->lock);
+  connection->is_closing = true;
+  connection->fetchers++;
+  gmprt_thread_unlock(&connection->lock);
   while (stop_one(connection, NULL))
     continue;
+  gmprt_nats_count_fetchers(connection, -1);
 }
 
 /* Returns a reference to a subscription that is still on the old client, or NULL. The new one was

@@ -108,14 +108,6 @@ static natsStatus move_message(gmprt_nats_attempt *self, const gmprt_nats_names 
   return status == NATS_NOT_FOUND ? NATS_OK : status;
 }
 
-/* Two streams cannot have the same subject. */
-static natsStatus release_subject(gmprt_nats_attempt *self, jsStreamConfig config,
-                                  const char *unused_subject) {
-  config.Subjects = &unused_subject;
-  config.SubjectsLen = 1;
-  return js_UpdateStream(NULL, self->jetstream, &config, &self->options, &self->code);
-}
-
 static natsStatus inherit_settings(gmprt_nats_attempt *self, const jsStreamConfig *old) {
   jsConsumerInfo *info = NULL;
   natsStatus status = js_GetConsumerInfo(&info, self->jetstream, old->Name, GMPRT_NATS_CONSUMER,
@@ -130,14 +122,17 @@ static natsStatus inherit_settings(gmprt_nats_attempt *self, const jsStreamConfi
 /* One pass. The old stream is deleted only if it was seen empty after it had lost its subject. */
 static natsStatus move_messages(gmprt_nats_attempt *self, const gmprt_nats_names *names,
                                 const jsStreamInfo *old) {
-  const jsStreamConfig *config = old->Config;
-  if (config->SubjectsLen != 1 || strcmp(config->Subjects[0], config->Name) != 0)
-    return release_subject(self, *config, config->Name);
-  natsStatus status = inherit_settings(self, config);
+  jsStreamConfig config = *old->Config;
+  if (config.SubjectsLen != 1 || strcmp(config.Subjects[0], config.Name) != 0) {
+    config.Subjects = &config.Name; /* An unused one: two streams cannot have the same subject. */
+    config.SubjectsLen = 1;
+    return js_UpdateStream(NULL, self->jetstream, &config, &self->options, &self->code);
+  }
+  natsStatus status = inherit_settings(self, &config);
   if (status == NATS_OK)
     status = find_or_add_stream(self, names);
   if (status == NATS_OK && old->State.Msgs == 0)
-    return js_DeleteStream(self->jetstream, config->Name, &self->options, &self->code);
+    return js_DeleteStream(self->jetstream, config.Name, &self->options, &self->code);
   for (uint64_t at = old->State.FirstSeq; status == NATS_OK && at <= old->State.LastSeq; at++)
     status = move_message(self, names, old, at);
   return status;

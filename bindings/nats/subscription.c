@@ -12,18 +12,12 @@
 
 #include "client.h"
 
-enum {
-  DEFAULT_CAPACITY = 1 << 16,
-  DEFAULT_BYTES = 64 << 20,
-  MOST = 1 << 30,
-  CHECK_BYTES = 1 << 20,
-  CHECK_MESSAGES = 256,
-  REPORTS_PER_SECOND = 20
-};
+enum { DEFAULT_CAPACITY = 1 << 16, DEFAULT_BYTES = 64 << 20, MOST = 1 << 30 }; /* Of the options. */
+enum { CHECK_BYTES = 1 << 20, CHECK_MESSAGES = 256 }; /* How often count_overflow asks. */
+enum { PAGE_ROOM = 16 << 10, LARGE_MESSAGE = PAGE_ROOM / 8 };
+enum { REPORTS_PER_SECOND = 20 };
 
 #define LIMIT_TIME (60 * GMPRT_SECOND)
-
-enum { PAGE_ROOM = 16 << 10, LARGE_MESSAGE = PAGE_ROOM / 8 };
 
 typedef struct page page;
 
@@ -61,15 +55,11 @@ typedef struct requester {
 
 static const gmprt_lua_type requester_type = GMPRT_NATS_HANDLE("gmp.nats.requester");
 
-static void destroy_requester(void *self) {
-  gmprt_nats_release(((requester *)self)->connection);
-  free(self);
-}
-
 static void push_new_requester(lua_State *L, const subscription *owner, const char *subject) {
   size_t size = strlen(subject) + 1;
-  requester *self = gmprt_nats_push_new(L, &requester_type, sizeof *self + size, destroy_requester);
-  self->connection = gmprt_nats_retain(owner->source.connection);
+  requester *self =
+      gmprt_nats_push_new(L, &requester_type, sizeof *self + size, owner->source.connection, free);
+  self->connection = owner->source.connection;
   self->format = (gmprt_nats_format){owner->format.is_raw, self->connection->format.max_size};
   memcpy(self->subject, subject, size);
 }
@@ -137,10 +127,6 @@ typedef struct message {
   char bytes[]; /* The payload, the subject, and where to reply, with a terminator. */
 } message;
 
-static size_t weight_of(const message *self) {
-  return (size_t)self->size + self->subject_size + self->reply_size;
-}
-
 static void push_message(lua_State *L, void *payload) {
   const message *self = payload;
   const subscription *owner = self->page->owner;
@@ -165,7 +151,7 @@ static void push_message(lua_State *L, void *payload) {
 
 static void release_message(void *payload) {
   message *self = payload;
-  self->page->owner->bytes_out += weight_of(self);
+  self->page->owner->bytes_out += (size_t)self->size + self->subject_size + self->reply_size;
   add_unread(self->page, -1);
 }
 
@@ -228,22 +214,6 @@ static gmprt_status offer(subscription *self, const natsMsg *original) {
   return status;
 }
 
-static void accept_or_reject(subscription *self, const natsMsg *original) {
-  const char *flaw = gmprt_nats_find_flaw(self->format, original);
-  if (flaw) {
-    self->rejected++;
-    if (may_report(self))
-      gmprt_nats_report(self->source.connection, "skipped a message of %d bytes on '%.200s': %s",
-                        natsMsg_GetDataLength(original), natsMsg_GetSubject(original), flaw);
-    return;
-  }
-  gmprt_status status = offer(self, original);
-  if (status == GMPRT_OK)
-    self->gap = 0;
-  else if (status != GMPRT_CLOSED)
-    miss(self, 1);
-}
-
 /* The library has a bounded queue of its own, which overflows only if this thread is starved.
  * Asking takes a lock, so it is done now and then: an overflow has a full queue still to come. */
 static void count_overflow(subscription *self, natsSubscription *library, const natsMsg *original) {
@@ -261,9 +231,22 @@ static void count_overflow(subscription *self, natsSubscription *library, const 
 
 static void deliver(natsConnection *client, natsSubscription *library, natsMsg *original,
                     void *closure) {
+  subscription *self = closure;
   (void)client;
-  count_overflow(closure, library, original);
-  accept_or_reject(closure, original);
+  count_overflow(self, library, original);
+  const char *flaw = gmprt_nats_find_flaw(self->format, original);
+  if (flaw) {
+    self->rejected++;
+    if (may_report(self))
+      gmprt_nats_report(self->source.connection, "skipped a message of %d bytes on '%.200s': %s",
+                        natsMsg_GetDataLength(original), natsMsg_GetSubject(original), flaw);
+  } else {
+    gmprt_status status = offer(self, original);
+    if (status == GMPRT_OK)
+      self->gap = 0;
+    else if (status != GMPRT_CLOSED)
+      miss(self, 1);
+  }
   natsMsg_Destroy(original);
 }
 
@@ -296,14 +279,6 @@ static natsStatus listen_to(subscription *self, natsConnection *client) {
       self->max_bytes > DEFAULT_BYTES ? (int)self->max_bytes : DEFAULT_BYTES);
 }
 
-/* The library keeps the server's last complaint until it reconnects, and has no call to clear it.
- * An old one about the same subject would refuse a subscription that has since been allowed. */
-static void forget_complaint(natsConnection *client) {
-  const char *text;
-  if (natsConnection_GetLastError(client, &text) == NATS_NOT_PERMITTED)
-    *(char *)text = '\0';
-}
-
 /* The server quotes the subject with backslash escapes, and the library may cut the text short. */
 static bool forbids(const char *complaint, const char *subject) {
   static const char opening[] = "Permissions Violation for Subscription to \"";
@@ -317,13 +292,16 @@ static bool forbids(const char *complaint, const char *subject) {
  * subscribes again whenever it reconnects. */
 static gmprt_nats_reason ask_server(subscription *self) {
   gmprt_nats_connection *connection = self->source.connection;
+  natsConnection *client = connection->library.client;
   gmprt_nats_reason reason = {""};
   const char *complaint;
-  forget_complaint(connection->library.client);
-  natsStatus status = listen_to(self, connection->library.client);
+  /* The library keeps the server's last complaint until it reconnects, and has no call to clear it.
+   * An old one about the same subject would refuse a subscription that has since been allowed. */
+  if (natsConnection_GetLastError(client, &complaint) == NATS_NOT_PERMITTED)
+    *(char *)complaint = '\0';
+  natsStatus status = listen_to(self, client);
   if (status == NATS_OK)
-    natsConnection_FlushTimeout(connection->library.client,
-                                gmprt_nats_milliseconds(connection->timeout));
+    natsConnection_FlushTimeout(client, gmprt_nats_milliseconds(connection->timeout));
   else
     reason = gmprt_nats_explain(status);
   if (gmprt_nats_notice_overflow(connection)) {
@@ -331,7 +309,7 @@ static gmprt_nats_reason ask_server(subscription *self) {
     connection->library.limit_expiry = gmprt_nats_after(LIMIT_TIME);
     return (gmprt_nats_reason){GMPRT_NATS_NO_ROOM};
   }
-  natsConnection_GetLastError(connection->library.client, &complaint);
+  natsConnection_GetLastError(client, &complaint);
   if (forbids(complaint, self->subject))
     (void)snprintf(reason.text, sizeof reason.text, "%s", complaint);
   return reason;
@@ -352,19 +330,16 @@ void gmprt_nats_resubscribe(gmprt_nats_source *source) {
   gmprt_nats_stop_source(&self->source);
 }
 
-/* To be refused by the server costs a reconnection, so a limit that is known is applied here. */
-static bool is_at_limit(gmprt_nats_connection *connection) {
-  return gmprt_clock() < connection->library.limit_expiry &&
-         gmprt_nats_count_sources(connection) >= connection->library.most_subscriptions;
-}
-
 static natsStatus start(gmprt_nats_connection *connection, gmprt_nats_order *order) {
   subscription *self = (subscription *)order->source;
   gmprt_value result;
   if (!self->source.is_running)
     return NATS_CONNECTION_CLOSED;
+  /* To be refused by the server costs a reconnection, so a limit that is known is applied here. */
+  bool is_at_limit = gmprt_clock() < connection->library.limit_expiry &&
+                     gmprt_nats_count_sources(connection) >= connection->library.most_subscriptions;
   gmprt_nats_reason reason =
-      is_at_limit(connection) ? (gmprt_nats_reason){GMPRT_NATS_NO_ROOM} : ask_server(self);
+      is_at_limit ? (gmprt_nats_reason){GMPRT_NATS_NO_ROOM} : ask_server(self);
   if (*reason.text) {
     gmprt_nats_refuse(order->id, reason.text);
     return NATS_OK;
@@ -377,12 +352,10 @@ static natsStatus start(gmprt_nats_connection *connection, gmprt_nats_order *ord
   return NATS_OK;
 }
 
-static natsStatus unsubscribe(gmprt_nats_connection *connection, const gmprt_nats_record *record) {
+static void unsubscribe(const gmprt_nats_record *record) {
   subscription *self = record->argument;
-  (void)connection;
   natsSubscription_Destroy(self->library);
   gmprt_release(self->source.chan);
-  return NATS_OK;
 }
 
 /* The record keeps the channel, and so the subscription, for a `start` that is under way. */
@@ -390,11 +363,6 @@ static void stop(void *source) {
   subscription *self = source;
   gmprt_retain(self->source.chan);
   gmprt_nats_post(self->source.connection, (gmprt_nats_record){unsubscribe, .argument = self});
-}
-
-static void destroy(void *source) {
-  gmprt_nats_release(((subscription *)source)->source.connection);
-  free(source);
 }
 
 /* The Lua functions */
@@ -437,7 +405,7 @@ int gmprt_nats_subscribe(lua_State *L) {
   }
   subscription *self =
       gmprt_nats_push_source(L, connection, &chan_type, capacity,
-                             sizeof *self + subject_size + group_size + 2, stop, destroy);
+                             sizeof *self + subject_size + group_size + 2, stop, free);
   self->format = format;
   self->capacity = capacity;
   self->max_bytes = max_bytes;

@@ -168,20 +168,17 @@ static gmprt_status begin(session *self) {
              : fail(self, gmprt_tls_take_error(), self->host);
 }
 
-/* A peer may send its data and close before our tickets reach it. That data is still to be read,
- * and the next write meets the failure again. */
-static gmprt_status send_last_flight(session *self, gmprt_wire *wire) {
-  gmprt_status status = flush(self, wire);
-  return status == wire->broken_pipe ? GMPRT_OK : status;
-}
-
 static gmprt_status shake_hands(session *self, gmprt_wire *wire) {
   if (self->failure || (!self->ssl && begin(self) != GMPRT_OK))
     return self->failure;
   int result = self->established ? 1 : SSL_do_handshake(self->ssl);
   self->established = result == 1;
-  if (self->established)
-    return send_last_flight(self, wire);
+  if (self->established) {
+    /* A peer may send its data and close before our tickets reach it. That data is still to be
+     * read, and the next write meets the failure again. */
+    gmprt_status sent = flush(self, wire);
+    return sent == wire->broken_pipe ? GMPRT_OK : sent;
+  }
   gmprt_status status = explain(self, result);
   if (!self->outbox.bytes)
     return status;

@@ -85,14 +85,6 @@ local function pack_protocols(protocols)
   return packed[1] and table.concat(packed)
 end
 
----@param version any
----@return boolean
-local function wants_tls13(version)
-  local minor = tostring(version or "1.2"):lower():match "^%s*[tlsv ]*1[._]([23])%s*$"
-  insist(minor, 'option \'min_version\' must be "1.2" or "1.3"')
-  return minor == "3"
-end
-
 --- What gmp.openssl takes to make a context.
 ---@param identity table
 ---@param options table
@@ -105,9 +97,11 @@ local function settings_of(identity, options, is_server)
     password = text_option(identity, "password"),
     cafile = text_option(options, "cafile"),
     alpn = pack_protocols(options.alpn),
-    only_tls13 = wants_tls13(options.min_version),
     is_server = is_server,
   }
+  local minor = tostring(options.min_version or "1.2"):lower():match "^%s*[tlsv ]*1[._]([23])%s*$"
+  insist(minor, 'option \'min_version\' must be "1.2" or "1.3"')
+  settings.only_tls13 = minor == "3"
   local verify = options.verify
   local is_mode = verify == nil or type(verify) == "boolean" or is_server and verify == "optional"
   insist(is_mode, "option 'verify' must be true or false%s", is_server and ', or "optional"' or "")
