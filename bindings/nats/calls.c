@@ -123,12 +123,6 @@ void gmprt_nats_resend(uint64_t id, natsMsg *message) {
   natsMsg_Destroy(message);
 }
 
-gmprt_nats_token gmprt_nats_token_of(const gmprt_nats_connection *connection, uint64_t id) {
-  gmprt_nats_token token;
-  (void)snprintf(token.text, sizeof token.text, "%s.%" PRIu64, connection->inbox, id);
-  return token;
-}
-
 uint64_t gmprt_nats_id_of(const char *token) {
   const char *dot = strrchr(token, '.');
   return dot ? strtoull(dot + 1, NULL, 10) : 0;
@@ -173,7 +167,7 @@ static void start(gmprt_nats_connection *connection, gmprt_nats_call *call) {
   gmprt_thread_lock(&lock);
   bool is_closer = !call->order.send;
   bool is_refused = connection->refuses_calls || (connection->is_closing && !is_closer);
-  const char *refusal = is_closer ? connection->close_failure : "closed";
+  const char *refusal = is_refused && is_closer ? connection->close_failure : "closed";
   bool starts = !is_refused && gmprt_array_reserve(&table, 1);
   if (starts) {
     call->order.id = ++newest_id;
@@ -238,6 +232,7 @@ static bool take_order(gmprt_nats_connection *connection, uint64_t newest, gmprt
 bool gmprt_nats_send_calls(gmprt_nats_connection *connection, uint64_t newest) {
   bool needs_flush = false;
   for (gmprt_nats_order copy; connection->is_connected && take_order(connection, newest, &copy);) {
+    (void)snprintf(copy.token, sizeof copy.token, "%s.%" PRIu64, connection->inbox, copy.id);
     needs_flush |= copy.message != NULL;
     natsStatus status = copy.send(connection, &copy);
     if (status != NATS_OK)
@@ -270,10 +265,11 @@ static void sweep(gmprt_nats_connection *connection, gmprt_link *list, gmprt_lin
   }
 }
 
-/* Only the writer sets `close_failure`. Until then, nobody waits for the calls that end here. */
-void gmprt_nats_sweep_calls(gmprt_nats_connection *connection) {
+/* Without `ends_all`, nobody waits for the calls that end here, so their reason is never seen. */
+void gmprt_nats_sweep_calls(gmprt_nats_connection *connection, bool ends_all) {
   gmprt_link over = {&over, &over};
   gmprt_thread_lock(&lock);
+  connection->refuses_calls = ends_all;
   sweep(connection, &connection->unsent_calls, &over);
   sweep(connection, &connection->sent_calls, &over);
   gmprt_thread_unlock(&lock);
@@ -281,12 +277,4 @@ void gmprt_nats_sweep_calls(gmprt_nats_connection *connection) {
     next = link->next;
     end_with(call_of(link), call_of(link)->order.send ? "closed" : connection->close_failure);
   }
-}
-
-void gmprt_nats_end_calls(gmprt_nats_connection *connection, const char *close_failure) {
-  gmprt_thread_lock(&lock);
-  connection->refuses_calls = true;
-  connection->close_failure = close_failure;
-  gmprt_thread_unlock(&lock);
-  gmprt_nats_sweep_calls(connection);
 }

@@ -19,7 +19,8 @@
 #include "platform/thread.h"
 
 #define GMPRT_NATS_MODULE "gmp.nats"
-#define GMPRT_NATS_MAX_DEPTH 100                            /* Of tables in a message. */
+#define GMPRT_NATS_MAX_DEPTH 100 /* Of tables in a message. */
+#define GMPRT_NATS_TOKEN_SIZE 64
 #define GMPRT_NATS_NO_ROOM "maximum subscriptions exceeded" /* In the server's words. */
 #define GMPRT_NATS_DIAL_TIME (2 * GMPRT_SECOND) /* The longest wait for one server to answer. */
 
@@ -161,10 +162,9 @@ struct gmprt_nats_connection {
     gmprt_time limit_expiry; /* When that is forgotten, as the server's limit may change. */
   } library;
 
-  /* The lock in calls.c. */
-  gmprt_link unsent_calls, sent_calls;
-  bool refuses_calls;
-  const char *close_failure;
+  gmprt_link unsent_calls, sent_calls; /* The lock in calls.c. */
+  bool refuses_calls;                  /* The same. */
+  const char *close_failure;           /* The writer's; constant once it refuses calls. */
 
   /* Constant once it is open. */
   natsOptions *options;
@@ -231,8 +231,8 @@ void gmprt_nats_stop_source(gmprt_nats_source *source);
 void gmprt_nats_close(gmprt_nats_connection *connection); /* Stops them all. Does not block. */
 
 /* For the writer. The count is of fetchers, and of subscriptions that the server has accepted. */
-void gmprt_nats_resume_sources(gmprt_nats_connection *connection);
-void gmprt_nats_resubscribe(gmprt_nats_source *source); /* subscription.c */
+gmprt_nats_source *gmprt_nats_next_to_resubscribe(gmprt_nats_connection *connection);
+void gmprt_nats_resubscribe(gmprt_nats_source *source); /* In subscription.c. */
 int gmprt_nats_count_sources(gmprt_nats_connection *connection);
 
 /* calls.c: what a goroutine waits for */
@@ -249,6 +249,7 @@ typedef struct gmprt_nats_order {
   gmprt_nats_source *source; /* Started with the call, and stopped unless that succeeds. */
   natsMsg *message;
   uint64_t id;
+  char token[GMPRT_NATS_TOKEN_SIZE]; /* The inbox and the id, so no other process has it. */
 } gmprt_nats_order;
 
 /* Use as `return gmprt_nats_await(...)`. Starts a call, and gives Lua its answer. */
@@ -259,12 +260,6 @@ int gmprt_nats_await(lua_State *L, gmprt_nats_connection *connection, gmprt_nats
 void gmprt_nats_complete(uint64_t id, gmprt_value value);
 void gmprt_nats_refuse(uint64_t id, const char *reason);
 void gmprt_nats_resend(uint64_t id, natsMsg *message);
-
-/* A token that no other call, in any process, has: the inbox and the id. */
-typedef struct gmprt_nats_token {
-  char text[64];
-} gmprt_nats_token;
-gmprt_nats_token gmprt_nats_token_of(const gmprt_nats_connection *connection, uint64_t id);
 uint64_t gmprt_nats_id_of(const char *token);
 
 /* For the writer. It takes the id of the newest call before it takes the outbox, and sends only the
@@ -272,8 +267,7 @@ uint64_t gmprt_nats_id_of(const char *token);
 uint64_t gmprt_nats_newest_call(void);
 bool gmprt_nats_send_calls(gmprt_nats_connection *connection, uint64_t newest);
 bool gmprt_nats_has_calls(gmprt_nats_connection *connection);
-void gmprt_nats_sweep_calls(gmprt_nats_connection *connection);
-void gmprt_nats_end_calls(gmprt_nats_connection *connection, const char *close_failure);
+void gmprt_nats_sweep_calls(gmprt_nats_connection *connection, bool ends_all);
 
 /* The Lua functions */
 

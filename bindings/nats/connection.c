@@ -146,7 +146,7 @@ static natsStatus connect_new_client(gmprt_nats_connection *self) {
   natsConnection *client = NULL;
   jsCtx *jetstream = NULL;
   natsSubscription *replies = NULL;
-  char subject[sizeof(gmprt_nats_token)];
+  char subject[GMPRT_NATS_TOKEN_SIZE];
   jsOptions options = {.PublishAsync.AckHandler = gmprt_nats_on_stored};
   (void)snprintf(subject, sizeof subject, "%s.*", self->inbox);
   natsStatus status = gmprt_nats_connect_client(&client, self->options);
@@ -168,7 +168,10 @@ static natsStatus connect_new_client(gmprt_nats_connection *self) {
   natsConnection_Destroy(self->library.client);
   self->library.client = client;
   self->library.needs_new_client = false;
-  gmprt_nats_resume_sources(self); /* Before another thread can take their room on the server. */
+  /* Under the lock, so that no other thread can take their room on the server. */
+  for (gmprt_nats_source *each; (each = gmprt_nats_next_to_resubscribe(self));
+       gmprt_nats_release(each))
+    gmprt_nats_resubscribe(each);
   gmprt_thread_unlock(&self->library.lock);
   return NATS_OK;
 }
@@ -248,7 +251,7 @@ static void check_state(writer *self) {
   if (gmprt_clock() < self->next_sweep)
     return;
   self->next_sweep = gmprt_nats_after(SWEEP_TIME);
-  gmprt_nats_sweep_calls(connection);
+  gmprt_nats_sweep_calls(connection, false);
   if (gmprt_chan_recv(connection->anchor, &(gmprt_value){0}, GMPRT_NOWAIT) == GMPRT_CLOSED)
     gmprt_nats_close(connection);
 }
@@ -311,7 +314,8 @@ static void *run_writer(void *connection) {
   writer self = {.connection = connection};
   while (!self.connection->is_closing)
     serve_once(&self);
-  gmprt_nats_end_calls(connection, finish(&self));
+  self.connection->close_failure = finish(&self);
+  gmprt_nats_sweep_calls(connection, true);
   gmprt_buffer_free(&self.batch);
   gmprt_thread_lock(&registry.lock);
   gmprt_list_remove(&self.connection->link);

@@ -108,26 +108,19 @@ static char *copy(lua_State *L, const char *text, size_t size) {
 }
 
 /* The library ignores the scheme, so tls:// must be made to insist on TLS here. */
-static void add_server(lua_State *L, dialing *self, const char *text, size_t size) {
-  luaL_argcheck(L, self->server_count < MAX_SERVERS, 1, "more than 64 servers");
-  char *url = self->servers[self->server_count++] = copy(L, text, size);
-  if (url[size - 1] == '/')
-    url[size - 1] = '\0';
-  bool is_tls = gmprt_nats_starts_with(url, "tls://");
-  luaL_argcheck(L, is_tls || gmprt_nats_starts_with(url, "nats://") || !strstr(url, "://"), 1,
-                "a URL's scheme must be nats:// or tls://");
-  self->is_secure |= is_tls;
-}
-
 static void add_servers(lua_State *L, dialing *self, int index) {
   static const char separators[] = ", \t\r\n";
   luaL_argexpected(L, lua_type(L, index) == LUA_TSTRING, 1, "URL or list of URLs");
   const char *at = lua_tostring(L, index);
   luaL_argcheck(L, strlen(at) == lua_rawlen(L, index), 1, "a URL contains a zero byte");
-  while (*(at += strspn(at, separators))) {
-    size_t size = strcspn(at, separators);
-    add_server(L, self, at, size);
-    at += size;
+  for (size_t size; *(at += strspn(at, separators)); at += size) {
+    size = strcspn(at, separators);
+    luaL_argcheck(L, self->server_count < MAX_SERVERS, 1, "more than 64 servers");
+    char *url = self->servers[self->server_count++] = copy(L, at, size - (at[size - 1] == '/'));
+    bool is_tls = gmprt_nats_starts_with(url, "tls://");
+    luaL_argcheck(L, is_tls || gmprt_nats_starts_with(url, "nats://") || !strstr(url, "://"), 1,
+                  "a URL's scheme must be nats:// or tls://");
+    self->is_secure |= is_tls;
   }
 }
 

@@ -267,13 +267,6 @@ static size_t wait_for_room(fetcher *self) {
   return room;
 }
 
-static void pause_briefly(fetcher *self) {
-  gmprt_thread_lock(&self->lock);
-  if (self->source.is_running)
-    gmprt_thread_wait(&self->has_room, &self->lock, gmprt_nats_after(PAUSE_TIME));
-  gmprt_thread_unlock(&self->lock);
-}
-
 static int64_t within(int64_t wanted, int64_t limit) {
   return limit > 0 && limit < wanted ? limit : wanted;
 }
@@ -369,7 +362,10 @@ static void fetch_once(fetcher *self) {
     natsSubscription_Destroy(self->library);
     self->library = NULL;
   }
-  pause_briefly(self);
+  gmprt_thread_lock(&self->lock);
+  if (self->source.is_running)
+    gmprt_thread_wait(&self->has_room, &self->lock, gmprt_nats_after(PAUSE_TIME));
+  gmprt_thread_unlock(&self->lock);
 }
 
 /* nats-server 2.9 holds a delivery for a whole ack_wait if it is given back while the only request

@@ -69,8 +69,8 @@ static int publish(lua_State *L) {
 static natsStatus send_request(gmprt_nats_connection *connection, gmprt_nats_order *order) {
   const natsMsg *message = order->message;
   return natsConnection_PublishRequest(connection->library.client, natsMsg_GetSubject(message),
-                                       gmprt_nats_token_of(connection, order->id).text,
-                                       natsMsg_GetData(message), natsMsg_GetDataLength(message));
+                                       order->token, natsMsg_GetData(message),
+                                       natsMsg_GetDataLength(message));
 }
 
 static int request(lua_State *L) {

@@ -134,8 +134,7 @@ void gmprt_nats_on_stored(jsCtx *jetstream, natsMsg *message, jsPubAck *stored, 
 }
 
 static natsStatus send_put(gmprt_nats_connection *connection, gmprt_nats_order *order) {
-  gmprt_nats_token token = gmprt_nats_token_of(connection, order->id);
-  jsPubOptions options = {.MsgId = token.text, .MaxWait = PUT_WAIT_MILLISECONDS};
+  jsPubOptions options = {.MsgId = order->token, .MaxWait = PUT_WAIT_MILLISECONDS};
   natsStatus status = js_PublishMsgAsync(connection->library.jetstream, &order->message, &options);
   if (status == NATS_OK || !gmprt_nats_is_transient(status, 0))
     return status;

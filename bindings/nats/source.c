@@ -87,7 +87,7 @@ void gmprt_nats_close(gmprt_nats_connection *connection) {
 
 /* Returns a reference to a subscription that is still on the old client, or NULL. The new one was
  * made before that was freed, so their addresses differ. */
-static gmprt_nats_source *next_to_resume(gmprt_nats_connection *connection) {
+gmprt_nats_source *gmprt_nats_next_to_resubscribe(gmprt_nats_connection *connection) {
   gmprt_thread_lock(&connection->lock);
   gmprt_nats_source *source = NULL;
   gmprt_list_each(link, &connection->sources) {
@@ -98,14 +98,6 @@ static gmprt_nats_source *next_to_resume(gmprt_nats_connection *connection) {
   }
   gmprt_thread_unlock(&connection->lock);
   return source;
-}
-
-void gmprt_nats_resume_sources(gmprt_nats_connection *connection) {
-  for (gmprt_nats_source *source; (source = next_to_resume(connection));) {
-    source->client = connection->library.client;
-    gmprt_nats_resubscribe(source);
-    gmprt_nats_release(source);
-  }
 }
 
 int gmprt_nats_count_sources(gmprt_nats_connection *connection) {

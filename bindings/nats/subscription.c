@@ -318,6 +318,7 @@ static gmprt_nats_reason ask_server(subscription *self) {
 /* The old client has closed, so its delivering thread is about to end. */
 void gmprt_nats_resubscribe(gmprt_nats_source *source) {
   subscription *self = (subscription *)source;
+  source->client = source->connection->library.client;
   while (self->has_thread)
     nats_Sleep(1);
   natsSubscription_Destroy(self->library);

@@ -64,8 +64,8 @@ static const gmprt_tls_context *find_alternative(const gmprt_tls_context *contex
   return wildcard;
 }
 
-static int choose_certificate(SSL *ssl, int *alert,
-                              void *argument) { // NOLINT(readability-non-const-parameter)
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static int choose_certificate(SSL *ssl, int *alert, void *argument) {
   (void)alert;
   const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
   const gmprt_tls_context *alternative = name ? find_alternative(argument, name) : NULL;
