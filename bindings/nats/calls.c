@@ -151,8 +151,10 @@ void gmprt_nats_on_reply(natsConnection *client, natsSubscription *replies, nats
   }
   gmprt_nats_format format = call->order.format;
   gmprt_value value;
-  const char *flaw =
-      natsMsg_IsNoResponders(message) ? "no responders" : gmprt_nats_find_flaw(format, message);
+  size_t size = (size_t)natsMsg_GetDataLength(message);
+  const char *flaw = natsMsg_IsNoResponders(message)
+                         ? "no responders"
+                         : gmprt_nats_find_flaw(format, natsMsg_GetData(message), size);
   if (flaw) {
     end_with(call, flaw);
     natsMsg_Destroy(message);

@@ -104,8 +104,8 @@ typedef struct gmprt_nats_payload {
 /* Encodes the argument at `index`. Raises, with nothing to free, if it cannot travel. */
 void gmprt_nats_encode(lua_State *L, int index, gmprt_nats_format format, gmprt_nats_payload *out);
 
-/* Returns why the message is not acceptable, or NULL. Allocates nothing. */
-const char *gmprt_nats_find_flaw(gmprt_nats_format format, const natsMsg *message);
+/* Returns why the bytes are not acceptable, or NULL. Allocates nothing. */
+const char *gmprt_nats_find_flaw(gmprt_nats_format format, const char *bytes, size_t size);
 
 /* Pushes the value of bytes that have no flaw. */
 void gmprt_nats_decode(lua_State *L, bool is_raw, const char *bytes, size_t size);

@@ -137,13 +137,12 @@ static const char *parse(lua_State *L, const char *bytes, size_t size) {
                       : "malformed: it is not MessagePack";
 }
 
-const char *gmprt_nats_find_flaw(gmprt_nats_format format, const natsMsg *message) {
-  size_t size = (size_t)natsMsg_GetDataLength(message);
+const char *gmprt_nats_find_flaw(gmprt_nats_format format, const char *bytes, size_t size) {
   if (size > format.max_size)
     return "too large";
   if (format.is_raw)
     return NULL;
-  return size > 0 ? parse(NULL, natsMsg_GetData(message), size) : "malformed: it is empty";
+  return size > 0 ? parse(NULL, bytes, size) : "malformed: it is empty";
 }
 
 void gmprt_nats_decode(lua_State *L, bool is_raw, const char *bytes, size_t size) {

@@ -195,7 +195,8 @@ static void set_aside(fetcher *self, delivery *bad, const char *flaw) {
 
 static void offer(fetcher *self, delivery *fetched) {
   gmprt_value value;
-  const char *flaw = gmprt_nats_find_flaw(self->settings.format, fetched->message);
+  const char *flaw = gmprt_nats_find_flaw(self->settings.format, natsMsg_GetData(fetched->message),
+                                          (size_t)natsMsg_GetDataLength(fetched->message));
   if (flaw) {
     set_aside(self, fetched, flaw);
     return;

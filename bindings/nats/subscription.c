@@ -234,12 +234,13 @@ static void deliver(natsConnection *client, natsSubscription *library, natsMsg *
   subscription *self = closure;
   (void)client;
   count_overflow(self, library, original);
-  const char *flaw = gmprt_nats_find_flaw(self->format, original);
+  int size = natsMsg_GetDataLength(original);
+  const char *flaw = gmprt_nats_find_flaw(self->format, natsMsg_GetData(original), (size_t)size);
   if (flaw) {
     self->rejected++;
     if (may_report(self))
       gmprt_nats_report(self->source.connection, "skipped a message of %d bytes on '%.200s': %s",
-                        natsMsg_GetDataLength(original), natsMsg_GetSubject(original), flaw);
+                        size, natsMsg_GetSubject(original), flaw);
   } else {
     gmprt_status status = offer(self, original);
     if (status == GMPRT_OK)
