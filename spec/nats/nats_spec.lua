@@ -386,7 +386,13 @@ describe("gmp.nats", function()
       assert_raises("only at its end", nc.subscribe, nc, "a.>.b")
       assert_raises("may not contain spaces", nc.subscribe, nc, "a", { group = "a b" })
       assert_raises("unknown option 'queue'", nc.subscribe, nc, "a", { queue = "a" })
-      assert_raises("'capacity' must be a whole number", nc.subscribe, nc, "a", { capacity = 0 })
+      assert_raises(
+        "'capacity' must be a positive integer",
+        nc.subscribe,
+        nc,
+        "a",
+        { capacity = 0 }
+      )
       assert_raises("cannot send nil", nc.publish, nc, "a")
       assert_raises("gmp.nats.connection expected", nc.publish, "a", 1)
       assert_raises("no URL", nats.connect, " ")
