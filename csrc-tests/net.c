@@ -206,8 +206,18 @@ static void host_descriptor_shows_work(void **state) {
   (void)state;
   gmprt_poller *poller = gmprt_poller_new();
   gmprt_batch ready = {0};
-  int fd = gmprt_poller_fd(poller);
+  gmprt_fd fd;
+  assert_int_equal(gmprt_pollset_fd(gmprt_poller_set(poller), &fd), GMPRT_OK);
   assert_false(is_readable(fd, 0));
+
+  gmprt_time when = gmprt_clock() + GMPRT_MILLISECOND;
+  gmprt_pollset_set_alarm(gmprt_poller_set(poller), when);
+  assert_true(is_readable(fd, -1) && gmprt_clock() >= when);
+  gmprt_poller_poll(poller, gmprt_clock() + GMPRT_MILLISECOND, &ready);
+  assert_true(is_readable(fd, 0));
+  gmprt_pollset_set_alarm(gmprt_poller_set(poller), GMPRT_NEVER);
+  assert_false(is_readable(fd, 0));
+
   gmprt_poller_interrupt(poller);
   assert_true(is_readable(fd, -1));
   gmprt_poller_poll(poller, GMPRT_NEVER, &ready);

@@ -35,8 +35,8 @@ static void unlock(void) { gmprt_thread_unlock(&mutex); }
 
 /* Starting a goroutine, blocking and recording all give the main heap a thread to tick on. */
 static bool is_unused(gmprt_runtime *rt) {
-  return rt->main_heap && rt->heaps->host.thread == 0 && !rt->heaps->host.loop_fd && !rt->poller &&
-         gmprt_load_relaxed(&rt->sched.listeners) == 0 && !gmprt_is_closing(rt);
+  return rt->main_heap && rt->heaps->host.thread == 0 && !rt->heaps->host.has_pollfd &&
+         !rt->poller && gmprt_load_relaxed(&rt->sched.listeners) == 0 && !gmprt_is_closing(rt);
 }
 
 static void forbid_blocking(gmprt_heap *heap) {

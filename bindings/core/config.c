@@ -12,21 +12,10 @@ static int bad_option(lua_State *L, const char *name, const char *expected) {
   lua_getfield(L, OPTIONS, name);
   const char *got = luaL_tolstring(L, -1, NULL);
   return luaL_argerror(L, OPTIONS,
-                       lua_pushfstring(L, "option '%s' must be %s, not '%s'", name, expected, got));
+                       lua_pushfstring(L, "option '%s' must be %s, got %s", name, expected, got));
 }
 
 /* Each of these returns `absent` for an option that is not given. */
-
-static lua_Integer read_count(lua_State *L, const char *name, lua_Integer least, lua_Integer most,
-                              lua_Integer absent) {
-  if (lua_getfield(L, OPTIONS, name) == LUA_TNIL)
-    return absent;
-  int is_integer;
-  lua_Integer count = lua_tointegerx(L, -1, &is_integer);
-  if (!is_integer || count < least || count > most)
-    bad_option(L, name, lua_pushfstring(L, "a whole number from %I to %I", least, most));
-  return count;
-}
 
 static int read_choice(lua_State *L, const char *name, const char *const choices[], int absent) {
   if (lua_getfield(L, OPTIONS, name) == LUA_TNIL)
@@ -45,11 +34,13 @@ static gmprt_time read_slice(lua_State *L) {
   return slice;
 }
 
-/* `false` takes the limit away. */
+/* `false` or 0 takes the limit away. */
 static size_t read_heap_limit(lua_State *L, size_t absent) {
-  if (lua_getfield(L, OPTIONS, "heap_limit") == LUA_TBOOLEAN && !lua_toboolean(L, -1))
+  if (lua_getfield(L, OPTIONS, "heap_limit") != LUA_TNIL &&
+      (!lua_toboolean(L, -1) || (lua_isnumber(L, -1) && lua_tonumber(L, -1) == 0)))
     return 0;
-  return (size_t)read_count(L, "heap_limit", 0, LUA_MAXINTEGER, (lua_Integer)absent);
+  return (size_t)gmprt_lua_option_count(L, OPTIONS, "heap_limit", LUA_MAXINTEGER,
+                                        (lua_Integer)absent);
 }
 
 /* `false` takes the handler away. This is the last check, and the first change. */
@@ -71,8 +62,9 @@ static void set_on_error(lua_State *L, gmprt_lua_heap *heap) {
 
 static void apply(lua_State *L, gmprt_lua_heap *heap, gmprt_config *config) {
   gmprt_lua_rt *lua_rt = heap->lua_rt;
-  config->procs = (int)read_count(L, "procs", 1, GMPRT_MAX_PROCS, 0);
-  config->max_threads = (int)read_count(L, "max_threads", 1, GMPRT_MAX_THREADS, 0);
+  config->procs = (int)gmprt_lua_option_count(L, OPTIONS, "procs", GMPRT_MAX_PROCS, 0);
+  config->max_threads =
+      (int)gmprt_lua_option_count(L, OPTIONS, "max_threads", GMPRT_MAX_THREADS, 0);
   config->slice = read_slice(L);
   size_t heap_limit = read_heap_limit(L, gmprt_load_relaxed(&lua_rt->heap_limit));
   bool preempt_all =

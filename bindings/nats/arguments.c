@@ -75,7 +75,7 @@ gmprt_time gmprt_nats_time_option(lua_State *L, int argument, const char *name,
 
 gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_nats_format format) {
   if (push_option(L, argument, "raw")) {
-    insist(L, lua_isboolean(L, -1), argument, "raw", "a boolean");
+    insist(L, lua_isboolean(L, -1), argument, "raw", "true or false");
     format.is_raw = lua_toboolean(L, -1);
     lua_pop(L, 1);
   }

@@ -138,7 +138,7 @@ void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g) {
   heap->job.must_announce = false;
   park(heap, g);
   thread->heap = outer;
-  if (heap->host->loop_fd)
+  if (heap->host->has_pollfd)
     gmprt_host_announce(heap);
 }
 

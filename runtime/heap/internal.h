@@ -28,7 +28,7 @@ typedef struct gmprt_host {
   /* For step.c. */
   gmprt_batch next_step;  /* Have yielded, or spent the budget, during a step. */
   uint32_t step_switches; /* The heap's `switches` at the first pick of the present step. */
-  gmprt_loop_fd *loop_fd; /* NULL until the host asks for it. */
+  bool has_pollfd;        /* The host has asked for a descriptor to watch. */
 } gmprt_host;
 
 /* A runtime's heaps. */

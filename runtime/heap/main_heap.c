@@ -85,7 +85,7 @@ void gmprt_host_poll(gmprt_heap *heap) {
   if (gmprt_is_forked(heap->rt))
     return;
   gmprt_poller *poller = heap->rt->host_poller;
-  if (gmprt_poller_has_waiters(poller) || heap->host->loop_fd) {
+  if (gmprt_poller_has_waiters(poller) || heap->host->has_pollfd) {
     gmprt_batch ready = {0};
     gmprt_poller_poll(poller, GMPRT_NOWAIT, &ready);
     gmprt_wake_all(heap, &ready);
@@ -174,8 +174,7 @@ void gmprt_stop(gmprt_runtime *rt) {
   gmprt_host *host = &rt->heaps->host;
   if (gmprt_is_closing(rt))
     return;
-  gmprt_loop_fd_close(host->loop_fd);
-  host->loop_fd = NULL;
+  host->has_pollfd = false;
   gmprt_preempt_timer_stop(host->preempt_timer);
   gmprt_sched_stop(rt);
   gmprt_spawned_close_all(rt);

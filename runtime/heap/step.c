@@ -64,26 +64,21 @@ static gmprt_time next_work(gmprt_heap *heap) {
 gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap) { return gmprt_time_until(next_work(heap)); }
 
 GMPRT_NOINLINE void gmprt_host_announce(gmprt_heap *heap) {
-  if (!heap->host->loop_fd || heap->current != heap->main || gmprt_is_forked(heap->rt))
+  if (!heap->host->has_pollfd || heap->current != heap->main || gmprt_is_forked(heap->rt))
     return;
   gmprt_heap_try_idle(heap);
   gmprt_time when = next_work(heap);
   heap->job.must_announce = when != AT_ONCE;
-  gmprt_loop_fd_update(heap->host->loop_fd, when);
+  gmprt_pollset_set_alarm(gmprt_poller_set(heap->rt->host_poller), when);
 }
 
 gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd) {
-  gmprt_host *host = heap->host;
-  if (!host->loop_fd) {
-    if (gmprt_is_forked(heap->rt))
-      return GMPRT_FORKED;
-    gmprt_fd source = gmprt_poller_fd(heap->rt->host_poller);
-    gmprt_status status =
-        source == GMPRT_NO_FD ? gmprt_last_error() : gmprt_loop_fd_open(source, &host->loop_fd);
-    if (status != GMPRT_OK)
-      return status;
+  if (!heap->host->has_pollfd && gmprt_is_forked(heap->rt))
+    return GMPRT_FORKED;
+  gmprt_status status = gmprt_pollset_fd(gmprt_poller_set(heap->rt->host_poller), fd);
+  if (status == GMPRT_OK && !heap->host->has_pollfd) {
+    heap->host->has_pollfd = true;
     gmprt_host_announce(heap);
   }
-  *fd = gmprt_loop_fd_get(host->loop_fd);
-  return GMPRT_OK;
+  return status;
 }

@@ -87,7 +87,7 @@ void gmprt_poller_interrupt(gmprt_poller *poller) {
     gmprt_pollset_interrupt(poller->pollset);
 }
 
-gmprt_fd gmprt_poller_fd(gmprt_poller *poller) { return gmprt_pollset_fd(poller->pollset); }
+gmprt_pollset *gmprt_poller_set(gmprt_poller *poller) { return poller->pollset; }
 
 /* Both are sequentially consistent: a new waiter and a thread that is going idle must not miss each
  * other. */

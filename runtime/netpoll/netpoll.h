@@ -28,10 +28,8 @@ void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *r
 /* Makes the present or the next blocking poll return. A poll that does not wait may consume it. */
 void gmprt_poller_interrupt(gmprt_poller *poller);
 
-/* A descriptor that is readable whenever a poll would return something, an interrupt included; or
- * GMPRT_NO_FD, and then gmprt_last_error says why. It belongs to the poller. Called by the thread
- * that polls. */
-gmprt_fd gmprt_poller_fd(gmprt_poller *poller);
+/* For gmprt_pollset_fd and its alarm. */
+struct gmprt_pollset *gmprt_poller_set(gmprt_poller *poller);
 
 /* Whether any goroutine waits for one of this poller's descriptors. One atomic load. */
 bool gmprt_poller_has_waiters(const gmprt_poller *poller);

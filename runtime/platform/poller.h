@@ -1,5 +1,5 @@
 /* poller.h: a pollset, which is the system's way to wait for many descriptors to become ready. The
- * netpoller is built on it. The build picks the files that end in _epoll.c or in _libevent.c.
+ * netpoller is built on it. The build picks poller_epoll.c or poller_libevent.c.
  *
  * A pollset is armed before every wait. So it may report edges (epoll), or report once for each
  * request (libevent, or AFD polling on a Windows completion port).
@@ -59,9 +59,13 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
 /* Causes an event without a registration. Any thread may call it. */
 void gmprt_pollset_interrupt(gmprt_pollset *set);
 
-/* A descriptor that is readable while gmprt_pollset_wait has events; or GMPRT_NO_FD, and then
- * gmprt_last_error says why. Called by the thread that waits. */
-gmprt_fd gmprt_pollset_fd(gmprt_pollset *set);
+/* The one descriptor that a host's event loop watches on our behalf, made on first use. It is
+ * readable while gmprt_pollset_wait has events, and from the time of the alarm on. */
+gmprt_status gmprt_pollset_fd(gmprt_pollset *set, gmprt_fd *fd);
+
+/* Sets that time, on the real clock; it starts as GMPRT_NEVER. It ends no gmprt_pollset_wait. Only
+ * the thread that waits calls these two, and this one only after the other has succeeded. */
+void gmprt_pollset_set_alarm(gmprt_pollset *set, gmprt_time when);
 
 /* Whether gmprt_pollset_wait has events, from any thread. False if that cannot be told. */
 bool gmprt_pollset_has_events(gmprt_pollset *set);
@@ -74,22 +78,5 @@ static inline int gmprt_poll_milliseconds(gmprt_time timeout) {
   gmprt_time whole = timeout / GMPRT_MILLISECOND + (timeout % GMPRT_MILLISECOND != 0);
   return timeout == GMPRT_NEVER ? -1 : (int)gmprt_earlier(whole, INT_MAX);
 }
-
-/* The one descriptor that a host's event loop watches on our behalf. It is readable while another
- * descriptor, its source, is readable, and from a given time on. Calls for one never overlap. */
-typedef struct gmprt_loop_fd gmprt_loop_fd;
-
-/* The time starts as GMPRT_NEVER. `source` stays the caller's, and must outlive the result. Sets
- * `*out` only on success. */
-gmprt_status gmprt_loop_fd_open(gmprt_fd source, gmprt_loop_fd **out);
-
-gmprt_fd gmprt_loop_fd_get(const gmprt_loop_fd *loop);
-
-/* Sets the time, on the real clock. Call it also after draining the source, as the descriptor may
- * otherwise stay readable. */
-void gmprt_loop_fd_update(gmprt_loop_fd *loop, gmprt_time when);
-
-/* Accepts NULL. */
-void gmprt_loop_fd_close(gmprt_loop_fd *loop);
 
 #endif

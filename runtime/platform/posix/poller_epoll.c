@@ -14,15 +14,18 @@
 #include <unistd.h>
 
 struct gmprt_pollset {
-  int epoll, wakeup; /* Constant. */
-  bool coarse;       /* The waiting thread. The kernel has only timeouts in milliseconds. */
+  int epoll, wakeup; /* Constant. The rest is the waiting thread's. */
+  int host, timer;   /* -1 until the host asks for a descriptor. */
+  gmprt_time alarm;  /* What `timer` is set for. */
+  bool coarse;       /* The kernel has only timeouts in milliseconds. */
 };
 
 gmprt_pollset *gmprt_pollset_new(void) {
-  gmprt_pollset *set = calloc(1, sizeof *set);
+  gmprt_pollset *set = malloc(sizeof *set);
   if (!set)
     return NULL;
-  set->epoll = epoll_create1(EPOLL_CLOEXEC);
+  *set =
+      (gmprt_pollset){epoll_create1(EPOLL_CLOEXEC), .host = -1, .timer = -1, .alarm = GMPRT_NEVER};
   set->wakeup = set->epoll < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   /* Each write to an eventfd is a new edge, so it never needs to be read. */
   struct epoll_event event = {.events = EPOLLIN | EPOLLET};
@@ -32,11 +35,17 @@ gmprt_pollset *gmprt_pollset_new(void) {
   return NULL;
 }
 
+static void close_if_open(int *fd) {
+  if (*fd >= 0)
+    close(*fd);
+  *fd = -1;
+}
+
 void gmprt_pollset_free(gmprt_pollset *set) {
-  if (set->wakeup >= 0)
-    close(set->wakeup);
-  if (set->epoll >= 0)
-    close(set->epoll);
+  close_if_open(&set->host);
+  close_if_open(&set->timer);
+  close_if_open(&set->wakeup);
+  close_if_open(&set->epoll);
   free(set);
 }
 
@@ -90,53 +99,34 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
 
 void gmprt_pollset_interrupt(gmprt_pollset *set) { eventfd_write(set->wakeup, 1); }
 
-gmprt_fd gmprt_pollset_fd(gmprt_pollset *set) { return set->epoll; }
-
 bool gmprt_pollset_has_events(gmprt_pollset *set) {
   return poll(&(struct pollfd){.fd = set->epoll, .events = POLLIN}, 1, 0) > 0;
 }
 
-/* The host's descriptor is an epoll set of two: the source and a timerfd. */
-struct gmprt_loop_fd {
-  int set, timer;
-  gmprt_time when; /* That the timer is set for. */
-};
-
-static bool watch(int set, int fd) {
-  return epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
+static bool watch(int epoll, int fd) {
+  return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
 }
 
-gmprt_status gmprt_loop_fd_open(gmprt_fd source, gmprt_loop_fd **out) {
-  gmprt_loop_fd *loop = malloc(sizeof *loop);
-  if (!loop)
-    return GMPRT_ENOMEM;
-  *loop = (gmprt_loop_fd){epoll_create1(EPOLL_CLOEXEC), -1, GMPRT_NEVER};
-  if (loop->set >= 0 &&
-      (loop->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) >= 0 &&
-      watch(loop->set, loop->timer) && watch(loop->set, source)) {
-    *out = loop;
-    return GMPRT_OK;
+/* The host's descriptor is an epoll set of two: our own, and a timerfd. */
+gmprt_status gmprt_pollset_fd(gmprt_pollset *set, gmprt_fd *fd) {
+  if (set->host < 0 &&
+      ((set->host = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+       (set->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) < 0 ||
+       !watch(set->host, set->timer) || !watch(set->host, set->epoll))) {
+    gmprt_status status = gmprt_last_error();
+    close_if_open(&set->timer);
+    close_if_open(&set->host);
+    return status;
   }
-  gmprt_status status = gmprt_last_error();
-  gmprt_loop_fd_close(loop);
-  return status;
+  *fd = set->host;
+  return GMPRT_OK;
 }
-
-gmprt_fd gmprt_loop_fd_get(const gmprt_loop_fd *loop) { return loop->set; }
 
 /* Setting a timerfd also makes it unreadable, so it never needs to be read. */
-void gmprt_loop_fd_update(gmprt_loop_fd *loop, gmprt_time when) {
-  if (when == loop->when)
+void gmprt_pollset_set_alarm(gmprt_pollset *set, gmprt_time when) {
+  if (when == set->alarm)
     return;
-  loop->when = when;
+  set->alarm = when;
   struct itimerspec once = {.it_value = gmprt_timespec(when == GMPRT_NEVER ? 0 : when)};
-  timerfd_settime(loop->timer, TFD_TIMER_ABSTIME, &once, NULL);
-}
-
-void gmprt_loop_fd_close(gmprt_loop_fd *loop) {
-  if (loop && loop->timer >= 0)
-    close(loop->timer);
-  if (loop && loop->set >= 0)
-    close(loop->set);
-  free(loop);
+  timerfd_settime(set->timer, TFD_TIMER_ABSTIME, &once, NULL);
 }

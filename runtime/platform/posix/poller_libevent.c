@@ -6,9 +6,9 @@
  *
  * Invariants:
  *   - Callbacks only queue their events, and take no lock of the runtime's but `lock`, a leaf.
- *   - Once the relay runs, the pipe holds a byte exactly while there is something to report.
+ *   - Once the relay runs, the pipe holds a byte exactly while there is something to report, or
+ *     the alarm is due and gmprt_pollset_wait is not asleep on the pipe.
  */
-#include <errno.h>
 #include <event2/event.h>
 #include <event2/thread.h>
 #include <fcntl.h>
@@ -36,13 +36,15 @@ struct gmprt_pollset {
   int pipe[2];     /* Constant once `relayed`. */
   gmprt_lock lock; /* Guards the rest. */
   gmprt_link queue;
-  bool interrupted, signaled, stopping;
+  gmprt_time alarm;
+  bool interrupted, signaled, stopping, sleeping;
   bool relayed; /* Written by the waiting thread. */
 };
 
 /* Writes or reads the byte, so that the pipe agrees with the queue. */
 static void sync_pipe_and_unlock(gmprt_pollset *set) {
-  bool has_events = set->interrupted || !gmprt_list_is_empty(&set->queue);
+  bool has_events = set->interrupted || !gmprt_list_is_empty(&set->queue) ||
+                    (!set->sleeping && gmprt_time_until(set->alarm) == 0);
   if (set->relayed && has_events != set->signaled) {
     char byte = 0;
     if ((has_events ? write(set->pipe[1], &byte, 1) : read(set->pipe[0], &byte, 1)) == 1)
@@ -83,6 +85,7 @@ gmprt_pollset *gmprt_pollset_new(void) {
     return NULL;
   gmprt_list_init(&set->queue);
   set->process = getpid();
+  set->alarm = GMPRT_NEVER;
   set->base = event_base_new();
   if (set->base) {
     set->wakeup = event_new(set->base, -1, 0, on_wake, NULL);
@@ -192,17 +195,26 @@ static void run_loop(gmprt_pollset *set, gmprt_time timeout) {
   event_del(set->timer);
 }
 
+static void set_sleeping(gmprt_pollset *set, bool sleeping) {
+  gmprt_lock_acquire(&set->lock);
+  set->sleeping = sleeping;
+  sync_pipe_and_unlock(set);
+}
+
 int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]) {
   int count = take_events(set, events);
   if (count > 0 && events[count - 1].registration)
     return count;
   timeout = count > 0 ? 0 : timeout; /* A stream of interrupts must not starve the descriptors. */
-  if (set->relayed)
+  if (!set->relayed) {
+    run_loop(set, timeout);
+  } else if (timeout != 0) {
+    set_sleeping(set, true);
     poll(&(struct pollfd){.fd = set->pipe[0], .events = POLLIN}, 1,
          gmprt_poll_milliseconds(timeout));
-  else
-    run_loop(set, timeout);
+    set_sleeping(set, false);
+  }
   return count > 0 ? count : take_events(set, events);
 }
 
@@ -217,30 +229,41 @@ void gmprt_pollset_interrupt(gmprt_pollset *set) {
 
 static void *relay(void *argument) {
   gmprt_pollset *set = argument;
-  for (bool stopping = false; !stopping;) {
-    run_loop(set, GMPRT_NEVER);
+  for (;;) {
     gmprt_lock_acquire(&set->lock);
-    stopping = set->stopping;
-    gmprt_lock_release(&set->lock);
+    bool stopping = set->stopping;
+    gmprt_time left = gmprt_time_until(set->alarm);
+    sync_pipe_and_unlock(set);
+    if (stopping)
+      return NULL;
+    run_loop(set, left > 0 ? left : GMPRT_NEVER);
   }
-  return NULL;
 }
 
-gmprt_fd gmprt_pollset_fd(gmprt_pollset *set) {
-  if (set->relayed)
-    return set->pipe[0];
-  if (pipe2(set->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
-    return GMPRT_NO_FD;
-  if (!gmprt_thread_start(&set->relay, 0, relay, set)) {
-    close(set->pipe[0]);
-    close(set->pipe[1]);
-    errno = EAGAIN;
-    return GMPRT_NO_FD;
+gmprt_status gmprt_pollset_fd(gmprt_pollset *set, gmprt_fd *fd) {
+  if (!set->relayed) {
+    if (pipe2(set->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
+      return gmprt_last_error();
+    if (!gmprt_thread_start(&set->relay, 0, relay, set)) {
+      close(set->pipe[0]);
+      close(set->pipe[1]);
+      return GMPRT_EAGAIN;
+    }
+    gmprt_lock_acquire(&set->lock);
+    set->relayed = true;
+    sync_pipe_and_unlock(set);
   }
+  *fd = set->pipe[0];
+  return GMPRT_OK;
+}
+
+void gmprt_pollset_set_alarm(gmprt_pollset *set, gmprt_time when) {
   gmprt_lock_acquire(&set->lock);
-  set->relayed = true;
+  bool has_moved = when != set->alarm;
+  set->alarm = when;
   sync_pipe_and_unlock(set);
-  return set->pipe[0];
+  if (has_moved)
+    event_active(set->wakeup, 0, 0);
 }
 
 /* libevent shows its events only to the thread that runs its loop. */
