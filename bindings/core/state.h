@@ -234,7 +234,7 @@ struct gmprt_lua_heap {
     unsigned collections; /* The runtime's, when this heap last collected. */
   } pacer;
   struct gmprt_lua_transfer *transfer;
-  struct gmprt_lua_settings *inherited; /* NULL in the main heap. */
+  struct gmprt_lua_inherited_settings *inherited; /* NULL in the main heap. */
   gmprt_lua_origin origin;
   gmprt_lua_heap_stats heap_stats;
   gmprt_lua_g finalizer_g; /* Current while finalizers may run between goroutines. Cannot block. */

@@ -101,7 +101,7 @@ GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *fi
 void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
                      gmprt_lua_site site) {
   unsigned allowed = gmprt_lua_allowed_in_child(L, heap);
-  gmprt_lua_settings *settings = gmprt_lua_settings_take(L, heap);
+  gmprt_lua_inherited_settings *settings = gmprt_lua_settings_take(L, heap);
   gmprt_lua_heap *child = gmprt_lua_heap_new(heap->lua_rt, heap->up);
   gmprt_lua_g *first = child ? gmprt_lua_g_new(heap, site) : NULL;
   gmprt_status status = GMPRT_NOMEM;

@@ -195,7 +195,7 @@ void gmprt_lua_keep_original(lua_State *L, int slot) {
 }
 
 bool gmprt_lua_push_original(lua_State *L, int slot) {
-  const gmprt_lua_settings *settings = gmprt_lua_heap_of(L)->inherited;
+  const gmprt_lua_inherited_settings *settings = gmprt_lua_heap_of(L)->inherited;
   int i = slot / PER_LIBRARY;
   if (!settings ||
       !((settings->libraries.removed[i] | settings->libraries.replaced[i]) & bit(slot)))

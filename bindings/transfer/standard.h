@@ -75,21 +75,21 @@ void gmprt_lua_keep_original(lua_State *L, int slot);
 /* Pushes the original if this heap inherited the slot as removed or replaced, or returns false. */
 bool gmprt_lua_push_original(lua_State *L, int slot);
 
-/* What a new heap inherits (settings.c). It is constant once made. */
-typedef struct gmprt_lua_settings {
+/* What a new heap inherits (inherited_settings.c). It is constant once made. */
+typedef struct gmprt_lua_inherited_settings {
   gmprt_refcount references;
-  struct gmprt_lua_settings *parent;
+  struct gmprt_lua_inherited_settings *parent;
   gmprt_lua_library_diff libraries;
   lua_CFunction opener;
   char *path, *cpath; /* NULL if the host has removed it. */
   bool has_loaders;   /* This or an ancestor. */
   bool has_replacements;
   GMPRT_ARRAY(struct gmprt_lua_setting) entries;
-} gmprt_lua_settings;
+} gmprt_lua_inherited_settings;
 
 /* Returns a reference to what a child of this heap inherits now. */
-gmprt_lua_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap);
-void gmprt_lua_settings_release(gmprt_lua_settings *settings);
+gmprt_lua_inherited_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap);
+void gmprt_lua_settings_release(gmprt_lua_inherited_settings *settings);
 
 /* gmprt_lua_open_standard for `heap->inherited`, with its paths and package.preload. */
 void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);

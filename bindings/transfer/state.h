@@ -33,7 +33,7 @@ typedef struct gmprt_lua_transfer {
   gmprt_link encoders;               /* All, so that none is lost if its goroutine never returns. */
   struct gmprt_lua_encoder *spare;   /* One of them that is not in use. */
   gmprt_link consuming;              /* Messages, for the same reason. */
-  gmprt_lua_settings *child_settings; /* What the last child inherited. */
+  gmprt_lua_inherited_settings *child_settings; /* What the last child inherited. */
   lua_CFunction opener;
 } gmprt_lua_transfer;
 

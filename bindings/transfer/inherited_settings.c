@@ -1,4 +1,4 @@
-/* settings.c: what a new heap inherits: package.path, cpath and preload, and its standard
+/* inherited_settings.c: what a new heap inherits: package.path, cpath and preload, and its standard
  * functions.
  *
  * Invariants:
@@ -24,15 +24,15 @@ static const char loaders_key;   /* package.preload as it was for the children's
 static const char refusals_key;  /* Weak keys. A replacement to why it cannot cross. */
 static const char inherited_key; /* A slot to the replacement that this heap inherited for it. */
 
-static gmprt_lua_settings *retain(gmprt_lua_settings *settings) {
+static gmprt_lua_inherited_settings *retain(gmprt_lua_inherited_settings *settings) {
   if (settings)
     gmprt_refcount_retain(&settings->references);
   return settings;
 }
 
-void gmprt_lua_settings_release(gmprt_lua_settings *settings) {
+void gmprt_lua_settings_release(gmprt_lua_inherited_settings *settings) {
   while (settings && gmprt_refcount_release(&settings->references)) {
-    gmprt_lua_settings *parent = settings->parent;
+    gmprt_lua_inherited_settings *parent = settings->parent;
     for (size_t i = 0; i < settings->entries.count; i++) {
       entry *item = &settings->entries.items[i];
       if (item->message)
@@ -57,7 +57,7 @@ static bool is_same_text(lua_State *L, int index, const char *text) {
                                            : !text;
 }
 
-static bool has_same_settings(lua_State *L, const gmprt_lua_settings *settings,
+static bool has_same_settings(lua_State *L, const gmprt_lua_inherited_settings *settings,
                               const gmprt_lua_library_diff *present, lua_CFunction opener) {
   return settings && settings->opener == opener &&
          memcmp(&settings->libraries, present, sizeof *present) == 0 &&
@@ -90,7 +90,7 @@ static char *copy_text(lua_State *L, int index) {
                                            : NULL;
 }
 
-static entry *add_entry(lua_State *L, gmprt_lua_settings *settings, int slot) {
+static entry *add_entry(lua_State *L, gmprt_lua_inherited_settings *settings, int slot) {
   gmprt_lua_append(L, &settings->entries, (entry){.slot = slot});
   return &settings->entries.items[settings->entries.count - 1];
 }
@@ -113,7 +113,8 @@ static void fill_entry(lua_State *L, gmprt_lua_heap *heap, entry *item) {
 }
 
 /* A loader that cannot cross is no error until it is required. */
-static void add_loaders(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_settings *settings) {
+static void add_loaders(lua_State *L, gmprt_lua_heap *heap,
+                        gmprt_lua_inherited_settings *settings) {
   gmprt_lua_push_copy(L, PRELOAD);
   int copy = lua_gettop(L), name = copy + 1, loader = copy + 2;
   for (lua_pushnil(L); lua_next(L, copy); lua_settop(L, name)) {
@@ -151,8 +152,8 @@ static void leave_tool_behind(lua_State *L, entry *item) {
 /* Adds what is in `slot`, unless this heap inherited it. A host's C function stays behind, as it
  * may need the host's thread or state. Finding that a Lua function cannot cross is slow, so that is
  * remembered. */
-static void add_replacement(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_settings *settings,
-                            int slot) {
+static void add_replacement(lua_State *L, gmprt_lua_heap *heap,
+                            gmprt_lua_inherited_settings *settings, int slot) {
   gmprt_lua_push_slot(L, slot);
   int value = lua_gettop(L), refusals = value + 3;
   gmprt_lua_push_table(L, &inherited_key, NULL);
@@ -176,8 +177,8 @@ static void add_replacement(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_settin
 
 /* Makes new settings in `*out`, which owns them even if this raises, over those that were there. */
 static void extend(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_library_diff *present,
-                   gmprt_lua_settings **out) {
-  gmprt_lua_settings *settings = gmprt_lua_allocated(L, calloc(1, sizeof *settings));
+                   gmprt_lua_inherited_settings **out) {
+  gmprt_lua_inherited_settings *settings = gmprt_lua_allocated(L, calloc(1, sizeof *settings));
   atomic_init(&settings->references, 1);
   settings->parent = *out;
   *out = settings;
@@ -190,7 +191,7 @@ static void extend(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_library_d
 }
 
 static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  gmprt_lua_settings **out = (gmprt_lua_settings **)context;
+  gmprt_lua_inherited_settings **out = (gmprt_lua_inherited_settings **)context;
   gmprt_lua_transfer *transfer = heap->transfer;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   gmprt_lua_push_package(L);
@@ -224,8 +225,8 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   return 0;
 }
 
-gmprt_lua_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_settings *settings = NULL;
+gmprt_lua_inherited_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_inherited_settings *settings = NULL;
   heap->transfer->epoch++;
   if (!gmprt_lua_transfer_try(L, heap, take, (void *)&settings, 0, 0)) {
     gmprt_lua_settings_release(settings);
@@ -237,7 +238,8 @@ gmprt_lua_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap) 
 /* Inheriting */
 
 /* Finds a loader by its name or, if that is NULL, a replacement by its slot. */
-static const entry *find_entry(const gmprt_lua_settings *settings, const char *name, int slot) {
+static const entry *find_entry(const gmprt_lua_inherited_settings *settings, const char *name,
+                               int slot) {
   for (; settings; settings = settings->parent) {
     for (size_t i = 0; i < settings->entries.count; i++) {
       const entry *item = &settings->entries.items[i];
@@ -267,7 +269,7 @@ static int inherit_loader(lua_State *L) {
 }
 
 void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]) {
-  const gmprt_lua_settings *settings = heap->inherited;
+  const gmprt_lua_inherited_settings *settings = heap->inherited;
   gmprt_lua_open_standard(L, &settings->libraries, seed);
   gmprt_lua_push_package(L);
   lua_pushstring(L, settings->path);
@@ -326,7 +328,8 @@ static void install(lua_State *L, int places, int slot) {
 }
 
 /* Notes the place of each replacement that the opener has not provided, and empties the guarded. */
-static void withdraw_originals(lua_State *L, int places, const gmprt_lua_settings *settings) {
+static void withdraw_originals(lua_State *L, int places,
+                               const gmprt_lua_inherited_settings *settings) {
   const uint32_t *replaced = settings->libraries.replaced;
   for (int slot = 0; (slot = gmprt_lua_next_slot(replaced, slot)) < GMPRT_LUA_SLOTS; slot++) {
     gmprt_lua_push_slot(L, slot);
