@@ -155,7 +155,10 @@ static natsStatus upgrade_stream(gmprt_nats_attempt *self, const gmprt_nats_name
 
 static natsStatus ensure_stream(gmprt_nats_attempt *self, const gmprt_nats_names *names) {
   natsStatus status = strchr(names->queue, '%') ? upgrade_stream(self, names) : NATS_OK;
-  return status == NATS_OK ? find_or_add_stream(self, names) : status;
+  status = status == NATS_OK ? find_or_add_stream(self, names) : status;
+  if (strchr(names->queue, '%') && self->code == JSStreamSubjectOverlapErr)
+    self->code = JSStreamNameExistErr; /* Transient: a cluster's nodes see the move one by one. */
+  return status;
 }
 
 /* Each fetcher bounds its own share of the open messages. Under the server's default of 1,000 for

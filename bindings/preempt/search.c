@@ -54,9 +54,9 @@ static void search_heap(walk *w) {
   const gmprt_lua_heap *heap = w->check->heap;
   lua_Integer listed = 0;
   gmprt_lua_set_add(L, OUTSIDE, gmprt_lua_current(heap)->coroutine);
+  gmprt_lua_set_add(L, OUTSIDE, heap->weak_table); /* No script can reach these three caches. */
   lua_rawgeti(L, LUA_REGISTRYINDEX, heap->transfer->closure);
-  gmprt_lua_set_add(L, OUTSIDE,
-                    lua_topointer(L, -1)); /* Its caches are out of any script's reach. */
+  gmprt_lua_set_add(L, OUTSIDE, lua_topointer(L, -1));
   lua_rawgetp(L, LUA_REGISTRYINDEX, &readers_key);
   gmprt_lua_set_add(L, OUTSIDE, lua_topointer(L, -1));
   w->visitor.visit = visit_outside;

@@ -23,7 +23,7 @@ typedef struct gmprt_host {
   uint64_t thread;  /* The serial number of the thread that it ticks on, or 0. */
   atomic_bool changed_thread;
   gmprt_spin_backoff spin_backoff;
-  bool may_be_signalled; /* Nothing that the runtime knows of ended the last sleep. */
+  bool has_rested; /* The last sleep was a short one that nothing disturbed. */
 
   /* For step.c. */
   gmprt_batch next_step;  /* Have yielded, or spent the budget, during a step. */

@@ -5,7 +5,7 @@
  */
 #include "heap/internal.h"
 
-#define SECOND_LOOK (100 * GMPRT_MILLISECOND)
+#define SHORT_SLEEP (100 * GMPRT_MILLISECOND)
 
 gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
                                   gmprt_g *main) {
@@ -106,14 +106,13 @@ static bool spin(gmprt_heap *heap, gmprt_time since) {
   return false;
 }
 
-/* A signal wakes this thread, but another may take it first and still be in the handler when the
- * heap looks for its effect. So a sleep that ended for no clear reason is followed by a short one.
- */
-static gmprt_time end_of_sleep(const gmprt_heap *heap, gmprt_time deadline) {
+/* Another thread may send or take a signal, such as Ctrl-C, just after the heap has looked for its
+ * effect. So with other threads about, a long sleep comes only after a short, undisturbed one. */
+static gmprt_time end_of_sleep(const gmprt_heap *heap, gmprt_time since, gmprt_time deadline) {
   if (gmprt_heap_has_runnable(heap))
     return GMPRT_NOWAIT;
-  return heap->host->may_be_signalled ? gmprt_earlier(deadline, gmprt_clock() + SECOND_LOOK)
-                                      : deadline;
+  return since == 0 || heap->host->has_rested ? deadline
+                                              : gmprt_earlier(deadline, since + SHORT_SLEEP);
 }
 
 /* If nothing that the runtime knows of can wake a goroutine, moves a test's clock or reports the
@@ -148,11 +147,11 @@ static void wait_for_work(gmprt_heap *heap) {
   gmprt_batch ready = {0};
   gmprt_race_point();
   heap->ops->around_sleep(heap, true);
-  gmprt_poller_poll(heap->rt->host_poller, end_of_sleep(heap, deadline), &ready);
+  gmprt_poller_poll(heap->rt->host_poller, end_of_sleep(heap, since, deadline), &ready);
   bool was_posted = !gmprt_heap_try_wake(heap);
   gmprt_spin_backoff_learn(&host->spin_backoff, since, was_posted);
-  host->may_be_signalled = since != 0 && !host->may_be_signalled && !was_posted && !ready.head &&
-                           gmprt_clock() < deadline;
+  host->has_rested = since != 0 && !host->has_rested && !was_posted && !ready.head &&
+                     deadline > since + SHORT_SLEEP && gmprt_clock() > since + SHORT_SLEEP / 2;
   heap->ops->around_sleep(heap, false);
   gmprt_store_relaxed(&heap->ticks, 0);
   gmprt_wake_all(heap, &ready);

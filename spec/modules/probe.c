@@ -55,14 +55,16 @@ static int hang(lua_State *L) {
 static int waits_forever(lua_State *L) {
   FILE *file = fopen(luaL_checkstring(L, 1), "r");
   long call = -1;
-  unsigned long timeout = 0; /* The fourth argument of each of these calls. */
-  bool is_blocked = file && fscanf(file, "%ld %*x %*x %*x %lx", &call, &timeout) == 2;
+  unsigned long third = 0, timeout = 0; /* It is the fourth argument, except of poll. */
+  bool is_blocked = file && fscanf(file, "%ld %*x %*x %lx %lx", &call, &third, &timeout) == 3;
   if (file)
     fclose(file);
-  bool takes_pointer = call == SYS_futex || call == SYS_epoll_pwait2;
+  bool takes_pointer = call == SYS_futex || call == SYS_epoll_pwait2 || call == SYS_ppoll;
   bool takes_number = call == SYS_epoll_pwait;
-#ifdef SYS_epoll_wait
-  takes_number |= call == SYS_epoll_wait;
+  timeout = call == SYS_ppoll ? third : timeout;
+#ifdef SYS_poll
+  takes_number |= call == SYS_epoll_wait || call == SYS_poll;
+  timeout = call == SYS_poll ? third : timeout;
 #endif
   lua_pushboolean(L,
                   is_blocked && (takes_pointer ? timeout == 0 : takes_number && (int)timeout < 0));

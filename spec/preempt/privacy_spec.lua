@@ -144,6 +144,12 @@ describe("a goroutine's function", function()
     end
   end)
 
+  it("is not judged by code that has ended, though that is not yet collected", function()
+    local ended =
+      [[collectgarbage "stop"; load "local gmp = ...; gmp.go(type, 1); math.tau = 6" (gmp)]]
+    assert.equal("true", verdicts { { ended, "math.floor(1)", private = true } }())
+  end)
+
   it("may read the globals that its script has finished defining", function()
     support.check [[
       _G.LIMIT = 2

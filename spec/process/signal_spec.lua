@@ -44,6 +44,17 @@ describe("one Ctrl-C", function()
     end)
   end
 
+  it("ends a sleep, whenever it comes", function()
+    for _, delay in ipairs { 0, 0.05, 0.35 } do
+      for _, threads in ipairs { "", "gmp.offload(type, 1)" } do
+        local result = support.run(([[%s
+          os.execute("(sleep %s; kill -INT " .. gmp.process.pid() .. ") &")
+          gmp.sleep "1h"]]):format(threads, delay + 0.05))
+        assert.matches("interrupted!", result.stderr)
+      end
+    end
+  end)
+
   it("ends a script that does not catch it", function()
     local result = support.run(helpers .. "gmp.go(spin); wait()")
     assert.equal(1, result.status)

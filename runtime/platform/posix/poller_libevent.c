@@ -20,6 +20,8 @@
 #include "platform/poller.h"
 #include "platform/thread.h"
 
+#define SHORT_SLEEP (100 * GMPRT_MILLISECOND)
+
 typedef struct poll_entry {
   gmprt_pollset *set;      /* Constant. */
   struct event *events[2]; /* By direction. */
@@ -33,12 +35,12 @@ struct gmprt_pollset {
   pid_t process;      /* These four are constant. */
   atomic_uint rounds; /* Of the loop; odd during one. Written by the thread that runs it. */
   gmprt_thread relay;
-  int pipe[2];     /* Constant once `relayed`. */
+  int pipe[2];     /* Open while `relayed`. */
   gmprt_lock lock; /* Guards the rest. */
   gmprt_link queue;
   gmprt_time alarm;
   bool interrupted, signaled, stopping, sleeping;
-  bool relayed; /* Written by the waiting thread. */
+  bool relayed, is_quiet; /* Written by the waiting thread. */
 };
 
 /* Writes or reads the byte, so that the pipe agrees with the queue. */
@@ -103,6 +105,9 @@ static void stop_relay(gmprt_pollset *set) {
   gmprt_lock_release(&set->lock);
   event_active(set->wakeup, 0, 0);
   gmprt_thread_join(set->relay);
+  gmprt_lock_acquire(&set->lock);
+  set->relayed = set->signaled = set->stopping = false;
+  gmprt_lock_release(&set->lock);
   close(set->pipe[0]);
   close(set->pipe[1]);
 }
@@ -201,21 +206,30 @@ static void set_sleeping(gmprt_pollset *set, bool sleeping) {
   sync_pipe_and_unlock(set);
 }
 
+/* libevent's loop sleeps on through a signal, such as Ctrl-C, and poll does not. So this thread
+ * runs the loop only for short sleeps. After one that brought nothing, the relay runs it for a long
+ * one. */
 int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]) {
   int count = take_events(set, events);
   if (count > 0 && events[count - 1].registration)
     return count;
   timeout = count > 0 ? 0 : timeout; /* A stream of interrupts must not starve the descriptors. */
+  bool is_lent = !set->relayed && set->is_quiet && timeout > SHORT_SLEEP &&
+                 gmprt_pollset_fd(set, &(gmprt_fd){0}) == GMPRT_OK;
   if (!set->relayed) {
-    run_loop(set, timeout);
+    run_loop(set, gmprt_earlier(timeout, SHORT_SLEEP));
   } else if (timeout != 0) {
     set_sleeping(set, true);
     poll(&(struct pollfd){.fd = set->pipe[0], .events = POLLIN}, 1,
          gmprt_poll_milliseconds(timeout));
     set_sleeping(set, false);
   }
-  return count > 0 ? count : take_events(set, events);
+  if (is_lent)
+    stop_relay(set);
+  count = count > 0 ? count : take_events(set, events);
+  set->is_quiet = count == 0 && timeout != 0;
+  return count;
 }
 
 void gmprt_pollset_interrupt(gmprt_pollset *set) {
