@@ -3,7 +3,6 @@
  * Every new heap opens this, so it loads nothing until a script asks for it.
  */
 #include <lualib.h>
-#include <string.h>
 
 #include "chan/bindings.h"
 #include "embed/embed.h"

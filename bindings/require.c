@@ -4,8 +4,6 @@
  * It does the work of Lua's own `require` rather than calling it. So no frame of gmp's lies between
  * a module and the line that required it, and errors name that line.
  */
-#include <string.h>
-
 #include "luasocket/luasocket.h"
 #include "module.h"
 #include "spawn/spawn.h"

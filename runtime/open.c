@@ -8,8 +8,6 @@
  * Invariant: the fork handler starts nothing, because most children go straight on to exec. The new
  * poller is made at first use, by gmprt_is_forked.
  */
-#include <string.h>
-
 #include "blocking/blocking.h"
 #include "heap/internal.h"
 #include "net/conn.h"

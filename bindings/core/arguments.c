@@ -1,6 +1,5 @@
 /* arguments.c: checks of durations, option tables and functions, worded as Lua's own are. */
 #include <math.h>
-#include <string.h>
 
 #include "core/core.h"
 

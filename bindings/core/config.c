@@ -1,6 +1,4 @@
 /* config.c: gmp.config. A call that raises has changed nothing. */
-#include <string.h>
-
 #include "core/core.h"
 
 enum { OPTIONS = 1 };

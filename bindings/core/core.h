@@ -55,6 +55,9 @@ void gmprt_lua_args_reserve(lua_State *L, gmprt_lua_heap *heap, int count);
 /* Pops the function and arguments of `g`, and keeps them until it starts. */
 void gmprt_lua_args_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g);
 
+/* The same for one more follower of `g`, if many are waiting and there is room just after it. */
+bool gmprt_lua_args_store_follower(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
+
 /* Moves them, after a second copy of the function, to `to`, which has room; or drops them if it is
  * NULL. Never raises. */
 void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);

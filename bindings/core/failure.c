@@ -3,8 +3,6 @@
  * Catching an error loses its stack. So gmp's own protected calls keep the traceback aside, and it
  * stays with the error through any number of them that raise it again.
  */
-#include <string.h>
-
 #include "core/core.h"
 
 #define ORIGIN_HEADING "\nthe error came from another goroutine, with this "

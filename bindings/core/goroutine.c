@@ -1,5 +1,8 @@
 /* goroutine.c: a Lua goroutine from `go` to its end.
  *
+ * A loop may start a million at once, and fresh memory for their records would more than double
+ * the cost. So one record stands for up to 64 from one line: its own goroutine, and its followers.
+ *
  * Invariants:
  *   - A goroutine that has started has a coroutine, which the anchor thread keeps alive. At the
  *     bottom of its stack lies its root: the function that decides whether it is private.
@@ -9,16 +12,11 @@
 #include "core/core.h"
 #include "trace/trace.h"
 
-enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256 };
+enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256, MOST_FOLLOWERS = 63 };
 
 static const char names_key = 0;
 
-gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
-  gmprt_lua_caches *caches = &parent->caches;
-  if (gmprt_unlikely(caches->next_id == caches->id_limit)) {
-    caches->next_id = atomic_fetch_add(&parent->lua_rt->last_id, ID_BLOCK) + 1;
-    caches->id_limit = caches->next_id + ID_BLOCK;
-  }
+static gmprt_lua_g *allocate(gmprt_lua_caches *caches, gmprt_lua_site site) {
   gmprt_lua_g *g;
   if (caches->goroutine_count > 0) {
     g = gmprt_container_of(caches->goroutines.next, gmprt_lua_g, link);
@@ -27,13 +25,25 @@ gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
   } else if (!(g = malloc(sizeof *g))) {
     return NULL;
   }
-  g->id = caches->next_id++;
+  g->followers = 0;
   g->source = site.source;
   g->line = site.line;
   g->owner = NULL;
   g->started = g->suspended = g->short_waiter = g->selecting = g->shares_state = false;
   g->variables_checked = g->preemptible = g->preempted = g->warned = g->tracked = false;
   g->overdue = g->unwinding = g->no_reuse = g->named = false;
+  return g;
+}
+
+gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
+  gmprt_lua_caches *caches = &parent->caches;
+  if (gmprt_unlikely(caches->next_id == caches->id_limit)) {
+    caches->next_id = atomic_fetch_add(&parent->lua_rt->last_id, ID_BLOCK) + 1;
+    caches->id_limit = caches->next_id + ID_BLOCK;
+  }
+  gmprt_lua_g *g = allocate(caches, site);
+  if (g)
+    g->id = caches->next_id++;
   return g;
 }
 
@@ -71,11 +81,51 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   return g;
 }
 
+/* A test shuffles and cancels its goroutines one by one, so they have no followers. */
+static bool follow(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
+  gmprt_lua_g *g = (gmprt_lua_g *)gmprt_heap_youngest(&heap->base);
+  uint64_t id = heap->caches.next_id;
+  if (!g || g->id + g->followers + 1 != id || id == heap->caches.id_limit || g->owner ||
+      g->line != site.line || g->source != site.source || g->argument_count != count ||
+      g->followers == MOST_FOLLOWERS || g->shares_state != any_is_mutable(L, -count, count) ||
+      heap->closing || gmprt_clock_is_testing(heap->base.rt) ||
+      !gmprt_lua_args_store_follower(L, heap, g))
+    return false;
+  g->followers++;
+  heap->caches.next_id++;
+  gmprt_counter_add(&heap->base.goroutines, 1);
+  return true;
+}
+
+/* Leaves `g` to stand for itself alone, and has its followers run next. Without memory for their
+ * record, its goroutine dies and the first of them takes its place. */
+static void split(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  for (; g->followers > 0; g->followers--, g->id++, g->slot += g->argument_count + 1) {
+    gmprt_lua_g *rest = allocate(&heap->caches, (gmprt_lua_site){g->source, g->line});
+    if (gmprt_likely(rest)) {
+      rest->id = g->id + 1;
+      rest->args = g->args;
+      rest->slot = g->slot + g->argument_count + 1;
+      rest->argument_count = g->argument_count;
+      rest->shares_state = g->shares_state;
+      rest->followers = g->followers - 1;
+      gmprt_list_insert_after(&g->link, &rest->link);
+      gmprt_heap_start_next(&heap->base, &rest->base);
+      g->followers = 0;
+      return;
+    }
+    gmprt_lua_args_fetch(heap, g, NULL);
+    gmprt_heap_retire(&heap->base);
+    gmprt_lua_report_no_memory(heap);
+  }
+}
+
 GMPRT_HOT int gmprt_lua_go_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_check_callable(L, 1);
   gmprt_lua_site site = gmprt_lua_here(L, heap);
-  gmprt_lua_go(L, heap, gmprt_vm_top(L) - 1, site);
+  if (!follow(L, heap, gmprt_vm_top(L) - 1, site))
+    gmprt_lua_go(L, heap, gmprt_vm_top(L) - 1, site);
   return 0;
 }
 
@@ -151,6 +201,7 @@ static bool start(gmprt_lua_heap *heap, gmprt_lua_g *g) {
       return false;
     heap->up->update_stats(heap);
   }
+  split(heap, g);
   gmprt_lua_coroutine coroutine = take_coroutine(heap);
   bool fits = coroutine.L && (g->argument_count + 3 <= LUA_MINSTACK ||
                               lua_checkstack(coroutine.L, g->argument_count + 3));
@@ -278,6 +329,17 @@ static GMPRT_NOINLINE void resume_after_bare_yield(gmprt_lua_heap *heap, const g
   }
 }
 
+/* When many wake together, resuming each is a chain of cache misses: the goroutine, its coroutine,
+ * its frame and its stack. So each resume fetches one link of that chain for each of the next few.
+ */
+static inline void look_ahead(const gmprt_g_link *link) {
+  for (int ahead = 1; link && ahead <= GMPRT_VM_PREFETCH_STAGES; ahead++, link = link->next)
+    if (((const gmprt_lua_g *)link)->suspended)
+      gmprt_vm_prefetch(((const gmprt_lua_g *)link)->coroutine, ahead);
+  if (link)
+    gmprt_prefetch(link, sizeof(gmprt_lua_g));
+}
+
 GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_g *g = (gmprt_lua_g *)goroutine;
@@ -295,10 +357,12 @@ GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
     return;
   }
   gmprt_lua_activate(heap, g->coroutine);
-  if (g->suspended)
+  if (g->suspended) {
+    look_ahead(base->job.ready.head);
     gmprt_lua_note_wake(heap, g);
-  else if (!is_new)
+  } else if (!is_new) {
     resume_after_bare_yield(heap, g);
+  }
   int status = lua_resume(g->coroutine, NULL, count, &count);
   gmprt_lua_activate(heap, NULL);
   if (status != LUA_YIELD) {

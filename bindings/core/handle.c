@@ -11,8 +11,6 @@
  *   - Once the heap has closed, every handle's class is NULL, so a later use is a type error.
  *   - A shared object has at most one live handle in a heap, found through a weak table.
  */
-#include <string.h>
-
 #include "core/core.h"
 
 const char gmprt_lua_handle_mark = 0;

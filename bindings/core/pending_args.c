@@ -8,7 +8,7 @@
  */
 #include "core/core.h"
 
-enum { SMALLEST = 64, FULL = 4096 };
+enum { SMALLEST = 64, FULL = 4096, CROWD = 64 };
 
 /* A userdata, anchored in the registry, whose user value is the thread. */
 typedef struct gmprt_lua_pending_args {
@@ -47,12 +47,27 @@ void gmprt_lua_args_reserve(lua_State *L, gmprt_lua_heap *heap, int count) {
     make_room(L, &heap->caches, count);
 }
 
-void gmprt_lua_args_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
-  stack *args = g->args = heap->caches.args;
-  g->slot = args->used + 1;
-  args->used += g->argument_count + 1;
+static void store(lua_State *L, stack *args, int count) {
+  args->used += count;
   args->goroutines++;
-  gmprt_vm_xmove(L, args->L, g->argument_count + 1);
+  gmprt_vm_xmove(L, args->L, count);
+}
+
+void gmprt_lua_args_store(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  g->args = heap->caches.args;
+  g->slot = g->args->used + 1;
+  store(L, g->args, g->argument_count + 1);
+}
+
+bool gmprt_lua_args_store_follower(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g) {
+  stack *args = g->args;
+  int count = g->argument_count + 1;
+  bool fits = args == heap->caches.args && args->goroutines >= CROWD &&
+              g->slot + (g->followers + 1) * count == args->used + 1 &&
+              args->used + count <= args->room;
+  if (fits)
+    store(L, args, count);
+  return fits;
 }
 
 void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to) {

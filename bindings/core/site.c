@@ -5,8 +5,6 @@
  *     ones are unknown, so generated chunks cannot grow the table for ever.
  *   - Entries are only ever put at the front of a bucket, so readers need no lock.
  */
-#include <string.h>
-
 #include "core/core.h"
 
 enum { MOST_SOURCES = 8192, MOST_FRAMES = 16 };

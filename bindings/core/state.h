@@ -51,7 +51,10 @@ typedef struct gmprt_lua_g {
     uint32_t parked_since; /* The coarse clock when it last parked. */
     int argument_count;    /* Until started. */
   };
-  uint16_t parked_at; /* The low bits of the heap's `switches` when it last parked. */
+  union {
+    uint16_t parked_at; /* The low bits of the heap's `switches` when it last parked. */
+    uint16_t followers; /* Until started: how many more goroutines this record stands for. */
+  };
   bool started : 1;
   bool suspended : 1;         /* Parked by lua_yieldk. */
   bool short_waiter : 1;      /* Its last wait was short. */

@@ -1,6 +1,5 @@
 /* host.c: how C code outside gmp finds it, reports to it, blocks in it, and runs it from a loop. */
 #include <math.h>
-#include <string.h>
 
 #include "core/failure.h"
 #include "embed/embed.h"

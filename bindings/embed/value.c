@@ -1,6 +1,4 @@
 /* value.c: making and reading Lua's messages on a thread that has no Lua state. */
-#include <string.h>
-
 #include "embed/embed.h"
 #include "transfer/message.h"
 

@@ -259,7 +259,8 @@ void gmprt_lua_describe_all(gmprt_lua_dump_buffer *buffer, gmprt_lua_heap *heap,
   gmprt_lua_each_goroutine(g, heap) {
     if (g->id > buffer->floor && g != heap->reports.reporter) {
       gmprt_lua_describe(&record, heap, g, state, buffer->now);
-      gmprt_lua_dump_buffer_add(buffer, &record);
+      for (; record.id <= g->id + (g->started ? 0 : g->followers); record.id++)
+        gmprt_lua_dump_buffer_add(buffer, &record);
     }
   }
 }

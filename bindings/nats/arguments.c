@@ -3,8 +3,6 @@
  * Invariant: a subject that passes holds no space or control character, so it cannot add to the
  * protocol line that carries it. The library does not check that.
  */
-#include <string.h>
-
 #include "client.h"
 
 enum { MAX_SUBJECT = 1024, MOST_BYTES = 1 << 30 };

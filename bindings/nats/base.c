@@ -1,6 +1,5 @@
 /* base.c: counted objects and their handles, and the wording of errors. */
 #include <ctype.h>
-#include <string.h>
 
 #include "client.h"
 

@@ -7,8 +7,6 @@
  *   - Ids are never used twice, so an answer that comes late or twice finds nothing.
  *   - A call that nobody waits for any longer is not sent, and is soon swept away.
  */
-#include <string.h>
-
 #include "base/array.h"
 #include "client.h"
 

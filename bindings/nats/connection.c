@@ -8,7 +8,6 @@
  *   - When the process exits, each connection first sends what it has, for a bounded time.
  */
 #include <stdalign.h>
-#include <string.h>
 
 #include "client.h"
 

@@ -1,8 +1,6 @@
 /* dial.c: nats.connect. Checks its arguments, and hands them to the library on another thread,
  * since loading certificates and connecting both block.
  */
-#include <string.h>
-
 #include "client.h"
 
 enum { MAX_SERVERS = 64, DEFAULT_MAX_SIZE = 16 << 20 };

@@ -10,8 +10,6 @@
  *   - One that cannot be decoded is set aside, and never reaches the channel.
  *   - A refusal that the thread cannot adapt to is reported, and it goes on asking.
  */
-#include <string.h>
-
 #include "queue.h"
 
 #define FETCH_TIME GMPRT_SECOND

@@ -3,8 +3,6 @@
  * Invariant: a put is sent again until the server has stored or refused it. It keeps its
  * Nats-Msg-Id, by which the server stores it only once.
  */
-#include <string.h>
-
 #include "queue.h"
 
 #define DEFAULT_TIMEOUT (30 * GMPRT_SECOND) /* Long enough for a cluster to choose a leader. */

@@ -1,6 +1,4 @@
 /* stream.c: what a queue asks of JetStream's management, on a thread that may block. */
-#include <string.h>
-
 #include "queue.h"
 
 #define DEFAULT_ACK_WAIT (30 * GMPRT_SECOND)

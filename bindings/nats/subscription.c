@@ -8,8 +8,6 @@
  *     dropped and counted.
  *   - No message, however bad, closes the channel.
  */
-#include <string.h>
-
 #include "client.h"
 
 enum { DEFAULT_CAPACITY = 1 << 16, DEFAULT_BYTES = 64 << 20, MOST = 1 << 30 }; /* Of the options. */

@@ -5,8 +5,6 @@
  *   - A module is judged once in a heap. A host that loads it and then removes its counterparts has
  *     chosen it, for new heaps too.
  */
-#include <string.h>
-
 #include "spawn/spawn.h"
 #include "transfer/standard.h"
 

@@ -7,7 +7,6 @@
  * Invariant: the lists hold a bounded amount from malloc, so a heap that shrinks gives memory back.
  */
 #include <stdio.h>
-#include <string.h>
 
 #include "spawn/spawn.h"
 

@@ -1,7 +1,6 @@
 /* context.c: certificates, keys and trust, loaded once for many connections. */
 #include <ctype.h>
 #include <openssl/err.h>
-#include <string.h>
 
 #include "tls/tls.h"
 

@@ -1,6 +1,5 @@
 /* openssl.c: the module gmp.openssl. Only gmp.tls calls it, and has checked the options by then. */
 #include <lauxlib.h>
-#include <string.h>
 
 #include "tls/tls.h"
 

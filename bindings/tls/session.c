@@ -11,7 +11,6 @@
  */
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
-#include <string.h>
 
 #include "base/buffer.h"
 #include "platform/thread.h"

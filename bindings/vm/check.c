@@ -5,8 +5,6 @@
  *   - Each step follows only pointers that the steps before it have confirmed, so a Lua with
  *     another layout fails the check and does not crash it.
  */
-#include <string.h>
-
 #include "platform/thread.h"
 #include "vm/vm.h"
 

@@ -241,6 +241,19 @@ static inline lua_Hook gmprt_vm_hook(lua_State *L) {
   return GMPRT_VM_DIRECT ? gmprt_vm_thread_of(L)->hook : lua_gethook(L);
 }
 
+enum { GMPRT_VM_PREFETCH_STAGES = 3 };
+
+/* Fetches what resuming `L` will touch. Each stage follows pointers that the one above fetched. */
+static inline void gmprt_vm_prefetch(lua_State *L, int stage) {
+  const gmprt_vm_thread *thread = gmprt_vm_thread_of(L);
+  if (stage == GMPRT_VM_PREFETCH_STAGES) {
+    gmprt_prefetch(thread, sizeof *thread + GMPRT_CACHE_LINE / 2);
+  } else if (GMPRT_VM_DIRECT) {
+    __builtin_prefetch(stage == 2 ? thread->frame : thread->frame->previous);
+    __builtin_prefetch(stage == 2 ? thread->top - 1 : thread->base.function);
+  }
+}
+
 /* Whether `L` may be running a hook or a finalizer. Portably it always may. */
 static inline bool gmprt_vm_may_be_in_hook(lua_State *L) {
   return !GMPRT_VM_DIRECT || !gmprt_vm_thread_of(L)->allows_hooks;

@@ -2,8 +2,6 @@
 #ifndef GMPRT_ARRAY_H
 #define GMPRT_ARRAY_H
 
-#include <string.h>
-
 #include "base/base.h"
 
 #define GMPRT_ARRAY(type)                                                                          \

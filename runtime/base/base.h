@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "gmprt.h"
 
@@ -49,6 +50,11 @@ static inline uint32_t gmprt_random(uint64_t *state, uint32_t bound) {
   __uint128_t product = (__uint128_t)*state * (*state ^ 0xd1b54a32d192ed03U);
   uint32_t bits = (uint32_t)(product >> 64) ^ (uint32_t)product;
   return (uint32_t)(((uint64_t)bits * bound) >> 32);
+}
+
+static inline void gmprt_prefetch(const void *address, size_t size) {
+  for (size_t offset = 0; offset < size + GMPRT_CACHE_LINE; offset += GMPRT_CACHE_LINE)
+    __builtin_prefetch((const char *)address + (offset < size ? offset : size - 1));
 }
 
 /* Tells the processor that this is a spin loop. */

@@ -5,8 +5,6 @@
 #ifndef GMPRT_BUFFER_H
 #define GMPRT_BUFFER_H
 
-#include <string.h>
-
 #include "base/base.h"
 
 typedef struct gmprt_buffer {

@@ -7,8 +7,6 @@
 #ifndef GMPRT_TEXT_H
 #define GMPRT_TEXT_H
 
-#include <string.h>
-
 #include "base/base.h"
 
 typedef struct gmprt_text {

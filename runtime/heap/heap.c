@@ -77,8 +77,10 @@ static inline gmprt_g *pick(gmprt_heap *heap) {
   if (!g)
     g = pick_slowly(heap);
   gmprt_check(!g || (g->heap == heap && !gmprt_is_waiting(g)));
-  if (g && gmprt_load_relaxed(&g->status) < GMPRT_G_RUNNING) /* gmprt_wait_end does the others. */
+  if (g && gmprt_load_relaxed(&g->status) < GMPRT_G_RUNNING) { /* gmprt_wait_end does the rest. */
     gmprt_g_set_status(g, GMPRT_G_RUNNING);
+    heap->queue.last_promoted = g == heap->queue.last_promoted ? NULL : heap->queue.last_promoted;
+  }
   gmprt_store_relaxed(&heap->job.run_ticks, 0);
   return heap->current = g;
 }

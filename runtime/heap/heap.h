@@ -53,11 +53,12 @@ typedef struct gmprt_heap_ops {
 
 /* The runnable goroutines that are not in `job.ready`. queue.c gives the order. */
 typedef struct gmprt_heap_queue {
-  gmprt_link fresh;      /* Not yet started: the latest parent's first, each parent's in order. */
-  gmprt_link *youngest;  /* The last that the running goroutine started, or `&fresh`. */
-  uint32_t overtakings;  /* Goroutines lately put in front of others in `fresh`. */
-  gmprt_batch set_aside; /* See gmprt_heap_set_aside. */
-  bool is_setting_aside; /* The goroutine that is parking has just joined those. */
+  gmprt_link fresh;       /* Not yet started: the latest parent's first, each parent's in order. */
+  gmprt_link *youngest;   /* The last that the running goroutine started, or `&fresh`. */
+  gmprt_g *last_promoted; /* The last in `job.ready` that has not started, or NULL. */
+  int32_t overtakings;    /* Goroutines lately put in front of others in `fresh`. */
+  gmprt_batch set_aside;  /* See gmprt_heap_set_aside. */
+  bool is_setting_aside;  /* The goroutine that is parking has just joined those. */
 } gmprt_heap_queue;
 
 /* The bits of `slow_path`. Each feature that must see every pick sets its own. */
@@ -127,6 +128,15 @@ void gmprt_heap_notify_all(gmprt_runtime *rt); /* All but the main heap. */
 
 /* Adds a goroutine, which will be run by `ops->resume`. Initialises `g`. */
 void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g);
+
+/* The last goroutine that the running one has started since it was picked, or NULL. */
+static inline gmprt_g *gmprt_heap_youngest(gmprt_heap *heap) {
+  gmprt_link *link = heap->queue.youngest;
+  return link == &heap->queue.fresh ? NULL : gmprt_container_of(link, gmprt_g, waiter.link);
+}
+
+/* Initialises `g`, which is counted already, and has it picked next. */
+void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g);
 
 /* Counts a goroutine as ended. */
 static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_counter_add(&heap->goroutines, -1); }

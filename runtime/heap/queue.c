@@ -4,24 +4,42 @@
  * memory, and starting it takes more. Of those not started, the children of the goroutine that ran
  * last come first, in the order in which it started them, so a tree is walked depth first.
  *
+ * Invariant: one goroutine's children start in order. So only the children of its first run with
+ * any go in front, and none is taken from `fresh` while another has yet to start among the woken.
+ *
  * Fairness:
  *   - Every 8th pick prefers a goroutine that has not started, so busy ones cannot keep it out.
- *   - Each time that 1,024 new goroutines have been put in front of others, the last in line
- *     joins the woken, so a tree that never ends cannot keep it out either.
+ *   - Each time that 1,024 new goroutines have been put in front of others, one from the back joins
+ *     the woken, so a tree that never ends cannot keep it out either.
  */
 #include "heap/internal.h"
 
 enum { OVERTAKING_LIMIT = 1024 };
 
+/* A new goroutine waits on nothing yet, so its waiter holds its link and its parent's address. */
 void gmprt_heap_start(gmprt_heap *heap, gmprt_g *g) {
   gmprt_heap_queue *queue = &heap->queue;
+  gmprt_g *parent = g->waiter.g = heap->current;
   gmprt_g_init(g, GMPRT_G_IN_HEAP, heap);
+  if (queue->youngest == &queue->fresh && parent) {
+    queue->youngest = parent->has_children ? queue->fresh.prev : &queue->fresh;
+    parent->has_children = true;
+  }
   queue->overtakings += queue->youngest->next != &queue->fresh;
-  gmprt_list_insert_after(queue->youngest, &g->waiter.link); /* It waits on nothing yet. */
+  gmprt_list_insert_after(queue->youngest, &g->waiter.link);
   queue->youngest = &g->waiter.link;
   gmprt_counter_add(&heap->goroutines, 1);
   if (gmprt_unlikely(heap->job.must_announce))
     gmprt_host_announce(heap);
+}
+
+void gmprt_heap_start_next(gmprt_heap *heap, gmprt_g *g) {
+  gmprt_batch first = {0};
+  gmprt_g_init(g, GMPRT_G_IN_HEAP, heap);
+  gmprt_batch_add(&first, g);
+  gmprt_batch_join(&first, &heap->job.ready);
+  heap->job.ready = first;
+  heap->queue.last_promoted = heap->queue.last_promoted ? heap->queue.last_promoted : g;
 }
 
 static gmprt_g *take_fresh(gmprt_link *link) {
@@ -29,18 +47,29 @@ static gmprt_g *take_fresh(gmprt_link *link) {
   return gmprt_container_of(link, gmprt_g, waiter.link);
 }
 
+static void promote(gmprt_heap *heap, gmprt_link *link) {
+  heap->queue.last_promoted = take_fresh(link);
+  gmprt_batch_add(&heap->job.ready, heap->queue.last_promoted);
+}
+
+/* Promotes the eldest sibling of the last in line. A long search puts off the next. */
 static GMPRT_NOINLINE void promote_oldest(gmprt_heap *heap) {
   gmprt_heap_queue *queue = &heap->queue;
-  queue->overtakings = 0;
-  if (queue->fresh.prev != queue->fresh.next)
-    gmprt_batch_add(&heap->job.ready, take_fresh(queue->fresh.prev));
+  const gmprt_g *parent = gmprt_container_of(queue->fresh.prev, gmprt_waiter, link)->g;
+  gmprt_link *link = queue->fresh.next;
+  for (queue->overtakings = 0; gmprt_container_of(link, gmprt_waiter, link)->g != parent;
+       link = link->next)
+    queue->overtakings--;
+  if (link != queue->fresh.next)
+    promote(heap, link);
 }
 
 gmprt_g *gmprt_heap_take_in_order(gmprt_heap *heap) {
   gmprt_heap_queue *queue = &heap->queue;
   queue->youngest = &queue->fresh; /* The children of the next goroutine go in front. */
   if (gmprt_list_is_empty(&queue->fresh) ||
-      (heap->job.ready.head && heap->switches % GMPRT_FRESH_INTERVAL != 0))
+      (heap->job.ready.head &&
+       (heap->switches % GMPRT_FRESH_INTERVAL != 0 || queue->last_promoted)))
     return gmprt_batch_take(&heap->job.ready);
   if (gmprt_unlikely(queue->overtakings >= OVERTAKING_LIMIT))
     promote_oldest(heap);
@@ -67,7 +96,7 @@ gmprt_g *gmprt_heap_take(gmprt_heap *heap) {
 void gmprt_heap_ready_fresh(gmprt_heap *heap) {
   gmprt_heap_queue *queue = &heap->queue;
   while (!gmprt_list_is_empty(&queue->fresh))
-    gmprt_batch_add(&heap->job.ready, take_fresh(queue->fresh.next));
+    promote(heap, queue->fresh.next);
   queue->youngest = &queue->fresh;
 }
 

@@ -2,8 +2,6 @@
 #ifndef GMPRT_PLATFORM_MEMORY_H
 #define GMPRT_PLATFORM_MEMORY_H
 
-#include <string.h>
-
 #include "base/base.h"
 
 /* A multiple of every page size, and wider than any sane frame. */

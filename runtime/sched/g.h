@@ -74,6 +74,7 @@ struct gmprt_g {
   uint8_t kind;           /* Constant. A gmprt_g_kind. */
   atomic_bool canceled;   /* Set by anyone, for good. */
   bool shielded : 1;      /* `canceled` is held off. */
+  bool has_children : 1;  /* It has started a sibling. */
   bool must_check : 1;    /* Its heap may refuse to let it wait. */
   bool remote_cancel : 1; /* Another thread may cancel it. Set before that thread learns of it. */
 };
@@ -87,7 +88,7 @@ static inline void gmprt_g_init(gmprt_g *g, gmprt_g_kind kind, gmprt_heap *heap)
   g->cancel_at = GMPRT_NEVER;
   g->timers[0] = g->timers[1] = 0;
   g->kind = (uint8_t)kind;
-  g->shielded = g->must_check = g->remote_cancel = false;
+  g->shielded = g->has_children = g->must_check = g->remote_cancel = false;
   atomic_init(&g->status, GMPRT_G_NEW);
   atomic_init(&g->canceled, false);
 }

@@ -3,8 +3,6 @@
  * Ps are alike and are made on demand, so `procs` can change at any time without stopping the
  * world: it only limits how many are in use. An M that finds too many in use gives its own up.
  */
-#include <string.h>
-
 #include "sched/scheduler.h"
 
 /* A P is freed only with its runtime, so thieves may walk `rt->ps` without a lock. */

@@ -4,8 +4,6 @@
  * stops all activity. The memory goes with the last reference, which may be held by a host's
  * channel or by a thread that was stuck in a foreign call.
  */
-#include <string.h>
-
 #include "sched/scheduler.h"
 
 /* At Lua's own limit on nested C calls, lpeg needs over 2 MiB. */

@@ -37,6 +37,10 @@ describe("gmp.go", function()
     end
   end)
 
+  it("keeps that order whatever they and their parents do", function()
+    support.program "start_order"
+  end)
+
   it("takes anything callable, and nothing else", function()
     local ch = gmp.chan()
     local callable = setmetatable({}, {
