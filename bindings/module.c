@@ -2,14 +2,12 @@
  *
  * Every new heap opens this, so it loads nothing until a script asks for it.
  */
-#include <lualib.h>
-
+#include "module.h"
 #include "chan/bindings.h"
 #include "embed/embed.h"
 #include "fs/fs.h"
 #include "inspect/inspect.h"
 #include "luasocket/luasocket.h"
-#include "module.h"
 #include "net/bindings.h"
 #include "preempt/preempt.h"
 #include "spawn/spawn.h"
@@ -155,8 +153,7 @@ static void push_new_module(lua_State *L) {
   if (heap->base.main)
     gmprt_lua_note_coroutines(L);
   luaL_setfuncs(L, functions, 1);
-  lua_pushliteral(L, "gmp " GMPRT_VERSION);
-  lua_setfield(L, -2, "_VERSION");
+  gmprt_lua_set_string(L, "_VERSION", "gmp " GMPRT_VERSION);
   lua_pushcfunction(L, load_field);
   gmprt_lua_set_metafield(L, "__index");
 }

@@ -7,12 +7,8 @@
  *   - Only Lua's own functions are replaced. Whatever a host or a tool has put round them stays.
  *   - Nothing in the walk calls a metamethod, and a table's keys stay as they are.
  */
-#include <lualib.h>
-
 #include "module.h"
-#include "platform/file.h"
 #include "transfer/standard.h"
-#include "vm/contents.h"
 
 /* Lua's own writes each argument by itself, so lines from heaps on different threads would be
  * mixed. No Lua code runs, and nothing can raise, while stdout is locked. */
@@ -48,9 +44,8 @@ static void postpone(gmprt_lua_visitor *visitor) {
   lua_State *L = visitor->L;
   int index = lua_gettop(L);
   const void *address = lua_topointer(L, index);
-  if (lua_type(L, index) > LUA_TSTRING && lua_rawgetp(L, SEEN, address) == LUA_TNIL) {
-    lua_pushboolean(L, true);
-    lua_rawsetp(L, SEEN, address);
+  if (lua_type(L, index) > LUA_TSTRING && !gmprt_lua_set_has(L, SEEN, address)) {
+    gmprt_lua_set_add(L, SEEN, address);
     lua_pushvalue(L, index);
     lua_rawseti(L, PENDING, ++((walk *)visitor)->pending);
   }
@@ -104,10 +99,8 @@ static void replace_in_frames(lua_State *L, lua_State *thread) {
 
 static void walk_state(lua_State *L) {
   walk w = {.visitor = {.L = L, .visit = postpone}};
-  for (int own = ANCHOR + 1; own <= PENDING; own++) {
-    lua_pushboolean(L, true);
-    lua_rawsetp(L, SEEN, lua_topointer(L, own));
-  }
+  for (int own = ANCHOR + 1; own <= PENDING; own++)
+    gmprt_lua_set_add(L, SEEN, lua_topointer(L, own));
   lua_pushthread(L);
   postpone(&w.visitor);
   lua_pushvalue(L, LUA_REGISTRYINDEX);

@@ -95,10 +95,8 @@ int gmprt_lua_config(lua_State *L) {
     gmprt_lua_set_integer(L, "heap_limit", (int64_t)heap_limit);
   lua_pushnumber(L, (lua_Number)config.slice / GMPRT_SECOND);
   lua_setfield(L, -2, "slice");
-  lua_pushstring(L, preempt_modes[gmprt_load_relaxed(&heap->lua_rt->preempt_all)]);
-  lua_setfield(L, -2, "preempt");
-  lua_pushstring(L, clock_modes[gmprt_clock_is_manual(heap->base.rt)]);
-  lua_setfield(L, -2, "clock");
+  gmprt_lua_set_string(L, "preempt", preempt_modes[gmprt_load_relaxed(&heap->lua_rt->preempt_all)]);
+  gmprt_lua_set_string(L, "clock", clock_modes[gmprt_clock_is_manual(heap->base.rt)]);
   lua_rawgetp(L, LUA_REGISTRYINDEX, &gmprt_lua_on_error_key);
   lua_setfield(L, -2, "on_error");
   return 1;

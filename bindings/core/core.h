@@ -11,10 +11,51 @@
 #ifndef GMPRT_LUA_CORE_H
 #define GMPRT_LUA_CORE_H
 
-#include "core/arguments.h"
 #include "core/failure.h"
 #include "core/handle.h"
 #include "core/park.h"
+
+/* arguments.c and config.c. gmprt_lua.h declares the checks of durations and options. */
+
+/* The deadline that lies `duration` ahead; GMPRT_NOWAIT for 0. */
+gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration);
+
+/* Checks that the argument is a function, or has __call. */
+void gmprt_lua_check_callable(lua_State *L, int index);
+
+/* Whether the value at `index` is one of the strings in `names`, which ends with NULL. */
+bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]);
+
+/* Pushes and returns the message for the key at `key`, which is not among `names`. */
+const char *gmprt_lua_push_unknown_option(lua_State *L, int key, const char *const names[]);
+
+/* These set a field of the table on top of the stack. */
+static inline void gmprt_lua_set_integer(lua_State *L, const char *key, lua_Integer value) {
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static inline void gmprt_lua_set_string(lua_State *L, const char *key, const char *value) {
+  lua_pushstring(L, value);
+  lua_setfield(L, -2, key);
+}
+
+/* Sets of addresses, each in a table at an absolute index. */
+
+static inline bool gmprt_lua_set_has(lua_State *L, int set, const void *address) {
+  bool found = lua_rawgetp(L, set, address) != LUA_TNIL;
+  lua_pop(L, 1);
+  return found;
+}
+
+static inline void gmprt_lua_set_add(lua_State *L, int set, const void *address) {
+  lua_pushboolean(L, true);
+  lua_rawsetp(L, set, address);
+}
+
+/* The module gmp.options, and gmp.config. */
+int gmprt_lua_open_options(lua_State *L);
+int gmprt_lua_config(lua_State *L);
 
 /* goroutine.c */
 

@@ -2,7 +2,6 @@
 #ifndef GMPRT_LUA_FAILURE_H
 #define GMPRT_LUA_FAILURE_H
 
-#include "base/refcount.h"
 #include "core/state.h"
 
 typedef enum gmprt_lua_severity {

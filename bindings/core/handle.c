@@ -62,10 +62,10 @@ static void move_entry(void *bytes, void *old_entries) {
 /* Moves the references of the handles that are left to a new table, and releases the others. When
  * out of memory, it leaves them for the next time. */
 static void sweep(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_handle_table old = heap->handles, kept = {0};
+  gmprt_lua_handle_table old = heap->handles, kept = {.room = old.count};
   size_t left = 0;
   each_handle(L, count_handle, &left);
-  if (left == old.count || !gmprt_array_reserve(&kept, old.count))
+  if (left == old.count || !(kept.items = malloc(old.count * sizeof(gmprt_object *))))
     return;
   heap->handles = kept;
   each_handle(L, move_entry, (void *)old.items);
@@ -161,10 +161,8 @@ static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
   lua_pop(L, 1);
   lua_pushboolean(L, true);
   lua_rawsetp(L, -2, &gmprt_lua_handle_mark);
-  lua_pushstring(L, class->name);
-  lua_setfield(L, -2, "__name");
-  lua_pushstring(L, class->name);
-  lua_setfield(L, -2, "__metatable");
+  gmprt_lua_set_string(L, "__name", class->name);
+  gmprt_lua_set_string(L, "__metatable", class->name);
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, class);
 }
@@ -228,4 +226,35 @@ gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,
   gmprt_retain(object);
   gmprt_lua_handle_publish(L, -1);
   return handle;
+}
+
+/* A single value is kept as it is, and several in a table. `slot_count` is their number. */
+void gmprt_lua_keep_values(lua_State *L, int index, int count) {
+  if (count > 1) {
+    luaL_checkstack(L, 1, "too many results");
+    lua_createtable(L, count, 0);
+    lua_insert(L, -count - 1);
+    for (int i = count; i >= 1; i--)
+      lua_rawseti(L, -i - 1, i);
+  }
+  if (count > 0)
+    lua_setiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES);
+  ((gmprt_lua_handle *)lua_touserdata(L, index))->slot_count = count;
+}
+
+int gmprt_lua_push_kept_values(lua_State *L, int index) {
+  const gmprt_lua_handle *handle = lua_touserdata(L, index);
+  int count = handle->slot_count;
+  if (count > 0)
+    lua_getiuservalue(L, index, GMPRT_LUA_HANDLE_VALUES);
+  if (count > 1) {
+    luaL_checkstack(L, count + 2, "too many results");
+    for (int i = 1; i <= count; i++)
+      lua_rawgeti(L, -i, i);
+    lua_remove(L, -count - 1);
+  }
+  for (int i = 1; i <= count; i++)
+    if (gmprt_lua_is_mutable(L, -i))
+      gmprt_lua_current(handle->heap)->shares_state = true;
+  return count;
 }

@@ -87,6 +87,14 @@ static inline void gmprt_lua_handle_take_slot(lua_State *L, int index, lua_Integ
   handle->free_slot = (int)slot;
 }
 
+/* Pops `count` values and keeps them in the handle at the absolute `index`. Raises when out of
+ * memory, which one value never does. */
+void gmprt_lua_keep_values(lua_State *L, int index, int count);
+
+/* Pushes the values that were kept and returns their number. If one is mutable, the caller is no
+ * longer private. */
+int gmprt_lua_push_kept_values(lua_State *L, int index);
+
 /* Releases the object of every handle, and leaves the handles unusable. */
 void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap);
 

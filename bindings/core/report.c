@@ -7,10 +7,7 @@
  * Invariant: each failure is reported at most once, and at the latest when the main heap closes or
  * the process exits.
  */
-#include <stdio.h>
-
 #include "core/core.h"
-#include "platform/file.h"
 
 const char gmprt_lua_on_error_key = 0;
 

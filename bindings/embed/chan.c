@@ -2,7 +2,6 @@
  *
  * Invariant: every channel that a host sees is shared, and its handle published.
  */
-#include "chan/chan.h"
 #include "embed/embed.h"
 #include "transfer/transfer.h"
 

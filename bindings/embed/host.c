@@ -1,11 +1,8 @@
 /* host.c: how C code outside gmp finds it, reports to it, blocks in it, and runs it from a loop. */
 #include <math.h>
 
-#include "core/failure.h"
 #include "embed/embed.h"
 #include "net/bindings.h"
-#include "netpoll/descriptor.h"
-#include "platform/process.h"
 #include "transfer/transfer.h"
 
 static void open_for(lua_State *L, const void *address) {

@@ -1,7 +1,6 @@
 /* host_work.c: parks a goroutine until the host has done some work for it: a job, which gmp runs on
  * the blocking pool, or a ticket, whose result the host supplies when it likes. */
 #include "blocking/blocking.h"
-#include "chan/chan.h"
 #include "embed/embed.h"
 #include "netpoll/descriptor.h"
 #include "transfer/transfer.h"

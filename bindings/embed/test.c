@@ -2,8 +2,6 @@
  *
  * Invariant: the test's goroutines are those numbered above `lua_rt->test_floor`, in any heap.
  */
-#include <stdio.h>
-
 #include "embed/embed.h"
 #include "inspect/inspect.h"
 
@@ -159,8 +157,7 @@ int gmprt_lua_test(lua_State *L) {
 
   run_leftovers(L, heap, &test, false);
   int64_t count = test.count;
-  if (!test.failed &&
-      count > 0) { /* Nothing may raise yet, so a listing that fails is its error. */
+  if (!test.failed && count > 0) { /* Nothing may raise yet, so a failed listing is the error. */
     lua_pushcfunction(L, push_listing);
     lua_pushinteger(L, (lua_Integer)test.floor);
     lua_pcall(L, 1, 1, 0);

@@ -1,8 +1,6 @@
 /* file.c: a file's life, its locks and its smaller methods. file.h has the invariants. */
 #include "fs/file.h"
 
-#include "platform/process.h"
-
 /* A stream may be endless, so one read from it has a limit. */
 #define STREAM_LIMIT ((size_t)1 << 30)
 

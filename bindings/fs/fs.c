@@ -63,10 +63,8 @@ static void push_info(lua_State *L, const gmprt_path_info *info) {
   char permissions[8];
   (void)snprintf(permissions, sizeof permissions, "%03o", info->permissions);
   lua_newtable(L);
-  lua_pushstring(L, info->type);
-  lua_setfield(L, -2, "type");
-  lua_pushstring(L, permissions);
-  lua_setfield(L, -2, "permissions");
+  gmprt_lua_set_string(L, "type", info->type);
+  gmprt_lua_set_string(L, "permissions", permissions);
   gmprt_lua_set_integer(L, "size", info->size);
   gmprt_lua_set_integer(L, "uid", info->uid);
   gmprt_lua_set_integer(L, "gid", info->gid);

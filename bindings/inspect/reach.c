@@ -16,10 +16,8 @@
  *     that were seen, and it has neither come to a heap nor left one since.
  *   - The collector is stopped during a walk, so no finalizer runs.
  */
-#include "chan/chan.h"
 #include "inspect/inspector.h"
 #include "transfer/transfer.h"
-#include "vm/contents.h"
 
 #define ROOT NULL
 
@@ -158,9 +156,7 @@ static int walk_heap(lua_State *L) {
   follow(&w.visitor);
   open_pending(&w, true);
   gmprt_lua_each_goroutine(g, heap) {
-    bool was_listed = lua_rawgetp(L, SEEN, g) != LUA_TNIL;
-    lua_pop(L, 1);
-    if (was_listed)
+    if (gmprt_lua_set_has(L, SEEN, g))
       add_suspect(&w, heap, g);
   }
   return 0;

@@ -11,9 +11,7 @@
  *   - With no such heap the watcher sleeps, having set `lua_rt->unwatched`. So it does while the
  *     main goroutine keeps nobody waiting, since that is how a host looks when it is idle.
  */
-#include "core/failure.h"
 #include "inspect/inspector.h"
-#include "netpoll/descriptor.h"
 
 #define STALL GMPRT_SECOND
 #define INTERVAL (100 * GMPRT_MILLISECOND)

@@ -7,7 +7,6 @@
  * Invariant: an original is a C function without upvalues, so it can run in its wrapper's frame.
  */
 #include "luasocket/luasocket.h"
-#include "platform/thread.h"
 
 /* A wrapper's upvalues. ADAPTER holds a name until it is first needed. UNADAPTED is the C function
  * that runs until gmp.socket.install. */

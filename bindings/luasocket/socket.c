@@ -99,10 +99,9 @@ static int listing(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
     gmprt_name name;
     gmprt_address_literal(&lookup->addresses[i], name.host, sizeof name.host);
     lua_createtable(L, 0, 2);
-    lua_pushstring(L, gmprt_address_family(&lookup->addresses[i]) == GMPRT_IPV4 ? "inet" : "inet6");
-    lua_setfield(L, -2, "family");
-    lua_pushstring(L, name.host);
-    lua_setfield(L, -2, "addr");
+    gmprt_lua_set_string(
+        L, "family", gmprt_address_family(&lookup->addresses[i]) == GMPRT_IPV4 ? "inet" : "inet6");
+    gmprt_lua_set_string(L, "addr", name.host);
     lua_rawseti(L, -2, (lua_Integer)i + 1);
   }
   gmprt_lua_release_at(L, 2);
@@ -168,7 +167,6 @@ int gmprt_lua_open_socket_native(lua_State *L) {
       {NULL, NULL},
   };
   luaL_newlib(L, functions);
-  lua_pushstring(L, gmprt_strerror(GMPRT_UNREAD_REPLY));
-  lua_setfield(L, -2, "UNREAD_REPLY");
+  gmprt_lua_set_string(L, "UNREAD_REPLY", gmprt_strerror(GMPRT_UNREAD_REPLY));
   return 1;
 }

@@ -4,7 +4,6 @@
  * gmprt_layer and destroys it when collected. Taking the layer sets the pointer to NULL.
  */
 #include "net/bindings.h"
-#include "platform/file.h"
 
 static gmprt_layer **check_box(lua_State *L, int index) {
   gmprt_layer **box = luaL_checkudata(L, index, "gmp.layer");

@@ -1,6 +1,4 @@
 /* net.c: the functions of gmp.net, and the checks of their addresses and options. */
-#include <limits.h>
-
 #include "net/bindings.h"
 
 /* Calls a function of gmp.net.address on the argument at `index`. Leaves its first result on the

@@ -36,19 +36,6 @@ typedef struct gmprt_lua_privacy_check {
   lua_Integer upvalues;                    /* Among the variables. */
 } gmprt_lua_privacy_check;
 
-/* Sets of addresses, in tables on that stack. */
-
-static inline bool gmprt_lua_set_has(lua_State *L, int set, const void *address) {
-  bool found = lua_rawgetp(L, set, address) != LUA_TNIL;
-  lua_pop(L, 1);
-  return found;
-}
-
-static inline void gmprt_lua_set_add(lua_State *L, int set, const void *address) {
-  lua_pushboolean(L, true);
-  lua_rawsetp(L, set, address);
-}
-
 /* privacy.c */
 
 /* Begins anew, with nothing seen. Returns whether the root function reaches nothing shared. */

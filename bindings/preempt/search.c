@@ -11,7 +11,6 @@
  *   - A frame's local is taken for an upvalue if its name and value are the same.
  */
 #include "preempt/preempt.h"
-#include "vm/contents.h"
 
 /* OUTSIDE is the set of the values and upvalues that the rest of the heap leads to, and OWN that of
  * the others that have been met. */

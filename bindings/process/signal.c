@@ -1,6 +1,5 @@
 /* signal.c: gmp.signal, and the names of signals. */
 #include <ctype.h>
-#include <limits.h>
 
 #include "chan/bindings.h"
 #include "fs/fs.h"

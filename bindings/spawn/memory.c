@@ -6,8 +6,6 @@
  *
  * Invariant: the lists hold a bounded amount from malloc, so a heap that shrinks gives memory back.
  */
-#include <stdio.h>
-
 #include "spawn/spawn.h"
 
 enum { GRAIN = 16, CLASSES = 32, LEAST_KEPT = 16 * 1024, MOST_KEPT = 4 * 1024 * 1024 };

@@ -4,7 +4,6 @@
  * falls on whichever core is free, and a heap that is waiting its turn is small.
  */
 #include "spawn/spawn.h"
-#include "platform/cpu.h"
 #include "transfer/standard.h"
 #include "transfer/transfer.h"
 

@@ -38,12 +38,4 @@ static inline void gmprt_lua_pop_shield(lua_State *L, gmprt_g *g) {
   gmprt_lua_leave_shield((gmprt_lua_heap *)g->heap, GMPRT_NEVER);
 }
 
-/* Pops `count` values and keeps them in the handle at the absolute `index`. Raises when out of
- * memory, which one value never does. */
-void gmprt_lua_keep_values(lua_State *L, int index, int count);
-
-/* Pushes the values that were kept and returns their number. If one is mutable, the caller is no
- * longer private. */
-int gmprt_lua_push_kept_values(lua_State *L, int index);
-
 #endif

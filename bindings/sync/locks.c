@@ -104,8 +104,7 @@ static guard *push_new_guard(lua_State *L, gmprt_lua_handle *handle) {
     lua_createtable(L, 0, 3);
     lua_pushcfunction(L, guard_end_scope);
     lua_setfield(L, -2, "__close");
-    lua_pushliteral(L, GUARD_METATABLE);
-    lua_setfield(L, -2, "__name");
+    gmprt_lua_set_string(L, "__name", GUARD_METATABLE);
     luaL_newlib(L, methods);
     lua_setfield(L, -2, "__index");
     lua_pushvalue(L, -1);
@@ -186,8 +185,7 @@ static guard *push_counter(lua_State *L, const gmprt_lua_handle *handle) {
 static void push_new_counter(lua_State *L, gmprt_lua_handle *handle) {
   if (lua_getiuservalue(L, 1, COUNTERS) != LUA_TTABLE) {
     lua_createtable(L, 0, 2);
-    lua_pushliteral(L, "v");
-    lua_setfield(L, -2, "__mode");
+    gmprt_lua_set_string(L, "__mode", "v");
     lua_pushvalue(L, -1);
     lua_setmetatable(L, -2);
     lua_pushvalue(L, -1);

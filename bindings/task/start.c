@@ -32,6 +32,7 @@ static bool caught(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
 
 /* Takes the task, the function and its arguments. `finished` gets the heap as its context. */
 static int call(lua_State *L, gmprt_lua_heap *heap, lua_KFunction finished) {
+  luaL_checkstack(L, 5, NULL);
   lua_pushcfunction(L, gmprt_lua_keep_traceback);
   lua_insert(L, HANDLER);
   int count = lua_gettop(L) - FUNCTION;

@@ -5,7 +5,6 @@
  *     dropped when nobody can ask for them again.
  *   - `g` is set only while that goroutine lives, so the task's lock keeps it alive for a canceler.
  */
-#include "core/failure.h"
 #include "task/tasks.h"
 
 static void destroy(gmprt_object *object) {

@@ -272,10 +272,8 @@ void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t 
   const gmprt_lua_inherited_settings *settings = heap->inherited;
   gmprt_lua_open_standard(L, &settings->libraries, seed);
   gmprt_lua_push_package(L);
-  lua_pushstring(L, settings->path);
-  lua_setfield(L, -2, "path");
-  lua_pushstring(L, settings->cpath);
-  lua_setfield(L, -2, "cpath");
+  gmprt_lua_set_string(L, "path", settings->path);
+  gmprt_lua_set_string(L, "cpath", settings->cpath);
   lua_pop(L, 1);
   if (!settings->has_loaders)
     return;

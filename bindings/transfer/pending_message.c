@@ -3,7 +3,6 @@
  * A value that needs a node gets one when it is first met. Its contents are written later, in the
  * order of the nodes, so the walk is breadth first and uses no stack.
  */
-#include "platform/process.h"
 #include "transfer/encoder.h"
 
 enum { STACK_ANCHORS = 8, MAX_SHORT_STRING = 255, MAX_NODES = INT32_MAX - 1 };

@@ -8,7 +8,6 @@
 
 #include <lualib.h>
 
-#include "base/refcount.h"
 #include "core/core.h"
 
 enum {

@@ -37,8 +37,7 @@ static int enter(lua_State *L) {
 static void push_weak_table(lua_State *L, const char *mode) {
   lua_newtable(L);
   lua_createtable(L, 0, 1);
-  lua_pushstring(L, mode);
-  lua_setfield(L, -2, "__mode");
+  gmprt_lua_set_string(L, "__mode", mode);
   lua_setmetatable(L, -2);
 }
 

@@ -1,5 +1,5 @@
 /* contents.c: one step of a walk over a heap's values. Nothing here calls a metamethod. */
-#include "vm/contents.h"
+#include "vm/vm.h"
 
 static void visit_table(gmprt_lua_visitor *visitor, int index) {
   lua_State *L = visitor->L;

@@ -346,4 +346,18 @@ bool gmprt_vm_seems_in_c(lua_State *L, bool is_main_thread, gmprt_vm_copier copy
 void gmprt_vm_set_return_hook(lua_State *L, lua_Hook hook, lua_Hook idle_hook,
                               gmprt_vm_copier copy);
 
+/* What a value holds, as the collector would find it (contents.c). A walk begins with this. */
+typedef struct gmprt_lua_visitor {
+  lua_State *L;
+  void (*visit)(struct gmprt_lua_visitor *visitor); /* Pops one value from `L`. */
+  bool skips_weak;
+} gmprt_lua_visitor;
+
+/* Visits what the value at the absolute `index` holds, but not its metatable. May raise. */
+void gmprt_lua_visit_contents(gmprt_lua_visitor *visitor, int index);
+
+/* Visits the locals and extra arguments of a frame of `thread`, and with `all` its temporaries. */
+void gmprt_lua_visit_locals(gmprt_lua_visitor *visitor, lua_State *thread, const lua_Debug *frame,
+                            bool all);
+
 #endif

@@ -86,4 +86,26 @@ static inline void gmprt_thread_semaphore_post(gmprt_thread_semaphore *sem) { se
 /* Returns once it is posted, at `deadline` on the real clock, or for no reason. */
 void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *sem, gmprt_time deadline);
 
+/* What the scheduler asks about CPUs and threads (cpu.c) */
+
+/* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
+int gmprt_usable_cpus(void);
+
+/* Fills at most 256 bytes from the system's entropy. */
+gmprt_status gmprt_entropy(void *bytes, size_t size);
+
+/* What it takes to watch a thread from another. It may be used even after that thread has ended. */
+typedef struct gmprt_thread_probe {
+  int id; /* The system's number for the thread. */
+  clockid_t cpu_clock;
+} gmprt_thread_probe;
+
+gmprt_thread_probe gmprt_probe_self(void);
+
+/* The CPU time that the thread has used, or 0 once it has ended. */
+gmprt_time gmprt_probe_cpu_time(gmprt_thread_probe probe);
+
+/* Whether the thread is on a CPU or waiting for one, as opposed to being blocked. May sleep. */
+bool gmprt_probe_is_runnable(gmprt_thread_probe probe);
+
 #endif

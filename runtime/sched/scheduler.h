@@ -21,7 +21,6 @@
 #ifndef GMPRT_SCHEDULER_H
 #define GMPRT_SCHEDULER_H
 
-#include "platform/cpu.h"
 #include "platform/preempt_timer.h"
 #include "sched/hooks.h"
 #include "sched/runq.h"

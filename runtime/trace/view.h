@@ -9,7 +9,7 @@
 #define GMPRT_VIEW_H
 
 #include "heap/heap.h"
-#include "platform/snapshot.h"
+#include "platform/memory.h"
 
 /* Between these two, no heap begins or ends. The lock is the timers'. */
 void gmprt_heaps_lock(gmprt_runtime *rt);

@@ -1,5 +1,5 @@
 /* cpu.c: CPU counts and thread states, as Linux shows them in /proc and /sys. */
-#include "platform/cpu.h"
+#include "platform/thread.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
-/* snapshot.c: platform/snapshot.h on Linux. Unlike fork, clone runs no handlers, and can make a
+/* snapshot.c: memory.h's copies on Linux. Unlike fork, clone runs no handlers, and can make a
  * child that sends no signal when it ends. */
-#include "platform/snapshot.h"
+#include "platform/memory.h"
 
 #include <errno.h>
 #include <sched.h>
