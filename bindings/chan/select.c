@@ -111,9 +111,9 @@ static void read_cases(lua_State *L, gmprt_lua_cases *cases) {
   cases->sends = 0;
   for (int i = 0; i < cases->count; i++) {
     gmprt_waiter *waiter = &cases->waiters[i];
-    int type = gmprt_vm_type(L, FIRST_CHANNEL + i);
+    waiter->object = to_channel(L, FIRST_CHANNEL + i);
+    int type = gmprt_likely(waiter->object) ? LUA_TUSERDATA : lua_type(L, FIRST_CHANNEL + i);
     waiter->sending = type == LUA_TTABLE;
-    waiter->object = type == LUA_TUSERDATA ? to_channel(L, FIRST_CHANNEL + i) : NULL;
     cases->sends += waiter->sending;
     if (waiter->object || waiter->sending)
       continue;
