@@ -88,14 +88,15 @@ void gmprt_lua_runaway_begin(gmprt_lua_heap *heap, gmprt_time shielded_since) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (g == &heap->finalizer_g || !gmprt_load_relaxed(&heap->active))
     return;
-  if (!g->tracked) {
+  if (!g->tracked)
     gmprt_lua_protect(heap, make_tracker, g);
-    if (!tracker_of(heap, g)->is_free)
+  tracker *s = tracker_of(heap, g);
+  if (!g->tracked) {
+    if (!s->is_free)
       return;
-    *tracker_of(heap, g) = (tracker){.is_paused = true};
+    *s = (tracker){.is_paused = true};
     g->tracked = true;
   }
-  tracker *s = tracker_of(heap, g);
   if (s->is_paused && s->left_at < shielded_since) /* Frames may have come and gone unseen. */
     *s = (tracker){.level = FIRST_LEVEL, .floor = INT64_MAX, .slices = s->slices};
   if (s->floor == INT64_MAX && shielded_since != GMPRT_NEVER) {

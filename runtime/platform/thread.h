@@ -86,7 +86,7 @@ static inline void gmprt_thread_semaphore_post(gmprt_thread_semaphore *sem) { se
 /* Returns once it is posted, at `deadline` on the real clock, or for no reason. */
 void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *sem, gmprt_time deadline);
 
-/* What the scheduler asks about CPUs and threads (cpu.c) */
+/* Questions to the system: its CPUs, its entropy, and what a thread is doing (cpu.c) */
 
 /* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
 int gmprt_usable_cpus(void);
