@@ -6,6 +6,7 @@
 #include "inspect/inspect.h"
 #include "module.h"
 #include "preempt/preempt.h"
+#include "shared/named.h"
 #include "spawn/spawn.h"
 #include "transfer/transfer.h"
 
@@ -28,6 +29,7 @@ static void close_state(lua_State *L, gmprt_lua_heap *heap) {
   }
   atomic_store(&heap->lua_rt->is_ending, true);
   gmprt_lua_handles_close(L, heap); /* While the runtime can still finish closing a socket. */
+  gmprt_lua_named_close(heap->lua_rt);
   gmprt_lua_inspector_close(heap->lua_rt);
   gmprt_stop(rt);
   gmprt_lua_abandon_all(heap);

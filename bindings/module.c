@@ -10,6 +10,7 @@
 #include "luasocket/luasocket.h"
 #include "net/bindings.h"
 #include "preempt/preempt.h"
+#include "shared/named.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
@@ -54,6 +55,7 @@ static const luaL_Reg functions[] = {
     {"semaphore", gmprt_lua_semaphore},
     {"rate", gmprt_lua_rate},
     {"atomic", gmprt_lua_atomic},
+    {"shared", gmprt_lua_shared},
     {"run", gmprt_lua_run},
     {"offload", gmprt_lua_offload},
     {"task", gmprt_lua_task},
