@@ -14,6 +14,7 @@
 #include "core/failure.h"
 #include "core/handle.h"
 #include "core/park.h"
+#include "core/part.h"
 
 /* arguments.c and config.c. gmprt_lua.h declares the checks of durations and options. */
 
@@ -71,7 +72,7 @@ gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site);
 void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count);
 
 /* Whether the value at `index` could carry shared state: a table, a function, a coroutine, or
- * userdata other than a handle. */
+ * userdata other than a handle or a part. */
 bool gmprt_lua_is_mutable(lua_State *L, int index);
 
 /* The heap's `resume` operation. */
@@ -102,6 +103,12 @@ bool gmprt_lua_args_store_follower(lua_State *L, gmprt_lua_heap *heap, const gmp
 /* Moves them, after a second copy of the function, to `to`, which has room; or drops them if it is
  * NULL. Never raises. */
 void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);
+
+/* path.c */
+
+/* Pushes and returns the step of a path that the key at the absolute index `key` makes in an error
+ * message: `.name`, `[3]` or `["two words"]`. It may leave other values under that. */
+const char *gmprt_lua_push_path_key(lua_State *L, int key);
 
 /* site.c */
 

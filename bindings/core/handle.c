@@ -103,6 +103,7 @@ static int sentinel_gc(lua_State *L) {
   if (!heap || gmprt_is_forked(heap->base.rt))
     return 0;
   sweep(L, heap);
+  gmprt_lua_parts_shrink(L, heap);
   collect_cycles(heap);
   lua_pushcfunction(L, renew_sentinel);
   if (has_sentinel(L, heap) || lua_pcall(L, 0, 0, 0) == LUA_OK)

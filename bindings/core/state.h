@@ -231,6 +231,10 @@ struct gmprt_lua_heap {
   gmprt_lua_preemption preemption;
   gmprt_lua_caches caches;
   gmprt_lua_handle_table handles;
+  struct {                 /* Belongs to part.c. */
+    int table;             /* A reference in the registry; 0 until first needed. */
+    size_t added, dropped; /* Entries ever made, and those left behind in earlier tables. */
+  } parts;
   gmprt_account *account; /* Of its bytes outside Lua. */
   struct {
     uint64_t random;

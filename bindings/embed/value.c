@@ -90,6 +90,10 @@ static const char *read_item(const gmprt_lua_message *message, const char *at, i
       out->size = out->node->length;
     }
     return at + sizeof number;
+  case GMPRT_TAG_PART:
+    memcpy(&number, at, sizeof number);
+    out->node = &message->nodes[number];
+    return at + sizeof number + sizeof(void *);
   case GMPRT_TAG_INTEGER:
     return read_scalar(at, GMPRT_INTEGER, sizeof(lua_Integer), out);
   case GMPRT_TAG_FLOAT:

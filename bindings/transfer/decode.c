@@ -60,6 +60,12 @@ static inline const char *push_value(const decoder *d, const char *at) {
     memcpy(&as, at, sizeof as.node);
     push_node(d, as.node);
     return at + sizeof as.node;
+  case GMPRT_TAG_PART:
+    memcpy(&as, at, sizeof as.node);
+    push_node(d, as.node);
+    memcpy(&as, at + sizeof as.node, sizeof as.pointer);
+    gmprt_lua_push_part(L, lua_touserdata(L, -1), as.pointer);
+    return at + sizeof as.node + sizeof as.pointer;
   case GMPRT_TAG_NIL:
     lua_pushnil(L);
     return at;

@@ -29,7 +29,8 @@ typedef enum gmprt_lua_tag {
   GMPRT_TAG_POINTER, /* A pointer. */
   GMPRT_TAG_STRING,  /* A byte of length, and the text. */
   GMPRT_TAG_NODE,    /* A uint32_t: the node's number. */
-  GMPRT_TAG_ENV      /* The same; then names and values to put in it, up to a nil. Upvalues only. */
+  GMPRT_TAG_PART,    /* The same, of an OBJECT; then the address of a part of it. */
+  GMPRT_TAG_ENV      /* A node; then names and values to put in it, up to a nil. Upvalues only. */
 } gmprt_lua_tag;
 
 typedef enum gmprt_lua_node_kind {

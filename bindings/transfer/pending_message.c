@@ -271,6 +271,16 @@ static inline void put_number(gmprt_lua_encoder *encoder, int index) {
   }
 }
 
+static void put_part(gmprt_lua_encoder *encoder, int index, const void *address) {
+  lua_State *L = encoder->L;
+  lua_getiuservalue(L, index, GMPRT_LUA_PART_OWNER);
+  uint32_t owner = (uint32_t)node_of(encoder, lua_gettop(L), LUA_TUSERDATA);
+  lua_pop(L, 1);
+  char *place = put_head(encoder, GMPRT_TAG_PART, sizeof owner + sizeof address);
+  memcpy(place, &owner, sizeof owner);
+  memcpy(place + sizeof owner, (const void *)&address, sizeof address);
+}
+
 void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index) {
   lua_State *L = encoder->L;
   int type = lua_type(L, index);
@@ -287,6 +297,8 @@ void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index) {
     put(encoder, GMPRT_TAG_POINTER, (const void *)&pointer, sizeof pointer);
   } else if (type == LUA_TTHREAD) {
     gmprt_lua_refuse_value(encoder, index);
+  } else if (type == LUA_TUSERDATA && gmprt_lua_part_test(L, index)) {
+    put_part(encoder, index, gmprt_lua_part_test(L, index)->address);
   } else {
     put_reference(encoder, GMPRT_TAG_NODE, node_of(encoder, index, type));
   }

@@ -1,9 +1,7 @@
 /* refusal.c: telling the sender what cannot cross, where it is, and what to do instead. */
-#include <ctype.h>
-
 #include "transfer/encoder.h"
 
-enum { MAX_SEGMENTS = 12, MAX_KEY_LENGTH = 40, MAX_HOPS = 4 };
+enum { MAX_SEGMENTS = 12, MAX_HOPS = 4 };
 
 /* Each function here whose name begins with "push" leaves a string on top of the stack, and returns
  * its text. Those that make part of a path leave nothing else. */
@@ -15,41 +13,6 @@ static const char *keep_top(lua_State *L, int base) {
   return lua_tostring(L, -1);
 }
 
-static bool is_identifier(const char *text, size_t length) {
-  for (size_t i = 0; i < length; i++)
-    if (!isalnum((unsigned char)text[i]) && text[i] != '_')
-      return false;
-  return length > 0 && length <= MAX_KEY_LENGTH && !isdigit((unsigned char)text[0]);
-}
-
-static const char *push_key(lua_State *L, int key) {
-  if (lua_type(L, key) == LUA_TNUMBER || lua_isboolean(L, key))
-    return lua_pushfstring(L, "[%s]", luaL_tolstring(L, key, NULL));
-  if (lua_type(L, key) != LUA_TSTRING)
-    return lua_pushfstring(L, "[<%s>]", luaL_typename(L, key));
-  size_t length;
-  const char *text = lua_tolstring(L, key, &length);
-  if (is_identifier(text, length))
-    return lua_pushfstring(L, ".%s", text);
-  luaL_Buffer buffer;
-  luaL_buffinit(L, &buffer);
-  luaL_addstring(&buffer, "[\"");
-  for (size_t i = 0; i < length && i < MAX_KEY_LENGTH; i++) {
-    unsigned char byte = (unsigned char)text[i];
-    if (byte == '"' || byte == '\\')
-      luaL_addchar(&buffer, '\\');
-    if (iscntrl(byte)) {
-      lua_pushfstring(L, "\\%d%d%d", byte / 100, byte / 10 % 10, byte % 10);
-      luaL_addvalue(&buffer);
-    } else {
-      luaL_addchar(&buffer, (char)byte);
-    }
-  }
-  luaL_addstring(&buffer, length > MAX_KEY_LENGTH ? "...\"]" : "\"]");
-  luaL_pushresult(&buffer);
-  return lua_tostring(L, -1);
-}
-
 /* Where the value at `index` is in the table of step `parent`. */
 static const char *push_entry(gmprt_lua_encoder *encoder, size_t parent, int index) {
   lua_State *L = encoder->L;
@@ -57,7 +20,7 @@ static const char *push_entry(gmprt_lua_encoder *encoder, size_t parent, int ind
   gmprt_lua_push_step(encoder, parent);
   for (lua_pushnil(L); lua_next(L, base + 1); lua_pop(L, 1)) {
     if (lua_rawequal(L, -1, index)) {
-      push_key(L, base + 2);
+      gmprt_lua_push_path_key(L, base + 2);
       return keep_top(L, base);
     }
   }
