@@ -36,6 +36,13 @@ static bool c_closure_matches(lua_State *L) {
          closure->upvalues[0].as.pointer == L;
 }
 
+static bool string_matches(lua_State *L) {
+  const char *text = lua_pushliteral(L, "seven b");
+  const gmprt_vm_cell *cell = gmprt_vm_cell_at(L, -1);
+  const gmprt_vm_string *string = cell->as.pointer;
+  return cell->tag == GMPRT_VM_SHORT_STRING && string->text == text && string->length == 7;
+}
+
 static bool userdata_matches(lua_State *L) {
   void *bytes = lua_newuserdatauv(L, 3, 2);
   lua_pushinteger(L, 7);
@@ -148,9 +155,9 @@ static int check_layout(lua_State *L) {
   if (portable && portable[0] && strcmp(portable, "0") != 0)
     return 0;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  lua_pushboolean(L, stack_matches(L) && c_closure_matches(L) && userdata_matches(L) &&
-                         table_matches(L) && coroutine_matches(L) && handler_matches(L) &&
-                         global_matches(L));
+  lua_pushboolean(L, stack_matches(L) && c_closure_matches(L) && string_matches(L) &&
+                         userdata_matches(L) && table_matches(L) && coroutine_matches(L) &&
+                         handler_matches(L) && global_matches(L));
   return 1;
 }
 

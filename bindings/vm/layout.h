@@ -20,6 +20,7 @@ enum {
   GMPRT_VM_TRUE = LUA_TBOOLEAN | 16,
   GMPRT_VM_INTEGER = LUA_TNUMBER,
   GMPRT_VM_FLOAT = LUA_TNUMBER | 16,
+  GMPRT_VM_SHORT_STRING = LUA_TSTRING | 64,
   GMPRT_VM_USERDATA = LUA_TUSERDATA | 64,
   GMPRT_VM_LUA_CLOSURE = LUA_TFUNCTION | 64,
   GMPRT_VM_C_CLOSURE = LUA_TFUNCTION | 32 | 64
@@ -84,6 +85,15 @@ typedef struct gmprt_vm_closure {
   const void *code;         /* A Lua function's prototype, or the C function. */
   gmprt_vm_cell upvalues[]; /* Of a C function. */
 } gmprt_vm_closure;
+
+/* TString, of the short kind. */
+typedef struct gmprt_vm_string {
+  GMPRT_VM_HEADER;
+  unsigned char unused_extra, length;
+  unsigned unused_hash;
+  void *unused_chain;
+  char text[];
+} gmprt_vm_string;
 
 /* UValue */
 typedef union gmprt_vm_user_value {

@@ -60,6 +60,13 @@ static inline void gmprt_vm_push_integer(lua_State *L, lua_Integer integer) {
     lua_pushinteger(L, integer);
 }
 
+static inline void gmprt_vm_push_number(lua_State *L, lua_Number number) {
+  if (GMPRT_VM_DIRECT)
+    gmprt_vm_push_cell(L, &(gmprt_vm_cell){.as.number = number, .tag = GMPRT_VM_FLOAT});
+  else
+    lua_pushnumber(L, number);
+}
+
 static inline void gmprt_vm_xmove(lua_State *from, lua_State *to, int count) {
   if (!GMPRT_VM_DIRECT) {
     lua_xmove(from, to, count);
@@ -107,6 +114,20 @@ static inline bool gmprt_vm_to_scalar(lua_State *L, int index, gmprt_value *valu
   else
     return false;
   return true;
+}
+
+/* The bytes of the value at `index` if it is a string, and not a number; else NULL. */
+static inline const char *gmprt_vm_to_string(lua_State *L, int index, size_t *length) {
+  const gmprt_vm_cell *cell = GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index) : NULL;
+  if (cell && cell->tag == GMPRT_VM_SHORT_STRING) {
+    const gmprt_vm_string *string = cell->as.pointer;
+    *length = string->length;
+    return string->text;
+  }
+  size_t size = 0; /* So that the caller's variable may stay in a register. */
+  const char *text = gmprt_vm_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
+  *length = size;
+  return text;
 }
 
 /* The bytes of the value at `index`, if it is a full userdata of this size; else NULL. Ours have

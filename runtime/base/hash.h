@@ -1,0 +1,71 @@
+/* hash.h: a seeded hash for tables whose keys may come from outside.
+ *
+ * Each step multiplies two words that both depend on the seed, and folds the halves of the product
+ * together. So whoever does not know the seed cannot choose keys that collide. It is not a
+ * cryptographic hash.
+ */
+#ifndef GMPRT_HASH_H
+#define GMPRT_HASH_H
+
+#include "base/base.h"
+
+/* Fill it with gmprt_entropy. */
+typedef struct gmprt_hash_seed {
+  uint64_t words[3];
+} gmprt_hash_seed;
+
+static inline uint64_t gmprt_hash_mix(uint64_t a, uint64_t b) {
+  __uint128_t product = (__uint128_t)a * b;
+  return (uint64_t)(product >> 64) ^ (uint64_t)product;
+}
+
+static inline uint64_t gmprt_hash_word(const gmprt_hash_seed *seed, uint64_t word) {
+  return gmprt_hash_mix(gmprt_hash_mix(word ^ seed->words[0], seed->words[1]), seed->words[2]);
+}
+
+/* Up to 16 bytes as two words, which may overlap. Bytes of one size are equal if their words are.
+ */
+typedef struct gmprt_hash_block {
+  uint64_t first, last;
+} gmprt_hash_block;
+
+static inline gmprt_hash_block gmprt_hash_load(const char *bytes, size_t size) {
+  gmprt_hash_block block = {0};
+  if (size >= sizeof(uint64_t)) {
+    memcpy(&block.first, bytes, sizeof block.first);
+    memcpy(&block.last, bytes + size - sizeof block.last, sizeof block.last);
+  } else if (size >= sizeof(uint32_t)) {
+    uint32_t first, last;
+    memcpy(&first, bytes, sizeof first);
+    memcpy(&last, bytes + size - sizeof last, sizeof last);
+    block = (gmprt_hash_block){first, last};
+  } else if (size > 0) {
+    const unsigned char *each = (const unsigned char *)bytes;
+    block = (gmprt_hash_block){each[0] | (unsigned)each[size / 2] << 8, each[size - 1]};
+  }
+  return block;
+}
+
+static inline uint64_t gmprt_hash_bytes(const gmprt_hash_seed *seed, const char *bytes,
+                                        size_t size) {
+  uint64_t state = seed->words[1];
+  size_t left = size;
+  for (; left > sizeof(gmprt_hash_block); left -= sizeof(gmprt_hash_block)) {
+    gmprt_hash_block block = gmprt_hash_load(bytes, sizeof block);
+    state = gmprt_hash_mix(block.first ^ seed->words[0], block.last ^ state);
+    bytes += sizeof block;
+  }
+  gmprt_hash_block block = gmprt_hash_load(bytes, left);
+  state = gmprt_hash_mix(block.first ^ seed->words[0], block.last ^ state);
+  return gmprt_hash_mix(state ^ size, seed->words[2]);
+}
+
+/* Whether two runs of `size` bytes are the same. For a short key it is quicker than memcmp. */
+static inline bool gmprt_same_bytes(const char *left, const char *right, size_t size) {
+  if (size > sizeof(gmprt_hash_block))
+    return memcmp(left, right, size) == 0;
+  gmprt_hash_block a = gmprt_hash_load(left, size), b = gmprt_hash_load(right, size);
+  return a.first == b.first && a.last == b.last;
+}
+
+#endif
