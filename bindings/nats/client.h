@@ -120,6 +120,8 @@ gmprt_nats_format gmprt_nats_format_options(lua_State *L, int argument, gmprt_na
 
 /* tls.c */
 
+bool gmprt_nats_start_openssl(void); /* Before any call of the library. */
+
 /* With `cafile`, trusts that file alone. Returns NATS_NOT_PERMITTED if that cannot be arranged. */
 natsStatus gmprt_nats_require_tls(natsOptions *options, const char *cafile);
 natsStatus gmprt_nats_connect_client(natsConnection **client, natsOptions *options);

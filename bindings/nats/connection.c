@@ -370,14 +370,16 @@ static void close_all(void) {
 
 static void note_fork(void) { registry.is_forked = true; }
 
-/* Exit handlers run in reverse, and ours needs the library and OpenSSL, so those start first. */
-static void prepare_for_exit(void) {
-  natsOptions *options = NULL;
-  if (natsOptions_Create(&options) == NATS_OK)
-    natsOptions_SetSecure(options, true);
-  natsOptions_Destroy(options);
-  if (gmprt_at_fork(NULL, NULL, note_fork))
-    (void)atexit(close_all);
+/* Exit handlers run in reverse, and ours needs the library, so call this once that has started.
+ * Returns false when out of memory. */
+static bool add_handlers(void) {
+  static bool handles_fork, handles_exit; /* The registry's lock. */
+  gmprt_thread_lock(&registry.lock);
+  handles_fork = handles_fork || gmprt_at_fork(NULL, NULL, note_fork);
+  handles_exit = handles_exit || (handles_fork && atexit(close_all) == 0);
+  bool ok = handles_exit;
+  gmprt_thread_unlock(&registry.lock);
+  return ok;
 }
 
 /* Opening */
@@ -414,9 +416,9 @@ static natsStatus start_writer(gmprt_nats_connection *self) {
 }
 
 natsStatus gmprt_nats_open(gmprt_nats_connection *self) {
-  static gmprt_once once = GMPRT_ONCE_INIT;
   natsOptions *options = self->options;
-  gmprt_call_once(&once, prepare_for_exit);
+  if (!add_handlers())
+    return NATS_NO_MEMORY;
   natsOptions_SetDisconnectedCB(options, on_change, self);
   natsOptions_SetReconnectedCB(options, on_change, self);
   natsOptions_SetClosedCB(options, on_change, self);

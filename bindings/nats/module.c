@@ -128,6 +128,8 @@ int luaopen_gmp_nats(lua_State *L) {
       {NULL, NULL},
   };
   gmprt_lua_open(L);
+  if (!gmprt_nats_start_openssl())
+    return luaL_error(L, "cannot start OpenSSL");
   luaL_newlib(L, functions);
   gmprt_nats_define(L, &gmprt_nats_connection_type, methods);
   gmprt_nats_define(L, &gmprt_nats_call_type, NULL);

@@ -1,6 +1,6 @@
-/* tls.c: corrects three things in the library's use of OpenSSL. It always trusts the system's
- * roots, it waits without limit for a server that stops answering during the handshake, and its
- * reading thread may write.
+/* tls.c: corrects four things in the library's use of OpenSSL. It lets OpenSSL clean up at exit
+ * while threads still use it, it always trusts the system's roots, it waits without limit for a
+ * server that stops answering during the handshake, and its reading thread may write.
  *
  * nats.c does not give out its SSL_CTX. But OpenSSL calls back whenever one is made, and one that
  * is made on our thread, during our call of the library, is the library's.
@@ -12,6 +12,11 @@
 enum { MOST_EMPTY_READS = 100 };
 
 static _Thread_local SSL_CTX **new_context; /* Where to put it; NULL outside those calls. */
+
+/* By default OpenSSL frees its global locks and tables at exit, when it takes all other threads to
+ * have ended. Ours cannot all be waited for: a connect may be under way, and the library frees a
+ * closed connection's SSL_CTX on a thread of its own. Only OpenSSL's first caller can choose. */
+bool gmprt_nats_start_openssl(void) { return OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL); }
 
 /* After the handshake, nats.c 3.4 ignores its own timeout and reads in a busy loop until the server
  * greets it. Otherwise it polls between reads, so this many that find nothing mean that loop, and

@@ -496,6 +496,14 @@ describe("gmp.nats", function()
       )
     end
 
+    it("leaves OpenSSL usable at exit, when the library's threads may be inside it", function()
+      local source = [[
+        require("exit_handler").check_openssl()
+        assert(gmp.nats.connect(arg[1]))
+        os.exit(0)]]
+      assert.equal("usable\n", support.check(source, { args = { broker.url } }))
+    end)
+
     it("never falls back to plain text for a tls:// URL", function()
       assert.matches("[Ss]ecure", refusal((broker.url:gsub("^nats", "tls"))))
     end)

@@ -277,6 +277,15 @@ describe("a TLS connection", function()
 end)
 
 describe("gmp.tls", function()
+  it("leaves OpenSSL usable at exit, when other heaps may be inside it", function()
+    local source = [[
+      require("exit_handler").check_openssl()
+      local near = require("spec.support.sockets").pair()
+      assert(not require("gmp.tls").client(near, { host = "a", verify = false, timeout = "1ms" }))
+      os.exit(0)]]
+    assert.equal("usable\n", support.check(source))
+  end)
+
   it("names a bad argument", function()
     local near <close>, _ = sockets.pair()
     local function refuses(why, ...)
