@@ -73,7 +73,16 @@ static void enter_child(void) {
   unlock();
 }
 
-static void add_handlers(void) { gmprt_at_fork(lock, unlock, enter_child); }
+/* Returns false if there is no memory for the fork handlers. The next call then tries again. */
+static bool add_to_list(layers *all) {
+  static bool handles_fork; /* mutex */
+  lock();
+  gmprt_list_append(&runtimes, &all->link);
+  handles_fork = handles_fork || gmprt_at_fork(lock, unlock, enter_child);
+  bool ok = handles_fork;
+  unlock();
+  return ok;
+}
 
 static void destroy_heap(gmprt_heap *heap) {
   gmprt_timers_free(&heap->job.timers);
@@ -106,7 +115,6 @@ static const gmprt_netpoll_ops netpoll_hooks = {.open = gmprt_poller_new,
 static const gmprt_hooks hooks = {&gmprt_heap_hooks, &netpoll_hooks, &gmprt_trace_hooks, destroy};
 
 gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
-  static gmprt_once handlers_added = GMPRT_ONCE_INIT;
   gmprt_config settings = config ? *config : (gmprt_config){0};
   if (settings.stack_size > LARGEST_STACK_SIZE)
     return GMPRT_INVALID;
@@ -120,10 +128,10 @@ gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
   gmprt_list_init(&rt->heaps->list);
   rt->blocking_pool = &all->blocking_pool;
   gmprt_list_init(&rt->blocking_pool->queue);
-  gmprt_call_once(&handlers_added, add_handlers);
-  lock();
-  gmprt_list_append(&runtimes, &all->link);
-  unlock();
+  if (!add_to_list(all)) {
+    gmprt_runtime_release(rt);
+    return GMPRT_NOMEM;
+  }
   if (gmprt_configure(rt, &settings) != GMPRT_OK || settings.procs == 0) {
     gmprt_runtime_release(rt);
     return GMPRT_INVALID;
