@@ -12,6 +12,9 @@ void gmprt_lua_reach_safe_point(lua_State *L, gmprt_lua_heap *heap, lua_Debug *f
 
 int gmprt_lua_preemptible(lua_State *L);
 
+/* The `__name` of a lock's guard. A goroutine that holds one may still be private. */
+#define GMPRT_LUA_GUARD_NAME "gmp.guard"
+
 /* The rest checks whether a goroutine is private, so that no sibling could tell if it were
  * preempted. It runs inside gmprt_lua_transfer_try, and may raise. Every index is absolute. */
 

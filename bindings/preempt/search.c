@@ -243,7 +243,7 @@ static bool is_common(const walk *w, int index) {
   if (lua_iscfunction(L, index))
     common = !lua_getupvalue(L, index, 1) && !gmprt_lua_look_up(L, heap->transfer, index).module;
   else if (lua_isuserdata(L, index) && luaL_getmetafield(L, index, "__name") == LUA_TSTRING)
-    common = strcmp(lua_tostring(L, -1), "gmp.guard") == 0;
+    common = strcmp(lua_tostring(L, -1), GMPRT_LUA_GUARD_NAME) == 0;
   lua_settop(L, index);
   return common || gmprt_lua_is_canceled(L, index);
 }

@@ -13,9 +13,8 @@
  *   - A share guard names the rwsem's epoch, by which the rwsem knows if others have released it.
  *   - A guard that was closed by :close(), or by another goroutine, is not handed out again.
  */
+#include "preempt/preempt.h"
 #include "sync/bindings.h"
-
-#define GUARD_METATABLE "gmp.guard"
 
 enum { LATEST_GUARD = GMPRT_LUA_HANDLE_EXTRA, COUNTERS = GMPRT_LUA_HANDLE_VALUES };
 enum { GUARD_HANDLE = 1, GUARD_COUNTER }; /* A guard's user values, which keep these alive. */
@@ -64,7 +63,7 @@ static void forget_share(guard *counter) {
 static guard *close_guard(lua_State *L) {
   guard *self = lua_touserdata(L, 1);
   if (gmprt_unlikely(!self || lua_rawlen(L, 1) != sizeof *self || self->mark != &guard_mark)) {
-    luaL_typeerror(L, 1, GUARD_METATABLE);
+    luaL_typeerror(L, 1, GMPRT_LUA_GUARD_NAME);
     __builtin_unreachable();
   }
   if (!self->handle->class)
@@ -104,7 +103,7 @@ static guard *push_new_guard(lua_State *L, gmprt_lua_handle *handle) {
     lua_createtable(L, 0, 3);
     lua_pushcfunction(L, guard_end_scope);
     lua_setfield(L, -2, "__close");
-    gmprt_lua_set_string(L, "__name", GUARD_METATABLE);
+    gmprt_lua_set_string(L, "__name", GMPRT_LUA_GUARD_NAME);
     luaL_newlib(L, methods);
     lua_setfield(L, -2, "__index");
     lua_pushvalue(L, -1);
