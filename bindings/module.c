@@ -10,6 +10,7 @@
 #include "luasocket/luasocket.h"
 #include "net/bindings.h"
 #include "preempt/preempt.h"
+#include "shared/frozen.h"
 #include "shared/named.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
@@ -39,6 +40,9 @@ static const luaL_Reg functions[] = {
     {"id", gmprt_lua_id},
     {"name", gmprt_lua_name},
     {"const", gmprt_lua_const},
+    {"freeze", gmprt_lua_freeze},
+    {"thaw", gmprt_lua_thaw},
+    {"is_frozen", gmprt_lua_is_frozen},
     {"chan", gmprt_lua_chan},
     {"now", gmprt_lua_now},
     {"sleep", gmprt_lua_sleep},
