@@ -39,6 +39,7 @@ local bad = {
     return part
   end, 1),
   ["another handle"] = gmp.atomic(),
+  ["a frozen table"] = gmp.freeze({ { 1 } })[1],
 }
 
 if os.getenv "GMP_SANITIZER" == "thread" then -- It is slow, and few values reach another thread.
@@ -86,8 +87,10 @@ end
 local good = {
   ["gmp.after"] = { 1 },
   ["gmp.cond"] = { gmp.mutex() },
+  ["gmp.freeze"] = { { { 1 } } },
   ["gmp.rate"] = { 1, 1 },
   ["gmp.select"] = { { default = true } },
+  ["gmp.thaw"] = { gmp.freeze { { 1 } } },
   ["gmp.timeout"] = { 1, nothing },
   ["fs.append"] = { "file", "data" },
   ["fs.chmod"] = { "other", "644" },
@@ -262,6 +265,12 @@ function parts.options()
 end
 
 function parts.methods()
+  local frozen = gmp.freeze { { 1, x = 2 } }
+  for name in ("next __index __newindex __len __pairs __eq __tostring"):gmatch "%S+" do
+    spoil_arguments("frozen:" .. name, debug.getmetatable(frozen)[name] or pairs(frozen), function()
+      return { frozen[1], "x" }
+    end, 1)
+  end
   for kind, make in pairs {
     atomic = { gmp.atomic },
     channel = { gmp.chan, 1 },

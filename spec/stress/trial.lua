@@ -100,6 +100,23 @@ function scenarios.pool(gmp)
   assert(not ok and (why == "boom" or error(why, 0)))
 end
 
+function scenarios.frozen(gmp)
+  local replies <close> = gmp.chan(2)
+  replies:send { "queued" }
+  local inner = gmp.freeze { list = { 1.5, ("x"):rep(600) } }
+  local source = setmetatable({ replies = replies, list = inner.list }, { __index = { unit = 2 } })
+  source[source] = { id = 1 << 40 }
+  local frozen = gmp.freeze(source)
+  assert(gmp.offload(function(list)
+    frozen.replies:send(frozen[frozen])
+    return list
+  end, frozen.list) == inner.list)
+  assert(replies:recv()[1] == "queued" and replies:recv().id == 1 << 40)
+  assert(#frozen.list[2] == 600 and gmp.thaw(frozen).unit == 2)
+  local ok, why = pcall(gmp.freeze, { { print } })
+  assert(not ok and (why:find "t%[1%]%[1%]" or error(why, 0)))
+end
+
 -- Only the end of a slice can stop these.
 function scenarios.loops(gmp)
   local group <close> = gmp.group()
