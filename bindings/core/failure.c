@@ -193,9 +193,24 @@ static void push_start(lua_State *L, gmprt_lua_heap *heap) {
 typedef struct recording {
   gmprt_lua_heap *heap;
   gmprt_lua_severity severity;
+  gmprt_lua_audience audience;
   lua_State *dead;
   gmprt_lua_failure *failure;
 } recording;
+
+/* Keeps the error value, which is alone on the stack, for those who may get it. */
+static void keep_value(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure,
+                       gmprt_lua_audience audience) {
+  if (heap->base.main && audience != GMPRT_LUA_OTHER_HEAP) {
+    lua_pushvalue(L, 1);
+    failure->original = luaL_ref(L, LUA_REGISTRYINDEX);
+    failure->arose_in_main = true;
+  }
+  if (heap->base.main && audience == GMPRT_LUA_THIS_HEAP)
+    return;
+  heap->keeps_channels = audience != GMPRT_LUA_OTHER_HEAP;
+  failure->copy = heap->up->encode(L, heap, heap->account, 1, 1, "error");
+}
 
 /* If the last step raises, the failure stands with its text alone. */
 static int record(lua_State *L) {
@@ -220,18 +235,12 @@ static int record(lua_State *L) {
   request->failure->severity = request->severity;
   request->failure->settled = heap->fails_late;
   lua_settop(L, 1);
-  if (lua_type(L, 1) == LUA_TSTRING)
-    return 0;
-  if (heap->base.main && request->severity != GMPRT_LUA_UNTAKEN)
-    request->failure->original = luaL_ref(L, LUA_REGISTRYINDEX);
-  else
-    request->failure->copy = heap->up->encode(L, heap, heap->account, 1, 1, "error");
+  if (lua_type(L, 1) != LUA_TSTRING)
+    keep_value(L, heap, request->failure, request->audience);
   return 0;
 }
 
-gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, int index,
-                                            gmprt_lua_severity severity, lua_State *dead) {
-  recording request = {heap, severity, dead, NULL};
+static gmprt_lua_failure *record_protected(lua_State *L, int index, recording request) {
   index = lua_absindex(L, index);
   if (!lua_checkstack(L, 3))
     return NULL;
@@ -240,11 +249,20 @@ gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, 
   lua_pushlightuserdata(L, &request);
   if (lua_pcall(L, 2, 0, 0) != LUA_OK)
     lua_pop(L, 1);
+  request.heap->keeps_channels = false;
   return request.failure;
 }
 
-gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index) {
-  gmprt_lua_failure *failure = gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNTAKEN, NULL);
+gmprt_lua_failure *gmprt_lua_failure_uncaught(lua_State *L, gmprt_lua_heap *heap, int index,
+                                              lua_State *dead) {
+  gmprt_lua_audience audience = heap->base.main ? GMPRT_LUA_THIS_HEAP : GMPRT_LUA_OTHER_HEAP;
+  return record_protected(L, index, (recording){heap, GMPRT_LUA_UNCAUGHT, audience, dead, NULL});
+}
+
+gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index,
+                                         gmprt_lua_audience audience) {
+  gmprt_lua_failure *failure =
+      record_protected(L, index, (recording){heap, GMPRT_LUA_UNTAKEN, audience, NULL, NULL});
   return failure ? failure : gmprt_lua_failure_of_memory(heap);
 }
 
@@ -255,7 +273,7 @@ static int decode(lua_State *L) {
 void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
   failure = failure ? failure : heap->lua_rt->failures.no_memory;
   luaL_checkstack(L, 2, NULL);
-  if (failure->original != LUA_NOREF) {
+  if (heap->base.main && failure->original != LUA_NOREF) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, failure->original);
     return;
   }
@@ -274,11 +292,21 @@ void gmprt_lua_failure_retain(gmprt_lua_failure *failure) {
     gmprt_refcount_retain(&failure->references);
 }
 
+void gmprt_lua_failure_drop_original(gmprt_lua_failure *failure) {
+  gmprt_lua_heap *main = failure->lua_rt->main;
+  if (failure->original == LUA_NOREF)
+    return;
+  if (!main->closing)
+    luaL_unref(main->anchor_thread, LUA_REGISTRYINDEX, failure->original);
+  failure->original = LUA_NOREF;
+}
+
+/* Any heap may release an UNTAKEN one, so its original has gone when its report did. */
 void gmprt_lua_failure_release(gmprt_lua_failure *failure) {
   if (!failure || !gmprt_refcount_release(&failure->references))
     return;
-  if (failure->original != LUA_NOREF)
-    luaL_unref(failure->lua_rt->main->anchor_thread, LUA_REGISTRYINDEX, failure->original);
+  if (failure->severity != GMPRT_LUA_UNTAKEN)
+    gmprt_lua_failure_drop_original(failure);
   if (failure->copy)
     failure->copy->destroy(failure->copy);
   free(failure);

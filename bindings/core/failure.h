@@ -10,6 +10,14 @@ typedef enum gmprt_lua_severity {
   GMPRT_LUA_WARNING
 } gmprt_lua_severity;
 
+/* Who may get an error value. A copy for another heap shares the channels that the value reaches,
+ * which then pass copies for good. So only an error that is bound for another heap may do that. */
+typedef enum gmprt_lua_audience {
+  GMPRT_LUA_THIS_HEAP,   /* And on_error, if nobody takes it. */
+  GMPRT_LUA_MAYBE_OTHER, /* Another heap gets its text, if a copy would share a channel. */
+  GMPRT_LUA_OTHER_HEAP
+} gmprt_lua_audience;
+
 /* Fields without a note are constant once it is made. */
 struct gmprt_lua_failure {
   gmprt_lua_rt *lua_rt;
@@ -19,9 +27,11 @@ struct gmprt_lua_failure {
   gmprt_link delivery;   /* The main heap's. */
   gmprt_time due;        /* lua_rt->lock */
   bool settled;          /* lua_rt->lock; taken, or already queued */
+  atomic_bool withdrawn; /* Taken, and queued only to have `original` dropped. */
+  bool arose_in_main;    /* It had an `original` when it was made. */
   atomic_bool printed;   /* Has been written to stderr. */
   gmprt_box *copy;       /* Of the error value; NULL if it could not, or need not, be copied. */
-  int original;          /* The value's reference in the main heap's registry, or LUA_NOREF. */
+  int original;          /* The main heap's. The value's reference in its registry, or LUA_NOREF. */
   size_t length;         /* Of `text`. */
   const char *traceback; /* Follows `text`. */
   char text[];
@@ -34,12 +44,19 @@ int gmprt_lua_keep_traceback(lua_State *L);
 /* Records the error at `index`, caught in the running goroutine, with its traceback and the place
  * that started the goroutine. Never raises; returns NULL when out of memory, and the functions
  * below take NULL to mean that error. */
-gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index);
+gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index,
+                                         gmprt_lua_audience audience);
 
-/* The same for any severity, with the traceback of `dead` unless that is NULL. An error that is not
- * UNTAKEN and arose in the main heap is not copied, and must stay in that heap. */
-gmprt_lua_failure *gmprt_lua_failure_record(lua_State *L, gmprt_lua_heap *heap, int index,
-                                            gmprt_lua_severity severity, lua_State *dead);
+/* The same for an error that has no owner, with the traceback of `dead` unless that is NULL. One
+ * that arose in the main heap is not copied, and must stay in that heap. */
+gmprt_lua_failure *gmprt_lua_failure_uncaught(lua_State *L, gmprt_lua_heap *heap, int index,
+                                              lua_State *dead);
+
+/* Reports the error on top of the stack at once, as one that nobody will take. */
+void gmprt_lua_report_error(lua_State *L, gmprt_lua_heap *heap);
+
+/* From inside the main heap: lets go of the error value, which was kept for on_error. */
+void gmprt_lua_failure_drop_original(gmprt_lua_failure *failure);
 
 /* One that has only words. Returns NULL when out of memory. */
 gmprt_lua_failure *gmprt_lua_failure_of_text(gmprt_lua_rt *lua_rt, const char *text, size_t length,
@@ -54,7 +71,7 @@ void gmprt_lua_failure_push_origin(lua_State *L, const gmprt_lua_failure *failur
 /* Raises the error that lies under such a text, so that a traceback shows both stacks. */
 int gmprt_lua_raise_again(lua_State *L, gmprt_lua_heap *heap);
 
-/* Pushes a copy of the error value or, if that could not be copied, its text. */
+/* Pushes the error value, a copy of it or, if it could not be copied, its text. */
 void gmprt_lua_failure_push(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure);
 
 void gmprt_lua_failure_retain(gmprt_lua_failure *failure);
@@ -75,7 +92,7 @@ int gmprt_lua_raise_unhandled(lua_State *L);
 void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay);
 
 /* Withdraws the report, even one that is yet to be asked for: somebody has the error. */
-void gmprt_lua_failure_take(gmprt_lua_failure *failure);
+void gmprt_lua_failure_take(gmprt_lua_heap *heap, gmprt_lua_failure *failure);
 
 /* Reports the error at `index` as having no owner. It ended `dead`, if that is not NULL. */
 void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead);

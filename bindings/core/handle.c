@@ -202,9 +202,28 @@ gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
   return handle;
 }
 
+/* A finalizer that runs while an error is being copied may send what it likes. */
+static bool must_stay_local(lua_State *L, const gmprt_lua_handle *handle) {
+  const gmprt_lua_class *class = handle->class;
+  return handle->heap->keeps_channels && !handle->object->shared &&
+         (class->is_chan || (class->parent && class->parent->is_chan)) &&
+         lua_gc(L, LUA_GCISRUNNING) >= 0;
+}
+
+bool gmprt_lua_handle_is_published(lua_State *L, int index) {
+  const gmprt_lua_handle *handle = lua_touserdata(L, index);
+  int top = lua_gettop(L);
+  bool is_published = lua_rawgetp(L, LUA_REGISTRYINDEX, &published_key) == LUA_TTABLE &&
+                      lua_rawgetp(L, -1, handle->object) != LUA_TNIL;
+  lua_settop(L, top);
+  return is_published;
+}
+
 void gmprt_lua_handle_publish(lua_State *L, int index) {
   index = lua_absindex(L, index);
   luaL_checkstack(L, 4, NULL);
+  if (must_stay_local(L, lua_touserdata(L, index)))
+    luaL_error(L, "the channel must stay in its heap");
   gmprt_lua_push_table(L, &published_key, "v");
   lua_pushvalue(L, index);
   lua_rawsetp(L, -2, ((gmprt_lua_handle *)lua_touserdata(L, index))->object);

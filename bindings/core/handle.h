@@ -39,8 +39,13 @@ gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,
                                         const gmprt_lua_class *class, gmprt_object *object);
 
 /* Records the handle at `index` as the one that gmprt_lua_handle_push gives for its object. Call it
- * before the object first leaves the heap. Harmless to repeat. May raise. */
+ * before the object first leaves the heap. Harmless to repeat. May raise, and does so for a local
+ * channel while the heap `keeps_channels`. */
 void gmprt_lua_handle_publish(lua_State *L, int index);
+
+/* Whether the object of the handle at `index` has been sent to another heap, or came from one.
+ * Needs three slots of stack, and never raises. */
+bool gmprt_lua_handle_is_published(lua_State *L, int index);
 
 extern const char gmprt_lua_handle_mark;
 

@@ -15,7 +15,7 @@ static void print(gmprt_lua_failure *failure) {
   static const char *const headings[] = {[GMPRT_LUA_UNTAKEN] = "error that nobody waited for",
                                          [GMPRT_LUA_UNCAUGHT] = "uncaught error",
                                          [GMPRT_LUA_WARNING] = "warning"};
-  if (atomic_exchange(&failure->printed, true))
+  if (gmprt_load_relaxed(&failure->withdrawn) || atomic_exchange(&failure->printed, true))
     return;
   gmprt_stream_lock(stderr);
   (void)fprintf(stderr, "gmp: %s: ", headings[failure->severity]);
@@ -74,10 +74,13 @@ GMPRT_NOINLINE void gmprt_lua_report_no_memory(gmprt_lua_heap *heap) {
   enqueue(heap->lua_rt->failures.no_memory, GMPRT_NOWAIT);
 }
 
-void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
+/* Only the main heap can drop an original, so a taker elsewhere sends the failure there. */
+void gmprt_lua_failure_take(gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
   if (!failure)
     return;
   gmprt_lua_rt *lua_rt = failure->lua_rt;
+  if (heap->base.main && failure->arose_in_main)
+    gmprt_lua_failure_drop_original(failure);
   gmprt_lock_acquire(&lua_rt->lock);
   bool was_queued = gmprt_is_linked(&failure->link);
   if (was_queued)
@@ -85,10 +88,16 @@ void gmprt_lua_failure_take(gmprt_lua_failure *failure) {
   failure->settled = true;
   bool emptied = was_queued && failure->due != GMPRT_NEVER &&
                  gmprt_list_is_empty(&lua_rt->failures.queues[GMPRT_LUA_DELAYED]);
+  bool goes_to_main = was_queued && !heap->base.main && failure->arose_in_main;
+  if (goes_to_main) {
+    gmprt_store_relaxed(&failure->withdrawn, true);
+    failure->due = GMPRT_NOWAIT;
+    gmprt_list_append(&lua_rt->failures.queues[GMPRT_LUA_URGENT], &failure->link);
+  }
   gmprt_lock_release(&lua_rt->lock);
-  if (emptied) /* The reporter's timer would delay the finding of a deadlock. */
+  if (emptied || goes_to_main) /* The reporter's timer would delay the finding of a deadlock. */
     gmprt_heap_notify(&lua_rt->main->base);
-  if (was_queued)
+  if (was_queued && !goes_to_main)
     gmprt_lua_failure_release(failure);
 }
 
@@ -122,9 +131,12 @@ static bool try_on_error(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *
 /* Takes over a reference. It goes to on_error, unless `L` is NULL; or else to stderr and, if it is
  * uncaught, to the main goroutine. */
 static void deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *failure) {
-  bool is_handled = L && try_on_error(L, heap, failure);
+  bool is_handled =
+      gmprt_load_relaxed(&failure->withdrawn) || (L && try_on_error(L, heap, failure));
   if (!is_handled)
     print(failure);
+  if (failure->severity == GMPRT_LUA_UNTAKEN)
+    gmprt_lua_failure_drop_original(failure);
   if (is_handled || failure->severity != GMPRT_LUA_UNCAUGHT || heap->reports.uncaught ||
       heap->closing) {
     gmprt_lua_failure_release(failure);
@@ -154,7 +166,15 @@ static void report_now(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *fa
 }
 
 void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead) {
-  report_now(L, heap, gmprt_lua_failure_record(L, heap, index, GMPRT_LUA_UNCAUGHT, dead));
+  report_now(L, heap, gmprt_lua_failure_uncaught(L, heap, index, dead));
+}
+
+void gmprt_lua_report_error(lua_State *L, gmprt_lua_heap *heap) {
+  bool crosses = !heap->base.main && gmprt_load_relaxed(&heap->lua_rt->has_on_error);
+  gmprt_lua_failure *failure = gmprt_lua_failure_new(
+      L, heap, lua_gettop(L), crosses ? GMPRT_LUA_OTHER_HEAP : GMPRT_LUA_THIS_HEAP);
+  gmprt_lua_failure_report(heap, failure, 0);
+  gmprt_lua_failure_release(failure);
 }
 
 /* If the main heap is the one held up, on_error must run right here, where it cannot block. */

@@ -219,6 +219,7 @@ struct gmprt_lua_heap {
   gmprt_link goroutines;
   bool closing;
   bool fails_late;      /* Its latest error arose once the runtime was ending. */
+  bool keeps_channels;  /* It is copying an error, which must not share a local channel. */
   bool lent_coroutines; /* coroutine.running has handed out a goroutine's own. */
 
   /* Where the running goroutine stands. */

@@ -18,9 +18,7 @@ static int handled(lua_State *L, int result, lua_KContext unused) {
   if (result == LUA_OK || result == LUA_YIELD || gmprt_lua_stop_unwinding(L, heap) ||
       gmprt_lua_is_canceled(L, -1))
     return 0;
-  gmprt_lua_failure *failure = gmprt_lua_failure_new(L, heap, lua_gettop(L));
-  gmprt_lua_failure_report(heap, failure, 0);
-  gmprt_lua_failure_release(failure);
+  gmprt_lua_report_error(L, heap);
   return 0;
 }
 

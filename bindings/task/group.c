@@ -112,7 +112,7 @@ static void queue_submission(lua_State *L, gmprt_lua_heap *heap, gmprt_task *tas
   lua_pushvalue(L, GROUP);
   lua_rotate(L, 3, 2);
   if (!gmprt_vm_pcall_unhooked(L, lua_gettop(L) - 3) && gmprt_task_claim(task)) {
-    gmprt_task_catch(L, heap, task);
+    gmprt_task_catch(L, heap, task, GMPRT_LUA_OTHER_HEAP);
     gmprt_task_end(heap, task);
   }
 }

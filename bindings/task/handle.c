@@ -49,7 +49,7 @@ int gmprt_task_deliver(lua_State *L, int index) {
       gmprt_lua_failure_push(L, handle->heap, task->failure);
     gmprt_lua_failure_push_origin(L, task->failure);
     gmprt_store_relaxed(&task->has_taker, true);
-    gmprt_lua_failure_take(task->failure);
+    gmprt_lua_failure_take(handle->heap, task->failure);
     return gmprt_lua_raise_again(L, handle->heap);
   }
   if (task->outcome == GMPRT_TASK_CANCELED) {

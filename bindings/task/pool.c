@@ -70,7 +70,8 @@ static int run_worker(lua_State *L) {
     lua_pushcfunction(L, run_init);
     lua_pushlightuserdata(L, worker->set->pool.init);
     if (lua_pcall(L, 1, 0, -3) != LUA_OK && !gmprt_lua_stop_unwinding(L, heap)) {
-      worker->init = (gmprt_task_error){gmprt_lua_failure_new(L, heap, lua_gettop(L)), true};
+      worker->init.failure = gmprt_lua_failure_new(L, heap, lua_gettop(L), GMPRT_LUA_OTHER_HEAP);
+      worker->init.failed = true;
       gmprt_lua_failure_report(heap, worker->init.failure, GMPRT_TASK_REPORT_DELAY);
     }
     lua_settop(L, WORKER);

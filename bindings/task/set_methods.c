@@ -43,7 +43,7 @@ static bool is_winding_down(lua_State *L) { return lua_gettop(L) > DEADLINE; }
 static int push_failure(lua_State *L) {
   gmprt_lua_failure_push(L, lua_touserdata(L, 1), lua_touserdata(L, 2));
   gmprt_lua_failure_push_origin(L, lua_touserdata(L, 2));
-  gmprt_lua_failure_take(lua_touserdata(L, 2));
+  gmprt_lua_failure_take(lua_touserdata(L, 1), lua_touserdata(L, 2));
   return 2;
 }
 

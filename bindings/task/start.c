@@ -22,11 +22,12 @@ static bool begin(gmprt_task *task, gmprt_g *g) {
 }
 
 /* Sets the outcome after a failed call. Returns whether the task has failed. */
-static bool caught(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
+static bool caught(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
+                   gmprt_lua_audience audience) {
   if (gmprt_lua_stop_unwinding(L, heap))
     task->outcome = GMPRT_TASK_RETURNED;
   else
-    gmprt_task_catch(L, heap, task);
+    gmprt_task_catch(L, heap, task, audience);
   return task->outcome == GMPRT_TASK_FAILED;
 }
 
@@ -55,12 +56,21 @@ static void keep_in_group(lua_State *L, gmprt_task_set *group) {
   lua_setiuservalue(L, -2, GMPRT_GROUP_FAILED_TASK);
 }
 
+/* A group that has not left this heap may still do so before anybody waits for it. */
+static gmprt_lua_audience sibling_audience(lua_State *L) {
+  gmprt_lua_audience audience = GMPRT_LUA_THIS_HEAP;
+  if (lua_getiuservalue(L, TASK, GMPRT_TASK_GROUP_HANDLE) == LUA_TUSERDATA)
+    audience = gmprt_lua_handle_is_published(L, -1) ? GMPRT_LUA_OTHER_HEAP : GMPRT_LUA_MAYBE_OTHER;
+  lua_pop(L, 1);
+  return audience;
+}
+
 static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
   gmprt_task *task = gmprt_task_at(L, TASK);
   if (status == LUA_OK || status == LUA_YIELD) {
     gmprt_lua_keep_values(L, TASK, lua_gettop(L) - HANDLER);
     task->outcome = GMPRT_TASK_RETURNED;
-  } else if (caught(L, (gmprt_lua_heap *)heap, task)) {
+  } else if (caught(L, (gmprt_lua_heap *)heap, task, sibling_audience(L))) {
     gmprt_lua_keep_values(L, TASK, 1);
     if (task->sets[GMPRT_GROUP])
       keep_in_group(L, task->sets[GMPRT_GROUP]);
@@ -117,7 +127,7 @@ static int remote_finished(lua_State *L, int status, lua_KContext heap) {
   if ((status == LUA_OK || status == LUA_YIELD) && store_results(L, task))
     task->outcome = GMPRT_TASK_RETURNED;
   else
-    caught(L, (gmprt_lua_heap *)heap, task);
+    caught(L, (gmprt_lua_heap *)heap, task, GMPRT_LUA_OTHER_HEAP);
   return 0;
 }
 
@@ -151,9 +161,9 @@ void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, 
   if (may_load_modules ? lua_pcall(L, count, 0, 0) == LUA_OK : gmprt_vm_pcall_unhooked(L, count))
     return;
   if (gmprt_lua_is_exit(L, -1)) /* From a module that decoding loaded. It ends only the task. */
-    caught(L, heap, task);
+    caught(L, heap, task, GMPRT_LUA_OTHER_HEAP);
   else
-    gmprt_task_catch(L, heap, task);
+    gmprt_task_catch(L, heap, task, GMPRT_LUA_OTHER_HEAP);
   lua_pop(L, 1);
   gmprt_task_end(heap, task);
 }

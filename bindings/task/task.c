@@ -127,11 +127,12 @@ static bool was_asked_to_stop(gmprt_task *task) {
   return canceled;
 }
 
-void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
+void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
+                      gmprt_lua_audience audience) {
   if (gmprt_lua_is_canceled(L, -1) && was_asked_to_stop(task))
     task->outcome = GMPRT_TASK_CANCELED;
   else
-    task->failure = gmprt_lua_failure_new(L, heap, lua_gettop(L));
+    task->failure = gmprt_lua_failure_new(L, heap, lua_gettop(L), audience);
 }
 
 /* Returns whether one of the waiters is bound to take the error. */

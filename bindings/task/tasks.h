@@ -75,7 +75,8 @@ bool gmprt_task_claim(gmprt_task *task);
 gmprt_task_state gmprt_task_state_of(gmprt_task *task);
 
 /* Sets the outcome from the error on top of the stack. */
-void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task);
+void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
+                      gmprt_lua_audience audience);
 
 /* Publishes the outcome and gives up the caller's reference. `heap` is the one that the caller is
  * inside, and may be NULL unless the task failed. The caller holds no lock. */

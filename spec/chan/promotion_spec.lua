@@ -119,3 +119,65 @@ describe("a channel that crosses", function()
     support.program "promotion_finalizers"
   end)
 end)
+
+describe("a channel that an error reaches", function()
+  local function fail_with(channel)
+    error { code = 1, request = { reply = channel } }
+  end
+
+  it("passes references still, when the error stays in its heap", function()
+    local function try_each_owner()
+      local channel, group = gmp.chan(1), gmp.group()
+      local task = gmp.task(fail_with, channel)
+      group:go(fail_with, channel)
+      for _, call in ipairs { { gmp.run, fail_with, channel }, { task.wait, task }, { group.wait, group } } do
+        local _, err = pcall(table.unpack(call))
+        if err.request.reply ~= channel then
+          return false
+        end
+      end
+      return passes_by_reference(channel)
+    end
+    assert.is_true(try_each_owner())
+    assert.is_true(gmp.offload(try_each_owner))
+  end)
+
+  it("passes references still, when the error is reported", function()
+    support.program "reported_channels"
+  end)
+
+  it("crosses with an error that goes to another heap", function()
+    local channel, group, gate = gmp.chan(1), gmp.group(), gmp.chan()
+    group:go(function()
+      gate:recv()
+      fail_with(channel)
+    end)
+    gmp.offload(function()
+      gate:close()
+      select(2, pcall(group.wait, group)).request.reply:send "answer"
+    end)
+    assert.equal("answer", channel:recv(0))
+
+    local _, err = pcall(gmp.offload, function()
+      local own = gmp.chan(1)
+      own:send "kept"
+      fail_with(own)
+    end)
+    assert.equal("kept", err.request.reply:recv(0))
+  end)
+
+  it("stays behind if its group crosses only after the error", function()
+    local function wait_elsewhere(err)
+      local group = gmp.group()
+      group:go(error, err):done():recv()
+      return gmp.offload(function()
+        return (select(2, pcall(group.wait, group)))
+      end)
+    end
+    local channel = gmp.chan(1)
+    local err = { channel }
+    assert.same({ code = 1 }, wait_elsewhere { code = 1 })
+    assert.equal(tostring(err), wait_elsewhere(err))
+    assert.is_true(passes_by_reference(channel))
+  end)
+end)
