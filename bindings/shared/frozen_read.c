@@ -112,8 +112,13 @@ static inline void push_cell(lua_State *L, gmprt_lua_handle *owner, gmprt_frozen
 static inline uint32_t find(lua_State *L, gmprt_frozen frozen) {
   size_t length;
   const char *text = gmprt_vm_to_string(L, 2, &length);
-  return text ? gmprt_frozen_find_string(frozen, text, length)
-              : gmprt_frozen_find_other(L, frozen, 2);
+  if (text)
+    return gmprt_frozen_find_string(frozen, text, length);
+  gmprt_value key;
+  if (gmprt_vm_to_scalar(L, 2, &key) && key.kind == GMPRT_INTEGER &&
+      (uint64_t)key.as.integer - 1 < frozen.table->array_count)
+    return (uint32_t)key.as.integer - 1;
+  return gmprt_frozen_find_other(L, frozen, 2);
 }
 
 /* Pushes the __index of a table's metatable, or returns false. */

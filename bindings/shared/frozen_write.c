@@ -18,7 +18,8 @@ enum { SOURCE = 1, WRITER, TABLES, KNOWN, OBJECTS, TABLE, KEY, VALUE };
 enum {
   LONG_STRING = 256, /* From this length on, a string is hashed only once. */
   SMALL_LIMIT = 1 << 28,
-  MAX_PATH_STEPS = 12
+  MAX_PATH_STEPS = 12,
+  WORTH_TRIMMING = 1 << 20 /* Fewer freed bytes than this are soon used again. */
 };
 
 #define MAX_IMAGE_SIZE ((size_t)UINT32_MAX - GMPRT_FROZEN_KINDS)
@@ -437,6 +438,10 @@ void gmprt_frozen_write(lua_State *L, gmprt_lua_heap *heap, gmprt_frozen_image *
   free(w.shapes.slots);
   free(w.keys.items);
   free(w.values.items);
+  /* Trimming also returns the pages of the source, if that is collected soon. */
+  size_t freed = (w.numbers.room + w.strings.room) * sizeof(struct set_slot);
+  if (freed >= WORTH_TRIMMING)
+    gmprt_count_freed(heap->base.rt, freed);
   if (status != LUA_OK)
     lua_error(L);
 }

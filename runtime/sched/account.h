@@ -57,7 +57,8 @@ static inline bool gmprt_account_is_due(const gmprt_account *account) {
          gmprt_load_relaxed(&account->low) + gmprt_load_relaxed(&account->step);
 }
 
-/* Counts bytes that an ending heap has given back to malloc, so that sysmon knows when to trim. */
+/* Counts bytes given back to malloc in bulk, as by an ending heap, so that sysmon knows when to
+ * trim. */
 void gmprt_count_freed(gmprt_runtime *rt, size_t bytes);
 
 #endif

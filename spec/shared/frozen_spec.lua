@@ -268,7 +268,8 @@ describe("a frozen table between heaps", function()
   it("is freed with a channel that holds it and that it holds", function()
     support.check [[
       local parcel = require "parcel"
-      for _, pick in ipairs { gmp.freeze, function(t) return gmp.freeze { gmp.freeze { t }[1] }[1] end } do
+      local function nested(t) return gmp.freeze { { gmp.freeze { t }[1] } }[1] end
+      for _, pick in ipairs { gmp.freeze, nested } do
         local channel = gmp.chan(1)
         channel:send { pick { channel }, parcel.new(1) }
         assert(parcel.payloads() > 0)
@@ -324,11 +325,11 @@ describe("the memory of a frozen table", function()
     support.check [[
       gmp.config { heap_limit = 4 << 20 }
       gmp.offload(function()
-        local records, kept, text = {}, {}, ("x"):rep(100000)
+        local records, kept, text = {}, {}, ("x"):rep(10000)
         for id = 1, 1000 do
           records[id] = { id = id, text = text, copy = ("y"):rep(200), a = 1, b = 2, c = 3 }
         end
-        for i = 1, 20 do kept[i] = gmp.freeze(records) end -- Under 200 bytes a record.
+        for i = 1, 60 do kept[i] = gmp.freeze(records) end -- Under 70 bytes a record.
       end)
     ]]
   end)
@@ -364,12 +365,33 @@ describe("the memory of a frozen table", function()
     ]]
   end)
 
+  it("gives one value for a nested table that a finalizer reads at the same moment", function()
+    support.check [[
+      local records = {}
+      for id = 1, 20000 do records[id] = {} end
+      local frozen, current, seen = gmp.freeze(records), 1, {}
+      local function arm()
+        setmetatable({}, { __gc = function() seen[current] = frozen[current]; arm() end })
+      end
+      records = nil
+      collectgarbage()
+      arm()
+      for id = 1, #frozen do
+        current = id
+        local record = frozen[id]
+        assert(rawequal(record, seen[id] or record))
+      end
+      assert(next(seen))
+    ]]
+  end)
+
   it("may be used by finalizers, and is refused to those that run after gmp has closed", function()
     local script <close> = support.temporary [[
-      local late = setmetatable({}, { __gc = function(self) print(pcall(table.unpack, self[1])) end })
+      local function finalized(t, fn) return setmetatable(t, { __gc = fn }) end
+      local late = finalized({}, function(self) print(pcall(table.unpack, self[1])) end)
       local gmp = require "gmp"
       local frozen = gmp.freeze { { 1 }, { 2 } }
-      setmetatable({ frozen[2] }, { __gc = function(self) print(self[1] == frozen[2], self[1][1]) end })
+      finalized({ frozen[2] }, function(self) print(self[1] == frozen[2], self[1][1]) end)
       collectgarbage()
       late[1] = frozen[1]
     ]]
