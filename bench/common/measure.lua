@@ -27,4 +27,11 @@ function measure.resident()
   return status:read("a"):match "VmRSS:%s*(%d+)" * 1024
 end
 
+--- The most bytes of this process that have ever been in memory.
+---@return integer
+function measure.peak_resident()
+  local status <close> = assert(io.open "/proc/self/status")
+  return status:read("a"):match "VmHWM:%s*(%d+)" * 1024
+end
+
 return measure

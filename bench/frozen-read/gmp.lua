@@ -1,0 +1,1 @@
+dofile "bench/frozen-read/read.lua"(require("gmp").freeze)
