@@ -167,6 +167,33 @@ void *gmprt_lua_chan_data(gmprt_chan *ch);
 gmprt_chan *gmprt_lua_hold_chan(gmprt_chan *ch);
 void gmprt_lua_drop_chan(gmprt_chan *ch);
 
+/* Buffers
+ *
+ * Their bytes never move, and last as long as any buffer, view or value that has them. So to keep
+ * them past a call, or past lua_close, keep what gmprt_lua_to_value gives. Scripts in any heap may
+ * change them meanwhile: copy whatever you check and then rely on. */
+
+/* Pushes a buffer of zeros, and returns its bytes, which are aligned as malloc's are. */
+void *gmprt_lua_new_buffer(lua_State *L, size_t size) GMPRT_APPENDED(30);
+
+/* The bytes of the buffer at `index`. For any other value the first gives NULL, and the second an
+ * argument error. */
+void *gmprt_lua_to_buffer(lua_State *L, int index, size_t *size) GMPRT_APPENDED(31);
+void *gmprt_lua_check_buffer(lua_State *L, int index, size_t *size) GMPRT_APPENDED(32);
+
+/* Pushes a buffer over the host's own memory, which must be writable. Unless `release` is NULL,
+ * release(context) is called once, when nothing has the bytes any longer, and even if this raises.
+ * That may be on any thread, and it must neither block nor use Lua. */
+void gmprt_lua_wrap_buffer(lua_State *L, void *bytes, size_t size, void (*release)(void *context),
+                           void *context) GMPRT_APPENDED(33);
+
+/* The same as a value, to send from any thread. Returns OK; or NOMEM, with the bytes released. */
+gmprt_status gmprt_lua_make_buffer(void *bytes, size_t size, void (*release)(void *context),
+                                   void *context, gmprt_value *out) GMPRT_APPENDED(34);
+
+/* The bytes of a value that is a buffer, or NULL for any other value. */
+void *gmprt_lua_as_buffer(gmprt_value value, size_t *size) GMPRT_APPENDED(35);
+
 /* Blocking in a C function
  *
  * These park the calling goroutine, even the main one, while its siblings run. They raise its

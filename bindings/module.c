@@ -10,6 +10,7 @@
 #include "luasocket/luasocket.h"
 #include "net/bindings.h"
 #include "preempt/preempt.h"
+#include "shared/buffer.h"
 #include "shared/frozen.h"
 #include "shared/named.h"
 #include "spawn/spawn.h"
@@ -59,6 +60,7 @@ static const luaL_Reg functions[] = {
     {"semaphore", gmprt_lua_semaphore},
     {"rate", gmprt_lua_rate},
     {"atomic", gmprt_lua_atomic},
+    {"buffer", gmprt_lua_buffer},
     {"shared", gmprt_lua_shared},
     {"run", gmprt_lua_run},
     {"offload", gmprt_lua_offload},

@@ -71,8 +71,8 @@ gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site);
  * with `count` arguments after it. They alone now decide whether the goroutine is private. */
 void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count);
 
-/* Whether the value at `index` could carry shared state: a table, a function, a coroutine, or
- * userdata other than a handle or a part. */
+/* Whether the value at `index` could carry shared state: a table, a function, a coroutine, a
+ * buffer, or userdata other than a handle or a part. */
 bool gmprt_lua_is_mutable(lua_State *L, int index);
 
 /* The heap's `resume` operation. */

@@ -49,8 +49,10 @@ gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
 
 bool gmprt_lua_is_mutable(lua_State *L, int index) {
   int type = gmprt_vm_type(L, index);
-  return type > LUA_TSTRING && (type != LUA_TUSERDATA || !(gmprt_lua_handle_test(L, index) ||
-                                                           gmprt_lua_part_test(L, index)));
+  if (type != LUA_TUSERDATA)
+    return type > LUA_TSTRING;
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
+  return handle ? handle->class->is_mutable : !gmprt_lua_part_test(L, index);
 }
 
 static bool any_is_mutable(lua_State *L, int first, int count) {

@@ -9,7 +9,8 @@ typedef struct gmprt_lua_class {
   const luaL_Reg *methods; /* Names that begin with "__" go in the metatable; not "__gc". */
   const struct gmprt_lua_class *parent; /* Optional: passes for it, and has its methods too. */
   bool stays;                           /* Cannot cross to another heap. */
-  bool is_chan; /* Its object is a channel, whose local values are in its slots. */
+  bool is_chan;    /* Its object is a channel, whose local values are in its slots. */
+  bool is_mutable; /* Scripts change it in place, as they do a table. */
 } gmprt_lua_class;
 
 #define GMPRT_LUA_HANDLE_VALUES 1 /* User value: table of what was sent by reference, by slot. */

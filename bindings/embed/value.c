@@ -1,5 +1,6 @@
 /* value.c: making and reading Lua's messages on a thread that has no Lua state. */
 #include "embed/embed.h"
+#include "shared/buffer.h"
 #include "transfer/message.h"
 
 /* Making */
@@ -54,6 +55,12 @@ gmprt_value gmprt_lua_wrap_object(const gmprt_lua_type *type, gmprt_lua_wrapping
       .kind = GMPRT_NODE_USERDATA, .offset = sizeof bytes, .payload = payload, .type = type};
   memcpy(gmprt_lua_message_bytes(message), bytes, sizeof bytes);
   return (gmprt_value){.as.box = &message->box, .kind = GMPRT_BOX};
+}
+
+gmprt_status gmprt_lua_make_buffer(void *bytes, size_t size, void (*release)(void *context),
+                                   void *context, gmprt_value *out) {
+  struct gmprt_lua_storage *storage = gmprt_lua_storage_wrap(bytes, size, release, context);
+  return storage ? gmprt_lua_make_object(&gmprt_lua_storage_type, storage, out) : GMPRT_NOMEM;
 }
 
 /* Reading */
@@ -128,6 +135,18 @@ void *gmprt_lua_as_object(gmprt_value value, const gmprt_lua_type *type) {
   return node && node->kind == GMPRT_NODE_USERDATA && node->type == type ? node->payload : NULL;
 }
 
+void *gmprt_lua_as_buffer(gmprt_value value, size_t *size) {
+  const struct gmprt_lua_storage *storage = gmprt_lua_as_object(value, &gmprt_lua_storage_type);
+  if (storage)
+    return gmprt_lua_storage_bytes(storage, size);
+  const gmprt_lua_node *node = read_first(value).node;
+  bool is_buffer =
+      node && node->kind == GMPRT_NODE_OBJECT && node->class == &gmprt_lua_buffer_class;
+  const gmprt_lua_range *buffer = is_buffer ? (const gmprt_lua_range *)node->object : NULL;
+  *size = buffer ? buffer->size : 0;
+  return buffer ? buffer->bytes : NULL;
+}
+
 /* The node of the table that a value is, or NULL. A const table's lies in a snapshot. */
 static const gmprt_lua_node *find_table(gmprt_value value, const gmprt_lua_message **message) {
   const gmprt_lua_node *first = read_first(value).node;
@@ -199,6 +218,15 @@ void gmprt_lua_push_value(lua_State *L, gmprt_value value) {
     lua_pushnil(L);
   else
     gmprt_lua_chan_push(L, heap ? heap : gmprt_lua_heap_of(L), 0, value);
+}
+
+void gmprt_lua_wrap_buffer(lua_State *L, void *bytes, size_t size, void (*release)(void *context),
+                           void *context) {
+  gmprt_value value;
+  if (gmprt_lua_make_buffer(bytes, size, release, context, &value) == GMPRT_OK)
+    gmprt_lua_push_value(L, value);
+  else
+    gmprt_lua_raise(L, gmprt_lua_heap_of(L), GMPRT_NOMEM);
 }
 
 void gmprt_lua_discard(gmprt_value value) { gmprt_value_drop(value); }

@@ -259,6 +259,7 @@ static int file_fd(lua_State *L) {
 
 static const luaL_Reg methods[] = {
     {"read", gmprt_lua_file_read},
+    {"read_into", gmprt_lua_file_read_into},
     {"lines", gmprt_lua_file_lines},
     {"write", gmprt_lua_file_write},
     {"flush", gmprt_lua_file_flush},

@@ -87,6 +87,7 @@ gmprt_status gmprt_lua_file_close(lua_State *L, int index);
 /* Reading (file_read.c) */
 
 int gmprt_lua_file_read(lua_State *L);
+int gmprt_lua_file_read_into(lua_State *L);
 int gmprt_lua_file_lines(lua_State *L);
 
 /* If `request`, which is done, was to fill the input, takes the input back. */
@@ -94,7 +95,7 @@ void gmprt_lua_file_take_input(gmprt_lua_file *file, gmprt_lua_request *request)
 
 /* Writing (file_write.c) */
 
-/* Writes the strings from index 2 to `last` to the file at `index`. */
+/* Writes the checked strings and buffers from index 2 to `last` to the file at `index`. */
 gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int last);
 
 int gmprt_lua_file_write(lua_State *L);

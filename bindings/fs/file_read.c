@@ -1,4 +1,5 @@
-/* file_read.c: file:read and file:lines, with the formats and results of Lua's own files. */
+/* file_read.c: file:read and file:lines, with the formats and results of Lua's own files, and
+ * file:read_into. */
 #include <ctype.h>
 
 #include "fs/file.h"
@@ -209,27 +210,38 @@ static void consume(gmprt_lua_file *file, size_t size) {
   file->saw_end = false;
 }
 
-/* The stack is the file and its checked formats. Pushes a result for each, up to the first nil. */
-static gmprt_status read_formats(reader *self) {
-  lua_State *L = self->op.L;
+/* After OK, and only then, call the second. */
+static gmprt_status begin_reading(reader *self) {
   gmprt_lua_file *file = self->op.file;
-  int last = lua_gettop(L);
-  luaL_checkstack(L, last + LUA_MINSTACK, "too many arguments");
   if (!(file->flags & GMPRT_FILE_READ))
     return gmprt_load_relaxed(&file->closed) ? GMPRT_CLOSED : GMPRT_EBADF;
   gmprt_status status = gmprt_lua_file_op_begin(&self->op);
+  if (status == GMPRT_OK)
+    file->saw_end = file->saw_end && file->stream;
+  return status;
+}
+
+static gmprt_status end_reading(reader *self) {
+  if (self->status == GMPRT_OK)
+    consume(self->op.file, self->taken);
+  gmprt_lua_file_op_end(&self->op);
+  return self->status;
+}
+
+/* The stack is the file and its checked formats. Pushes a result for each, up to the first nil. */
+static gmprt_status read_formats(reader *self) {
+  lua_State *L = self->op.L;
+  int last = lua_gettop(L);
+  luaL_checkstack(L, last + LUA_MINSTACK, "too many arguments");
+  gmprt_status status = begin_reading(self);
   if (status != GMPRT_OK)
     return status;
-  file->saw_end = file->saw_end && file->stream;
   bool found = last > 1 || read_line(self, false);
   for (int i = 2; found && i <= last; i++)
     found = read_format(self, i);
   if (!found)
     luaL_pushfail(L);
-  if (self->status == GMPRT_OK)
-    consume(file, self->taken);
-  gmprt_lua_file_op_end(&self->op);
-  return self->status;
+  return end_reading(self);
 }
 
 int gmprt_lua_file_read(lua_State *L) {
@@ -239,6 +251,32 @@ int gmprt_lua_file_read(lua_State *L) {
   gmprt_status status = read_formats(&self);
   return status == GMPRT_OK ? lua_gettop(L) - top
                             : gmprt_lua_io_fail(L, self.op.heap, status, NULL);
+}
+
+/* A worker fills the file's own input, and never the buffer. So after a canceled call the bytes are
+ * there for the next, and the buffer is the script's again at once. */
+int gmprt_lua_file_read_into(lua_State *L) {
+  reader self = {.op = gmprt_lua_file_op_at(L, 1, GMPRT_READ)};
+  size_t size;
+  char *place = gmprt_lua_check_buffer(L, 2, &size);
+  luaL_argcheck(L, lua_isnoneornil(L, 3), 3, "to fill part of a buffer, pass a slice");
+  size = smaller(size, gmprt_load_relaxed(&self.op.file->limit));
+  gmprt_status status = begin_reading(&self);
+  if (status != GMPRT_OK)
+    return gmprt_lua_io_fail(L, self.op.heap, status, NULL);
+  ensure(&self, size);
+  if (self.status == GMPRT_OK) {
+    size_t count = smaller(size, available(&self));
+    gmprt_lua_copy_bytes(place, next_bytes(&self), count);
+    self.taken = count;
+  }
+  if (end_reading(&self) != GMPRT_OK)
+    return gmprt_lua_io_fail(L, self.op.heap, self.status, NULL);
+  if (self.taken == 0 && size > 0)
+    luaL_pushfail(L);
+  else
+    lua_pushinteger(L, (lua_Integer)self.taken);
+  return 1;
 }
 
 /* Its upvalues are the file and the formats. */

@@ -97,7 +97,7 @@ static gmprt_status write_locked(gmprt_lua_file_op *op, int last) {
   gmprt_status status = give_back_input(op->file);
   for (int i = 2; status == GMPRT_OK && i <= last; i++) {
     size_t size;
-    const char *bytes = lua_tolstring(op->L, i, &size);
+    const char *bytes = gmprt_lua_check_bytes(op->L, i, &size);
     status = write_bytes(op, bytes, size);
     must_flush |= buffering == _IOLBF && memchr(bytes, '\n', size);
   }
@@ -134,7 +134,8 @@ int gmprt_lua_file_write(lua_State *L) {
       lua_pushstring(L, text);
       lua_replace(L, i);
     }
-    luaL_checkstring(L, i);
+    size_t size;
+    gmprt_lua_check_bytes(L, i, &size);
   }
   return finish(L, gmprt_lua_file_write_strings(L, 1, lua_gettop(L)));
 }

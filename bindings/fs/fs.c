@@ -195,7 +195,8 @@ static int fs_open_copy(lua_State *L) {
 static int write_whole(lua_State *L, int flags) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   const char *path = gmprt_lua_check_path(L, 1);
-  luaL_checkstring(L, 2);
+  size_t size;
+  gmprt_lua_check_bytes(L, 2, &size);
   gmprt_status status = push_file(L, heap, path, WRITE_CREATING | flags, GMPRT_NO_FD);
   if (status != GMPRT_OK)
     return gmprt_lua_io_fail(L, heap, status, path);

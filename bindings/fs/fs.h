@@ -8,6 +8,7 @@
 #define GMPRT_LUA_FS_H
 
 #include "net/bindings.h"
+#include "shared/buffer.h"
 
 int gmprt_lua_open_fs_native(lua_State *L);
 int gmprt_lua_open_process_native(lua_State *L);

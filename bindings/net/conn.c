@@ -1,5 +1,6 @@
 /* conn.c: the methods of a connection, whether it is a socket, a pipe or TLS. */
 #include "net/bindings.h"
+#include "shared/buffer.h"
 
 static gmprt_lua_handle *check(lua_State *L) {
   return gmprt_lua_check(L, 1, &gmprt_lua_conn_class);
@@ -145,6 +146,31 @@ static int conn_recv(lua_State *L) {
   return start(L, handle, GMPRT_READ, reading_some);
 }
 
+static int reading_into(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
+  gmprt_conn *conn = gmprt_lua_object_at(L, 1);
+  gmprt_read_into into = {
+      .read = {.io = gmprt_read_into_io(conn), .mode = GMPRT_READ_SOME, .limit = SIZE_MAX}};
+  into.place = gmprt_lua_to_buffer(L, 2, &into.read.count);
+  gmprt_status status = gmprt_lua_io_run(L, heap, &into.read.io, woken, reading_into);
+  if (status == GMPRT_OK)
+    gmprt_lua_copy_bytes(into.place, into.read.bytes, into.read.size);
+  else if (status == GMPRT_CANCELED && conn->requests)
+    note_canceled_read(heap, conn);
+  gmprt_read_end(&into.read, status);
+  if (status != GMPRT_OK)
+    return gmprt_lua_conn_result(L, heap, status);
+  lua_pushinteger(L, (lua_Integer)(into.placed + into.read.size));
+  return 1;
+}
+
+static int conn_read_into(lua_State *L) {
+  gmprt_lua_handle *handle = check(L);
+  size_t size;
+  gmprt_lua_check_buffer(L, 2, &size);
+  luaL_argcheck(L, lua_isnoneornil(L, 3), 3, "to fill part of a buffer, pass a slice");
+  return start(L, handle, GMPRT_READ, reading_into);
+}
+
 static int writing(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_piece pieces[GMPRT_MAX_PIECES];
   gmprt_conn *conn = gmprt_lua_object_at(L, 1);
@@ -152,7 +178,7 @@ static int writing(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
                        .pieces = pieces,
                        .count = lua_gettop(L) - 1 - GMPRT_LUA_IO_SLOTS};
   for (int i = 0; i < write.count; i++)
-    pieces[i].bytes = lua_tolstring(L, i + 2, &pieces[i].size);
+    pieces[i].bytes = gmprt_lua_check_bytes(L, i + 2, &pieces[i].size);
   gmprt_status status = gmprt_lua_io_run(L, heap, &write.io, woken, writing);
   if (conn->requests && write.io.progress > 0)
     note_request(heap, conn->requests);
@@ -164,13 +190,26 @@ static int writing(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   return results + 1;
 }
 
+static GMPRT_NOINLINE void join_pieces(lua_State *L, int count) {
+  for (int i = 0; i < count; i++) {
+    size_t size;
+    const char *bytes = gmprt_lua_to_buffer(L, i + 2, &size);
+    if (bytes) {
+      gmprt_lua_push_bytes(L, bytes, size);
+      lua_replace(L, i + 2);
+    }
+  }
+  lua_concat(L, count);
+}
+
 static int conn_write(lua_State *L) {
   gmprt_lua_handle *handle = check(L);
   int count = lua_gettop(L) - 1;
+  size_t size;
   for (int i = 0; i < count; i++)
-    luaL_checkstring(L, i + 2);
+    gmprt_lua_check_bytes(L, i + 2, &size);
   if (count > GMPRT_MAX_PIECES)
-    lua_concat(L, count);
+    join_pieces(L, count);
   return start(L, handle, GMPRT_WRITE, writing);
 }
 
@@ -213,15 +252,11 @@ static int conn_peer(lua_State *L) {
 }
 
 static const luaL_Reg methods[] = {
-    {"read", conn_read},
-    {"read_until", conn_read_until},
-    {"recv", conn_recv},
-    {"write", conn_write},
-    {"written", conn_written},
-    {"shutdown", conn_shutdown},
-    {"setlimit", conn_setlimit},
-    {"peer", conn_peer},
-    {NULL, NULL},
+    {"read", conn_read},           {"read_until", conn_read_until},
+    {"read_into", conn_read_into}, {"recv", conn_recv},
+    {"write", conn_write},         {"written", conn_written},
+    {"shutdown", conn_shutdown},   {"setlimit", conn_setlimit},
+    {"peer", conn_peer},           {NULL, NULL},
 };
 
 const gmprt_lua_class gmprt_lua_conn_class = {

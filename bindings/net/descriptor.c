@@ -1,5 +1,6 @@
 /* descriptor.c: the methods that every descriptor has, and those of listeners and UDP sockets. */
 #include "net/bindings.h"
+#include "shared/buffer.h"
 
 static gmprt_lua_handle *check(lua_State *L) {
   return gmprt_lua_check(L, 1, &gmprt_lua_descriptor_class);
@@ -122,7 +123,7 @@ enum { SOCKET = 1, DATA, ADDRESS, LOOKUP, DEADLINE };
 static int sending(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_datagram datagram = {.io = gmprt_udp_send_io(gmprt_lua_object_at(L, SOCKET)),
                              .to = gmprt_lua_object_at(L, LOOKUP)};
-  datagram.bytes = lua_tolstring(L, DATA, &datagram.size);
+  datagram.bytes = gmprt_lua_check_bytes(L, DATA, &datagram.size);
   gmprt_status status = gmprt_lua_io_run(L, heap, &datagram.io, woken, sending);
   gmprt_io_end(&datagram.io);
   gmprt_lua_release_at(L, LOOKUP);
@@ -139,7 +140,8 @@ static int resolved(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
 static int udp_sendto(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, SOCKET, &gmprt_lua_udp_class);
   gmprt_lua_heap *heap = handle->heap;
-  luaL_checkstring(L, DATA);
+  size_t size;
+  gmprt_lua_check_bytes(L, DATA, &size);
   gmprt_time deadline = gmprt_lua_io_deadline(L, ADDRESS + 1, handle, GMPRT_WRITE);
   lua_settop(L, ADDRESS);
   gmprt_lua_push_lookup(L, heap, gmprt_lua_check_endpoint(L, ADDRESS, GMPRT_IP, "udp"), false);

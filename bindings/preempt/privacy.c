@@ -56,7 +56,8 @@ bool gmprt_lua_privacy_admit(check *q, int index) {
   int type = lua_type(L, index);
   if (type == LUA_TUSERDATA) {
     const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
-    return handle ? !handle->class->stays : gmprt_lua_part_test(L, index) != NULL;
+    return handle ? !handle->class->stays && !handle->class->is_mutable
+                  : gmprt_lua_part_test(L, index) != NULL;
   }
   if (type != LUA_TTABLE && type != LUA_TFUNCTION)
     return type != LUA_TTHREAD;

@@ -255,6 +255,9 @@ static void visit_held(gmprt_lua_visitor *visitor) {
   const void *address = lua_topointer(L, index);
   if (!w->is_private || !gmprt_lua_is_mutable(L, index) || gmprt_lua_set_has(L, SEEN, address)) {
     lua_pop(L, 1);
+  } else if (gmprt_lua_handle_test(L, index)) {
+    w->is_private = false; /* A sibling may have a buffer's bytes through another handle. */
+    lua_pop(L, 1);
   } else if (!is_shared(w, address) && (!lua_iscfunction(L, index) || !is_common(w, index))) {
     postpone(w, OWN);
   } else {

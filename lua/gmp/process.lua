@@ -65,6 +65,13 @@ local function join_environment(options)
   return table.concat(entries, "\0")
 end
 
+--- Whether the option `stdin` of `run` is the input itself.
+---@param value any
+---@return boolean
+local function is_input(value)
+  return type(value) == "string" or getmetatable(value) == "gmp.buffer"
+end
+
 local stream_words = { pipe = true, inherit = true, null = true }
 
 ---@param name "stdin"|"stdout"|"stderr"
@@ -105,7 +112,7 @@ local function check_options(options, is_run)
     demand(seconds, "option 'timeout': %s", why)
   end
 
-  local has_input = is_run and type(options.stdin) == "string"
+  local has_input = is_run and is_input(options.stdin)
   local stdin = has_input and "pipe" or options.stdin or is_run and "null" or "pipe"
   local streams = { stdin, options.stdout or "pipe", options.stderr or "pipe" }
   for i, name in ipairs { "stdin", "stdout", "stderr" } do
@@ -180,7 +187,7 @@ end
 
 --- A program need not read all its input, so a broken pipe is no failure.
 ---@param run gmp.process.Run
----@param input string
+---@param input string|gmp.Buffer
 local function feed(run, input)
   local pipe <close> = run.child.stdin
   pipe:settimeout(run.timeout)
@@ -215,7 +222,7 @@ function process.run(argv, options)
   end
   local run = { child = child, timeout = options.timeout or math.huge, result = {} }
   local steps <close> = gmp.group()
-  if type(options.stdin) == "string" then
+  if is_input(options.stdin) then
     steps:go(feed, run, options.stdin)
   end
   for _, name in ipairs { "stdout", "stderr" } do

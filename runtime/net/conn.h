@@ -80,6 +80,17 @@ typedef struct gmprt_read {
 
 gmprt_io gmprt_read_io(gmprt_conn *conn);
 
+/* A read of the mode SOME into the caller's memory, which has room for `read.count` bytes. If that
+ * is ample and nothing is buffered, the bytes go straight there, and the read's result is empty.
+ * Otherwise the caller copies the result, as usual. */
+typedef struct gmprt_read_into {
+  gmprt_read read;
+  char *place;
+  size_t placed;
+} gmprt_read_into;
+
+gmprt_io gmprt_read_into_io(gmprt_conn *conn);
+
 /* In place of gmprt_io_end. With OK, it drops the result from the buffer. */
 void gmprt_read_end(gmprt_read *read, gmprt_status status);
 

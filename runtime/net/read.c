@@ -23,8 +23,8 @@ typedef struct gmprt_search {
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
-static gmprt_status receive(gmprt_io *io, gmprt_conn *conn, size_t size, size_t *count) {
-  char *place = conn->buffer.bytes + conn->buffer.end;
+static gmprt_status receive(gmprt_io *io, gmprt_conn *conn, char *place, size_t size,
+                            size_t *count) {
   gmprt_layer *layer = gmprt_conn_layer(conn);
   if (!layer)
     return gmprt_conn_receive(io, place, size, count);
@@ -45,8 +45,9 @@ static gmprt_status fill(gmprt_io *io, gmprt_conn *conn, size_t limit) {
   size_t ceiling = larger(smaller(limit, SIZE_MAX / 2) + 1, MIN_READ_SIZE);
   size_t size = smaller(read_size, ceiling - gmprt_buffer_length(buffer));
   size_t count = 0;
-  gmprt_status status =
-      gmprt_buffer_reserve(buffer, size, ceiling) ? receive(io, conn, size, &count) : GMPRT_NOMEM;
+  gmprt_status status = gmprt_buffer_reserve(buffer, size, ceiling)
+                            ? receive(io, conn, buffer->bytes + buffer->end, size, &count)
+                            : GMPRT_NOMEM;
   buffer->end += count;
   if (count == read_size)
     conn->read_size = (uint32_t)smaller(4 * read_size, MAX_READ_SIZE);
@@ -143,6 +144,23 @@ static gmprt_status attempt_read(gmprt_io *io) {
 
 gmprt_io gmprt_read_io(gmprt_conn *conn) {
   return gmprt_io_make(&conn->descriptor, GMPRT_READ, "read", attempt_read);
+}
+
+/* Small reads still go through the buffer, so that several share a system call. */
+static gmprt_status attempt_read_into(gmprt_io *io) {
+  gmprt_read_into *into = (gmprt_read_into *)io;
+  gmprt_conn *conn = (gmprt_conn *)io->descriptor;
+  if (gmprt_buffer_length(&conn->buffer) > 0 || into->read.count < MIN_READ_SIZE)
+    return attempt_read(io);
+  into->read.bytes = "";
+  gmprt_status status = receive(io, conn, into->place, into->read.count, &into->placed);
+  if (status == GMPRT_OK)
+    gmprt_store_relaxed(&conn->has_unread_reply, false);
+  return status;
+}
+
+gmprt_io gmprt_read_into_io(gmprt_conn *conn) {
+  return gmprt_io_make(&conn->descriptor, GMPRT_READ, "read", attempt_read_into);
 }
 
 /* One long message must not leave its room behind for the sake of a few bytes that followed it. */

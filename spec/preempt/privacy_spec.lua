@@ -38,6 +38,8 @@ local cases = {
   { "local fixed <const> = tostring(1)", "print(fixed)", private = true },
   { "local function unused() local n; n = 2 end; local n = 1", "print(n)", private = true },
   { "", "io.open 'x'", private = true },
+  { "local buffer = gmp.buffer(1)", "buffer:put(1, 'x')" },
+  { "local view = gmp.buffer(1):view 'u8'", "view[1] = 1" },
   { "local floor, lock = math.floor, gmp.mutex()", "gmp.sleep(floor(lock))", private = true },
   { "local a = 1", "print(a)", after = "a = 2" },
   { "local a = 1; local function set() a = 2 end", "print(a)" },

@@ -86,6 +86,7 @@ end
 -- The arguments of a good call, for those that need any. A function here makes them anew.
 local good = {
   ["gmp.after"] = { 1 },
+  ["gmp.buffer"] = { 8 },
   ["gmp.cond"] = { gmp.mutex() },
   ["gmp.freeze"] = { { { 1 } } },
   ["gmp.rate"] = { 1, 1 },
@@ -121,12 +122,20 @@ local good = {
     return silent_connection(), { cert = cert, key = key }
   end,
   cas = { 0, 1 },
+  fill = { 1, 1, 2 },
   map = { nothing, { 1 } },
+  pack = { 1, "i2z", 1, "text" },
+  put = { 1, "text" },
+  read_into = { gmp.buffer(4) },
   read_until = { "\n" },
   seek = { "set", 0 },
   settimeout = { 1, 1 },
   setvbuf = { "full" },
+  slice = { 1, 2 },
+  string = { 1, 2 },
   trysend = { 1, 0 },
+  unpack = { 1, "i2z" },
+  view = { "i16" },
 }
 for name in ("go spawn run offload task defer preemptible shield test call"):gmatch "%a+" do
   good[name], good["gmp." .. name] = { nothing }, { nothing }
@@ -273,6 +282,7 @@ function parts.methods()
   end
   for kind, make in pairs {
     atomic = { gmp.atomic },
+    buffer = { gmp.buffer, 16 },
     channel = { gmp.chan, 1 },
     cond = { gmp.cond, locked(gmp.mutex()) },
     connection = { talkative_connection },

@@ -4,6 +4,7 @@ local support = require "spec.support"
 local SCENARIOS = { "open", "channels", "control", "heaps", "spawn", "pool", "loops" }
 table.move({ "sockets", "system", "host", "native" }, 1, 4, #SCENARIOS + 1, SCENARIOS)
 SCENARIOS[#SCENARIOS + 1] = "frozen"
+SCENARIOS[#SCENARIOS + 1] = "buffers"
 
 -- Every Nth call fails, starting from one that the seed chooses. scripts/stress takes them all.
 local STEPS = { c = 13, lua = 197, mmap = 1, thread = 1, syscall = 1 }

@@ -168,6 +168,21 @@ function scenarios.system(gmp)
   assert(assert(gmp.process.run({ "cat" }, { stdin = "input" })).stdout == "input")
 end
 
+function scenarios.buffers(gmp)
+  local buffer = gmp.buffer(5000)
+  local view = buffer:slice(2, 9):view "i16"
+  buffer:pack(10, "s2", ("x"):rep(100))
+  gmp.offload(function()
+    view[4] = -1
+  end)
+  assert(gmp.fs.write(path, buffer))
+  local copy, file <close> = gmp.buffer(buffer), assert(gmp.fs.open(path))
+  copy:fill(0)
+  assert(assert(file:read_into(copy)) == 5000)
+  local number, text = copy:unpack(8, "i2s2")
+  assert(number == -1 and #text == 100)
+end
+
 function scenarios.host(gmp)
   assert(gmp.pollfd())
   local _ <close> = assert(gmp.trace(path))

@@ -30,7 +30,14 @@ function File:read(...) end
 ---@return fun(): any, ...
 function File:lines(...) end
 
----@param ... string|number
+--- As `read(#buffer)`, but puts the bytes at the start of the buffer.
+---@param buffer gmp.Buffer
+---@return integer? count Nil at the end of the file.
+---@return string? reason
+---@return integer? errno
+function File:read_into(buffer) end
+
+---@param ... string|number|gmp.Buffer
 ---@return gmp.File? file
 ---@return string? reason
 ---@return integer? errno
@@ -69,7 +76,7 @@ function File:close() end
 ---@alias gmp.fs.Stat fun(path: string): info: gmp.fs.Info?, reason: string?, errno: integer?
 ---@alias gmp.fs.Lookup fun(path: string): path: string?, reason: string?, errno: integer?
 ---@alias gmp.fs.Change fun(path: string): ok: true?, reason: string?, errno: integer?
----@alias gmp.fs.Write fun(path: string, data: string): ok: true?, reason: string?, errno: integer?
+---@alias gmp.fs.Write fun(path: string, data: string|gmp.Buffer): true?, string?, integer?
 
 ---@class gmp.fs.native
 ---@field stdin gmp.File

@@ -136,8 +136,15 @@ function Conn:read_until(delimiter) end
 ---@return integer? errno
 function Conn:recv(max) end
 
+--- As `recv(#buffer)`, but puts the bytes at the start of the buffer.
+---@param buffer gmp.Buffer
+---@return integer? count
+---@return string? reason
+---@return integer? errno
+function Conn:read_into(buffer) end
+
 --- Writes all its arguments, with no other write in between. On failure the count comes last.
----@param ... string|number
+---@param ... string|number|gmp.Buffer
 ---@return true? ok
 ---@return string? reason
 ---@return integer? errno_or_count
@@ -165,7 +172,7 @@ function Conn:peer() end
 ---@class gmp.Udp: gmp.Descriptor
 local Udp = {}
 
----@param data string
+---@param data string|gmp.Buffer
 ---@param address string
 ---@param timeout? gmp.Duration
 ---@return true? ok

@@ -15,7 +15,7 @@
 ---@field env? table<string, string|number|false> Added to ours; false removes a variable.
 ---@field clear_env? boolean Start from an empty environment.
 ---@field group? boolean Lead a new process group, all of which `kill` and `close` reach.
----@field stdin? gmp.process.Stream|string For `run`, a string is the input itself.
+---@field stdin? gmp.process.Stream|string|gmp.Buffer For `run`, bytes are the input itself.
 ---@field stdout? gmp.process.Stream
 ---@field stderr? gmp.process.Stream|"stdout"
 
