@@ -194,6 +194,60 @@ gmprt_status gmprt_lua_make_buffer(void *bytes, size_t size, void (*release)(voi
 /* The bytes of a value that is a buffer, or NULL for any other value. */
 void *gmprt_lua_as_buffer(gmprt_value value, size_t *size) GMPRT_APPENDED(35);
 
+/* Stores
+ *
+ * A store is an object of gmprt.h: gmprt_retain keeps it, even past lua_close, which empties it.
+ * A `ttl` is a duration, or GMPRT_NEVER. A write blocks, until `deadline`, only while Lua is
+ * updating its key. It takes the value if it returns OK. Otherwise nothing has changed, and it
+ * returns TIMEOUT, CANCELED, NOMEM, FORKED, CLOSED after lua_close, TOO_LONG for a value that could
+ * never fit, or INVALID. */
+
+typedef struct gmprt_lua_store gmprt_lua_store;
+
+/* The `size` bytes at `text` or, if that is NULL, the integer. */
+typedef struct gmprt_lua_key {
+  const char *text;
+  size_t size;
+  int64_t integer;
+} gmprt_lua_key;
+
+/* Pushes a new store; a `max_bytes` of 0 is no limit. The pointer lives as long as the Lua value. */
+gmprt_lua_store *gmprt_lua_new_store(lua_State *L, size_t max_bytes) GMPRT_APPENDED(10);
+
+/* The store at `index`, or an argument error. The pointer lives as long as the Lua value. */
+gmprt_lua_store *gmprt_lua_check_store(lua_State *L, int index) GMPRT_APPENDED(11);
+
+/* Pushes a store of this state's runtime. The caller keeps its own reference. */
+void gmprt_lua_push_store(lua_State *L, gmprt_lua_store *store) GMPRT_APPENDED(12);
+
+/* Copies a value, whose kind is NONE if the key is absent. Returns OK, NOMEM or FORKED. C can read
+ * the copy of a scalar or a string, and can only pass any other on to Lua. */
+gmprt_status gmprt_lua_store_get(gmprt_lua_store *store, gmprt_lua_key key, gmprt_value *out)
+    GMPRT_APPENDED(13);
+
+/* The same, but lends the value to `visit`, which can read a table's fields or an object's payload
+ * too. No lock is held meanwhile. */
+gmprt_status gmprt_lua_store_visit(gmprt_lua_store *store, gmprt_lua_key key,
+                                   void (*visit)(gmprt_value value, void *context), void *context)
+    GMPRT_APPENDED(14);
+
+/* Stores a value or, for the kind NONE, deletes the key. */
+gmprt_status gmprt_lua_store_set(gmprt_lua_store *store, gmprt_lua_key key, gmprt_value value,
+                                 gmprt_time ttl, gmprt_time deadline) GMPRT_APPENDED(15);
+
+/* Stores a value if the key is absent, and otherwise discards it. */
+gmprt_status gmprt_lua_store_add(gmprt_lua_store *store, gmprt_lua_key key, gmprt_value value,
+                                 gmprt_time ttl, gmprt_time deadline, bool *added)
+    GMPRT_APPENDED(16);
+
+/* Adds `*number` to the key's, and leaves the sum there. `ttl` is for a new key. Returns INVALID
+ * unless both are numbers. */
+gmprt_status gmprt_lua_store_incr(gmprt_lua_store *store, gmprt_lua_key key, gmprt_value *number,
+                                  gmprt_time ttl, gmprt_time deadline) GMPRT_APPENDED(17);
+
+/* The number of live keys. */
+size_t gmprt_lua_store_len(gmprt_lua_store *store) GMPRT_APPENDED(18);
+
 /* Blocking in a C function
  *
  * These park the calling goroutine, even the main one, while its siblings run. They raise its

@@ -103,6 +103,7 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                           .encode = gmprt_lua_encode_for,
                                           .decode = gmprt_lua_decode,
                                           .traverse = gmprt_lua_message_traverse,
+                                          .measure = gmprt_lua_message_measure,
                                           .open_state = gmprt_lua_open_spawned,
                                           .close_state = close_state,
                                           .end_slice = gmprt_lua_end_slice,

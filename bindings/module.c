@@ -13,6 +13,7 @@
 #include "shared/buffer.h"
 #include "shared/frozen.h"
 #include "shared/named.h"
+#include "shared/store.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
@@ -62,6 +63,7 @@ static const luaL_Reg functions[] = {
     {"atomic", gmprt_lua_atomic},
     {"buffer", gmprt_lua_buffer},
     {"shared", gmprt_lua_shared},
+    {"store", gmprt_lua_store_function},
     {"run", gmprt_lua_run},
     {"offload", gmprt_lua_offload},
     {"task", gmprt_lua_task},

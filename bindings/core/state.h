@@ -190,6 +190,7 @@ typedef struct gmprt_lua_upcalls {
                        int count, const char *root);
   int (*decode)(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *message);
   void (*traverse)(gmprt_traversal *traversal, const gmprt_box *message);
+  size_t (*measure)(const gmprt_box *message);
   bool (*open_state)(gmprt_lua_heap *heap, gmprt_lua_g *first);
   void (*close_state)(lua_State *L, gmprt_lua_heap *heap);
   bool (*end_slice)(lua_State *L, gmprt_lua_heap *heap);
@@ -273,7 +274,7 @@ struct gmprt_lua_rt {
   _Atomic uint32_t clock; /* The last reading of the coarse clock. */
 
   gmprt_lock lock; /* A leaf; guards the rest, but the buckets may be read without it. */
-  struct gmprt_lua_named *named; /* What gmp.shared has made. */
+  gmprt_lua_store *named; /* What gmp.shared has made. */
   struct {
     gmprt_link queues[GMPRT_LUA_QUEUES]; /* Each has its oldest first. */
     gmprt_lua_failure *no_memory;        /* Constant. Stands for one that could not be recorded. */

@@ -1,185 +1,118 @@
 /* named.c: gmp.shared, which gives every heap of a runtime the same object for one name.
  *
- * Invariants:
- *   - An entry's message is set once, by its maker, and lasts as long as the entry.
- *   - A maker has an attempt, which gives the entry up however the call ends.
+ * The objects are kept in a store that scripts never see, and `fetch` has one caller make each.
+ *
+ * Invariant: the runtime holds that store from the first call until it begins to close.
  */
 #include "shared/named.h"
-#include "sync/bindings.h"
+
+#include "shared/store.h"
 #include "transfer/transfer.h"
 
-typedef struct gmprt_lua_named {
-  gmprt_queue queue;
-  struct gmprt_lua_named *next; /* The runtime's lock */
-  uint64_t maker;               /* The goroutine that is running `make`, or 0. */
-  gmprt_box *message;
-  size_t size;
-  char name[];
-} entry;
+enum { NAME = 1, MAKE };
 
-typedef struct attempt {
-  gmprt_object object;
-  entry *entry; /* One reference. */
-  bool is_maker;
-} attempt;
+static const gmprt_lua_class names_class = {
+    .name = "gmp.shared", .parent = &gmprt_lua_store_class, .stays = true};
 
-enum { NAME = 1, MADE, ATTEMPT, HANDLER };
+static const char known_key = 0; /* In the registry: the objects that this heap has had, by name. */
 
-static const char made_key = 0; /* In the registry: this heap's objects, by name. */
-
-static void destroy_entry(gmprt_object *object) {
-  gmprt_box *message = ((entry *)object)->message;
-  if (message)
-    message->destroy(message);
-  free(object);
-}
-
-static void end_attempt(attempt *self, gmprt_box *message) {
-  if (!self->is_maker)
-    return;
-  self->is_maker = false;
-  gmprt_object_lock(&self->entry->queue.object);
-  self->entry->maker = 0;
-  self->entry->message = message;
-  gmprt_queue_unlock_waking(NULL, &self->entry->queue, GMPRT_OK);
-}
-
-static void destroy_attempt(gmprt_object *object) {
-  attempt *self = (attempt *)object;
-  end_attempt(self, NULL);
-  if (self->entry)
-    gmprt_release(self->entry);
-  free(self);
-}
-
-static const gmprt_object_type entry_type = {"shared name", destroy_entry, gmprt_queue_shut};
-static const gmprt_object_type attempt_type = {"attempt", destroy_attempt};
-static const gmprt_lua_class attempt_class = {.name = "gmp.attempt", .stays = true};
-
-static attempt *attempt_of(lua_State *L) {
-  return (attempt *)((gmprt_lua_handle *)lua_touserdata(L, ATTEMPT))->object;
-}
-
-static entry *find_entry(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_rt *lua_rt = heap->lua_rt;
-  size_t size;
-  const char *name = lua_tolstring(L, NAME, &size);
-  entry *fresh = gmprt_queue_shared(gmprt_queue_new(lua_rt->rt, &entry_type, sizeof *fresh + size));
-  if (!fresh)
-    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  fresh->size = size;
-  memcpy(fresh->name, name, size);
+/* Returns a reference to the runtime's store. If it has none, that is `fresh` from now on. */
+static gmprt_lua_store *retain_names(gmprt_lua_rt *lua_rt, gmprt_lua_store *fresh) {
   gmprt_lock_acquire(&lua_rt->lock);
-  entry *found = lua_rt->named;
-  while (found && (found->size != size || memcmp(found->name, name, size) != 0))
-    found = found->next;
-  if (!found && !atomic_load(&lua_rt->is_ending)) {
-    fresh->next = lua_rt->named;
-    found = lua_rt->named = fresh;
-  }
-  if (found)
-    gmprt_retain(found);
+  if (!lua_rt->named && fresh && !atomic_load(&lua_rt->is_ending))
+    gmprt_retain(lua_rt->named = fresh);
+  gmprt_lua_store *names = lua_rt->named;
+  if (names)
+    gmprt_retain(names);
   gmprt_lock_release(&lua_rt->lock);
-  if (found != fresh)
-    gmprt_release(fresh);
-  if (!found)
-    luaL_error(L, "gmp has shut down: the Lua state is closing");
-  return found;
+  return names;
 }
 
-static int push_made(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_decode(L, heap, attempt_of(L)->entry->message);
-  gmprt_lua_set_named(L, -1);
-  lua_pushvalue(L, NAME);
-  lua_pushvalue(L, -2);
-  lua_rawset(L, MADE);
+static void push_names(lua_State *L, gmprt_lua_heap *heap) {
+  if (heap->base.is_forked)
+    gmprt_lua_raise(L, heap, GMPRT_FORKED);
+  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &names_class);
+  gmprt_lua_store *names = retain_names(heap->lua_rt, NULL), *fresh;
+  if (!names) {
+    gmprt_status status = gmprt_store_new(heap->base.rt, SIZE_MAX, &fresh);
+    if (status != GMPRT_OK)
+      gmprt_lua_raise(L, heap, status);
+    names = retain_names(heap->lua_rt, fresh);
+    gmprt_release(fresh);
+  }
+  if (!names)
+    luaL_error(L, "gmp has shut down: the Lua state is closing");
+  gmprt_lua_handle_set(handle, names);
+}
+
+/* The store will encode the object too, but would not name it if it cannot cross. */
+static int check_made(lua_State *L, int status, lua_KContext unused) {
+  const char *name = lua_tostring(L, NAME);
+  (void)status, (void)unused;
+  if (lua_type(L, -1) != LUA_TUSERDATA)
+    return luaL_error(L, "gmp.shared: the function that makes '%s' returned %s, not a gmp object",
+                      name, luaL_typename(L, -1));
+  gmprt_box *message = gmprt_lua_encode(L, gmprt_lua_heap_of(L), -1, 1, name);
+  message->destroy(message);
   return 1;
 }
 
-static int encode_result(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (lua_type(L, 2) != LUA_TUSERDATA)
-    return luaL_error(L, "gmp.shared: the function that makes '%s' returned %s, not a gmp object",
-                      lua_tostring(L, 1), luaL_typename(L, 2));
-  end_attempt(lua_touserdata(L, 3), gmprt_lua_encode(L, heap, 2, 1, lua_tostring(L, 1)));
-  return 0;
+/* What `fetch` calls with the name. Its upvalues are a list of the user's function and arguments,
+ * and their number. */
+static int make(lua_State *L) {
+  int count = (int)lua_tointeger(L, lua_upvalueindex(2));
+  luaL_checkstack(L, count, "too many arguments");
+  for (int i = 1; i <= count; i++)
+    lua_rawgeti(L, lua_upvalueindex(1), i);
+  lua_callk(L, count - 1, 1, 0, check_made);
+  return check_made(L, LUA_OK, 0);
 }
 
-static int returned(lua_State *L, int status, lua_KContext unused) {
-  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
-  (void)unused;
-  if (status == LUA_OK || status == LUA_YIELD) {
-    lua_settop(L, HANDLER + 1);
-    lua_pushcfunction(L, encode_result);
-    lua_pushvalue(L, NAME);
-    lua_pushvalue(L, HANDLER + 1);
-    lua_pushlightuserdata(L, attempt_of(L));
-    if (lua_pcall(L, 3, 0, HANDLER) == LUA_OK)
-      return push_made(L, heap);
-  }
-  end_attempt(attempt_of(L), NULL);
-  return gmprt_lua_rethrow(L, HANDLER);
+/* Replaces the user's function and arguments with a closure of `make`. */
+static void wrap_maker(lua_State *L) {
+  int count = lua_gettop(L) - NAME;
+  lua_createtable(L, count, 0);
+  lua_insert(L, MAKE);
+  for (int i = count; i >= 1; i--)
+    lua_rawseti(L, MAKE, i);
+  lua_pushinteger(L, count);
+  lua_pushcclosure(L, make, 2);
 }
 
-static int look(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  attempt *self = attempt_of(L);
-  entry *named = self->entry;
-  gmprt_lua_g *g = gmprt_lua_current(heap);
-  while (status == GMPRT_OK) {
-    gmprt_object_lock(&named->queue.object);
-    bool is_made = named->message != NULL;
-    uint64_t maker = named->maker;
-    self->is_maker = !is_made && maker == 0;
-    if (self->is_maker)
-      named->maker = g->id + 1;
-    else if (!is_made && maker != g->id + 1)
-      status = gmprt_wait_on(&g->base, &named->queue.object, &named->queue.waiters, "gmp.shared",
-                             GMPRT_NEVER);
-    gmprt_object_unlock(&named->queue.object);
-    if (is_made)
-      return push_made(L, heap);
-    if (self->is_maker)
-      return gmprt_lua_call_in_scope(L, heap, HANDLER, returned);
-    if (maker == g->id + 1)
-      return luaL_error(L, "gmp.shared: the function that makes '%s' asks for that name itself",
-                        lua_tostring(L, NAME));
-    if (status == GMPRT_PENDING) {
-      gmprt_lua_park(L, heap, look);
-      status = gmprt_wait_end(&g->base);
-    }
-  }
-  return gmprt_lua_raise(L, heap, status);
+static int remember(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  gmprt_lua_set_named(L, -1);
+  gmprt_lua_push_table(L, &known_key, NULL);
+  lua_pushvalue(L, NAME);
+  lua_pushvalue(L, -3);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+  return 1;
 }
 
 int gmprt_lua_shared(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   luaL_checktype(L, NAME, LUA_TSTRING);
-  gmprt_lua_check_callable(L, 2);
-  gmprt_lua_push_table(L, &made_key, NULL);
+  gmprt_lua_check_callable(L, MAKE);
+  gmprt_lua_push_table(L, &known_key, NULL);
   lua_pushvalue(L, NAME);
   if (lua_rawget(L, -2) != LUA_TNIL)
     return 1;
-  lua_pop(L, 1);
-  if (heap->base.is_forked)
-    return gmprt_lua_raise(L, heap, GMPRT_FORKED);
-  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &attempt_class);
-  attempt *self = calloc(1, sizeof *self);
-  if (self)
-    gmprt_object_init(&self->object, &attempt_type, heap->base.rt);
-  gmprt_lua_handle_fill(L, handle, self);
-  self->entry = find_entry(L, heap);
-  gmprt_lua_push_scope_handler(L);
-  lua_rotate(L, MADE, HANDLER - NAME);
-  return look(L, heap, GMPRT_OK);
+  lua_pop(L, 2);
+  wrap_maker(L);
+  lua_pushcfunction(L, gmprt_lua_store_fetch);
+  push_names(L, heap);
+  lua_pushvalue(L, NAME);
+  lua_pushvalue(L, MAKE);
+  lua_callk(L, 3, 1, 0, remember);
+  return remember(L, LUA_OK, 0);
 }
 
 void gmprt_lua_named_close(gmprt_lua_rt *lua_rt) {
   gmprt_lock_acquire(&lua_rt->lock);
-  entry *list = lua_rt->named;
+  gmprt_lua_store *names = lua_rt->named;
   lua_rt->named = NULL;
   gmprt_lock_release(&lua_rt->lock);
-  for (entry *next; list; list = next) {
-    next = list->next;
-    gmprt_release(list);
-  }
+  if (names)
+    gmprt_release(names);
 }

@@ -77,7 +77,7 @@ describe("gmp.shared", function()
   it("raises when a maker asks for its own name, but not for another", function()
     support.check [[
       local ok, why = pcall(gmp.shared, "a", gmp.shared, "b", gmp.shared, "a", gmp.atomic)
-      assert(not ok and why:find "'a' asks for that name itself", why)
+      assert(not ok and why:find "shared: 'a' is used again", why)
       assert(gmp.shared("a", gmp.shared, "b", gmp.atomic) == gmp.shared("b", error))
     ]]
   end)

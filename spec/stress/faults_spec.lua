@@ -3,6 +3,7 @@ local support = require "spec.support"
 
 local SCENARIOS = { "open", "channels", "control", "heaps", "spawn", "pool", "loops" }
 table.move({ "sockets", "system", "host", "native" }, 1, 4, #SCENARIOS + 1, SCENARIOS)
+SCENARIOS[#SCENARIOS + 1] = "store"
 SCENARIOS[#SCENARIOS + 1] = "frozen"
 SCENARIOS[#SCENARIOS + 1] = "buffers"
 

@@ -117,6 +117,26 @@ function scenarios.frozen(gmp)
   assert(not ok and (why:find "t%[1%]%[1%]" or error(why, 0)))
 end
 
+function scenarios.store(gmp)
+  local store = gmp.shared("store", gmp.store, { max_bytes = 1 << 14 })
+  local group <close> = gmp.group()
+  store:clear()
+  store:set("long", ("x"):rep(5000), 60)
+  assert(store:add("cycle", { store }) and store:incr(1, 1, 60) == 1)
+  group:spawn(function()
+    assert(gmp.shared("store", error):get("cycle")[1] == store)
+    store:incr(1)
+  end)
+  store:update(1, function(count)
+    group:go(store.incr, store, 1)
+    gmp.yield()
+    return count + 1
+  end)
+  group:wait()
+  assert(store:fetch("new", table.pack, 60)[1] == "new" and #store:get "long" == 5000)
+  assert(store:get(1) == 4 and #store:keys() == 4)
+end
+
 -- Only the end of a slice can stop these.
 function scenarios.loops(gmp)
   local group <close> = gmp.group()
