@@ -3,8 +3,15 @@ local support = require "spec.support"
 
 local certificates = {}
 
-local folder = support.build .. "/certificates/"
 local made = {}
+local folder
+
+-- Each Lua state has its own, or a child process would replace its parent's authority.
+local function make_folder()
+  local parent = support.build .. "/certificates"
+  require("pl.dir").makepath(parent)
+  return support.succeeded(support.execute { "mktemp", "-d", parent .. "/XXXXXX" }):match "[^\n]+"
+end
 
 local recipes = {
   ca = { subject = "/CN=Test CA" },
@@ -16,7 +23,8 @@ local recipes = {
 }
 
 local function make(name)
-  local recipe, stem = recipes[name], folder .. name
+  folder = folder or make_folder()
+  local recipe, stem = recipes[name], folder .. "/" .. name
   local argv = { "openssl", "req", "-x509", "-days", "2", "-subj", recipe.subject }
   local function add(...)
     table.move({ ... }, 1, select("#", ...), #argv + 1, argv)
@@ -31,7 +39,6 @@ local function make(name)
     local issuer = certificates.get(recipe.issuer)
     add("-CA", issuer.cert, "-CAkey", issuer.key, "-addext", "basicConstraints=CA:false")
   end
-  require("pl.dir").makepath(folder)
   local result = support.execute(argv)
   assert(result.status == 0, result.stderr)
   return { cert = stem .. ".pem", key = stem .. ".key" }
