@@ -1,0 +1,1 @@
+require "readers"(1, { max_bytes = 16 << 20 })

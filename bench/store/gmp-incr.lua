@@ -1,0 +1,8 @@
+local gmp = require "gmp"
+local keys = require "keys"
+local measure = require "measure"
+
+local store = keys.fill(gmp.store())
+measure.time_each(20000000, function(count)
+  keys.incr(store, count)
+end)

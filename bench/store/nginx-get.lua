@@ -1,0 +1,1 @@
+require "nginx"("get", 20000000)

@@ -1,0 +1,1 @@
+require "nginx"("incr", 20000000)
