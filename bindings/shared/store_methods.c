@@ -32,17 +32,16 @@ static gmprt_lua_store *store_of(const gmprt_lua_handle *handle) {
 /* A float with an integer's value is that integer, as in a table. `integer` is room for its bytes.
  */
 static inline gmprt_key check_key(lua_State *L, const gmprt_lua_handle *handle, int64_t *integer) {
-  int type = gmprt_vm_type(L, KEY), is_integer = false;
-  size_t size = sizeof *integer;
-  const void *bytes = integer;
-  if (type == LUA_TSTRING)
-    bytes = lua_tolstring(L, KEY, &size);
-  else if (type == LUA_TNUMBER)
-    *integer = lua_tointegerx(L, KEY, &is_integer);
-  else
-    luaL_typeerror(L, KEY, "string or integer");
-  if (gmprt_unlikely(type != LUA_TSTRING && !is_integer))
-    luaL_argerror(L, KEY, "number has no integer representation");
+  size_t size;
+  const void *bytes = gmprt_vm_to_string(L, KEY, &size);
+  bool is_integer = !bytes;
+  if (is_integer) {
+    if (gmprt_vm_type(L, KEY) != LUA_TNUMBER)
+      luaL_typeerror(L, KEY, "string or integer");
+    *integer = luaL_checkinteger(L, KEY);
+    bytes = integer;
+    size = sizeof *integer;
+  }
   return gmprt_store_key(store_of(handle), bytes, size, is_integer);
 }
 
@@ -181,7 +180,7 @@ static inline void push_scalar(lua_State *L, gmprt_value value) {
   else if (value.kind == GMPRT_NONE)
     gmprt_vm_push_nil(L);
   else if (value.kind == GMPRT_FLOAT)
-    lua_pushnumber(L, value.as.number);
+    gmprt_vm_push_number(L, value.as.number);
   else if (value.kind == GMPRT_BOOLEAN)
     lua_pushboolean(L, value.as.integer != 0);
   else

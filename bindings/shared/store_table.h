@@ -74,6 +74,16 @@ static inline uint32_t gmprt_key_hash(const gmprt_key_seed *seed, const void *by
   return (uint32_t)gmprt_key_mix(state ^ seed->words[2], size ^ seed->words[3]);
 }
 
+/* The C library's memcmp reads a whole vector, which for a short key is often one more cache line.
+ */
+static inline bool gmprt_key_equal(const void *left, const void *right, size_t size) {
+  const unsigned char *a = left, *b = right;
+  if (size < 8 || size > 16)
+    return memcmp(a, b, size) == 0;
+  return gmprt_key_load(a, 8) == gmprt_key_load(b, 8) &&
+         gmprt_key_load(a + size - 8, 8) == gmprt_key_load(b + size - 8, 8);
+}
+
 /* Nodes */
 
 static inline const char *gmprt_key_node_bytes(const gmprt_key_node *node) {
@@ -94,10 +104,11 @@ static inline bool gmprt_key_table_init(gmprt_key_table *table) {
   return gmprt_array_extend(&table->buckets, 1);
 }
 
-/* A bucket that has yet to be split off is still part of the one that lacks its top bit. */
+/* A bucket that has yet to be split off is still part of the one that lacks its top bit. A branch
+ * on that could not be predicted, so this shifts the bit out of the mask instead. */
 static inline gmprt_key_node **gmprt_key_table_bucket(const gmprt_key_table *table, uint32_t hash) {
-  size_t index = hash & table->mask, lower = index & (table->mask >> 1);
-  return &table->buckets.items[index < table->buckets.count ? index : lower];
+  bool is_unsplit = (hash & table->mask) >= table->buckets.count;
+  return &table->buckets.items[hash & (table->mask >> is_unsplit)];
 }
 
 static inline gmprt_key_node *gmprt_key_table_find(const gmprt_key_table *table,
@@ -105,7 +116,7 @@ static inline gmprt_key_node *gmprt_key_table_find(const gmprt_key_table *table,
   gmprt_key_node *node = *gmprt_key_table_bucket(table, key->hash);
   while (node && (node->hash != key->hash || node->size != key->size ||
                   node->is_integer != key->is_integer ||
-                  memcmp(gmprt_key_node_bytes(node), key->bytes, key->size) != 0))
+                  !gmprt_key_equal(gmprt_key_node_bytes(node), key->bytes, key->size)))
     node = node->next;
   return node;
 }

@@ -23,6 +23,14 @@ describe("gmp.shared", function()
     ]]
   end)
 
+  it("takes a frozen table for an object", function()
+    support.check [[
+      gmp.offload(gmp.shared, "config", gmp.freeze, { ports = { 80 } })
+      local config = gmp.shared("config", error)
+      assert(config.ports[1] == 80 and gmp.offload(gmp.shared, "config", error) == config)
+    ]]
+  end)
+
   it("keeps an object when the heap that made it has ended", function()
     support.check [[
       gmp.offload(function() gmp.shared("jobs", gmp.chan, 1):send "kept" end)

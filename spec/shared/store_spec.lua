@@ -310,7 +310,7 @@ describe("a store's memory", function()
     ]]
   end)
 
-  it("stays while a value is being decoded, which may block or write", function()
+  it("stays while a value is being decoded, though a finalizer replaces it", function()
     check [[
       local record = { ("x"):rep(1000) }
       s:set("k", record)
