@@ -211,7 +211,8 @@ typedef struct gmprt_lua_key {
   int64_t integer;
 } gmprt_lua_key;
 
-/* Pushes a new store; a `max_bytes` of 0 is no limit. The pointer lives as long as the Lua value. */
+/* Pushes a new store; a `max_bytes` of 0 is no limit. The pointer lives as long as the Lua value.
+ */
 gmprt_lua_store *gmprt_lua_new_store(lua_State *L, size_t max_bytes) GMPRT_APPENDED(10);
 
 /* The store at `index`, or an argument error. The pointer lives as long as the Lua value. */

@@ -273,7 +273,7 @@ struct gmprt_lua_rt {
   atomic_bool unwatched;  /* Nobody is looking out for stalls: see inspect/stall.c. */
   _Atomic uint32_t clock; /* The last reading of the coarse clock. */
 
-  gmprt_lock lock; /* A leaf; guards the rest, but the buckets may be read without it. */
+  gmprt_lock lock;        /* A leaf; guards the rest, but the buckets may be read without it. */
   gmprt_lua_store *named; /* What gmp.shared has made. */
   struct {
     gmprt_link queues[GMPRT_LUA_QUEUES]; /* Each has its oldest first. */

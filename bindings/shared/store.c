@@ -96,8 +96,9 @@ static entry *find_entry(const gmprt_lua_store *store, const gmprt_key *key) {
 }
 
 static gmprt_key_lock *find_lock(const gmprt_lua_store *store, const gmprt_key *key) {
-  gmprt_key_node *node =
-      gmprt_unlikely(store->key_locks.count > 0) ? gmprt_key_table_find(&store->key_locks, key) : NULL;
+  gmprt_key_node *node = gmprt_unlikely(store->key_locks.count > 0)
+                             ? gmprt_key_table_find(&store->key_locks, key)
+                             : NULL;
   return node ? gmprt_container_of(node, gmprt_key_lock, node) : NULL;
 }
 

@@ -97,7 +97,7 @@ static inline size_t gmprt_store_entry_size(size_t key_size, size_t string_size)
 }
 
 /* Accepts NULL. */
-void gmprt_store_entry_release(gmprt_store_entry *entry);
+void gmprt_store_entry_release(gmprt_store_entry *self);
 
 /* Reading. `slot` is the caller's memory of which slot it last found free. It starts at zero. */
 
@@ -150,8 +150,8 @@ typedef struct gmprt_store_change {
   gmprt_value sum;          /* Out, for INCR. */
 } gmprt_store_change;
 
-/* Never blocks. `held` is the key's lock if the caller owns it, and then it is unlocked. Returns OK,
- * or one of these with nothing changed: PENDING if the caller must get the key's lock first;
+/* Never blocks. `held` is the key's lock if the caller owns it, and then it is unlocked. Returns
+ * OK, or one of these with nothing changed: PENDING if the caller must get the key's lock first;
  * TOO_LONG if the entry exceeds `max_bytes`; INVALID for INCR on what is no number; NOMEM; CLOSED.
  */
 gmprt_status gmprt_store_write(gmprt_heap *from, gmprt_lua_store *store, const gmprt_key *key,

@@ -446,8 +446,9 @@ static int store_ttl(lua_State *L) {
   if (expires == 0)
     lua_pushnil(L);
   else /* The program's clock stands still during a test, so what is on it has no end there. */
-    lua_pushnumber(L, expires / GMPRT_ERA > now / GMPRT_ERA ? HUGE_VAL
-                                                            : (double)(expires - now) / GMPRT_SECOND);
+    lua_pushnumber(L, expires / GMPRT_ERA > now / GMPRT_ERA
+                          ? HUGE_VAL
+                          : (double)(expires - now) / GMPRT_SECOND);
   return 1;
 }
 

@@ -60,8 +60,8 @@ static inline uint32_t gmprt_key_hash(const gmprt_key_seed *seed, const void *by
   uint64_t state = seed->words[0], first = 0, second = 0;
   if (size >= 8) {
     for (; end - at > 16; at += 16)
-      state = gmprt_key_mix(gmprt_key_load(at, 8) ^ seed->words[1],
-                            gmprt_key_load(at + 8, 8) ^ state);
+      state =
+          gmprt_key_mix(gmprt_key_load(at, 8) ^ seed->words[1], gmprt_key_load(at + 8, 8) ^ state);
     first = gmprt_key_load(size > 16 ? end - 16 : at, 8);
     second = gmprt_key_load(end - 8, 8);
   } else if (size >= 4) {

@@ -44,9 +44,11 @@ static void check_values(lua_State *L) {
   expect(set("copy", get(key("config"))) == GMPRT_OK);
   expect(set("config", (gmprt_value){.kind = GMPRT_NONE}) == GMPRT_OK);
   expect(gmprt_lua_store_add(store, key("new"), name, 3600 * GMPRT_SECOND, GMPRT_NOWAIT, &added) ==
-         GMPRT_OK && added);
+             GMPRT_OK &&
+         added);
   expect(gmprt_lua_store_add(store, key("new"), get(key("copy")), GMPRT_NEVER, GMPRT_NOWAIT,
-                             &added) == GMPRT_OK && !added);
+                             &added) == GMPRT_OK &&
+         !added);
   expect(gmprt_lua_store_len(store) == 4);
   run(L, "assert(store:get('copy').port == 80 and store:get('new') == 'gmp')"
          "assert(store:ttl('new') <= 3600)");

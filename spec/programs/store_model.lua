@@ -23,7 +23,8 @@ local function compare(max_bytes, key_count, rounds)
     while bytes + size > max_bytes do
       remove(order[1].key)
     end
-    order[#order + 1], bytes = { key = key, value = value, expires = expires, size = size }, bytes + size
+    order[#order + 1], bytes =
+      { key = key, value = value, expires = expires, size = size }, bytes + size
   end
 
   local function use(key)

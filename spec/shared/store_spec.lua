@@ -324,6 +324,19 @@ describe("a store's memory", function()
   end)
 end)
 
+describe("the child of a fork", function()
+  it("is refused a store that another thread may have had locked", function()
+    check [[
+      gmp.offload(s.set, s, "k", 1)
+      assert(require("system_calls").in_child(function()
+        raises("fork", s.get, s, "k")
+        raises("fork", gmp.shared, "name", gmp.atomic)
+      end))
+      assert(s:get "k" == 1)
+    ]]
+  end)
+end)
+
 describe("a host", function()
   it("reads and writes a store from threads of its own", function()
     assert.equal("", support.succeeded(support.host "store"))
