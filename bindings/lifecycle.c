@@ -8,6 +8,7 @@
 #include "preempt/preempt.h"
 #include "shared/named.h"
 #include "spawn/spawn.h"
+#include "task/tasks.h"
 #include "transfer/transfer.h"
 
 static void close_spawned(gmprt_heap *base) {
@@ -74,6 +75,8 @@ static void notified(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_pace_notified(heap);
   gmprt_lua_answer(heap);
+  gmprt_lua_family_notified(heap);
+  gmprt_lua_groups_notified(heap);
   if (base->main)
     gmprt_lua_deliver_reports(heap);
   else

@@ -110,6 +110,16 @@ void gmprt_lua_check_callable(lua_State *L, int index) {
   lua_pop(L, 1);
 }
 
+bool gmprt_lua_push_option_function(lua_State *L, int argument, const char *name) {
+  int type = lua_getfield(L, argument, name);
+  if (type == LUA_TNIL || type == LUA_TFUNCTION)
+    return type != LUA_TNIL;
+  if (luaL_getmetafield(L, -1, "__call") == LUA_TNIL)
+    luaL_argerror(L, argument, lua_pushfstring(L, "option '%s' must be a function", name));
+  lua_pop(L, 1);
+  return true;
+}
+
 lua_Integer gmprt_lua_option_count(lua_State *L, int argument, const char *name, lua_Integer most,
                                    lua_Integer fallback) {
   if (!lua_istable(L, argument))

@@ -33,7 +33,7 @@ static gmprt_time read_slice(lua_State *L) {
 }
 
 /* `false` or 0 takes the limit away. */
-static size_t read_heap_limit(lua_State *L, size_t absent) {
+size_t gmprt_lua_option_heap_limit(lua_State *L, size_t absent) {
   if (lua_getfield(L, OPTIONS, "heap_limit") != LUA_TNIL &&
       (!lua_toboolean(L, -1) || (lua_isnumber(L, -1) && lua_tonumber(L, -1) == 0)))
     return 0;
@@ -64,7 +64,7 @@ static void apply(lua_State *L, gmprt_lua_heap *heap, gmprt_config *config) {
   config->max_threads =
       (int)gmprt_lua_option_count(L, OPTIONS, "max_threads", GMPRT_MAX_THREADS, 0);
   config->slice = read_slice(L);
-  size_t heap_limit = read_heap_limit(L, gmprt_load_relaxed(&lua_rt->heap_limit));
+  size_t heap_limit = gmprt_lua_option_heap_limit(L, gmprt_load_relaxed(&lua_rt->heap_limit));
   bool preempt_all =
       read_choice(L, "preempt", preempt_modes, gmprt_load_relaxed(&lua_rt->preempt_all));
   bool was_manual = gmprt_clock_is_manual(lua_rt->rt);

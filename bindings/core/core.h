@@ -24,6 +24,10 @@ gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration);
 /* Checks that the argument is a function, or has __call. */
 void gmprt_lua_check_callable(lua_State *L, int index);
 
+/* Pushes the option `name` of the table at `argument`, and returns whether it is given. If so, it
+ * must be a function or have __call. */
+bool gmprt_lua_push_option_function(lua_State *L, int argument, const char *name);
+
 /* Whether the value at `index` is one of the strings in `names`, which ends with NULL. */
 bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]);
 
@@ -53,6 +57,9 @@ static inline void gmprt_lua_set_add(lua_State *L, int set, const void *address)
   lua_pushboolean(L, true);
   lua_rawsetp(L, set, address);
 }
+
+/* The option `heap_limit` of the table at index 1: bytes, or 0 for no limit. */
+size_t gmprt_lua_option_heap_limit(lua_State *L, size_t absent);
 
 /* The module gmp.options, and gmp.config. */
 int gmprt_lua_open_options(lua_State *L);
@@ -88,6 +95,39 @@ int gmprt_lua_go_function(lua_State *L);
 int gmprt_lua_yield(lua_State *L);
 int gmprt_lua_id(lua_State *L);
 int gmprt_lua_name(lua_State *L);
+
+/* context.c. The first three need three free slots on the stack. */
+
+/* Pushes the table of the goroutine's values, or nil. Allocates nothing. */
+void gmprt_lua_context_push(lua_State *L, const gmprt_lua_g *g);
+
+/* Pops such a table, or nil, and gives it to the goroutine. Raises when out of memory. */
+void gmprt_lua_context_set(lua_State *L, gmprt_lua_g *g);
+
+/* Allocates nothing. */
+void gmprt_lua_context_clear(lua_State *L, gmprt_lua_g *g);
+
+int gmprt_lua_with(lua_State *L);
+int gmprt_lua_context(lua_State *L);
+int gmprt_lua_open_context(lua_State *L);
+
+/* family.c. All are called from inside the heap, or before it runs. */
+
+/* Gives a heap its family, and takes over a reference to that. Until the matching exit, the family
+ * stays as if it had one more member there. */
+void gmprt_lua_family_enter(gmprt_lua_heap *heap, gmprt_lua_family *family);
+void gmprt_lua_family_exit(gmprt_lua_heap *heap);
+
+/* The first cancels `g` if the family is canceled. The second accepts any goroutine. */
+void gmprt_lua_family_add(gmprt_lua_heap *heap, gmprt_lua_g *g);
+void gmprt_lua_family_remove(gmprt_lua_heap *heap, gmprt_lua_g *g);
+
+/* The family of what the running goroutine starts, or NULL. */
+gmprt_lua_family *gmprt_lua_family_of_children(const gmprt_lua_heap *heap);
+
+/* Cancels the heap's family, in all heaps. Those others do their part when they are notified. */
+void gmprt_lua_family_cancel(gmprt_lua_heap *heap);
+void gmprt_lua_family_notified(gmprt_lua_heap *heap);
 
 /* pending_args.c */
 

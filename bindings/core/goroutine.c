@@ -31,7 +31,7 @@ static gmprt_lua_g *allocate(gmprt_lua_caches *caches, gmprt_lua_site site) {
   g->owner = NULL;
   g->started = g->suspended = g->short_waiter = g->selecting = g->shares_state = false;
   g->variables_checked = g->preemptible = g->preempted = g->warned = g->tracked = false;
-  g->overdue = g->unwinding = g->no_reuse = g->named = false;
+  g->overdue = g->unwinding = g->no_reuse = g->named = g->has_context = g->in_family = false;
   return g;
 }
 
@@ -62,6 +62,19 @@ static bool any_is_mutable(lua_State *L, int first, int count) {
   return false;
 }
 
+static bool has_inheritance(const gmprt_lua_g *g) { return g->has_context || g->in_family; }
+
+/* This may raise, so `g` waits among the spares meanwhile. It runs no finalizer. */
+static GMPRT_NOINLINE void inherit_context(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  gmprt_list_append(&heap->caches.goroutines, &g->link);
+  heap->caches.goroutine_count++;
+  luaL_checkstack(L, 3, NULL);
+  gmprt_lua_context_push(L, gmprt_lua_current(heap));
+  gmprt_lua_context_set(L, g);
+  heap->caches.goroutine_count--;
+  gmprt_list_remove(&g->link);
+}
+
 gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
   if (gmprt_unlikely(heap->closing))
     luaL_error(L, "cannot start a goroutine: the heap is closing");
@@ -73,26 +86,33 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
     __builtin_unreachable();
   }
+  gmprt_lua_g *parent = gmprt_lua_current(heap);
+  if (parent && gmprt_unlikely(parent->has_context))
+    inherit_context(L, heap, g);
   g->argument_count = count;
   g->shares_state = any_is_mutable(L, -count, count);
   gmprt_lua_args_store(L, heap, g);
   gmprt_list_append(&heap->goroutines, &g->link);
   gmprt_heap_start(&heap->base, &g->base);
-  if (heap->base.current) /* The function that it handed over may share its variables. */
-    gmprt_lua_current(heap)->shares_state = true;
+  if (parent) {
+    parent->shares_state = true; /* The function that it handed over may share its variables. */
+    if (gmprt_unlikely(parent->in_family) && gmprt_lua_family_of_children(heap))
+      gmprt_lua_family_add(heap, g);
+  }
   gmprt_lua_watch_for_stalls(heap);
   return g;
 }
 
-/* A test shuffles and cancels its goroutines one by one, so they have no followers. */
+/* A test shuffles and cancels its goroutines one by one, so they have no followers. Nor has one
+ * that inherits anything. */
 static bool follow(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
   gmprt_lua_g *g = (gmprt_lua_g *)gmprt_heap_youngest(&heap->base);
   uint64_t id = heap->caches.next_id;
   if (!g || g->id + g->followers + 1 != id || id == heap->caches.id_limit || g->owner ||
       g->line != site.line || g->source != site.source || g->argument_count != count ||
       g->followers == MOST_FOLLOWERS || g->shares_state != any_is_mutable(L, -count, count) ||
-      heap->closing || gmprt_clock_is_testing(heap->base.rt) ||
-      !gmprt_lua_args_store_follower(L, heap, g))
+      has_inheritance(g) || has_inheritance(gmprt_lua_current(heap)) || heap->closing ||
+      gmprt_clock_is_testing(heap->base.rt) || !gmprt_lua_args_store_follower(L, heap, g))
     return false;
   g->followers++;
   heap->caches.next_id++;
@@ -229,6 +249,12 @@ static GMPRT_NOINLINE void forget_name(gmprt_lua_heap *heap, const gmprt_lua_g *
   lua_pop(heap->anchor_thread, 1);
 }
 
+static GMPRT_NOINLINE void forget_inheritance(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  if (g->has_context)
+    gmprt_lua_context_clear(heap->anchor_thread, g);
+  gmprt_lua_family_remove(heap, g);
+}
+
 static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
   if (g->started) {
     if (gmprt_likely(!g->no_reuse)) { /* It has returned, and left nothing to close. */
@@ -248,6 +274,8 @@ static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
     g->owner->ended(g->owner, heap, why);
   else if (gmprt_unlikely(why != GMPRT_OK))
     gmprt_lua_report_no_memory(heap);
+  if (gmprt_unlikely(has_inheritance(g)))
+    forget_inheritance(heap, g);
   gmprt_heap_retire(&heap->base);
   gmprt_list_remove(&g->link);
   if (heap->caches.goroutine_count < SPARE_GOROUTINES) {
@@ -317,6 +345,7 @@ void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
     abandon(g);
     if (g->owner)
       g->owner->ended(g->owner, heap, GMPRT_CLOSED);
+    gmprt_lua_family_remove(heap, g);
   }
 }
 

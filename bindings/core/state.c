@@ -96,6 +96,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls
   if (!gmprt_load_relaxed(&load_module))
     gmprt_store_relaxed(&load_module, up->load_module);
   gmprt_list_init(&heap->goroutines);
+  gmprt_list_init(&heap->error_handlers);
   gmprt_list_init(&heap->caches.goroutines);
   gmprt_list_init(&heap->heap_stats.names);
   gmprt_g_init(&heap->finalizer_g.base, GMPRT_G_IN_HEAP, &heap->base);

@@ -34,6 +34,13 @@ typedef struct gmprt_lua_owner {
   void (*ended)(struct gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why);
 } gmprt_lua_owner;
 
+/* The goroutines that descend from one call (family.c). Embed it in whatever cancels them. */
+typedef struct gmprt_lua_family {
+  gmprt_refcount heaps; /* Those that have members. */
+  atomic_bool canceled;
+  void (*ended)(struct gmprt_lua_family *family); /* Called once no member is left, in any heap. */
+} gmprt_lua_family;
+
 /* A million of these may exist, so it is kept small. All of it belongs to its heap. */
 typedef struct gmprt_lua_g {
   gmprt_g base;
@@ -69,6 +76,8 @@ typedef struct gmprt_lua_g {
   bool unwinding : 1;         /* It has raised an error that pcall must not stop. */
   bool no_reuse : 1;          /* Its coroutine must not serve another goroutine. */
   bool named : 1;
+  bool has_context : 1; /* See context.c. */
+  bool in_family : 1;   /* Of its heap's `family`. */
 } gmprt_lua_g;
 
 _Static_assert(sizeof(gmprt_lua_g) <= 184, "a goroutine must fit in malloc's 192-byte class");
@@ -245,6 +254,10 @@ struct gmprt_lua_heap {
   struct gmprt_lua_transfer *transfer;
   struct gmprt_lua_inherited_settings *inherited; /* NULL in the main heap. */
   gmprt_lua_origin origin;
+  gmprt_lua_family *family; /* NULL unless it has members here. */
+  size_t family_members;
+  gmprt_link error_handlers;    /* Of the groups that it made with on_error (task/on_error.c). */
+  atomic_bool has_group_errors; /* Set by any heap: one of those needs a dispatcher. */
   gmprt_lua_heap_stats heap_stats;
   gmprt_lua_g finalizer_g; /* Current while finalizers may run between goroutines. Cannot block. */
   gmprt_lua_g main;        /* This and the next are used in the main heap alone. */

@@ -1,5 +1,5 @@
 /* dump_buffer.c: collecting goroutine records, and printing as one those that differ only in id,
- * name and age.
+ * name, context and age.
  *
  * Invariant: each distinct text is stored once, so rows are alike if their pointers are equal.
  */
@@ -39,9 +39,10 @@ void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *buffer,
   }
   const gmprt_lua_interned *text = gmprt_lua_intern(&buffer->texts, record->text, SIZE_MAX);
   const gmprt_lua_interned *name = gmprt_lua_intern(&buffer->texts, record->name, SIZE_MAX);
-  if (text && name && gmprt_array_reserve(&buffer->rows, 1))
+  const gmprt_lua_interned *context = gmprt_lua_intern(&buffer->texts, record->context, SIZE_MAX);
+  if (text && name && context && gmprt_array_reserve(&buffer->rows, 1))
     buffer->rows.items[buffer->rows.count++] =
-        (row){text->text, name->text, record->g, record->id, record->heap, record->age, false};
+        (row){text->text, name->text, context->text, record->g, record->id, record->heap, record->age, false};
   else
     buffer->lost = true;
 }
@@ -115,6 +116,8 @@ static void print_id(const char *prefix, const row *r, gmprt_lua_output *out) {
   gmprt_lua_printf(out, "%s%llu", prefix, (unsigned long long)r->id);
   if (r->name[0])
     gmprt_lua_printf(out, " \"%s\"", r->name);
+  if (r->context[0])
+    gmprt_lua_printf(out, " {%s}", r->context);
 }
 
 static int64_t to_tenths(int64_t age) { return (age * GMPRT_LUA_CLOCK_UNIT * 10) / GMPRT_SECOND; }

@@ -216,6 +216,7 @@ static gmprt_text begin_record(gmprt_lua_goroutine_record *record, const gmprt_l
   record->g = g;
   record->id = g->id;
   record->heap = heap->base.number;
+  record->context[0] = '\0';
   gmprt_text text = GMPRT_TEXT_IN(record->name);
   text.end--;
   gmprt_text_escape(&text, name.text, name.length, GMPRT_AS_LINE);
@@ -246,6 +247,10 @@ void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_he
 void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
                         const gmprt_lua_g *g, const char *state, uint32_t now) {
   gmprt_text text = begin_record(record, heap, g, display_name(heap, g));
+  gmprt_text context = GMPRT_TEXT_IN(record->context);
+  context.end--;
+  gmprt_lua_add_context(&context, heap, g);
+  *context.at = '\0';
   lua_State *active = &g->base == heap->base.current ? gmprt_load_relaxed(&heap->active) : NULL;
   gmprt_text_add(&text, find_state(heap, g, state, now, &record->age));
   if (g->started)

@@ -132,6 +132,7 @@ typedef struct gmprt_lua_goroutine_record {
   int64_t age;   /* Of its state, in units of the Lua runtime's clock; -1 if that means nothing. */
   size_t size;   /* Of the part of this struct that is in use. */
   char name[96]; /* Escaped; empty for none. */
+  char context[256]; /* `key = value` for each that fits; empty for none. */
   char text[8192]; /* Its state on the first line, then its stack and where it was started. */
 } gmprt_lua_goroutine_record;
 
@@ -159,6 +160,11 @@ void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_he
 
 extern const char gmprt_lua_foreign_call[];
 
+/* context_text.c */
+
+/* Adds the entries of the goroutine's context that have string keys, in order. Allocates nothing. */
+void gmprt_lua_add_context(gmprt_text *text, gmprt_lua_heap *heap, const gmprt_lua_g *g);
+
 /* reach.c: finding the goroutines that nobody can wake */
 
 typedef struct gmprt_lua_reach gmprt_lua_reach;
@@ -176,7 +182,7 @@ void gmprt_lua_reach_finish(gmprt_lua_dump_buffer *buffer);
 
 /* What is kept of a record. */
 typedef struct gmprt_lua_row {
-  const char *text, *name;
+  const char *text, *name, *context;
   const gmprt_lua_g *g;
   uint64_t id;
   int64_t heap, age;

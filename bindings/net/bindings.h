@@ -96,6 +96,9 @@ int gmprt_lua_conn_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
 /* The argument of setlimit: a number of bytes, or math.huge. */
 size_t gmprt_lua_check_limit(lua_State *L, int index);
 
+/* conn:draining() (serve.c) */
+int gmprt_lua_conn_draining(lua_State *L);
+
 /* Addresses (net.c) */
 
 /* Parses the address at `index`, and pushes the host to keep it alive. */

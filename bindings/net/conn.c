@@ -256,7 +256,8 @@ static const luaL_Reg methods[] = {
     {"read_into", conn_read_into}, {"recv", conn_recv},
     {"write", conn_write},         {"written", conn_written},
     {"shutdown", conn_shutdown},   {"setlimit", conn_setlimit},
-    {"peer", conn_peer},           {NULL, NULL},
+    {"peer", conn_peer},
+    {"draining", gmprt_lua_conn_draining},           {NULL, NULL},
 };
 
 const gmprt_lua_class gmprt_lua_conn_class = {

@@ -61,7 +61,7 @@ static int handlers_submit(lua_State *L) {
   gmprt_task *task = gmprt_task_insert(L, pool->heap, 4, GMPRT_REMOTE);
   gmprt_retain(conn);
   task->conn = conn;
-  gmprt_pool_submit(L, pool, group, task);
+  gmprt_pool_submit(L, pool->heap, gmprt_task_set_at(L, 2), group, task);
   return 0;
 }
 
@@ -92,25 +92,59 @@ static const luaL_Reg methods[] = {
 static const gmprt_lua_class handlers_class = {
     .name = "gmp.handlers", .methods = methods, .parent = &gmprt_lua_group_class, .stays = true};
 
+/* A listener's channel. All its connections have the same one, so none may close it. */
+
+static int refuse_change(lua_State *L) {
+  return luaL_error(L, "this channel closes with its listener, and is only for receiving");
+}
+
+static int leave_open(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+static const luaL_Reg draining_methods[] = {{"send", refuse_change},
+                                            {"trysend", refuse_change},
+                                            {"close", refuse_change},
+                                            {"__close", leave_open},
+                                            {NULL, NULL}};
+static const gmprt_lua_class draining_class = {
+    .name = "gmp.chan", .methods = draining_methods, .parent = &gmprt_lua_chan_class};
+
+/* One that no listener has accepted gets a channel that never closes. */
+int gmprt_lua_conn_draining(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_conn_class)->heap;
+  gmprt_chan *draining = ((gmprt_conn *)gmprt_lua_object_at(L, 1))->draining;
+  if (draining) {
+    gmprt_lua_handle_push(L, heap, &draining_class, &draining->object);
+    return 1;
+  }
+  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &draining_class);
+  return gmprt_lua_handle_fill(L, handle, gmprt_chan_new_local(heap->base.rt, 0));
+}
+
 /* The stack of net.serve. */
-enum { LISTENER = 1, HANDLER, OPTIONS, ARGS, POOL };
+enum { LISTENER = 1, HANDLER, OPTIONS, ARGS, POOL, DRAIN };
 
 static int served(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
   return lua_gettop(L);
 }
 
-/* Checks the arguments, and calls gmp.net.server with (listener, handler, args, pool, group). */
+/* Checks the arguments, and calls gmp.net.server with (listener, handler, args, pool, drain, group,
+ * the listener's channel). */
 int gmprt_lua_net_serve(lua_State *L) {
-  static const char *const names[] = {"args", "limit", "pool", NULL};
+  static const char *const names[] = {"args", "drain", "limit", "pool", NULL};
   gmprt_lua_heap *heap = gmprt_lua_check(L, LISTENER, &gmprt_lua_listener_class)->heap;
   gmprt_lua_check_callable(L, HANDLER);
   lua_settop(L, OPTIONS);
   if (gmprt_lua_check_options(L, OPTIONS, names)) {
     lua_getfield(L, OPTIONS, "args");
     lua_getfield(L, OPTIONS, "pool");
+    if (lua_getfield(L, OPTIONS, "drain") != LUA_TNIL)
+      gmprt_lua_option_duration(L, DRAIN, OPTIONS, "drain");
   }
-  lua_settop(L, POOL);
+  lua_settop(L, DRAIN);
   bool has_pool = gmprt_lua_handle_is(gmprt_lua_handle_test(L, POOL), &gmprt_lua_pool_class);
   int64_t limit = gmprt_lua_option_count(L, OPTIONS, "limit", INT64_MAX, 0);
   luaL_argcheck(L, lua_istable(L, ARGS) || !lua_toboolean(L, ARGS), OPTIONS,
@@ -123,11 +157,21 @@ int gmprt_lua_net_serve(lua_State *L) {
   gmprt_task_set *group = gmprt_lua_push_group(L, heap, &handlers_class, limit ? limit : INT64_MAX);
   group->group.is_server = true;
   group->group.site = site;
+  gmprt_chan *draining = gmprt_listener_draining(gmprt_lua_object_at(L, LISTENER));
+  gmprt_lua_handle_push(L, heap, &draining_class, &draining->object);
   lua_remove(L, OPTIONS);
   gmprt_lua_require(L, "gmp.net.server");
   lua_insert(L, 1);
   lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, served);
   return served(L, LUA_OK, 0);
+}
+
+/* has_room(pool or handlers): whether its :ready() would return at once. */
+static int has_room(lua_State *L) {
+  bool is_pool = gmprt_lua_handle_is(gmprt_lua_handle_test(L, 1), &gmprt_lua_pool_class);
+  gmprt_lua_check(L, 1, is_pool ? &gmprt_lua_pool_class : &handlers_class);
+  lua_pushboolean(L, gmprt_task_set_has_room(gmprt_task_set_at(L, 1)));
+  return 1;
 }
 
 /* is_shortage(errno) */
@@ -138,7 +182,7 @@ static int is_shortage(lua_State *L) {
 
 int gmprt_lua_open_net_handler(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"run", handler_run}, {"is_shortage", is_shortage}, {NULL, NULL}};
+      {"run", handler_run}, {"has_room", has_room}, {"is_shortage", is_shortage}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -83,6 +83,7 @@ static int open_state(lua_State *L) {
 }
 
 GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first) {
+  gmprt_lua_family_notified(heap); /* It may have been launched too late for that. */
   lua_State *L = gmprt_lua_open_account(heap) ? gmprt_lua_state_new(heap) : NULL;
   if (!L)
     return false;
@@ -97,8 +98,9 @@ GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *fi
   return opened;
 }
 
-void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
-                     gmprt_lua_site site) {
+void gmprt_lua_spawn_with(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body,
+                          gmprt_lua_owner *owner, gmprt_lua_site site,
+                          gmprt_lua_spawn_options options) {
   unsigned allowed = gmprt_lua_allowed_in_child(L, heap);
   gmprt_lua_inherited_settings *settings = gmprt_lua_settings_take(L, heap);
   gmprt_lua_heap *child = gmprt_lua_heap_new(heap->lua_rt, heap->up);
@@ -112,12 +114,19 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
     child->origin.allowed = allowed;
     child->origin.is_seeded = heap->origin.is_seeded;
     child->origin.seed = draw_seed(heap);
-    child->origin.byte_limit = gmprt_load_relaxed(&heap->lua_rt->heap_limit);
+    child->origin.byte_limit = options.byte_limit;
+    if (options.family) {
+      gmprt_refcount_retain(&options.family->heaps);
+      gmprt_lua_family_enter(child, options.family);
+      first->in_family = true;
+    }
     gmprt_list_append(&child->goroutines, &first->link);
     status = gmprt_heap_launch(&child->base, heap->base.rt, &heap->up->heap_ops, &first->base);
   }
   if (status == GMPRT_OK)
     return;
+  if (first)
+    gmprt_lua_family_remove(child, first);
   free(first);
   free(child);
   gmprt_lua_settings_release(settings);
@@ -126,11 +135,52 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
   gmprt_lua_raise(L, heap, status);
 }
 
+void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
+                     gmprt_lua_site site) {
+  gmprt_lua_spawn_options options = {gmprt_load_relaxed(&heap->lua_rt->heap_limit),
+                                     gmprt_lua_family_of_children(heap)};
+  gmprt_lua_spawn_with(L, heap, body, owner, site, options);
+}
+
+static int encode_all(lua_State *L) {
+  lua_pushlightuserdata(L, gmprt_lua_encode(L, gmprt_lua_heap_of(L), 1, lua_gettop(L), NULL));
+  return 1;
+}
+
+/* The context is in the call's own message, so that if either is refused, nothing has been shared.
+ * The encoder takes it for one more argument, which an error should not call it. */
+static GMPRT_NOINLINE gmprt_box *encode_with_context(lua_State *L, gmprt_lua_heap *heap,
+                                                     int first) {
+  int count = lua_gettop(L) - first + 1;
+  luaL_checkstack(L, count + LUA_MINSTACK, "too many arguments");
+  lua_pushcfunction(L, encode_all);
+  for (int i = 0; i < count; i++)
+    lua_pushvalue(L, first + i);
+  gmprt_lua_context_push(L, gmprt_lua_current(heap));
+  if (lua_pcall(L, count + 1, 1, 0) != LUA_OK) {
+    if (lua_type(L, -1) == LUA_TSTRING) {
+      const char *message = lua_tostring(L, -1);
+      luaL_gsub(L, message, lua_pushfstring(L, "args[%d]", count), "gmp.context()");
+    }
+    lua_error(L);
+  }
+  gmprt_box *message = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return message;
+}
+
+gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first) {
+  if (gmprt_unlikely(gmprt_lua_current(heap)->has_context))
+    return encode_with_context(L, heap, first);
+  return gmprt_lua_encode(L, heap, first, lua_gettop(L) - first + 1, NULL);
+}
+
 /* The owner of a goroutine that gmp.spawn has started. */
 typedef struct spawn_call {
   gmprt_lua_owner owner;
   gmprt_box *message; /* The function and its arguments, until they are decoded. */
   gmprt_lua_site site;
+  bool has_context;
 } spawn_call;
 
 static void free_spawn_call(spawn_call *self) {
@@ -156,7 +206,10 @@ static int run_spawn_call(lua_State *L) {
   gmprt_lua_check_opened(L, heap);
   gmprt_box *message = self->message;
   self->message = NULL;
-  int count = gmprt_lua_consume(L, heap, message) - 1;
+  int count = gmprt_lua_consume(L, heap, message) - 1 - self->has_context;
+  luaL_checkstack(L, 3, NULL);
+  if (self->has_context)
+    gmprt_lua_context_set(L, gmprt_lua_current(heap));
   gmprt_lua_adopt(L, heap, 2, count);
   lua_callk(L, count, 0, 0, returned);
   return 0;
@@ -171,13 +224,14 @@ static int launch_spawn_call(lua_State *L) {
 int gmprt_lua_spawn_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_check_callable(L, 1);
-  gmprt_box *message = gmprt_lua_encode(L, heap, 1, lua_gettop(L), NULL);
+  gmprt_box *message = gmprt_lua_encode_call(L, heap, 1);
   spawn_call *self = malloc(sizeof *self);
   if (!self) {
     message->destroy(message);
     return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   }
-  *self = (spawn_call){{spawn_call_ended}, message, gmprt_lua_here(L, heap)};
+  *self = (spawn_call){
+      {spawn_call_ended}, message, gmprt_lua_here(L, heap), gmprt_lua_current(heap)->has_context};
   lua_pushcfunction(L, launch_spawn_call);
   lua_pushlightuserdata(L, self);
   if (gmprt_vm_pcall_unhooked(L, 1))

@@ -10,6 +10,20 @@
 void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,
                      gmprt_lua_site site);
 
+/* What a new heap usually has from the settings, and from the goroutine that starts it. */
+typedef struct gmprt_lua_spawn_options {
+  size_t byte_limit;        /* 0 for none. */
+  gmprt_lua_family *family; /* Of its first goroutine, or NULL. */
+} gmprt_lua_spawn_options;
+
+void gmprt_lua_spawn_with(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body,
+                          gmprt_lua_owner *owner, gmprt_lua_site site,
+                          gmprt_lua_spawn_options options);
+
+/* Encodes a call: the function at `first`, and the arguments from there to the top. If the running
+ * goroutine `has_context`, that follows as the last value, for gmprt_lua_context_set. */
+gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first);
+
 /* Makes the state of a heap that is running for the first time. False when out of memory. */
 bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first);
 

@@ -12,13 +12,15 @@
 enum { LAST_ENTRY = GMPRT_LUA_HANDLE_VALUES };
 
 /* An entry is a table of these, followed by the arguments for gmprt_task_start. */
-enum { ENTRY_NEXT = 1, ENTRY_COUNT, ENTRY_TASK };
+enum { ENTRY_NEXT = 1, ENTRY_CONTEXT, ENTRY_COUNT, ENTRY_TASK };
 
 /* The starter. Its stack holds the group and the present entry. */
 
 enum { GROUP = 1, ENTRY };
 
 static int start_entry(lua_State *L) {
+  lua_rawgeti(L, 1, ENTRY_CONTEXT); /* For the task to inherit. */
+  gmprt_lua_context_set(L, gmprt_lua_current(gmprt_lua_heap_of(L)));
   lua_rawgeti(L, 1, ENTRY_COUNT);
   int count = (int)lua_tointeger(L, -1);
   lua_pop(L, 1);
@@ -86,6 +88,9 @@ static int enqueue(lua_State *L) {
   lua_rawseti(L, ENTRY, ENTRY_COUNT);
 
   gmprt_lua_handle *group = lua_touserdata(L, GROUP);
+  gmprt_lua_context_push(L, gmprt_lua_current(group->heap));
+  lua_rawseti(L, ENTRY, ENTRY_CONTEXT);
+
   gmprt_task_set *set = (gmprt_task_set *)group->object;
   int lost = atomic_load(&set->group.lost_starters);
   if (lua_getiuservalue(L, GROUP, LAST_ENTRY) == LUA_TTABLE && group->slot_count == lost) {
@@ -124,6 +129,8 @@ static int submit(lua_State *L, gmprt_task_kind kind) {
     gmprt_object_share(&task->queue.object); /* A failure in any heap cancels it. */
     lua_pushvalue(L, GROUP);
     lua_setiuservalue(L, 2, GMPRT_TASK_GROUP_HANDLE);
+  } else {
+    gmprt_group_expect_errors(L, heap, GROUP);
   }
   lua_pushvalue(L, 2);
   lua_insert(L, 2);
@@ -156,9 +163,15 @@ gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
 }
 
 int gmprt_lua_group(lua_State *L) {
-  static const char *const options[] = {"limit", NULL};
-  gmprt_lua_check_options(L, 1, options);
-  int64_t limit = gmprt_lua_option_count(L, 1, "limit", INT64_MAX, INT64_MAX);
-  gmprt_lua_push_group(L, gmprt_lua_heap_of(L), &gmprt_lua_group_class, limit);
+  enum { OPTIONS = 1, ON_ERROR };
+  static const char *const options[] = {"limit", "on_error", NULL};
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  lua_settop(L, OPTIONS);
+  bool has_on_error = gmprt_lua_check_options(L, OPTIONS, options) &&
+                      gmprt_lua_push_option_function(L, OPTIONS, "on_error");
+  int64_t limit = gmprt_lua_option_count(L, OPTIONS, "limit", INT64_MAX, INT64_MAX);
+  gmprt_lua_push_group(L, heap, &gmprt_lua_group_class, limit);
+  if (has_on_error)
+    gmprt_group_set_on_error(L, heap, ON_ERROR);
   return 1;
 }

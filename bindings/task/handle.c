@@ -22,7 +22,8 @@ gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmp
   lua_insert(L, index);
   if (is_sibling)
     return task;
-  gmprt_box *call = gmprt_lua_encode(L, heap, index + 1, lua_gettop(L) - index, NULL);
+  gmprt_box *call = gmprt_lua_encode_call(L, heap, index + 1);
+  task->has_context = gmprt_lua_current(heap)->has_context;
   task->payload = (gmprt_value){.as.box = call, .kind = GMPRT_BOX};
   task->payer = gmprt_account_retain(heap->account);
   gmprt_object_share(&task->queue.object);
@@ -147,6 +148,14 @@ static int task_done(lua_State *L) {
   return 1;
 }
 
+static int task_traceback(lua_State *L) {
+  gmprt_lua_check(L, 1, &task_class);
+  gmprt_task *task = gmprt_task_at(L, 1);
+  bool failed = gmprt_task_state_of(task) == GMPRT_TASK_ENDED && task->outcome == GMPRT_TASK_FAILED;
+  lua_pushstring(L, failed ? gmprt_task_traceback(task) : NULL);
+  return 1;
+}
+
 static int close_wound_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_lua_pop_shield(L, heap->base.current);
   if (status == GMPRT_TIMEOUT)
@@ -169,9 +178,10 @@ static int task_close(lua_State *L) {
   return gmprt_lua_await(L, heap, begun, closed);
 }
 
-static const luaL_Reg methods[] = {{"wait", task_wait},     {"cancel", task_cancel},
-                                   {"done", task_done},     {"close", task_close},
-                                   {"__close", task_close}, {NULL, NULL}};
+static const luaL_Reg methods[] = {
+    {"wait", task_wait},   {"cancel", task_cancel}, {"done", task_done},
+    {"close", task_close}, {"__close", task_close}, {"traceback", task_traceback},
+    {NULL, NULL}};
 static const gmprt_lua_class task_class = {.name = "gmp.task", .methods = methods};
 
 /* Its results are values of its own heap. */

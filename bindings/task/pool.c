@@ -1,123 +1,16 @@
-/* pool.c: gmp.pool, and the worker: the goroutine that stays in each of its heaps to bring it work.
- *
- * A worker takes one task, starts it, and lets it run until it blocks or ends before taking
- * another. So a heap holds no task that it has not begun.
- *
- * An idle worker waits on the pool like any goroutine, with no timer, so it hides no deadlock.
- * If `init` failed, the worker goes on, and fails each task that it takes with that error.
- */
+/* pool.c: gmp.pool and its methods. Its heaps' side is in pool_worker.c. */
 #include "task/tasks.h"
-#include "transfer/transfer.h"
 
 #define MAX_SIZE 10000
 
-/* Workers */
-
-enum { WORKER = 1 };
-
-static const char state_key;
-
-int gmprt_lua_state(lua_State *L) {
-  lua_rawgetp(L, LUA_REGISTRYINDEX, &state_key);
-  /* Every task in this heap can reach it, so none that has it is private. */
-  gmprt_lua_current(gmprt_lua_heap_of(L))->shares_state |= gmprt_lua_is_mutable(L, -1);
-  return 1;
-}
-
-static int run_init(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_check_opened(L, heap);
-  gmprt_lua_decode(L, heap, lua_touserdata(L, 1));
-  lua_call(L, 0, 1);
-  lua_rawsetp(L, LUA_REGISTRYINDEX, &state_key);
-  return 0;
-}
-
-static void start_task(lua_State *L, gmprt_lua_heap *heap, const gmprt_pool_worker *worker,
-                       gmprt_task *task) {
-  if (worker->init.failed) {
-    gmprt_lua_failure_retain(worker->init.failure);
-    task->failure = worker->init.failure;
-    gmprt_task_end(heap, task);
-    return;
-  }
-  lua_pushlightuserdata(L, &task->owner);
-  gmprt_task_hand_over(L, heap, task, gmprt_task_start_here, 1);
-}
-
-/* `status` is how the last wait or yield ended. */
-static int take_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  gmprt_pool_worker *worker = lua_touserdata(L, WORKER);
-  gmprt_g *g = heap->base.current;
-  while (status == GMPRT_OK || status == GMPRT_PENDING || status == GMPRT_TIMEOUT) {
-    gmprt_task *task = NULL;
-    status = gmprt_task_set_take_begin(g, worker, &task);
-    if (status == GMPRT_OK) {
-      start_task(L, heap, worker, task);
-      gmprt_task_yield(L, heap, take_tasks);
-    } else {
-      status = gmprt_lua_await_here(L, heap, status);
-    }
-  }
-  return status == GMPRT_NOMEM ? gmprt_lua_raise(L, heap, status) : 0;
-}
-
-static int run_worker(lua_State *L) {
-  gmprt_pool_worker *worker = lua_touserdata(L, WORKER);
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (worker->set->pool.init) {
-    lua_pushcfunction(L, gmprt_lua_keep_traceback);
-    lua_pushcfunction(L, run_init);
-    lua_pushlightuserdata(L, worker->set->pool.init);
-    if (lua_pcall(L, 1, 0, -3) != LUA_OK && !gmprt_lua_stop_unwinding(L, heap)) {
-      worker->init.failure = gmprt_lua_failure_new(L, heap, lua_gettop(L), GMPRT_LUA_OTHER_HEAP);
-      worker->init.failed = true;
-      gmprt_lua_failure_report(heap, worker->init.failure, GMPRT_TASK_REPORT_DELAY);
-    }
-    lua_settop(L, WORKER);
-  }
-  return take_tasks(L, heap, GMPRT_OK);
-}
-
-static void worker_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
-  gmprt_pool_worker *worker = (gmprt_pool_worker *)owner;
-  if (why != GMPRT_CLOSED)
-    gmprt_task_set_lose_worker(heap, worker);
-  gmprt_lua_failure_release(worker->init.failure);
-  gmprt_release(worker->set);
-}
-
-static int spawn_worker(lua_State *L) {
-  const gmprt_lua_site *site = lua_touserdata(L, 2);
-  gmprt_lua_spawn(L, gmprt_lua_heap_of(L), run_worker, lua_touserdata(L, 1), *site);
-  return 0;
-}
-
-static void start_worker(lua_State *L, gmprt_lua_heap *heap, gmprt_pool_worker *worker,
-                         gmprt_lua_site site) {
-  worker->owner.ended = worker_ended;
-  gmprt_retain(worker->set);
-  lua_pushcfunction(L, spawn_worker);
-  lua_pushlightuserdata(L, &worker->owner);
-  lua_pushlightuserdata(L, &site);
-  if (gmprt_vm_pcall_unhooked(L, 2))
-    return;
-  gmprt_task_set_close(worker->set);
-  worker_ended(&worker->owner, heap, GMPRT_CLOSED);
-  lua_error(L);
-}
-
-/* Methods */
-
 enum { POOL = 1 };
 
-void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_set *group,
-                       gmprt_task *task) {
-  gmprt_lua_heap *heap = pool->heap;
+void gmprt_pool_submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *pool,
+                       gmprt_task_set *group, gmprt_task *task) {
   gmprt_retain(task);
   gmprt_status status = group ? gmprt_task_set_join(heap, group, task) : GMPRT_OK;
   if (status == GMPRT_OK)
-    status = gmprt_task_set_join(heap, ((gmprt_pool *)pool->object)->set, task);
+    status = gmprt_task_set_join(heap, pool, task);
   if (status != GMPRT_PENDING)
     gmprt_task_drop(heap, task);
   if (status == GMPRT_CLOSED)
@@ -126,22 +19,132 @@ void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_se
     luaL_error(L, "not enough memory: every heap of the pool has died");
 }
 
+static void push_items(lua_State *L, int list, int count) {
+  luaL_checkstack(L, count + LUA_MINSTACK, "too many arguments");
+  for (int i = 1; i <= count; i++)
+    lua_geti(L, list, i);
+}
+
+static gmprt_task_set *set_of(const gmprt_lua_handle *pool) {
+  return ((gmprt_pool *)pool->object)->set;
+}
+
+/* These two take the call at index 2. The task is pinned to `worker`, unless that is NULL. */
+
+static int go(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {
+  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE);
+  task->worker = worker;
+  gmprt_pool_submit(L, heap, set, NULL, task);
+  return 1;
+}
+
+static int run(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {
+  gmprt_lua_blocker(L, heap);
+  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE);
+  task->worker = worker;
+  gmprt_store_relaxed(&task->has_taker, true);
+  gmprt_pool_submit(L, heap, set, NULL, task);
+  return gmprt_task_await_or_cancel(L);
+}
+
 static int pool_go(lua_State *L) {
   const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
-  gmprt_pool_submit(L, pool, NULL, gmprt_task_insert(L, pool->heap, 2, GMPRT_REMOTE));
-  return 1;
+  return go(L, pool->heap, set_of(pool), NULL);
 }
 
 static int pool_run(lua_State *L) {
   const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
-  gmprt_lua_blocker(L, pool->heap);
-  gmprt_task *task = gmprt_task_insert(L, pool->heap, 2, GMPRT_REMOTE);
-  gmprt_store_relaxed(&task->has_taker, true);
-  gmprt_pool_submit(L, pool, NULL, task);
-  return gmprt_task_await_or_cancel(L);
+  return run(L, pool->heap, set_of(pool), NULL);
 }
 
-/* The tasks of pool:map also join a group of their own, so that the first error ends them all. */
+/* pool:on */
+
+/* One heap of a pool. It keeps the pool open, as the pool's own handle does. Constant. */
+typedef struct pool_heap {
+  gmprt_object object;
+  gmprt_pool *pool; /* One reference. */
+  gmprt_pool_worker *worker;
+} pool_heap;
+
+static const gmprt_lua_class pool_heap_class;
+
+static int pool_heap_go(lua_State *L) {
+  const gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &pool_heap_class);
+  gmprt_pool_worker *worker = ((pool_heap *)handle->object)->worker;
+  return go(L, handle->heap, worker->set, worker);
+}
+
+static int pool_heap_run(lua_State *L) {
+  const gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &pool_heap_class);
+  gmprt_pool_worker *worker = ((pool_heap *)handle->object)->worker;
+  return run(L, handle->heap, worker->set, worker);
+}
+
+static const luaL_Reg pool_heap_methods[] = {
+    {"go", pool_heap_go}, {"run", pool_heap_run}, {NULL, NULL}};
+static const gmprt_lua_class pool_heap_class = {.name = "gmp.pool_heap",
+                                                .methods = pool_heap_methods};
+
+static void destroy_pool_heap(gmprt_object *object) {
+  gmprt_release(((pool_heap *)object)->pool);
+  free(object);
+}
+
+static void traverse_pool_heap(gmprt_object *object, gmprt_traversal *traversal) {
+  traversal->object(traversal, ((pool_heap *)object)->pool);
+}
+
+static pool_heap *pool_heap_new(gmprt_pool *pool, int index) {
+  static const gmprt_object_type type = {"pool heap", destroy_pool_heap, NULL, traverse_pool_heap};
+  pool_heap *self = malloc(sizeof *self);
+  if (!self)
+    return NULL;
+  gmprt_object_init(&self->object, &type, pool->object.rt);
+  gmprt_object_share(&pool->object); /* This one may cross without it. */
+  gmprt_retain(pool);
+  self->pool = pool;
+  self->worker = &pool->set->workers[index];
+  return self;
+}
+
+/* FNV-1a, and then SplitMix64's finalizer. It is not seeded, so every heap and every run agree. */
+static uint64_t hash_key(lua_State *L, int index) {
+  uint64_t hash = 0xcbf29ce484222325U;
+  if (lua_type(L, index) == LUA_TSTRING) {
+    size_t length;
+    const char *key = lua_tolstring(L, index, &length);
+    for (size_t i = 0; i < length; i++)
+      hash = (hash ^ (unsigned char)key[i]) * 0x100000001b3U;
+  } else {
+    luaL_argexpected(L, lua_type(L, index) == LUA_TNUMBER, index, "string or integer");
+    hash ^= (uint64_t)luaL_checkinteger(L, index);
+  }
+  hash = (hash ^ hash >> 30) * 0xbf58476d1ce4e5b9U;
+  hash = (hash ^ hash >> 27) * 0x94d049bb133111ebU;
+  return hash ^ hash >> 31;
+}
+
+/* The pool's handle keeps those that have been made, so that most calls allocate nothing. */
+static int pool_on(lua_State *L) {
+  enum { KEY = 2, MADE };
+  const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
+  int index = (int)(hash_key(L, KEY) % (uint64_t)set_of(pool)->pool.size);
+  lua_settop(L, KEY);
+  if (lua_getiuservalue(L, POOL, GMPRT_LUA_HANDLE_VALUES) != LUA_TTABLE) {
+    lua_newtable(L);
+    lua_copy(L, -1, MADE);
+    lua_setiuservalue(L, POOL, GMPRT_LUA_HANDLE_VALUES);
+  }
+  if (lua_rawgeti(L, MADE, index + 1) != LUA_TNIL)
+    return 1;
+  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, pool->heap, &pool_heap_class);
+  gmprt_lua_handle_fill(L, handle, pool_heap_new((gmprt_pool *)pool->object, index));
+  lua_pushvalue(L, -1);
+  lua_rawseti(L, MADE, index + 1);
+  return 1;
+}
+
+/* pool:map and pool:each. Their tasks also join a group of their own, which has the first error. */
 
 enum { FUNCTION = 2, LIST, TASKS };
 
@@ -159,6 +162,28 @@ static int collect(lua_State *L, int status, lua_KContext count) {
   return 1;
 }
 
+/* Makes the next task of the list, from the call that lies above that. */
+static gmprt_task *add_task(lua_State *L, gmprt_lua_heap *heap, lua_Integer number) {
+  gmprt_task *task = gmprt_task_insert(L, heap, TASKS + 1, GMPRT_REMOTE);
+  gmprt_store_relaxed(&task->has_taker, true);
+  lua_rawseti(L, TASKS, number);
+  return task;
+}
+
+/* All are copied before any is queued, so that a value that cannot cross starts nothing. */
+static int run_tasks(lua_State *L, const gmprt_lua_handle *pool, lua_Integer count, bool runs_all) {
+  lua_pushcfunction(L, gmprt_lua_task_set_wait);
+  gmprt_task_set *group = gmprt_lua_push_group(L, pool->heap, &gmprt_lua_group_class, INT64_MAX);
+  group->group.runs_all = runs_all;
+  for (lua_Integer i = 1; i <= count; i++) {
+    lua_rawgeti(L, TASKS, i);
+    gmprt_pool_submit(L, pool->heap, set_of(pool), group, gmprt_task_at(L, -1));
+    lua_pop(L, 1);
+  }
+  lua_callk(L, 1, 0, (lua_KContext)count, collect);
+  return collect(L, LUA_OK, (lua_KContext)count);
+}
+
 static int pool_map(lua_State *L) {
   const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
   gmprt_lua_check_callable(L, FUNCTION);
@@ -166,30 +191,39 @@ static int pool_map(lua_State *L) {
   gmprt_lua_blocker(L, pool->heap);
   lua_settop(L, LIST);
   lua_Integer count = luaL_len(L, LIST);
-
-  /* All are copied before any is queued, so that an item that cannot cross starts nothing. */
   lua_newtable(L);
   for (lua_Integer i = 1; i <= count; i++) {
     lua_pushvalue(L, FUNCTION);
     lua_geti(L, LIST, i);
-    gmprt_store_relaxed(&gmprt_task_insert(L, pool->heap, TASKS + 1, GMPRT_REMOTE)->has_taker,
-                        true);
-    lua_rawseti(L, TASKS, i);
+    add_task(L, pool->heap, i);
   }
-
-  lua_pushcfunction(L, gmprt_lua_task_set_wait);
-  gmprt_task_set *group = gmprt_lua_push_group(L, pool->heap, &gmprt_lua_group_class, INT64_MAX);
-  for (lua_Integer i = 1; i <= count; i++) {
-    lua_rawgeti(L, TASKS, i);
-    gmprt_pool_submit(L, pool, group, gmprt_task_at(L, -1));
-    lua_pop(L, 1);
-  }
-  lua_callk(L, 1, 0, (lua_KContext)count, collect);
-  return collect(L, LUA_OK, (lua_KContext)count);
+  return run_tasks(L, pool, count, false);
 }
 
-static const luaL_Reg methods[] = {
-    {"go", pool_go}, {"run", pool_run}, {"map", pool_map}, {NULL, NULL}};
+/* It ignores the limit, which connections may have used up for good. LIST is the arguments. */
+static int pool_each(lua_State *L) {
+  const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
+  gmprt_task_set *set = set_of(pool);
+  gmprt_lua_check_callable(L, FUNCTION);
+  gmprt_lua_blocker(L, pool->heap);
+  int count = lua_gettop(L) - FUNCTION;
+  lua_createtable(L, count, 0);
+  lua_insert(L, LIST);
+  for (int i = count; i >= 1; i--)
+    lua_rawseti(L, LIST, i);
+  lua_createtable(L, set->pool.size, 0);
+  for (int i = 0; i < set->pool.size; i++) {
+    lua_pushvalue(L, FUNCTION);
+    push_items(L, LIST, count);
+    gmprt_task *task = add_task(L, pool->heap, i + 1);
+    task->worker = &set->workers[i];
+    task->ignores_limit = true;
+  }
+  return run_tasks(L, pool, set->pool.size, true);
+}
+
+static const luaL_Reg methods[] = {{"go", pool_go},     {"run", pool_run}, {"map", pool_map},
+                                   {"each", pool_each}, {"on", pool_on},   {NULL, NULL}};
 const gmprt_lua_class gmprt_lua_pool_class = {
     .name = "gmp.pool", .methods = methods, .parent = &gmprt_lua_task_set_class};
 
@@ -220,35 +254,56 @@ static gmprt_pool *pool_new(gmprt_runtime *rt, int64_t limit, int size) {
   return pool;
 }
 
-/* Returns the `init` option as a message, or NULL. */
-static gmprt_box *encode_init(lua_State *L, gmprt_lua_heap *heap) {
-  if (!lua_istable(L, 1) || lua_getfield(L, 1, "init") == LUA_TNIL)
-    return NULL;
-  luaL_argcheck(L, lua_isfunction(L, -1), 1, "option 'init' must be a function");
-  return gmprt_lua_encode(L, heap, lua_gettop(L), 1, NULL);
+enum { OPTIONS = 1 };
+
+/* Pushes the items of the option `args`, whose field `n`, if it has one, is their number. */
+static void push_args(lua_State *L) {
+  int args = lua_gettop(L) + 1, is_integer = true;
+  if (lua_getfield(L, OPTIONS, "args") != LUA_TNIL) {
+    luaL_argcheck(L, lua_istable(L, args), OPTIONS, "option 'args' must be a list");
+    bool has_count = lua_getfield(L, args, "n") != LUA_TNIL;
+    lua_Integer count = has_count ? lua_tointegerx(L, -1, &is_integer) : luaL_len(L, args);
+    luaL_argcheck(L, is_integer && count >= 0 && count <= LUAI_MAXSTACK, OPTIONS,
+                  "option 'args' has a bad length");
+    lua_pop(L, 1);
+    push_items(L, args, (int)count);
+  }
+  lua_remove(L, args);
+}
+
+/* Gives the set the call of `init`, if there is one. */
+static void encode_init(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set) {
+  int function = lua_gettop(L) + 1;
+  if (!gmprt_lua_push_option_function(L, OPTIONS, "init")) {
+    luaL_argcheck(L, lua_getfield(L, OPTIONS, "args") == LUA_TNIL, OPTIONS,
+                  "option 'args' needs 'init'");
+    return;
+  }
+  push_args(L);
+  gmprt_box *init = gmprt_lua_encode_call(L, heap, function);
+  gmprt_object_lock(&set->queue.object); /* A search for cycles may be looking. */
+  set->pool.init = init;
+  set->pool.init_has_context = gmprt_lua_current(heap)->has_context;
+  gmprt_object_unlock(&set->queue.object);
 }
 
 int gmprt_lua_pool(lua_State *L) {
-  static const char *const options[] = {"size", "limit", "init", NULL};
+  static const char *const options[] = {"size", "limit", "init", "args", "heap_limit", NULL};
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_check_options(L, 1, options);
-  lua_settop(L, 1);
+  bool has_options = gmprt_lua_check_options(L, OPTIONS, options);
   gmprt_config config = {0};
   gmprt_configure(heap->base.rt, &config);
-  int size = (int)gmprt_lua_option_count(L, 1, "size", MAX_SIZE, config.procs);
-  int64_t limit = gmprt_lua_option_count(L, 1, "limit", INT64_MAX, INT64_MAX);
+  int size = (int)gmprt_lua_option_count(L, OPTIONS, "size", MAX_SIZE, config.procs);
+  int64_t limit = gmprt_lua_option_count(L, OPTIONS, "limit", INT64_MAX, INT64_MAX);
+  size_t heap_limit = gmprt_load_relaxed(&heap->lua_rt->heap_limit);
+  heap_limit = has_options ? gmprt_lua_option_heap_limit(L, heap_limit) : heap_limit;
+  lua_settop(L, OPTIONS);
 
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_pool_class);
   gmprt_lua_handle_fill(L, handle, pool_new(heap->base.rt, limit, size));
-  gmprt_task_set *set = ((gmprt_pool *)handle->object)->set;
-  gmprt_box *init = encode_init(L, heap);
-  gmprt_object_lock(&set->queue.object); /* A search for cycles may be looking. */
-  set->pool.init = init;
-  gmprt_object_unlock(&set->queue.object);
-  lua_settop(L, 2);
-
-  gmprt_lua_site site = gmprt_lua_here(L, heap);
-  for (int i = 0; i < size; i++)
-    start_worker(L, heap, &set->workers[i], site);
+  if (has_options)
+    encode_init(L, heap, set_of(handle));
+  lua_settop(L, OPTIONS + 1);
+  gmprt_pool_start_workers(L, heap, set_of(handle), heap_limit);
   return 1;
 }

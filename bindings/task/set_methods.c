@@ -6,6 +6,9 @@
  */
 #include "task/tasks.h"
 
+/* How long closing a pool waits for what `init` started, which may be stuck. Real time. */
+#define CLEAN_UP_TIMEOUT GMPRT_SECOND
+
 static gmprt_lua_heap *check_task_set(lua_State *L) {
   const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
   bool is_pool = gmprt_lua_handle_is(handle, &gmprt_lua_pool_class);
@@ -62,6 +65,27 @@ static int raise_failure(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *
   return status == LUA_OK ? gmprt_lua_raise_again(L, heap) : lua_error(L);
 }
 
+/* Closes the pool and, unless the wait for its tasks has failed, waits for the end of what `init`
+ * started. A parked stack may be dropped, so the round's error is let go meanwhile. */
+static gmprt_status close_pool(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
+                               gmprt_task_error *error) {
+  gmprt_task_set *set = gmprt_task_set_at(L, TASK_SET);
+  gmprt_g *g = heap->base.current;
+  gmprt_task_set_close(set);
+  if (status != GMPRT_OK || !set->pool.init)
+    return status;
+  gmprt_lua_failure_release(error->failure);
+  *error = (gmprt_task_error){0};
+  gmprt_time deadline = gmprt_clock() + CLEAN_UP_TIMEOUT;
+  do
+    status = gmprt_lua_await_here(L, heap, gmprt_pool_wait_families_begin(g, set, deadline));
+  while (status == GMPRT_PENDING);
+  int64_t round = lua_tointeger(L, ROUND);
+  return status == GMPRT_INTERRUPTED
+             ? status
+             : gmprt_task_set_wait_begin(g, set, &round, GMPRT_NEVER, error);
+}
+
 static int finish_waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
                           gmprt_task_error error) {
   if (is_winding_down(L)) {
@@ -70,7 +94,7 @@ static int finish_waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
   }
   lua_Integer mode = lua_tointeger(L, MODE);
   if (mode != WAIT && gmprt_task_set_at(L, TASK_SET)->kind == GMPRT_POOL)
-    gmprt_task_set_close(gmprt_task_set_at(L, TASK_SET));
+    status = close_pool(L, heap, status, &error);
   bool keeps_error = mode == CLOSE_AFTER_ERROR || mode == STOP;
   if (status == GMPRT_OK && error.failed && !keeps_error)
     return raise_failure(L, heap, error.failure);

@@ -57,24 +57,27 @@ static void keep_in_group(lua_State *L, gmprt_task_set *group) {
 }
 
 /* A group that has not left this heap may still do so before anybody waits for it. */
-static gmprt_lua_audience sibling_audience(lua_State *L) {
+static GMPRT_NOINLINE int sibling_failed(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   gmprt_lua_audience audience = GMPRT_LUA_THIS_HEAP;
-  if (lua_getiuservalue(L, TASK, GMPRT_TASK_GROUP_HANDLE) == LUA_TUSERDATA)
+  bool has_group = lua_getiuservalue(L, TASK, GMPRT_TASK_GROUP_HANDLE) == LUA_TUSERDATA;
+  bool has_handler = has_group && gmprt_group_has_handler_here(L, -1);
+  if (has_group && !has_handler)
     audience = gmprt_lua_handle_is_published(L, -1) ? GMPRT_LUA_OTHER_HEAP : GMPRT_LUA_MAYBE_OTHER;
   lua_pop(L, 1);
-  return audience;
+  if (!caught(L, heap, task, audience))
+    return 0;
+  gmprt_lua_keep_values(L, TASK, 1);
+  if (has_group && !task->sets[GMPRT_GROUP]->group.has_on_error)
+    keep_in_group(L, task->sets[GMPRT_GROUP]);
+  return has_handler ? gmprt_group_handle_error(L, heap, TASK) : 0;
 }
 
 static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
   gmprt_task *task = gmprt_task_at(L, TASK);
-  if (status == LUA_OK || status == LUA_YIELD) {
-    gmprt_lua_keep_values(L, TASK, lua_gettop(L) - HANDLER);
-    task->outcome = GMPRT_TASK_RETURNED;
-  } else if (caught(L, (gmprt_lua_heap *)heap, task, sibling_audience(L))) {
-    gmprt_lua_keep_values(L, TASK, 1);
-    if (task->sets[GMPRT_GROUP])
-      keep_in_group(L, task->sets[GMPRT_GROUP]);
-  }
+  if (status != LUA_OK && status != LUA_YIELD)
+    return sibling_failed(L, (gmprt_lua_heap *)heap, task);
+  gmprt_lua_keep_values(L, TASK, lua_gettop(L) - HANDLER);
+  task->outcome = GMPRT_TASK_RETURNED;
   return 0;
 }
 
@@ -89,14 +92,20 @@ static gmprt_task *remote_task(lua_State *L) {
   return gmprt_container_of(lua_touserdata(L, TASK), gmprt_task, owner);
 }
 
-/* Takes the task's owner, and returns the function and its arguments. */
-static int decode_call(lua_State *L) {
-  gmprt_task *task = remote_task(L);
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+/* Pushes the function and its arguments, and returns their number. The running goroutine gets the
+ * task's context. */
+static int push_call(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   gmprt_lua_check_opened(L, heap);
   task->payload.kind = GMPRT_NONE;
-  return gmprt_lua_consume(L, heap, task->payload.as.box);
+  int count = gmprt_lua_consume(L, heap, task->payload.as.box);
+  if (gmprt_likely(!task->has_context))
+    return count;
+  luaL_checkstack(L, 3, NULL);
+  gmprt_lua_context_set(L, gmprt_lua_current(heap));
+  return count - 1;
 }
+
+static int decode_call(lua_State *L) { return push_call(L, gmprt_lua_heap_of(L), remote_task(L)); }
 
 /* Takes the task's owner, a placeholder and the results. */
 static int encode_results(lua_State *L) {
@@ -187,8 +196,9 @@ int gmprt_task_start_here(lua_State *L) {
   gmprt_task *task = remote_task(L);
   lua_pushcfunction(L, run_remote);
   lua_pushvalue(L, TASK);
-  int count = decode_call(L);
-  gmprt_lua_go(L, gmprt_lua_heap_of(L), count + 1, task->site)->owner = &task->owner;
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  int count = push_call(L, heap, task);
+  gmprt_lua_go(L, heap, count + 1, task->site)->owner = &task->owner;
   return 0;
 }
 

@@ -127,9 +127,17 @@ static bool was_asked_to_stop(gmprt_task *task) {
   return canceled;
 }
 
+static bool family_is_canceled(const gmprt_lua_heap *heap) {
+  return gmprt_lua_current(heap)->in_family && atomic_load(&heap->family->canceled);
+}
+
+const char *gmprt_task_traceback(const gmprt_task *task) {
+  return task->failure ? task->failure->traceback : "(no traceback)";
+}
+
 void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
                       gmprt_lua_audience audience) {
-  if (gmprt_lua_is_canceled(L, -1) && was_asked_to_stop(task))
+  if (gmprt_lua_is_canceled(L, -1) && (was_asked_to_stop(task) || family_is_canceled(heap)))
     task->outcome = GMPRT_TASK_CANCELED;
   else
     task->failure = gmprt_lua_failure_new(L, heap, lua_gettop(L), audience);
@@ -157,6 +165,17 @@ static bool publish(gmprt_heap *from, gmprt_task *task) {
   return has_taker;
 }
 
+/* Leaves the report held, for as long as somebody is bound to take the error. */
+static void pass_failure_on(gmprt_lua_heap *heap, gmprt_task *task, bool has_taker) {
+  gmprt_task_set *group = task->sets[GMPRT_GROUP];
+  if (has_taker) /* It may be slow to run, but only the runtime's closing can stop it. */
+    gmprt_store_relaxed(&task->has_taker, true);
+  if (group && group->group.has_on_error && !task->is_handled)
+    gmprt_group_post_error(heap, group, task);
+  else if (!(has_taker && task->failure))
+    gmprt_lua_failure_report(heap, task->failure, GMPRT_TASK_REPORT_DELAY);
+}
+
 void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   if (task->outcome != GMPRT_TASK_RETURNED)
     gmprt_task_drop_payload(task);
@@ -166,11 +185,8 @@ void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   if (failed && task->failure) /* First, as whoever is woken may end the process. */
     gmprt_lua_failure_report(heap, task->failure, GMPRT_NEVER);
   bool has_taker = publish((gmprt_heap *)heap, task);
-  /* A taker may be slow to run, but only the runtime's closing can stop it. */
-  if (failed && has_taker)
-    gmprt_store_relaxed(&task->has_taker, true);
-  if (failed && !(has_taker && task->failure))
-    gmprt_lua_failure_report(heap, task->failure, GMPRT_TASK_REPORT_DELAY);
+  if (failed)
+    pass_failure_on(heap, task, has_taker);
   for (int kind = 0; kind < GMPRT_TASK_SET_KINDS; kind++)
     if (task->sets[kind])
       gmprt_task_set_leave(heap, task->sets[kind], task);

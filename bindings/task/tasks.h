@@ -26,6 +26,11 @@ int gmprt_lua_offload(lua_State *L);
 int gmprt_lua_group(lua_State *L);
 int gmprt_lua_pool(lua_State *L);
 int gmprt_lua_state(lua_State *L);
+int gmprt_lua_resources(lua_State *L);
+int gmprt_lua_open_resources_native(lua_State *L);
+
+/* Called between goroutines, after a notification. */
+void gmprt_lua_groups_notified(gmprt_lua_heap *heap);
 
 /* How long an error may stay untaken before it is reported. */
 #define GMPRT_TASK_REPORT_DELAY GMPRT_SECOND
@@ -50,8 +55,8 @@ typedef struct gmprt_task {
   gmprt_lua_site site;                        /* Constant. */
   gmprt_task_set *sets[GMPRT_TASK_SET_KINDS]; /* One reference each. It may have both. */
   gmprt_link links[GMPRT_TASK_SET_KINDS];     /* The task set's lock. */
-  gmprt_pool_worker *worker;                  /* The pool's lock. Where it runs. */
-  struct gmprt_task *next;                    /* In a task set's `to_end`. */
+  gmprt_pool_worker *worker;                  /* The pool's lock. Where it runs, or is pinned. */
+  struct gmprt_task *next;                    /* In a task set's `to_end`, or its posted errors. */
   gmprt_g *g;                                 /* The task's lock. Its goroutine, while that runs. */
   gmprt_chan *done;                           /* The task's lock. Made on demand. */
   gmprt_value payload;                        /* Remote tasks: the call, and later the results. */
@@ -62,7 +67,10 @@ typedef struct gmprt_task {
   uint8_t state;      /* The task's lock. */
   bool canceled;      /* The task's lock. */
   bool has_place[GMPRT_TASK_SET_KINDS]; /* The task set's lock. It counts against the limit. */
-  bool is_sibling;                      /* Constant. */
+  bool is_sibling;                      /* Constant, as are the next two. */
+  bool has_context;                     /* A remote task's call ends with a context. */
+  bool ignores_limit;                   /* Of its pool. */
+  bool is_handled;                      /* Its group's on_error has been called. */
   atomic_bool has_taker;                /* Somebody will take its error, so its pool will not. */
 } gmprt_task;
 
@@ -87,6 +95,9 @@ void gmprt_task_drop(gmprt_lua_heap *heap, gmprt_task *task);
 
 /* Asks the task to stop. Returns true if it was queued, and then the caller must drop it. */
 bool gmprt_task_interrupt(gmprt_lua_heap *heap, gmprt_task *task);
+
+/* Of a task that has ended with a failure. */
+const char *gmprt_task_traceback(const gmprt_task *task);
 
 /* Frees the payload, when nobody will ask for it again. */
 void gmprt_task_drop_payload(gmprt_task *task);
@@ -144,14 +155,44 @@ typedef struct gmprt_task_error {
   bool failed;
 } gmprt_task_error;
 
+/* What decides whether a pool's workers stand back for one another (pool_balance.c). */
+typedef struct gmprt_pool_balance {
+  /* For the others to judge it by. */
+  _Atomic gmprt_time cpu_seen; /* Its heap's CPU time at its last visit. Also written unlocked. */
+  gmprt_time lag;              /* CPU time that it has lately used beyond its due between visits. */
+  int64_t rested_at;           /* The pool's `rests` when it last found nothing to take. */
+  gmprt_time awaited_since;    /* 0 unless another has stood back for it since its last visit. */
+  gmprt_time blocked_since;    /* This and the next hold only while it is awaited. */
+  bool is_blocked;
+  bool is_summoned; /* It is new, or was woken while its heap was idle, and has not come yet. */
+
+  /* For itself. */
+  int64_t lead_base, lead_since; /* Its load, and the pool's `rests`, when its lead began. */
+  gmprt_pool_worker *awaited;    /* Whom it last stood back for. */
+} gmprt_pool_balance;
+
 /* One heap of a pool. Guarded by the task set's lock. */
 struct gmprt_pool_worker {
-  gmprt_lua_owner owner; /* Of its goroutine. First, so that its address is the worker's. */
-  gmprt_task_set *set;   /* Constant. One reference, until the worker ends. */
-  int64_t load;          /* Tasks that it has taken and not ended. */
-  gmprt_time expected;   /* If it was woken while idle and has not come yet: by when. Else 0. */
-  gmprt_task_error init; /* Belongs to the worker. */
+  gmprt_lua_owner owner;   /* Of its goroutine. First, so that its address is the worker's. */
+  gmprt_task_set *set;     /* Constant. It and its family have one reference each. */
+  gmprt_heap *heap;        /* While it runs. Only the worker writes it. */
+  gmprt_g *init_g;         /* Its goroutine, while that runs `init`. */
+  gmprt_lua_family family; /* What `init` has started. It needs no lock. */
+  gmprt_link assigned;     /* Tasks that are pinned to it, have a place, and have not begun. */
+  int64_t load;            /* Those, and the tasks that it has taken and not ended. */
+  bool took_assigned, has_ended;
+  gmprt_pool_balance balance;
+  gmprt_task_error init; /* Belongs to the worker, as does the next. */
+  bool holds_family;     /* It has left its family, but keeps that from ending. */
 };
+
+/* A group's failed tasks, on their way to its on_error (on_error.c). */
+typedef struct gmprt_group_errors {
+  gmprt_lua_heap *home;     /* The heap that has the function; NULL once that is gone. */
+  gmprt_task *first, *last; /* Posted, with a reference each. */
+  bool has_dispatcher;
+  gmprt_lua_owner dispatcher_owner;
+} gmprt_group_errors;
 
 /* Always shared; its lock guards all that is not constant. */
 struct gmprt_task_set {
@@ -184,12 +225,20 @@ struct gmprt_task_set {
      * are not tasks, which saves a task and its handle for each idle connection. */
     bool is_server;
     gmprt_lua_owner goroutine_owner;
-    gmprt_lua_site site; /* Of the call of net.serve. */
+    gmprt_lua_site site; /* Of the call that made it, if it starts goroutines of its own. */
+
+    bool runs_all;     /* Constant. Its first error is kept, but cancels nothing. */
+    bool has_on_error; /* Constant. */
+    gmprt_group_errors errors;
   } group;
   struct {
-    gmprt_box *init; /* Constant. */
-    int size;        /* Constant. */
+    gmprt_box *init; /* Constant, as are the next two. A call. */
+    bool init_has_context;
+    int size;
     int live_workers;
+    int families;  /* Of its workers, that have not ended. */
+    int64_t rests; /* Times that a worker has found nothing to take. */
+    bool has_canceled_inits;
     bool lost_all_workers; /* It is closed because all its heaps have died for lack of memory. */
   } pool;
   gmprt_pool_worker workers[];
@@ -206,10 +255,6 @@ gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *set, gmpr
 /* Gives a queued task a place. Returns OK if the caller now is responsible for it, INVALID if it
  * was dropped, or else begins a wait after which to ask again. */
 gmprt_status gmprt_task_set_place_begin(gmprt_g *g, gmprt_task_set *set, gmprt_task *task);
-
-/* Takes a pool's oldest queued task for `worker`. Returns OK if the caller now is responsible for
- * `*task`, CLOSED if no more will come, or else begins a wait after which to ask again. */
-gmprt_status gmprt_task_set_take_begin(gmprt_g *g, gmprt_pool_worker *worker, gmprt_task **task);
 
 /* For task.c: the task has ended; nobody can take the error of a pool's failed task any more. */
 void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task);
@@ -230,8 +275,7 @@ void gmprt_task_set_add_goroutine(gmprt_task_set *set, gmprt_lua_g *g);
 /* Shuts the `conn` of each task that still runs in a server's group, to which no more are added. */
 void gmprt_task_set_shut_conns(gmprt_task_set *set);
 
-/* Counts a worker out. If it was the last, whatever is queued fails for lack of memory. */
-void gmprt_task_set_lose_worker(gmprt_lua_heap *heap, gmprt_pool_worker *worker);
+bool gmprt_task_set_has_room(gmprt_task_set *set);
 
 /* Returns OK if there is room for a task, or else begins a wait after which to ask `again`. */
 gmprt_status gmprt_task_set_ready_begin(gmprt_g *g, gmprt_task_set *set, bool again);
@@ -241,6 +285,52 @@ gmprt_status gmprt_task_set_ready_begin(gmprt_g *g, gmprt_task_set *set, bool ag
  * first. On OK, the caller must release `*error`. */
 gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t *round,
                                        gmprt_time deadline, gmprt_task_error *error);
+
+/* A pool's workers (pool_queue.c, pool_balance.c). The caller holds no lock. */
+
+/* Says that `worker` has its heap, and is about to run `init` in `init_g`, or with NULL will not.
+ */
+void gmprt_pool_note_init(gmprt_lua_heap *heap, gmprt_pool_worker *worker, gmprt_g *init_g);
+
+/* Says that it has finished with `init`, or with decoding a task: its heap's CPU time counts again.
+ * Relaxed, since the time is a hint. */
+static inline void gmprt_pool_note_prepared(gmprt_pool_worker *worker) {
+  gmprt_store_relaxed(&worker->balance.cpu_seen, gmprt_load_relaxed(&worker->heap->cpu));
+}
+
+/* Takes a task for `worker`. Returns OK if the caller now is responsible for `*task`, CLOSED if no
+ * more will come and its own have ended, or else begins a wait after which to ask again. */
+gmprt_status gmprt_pool_take_begin(gmprt_g *g, gmprt_pool_worker *worker, gmprt_task **task);
+
+/* To be called if that wait times out: finds out why the lighter heap has not come. */
+void gmprt_pool_look_at_lighter(gmprt_pool_worker *worker);
+
+/* Counts a worker out. What is pinned to it fails for lack of memory, and if it was the last, so
+ * does whatever is queued. */
+void gmprt_pool_lose_worker(gmprt_lua_heap *heap, gmprt_pool_worker *worker);
+
+void gmprt_pool_count_families(gmprt_task_set *set, int change);
+
+/* Returns OK if no family is left, or else begins a wait after which to ask again. */
+gmprt_status gmprt_pool_wait_families_begin(gmprt_g *g, gmprt_task_set *set, gmprt_time deadline);
+
+/* A group's on_error (on_error.c) */
+
+/* Gives the new group on top of the stack the function at the absolute index `function`. */
+void gmprt_group_set_on_error(lua_State *L, gmprt_lua_heap *heap, int function);
+
+/* Whether the group whose handle is at `index` has its function in this heap. */
+bool gmprt_group_has_handler_here(lua_State *L, int index);
+
+/* If so, use as `return gmprt_group_handle_error(...)` in the sibling task whose handle is at
+ * `index`, and which has failed. */
+int gmprt_group_handle_error(lua_State *L, gmprt_lua_heap *heap, int index);
+
+/* Call it before adding a remote task to the group at `index`. May raise. */
+void gmprt_group_expect_errors(lua_State *L, gmprt_lua_heap *heap, int index);
+
+/* For task.c: the task has failed, and is not handled. */
+void gmprt_group_post_error(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task);
 
 /* Methods of groups and pools alike (set_methods.c) */
 
@@ -261,8 +351,10 @@ static inline gmprt_task_set *gmprt_task_set_at(lua_State *L, int index) {
   return (gmprt_task_set *)handle->object;
 }
 
-/* A group's user value: the handle of the sibling task that failed first. */
+/* A group's user value: the handle of the sibling task that failed first or, with on_error, the one
+ * that keeps the function. */
 #define GMPRT_GROUP_FAILED_TASK GMPRT_LUA_HANDLE_EXTRA
+#define GMPRT_GROUP_ERROR_HANDLER GMPRT_LUA_HANDLE_EXTRA
 
 int gmprt_lua_task_set_wait(lua_State *L);
 
@@ -276,7 +368,11 @@ gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
 
 /* Queues a new task in a pool (pool.c), after adding it to `group` unless that is NULL. The group
  * must have no limit. Raises if the pool is closed. */
-void gmprt_pool_submit(lua_State *L, const gmprt_lua_handle *pool, gmprt_task_set *group,
-                       gmprt_task *task);
+void gmprt_pool_submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *pool,
+                       gmprt_task_set *group, gmprt_task *task);
+
+/* Starts the heaps of a new pool (pool_worker.c). If it raises, the pool is closed. */
+void gmprt_pool_start_workers(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set,
+                              size_t heap_limit);
 
 #endif

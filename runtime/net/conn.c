@@ -43,6 +43,8 @@ static void clean(gmprt_descriptor *descriptor) {
   drop_read_ahead(conn);
   free(conn->search);
   free(conn->requests);
+  if (conn->draining)
+    gmprt_release(conn->draining);
   free(conn->buffer.bytes);
 }
 

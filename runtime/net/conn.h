@@ -38,6 +38,7 @@ struct gmprt_conn {
   atomic_size_t limit;          /* Anyone. The most that a read from Lua may buffer. */
   _Atomic uint64_t written;     /* Changed by the writer. */
   gmprt_requests *requests;     /* Constant. NULL unless it was dialed. */
+  gmprt_chan *draining;         /* Constant; one reference. Its listener's, or NULL. */
   gmprt_ip_address peer;        /* Constant; TCP only. The kernel forgets it at a reset. */
   atomic_short failure;         /* Anyone. A status that the system reports only once. */
   uint8_t kind;                 /* Constant. */

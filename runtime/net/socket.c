@@ -15,19 +15,27 @@ typedef struct bound_socket {
   gmprt_descriptor descriptor;
   gmprt_address address;       /* Constant. */
   gmprt_socket_file file;      /* Constant. */
+  gmprt_chan *draining;        /* Constant. A listener's; one reference. */
   gmprt_time pause, resume_at; /* The read mutex. `pause` is 0 unless accept has met a shortage. */
   char *datagram;              /* The read mutex. Made when the first is received. */
 } bound_socket;
 
-static void remove_file(gmprt_descriptor *descriptor) {
+static void close_listener(gmprt_descriptor *descriptor) {
   bound_socket *listener = (bound_socket *)descriptor;
   gmprt_socket_file_remove(&listener->address, listener->file);
+  if (listener->draining)
+    gmprt_chan_close(listener->draining);
 }
 
-static void clean(gmprt_descriptor *descriptor) { free(((bound_socket *)descriptor)->datagram); }
+static void clean(gmprt_descriptor *descriptor) {
+  bound_socket *socket = (bound_socket *)descriptor;
+  if (socket->draining)
+    gmprt_release(socket->draining);
+  free(socket->datagram);
+}
 
 static const gmprt_descriptor_type types[] = {
-    [GMPRT_SOCKET_STREAM] = {GMPRT_DESCRIPTOR_BASE("listener"), remove_file, NULL},
+    [GMPRT_SOCKET_STREAM] = {GMPRT_DESCRIPTOR_BASE("listener"), close_listener, clean},
     [GMPRT_SOCKET_DATAGRAM] = {GMPRT_DESCRIPTOR_BASE("UDP socket"), NULL, clean}};
 
 /* Where to start among the addresses. Most clients reach "localhost" by IPv4. */
@@ -59,12 +67,19 @@ void *gmprt_socket_new(const gmprt_lookup *lookup, gmprt_socket_type type,
   }
   socket->address = *address;
   socket->file = gmprt_socket_file_find(address);
-  if (type == GMPRT_SOCKET_STREAM)
-    *status = gmprt_socket_listen(fd, options->backlog);
+  if (type == GMPRT_SOCKET_STREAM) {
+    gmprt_chan *draining = gmprt_chan_new(socket->descriptor.object.rt, 0);
+    socket->draining = draining;
+    *status = draining ? gmprt_socket_listen(fd, options->backlog) : GMPRT_NOMEM;
+  }
   if (*status == GMPRT_OK)
     return socket;
   gmprt_release(socket);
   return NULL;
+}
+
+gmprt_chan *gmprt_listener_draining(const gmprt_listener *listener) {
+  return ((const bound_socket *)listener)->draining;
 }
 
 static gmprt_status attempt_accept(gmprt_io *io) {
@@ -88,7 +103,11 @@ static gmprt_status attempt_accept(gmprt_io *io) {
   gmprt_conn *conn = gmprt_conn_new(io->descriptor->object.rt, fd,
                                     is_local ? GMPRT_CONN_UNIX : GMPRT_CONN_TCP, &peer);
   ((gmprt_acceptance *)io)->conn = conn;
-  return conn ? GMPRT_OK : GMPRT_NOMEM;
+  if (!conn)
+    return GMPRT_NOMEM;
+  gmprt_retain(listener->draining);
+  conn->draining = listener->draining;
+  return GMPRT_OK;
 }
 
 gmprt_io gmprt_accept_io(gmprt_listener *listener) {

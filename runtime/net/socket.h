@@ -28,6 +28,9 @@ gmprt_lookup *gmprt_lookup_start(gmprt_runtime *rt, gmprt_endpoint endpoint, boo
 void *gmprt_socket_new(const gmprt_lookup *lookup, gmprt_socket_type type,
                        const gmprt_socket_options *options, gmprt_status *status);
 
+/* A channel that closes when the listener does. The connections that it accepts have it too. */
+gmprt_chan *gmprt_listener_draining(const gmprt_listener *listener);
+
 typedef struct gmprt_acceptance {
   gmprt_io io;
   gmprt_conn *conn; /* The result. */

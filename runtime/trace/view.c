@@ -47,6 +47,21 @@ gmprt_heap_view gmprt_view_heap(gmprt_heap *heap) {
       .until_timer = next == GMPRT_NEVER ? next : next - gmprt_clock()};
 }
 
+bool gmprt_heap_is_blocked(gmprt_runtime *rt, const gmprt_heap *heap) {
+  gmprt_thread_probe probe = {0};
+  bool is_inside = false;
+  gmprt_lock_acquire(&rt->sched.lock); /* An M cannot end while we hold it. */
+  gmprt_list_each(link, &rt->sched.ms) {
+    gmprt_m *m = gmprt_container_of(link, gmprt_m, link);
+    if (gmprt_load_relaxed(&m->heap) == heap) {
+      probe = m->thread.probe;
+      is_inside = true;
+    }
+  }
+  gmprt_lock_release(&rt->sched.lock);
+  return is_inside && !gmprt_probe_is_runnable(probe);
+}
+
 void gmprt_heap_request_pause(gmprt_heap *heap) {
   gmprt_store_relaxed(&heap->ticks, GMPRT_TICKS_PER_SLICE);
 }

@@ -42,6 +42,10 @@ typedef struct gmprt_heap_view {
 /* The heaps are locked. If the system refuses the copy, the heap does not seem to be running. */
 gmprt_heap_view gmprt_view_heap(gmprt_heap *heap);
 
+/* Whether an M is inside `heap`, and is blocked as opposed to running or waiting for a CPU. The
+ * heap may have ended. The caller holds no lock. */
+bool gmprt_heap_is_blocked(gmprt_runtime *rt, const gmprt_heap *heap);
+
 /* Has the heap take its slow path, and so call `ops->pause`, at its next switch. From anywhere. */
 void gmprt_heap_request_pause(gmprt_heap *heap);
 

@@ -32,6 +32,48 @@ for _, where in ipairs { "beside its caller", "in a pool" } do
       local _ <close> = pool
     end)
 
+    it("tells its handlers when the listener closes, and waits for them", function()
+      local server = gmp.task(net.serve, listener, function(conn)
+        conn:write(conn:read(), " ", select(2, conn:draining():recv(0)), "\n")
+        gmp.select { conn:draining() }
+        echo(conn, "draining: ")
+      end, { pool = pool, drain = "1h" })
+      local conn, reply = call(listener, "open:")
+      assert.equal("open: timeout", reply)
+      listener:close()
+      conn:write "last\n"
+      assert.equal("draining: last", conn:read())
+      assert.equal("timeout", select(2, conn:draining():recv(0))) -- The client's end.
+      conn:close()
+      assert.same({ true }, { server:wait() })
+    end)
+
+    it("cancels the handlers that outlast the drain, even when it is at its limit", function()
+      local limited <close> = pool and gmp.pool { size = 2, limit = 2 }
+      local options = { pool = limited, limit = not pool and 2 or nil, drain = "2ms" }
+      local server = gmp.task(net.serve, listener, echo, options)
+      local first <close>, second = call(listener, "one"), call(listener, "two")
+      listener:close()
+      assert.same({ true }, { server:wait() })
+      assert.is_nil((first:read()))
+      assert.is_nil((second:read()))
+      second:close()
+    end)
+
+    it("passes its context on, and lets no handler close the others' channel", function()
+      local server <close> = gmp.with({ id = 7 }, gmp.task, net.serve, listener, function(conn)
+        local draining <close> = conn:draining()
+        conn:write(conn:read(), gmp.context().id, tostring((pcall(draining.close, draining))))
+        conn:write(select(2, draining:recv(0)), "\n")
+      end, { pool = pool })
+      for _ = 1, 2 do
+        local conn <close>, reply = call(listener, "id ")
+        assert.equal("id 7falsetimeout", reply)
+        assert.is_nil((conn:read()))
+      end
+      assert.is_nil(server:traceback())
+    end)
+
     it("serves hundreds at once, with its arguments", function()
       local server = gmp.task(net.serve, listener, echo, { pool = pool, args = { "> " } })
       local conns = {}

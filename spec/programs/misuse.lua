@@ -90,6 +90,10 @@ local good = {
   ["gmp.cond"] = { gmp.mutex() },
   ["gmp.freeze"] = { { { 1 } } },
   ["gmp.rate"] = { 1, 1 },
+  ["gmp.resources"] = function()
+    return { open = gmp.chan }
+  end,
+  ["gmp.with"] = { { id = 1 }, nothing },
   ["gmp.select"] = { { default = true } },
   ["gmp.thaw"] = { gmp.freeze { { 1 } } },
   ["gmp.shared"] = { "name", gmp.atomic },
@@ -130,6 +134,7 @@ local good = {
   pack = { 1, "i2z", 1, "text" },
   put = { 1, "text" },
   read_into = { gmp.buffer(4) },
+  on = { "key" },
   read_until = { "\n" },
   seek = { "set", 0 },
   set = { "key", "value", 1 },
@@ -142,7 +147,7 @@ local good = {
   view = { "i16" },
   update = { "key", nothing, 1 },
 }
-for name in ("go spawn run offload task defer preemptible shield test call"):gmatch "%a+" do
+for name in ("go spawn run offload task defer preemptible shield test call each use"):gmatch "%a+" do
   good[name], good["gmp." .. name] = { nothing }, { nothing }
 end
 local receiver = assert(net.udp "127.0.0.1:0")
@@ -250,8 +255,9 @@ function parts.options()
   local secure = " cert key password cafile alpn min_version timeout verify"
   for label, place in pairs {
     ["gmp.config"] = { 1, "procs slice preempt heap_limit max_threads clock on_error" },
-    ["gmp.group"] = { 1, "limit" },
-    ["gmp.pool"] = { 1, "size limit init" },
+    ["gmp.group"] = { 1, "limit on_error" },
+    ["gmp.pool"] = { 1, "size limit init args heap_limit" },
+    ["gmp.resources"] = { 1, "open close size" },
     ["gmp.select"] = { 1, "timeout default" },
     ["gmp.store"] = { 1, "max_bytes" },
     ["gmp.test"] = { 2, "seed" },
@@ -259,7 +265,7 @@ function parts.options()
     ["fs.remove"] = { 2, "recursive" },
     ["net.dial"] = { 3, "timeout" .. stream },
     ["net.listen"] = { 3, "backlog reuseaddr reuseport" .. stream },
-    ["net.serve"] = { 3, "args pool limit" },
+    ["net.serve"] = { 3, "args pool limit drain" },
     ["net.udp"] = { 2, "broadcast reuseport send_buffer receive_buffer" },
     ["process.run"] = { 2, child .. " timeout limit" },
     ["process.start"] = { 2, child },
@@ -303,9 +309,15 @@ function parts.methods()
     mutex = { gmp.mutex },
     once = { gmp.once },
     pool = { gmp.pool, { size = 1 } },
+    ["pool heap"] = {
+      function()
+        return keep(gmp.pool { size = 1 }):on(1)
+      end,
+    },
     process = { process.start, { "true" } },
     profile = { gmp.profile, "profile" },
     rate = { gmp.rate, 1 },
+    resources = { gmp.resources, { open = gmp.chan } },
     rwmutex = { gmp.rwmutex },
     semaphore = { gmp.semaphore, 1 },
     signals = { signal.notify, "USR2" },

@@ -5,6 +5,7 @@ local SCENARIOS = { "open", "channels", "control", "heaps", "spawn", "pool", "lo
 table.move({ "sockets", "system", "host", "native" }, 1, 4, #SCENARIOS + 1, SCENARIOS)
 SCENARIOS[#SCENARIOS + 1] = "store"
 SCENARIOS[#SCENARIOS + 1] = "frozen"
+SCENARIOS[#SCENARIOS + 1] = "services"
 SCENARIOS[#SCENARIOS + 1] = "buffers"
 
 -- Every Nth call fails, starting from one that the seed chooses. scripts/stress takes them all.

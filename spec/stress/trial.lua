@@ -137,6 +137,37 @@ function scenarios.store(gmp)
   assert(store:get(1) == 4 and #store:keys() == 4)
 end
 
+function scenarios.services(gmp)
+  local function init(number)
+    gmp.go(gmp.spawn, gmp.sleep, 60)
+    gmp.go(gmp.sleep, 60)
+    return number
+  end
+  local function sum()
+    return gmp.state() + gmp.context().id
+  end
+  local pool <close> = gmp.pool { size = 2, init = init, args = { 40 } }
+  assert(gmp.with({ id = 2 }, pool.each, pool, sum)[2] == 42)
+  local heap = pool:on "key"
+  assert(gmp.with({ id = 1 }, gmp.run, heap.run, heap, sum) == 41)
+  local resources <close> = gmp.resources { open = gmp.chan, size = 1 }
+  assert(resources:use(type) == "userdata")
+  local errors = {}
+  local group <close> = gmp.group {
+    limit = 1,
+    on_error = function(err)
+      errors[#errors + 1] = err
+    end,
+  }
+  local tasks = { group:spawn(error, "boom", 0), group:go(resources.use, resources, error, 0) }
+  group:wait()
+  for i, task in ipairs(tasks) do
+    local _, why = pcall(task.wait, task)
+    assert(task:traceback() and (why == "boom" or type(why) == "userdata" or error(why, 0)))
+    assert(errors[i] or error "not enough memory for on_error, so it was reported")
+  end
+end
+
 -- Only the end of a slice can stop these.
 function scenarios.loops(gmp)
   local group <close> = gmp.group()

@@ -30,6 +30,7 @@ local net = {}
 ---@field args? any[] Passed to the handler after the connection.
 ---@field pool? gmp.Pool Runs the handlers, on all cores.
 ---@field limit? integer The most connections at once, without a pool.
+---@field drain? gmp.Duration How long handlers may go on once the listener is closed. Default: for ever.
 
 ---@param network gmp.net.Network
 ---@param address string "127.0.0.1:0", "[::1]:80", ":8080" or a path.
@@ -168,6 +169,10 @@ function Conn:shutdown() end
 
 ---@return string address
 function Conn:peer() end
+
+--- A channel that closes when the listener that accepted this connection does.
+---@return gmp.Chan
+function Conn:draining() end
 
 ---@class gmp.Udp: gmp.Descriptor
 local Udp = {}

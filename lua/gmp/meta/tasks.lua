@@ -21,6 +21,10 @@ function Task:done() end
 --- Cancels it and waits. Does not take its error.
 function Task:close() end
 
+--- The stack at which it failed, or nil. Does not take its error.
+---@return string?
+function Task:traceback() end
+
 --- `go` with a handle.
 ---@param fn function
 ---@param ... any
@@ -56,8 +60,9 @@ function Group:close() end
 
 ---@class gmp.GroupOptions
 ---@field limit? integer Tasks that run at once. Default: no limit.
+---@field on_error? fun(err: any, traceback: string) Gets each task's error, which then cancels nothing.
 
---- Owns tasks. The first error cancels the rest.
+--- Owns tasks. Without `on_error`, the first error cancels the rest.
 ---@param options? gmp.GroupOptions
 ---@return gmp.Group
 function gmp.group(options) end
@@ -84,6 +89,34 @@ function Pool:run(fn, ...) end
 ---@return R[] results The first result of each call, in order.
 function Pool:map(fn, list) end
 
+--- Calls `fn` once in every heap, whatever the limit. Raises the first error once all have ended.
+---@generic R
+---@param fn fun(...: any): R
+---@param ... any
+---@return R[] results The first result from each heap.
+function Pool:each(fn, ...) end
+
+--- One heap of a pool.
+---@class gmp.PoolHeap
+local PoolHeap = {}
+
+--- A task in this heap. Never blocks.
+---@param fn function
+---@param ... any
+---@return gmp.Task
+function PoolHeap:go(fn, ...) end
+
+--- `go`, then waits.
+---@param fn function
+---@param ... any
+---@return any ...
+function PoolHeap:run(fn, ...) end
+
+--- The heap that runs the tasks for `key`.
+---@param key string|integer
+---@return gmp.PoolHeap
+function Pool:on(key) end
+
 --- Blocks until a new task would be within the limit.
 function Pool:ready() end
 
@@ -93,13 +126,15 @@ function Pool:wait() end
 --- Cancels every task. None starts until `wait` has returned.
 function Pool:cancel() end
 
---- Waits as a group does, then lets the heaps end.
+--- Waits as a group does, then cancels what `init` started, and lets the heaps end.
 function Pool:close() end
 
 ---@class gmp.PoolOptions
 ---@field size? integer Heaps. Default: `procs`.
 ---@field limit? integer Tasks that run at once. Default: no limit.
----@field init? fun(): any Runs once in each heap; `gmp.state()` there returns its result.
+---@field init? fun(...: any): any Runs once in each heap; `gmp.state()` there returns its result.
+---@field args? table Arguments for `init`. Each heap gets copies.
+---@field heap_limit? integer|false Bytes for each heap. Default: the setting.
 
 --- Long-lived heaps that share a queue of tasks.
 ---@param options? gmp.PoolOptions

@@ -9,15 +9,27 @@ local native = require "gmp.net.handler"
 ---@field go fun(self: gmp.net.Handlers, handler: function, conn: gmp.Conn, ...: any)
 ---@field submit fun(self: gmp.net.Handlers, pool: gmp.Pool, handler: function, ...: any)
 
+--- Blocks until there is room for a connection, or the listener has closed.
+---@param limiter gmp.Pool|gmp.net.Handlers
+---@param draining gmp.Chan
+local function await_room(limiter, draining)
+  local ready <close> = gmp.task(limiter.ready, limiter)
+  if gmp.select { ready:done(), draining } == 1 then
+    ready:wait()
+  end
+end
+
 ---@param listener gmp.Listener
 ---@param handler fun(conn: gmp.Conn, ...: any)
 ---@param args? table
 ---@param pool? gmp.Pool
----@param handlers gmp.net.Handlers
+---@param drain? gmp.Duration
+---@param handlers gmp.net.Handlers Closing it cancels those that outlast `drain`.
+---@param draining gmp.Chan Closes with the listener.
 ---@return true? ok
 ---@return string? reason
 ---@return integer? errno
-return function(listener, handler, args, pool, handlers)
+return function(listener, handler, args, pool, drain, handlers, draining)
   local _ <close> = handlers
   local limiter = pool or handlers
   args = args or {}
@@ -27,14 +39,20 @@ return function(listener, handler, args, pool, handlers)
     pool:run(gmp.canceled, handler, table.unpack(args, 1, count))
   end
   while true do
-    limiter:ready()
+    if not native.has_room(limiter) then
+      await_room(limiter, draining)
+    end
     local conn, reason, errno = listener:accept(math.huge)
     if conn and pool then
       handlers:submit(pool, handler, conn, table.unpack(args, 1, count))
     elseif conn then
       handlers:go(handler, conn, table.unpack(args, 1, count))
     elseif not (errno and native.is_shortage(errno)) then -- After one, accept paces itself.
-      handlers:wait()
+      if drain then
+        gmp.timeout(drain, handlers.wait, handlers)
+      else
+        handlers:wait()
+      end
       if reason == "closed" then
         return true
       end

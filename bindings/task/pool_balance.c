@@ -1,0 +1,135 @@
+/* pool_balance.c: spreading the tasks that block over a pool's heaps.
+ *
+ * A task stays in the heap where it began. If workers simply raced for the queue, the one whose
+ * thread the system happened to run would collect a whole burst of tasks. So a worker stands back
+ * for any heap that has clearly fewer, for as long as the system keeps that heap from running.
+ *
+ * But no task should wait for a heap that is busy. Two rules see to that, and neither depends on
+ * how threads are scheduled:
+ *   - Nobody stands back for a heap that uses a slice of CPU time without coming to the queue, or
+ *     that is blocked in a foreign call.
+ *   - Until that is known, a worker may still get one task further ahead. A task that ends without
+ *     blocking gives that lead back, so such tasks go on starting.
+ *
+ * A heap that runs `init`, or loads the modules of a task, does what the others have done too. It
+ * is waited for however much CPU time it uses, but at most for LONGEST_WAIT.
+ */
+#include "task/task_set.h"
+#include "trace/view.h"
+
+/* These are real time. A thread also blocks briefly on locks and page faults. */
+#define LOOK_INTERVAL GMPRT_MILLISECOND
+#define LEAST_BLOCK (3 * GMPRT_MILLISECOND)
+#define LONGEST_WAIT GMPRT_SECOND
+
+/* A heap keeps up with a burst if it comes to the queue this often in a slice of its CPU time. */
+enum { VISITS_PER_SLICE = 20 };
+
+static gmprt_time cpu_of(const gmprt_pool_worker *worker) {
+  return gmprt_load_relaxed(&worker->heap->cpu);
+}
+
+static gmprt_time slice_of(const gmprt_pool_worker *worker) {
+  return gmprt_slice(worker->set->queue.object.rt);
+}
+
+static GMPRT_NOINLINE void update_lag(gmprt_pool_worker *worker, gmprt_time used) {
+  gmprt_time slice = slice_of(worker);
+  gmprt_time lag = worker->balance.lag + used - slice / VISITS_PER_SLICE;
+  worker->balance.lag = lag > 0 ? gmprt_earlier(lag, 2 * slice) : 0;
+  gmprt_pool_note_prepared(worker);
+}
+
+void gmprt_pool_note_visit(gmprt_pool_worker *worker) {
+  gmprt_pool_balance *balance = &worker->balance;
+  gmprt_time used = cpu_of(worker) - gmprt_load_relaxed(&balance->cpu_seen);
+  if (gmprt_unlikely(used | balance->lag))
+    update_lag(worker, used);
+  balance->awaited_since = 0;
+  balance->is_summoned = false;
+}
+
+void gmprt_pool_note_summons(gmprt_pool_worker *worker) {
+  worker->balance.is_summoned = true;
+  worker->balance.lag = 0;
+  gmprt_pool_note_prepared(worker);
+}
+
+static bool is_busy(const gmprt_pool_worker *worker) {
+  const gmprt_pool_balance *balance = &worker->balance;
+  gmprt_time seen = gmprt_load_relaxed(&balance->cpu_seen);
+  bool is_preparing = seen == GMPRT_POOL_PREPARING;
+  if (balance->lag + (is_preparing ? 0 : cpu_of(worker) - seen) >= slice_of(worker))
+    return true;
+  return balance->awaited_since &&
+         (balance->is_blocked || gmprt_clock() - balance->awaited_since >= LONGEST_WAIT);
+}
+
+static bool is_much_lighter(const gmprt_pool_worker *other, const gmprt_pool_worker *worker) {
+  return other->load + other->load / 8 < worker->load;
+}
+
+/* The best of those that are much lighter and not busy: one that is idle, or else the lightest. */
+static gmprt_pool_worker *find_lighter(const gmprt_pool_worker *worker) {
+  gmprt_task_set *set = worker->set;
+  gmprt_pool_worker *best = NULL;
+  for (gmprt_pool_worker *other = set->workers; other < set->workers + set->pool.size; other++) {
+    if (other->has_ended || !is_much_lighter(other, worker))
+      continue;
+    if (other->heap && gmprt_heap_is_idle(other->heap))
+      gmprt_pool_wake_worker(other);
+    if (is_busy(other))
+      continue;
+    if (other->balance.is_summoned)
+      return other;
+    best = best && best->load <= other->load ? best : other;
+  }
+  return best;
+}
+
+/* The lead is counted from when the lighter heap last found nothing to take. */
+static bool may_get_ahead(gmprt_pool_worker *worker, const gmprt_pool_worker *lighter) {
+  gmprt_pool_balance *balance = &worker->balance;
+  if (!lighter || lighter->balance.rested_at > balance->lead_since ||
+      worker->load < balance->lead_base) {
+    balance->lead_base = worker->load;
+    balance->lead_since = worker->set->pool.rests;
+  }
+  return !lighter || (!lighter->balance.is_summoned && worker->load == balance->lead_base);
+}
+
+gmprt_time gmprt_pool_defer_to_lighter(gmprt_pool_worker *worker) {
+  gmprt_pool_worker *lighter = find_lighter(worker);
+  if (may_get_ahead(worker, lighter))
+    return 0;
+  gmprt_time now = gmprt_clock();
+  if (!lighter->balance.awaited_since) {
+    lighter->balance.awaited_since = now;
+    lighter->balance.blocked_since = 0;
+    lighter->balance.is_blocked = false;
+  }
+  worker->balance.awaited = lighter;
+  gmprt_pool_wake_worker(lighter);
+  return now + LOOK_INTERVAL;
+}
+
+/* The system is asked without the lock, for which the other thread might be waiting. */
+void gmprt_pool_look_at_lighter(gmprt_pool_worker *worker) {
+  gmprt_task_set *set = worker->set;
+  gmprt_pool_balance *lighter = &worker->balance.awaited->balance;
+  gmprt_task_set_lock(set);
+  const gmprt_heap *heap = worker->balance.awaited->heap;
+  gmprt_time awaited_since = lighter->awaited_since;
+  gmprt_task_set_unlock(NULL, set);
+  bool is_blocked = heap && gmprt_load_relaxed(&lighter->cpu_seen) != GMPRT_POOL_PREPARING &&
+                    gmprt_heap_is_blocked(set->queue.object.rt, heap);
+  gmprt_time now = gmprt_clock();
+  gmprt_task_set_lock(set);
+  if (!is_blocked || lighter->awaited_since != awaited_since)
+    lighter->blocked_since = 0;
+  else if (!lighter->blocked_since)
+    lighter->blocked_since = now;
+  else if (now - lighter->blocked_since >= LEAST_BLOCK)
+    lighter->is_blocked = true;
+  gmprt_task_set_unlock(NULL, set);
+}

@@ -1,0 +1,37 @@
+/* resources.c: the way into gmp.resources, which is in Lua, and the little that it needs from C. */
+#include "task/tasks.h"
+
+/* A handle with no object. A table that holds one cannot be copied to another heap. */
+static const gmprt_lua_class anchor_class = {.name = "gmp.resources", .stays = true};
+
+/* Checks the options, and calls the module with (open, close, size, anchor). */
+int gmprt_lua_resources(lua_State *L) {
+  enum { OPTIONS = 1, DEFAULT_SIZE = 10, MOST = 1 << 30 };
+  static const char *const names[] = {"open", "close", "size", NULL};
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  luaL_checktype(L, OPTIONS, LUA_TTABLE);
+  gmprt_lua_check_options(L, OPTIONS, names);
+  lua_settop(L, OPTIONS);
+  luaL_argcheck(L, gmprt_lua_push_option_function(L, OPTIONS, "open"), OPTIONS,
+                "option 'open' must be a function");
+  gmprt_lua_push_option_function(L, OPTIONS, "close");
+  lua_pushinteger(L, gmprt_lua_option_count(L, OPTIONS, "size", MOST, DEFAULT_SIZE));
+  gmprt_lua_handle_new(L, heap, &anchor_class);
+  gmprt_lua_require(L, "gmp.resources");
+  lua_replace(L, OPTIONS);
+  lua_call(L, 4, 1);
+  return 1;
+}
+
+/* Whether the next blocking call would raise the cancellation error. */
+static int is_canceled(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  lua_pushboolean(L, gmprt_is_canceled(heap->base.rt, heap->base.current));
+  return 1;
+}
+
+int gmprt_lua_open_resources_native(lua_State *L) {
+  static const luaL_Reg functions[] = {{"is_canceled", is_canceled}, {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}
