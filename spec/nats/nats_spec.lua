@@ -405,8 +405,14 @@ describe("gmp.nats", function()
   end)
 
   describe("credentials and TLS", function()
+    -- For TLS the library parses all the system's roots, which is slow under a sanitizer.
+    local function connect(url, options)
+      options = require("pl.tablex").update({ timeout = support.timeout }, options or {})
+      return nats.connect(url, options)
+    end
+
     local function refusal(url, options)
-      local connection, why = nats.connect(url, options)
+      local connection, why = connect(url, options)
       assert.is_nil(connection)
       return why
     end
@@ -454,7 +460,7 @@ describe("gmp.nats", function()
       end
       local secure <close> = start "server"
       local tls = { cafile = ca, cert = client.cert, key = client.key }
-      local connection <close> = assert(nats.connect(secure.url, { tls = tls }))
+      local connection <close> = assert(connect(secure.url, { tls = tls }))
       local sub = assert(connection:subscribe "secret")
       connection:publish("secret", 42)
       assert.equal(42, sub:recv().value)
@@ -464,7 +470,7 @@ describe("gmp.nats", function()
       local misnamed <close> = start "other"
       assert.matches("mismatch", refusal(misnamed.url, { tls = tls }))
       tls.host = "other.test"
-      assert(nats.connect(misnamed.url, { tls = tls })):close()
+      assert(connect(misnamed.url, { tls = tls })):close()
     end)
 
     it("trusts cafile alone, and the system's roots without it", function()
