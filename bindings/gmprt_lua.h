@@ -167,6 +167,16 @@ void *gmprt_lua_chan_data(gmprt_chan *ch);
 gmprt_chan *gmprt_lua_hold_chan(gmprt_chan *ch);
 void gmprt_lua_drop_chan(gmprt_chan *ch);
 
+/* Topics
+ *
+ * These do for a topic what their namesakes do for a channel; gmprt.h has the other calls. The
+ * functions under Values take what a subscription gives as they take a box. */
+
+gmprt_topic *gmprt_lua_check_topic(lua_State *L, int index) GMPRT_APPENDED(42);
+void gmprt_lua_push_topic(lua_State *L, gmprt_topic *topic) GMPRT_APPENDED(43);
+gmprt_topic *gmprt_lua_hold_topic(gmprt_topic *topic) GMPRT_APPENDED(44);
+void gmprt_lua_drop_topic(gmprt_topic *topic) GMPRT_APPENDED(45);
+
 /* Buffers
  *
  * Their bytes never move, and last as long as any buffer, view or value that has them. So to keep

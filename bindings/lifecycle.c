@@ -25,6 +25,7 @@ static void close_spawned(gmprt_heap *base) {
 static void close_state(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_runtime *rt = heap->base.rt;
   if (!heap->base.main) {
+    gmprt_lua_publications_close(L, heap);
     gmprt_lua_handles_close(L, heap);
     return;
   }
@@ -35,6 +36,7 @@ static void close_state(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_stop(rt);
   gmprt_lua_abandon_all(heap);
   gmprt_lua_flush_reports(L, heap);
+  gmprt_lua_publications_close(L, heap);
   gmprt_lua_handles_close(L, heap);
   gmprt_lua_transfer_close(heap);
   gmprt_close(rt);
@@ -120,6 +122,7 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                           .push_deadlock = gmprt_lua_push_deadlock,
                                           .stall_warning = gmprt_lua_stall_warning,
                                           .offer_imports = gmprt_lua_offer_imports,
+                                          .sweep_publications = gmprt_lua_publications_sweep,
                                           .push_module = gmprt_lua_push_module,
                                           .has_module = gmprt_lua_has_module,
                                           .load_module = gmprt_lua_load_module};

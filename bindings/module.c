@@ -14,6 +14,7 @@
 #include "shared/frozen.h"
 #include "shared/named.h"
 #include "shared/store.h"
+#include "shared/topic.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
 #include "task/tasks.h"
@@ -64,6 +65,7 @@ static const luaL_Reg functions[] = {
     {"rate", gmprt_lua_rate},
     {"atomic", gmprt_lua_atomic},
     {"buffer", gmprt_lua_buffer},
+    {"topic", gmprt_lua_topic},
     {"shared", gmprt_lua_shared},
     {"store", gmprt_lua_store_function},
     {"run", gmprt_lua_run},

@@ -142,7 +142,8 @@ typedef enum gmprt_kind {
   GMPRT_FLOAT,
   GMPRT_POINTER,
   GMPRT_BOX,
-  GMPRT_LOCAL /* A reference that only its own heap understands. C never receives one. */
+  GMPRT_PUBLISHED, /* A box from a topic, which other receivers hold too: see Topics. */
+  GMPRT_LOCAL = -1 /* A reference that only its own heap understands. C never receives one. */
 } gmprt_kind;
 
 typedef struct gmprt_value {
@@ -204,7 +205,7 @@ GMPRT_API gmprt_chan *gmprt_timer_new(gmprt_runtime *rt, gmprt_time when, gmprt_
 GMPRT_API bool gmprt_timer_reset(gmprt_chan *timer, gmprt_time when, gmprt_time period);
 
 /* Returns OK, or one of these with the value still the caller's: CLOSED, TIMEOUT, CANCELED, NOMEM,
- * or INVALID for a timer. */
+ * or INVALID for a timer or a subscription. */
 GMPRT_API gmprt_status gmprt_chan_send(gmprt_chan *ch, gmprt_value value, gmprt_time deadline);
 
 /* Returns OK, CLOSED once closed and drained, TIMEOUT, CANCELED or NOMEM. */
@@ -228,6 +229,41 @@ typedef struct gmprt_case {
  * in `*index`; or TIMEOUT, CANCELED, NOMEM, or INVALID if no case is on or there are too many. */
 GMPRT_API gmprt_status gmprt_select(gmprt_case *cases, size_t count, gmprt_time deadline,
                                     size_t *index);
+
+/* Topics
+ *
+ * A topic is an object that sends each value to all its subscriptions, in one order for all. A box
+ * is not copied. It arrives as a value of the kind PUBLISHED, which each receiver destroys or sends
+ * on as it would a box; the last to do so destroys the box itself. */
+
+typedef struct gmprt_topic gmprt_topic;
+
+/* What a publish does at a subscription that is full: it waits, drops the oldest value there, or
+ * closes it. */
+typedef enum gmprt_on_full { GMPRT_FULL_BLOCK, GMPRT_FULL_DROP, GMPRT_FULL_CLOSE } gmprt_on_full;
+
+/* Returns NULL when out of memory. */
+GMPRT_API gmprt_topic *gmprt_topic_new(gmprt_runtime *rt) GMPRT_APPENDED(36);
+
+/* Returns a channel of what is published from now on, or NULL when out of memory or if `capacity`
+ * is 0. Closing it, or its last release, unsubscribes. */
+GMPRT_API gmprt_chan *gmprt_topic_subscribe(gmprt_topic *topic, size_t capacity,
+                                            gmprt_on_full on_full) GMPRT_APPENDED(37);
+
+/* Returns OK; or CLOSED, TIMEOUT, CANCELED or NOMEM, and then no subscription has got the value,
+ * which is still the caller's. */
+GMPRT_API gmprt_status gmprt_topic_publish(gmprt_topic *topic, gmprt_value value,
+                                           gmprt_time deadline) GMPRT_APPENDED(38);
+
+/* Closes every subscription too. Returns OK, or CLOSED if it was closed already. */
+GMPRT_API gmprt_status gmprt_topic_close(gmprt_topic *topic) GMPRT_APPENDED(39);
+
+/* The number of values that a subscription had no room for; 0 for any other channel. */
+GMPRT_API uint64_t gmprt_chan_missed(gmprt_chan *ch) GMPRT_APPENDED(40);
+
+/* The box in a PUBLISHED value, to read but not to change or destroy. Any other value is returned
+ * as it is. */
+GMPRT_API gmprt_value gmprt_published_content(gmprt_value value) GMPRT_APPENDED(41);
 
 /* Synchronisation. Waiters are served in order. A call that blocks returns OK, or else TIMEOUT,
  * CANCELED, NOMEM, or CLOSED if the runtime closes, having had no effect. With GMPRT_NOWAIT it only

@@ -21,6 +21,18 @@ void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_va
 /* Raises the error for a send that failed. */
 int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
 
+/* What topics have published (publications.c) */
+
+/* Pushes a value of the kind PUBLISHED, and drops it even if this raises. */
+void gmprt_lua_push_published(lua_State *L, gmprt_lua_heap *heap, gmprt_value value);
+
+/* Forgets the decoded values that nobody can receive again; the second forgets them all. The first
+ * needs `heap->publications`. Neither raises. */
+void gmprt_lua_publications_sweep(lua_State *L, gmprt_lua_heap *heap);
+void gmprt_lua_publications_close(lua_State *L, gmprt_lua_heap *heap);
+
+/* The functions of `gmp` */
+
 void gmprt_lua_push_select(lua_State *L, int anchor);
 int gmprt_lua_chan(lua_State *L);
 int gmprt_lua_now(lua_State *L);

@@ -67,8 +67,12 @@ void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_va
     lua_pushnumber(L, value.as.number);
   } else if (value.kind == GMPRT_POINTER) {
     lua_pushlightuserdata(L, value.as.pointer);
+  } else if (value.kind == GMPRT_BOOLEAN) {
+    lua_pushboolean(L, (int)value.as.integer);
+  } else if (value.kind == GMPRT_PUBLISHED) {
+    gmprt_lua_push_published(L, heap, value);
   } else {
-    lua_pushboolean(L, value.kind == GMPRT_NONE || value.as.integer);
+    lua_pushboolean(L, true);
   }
 }
 
@@ -76,7 +80,7 @@ int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
   if (status == GMPRT_CLOSED)
     return luaL_error(L, "send on closed channel");
   if (status == GMPRT_INVALID)
-    return luaL_error(L, "cannot send on a timer's channel");
+    return luaL_error(L, "cannot send on a timer's channel or a subscription");
   return gmprt_lua_raise(L, heap, status);
 }
 

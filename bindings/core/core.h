@@ -217,4 +217,7 @@ void gmprt_lua_pace(lua_State *L, gmprt_lua_heap *heap);
 /* The same for a heap that has been notified. */
 void gmprt_lua_pace_notified(gmprt_lua_heap *heap);
 
+/* Asks every heap to collect soon. Runs no Lua code itself. The caller holds no lock. */
+void gmprt_lua_collect_everywhere(gmprt_lua_rt *lua_rt);
+
 #endif

@@ -103,6 +103,8 @@ static int sentinel_gc(lua_State *L) {
   if (!heap || gmprt_is_forked(heap->base.rt))
     return 0;
   sweep(L, heap);
+  if (heap->publications)
+    heap->up->sweep_publications(L, heap);
   gmprt_lua_parts_shrink(L, heap);
   collect_cycles(heap);
   lua_pushcfunction(L, renew_sentinel);
@@ -234,6 +236,8 @@ gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,
                                         const gmprt_lua_class *class, gmprt_object *object) {
   luaL_checkstack(L, 4, NULL);
   atomic_fetch_add(&object->moves, 1);
+  if (class->is_mutable && heap->base.current) /* A sibling may fetch it from the same place. */
+    gmprt_lua_current(heap)->shares_state = true;
   gmprt_lua_push_table(L, &published_key, "v");
   lua_rawgetp(L, -1, object);
   lua_remove(L, -2);

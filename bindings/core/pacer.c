@@ -25,7 +25,7 @@ static size_t size_of_all_states(gmprt_runtime *rt) {
 }
 
 /* Relaxed: the notifications publish the count. */
-static void ask_all_heaps(gmprt_lua_rt *lua_rt) {
+void gmprt_lua_collect_everywhere(gmprt_lua_rt *lua_rt) {
   gmprt_store_relaxed(&lua_rt->account->low, gmprt_load_relaxed(&lua_rt->account->bytes));
   atomic_fetch_add_explicit(&lua_rt->collections, 1, memory_order_relaxed);
   gmprt_cycles_collect(lua_rt->rt, lua_rt->main->up->traverse, SIZE_MAX);
@@ -41,7 +41,7 @@ static void pace_runtime(gmprt_lua_rt *lua_rt) {
       LEAST_RUNTIME_STEP + gmprt_load_relaxed(&account->low) + size_of_all_states(lua_rt->rt);
   gmprt_store_relaxed(&account->step, step);
   if (gmprt_account_is_due(account))
-    ask_all_heaps(lua_rt);
+    gmprt_lua_collect_everywhere(lua_rt);
 }
 
 static size_t size_of_state(const gmprt_lua_heap *heap) {
@@ -78,7 +78,7 @@ static void collect(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_store_relaxed(&account->low, gmprt_load_relaxed(&account->bytes));
   set_step(heap);
   if (is_own_need && lasting > account->limit / 8)
-    ask_all_heaps(heap->lua_rt);
+    gmprt_lua_collect_everywhere(heap->lua_rt);
   heap->pacer.collections = gmprt_load_relaxed(&heap->lua_rt->collections);
 }
 

@@ -213,6 +213,7 @@ typedef struct gmprt_lua_upcalls {
   void (*push_deadlock)(lua_State *L, gmprt_lua_heap *heap, const char *reason);
   gmprt_lua_failure *(*stall_warning)(gmprt_lua_heap *heap);
   void (*offer_imports)(lua_State *L);
+  void (*sweep_publications)(lua_State *L, gmprt_lua_heap *heap);
   void (*push_module)(lua_State *L);
   bool (*has_module)(const char *name);
   lua_CFunction load_module;
@@ -251,6 +252,7 @@ struct gmprt_lua_heap {
     uint64_t random;
     unsigned collections; /* The runtime's, when this heap last collected. */
   } pacer;
+  struct gmprt_lua_publications *publications; /* NULL until it has decoded one for several. */
   struct gmprt_lua_transfer *transfer;
   struct gmprt_lua_inherited_settings *inherited; /* NULL in the main heap. */
   gmprt_lua_origin origin;

@@ -3,6 +3,7 @@
  * Invariant: every channel that a host sees is shared, and its handle published.
  */
 #include "embed/embed.h"
+#include "shared/topic.h"
 #include "transfer/transfer.h"
 
 typedef struct typed_chan {
@@ -72,6 +73,8 @@ gmprt_chan *gmprt_lua_check_chan(lua_State *L, int index, const gmprt_lua_chan_t
     gmprt_box *message = gmprt_lua_encode(L, handle->heap, index, 1, "channel");
     message->destroy(message);
   }
+  if (gmprt_is_subscription((gmprt_chan *)handle->object)) /* It was shared from the start. */
+    gmprt_lua_handle_publish(L, index);
   return (gmprt_chan *)handle->object;
 }
 
@@ -79,7 +82,9 @@ void gmprt_lua_push_chan(lua_State *L, gmprt_chan *ch) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   if (ch->object.rt != heap->base.rt)
     luaL_error(L, "the channel belongs to another runtime");
-  gmprt_lua_handle_push(L, heap, class_of(type_of(ch)), &ch->object);
+  const gmprt_lua_class *class =
+      gmprt_is_subscription(ch) ? &gmprt_lua_subscription_class : class_of(type_of(ch));
+  gmprt_lua_handle_push(L, heap, class, &ch->object);
 }
 
 void *gmprt_lua_chan_data(gmprt_chan *ch) { return type_of(ch) ? ((typed_chan *)ch)->data : NULL; }

@@ -117,6 +117,7 @@ static const char *read_item(const gmprt_lua_message *message, const char *at, i
 
 /* The item is empty if the value is not a message. */
 static item read_first(gmprt_value value) {
+  value = gmprt_published_content(value);
   const gmprt_lua_message *message = (const gmprt_lua_message *)value.as.box;
   item first = {0};
   if (value.kind == GMPRT_BOX && value.as.box->destroy == gmprt_lua_message_destroy)
@@ -154,7 +155,7 @@ void *gmprt_lua_as_buffer(gmprt_value value, size_t *size) {
 /* The node of the table that a value is, or NULL. A const table's lies in a snapshot. */
 static const gmprt_lua_node *find_table(gmprt_value value, const gmprt_lua_message **message) {
   const gmprt_lua_node *first = read_first(value).node;
-  *message = (const gmprt_lua_message *)value.as.box;
+  *message = (const gmprt_lua_message *)gmprt_published_content(value).as.box;
   if (!first || first->kind != GMPRT_NODE_IMPORT)
     return first && first->kind == GMPRT_NODE_TABLE ? first : NULL;
   *message = first->snapshot->message;

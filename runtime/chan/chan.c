@@ -5,14 +5,11 @@
  */
 #include "chan/chan.h"
 
+#include "chan/topic.h"
 #include "sched/clock.h"
 
-static gmprt_value *slot(const gmprt_chan *ch, size_t offset) {
-  return &ch->buffer[(ch->head + offset) & (ch->room - 1)];
-}
-
 static gmprt_value pop(gmprt_chan *ch) {
-  gmprt_value value = *slot(ch, 0);
+  gmprt_value value = *gmprt_chan_slot(ch, 0);
   ch->head++;
   ch->length--;
   return value;
@@ -29,16 +26,17 @@ static void free_buffer(gmprt_chan *ch) {
   free(ch->buffer);
 }
 
-static GMPRT_NOINLINE bool grow(gmprt_chan *ch) {
+static inline bool double_ring(gmprt_chan *ch, size_t length, bool within_limit) {
   size_t room = ch->room ? 2 * ch->room : 2, size = room * sizeof *ch->buffer;
   gmprt_account *payer = payer_for(ch, size);
-  gmprt_value *buffer = !payer || gmprt_account_has_room(payer, size) ? malloc(size) : NULL;
+  bool is_allowed = !payer || !within_limit || gmprt_account_has_room(payer, size);
+  gmprt_value *buffer = is_allowed ? malloc(size) : NULL;
   if (!buffer)
     return false;
   if (payer)
     gmprt_account_charge(payer, size);
-  for (size_t i = 0; i < ch->length; i++)
-    buffer[i] = *slot(ch, i);
+  for (size_t i = 0; i < length; i++)
+    buffer[i] = *gmprt_chan_slot(ch, i);
   free_buffer(ch);
   ch->buffer = buffer;
   ch->head = 0;
@@ -46,9 +44,15 @@ static GMPRT_NOINLINE bool grow(gmprt_chan *ch) {
   return true;
 }
 
+static GMPRT_NOINLINE bool grow(gmprt_chan *ch) { return double_ring(ch, ch->length, true); }
+
+GMPRT_NOINLINE bool gmprt_chan_grow_for(gmprt_chan *ch, size_t length) {
+  return double_ring(ch, length, false);
+}
+
 gmprt_status gmprt_chan_try_send(gmprt_chan *ch, gmprt_value value, gmprt_g **peer) {
-  if (gmprt_unlikely(ch->closed || ch->is_timer))
-    return ch->is_timer ? GMPRT_INVALID : GMPRT_CLOSED;
+  if (gmprt_unlikely(ch->closed || ch->is_receive_only))
+    return ch->is_receive_only ? GMPRT_INVALID : GMPRT_CLOSED;
   gmprt_waiter *receiver = gmprt_waitq_claim(&ch->object, &ch->receivers, GMPRT_OK);
   if (receiver) {
     receiver->value = value;
@@ -59,7 +63,7 @@ gmprt_status gmprt_chan_try_send(gmprt_chan *ch, gmprt_value value, gmprt_g **pe
     return GMPRT_PENDING;
   if (gmprt_unlikely(ch->length == ch->room) && !grow(ch))
     return GMPRT_NOMEM;
-  *slot(ch, ch->length++) = value;
+  *gmprt_chan_slot(ch, ch->length++) = value;
   return GMPRT_OK;
 }
 
@@ -74,6 +78,20 @@ static GMPRT_NOINLINE gmprt_status take_time(gmprt_chan *ch, gmprt_value *out) {
   return GMPRT_OK;
 }
 
+/* The result of a receive from a timer or a subscription. It comes back in registers, so that the
+ * receives of other channels need keep nothing more in memory. */
+typedef struct receipt {
+  gmprt_status status;
+  gmprt_g *peer; /* To wake after MADE_ROOM. */
+} receipt;
+
+static GMPRT_NOINLINE receipt take_from_source(gmprt_chan *ch, gmprt_value *out) {
+  if (ch->is_timer)
+    return (receipt){take_time(ch, out), NULL};
+  gmprt_topic *topic = ((gmprt_subscription *)ch)->topic;
+  return (receipt){gmprt_subscription_try_recv(ch, out), &topic->on_room.g};
+}
+
 /* A sender waits only at a full buffer, so its value takes the place that this one frees. */
 gmprt_status gmprt_chan_try_recv(gmprt_chan *ch, gmprt_value *out, gmprt_g **peer) {
   gmprt_waiter *sender = gmprt_waitq_claim(&ch->object, &ch->senders, GMPRT_OK);
@@ -82,7 +100,7 @@ gmprt_status gmprt_chan_try_recv(gmprt_chan *ch, gmprt_value *out, gmprt_g **pee
   if (ch->length > 0) {
     *out = pop(ch);
     if (sender)
-      *slot(ch, ch->length++) = sender->value;
+      *gmprt_chan_slot(ch, ch->length++) = sender->value;
     return GMPRT_OK;
   }
   if (sender) {
@@ -91,7 +109,13 @@ gmprt_status gmprt_chan_try_recv(gmprt_chan *ch, gmprt_value *out, gmprt_g **pee
   }
   if (ch->closed)
     return GMPRT_CLOSED;
-  return ch->is_timer ? take_time(ch, out) : GMPRT_PENDING;
+  if (!ch->is_receive_only)
+    return GMPRT_PENDING;
+  receipt taken = take_from_source(ch, out);
+  if (taken.status != GMPRT_MADE_ROOM)
+    return taken.status;
+  *peer = taken.peer;
+  return GMPRT_OK;
 }
 
 gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,
@@ -184,7 +208,9 @@ static gmprt_status close_any(gmprt_heap *from, gmprt_chan *ch) {
 }
 
 gmprt_status gmprt_chan_close_from(gmprt_heap *from, gmprt_chan *ch) {
-  return ch->is_timer ? GMPRT_INVALID : close_any(from, ch);
+  if (!ch->is_receive_only)
+    return close_any(from, ch);
+  return ch->is_timer ? GMPRT_INVALID : gmprt_subscription_close(from, ch);
 }
 
 gmprt_status gmprt_chan_close(gmprt_chan *ch) { return gmprt_chan_close_from(NULL, ch); }
@@ -209,7 +235,10 @@ bool gmprt_timer_reset(gmprt_chan *timer, gmprt_time when, gmprt_time period) {
 
 size_t gmprt_chan_len(gmprt_chan *ch) {
   gmprt_object_lock(&ch->object);
-  size_t length = ch->is_timer ? ch->when <= gmprt_now(ch->object.rt) : ch->length;
+  size_t length = ch->length;
+  if (ch->is_receive_only)
+    length =
+        ch->is_timer ? ch->when <= gmprt_now(ch->object.rt) : ((gmprt_subscription *)ch)->length;
   gmprt_object_unlock(&ch->object);
   return length;
 }
@@ -219,7 +248,7 @@ size_t gmprt_chan_cap(const gmprt_chan *ch) { return ch->capacity; }
 void gmprt_chan_each_value(gmprt_chan *ch, void (*act)(gmprt_value *value, void *context),
                            void *context) {
   for (size_t i = 0; i < ch->length; i++)
-    act(slot(ch, i), context);
+    act(gmprt_chan_slot(ch, i), context);
   gmprt_list_each(link, &ch->senders) {
     act(&gmprt_container_of(link, gmprt_waiter, link)->value, context);
   }
@@ -248,8 +277,8 @@ void gmprt_chan_traverse(gmprt_object *object, gmprt_traversal *traversal) {
   gmprt_chan *ch = (gmprt_chan *)object;
   gmprt_object_lock(object);
   for (size_t i = 0; i < ch->length; i++)
-    if (slot(ch, i)->kind == GMPRT_BOX)
-      traversal->box(traversal, slot(ch, i)->as.box, 1);
+    if (gmprt_chan_slot(ch, i)->kind == GMPRT_BOX)
+      traversal->box(traversal, gmprt_chan_slot(ch, i)->as.box, 1);
   gmprt_object_unlock(object);
 }
 
@@ -274,7 +303,7 @@ gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity) {
 gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period) {
   gmprt_chan *ch = gmprt_chan_new_local(rt, 1);
   if (ch) {
-    ch->is_timer = true;
+    ch->is_timer = ch->is_receive_only = true;
     ch->when = when;
     ch->period = period;
   }

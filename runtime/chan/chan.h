@@ -22,8 +22,21 @@ struct gmprt_chan {
   gmprt_account *account;  /* Constant; one reference, or NULL. It is charged for `buffer`. */
   gmprt_time when, period; /* Timers only. */
   bool is_timer;           /* Constant. */
+  bool is_receive_only;    /* Constant. A timer, or a subscription: see topic.h. */
   bool closed;
 };
+
+static inline bool gmprt_is_subscription(const gmprt_chan *ch) {
+  return ch->is_receive_only && !ch->is_timer;
+}
+
+static inline gmprt_value *gmprt_chan_slot(const gmprt_chan *ch, size_t offset) {
+  return &ch->buffer[(ch->head + offset) & (ch->room - 1)];
+}
+
+/* Doubles the ring, which holds `length` values. The account is charged even past its limit, since
+ * that must not fail a publisher in another heap. Returns false when out of memory. */
+bool gmprt_chan_grow_for(gmprt_chan *ch, size_t length);
 
 /* Local objects; NULL when out of memory. */
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity);

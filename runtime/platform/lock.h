@@ -17,6 +17,7 @@
   X(SCHEDULER, "the scheduler")                                                                    \
   X(TIMERS, "the timers")                                                                          \
   X(OBJECT, "an object")                                                                           \
+  X(TOPIC, "a topic")                                                                              \
   X(POLLER, "a poller")                                                                            \
   X(TASK_SET, "a group or pool")
 

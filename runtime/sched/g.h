@@ -21,7 +21,8 @@ typedef enum gmprt_g_kind {
   GMPRT_G_IN_HEAP, /* Its heap runs it, and the Ps never see it. Every Lua goroutine is one. */
   GMPRT_G_C,       /* A C function on its own stack. The Ps run it, as Go's run a goroutine. */
   GMPRT_G_HEAP,    /* A whole heap, as the Ps' queues and timers see it. It never waits. */
-  GMPRT_G_THREAD   /* A plain thread, for the length of one blocking call. Nobody runs it. */
+  GMPRT_G_THREAD,  /* A plain thread, for the length of one blocking call. Nobody runs it. */
+  GMPRT_G_CALLBACK /* No goroutine, but a function that its waker calls: see gmprt_callback. */
 } gmprt_g_kind;
 
 /*                          gmprt_wait_begin              a claim

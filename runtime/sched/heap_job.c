@@ -23,26 +23,36 @@ bool gmprt_heap_try_wake(gmprt_heap *heap) {
 }
 
 /* Release: the heap sees what the waker wrote. Acquire: this may end the idleness. */
-bool gmprt_inbox_put(gmprt_heap *heap, gmprt_g_link *link) {
+static inline bool put_all(gmprt_heap *heap, gmprt_g_link *newest, gmprt_g_link *oldest) {
   gmprt_heap_job *job = gmprt_job_of(heap);
   gmprt_race_point();
   gmprt_g_link *first = gmprt_load_relaxed(&job->inbox);
   do
-    link->next = first == &gmprt_idle_inbox ? NULL : first;
-  while (!atomic_compare_exchange_weak_explicit(&job->inbox, &first, link, memory_order_acq_rel,
+    oldest->next = first == &gmprt_idle_inbox ? NULL : first;
+  while (!atomic_compare_exchange_weak_explicit(&job->inbox, &first, newest, memory_order_acq_rel,
                                                 memory_order_relaxed));
   return first == &gmprt_idle_inbox;
 }
 
-void gmprt_heap_post(gmprt_heap *heap, gmprt_g_link *link) {
+bool gmprt_inbox_put(gmprt_heap *heap, gmprt_g_link *link) { return put_all(heap, link, link); }
+
+static inline void get_run(gmprt_heap *heap) {
   gmprt_heap_job *job = gmprt_job_of(heap);
-  if (!gmprt_inbox_put(heap, link))
-    return;
   gmprt_race_point();
   if (job->is_main)
     gmprt_interrupt_host(job->rt);
   else
     gmprt_ready(job->rt, &job->heap_g);
+}
+
+void gmprt_heap_post(gmprt_heap *heap, gmprt_g_link *link) {
+  if (put_all(heap, link, link))
+    get_run(heap);
+}
+
+void gmprt_heap_post_all(gmprt_heap *heap, gmprt_g_link *newest, gmprt_g_link *oldest) {
+  if (put_all(heap, newest, oldest))
+    get_run(heap);
 }
 
 /* A link can be in the inbox only once, so notices that come together are merged. */

@@ -87,6 +87,9 @@ bool gmprt_inbox_put(gmprt_heap *heap, gmprt_g_link *link);
 /* The same, and gets it run. */
 void gmprt_heap_post(gmprt_heap *heap, gmprt_g_link *link);
 
+/* The same for a list that is linked from `newest` to `oldest`. */
+void gmprt_heap_post_all(gmprt_heap *heap, gmprt_g_link *newest, gmprt_g_link *oldest);
+
 /* Has the heap's `ops->notified` called soon. From any thread, while the heap is alive. */
 void gmprt_heap_notify(gmprt_heap *heap);
 

@@ -79,6 +79,28 @@ void gmprt_release(void *pointer) {
     destroy(object);
 }
 
+void gmprt_retain_many(void *pointer, unsigned count) {
+  gmprt_object *object = pointer;
+  if (atomic_fetch_add_explicit(&object->references, count, memory_order_relaxed) & GMPRT_WATCHED)
+    atomic_fetch_and_explicit(&object->references, ~GMPRT_WATCHED, memory_order_relaxed);
+}
+
+/* Relaxed: the release that follows orders the caller's accesses. */
+void gmprt_release_many(void *pointer, unsigned count) {
+  if (count > 1)
+    atomic_fetch_sub_explicit(&((gmprt_object *)pointer)->references, count - 1,
+                              memory_order_relaxed);
+  gmprt_release(pointer);
+}
+
+bool gmprt_release_unless_last(void *pointer) {
+  gmprt_object *object = pointer;
+  unsigned seen = atomic_load(&object->references);
+  while (seen > 1 && !atomic_compare_exchange_weak(&object->references, &seen, seen - 1))
+    continue;
+  return seen > 1;
+}
+
 /* The lock cannot be held across `shut`, and the list may change meanwhile. So each object is moved
  * behind a cursor as it is reached. */
 void gmprt_objects_shut(gmprt_runtime *rt) {

@@ -66,6 +66,14 @@ void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmpr
  * Called from inside the object's heap, or before anybody else knows of it. Never fails. */
 void gmprt_object_share(gmprt_object *object);
 
+/* For a shared object: gmprt_retain or gmprt_release `count` times, at the cost of about one. */
+void gmprt_retain_many(void *object, unsigned count);
+void gmprt_release_many(void *object, unsigned count);
+
+/* For a caller that must not destroy a shared object now. Returns false if the reference is the
+ * last, and so has been kept. */
+bool gmprt_release_unless_last(void *object);
+
 static inline void gmprt_object_lock(gmprt_object *object) {
   if (object->shared)
     gmprt_lock_acquire(&object->lock);
@@ -78,7 +86,7 @@ static inline void gmprt_object_unlock(gmprt_object *object) {
 
 /* Destroys the box in `value`, if it holds one. */
 static inline void gmprt_value_drop(gmprt_value value) {
-  if (value.kind == GMPRT_BOX)
+  if (value.kind >= GMPRT_BOX)
     value.as.box->destroy(value.as.box);
 }
 

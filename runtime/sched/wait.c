@@ -268,9 +268,16 @@ void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_statu
 
 /* Waking */
 
-static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
-  if (g->kind == GMPRT_G_THREAD) {
+static GMPRT_NOINLINE void wake_unscheduled(gmprt_heap *from, gmprt_g *g) {
+  if (g->kind == GMPRT_G_THREAD)
     gmprt_note_post(&((gmprt_caller *)g)->note);
+  else
+    ((gmprt_callback *)g)->run(from, (gmprt_callback *)g);
+}
+
+static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
+  if (g->kind >= GMPRT_G_THREAD) {
+    wake_unscheduled(from, g);
     return;
   }
   bool is_c = g->kind == GMPRT_G_C;
@@ -301,6 +308,47 @@ void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
 void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch) {
   for (gmprt_g *g; (g = gmprt_batch_take(batch));)
     gmprt_wake(from, g);
+}
+
+/* The goroutines of one heap, linked newest first, as its inbox has them. */
+typedef struct chain {
+  gmprt_heap *heap;
+  gmprt_g_link *newest, *oldest;
+} chain;
+
+enum { CHAINS = 64, CHAIN_PROBES = 4 };
+
+/* Returns NULL if the heap's places in this hash table are all taken. */
+static chain *chain_of(chain chains[CHAINS], const gmprt_heap *heap) {
+  uint64_t hash = ((uintptr_t)heap * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
+  for (size_t i = 0; i < CHAIN_PROBES; i++) {
+    chain *found = &chains[(hash + i) % CHAINS];
+    if (found->heap == heap || !found->heap)
+      return found;
+  }
+  return NULL;
+}
+
+void gmprt_wake_by_heap(gmprt_heap *from, gmprt_batch *batch) {
+  if (!batch->head || batch->head == batch->tail) {
+    gmprt_wake_all(from, batch);
+    return;
+  }
+  chain chains[CHAINS] = {0};
+  for (gmprt_g *g; (g = gmprt_batch_take(batch));) {
+    bool is_posted = g->kind == GMPRT_G_IN_HEAP && g->heap != from;
+    chain *same_heap = is_posted ? chain_of(chains, g->heap) : NULL;
+    /* A trace records each wake-up, so while one is on no chain is begun. */
+    if (!same_heap || (!same_heap->heap && gmprt_is_tracing(gmprt_job_of(g->heap)->rt))) {
+      gmprt_wake(from, g);
+      continue;
+    }
+    g->link.next = same_heap->newest;
+    *same_heap = (chain){g->heap, &g->link, same_heap->oldest ? same_heap->oldest : &g->link};
+  }
+  for (const chain *each = chains; each < chains + CHAINS; each++)
+    if (each->heap)
+      gmprt_heap_post_all(each->heap, each->newest, each->oldest);
 }
 
 /* A shielded wait has another status, so the compare-and-swap leaves it alone. If `g` is in no

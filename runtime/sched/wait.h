@@ -104,6 +104,16 @@ void gmprt_waitq_claim_all(gmprt_object *object, gmprt_waitq *queue, gmprt_statu
                            gmprt_batch *batch);
 void gmprt_wake_all(gmprt_heap *from, gmprt_batch *batch);
 
+/* gmprt_wake_all, for a large batch: each other heap gets all its goroutines at once. */
+void gmprt_wake_by_heap(gmprt_heap *from, gmprt_batch *batch);
+
+/* Stands in for a goroutine to wake, where work must wait until the waker has unlocked. Waking it
+ * calls `run`. It never waits and is in no list, so any number may wake it at once. */
+typedef struct gmprt_callback {
+  gmprt_g g;
+  void (*run)(gmprt_heap *from, struct gmprt_callback *callback);
+} gmprt_callback;
+
 /* Cancels `g` for good, and ends its present wait unless it is shielded. The caller keeps `g` alive
  * meanwhile, by a lock if need be, and is inside its heap unless `g->remote_cancel` is set. */
 void gmprt_cancel(gmprt_heap *from, gmprt_g *g);

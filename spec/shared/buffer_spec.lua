@@ -66,6 +66,29 @@ describe("a buffer", function()
     support.program "buffer_race"
   end)
 
+  it("is not interleaved between siblings at the end of a slice", function()
+    support.check [[
+      gmp.config { slice = 0.001 }
+      local view, group, clock = gmp.buffer(1):view "u8", gmp.group(), os.clock
+      local store = gmp.store()
+      store:set("view", view)
+      local function slowly()
+        local limit = clock() + 0.02
+        while clock() < limit do end
+        return 1
+      end
+      for _ = 1, 2 do
+        group:go(function(given) given[1] = given[1] + slowly() end, view)
+        group:go(function()
+          local total = store:get("view")[1] + slowly()
+          store:get("view")[1] = total
+        end)
+      end
+      group:wait()
+      assert(view[1] == 4)
+    ]]
+  end)
+
   it("makes the collector run, and counts toward heap_limit", function()
     support.check [[
       local live, most = setmetatable({}, { __mode = "k" }), 0

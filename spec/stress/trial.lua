@@ -234,6 +234,30 @@ function scenarios.buffers(gmp)
   assert(number == -1 and #text == 100)
 end
 
+function scenarios.topics(gmp)
+  local topic <close> = gmp.topic()
+  local group <close> = gmp.group()
+  local function count(subscription)
+    local _ <close> = subscription
+    local total = 0
+    for record in subscription:iter() do
+      total = total + #record.text
+    end
+    return total
+  end
+  local latest = topic:subscribe { capacity = 1, on_full = "drop" }
+  local near = group:go(count, topic:subscribe { capacity = 4 })
+  local far = group:spawn(count, topic:subscribe())
+  group:go(function()
+    for size = 1, 8 do
+      topic:publish { text = ("x"):rep(size) }
+    end
+    topic:close()
+  end)
+  group:wait()
+  assert(near:wait() == 36 and far:wait() == 36 and count(latest) == 8)
+end
+
 function scenarios.host(gmp)
   assert(gmp.pollfd())
   local _ <close> = assert(gmp.trace(path))
