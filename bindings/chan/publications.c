@@ -94,6 +94,7 @@ static void release_all_references(cache *self) {
 /* Runs no Lua code. `L` has a slot to spare. */
 static GMPRT_NOINLINE void evict(lua_State *L, cache *self, entry **place) {
   entry *old = *place;
+  gmprt_assert(old);
   *place = old->next;
   self->count--;
   luaL_unref(L, LUA_REGISTRYINDEX, old->value);

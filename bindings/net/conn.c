@@ -159,7 +159,7 @@ static int reading_into(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) 
   gmprt_read_end(&into.read, status);
   if (status != GMPRT_OK)
     return gmprt_lua_conn_result(L, heap, status);
-  lua_pushinteger(L, (lua_Integer)(into.placed + into.read.size));
+  lua_pushinteger(L, (lua_Integer)into.placed + (lua_Integer)into.read.size);
   return 1;
 }
 
@@ -252,12 +252,17 @@ static int conn_peer(lua_State *L) {
 }
 
 static const luaL_Reg methods[] = {
-    {"read", conn_read},           {"read_until", conn_read_until},
-    {"read_into", conn_read_into}, {"recv", conn_recv},
-    {"write", conn_write},         {"written", conn_written},
-    {"shutdown", conn_shutdown},   {"setlimit", conn_setlimit},
+    {"read", conn_read},
+    {"read_until", conn_read_until},
+    {"read_into", conn_read_into},
+    {"recv", conn_recv},
+    {"write", conn_write},
+    {"written", conn_written},
+    {"shutdown", conn_shutdown},
+    {"setlimit", conn_setlimit},
     {"peer", conn_peer},
-    {"draining", gmprt_lua_conn_draining},           {NULL, NULL},
+    {"draining", gmprt_lua_conn_draining},
+    {NULL, NULL},
 };
 
 const gmprt_lua_class gmprt_lua_conn_class = {

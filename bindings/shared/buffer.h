@@ -33,7 +33,7 @@ extern const gmprt_lua_type gmprt_lua_storage_type;
 /* Returns NULL, having called `release`, when out of memory. */
 struct gmprt_lua_storage *gmprt_lua_storage_wrap(void *bytes, size_t size,
                                                  void (*release)(void *context), void *context);
-void *gmprt_lua_storage_bytes(const struct gmprt_lua_storage *storage, size_t *size);
+void *gmprt_lua_storage_bytes(const struct gmprt_lua_storage *self, size_t *size);
 
 /* memmove, for bytes that another thread may be using.
  *

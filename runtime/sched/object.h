@@ -67,12 +67,12 @@ void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmpr
 void gmprt_object_share(gmprt_object *object);
 
 /* For a shared object: gmprt_retain or gmprt_release `count` times, at the cost of about one. */
-void gmprt_retain_many(void *object, unsigned count);
-void gmprt_release_many(void *object, unsigned count);
+void gmprt_retain_many(void *pointer, unsigned count);
+void gmprt_release_many(void *pointer, unsigned count);
 
 /* For a caller that must not destroy a shared object now. Returns false if the reference is the
  * last, and so has been kept. */
-bool gmprt_release_unless_last(void *object);
+bool gmprt_release_unless_last(void *pointer);
 
 static inline void gmprt_object_lock(gmprt_object *object) {
   if (object->shared)

@@ -18,7 +18,10 @@ describe("a buffer", function()
 
   it("checks every position, and allows an empty range at either end", function()
     local b = gmp.buffer "abcd"
-    assert.same({ "bc", "cd", "", "" }, { b:string(2, 3), b:string(3), b:string(5), b:string(1, 0) })
+    assert.same(
+      { "bc", "cd", "", "" },
+      { b:string(2, 3), b:string(3), b:string(5), b:string(1, 0) }
+    )
     for _, range in ipairs { { 0 }, { -1 }, { 6 }, { 1, 5 }, { 3, 1 }, { math.mininteger } } do
       raises("out of range", b.string, b, table.unpack(range))
       raises("out of range", b.slice, b, table.unpack(range))
@@ -196,7 +199,8 @@ describe("a view", function()
       assert.same({ least, 7, most }, { table.unpack(view) })
       local format = ((signed and "i" or "I") .. bits // 8):rep(3)
       assert.equal("\0" .. format:pack(least, 7, most), b:string())
-      for _, value in ipairs { bits < 64 and least - 1 or -1e19, most + 1.0, 0.5, 0 / 0, "1", true } do
+      local below = bits < 64 and least - 1 or -1e19
+      for _, value in ipairs { below, most + 1.0, 0.5, 0 / 0, "1", true } do
         raises("for a view of " .. name, function()
           view[2] = value
         end)
