@@ -196,7 +196,7 @@ int gmprt_task_start_here(lua_State *L) {
   gmprt_task *task = remote_task(L);
   lua_pushcfunction(L, run_remote);
   lua_pushvalue(L, TASK);
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)task->worker->heap;
   int count = push_call(L, heap, task);
   gmprt_lua_go(L, heap, count + 1, task->site)->owner = &task->owner;
   return 0;

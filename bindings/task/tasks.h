@@ -139,8 +139,8 @@ void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, 
  * this heap or a new one. */
 int gmprt_task_start(lua_State *L);
 
-/* This one takes a remote task's owner as a light userdata, and starts the task here. It may block
- * while a module loads. */
+/* This one is for a pool's worker. It takes a task's owner as a light userdata, and starts the task
+ * here. It may block while a module loads. */
 int gmprt_task_start_here(lua_State *L);
 
 /* Lets the task just started run until it blocks. As with gmprt_lua_park, this returns or `then` is

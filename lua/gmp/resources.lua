@@ -17,7 +17,7 @@ local native = require "gmp.resources.native"
 
 ---@param resource any
 local function close_by_method(resource)
-  if type(resource) == "userdata" or type(resource) == "table" and resource.close then
+  if (type(resource) == "userdata" or type(resource) == "table") and resource.close then
     resource:close()
   end
 end
@@ -26,7 +26,7 @@ end
 ---@param state gmp.resources.State
 ---@param resource any
 local function dispose(state, resource)
-  gmp.task(state.close, resource):done():recv()
+  gmp.task(gmp.shield, state.close, resource):done():recv()
 end
 
 --- One call of `use`, from when it has a place.

@@ -76,6 +76,12 @@ describe("a channel that crosses", function()
     assert.is_true(passes_by_reference(first))
   end)
 
+  it("has crossed once it is offered to another heap, even if none takes it", function()
+    local channel, shared = gmp.chan(1), echo(gmp.chan())
+    assert.is_false(shared:trysend(channel))
+    assert.is_false(passes_by_reference(channel))
+  end)
+
   it("copies the values of blocked senders, in order", function()
     local channel = gmp.chan()
     for i = 1, 3 do
