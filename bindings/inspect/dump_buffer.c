@@ -42,7 +42,8 @@ void gmprt_lua_dump_buffer_add(gmprt_lua_dump_buffer *buffer,
   const gmprt_lua_interned *context = gmprt_lua_intern(&buffer->texts, record->context, SIZE_MAX);
   if (text && name && context && gmprt_array_reserve(&buffer->rows, 1))
     buffer->rows.items[buffer->rows.count++] =
-        (row){text->text, name->text, context->text, record->g, record->id, record->heap, record->age, false};
+        (row){text->text, name->text,   context->text, record->g,
+              record->id, record->heap, record->age,   false};
   else
     buffer->lost = true;
 }

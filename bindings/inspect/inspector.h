@@ -133,7 +133,7 @@ typedef struct gmprt_lua_goroutine_record {
   size_t size;   /* Of the part of this struct that is in use. */
   char name[96]; /* Escaped; empty for none. */
   char context[256]; /* `key = value` for each that fits; empty for none. */
-  char text[8192]; /* Its state on the first line, then its stack and where it was started. */
+  char text[8192];   /* Its state on the first line, then its stack and where it was started. */
 } gmprt_lua_goroutine_record;
 
 /* The goroutine after `g`, or NULL. The first, after NULL, is the main one if the heap has it. */
@@ -162,7 +162,8 @@ extern const char gmprt_lua_foreign_call[];
 
 /* context_text.c */
 
-/* Adds the entries of the goroutine's context that have string keys, in order. Allocates nothing. */
+/* Adds the entries of the goroutine's context that have string keys, in order. Allocates nothing.
+ */
 void gmprt_lua_add_context(gmprt_text *text, gmprt_lua_heap *heap, const gmprt_lua_g *g);
 
 /* reach.c: finding the goroutines that nobody can wake */

@@ -136,7 +136,11 @@ describe("a channel that an error reaches", function()
       local channel, group = gmp.chan(1), gmp.group()
       local task = gmp.task(fail_with, channel)
       group:go(fail_with, channel)
-      for _, call in ipairs { { gmp.run, fail_with, channel }, { task.wait, task }, { group.wait, group } } do
+      for _, call in ipairs {
+        { gmp.run, fail_with, channel },
+        { task.wait, task },
+        { group.wait, group },
+      } do
         local _, err = pcall(table.unpack(call))
         if err.request.reply ~= channel then
           return false

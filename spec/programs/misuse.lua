@@ -149,7 +149,8 @@ local good = {
   view = { "i16" },
   update = { "key", nothing, 1 },
 }
-for name in ("go spawn run offload task defer preemptible shield test call each use"):gmatch "%a+" do
+local take_a_function = "go spawn run offload task defer preemptible shield test call each use"
+for name in take_a_function:gmatch "%a+" do
   good[name], good["gmp." .. name] = { nothing }, { nothing }
 end
 local receiver = assert(net.udp "127.0.0.1:0")

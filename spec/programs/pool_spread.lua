@@ -8,7 +8,11 @@ gmp.config { procs = 2, slice = "50ms" } -- Under a sanitizer, each task takes l
 -- Only the second heap is slow to load this.
 package.preload.slow = function()
   gmp.sleep(gmp.state() == 2 and "20ms" or 0)
-  return { run = function(fn) fn() end }
+  return {
+    run = function(fn)
+      fn()
+    end,
+  }
 end
 
 local function init()

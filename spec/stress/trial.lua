@@ -139,8 +139,8 @@ end
 
 function scenarios.services(gmp)
   local function init(number)
-    gmp.go(gmp.spawn, gmp.sleep, 60)
-    gmp.go(gmp.sleep, 60)
+    gmp.group():spawn(gmp.sleep, 60)
+    gmp.task(gmp.sleep, 60)
     return number
   end
   local function sum()

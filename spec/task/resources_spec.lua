@@ -33,9 +33,12 @@ describe("resources", function()
     assert.equal(0, record.opened)
     assert.same({ 1, "a", n = 3 }, table.pack(resources:use(identity, "a", nil)))
     assert.equal(1, resources:use(identity))
-    assert.equal(2, resources:use(function()
-      return resources:use(identity)
-    end))
+    assert.equal(
+      2,
+      resources:use(function()
+        return resources:use(identity)
+      end)
+    )
   end)
 
   it("are at most `size`, each with one user, who come in order", function()
@@ -59,13 +62,19 @@ describe("resources", function()
   it("are closed after an error, an exit or a cancellation, even one that is caught", function()
     local resources, record = numbered(1)
     local err = {}
-    assert.equal(err, select(2, pcall(resources.use, resources, function()
-      error(err)
-    end)))
+    assert.equal(
+      err,
+      select(
+        2,
+        pcall(resources.use, resources, function()
+          error(err)
+        end)
+      )
+    )
     gmp.run(resources.use, resources, gmp.exit)
     for _, call in ipairs { gmp.run, pcall } do
       local entered = gmp.chan()
-      local user <close> = gmp.task(resources.use, resources, function()
+      local _ <close> = gmp.task(resources.use, resources, function()
         entered:close()
         call(gmp.sleep, 100)
       end)
@@ -143,9 +152,12 @@ describe("resources", function()
   it("stay in their heap, and any heap may have some", function()
     assert_raises("stays in the heap", gmp.offload, print, (numbered(1)))
     local pool <close> = gmp.pool { size = 1, init = gmp.resources, args = { { open = gmp.chan } } }
-    assert.equal("userdata", pool:run(function()
-      return gmp.state():use(type)
-    end))
+    assert.equal(
+      "userdata",
+      pool:run(function()
+        return gmp.state():use(type)
+      end)
+    )
   end)
 
   it("check their options", function()
