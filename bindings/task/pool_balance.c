@@ -22,29 +22,26 @@
 #define LEAST_BLOCK (3 * GMPRT_MILLISECOND)
 #define LONGEST_WAIT GMPRT_SECOND
 
-/* A heap keeps up with a burst if it comes to the queue this often in a slice of its CPU time. */
-enum { VISITS_PER_SLICE = 20 };
+/* CPU time is counted in ticks that have arrived, and not by the clock: a virtual machine that is
+ * paused charges its running thread for all of that time, in one tick. A heap keeps up with a burst
+ * if it comes to the queue this often for each. */
+enum { VISITS_PER_TICK = 10, BUSY_LAG = GMPRT_TICKS_PER_SLICE * VISITS_PER_TICK };
 
-static gmprt_time cpu_of(const gmprt_pool_worker *worker) {
-  return gmprt_load_relaxed(&worker->heap->cpu);
+static int64_t ticks_of(const gmprt_pool_worker *worker) {
+  return gmprt_load_relaxed(&worker->heap->all_ticks);
 }
 
-static gmprt_time slice_of(const gmprt_pool_worker *worker) {
-  return gmprt_slice(worker->set->queue.object.rt);
-}
-
-static GMPRT_NOINLINE void update_lag(gmprt_pool_worker *worker, gmprt_time used) {
-  gmprt_time slice = slice_of(worker);
-  gmprt_time lag = worker->balance.lag + used - slice / VISITS_PER_SLICE;
-  worker->balance.lag = lag > 0 ? gmprt_earlier(lag, 2 * slice) : 0;
+static GMPRT_NOINLINE void update_lag(gmprt_pool_worker *worker, int64_t ticks) {
+  int64_t lag = worker->balance.lag + ticks * VISITS_PER_TICK - 1;
+  worker->balance.lag = lag < (int64_t)2 * BUSY_LAG ? lag : (int64_t)2 * BUSY_LAG;
   gmprt_pool_note_prepared(worker);
 }
 
 void gmprt_pool_note_visit(gmprt_pool_worker *worker) {
   gmprt_pool_balance *balance = &worker->balance;
-  gmprt_time used = cpu_of(worker) - gmprt_load_relaxed(&balance->cpu_seen);
-  if (gmprt_unlikely(used | balance->lag))
-    update_lag(worker, used);
+  int64_t ticks = ticks_of(worker) - gmprt_load_relaxed(&balance->ticks_seen);
+  if (gmprt_unlikely(ticks | balance->lag))
+    update_lag(worker, ticks);
   balance->awaited_since = 0;
   balance->is_summoned = false;
 }
@@ -57,9 +54,9 @@ void gmprt_pool_note_summons(gmprt_pool_worker *worker) {
 
 static bool is_busy(const gmprt_pool_worker *worker) {
   const gmprt_pool_balance *balance = &worker->balance;
-  gmprt_time seen = gmprt_load_relaxed(&balance->cpu_seen);
-  bool is_preparing = seen == GMPRT_POOL_PREPARING;
-  if (balance->lag + (is_preparing ? 0 : cpu_of(worker) - seen) >= slice_of(worker))
+  int64_t seen = gmprt_load_relaxed(&balance->ticks_seen);
+  int64_t ticks = seen == GMPRT_POOL_PREPARING ? 0 : ticks_of(worker) - seen;
+  if (balance->lag + ticks * VISITS_PER_TICK >= BUSY_LAG)
     return true;
   return balance->awaited_since &&
          (balance->is_blocked || gmprt_clock() - balance->awaited_since >= LONGEST_WAIT);
@@ -121,7 +118,7 @@ void gmprt_pool_look_at_lighter(gmprt_pool_worker *worker) {
   const gmprt_heap *heap = worker->balance.awaited->heap;
   gmprt_time awaited_since = lighter->awaited_since;
   gmprt_task_set_unlock(NULL, set);
-  bool is_blocked = heap && gmprt_load_relaxed(&lighter->cpu_seen) != GMPRT_POOL_PREPARING &&
+  bool is_blocked = heap && gmprt_load_relaxed(&lighter->ticks_seen) != GMPRT_POOL_PREPARING &&
                     gmprt_heap_is_blocked(set->queue.object.rt, heap);
   gmprt_time now = gmprt_clock();
   gmprt_task_set_lock(set);

@@ -158,7 +158,7 @@ gmprt_status gmprt_pool_take_begin(gmprt_g *g, gmprt_pool_worker *worker, gmprt_
   *task = take(worker, &deadline);
   if (*task) {
     gmprt_pool_wake_workers(set);
-    gmprt_store_relaxed(&worker->balance.cpu_seen, GMPRT_POOL_PREPARING);
+    gmprt_store_relaxed(&worker->balance.ticks_seen, GMPRT_POOL_PREPARING);
   } else if (is_drained(set) && worker->load == 0) {
     status = GMPRT_CLOSED;
   } else {

@@ -398,7 +398,7 @@ gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, 
   for (int i = 0; i < size; i++) {
     set->workers[i] = (gmprt_pool_worker){
         .set = set,
-        .balance = {.cpu_seen = GMPRT_POOL_PREPARING, .is_summoned = true, .lead_base = 1}};
+        .balance = {.ticks_seen = GMPRT_POOL_PREPARING, .is_summoned = true, .lead_base = 1}};
     gmprt_list_init(&set->workers[i].assigned);
   }
   return gmprt_queue_shared(set);

@@ -48,7 +48,7 @@ void gmprt_pool_wake_worker(gmprt_pool_worker *worker);
 
 /* pool_balance.c */
 
-/* A `cpu_seen` for a heap that is starting, running `init`, or decoding a task. */
+/* A `ticks_seen` for a heap that is starting, running `init`, or decoding a task. */
 #define GMPRT_POOL_PREPARING (-1)
 
 /* Records that `worker` has come to the queue. */

@@ -158,11 +158,11 @@ typedef struct gmprt_task_error {
 /* What decides whether a pool's workers stand back for one another (pool_balance.c). */
 typedef struct gmprt_pool_balance {
   /* For the others to judge it by. */
-  _Atomic gmprt_time cpu_seen; /* Its heap's CPU time at its last visit. Also written unlocked. */
-  gmprt_time lag;              /* CPU time that it has lately used beyond its due between visits. */
-  int64_t rested_at;           /* The pool's `rests` when it last found nothing to take. */
-  gmprt_time awaited_since;    /* 0 unless another has stood back for it since its last visit. */
-  gmprt_time blocked_since;    /* This and the next hold only while it is awaited. */
+  _Atomic int64_t ticks_seen; /* Its heap's `all_ticks` at its last visit. Also written unlocked. */
+  int64_t lag;              /* The visits that it owes for the CPU time that it has lately used. */
+  int64_t rested_at;        /* The pool's `rests` when it last found nothing to take. */
+  gmprt_time awaited_since; /* 0 unless another has stood back for it since its last visit. */
+  gmprt_time blocked_since; /* This and the next hold only while it is awaited. */
   bool is_blocked;
   bool is_summoned; /* It is new, or was woken while its heap was idle, and has not come yet. */
 
@@ -293,9 +293,9 @@ gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t 
 void gmprt_pool_note_init(gmprt_lua_heap *heap, gmprt_pool_worker *worker, gmprt_g *init_g);
 
 /* Says that it has finished with `init`, or with decoding a task: its heap's CPU time counts again.
- * Relaxed, since the time is a hint. */
+ * Relaxed, since the count is a hint. */
 static inline void gmprt_pool_note_prepared(gmprt_pool_worker *worker) {
-  gmprt_store_relaxed(&worker->balance.cpu_seen, gmprt_load_relaxed(&worker->heap->cpu));
+  gmprt_store_relaxed(&worker->balance.ticks_seen, gmprt_load_relaxed(&worker->heap->all_ticks));
 }
 
 /* Takes a task for `worker`. Returns OK if the caller now is responsible for `*task`, CLOSED if no

@@ -87,6 +87,7 @@ struct gmprt_heap {
   atomic_uint samples;           /* Ticks that the profiler has yet to account for. */
   _Atomic gmprt_time step_until; /* The end of the present step's budget; 0 outside a step. */
   _Atomic gmprt_time cpu;        /* Used in all, to one tick. */
+  _Atomic int64_t all_ticks;     /* Each counts as one, however late it is. */
 
   atomic_size_t goroutines; /* Written from inside. */
   int64_t number;           /* Constant. 0 for the main heap, and then in order of launch. */
