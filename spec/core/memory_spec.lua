@@ -151,9 +151,11 @@ describe("heap_limit", function()
         local count, why = gmp.offload(function()
           local channel, value, count = gmp.chan(1 << 30), %s, 0
           gmp.offload(type, channel)
+          local spare = ("s"):rep(1 << 14) -- A heap that is full has no room to receive.
           local _, why = pcall(function()
             for _ = 1, 1e6 do channel:send(value); count = count + 1 end
           end)
+          spare = nil
           for _ = 1, count // 2 do channel:recv() end
           for _ = 1, count // 4 do channel:send(value) end
           return count, why
