@@ -118,14 +118,13 @@ end
 
 ---@param conn gmp.Conn
 ---@param lobby gmp.Chan
----@param draining gmp.Chan Closed when the server is stopping.
-local function serve_client(conn, lobby, draining)
+local function serve_client(conn, lobby)
   conn:setlimit(LONGEST_LINE)
   local outbox = gmp.chan(BACKLOG)
   local client = { conn = conn, outbox = outbox, lobby = lobby, name = conn:peer() }
   local writer <close> = gmp.task(deliver, conn, outbox)
   local reader <close> = gmp.task(listen_to, client)
-  if gmp.select { reader:done(), draining } == 2 then
+  if gmp.select { reader:done(), conn:draining() } == 2 then
     reader:close()
     outbox:send "* the server is shutting down\n"
   end
@@ -140,16 +139,15 @@ end
 
 local stop = signal.notify("INT", "TERM")
 local listener = assert(net.listen("tcp", arg[1] or "127.0.0.1:7000"))
-local pool, lobby, draining = gmp.pool(), gmp.chan(), gmp.chan()
+local pool, lobby = gmp.pool(), gmp.chan()
 gmp.go(run_lobby, lobby, pool)
 gmp.go(function()
   stop:recv()
   stop:stop() -- A second signal ends the process at once.
   listener:close()
-  draining:close()
 end)
 
 print("listening on " .. listener:addr())
 io.flush()
-assert(net.serve(listener, serve_client, { pool = pool, args = { lobby, draining } }))
+assert(net.serve(listener, serve_client, { pool = pool, args = { lobby } }))
 print "drained"

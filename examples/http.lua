@@ -59,6 +59,22 @@ local function read_request(conn, grammar)
   return nil, TOO_LARGE
 end
 
+--- Reads into one buffer again and again, so a large body makes no strings to collect.
+---@param conn gmp.Conn
+---@param size integer
+---@return boolean complete
+local function skip(conn, size)
+  local scratch = gmp.buffer(math.min(size, MAX_LINE))
+  while size > 0 do
+    local count = conn:read_into(size < #scratch and scratch:slice(1, size) or scratch)
+    if not count then
+      return false
+    end
+    size = size - count
+  end
+  return true
+end
+
 ---@param conn gmp.Conn
 ---@param headers table<string, string>
 ---@return string? refusal
@@ -72,12 +88,8 @@ local function drop_body(conn, headers)
   elseif headers.expect and headers.expect:lower() == "100-continue" then
     conn:write "HTTP/1.1 100 Continue\r\n\r\n"
   end
-  while remaining > 0 do
-    local data = conn:recv(math.min(remaining, MAX_LINE))
-    if not data then
-      return BAD_REQUEST
-    end
-    remaining = remaining - #data
+  if remaining > 0 and not skip(conn, remaining) then
+    return BAD_REQUEST
   end
 end
 

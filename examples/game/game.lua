@@ -14,7 +14,6 @@ local HEALTH, RANGE = 6, 4
 
 game = { speed = 1, paused = false, kills = 0, leaks = 0, paths = 0, walls = {}, creeps = {} }
 local walls, creeps, beams, sparks = game.walls, game.creeps, {}, {}
-local map_version = 0
 
 for column, gaps in pairs(GAPS) do
   for row = 0, ROWS - 1 do
@@ -28,8 +27,9 @@ end
 -- Path-finding runs in parallel on a pool, so it never costs the game a frame.
 
 local pool = gmp.pool()
+local map = gmp.freeze(walls) -- Every search reads it in place. A click makes a new one.
 
----@param blocked table<integer, boolean> A copy of the walls.
+---@param blocked table<integer, boolean> The frozen walls.
 ---@param start integer
 ---@return integer[]? cells The shortest way to the base, without `start`.
 local function find_path(blocked, start)
@@ -80,14 +80,14 @@ local function walk(creep)
   creeps[creep] = true
   local _ <close> = gmp.defer(remove, creep)
   while creep.to ~= BASE do
-    local version = map_version
-    creep.path, creep.step = pool:run(find_path, walls, creep.to), 0
+    local searched = map
+    creep.path, creep.step = pool:run(find_path, searched, creep.to), 0
     game.paths = game.paths + 1
     if not creep.path then
       gmp.sleep(0.5)
     end
     for step, cell in ipairs(creep.path or {}) do
-      if version ~= map_version then
+      if searched ~= map then
         break
       end
       creep.from, creep.to, creep.since, creep.step = creep.to, cell, gmp.now(), step
@@ -219,5 +219,5 @@ end
 function on_click(x, y)
   local cell = y // CELL * COLUMNS + x // CELL
   walls[cell] = not walls[cell] and cell ~= BASE or nil
-  map_version = map_version + 1
+  map = gmp.freeze(walls)
 end

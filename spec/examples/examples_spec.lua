@@ -76,6 +76,13 @@ describe("the HTTP example", function()
     )
   end)
 
+  it("drops exactly a long body, and refuses one that is cut short", function()
+    local server <close> = start()
+    local post = "POST / HTTP/1.1\r\nContent-Length: 40000\r\n\r\n" .. ("x"):rep(40000)
+    assert.equal("200 200", statuses(server, post .. post))
+    assert.equal("400", statuses(server, post:sub(1, -2)))
+  end)
+
   it("refuses what it cannot frame", function()
     local server <close> = start()
     local line = "POST / HTTP/1.1\r\n"
