@@ -3,7 +3,16 @@ local dir = require "pl.dir"
 local support = require "spec.support"
 local utils = require "pl.utils"
 
-for _, page in ipairs { "README.md", "docs/guide.md", "docs/embedding.md", "docs/from-go.md" } do
+local PAGES = {
+  "README.md",
+  "docs/guide.md",
+  "docs/embedding.md",
+  "docs/from-go.md",
+  "docs/services.md",
+  "docs/shared.md",
+}
+
+for _, page in ipairs(PAGES) do
   describe(page, function()
     local number = 0
     for source in assert(utils.readfile(page)):gmatch "```lua\n(.-)```" do
