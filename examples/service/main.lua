@@ -71,4 +71,5 @@ end)
 print("listening on " .. listener:addr())
 assert(gmp.net.serve(listener, server.handle, { pool = pool, drain = settings.drain }))
 pool:each(server.stop_heap)
+pool:close()
 log "stopped"
