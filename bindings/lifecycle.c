@@ -13,6 +13,7 @@
 
 static void close_spawned(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  gmprt_lua_finish_spawned(heap);
   gmprt_lua_abandon_all(heap);
   if (heap->L)
     lua_close(heap->L);
@@ -108,7 +109,6 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                           .encode = gmprt_lua_encode_for,
                                           .decode = gmprt_lua_decode,
                                           .traverse = gmprt_lua_message_traverse,
-                                          .measure = gmprt_lua_message_measure,
                                           .open_state = gmprt_lua_open_spawned,
                                           .close_state = close_state,
                                           .end_slice = gmprt_lua_end_slice,

@@ -177,7 +177,8 @@ static void push_new_module(lua_State *L) {
 
 /* The table is kept, as test runners clear package.loaded and require it again. */
 void gmprt_lua_push_module(lua_State *L) {
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, functions) == LUA_TNIL) {
+  bool is_new = lua_rawgetp(L, LUA_REGISTRYINDEX, functions) == LUA_TNIL;
+  if (is_new) {
     lua_pop(L, 1);
     push_new_module(L);
     lua_pushvalue(L, -1);
@@ -190,6 +191,9 @@ void gmprt_lua_push_module(lua_State *L) {
   lua_pushvalue(L, -2);
   lua_setfield(L, -2, "gmp");
   lua_pop(L, 1);
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  if (is_new && (heap->base.main || heap->inherited->opener))
+    gmprt_lua_learn_modules(L, heap);
 }
 
 GMPRT_API int luaopen_gmp(lua_State *L) {

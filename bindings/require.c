@@ -41,7 +41,7 @@ static void find_loader(lua_State *L, const char *advice) {
              lua_tostring(L, tried));
 }
 
-/* Calls the loader that lies under its argument, and leaves the module in its place. */
+/* Calls the loader that lies under its argument, and puts the module under both. */
 static void run_loader(lua_State *L) {
   const char *name = lua_tostring(L, NAME);
   lua_pushvalue(L, -2);
@@ -55,27 +55,60 @@ static void run_loader(lua_State *L) {
       lua_pushboolean(L, true);
     }
   }
-  lua_copy(L, -1, -3);
+  lua_pushvalue(L, -1);
   lua_setfield(L, LOADED, name);
+  lua_insert(L, -3);
 }
 
-/* Does what the `require` that gmp found would do. Returns the number of results. */
-static int load(lua_State *L) {
-  int top = lua_gettop(L);
-  lua_pushvalue(L, lua_upvalueindex(1));
-  if (!gmprt_lua_is_original(L, -1, GMPRT_LUA_REQUIRE_SLOT)) {
-    lua_pushvalue(L, NAME);
-    lua_call(L, 1, LUA_MULTRET);
-    luaL_checkstack(L, LUA_MINSTACK, NULL);
-    return lua_gettop(L) - top;
+/* Takes the module, its loader and that one's argument from the top of the stack, and leaves the
+ * first and the last. LuaSocket is adapted before its image is taken, as it is in every heap. */
+static void finish_loading(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_load_note note) {
+  gmprt_lua_notice_sockets(L, lua_tostring(L, NAME));
+  gmprt_lua_module_loaded(L, heap, lua_tostring(L, NAME), note);
+  lua_remove(L, -2);
+}
+
+/* Calls the `require` that gmp found, which is the host's own. Returns the number of results. */
+static int load_through_host(lua_State *L, gmprt_lua_heap *heap) {
+  int top = lua_gettop(L) - 1;
+  gmprt_lua_load_note note =
+      heap ? gmprt_lua_module_loading(L, heap, lua_tostring(L, NAME)) : (gmprt_lua_load_note){0};
+  lua_pushvalue(L, NAME);
+  lua_call(L, 1, LUA_MULTRET);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  int count = lua_gettop(L) - top;
+  if (heap) {
+    lua_getfield(L, LOADED, lua_tostring(L, NAME));
+    lua_settop(L, top + count + 3);
+    finish_loading(L, heap, note);
+    lua_pop(L, 2);
   }
-  if (push_loaded(L))
+  return count;
+}
+
+/* Does what the `require` that gmp found would do. Returns the number of results. `heap` is NULL if
+ * there is nothing to record. */
+static int load(lua_State *L, gmprt_lua_heap *heap) {
+  bool is_loaded = push_loaded(L);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  if (!gmprt_lua_is_original(L, -1, GMPRT_LUA_REQUIRE_SLOT))
+    return load_through_host(L, is_loaded ? NULL : heap);
+  if (is_loaded) {
+    lua_pop(L, 1);
     return 1;
+  }
   lua_getupvalue(L, -1, 1);
   if (lua_getfield(L, -1, "searchers") != LUA_TTABLE)
     luaL_error(L, "'package.searchers' must be a table");
-  find_loader(L, "");
+  if (!heap || !gmprt_lua_push_offered_loader(L, heap, lua_tostring(L, NAME)))
+    find_loader(L, "");
+  gmprt_lua_load_note note =
+      heap ? gmprt_lua_module_loading(L, heap, lua_tostring(L, NAME)) : (gmprt_lua_load_note){0};
   run_loader(L);
+  if (heap)
+    finish_loading(L, heap, note);
+  else
+    lua_remove(L, -2);
   return 2;
 }
 
@@ -102,25 +135,26 @@ static const char *begin(lua_State *L) {
 
 static int require(lua_State *L) {
   const char *name = begin(L);
-  if (push_loaded(L))
-    return load(L);
+  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
+  heap = heap && heap->transfer ? heap : NULL;
+  if (push_loaded(L)) {
+    if (heap)
+      gmprt_lua_module_imported(L, heap, name);
+    return load(L, NULL);
+  }
   if (gmprt_lua_has_module(name)) {
     gmprt_lua_require(L, name);
     return 1;
   }
-  gmprt_lua_heap *heap = gmprt_lua_push_anchor(L);
   if (!heap)
-    return load(L);
+    return load(L, NULL);
   if (strcmp(name, "gmp") == 0) { /* The loader itself requires it. */
     gmprt_lua_push_module(L);
     return 1;
   }
   gmprt_lua_check_guard(L, name);
   mark_loading(L);
-  int count = load(L);
-  gmprt_lua_modules_changed(heap);
-  gmprt_lua_notice_sockets(L, name);
-  return count;
+  return load(L, heap);
 }
 
 /* Pushes the global `require` if it is still gmp's. */
@@ -142,9 +176,11 @@ static void load_without_require(lua_State *L, const char *name) {
     lua_getfield(L, -1, "searchers");
     find_loader(L, " gmp needs it installed, or preloaded by the host");
   }
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_load_note note = gmprt_lua_module_loading(L, heap, name);
   run_loader(L);
+  finish_loading(L, heap, note);
   lua_pop(L, 1);
-  gmprt_lua_modules_changed(gmprt_lua_heap_of(L));
 }
 
 int gmprt_lua_own_require(lua_State *L) {

@@ -37,8 +37,7 @@ gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int inde
   if (!handle->object->shared && handle->slot_count == 0)
     make_table_of_values(L, index);
   if (handle->object->shared)
-    return (gmprt_value){.as.box = gmprt_lua_encode(L, handle->heap, from, 1, "msg"),
-                         .kind = GMPRT_BOX};
+    return (gmprt_value){.as.box = gmprt_lua_encode_sent(L, handle->heap, from), .kind = GMPRT_BOX};
   int slot = handle->free_slot ? handle->free_slot : handle->slot_count + 1;
   int next_free = (int)gmprt_vm_fill_slot(L, index, slot, handle->free_slot != 0, from);
   handle->slot_count += handle->free_slot == 0;

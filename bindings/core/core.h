@@ -184,12 +184,6 @@ int gmprt_lua_call_in_scope(lua_State *L, gmprt_lua_heap *heap, int handler, lua
 /* Lets Lua resume and close the coroutine of a goroutine that has ended. Allocates nothing. */
 void gmprt_lua_disown(gmprt_lua_heap *heap, int slot);
 
-/* named.c */
-
-/* Whether gmp.shared has returned the value at `index` in this heap; and recording that it has. */
-bool gmprt_lua_is_named(lua_State *L, int index);
-void gmprt_lua_set_named(lua_State *L, int index);
-
 /* pacer.c: making bytes outside Lua drive the collector, and count toward heap_limit */
 
 /* Gives a new heap its account. Returns false when out of memory. */

@@ -199,7 +199,6 @@ typedef struct gmprt_lua_upcalls {
                        int count, const char *root);
   int (*decode)(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *message);
   void (*traverse)(gmprt_traversal *traversal, const gmprt_box *message);
-  size_t (*measure)(const gmprt_box *message);
   bool (*open_state)(gmprt_lua_heap *heap, gmprt_lua_g *first);
   void (*close_state)(lua_State *L, gmprt_lua_heap *heap);
   bool (*end_slice)(lua_State *L, gmprt_lua_heap *heap);

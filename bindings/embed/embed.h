@@ -22,7 +22,4 @@ int gmprt_lua_test(lua_State *L);
 /* As gmprt_lua_make_string, for a message of nil and then `reason`. */
 gmprt_status gmprt_lua_make_nil_and_reason(const char *reason, gmprt_value *out);
 
-/* The bytes that a message takes up; 0 for any other box. */
-size_t gmprt_lua_message_measure(const gmprt_box *box);
-
 #endif

@@ -125,10 +125,6 @@ static item read_first(gmprt_value value) {
   return first;
 }
 
-size_t gmprt_lua_message_measure(const gmprt_box *box) {
-  return box->destroy == gmprt_lua_message_destroy ? ((const gmprt_lua_message *)box)->size : 0;
-}
-
 const char *gmprt_lua_as_string(gmprt_value value, size_t *size) {
   item first = read_first(value);
   *size = first.size;

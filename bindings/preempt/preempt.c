@@ -4,6 +4,7 @@
  * is private, or where it has asked for that. One that keeps them waiting for long is reported.
  */
 #include "preempt/preempt.h"
+#include "transfer/modules.h"
 
 #define STALL GMPRT_SECOND
 
@@ -35,7 +36,9 @@ static int run_check(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_privacy_check *q = context;
   gmprt_lua_g *g = gmprt_lua_current(heap);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  gmprt_lua_scan_modules(L, heap->transfer, false);
+  if (!heap->transfer->modules_scanned)
+    gmprt_lua_scan_modules(L, heap->transfer, false);
+  gmprt_lua_scan_built_in(L, false);
   if (!lua_isfunction(L, GMPRT_PRIVACY_ROOT) || !gmprt_lua_privacy_begin(q))
     return 0;
   q->is_sharing = false;

@@ -178,8 +178,8 @@ const gmprt_lua_code *gmprt_lua_privacy_read(check *q, int index) {
 
 void gmprt_lua_privacy_enter(check *q, int index) {
   gmprt_lua_privacy_read(q, index);
-  for (size_t i = 0; i < q->code->constants.count; i++) {
-    const gmprt_lua_text *constant = &q->code->constants.items[i];
+  for (size_t i = 0; i < q->code->constant_count; i++) {
+    const gmprt_lua_text *constant = &q->code->constants[i];
     if (constant->bytes && constant->length <= LONGEST_NAME)
       set_name(q->L, MENTIONED, constant->bytes, constant->length, true);
   }

@@ -156,8 +156,8 @@ static bool reads_global(lua_State *L, const char *name, size_t length, bool cou
 /* For code that assigns through `_G`, where the name is only one of its constants. Any code has
  * "string" or "type" among those, so standard names do not count. */
 static bool mentions_global(const gmprt_lua_privacy_check *q) {
-  for (size_t i = 0; i < q->code->constants.count; i++) {
-    const gmprt_lua_text *constant = &q->code->constants.items[i];
+  for (size_t i = 0; i < q->code->constant_count; i++) {
+    const gmprt_lua_text *constant = &q->code->constants[i];
     if (constant->bytes && reads_global(q->L, constant->bytes, constant->length, false))
       return true;
   }
@@ -241,7 +241,8 @@ static bool is_common(const walk *w, int index) {
   const gmprt_lua_heap *heap = w->check->heap;
   bool common = false;
   if (lua_iscfunction(L, index))
-    common = !lua_getupvalue(L, index, 1) && !gmprt_lua_look_up(L, heap->transfer, index).module;
+    common = !lua_getupvalue(L, index, 1) &&
+             !gmprt_lua_has_name(gmprt_lua_look_up(L, heap->transfer, index));
   else if (lua_isuserdata(L, index) && luaL_getmetafield(L, index, "__name") == LUA_TSTRING)
     common = strcmp(lua_tostring(L, -1), GMPRT_LUA_GUARD_NAME) == 0;
   lua_settop(L, index);

@@ -81,7 +81,6 @@ static void wrap_maker(lua_State *L) {
 
 static int remember(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  gmprt_lua_set_named(L, -1);
   gmprt_lua_push_table(L, &known_key, NULL);
   lua_pushvalue(L, NAME);
   lua_pushvalue(L, -3);

@@ -238,7 +238,8 @@ static inline void push_value(lua_State *L, gmprt_lua_handle *handle, const gmpr
 static gmprt_store_entry *encode_entry(lua_State *L, gmprt_lua_heap *heap, const gmprt_key *key,
                                        int index) {
   gmprt_box *message = gmprt_lua_encode(L, heap, index, 1, "value");
-  gmprt_store_entry *made = gmprt_store_message_entry(key, message, heap->up->measure(message));
+  gmprt_store_entry *made =
+      gmprt_store_message_entry(key, message, gmprt_lua_message_measure(message));
   if (!made)
     message->destroy(message);
   return made;

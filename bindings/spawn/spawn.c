@@ -48,7 +48,10 @@ static void try_step(lua_State *L, gmprt_lua_heap *heap, lua_CFunction step) {
 }
 
 static int replace_functions(lua_State *L) {
-  gmprt_lua_settings_replace(L, gmprt_lua_heap_of(L));
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  if (heap->inherited->has_replacements)
+    gmprt_lua_settings_replace(L, heap);
+  gmprt_lua_settings_add_searchers(L, heap->inherited);
   return 0;
 }
 
@@ -75,11 +78,23 @@ static int open_state(lua_State *L) {
   try_step(L, heap, heap->inherited->opener);
   heap->up->push_module(L);
   gmprt_lua_args_reserve(L, heap, 2);
-  bool has_replacements = heap->inherited->has_replacements;
+  bool has_replacements = heap->inherited->has_replacements || heap->inherited->has_searchers;
   lua_pushcfunction(L, has_replacements ? replace_and_run : heap->origin.body);
   lua_pushlightuserdata(L, first->owner);
   gmprt_lua_args_store(L, heap, first);
   return 0;
+}
+
+static int report_changes(lua_State *L) {
+  gmprt_lua_heap *heap = lua_touserdata(L, 1);
+  if (!gmprt_lua_check_tables(L, heap, GMPRT_LUA_CHECK_ALL))
+    gmprt_lua_report_uncaught(L, heap, lua_gettop(L), NULL);
+  return 0;
+}
+
+void gmprt_lua_finish_spawned(gmprt_lua_heap *heap) {
+  if (heap->transfer && heap->anchor_thread && !atomic_load(&heap->lua_rt->is_ending))
+    gmprt_lua_protect(heap, report_changes, NULL);
 }
 
 GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first) {
@@ -142,22 +157,26 @@ void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmp
   gmprt_lua_spawn_with(L, heap, body, owner, site, options);
 }
 
+/* Takes the purpose, and then the values. */
 static int encode_all(lua_State *L) {
-  lua_pushlightuserdata(L, gmprt_lua_encode(L, gmprt_lua_heap_of(L), 1, lua_gettop(L), NULL));
+  gmprt_lua_purpose purpose = (gmprt_lua_purpose)lua_tointeger(L, 1);
+  lua_pushlightuserdata(
+      L, gmprt_lua_encode_function(L, gmprt_lua_heap_of(L), 2, lua_gettop(L) - 1, purpose));
   return 1;
 }
 
 /* The context is in the call's own message, so that if either is refused, nothing has been shared.
  * The encoder takes it for one more argument, which an error should not call it. */
-static GMPRT_NOINLINE gmprt_box *encode_with_context(lua_State *L, gmprt_lua_heap *heap,
-                                                     int first) {
+static GMPRT_NOINLINE gmprt_box *encode_with_context(lua_State *L, gmprt_lua_heap *heap, int first,
+                                                     gmprt_lua_purpose purpose) {
   int count = lua_gettop(L) - first + 1;
   luaL_checkstack(L, count + LUA_MINSTACK, "too many arguments");
   lua_pushcfunction(L, encode_all);
+  lua_pushinteger(L, purpose);
   for (int i = 0; i < count; i++)
     lua_pushvalue(L, first + i);
   gmprt_lua_context_push(L, gmprt_lua_current(heap));
-  if (lua_pcall(L, count + 1, 1, 0) != LUA_OK) {
+  if (lua_pcall(L, count + 2, 1, 0) != LUA_OK) {
     if (lua_type(L, -1) == LUA_TSTRING) {
       const char *message = lua_tostring(L, -1);
       luaL_gsub(L, message, lua_pushfstring(L, "args[%d]", count), "gmp.context()");
@@ -169,10 +188,11 @@ static GMPRT_NOINLINE gmprt_box *encode_with_context(lua_State *L, gmprt_lua_hea
   return message;
 }
 
-gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first) {
+gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first,
+                                 gmprt_lua_purpose purpose) {
   if (gmprt_unlikely(gmprt_lua_current(heap)->has_context))
-    return encode_with_context(L, heap, first);
-  return gmprt_lua_encode(L, heap, first, lua_gettop(L) - first + 1, NULL);
+    return encode_with_context(L, heap, first, purpose);
+  return gmprt_lua_encode_function(L, heap, first, lua_gettop(L) - first + 1, purpose);
 }
 
 /* The owner of a goroutine that gmp.spawn has started. */
@@ -224,7 +244,7 @@ static int launch_spawn_call(lua_State *L) {
 int gmprt_lua_spawn_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_lua_check_callable(L, 1);
-  gmprt_box *message = gmprt_lua_encode_call(L, heap, 1);
+  gmprt_box *message = gmprt_lua_encode_call(L, heap, 1, GMPRT_LUA_FOR_SPAWN);
   spawn_call *self = malloc(sizeof *self);
   if (!self) {
     message->destroy(message);

@@ -3,6 +3,7 @@
 #define GMPRT_LUA_SPAWN_H
 
 #include "core/core.h"
+#include "transfer/transfer.h"
 
 /* Starts a new heap, whose first goroutine calls `body` with `owner` as a light userdata. Whatever
  * the body needs (a message, say) hangs on the owner, whose `ended` is called in every case unless
@@ -22,10 +23,15 @@ void gmprt_lua_spawn_with(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body
 
 /* Encodes a call: the function at `first`, and the arguments from there to the top. If the running
  * goroutine `has_context`, that follows as the last value, for gmprt_lua_context_set. */
-gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first);
+gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first,
+                                 gmprt_lua_purpose purpose);
 
 /* Makes the state of a heap that is running for the first time. False when out of memory. */
 bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first);
+
+/* Before its state closes: reports a change to a const table or a class that nobody has been told
+ * of. */
+void gmprt_lua_finish_spawned(gmprt_lua_heap *heap);
 
 /* Raises the error that the host's opener raised in this heap, if it did. A body calls this before
  * it decodes a call, so that the error goes where the call's own would. */

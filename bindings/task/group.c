@@ -124,7 +124,7 @@ static void queue_submission(lua_State *L, gmprt_lua_heap *heap, gmprt_task *tas
 
 static int submit(lua_State *L, gmprt_task_kind kind) {
   gmprt_lua_heap *heap = gmprt_lua_check(L, GROUP, &gmprt_lua_group_class)->heap;
-  gmprt_task *task = gmprt_task_insert(L, heap, 2, kind);
+  gmprt_task *task = gmprt_task_insert(L, heap, 2, kind, GMPRT_LUA_FOR_SPAWN);
   if (kind == GMPRT_SIBLING) {
     gmprt_object_share(&task->queue.object); /* A failure in any heap cancels it. */
     lua_pushvalue(L, GROUP);

@@ -11,7 +11,8 @@ static const gmprt_lua_class task_class, sibling_class;
 
 /* Making */
 
-gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind) {
+gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind,
+                              gmprt_lua_purpose purpose) {
   bool is_sibling = kind == GMPRT_SIBLING;
   gmprt_lua_check_callable(L, index);
   gmprt_lua_site site = gmprt_lua_here(L, heap);
@@ -22,7 +23,7 @@ gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmp
   lua_insert(L, index);
   if (is_sibling)
     return task;
-  gmprt_box *call = gmprt_lua_encode_call(L, heap, index + 1);
+  gmprt_box *call = gmprt_lua_encode_call(L, heap, index + 1, purpose);
   task->has_context = gmprt_lua_current(heap)->has_context;
   task->payload = (gmprt_value){.as.box = call, .kind = GMPRT_BOX};
   task->payer = gmprt_account_retain(heap->account);
@@ -33,7 +34,7 @@ gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmp
 
 /* Starts the call that fills the stack, and leaves only its task's handle. */
 static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task_kind kind) {
-  gmprt_task *task = gmprt_task_insert(L, heap, 1, kind);
+  gmprt_task *task = gmprt_task_insert(L, heap, 1, kind, GMPRT_LUA_FOR_SPAWN);
   lua_pushvalue(L, 1);
   lua_insert(L, 1);
   gmprt_retain(task);

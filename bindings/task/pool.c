@@ -32,7 +32,7 @@ static gmprt_task_set *set_of(const gmprt_lua_handle *pool) {
 /* These two take the call at index 2. The task is pinned to `worker`, unless that is NULL. */
 
 static int go(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {
-  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE);
+  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
   task->worker = worker;
   gmprt_pool_submit(L, heap, set, NULL, task);
   return 1;
@@ -40,7 +40,7 @@ static int go(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_poo
 
 static int run(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {
   gmprt_lua_blocker(L, heap);
-  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE);
+  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
   task->worker = worker;
   gmprt_store_relaxed(&task->has_taker, true);
   gmprt_pool_submit(L, heap, set, NULL, task);
@@ -163,8 +163,9 @@ static int collect(lua_State *L, int status, lua_KContext count) {
 }
 
 /* Makes the next task of the list, from the call that lies above that. */
-static gmprt_task *add_task(lua_State *L, gmprt_lua_heap *heap, lua_Integer number) {
-  gmprt_task *task = gmprt_task_insert(L, heap, TASKS + 1, GMPRT_REMOTE);
+static gmprt_task *add_task(lua_State *L, gmprt_lua_heap *heap, lua_Integer number,
+                            gmprt_lua_purpose purpose) {
+  gmprt_task *task = gmprt_task_insert(L, heap, TASKS + 1, GMPRT_REMOTE, purpose);
   gmprt_store_relaxed(&task->has_taker, true);
   lua_rawseti(L, TASKS, number);
   return task;
@@ -195,7 +196,7 @@ static int pool_map(lua_State *L) {
   for (lua_Integer i = 1; i <= count; i++) {
     lua_pushvalue(L, FUNCTION);
     lua_geti(L, LIST, i);
-    add_task(L, pool->heap, i);
+    add_task(L, pool->heap, i, GMPRT_LUA_FOR_FIXED_TASK);
   }
   return run_tasks(L, pool, count, false);
 }
@@ -215,11 +216,31 @@ static int pool_each(lua_State *L) {
   for (int i = 0; i < set->pool.size; i++) {
     lua_pushvalue(L, FUNCTION);
     push_items(L, LIST, count);
-    gmprt_task *task = add_task(L, pool->heap, i + 1);
+    gmprt_task *task = add_task(L, pool->heap, i + 1, GMPRT_LUA_FOR_TASK);
     task->worker = &set->workers[i];
     task->ignores_limit = true;
   }
   return run_tasks(L, pool, set->pool.size, true);
+}
+
+/* Relaxed: the end of the task that set a flag was published under the pool's lock. */
+bool gmprt_pool_submit_checks(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set) {
+  bool has_any = false;
+  for (gmprt_pool_worker *worker = set->workers; worker < set->workers + set->pool.size; worker++) {
+    if (!atomic_exchange_explicit(&worker->has_unchecked_copies, false, memory_order_relaxed))
+      continue;
+    if (luaL_loadstring(L, "") != LUA_OK)
+      lua_error(L);
+    gmprt_task *task = gmprt_task_insert(L, heap, lua_gettop(L), GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
+    task->worker = worker;
+    task->ignores_limit = task->checks_all = true;
+    gmprt_retain(task);
+    if (gmprt_task_set_join(heap, set, task) != GMPRT_PENDING)
+      gmprt_task_drop(heap, task);
+    lua_pop(L, 1);
+    has_any = true;
+  }
+  return has_any;
 }
 
 static const luaL_Reg methods[] = {{"go", pool_go},     {"run", pool_run}, {"map", pool_map},
@@ -280,7 +301,7 @@ static void encode_init(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set)
     return;
   }
   push_args(L);
-  gmprt_box *init = gmprt_lua_encode_call(L, heap, function);
+  gmprt_box *init = gmprt_lua_encode_call(L, heap, function, GMPRT_LUA_FOR_INIT);
   gmprt_object_lock(&set->queue.object); /* A search for cycles may be looking. */
   set->pool.init = init;
   set->pool.init_has_context = gmprt_lua_current(heap)->has_context;

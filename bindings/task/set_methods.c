@@ -38,8 +38,9 @@ static int set_ready(lua_State *L) {
 
 enum { TASK_SET = 1, MODE, ROUND, DEADLINE };
 
-/* The last two raise neither the tasks' errors nor cancellation. */
-typedef enum { WAIT, CLOSE, CLOSE_AFTER_ERROR, STOP } wait_mode;
+/* Before a pool closes, its heaps check their large const tables and classes; CLOSE_CHECKED waits
+ * for that. The last two raise neither the tasks' errors nor cancellation. */
+typedef enum { WAIT, CLOSE, CLOSE_CHECKED, CLOSE_AFTER_ERROR, STOP } wait_mode;
 
 static bool is_winding_down(lua_State *L) { return lua_gettop(L) > DEADLINE; }
 
@@ -86,6 +87,9 @@ static gmprt_status close_pool(lua_State *L, gmprt_lua_heap *heap, gmprt_status 
              : gmprt_task_set_wait_begin(g, set, &round, GMPRT_NEVER, error);
 }
 
+static int begin_waiting(lua_State *L, wait_mode mode);
+
+/* NOLINTNEXTLINE(misc-no-recursion): the checks leave none to be made. */
 static int finish_waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
                           gmprt_task_error error) {
   if (is_winding_down(L)) {
@@ -93,7 +97,12 @@ static int finish_waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
     status = status == GMPRT_OK ? GMPRT_CANCELED : status;
   }
   lua_Integer mode = lua_tointeger(L, MODE);
-  if (mode != WAIT && gmprt_task_set_at(L, TASK_SET)->kind == GMPRT_POOL)
+  bool closes_pool = mode != WAIT && gmprt_task_set_at(L, TASK_SET)->kind == GMPRT_POOL;
+  bool checks_tables = closes_pool && mode <= CLOSE_CHECKED && status == GMPRT_OK && !error.failed;
+  if (checks_tables && mode == CLOSE &&
+      gmprt_pool_submit_checks(L, heap, gmprt_task_set_at(L, TASK_SET)))
+    return begin_waiting(L, CLOSE_CHECKED);
+  if (closes_pool)
     status = close_pool(L, heap, status, &error);
   bool keeps_error = mode == CLOSE_AFTER_ERROR || mode == STOP;
   if (status == GMPRT_OK && error.failed && !keeps_error)
@@ -102,6 +111,8 @@ static int finish_waiting(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
   if (keeps_error && (status == GMPRT_OK || status == GMPRT_CANCELED))
     return 0;
   gmprt_lua_check_uncaught(L, heap);
+  if (checks_tables && !gmprt_lua_check_tables(L, heap, GMPRT_LUA_CHECK_ALL))
+    return lua_error(L);
   return gmprt_lua_then_nothing(L, heap, status);
 }
 

@@ -131,12 +131,32 @@ static bool store_results(lua_State *L, gmprt_task *task) {
   return true;
 }
 
-static int remote_finished(lua_State *L, int status, lua_KContext heap) {
+/* Returns false, with an error on top of the stack, if the heap has changed a const table or a
+ * class. Relaxed: see gmprt_pool_submit_checks. */
+static bool check_tables(lua_State *L, gmprt_lua_heap *heap, const gmprt_task *task) {
+  if (gmprt_likely(!gmprt_lua_may_have_changed_tables(heap)))
+    return true;
+  luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  bool is_sound = gmprt_lua_check_tables(
+      L, heap, task->checks_all ? GMPRT_LUA_CHECK_ALL : GMPRT_LUA_CHECK_RECENT);
+  bool has_unchecked = gmprt_lua_has_unchecked_copies(heap);
+  if (task->worker && gmprt_load_relaxed(&task->worker->has_unchecked_copies) != has_unchecked)
+    gmprt_store_relaxed(&task->worker->has_unchecked_copies, has_unchecked);
+  return is_sound;
+}
+
+/* A task that has failed is checked too, so that the next is not blamed for its changes. */
+static int remote_finished(lua_State *L, int status, lua_KContext context) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)context;
   gmprt_task *task = remote_task(L);
-  if ((status == LUA_OK || status == LUA_YIELD) && store_results(L, task))
+  bool has_returned = status == LUA_OK || status == LUA_YIELD;
+  bool is_sound = check_tables(L, heap, task);
+  if (!is_sound && !has_returned)
+    lua_pop(L, 1);
+  if (has_returned && is_sound && store_results(L, task))
     task->outcome = GMPRT_TASK_RETURNED;
   else
-    caught(L, (gmprt_lua_heap *)heap, task, GMPRT_LUA_OTHER_HEAP);
+    caught(L, heap, task, GMPRT_LUA_OTHER_HEAP);
   return 0;
 }
 

@@ -70,8 +70,9 @@ typedef struct gmprt_task {
   bool is_sibling;                      /* Constant, as are the next two. */
   bool has_context;                     /* A remote task's call ends with a context. */
   bool ignores_limit;                   /* Of its pool. */
-  bool is_handled;                      /* Its group's on_error has been called. */
-  atomic_bool has_taker;                /* Somebody will take its error, so its pool will not. */
+  bool checks_all;       /* Constant. At its end, its heap compares all its copies of tables. */
+  bool is_handled;       /* Its group's on_error has been called. */
+  atomic_bool has_taker; /* Somebody will take its error, so its pool will not. */
 } gmprt_task;
 
 /* Returns NULL when out of memory. A task that other heaps will see must be shared first. */
@@ -115,7 +116,8 @@ gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_erro
 
 /* Puts a handle to a new task at `index`. For a sibling the call, which lay from there to the
  * top, stays above it. A remote task takes a copy of the call, and the handle is the new top. */
-gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind);
+gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind,
+                              gmprt_lua_purpose purpose);
 
 /* Pushes the results of the ended task whose handle is at `index`, or raises its error. */
 int gmprt_task_deliver(lua_State *L, int index);
@@ -173,13 +175,14 @@ typedef struct gmprt_pool_balance {
 
 /* One heap of a pool. Guarded by the task set's lock. */
 struct gmprt_pool_worker {
-  gmprt_lua_owner owner;   /* Of its goroutine. First, so that its address is the worker's. */
-  gmprt_task_set *set;     /* Constant. It and its family have one reference each. */
-  gmprt_heap *heap;        /* While it runs. Only the worker writes it. */
-  gmprt_g *init_g;         /* Its goroutine, while that runs `init`. */
-  gmprt_lua_family family; /* What `init` has started. It needs no lock. */
-  gmprt_link assigned;     /* Tasks that are pinned to it, have a place, and have not begun. */
-  int64_t load;            /* Those, and the tasks that it has taken and not ended. */
+  gmprt_lua_owner owner; /* Of its goroutine. First, so that its address is the worker's. */
+  gmprt_task_set *set;   /* Constant. It and its family have one reference each. */
+  atomic_bool has_unchecked_copies; /* Its heap sets it, and whoever closes the pool clears it. */
+  gmprt_heap *heap;                 /* While it runs. Only the worker writes it. */
+  gmprt_g *init_g;                  /* Its goroutine, while that runs `init`. */
+  gmprt_lua_family family;          /* What `init` has started. It needs no lock. */
+  gmprt_link assigned; /* Tasks that are pinned to it, have a place, and have not begun. */
+  int64_t load;        /* Those, and the tasks that it has taken and not ended. */
   bool took_assigned, has_ended;
   gmprt_pool_balance balance;
   gmprt_task_error init; /* Belongs to the worker, as does the next. */
@@ -374,5 +377,9 @@ void gmprt_pool_submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *pool,
 /* Starts the heaps of a new pool (pool_worker.c). If it raises, the pool is closed. */
 void gmprt_pool_start_workers(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set,
                               size_t heap_limit);
+
+/* Gives a task that only checks to each heap of a pool whose last check was not whole (pool.c).
+ * Returns whether there was any. */
+bool gmprt_pool_submit_checks(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set);
 
 #endif

@@ -6,8 +6,10 @@
  * Invariants:
  *   - The message is only read.
  *   - A table gets its identity last, so nobody can find one that is half made.
+ *   - An original is never written to, and a copy only with a newer version.
  */
-#include "transfer/state.h"
+#include "transfer/identity.h"
+#include "transfer/needs.h"
 
 enum { MAX_STACK_NODES = 1024, WORKING_SLOTS = 2 * LUA_MINSTACK, TABLE_WEIGHT = 512 };
 
@@ -18,6 +20,8 @@ typedef struct decoder {
   const char *bytes;
   int base;       /* The nodes lie on the stack from here on, or in a table here. */
   bool has_table; /* Which of the two. */
+  bool is_call;
+  bool has_names; /* Some TABLE has one. */
 } decoder;
 
 static const char overlay_key; /* In the registry: the metatable of every OVERLAY. */
@@ -56,6 +60,7 @@ static inline const char *push_value(const decoder *d, const char *at) {
     lua_pushlightuserdata(L, as.pointer);
     return at + sizeof as.pointer;
   case GMPRT_TAG_NODE:
+  case GMPRT_TAG_CELL:
   case GMPRT_TAG_ENV:
     memcpy(&as, at, sizeof as.node);
     push_node(d, as.node);
@@ -83,6 +88,41 @@ static bool push_living(lua_State *L, const gmprt_lua_identity *identity) {
     return true;
   lua_pop(L, 1);
   return false;
+}
+
+/* Pushes the table of a node that has an identity, unless this heap lacks that version of it. */
+static gmprt_lua_record *push_current(const decoder *d, const gmprt_lua_message *message,
+                                      const gmprt_lua_node *node) {
+  lua_State *L = d->L;
+  if (!push_living(L, node->identity))
+    return NULL;
+  gmprt_lua_record *record = gmprt_lua_recall(L, d->heap->transfer, lua_gettop(L), false).record;
+  if (record && (record->is_original || record->version >= gmprt_lua_version_of(message, node)))
+    return record;
+  lua_pop(L, 1);
+  return NULL;
+}
+
+static int raise_absent(lua_State *L) {
+  return luaL_error(L, "%s", lua_tostring(L, lua_upvalueindex(1)));
+}
+
+static void push_absent(const decoder *d, const gmprt_lua_node *node) {
+  static const char *const events[] = {"__index",  "__newindex", "__call",  "__len",
+                                       "__concat", "__pairs",    "__close", "__tostring"};
+  lua_State *L = d->L;
+  lua_newuserdatauv(L, 0, 0);
+  lua_newtable(L);
+  lua_pushlstring(L, d->bytes + node->offset, node->length);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, "__name"); /* A C function that is given it says this. */
+  lua_pushcclosure(L, raise_absent, 1);
+  for (size_t i = 0; i < sizeof events / sizeof *events; i++) {
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -3, events[i]);
+  }
+  lua_pop(L, 1);
+  lua_setmetatable(L, -2);
 }
 
 static void push_overlay(lua_State *L) {
@@ -115,13 +155,45 @@ static void push_named(const decoder *d, const gmprt_lua_node *node) {
   gmprt_lua_push_named(d->L, module, module + strlen(module) + 1);
 }
 
+static gmprt_lua_text name_of(const decoder *d, const gmprt_lua_node *node) {
+  gmprt_lua_text name = {d->bytes + node->offset, node->length};
+  if (node->kind == GMPRT_NODE_TABLE) {
+    memcpy(&name.length, name.bytes, sizeof name.length);
+    name.bytes += sizeof name.length;
+  }
+  return name;
+}
+
+static void push_module_value(const decoder *d, const gmprt_lua_node *node) {
+  gmprt_lua_name_use use = d->is_call ? GMPRT_NAME_IN_CALL : GMPRT_NAME_IN_DATA;
+  gmprt_lua_push_module_value(d->L, d->heap->transfer, name_of(d, node),
+                              gmprt_lua_modules_node(d->message)->catalog,
+                              node->kind == GMPRT_NODE_TABLE ? GMPRT_NAME_OPTIONAL : use);
+}
+
+static void push_new_table(lua_State *L, const gmprt_lua_node *node) {
+  lua_createtable(L, (int)node->sequence_count, (int)node->pair_count);
+}
+
+/* A module's table stands in for the copy until the two have been compared. */
+static void make_table(decoder *d, const gmprt_lua_node *node) {
+  if (gmprt_unlikely(node->has_name)) {
+    d->has_names = true;
+    push_module_value(d, node);
+    if (lua_istable(d->L, -1))
+      return;
+    lua_pop(d->L, 1);
+  }
+  if (!node->identity || !push_living(d->L, node->identity))
+    push_new_table(d->L, node);
+}
+
 /* Pushes a node, still empty. Whatever it imports is in this heap already. */
-static void make_node(const decoder *d, const gmprt_lua_node *node) {
+static void make_node(decoder *d, const gmprt_lua_node *node) {
   lua_State *L = d->L;
   switch ((gmprt_lua_node_kind)node->kind) {
   case GMPRT_NODE_TABLE:
-    if (!node->identity || !push_living(L, node->identity))
-      lua_createtable(L, (int)node->sequence_count, (int)node->pair_count);
+    make_table(d, node);
     break;
   case GMPRT_NODE_IMPORT:
     if (!push_living(L, node->identity))
@@ -135,6 +207,16 @@ static void make_node(const decoder *d, const gmprt_lua_node *node) {
     break;
   case GMPRT_NODE_NAME:
     push_named(d, node);
+    break;
+  case GMPRT_NODE_MODULE_VALUE:
+    push_module_value(d, node);
+    break;
+  case GMPRT_NODE_ABSENT:
+    push_absent(d, node);
+    break;
+  case GMPRT_NODE_MODULES:
+  case GMPRT_NODE_CELL:
+    lua_pushinteger(L, node - d->message->nodes);
     break;
   case GMPRT_NODE_GLOBALS:
     lua_pushglobaltable(L);
@@ -162,8 +244,15 @@ static void make_node(const decoder *d, const gmprt_lua_node *node) {
 
 /* Filling nodes. Each works on the top of the stack. */
 
+static const char *entries_of(const decoder *d, const gmprt_lua_node *node) {
+  if (gmprt_likely(!node->has_name))
+    return d->bytes + node->offset + (node->identity ? sizeof(uint64_t) : 0);
+  gmprt_lua_text name = name_of(d, node);
+  return name.bytes + name.length;
+}
+
 static void fill_table(const decoder *d, const gmprt_lua_node *node) {
-  const char *at = d->bytes + node->offset;
+  const char *at = entries_of(d, node);
   for (uint32_t i = 0; i < node->sequence_count; i++) {
     at = push_value(d, at);
     lua_rawseti(d->L, -2, (lua_Integer)i + 1);
@@ -177,8 +266,15 @@ static void fill_table(const decoder *d, const gmprt_lua_node *node) {
 static void fill_function(const decoder *d, const gmprt_lua_node *node) {
   const char *at = d->bytes + node->offset;
   for (int i = 0; i < node->code->upvalue_count; i++) {
-    bool is_environment = *at == GMPRT_TAG_ENV;
+    bool is_environment = *at == GMPRT_TAG_ENV, is_shared = *at == GMPRT_TAG_CELL;
     at = push_value(d, at);
+    if (is_shared) {
+      const gmprt_lua_node *cell = &d->message->nodes[lua_tointeger(d->L, -1)];
+      push_node(d, cell->function);
+      lua_upvaluejoin(d->L, -3, i + 1, -1, (int)cell->upvalue);
+      lua_pop(d->L, 2);
+      continue;
+    }
     if (is_environment) {
       while (*at != GMPRT_TAG_NIL) {
         at = push_value(d, push_value(d, at));
@@ -190,46 +286,147 @@ static void fill_function(const decoder *d, const gmprt_lua_node *node) {
   }
 }
 
-/* Whether the node is a table that this decoding made, not one that the heap had already. */
-static bool is_new_table(const decoder *d, const gmprt_lua_node *node) {
-  if (node->kind != GMPRT_NODE_TABLE)
+/* Whether the table on top of the stack is one of this heap's modules'. */
+static bool is_own_table(const decoder *d, const gmprt_lua_node *node) {
+  return node->has_name &&
+         gmprt_lua_recall(d->L, d->heap->transfer, lua_gettop(d->L), false).place.module;
+}
+
+/* Whether the node is a table that this decoding has made, or brings up to date. */
+static bool needs_filling(const decoder *d, const gmprt_lua_node *node) {
+  if (node->kind != GMPRT_NODE_TABLE || is_own_table(d, node))
     return false;
-  if (!node->identity || !push_living(d->L, node->identity))
+  if (!node->identity || !push_current(d, d->message, node))
     return true;
   bool is_new = !lua_rawequal(d->L, -1, -2);
   lua_pop(d->L, 1);
   return is_new;
 }
 
+/* Takes out of an outdated copy all that came from the sender. What this heap has added stays. */
+static void empty_copy(lua_State *L) {
+  int table = lua_gettop(L), image = table + 1;
+  if (gmprt_lua_push_image(L, table)) {
+    gmprt_vm_section section = gmprt_lua_image_section(L, image, 1);
+    for (lua_Integer i = 1; i < gmprt_lua_entry_count(section); i++) {
+      gmprt_lua_image_push_entry(L, image, section, i);
+      lua_pop(L, 1);
+      lua_pushnil(L);
+      lua_rawset(L, table);
+    }
+    lua_pushnil(L);
+    lua_setmetatable(L, table);
+  }
+  lua_settop(L, table);
+}
+
+/* Pops a metatable into the table under it. The finalizer is the original's alone, and Lua looks
+ * for one only now. */
+static void set_metatable(lua_State *L) {
+  int metatable = lua_gettop(L);
+  if (!lua_istable(L, metatable))
+    luaL_error(L, "cannot receive a table: its class is not a table in this heap's module");
+  lua_pushvalue(L, GMPRT_GC_KEY);
+  bool has_finalizer = lua_rawget(L, metatable) != LUA_TNIL;
+  if (has_finalizer) {
+    lua_pushvalue(L, GMPRT_GC_KEY);
+    lua_pushnil(L);
+    lua_rawset(L, metatable);
+  }
+  lua_pushvalue(L, metatable);
+  lua_setmetatable(L, metatable - 1);
+  if (has_finalizer) {
+    lua_pushvalue(L, GMPRT_GC_KEY);
+    lua_insert(L, -2);
+    lua_rawset(L, metatable);
+  }
+  lua_settop(L, metatable - 1);
+}
+
+/* Whether the table on top of the stack holds what the node does. */
+static bool holds_same(const decoder *d, const gmprt_lua_node *node) {
+  lua_State *L = d->L;
+  int table = lua_gettop(L), key = table + 1;
+  const char *at = entries_of(d, node);
+  if (!lua_getmetatable(L, table))
+    lua_pushnil(L);
+  if (node->metatable)
+    push_node(d, node->metatable - 1);
+  else
+    lua_pushnil(L);
+  bool is_same = lua_rawequal(L, -1, -2);
+  uint32_t count = 0;
+  for (uint32_t i = 0; is_same && i < node->sequence_count + node->pair_count; i++) {
+    lua_settop(L, table);
+    if (i < node->sequence_count)
+      lua_pushinteger(L, (lua_Integer)i + 1);
+    at = push_value(d, i < node->sequence_count ? at : push_value(d, at));
+    gmprt_lua_push_current(L, table, key);
+    is_same = gmprt_lua_is_same(L, key + 1, key + 2);
+    count += !lua_isnil(L, key + 1);
+  }
+  lua_settop(L, table);
+  for (lua_pushnil(L); is_same && lua_next(L, table); lua_pop(L, 1))
+    is_same = count-- > 0;
+  lua_settop(L, table);
+  return is_same;
+}
+
+/* Gives up each table of a module's that differs from the sender's, and then those that hold one.
+ */
+static void match_own_tables(const decoder *d) {
+  lua_State *L = d->L;
+  for (bool has_changed = true; has_changed;) {
+    has_changed = false;
+    for (uint32_t number = d->message->node_count; number-- > 0; lua_pop(L, 1)) {
+      const gmprt_lua_node *node = &d->message->nodes[number];
+      push_node(d, number);
+      if (!is_own_table(d, node) || holds_same(d, node))
+        continue;
+      push_new_table(L, node);
+      if (d->has_table)
+        lua_rawseti(L, d->base, (lua_Integer)number + 1);
+      else
+        lua_replace(L, d->base + (int)number);
+      has_changed = true;
+    }
+  }
+}
+
 static void fill_nodes(const decoder *d) {
   bool has_metatables = false;
+  if (d->has_names)
+    match_own_tables(d);
   for (uint32_t number = 0; number < d->message->node_count; number++) {
     const gmprt_lua_node *node = &d->message->nodes[number];
     push_node(d, number);
-    if (is_new_table(d, node))
+    if (needs_filling(d, node)) {
+      if (node->identity)
+        empty_copy(d->L);
       fill_table(d, node);
-    else if (node->kind == GMPRT_NODE_FUNCTION)
+    } else if (node->kind == GMPRT_NODE_FUNCTION) {
       fill_function(d, node);
+    }
     lua_pop(d->L, 1);
     has_metatables |= node->metatable != 0;
   }
   for (uint32_t number = 0; has_metatables && number < d->message->node_count; number++) {
     const gmprt_lua_node *node = &d->message->nodes[number];
     push_node(d, number);
-    if (node->metatable && is_new_table(d, node)) {
+    if (node->metatable && needs_filling(d, node)) {
       push_node(d, node->metatable - 1);
-      if (!lua_istable(d->L, -1))
-        luaL_error(d->L, "cannot receive a table: its class is not a table in this heap's module");
-      lua_setmetatable(d->L, -2);
+      set_metatable(d->L);
     }
     lua_pop(d->L, 1);
   }
 }
 
 /* Makes room on the stack for the nodes and the values. */
-static decoder begin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message *message) {
+static decoder begin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message *message,
+                     bool is_call) {
   bool has_table = message->node_count > MAX_STACK_NODES;
-  decoder d = {L, heap, message, gmprt_lua_message_bytes(message), lua_gettop(L) + 1, has_table};
+  decoder d = {L,         heap,   message, gmprt_lua_message_bytes(message), lua_gettop(L) + 1,
+               has_table, is_call};
   int slots = (has_table ? 1 : (int)message->node_count) + message->value_count + WORKING_SLOTS;
   if (!lua_checkstack(L, slots)) {
     if (slots < LUAI_MAXSTACK / 2)
@@ -246,42 +443,77 @@ static void keep_node(const decoder *d, uint32_t number) {
     lua_rawseti(d->L, d->base, (lua_Integer)number + 1);
 }
 
-/* Snapshots. `work` is a table: a stack of IMPORT nodes, and a set of the tables that must stay
- * alive and of the messages whose imports have been stacked. */
+/* Snapshots. `work` is a table: a stack of IMPORT nodes with their messages, and a set of the
+ * tables that must stay alive and of the messages whose imports have been stacked. */
 
 static void anchor_top(lua_State *L, int work) {
   lua_pushboolean(L, true);
   lua_rawset(L, work);
 }
 
+/* Gives the table of a node, which is on top of the stack, its record. That has no version until it
+ * has an image, so if memory runs out in between, the next message fills it again. */
+static void register_table(const decoder *d, const gmprt_lua_node *node, size_t weight) {
+  lua_State *L = d->L;
+  gmprt_lua_transfer *transfer = d->heap->transfer;
+  int table = lua_gettop(L);
+  gmprt_lua_record *record = gmprt_lua_recall(L, transfer, table, false).record;
+  if (!record)
+    record = gmprt_lua_record_new(L, transfer, table, node->identity, node->role);
+  record->role = node->role > record->role ? node->role : record->role;
+  gmprt_lua_pin(L, transfer, table, weight);
+}
+
 static void register_tables(const decoder *d, gmprt_lua_snapshot *snapshot, int work) {
   lua_State *L = d->L;
-  size_t share = d->message->size; /* The first table is charged with the bytes of all. */
+  gmprt_lua_transfer *transfer = d->heap->transfer;
+  /* The first table is charged for all. A copy and its image take several times the encoded size.
+   */
+  size_t share = 4 * d->message->size;
+  bool uses_require = false;
   for (uint32_t number = 0; number < d->message->node_count; number++) {
     const gmprt_lua_node *node = &d->message->nodes[number];
+    uses_require |= node->kind == GMPRT_NODE_FUNCTION && node->code->uses_require;
     if (node->kind != GMPRT_NODE_TABLE || !node->identity)
       continue;
-    if (!push_living(L, node->identity)) {
+    if (!push_current(d, d->message, node)) {
       push_node(d, number);
-      gmprt_lua_record *record = gmprt_lua_record_new(L, lua_gettop(L), node->identity);
-      record->is_const = node->is_const;
-      gmprt_lua_record_set_snapshot(d->heap->transfer, record, snapshot);
-      gmprt_lua_pin(L, d->heap->transfer, lua_gettop(L), share + TABLE_WEIGHT);
+      register_table(d, node, share + TABLE_WEIGHT);
       share = 0;
     }
     anchor_top(L, work);
   }
+  uint64_t stamp = ++transfer->clock, later = ++transfer->clock;
+  for (uint32_t number = 0; number < d->message->node_count; number++) {
+    const gmprt_lua_node *node = &d->message->nodes[number];
+    if ((node->kind != GMPRT_NODE_TABLE && node->kind != GMPRT_NODE_IMPORT) || !node->identity ||
+        !push_living(L, node->identity))
+      continue;
+    gmprt_lua_record *record = gmprt_lua_recall(L, transfer, lua_gettop(L), false).record;
+    uint64_t version = gmprt_lua_version_of(d->message, node);
+    if (record->version > version) { /* Passing this snapshot on will not be enough. */
+      record->stamp = later;
+    } else if (record->version < version && node->kind == GMPRT_NODE_TABLE &&
+               !record->is_original) {
+      gmprt_lua_record_take_image(L, transfer, lua_gettop(L), false, uses_require);
+      gmprt_lua_record_set_snapshot(record, snapshot);
+      record->version = version;
+      record->stamp = stamp;
+    }
+    lua_pop(L, 1);
+  }
 }
 
-static void decode_snapshot(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_snapshot *snapshot,
-                            int work) {
+static void decode_snapshot(const decoder *outer, gmprt_lua_snapshot *snapshot, int work) {
+  lua_State *L = outer->L;
   const gmprt_lua_message *message = snapshot->message;
-  decoder d = begin(L, heap, message);
+  decoder d = begin(L, outer->heap, message, outer->is_call);
   /* Loading a module may block, and a sibling may decode the same snapshot meanwhile. So that comes
    * before asking which tables are here already. */
-  for (uint32_t number = 0; number < message->node_count; number++) {
-    if (message->nodes[number].kind == GMPRT_NODE_NAME) {
-      push_named(&d, &message->nodes[number]);
+  for (const gmprt_lua_node *node = message->nodes; node < message->nodes + message->node_count;
+       node++) {
+    if (node->kind == GMPRT_NODE_NAME || node->kind == GMPRT_NODE_MODULE_VALUE || node->has_name) {
+      make_node(&d, node);
       lua_pop(L, 1);
     }
   }
@@ -294,36 +526,52 @@ static void decode_snapshot(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_snapsh
   lua_settop(L, d.base - 1);
 }
 
+static void stack_import(lua_State *L, int work, lua_Integer *depth,
+                         const gmprt_lua_message *message, const gmprt_lua_node *node) {
+  ++*depth;
+  lua_pushlightuserdata(L, (void *)message);
+  lua_rawseti(L, work, 2 * *depth - 1);
+  lua_pushlightuserdata(L, (void *)node);
+  lua_rawseti(L, work, 2 * *depth);
+}
+
 /* Pushes the table of an IMPORT, after decoding its snapshot and all that this depends on. */
-static void import(const decoder *d, const gmprt_lua_node *node) {
+static void import(decoder *d, const gmprt_lua_node *node) {
   lua_State *L = d->L;
   lua_newtable(L);
   int work = lua_gettop(L);
-  lua_pushlightuserdata(L, (void *)node);
-  lua_rawseti(L, work, 1);
-  for (lua_Integer depth = 1; depth > 0; lua_settop(L, work)) {
-    lua_rawgeti(L, work, depth);
+  lua_Integer depth = 0;
+  for (stack_import(L, work, &depth, d->message, node); depth > 0; lua_settop(L, work)) {
+    lua_rawgeti(L, work, 2 * depth - 1);
+    lua_rawgeti(L, work, 2 * depth);
     const gmprt_lua_node *needed = lua_touserdata(L, -1);
     gmprt_lua_message *message = needed->snapshot->message;
-    if (push_living(L, needed->identity)) {
+    if (push_current(d, lua_touserdata(L, -2), needed)) {
       anchor_top(L, work);
       depth--;
     } else if (lua_rawgetp(L, work, message) != LUA_TNIL) {
-      decode_snapshot(L, d->heap, needed->snapshot, work);
+      decode_snapshot(d, needed->snapshot, work);
       depth--;
     } else {
       lua_pushlightuserdata(L, message);
       anchor_top(L, work);
-      for (uint32_t number = message->node_count; number-- > 0;) {
-        if (message->nodes[number].kind == GMPRT_NODE_IMPORT) {
-          lua_pushlightuserdata(L, &message->nodes[number]);
-          lua_rawseti(L, work, ++depth);
-        }
-      }
+      for (uint32_t number = message->node_count; number-- > 0;)
+        if (message->nodes[number].kind == GMPRT_NODE_IMPORT)
+          stack_import(L, work, &depth, message, &message->nodes[number]);
     }
   }
   make_node(d, node);
   lua_remove(L, work);
+}
+
+static void push_import(decoder *d, const gmprt_lua_node *node) {
+  gmprt_lua_record *record = push_current(d, d->message, node);
+  if (!record) {
+    import(d, node);
+    record = gmprt_lua_recall(d->L, d->heap->transfer, lua_gettop(d->L), false).record;
+  }
+  if (record)
+    gmprt_lua_note_arrival(d->heap->transfer, record);
 }
 
 /* Messages */
@@ -341,15 +589,18 @@ static int decode_message(lua_State *L, gmprt_lua_heap *heap, void *context) {
     push_userdata(L, message->nodes);
     return 1;
   }
-  decoder d = begin(L, heap, message);
+  decoder d = begin(L, heap, message, message->is_call);
   for (uint32_t number = 0; number < message->node_count; number++) {
     const gmprt_lua_node *node = &message->nodes[number];
     if (node->kind != GMPRT_NODE_IMPORT)
       make_node(&d, node);
-    else if (!push_living(L, node->identity))
-      import(&d, node);
+    else
+      push_import(&d, node);
     keep_node(&d, number);
   }
+  const gmprt_lua_node *modules = gmprt_lua_modules_node(message);
+  if (modules && modules->needs)
+    gmprt_lua_meet_needs(L, heap->transfer, modules->needs, message->is_call);
   fill_nodes(&d);
   return push_values(&d);
 }

@@ -10,15 +10,19 @@
  *   - The commit follows a round that found every queued value written, and so ran no Lua code.
  */
 #include "chan/chan.h"
-#include "transfer/encoder.h"
+#include "transfer/identity.h"
+#include "transfer/needs.h"
 
 enum { MAX_ATTEMPTS = 8, WORKING_SLOTS = 48, KEPT_BYTES = 256 << 10, KEPT_STEPS = 4096 };
+
+/* A heap that is never at the end of a task checks its copies once in so many sends. */
+enum { SENDS_FOR_A_CHECK = 64 };
 
 static void discard_attempt(gmprt_lua_encoder *encoder) {
   gmprt_lua_nodes_release(encoder->nodes.items, encoder->nodes.count);
   for (size_t i = 0; i < encoder->pending.count; i++)
-    if (encoder->pending.items[i])
-      gmprt_lua_message_destroy(&encoder->pending.items[i]->box);
+    if (encoder->pending.items[i].message)
+      gmprt_lua_message_destroy(&encoder->pending.items[i].message->box);
   encoder->first_serial += encoder->nodes.count;
   encoder->nodes.count = encoder->steps.count = encoder->pending.count = 0;
   encoder->wanted.count = encoder->exports.count = encoder->unshared.count = 0;
@@ -28,7 +32,7 @@ static void free_encoder(gmprt_lua_encoder *encoder) {
   discard_attempt(encoder);
   gmprt_list_remove(&encoder->link);
   free(encoder->steps.items);
-  free((void *)encoder->pending.items);
+  free(encoder->pending.items);
   free(encoder->wanted.items);
   free(encoder->exports.items);
   free(encoder->unshared.items);
@@ -66,17 +70,20 @@ static void return_encoder(gmprt_lua_transfer *transfer, gmprt_lua_encoder *enco
     transfer->spare = encoder;
 }
 
+_Noreturn void gmprt_lua_start_again(gmprt_lua_encoder *encoder) {
+  encoder->is_outdated = true;
+  lua_pushlightuserdata(encoder->L, encoder);
+  gmprt_lua_throw(encoder->L);
+}
+
 void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough) {
   lua_State *L = encoder->L;
   /* Once an attempt is enough, however many new prototypes and classes it meets. */
   if (encoder->attempts == MAX_ATTEMPTS || (encoder->has_checked_names && !thorough))
     return;
   encoder->has_checked_names = true;
-  if (gmprt_lua_scan_modules(L, encoder->heap->transfer, thorough)) {
-    encoder->is_outdated = true;
-    lua_pushnil(L);
-    gmprt_lua_throw(L);
-  }
+  if (gmprt_lua_scan_modules(L, encoder->heap->transfer, thorough))
+    gmprt_lua_start_again(encoder);
 }
 
 /* Pushes the handle of a step. Returns its object if that is still local. */
@@ -128,7 +135,7 @@ static bool prepare_channel(gmprt_lua_encoder *encoder, size_t step, gmprt_chan 
     /* A number is the link of a slot that a finalizer has freed. */
     if (lua_rawequal(L, value, -1) || lua_type(L, value) == LUA_TNUMBER)
       continue;
-    encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_QUEUED, step, {.position = i}};
+    encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_QUEUED, .parent = step, .position = i};
     gmprt_lua_write_message(encoder, value, 1);
     lua_pushinteger(L, (lua_Integer)encoder->pending.count - 1);
     lua_rawseti(L, progress, 2 * slot + 1);
@@ -168,7 +175,7 @@ static void replace_value(gmprt_value *value, void *context) {
     return;
   int type = lua_rawgeti(L, -1, 2 * value->as.integer + 1);
   gmprt_assert(type == LUA_TNUMBER);
-  gmprt_lua_message **message = &encoder->pending.items[lua_tointeger(L, -1)];
+  gmprt_lua_message **message = &encoder->pending.items[lua_tointeger(L, -1)].message;
   lua_pop(L, 1);
   gmprt_lua_handle_take_slot(L, lua_gettop(L) - 1, value->as.integer);
   lua_pop(L, 1);
@@ -176,11 +183,22 @@ static void replace_value(gmprt_value *value, void *context) {
   *message = NULL;
 }
 
+/* Settings are the host's, or serve only to load modules. */
+static bool attach_needs(gmprt_lua_encoder *encoder, size_t *done) {
+  size_t first = *done;
+  for (; *done < encoder->pending.count; ++*done)
+    if (encoder->may_have_needs && encoder->purpose < GMPRT_LUA_FOR_SETTING)
+      gmprt_lua_attach_needs(encoder, encoder->pending.items[*done]);
+  return *done > first && encoder->may_have_needs && encoder->unshared.count > 0;
+}
+
 /* Writes all that the pending messages depend on, and then commits: shares the local objects that
  * they reach, and lets later messages use the snapshots. */
 static void share_pending(gmprt_lua_encoder *encoder) {
-  for (lua_Integer round = 1; prepare_round(encoder, round);)
+  size_t done = 0;
+  for (lua_Integer round = 1; prepare_round(encoder, round) || attach_needs(encoder, &done);)
     round++;
+  uint64_t stamp = ++encoder->heap->transfer->clock;
   lua_State *L = encoder->L;
   int top = lua_gettop(L);
   int channels = encoder->value_count + GMPRT_SLOT_CHANNELS;
@@ -197,8 +215,13 @@ static void share_pending(gmprt_lua_encoder *encoder) {
     gmprt_lua_push_step(encoder, made->step);
     gmprt_lua_record *record =
         lua_rawget(L, GMPRT_KNOWN) == LUA_TUSERDATA ? lua_touserdata(L, -1) : NULL;
-    if (record && record->identity == made->identity)
-      gmprt_lua_record_set_snapshot(encoder->heap->transfer, record, made->snapshot);
+    const gmprt_lua_message *message = made->snapshot->message;
+    uint64_t version = gmprt_lua_version_of(message, &message->nodes[made->node]);
+    if (record && record->identity == made->identity && version >= record->version) {
+      gmprt_lua_record_set_snapshot(record, made->snapshot);
+      record->version = version;
+      record->stamp = stamp;
+    }
   }
 }
 
@@ -208,39 +231,65 @@ static int attempt(lua_State *L, gmprt_lua_heap *heap, void *context) {
   encoder->has_checked_names = !heap->transfer->modules_scanned;
   if (encoder->has_checked_names)
     gmprt_lua_scan_modules(L, heap->transfer, false);
-  encoder->via = (gmprt_lua_path_step){.edge = GMPRT_EDGE_ROOT};
+  bool is_searcher = encoder->purpose == GMPRT_LUA_FOR_SEARCHER;
+  encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_ROOT,
+                                       is_searcher ? GMPRT_SCOPE_SEARCHER : GMPRT_SCOPE_STRICT};
+  encoder->occasion = 0;
+  encoder->may_have_needs = encoder->is_outdated = false;
   gmprt_lua_write_message(encoder, 1, encoder->value_count);
-  if (encoder->unshared.count > 0 || encoder->wanted.count > 0)
+  encoder->pending.items[0].message->is_call = !encoder->root;
+  if (encoder->unshared.count > 0 || encoder->wanted.count > 0 || encoder->may_have_needs)
     share_pending(encoder);
   return 0;
 }
 
-GMPRT_NOINLINE gmprt_box *gmprt_lua_encode_for(lua_State *L, gmprt_lua_heap *heap,
-                                               gmprt_account *payer, int first, int count,
-                                               const char *root) {
+static GMPRT_NOINLINE gmprt_box *encode(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer,
+                                        int first, int count, const char *root,
+                                        gmprt_lua_purpose purpose) {
   gmprt_lua_transfer *transfer = heap->transfer;
   first = lua_absindex(L, first);
-  if (!root) /* The receiver may be a new heap, which should see classes as they are now. */
-    transfer->epoch++;
   gmprt_lua_encoder *encoder = borrow_encoder(L, transfer);
   encoder->L = L;
   encoder->heap = heap;
   encoder->payer = payer;
   encoder->root = root;
+  encoder->purpose = purpose;
   encoder->value_count = count;
   for (encoder->attempts = 0;; encoder->attempts++, lua_pop(L, 1)) {
-    encoder->is_outdated = false;
     if (gmprt_lua_transfer_try(L, heap, attempt, encoder, first, count))
       break;
     discard_attempt(encoder);
-    if (!encoder->is_outdated) {
+    if (lua_touserdata(L, -1) != encoder) {
       return_encoder(transfer, encoder);
       gmprt_lua_throw(L);
     }
   }
-  gmprt_lua_message *message = encoder->pending.items[0];
-  encoder->pending.items[0] = NULL;
+  gmprt_lua_message *message = encoder->pending.items[0].message;
+  encoder->pending.items[0].message = NULL;
   discard_attempt(encoder);
   return_encoder(transfer, encoder);
   return &message->box;
+}
+
+gmprt_box *gmprt_lua_encode_for(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer, int first,
+                                int count, const char *root) {
+  return encode(L, heap, payer, first, count, root, GMPRT_LUA_FOR_DATA);
+}
+
+gmprt_box *gmprt_lua_encode_sent(lua_State *L, gmprt_lua_heap *heap, int index) {
+  gmprt_lua_transfer *transfer = heap->transfer;
+  if (gmprt_unlikely(transfer->arrivals > 0) && transfer->sends++ % SENDS_FOR_A_CHECK == 0 &&
+      !gmprt_lua_check_tables(L, heap, GMPRT_LUA_CHECK_IF_DUE))
+    gmprt_lua_throw(L);
+  return gmprt_lua_encode(L, heap, index, 1, "msg");
+}
+
+gmprt_box *gmprt_lua_encode_function(lua_State *L, gmprt_lua_heap *heap, int first, int count,
+                                     gmprt_lua_purpose purpose) {
+  return encode(L, heap, heap->account, first, count, NULL, purpose);
+}
+
+gmprt_box *gmprt_lua_encode_setting(lua_State *L, gmprt_lua_heap *heap, int index, const char *root,
+                                    gmprt_lua_purpose purpose) {
+  return encode(L, heap, heap->account, index, 1, root, purpose);
 }

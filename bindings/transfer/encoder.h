@@ -17,21 +17,41 @@ typedef enum gmprt_lua_edge {
   GMPRT_EDGE_ROOT,      /* `position` among the values to encode. */
   GMPRT_EDGE_ENTRY,     /* A key or a value of the parent. */
   GMPRT_EDGE_METATABLE, /* The parent's. */
+  GMPRT_EDGE_INDEX,     /* The parent's __index. */
+  GMPRT_EDGE_UPDATE,    /* Something that the parent reaches, which is newer than its snapshot. */
   GMPRT_EDGE_UPVALUE,   /* The parent's, as `use` describes. */
   GMPRT_EDGE_GLOBAL,    /* That the parent reads, as `use` describes. */
   GMPRT_EDGE_QUEUED,    /* `position` among the values in the parent, a channel. */
   GMPRT_EDGE_SAME       /* The parent itself, now in a snapshot. */
 } gmprt_lua_edge;
 
+/* How much the functions under a value may capture. */
+typedef enum gmprt_lua_scope {
+  GMPRT_SCOPE_STRICT,   /* Only what a copy cannot be mistaken for. */
+  GMPRT_SCOPE_SEARCHER, /* Anything that can cross. */
+  GMPRT_SCOPE_CLASS,    /* The same, as the receiver's changes will be noticed. */
+  GMPRT_SCOPE_METHOD    /* Under a variable there. What cannot cross is refused when it is used. */
+} gmprt_lua_scope;
+
 /* How a value was reached, which error messages tell. */
 typedef struct gmprt_lua_path_step {
-  gmprt_lua_edge edge;
+  uint8_t edge, scope;
   size_t parent;
   union {
     size_t position;
     const gmprt_lua_use *use;
   };
 } gmprt_lua_path_step;
+
+static inline bool gmprt_lua_is_variable(gmprt_lua_path_step step) {
+  return step.edge == GMPRT_EDGE_UPVALUE || step.edge == GMPRT_EDGE_GLOBAL;
+}
+
+/* A finished message that is not a snapshot. */
+typedef struct gmprt_lua_pending {
+  gmprt_lua_message *message; /* NULL once given away. */
+  size_t first_step;
+} gmprt_lua_pending;
 
 typedef struct gmprt_lua_seen_value {
   const void *address;
@@ -43,6 +63,7 @@ typedef struct gmprt_lua_export {
   size_t step;
   const gmprt_lua_identity *identity;
   gmprt_lua_snapshot *snapshot;
+  size_t node; /* In that snapshot. */
 } gmprt_lua_export;
 
 typedef struct gmprt_lua_encoder {
@@ -50,15 +71,18 @@ typedef struct gmprt_lua_encoder {
   lua_State *L;
   gmprt_lua_heap *heap;
   gmprt_account *payer; /* For all but the snapshots, which this heap keeps. */
-  const char *root;
+  const char *root;     /* NULL for a call. */
+  gmprt_lua_purpose purpose;
   int value_count;  /* They are at the bottom of the stack. */
   int attempts;     /* Before this one. */
-  bool is_outdated; /* The attempt was given up because more names are known now. */
+  bool is_outdated; /* The attempt was given up because more is known now. */
   bool has_checked_names;
 
   /* The whole attempt */
   GMPRT_ARRAY(gmprt_lua_path_step) steps;
-  GMPRT_ARRAY(gmprt_lua_message *) pending; /* Finished, and not snapshots. NULL once given away. */
+  GMPRT_ARRAY(gmprt_lua_pending) pending;
+  uint64_t occasion; /* See gmprt_lua_refresh. 0 until needed. */
+  bool may_have_needs;
   GMPRT_ARRAY(size_t) wanted;        /* Steps of the tables that the next snapshot is to hold. */
   gmprt_lua_snapshot *next_snapshot; /* While any are wanted. The nodes that import it own it. */
   GMPRT_ARRAY(gmprt_lua_export) exports;
@@ -72,7 +96,7 @@ typedef struct gmprt_lua_encoder {
   GMPRT_ARRAY(gmprt_lua_node) nodes;
   GMPRT_ARRAY(char) bytes;
   size_t long_string_bytes;
-  bool has_strings;
+  bool has_strings, has_module_names;
   gmprt_lua_seen_value *seen; /* A hash table of `seen_room` entries, a power of two. */
   size_t seen_room;
   uint64_t first_serial; /* Of its first node. Grows from message to message, from 1. */
@@ -96,9 +120,26 @@ void gmprt_lua_put_tag(gmprt_lua_encoder *encoder, gmprt_lua_tag tag);
  * new, and has yet to be given a kind. */
 bool gmprt_lua_put_environment(gmprt_lua_encoder *encoder, int index, size_t *node);
 
-/* What is known of the table at `index`. A class gets an identity if it had none; so does any table
- * if `is_metatable`. */
-gmprt_lua_known gmprt_lua_classify(gmprt_lua_encoder *encoder, int index, bool is_metatable);
+/* Writes a reference to another function's upvalue if that shares upvalue `number` of the function
+ * at `index`, and returns whether it did. */
+bool gmprt_lua_put_shared_cell(gmprt_lua_encoder *encoder, int index, size_t step, int number);
+
+/* Writes a value that raises the refusal on top of the stack when it is used. Pops that. */
+void gmprt_lua_put_absent(gmprt_lua_encoder *encoder);
+
+/* The node of the table, function or userdata at `index`, which it adds if need be. */
+size_t gmprt_lua_node_of(gmprt_lua_encoder *encoder, int index, int type);
+
+/* Whether the message has a node for the value at `index`. */
+bool gmprt_lua_is_in_message(const gmprt_lua_encoder *encoder, int index);
+
+void gmprt_lua_put_bytes(gmprt_lua_encoder *encoder, const void *bytes, size_t size);
+
+/* The way on from the value of `parent`. */
+static inline gmprt_lua_path_step gmprt_lua_step_from(const gmprt_lua_encoder *encoder,
+                                                      size_t parent, gmprt_lua_edge edge) {
+  return (gmprt_lua_path_step){(uint8_t)edge, encoder->steps.items[parent].scope, parent};
+}
 
 /* Pushes the value of a step. */
 void gmprt_lua_push_step(gmprt_lua_encoder *encoder, size_t step);
@@ -106,7 +147,25 @@ void gmprt_lua_push_step(gmprt_lua_encoder *encoder, size_t step);
 /* The index of the table in one of the slots above, which it makes if need be. */
 int gmprt_lua_slot_table(gmprt_lua_encoder *encoder, int slot);
 
+/* pending_table.c */
+
+/* Says what kind of node the table at `index` is, and takes what the node must own. */
+void gmprt_lua_describe_table(gmprt_lua_encoder *encoder, size_t node, int index);
+
+/* Gives the table at `index` at least this role. */
+void gmprt_lua_promote(gmprt_lua_encoder *encoder, int index, int role);
+
+/* Takes the images of the tables in the snapshot that has just been written. */
+void gmprt_lua_image_exports(gmprt_lua_encoder *encoder, size_t first_export);
+
+/* Write the contents of a TABLE and of an IMPORT, whose table is on top of the stack. */
+void gmprt_lua_put_table(gmprt_lua_encoder *encoder, size_t node);
+void gmprt_lua_put_import(gmprt_lua_encoder *encoder, size_t node);
+
 /* encode.c */
+
+/* Gives the attempt up, for another. */
+_Noreturn void gmprt_lua_start_again(gmprt_lua_encoder *encoder);
 
 /* Looks for modules and, if it finds new names, begins the encoding again. */
 void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough);
@@ -119,10 +178,15 @@ void gmprt_lua_put_upvalues(gmprt_lua_encoder *encoder, int index, size_t step,
 
 /* refusal.c. Each is about the value at `index`, which `via` leads to. */
 
-_Noreturn void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index);
+/* Raises, or under a method pushes the text. `reason` is NULL if the value's type is the reason. */
+void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index, const char *reason);
 
 /* `access` is what the function may not do to it. */
-_Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, int index,
-                                        gmprt_lua_access access);
+_Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, gmprt_lua_access access);
+
+_Noreturn void gmprt_lua_refuse_change(gmprt_lua_encoder *encoder, const char *offence);
+
+/* Pushes and returns the path to it. */
+const char *gmprt_lua_push_label(gmprt_lua_encoder *encoder, int index);
 
 #endif

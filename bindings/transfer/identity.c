@@ -1,11 +1,11 @@
-/* identity.c: const tables, classes and metatables, of which each heap has at most one copy.
+/* identity.c: the records of const tables, classes and metatables, and how to tell a class.
  *
  * Invariants:
  *   - GMPRT_KNOWN leads from such a table to its identity, and GMPRT_LIVING leads back.
  *   - A copy is pinned until its original is collected, so that it is not decoded again and again.
  *     Pins are swept whenever enough weight has been added to pay for looking at each.
  */
-#include "transfer/state.h"
+#include "transfer/identity.h"
 
 enum { LEAST_PINNED_LIMIT = 256 << 10, SWEEP_WEIGHT = 512 };
 
@@ -16,19 +16,26 @@ static int finalize_record(lua_State *L) {
   gmprt_lua_identity_release(record->identity);
   if (record->snapshot && !gmprt_is_forked(record->snapshot->object.rt))
     gmprt_release_suspect(&record->snapshot->object);
-  record->identity = NULL;
-  record->snapshot = NULL;
+  free((void *)record->children.items);
+  *record = (gmprt_lua_record){.place = record->place};
   return 0;
 }
 
-gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identity *identity) {
+gmprt_lua_record *gmprt_lua_record_new(lua_State *L, gmprt_lua_transfer *transfer, int index,
+                                       gmprt_lua_identity *identity, gmprt_lua_role role) {
   lua_pushvalue(L, index);
   gmprt_lua_record *record = lua_newuserdatauv(L, sizeof *record, 0);
-  *record = (gmprt_lua_record){.is_original = !identity};
+  *record = (gmprt_lua_record){.role = role, .is_original = !identity};
   luaL_newmetatable(L, "gmp.record");
   lua_pushcfunction(L, finalize_record);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
+  gmprt_lua_known known = gmprt_lua_recall(L, transfer, index, false);
+  if (known.record) { /* A finalizer has sent the table meanwhile. */
+    lua_pop(L, 2);
+    return known.record;
+  }
+  record->place = known.place;
   record->identity = identity ? identity : gmprt_lua_allocated(L, calloc(1, sizeof *identity));
   gmprt_refcount_retain(&record->identity->references);
   lua_rawset(L, GMPRT_KNOWN);
@@ -37,15 +44,63 @@ gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identi
   return record;
 }
 
-void gmprt_lua_record_set_snapshot(gmprt_lua_transfer *transfer, gmprt_lua_record *record,
-                                   gmprt_lua_snapshot *snapshot) {
+void gmprt_lua_record_set_snapshot(gmprt_lua_record *record, gmprt_lua_snapshot *snapshot) {
   gmprt_lua_snapshot *old = record->snapshot;
   record->snapshot = snapshot;
   if (snapshot)
     gmprt_retain(snapshot);
-  record->epoch = transfer->epoch;
   if (old)
     gmprt_release(old);
+}
+
+bool gmprt_lua_push_image(lua_State *L, int index) {
+  lua_pushvalue(L, index);
+  return lua_rawget(L, GMPRT_IMAGES) == LUA_TTABLE;
+}
+
+bool gmprt_lua_push_updates(lua_State *L, int index) {
+  if (!gmprt_lua_push_image(L, index))
+    return false;
+  lua_rawgeti(L, -1, GMPRT_IMAGE_UPDATES);
+  lua_remove(L, -2);
+  return lua_istable(L, -1);
+}
+
+static bool serves_instances(lua_State *L, int index) {
+  lua_pushvalue(L, GMPRT_INDEX_KEY);
+  bool does = lua_rawget(L, index) == LUA_TFUNCTION || lua_rawequal(L, -1, index);
+  lua_pop(L, 1);
+  return does;
+}
+
+/* A class that is called to make its instances may keep their metatable in a field. */
+static bool is_constructor(lua_State *L, int index) {
+  int metatable = lua_gettop(L) + 1;
+  if (!lua_getmetatable(L, index))
+    return false;
+  lua_pushvalue(L, GMPRT_CALL_KEY);
+  bool is = false;
+  if (lua_rawget(L, metatable) != LUA_TNIL && !serves_instances(L, metatable))
+    for (lua_pushnil(L); !is && lua_next(L, index); lua_pop(L, 1))
+      is = lua_istable(L, -1) && serves_instances(L, lua_gettop(L));
+  lua_settop(L, metatable - 1);
+  return is;
+}
+
+bool gmprt_lua_is_class(lua_State *L, int index) {
+  return serves_instances(L, index) || is_constructor(L, index);
+}
+
+bool gmprt_lua_has_metamethod(lua_State *L, int index) {
+  int key = lua_gettop(L) + 1, value = key + 1;
+  bool has = false;
+  for (lua_pushnil(L); !has && lua_next(L, index); lua_settop(L, key)) {
+    const char *name = lua_type(L, key) == LUA_TSTRING ? lua_tostring(L, key) : "";
+    has = strncmp(name, "__", 2) == 0 &&
+          (lua_isfunction(L, value) || strcmp(name, "__mode") == 0 || strcmp(name, "__name") == 0);
+  }
+  lua_settop(L, key - 1);
+  return has;
 }
 
 static void sweep_pins(lua_State *L, gmprt_lua_transfer *transfer) {
@@ -75,12 +130,14 @@ void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index, size_t
 static int mark_const(lua_State *L, gmprt_lua_heap *heap, void *context) {
   (void)context;
   gmprt_lua_known known = gmprt_lua_look_up(L, heap->transfer, 1);
-  if (known.module)
+  if (known.module || (known.place.module && known.place.start == 1))
     return 0;
-  gmprt_lua_record *record = known.record ? known.record : gmprt_lua_record_new(L, 1, NULL);
-  if (!record->is_const)
-    gmprt_lua_record_set_snapshot(heap->transfer, record, NULL);
-  record->is_const = true;
+  gmprt_lua_record *record =
+      known.record ? known.record
+                   : gmprt_lua_record_new(L, heap->transfer, 1, NULL, GMPRT_ROLE_CONST);
+  if (record->role != GMPRT_ROLE_CONST)
+    gmprt_lua_record_set_snapshot(record, NULL);
+  record->role = GMPRT_ROLE_CONST;
   return 0;
 }
 

@@ -1,5 +1,5 @@
-/* inherited_settings.c: what a new heap inherits: package.path, cpath and preload, and its standard
- * functions.
+/* inherited_settings.c: what a new heap inherits: package.path, cpath, preload and searchers,
+ * the code of modules, and its standard functions.
  *
  * Invariants:
  *   - Settings are used again for as long as they are true of the heap that took them.
@@ -8,15 +8,19 @@
  *   - No script runs in a new heap while a guarded function that the host replaced is still the
  *     original. Only the host's opener does.
  */
-#include "transfer/state.h"
+#include "transfer/modules.h"
 
-/* An entry of package.preload, which has a name, or a replacement for a standard function, which
- * has a slot. It holds one of a C function, a message, or why it could not be sent. */
+/* An entry of package.preload, which has a name; a replacement for a standard function, which has a
+ * slot; or an added searcher, which has a place in the list. It holds one of a C function, a
+ * message, or why it could not be sent. */
 typedef struct gmprt_lua_setting {
   char *name, *refusal;
   int slot;
+  lua_Integer place;
+  uint64_t hash; /* Of a loader's code. */
   lua_CFunction function;
   gmprt_box *message;
+  const struct gmprt_lua_setting *inherited; /* Or an ancestor's entry, which has one. */
 } entry;
 
 /* In the registry. */
@@ -41,6 +45,7 @@ void gmprt_lua_settings_release(gmprt_lua_inherited_settings *settings) {
       free(item->refusal);
     }
     free(settings->entries.items);
+    gmprt_lua_catalog_release(settings->catalog);
     free(settings->path);
     free(settings->cpath);
     free(settings);
@@ -58,8 +63,9 @@ static bool is_same_text(lua_State *L, int index, const char *text) {
 }
 
 static bool has_same_settings(lua_State *L, const gmprt_lua_inherited_settings *settings,
-                              const gmprt_lua_library_diff *present, lua_CFunction opener) {
-  return settings && settings->opener == opener &&
+                              const gmprt_lua_library_diff *present, gmprt_lua_transfer *transfer) {
+  return settings && settings->opener == transfer->opener &&
+         settings->catalog == gmprt_lua_own_catalog(L, transfer) &&
          memcmp(&settings->libraries, present, sizeof *present) == 0 &&
          is_same_text(L, PATH, settings->path) && is_same_text(L, CPATH, settings->cpath);
 }
@@ -97,8 +103,11 @@ static entry *add_entry(lua_State *L, gmprt_lua_inherited_settings *settings, in
 
 static int encode(lua_State *L, gmprt_lua_heap *heap, void *context) {
   entry *item = context;
-  item->message =
-      gmprt_lua_encode(L, heap, 1, 1, item->name ? "loader" : gmprt_lua_slot_name(item->slot));
+  if (item->place)
+    item->message = gmprt_lua_encode_setting(L, heap, 1, "searcher", GMPRT_LUA_FOR_SEARCHER);
+  else
+    item->message = gmprt_lua_encode_setting(
+        L, heap, 1, item->name ? "loader" : gmprt_lua_slot_name(item->slot), GMPRT_LUA_FOR_SETTING);
   return 0;
 }
 
@@ -123,6 +132,9 @@ static void add_loaders(lua_State *L, gmprt_lua_heap *heap,
     entry *item = add_entry(L, settings, -1);
     settings->has_loaders = true;
     item->name = copy_text(L, name);
+    gmprt_lua_prefer_used_loader(L, heap->transfer, item->name);
+    if (lua_isfunction(L, loader) && !lua_iscfunction(L, loader))
+      item->hash = gmprt_lua_hash_code(L, loader);
     item->function = lua_iscfunction(L, loader) && !lua_getupvalue(L, loader, 1)
                          ? lua_tocfunction(L, loader)
                          : NULL;
@@ -175,6 +187,33 @@ static void add_replacement(lua_State *L, gmprt_lua_heap *heap,
   lua_rawset(L, refusals);
 }
 
+static int search_inherited(lua_State *L);
+
+/* Adds the searchers that are not Lua's, or with no `settings` only counts them. One that this heap
+ * inherited is passed on as it came. */
+static int add_searchers(lua_State *L, gmprt_lua_heap *heap,
+                         gmprt_lua_inherited_settings *settings) {
+  int list = lua_gettop(L) + 1, count = 0;
+  bool has_list = gmprt_lua_raw_field(L, PACKAGE, "searchers") == LUA_TTABLE;
+  for (lua_Integer place = 1; has_list && lua_rawgeti(L, list, place) != LUA_TNIL;
+       place++, lua_settop(L, list)) {
+    if (gmprt_lua_slot_of(L, -1) >= 0 || gmprt_lua_has_searcher_slot(L, list, place))
+      continue;
+    count++;
+    if (!settings)
+      continue;
+    entry *item = add_entry(L, settings, -1);
+    item->place = place;
+    settings->has_searchers = true;
+    if (lua_tocfunction(L, -1) == search_inherited && lua_getupvalue(L, -1, 1))
+      item->inherited = lua_touserdata(L, -1);
+    else
+      fill_entry(L, heap, item);
+  }
+  lua_settop(L, list - 1);
+  return count;
+}
+
 /* Makes new settings in `*out`, which owns them even if this raises, over those that were there. */
 static void extend(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_library_diff *present,
                    gmprt_lua_inherited_settings **out) {
@@ -186,6 +225,7 @@ static void extend(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_library_d
   settings->has_replacements = gmprt_lua_next_slot(present->replaced, 0) < GMPRT_LUA_SLOTS;
   settings->libraries = *present;
   settings->opener = heap->transfer->opener;
+  settings->catalog = gmprt_lua_catalog_retain(gmprt_lua_own_catalog(L, heap->transfer));
   settings->path = copy_text(L, PATH);
   settings->cpath = copy_text(L, CPATH);
 }
@@ -197,14 +237,16 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_push_package(L);
   gmprt_lua_raw_field(L, PACKAGE, "path");
   gmprt_lua_raw_field(L, PACKAGE, "cpath");
+  if (!transfer->modules_scanned)
+    gmprt_lua_scan_modules(L, transfer, false);
   gmprt_lua_library_diff present;
   gmprt_lua_compare_libraries(L, &present);
   lua_pushnil(L);
   bool has_loaders = lua_next(L, PRELOAD);
   lua_settop(L, CPATH);
-  if (!has_loaders && has_same_settings(L, heap->inherited, &present, transfer->opener)) {
+  if (!has_loaders && has_same_settings(L, heap->inherited, &present, transfer)) {
     *out = retain(heap->inherited);
-  } else if (has_same_settings(L, transfer->child_settings, &present, transfer->opener) &&
+  } else if (has_same_settings(L, transfer->child_settings, &present, transfer) &&
              has_same_loaders(L)) {
     *out = retain(transfer->child_settings);
   } else {
@@ -214,10 +256,12 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
     gmprt_lua_settings_release(transfer->child_settings);
     transfer->child_settings = retain(*out);
   }
-  /* Replacements are copied for each heap, since the variables that they read may have changed. */
+  /* Replacements and searchers are copied for each heap, since what they read may have changed. */
   int slot = gmprt_lua_next_slot(present.replaced, 0);
-  if (slot < GMPRT_LUA_SLOTS)
+  if (slot < GMPRT_LUA_SLOTS || (*out)->has_searchers || add_searchers(L, heap, NULL) > 0) {
     extend(L, heap, &present, out);
+    add_searchers(L, heap, *out);
+  }
   for (; slot < GMPRT_LUA_SLOTS; slot = gmprt_lua_next_slot(present.replaced, slot + 1)) {
     add_replacement(L, heap, *out, slot);
     lua_settop(L, CPATH);
@@ -227,7 +271,6 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
 
 gmprt_lua_inherited_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_inherited_settings *settings = NULL;
-  heap->transfer->epoch++;
   if (!gmprt_lua_transfer_try(L, heap, take, (void *)&settings, 0, 0)) {
     gmprt_lua_settings_release(settings);
     gmprt_lua_throw(L);
@@ -250,6 +293,11 @@ static const entry *find_entry(const gmprt_lua_inherited_settings *settings, con
   return NULL;
 }
 
+bool gmprt_lua_inherits_loader(const gmprt_lua_heap *heap, const char *name, uint64_t hash) {
+  const entry *item = find_entry(heap->inherited, name, -1);
+  return item && !item->refusal && item->hash == hash;
+}
+
 /* The __index of package.preload. */
 static int inherit_loader(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, lua_upvalueindex(1));
@@ -266,6 +314,59 @@ static int inherit_loader(lua_State *L) {
   }
   lua_pushcfunction(L, item->function);
   return 1;
+}
+
+static int decode_searcher(lua_State *L, gmprt_lua_heap *heap, void *item) {
+  return gmprt_lua_decode(L, heap, ((const entry *)item)->message);
+}
+
+/* A searcher is decoded when it is first asked, since that may load modules. Those it must not be
+ * asked for, so meanwhile the second upvalue is `false`. */
+static int search_inherited(lua_State *L) {
+  const entry *item = lua_touserdata(L, lua_upvalueindex(1));
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  const char *refusal = item->refusal;
+  if (!refusal && lua_isnil(L, lua_upvalueindex(2))) {
+    lua_pushboolean(L, false);
+    lua_replace(L, lua_upvalueindex(2));
+    if (!gmprt_lua_transfer_try(L, heap, decode_searcher, (void *)item, 0, 0)) {
+      refusal = luaL_tolstring(L, -1, NULL);
+      lua_pushnil(L);
+    }
+    lua_replace(L, lua_upvalueindex(2));
+  }
+  if (refusal)
+    lua_pushfstring(L,
+                    "package.searchers[%I] could not be inherited, so add it in this heap "
+                    "(in the pool's init): %s",
+                    (LUAI_UACINT)item->place, refusal);
+  if (refusal || !lua_toboolean(L, lua_upvalueindex(2)))
+    return refusal != NULL;
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_insert(L, 1);
+  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  return lua_gettop(L);
+}
+
+void gmprt_lua_settings_add_searchers(lua_State *L, const gmprt_lua_inherited_settings *settings) {
+  int list = lua_gettop(L) + 2;
+  gmprt_lua_push_package(L);
+  bool has_list = gmprt_lua_raw_field(L, list - 1, "searchers") == LUA_TTABLE;
+  for (size_t i = 0; has_list && i < settings->entries.count; i++) {
+    const entry *item = &settings->entries.items[i];
+    lua_Integer place = (lua_Integer)lua_rawlen(L, list) + 1;
+    for (; item->place && place > item->place; place--) {
+      lua_rawgeti(L, list, place - 1);
+      lua_rawseti(L, list, place);
+    }
+    if (!item->place)
+      continue;
+    lua_pushlightuserdata(L, (void *)(item->inherited ? item->inherited : item));
+    lua_pushnil(L);
+    lua_pushcclosure(L, search_inherited, 2);
+    lua_rawseti(L, list, place);
+  }
+  lua_settop(L, list - 2);
 }
 
 void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]) {

@@ -12,6 +12,10 @@ gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, siz
   return message;
 }
 
+size_t gmprt_lua_message_measure(const gmprt_box *box) {
+  return box->destroy == gmprt_lua_message_destroy ? ((const gmprt_lua_message *)box)->size : 0;
+}
+
 void gmprt_lua_identity_release(gmprt_lua_identity *identity) {
   if (identity && gmprt_refcount_release(&identity->references))
     free(identity);
@@ -63,6 +67,9 @@ void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count) {
       gmprt_lua_code_release(node->code);
     } else if (node->kind == GMPRT_NODE_OBJECT) {
       gmprt_release(node->object);
+    } else if (node->kind == GMPRT_NODE_MODULES) {
+      gmprt_lua_catalog_release(node->catalog);
+      gmprt_lua_needs_release(node->needs);
     } else if (node->kind == GMPRT_NODE_USERDATA && node->payload) {
       node->type->release(node->payload);
     }

@@ -16,6 +16,7 @@
 #ifndef GMPRT_LUA_MESSAGE_H
 #define GMPRT_LUA_MESSAGE_H
 
+#include "transfer/catalog.h"
 #include "transfer/transfer.h"
 #include "vm/bytecode.h"
 
@@ -30,28 +31,35 @@ typedef enum gmprt_lua_tag {
   GMPRT_TAG_STRING,  /* A byte of length, and the text. */
   GMPRT_TAG_NODE,    /* A uint32_t: the node's number. */
   GMPRT_TAG_PART,    /* The same, of an OBJECT; then the address of a part of it. */
+  GMPRT_TAG_CELL,    /* A CELL node, which another function has filled. Upvalues only. */
   GMPRT_TAG_ENV      /* A node; then names and values to put in it, up to a nil. Upvalues only. */
 } gmprt_lua_tag;
 
 typedef enum gmprt_lua_node_kind {
-  GMPRT_NODE_TABLE,    /* Contents: the values of its sequence; then keys and values. */
-  GMPRT_NODE_FUNCTION, /* Contents: its upvalues. */
-  GMPRT_NODE_STRING,   /* Contents: the text. */
-  GMPRT_NODE_NAME,     /* Contents: a name; see `learn` in names.c. */
-  GMPRT_NODE_GLOBALS,  /* An _ENV: the receiver's globals. */
-  GMPRT_NODE_OVERLAY,  /* An _ENV: some names in front of the receiver's globals. */
-  GMPRT_NODE_SANDBOX,  /* An _ENV: some names and nothing else. */
-  GMPRT_NODE_IMPORT,   /* A table in a snapshot. */
+  GMPRT_NODE_TABLE, /* Contents: its version, or a size and a name; its sequence; keys and values.
+                     */
+  GMPRT_NODE_FUNCTION,     /* Contents: its upvalues. */
+  GMPRT_NODE_STRING,       /* Contents: the text. */
+  GMPRT_NODE_NAME,         /* Contents: a name; see `learn` in names.c. */
+  GMPRT_NODE_MODULE_VALUE, /* Contents: a name; see modules.h. */
+  GMPRT_NODE_ABSENT,       /* Contents: the refusal that its use raises. */
+  GMPRT_NODE_CELL,         /* An upvalue that several functions may share. */
+  GMPRT_NODE_GLOBALS,      /* An _ENV: the receiver's globals. */
+  GMPRT_NODE_OVERLAY,      /* An _ENV: some names in front of the receiver's globals. */
+  GMPRT_NODE_SANDBOX,      /* An _ENV: some names and nothing else. */
+  GMPRT_NODE_IMPORT,       /* A table in a snapshot. Contents: its version. */
   GMPRT_NODE_OBJECT,
   GMPRT_NODE_USERDATA,
   GMPRT_NODE_METHOD, /* Of a handle: the same C function in every heap. */
-  GMPRT_NODE_CANCELED
+  GMPRT_NODE_CANCELED,
+  GMPRT_NODE_MODULES /* No value. It comes last, if the message involves modules. */
 } gmprt_lua_node_kind;
 
 /* Stands, by its address, for one table and all its copies in other heaps. */
 typedef struct gmprt_lua_identity {
   gmprt_refcount references;
   atomic_bool retired; /* A hint, from the original's heap: the original has been collected. */
+  char label[40];      /* What errors call it. Set before it first crosses. */
 } gmprt_lua_identity;
 
 typedef struct gmprt_lua_snapshot {
@@ -59,9 +67,12 @@ typedef struct gmprt_lua_snapshot {
   struct gmprt_lua_message *_Atomic message; /* Set once, before another heap can see it. */
 } gmprt_lua_snapshot;
 
+typedef struct gmprt_lua_needs gmprt_lua_needs;
+
 typedef struct gmprt_lua_node {
   uint8_t kind;
-  bool is_const;
+  uint8_t role;  /* Of a TABLE with an identity. */
+  bool has_name; /* A TABLE of a module's: the receiver takes its own, if that holds the same. */
   uint32_t metatable; /* A node's number plus one; 0 for none. */
   size_t offset;      /* Of its contents, in the bytes. */
   union {
@@ -76,7 +87,14 @@ typedef struct gmprt_lua_node {
     };
     gmprt_lua_code *code; /* FUNCTION */
     lua_CFunction method; /* METHOD */
-    size_t length;        /* STRING */
+    size_t length;        /* STRING, ABSENT, MODULE_VALUE */
+    struct {
+      gmprt_lua_catalog *catalog; /* MODULES: the sender's. Either may be NULL. */
+      gmprt_lua_needs *needs;
+    };
+    struct {
+      uint32_t function, upvalue; /* CELL: who has filled it. */
+    };
     struct {
       gmprt_object *object; /* OBJECT */
       const gmprt_lua_class *class;
@@ -95,6 +113,7 @@ typedef struct gmprt_lua_message {
   gmprt_account *account; /* That was charged for it as a sample, or NULL. */
   uint32_t node_count;
   int value_count;
+  bool is_call;
   bool has_strings; /* Among the bytes. With neither these nor nodes, decoding cannot fail. */
   bool is_wrapping; /* It lies in the payload of its one node, and is freed with that. */
   gmprt_lua_node nodes[];
@@ -102,6 +121,20 @@ typedef struct gmprt_lua_message {
 
 static inline char *gmprt_lua_message_bytes(const gmprt_lua_message *message) {
   return (char *)(message->nodes + message->node_count);
+}
+
+/* Its MODULES node, or NULL. */
+static inline gmprt_lua_node *gmprt_lua_modules_node(const gmprt_lua_message *message) {
+  gmprt_lua_node *end = (gmprt_lua_node *)message->nodes + message->node_count;
+  return message->node_count > 0 && end[-1].kind == GMPRT_NODE_MODULES ? end - 1 : NULL;
+}
+
+/* Of an IMPORT, or of a TABLE that has an identity. */
+static inline uint64_t gmprt_lua_version_of(const gmprt_lua_message *message,
+                                            const gmprt_lua_node *node) {
+  uint64_t version;
+  memcpy(&version, gmprt_lua_message_bytes(message) + node->offset, sizeof version);
+  return version;
 }
 
 static inline size_t gmprt_lua_message_size(size_t node_count, size_t byte_count) {
@@ -126,7 +159,8 @@ void gmprt_lua_message_destroy(gmprt_box *box);
 
 void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count);
 
-/* Takes NULL. */
+/* These take NULL. */
+void gmprt_lua_needs_release(gmprt_lua_needs *needs);
 void gmprt_lua_identity_release(gmprt_lua_identity *identity);
 
 #endif

@@ -1,16 +1,16 @@
-/* names.c: modules, and their functions and classes, which cross by name.
+/* names.c: what is known of a value, and the names of what every heap has: Lua's modules and gmp's.
  *
- * Searching package.loaded for each value would cost more than copying it, so names are kept in
- * GMPRT_KNOWN. The encoder has them brought up to date after a `require`, whenever it meets a
- * prototype or a class for the first time, and before it refuses anything.
+ * GMPRT_KNOWN leads from a value to such a name, to its place in a module, or to its record. The
+ * encoder has it brought up to date after a `require`, whenever it meets a prototype or a class for
+ * the first time, and before it refuses anything.
  *
  * Invariants:
  *   - What a script adds to a standard module or to the globals has no name, as no other heap has
  *     it.
  *   - No name gives a script a standard function or library that its host keeps from it.
- *   - A table that has an identity gets no name, unless it is a module.
  */
-#include "transfer/state.h"
+#include "transfer/identity.h"
+#include "transfer/modules.h"
 
 bool gmprt_lua_is_own_module(const char *module) {
   return strncmp(module, "gmp", 3) == 0 && (module[3] == '\0' || module[3] == '.');
@@ -20,8 +20,7 @@ bool gmprt_lua_is_in_every_heap(const char *module) {
   return gmprt_lua_is_standard_module(module) || gmprt_lua_is_own_module(module);
 }
 
-/* The string at `index`, or NULL if it is none or could not be written as a C string. */
-static const char *as_name(lua_State *L, int index) {
+const char *gmprt_lua_as_name(lua_State *L, int index) {
   size_t length = 0;
   const char *name = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : NULL;
   return name && length > 0 && strlen(name) == length ? name : NULL;
@@ -37,6 +36,9 @@ static gmprt_lua_known recall(lua_State *L, int index) {
   } else if (type == LUA_TUSERDATA) {
     gmprt_lua_record *record = lua_touserdata(L, -1);
     known.record = record->identity ? record : NULL;
+    known.place = record->place;
+  } else if (type == LUA_TNUMBER) {
+    known.place = gmprt_lua_place_unpack(lua_tointeger(L, -1));
   }
   lua_pop(L, 1);
   return known;
@@ -45,6 +47,17 @@ static gmprt_lua_known recall(lua_State *L, int index) {
 static bool is_known(lua_State *L, int index) {
   gmprt_lua_known known = recall(L, index);
   return known.module || known.record;
+}
+
+void gmprt_lua_set_place(lua_State *L, int index, gmprt_lua_place place) {
+  gmprt_lua_record *record = recall(L, index).record;
+  if (record) {
+    record->place = place;
+    return;
+  }
+  lua_pushvalue(L, index);
+  lua_pushinteger(L, gmprt_lua_place_pack(place));
+  lua_rawset(L, GMPRT_KNOWN);
 }
 
 /* Names the value on top of the stack. A name is three strings, each with its terminator: the
@@ -66,41 +79,23 @@ void gmprt_lua_give_name(lua_State *L, const char *module, const char *field) {
     learn(L, module, field);
 }
 
-/* Whether the value on top of the stack is a class, or a Lua function that `module` may own. One
- * from the script that `lua` was given does not count, unless that put `module` in the preloads. */
-static bool deserves_name(lua_State *L, const char *module) {
-  int top = lua_gettop(L);
-  if (!lua_isfunction(L, top) || lua_iscfunction(L, top))
-    return lua_istable(L, top) && gmprt_lua_is_class_table(L, top);
-  lua_Debug function;
-  lua_pushvalue(L, top);
-  lua_getinfo(L, ">S", &function);
-  lua_pushglobaltable(L);
-  bool is_from_script = gmprt_lua_raw_field(L, top + 1, "arg") == LUA_TTABLE &&
-                        lua_rawgeti(L, -1, 0) == LUA_TSTRING && function.source[0] == '@' &&
-                        strcmp(function.source + 1, lua_tostring(L, -1)) == 0;
-  bool deserves =
-      !is_from_script || (lua_getfield(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE) == LUA_TTABLE &&
-                          gmprt_lua_raw_field(L, lua_gettop(L), module) != LUA_TNIL);
-  lua_settop(L, top);
-  return deserves;
-}
-
-/* Names the module on top of the stack, and its Lua functions and classes. Of two names for it, one
- * that every heap has wins. Returns whether anything was new. */
+/* Names the module on top of the stack and, if it is gmp's, its Lua functions and classes. Returns
+ * whether anything was new. */
 static bool scan_module(lua_State *L, const char *module, bool thorough) {
-  int type = lua_type(L, -1);
-  if (type != LUA_TTABLE && type != LUA_TFUNCTION && type != LUA_TUSERDATA)
+  int type = lua_type(L, -1), value = lua_gettop(L) + 2;
+  if (type != LUA_TTABLE && type != LUA_TFUNCTION)
     return false;
   gmprt_lua_known known = recall(L, -1);
-  bool is_new = !known.module || (known.field[0] && type == LUA_TTABLE) ||
-                (gmprt_lua_is_in_every_heap(module) && !gmprt_lua_is_in_every_heap(known.module));
+  bool is_new = !known.module || (known.field[0] && type == LUA_TTABLE);
   if (is_new)
     learn(L, module, "");
   if (type != LUA_TTABLE || !(is_new || thorough) || gmprt_lua_is_standard_module(module))
     return is_new;
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    if (as_name(L, -2) && deserves_name(L, module) && !is_known(L, -1)) {
+    bool is_code = lua_istable(L, value)
+                       ? gmprt_lua_is_class(L, value)
+                       : lua_isfunction(L, value) && gmprt_lua_is_own_code(L, value);
+    if (is_code && gmprt_lua_as_name(L, -2) && !is_known(L, -1)) {
       learn(L, module, lua_tostring(L, -2));
       is_new = true;
     }
@@ -108,37 +103,46 @@ static bool scan_module(lua_State *L, const char *module, bool thorough) {
   return is_new;
 }
 
-bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough) {
+bool gmprt_lua_is_own_code(lua_State *L, int index) {
+  lua_Debug function;
+  lua_pushvalue(L, index);
+  lua_getinfo(L, ">S", &function);
+  return function.source[0] == '=' && gmprt_lua_is_own_module(function.source + 1);
+}
+
+bool gmprt_lua_scan_built_in(lua_State *L, bool thorough) {
   bool learnt = false;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushglobaltable(L); /* Even if the host has taken it out of package.loaded. */
+  gmprt_lua_give_name(L, LUA_GNAME, "");
+  lua_pop(L, 1);
   for (lua_pushnil(L); lua_next(L, GMPRT_LOADED); lua_pop(L, 1))
-    if (as_name(L, -2))
+    if (gmprt_lua_as_name(L, -2) && gmprt_lua_is_in_every_heap(lua_tostring(L, -2)))
       learnt |= scan_module(L, lua_tostring(L, -2), thorough);
-  transfer->modules_scanned = true;
   return learnt;
 }
 
 /* C functions are many and seldom cross, so each is searched for when it does. The best places come
  * first, so a function that a script has also put elsewhere keeps its true name. */
-typedef enum rank { STANDARD, BASE, OTHER, HOST_GLOBAL } rank;
+typedef enum rank { STANDARD, BASE, OWN, HOST_GLOBAL } rank;
 
 static bool has_rank(const char *module, const char *field, rank wanted) {
   if (strcmp(module, LUA_GNAME) == 0)
     return wanted == (gmprt_lua_is_base_function(field) ? BASE : HOST_GLOBAL);
-  return wanted == (gmprt_lua_is_standard_module(module) ? STANDARD : OTHER);
+  return wanted == STANDARD ? gmprt_lua_is_standard_module(module)
+                            : wanted == OWN && gmprt_lua_is_own_module(module);
 }
 
 /* Names the C function at `index`, or every one if that is 0, where it is found with this rank. */
 static void search(lua_State *L, int index, rank wanted) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   for (lua_pushnil(L); lua_next(L, GMPRT_LOADED); lua_pop(L, 1)) {
-    const char *module = as_name(L, -2);
+    const char *module = gmprt_lua_as_name(L, -2);
     if (!module || !lua_istable(L, -1) ||
         !(has_rank(module, "print", wanted) || has_rank(module, "", wanted)))
       continue;
     for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
       bool is_sought = index ? lua_rawequal(L, -1, index) : lua_iscfunction(L, -1);
-      const char *field = is_sought ? as_name(L, -2) : NULL;
+      const char *field = is_sought ? gmprt_lua_as_name(L, -2) : NULL;
       if (field && has_rank(module, field, wanted) && !is_known(L, -1))
         learn(L, module, field);
     }
@@ -152,41 +156,61 @@ int gmprt_lua_scan_standard(lua_State *L, gmprt_lua_heap *heap, void *unused) {
   return 0;
 }
 
-static gmprt_lua_known look_up_c_function(lua_State *L, gmprt_lua_transfer *transfer, int index) {
+static void search_up_to(lua_State *L, int index, rank first, rank last) {
+  for (rank next = first; next <= last && !is_known(L, index); next++)
+    search(L, index, next);
+}
+
+/* Returns whether Lua or gmp has a name for the C function at `index`. */
+static bool name_c_function(lua_State *L, int index, bool thorough) {
   if (gmprt_lua_slot_of(L, index) >= 0) { /* It may be in no module any longer. */
     lua_pushvalue(L, index);
     learn(L, "", "");
     lua_pop(L, 1);
   }
+  /* Each function of gmp's table has the anchor as its upvalue. */
+  bool has_upvalue = lua_getupvalue(L, index, 1);
+  lua_pop(L, has_upvalue);
+  if (thorough || has_upvalue)
+    search_up_to(L, index, thorough ? STANDARD : OWN, OWN);
+  return is_known(L, index);
+}
+
+gmprt_lua_known gmprt_lua_recall(lua_State *L, const gmprt_lua_transfer *transfer, int index,
+                                 bool thorough) {
+  gmprt_lua_known known = recall(L, index);
+  if (known.place.module) {
+    const gmprt_lua_module *module = gmprt_lua_module_at(transfer, known.place.module);
+    known.former = module->state == GMPRT_MODULE_REPLACED ? known.place.module : 0;
+    if (module->state != GMPRT_MODULE_CURRENT)
+      known.place = (gmprt_lua_place){0};
+  }
+  if (!known.module && !known.place.module && lua_iscfunction(L, index))
+    known = name_c_function(L, index, thorough) ? recall(L, index) : known;
+  return known;
+}
+
+static gmprt_lua_known look_up_c_function(lua_State *L, gmprt_lua_transfer *transfer, int index) {
   /* Only a host's opener could give another heap a global C function that is not standard. */
-  rank last = transfer->opener ? HOST_GLOBAL : OTHER;
-  for (rank next = STANDARD; next <= last && !is_known(L, index); next++)
-    search(L, index, next);
-  return recall(L, index);
+  if (transfer->opener)
+    search_up_to(L, index, HOST_GLOBAL, HOST_GLOBAL);
+  if (!is_known(L, index) && !gmprt_lua_is_method(L, index))
+    gmprt_lua_scan_modules(L, transfer, false);
+  return gmprt_lua_recall(L, transfer, index, false);
 }
 
 gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, int index) {
-  gmprt_lua_known known = recall(L, index);
-  if (known.record)
-    return known;
-  if (lua_iscfunction(L, index))
-    return known.module ? known : look_up_c_function(L, transfer, index);
-  if (!known.module)
-    return known;
-  /* A name holds while its module is loaded; a module's own, while that is the same value. */
-  bool is_loaded = gmprt_lua_raw_field(L, GMPRT_LOADED, known.module) != LUA_TNIL;
-  bool is_current = known.field[0] ? is_loaded : lua_rawequal(L, -1, index);
-  lua_pop(L, 1);
-  if (is_current)
-    return known;
-  lua_pushvalue(L, index);
-  lua_pushnil(L);
-  lua_rawset(L, GMPRT_KNOWN);
-  gmprt_lua_scan_modules(L, transfer, true);
-  return recall(L, index);
+  gmprt_lua_known known = gmprt_lua_recall(L, transfer, index, true);
+  if (known.place.module && !gmprt_lua_module_is_current(L, transfer, known.place.module)) {
+    gmprt_lua_scan_modules(L, transfer, false);
+    return gmprt_lua_recall(L, transfer, index, true);
+  }
+  if (!known.module && !known.place.module && lua_iscfunction(L, index))
+    return look_up_c_function(L, transfer, index);
+  return known;
 }
 
-static void require_module(lua_State *L, const char *module) {
+void gmprt_lua_require_for_message(lua_State *L, const char *module) {
   if (gmprt_lua_heap_of(L)->up->has_module(module)) {
     gmprt_lua_require(L, module);
     return;
@@ -210,7 +234,7 @@ static void keep_to_visible(lua_State *L, const char *module) {
   bool is_global = gmprt_lua_raw_field(L, globals, module) == LUA_TTABLE;
   if (!lua_rawequal(L, -1, library) &&
       (!is_global || gmprt_lua_raw_field(L, globals, "require") != LUA_TNIL))
-    require_module(L, module);
+    gmprt_lua_require_for_message(L, module);
   else
     lua_settop(L, globals + 1);
   lua_replace(L, library);
@@ -224,7 +248,7 @@ void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {
   gmprt_lua_raw_field(L, GMPRT_LOADED, module);
   if (!lua_toboolean(L, -1)) {
     lua_pop(L, 1);
-    require_module(L, module);
+    gmprt_lua_require_for_message(L, module);
   } else if (!slot[0] && gmprt_lua_is_standard_module(module) && strcmp(module, LUA_GNAME) != 0) {
     keep_to_visible(L, module);
   }

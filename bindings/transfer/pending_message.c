@@ -1,9 +1,12 @@
 /* pending_message.c: writing one message.
  *
  * A value that needs a node gets one when it is first met. Its contents are written later, in the
- * order of the nodes, so the walk is breadth first and uses no stack.
+ * order of the nodes, so the walk is breadth first and uses no stack. Tables come before functions,
+ * so that a function may capture any table that the message holds as data.
  */
 #include "transfer/encoder.h"
+#include "transfer/identity.h"
+#include "transfer/modules.h"
 
 enum { STACK_ANCHORS = 8, MAX_SHORT_STRING = 255, MAX_NODES = INT32_MAX - 1 };
 
@@ -51,6 +54,10 @@ static inline char *put_head(gmprt_lua_encoder *encoder, int byte, size_t size) 
 
 static inline void put(gmprt_lua_encoder *encoder, int byte, const void *rest, size_t size) {
   memcpy(put_head(encoder, byte, size), rest, size);
+}
+
+void gmprt_lua_put_bytes(gmprt_lua_encoder *encoder, const void *bytes, size_t size) {
+  put(encoder, *(const char *)bytes, (const char *)bytes + 1, size - 1);
 }
 
 void gmprt_lua_put_tag(gmprt_lua_encoder *encoder, gmprt_lua_tag tag) { put_head(encoder, tag, 0); }
@@ -111,63 +118,63 @@ bool gmprt_lua_put_environment(gmprt_lua_encoder *encoder, int index, size_t *no
   return is_new;
 }
 
-gmprt_lua_known gmprt_lua_classify(gmprt_lua_encoder *encoder, int index, bool is_metatable) {
-  lua_State *L = encoder->L;
-  gmprt_lua_known known = gmprt_lua_look_up(L, encoder->heap->transfer, index);
-  if (!known.module && !known.record && (is_metatable || gmprt_lua_is_class_table(L, index))) {
-    gmprt_lua_check_names(encoder, false);
-    known.record = gmprt_lua_record_new(L, index, NULL);
+bool gmprt_lua_put_shared_cell(gmprt_lua_encoder *encoder, int index, size_t step, int number) {
+  size_t node;
+  if (!find_node(encoder, lua_upvalueid(encoder->L, index, number), index, &node)) {
+    put_reference(encoder, GMPRT_TAG_CELL, node);
+    return true;
   }
-  return known;
+  encoder->nodes.items[node] = (gmprt_lua_node){.kind = GMPRT_NODE_CELL,
+                                                .function = (uint32_t)(step - encoder->first_step),
+                                                .upvalue = (uint32_t)number};
+  return false;
 }
 
-static void describe_table(gmprt_lua_encoder *encoder, gmprt_lua_node *node, size_t step,
-                           const gmprt_lua_record *record) {
-  node->kind = GMPRT_NODE_TABLE;
-  if (!record)
-    return;
-  gmprt_refcount_retain(&record->identity->references);
-  node->identity = record->identity;
-  node->is_const = record->is_const;
-  gmprt_lua_snapshot *snapshot = record->snapshot;
-  bool is_fresh = record->is_const || record->epoch == encoder->heap->transfer->epoch;
-  /* A wanted table was promised to this snapshot, whatever a finalizer has made since. */
-  if (!snapshot || !is_fresh || encoder->via.edge == GMPRT_EDGE_SAME) {
-    if (encoder->snapshot) {
-      gmprt_lua_append(encoder->L, &encoder->exports,
-                       ((gmprt_lua_export){step, node->identity, encoder->snapshot}));
-      return;
-    }
-    gmprt_lua_append(encoder->L, &encoder->wanted, step);
-    snapshot = encoder->wanted.count > 1 ? encoder->next_snapshot : NULL;
-  }
-  if (snapshot)
-    gmprt_retain(snapshot);
-  else
-    snapshot = encoder->next_snapshot =
-        gmprt_lua_allocated(encoder->L, gmprt_lua_snapshot_new(encoder->heap->base.rt));
-  node->kind = GMPRT_NODE_IMPORT;
-  node->snapshot = snapshot;
+bool gmprt_lua_is_in_message(const gmprt_lua_encoder *encoder, int index) {
+  return find_seen(encoder, lua_topointer(encoder->L, index))->serial >= encoder->first_serial;
+}
+
+/* Pops the refusal, which becomes the value of the node's step. */
+static void describe_absent(gmprt_lua_encoder *encoder, size_t number) {
+  encoder->nodes.items[number].kind = GMPRT_NODE_ABSENT;
+  anchor(encoder, encoder->first_step + number, lua_gettop(encoder->L));
+  lua_pop(encoder->L, 1);
+}
+
+void gmprt_lua_put_absent(gmprt_lua_encoder *encoder) {
+  size_t node;
+  int text = lua_gettop(encoder->L);
+  find_node(encoder, lua_tostring(encoder->L, text) + 1, text, &node);
+  describe_absent(encoder, node);
+  put_reference(encoder, GMPRT_TAG_NODE, node);
+}
+
+static void refuse(gmprt_lua_encoder *encoder, const gmprt_lua_node *node, int index) {
+  gmprt_lua_refuse_value(encoder, index, NULL);
+  describe_absent(encoder, (size_t)(node - encoder->nodes.items));
 }
 
 static void describe_function(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
-  if (lua_iscfunction(encoder->L, index)) {
-    if (!gmprt_lua_is_method(encoder->L, index))
-      gmprt_lua_refuse_value(encoder, index);
+  if (!lua_iscfunction(encoder->L, index)) {
+    node->kind = GMPRT_NODE_FUNCTION;
+    if (!gmprt_lua_code_of(encoder->L, encoder->heap->transfer, index, &node->code))
+      gmprt_lua_check_names(encoder, false);
+    encoder->may_have_needs |= node->code->uses_require;
+  } else if (gmprt_lua_is_method(encoder->L, index)) {
     node->kind = GMPRT_NODE_METHOD;
     node->method = lua_tocfunction(encoder->L, index);
-    return;
+  } else {
+    refuse(encoder, node, index);
   }
-  node->kind = GMPRT_NODE_FUNCTION;
-  if (!gmprt_lua_code_of(encoder->L, encoder->heap->transfer, index, &node->code))
-    gmprt_lua_check_names(encoder, false);
 }
 
 static void describe_handle(gmprt_lua_encoder *encoder, gmprt_lua_node *node, size_t step,
                             int index) {
   const gmprt_lua_handle *handle = lua_touserdata(encoder->L, index);
-  if (handle->class->stays || !handle->object)
-    gmprt_lua_refuse_value(encoder, index);
+  if (handle->class->stays || !handle->object) {
+    refuse(encoder, node, index);
+    return;
+  }
   gmprt_retain(handle->object);
   node->kind = GMPRT_NODE_OBJECT;
   node->object = handle->object;
@@ -192,45 +199,55 @@ void gmprt_lua_register_type(lua_State *L, const gmprt_lua_type *type) {
   gmprt_keep_loaded(type);
 }
 
+const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index) {
+  int top = lua_gettop(L);
+  bool has_type = lua_rawgetp(L, LUA_REGISTRYINDEX, &types_key) == LUA_TTABLE &&
+                  lua_getmetatable(L, index) && lua_rawget(L, -2) != LUA_TNIL;
+  const gmprt_lua_type *type = has_type ? lua_touserdata(L, -1) : NULL;
+  lua_settop(L, top);
+  return type;
+}
+
 static void describe_userdata(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
   lua_State *L = encoder->L;
   int top = lua_gettop(L);
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &types_key) != LUA_TTABLE || !lua_getmetatable(L, index) ||
-      lua_rawget(L, -2) == LUA_TNIL)
-    gmprt_lua_refuse_value(encoder, index);
+  const gmprt_lua_type *type = gmprt_lua_type_of(L, index);
+  if (!type) {
+    refuse(encoder, node, index);
+    return;
+  }
   node->kind = GMPRT_NODE_USERDATA;
-  node->type = lua_touserdata(L, -1);
-  lua_settop(L, top);
-  node->payload = gmprt_lua_allocated(L, node->type->pack(L, index));
+  node->type = type;
+  node->payload = gmprt_lua_allocated(L, type->pack(L, index));
   lua_settop(L, top);
 }
 
-/* Says what kind of node a table, function or userdata is, and takes what the node must own. */
+/* Says what kind of node anything but a table is, and takes what the node must own. */
 static void describe(gmprt_lua_encoder *encoder, size_t number, int index, int type) {
   lua_State *L = encoder->L;
   gmprt_lua_node *node = &encoder->nodes.items[number];
-  size_t step = encoder->first_step + number;
   if (type == LUA_TUSERDATA && gmprt_lua_handle_test(L, index)) {
-    describe_handle(encoder, node, step, index);
+    describe_handle(encoder, node, encoder->first_step + number, index);
     return;
   }
-  gmprt_lua_known known =
-      type == LUA_TTABLE
-          ? gmprt_lua_classify(encoder, index, encoder->via.edge == GMPRT_EDGE_METATABLE)
-          : gmprt_lua_look_up(L, encoder->heap->transfer, index);
-  if (known.module)
-    node->kind = GMPRT_NODE_NAME;
-  else if (type == LUA_TTABLE)
-    describe_table(encoder, node, step, known.record);
+  gmprt_lua_known known = gmprt_lua_look_up(L, encoder->heap->transfer, index);
+  if (gmprt_lua_has_name(known))
+    node->kind = known.module ? GMPRT_NODE_NAME : GMPRT_NODE_MODULE_VALUE;
   else if (type == LUA_TFUNCTION)
     describe_function(encoder, node, index);
-  else
+  else if (type == LUA_TUSERDATA)
     describe_userdata(encoder, node, index);
+  else
+    refuse(encoder, node, index);
 }
 
-static size_t node_of(gmprt_lua_encoder *encoder, int index, int type) {
+size_t gmprt_lua_node_of(gmprt_lua_encoder *encoder, int index, int type) {
   size_t node;
-  if (find_node(encoder, lua_topointer(encoder->L, index), index, &node))
+  if (!find_node(encoder, lua_topointer(encoder->L, index), index, &node))
+    return node;
+  if (type == LUA_TTABLE)
+    gmprt_lua_describe_table(encoder, node, index);
+  else
     describe(encoder, node, index, type);
   return node;
 }
@@ -274,7 +291,7 @@ static inline void put_number(gmprt_lua_encoder *encoder, int index) {
 static void put_part(gmprt_lua_encoder *encoder, int index, const void *address) {
   lua_State *L = encoder->L;
   lua_getiuservalue(L, index, GMPRT_LUA_PART_OWNER);
-  uint32_t owner = (uint32_t)node_of(encoder, lua_gettop(L), LUA_TUSERDATA);
+  uint32_t owner = (uint32_t)gmprt_lua_node_of(encoder, lua_gettop(L), LUA_TUSERDATA);
   lua_pop(L, 1);
   char *place = put_head(encoder, GMPRT_TAG_PART, sizeof owner + sizeof address);
   memcpy(place, &owner, sizeof owner);
@@ -295,50 +312,14 @@ void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index) {
   } else if (type == LUA_TLIGHTUSERDATA) {
     void *pointer = lua_touserdata(L, index);
     put(encoder, GMPRT_TAG_POINTER, (const void *)&pointer, sizeof pointer);
-  } else if (type == LUA_TTHREAD) {
-    gmprt_lua_refuse_value(encoder, index);
   } else if (type == LUA_TUSERDATA && gmprt_lua_part_test(L, index)) {
     put_part(encoder, index, gmprt_lua_part_test(L, index)->address);
   } else {
-    put_reference(encoder, GMPRT_TAG_NODE, node_of(encoder, index, type));
+    put_reference(encoder, GMPRT_TAG_NODE, gmprt_lua_node_of(encoder, index, type));
   }
 }
 
 /* Contents */
-
-static void put_entries(gmprt_lua_encoder *encoder, size_t node, int table) {
-  lua_State *L = encoder->L;
-  int key = table + 1, value = table + 2;
-  uint32_t sequence_count = 0, pair_count = 0;
-  encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_ENTRY, .parent = encoder->first_step + node};
-  for (lua_pushnil(L); lua_next(L, table); lua_settop(L, key)) {
-    if (pair_count == 0 && lua_isinteger(L, key) && lua_tointeger(L, key) == sequence_count + 1) {
-      sequence_count++;
-    } else {
-      pair_count++;
-      gmprt_lua_put_value(encoder, key);
-    }
-    gmprt_lua_put_value(encoder, value);
-  }
-  encoder->nodes.items[node].sequence_count = sequence_count;
-  encoder->nodes.items[node].pair_count = pair_count;
-}
-
-static void put_table(gmprt_lua_encoder *encoder, size_t node, int table) {
-  lua_State *L = encoder->L;
-  if (lua_getmetatable(L, table)) {
-    if (!encoder->nodes.items[node].identity && gmprt_lua_is_canceled(L, table)) {
-      encoder->nodes.items[node].kind = GMPRT_NODE_CANCELED;
-      return;
-    }
-    encoder->via =
-        (gmprt_lua_path_step){GMPRT_EDGE_METATABLE, .parent = encoder->first_step + node};
-    size_t metatable = node_of(encoder, table + 1, LUA_TTABLE);
-    encoder->nodes.items[node].metatable = (uint32_t)metatable + 1;
-    lua_pop(L, 1);
-  }
-  put_entries(encoder, node, table);
-}
 
 static void put_name(gmprt_lua_encoder *encoder, int index) {
   size_t length;
@@ -349,20 +330,47 @@ static void put_name(gmprt_lua_encoder *encoder, int index) {
   put(encoder, name[0], name + 1, length);
 }
 
+/* Writes the string on top of the stack. */
+static void put_text(gmprt_lua_encoder *encoder, gmprt_lua_node *node) {
+  const char *text = lua_tolstring(encoder->L, -1, &node->length);
+  gmprt_lua_put_bytes(encoder, text, node->length);
+}
+
+static void put_module_name(gmprt_lua_encoder *encoder, gmprt_lua_node *node, int index) {
+  gmprt_lua_transfer *transfer = encoder->heap->transfer;
+  gmprt_lua_place place = gmprt_lua_recall(encoder->L, transfer, index, false).place;
+  gmprt_lua_push_place_name(encoder->L, transfer, place);
+  put_text(encoder, node);
+  encoder->has_module_names = encoder->may_have_needs = true;
+}
+
+static void put_node(gmprt_lua_encoder *encoder, size_t number) {
+  gmprt_lua_node *node = &encoder->nodes.items[number];
+  size_t step = encoder->first_step + number;
+  int value = lua_gettop(encoder->L) + 1;
+  node->offset = encoder->bytes.count;
+  gmprt_lua_push_step(encoder, step);
+  if (node->kind == GMPRT_NODE_TABLE)
+    gmprt_lua_put_table(encoder, number);
+  else if (node->kind == GMPRT_NODE_FUNCTION)
+    gmprt_lua_put_upvalues(encoder, value, step, node->code);
+  else if (node->kind == GMPRT_NODE_IMPORT)
+    gmprt_lua_put_import(encoder, number);
+  else if (node->kind == GMPRT_NODE_NAME)
+    put_name(encoder, value);
+  else if (node->kind == GMPRT_NODE_MODULE_VALUE)
+    put_module_name(encoder, node, value);
+  else if (node->kind == GMPRT_NODE_ABSENT)
+    put_text(encoder, node);
+  lua_settop(encoder->L, value - 1);
+}
+
 static void put_contents(gmprt_lua_encoder *encoder) {
-  int top = lua_gettop(encoder->L);
-  for (size_t number = 0; number < encoder->nodes.count; number++) {
-    gmprt_lua_node *node = &encoder->nodes.items[number];
-    size_t step = encoder->first_step + number;
-    node->offset = encoder->bytes.count;
-    gmprt_lua_push_step(encoder, step);
-    if (node->kind == GMPRT_NODE_TABLE)
-      put_table(encoder, number, top + 1);
-    else if (node->kind == GMPRT_NODE_FUNCTION)
-      gmprt_lua_put_upvalues(encoder, top + 1, step, node->code);
-    else if (node->kind == GMPRT_NODE_NAME)
-      put_name(encoder, top + 1);
-    lua_settop(encoder->L, top);
+  for (size_t other = 0, function = 0; function < encoder->nodes.count;) {
+    bool wants_function = other == encoder->nodes.count;
+    size_t number = wants_function ? function++ : other++;
+    if ((encoder->nodes.items[number].kind == GMPRT_NODE_FUNCTION) == wants_function)
+      put_node(encoder, number);
   }
 }
 
@@ -390,7 +398,7 @@ static void begin(gmprt_lua_encoder *encoder, gmprt_lua_snapshot *snapshot) {
   encoder->first_step = encoder->steps.count;
   encoder->bytes.count = 0;
   encoder->long_string_bytes = 0;
-  encoder->has_strings = false;
+  encoder->has_strings = encoder->has_module_names = false;
 }
 
 /* Finalizers may run here, as at any allocation. */
@@ -411,8 +419,21 @@ static gmprt_lua_message *allocate(gmprt_lua_encoder *encoder, int value_count) 
   return message;
 }
 
+/* Its needs can be found only once the snapshots have been written. */
+static void add_modules_node(gmprt_lua_encoder *encoder) {
+  gmprt_lua_append(encoder->L, &encoder->steps, encoder->via);
+  gmprt_lua_append(encoder->L, &encoder->nodes, (gmprt_lua_node){.kind = GMPRT_NODE_MODULES});
+  if (encoder->has_module_names)
+    encoder->nodes.items[encoder->nodes.count - 1].catalog =
+        gmprt_lua_catalog_retain(gmprt_lua_own_catalog(encoder->L, encoder->heap->transfer));
+}
+
 static gmprt_lua_message *finish(gmprt_lua_encoder *encoder, int value_count) {
   put_contents(encoder);
+  if (gmprt_unlikely(encoder->is_outdated))
+    gmprt_lua_start_again(encoder);
+  if (encoder->has_module_names || encoder->may_have_needs || encoder->wanted.count > 0)
+    add_modules_node(encoder);
   size_t node_count = encoder->nodes.count, byte_count = encoder->bytes.count;
   gmprt_lua_message *message = allocate(encoder, value_count);
   message->has_strings = encoder->has_strings;
@@ -429,23 +450,27 @@ static gmprt_lua_message *finish(gmprt_lua_encoder *encoder, int value_count) {
 
 void gmprt_lua_write_message(gmprt_lua_encoder *encoder, int first, int count) {
   begin(encoder, NULL);
-  gmprt_lua_append(encoder->L, &encoder->pending, NULL);
+  gmprt_lua_append(encoder->L, &encoder->pending, ((gmprt_lua_pending){NULL, encoder->first_step}));
   for (int i = 0; i < count; i++) {
     gmprt_lua_put_value(encoder, first + i);
     encoder->via.position++;
   }
-  encoder->pending.items[encoder->pending.count - 1] = finish(encoder, count);
+  encoder->pending.items[encoder->pending.count - 1].message = finish(encoder, count);
 }
 
 void gmprt_lua_write_snapshot(gmprt_lua_encoder *encoder) {
   gmprt_lua_snapshot *snapshot = encoder->next_snapshot;
   begin(encoder, snapshot);
   for (size_t i = 0; i < encoder->wanted.count; i++) {
-    encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_SAME, .parent = encoder->wanted.items[i]};
+    encoder->via = gmprt_lua_step_from(encoder, encoder->wanted.items[i], GMPRT_EDGE_SAME);
     gmprt_lua_push_step(encoder, encoder->via.parent);
-    node_of(encoder, lua_gettop(encoder->L), LUA_TTABLE);
+    gmprt_lua_node_of(encoder, lua_gettop(encoder->L), LUA_TTABLE);
     lua_pop(encoder->L, 1);
   }
   encoder->wanted.count = 0;
+  size_t first_export = encoder->exports.count;
+  while (first_export > 0 && encoder->exports.items[first_export - 1].snapshot == snapshot)
+    first_export--;
   snapshot->message = finish(encoder, 0);
+  gmprt_lua_image_exports(encoder, first_export);
 }

@@ -1,5 +1,6 @@
 /* refusal.c: telling the sender what cannot cross, where it is, and what to do instead. */
 #include "transfer/encoder.h"
+#include "transfer/identity.h"
 
 enum { MAX_SEGMENTS = 12, MAX_HOPS = 4 };
 
@@ -36,7 +37,7 @@ static const char *push_variable(lua_State *L, const gmprt_lua_use *use) {
 
 static const char *push_segment(gmprt_lua_encoder *encoder, gmprt_lua_path_step step, int index) {
   lua_State *L = encoder->L;
-  switch (step.edge) {
+  switch ((gmprt_lua_edge)step.edge) {
   case GMPRT_EDGE_ROOT:
     if (!encoder->root)
       return lua_pushfstring(L, step.position == 0 ? "fn" : "args[%d]", (int)step.position);
@@ -46,6 +47,10 @@ static const char *push_segment(gmprt_lua_encoder *encoder, gmprt_lua_path_step 
     return push_entry(encoder, step.parent, index);
   case GMPRT_EDGE_METATABLE:
     return lua_pushstring(L, ".<metatable>");
+  case GMPRT_EDGE_INDEX:
+    return lua_pushstring(L, ".__index");
+  case GMPRT_EDGE_UPDATE:
+    return lua_pushstring(L, ".<...>");
   case GMPRT_EDGE_QUEUED:
     return lua_pushfstring(L, ".<queued value %I>", (LUAI_UACINT)step.position + 1);
   case GMPRT_EDGE_SAME:
@@ -55,17 +60,14 @@ static const char *push_segment(gmprt_lua_encoder *encoder, gmprt_lua_path_step 
   }
 }
 
-static bool is_variable(gmprt_lua_path_step step) {
-  return step.edge == GMPRT_EDGE_UPVALUE || step.edge == GMPRT_EDGE_GLOBAL;
-}
-
 /* The path by which `*step` leads to the value at `index`, from a root or a variable. Leaves that
  * beginning in `*step`. */
 static const char *push_path(gmprt_lua_encoder *encoder, gmprt_lua_path_step *step, int index) {
   lua_State *L = encoder->L;
   int base = lua_gettop(L), value = base + 1;
   lua_pushvalue(L, index);
-  for (size_t segments = 0; step->edge != GMPRT_EDGE_ROOT && !is_variable(*step); segments++) {
+  for (size_t segments = 0; step->edge != GMPRT_EDGE_ROOT && !gmprt_lua_is_variable(*step);
+       segments++) {
     if (segments <= MAX_SEGMENTS) {
       if (segments < MAX_SEGMENTS)
         push_segment(encoder, *step, value);
@@ -111,7 +113,7 @@ static const char *push_function(gmprt_lua_encoder *encoder, size_t step) {
     else
       lua_pushfstring(L, "%sthe function '%s' at %s", link, path, place);
     keep_top(L, top);
-    if (!is_variable(via))
+    if (!gmprt_lua_is_variable(via))
       break;
     step = via.parent;
   }
@@ -130,7 +132,9 @@ static _Noreturn void raise_top(gmprt_lua_encoder *encoder) {
 static const char *push_reason(lua_State *L, int index) {
   const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
   if (handle)
-    return lua_pushfstring(L, "a %s stays in the heap that made it", handle->class->name);
+    return lua_pushfstring(L,
+                           "a %s stays in the heap that made it; make it in the heap that uses it",
+                           handle->class->name);
   if (lua_isthread(L, index))
     return lua_pushstring(L, "it is a coroutine; send a function that makes one");
   if (lua_isfunction(L, index))
@@ -150,23 +154,59 @@ static void begin_refusal(gmprt_lua_encoder *encoder) {
   luaL_checkstack(encoder->L, 2 * (MAX_SEGMENTS + MAX_HOPS) + LUA_MINSTACK, NULL);
 }
 
-_Noreturn void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index) {
+const char *gmprt_lua_push_label(gmprt_lua_encoder *encoder, int index) {
+  luaL_checkstack(encoder->L, MAX_SEGMENTS + LUA_MINSTACK, NULL);
+  gmprt_lua_path_step via = encoder->via;
+  return push_path(encoder, &via, index);
+}
+
+void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index, const char *reason) {
   lua_State *L = encoder->L;
+  int base = lua_gettop(L);
   begin_refusal(encoder);
   gmprt_lua_path_step via = encoder->via;
   const char *path = push_path(encoder, &via, index);
-  const char *reason = push_reason(L, index);
-  if (is_variable(via)) {
+  reason = reason ? reason : push_reason(L, index);
+  if (gmprt_lua_is_variable(via)) {
     const char *place = push_place(encoder, via.parent, via.use->lines[GMPRT_LUA_READS]);
     lua_pushfstring(L, "cannot send '%s' (used at %s by %s) to another heap: %s", path, place,
                     push_function(encoder, via.parent), reason);
   } else {
     lua_pushfstring(L, "cannot send %s to another heap: %s", path, reason);
   }
+  if (encoder->via.scope != GMPRT_SCOPE_METHOD)
+    raise_top(encoder);
+  keep_top(L, base);
+}
+
+_Noreturn void gmprt_lua_refuse_change(gmprt_lua_encoder *encoder, const char *offence) {
+  lua_pushfstring(encoder->L, "cannot send to another heap: %s", offence);
   raise_top(encoder);
 }
 
-static const char *push_misuse(gmprt_lua_encoder *encoder, int index, gmprt_lua_access access) {
+/* How this kind of call can be given a copy of a table, if it can. */
+static const char *way_to_pass(const gmprt_lua_encoder *encoder) {
+  size_t function = encoder->via.parent;
+  while (gmprt_lua_is_variable(encoder->steps.items[function]))
+    function = encoder->steps.items[function].parent;
+  if (encoder->snapshot || encoder->purpose >= GMPRT_LUA_FOR_SETTING)
+    return "";
+  if (encoder->root || function > 0)
+    return "put the table beside the function, in the value that is sent, to send a copy; or ";
+  if (encoder->purpose == GMPRT_LUA_FOR_INIT)
+    return "list it in the pool's 'args' to get a copy; or ";
+  return encoder->purpose == GMPRT_LUA_FOR_FIXED_TASK ? ""
+                                                      : "pass it as an argument to get a copy; or ";
+}
+
+/* Only a call that the user has written out can become a call of gmp.go. */
+static const char *way_to_share(const gmprt_lua_encoder *encoder) {
+  return encoder->purpose == GMPRT_LUA_FOR_TASK || encoder->purpose == GMPRT_LUA_FOR_SPAWN
+             ? "; or start the function with gmp.go to share it"
+             : "";
+}
+
+static const char *push_misuse(gmprt_lua_encoder *encoder, gmprt_lua_access access) {
   lua_State *L = encoder->L;
   gmprt_lua_path_step via = encoder->via;
   bool is_global = via.edge == GMPRT_EDGE_GLOBAL;
@@ -175,30 +215,27 @@ static const char *push_misuse(gmprt_lua_encoder *encoder, int index, gmprt_lua_
   if (access == GMPRT_LUA_ASSIGNS)
     return lua_pushfstring(L,
                            "it assigns to the %s '%s' at %s, which would change only a copy; "
-                           "return the value, send it on a channel or use a gmp.atomic, or start "
-                           "the function with gmp.go to share the variable",
-                           is_global ? "global" : "captured variable", name, place);
+                           "return the value, send it on a channel or use a gmp.atomic%s",
+                           is_global ? "global" : "captured variable", name, place,
+                           way_to_share(encoder));
   if (access == GMPRT_LUA_READS)
     return lua_pushfstring(L,
                            "it %s table '%s' at %s, and changes to a copy would not be shared; "
-                           "pass it as an argument to get a copy, mark it with gmp.const if it no "
-                           "longer changes, or start the function with gmp.go to share it",
-                           is_global ? "uses the global" : "captures the", name, place);
-  const gmprt_lua_record *record = gmprt_lua_look_up(L, encoder->heap->transfer, index).record;
-  bool is_const = record && record->is_const;
+                           "%suse gmp.freeze or gmp.const if it no longer changes, and a gmp.store "
+                           "if it does%s",
+                           is_global ? "uses the global" : "captures the", name, place,
+                           way_to_pass(encoder), way_to_share(encoder));
   return lua_pushfstring(L,
-                         "it assigns to a field of the %s '%s' at %s, which would change only a "
-                         "copy; keep what changes in a table of the function's own, %s, or start "
-                         "the function with gmp.go to share it",
-                         is_const ? "const table" : "class", name, place,
-                         is_const ? "send it on a channel" : "define the class in a module");
+                         "it assigns to a field of the const table '%s' at %s, which would change "
+                         "only a copy; keep what changes in a table of the function's own or in a "
+                         "gmp.store, and use gmp.freeze for what must not%s",
+                         name, place, way_to_share(encoder));
 }
 
-_Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, int index,
-                                        gmprt_lua_access access) {
+_Noreturn void gmprt_lua_refuse_capture(gmprt_lua_encoder *encoder, gmprt_lua_access access) {
   begin_refusal(encoder);
   const char *function = push_function(encoder, encoder->via.parent);
   lua_pushfstring(encoder->L, "cannot send %s to another heap: %s", function,
-                  push_misuse(encoder, index, access));
+                  push_misuse(encoder, access));
   raise_top(encoder);
 }

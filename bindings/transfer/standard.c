@@ -279,6 +279,13 @@ static lua_Integer find_searcher(lua_State *L, int list, int slot) {
   return place;
 }
 
+bool gmprt_lua_has_searcher_slot(lua_State *L, int list, lua_Integer place) {
+  for (int slot = FIRST_SEARCHER; gmprt_lua_slot_name(slot); slot++)
+    if (find_searcher(L, list, slot) == place)
+      return true;
+  return false;
+}
+
 static void push_key(lua_State *L, int table, int slot) {
   if (gmprt_lua_slot_is_searcher(slot))
     lua_pushinteger(L, find_searcher(L, table, slot));

@@ -58,6 +58,9 @@ void gmprt_lua_push_package(lua_State *L);
 /* Pushes the table that holds the slot in this heap, the key, and the value; or three nils. */
 void gmprt_lua_push_slot(lua_State *L, int slot);
 
+/* Whether the searcher at `place` of the list at `list` is one of Lua's, or stands in for one. */
+bool gmprt_lua_has_searcher_slot(lua_State *L, int list, lua_Integer place);
+
 /* Whether a script finds the original through the global `library`. */
 bool gmprt_lua_has_original(lua_State *L, const char *library, const char *name);
 
@@ -80,9 +83,10 @@ typedef struct gmprt_lua_inherited_settings {
   struct gmprt_lua_inherited_settings *parent;
   gmprt_lua_library_diff libraries;
   lua_CFunction opener;
-  char *path, *cpath; /* NULL if the host has removed it. */
-  bool has_loaders;   /* This or an ancestor. */
-  bool has_replacements;
+  struct gmprt_lua_catalog *catalog; /* One reference, or NULL. */
+  char *path, *cpath;                /* NULL if the host has removed it. */
+  bool has_loaders;                  /* This or an ancestor. */
+  bool has_replacements, has_searchers;
   GMPRT_ARRAY(struct gmprt_lua_setting) entries;
 } gmprt_lua_inherited_settings;
 
@@ -90,8 +94,15 @@ typedef struct gmprt_lua_inherited_settings {
 gmprt_lua_inherited_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap);
 void gmprt_lua_settings_release(gmprt_lua_inherited_settings *settings);
 
+/* Whether the heap inherited a loader for the module, which it can use and whose code has `hash`.
+ */
+bool gmprt_lua_inherits_loader(const gmprt_lua_heap *heap, const char *name, uint64_t hash);
+
 /* gmprt_lua_open_standard for `heap->inherited`, with its paths and package.preload. */
 void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
+
+/* Puts the searchers that scripts added where they were. Call it once the others are in place. */
+void gmprt_lua_settings_add_searchers(lua_State *L, const gmprt_lua_inherited_settings *settings);
 
 /* Puts in the host's replacements, where its opener has not. Call it before any script runs. May
  * block while it requires a module. */

@@ -45,11 +45,14 @@ static int make_closure(lua_State *L) {
   gmprt_lua_transfer *transfer = lua_touserdata(L, 1);
   push_weak_table(L, "k");
   push_weak_table(L, "v");
-  lua_newtable(L);
-  lua_newtable(L);
+  for (int table = GMPRT_CODES; table >= GMPRT_NEEDS; table--)
+    lua_newtable(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   lua_pushliteral(L, "__index");
-  lua_pushcclosure(L, enter, 6);
+  lua_pushliteral(L, "__call");
+  lua_pushliteral(L, "__gc");
+  push_weak_table(L, "k");
+  lua_pushcclosure(L, enter, lua_gettop(L) - 1);
   if (!transfer->closure) /* A finalizer may have got here first. */
     transfer->closure = luaL_ref(L, LUA_REGISTRYINDEX);
   return 0;
@@ -82,14 +85,17 @@ void gmprt_lua_transfer_open(lua_State *L, gmprt_lua_heap *heap) {
   lua_pushliteral(L, "not enough memory to receive a message, which is lost");
   int loss = luaL_ref(L, LUA_REGISTRYINDEX);
   gmprt_lua_transfer *transfer = gmprt_lua_allocated(L, calloc(1, sizeof *transfer));
+  transfer->heap = heap;
   transfer->loss = loss;
   gmprt_list_init(&transfer->encoders);
   gmprt_list_init(&transfer->consuming);
   heap->transfer = transfer;
-  if (heap->inherited)
+  if (heap->inherited) {
     transfer->opener = heap->inherited->opener;
-  else if (!gmprt_lua_transfer_try(L, heap, gmprt_lua_scan_standard, NULL, 0, 0))
+    gmprt_lua_set_offered(transfer, heap->inherited->catalog);
+  } else if (!gmprt_lua_transfer_try(L, heap, gmprt_lua_scan_standard, NULL, 0, 0)) {
     gmprt_lua_throw(L);
+  }
 }
 
 void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
@@ -107,15 +113,16 @@ void gmprt_lua_transfer_close(gmprt_lua_heap *heap) {
   gmprt_lua_encoders_free(transfer);
   gmprt_lua_codes_release(transfer);
   gmprt_lua_settings_release(transfer->child_settings);
+  gmprt_lua_modules_free(transfer);
+  gmprt_lua_forget_needs(transfer);
+  free((void *)transfer->needs.items);
   free((void *)transfer->codes.items);
   free(transfer);
 }
 
-void gmprt_lua_modules_changed(gmprt_lua_heap *heap) {
-  if (heap->transfer)
-    heap->transfer->modules_scanned = false;
-}
-
-void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
-  gmprt_lua_heap_of(L)->transfer->opener = opener;
+void gmprt_lua_set_offered(gmprt_lua_transfer *transfer, gmprt_lua_catalog *catalog) {
+  if (catalog == transfer->offered)
+    return;
+  gmprt_lua_catalog_release(transfer->offered);
+  transfer->offered = gmprt_lua_catalog_retain(catalog);
 }

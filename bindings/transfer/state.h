@@ -9,32 +9,71 @@
 #include "transfer/message.h"
 #include "transfer/standard.h"
 
-/* Weak keys. A module or a field of one to its name, in the form of a NAME node; or a table to its
- * gmprt_lua_record. */
+/* Weak keys. One of Lua's or gmp's values to its name, in the form of a NAME node; a module's value
+ * to its packed place; or a table to its gmprt_lua_record. */
 #define GMPRT_KNOWN lua_upvalueindex(1)
-/* Weak values. An identity to this heap's table; a prototype's address to a closure of it. */
+/* Weak values. An identity to this heap's table; a record's address to its image; a prototype's
+ * address to a closure of it. */
 #define GMPRT_LIVING lua_upvalueindex(2)
 /* A prototype's address to its code; a code's address to its factory. */
 #define GMPRT_CODES lua_upvalueindex(3)
 /* Tables that came from other heaps and may well come again, to their records. */
 #define GMPRT_PINNED lua_upvalueindex(4)
-#define GMPRT_LOADED lua_upvalueindex(5)
-#define GMPRT_INDEX_KEY lua_upvalueindex(6) /* The string "__index". */
+#define GMPRT_MODULES lua_upvalueindex(5) /* See modules.c. */
+#define GMPRT_NAMES lua_upvalueindex(6)   /* See module_names.c. */
+#define GMPRT_NEEDS lua_upvalueindex(7)   /* See needs.c. */
+#define GMPRT_LOADED lua_upvalueindex(8)
+#define GMPRT_INDEX_KEY lua_upvalueindex(9) /* The strings "__index", "__call" and "__gc". */
+#define GMPRT_CALL_KEY lua_upvalueindex(10)
+#define GMPRT_GC_KEY lua_upvalueindex(11)
+/* Weak keys. A table that has a record to its image. Were that the record's user value, it would
+ * outlast a collection for the sake of the record's finalizer. */
+#define GMPRT_IMAGES lua_upvalueindex(12)
+
+enum { GMPRT_LUA_RECENT_COPIES = 16, GMPRT_LUA_MET_NEEDS = 16, GMPRT_LUA_MAX_INDEX_CHAIN = 32 };
+
+typedef struct gmprt_lua_record gmprt_lua_record;
 
 /* All of it belongs to the heap. */
 typedef struct gmprt_lua_transfer {
+  gmprt_lua_heap *heap;
   int closure; /* A reference in the registry; 0 until first needed. */
   int loss;    /* In the registry: the error for a message that is lost for lack of memory. */
-  bool modules_scanned;                /* No module is known to have been loaded since. */
-  uint64_t epoch;                      /* A snapshot of a class serves only within its epoch. */
   GMPRT_ARRAY(gmprt_lua_code *) codes; /* A reference to each that GMPRT_CODES mentions. */
   size_t code_bytes;
-  size_t pinned_bytes, pinned_limit; /* The weight pinned since the last sweep, and its bound. */
-  gmprt_link encoders;               /* All, so that none is lost if its goroutine never returns. */
-  struct gmprt_lua_encoder *spare;   /* One of them that is not in use. */
-  gmprt_link consuming;              /* Messages, for the same reason. */
+  gmprt_link encoders;             /* All, so that none is lost if its goroutine never returns. */
+  struct gmprt_lua_encoder *spare; /* One of them that is not in use. */
+  gmprt_link consuming;            /* Messages, for the same reason. */
   gmprt_lua_inherited_settings *child_settings; /* What the last child inherited. */
   lua_CFunction opener;
+
+  struct {                             /* Const tables and classes */
+    uint64_t clock;                    /* Gives stamps, and numbers to walks and sends. */
+    uint64_t retaken_images;           /* Each may have changed some record's whole shape. */
+    size_t pinned_bytes, pinned_limit; /* The weight pinned since the last sweep, and its bound. */
+    gmprt_lua_record *recent_copies[GMPRT_LUA_RECENT_COPIES]; /* A ring. They may have gone. */
+    size_t arrivals;                                          /* In that ring, ever. */
+    gmprt_time copies_due;
+    unsigned sends; /* Since the copies were last looked at on a send's account. */
+    bool has_shapes, has_unverified, has_unchecked_copies;
+  };
+  struct { /* Modules */
+    GMPRT_ARRAY(struct gmprt_lua_module) modules;
+    gmprt_lua_catalog *catalog; /* Of this heap's modules, or NULL if they have changed since. */
+    gmprt_lua_catalog *offered; /* The last sender's. One reference each. */
+    uint64_t module_changes, retirements; /* Modules added or unloaded; only the latter. */
+    uint64_t named_retirements;           /* The same, when GMPRT_NAMES was made. */
+    uint64_t changed_imports; /* How often a loading module has required one that had changed. */
+    int loads;                /* That have begun and not ended. One that raised never ends. */
+    bool modules_scanned;     /* No module is known to have been loaded unseen since. */
+    bool has_new_opener;      /* No script has required gmp since it was set. */
+  };
+  struct {                                /* Needs */
+    GMPRT_ARRAY(gmprt_lua_needs *) needs; /* A reference to each that GMPRT_NEEDS mentions. */
+    size_t need_cells;                    /* In their images. */
+    uint64_t need_changes;                /* `module_changes`, when they were found. */
+    uint64_t met_needs[GMPRT_LUA_MET_NEEDS];
+  };
 } gmprt_lua_transfer;
 
 typedef int (*gmprt_lua_transfer_body)(lua_State *L, gmprt_lua_heap *heap, void *context);
@@ -68,13 +107,7 @@ static inline void *gmprt_lua_allocated(lua_State *L, void *block) {
   (gmprt_array_reserve(array, 1) ? (void)((array)->items[(array)->count++] = (item))               \
                                  : gmprt_lua_out_of_memory(L))
 
-/* Inside. Whether the table at the absolute `index` has an __index of its own. */
-static inline bool gmprt_lua_is_class_table(lua_State *L, int index) {
-  lua_pushvalue(L, GMPRT_INDEX_KEY);
-  bool is_class = lua_rawget(L, index) != LUA_TNIL;
-  lua_pop(L, 1);
-  return is_class;
-}
+void gmprt_lua_set_offered(gmprt_lua_transfer *transfer, gmprt_lua_catalog *catalog);
 
 /* Pushes a shallow copy of the table at the absolute `index`. */
 void gmprt_lua_push_copy(lua_State *L, int index);
@@ -96,46 +129,73 @@ void gmprt_lua_push_closure(lua_State *L, gmprt_lua_transfer *transfer, gmprt_lu
 
 void gmprt_lua_codes_release(gmprt_lua_transfer *transfer);
 
-/* identity.c */
+/* identity.c. Inside; `index` is absolute. */
 
-/* A userdata that lives as long as a const table, a class or a metatable. */
-typedef struct gmprt_lua_record {
-  gmprt_lua_identity *identity; /* NULL once finalized. */
-  gmprt_lua_snapshot *snapshot; /* One that holds the table, or NULL. */
-  uint64_t epoch;               /* Of the snapshot. */
-  bool is_const, is_original;
-} gmprt_lua_record;
+/* Whether a table is a class by its looks: it is its own __index or has a function there, or else
+ * it is callable and holds such a table. */
+bool gmprt_lua_is_class(lua_State *L, int index);
 
-/* Inside. Gives the table at `index` a record, with `identity` or, if that is NULL, a new one. */
-gmprt_lua_record *gmprt_lua_record_new(lua_State *L, int index, gmprt_lua_identity *identity);
-
-void gmprt_lua_record_set_snapshot(gmprt_lua_transfer *transfer, gmprt_lua_record *record,
-                                   gmprt_lua_snapshot *snapshot);
-
-/* Inside. Keeps the copy at `index`, of about `weight` bytes, while its original seems to live. */
-void gmprt_lua_pin(lua_State *L, gmprt_lua_transfer *transfer, int index, size_t weight);
+/* Whether a table has a field that only a metatable or a class would. */
+bool gmprt_lua_has_metamethod(lua_State *L, int index);
 
 /* names.c */
 
-/* Inside. Learns the names of the modules that are new or, if `thorough`, of all. Returns whether
- * it learnt anything. */
-bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough);
+/* Where a value lies in the image of a module. */
+typedef struct gmprt_lua_place {
+  uint32_t module; /* From 1; or 0 for none. */
+  uint32_t start;  /* Of its section. */
+  bool is_named;   /* The path to it means the same in every heap. */
+} gmprt_lua_place;
 
-/* A body. Learns the names of the standard C functions, so that they outlast being replaced. */
-int gmprt_lua_scan_standard(lua_State *L, gmprt_lua_heap *heap, void *unused);
+static inline lua_Integer gmprt_lua_place_pack(gmprt_lua_place place) {
+  return (lua_Integer)place.module << 32 | (lua_Integer)place.start << 1 | place.is_named;
+}
 
-/* What is known of a table, a function or a userdata: at most one of these. */
+static inline gmprt_lua_place gmprt_lua_place_unpack(lua_Integer bits) {
+  return (gmprt_lua_place){(uint32_t)(bits >> 32), (uint32_t)bits >> 1, bits & 1};
+}
+
+/* What is known of a table, a function or a userdata. */
 typedef struct gmprt_lua_known {
-  const char *module, *field; /* "" for the module itself. They last as the value does. */
+  const char *module, *field; /* If it is Lua's or gmp's; "" for the module itself. */
   gmprt_lua_record *record;
+  gmprt_lua_place place;
+  uint32_t former; /* The module that it had a place in, if that has been unloaded. */
 } gmprt_lua_known;
+
+static inline bool gmprt_lua_has_name(gmprt_lua_known known) {
+  return known.module || (known.place.is_named && !known.record);
+}
 
 /* Inside. `index` is not relative to the top. */
 gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, int index);
 
-/* Inside. Pushes this heap's own module, or field of one. A `field` other than "" lies in a name,
- * as a NAME node holds it. May block. */
+/* The same without asking whether its module is still loaded, or looking for new ones. Unless
+ * `thorough`, it may miss the name of a C function that is not one of Lua's originals. */
+gmprt_lua_known gmprt_lua_recall(lua_State *L, const gmprt_lua_transfer *transfer, int index,
+                                 bool thorough);
+
+void gmprt_lua_set_place(lua_State *L, int index, gmprt_lua_place place);
+
+/* Inside. Learns the names in those of Lua's and gmp's modules that are new or, if `thorough`, in
+ * all. Returns whether it learnt anything. */
+bool gmprt_lua_scan_built_in(lua_State *L, bool thorough);
+
+/* A body. Learns the names of the standard C functions, so that they outlast being replaced. */
+int gmprt_lua_scan_standard(lua_State *L, gmprt_lua_heap *heap, void *unused);
+
+/* Inside. Pushes this heap's own of such a module, or field of one. A `field` other than "" lies in
+ * a name, as a NAME node holds it. May block. */
 void gmprt_lua_push_named(lua_State *L, const char *module, const char *field);
+
+/* Pushes a module, as a script's `require` would. May block. */
+void gmprt_lua_require_for_message(lua_State *L, const char *module);
+
+/* The string at `index`, or NULL if it is none or could not be written as a C string. */
+const char *gmprt_lua_as_name(lua_State *L, int index);
+
+/* Whether the Lua function at `index` is from one of gmp's own modules. */
+bool gmprt_lua_is_own_code(lua_State *L, int index);
 
 bool gmprt_lua_is_own_module(const char *module);
 bool gmprt_lua_is_in_every_heap(const char *module);
@@ -154,5 +214,16 @@ int gmprt_lua_push_global(lua_State *L, int index, const char *name, size_t leng
 /* encode.c */
 
 void gmprt_lua_encoders_free(gmprt_lua_transfer *transfer);
+
+/* The same as gmprt_lua_encode for the one value at `index`. */
+gmprt_box *gmprt_lua_encode_setting(lua_State *L, gmprt_lua_heap *heap, int index, const char *root,
+                                    gmprt_lua_purpose purpose);
+
+/* pending_message.c. The registered type of the userdata at the absolute `index`, or NULL. */
+const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index);
+
+/* modules.c and needs.c */
+void gmprt_lua_modules_free(gmprt_lua_transfer *transfer);
+void gmprt_lua_forget_needs(gmprt_lua_transfer *transfer);
 
 #endif

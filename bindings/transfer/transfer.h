@@ -11,9 +11,8 @@
 #include "core/core.h"
 
 /* Copies `count` values from `first` on; nil is allowed. Shares the gmp objects that they reach.
- * `root` begins the path in an error message: "msg" gives `msg.items[3].handle`. With NULL, the
- * values are a function and its arguments. Free the result with its `destroy`. Until then it is
- * charged to `payer`. */
+ * `root` begins the path in an error message: "msg" gives `msg.items[3].handle`. Free the result
+ * with its `destroy`. Until then it is charged to `payer`. */
 gmprt_box *gmprt_lua_encode_for(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer, int first,
                                 int count, const char *root);
 
@@ -22,6 +21,31 @@ static inline gmprt_box *gmprt_lua_encode(lua_State *L, gmprt_lua_heap *heap, in
                                           const char *root) {
   return gmprt_lua_encode_for(L, heap, heap->account, first, count, root);
 }
+
+/* The same for a value that is sent on a channel. Now and then it calls gmprt_lua_check_tables. */
+gmprt_box *gmprt_lua_encode_sent(lua_State *L, gmprt_lua_heap *heap, int index);
+
+/* What a message is for decides how closely it is checked, and which ways out a refusal offers. */
+typedef enum gmprt_lua_purpose {
+  GMPRT_LUA_FOR_DATA,
+  GMPRT_LUA_FOR_TASK,       /* A call, for a heap that may be running already. */
+  GMPRT_LUA_FOR_FIXED_TASK, /* The same, where the user cannot add an argument. */
+  GMPRT_LUA_FOR_SPAWN,      /* A call for a new heap, as are those below. */
+  GMPRT_LUA_FOR_INIT,
+  GMPRT_LUA_FOR_SETTING,  /* A loader, or a replacement for a standard function. */
+  GMPRT_LUA_FOR_SEARCHER, /* It takes copies of the tables that it captures. */
+} gmprt_lua_purpose;
+
+static inline bool gmprt_lua_is_for_new_heap(gmprt_lua_purpose purpose) {
+  return purpose >= GMPRT_LUA_FOR_SPAWN;
+}
+
+/* The same for a function and its arguments. */
+gmprt_box *gmprt_lua_encode_function(lua_State *L, gmprt_lua_heap *heap, int first, int count,
+                                     gmprt_lua_purpose purpose);
+
+/* The bytes that a message takes up; 0 for any other box. */
+size_t gmprt_lua_message_measure(const gmprt_box *box);
 
 /* Reports the objects that a message refers to. Ignores any other box. */
 void gmprt_lua_message_traverse(gmprt_traversal *traversal, const gmprt_box *box);
@@ -36,8 +60,44 @@ int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box);
 /* gmp.const */
 int gmprt_lua_const(lua_State *L);
 
-/* Says that a module has been loaded, so that the next message looks for new ones. */
-void gmprt_lua_modules_changed(gmprt_lua_heap *heap);
+typedef enum gmprt_lua_check_kind {
+  GMPRT_LUA_CHECK_IF_DUE, /* Only within 2% of the time. */
+  GMPRT_LUA_CHECK_RECENT, /* Also the copies that came last, up to about 1,000 values. */
+  GMPRT_LUA_CHECK_ALL     /* All copies, and the const tables that were sent uncompared. */
+} gmprt_lua_check_kind;
+
+/* Looks for changes that this heap should not have made to const tables and to copies of classes.
+ * Returns false, with the error on the stack, if it finds one. Never raises. */
+bool gmprt_lua_check_tables(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_check_kind kind);
+
+/* Whether that could find anything. */
+bool gmprt_lua_may_have_changed_tables(const gmprt_lua_heap *heap);
+
+/* Whether the last check left any copy out. */
+bool gmprt_lua_has_unchecked_copies(const gmprt_lua_heap *heap);
+
+/* For `require`. All of these may raise. */
+
+typedef struct gmprt_lua_load_note {
+  uint64_t changed_imports;
+  bool is_local;
+} gmprt_lua_load_note;
+
+/* Pushes the loader that another heap used for a module, and its argument. Returns false if there
+ * is none, or if package.preload has one. */
+bool gmprt_lua_push_offered_loader(lua_State *L, gmprt_lua_heap *heap, const char *name);
+
+/* Call the first before a module loads. Call the second afterwards, with the module, its loader and
+ * that one's argument on top of the stack; the last two may be nil. */
+gmprt_lua_load_note gmprt_lua_module_loading(lua_State *L, gmprt_lua_heap *heap, const char *name);
+void gmprt_lua_module_loaded(lua_State *L, gmprt_lua_heap *heap, const char *name,
+                             gmprt_lua_load_note note);
+
+/* Says that a script has asked for a module that was loaded already. */
+void gmprt_lua_module_imported(lua_State *L, gmprt_lua_heap *heap, const char *name);
+
+/* Takes the image of what was loaded before gmp was, and of what a host's opener has set. */
+void gmprt_lua_learn_modules(lua_State *L, gmprt_lua_heap *heap);
 
 /* Called once in each heap, with the standard libraries open and before any user code that gmp
  * runs. In the main heap, call it before replacing any standard function. May raise. */

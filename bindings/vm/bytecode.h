@@ -9,10 +9,11 @@
 #include "base/refcount.h"
 
 typedef enum gmprt_lua_access {
-  GMPRT_LUA_READS,   /* Uses it in any way. */
-  GMPRT_LUA_LOADS,   /* Takes an upvalue whole, or computes a key: it may use any field. */
-  GMPRT_LUA_ASSIGNS, /* Gives it a new value. */
-  GMPRT_LUA_CHANGES, /* Assigns to a field of it, at any depth. */
+  GMPRT_LUA_READS,    /* Uses it in any way. */
+  GMPRT_LUA_LOADS,    /* Takes an upvalue whole, or computes a key: it may use any field. */
+  GMPRT_LUA_ASSIGNS,  /* Gives it a new value. */
+  GMPRT_LUA_CHANGES,  /* Assigns to a field of it, at any depth. */
+  GMPRT_LUA_INHERITS, /* Makes it, or something in it, the __index of a table. */
   GMPRT_LUA_ACCESSES
 } gmprt_lua_access;
 
@@ -29,14 +30,18 @@ typedef struct gmprt_lua_use {
   bool is_constant;    /* An upvalue that was declared <const> or <close>. */
 } gmprt_lua_use;
 
-static inline bool gmprt_lua_use_is(const gmprt_lua_use *use, const char *name) {
-  return use->name && use->length == strlen(name) && memcmp(use->name, name, use->length) == 0;
-}
-
 typedef struct gmprt_lua_text {
   const char *bytes; /* Not terminated. NULL for none. */
   size_t length;
 } gmprt_lua_text;
+
+static inline bool gmprt_lua_text_is(gmprt_lua_text text, const char *name) {
+  return text.bytes && text.length == strlen(name) && memcmp(text.bytes, name, text.length) == 0;
+}
+
+static inline bool gmprt_lua_use_is(const gmprt_lua_use *use, const char *name) {
+  return gmprt_lua_text_is((gmprt_lua_text){use->name, use->length}, name);
+}
 
 /* A local variable of the function itself. */
 typedef struct gmprt_lua_local {
@@ -61,15 +66,25 @@ typedef struct gmprt_lua_code {
   GMPRT_ARRAY(gmprt_lua_use) uses; /* One for each upvalue; then the fields, in order of upvalue. */
   GMPRT_ARRAY(gmprt_lua_local) locals; /* In order of their start. None in stripped code. */
   GMPRT_ARRAY(gmprt_lua_back_edge) back_edges;
-  GMPRT_ARRAY(gmprt_lua_text) constants; /* Of nested functions too. Only strings have bytes. */
+  gmprt_lua_text *constants; /* Of nested functions too. Only strings have bytes. */
+  size_t constant_count;
+  bool uses_require;
   char *dump;
   size_t size;
+  uint64_t hash;      /* Of the dump. */
   size_t upvalues_at; /* Where in the dump the function says how it finds its upvalues. */
 } gmprt_lua_code;
 
 /* Analyses the Lua function on top of the stack, unless `cached`, which may be NULL, has the same
  * dump. Returns OK with a reference in `*out`, NOMEM, or INVALID if the dump is malformed. */
 gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code *cached, gmprt_lua_code **out);
+
+/* Appends the dump of the Lua function at `index`. Returns false when out of memory. */
+bool gmprt_lua_dump_to(lua_State *L, int index, bool strip, gmprt_buffer *dump);
+
+/* Hashes a dump, but for where its function finds its upvalues, which gmprt_lua_code_load changes.
+ * Returns false when out of memory. */
+bool gmprt_lua_hash_dump(const char *bytes, size_t size, uint64_t *hash);
 
 /* Whether going from one line to another may end an iteration of a loop. */
 bool gmprt_lua_code_has_back_edge(const gmprt_lua_code *code, int from, int to);

@@ -76,6 +76,25 @@ static bool table_matches(lua_State *L) {
          nodes[1].value_tag == GMPRT_VM_TRUE && (nodes[0].key == L || nodes[1].key == L);
 }
 
+/* A chunk's one upvalue is the globals. */
+static bool contents_match(lua_State *L) {
+  lua_createtable(L, 0, 1);
+  const gmprt_vm_table *table = lua_topointer(L, -1);
+  lua_pushlightuserdata(L, L);
+  lua_rawseti(L, -2, 7);
+  lua_pushvalue(L, -1);
+  lua_setmetatable(L, -2);
+  if (gmprt_vm_cell_at(L, -1)->tag != GMPRT_VM_TABLE || table->metatable != table ||
+      table->nodes->value != L || table->nodes->key_tag != GMPRT_VM_INTEGER)
+    return false;
+  if (luaL_loadstring(L, "") != LUA_OK)
+    lua_error(L);
+  const gmprt_vm_closure *chunk = lua_topointer(L, -1);
+  lua_pushglobaltable(L);
+  return chunk->upvalue_count == 1 && chunk->upvalues[0].as.pointer == lua_upvalueid(L, -2, 1) &&
+         gmprt_vm_upvalue_of(chunk, 0)->as.pointer == lua_topointer(L, -1);
+}
+
 /* The collector is running, unless the host has stopped it or this is a finalizer. */
 static bool global_matches(lua_State *L) {
   const gmprt_vm_global *global = gmprt_vm_thread_of(L)->global;
@@ -156,8 +175,8 @@ static int check_layout(lua_State *L) {
     return 0;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   lua_pushboolean(L, stack_matches(L) && c_closure_matches(L) && string_matches(L) &&
-                         userdata_matches(L) && table_matches(L) && coroutine_matches(L) &&
-                         handler_matches(L) && global_matches(L));
+                         userdata_matches(L) && table_matches(L) && contents_match(L) &&
+                         coroutine_matches(L) && handler_matches(L) && global_matches(L));
   return 1;
 }
 

@@ -21,6 +21,7 @@ enum {
   GMPRT_VM_INTEGER = LUA_TNUMBER,
   GMPRT_VM_FLOAT = LUA_TNUMBER | 16,
   GMPRT_VM_SHORT_STRING = LUA_TSTRING | 64,
+  GMPRT_VM_TABLE = LUA_TTABLE | 64,
   GMPRT_VM_USERDATA = LUA_TUSERDATA | 64,
   GMPRT_VM_LUA_CLOSURE = LUA_TFUNCTION | 64,
   GMPRT_VM_C_CLOSURE = LUA_TFUNCTION | 32 | 64
@@ -86,6 +87,17 @@ typedef struct gmprt_vm_closure {
   gmprt_vm_cell upvalues[]; /* Of a C function. */
 } gmprt_vm_closure;
 
+/* UpVal */
+typedef struct gmprt_vm_upvalue {
+  GMPRT_VM_HEADER;
+  gmprt_vm_cell *value;
+} gmprt_vm_upvalue;
+
+/* A Lua function has pointers where a C function has its values. */
+static inline const gmprt_vm_cell *gmprt_vm_upvalue_of(const gmprt_vm_closure *closure, size_t i) {
+  return ((gmprt_vm_upvalue *const *)(const void *)closure->upvalues)[i]->value;
+}
+
 /* TString, of the short kind. */
 typedef struct gmprt_vm_string {
   GMPRT_VM_HEADER;
@@ -112,8 +124,8 @@ typedef struct gmprt_vm_userdata {
 
 /* Node: one entry of a table's hash part. */
 typedef struct gmprt_vm_node {
-  void *unused_value;
-  unsigned char value_tag, unused_key_tag;
+  void *value;
+  unsigned char value_tag, key_tag;
   int unused_next;
   void *key;
 } gmprt_vm_node;
@@ -126,6 +138,7 @@ typedef struct gmprt_vm_table {
   gmprt_vm_cell *array;
   gmprt_vm_node *nodes;
   void *last_free; /* NULL if the table has nothing but its array. */
+  void *metatable;
 } gmprt_vm_table;
 
 static inline gmprt_vm_thread *gmprt_vm_thread_of(lua_State *L) {

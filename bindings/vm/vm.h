@@ -164,6 +164,22 @@ static inline lua_Integer gmprt_vm_array_length(lua_State *L, int index) {
   return count;
 }
 
+/* How many elements the array part of the table at `index` has room for. Portably, a guess that is
+ * above what table.pack gives in practice. */
+static inline size_t gmprt_vm_array_room(lua_State *L, int index) {
+  return GMPRT_VM_DIRECT ? gmprt_vm_array_size(gmprt_vm_cell_at(L, index)->as.pointer) : 1 << 16;
+}
+
+/* The type of an element of the table at `index`. */
+static inline int gmprt_vm_element_type(lua_State *L, int index, lua_Integer number) {
+  const gmprt_vm_table *table = GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index)->as.pointer : NULL;
+  if (table && (lua_Unsigned)number - 1 < table->limit)
+    return gmprt_vm_cell_type(&table->array[number - 1]);
+  int type = lua_rawgeti(L, index, number);
+  lua_pop(L, 1);
+  return type;
+}
+
 /* Pushes the elements from 1 to `count` of the table at the absolute `index`. */
 static inline void gmprt_vm_push_elements(lua_State *L, int index, int count) {
   const gmprt_vm_table *table = GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index)->as.pointer : NULL;

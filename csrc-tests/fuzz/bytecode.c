@@ -10,9 +10,17 @@
 
 #include <lauxlib.h>
 
+#include "vm/paths.h"
+
 static void require(bool condition) {
   if (!condition)
     abort();
+}
+
+static void find_paths(const gmprt_lua_code *code) {
+  gmprt_lua_paths paths = {0};
+  require(!code || gmprt_lua_paths_find(code, &paths));
+  gmprt_lua_paths_free(&paths);
 }
 
 /* Analyses the function on top of the stack. With `damage`, one byte of its dump is changed first.
@@ -24,6 +32,7 @@ static gmprt_lua_code *analyse_top(lua_State *L, bool strip, size_t damage) {
     dump.bytes[(damage >> 8) % dump.end] = (char)damage;
   gmprt_lua_code *code = NULL;
   require(new_code(realloc(dump.bytes, dump.end), dump.end, &code) == GMPRT_OK || damage);
+  find_paths(code);
   return code;
 }
 
@@ -42,6 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   char *copy = malloc(size + (size == 0));
   gmprt_lua_code *code = NULL;
   new_code(memcpy(copy, data, size), size, &code);
+  find_paths(code);
   gmprt_lua_code_release(code);
 
   size_t hash = 0;

@@ -14,6 +14,10 @@ typedef struct gmprt_hash_seed {
   uint64_t words[3];
 } gmprt_hash_seed;
 
+/* For checksums that every heap must agree on. The words are digits of pi. */
+static const gmprt_hash_seed gmprt_hash_fixed_seed = {
+    {0x243f6a8885a308d3U, 0x13198a2e03707345U, 0xa4093822299f31d1U}};
+
 static inline uint64_t gmprt_hash_mix(uint64_t a, uint64_t b) {
   __uint128_t product = (__uint128_t)a * b;
   return (uint64_t)(product >> 64) ^ (uint64_t)product;

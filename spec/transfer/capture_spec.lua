@@ -100,7 +100,6 @@ for _, strip in ipairs { false, true } do
       { "local c = gmp.const {}", "local d = c.a; if ... then d.b = 1 end", "field of the const" },
       { "local c = gmp.const {}", "local d = c; return function() d.b = 1 end", "field of the" },
       { "C = gmp.const {}", "C.x = 1", "field of the const table 'C'" },
-      { "local C = {}; C.__index = C", "function C:m() end", "field of the class" },
       { "local n; local function f() n = 1 end", "f()", "assigns to the captured variable" },
       { "local f = io.stdout", "return f", "userdata (FILE*)" },
     }

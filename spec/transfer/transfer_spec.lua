@@ -102,21 +102,55 @@ describe("a copy", function()
     assert.same({ 1, 2, "locked" }, { rawget(copy, 1), rawget(copy, "x"), getmetatable(copy) })
   end)
 
-  it("is weak or finalized if the original is", function()
-    local weak = setmetatable({ {} }, { __mode = "v" })
-    local finalized = gmp.chan(2)
-    local doomed = setmetatable({ name = "copy" }, {
-      __gc = function(self)
-        finalized:trysend(self.name)
-      end,
-    })
+  it("is weak if the original is", function()
     assert.is_true(gmp.offload(function(copy)
       collectgarbage()
       return copy[1] == nil
-    end, weak))
-    gmp.spawn(function() end, doomed)
-    assert.equal("copy", finalized:recv(10))
-    doomed.name = "original"
+    end, setmetatable({ {} }, { __mode = "v" })))
+  end)
+
+  it("is not finalized, though what its heap makes with its class is", function()
+    local finalized = gmp.chan(10)
+    local Class = {}
+    function Class.__gc(self)
+      finalized:trysend(self.name)
+    end
+    local original = setmetatable({ name = "copy" }, Class)
+    gmp.offload(function(holder)
+      holder[1] = nil
+      setmetatable({ name = "own" }, Class)
+      collectgarbage()
+    end, { original })
+    original.name = "original"
+    assert.same({ "own", 0 }, { finalized:recv(0), #finalized })
+  end)
+
+  it("has the length of its original, whatever the holes", function()
+    for _ = 1, 500 do
+      local list = math.random(2) == 1 and {} or table.pack(table.unpack({}, 1, math.random(40)))
+      for _ = 1, math.random(40) do
+        list[math.random(40)] = math.random(4) > 1 or nil
+      end
+      local channel = helpers.shared_channel()
+      channel:send(list)
+      local copy = channel:recv()
+      assert.same({ list, #list }, { copy, #copy })
+    end
+  end)
+
+  it("is of data, whatever the keys", function()
+    local pool <close> = gmp.pool { size = 1 }
+    for _, value in ipairs { 1, "text", true, { "a list" } } do
+      local data = { __index = value, __call = value, __gc = value, count = 0 }
+      for round = 1, 3 do
+        local changed = pool:run(function(copy)
+          copy.count = copy.count + 1
+          return copy
+        end, data)
+        assert.same({ round - 1, round }, { data.count, changed.count })
+        data.count = round
+      end
+    end
   end)
 
   it("has the same gmp objects, with one handle to each", function()
@@ -189,14 +223,14 @@ describe("a module", function()
   it("arrives as the other heap's own, without its state", function()
     shapes.square(1)
     local is_own, made = gmp.offload(function(message)
+      shapes.square(1)
       return message.module == require "spec.support.shapes", shapes.made()
     end, { module = shapes })
-    assert.same({ true, 0 }, { is_own, made })
+    assert.same({ true, 1 }, { is_own, made })
     assert.equal(shapes, echo(shapes))
   end)
 
   it("sends its functions and classes by name", function()
-    assert.equal(0, gmp.offload(shapes.made))
     local area, is_own = gmp.offload(function(square)
       return square:area(), getmetatable(square) == require("spec.support.shapes").Square
     end, shapes.square(3))
@@ -206,10 +240,18 @@ describe("a module", function()
     end
   end)
 
-  it("sends its other tables as plain ones", function()
-    assert.same(shapes.defaults, echo(shapes.defaults))
-    assert.is_false(rawequal(shapes.defaults, echo(shapes.defaults)))
-  end)
+  it(
+    "sends its other tables as the receiver's own while they are alike, and else as copies",
+    function()
+      local function look(defaults)
+        return defaults == shapes.defaults, defaults.sides
+      end
+      assert.same({ true, 4 }, { gmp.offload(look, shapes.defaults) })
+      shapes.defaults.sides = 5
+      local _ <close> = gmp.defer(rawset, shapes.defaults, "sides", 4)
+      assert.same({ false, 5 }, { gmp.offload(look, shapes.defaults) })
+    end
+  )
 
   it("is known as soon as it is loaded, even if it holds only data", function()
     support.check [[
@@ -227,8 +269,9 @@ describe("a module", function()
       gmp.offload(function() end)
       local shapes = dofile "spec/support/shapes.lua"
       package.loaded["spec.support.shapes"] = shapes
+      assert(gmp.offload(function(made) return made == require("spec.support.shapes").made end, shapes.made))
       shapes.square(1)
-      assert(gmp.offload(shapes.made) == 0)
+      assert(select(2, pcall(gmp.offload, shapes.made)):find "made.count")
       local data = { 1 }
       package.loaded.data = data
       assert(not pcall(gmp.offload, function() return data end))
@@ -314,10 +357,11 @@ describe("a const table, class or metatable", function()
     local Point, config = new_class(), gmp.const { {} }
     local inbox, outbox = gmp.chan(), gmp.chan()
     gmp.spawn(function()
+      local visits = setmetatable({}, { __mode = "k" })
       for message in inbox:iter() do
         local inner = message.config[1]
-        inner.visits = (inner.visits or 0) + 1
-        outbox:send { inner.visits, getmetatable(message.point) == Point }
+        visits[inner] = (visits[inner] or 0) + 1
+        outbox:send { visits[inner], getmetatable(message.point) == Point }
         message, inner = nil, nil -- luacheck: no unused
         collectgarbage()
       end

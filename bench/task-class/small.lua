@@ -1,0 +1,1 @@
+require "class_task"(10)
