@@ -35,7 +35,7 @@ gmprt_lua_record *gmprt_lua_record_new(lua_State *L, gmprt_lua_transfer *transfe
     lua_pop(L, 2);
     return known.record;
   }
-  record->place = known.place;
+  record->place = known.former ? (gmprt_lua_place){.module = known.former} : known.place;
   record->identity = identity ? identity : gmprt_lua_allocated(L, calloc(1, sizeof *identity));
   gmprt_refcount_retain(&record->identity->references);
   lua_rawset(L, GMPRT_KNOWN);

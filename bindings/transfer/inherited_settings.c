@@ -17,11 +17,14 @@ typedef struct gmprt_lua_setting {
   char *name, *refusal;
   int slot;
   lua_Integer place;
-  uint64_t hash; /* Of a loader's code. */
+  bool is_preload; /* Of a USED one. */
   lua_CFunction function;
   gmprt_box *message;
   const struct gmprt_lua_setting *inherited; /* Or an ancestor's entry, which has one. */
 } entry;
+
+/* In place of a slot. USED is the loader that a module came from, under the module's name. */
+enum { PRELOADED = -1, USED = -2, SEARCHER = -3 };
 
 /* In the registry. */
 static const char loaders_key;   /* package.preload as it was for the children's settings. */
@@ -103,7 +106,7 @@ static entry *add_entry(lua_State *L, gmprt_lua_inherited_settings *settings, in
 
 static int encode(lua_State *L, gmprt_lua_heap *heap, void *context) {
   entry *item = context;
-  if (item->place)
+  if (item->slot == SEARCHER || (item->slot == USED && !item->is_preload))
     item->message = gmprt_lua_encode_setting(L, heap, 1, "searcher", GMPRT_LUA_FOR_SEARCHER);
   else
     item->message = gmprt_lua_encode_setting(
@@ -129,12 +132,9 @@ static void add_loaders(lua_State *L, gmprt_lua_heap *heap,
   for (lua_pushnil(L); lua_next(L, copy); lua_settop(L, name)) {
     if (lua_type(L, name) != LUA_TSTRING)
       continue;
-    entry *item = add_entry(L, settings, -1);
+    entry *item = add_entry(L, settings, PRELOADED);
     settings->has_loaders = true;
     item->name = copy_text(L, name);
-    gmprt_lua_prefer_used_loader(L, heap->transfer, item->name);
-    if (lua_isfunction(L, loader) && !lua_iscfunction(L, loader))
-      item->hash = gmprt_lua_hash_code(L, loader);
     item->function = lua_iscfunction(L, loader) && !lua_getupvalue(L, loader, 1)
                          ? lua_tocfunction(L, loader)
                          : NULL;
@@ -143,6 +143,25 @@ static void add_loaders(lua_State *L, gmprt_lua_heap *heap,
       fill_entry(L, heap, item);
   }
   lua_rawsetp(L, LUA_REGISTRYINDEX, &loaders_key);
+}
+
+/* A searcher may not find a module again, and an entry of package.preload may have been replaced. */
+static void add_used_loaders(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_inherited_settings *settings) {
+  int top = lua_gettop(L);
+  for (uint32_t number = 1; number <= heap->transfer->modules.count; number++, lua_settop(L, top)) {
+    if (!gmprt_lua_module_is_current(L, heap->transfer, number))
+      continue;
+    const gmprt_lua_version *version = gmprt_lua_module_at(heap->transfer, number)->version;
+    gmprt_lua_raw_field(L, PRELOAD, version->name);
+    gmprt_lua_push_used_loader(L, number);
+    if (lua_isnil(L, -1))
+      continue;
+    entry *item = add_entry(L, settings, USED);
+    item->name = gmprt_lua_allocated(L, strdup(version->name));
+    item->is_preload = version->argument && strcmp(version->argument, ":preload:") == 0;
+    if (!lua_rawequal(L, -1, -2))
+      fill_entry(L, heap, item);
+  }
 }
 
 /* Debuggers and coverage tools wrap `coroutine` to hook the threads of their own state. Taking that
@@ -202,7 +221,7 @@ static int add_searchers(lua_State *L, gmprt_lua_heap *heap,
     count++;
     if (!settings)
       continue;
-    entry *item = add_entry(L, settings, -1);
+    entry *item = add_entry(L, settings, SEARCHER);
     item->place = place;
     settings->has_searchers = true;
     if (lua_tocfunction(L, -1) == search_inherited && lua_getupvalue(L, -1, 1))
@@ -253,6 +272,7 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
     *out = retain(heap->inherited);
     extend(L, heap, &present, out);
     add_loaders(L, heap, *out);
+    add_used_loaders(L, heap, *out);
     gmprt_lua_settings_release(transfer->child_settings);
     transfer->child_settings = retain(*out);
   }
@@ -280,29 +300,35 @@ gmprt_lua_inherited_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_he
 
 /* Inheriting */
 
-/* Finds a loader by its name or, if that is NULL, a replacement by its slot. */
+/* `name` is NULL for a replacement. */
 static const entry *find_entry(const gmprt_lua_inherited_settings *settings, const char *name,
                                int slot) {
   for (; settings; settings = settings->parent) {
     for (size_t i = 0; i < settings->entries.count; i++) {
       const entry *item = &settings->entries.items[i];
-      if (name ? item->name && strcmp(name, item->name) == 0 : item->slot == slot)
+      if (item->slot == slot && (!name || strcmp(name, item->name) == 0))
         return item;
     }
   }
   return NULL;
 }
 
-bool gmprt_lua_inherits_loader(const gmprt_lua_heap *heap, const char *name, uint64_t hash) {
-  const entry *item = find_entry(heap->inherited, name, -1);
-  return item && !item->refusal && item->hash == hash;
+bool gmprt_lua_inherits_preload(const gmprt_lua_heap *heap, const char *name) {
+  return find_entry(heap->inherited, name, PRELOADED);
+}
+
+bool gmprt_lua_push_inherited_loader(lua_State *L, gmprt_lua_heap *heap, const char *name) {
+  const entry *item = find_entry(heap->inherited, name, USED);
+  if (item && !item->message && !item->refusal) /* It is the entry of package.preload. */
+    item = find_entry(heap->inherited, name, PRELOADED);
+  return item && item->message && gmprt_lua_decode(L, heap, item->message);
 }
 
 /* The __index of package.preload. */
 static int inherit_loader(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, lua_upvalueindex(1));
   const entry *item =
-      lua_type(L, 2) == LUA_TSTRING ? find_entry(heap->inherited, lua_tostring(L, 2), -1) : NULL;
+      lua_type(L, 2) == LUA_TSTRING ? find_entry(heap->inherited, lua_tostring(L, 2), PRELOADED) : NULL;
   if (!item)
     return 0;
   if (item->refusal)

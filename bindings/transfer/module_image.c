@@ -17,6 +17,7 @@ typedef struct walk {
   uint32_t number;
   gmprt_lua_module module;
   int image;
+  int loader; /* Or 0. */
 } walk;
 
 /* Whether the Lua function at `index` is from the script that `lua` was given. */
@@ -71,9 +72,32 @@ static bool may_own(const walk *w, int index) {
          gmprt_lua_is_preloaded(L, name);
 }
 
+/* Whether the value at `index` may be a function that a script had put in a module that this one
+ * required. Another heap would have a different one under the same name. */
+static bool may_be_borrowed(const walk *w, int index) {
+  lua_State *L = w->L;
+  if (!w->module.is_doubtful || !w->loader || !lua_isfunction(L, index) || lua_iscfunction(L, index))
+    return false;
+  lua_Debug loader, function;
+  lua_pushvalue(L, w->loader);
+  lua_getinfo(L, ">S", &loader);
+  lua_pushvalue(L, index);
+  lua_getinfo(L, ">S", &function);
+  return strcmp(loader.source, function.source) != 0 ||
+         (loader.linedefined > 0 && (function.linedefined < loader.linedefined ||
+                                     function.linedefined > loader.lastlinedefined));
+}
+
 static void add(const walk *w, int index, gmprt_lua_image_link link, bool is_named) {
   lua_Integer start = gmprt_lua_image_add(w->L, w->image, index, link);
   gmprt_lua_set_place(w->L, index, (gmprt_lua_place){w->number, (uint32_t)start, is_named});
+}
+
+static bool is_named(const walk *w, lua_Integer start) {
+  lua_rawgeti(w->L, w->image, start);
+  bool is = gmprt_lua_recall(w->L, w->transfer, lua_gettop(w->L), false).place.is_named;
+  lua_pop(w->L, 1);
+  return is;
 }
 
 static bool is_too_deep(const walk *w, lua_Integer start) {
@@ -100,7 +124,7 @@ static void add_values(const walk *w, gmprt_vm_section section, bool is_naming) 
       continue;
     gmprt_lua_known known = gmprt_lua_recall(L, w->transfer, value, is_closure);
     if (!known.module && !known.place.module && may_own(w, value))
-      add(w, value, (gmprt_lua_image_link){section.start, i}, is_naming);
+      add(w, value, (gmprt_lua_image_link){section.start, i}, is_naming && !may_be_borrowed(w, value));
   }
 }
 
@@ -132,15 +156,16 @@ void gmprt_lua_image_root(lua_State *L, gmprt_lua_transfer *transfer, uint32_t n
 }
 
 void gmprt_lua_image_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number,
-                              bool deep) {
+                              bool deep, int loader) {
   walk w = begin(L, transfer, number);
+  w.loader = loader;
   lua_rawgeti(L, w.image, 1);
   bool has_root = gmprt_lua_recall(L, transfer, w.image + 1, false).place.module == number;
   lua_pop(L, 1);
   for (int round = 0; has_root && round < (deep ? 2 : 1); round++) {
     for (lua_Integer start = 1; start < gmprt_lua_image_end(L, w.image) && (deep || start == 1);) {
       gmprt_vm_section section = gmprt_lua_image_section(L, w.image, start);
-      if (round > 0 || !is_too_deep(&w, start))
+      if (round > 0 || (is_named(&w, start) && !is_too_deep(&w, start)))
         add_values(&w, section, round == 0);
       start = section.end;
     }

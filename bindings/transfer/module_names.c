@@ -95,6 +95,11 @@ static int require_module(lua_State *L, gmprt_lua_heap *heap, void *name) {
                       "crosses by name, but the host's opener has not set it in this heap; mark it "
                       "with gmp.const, or send the data that it holds",
                       (const char *)name + 1);
+  /* A library in one file, such as Fennel, preloads its parts and then joins them together. */
+  const char *whole = lua_pushlstring(L, name, strcspn(name, "."));
+  if (gmprt_lua_inherits_preload(heap, name) && !gmprt_lua_inherits_preload(heap, whole) &&
+      gmprt_lua_catalog_find(heap->transfer->offered, whole))
+    gmprt_lua_require_for_message(L, whole);
   gmprt_lua_require_for_message(L, name);
   if (!gmprt_lua_find_module(L, heap->transfer, name))
     gmprt_lua_scan_modules(L, heap->transfer, false);

@@ -1,11 +1,11 @@
 /* modules.c: keeping track of the modules that a heap loads, finds and loses. See modules.h.
  *
  * GMPRT_MODULES has the number of each module under its name, and under that number a list of its
- * name, its value, its image, and its loader if that came from package.preload.
+ * name, its value, its image, and its loader unless that was its chunk.
  */
 #include "transfer/modules.h"
 
-enum { NAME = 1, VALUE, IMAGE, PRELOADER };
+enum { NAME = 1, VALUE, IMAGE, USED_LOADER };
 
 static void push_field(lua_State *L, uint32_t number, int field) {
   lua_rawgeti(L, GMPRT_MODULES, number);
@@ -24,12 +24,22 @@ static void note_change(gmprt_lua_transfer *transfer) {
   transfer->module_changes++;
 }
 
+/* A module may have kept values from one that it required, which another heap would not get. */
+static void inherit_doubt(const gmprt_lua_transfer *transfer, gmprt_lua_module *module) {
+  for (size_t i = 0; i < module->imports.count; i++) {
+    const gmprt_lua_module *other = gmprt_lua_module_at(transfer, module->imports.items[i]);
+    module->is_doubtful |= other->is_doubtful || other->state == GMPRT_MODULE_REPLACED;
+  }
+}
+
 /* Whatever crossed with a name of the old module's has to be written again. */
 static void retire(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number, bool is_replaced) {
   gmprt_lua_module_at(transfer, number)->state =
       is_replaced ? GMPRT_MODULE_REPLACED : GMPRT_MODULE_VOID;
   lua_pushnil(L);
   lua_rawseti(L, GMPRT_MODULES, number);
+  for (size_t i = number; is_replaced && i < transfer->modules.count; i++)
+    inherit_doubt(transfer, &transfer->modules.items[i]);
   transfer->retirements++;
   note_change(transfer);
 }
@@ -70,13 +80,7 @@ uint32_t gmprt_lua_find_module(lua_State *L, gmprt_lua_transfer *transfer, const
   return number && gmprt_lua_module_is_current(L, transfer, number) ? number : 0;
 }
 
-void gmprt_lua_prefer_used_loader(lua_State *L, gmprt_lua_transfer *transfer, const char *name) {
-  uint32_t number = gmprt_lua_find_module(L, transfer, name);
-  if (!number)
-    return;
-  push_field(L, number, PRELOADER);
-  lua_remove(L, lua_isnil(L, -1) ? -1 : -2);
-}
+void gmprt_lua_push_used_loader(lua_State *L, uint32_t number) { push_field(L, number, USED_LOADER); }
 
 /* Adding */
 
@@ -114,7 +118,7 @@ static void image_from(lua_State *L, gmprt_lua_transfer *transfer, size_t first)
   for (int deep = first + 1 == transfer->modules.count; deep < 2; deep++)
     for (size_t i = first; i < transfer->modules.count; i++)
       if (transfer->modules.items[i].state == GMPRT_MODULE_CURRENT)
-        gmprt_lua_image_contents(L, transfer, (uint32_t)i + 1, deep);
+        gmprt_lua_image_contents(L, transfer, (uint32_t)i + 1, deep, 0);
 }
 
 /* Runs a body that adds modules, on the `count` values at the top of the stack, with the collector
@@ -249,8 +253,10 @@ static uint64_t hash_functions(lua_State *L, uint32_t number) {
   return hash;
 }
 
-static void learn_code(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number) {
-  if (!lua_isfunction(L, LOADER) || lua_iscfunction(L, LOADER))
+static void learn_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number) {
+  bool has_code = lua_isfunction(L, LOADER) && !lua_iscfunction(L, LOADER);
+  gmprt_lua_image_contents(L, transfer, number, true, has_code ? LOADER : 0);
+  if (!has_code)
     return;
   gmprt_lua_module *module = gmprt_lua_module_at(transfer, number);
   bool is_preloaded =
@@ -262,8 +268,8 @@ static void learn_code(lua_State *L, gmprt_lua_transfer *transfer, uint32_t numb
   bool stands_alone = is_module && gmprt_lua_stands_alone(L, LOADER);
   lua_rawgeti(L, GMPRT_MODULES, number);
   lua_pushvalue(L, LOADER);
-  if (is_preloaded)
-    lua_rawseti(L, -2, PRELOADER);
+  if (is_preloaded || !is_module)
+    lua_rawseti(L, -2, USED_LOADER);
   gmprt_lua_version *own = module->version;
   own->hash = is_module ? gmprt_lua_hash_code(L, LOADER) : hash_functions(L, number);
   gmprt_lua_version *offered = gmprt_lua_catalog_find(transfer->offered, own->name);
@@ -271,7 +277,7 @@ static void learn_code(lua_State *L, gmprt_lua_transfer *transfer, uint32_t numb
     gmprt_refcount_retain(&offered->references);
     module->version = offered;
     gmprt_lua_version_release(own);
-  } else if (stands_alone && !gmprt_lua_version_keep_loader(L, own, LOADER)) {
+  } else if (!gmprt_lua_version_keep_loader(L, own, LOADER, stands_alone)) {
     gmprt_lua_out_of_memory(L);
   }
 }
@@ -279,14 +285,20 @@ static void learn_code(lua_State *L, gmprt_lua_transfer *transfer, uint32_t numb
 typedef struct loaded {
   const char *name;
   gmprt_lua_module module;
+  uint64_t began_at;
 } loaded;
 
 static int add_loaded(lua_State *L, gmprt_lua_heap *heap, void *context) {
   const loaded *request = context;
   add_unseen(L, heap, &(scan){.except = request->name});
   uint32_t number = add(L, heap->transfer, request->name, LOADED_VALUE, request->module);
-  image_from(L, heap->transfer, number - 1);
-  learn_code(L, heap->transfer, number);
+  gmprt_lua_module *module = gmprt_lua_module_at(heap->transfer, number);
+  for (uint32_t other = 1; other < number; other++)
+    if (gmprt_lua_module_at(heap->transfer, other)->imported_at > request->began_at)
+      gmprt_lua_append(L, &module->imports, other);
+  module->imported_at = ++heap->transfer->clock;
+  inherit_doubt(heap->transfer, module);
+  learn_contents(L, heap->transfer, number);
   return 0;
 }
 
@@ -298,7 +310,8 @@ void gmprt_lua_module_loaded(lua_State *L, gmprt_lua_heap *heap, const char *nam
   loaded request = {name,
                     {.was_seen = true,
                      .is_doubtful = transfer->changed_imports != note.changed_imports,
-                     .is_local = note.is_local}};
+                     .is_local = note.is_local},
+ note.began_at};
   if (!gmprt_lua_is_in_every_heap(name) && !gmprt_lua_is_global_module(name))
     try_adding(L, heap, add_loaded, &request, ARGUMENT);
 }
@@ -306,7 +319,7 @@ void gmprt_lua_module_loaded(lua_State *L, gmprt_lua_heap *heap, const char *nam
 gmprt_lua_load_note gmprt_lua_module_loading(lua_State *L, gmprt_lua_heap *heap, const char *name) {
   bool is_local = !heap->base.main && gmprt_lua_is_preloaded(L, name);
   heap->transfer->loads++;
-  return (gmprt_lua_load_note){heap->transfer->changed_imports, is_local};
+  return (gmprt_lua_load_note){heap->transfer->changed_imports, heap->transfer->clock, is_local};
 }
 
 static int check_import(lua_State *L, gmprt_lua_heap *heap, void *name) {
@@ -317,9 +330,8 @@ static int check_import(lua_State *L, gmprt_lua_heap *heap, void *name) {
   lua_Integer end = gmprt_lua_image_end(L, image);
   lua_Integer limit = end < GMPRT_LUA_ALLOWANCE ? end : GMPRT_LUA_ALLOWANCE;
   lua_Integer start = gmprt_lua_image_find_change(L, image, 1, limit);
-  heap->transfer->changed_imports +=
-      gmprt_lua_module_at(heap->transfer, number)->is_doubtful ||
-      (start < limit && gmprt_lua_image_section(L, image, start).end <= limit);
+  gmprt_lua_module_at(heap->transfer, number)->imported_at = ++heap->transfer->clock;
+  heap->transfer->changed_imports += start < limit && gmprt_lua_image_section(L, image, start).end <= limit;
   return 0;
 }
 
@@ -331,25 +343,43 @@ void gmprt_lua_module_imported(lua_State *L, gmprt_lua_heap *heap, const char *n
     gmprt_lua_throw(L);
 }
 
+/* Runs with the collector stopped, so that no finalizer can take another offer meanwhile. */
+static int load_chunk(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  (void)heap;
+  const gmprt_lua_version *version = context;
+  if (luaL_loadbufferx(L, version->chunk.bytes, version->chunk.end, version->name, "b") != LUA_OK)
+    gmprt_lua_throw(L);
+  lua_pushstring(L, version->argument);
+  return 2;
+}
+
 /* A heap that is loading a module again takes the offer only if that is newer than what it had. An
- * inherited loader of the same code is better, as it brings the globals that it reads. */
+ * inherited loader of the same code is better than a chunk, as it brings the globals that it reads. */
 static int push_offered(lua_State *L, gmprt_lua_heap *heap, void *name) {
   gmprt_lua_transfer *transfer = heap->transfer;
   uint32_t last = find_last(L, name);
   const gmprt_lua_version *offered = gmprt_lua_catalog_find(transfer->offered, name);
-  if (!offered || !offered->chunk.end || gmprt_lua_inherits_loader(heap, name, offered->hash) ||
+  if (!offered ||
       (last && gmprt_lua_module_at(transfer, last)->version->loaded_at >= offered->loaded_at))
     return 0;
-  if (luaL_loadbufferx(L, offered->chunk.bytes, offered->chunk.end, name, "b") != LUA_OK)
-    gmprt_lua_throw(L);
-  lua_pushstring(L, offered->argument);
+  /* Another offer may come while a loader is decoded, so the heap's settings keep this one. */
+  const gmprt_lua_version *inherited =
+      heap->inherited ? gmprt_lua_catalog_find(heap->inherited->catalog, name) : NULL;
+  if (offered == inherited && gmprt_lua_push_inherited_loader(L, heap, name)) {
+    lua_pushstring(L, inherited->argument);
+    return 2;
+  }
+  if (!offered->chunk.end)
+    return 0;
+  try_adding(L, heap, load_chunk, (void *)offered, 0);
   return 2;
 }
 
 bool gmprt_lua_push_offered_loader(lua_State *L, gmprt_lua_heap *heap, const char *name) {
   int top = lua_gettop(L);
-  if (heap->transfer->offered && !gmprt_lua_is_preloaded(L, name))
-    try_adding(L, heap, push_offered, (void *)name, 0);
+  if (heap->transfer->offered && !gmprt_lua_is_preloaded(L, name) &&
+      !gmprt_lua_transfer_try(L, heap, push_offered, (void *)name, 0, 0))
+    gmprt_lua_throw(L);
   return lua_gettop(L) > top;
 }
 
@@ -368,8 +398,10 @@ gmprt_lua_catalog *gmprt_lua_own_catalog(lua_State *L, gmprt_lua_transfer *trans
 }
 
 void gmprt_lua_modules_free(gmprt_lua_transfer *transfer) {
-  for (size_t i = 0; i < transfer->modules.count; i++)
+  for (size_t i = 0; i < transfer->modules.count; i++) {
     gmprt_lua_version_release(transfer->modules.items[i].version);
+    free(transfer->modules.items[i].imports.items);
+  }
   free(transfer->modules.items);
   gmprt_lua_catalog_release(transfer->catalog);
   gmprt_lua_catalog_release(transfer->offered);

@@ -18,6 +18,8 @@ typedef struct gmprt_lua_module {
     GMPRT_MODULE_CURRENT,
     GMPRT_MODULE_REPLACED /* It was unloaded. Other modules may still hold its values. */
   } state;
+  GMPRT_ARRAY(uint32_t) imports; /* The modules that it required while it loaded. */
+  uint64_t imported_at;          /* By the transfer's `clock`. */
   bool was_seen;    /* gmp saw it load. Otherwise the image may be later than its loading. */
   bool is_doubtful; /* Another heap that loads the same code may get other values. */
   bool is_local;    /* It came from a loader that this heap alone has in package.preload. */
@@ -42,8 +44,8 @@ bool gmprt_lua_module_is_current(lua_State *L, gmprt_lua_transfer *transfer, uin
 /* The number of the current module of that name, or 0. */
 uint32_t gmprt_lua_find_module(lua_State *L, gmprt_lua_transfer *transfer, const char *name);
 
-/* Replaces the entry of package.preload on top of the stack with the one that loaded the module. */
-void gmprt_lua_prefer_used_loader(lua_State *L, gmprt_lua_transfer *transfer, const char *name);
+/* Pushes the loader that a current module came from, or nil if that was its chunk or is unknown. */
+void gmprt_lua_push_used_loader(lua_State *L, uint32_t number);
 
 /* Learns of the modules that were loaded unseen. With `thorough`, also looks again at gmp's own,
  * and at the globals. Returns whether it learnt anything. */
@@ -63,9 +65,10 @@ bool gmprt_lua_is_preloaded(lua_State *L, const char *name);
 /* Adds the root at `index` to the empty image of a module, and may take it from another. */
 void gmprt_lua_image_root(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number, int index);
 
-/* Adds what the root holds directly or, with `deep`, all that it reaches and no module has yet. */
+/* Adds what the root holds directly or, with `deep`, all that it reaches and no module has yet.
+ * `loader` is the index of the Lua function that loaded it, or 0. */
 void gmprt_lua_image_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number,
-                              bool deep);
+                              bool deep, int loader);
 
 /* module_names.c. A name is the module's, with its terminator; its version's hash; and the keys of
  * a path, each written as in a message. */

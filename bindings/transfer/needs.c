@@ -58,6 +58,8 @@ uint64_t gmprt_lua_hash_value(lua_State *L, int index) {
   } else if (type == LUA_TNUMBER) {
     double number = lua_tonumber(L, index);
     memcpy(&word, &number, sizeof word);
+  } else if (type == LUA_TFUNCTION && !lua_iscfunction(L, index)) {
+    word = gmprt_lua_hash_code(L, index);
   } else if (type == LUA_TBOOLEAN) {
     word = (uint64_t)lua_toboolean(L, index);
   }

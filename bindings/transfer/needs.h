@@ -44,7 +44,7 @@ void gmprt_lua_attach_needs(gmprt_lua_encoder *encoder, gmprt_lua_pending pendin
 /* Copies the texts. */
 void gmprt_lua_add_need(lua_State *L, gmprt_lua_needs *needs, gmprt_lua_need need);
 
-/* The same in every heap for equal scalars, and for one gmp object. Otherwise it tells the type. */
+/* The same in every heap for equal scalars, equal code, and one gmp object. Otherwise it tells the type. */
 uint64_t gmprt_lua_hash_value(lua_State *L, int index);
 uint64_t gmprt_lua_hash_contents(lua_State *L, int table, bool with_objects);
 

@@ -89,7 +89,7 @@ static bool is_receivers(reach *r, const void *closure) {
 static void note_read(reach *r, gmprt_lua_read read, int subject) {
   lua_State *L = r->L;
   read.is_by_sent = gmprt_lua_is_fact(L, GMPRT_FACT_SENT, read.reader, 0);
-  uint64_t detail = gmprt_lua_key_detail(read.key) + 2 * (uint64_t)read.upvalue + read.is_by_sent;
+  uint64_t detail = gmprt_lua_key_detail(read.key) + 4 * (uint64_t)read.upvalue + 2 * (uint64_t)read.is_indirect + read.is_by_sent;
   if (!gmprt_lua_learn_fact(L, GMPRT_FACT_READ, lua_topointer(L, subject), detail))
     return;
   read.subject = keep(L, subject);
@@ -400,11 +400,12 @@ static void let_go(reach *r, gmprt_lua_work work, int table) {
     return;
   bool has_code = holds_code(L, table);
   bool is_whole = !has_code || (work.kind == GMPRT_WORK_READ_ALL && !gmprt_lua_is_class(L, table));
-  gmprt_lua_work onward = {GMPRT_WORK_ESCAPE, NULL, work.function, work.number};
+  gmprt_lua_work onward = {GMPRT_WORK_WITHIN, NULL, work.function, work.number};
   if (gmprt_lua_learn_fact(L, GMPRT_FACT_ESCAPED, work.value, 0) && has_code)
     gmprt_lua_append(L, &r->loose_tables, ((gmprt_lua_loose_table){work.value, 0}));
-  if (is_whole)
-    note_table_read(r, (position){.closure = work.function}, table, any_key, work.number);
+  position nowhere = {.closure = work.function};
+  if (is_whole && meet(r, table, false).place.module && !reads_copy(r, nowhere, table))
+    note_read(r, (gmprt_lua_read){.reader = work.function, .line = work.number, .is_indirect = work.kind == GMPRT_WORK_WITHIN}, table);
   /* Going through a module's own table does not mean calling all of its functions. */
   bool skips_code = has_code && meet(r, table, false).place.start == 1 && !lua_rawlen(L, table);
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {

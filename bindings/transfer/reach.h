@@ -46,6 +46,7 @@ typedef struct gmprt_lua_read {
   int upvalue;         /* From 1. */
   const void *reader;  /* A function, or NULL. */
   int line;
+  bool is_indirect; /* The table lies within one that has escaped. */
   bool is_by_sent; /* The function that is sent makes it. */
 } gmprt_lua_read;
 
@@ -57,7 +58,7 @@ typedef struct gmprt_lua_position {
 } gmprt_lua_position;
 
 typedef struct gmprt_lua_work {
-  enum { GMPRT_WORK_CALL, GMPRT_WORK_BIND, GMPRT_WORK_ESCAPE, GMPRT_WORK_READ_ALL } kind;
+  enum { GMPRT_WORK_CALL, GMPRT_WORK_BIND, GMPRT_WORK_ESCAPE, GMPRT_WORK_READ_ALL, GMPRT_WORK_WITHIN } kind;
   const void *value;
   const void *function; /* That is given the value, or that lets it go. */
   int number;           /* Of the parameter, or of the line. */

@@ -137,7 +137,7 @@ static void judge_entry(reach *r, const gmprt_lua_read *read, gmprt_lua_place pl
     add_need(r, read, place, hash, OBJECT);
   else if (has_changed)
     add_need(r, read, place, hash, CHANGED);
-  else if (is_doubtful(r, place) && !is_absent && lua_type(L, value) <= LUA_TTABLE)
+  else if (is_doubtful(r, place) && !is_absent && lua_type(L, value) <= LUA_TFUNCTION)
     add_need(r, read, place, gmprt_lua_hash_value(L, value), DOUBTFUL);
 }
 
@@ -176,7 +176,7 @@ static void judge_contents(reach *r, const gmprt_lua_read *read, gmprt_lua_place
     add_need(r, read, place, 0, CHANGED);
   else if (read->is_by_sent && find_key(L, SUBJECT, place, is_object))
     add_need(r, read, place, gmprt_lua_hash_contents(L, SUBJECT, true), OBJECT);
-  else if (is_doubtful(r, place) && !has_changes && r->needs->all.count < MAX_NEEDS)
+  else if (is_doubtful(r, place) && !has_changes && !read->is_indirect && r->needs->all.count < MAX_NEEDS)
     add_need(r, read, place, gmprt_lua_hash_contents(L, SUBJECT, false), DOUBTFUL);
 }
 

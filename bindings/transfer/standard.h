@@ -94,9 +94,11 @@ typedef struct gmprt_lua_inherited_settings {
 gmprt_lua_inherited_settings *gmprt_lua_settings_take(lua_State *L, gmprt_lua_heap *heap);
 void gmprt_lua_settings_release(gmprt_lua_inherited_settings *settings);
 
-/* Whether the heap inherited a loader for the module, which it can use and whose code has `hash`.
- */
-bool gmprt_lua_inherits_loader(const gmprt_lua_heap *heap, const char *name, uint64_t hash);
+/* Pushes the loader that the heap's maker had used for a module, or returns false. May block. */
+bool gmprt_lua_push_inherited_loader(lua_State *L, gmprt_lua_heap *heap, const char *name);
+
+/* Whether the heap inherited an entry of package.preload. */
+bool gmprt_lua_inherits_preload(const gmprt_lua_heap *heap, const char *name);
 
 /* gmprt_lua_open_standard for `heap->inherited`, with its paths and package.preload. */
 void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);

@@ -79,7 +79,7 @@ bool gmprt_lua_has_unchecked_copies(const gmprt_lua_heap *heap);
 /* For `require`. All of these may raise. */
 
 typedef struct gmprt_lua_load_note {
-  uint64_t changed_imports;
+  uint64_t changed_imports, began_at;
   bool is_local;
 } gmprt_lua_load_note;
 

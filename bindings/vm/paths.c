@@ -239,15 +239,24 @@ static void trace_step(tracer *t, uint32_t word) {
   } /* clang-format on */
 }
 
+/* Where a jump lands, what the skipped code put in a register may not be there. */
+static void join_branches(tracer *t) {
+  size_t from = t->notes[t->pc].jump_forward;
+  bool is_else = begins_branch(t->prototype, t->notes, t->pc);
+  for (size_t i = 0; from > 0 && i < REGISTERS; i++) {
+    if (t->registers[i].pc >= from && is_else)
+      clear(t, i, i + 1);
+    else if (t->registers[i].pc >= from)
+      t->registers[i].constant = (text){0};
+  }
+}
+
 static void trace_prototype(tracer *t, const prototype *p) {
   t->prototype = p;
   t->notes = gmprt_vm_dump_notes(p);
   t->dump.exhausted |= !t->notes;
   for (t->pc = 0; t->notes && t->pc < p->code_count && !t->dump.exhausted; t->pc++) {
-    bool is_else = begins_branch(p, t->notes, t->pc);
-    for (size_t i = 0; is_else && i < REGISTERS; i++)
-      if (t->registers[i].pc >= t->notes[t->pc].jump_forward)
-        clear(t, i, i + 1);
+    join_branches(t);
     trace_step(t, instruction_at(p, t->pc));
   }
   free(t->notes);

@@ -269,7 +269,8 @@ describe("a module", function()
       gmp.offload(function() end)
       local shapes = dofile "spec/support/shapes.lua"
       package.loaded["spec.support.shapes"] = shapes
-      assert(gmp.offload(function(made) return made == require("spec.support.shapes").made end, shapes.made))
+      local function is_own(made) return made == require("spec.support.shapes").made end
+      assert(gmp.offload(is_own, shapes.made))
       shapes.square(1)
       assert(select(2, pcall(gmp.offload, shapes.made)):find "made.count")
       local data = { 1 }
