@@ -11,6 +11,8 @@ typedef struct gmprt_lua_class {
   bool stays;                           /* Cannot cross to another heap. */
   bool is_chan;    /* Its object is a channel, whose local values are in its slots. */
   bool is_mutable; /* Scripts change it in place, as they do a table. */
+  /* Optional: two of its objects that give the same are as good as one. */
+  const void *(*state_of)(const gmprt_object *object);
 } gmprt_lua_class;
 
 #define GMPRT_LUA_HANDLE_VALUES 1 /* User value: table of what was sent by reference, by slot. */

@@ -120,8 +120,14 @@ static const luaL_Reg methods[] = {
     {NULL, NULL},
 };
 
-const gmprt_lua_class gmprt_lua_buffer_class = {
-    .name = "gmp.buffer", .methods = methods, .is_mutable = true};
+const void *gmprt_lua_range_state(const gmprt_object *object) {
+  return ((const gmprt_lua_range *)object)->storage;
+}
+
+const gmprt_lua_class gmprt_lua_buffer_class = {.name = "gmp.buffer",
+                                                .methods = methods,
+                                                .is_mutable = true,
+                                                .state_of = gmprt_lua_range_state};
 
 int gmprt_lua_buffer(lua_State *L) {
   size_t size;

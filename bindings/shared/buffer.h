@@ -23,6 +23,9 @@ typedef struct gmprt_lua_range {
   int element_type; /* Of a view. */
 } gmprt_lua_range;
 
+/* The `state_of` of buffers and views. */
+const void *gmprt_lua_range_state(const gmprt_object *object);
+
 /* Pushes a handle of `class` to `size` bytes of `whole`, from `offset` on. */
 gmprt_lua_range *gmprt_lua_push_range(lua_State *L, const gmprt_lua_class *class,
                                       const gmprt_lua_range *whole, size_t offset, size_t size);

@@ -234,7 +234,14 @@ static const luaL_Reg metamethods[] = {{"__index", frozen_index},
                                        {"__eq", frozen_eq},
                                        {"__tostring", frozen_tostring},
                                        {NULL, NULL}};
-const gmprt_lua_class gmprt_lua_frozen_class = {.name = "gmp.frozen", .methods = metamethods};
+/* Each heap's module may freeze its own, as none can change. */
+static const void *no_state(const gmprt_object *object) {
+  (void)object;
+  return NULL;
+}
+
+const gmprt_lua_class gmprt_lua_frozen_class = {
+    .name = "gmp.frozen", .methods = metamethods, .state_of = no_state};
 
 int gmprt_lua_is_frozen(lua_State *L) {
   gmprt_frozen frozen;

@@ -154,7 +154,7 @@ static const luaL_Reg methods[] = {{"__index", view_index},
                                    {NULL, NULL}};
 
 static const gmprt_lua_class view_class = {
-    .name = "gmp.view", .methods = methods, .is_mutable = true};
+    .name = "gmp.view", .methods = methods, .is_mutable = true, .state_of = gmprt_lua_range_state};
 
 /* Bytes after the last whole element are left out. */
 int gmprt_lua_buffer_view(lua_State *L) {

@@ -75,6 +75,13 @@ static void look_through(lua_State *L, int table, int depth, contents *found) {
   lua_settop(L, value - 2);
 }
 
+/* Assigning through such a table may be a write to a buffer. */
+static bool holds_objects(lua_State *L, int index) {
+  contents found = {0};
+  look_through(L, index, 0, &found);
+  return found.has_objects;
+}
+
 /* The role that a captured table has by its looks and by how it is used; or -1 if it is just data.
  * Outside a class, holding a function anywhere within is enough. */
 static int role_of(gmprt_lua_encoder *encoder, int index) {
@@ -111,7 +118,7 @@ static bool check_table(gmprt_lua_encoder *encoder, int index) {
   bool is_strict = encoder->via.scope == GMPRT_SCOPE_STRICT;
   gmprt_lua_known known = gmprt_lua_look_up(L, encoder->heap->transfer, index);
   if (known.record && known.record->role == GMPRT_ROLE_CONST && use->lines[GMPRT_LUA_CHANGES] &&
-      is_strict)
+      is_strict && !holds_objects(L, index))
     gmprt_lua_refuse_capture(encoder, GMPRT_LUA_CHANGES);
   if (known.record && use->lines[GMPRT_LUA_INHERITS])
     gmprt_lua_promote(encoder, index, GMPRT_ROLE_PROTOTYPE);

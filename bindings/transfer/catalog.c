@@ -31,7 +31,8 @@ bool gmprt_lua_stands_alone(lua_State *L, int index) {
   return does;
 }
 
-bool gmprt_lua_version_keep_loader(lua_State *L, gmprt_lua_version *version, int index, bool with_chunk) {
+bool gmprt_lua_version_keep_loader(lua_State *L, gmprt_lua_version *version, int index,
+                                   bool with_chunk) {
   bool has_argument = lua_type(L, index + 1) == LUA_TSTRING;
   version->argument = has_argument ? strdup(lua_tostring(L, index + 1)) : NULL;
   return (version->argument || !has_argument) &&

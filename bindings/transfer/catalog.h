@@ -27,12 +27,17 @@ typedef struct gmprt_lua_catalog {
   gmprt_lua_version *versions[]; /* One reference each. */
 } gmprt_lua_catalog;
 
+static inline bool gmprt_lua_was_preloaded(const gmprt_lua_version *version) {
+  return version->argument && strcmp(version->argument, ":preload:") == 0;
+}
+
 /* Returns NULL when out of memory. */
 gmprt_lua_version *gmprt_lua_version_new(const char *name, uint64_t hash);
 
-/* Keeps the argument that follows the loader at `index`, and `with_chunk` the loader too. Returns false
- * when out of memory. */
-bool gmprt_lua_version_keep_loader(lua_State *L, gmprt_lua_version *version, int index, bool with_chunk);
+/* Keeps the argument that follows the loader at `index`, and `with_chunk` the loader too. Returns
+ * false when out of memory. */
+bool gmprt_lua_version_keep_loader(lua_State *L, gmprt_lua_version *version, int index,
+                                   bool with_chunk);
 
 /* Whether the loader at `index` is a Lua function that captures nothing but the globals. */
 bool gmprt_lua_stands_alone(lua_State *L, int index);

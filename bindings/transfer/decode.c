@@ -5,33 +5,14 @@
  *
  * Invariants:
  *   - The message is only read.
- *   - A table gets its identity last, so nobody can find one that is half made.
  *   - An original is never written to, and a copy only with a newer version.
  */
-#include "transfer/identity.h"
+#include "transfer/decoder.h"
 #include "transfer/needs.h"
 
-enum { MAX_STACK_NODES = 1024, WORKING_SLOTS = 2 * LUA_MINSTACK, TABLE_WEIGHT = 512 };
-
-typedef struct decoder {
-  lua_State *L;
-  gmprt_lua_heap *heap;
-  const gmprt_lua_message *message;
-  const char *bytes;
-  int base;       /* The nodes lie on the stack from here on, or in a table here. */
-  bool has_table; /* Which of the two. */
-  bool is_call;
-  bool has_names; /* Some TABLE has one. */
-} decoder;
+enum { MAX_STACK_NODES = 1024, WORKING_SLOTS = 2 * LUA_MINSTACK };
 
 static const char overlay_key; /* In the registry: the metatable of every OVERLAY. */
-
-static inline void push_node(const decoder *d, uint32_t number) {
-  if (d->has_table)
-    lua_rawgeti(d->L, d->base, (lua_Integer)number + 1);
-  else
-    lua_pushvalue(d->L, d->base + (int)number);
-}
 
 /* Pushes the value at `at`, and returns where the next begins. */
 static inline const char *push_value(const decoder *d, const char *at) {
@@ -81,27 +62,6 @@ static inline const char *push_value(const decoder *d, const char *at) {
 }
 
 /* Making nodes */
-
-/* Pushes this heap's table of that identity, or returns false. */
-static bool push_living(lua_State *L, const gmprt_lua_identity *identity) {
-  if (lua_rawgetp(L, GMPRT_LIVING, identity) == LUA_TTABLE)
-    return true;
-  lua_pop(L, 1);
-  return false;
-}
-
-/* Pushes the table of a node that has an identity, unless this heap lacks that version of it. */
-static gmprt_lua_record *push_current(const decoder *d, const gmprt_lua_message *message,
-                                      const gmprt_lua_node *node) {
-  lua_State *L = d->L;
-  if (!push_living(L, node->identity))
-    return NULL;
-  gmprt_lua_record *record = gmprt_lua_recall(L, d->heap->transfer, lua_gettop(L), false).record;
-  if (record && (record->is_original || record->version >= gmprt_lua_version_of(message, node)))
-    return record;
-  lua_pop(L, 1);
-  return NULL;
-}
 
 static int raise_absent(lua_State *L) {
   return luaL_error(L, "%s", lua_tostring(L, lua_upvalueindex(1)));
@@ -188,8 +148,7 @@ static void make_table(decoder *d, const gmprt_lua_node *node) {
     push_new_table(d->L, node);
 }
 
-/* Pushes a node, still empty. Whatever it imports is in this heap already. */
-static void make_node(decoder *d, const gmprt_lua_node *node) {
+void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
   lua_State *L = d->L;
   switch ((gmprt_lua_node_kind)node->kind) {
   case GMPRT_NODE_TABLE:
@@ -393,7 +352,7 @@ static void match_own_tables(const decoder *d) {
   }
 }
 
-static void fill_nodes(const decoder *d) {
+void gmprt_lua_fill_nodes(const decoder *d) {
   bool has_metatables = false;
   if (d->has_names)
     match_own_tables(d);
@@ -421,9 +380,8 @@ static void fill_nodes(const decoder *d) {
   }
 }
 
-/* Makes room on the stack for the nodes and the values. */
-static decoder begin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message *message,
-                     bool is_call) {
+decoder gmprt_lua_begin_decoding(lua_State *L, gmprt_lua_heap *heap,
+                                 const gmprt_lua_message *message, bool is_call) {
   bool has_table = message->node_count > MAX_STACK_NODES;
   decoder d = {L,         heap,   message, gmprt_lua_message_bytes(message), lua_gettop(L) + 1,
                has_table, is_call};
@@ -436,142 +394,6 @@ static decoder begin(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message
   if (has_table)
     lua_createtable(L, (int)message->node_count, 0);
   return d;
-}
-
-static void keep_node(const decoder *d, uint32_t number) {
-  if (d->has_table)
-    lua_rawseti(d->L, d->base, (lua_Integer)number + 1);
-}
-
-/* Snapshots. `work` is a table: a stack of IMPORT nodes with their messages, and a set of the
- * tables that must stay alive and of the messages whose imports have been stacked. */
-
-static void anchor_top(lua_State *L, int work) {
-  lua_pushboolean(L, true);
-  lua_rawset(L, work);
-}
-
-/* Gives the table of a node, which is on top of the stack, its record. That has no version until it
- * has an image, so if memory runs out in between, the next message fills it again. */
-static void register_table(const decoder *d, const gmprt_lua_node *node, size_t weight) {
-  lua_State *L = d->L;
-  gmprt_lua_transfer *transfer = d->heap->transfer;
-  int table = lua_gettop(L);
-  gmprt_lua_record *record = gmprt_lua_recall(L, transfer, table, false).record;
-  if (!record)
-    record = gmprt_lua_record_new(L, transfer, table, node->identity, node->role);
-  record->role = node->role > record->role ? node->role : record->role;
-  gmprt_lua_pin(L, transfer, table, weight);
-}
-
-static void register_tables(const decoder *d, gmprt_lua_snapshot *snapshot, int work) {
-  lua_State *L = d->L;
-  gmprt_lua_transfer *transfer = d->heap->transfer;
-  /* The first table is charged for all. A copy and its image take several times the encoded size.
-   */
-  size_t share = 4 * d->message->size;
-  bool uses_require = false;
-  for (uint32_t number = 0; number < d->message->node_count; number++) {
-    const gmprt_lua_node *node = &d->message->nodes[number];
-    uses_require |= node->kind == GMPRT_NODE_FUNCTION && node->code->uses_require;
-    if (node->kind != GMPRT_NODE_TABLE || !node->identity)
-      continue;
-    if (!push_current(d, d->message, node)) {
-      push_node(d, number);
-      register_table(d, node, share + TABLE_WEIGHT);
-      share = 0;
-    }
-    anchor_top(L, work);
-  }
-  uint64_t stamp = ++transfer->clock, later = ++transfer->clock;
-  for (uint32_t number = 0; number < d->message->node_count; number++) {
-    const gmprt_lua_node *node = &d->message->nodes[number];
-    if ((node->kind != GMPRT_NODE_TABLE && node->kind != GMPRT_NODE_IMPORT) || !node->identity ||
-        !push_living(L, node->identity))
-      continue;
-    gmprt_lua_record *record = gmprt_lua_recall(L, transfer, lua_gettop(L), false).record;
-    uint64_t version = gmprt_lua_version_of(d->message, node);
-    if (record->version > version) { /* Passing this snapshot on will not be enough. */
-      record->stamp = later;
-    } else if (record->version < version && node->kind == GMPRT_NODE_TABLE &&
-               !record->is_original) {
-      gmprt_lua_record_take_image(L, transfer, lua_gettop(L), false, uses_require);
-      gmprt_lua_record_set_snapshot(record, snapshot);
-      record->version = version;
-      record->stamp = stamp;
-    }
-    lua_pop(L, 1);
-  }
-}
-
-static void decode_snapshot(const decoder *outer, gmprt_lua_snapshot *snapshot, int work) {
-  lua_State *L = outer->L;
-  const gmprt_lua_message *message = snapshot->message;
-  decoder d = begin(L, outer->heap, message, outer->is_call);
-  /* Loading a module may block, and a sibling may decode the same snapshot meanwhile. So that comes
-   * before asking which tables are here already. */
-  for (const gmprt_lua_node *node = message->nodes; node < message->nodes + message->node_count;
-       node++) {
-    if (node->kind == GMPRT_NODE_NAME || node->kind == GMPRT_NODE_MODULE_VALUE || node->has_name) {
-      make_node(&d, node);
-      lua_pop(L, 1);
-    }
-  }
-  for (uint32_t number = 0; number < message->node_count; number++) {
-    make_node(&d, &message->nodes[number]);
-    keep_node(&d, number);
-  }
-  fill_nodes(&d);
-  register_tables(&d, snapshot, work);
-  lua_settop(L, d.base - 1);
-}
-
-static void stack_import(lua_State *L, int work, lua_Integer *depth,
-                         const gmprt_lua_message *message, const gmprt_lua_node *node) {
-  ++*depth;
-  lua_pushlightuserdata(L, (void *)message);
-  lua_rawseti(L, work, 2 * *depth - 1);
-  lua_pushlightuserdata(L, (void *)node);
-  lua_rawseti(L, work, 2 * *depth);
-}
-
-/* Pushes the table of an IMPORT, after decoding its snapshot and all that this depends on. */
-static void import(decoder *d, const gmprt_lua_node *node) {
-  lua_State *L = d->L;
-  lua_newtable(L);
-  int work = lua_gettop(L);
-  lua_Integer depth = 0;
-  for (stack_import(L, work, &depth, d->message, node); depth > 0; lua_settop(L, work)) {
-    lua_rawgeti(L, work, 2 * depth - 1);
-    lua_rawgeti(L, work, 2 * depth);
-    const gmprt_lua_node *needed = lua_touserdata(L, -1);
-    gmprt_lua_message *message = needed->snapshot->message;
-    if (push_current(d, lua_touserdata(L, -2), needed)) {
-      anchor_top(L, work);
-      depth--;
-    } else if (lua_rawgetp(L, work, message) != LUA_TNIL) {
-      decode_snapshot(d, needed->snapshot, work);
-      depth--;
-    } else {
-      lua_pushlightuserdata(L, message);
-      anchor_top(L, work);
-      for (uint32_t number = message->node_count; number-- > 0;)
-        if (message->nodes[number].kind == GMPRT_NODE_IMPORT)
-          stack_import(L, work, &depth, message, &message->nodes[number]);
-    }
-  }
-  make_node(d, node);
-  lua_remove(L, work);
-}
-
-static void push_import(decoder *d, const gmprt_lua_node *node) {
-  gmprt_lua_record *record = push_current(d, d->message, node);
-  if (!record) {
-    import(d, node);
-    record = gmprt_lua_recall(d->L, d->heap->transfer, lua_gettop(d->L), false).record;
-  }
-  if (record)
-    gmprt_lua_note_arrival(d->heap->transfer, record);
 }
 
 /* Messages */
@@ -589,19 +411,19 @@ static int decode_message(lua_State *L, gmprt_lua_heap *heap, void *context) {
     push_userdata(L, message->nodes);
     return 1;
   }
-  decoder d = begin(L, heap, message, message->is_call);
+  decoder d = gmprt_lua_begin_decoding(L, heap, message, message->is_call);
   for (uint32_t number = 0; number < message->node_count; number++) {
     const gmprt_lua_node *node = &message->nodes[number];
     if (node->kind != GMPRT_NODE_IMPORT)
-      make_node(&d, node);
+      gmprt_lua_make_node(&d, node);
     else
-      push_import(&d, node);
+      gmprt_lua_push_import(&d, node);
     keep_node(&d, number);
   }
   const gmprt_lua_node *modules = gmprt_lua_modules_node(message);
-  if (modules && modules->needs)
+  if (modules && modules->needs && !message->is_searcher)
     gmprt_lua_meet_needs(L, heap->transfer, modules->needs, message->is_call);
-  fill_nodes(&d);
+  gmprt_lua_fill_nodes(&d);
   return push_values(&d);
 }
 

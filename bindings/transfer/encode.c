@@ -183,11 +183,13 @@ static void replace_value(gmprt_value *value, void *context) {
   *message = NULL;
 }
 
-/* Settings are the host's, or serve only to load modules. */
+/* Other settings are the host's, or have a module's code, whose needs are found once it is loaded.
+ */
 static bool attach_needs(gmprt_lua_encoder *encoder, size_t *done) {
   size_t first = *done;
   for (; *done < encoder->pending.count; ++*done)
-    if (encoder->may_have_needs && encoder->purpose < GMPRT_LUA_FOR_SETTING)
+    if (encoder->may_have_needs &&
+        (encoder->purpose < GMPRT_LUA_FOR_SETTING || encoder->purpose == GMPRT_LUA_FOR_SEARCHER))
       gmprt_lua_attach_needs(encoder, encoder->pending.items[*done]);
   return *done > first && encoder->may_have_needs && encoder->unshared.count > 0;
 }
@@ -231,13 +233,14 @@ static int attempt(lua_State *L, gmprt_lua_heap *heap, void *context) {
   encoder->has_checked_names = !heap->transfer->modules_scanned;
   if (encoder->has_checked_names)
     gmprt_lua_scan_modules(L, heap->transfer, false);
-  bool is_searcher = encoder->purpose == GMPRT_LUA_FOR_SEARCHER;
+  bool is_searcher = encoder->purpose >= GMPRT_LUA_FOR_FOUND_LOADER;
   encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_ROOT,
                                        is_searcher ? GMPRT_SCOPE_SEARCHER : GMPRT_SCOPE_STRICT};
   encoder->occasion = 0;
   encoder->may_have_needs = encoder->is_outdated = false;
   gmprt_lua_write_message(encoder, 1, encoder->value_count);
   encoder->pending.items[0].message->is_call = !encoder->root;
+  encoder->pending.items[0].message->is_searcher = encoder->purpose == GMPRT_LUA_FOR_SEARCHER;
   if (encoder->unshared.count > 0 || encoder->wanted.count > 0 || encoder->may_have_needs)
     share_pending(encoder);
   return 0;

@@ -114,6 +114,7 @@ typedef struct gmprt_lua_message {
   uint32_t node_count;
   int value_count;
   bool is_call;
+  bool is_searcher; /* Decoding does not insist on its needs. */
   bool has_strings; /* Among the bytes. With neither these nor nodes, decoding cannot fail. */
   bool is_wrapping; /* It lies in the payload of its one node, and is freed with that. */
   gmprt_lua_node nodes[];

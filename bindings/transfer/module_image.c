@@ -76,7 +76,8 @@ static bool may_own(const walk *w, int index) {
  * required. Another heap would have a different one under the same name. */
 static bool may_be_borrowed(const walk *w, int index) {
   lua_State *L = w->L;
-  if (!w->module.is_doubtful || !w->loader || !lua_isfunction(L, index) || lua_iscfunction(L, index))
+  if (!w->module.is_doubtful || !w->loader || !lua_isfunction(L, index) ||
+      lua_iscfunction(L, index))
     return false;
   lua_Debug loader, function;
   lua_pushvalue(L, w->loader);
@@ -124,7 +125,8 @@ static void add_values(const walk *w, gmprt_vm_section section, bool is_naming) 
       continue;
     gmprt_lua_known known = gmprt_lua_recall(L, w->transfer, value, is_closure);
     if (!known.module && !known.place.module && may_own(w, value))
-      add(w, value, (gmprt_lua_image_link){section.start, i}, is_naming && !may_be_borrowed(w, value));
+      add(w, value, (gmprt_lua_image_link){section.start, i},
+          is_naming && !may_be_borrowed(w, value));
   }
 }
 

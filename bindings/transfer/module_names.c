@@ -95,11 +95,9 @@ static int require_module(lua_State *L, gmprt_lua_heap *heap, void *name) {
                       "crosses by name, but the host's opener has not set it in this heap; mark it "
                       "with gmp.const, or send the data that it holds",
                       (const char *)name + 1);
-  /* A library in one file, such as Fennel, preloads its parts and then joins them together. */
-  const char *whole = lua_pushlstring(L, name, strcspn(name, "."));
-  if (gmprt_lua_inherits_preload(heap, name) && !gmprt_lua_inherits_preload(heap, whole) &&
-      gmprt_lua_catalog_find(heap->transfer->offered, whole))
-    gmprt_lua_require_for_message(L, whole);
+  const char *bundle = gmprt_lua_bundle_of(heap, name);
+  if (bundle)
+    gmprt_lua_require_for_message(L, bundle);
   gmprt_lua_require_for_message(L, name);
   if (!gmprt_lua_find_module(L, heap->transfer, name))
     gmprt_lua_scan_modules(L, heap->transfer, false);
@@ -115,6 +113,7 @@ uint32_t gmprt_lua_need_module(lua_State *L, gmprt_lua_transfer *transfer, const
   if (number)
     return number;
   gmprt_lua_set_offered(transfer, catalog);
+  transfer->is_reloading = false;
   bool is_loaded = gmprt_lua_transfer_try(L, transfer->heap, require_module, (void *)name, 0, 0);
   if (transfer->heap->base.main)
     gmprt_lua_set_offered(transfer, NULL);
@@ -136,11 +135,11 @@ void gmprt_lua_check_version(lua_State *L, gmprt_lua_transfer *transfer, uint32_
   const gmprt_lua_version *sent = gmprt_lua_catalog_find(catalog, name);
   if (!is_call && sent && sent->loaded_at < module->version->loaded_at)
     return;
-  luaL_error(L,
-             "cannot receive from another heap: it has other code for the module '%s' than this "
-             "one has. Reload "
-             "the module in both (pool:each reaches a pool's heaps), or start a new pool",
-             name);
+  luaL_error(
+      L,
+      "cannot run the code in another heap: the two heaps have different code for the module '%s'. "
+      "Reload it in both (pool:each reaches a pool's heaps), or start a new pool",
+      name);
 }
 
 /* Replaces the value on top of the stack with what it held under the key at `key` when its module

@@ -24,8 +24,7 @@ static void note_change(gmprt_lua_transfer *transfer) {
   transfer->module_changes++;
 }
 
-/* A module may have kept values from one that it required, which another heap would not get. */
-static void inherit_doubt(const gmprt_lua_transfer *transfer, gmprt_lua_module *module) {
+void gmprt_lua_inherit_doubt(const gmprt_lua_transfer *transfer, gmprt_lua_module *module) {
   for (size_t i = 0; i < module->imports.count; i++) {
     const gmprt_lua_module *other = gmprt_lua_module_at(transfer, module->imports.items[i]);
     module->is_doubtful |= other->is_doubtful || other->state == GMPRT_MODULE_REPLACED;
@@ -34,12 +33,17 @@ static void inherit_doubt(const gmprt_lua_transfer *transfer, gmprt_lua_module *
 
 /* Whatever crossed with a name of the old module's has to be written again. */
 static void retire(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number, bool is_replaced) {
+  int image = gmprt_lua_push_module_image(L, number);
+  lua_Integer end = gmprt_lua_image_end(L, image);
+  gmprt_lua_module_at(transfer, number)->had_changed =
+      gmprt_lua_image_find_change(L, image, 1, end) < end;
+  lua_pop(L, 1);
   gmprt_lua_module_at(transfer, number)->state =
       is_replaced ? GMPRT_MODULE_REPLACED : GMPRT_MODULE_VOID;
   lua_pushnil(L);
   lua_rawseti(L, GMPRT_MODULES, number);
   for (size_t i = number; is_replaced && i < transfer->modules.count; i++)
-    inherit_doubt(transfer, &transfer->modules.items[i]);
+    gmprt_lua_inherit_doubt(transfer, &transfer->modules.items[i]);
   transfer->retirements++;
   note_change(transfer);
 }
@@ -67,8 +71,7 @@ bool gmprt_lua_module_is_current(lua_State *L, gmprt_lua_transfer *transfer, uin
   return is_current;
 }
 
-/* The number of the last module of that name, whatever has become of it; or 0. */
-static uint32_t find_last(lua_State *L, const char *name) {
+uint32_t gmprt_lua_find_last_module(lua_State *L, const char *name) {
   gmprt_lua_raw_field(L, GMPRT_MODULES, name);
   uint32_t number = (uint32_t)lua_tointeger(L, -1);
   lua_pop(L, 1);
@@ -76,18 +79,53 @@ static uint32_t find_last(lua_State *L, const char *name) {
 }
 
 uint32_t gmprt_lua_find_module(lua_State *L, gmprt_lua_transfer *transfer, const char *name) {
-  uint32_t number = find_last(L, name);
+  uint32_t number = gmprt_lua_find_last_module(L, name);
   return number && gmprt_lua_module_is_current(L, transfer, number) ? number : 0;
 }
 
-void gmprt_lua_push_used_loader(lua_State *L, uint32_t number) { push_field(L, number, USED_LOADER); }
+void gmprt_lua_push_used_loader(lua_State *L, uint32_t number) {
+  push_field(L, number, USED_LOADER);
+}
+
+void gmprt_lua_set_used_loader(lua_State *L, uint32_t number, int index) {
+  lua_rawgeti(L, GMPRT_MODULES, number);
+  lua_pushvalue(L, index);
+  lua_rawseti(L, -2, USED_LOADER);
+  lua_pop(L, 1);
+}
+
+static const char *source_of(lua_State *L, int index) {
+  lua_Debug function;
+  lua_pushvalue(L, index);
+  lua_getinfo(L, ">S", &function);
+  return function.source;
+}
+
+const char *gmprt_lua_module_of_file(lua_State *L, gmprt_lua_transfer *transfer, int index) {
+  const char *source = source_of(L, index), *found = "";
+  int top = lua_gettop(L);
+  for (uint32_t number = 1; source[0] == '@' && !found[0] && number <= transfer->modules.count;
+       number++) {
+    const gmprt_lua_module *module = gmprt_lua_module_at(transfer, number);
+    const char *name = module->version->name;
+    if (module->state != GMPRT_MODULE_CURRENT || gmprt_lua_is_preloaded(L, name))
+      continue;
+    push_field(L, number, VALUE);
+    for (lua_pushnil(L); lua_istable(L, top + 1) && !found[0] && lua_next(L, top + 1);
+         lua_pop(L, 1))
+      if (lua_isfunction(L, -1) && strcmp(source_of(L, -1), source) == 0 &&
+          gmprt_lua_recall(L, transfer, top + 3, false).place.module == number)
+        found = name;
+    lua_settop(L, top);
+  }
+  return found;
+}
 
 /* Adding */
 
-/* Adds a module whose value is at `index`, with only that in its image. */
-static uint32_t add(lua_State *L, gmprt_lua_transfer *transfer, const char *name, int index,
-                    gmprt_lua_module module) {
-  uint32_t last = find_last(L, name);
+uint32_t gmprt_lua_add_module(lua_State *L, gmprt_lua_transfer *transfer, const char *name,
+                              int index, gmprt_lua_module module) {
+  uint32_t last = gmprt_lua_find_last_module(L, name);
   if (last && gmprt_lua_module_is_current(L, transfer, last))
     retire(L, transfer, last, false); /* It was met while it was still loading. */
   module.is_doubtful |= last && gmprt_lua_module_at(transfer, last)->state == GMPRT_MODULE_REPLACED;
@@ -121,10 +159,8 @@ static void image_from(lua_State *L, gmprt_lua_transfer *transfer, size_t first)
         gmprt_lua_image_contents(L, transfer, (uint32_t)i + 1, deep, 0);
 }
 
-/* Runs a body that adds modules, on the `count` values at the top of the stack, with the collector
- * stopped. If it raises, so does this, and those modules are void. */
-static void try_adding(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer_body body,
-                       void *context, int count) {
+void gmprt_lua_try_adding(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer_body body,
+                          void *context, int count) {
   gmprt_lua_transfer *transfer = heap->transfer;
   size_t first = transfer->modules.count;
   bool collects = lua_gc(L, LUA_GCISRUNNING) == 1;
@@ -188,7 +224,8 @@ static void add_globals(lua_State *L, gmprt_lua_transfer *transfer, const scan *
       continue;
     if (gmprt_lua_looks_foreign(L, transfer, value) ||
         (request->globals == ALL_GLOBALS && lua_istable(L, value) && !gmprt_lua_is_class(L, value)))
-      add(L, transfer, lua_pushfstring(L, ".%s", name), value, (gmprt_lua_module){0});
+      gmprt_lua_add_module(L, transfer, lua_pushfstring(L, ".%s", name), value,
+                           (gmprt_lua_module){0});
   }
   lua_pop(L, 1);
 }
@@ -204,7 +241,7 @@ static int add_unseen(lua_State *L, gmprt_lua_heap *heap, void *context) {
     if (name && !gmprt_lua_is_in_every_heap(name) && !gmprt_lua_is_global_module(name) &&
         !(request->except && strcmp(name, request->except) == 0) &&
         !gmprt_lua_find_module(L, transfer, name))
-      add(L, transfer, name, lua_gettop(L), (gmprt_lua_module){0});
+      gmprt_lua_add_module(L, transfer, name, lua_gettop(L), (gmprt_lua_module){0});
   }
   image_from(L, transfer, first);
   size_t first_global = transfer->modules.count;
@@ -215,9 +252,13 @@ static int add_unseen(lua_State *L, gmprt_lua_heap *heap, void *context) {
   return 0;
 }
 
+void gmprt_lua_add_unseen_but(lua_State *L, gmprt_lua_heap *heap, const char *name) {
+  add_unseen(L, heap, &(scan){.except = name});
+}
+
 bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough) {
   scan request = {NULL, transfer->opener ? FOREIGN_GLOBALS : NO_GLOBALS, .thorough = thorough};
-  try_adding(L, transfer->heap, add_unseen, &request, 0);
+  gmprt_lua_try_adding(L, transfer->heap, add_unseen, &request, 0);
   transfer->modules_scanned = true;
   return request.has_learnt;
 }
@@ -225,7 +266,8 @@ bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool tho
 void gmprt_lua_learn_modules(lua_State *L, gmprt_lua_heap *heap) {
   bool has_opener = heap->transfer->opener;
   heap->transfer->has_new_opener = false;
-  try_adding(L, heap, add_unseen, &(scan){.globals = has_opener ? ALL_GLOBALS : NO_GLOBALS}, 0);
+  gmprt_lua_try_adding(L, heap, add_unseen,
+                       &(scan){.globals = has_opener ? ALL_GLOBALS : NO_GLOBALS}, 0);
 }
 
 void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
@@ -233,154 +275,6 @@ void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener) {
   heap->transfer->opener = opener;
   gmprt_lua_learn_modules(L, heap);
   heap->transfer->has_new_opener = true; /* The host may have more to set. */
-}
-
-/* Modules that `require` loads */
-
-enum { LOADED_VALUE = 1, LOADER, ARGUMENT };
-
-/* The code of a module whose loader is not its chunk, as with Fennel, is known by its functions. */
-static uint64_t hash_functions(lua_State *L, uint32_t number) {
-  int image = gmprt_lua_push_module_image(L, number);
-  uint64_t hash = 0;
-  for (lua_Integer start = 1; start < gmprt_lua_image_end(L, image); lua_settop(L, image)) {
-    gmprt_vm_section section = gmprt_lua_image_section(L, image, start);
-    lua_rawgeti(L, image, start);
-    hash += section.kind == GMPRT_SECTION_CLOSURE ? gmprt_lua_hash_code(L, image + 1) : 0;
-    start = section.end;
-  }
-  lua_pop(L, 1);
-  return hash;
-}
-
-static void learn_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number) {
-  bool has_code = lua_isfunction(L, LOADER) && !lua_iscfunction(L, LOADER);
-  gmprt_lua_image_contents(L, transfer, number, true, has_code ? LOADER : 0);
-  if (!has_code)
-    return;
-  gmprt_lua_module *module = gmprt_lua_module_at(transfer, number);
-  bool is_preloaded =
-      lua_type(L, ARGUMENT) == LUA_TSTRING && strcmp(lua_tostring(L, ARGUMENT), ":preload:") == 0;
-  lua_Debug loader;
-  lua_pushvalue(L, LOADER);
-  lua_getinfo(L, ">S", &loader);
-  bool is_module = is_preloaded || strcmp(loader.what, "main") == 0;
-  bool stands_alone = is_module && gmprt_lua_stands_alone(L, LOADER);
-  lua_rawgeti(L, GMPRT_MODULES, number);
-  lua_pushvalue(L, LOADER);
-  if (is_preloaded || !is_module)
-    lua_rawseti(L, -2, USED_LOADER);
-  gmprt_lua_version *own = module->version;
-  own->hash = is_module ? gmprt_lua_hash_code(L, LOADER) : hash_functions(L, number);
-  gmprt_lua_version *offered = gmprt_lua_catalog_find(transfer->offered, own->name);
-  if (offered && offered->hash == own->hash) {
-    gmprt_refcount_retain(&offered->references);
-    module->version = offered;
-    gmprt_lua_version_release(own);
-  } else if (!gmprt_lua_version_keep_loader(L, own, LOADER, stands_alone)) {
-    gmprt_lua_out_of_memory(L);
-  }
-}
-
-typedef struct loaded {
-  const char *name;
-  gmprt_lua_module module;
-  uint64_t began_at;
-} loaded;
-
-static int add_loaded(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  const loaded *request = context;
-  add_unseen(L, heap, &(scan){.except = request->name});
-  uint32_t number = add(L, heap->transfer, request->name, LOADED_VALUE, request->module);
-  gmprt_lua_module *module = gmprt_lua_module_at(heap->transfer, number);
-  for (uint32_t other = 1; other < number; other++)
-    if (gmprt_lua_module_at(heap->transfer, other)->imported_at > request->began_at)
-      gmprt_lua_append(L, &module->imports, other);
-  module->imported_at = ++heap->transfer->clock;
-  inherit_doubt(heap->transfer, module);
-  learn_contents(L, heap->transfer, number);
-  return 0;
-}
-
-void gmprt_lua_module_loaded(lua_State *L, gmprt_lua_heap *heap, const char *name,
-                             gmprt_lua_load_note note) {
-  gmprt_lua_transfer *transfer = heap->transfer;
-  transfer->modules_scanned = false;
-  transfer->loads--;
-  loaded request = {name,
-                    {.was_seen = true,
-                     .is_doubtful = transfer->changed_imports != note.changed_imports,
-                     .is_local = note.is_local},
- note.began_at};
-  if (!gmprt_lua_is_in_every_heap(name) && !gmprt_lua_is_global_module(name))
-    try_adding(L, heap, add_loaded, &request, ARGUMENT);
-}
-
-gmprt_lua_load_note gmprt_lua_module_loading(lua_State *L, gmprt_lua_heap *heap, const char *name) {
-  bool is_local = !heap->base.main && gmprt_lua_is_preloaded(L, name);
-  heap->transfer->loads++;
-  return (gmprt_lua_load_note){heap->transfer->changed_imports, heap->transfer->clock, is_local};
-}
-
-static int check_import(lua_State *L, gmprt_lua_heap *heap, void *name) {
-  uint32_t number = gmprt_lua_find_module(L, heap->transfer, name);
-  if (!number)
-    return 0;
-  int image = gmprt_lua_push_module_image(L, number);
-  lua_Integer end = gmprt_lua_image_end(L, image);
-  lua_Integer limit = end < GMPRT_LUA_ALLOWANCE ? end : GMPRT_LUA_ALLOWANCE;
-  lua_Integer start = gmprt_lua_image_find_change(L, image, 1, limit);
-  gmprt_lua_module_at(heap->transfer, number)->imported_at = ++heap->transfer->clock;
-  heap->transfer->changed_imports += start < limit && gmprt_lua_image_section(L, image, start).end <= limit;
-  return 0;
-}
-
-void gmprt_lua_module_imported(lua_State *L, gmprt_lua_heap *heap, const char *name) {
-  if (heap->transfer->has_new_opener && strcmp(name, "gmp") == 0)
-    gmprt_lua_learn_modules(L, heap);
-  if (heap->transfer->loads > 0 &&
-      !gmprt_lua_transfer_try(L, heap, check_import, (void *)name, 0, 0))
-    gmprt_lua_throw(L);
-}
-
-/* Runs with the collector stopped, so that no finalizer can take another offer meanwhile. */
-static int load_chunk(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  (void)heap;
-  const gmprt_lua_version *version = context;
-  if (luaL_loadbufferx(L, version->chunk.bytes, version->chunk.end, version->name, "b") != LUA_OK)
-    gmprt_lua_throw(L);
-  lua_pushstring(L, version->argument);
-  return 2;
-}
-
-/* A heap that is loading a module again takes the offer only if that is newer than what it had. An
- * inherited loader of the same code is better than a chunk, as it brings the globals that it reads. */
-static int push_offered(lua_State *L, gmprt_lua_heap *heap, void *name) {
-  gmprt_lua_transfer *transfer = heap->transfer;
-  uint32_t last = find_last(L, name);
-  const gmprt_lua_version *offered = gmprt_lua_catalog_find(transfer->offered, name);
-  if (!offered ||
-      (last && gmprt_lua_module_at(transfer, last)->version->loaded_at >= offered->loaded_at))
-    return 0;
-  /* Another offer may come while a loader is decoded, so the heap's settings keep this one. */
-  const gmprt_lua_version *inherited =
-      heap->inherited ? gmprt_lua_catalog_find(heap->inherited->catalog, name) : NULL;
-  if (offered == inherited && gmprt_lua_push_inherited_loader(L, heap, name)) {
-    lua_pushstring(L, inherited->argument);
-    return 2;
-  }
-  if (!offered->chunk.end)
-    return 0;
-  try_adding(L, heap, load_chunk, (void *)offered, 0);
-  return 2;
-}
-
-bool gmprt_lua_push_offered_loader(lua_State *L, gmprt_lua_heap *heap, const char *name) {
-  int top = lua_gettop(L);
-  if (heap->transfer->offered && !gmprt_lua_is_preloaded(L, name) &&
-      !gmprt_lua_transfer_try(L, heap, push_offered, (void *)name, 0, 0))
-    gmprt_lua_throw(L);
-  return lua_gettop(L) > top;
 }
 
 gmprt_lua_catalog *gmprt_lua_own_catalog(lua_State *L, gmprt_lua_transfer *transfer) {

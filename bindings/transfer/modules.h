@@ -22,6 +22,7 @@ typedef struct gmprt_lua_module {
   uint64_t imported_at;          /* By the transfer's `clock`. */
   bool was_seen;    /* gmp saw it load. Otherwise the image may be later than its loading. */
   bool is_doubtful; /* Another heap that loads the same code may get other values. */
+  bool had_changed; /* When it was replaced. */
   bool is_local;    /* It came from a loader that this heap alone has in package.preload. */
 } gmprt_lua_module;
 
@@ -47,6 +48,10 @@ uint32_t gmprt_lua_find_module(lua_State *L, gmprt_lua_transfer *transfer, const
 /* Pushes the loader that a current module came from, or nil if that was its chunk or is unknown. */
 void gmprt_lua_push_used_loader(lua_State *L, uint32_t number);
 
+/* The name of a module, not a preloaded one, that holds a function from the same file as the Lua
+ * function at `index`; or "". */
+const char *gmprt_lua_module_of_file(lua_State *L, gmprt_lua_transfer *transfer, int index);
+
 /* Learns of the modules that were loaded unseen. With `thorough`, also looks again at gmp's own,
  * and at the globals. Returns whether it learnt anything. */
 bool gmprt_lua_scan_modules(lua_State *L, gmprt_lua_transfer *transfer, bool thorough);
@@ -56,6 +61,26 @@ bool gmprt_lua_looks_foreign(lua_State *L, gmprt_lua_transfer *transfer, int ind
 
 /* What this heap has loaded, and then what it was offered. The heap keeps the reference. */
 gmprt_lua_catalog *gmprt_lua_own_catalog(lua_State *L, gmprt_lua_transfer *transfer);
+
+/* For loading.c */
+
+/* The number of the last module of that name, whatever has become of it; or 0. */
+uint32_t gmprt_lua_find_last_module(lua_State *L, const char *name);
+
+/* Runs a body, on the `count` values at the top of the stack, with the collector stopped. If it
+ * raises, so does this, and the modules that it has added are void. */
+void gmprt_lua_try_adding(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer_body body,
+                          void *context, int count);
+
+/* In such a body. The first adds a module whose value is at `index`, with only that in its image.
+ */
+uint32_t gmprt_lua_add_module(lua_State *L, gmprt_lua_transfer *transfer, const char *name,
+                              int index, gmprt_lua_module module);
+void gmprt_lua_add_unseen_but(lua_State *L, gmprt_lua_heap *heap, const char *name);
+void gmprt_lua_set_used_loader(lua_State *L, uint32_t number, int index);
+
+/* A module may have kept values from one that it required, which another heap would not get. */
+void gmprt_lua_inherit_doubt(const gmprt_lua_transfer *transfer, gmprt_lua_module *module);
 
 /* module_image.c */
 

@@ -47,10 +47,16 @@ void gmprt_lua_add_need(lua_State *L, gmprt_lua_needs *needs, gmprt_lua_need nee
   needs->all.items[needs->all.count++] = copy;
 }
 
+const void *gmprt_lua_shared_state(lua_State *L, int index) {
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
+  if (!handle || !handle->object || handle->class->stays)
+    return NULL;
+  return handle->class->state_of ? handle->class->state_of(handle->object) : handle->object;
+}
+
 uint64_t gmprt_lua_hash_value(lua_State *L, int index) {
   int type = lua_type(L, index);
-  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
-  uint64_t word = handle && !handle->class->stays ? (uintptr_t)handle->object : 0;
+  uint64_t word = (uintptr_t)gmprt_lua_shared_state(L, index);
   if (type == LUA_TSTRING) {
     word = gmprt_hash_bytes(&gmprt_hash_fixed_seed, lua_tostring(L, index), lua_rawlen(L, index));
   } else if (lua_isinteger(L, index)) {
@@ -260,6 +266,7 @@ void gmprt_lua_meet_needs(lua_State *L, gmprt_lua_transfer *transfer, const gmpr
                           bool is_call) {
   if (!transfer->heap->base.main)
     gmprt_lua_set_offered(transfer, needs->catalog);
+  transfer->is_reloading = needs->reloads;
   uint64_t *met = &transfer->met_needs[needs->serial % GMPRT_LUA_MET_NEEDS];
   if (*met == hash_word(needs->serial) + transfer->module_changes)
     return;

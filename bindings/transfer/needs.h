@@ -33,6 +33,7 @@ struct gmprt_lua_needs {
   uint64_t serial; /* Unique in the process. */
   gmprt_lua_catalog *catalog;
   GMPRT_ARRAY(gmprt_lua_need *) all;
+  bool reloads;   /* The code assigns to package.loaded. */
   gmprt_time due; /* The sender's: of the next whole comparison. */
 };
 
@@ -44,7 +45,11 @@ void gmprt_lua_attach_needs(gmprt_lua_encoder *encoder, gmprt_lua_pending pendin
 /* Copies the texts. */
 void gmprt_lua_add_need(lua_State *L, gmprt_lua_needs *needs, gmprt_lua_need need);
 
-/* The same in every heap for equal scalars, equal code, and one gmp object. Otherwise it tells the type. */
+/* What stands for the state of the gmp object at `index`, if it has any that heaps can share. */
+const void *gmprt_lua_shared_state(lua_State *L, int index);
+
+/* The same in every heap for equal scalars, equal code, and one gmp object. Otherwise it tells the
+ * type. */
 uint64_t gmprt_lua_hash_value(lua_State *L, int index);
 uint64_t gmprt_lua_hash_contents(lua_State *L, int table, bool with_objects);
 

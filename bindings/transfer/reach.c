@@ -89,7 +89,8 @@ static bool is_receivers(reach *r, const void *closure) {
 static void note_read(reach *r, gmprt_lua_read read, int subject) {
   lua_State *L = r->L;
   read.is_by_sent = gmprt_lua_is_fact(L, GMPRT_FACT_SENT, read.reader, 0);
-  uint64_t detail = gmprt_lua_key_detail(read.key) + 4 * (uint64_t)read.upvalue + 2 * (uint64_t)read.is_indirect + read.is_by_sent;
+  uint64_t detail = gmprt_lua_key_detail(read.key) + 4 * (uint64_t)read.upvalue +
+                    2 * (uint64_t)read.is_indirect + read.is_by_sent;
   if (!gmprt_lua_learn_fact(L, GMPRT_FACT_READ, lua_topointer(L, subject), detail))
     return;
   read.subject = keep(L, subject);
@@ -253,14 +254,16 @@ static void access_field(reach *r, position at, int table) {
   if (path->assign_line) {
     gmprt_lua_learn_fact(L, GMPRT_FACT_ASSIGNED, lua_topointer(L, table),
                          gmprt_lua_key_detail(path->name));
-    r->reloads |= lua_rawequal(L, table, GMPRT_LOADED);
+    r->needs->reloads |= lua_rawequal(L, table, GMPRT_LOADED);
     call_metamethod(r, table, "__newindex");
   }
   int top = lua_gettop(L);
   lua_pushvalue(L, table);
   for (int hops = 0; path->read_line && hops < GMPRT_LUA_MAX_INDEX_CHAIN; hops++) {
+    bool is_own = meet(r, top + 1, false).place.module;
     if (!(path->name.bytes ? read_named(r, at) : read_any(r, at)) || !inherit(L))
       break;
+    meet(r, top + 1, is_own);
   }
   if (is_lua_function(L, top + 1)) { /* An __index, which will look for the name somewhere. */
     bind(r, top + 1, 0, table);
@@ -404,18 +407,28 @@ static void let_go(reach *r, gmprt_lua_work work, int table) {
   if (gmprt_lua_learn_fact(L, GMPRT_FACT_ESCAPED, work.value, 0) && has_code)
     gmprt_lua_append(L, &r->loose_tables, ((gmprt_lua_loose_table){work.value, 0}));
   position nowhere = {.closure = work.function};
-  if (is_whole && meet(r, table, false).place.module && !reads_copy(r, nowhere, table))
-    note_read(r, (gmprt_lua_read){.reader = work.function, .line = work.number, .is_indirect = work.kind == GMPRT_WORK_WITHIN}, table);
+  bool is_own = meet(r, table, false).place.module && !reads_copy(r, nowhere, table);
+  if (is_whole && is_own)
+    note_read(r,
+              (gmprt_lua_read){.reader = work.function,
+                               .line = work.number,
+                               .is_indirect = work.kind == GMPRT_WORK_WITHIN},
+              table);
   /* Going through a module's own table does not mean calling all of its functions. */
   bool skips_code = has_code && meet(r, table, false).place.start == 1 && !lua_rawlen(L, table);
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
     bool is_named = lua_type(L, -2) == LUA_TSTRING;
     if (!is_named || strncmp(lua_tostring(L, -2), "__", 2) == 0 ||
-        (is_whole && !(skips_code && lua_isfunction(L, -1))))
+        (is_whole && !(skips_code && lua_isfunction(L, -1)))) {
+      if (lua_istable(L, -1) || is_lua_function(L, -1))
+        meet(r, table + 2, is_own);
       queue(r, onward, table + 2);
+    }
   }
-  if (lua_getmetatable(L, table))
+  if (lua_getmetatable(L, table)) {
+    meet(r, table + 1, is_own);
     queue(r, onward, table + 1);
+  }
 }
 
 /* Returns whether there was anything to do. */

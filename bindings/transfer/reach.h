@@ -47,7 +47,7 @@ typedef struct gmprt_lua_read {
   const void *reader;  /* A function, or NULL. */
   int line;
   bool is_indirect; /* The table lies within one that has escaped. */
-  bool is_by_sent; /* The function that is sent makes it. */
+  bool is_by_sent;  /* The function that is sent makes it. */
 } gmprt_lua_read;
 
 /* A path of a closure's code, with the value of the path's root if that is known. */
@@ -58,7 +58,13 @@ typedef struct gmprt_lua_position {
 } gmprt_lua_position;
 
 typedef struct gmprt_lua_work {
-  enum { GMPRT_WORK_CALL, GMPRT_WORK_BIND, GMPRT_WORK_ESCAPE, GMPRT_WORK_READ_ALL, GMPRT_WORK_WITHIN } kind;
+  enum {
+    GMPRT_WORK_CALL,
+    GMPRT_WORK_BIND,
+    GMPRT_WORK_ESCAPE,
+    GMPRT_WORK_READ_ALL,
+    GMPRT_WORK_WITHIN
+  } kind;
   const void *value;
   const void *function; /* That is given the value, or that lets it go. */
   int number;           /* Of the parameter, or of the line. */
@@ -81,7 +87,6 @@ typedef struct gmprt_lua_reach {
   GMPRT_ARRAY(gmprt_lua_read) reads;
   GMPRT_ARRAY(uint32_t) modules;
   size_t foreign_tables; /* How many that no module owns have been looked into. */
-  bool reloads;          /* Some code assigns to package.loaded. */
 } gmprt_lua_reach;
 
 static inline lua_Integer gmprt_lua_fact_of(gmprt_lua_fact fact, const void *subject,

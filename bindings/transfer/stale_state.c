@@ -130,10 +130,10 @@ static void judge_entry(reach *r, const gmprt_lua_read *read, gmprt_lua_place pl
   else if (!lua_istable(L, CHANGES) &&
            gmprt_lua_learn_fact(L, GMPRT_FACT_RECORDED, read->subject, 0))
     gmprt_lua_image_add(L, GMPRT_REACH_IMAGE, SUBJECT, (gmprt_lua_image_link){0});
-  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, value);
+  bool is_object = gmprt_lua_shared_state(L, value);
   bool is_scalar = lua_type(L, value) <= LUA_TSTRING;
-  uint64_t hash = is_scalar || handle ? gmprt_lua_hash_value(L, value) : 0;
-  if (handle && !handle->class->stays && read->is_by_sent)
+  uint64_t hash = is_scalar || is_object ? gmprt_lua_hash_value(L, value) : 0;
+  if (is_object && read->is_by_sent)
     add_need(r, read, place, hash, OBJECT);
   else if (has_changed)
     add_need(r, read, place, hash, CHANGED);
@@ -159,9 +159,8 @@ static bool is_never_assigned(lua_State *L, gmprt_lua_place place) {
   return !is_assigned(L, place, text_at(L, -2));
 }
 
-static bool is_object(lua_State *L, gmprt_lua_place place) {
-  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, -1);
-  return handle && !handle->class->stays && is_never_assigned(L, place);
+static bool is_fixed_object(lua_State *L, gmprt_lua_place place) {
+  return gmprt_lua_shared_state(L, -1) && is_never_assigned(L, place);
 }
 
 static void judge_contents(reach *r, const gmprt_lua_read *read, gmprt_lua_place place) {
@@ -174,9 +173,10 @@ static void judge_contents(reach *r, const gmprt_lua_read *read, gmprt_lua_place
     gmprt_lua_image_add(L, GMPRT_REACH_IMAGE, SUBJECT, (gmprt_lua_image_link){0});
   if (has_changes && find_key(L, CHANGES, place, is_never_assigned))
     add_need(r, read, place, 0, CHANGED);
-  else if (read->is_by_sent && find_key(L, SUBJECT, place, is_object))
+  else if (read->is_by_sent && find_key(L, SUBJECT, place, is_fixed_object))
     add_need(r, read, place, gmprt_lua_hash_contents(L, SUBJECT, true), OBJECT);
-  else if (is_doubtful(r, place) && !has_changes && !read->is_indirect && r->needs->all.count < MAX_NEEDS)
+  else if (is_doubtful(r, place) && !has_changes && !read->is_indirect &&
+           r->needs->all.count < MAX_NEEDS)
     add_need(r, read, place, gmprt_lua_hash_contents(L, SUBJECT, false), DOUBTFUL);
 }
 
@@ -207,10 +207,11 @@ static void judge_global(reach *r, const gmprt_lua_read *read) {
 static void add_code_need(reach *r, uint32_t number) {
   const gmprt_lua_module *module = gmprt_lua_module_at(r->transfer, number);
   const gmprt_lua_version *version = module->version;
-  gmprt_lua_need need = {GMPRT_NEED_CODE, r->reloads ? 0 : version->hash,
+  gmprt_lua_need need = {GMPRT_NEED_CODE, r->needs->reloads ? 0 : version->hash,
                          .name = {version->name, strlen(version->name)}};
   if (module->state == GMPRT_MODULE_REPLACED && need.hash) {
     need.kind = GMPRT_NEED_FORMER_CODE;
+    need.hash += module->had_changed; /* Then no heap can be shown to have the same. */
     lua_pushfstring(r->L,
                     "cannot run the code in another heap: the sender has reloaded the module '%s', "
                     "but other modules there still use its old code; reload those too",

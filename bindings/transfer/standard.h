@@ -97,8 +97,9 @@ void gmprt_lua_settings_release(gmprt_lua_inherited_settings *settings);
 /* Pushes the loader that the heap's maker had used for a module, or returns false. May block. */
 bool gmprt_lua_push_inherited_loader(lua_State *L, gmprt_lua_heap *heap, const char *name);
 
-/* Whether the heap inherited an entry of package.preload. */
-bool gmprt_lua_inherits_preload(const gmprt_lua_heap *heap, const char *name);
+/* A library in one file, such as Fennel, preloads its parts and then joins them together. This is
+ * the name of the whole for such a part, or NULL. */
+const char *gmprt_lua_bundle_of(const gmprt_lua_heap *heap, const char *name);
 
 /* gmprt_lua_open_standard for `heap->inherited`, with its paths and package.preload. */
 void gmprt_lua_settings_open(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);

@@ -66,7 +66,8 @@ typedef struct gmprt_lua_transfer {
     uint64_t changed_imports; /* How often a loading module has required one that had changed. */
     int loads;                /* That have begun and not ended. One that raised never ends. */
     bool modules_scanned;     /* No module is known to have been loaded unseen since. */
-    bool has_new_opener;      /* No script has required gmp since it was set. */
+    bool is_reloading;   /* The last call to arrive wants files as they are now, not the offer. */
+    bool has_new_opener; /* No script has required gmp since it was set. */
   };
   struct {                                /* Needs */
     GMPRT_ARRAY(gmprt_lua_needs *) needs; /* A reference to each that GMPRT_NEEDS mentions. */

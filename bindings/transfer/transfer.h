@@ -32,8 +32,10 @@ typedef enum gmprt_lua_purpose {
   GMPRT_LUA_FOR_FIXED_TASK, /* The same, where the user cannot add an argument. */
   GMPRT_LUA_FOR_SPAWN,      /* A call for a new heap, as are those below. */
   GMPRT_LUA_FOR_INIT,
-  GMPRT_LUA_FOR_SETTING,  /* A loader, or a replacement for a standard function. */
-  GMPRT_LUA_FOR_SEARCHER, /* It takes copies of the tables that it captures. */
+  GMPRT_LUA_FOR_SETTING, /* An entry of package.preload, or a replacement for a standard function.
+                          */
+  GMPRT_LUA_FOR_FOUND_LOADER, /* These two take copies of the tables that they capture. */
+  GMPRT_LUA_FOR_SEARCHER
 } gmprt_lua_purpose;
 
 static inline bool gmprt_lua_is_for_new_heap(gmprt_lua_purpose purpose) {

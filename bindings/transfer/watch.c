@@ -106,7 +106,9 @@ static void add_update(const walk *w, const gmprt_lua_record *record) {
 }
 
 static void visit(walk *w, gmprt_lua_record *record) {
-  bool is_stale = record->shape && record->retirements != w->transfer->retirements;
+  /* A snapshot's other tables may have names in a module that has gone. */
+  bool is_stale = record->retirements != w->transfer->retirements && record->snapshot &&
+                  gmprt_lua_modules_node(record->snapshot->message);
   if (record->snapshot && record->compared != w->occasion) {
     bool fits = record->end <= w->allowance;
     lua_Integer limit = fits || record->end < QUICK_LOOK ? record->end : QUICK_LOOK;

@@ -49,7 +49,9 @@ end, 1) == 6)
 -- The loader reads the file, so a new heap cannot have the sender's code, and says so.
 write("simple", "double: 0\nsquare: 0")
 assert(heaps.pool:run(simple.square, 5) == 25)
-assert(select(2, pcall(gmp.offload, simple.square, 5)):find "other code for the module 'simple'")
+assert(
+  select(2, pcall(gmp.offload, simple.square, 5)):find "different code for the module 'simple'"
+)
 
 write("later", "negate: -x")
 assert(heaps:same(require("later").negate, 5) == -5)
