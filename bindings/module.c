@@ -211,3 +211,4 @@ GMPRT_API int luaopen_gmp(lua_State *L) {
     return 1;                                                                                      \
   }
 PUBLIC_MODULES(OPENER)
+OPENER(duration) /* It is public too, but no field. */

@@ -1,7 +1,7 @@
 -- The settings: one frozen table, which every heap reads in place. A reload puts another in the
 -- store, so a request that holds the old one never sees half of each.
-local gmp = require "gmp"
 local duration = require "gmp.duration"
+local gmp = require "gmp"
 
 local latest = gmp.shared("service.config", gmp.store)
 

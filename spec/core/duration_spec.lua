@@ -1,5 +1,13 @@
 local parse = dofile("lua/gmp/duration.lua").parse
 
+describe("gmp.duration", function()
+  it("can be required before gmp", function()
+    local script = 'print(require("gmp.duration").parse "2m")'
+    local result = require("gmp").process.run { require("spec.support").lua, "-e", script }
+    assert.equal("120.0\n", result.stdout .. result.stderr)
+  end)
+end)
+
 describe("a duration", function()
   for text, seconds in pairs {
     ["250ms"] = 0.25,
