@@ -143,11 +143,22 @@ static void note_failure(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *
     return;
   if (set->kind == GMPRT_GROUP) {
     set->first_error = error_of(task->failure);
-    if (!set->group.runs_all)
-      cancel(heap, set);
+    cancel(heap, set);
   } else if (!gmprt_load_relaxed(&task->has_taker)) {
     gmprt_list_append(&set->failed, &task->links[GMPRT_POOL]);
   }
+}
+
+/* Where all heaps make one call, the first error stands for the others, which are not reported.
+ * This comes before the task leaves, as whoever is woken then may end the process. */
+static void merge_failure(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task) {
+  gmprt_task_set_lock(set);
+  if (!set->first_error.failed)
+    set->first_error = error_of(task->failure);
+  bool is_first = set->first_error.failure == task->failure;
+  gmprt_task_set_unlock(heap, set);
+  if (!is_first)
+    gmprt_lua_failure_take(heap, task->failure);
 }
 
 /* Wakes those for whom it matters that a task or a goroutine has left. */
@@ -172,6 +183,8 @@ static void unlock_shutting(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_tas
 }
 
 void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task) {
+  if (task->outcome == GMPRT_TASK_FAILED && set->group.runs_all)
+    merge_failure(heap, set, task);
   gmprt_task_set_lock(set);
   gmprt_list_remove(&task->links[set->kind]);
   if (task->has_place[set->kind])

@@ -230,7 +230,7 @@ struct gmprt_task_set {
     gmprt_lua_owner goroutine_owner;
     gmprt_lua_site site; /* Of the call that made it, if it starts goroutines of its own. */
 
-    bool runs_all;     /* Constant. Its first error is kept, but cancels nothing. */
+    bool runs_all;     /* Constant. Its first error cancels nothing, and stands for the rest. */
     bool has_on_error; /* Constant. */
     gmprt_group_errors errors;
   } group;

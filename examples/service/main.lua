@@ -47,11 +47,8 @@ local function reload_settings()
 end
 
 local function reload_code()
-  local why
-  for _, failure in ipairs(pool:each(server.reload, "service.commands")) do
-    why = why or failure or nil
-  end
-  log(why and "reload_failed" or "reloaded", { what = "code", error = why })
+  local ok, why = pcall(pool.each, pool, server.reload, "service.commands")
+  log(ok and "reloaded" or "reload_failed", { what = "code", error = not ok and why or nil })
 end
 
 gmp.go(function()

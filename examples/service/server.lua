@@ -28,15 +28,14 @@ end
 
 --- Loads a module again in this heap. If that fails, the old one stays.
 ---@param name string
----@return string|false failure Returned, since `pool:each` raises only the first heap's error.
 function server.reload(name)
   local old = package.loaded[name]
   package.loaded[name] = nil
   local ok, err = pcall(require, name)
   if not ok then
     package.loaded[name] = old
+    error(err, 0)
   end
-  return not ok and tostring(err)
 end
 
 --- Raises only if the connection's goroutine is canceled.

@@ -96,6 +96,14 @@ describe("pool:each", function()
     assert.equal(2, finished:load())
   end)
 
+  it("raises one error for all the heaps, and reports none of the others", function()
+    local result = support.run [[
+      local pool <close> = gmp.pool { size = 3 }
+      assert(select(2, pcall(pool.each, pool, error, "everywhere", 0)) == "everywhere")
+    ]]
+    assert.equal("", result.stderr)
+  end)
+
   it("is canceled with its caller, and refused once the pool is closed", function()
     local pool = numbered_pool(2)
     assert.is_false((gmp.timeout("2ms", pool.each, pool, gmp.sleep, 100)))
