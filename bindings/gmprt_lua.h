@@ -70,7 +70,7 @@ lua_Integer gmprt_lua_option_count(lua_State *L, int argument, const char *name,
                                    lua_Integer fallback) GMPRT_APPENDED(4);
 
 /* Checks that the argument is nil, absent, or a table with no key outside `names`, which ends with
- * NULL. Returns whether it is a table. */
+ * NULL. Returns whether it is a table. A frozen one is replaced with a plain one. */
 bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]);
 
 /* Types that cross heaps */

@@ -31,6 +31,14 @@ GUARDED(dump_on)
 GUARDED(trace)
 GUARDED(profile)
 
+/* A frozen table keeps that promise by itself. */
+static int const_function(lua_State *L) {
+  if (!gmprt_lua_is_frozen_at(L, 1))
+    return gmprt_lua_const(L);
+  lua_settop(L, 1);
+  return 1;
+}
+
 /* Each gets the anchor as its upvalue. */
 static const luaL_Reg functions[] = {
     {"go", gmprt_lua_go_function},
@@ -44,7 +52,7 @@ static const luaL_Reg functions[] = {
     {"name", gmprt_lua_name},
     {"with", gmprt_lua_with},
     {"context", gmprt_lua_context},
-    {"const", gmprt_lua_const},
+    {"const", const_function},
     {"freeze", gmprt_lua_freeze},
     {"thaw", gmprt_lua_thaw},
     {"is_frozen", gmprt_lua_is_frozen},

@@ -252,14 +252,24 @@ static int selected(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
                                  : conclude(L, heap, cases, status, g->base.winner);
 }
 
+/* The pairs inside a frozen list are frozen too. */
+static GMPRT_NOINLINE void check_table(lua_State *L) {
+  bool was_frozen = gmprt_lua_accept_frozen(L, CASES);
+  luaL_checktype(L, CASES, LUA_TTABLE);
+  lua_settop(L, CASES);
+  for (lua_Integer i = 1; was_frozen && i <= (lua_Integer)lua_rawlen(L, CASES); i++) {
+    lua_rawgeti(L, CASES, i);
+    gmprt_lua_accept_frozen(L, -1);
+    lua_rawseti(L, CASES, i);
+  }
+}
+
 static GMPRT_HOT int select_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   if (gmprt_unlikely(heap->base.is_forked))
     return gmprt_lua_raise(L, heap, GMPRT_FORKED);
-  if (gmprt_unlikely(gmprt_vm_top(L) != 1 || gmprt_vm_type(L, CASES) != LUA_TTABLE)) {
-    luaL_checktype(L, CASES, LUA_TTABLE);
-    lua_settop(L, CASES);
-  }
+  if (gmprt_unlikely(gmprt_vm_top(L) != 1 || gmprt_vm_type(L, CASES) != LUA_TTABLE))
+    check_table(L);
   lua_Integer in_array = gmprt_vm_array_length(L, CASES);
   bool has_keys = in_array < 0;
   gmprt_time deadline = GMPRT_NEVER;

@@ -69,9 +69,28 @@ bool gmprt_lua_is_among(lua_State *L, int index, const char *const names[]) {
   return false;
 }
 
+bool gmprt_lua_is_frozen_at(lua_State *L, int index) {
+  const gmprt_lua_part *part = gmprt_lua_part_test(L, index);
+  const gmprt_lua_handle *handle = part ? part->owner : gmprt_lua_handle_test(L, index);
+  return handle && handle->class->is_frozen;
+}
+
+bool gmprt_lua_accept_frozen(lua_State *L, int index) {
+  if (!gmprt_lua_is_frozen_at(L, index))
+    return false;
+  index = lua_absindex(L, index);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_newtable(L);
+  gmprt_lua_add_entries(L, index);
+  lua_pushvalue(L, index); /* It may inherit fields. */
+  gmprt_lua_set_metafield(L, "__index");
+  lua_replace(L, index);
+  return true;
+}
+
 /* Returns why the value is no table of these options, or NULL. */
 static const char *options_problem(lua_State *L, int index, const char *const names[]) {
-  if (!lua_istable(L, index))
+  if (!lua_istable(L, index) && !gmprt_lua_accept_frozen(L, index))
     return lua_pushfstring(L, "table expected, got %s", luaL_typename(L, index));
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
     if (!gmprt_lua_is_among(L, -2, names))
@@ -82,6 +101,7 @@ static const char *options_problem(lua_State *L, int index, const char *const na
 bool gmprt_lua_check_options(lua_State *L, int index, const char *const names[]) {
   if (lua_isnoneornil(L, index))
     return false;
+  gmprt_lua_accept_frozen(L, index);
   luaL_checktype(L, index, LUA_TTABLE);
   const char *problem = options_problem(L, index, names);
   luaL_argcheck(L, !problem, index, problem);

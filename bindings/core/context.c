@@ -48,14 +48,13 @@ static int next_entry(lua_State *L) {
   return lua_next(L, 1) ? 2 : 0;
 }
 
-/* Copies what `pairs` finds at index 1 into the table on top of the stack. */
-static void add_entries(lua_State *L) {
+void gmprt_lua_add_entries(lua_State *L, int index) {
   int target = lua_gettop(L), iterator = target + 1;
-  bool has_pairs = luaL_getmetafield(L, 1, "__pairs") != LUA_TNIL;
-  luaL_argexpected(L, has_pairs || lua_istable(L, 1), 1, "table");
+  bool has_pairs = luaL_getmetafield(L, index, "__pairs") != LUA_TNIL;
+  luaL_argexpected(L, has_pairs || lua_istable(L, index), index, "table");
   if (!has_pairs)
     lua_pushcfunction(L, next_entry);
-  lua_pushvalue(L, 1);
+  lua_pushvalue(L, index);
   if (has_pairs)
     lua_call(L, 1, 3);
   for (lua_settop(L, iterator + 2);; lua_rawset(L, target)) {
@@ -92,7 +91,7 @@ int gmprt_lua_with(lua_State *L) {
     lua_insert(L, -2);
   }
   lua_settop(L, values);
-  add_entries(L);
+  gmprt_lua_add_entries(L, 1);
   lua_copy(L, earlier, EARLIER);
   gmprt_lua_push_scope_handler(L);
   lua_insert(L, HANDLER);

@@ -21,6 +21,12 @@
 /* The deadline that lies `duration` ahead; GMPRT_NOWAIT for 0. */
 gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration);
 
+bool gmprt_lua_is_frozen_at(lua_State *L, int index);
+
+/* If the value at `index` is a frozen table, puts a plain one with the same entries in its place.
+ * The tables inside it stay frozen. Returns whether it did. */
+bool gmprt_lua_accept_frozen(lua_State *L, int index);
+
 /* Checks that the argument is a function, or has __call. */
 void gmprt_lua_check_callable(lua_State *L, int index);
 
@@ -106,6 +112,9 @@ void gmprt_lua_context_set(lua_State *L, gmprt_lua_g *g);
 
 /* Allocates nothing. */
 void gmprt_lua_context_clear(lua_State *L, gmprt_lua_g *g);
+
+/* Copies what `pairs` finds in the argument at `index` into the table on top of the stack. */
+void gmprt_lua_add_entries(lua_State *L, int index);
 
 int gmprt_lua_with(lua_State *L);
 int gmprt_lua_context(lua_State *L);

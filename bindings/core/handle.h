@@ -11,6 +11,7 @@ typedef struct gmprt_lua_class {
   bool stays;                           /* Cannot cross to another heap. */
   bool is_chan;    /* Its object is a channel, whose local values are in its slots. */
   bool is_mutable; /* Scripts change it in place, as they do a table. */
+  bool is_frozen;  /* It and its parts stand for tables, and have __index and __pairs. */
   /* Optional: two of its objects that give the same are as good as one. */
   const void *(*state_of)(const gmprt_object *object);
 } gmprt_lua_class;

@@ -122,11 +122,22 @@ static void add_servers(lua_State *L, dialing *self, int index) {
   }
 }
 
+static bool is_table(lua_State *L, int index) {
+  if (lua_type(L, index) != LUA_TUSERDATA || luaL_getmetafield(L, index, "__name") == LUA_TNIL)
+    return lua_istable(L, index);
+  bool is_frozen = lua_isstring(L, -1) && strcmp(lua_tostring(L, -1), "gmp.frozen") == 0;
+  lua_pop(L, 1);
+  return is_frozen;
+}
+
 static void read_servers(lua_State *L, dialing *self) {
-  if (!lua_istable(L, 1))
+  lua_Integer count = 0;
+  if (is_table(L, 1))
+    count = luaL_len(L, 1);
+  else
     add_servers(L, self, 1);
-  for (lua_Integer i = 1; lua_istable(L, 1) && i <= (lua_Integer)lua_rawlen(L, 1); i++) {
-    lua_rawgeti(L, 1, i);
+  for (lua_Integer i = 1; i <= count; i++) {
+    lua_geti(L, 1, i);
     add_servers(L, self, -1);
     lua_pop(L, 1);
   }
@@ -146,11 +157,12 @@ static void read_texts(lua_State *L, dialing *self, int from, int to) {
 /* Comes last, as `tls` takes the place of the options. */
 static void read_tls(lua_State *L, dialing *self) {
   int type = lua_getfield(L, 2, "tls");
-  luaL_argcheck(L, type == LUA_TNIL || type == LUA_TBOOLEAN || type == LUA_TTABLE, 2,
+  bool has_table = is_table(L, -1);
+  luaL_argcheck(L, type == LUA_TNIL || type == LUA_TBOOLEAN || has_table, 2,
                 "option 'tls' must be a boolean or a table");
   self->is_secure |= lua_toboolean(L, -1);
   lua_replace(L, 2);
-  if (type == LUA_TTABLE && gmprt_lua_check_options(L, 2, text_names + CAFILE))
+  if (has_table && gmprt_lua_check_options(L, 2, text_names + CAFILE))
     read_texts(L, self, CAFILE, TEXT_COUNT);
 }
 

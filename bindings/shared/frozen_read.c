@@ -241,7 +241,7 @@ static const void *no_state(const gmprt_object *object) {
 }
 
 const gmprt_lua_class gmprt_lua_frozen_class = {
-    .name = "gmp.frozen", .methods = metamethods, .state_of = no_state};
+    .name = "gmp.frozen", .methods = metamethods, .is_frozen = true, .state_of = no_state};
 
 int gmprt_lua_is_frozen(lua_State *L) {
   gmprt_frozen frozen;

@@ -9,8 +9,7 @@ int gmprt_lua_resources(lua_State *L) {
   enum { OPTIONS = 1, DEFAULT_SIZE = 10, MOST = 1 << 30 };
   static const char *const names[] = {"open", "close", "size", NULL};
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  luaL_checktype(L, OPTIONS, LUA_TTABLE);
-  gmprt_lua_check_options(L, OPTIONS, names);
+  luaL_argexpected(L, gmprt_lua_check_options(L, OPTIONS, names), OPTIONS, "table");
   lua_settop(L, OPTIONS);
   luaL_argcheck(L, gmprt_lua_push_option_function(L, OPTIONS, "open"), OPTIONS,
                 "option 'open' must be a function");

@@ -21,6 +21,12 @@ local function demand(condition, message, ...)
 end
 
 ---@param value any
+---@return string
+local function kind_of(value)
+  return gmp.is_frozen(value) and "table" or type(value)
+end
+
+---@param value any
 ---@param what string
 ---@return string
 local function text_of(value, what)
@@ -34,7 +40,7 @@ end
 ---@return string joined
 local function join_arguments(argv)
   demand(type(argv) ~= "string", 'no shell is used: write { "ls", "-l" } or { "sh", "-c", text }')
-  demand(type(argv) == "table", "table expected, got %s", type(argv))
+  demand(kind_of(argv) == "table", "table expected, got %s", type(argv))
   local count = 1
   for key in pairs(argv) do
     demand(math.type(key) == "integer" or key == "n", "'%s' belongs in the options", key)
@@ -102,7 +108,7 @@ local function check_options(options, is_run)
   demand(not problem, "%s", problem)
   for name, value in pairs(options) do
     local kind = option_types[name]
-    demand(not kind or type(value) == kind, "option '%s' must be a %s", name, kind)
+    demand(not kind or kind_of(value) == kind, "option '%s' must be a %s", name, kind)
   end
   text_of(options.cwd or "", "option 'cwd'")
   local limit, timeout = options.limit or 1, options.timeout or 0

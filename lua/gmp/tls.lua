@@ -73,7 +73,7 @@ end
 ---@param protocols any
 ---@return string? wire_format
 local function pack_protocols(protocols)
-  if type(protocols) ~= "table" then
+  if type(protocols) ~= "table" and not gmp.is_frozen(protocols) then
     protocols = { protocols }
   end
   local packed = {}
@@ -139,7 +139,8 @@ end
 local function check_server(options)
   check_keys(options, "hosts", table.unpack(COMMON))
   local all, hosts = { [""] = settings_of(options, options, true) }, options.hosts or {}
-  insist(type(hosts) == "table", "option 'hosts' must map names to { cert =, key = }")
+  local is_map = type(hosts) == "table" or gmp.is_frozen(hosts)
+  insist(is_map, "option 'hosts' must map names to { cert =, key = }")
   for name, identity in pairs(hosts) do
     check_keys(identity, "cert", "key", "password")
     local wildcard = type(name) == "string" and name:match "^%*%.(.*)"

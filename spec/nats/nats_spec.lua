@@ -45,6 +45,13 @@ describe("gmp.nats", function()
     return support.check(PRELUDE .. source, { args = { broker.url } })
   end
 
+  it("takes frozen lists and options", function()
+    local frozen = gmp.freeze { urls = { broker.url }, options = { raw = true } }
+    local other <close> = assert(nats.connect(frozen.urls, frozen.options))
+    assert.is_true(other:connected())
+    assert_raises("needs 'cert'", nats.connect, broker.url, gmp.freeze { tls = { key = "k" } })
+  end)
+
   describe("a subscription", function()
     it("is a channel of subjects and values, in order", function()
       local sub = assert(nc:subscribe "game.*.moves")

@@ -399,3 +399,32 @@ describe("the memory of a frozen table", function()
     assert.matches("^true\t2\nfalse\t.*gmp.frozen expected", output)
   end)
 end)
+
+describe("gmp's own calls", function()
+  it("take frozen options, with what those inherit, and still check them", function()
+    local settings = gmp.freeze { pool = setmetatable({}, { __index = { size = 3 } }) }
+    local pool <close> = gmp.pool(settings.pool)
+    assert.equal(3, #pool:each(os.time))
+    assert.matches("unknown option 'sise'", refusal(gmp.pool, gmp.freeze { sise = 1 }))
+    assert.matches("unknown option 'al'", refusal(gmp.fs.mkdir, "x", gmp.freeze { al = true }))
+  end)
+
+  it("take a frozen command", function()
+    local command = gmp.freeze { { "sh", "-c", "echo $WORD" }, { env = { WORD = "cold" } } }
+    assert.equal("cold\n", gmp.process.run(command[1], command[2]).stdout)
+  end)
+
+  it("take frozen cases of a select", function()
+    local ch = gmp.chan(1)
+    local cases = gmp.freeze { ch, { ch, 7 }, default = true }
+    assert.same({ 2 }, { gmp.select(cases) })
+    assert.same({ 1, 7 }, { gmp.select(cases) })
+  end)
+
+  it("take a frozen table as const", function()
+    local frozen = gmp.freeze { {} }
+    assert.equal(frozen, gmp.const(frozen))
+    assert.equal(frozen[1], gmp.const(frozen[1]))
+    assert.matches("table expected", refusal(gmp.const, gmp.chan()))
+  end)
+end)
