@@ -143,6 +143,25 @@ static void push_new_proxy(lua_State *L, int values) {
   lua_setmetatable(L, -2);
 }
 
+/* A proxy may be a copy from another heap, so it is known by its metatable's contents. Looking a
+ * field up by name could allocate. */
+void gmprt_lua_context_unwrap(lua_State *L) {
+  enum { FIELD_COUNT = 4 };
+  int table = lua_gettop(L), metatable = table + 1, values = table + 2;
+  if (!lua_getmetatable(L, table))
+    return;
+  bool is_proxy = false;
+  lua_settop(L, values + 1);
+  for (int i = 0; i < FIELD_COUNT && lua_next(L, metatable); i++, lua_pop(L, 1)) {
+    is_proxy |= lua_tocfunction(L, -1) == proxy_pairs;
+    if (lua_istable(L, -1))
+      lua_copy(L, -1, values);
+  }
+  if (is_proxy && lua_istable(L, values))
+    lua_copy(L, values, table);
+  lua_settop(L, table);
+}
+
 int gmprt_lua_context(lua_State *L) {
   enum { PROXIES = 1, VALUES };
   gmprt_lua_g *g = gmprt_lua_current(gmprt_lua_upheap(L));

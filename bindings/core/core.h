@@ -113,6 +113,10 @@ void gmprt_lua_context_set(lua_State *L, gmprt_lua_g *g);
 /* Allocates nothing. */
 void gmprt_lua_context_clear(lua_State *L, gmprt_lua_g *g);
 
+/* If the table on top of the stack is from gmp.context, replaces it with the table of its values,
+ * which must not be changed. Needs four free slots, and allocates nothing. */
+void gmprt_lua_context_unwrap(lua_State *L);
+
 /* Copies what `pairs` finds in the argument at `index` into the table on top of the stack. */
 void gmprt_lua_add_entries(lua_State *L, int index);
 

@@ -63,8 +63,10 @@ static _Noreturn void out_of_memory(writer *w) {
 
 /* Refusals */
 
+/* For a context, that is the table of its values. */
 static void push_table(const writer *w, uint32_t number) {
   lua_rawgeti(w->L, TABLES, (lua_Integer)number + 1);
+  gmprt_lua_context_unwrap(w->L);
 }
 
 /* Pushes the step that leads from a table to the value at `index`. */
@@ -99,7 +101,7 @@ static const char *push_path(const writer *w, int index) {
     }
     if (number == 0)
       break;
-    push_table(w, number);
+    lua_rawgeti(L, TABLES, (lua_Integer)number + 1);
     lua_replace(L, child);
   }
   lua_pushliteral(L, "t");
