@@ -1,12 +1,14 @@
 /* resources.c: the way into gmp.resources, which is in Lua, and the little that it needs from C. */
 #include "task/tasks.h"
 
-/* A handle with no object. A table that holds one cannot be copied to another heap. */
-static const gmprt_lua_class anchor_class = {.name = "gmp.resources", .stays = true};
+/* A handle with no object. Its state is a table in its user value, and its methods are in Lua. */
+static const gmprt_lua_class resources_class = {
+    .name = "gmp.resources", .stays = true, .is_mutable = true};
 
-/* Checks the options, and calls the module with (open, close, size, anchor). */
+/* Checks the options, and calls the module with (open, close, size). */
 int gmprt_lua_resources(lua_State *L) {
   enum { OPTIONS = 1, DEFAULT_SIZE = 10, MOST = 1 << 30 };
+  enum { STATE = 1, METHODS }; /* What the module returns. */
   static const char *const names[] = {"open", "close", "size", NULL};
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   luaL_argexpected(L, gmprt_lua_check_options(L, OPTIONS, names), OPTIONS, "table");
@@ -15,10 +17,26 @@ int gmprt_lua_resources(lua_State *L) {
                 "option 'open' must be a function");
   gmprt_lua_push_option_function(L, OPTIONS, "close");
   lua_pushinteger(L, gmprt_lua_option_count(L, OPTIONS, "size", MOST, DEFAULT_SIZE));
-  gmprt_lua_handle_new(L, heap, &anchor_class);
   gmprt_lua_require(L, "gmp.resources");
   lua_replace(L, OPTIONS);
-  lua_call(L, 4, 1);
+  lua_call(L, 3, 2);
+  gmprt_lua_handle_new(L, heap, &resources_class);
+  lua_pushvalue(L, STATE);
+  lua_setiuservalue(L, -2, GMPRT_LUA_HANDLE_EXTRA);
+  lua_getmetatable(L, -1);
+  lua_pushvalue(L, METHODS);
+  lua_setfield(L, -2, "__index");
+  lua_getfield(L, METHODS, "close");
+  lua_setfield(L, -2, "__close");
+  lua_pop(L, 1);
+  return 1;
+}
+
+/* The state of a gmp.resources, or nothing for any other value. */
+static int state_of(lua_State *L) {
+  if (!gmprt_lua_handle_is(gmprt_lua_handle_test(L, 1), &resources_class))
+    return 0;
+  lua_getiuservalue(L, 1, GMPRT_LUA_HANDLE_EXTRA);
   return 1;
 }
 
@@ -30,7 +48,8 @@ static int is_canceled(lua_State *L) {
 }
 
 int gmprt_lua_open_resources_native(lua_State *L) {
-  static const luaL_Reg functions[] = {{"is_canceled", is_canceled}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"is_canceled", is_canceled}, {"state_of", state_of}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -1,5 +1,5 @@
 -- gmp.resources: a bounded set of connections or the like, each lent to one goroutine at a time.
--- bindings/task/resources.c checks the options.
+-- bindings/task/resources.c checks the options, and makes the userdata that has these methods.
 --
 -- Invariant: a resource is opened, lent and closed only by a goroutine that holds one of the
 -- `size` places, or else it is idle. One is opened only when none is idle, so at most `size` exist.
@@ -71,19 +71,14 @@ function Loan:hold(resource, ...)
   return not resource and table.pack(nil, ...) or nil
 end
 
-local Resources = { __name = "gmp.resources" }
-Resources.__index = Resources
-
--- Kept apart, so that sending the object to another heap finds its anchor first.
----@type table<table, gmp.resources.State>
-local states = setmetatable({}, { __mode = "k" })
+local Resources = {}
 
 ---@param object any
 ---@param method string
 ---@return gmp.resources.State
 local function state_of(object, method)
   local message = "bad argument #1 to '%s' (gmp.resources expected, got %s)"
-  return states[object] or error(message:format(method, type(object)), 3)
+  return native.state_of(object) or error(message:format(method, type(object)), 3)
 end
 
 ---@param fn fun(resource: any, ...: any): ...
@@ -123,17 +118,15 @@ function Resources:close()
   end
   gmp.shield(dispose_of_idle, state)
 end
-Resources.__close = Resources.close
 
 ---@param open fun(): any, ...
 ---@param close? fun(resource: any)
 ---@param size integer
----@param anchor userdata Cannot cross to another heap.
----@return table
-return function(open, close, size, anchor)
+---@return gmp.resources.State
+---@return table methods
+return function(open, close, size)
   local places, closing = gmp.chan(size), gmp.chan()
-  local resources = setmetatable({ anchor }, Resources)
-  states[resources] = {
+  local state = {
     open = open,
     close = close or close_by_method,
     places = places,
@@ -142,5 +135,5 @@ return function(open, close, size, anchor)
     idle = {},
     is_closed = false,
   }
-  return resources
+  return state, Resources
 end

@@ -150,7 +150,12 @@ describe("resources", function()
   end)
 
   it("stay in their heap, and any heap may have some", function()
-    assert_raises("stays in the heap", gmp.offload, print, (numbered(1)))
+    local own, reason = numbered(1), "a gmp.resources stays in the heap that made it"
+    assert_raises("args[1] to another heap: " .. reason, gmp.offload, print, own)
+    assert_raises(reason, gmp.offload, function()
+      own:use(print)
+    end)
+    assert_raises(reason, gmp.shared, "resources", gmp.resources, { open = print })
     local pool <close> = gmp.pool { size = 1, init = gmp.resources, args = { { open = gmp.chan } } }
     assert.equal(
       "userdata",
