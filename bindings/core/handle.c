@@ -161,6 +161,10 @@ static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
   lua_pushvalue(L, -1);
   lua_setfield(L, -3, "__index");
   add_methods(L, class);
+  if (class->missing_method) {
+    lua_pushcfunction(L, class->missing_method);
+    gmprt_lua_set_metafield(L, "__index");
+  }
   lua_pop(L, 1);
   lua_pushboolean(L, true);
   lua_rawsetp(L, -2, &gmprt_lua_handle_mark);

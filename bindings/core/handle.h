@@ -14,6 +14,8 @@ typedef struct gmprt_lua_class {
   bool is_frozen;  /* It and its parts stand for tables, and have __index and __pairs. */
   /* Optional: two of its objects that give the same are as good as one. */
   const void *(*state_of)(const gmprt_object *object);
+  /* Optional: called with the table of methods and a key that is not in it. */
+  lua_CFunction missing_method;
 } gmprt_lua_class;
 
 #define GMPRT_LUA_HANDLE_VALUES 1 /* User value: table of what was sent by reference, by slot. */

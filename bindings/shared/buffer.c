@@ -35,17 +35,26 @@ void gmprt_lua_push_bytes(lua_State *L, const char *bytes, size_t size) {
 
 /* Positions */
 
-static size_t check_between(lua_State *L, int index, size_t least, size_t most) {
+static int bad_position(lua_State *L, int index, const gmprt_lua_range *buffer) {
+  lua_Integer position = lua_tointeger(L, index), size = (lua_Integer)buffer->size;
+  const char *why = position < 0       ? ": positions do not count from the end"
+                    : position == 0    ? ": positions count from 1"
+                    : position <= size ? ": the range would end before it begins"
+                                       : "";
+  const char *format = "position %I is out of range for a buffer of %I bytes%s";
+  return luaL_argerror(L, index, lua_pushfstring(L, format, position, size, why));
+}
+
+static size_t check_between(lua_State *L, int index, const gmprt_lua_range *buffer, size_t least,
+                            size_t most) {
   lua_Integer position = luaL_checkinteger(L, index);
   if (position < (lua_Integer)least || position > (lua_Integer)most)
-    luaL_argerror(L, index,
-                  lua_pushfstring(L, "position %I is out of range: it must be from %I to %I",
-                                  position, (lua_Integer)least, (lua_Integer)most));
+    bad_position(L, index, buffer);
   return (size_t)position;
 }
 
 size_t gmprt_lua_check_position(lua_State *L, int index, const gmprt_lua_range *buffer) {
-  return check_between(L, index, 1, buffer->size + 1) - 1;
+  return check_between(L, index, buffer, 1, buffer->size + 1) - 1;
 }
 
 typedef struct span {
@@ -55,8 +64,9 @@ typedef struct span {
 /* For the optional positions at `index` and after it. The last may lie just before the first. */
 static span check_span(lua_State *L, int index, const gmprt_lua_range *buffer) {
   size_t start = lua_isnoneornil(L, index) ? 0 : gmprt_lua_check_position(L, index, buffer);
-  size_t end = lua_isnoneornil(L, index + 1) ? buffer->size
-                                             : check_between(L, index + 1, start, buffer->size);
+  size_t end = lua_isnoneornil(L, index + 1)
+                   ? buffer->size
+                   : check_between(L, index + 1, buffer, start, buffer->size);
   return (span){start, end - start};
 }
 
@@ -108,6 +118,17 @@ static int buffer_fill(lua_State *L) {
   return 0;
 }
 
+static int refuse_element(lua_State *L) {
+  if (lua_type(L, 2) != LUA_TNUMBER)
+    return 0;
+  return luaL_error(L, "a buffer has no elements; index a view of it, such as buffer:view \"u8\"");
+}
+
+static int buffer_newindex(lua_State *L) {
+  refuse_element(L);
+  return luaL_error(L, "cannot set a field of a buffer");
+}
+
 static const luaL_Reg methods[] = {
     {"string", buffer_string},
     {"slice", buffer_slice},
@@ -117,6 +138,7 @@ static const luaL_Reg methods[] = {
     {"unpack", gmprt_lua_buffer_unpack},
     {"view", gmprt_lua_buffer_view},
     {"__len", buffer_len},
+    {"__newindex", buffer_newindex},
     {NULL, NULL},
 };
 
@@ -127,7 +149,8 @@ const void *gmprt_lua_range_state(const gmprt_object *object) {
 const gmprt_lua_class gmprt_lua_buffer_class = {.name = "gmp.buffer",
                                                 .methods = methods,
                                                 .is_mutable = true,
-                                                .state_of = gmprt_lua_range_state};
+                                                .state_of = gmprt_lua_range_state,
+                                                .missing_method = refuse_element};
 
 int gmprt_lua_buffer(lua_State *L) {
   size_t size;

@@ -3,6 +3,21 @@ local raises = require("spec.support.tasks").assert_raises
 local support = require "spec.support"
 
 describe("a buffer", function()
+  it("says what is wrong with a position, and that only a view has elements", function()
+    local b = gmp.buffer(16)
+    raises("of 16 bytes: positions do not count from the end", b.string, b, -2)
+    raises("positions count from 1", b.string, b, 0)
+    raises("would end before it begins", b.string, b, 5, 2)
+    raises("position 18 is out of range for a buffer of 16 bytes)", b.string, b, 18)
+    raises("buffer:view", function()
+      return b[1]
+    end)
+    raises("buffer:view", function()
+      b[1] = 0
+    end)
+    assert.is_nil(b.absent)
+  end)
+
   it("starts as zeros, or as a copy of a string or a buffer", function()
     assert.equal("\0\0\0", gmp.buffer(3):string())
     assert.equal("12", gmp.buffer("12"):string())
