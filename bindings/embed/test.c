@@ -4,6 +4,7 @@
  */
 #include "embed/embed.h"
 #include "inspect/inspect.h"
+#include "shared/store.h"
 
 /* The stack's slots. LISTING describes the goroutines that were left over. */
 enum { FUNCTION = 1, OPTIONS, LISTING, OUTCOME };
@@ -168,6 +169,8 @@ int gmprt_lua_test(lua_State *L) {
   gmprt_heap_unseed(&heap->base);
   heap->origin.is_seeded = false;
   gmprt_clock_set_testing(rt, false);
+  if (!heap->base.is_forked) /* The next test's clock starts again, and would revive entries. */
+    gmprt_stores_remove_expired(rt);
   if (!test.failed && count > 0) {
     luaL_where(L, 1);
     lua_pushfstring(L, "%s%I goroutine%s left over, and canceled\n\n%s", lua_tostring(L, -1),

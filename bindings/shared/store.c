@@ -10,6 +10,8 @@
  */
 #include "shared/store.h"
 
+#include "each_object.h"
+
 #include "platform/thread.h"
 #include "transfer/transfer.h"
 
@@ -611,13 +613,14 @@ static void traverse_store(gmprt_object *object, gmprt_traversal *traversal) {
   end_walk(store);
 }
 
+static const gmprt_object_type store_type = {"store", destroy_store, shut_store, traverse_store};
+
 gmprt_status gmprt_store_new(gmprt_runtime *rt, size_t max_bytes, gmprt_lua_store **out) {
-  static const gmprt_object_type type = {"store", destroy_store, shut_store, traverse_store};
   gmprt_lua_store *store = aligned_alloc(_Alignof(gmprt_lua_store), sizeof *store);
   if (!store)
     return GMPRT_NOMEM;
   memset(store, 0, sizeof *store);
-  gmprt_object_init(&store->object, &type, rt);
+  gmprt_object_init(&store->object, &store_type, rt);
   gmprt_list_init(&store->order);
   store->max_bytes = max_bytes;
   atomic_init(&store->slots_in_use, 1);
@@ -630,4 +633,20 @@ gmprt_status gmprt_store_new(gmprt_runtime *rt, size_t max_bytes, gmprt_lua_stor
   gmprt_object_share(&store->object);
   *out = store;
   return GMPRT_OK;
+}
+
+static void add_to_sweep(gmprt_object *object, void *context) {
+  gmprt_lua_store *store = (gmprt_lua_store *)object, **first = (gmprt_lua_store **)context;
+  store->next_to_sweep = *first;
+  *first = store;
+}
+
+void gmprt_stores_remove_expired(gmprt_runtime *rt) {
+  gmprt_lua_store *stores = NULL;
+  gmprt_each_object(rt, &store_type, add_to_sweep, (void *)&stores);
+  for (gmprt_lua_store *next; stores; stores = next) {
+    next = stores->next_to_sweep;
+    gmprt_store_count(stores);
+    gmprt_release(stores);
+  }
 }

@@ -57,6 +57,7 @@ struct gmprt_lua_store {
   size_t object_holders;                     /* Entries that have objects. */
   GMPRT_ARRAY(gmprt_store_entry *) expiring; /* A binary heap, with the first to expire on top. */
   bool is_closed;
+  gmprt_lua_store *next_to_sweep; /* Belongs to gmprt_stores_remove_expired. */
 
   GMPRT_ALONE atomic_bool has_writer; /* Set under the object's lock. */
   atomic_bool has_rival_readers;      /* A hint: two have wanted `order` since the last eviction. */
@@ -75,6 +76,9 @@ struct gmprt_lua_store {
 
 /* Makes a shared store. Returns OK, NOMEM, or why the system gave no entropy. */
 gmprt_status gmprt_store_new(gmprt_runtime *rt, size_t max_bytes, gmprt_lua_store **out);
+
+/* Removes what has expired from every store. Only the main heap calls it. */
+void gmprt_stores_remove_expired(gmprt_runtime *rt);
 
 /* The key refers to `bytes`, which must outlast it. */
 static inline gmprt_key gmprt_store_key(const gmprt_lua_store *store, const void *bytes,

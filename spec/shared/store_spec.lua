@@ -31,6 +31,20 @@ describe("a store", function()
     ]]
   end)
 
+  it("does not revive in one test what got its ttl in another", function()
+    check [[
+      s:set("before", 1, "1h")
+      gmp.test(function()
+        s:set("expired", 1, 1); s:set("live", 1, 100); s:set("lasting", 1)
+        gmp.sleep(2)
+      end)
+      gmp.test(function()
+        assert(s:get "expired" == nil and s:get "live" == nil)
+        assert(s:get "before" and s:get "lasting" and #s == 2)
+      end)
+    ]]
+  end)
+
   it("takes 1.0 for 1, and tells both from any string", function()
     check [[
       s:set(1.0, "number"); s:set("1", "string"); s:set(string.pack("j", 1), "bytes"); s:set("", 0)
