@@ -1,7 +1,8 @@
-/* fork_handlers.c: opening a runtime when the system has no memory for its fork handlers. It is a
- * program of its own, since they are added once in a process. */
+/* fork_handlers.c: calls for whose fork handlers the system has no memory. It is a program of its
+ * own, since they are added once in a process. */
 #include <errno.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -9,7 +10,9 @@
 #include <cmocka.h>
 
 #include "gmprt.h"
+#include "platform/process.h"
 #include "platform/thread.h"
+#include "process/signals.h"
 
 static int attempts;
 
@@ -31,7 +34,35 @@ static void open_fails_and_the_next_one_adds_them(void **state) {
   }
 }
 
+static void so_does_listening_for_a_signal(void **state) {
+  (void)state;
+  gmprt_signal_listener listener = {0};
+  gmprt_signal_set set = (gmprt_signal_set)1 << SIGUSR1;
+  attempts = 0;
+  assert_false(gmprt_signals_listen(&listener, set));
+  assert_true(gmprt_signals_listen(&listener, set));
+  assert_true(gmprt_signals_listen(&listener, 0));
+  assert_int_equal(attempts, 2);
+}
+
+static void so_does_starting_a_program(void **state) {
+  (void)state;
+  gmprt_command command = {0};
+  gmprt_process child;
+  bool bad_directory;
+  assert_true(gmprt_buffer_append(&command.arguments, "true", sizeof "true"));
+  attempts = 0;
+  assert_int_equal(gmprt_process_start(&command, &child, &bad_directory), GMPRT_NOMEM);
+  assert_int_equal(gmprt_process_start(&command, &child, &bad_directory), GMPRT_OK);
+  assert_int_equal(attempts, 2);
+  assert_int_equal(gmprt_process_wait(&child, &(gmprt_exit){0}), GMPRT_OK);
+  gmprt_process_reap(&child);
+  gmprt_command_clear(&command);
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(open_fails_and_the_next_one_adds_them)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(open_fails_and_the_next_one_adds_them),
+                                     cmocka_unit_test(so_does_listening_for_a_signal),
+                                     cmocka_unit_test(so_does_starting_a_program)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -93,14 +93,11 @@ static int leave_scope(lua_State *L) {
  * Each leaves the list before it is freed. */
 
 static gmprt_thread_mutex exit_mutex = GMPRT_THREAD_MUTEX_INIT;
-static gmprt_link inspectors = {&inspectors, &inspectors}; /* Under that mutex, as is the next. */
-static bool has_exit_handler;
+static gmprt_link inspectors = {&inspectors, &inspectors}; /* Under that mutex, as are the next. */
+static bool handles_fork, handles_exit;
 
 static void lock_list(void) { gmprt_thread_lock(&exit_mutex); }
 static void unlock_list(void) { gmprt_thread_unlock(&exit_mutex); }
-
-/* The child of a fork must find the mutex free, since it may call `exit` too. */
-static void watch_forks(void) { gmprt_at_fork(lock_list, unlock_list, unlock_list); }
 
 static void stop_all(void) {
   lock_list();
@@ -112,18 +109,21 @@ static void stop_all(void) {
   unlock_list();
 }
 
-/* Lists the inspector while it is open, and unlists it once it has closed. */
-static void update_list(gmprt_lua_inspector *inspector) {
-  static gmprt_once once = GMPRT_ONCE_INIT;
-  gmprt_call_once(&once, watch_forks);
+/* Lists the inspector while it is open, and unlists it once it has closed. Returns false if there
+ * is no memory for the handlers; the next call tries again. */
+static bool update_list(gmprt_lua_inspector *inspector) {
   lock_list();
+  /* The child of a fork must find the mutex free, since it may call `exit` too. */
+  handles_fork = handles_fork || gmprt_at_fork(lock_list, unlock_list, unlock_list);
   if (gmprt_is_linked(&inspector->exit_link))
     gmprt_list_remove(&inspector->exit_link);
   if (!atomic_load(&inspector->closed)) {
     gmprt_list_append(&inspectors, &inspector->exit_link);
-    has_exit_handler = has_exit_handler || atexit(stop_all) == 0;
+    handles_exit = handles_exit || (handles_fork && atexit(stop_all) == 0);
   }
+  bool ok = handles_exit || atomic_load(&inspector->closed);
   unlock_list();
+  return ok;
 }
 
 void gmprt_lua_finish_recordings(gmprt_lua_inspector *inspector) {
@@ -176,7 +176,8 @@ static int start(lua_State *L, bool is_trace) {
   const char *path = gmprt_lua_check_path(L, 1);
   recording *self = push_recording(L, is_trace);
   gmprt_lua_check_watcher(L, heap);
-  update_list(inspector);
+  if (!update_list(inspector))
+    return fail(L, GMPRT_ENOMEM, path);
   gmprt_thread_lock(&inspector->recording);
   bool is_busy = inspector->serials[is_trace] != 0;
   gmprt_status status =

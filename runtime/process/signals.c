@@ -83,12 +83,19 @@ static void forget_listeners(void) {
   unlock_both();
 }
 
-static void watch_forks(void) { gmprt_at_fork(lock_both, unlock_both, forget_listeners); }
+/* The caller holds both locks. Returns false when out of memory; the next call tries again. */
+static bool watch_forks(void) {
+  static bool handles_fork;
+  handles_fork = handles_fork || gmprt_at_fork(lock_both, unlock_both, forget_listeners);
+  return handles_fork;
+}
 
 /* The caller holds both locks, and this releases them. */
 static bool set_wanted(gmprt_signal_listener *listener, gmprt_signal_set set) {
   bool had_dispatcher = !gmprt_list_is_empty(&listeners);
-  bool is_possible = had_dispatcher || !set || gmprt_thread_start(&dispatcher, 0, dispatch, NULL);
+  bool watches_forks = watch_forks();
+  bool is_possible = had_dispatcher || !set ||
+                     (watches_forks && gmprt_thread_start(&dispatcher, 0, dispatch, NULL));
   if (is_possible) {
     deliver_arrivals(); /* What we have caught goes to those who wanted it then. */
     if (listener->wanted)
@@ -106,8 +113,6 @@ static bool set_wanted(gmprt_signal_listener *listener, gmprt_signal_set set) {
 }
 
 bool gmprt_signals_listen(gmprt_signal_listener *listener, gmprt_signal_set set) {
-  static gmprt_once once = GMPRT_ONCE_INIT;
-  gmprt_call_once(&once, watch_forks);
   lock_both();
   return set_wanted(listener, set);
 }

@@ -98,16 +98,21 @@ static void forget_spawns(void) {
   gmprt_list_init(&spawns);
 }
 
-static void watch_forks(void) { gmprt_at_fork(NULL, NULL, forget_spawns); }
-
-static void lock_spawns(void) {
-  static gmprt_once once = GMPRT_ONCE_INIT;
-  gmprt_call_once(&once, watch_forks);
+/* Takes the lock, unless there is no memory for the fork handler; then nothing has been spawned.
+ * The handler must come first, and no harm is done if two threads each add it. */
+static bool lock_spawns(void) {
+  static atomic_bool handles_fork;
+  if (!atomic_load(&handles_fork) && gmprt_at_fork(NULL, NULL, forget_spawns))
+    atomic_store(&handles_fork, true);
+  if (!atomic_load(&handles_fork))
+    return false;
   gmprt_thread_lock(&spawns_lock);
+  return true;
 }
 
 void gmprt_await_spawns(void) {
-  lock_spawns();
+  if (!lock_spawns())
+    return;
   uint64_t last = spawns_begun;
   while (!gmprt_list_is_empty(&spawns) &&
          gmprt_container_of(spawns.next, spawn_record, link)->serial <= last)
@@ -177,12 +182,13 @@ static gmprt_status spawn(const gmprt_command *command, int directory, pid_t *pi
 static gmprt_status spawn_with_retries(const gmprt_command *command, int directory, pid_t *pid) {
   for (gmprt_time pause = GMPRT_MILLISECOND;; pause *= 2) {
     spawn_record record;
-    lock_spawns();
+    if (!lock_spawns())
+      return GMPRT_NOMEM;
     record.serial = ++spawns_begun;
     gmprt_list_append(&spawns, &record.link);
     gmprt_thread_unlock(&spawns_lock);
     gmprt_status status = spawn(command, directory, pid);
-    lock_spawns();
+    gmprt_thread_lock(&spawns_lock);
     gmprt_list_remove(&record.link);
     gmprt_thread_broadcast(&spawn_ended);
     gmprt_thread_unlock(&spawns_lock);
