@@ -26,6 +26,7 @@ typedef struct subscription {
   char *group;               /* After the subject; or NULL. */
   natsSubscription *library; /* The writer's. */
   atomic_bool has_thread;    /* True until the delivering thread is done with its fields. */
+  gmprt_link starting_link;  /* Under the lock of `starting`. */
   atomic_llong missed, rejected;
   atomic_size_t bytes_out; /* Of the messages that have left the channel. */
   char padding[GMPRT_CACHE_LINE];
@@ -227,10 +228,55 @@ static void count_overflow(subscription *self, natsSubscription *library, const 
   }
 }
 
+/* The library starts a subscription's thread before it can be asked to call end_delivery, and
+ * refuses that if the connection has closed in between. Nothing then tells when the thread ends, so
+ * it must never use the closure. Hence it waits for the outcome before its first delivery. */
+
+static struct {
+  gmprt_thread_mutex lock;
+  gmprt_thread_cond changed;
+  gmprt_link list; /* The subscriptions whose outcome is open. */
+} starting = {GMPRT_THREAD_MUTEX_INIT, GMPRT_THREAD_COND_INIT, {&starting.list, &starting.list}};
+
+static _Thread_local const natsSubscription *admitted;
+
+static void set_starting(subscription *self, bool is_starting) {
+  gmprt_thread_lock(&starting.lock);
+  if (is_starting)
+    gmprt_list_append(&starting.list, &self->starting_link);
+  else
+    gmprt_list_remove(&self->starting_link);
+  gmprt_thread_broadcast(&starting.changed);
+  gmprt_thread_unlock(&starting.lock);
+}
+
+/* The closure may have been freed, so this only compares its address. */
+static bool is_starting(const void *closure) {
+  gmprt_list_each(link, &starting.list) {
+    if (gmprt_container_of(link, subscription, starting_link) == closure)
+      return true;
+  }
+  return false;
+}
+
+/* A subscription that is still open was open when end_delivery was asked for. */
+static bool admit(natsSubscription *library, const void *closure) {
+  gmprt_thread_lock(&starting.lock);
+  while (is_starting(closure))
+    gmprt_thread_wait(&starting.changed, &starting.lock, GMPRT_NEVER);
+  gmprt_thread_unlock(&starting.lock);
+  admitted = natsSubscription_IsValid(library) ? library : NULL;
+  return admitted != NULL;
+}
+
 static void deliver(natsConnection *client, natsSubscription *library, natsMsg *original,
                     void *closure) {
   subscription *self = closure;
   (void)client;
+  if (admitted != library && !admit(library, closure)) {
+    natsMsg_Destroy(original);
+    return;
+  }
   count_overflow(self, library, original);
   int size = natsMsg_GetDataLength(original);
   const char *flaw = gmprt_nats_find_flaw(self->format, natsMsg_GetData(original), (size_t)size);
@@ -253,6 +299,7 @@ static void deliver(natsConnection *client, natsSubscription *library, natsMsg *
 
 static void end_delivery(void *closure) {
   subscription *self = closure;
+  admitted = NULL;
   seal(self->page);
   self->page = NULL;
   self->dropped_by_library = 0;
@@ -261,18 +308,20 @@ static void end_delivery(void *closure) {
 }
 
 static natsStatus listen_to(subscription *self, natsConnection *client) {
+  gmprt_retain(self->source.chan);
+  self->has_thread = true;
+  set_starting(self, true);
   natsStatus status =
       self->group ? natsConnection_QueueSubscribe(&self->library, client, self->subject,
                                                   self->group, deliver, self)
                   : natsConnection_Subscribe(&self->library, client, self->subject, deliver, self);
-  if (status != NATS_OK)
+  if (status == NATS_OK)
+    status = natsSubscription_SetOnCompleteCB(self->library, end_delivery, self);
+  set_starting(self, false);
+  if (status != NATS_OK) {
+    end_delivery(self);
     return status;
-  /* If the connection has just closed, end_delivery is not called and this reference leaks. */
-  gmprt_retain(self->source.chan);
-  self->has_thread = true;
-  status = natsSubscription_SetOnCompleteCB(self->library, end_delivery, self);
-  if (status != NATS_OK)
-    return status;
+  }
   return natsSubscription_SetPendingLimits(
       self->library, self->capacity > DEFAULT_CAPACITY ? (int)self->capacity : DEFAULT_CAPACITY,
       self->max_bytes > DEFAULT_BYTES ? (int)self->max_bytes : DEFAULT_BYTES);

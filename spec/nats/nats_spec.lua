@@ -53,6 +53,16 @@ describe("gmp.nats", function()
   end)
 
   describe("a subscription", function()
+    it("fails, and leaves LeakSanitizer nothing, if its connection closes as it starts", function()
+      local source = [[
+        assert(package.loadlib(package.searchpath("closing_nats", package.cpath), "*"))
+        local nc <close> = assert(gmp.nats.connect(arg[1]))
+        local sub, why = nc:subscribe "a"
+        assert(not sub and why:lower():find "invalid subscription", why)
+      ]]
+      support.check(source, { args = { broker.url } })
+    end)
+
     it("is a channel of subjects and values, in order", function()
       local sub = assert(nc:subscribe "game.*.moves")
       for i = 1, 1000 do
