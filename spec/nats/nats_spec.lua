@@ -53,12 +53,20 @@ describe("gmp.nats", function()
   end)
 
   describe("a subscription", function()
-    it("fails, and leaves LeakSanitizer nothing, if its connection closes as it starts", function()
+    it("fails, and is freed, if its connection closes as it starts", function()
       local source = [[
         assert(package.loadlib(package.searchpath("closing_nats", package.cpath), "*"))
         local nc <close> = assert(gmp.nats.connect(arg[1]))
-        local sub, why = nc:subscribe "a"
-        assert(not sub and why:lower():find "invalid subscription", why)
+        local bytes_in_use = require "closing_nats"
+        local count, subject, before = 500, ("a"):rep(1000), bytes_in_use()
+        for _ = 1, count do
+          local sub, why = nc:subscribe(subject)
+          assert(not sub and why:lower():find "invalid subscription", why)
+        end
+        repeat -- The connection's own thread frees them.
+          collectgarbage()
+          gmp.sleep "1ms"
+        until bytes_in_use() - before < count * #subject
       ]]
       support.check(source, { args = { broker.url } })
     end)
