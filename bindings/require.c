@@ -100,10 +100,13 @@ static int load(lua_State *L, gmprt_lua_heap *heap) {
   lua_getupvalue(L, -1, 1);
   if (lua_getfield(L, -1, "searchers") != LUA_TTABLE)
     luaL_error(L, "'package.searchers' must be a table");
-  if (!heap || !gmprt_lua_push_offered_loader(L, heap, lua_tostring(L, NAME)))
+  gmprt_lua_load_note note = {0};
+  uint64_t hash = 0;
+  if (!heap || !gmprt_lua_push_offered_loader(L, heap, lua_tostring(L, NAME), &hash))
     find_loader(L, "");
-  gmprt_lua_load_note note =
-      heap ? gmprt_lua_module_loading(L, heap, lua_tostring(L, NAME)) : (gmprt_lua_load_note){0};
+  if (heap)
+    note = gmprt_lua_module_loading(L, heap, lua_tostring(L, NAME));
+  note.hash = hash;
   run_loader(L);
   if (heap)
     finish_loading(L, heap, note);

@@ -176,7 +176,7 @@ static gmprt_status get(gmprt_value value, const char *name, lua_Integer index, 
   *out = (gmprt_value){.kind = GMPRT_NONE};
   if (!table)
     return GMPRT_INVALID;
-  const char *at = gmprt_lua_message_bytes(message) + table->offset;
+  const char *at = gmprt_lua_entries_of(message, table);
   for (int64_t i = 1; i <= (int64_t)table->sequence_count + table->pair_count; i++) {
     item key = {.scalar = gmprt_integer(i)}, found;
     if (i > table->sequence_count)

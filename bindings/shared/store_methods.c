@@ -497,7 +497,8 @@ static const luaL_Reg methods[] = {
     {"incr", store_incr},   {"update", store_update}, {"fetch", gmprt_lua_store_fetch},
     {"ttl", store_ttl},     {"keys", store_keys},     {"bytes", store_bytes},
     {"clear", store_clear}, {"__len", store_len},     {NULL, NULL}};
-const gmprt_lua_class gmprt_lua_store_class = {.name = "gmp.store", .methods = methods};
+const gmprt_lua_class gmprt_lua_store_class = {
+    .name = "gmp.store", .methods = methods, .is_for_all_heaps = true};
 
 gmprt_lua_store *gmprt_lua_new_store(lua_State *L, size_t max_bytes) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);

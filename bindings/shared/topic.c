@@ -198,7 +198,8 @@ static const luaL_Reg methods[] = {
     {NULL, NULL},
 };
 
-const gmprt_lua_class gmprt_lua_topic_class = {.name = "gmp.topic", .methods = methods};
+const gmprt_lua_class gmprt_lua_topic_class = {
+    .name = "gmp.topic", .methods = methods, .is_for_all_heaps = true};
 
 int gmprt_lua_topic(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);

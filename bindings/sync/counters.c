@@ -70,7 +70,8 @@ static int rate_allow(lua_State *L) {
 }
 
 static const luaL_Reg rate_methods[] = {{"wait", rate_wait}, {"allow", rate_allow}, {NULL, NULL}};
-static const gmprt_lua_class rate_class = {.name = "gmp.rate", .methods = rate_methods};
+static const gmprt_lua_class rate_class = {
+    .name = "gmp.rate", .methods = rate_methods, .is_for_all_heaps = true};
 
 int gmprt_lua_rate(lua_State *L) {
   lua_Number per_second = luaL_checknumber(L, 1);

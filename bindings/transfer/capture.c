@@ -122,7 +122,8 @@ static bool check_table(gmprt_lua_encoder *encoder, int index) {
     gmprt_lua_refuse_capture(encoder, GMPRT_LUA_CHANGES);
   if (known.record && use->lines[GMPRT_LUA_INHERITS])
     gmprt_lua_promote(encoder, index, GMPRT_ROLE_PROTOTYPE);
-  if (known.record || gmprt_lua_has_name(known) || gmprt_lua_is_canceled(L, index) ||
+  bool is_admitted = known.record && known.record->role != GMPRT_ROLE_VARIABLE;
+  if (is_admitted || gmprt_lua_has_name(known) || gmprt_lua_is_canceled(L, index) ||
       encoder->via.scope == GMPRT_SCOPE_SEARCHER)
     return true;
   if (!is_strict && !use->lines[GMPRT_LUA_CHANGES] && is_keyed_by_instances(L, index))
@@ -132,6 +133,8 @@ static bool check_table(gmprt_lua_encoder *encoder, int index) {
     gmprt_lua_promote(encoder, index, role);
   else if (is_strict && !gmprt_lua_is_in_message(encoder, index))
     gmprt_lua_refuse_capture(encoder, GMPRT_LUA_READS);
+  else if (!gmprt_lua_is_in_message(encoder, index)) /* Another class may capture it too. */
+    gmprt_lua_promote(encoder, index, GMPRT_ROLE_VARIABLE);
   return true;
 }
 

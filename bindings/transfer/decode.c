@@ -115,18 +115,9 @@ static void push_named(const decoder *d, const gmprt_lua_node *node) {
   gmprt_lua_push_named(d->L, module, module + strlen(module) + 1);
 }
 
-static gmprt_lua_text name_of(const decoder *d, const gmprt_lua_node *node) {
-  gmprt_lua_text name = {d->bytes + node->offset, node->length};
-  if (node->kind == GMPRT_NODE_TABLE) {
-    memcpy(&name.length, name.bytes, sizeof name.length);
-    name.bytes += sizeof name.length;
-  }
-  return name;
-}
-
 static void push_module_value(const decoder *d, const gmprt_lua_node *node) {
   gmprt_lua_name_use use = d->is_call ? GMPRT_NAME_IN_CALL : GMPRT_NAME_IN_DATA;
-  gmprt_lua_push_module_value(d->L, d->heap->transfer, name_of(d, node),
+  gmprt_lua_push_module_value(d->L, d->heap->transfer, gmprt_lua_name_in(d->message, node),
                               gmprt_lua_modules_node(d->message)->catalog,
                               node->kind == GMPRT_NODE_TABLE ? GMPRT_NAME_OPTIONAL : use);
 }
@@ -203,15 +194,8 @@ void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
 
 /* Filling nodes. Each works on the top of the stack. */
 
-static const char *entries_of(const decoder *d, const gmprt_lua_node *node) {
-  if (gmprt_likely(!node->has_name))
-    return d->bytes + node->offset + (node->identity ? sizeof(uint64_t) : 0);
-  gmprt_lua_text name = name_of(d, node);
-  return name.bytes + name.length;
-}
-
 static void fill_table(const decoder *d, const gmprt_lua_node *node) {
-  const char *at = entries_of(d, node);
+  const char *at = gmprt_lua_entries_of(d->message, node);
   for (uint32_t i = 0; i < node->sequence_count; i++) {
     at = push_value(d, at);
     lua_rawseti(d->L, -2, (lua_Integer)i + 1);
@@ -262,7 +246,8 @@ static bool needs_filling(const decoder *d, const gmprt_lua_node *node) {
   return is_new;
 }
 
-/* Takes out of an outdated copy all that came from the sender. What this heap has added stays. */
+/* Takes out of an outdated copy all that came from the sender. What this heap has added is put
+ * aside, so that the new image does not have it. */
 static void empty_copy(lua_State *L) {
   int table = lua_gettop(L), image = table + 1;
   if (gmprt_lua_push_image(L, table)) {
@@ -273,6 +258,13 @@ static void empty_copy(lua_State *L) {
       lua_pushnil(L);
       lua_rawset(L, table);
     }
+    gmprt_lua_push_copy(L, table);
+    for (lua_pushnil(L); lua_next(L, image + 1); lua_pop(L, 1)) {
+      lua_pushvalue(L, -2);
+      lua_pushnil(L);
+      lua_rawset(L, table);
+    }
+    lua_rawseti(L, image, GMPRT_IMAGE_ADDITIONS);
     lua_pushnil(L);
     lua_setmetatable(L, table);
   }
@@ -302,11 +294,24 @@ static void set_metatable(lua_State *L) {
   lua_settop(L, metatable - 1);
 }
 
+/* Many a constructor makes its class its own __index, so only heaps that have called it would have
+ * that. */
+static void make_own_index(lua_State *L) {
+  int table = lua_gettop(L);
+  lua_pushvalue(L, GMPRT_INDEX_KEY);
+  if (lua_istable(L, table) && lua_rawget(L, table) == LUA_TNIL) {
+    lua_pushvalue(L, GMPRT_INDEX_KEY);
+    lua_pushvalue(L, table);
+    lua_rawset(L, table);
+  }
+  lua_settop(L, table);
+}
+
 /* Whether the table on top of the stack holds what the node does. */
 static bool holds_same(const decoder *d, const gmprt_lua_node *node) {
   lua_State *L = d->L;
   int table = lua_gettop(L), key = table + 1;
-  const char *at = entries_of(d, node);
+  const char *at = gmprt_lua_entries_of(d->message, node);
   if (!lua_getmetatable(L, table))
     lua_pushnil(L);
   if (node->metatable)
@@ -359,6 +364,8 @@ void gmprt_lua_fill_nodes(const decoder *d) {
   for (uint32_t number = 0; number < d->message->node_count; number++) {
     const gmprt_lua_node *node = &d->message->nodes[number];
     push_node(d, number);
+    if (gmprt_unlikely(node->is_own_index))
+      make_own_index(d->L);
     if (needs_filling(d, node)) {
       if (node->identity)
         empty_copy(d->L);

@@ -79,9 +79,11 @@ _Noreturn void gmprt_lua_start_again(gmprt_lua_encoder *encoder) {
 void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough) {
   lua_State *L = encoder->L;
   /* Once an attempt is enough, however many new prototypes and classes it meets. */
-  if (encoder->attempts == MAX_ATTEMPTS || (encoder->has_checked_names && !thorough))
+  if (encoder->attempts == MAX_ATTEMPTS ||
+      (thorough ? encoder->has_checked_all : encoder->has_checked_names))
     return;
   encoder->has_checked_names = true;
+  encoder->has_checked_all |= thorough;
   if (gmprt_lua_scan_modules(L, encoder->heap->transfer, thorough))
     gmprt_lua_start_again(encoder);
 }
@@ -200,6 +202,8 @@ static void share_pending(gmprt_lua_encoder *encoder) {
   size_t done = 0;
   for (lua_Integer round = 1; prepare_round(encoder, round) || attach_needs(encoder, &done);)
     round++;
+  if (encoder->is_outdated)
+    gmprt_lua_start_again(encoder);
   uint64_t stamp = ++encoder->heap->transfer->clock;
   lua_State *L = encoder->L;
   int top = lua_gettop(L);
@@ -237,11 +241,14 @@ static int attempt(lua_State *L, gmprt_lua_heap *heap, void *context) {
   encoder->via = (gmprt_lua_path_step){GMPRT_EDGE_ROOT,
                                        is_searcher ? GMPRT_SCOPE_SEARCHER : GMPRT_SCOPE_STRICT};
   encoder->occasion = 0;
+  encoder->absent_count = 0;
+  encoder->has_checked_all = false;
   encoder->may_have_needs = encoder->is_outdated = false;
   gmprt_lua_write_message(encoder, 1, encoder->value_count);
   encoder->pending.items[0].message->is_call = !encoder->root;
   encoder->pending.items[0].message->is_searcher = encoder->purpose == GMPRT_LUA_FOR_SEARCHER;
-  if (encoder->unshared.count > 0 || encoder->wanted.count > 0 || encoder->may_have_needs)
+  if (encoder->unshared.count > 0 || encoder->wanted.count > 0 || encoder->may_have_needs ||
+      encoder->is_outdated)
     share_pending(encoder);
   return 0;
 }

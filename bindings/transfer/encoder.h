@@ -75,8 +75,9 @@ typedef struct gmprt_lua_encoder {
   gmprt_lua_purpose purpose;
   int value_count;  /* They are at the bottom of the stack. */
   int attempts;     /* Before this one. */
-  bool is_outdated; /* The attempt was given up because more is known now. */
-  bool has_checked_names;
+  bool is_outdated; /* The attempt must be given up, because more is known now. */
+  bool has_checked_names, has_checked_all;
+  int absent_count;
 
   /* The whole attempt */
   GMPRT_ARRAY(gmprt_lua_path_step) steps;

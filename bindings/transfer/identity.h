@@ -15,6 +15,7 @@
 
 /* A table's role only ever moves down this list. */
 typedef enum gmprt_lua_role {
+  GMPRT_ROLE_VARIABLE,  /* Data that methods capture. A receiver may add anything. */
   GMPRT_ROLE_NAMESPACE, /* Captured, and holds code or gmp objects. A receiver may add only code. */
   GMPRT_ROLE_PROTOTYPE, /* Is an __index. A receiver may add anything. */
   GMPRT_ROLE_CLASS,     /* The same; and from here on it keeps its identity as an argument too. */
@@ -32,7 +33,7 @@ struct gmprt_lua_record {
   bool is_original;
 
   /* Of the image */
-  GMPRT_ARRAY(gmprt_lua_record *) children; /* The image keeps them alive. */
+  GMPRT_ARRAY(gmprt_lua_record *) children; /* The image keeps their tables alive. */
   lua_Integer end;
   uint64_t shape;       /* A hash of its code and of the modules' values in it; 0 if it has none. */
   uint64_t retirements; /* The transfer's, when it was taken. */
@@ -48,6 +49,9 @@ struct gmprt_lua_record {
 /* Under this key, the image of a table with children has its updates: the set of the tables,
  * reached from this one, that are newer than the snapshots that lead to them. */
 enum { GMPRT_IMAGE_UPDATES = 0 };
+
+/* Under this one, that of a copy that is being brought up to date has what its heap had added. */
+enum { GMPRT_IMAGE_ADDITIONS = -1 };
 
 /* identity.c */
 

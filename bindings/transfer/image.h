@@ -4,8 +4,7 @@
  * its number, and the key of a metatable is gmprt_lua_metatable_key. A weak table has no entries,
  * since the collector changes it.
  *
- * Every index is absolute. Only the functions that say "push" for a new table or string run the
- * collector, and so finalizers.
+ * Every index is absolute. Comparing runs no finalizer.
  */
 #ifndef GMPRT_LUA_IMAGE_H
 #define GMPRT_LUA_IMAGE_H

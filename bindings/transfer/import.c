@@ -27,6 +27,23 @@ static void register_table(const decoder *d, const gmprt_lua_node *node, size_t 
   gmprt_lua_pin(L, transfer, table, weight);
 }
 
+/* Of the table on top of the stack. Then puts back what this heap had added to an older version. */
+static void take_image(lua_State *L, gmprt_lua_transfer *transfer, bool uses_require) {
+  int table = lua_gettop(L), additions = table + 2, key = table + 3;
+  bool has_additions =
+      gmprt_lua_push_image(L, table) && lua_rawgeti(L, -1, GMPRT_IMAGE_ADDITIONS) == LUA_TTABLE;
+  gmprt_lua_record_take_image(L, transfer, table, false, uses_require);
+  for (lua_pushnil(L); has_additions && lua_next(L, additions); lua_settop(L, key)) {
+    lua_pushvalue(L, key);
+    if (lua_rawget(L, table) == LUA_TNIL) {
+      lua_pushvalue(L, key);
+      lua_pushvalue(L, key + 1);
+      lua_rawset(L, table);
+    }
+  }
+  lua_settop(L, table);
+}
+
 static void register_tables(const decoder *d, gmprt_lua_snapshot *snapshot, int work) {
   lua_State *L = d->L;
   gmprt_lua_transfer *transfer = d->heap->transfer;
@@ -58,7 +75,7 @@ static void register_tables(const decoder *d, gmprt_lua_snapshot *snapshot, int 
       record->stamp = later;
     } else if (record->version < version && node->kind == GMPRT_NODE_TABLE &&
                !record->is_original) {
-      gmprt_lua_record_take_image(L, transfer, lua_gettop(L), false, uses_require);
+      take_image(L, transfer, uses_require);
       gmprt_lua_record_set_snapshot(record, snapshot);
       record->version = version;
       record->stamp = stamp;

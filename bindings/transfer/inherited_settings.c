@@ -117,6 +117,8 @@ static void add_loaders(lua_State *L, gmprt_lua_heap *heap,
     lua_settop(L, loader);
     if (!item->function)
       gmprt_lua_fill_entry(L, heap, item);
+    settings->may_go_stale |= item->message && !gmprt_lua_stands_alone(L, loader) &&
+                              !gmprt_lua_find_module(L, heap->transfer, item->name);
     if (lua_isfunction(L, loader) && !lua_iscfunction(L, loader))
       item->bundle = gmprt_lua_catalog_find(settings->catalog,
                                             gmprt_lua_module_of_file(L, heap->transfer, loader));
@@ -178,9 +180,11 @@ static int take(lua_State *L, gmprt_lua_heap *heap, void *context) {
   if (!has_loaders && has_same_settings(L, heap->inherited, &present, transfer)) {
     *out = retain(heap->inherited);
   } else if (has_same_settings(L, transfer->child_settings, &present, transfer) &&
-             has_same_loaders(L)) {
+             !transfer->child_settings->may_go_stale && has_same_loaders(L)) {
     *out = retain(transfer->child_settings);
   } else {
+    gmprt_lua_settings_release(transfer->child_settings);
+    transfer->child_settings = NULL;
     *out = retain(heap->inherited);
     extend(L, heap, &present, out);
     add_loaders(L, heap, *out);

@@ -18,14 +18,50 @@ static uint64_t hash_functions(lua_State *L, uint32_t number) {
   return hash;
 }
 
-static void learn_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number) {
+/* A script's global is not in other heaps, so what a module has made of it may differ there. */
+static bool is_script_global(lua_State *L, gmprt_lua_transfer *transfer, int value) {
+  const char *name = gmprt_lua_as_name(L, value - 1);
+  return name && !gmprt_lua_is_common_global(name) &&
+         !gmprt_lua_has_name(gmprt_lua_recall(L, transfer, value, false));
+}
+
+static bool reads_script_global(lua_State *L, gmprt_lua_transfer *transfer) {
+  lua_newtable(L);
+  lua_pushglobaltable(L);
+  int globals = lua_gettop(L), names = globals - 1;
+  lua_Integer count = 0;
+  for (lua_pushnil(L); lua_next(L, globals); lua_pop(L, 1)) {
+    if (is_script_global(L, transfer, globals + 2)) {
+      lua_pushvalue(L, -2);
+      lua_rawseti(L, names, ++count);
+    }
+  }
+  bool reads = false;
+  gmprt_lua_code *code = NULL;
+  lua_pushvalue(L, LOADER);
+  if (count > 0 && gmprt_lua_code_of_function(L, NULL, &code) != GMPRT_OK)
+    gmprt_lua_out_of_memory(L);
+  for (; count > 0 && !reads; count--, lua_pop(L, 1)) {
+    lua_rawgeti(L, names, count);
+    for (size_t i = (size_t)code->upvalue_count; i < code->uses.count; i++)
+      reads |= gmprt_lua_use_is(&code->uses.items[i], lua_tostring(L, -1)) &&
+               !code->uses.items[i].lines[GMPRT_LUA_ASSIGNS];
+  }
+  gmprt_lua_code_release(code);
+  lua_settop(L, names - 1);
+  return reads;
+}
+
+static void learn_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number,
+                           uint64_t hash) {
   bool has_code = lua_isfunction(L, LOADER) && !lua_iscfunction(L, LOADER);
+  bool is_preloaded =
+      lua_type(L, ARGUMENT) == LUA_TSTRING && strcmp(lua_tostring(L, ARGUMENT), ":preload:") == 0;
+  if (has_code && !hash && !is_preloaded && !transfer->opener && reads_script_global(L, transfer))
+    gmprt_lua_module_at(transfer, number)->is_doubtful = true;
   gmprt_lua_image_contents(L, transfer, number, true, has_code ? LOADER : 0);
   if (!has_code)
     return;
-  gmprt_lua_module *module = gmprt_lua_module_at(transfer, number);
-  bool is_preloaded =
-      lua_type(L, ARGUMENT) == LUA_TSTRING && strcmp(lua_tostring(L, ARGUMENT), ":preload:") == 0;
   lua_Debug loader;
   lua_pushvalue(L, LOADER);
   lua_getinfo(L, ">S", &loader);
@@ -33,12 +69,14 @@ static void learn_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t 
   bool stands_alone = is_module && gmprt_lua_stands_alone(L, LOADER);
   if (is_preloaded || !is_module)
     gmprt_lua_set_used_loader(L, number, LOADER);
-  gmprt_lua_version *own = module->version;
-  own->hash = is_module ? gmprt_lua_hash_code(L, LOADER) : hash_functions(L, number);
+  gmprt_lua_version *own = gmprt_lua_module_at(transfer, number)->version;
+  if (!hash)
+    hash = is_module ? gmprt_lua_hash_code(L, LOADER) : hash_functions(L, number);
+  own->hash = hash;
   gmprt_lua_version *offered = gmprt_lua_catalog_find(transfer->offered, own->name);
   if (offered && offered->hash == own->hash) {
     gmprt_refcount_retain(&offered->references);
-    module->version = offered;
+    gmprt_lua_module_at(transfer, number)->version = offered;
     gmprt_lua_version_release(own);
   } else if (!gmprt_lua_version_keep_loader(L, own, LOADER, stands_alone)) {
     gmprt_lua_out_of_memory(L);
@@ -48,7 +86,7 @@ static void learn_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32_t 
 typedef struct loaded {
   const char *name;
   gmprt_lua_module module;
-  uint64_t began_at;
+  gmprt_lua_load_note note;
 } loaded;
 
 static int add_loaded(lua_State *L, gmprt_lua_heap *heap, void *context) {
@@ -58,11 +96,11 @@ static int add_loaded(lua_State *L, gmprt_lua_heap *heap, void *context) {
       gmprt_lua_add_module(L, heap->transfer, request->name, LOADED_VALUE, request->module);
   gmprt_lua_module *module = gmprt_lua_module_at(heap->transfer, number);
   for (uint32_t other = 1; other < number; other++)
-    if (gmprt_lua_module_at(heap->transfer, other)->imported_at > request->began_at)
+    if (gmprt_lua_module_at(heap->transfer, other)->imported_at > request->note.began_at)
       gmprt_lua_append(L, &module->imports, other);
   module->imported_at = ++heap->transfer->clock;
   gmprt_lua_inherit_doubt(heap->transfer, module);
-  learn_contents(L, heap->transfer, number);
+  learn_contents(L, heap->transfer, number, request->note.hash);
   return 0;
 }
 
@@ -75,7 +113,7 @@ void gmprt_lua_module_loaded(lua_State *L, gmprt_lua_heap *heap, const char *nam
                     {.was_seen = true,
                      .is_doubtful = transfer->changed_imports != note.changed_imports,
                      .is_local = note.is_local},
-                    note.began_at};
+                    note};
   if (!gmprt_lua_is_in_every_heap(name) && !gmprt_lua_is_global_module(name))
     gmprt_lua_try_adding(L, heap, add_loaded, &request, ARGUMENT);
 }
@@ -83,7 +121,7 @@ void gmprt_lua_module_loaded(lua_State *L, gmprt_lua_heap *heap, const char *nam
 gmprt_lua_load_note gmprt_lua_module_loading(lua_State *L, gmprt_lua_heap *heap, const char *name) {
   bool is_local = !heap->base.main && gmprt_lua_is_preloaded(L, name);
   heap->transfer->loads++;
-  return (gmprt_lua_load_note){heap->transfer->changed_imports, heap->transfer->clock, is_local};
+  return (gmprt_lua_load_note){heap->transfer->changed_imports, heap->transfer->clock, 0, is_local};
 }
 
 static int check_import(lua_State *L, gmprt_lua_heap *heap, void *name) {
@@ -108,43 +146,59 @@ void gmprt_lua_module_imported(lua_State *L, gmprt_lua_heap *heap, const char *n
     gmprt_lua_throw(L);
 }
 
-/* Runs with the collector stopped, so that no finalizer can take another offer meanwhile. */
-static int load_chunk(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  (void)heap;
-  const gmprt_lua_version *version = context;
-  if (luaL_loadbufferx(L, version->chunk.bytes, version->chunk.end, version->name, "b") != LUA_OK)
+/* A finalizer may take another offer meanwhile, so the version is held. */
+static void load_chunk(lua_State *L, gmprt_lua_version *version) {
+  gmprt_refcount_retain(&version->references);
+  int status = luaL_loadbufferx(L, version->chunk.bytes, version->chunk.end, version->name, "b");
+  gmprt_lua_version_release(version);
+  if (status != LUA_OK)
     gmprt_lua_throw(L);
-  lua_pushstring(L, version->argument);
-  return 2;
 }
 
-/* A heap that is loading a module again takes the offer only if that is newer than what it had. An
- * inherited loader of the same code is better than a chunk, as it brings the globals that it reads.
- */
-static int push_offered(lua_State *L, gmprt_lua_heap *heap, void *name) {
-  gmprt_lua_transfer *transfer = heap->transfer;
+/* A heap that is loading a module again takes the offer only if that is newer than what it had. */
+static gmprt_lua_version *find_offer(lua_State *L, const gmprt_lua_transfer *transfer,
+                                     const char *name) {
   uint32_t last = gmprt_lua_find_last_module(L, name);
-  const gmprt_lua_version *offered = gmprt_lua_catalog_find(transfer->offered, name);
+  gmprt_lua_version *offered = gmprt_lua_catalog_find(transfer->offered, name);
   if (!offered || (transfer->is_reloading && !gmprt_lua_was_preloaded(offered)) ||
       (last && gmprt_lua_module_at(transfer, last)->version->loaded_at >= offered->loaded_at))
+    return NULL;
+  return offered;
+}
+
+typedef struct offer {
+  const char *name;
+  uint64_t hash; /* Of the chunk that was taken. */
+} offer;
+
+/* An inherited loader of the same code is better than a chunk, as it brings the globals that it
+ * reads. */
+static int push_offered(lua_State *L, gmprt_lua_heap *heap, void *context) {
+  offer *request = context;
+  const gmprt_lua_version *offered = find_offer(L, heap->transfer, request->name);
+  if (!offered)
     return 0;
-  /* Another offer may come while a loader is decoded, so the heap's settings keep this one. */
-  const gmprt_lua_version *inherited =
-      heap->inherited ? gmprt_lua_catalog_find(heap->inherited->catalog, name) : NULL;
-  if (offered == inherited && gmprt_lua_push_inherited_loader(L, heap, name)) {
-    lua_pushstring(L, inherited->argument);
-    return 2;
+  bool is_inherited =
+      heap->inherited && offered == gmprt_lua_catalog_find(heap->inherited->catalog, request->name);
+  lua_pushstring(L, offered->argument);
+  if (!is_inherited || !gmprt_lua_push_inherited_loader(L, heap, request->name)) {
+    gmprt_lua_version *version = find_offer(L, heap->transfer, request->name);
+    if (!version || !version->chunk.end)
+      return 0;
+    request->hash = version->hash;
+    load_chunk(L, version);
   }
-  if (!offered->chunk.end)
-    return 0;
-  gmprt_lua_try_adding(L, heap, load_chunk, (void *)offered, 0);
+  lua_insert(L, -2);
   return 2;
 }
 
-bool gmprt_lua_push_offered_loader(lua_State *L, gmprt_lua_heap *heap, const char *name) {
+bool gmprt_lua_push_offered_loader(lua_State *L, gmprt_lua_heap *heap, const char *name,
+                                   uint64_t *hash) {
   int top = lua_gettop(L);
+  offer request = {name, 0};
   if (heap->transfer->offered && !gmprt_lua_is_preloaded(L, name) &&
-      !gmprt_lua_transfer_try(L, heap, push_offered, (void *)name, 0, 0))
+      !gmprt_lua_transfer_try(L, heap, push_offered, &request, 0, 0))
     gmprt_lua_throw(L);
+  *hash = request.hash;
   return lua_gettop(L) > top;
 }

@@ -73,6 +73,7 @@ typedef struct gmprt_lua_node {
   uint8_t kind;
   uint8_t role;  /* Of a TABLE with an identity. */
   bool has_name; /* A TABLE of a module's: the receiver takes its own, if that holds the same. */
+  bool is_own_index;  /* Of an IMPORT or a MODULE_VALUE that has come as a metatable. */
   uint32_t metatable; /* A node's number plus one; 0 for none. */
   size_t offset;      /* Of its contents, in the bytes. */
   union {
@@ -136,6 +137,27 @@ static inline uint64_t gmprt_lua_version_of(const gmprt_lua_message *message,
   uint64_t version;
   memcpy(&version, gmprt_lua_message_bytes(message) + node->offset, sizeof version);
   return version;
+}
+
+/* Of a MODULE_VALUE, or of a TABLE that has one. */
+static inline gmprt_lua_text gmprt_lua_name_in(const gmprt_lua_message *message,
+                                               const gmprt_lua_node *node) {
+  gmprt_lua_text name = {gmprt_lua_message_bytes(message) + node->offset, node->length};
+  if (node->kind == GMPRT_NODE_TABLE) {
+    memcpy(&name.length, name.bytes, sizeof name.length);
+    name.bytes += sizeof name.length;
+  }
+  return name;
+}
+
+/* Where a TABLE's sequence begins. */
+static inline const char *gmprt_lua_entries_of(const gmprt_lua_message *message,
+                                               const gmprt_lua_node *node) {
+  if (gmprt_likely(!node->has_name))
+    return gmprt_lua_message_bytes(message) + node->offset +
+           (node->identity ? sizeof(uint64_t) : 0);
+  gmprt_lua_text name = gmprt_lua_name_in(message, node);
+  return name.bytes + name.length;
 }
 
 static inline size_t gmprt_lua_message_size(size_t node_count, size_t byte_count) {

@@ -1,15 +1,16 @@
 /* module_image.c: the walk that records what a module holds, and gives each value its place.
  *
  * Invariants:
- *   - The collector stands still, so no finalizer sees half an image.
+ *   - A finalizer that sends meanwhile may find a value without its place, and then copies it.
  *   - A value is named only by a path of strings, upvalues and metatables. The order of a list may
  *     have come from `pairs`, which differs from heap to heap.
  *   - What Lua or gmp has a name for is never a module's own.
  */
 #include "transfer/modules.h"
 
-/* A module that loaded unseen may have been given things since. Those tend to lie deep. */
-enum { MAX_UNSEEN_DEPTH = 3 };
+/* How deep a named value may lie. A module that loaded unseen may have been given things since, and
+ * those tend to lie deep. */
+enum { MAX_DEPTH = 16, MAX_UNSEEN_DEPTH = 3 };
 
 typedef struct walk {
   lua_State *L;
@@ -17,7 +18,8 @@ typedef struct walk {
   uint32_t number;
   gmprt_lua_module module;
   int image;
-  int loader; /* Or 0. */
+  int loader;    /* Or 0. */
+  bool has_more; /* The first round has passed something by. */
 } walk;
 
 /* Whether the Lua function at `index` is from the script that `lua` was given. */
@@ -102,15 +104,14 @@ static bool is_named(const walk *w, lua_Integer start) {
 }
 
 static bool is_too_deep(const walk *w, lua_Integer start) {
-  int depth = 0;
-  while (!w->module.was_seen && depth < MAX_UNSEEN_DEPTH &&
-         (start = gmprt_lua_image_link_of(w->L, w->image, start).start))
-    depth++;
-  return depth == MAX_UNSEEN_DEPTH;
+  int left = w->module.was_seen ? MAX_DEPTH : MAX_UNSEEN_DEPTH;
+  while (left > 0 && (start = gmprt_lua_image_link_of(w->L, w->image, start).start))
+    left--;
+  return left == 0;
 }
 
 /* Adds the values of a section: with `is_naming`, those that get a name; otherwise all. */
-static void add_values(const walk *w, gmprt_vm_section section, bool is_naming) {
+static void add_values(walk *w, gmprt_vm_section section, bool is_naming) {
   lua_State *L = w->L;
   int key = w->image + 1, value = key + 1;
   bool is_closure = section.kind == GMPRT_SECTION_CLOSURE;
@@ -121,6 +122,7 @@ static void add_values(const walk *w, gmprt_vm_section section, bool is_naming) 
     if (type < LUA_TTABLE || type == LUA_TTHREAD)
       continue;
     bool is_fixed = is_closure || i == 0 || lua_type(L, key) == LUA_TSTRING;
+    w->has_more |= !is_fixed;
     if (!is_fixed && (is_naming || !lua_isinteger(L, key)))
       continue;
     gmprt_lua_known known = gmprt_lua_recall(L, w->transfer, value, is_closure);
@@ -164,11 +166,13 @@ void gmprt_lua_image_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32
   lua_rawgeti(L, w.image, 1);
   bool has_root = gmprt_lua_recall(L, transfer, w.image + 1, false).place.module == number;
   lua_pop(L, 1);
-  for (int round = 0; has_root && round < (deep ? 2 : 1); round++) {
+  for (int round = 0; has_root && round <= (deep && w.has_more); round++) {
     for (lua_Integer start = 1; start < gmprt_lua_image_end(L, w.image) && (deep || start == 1);) {
       gmprt_vm_section section = gmprt_lua_image_section(L, w.image, start);
       if (round > 0 || (is_named(&w, start) && !is_too_deep(&w, start)))
         add_values(&w, section, round == 0);
+      else
+        w.has_more = true;
       start = section.end;
     }
   }

@@ -70,7 +70,7 @@ void gmprt_lua_push_place_name(lua_State *L, gmprt_lua_transfer *transfer, gmprt
   if (lua_rawgeti(L, GMPRT_NAMES, gmprt_lua_place_pack(place)) == LUA_TSTRING)
     return;
   lua_pop(L, 1);
-  if (!gmprt_lua_module_is_current(L, transfer, place.module))
+  if (!place.module || !gmprt_lua_module_is_current(L, transfer, place.module))
     luaL_error(L, "a module was unloaded while it was being sent to another heap");
   write_name(L, transfer, place);
   lua_pushvalue(L, -1);
@@ -144,14 +144,20 @@ void gmprt_lua_check_version(lua_State *L, gmprt_lua_transfer *transfer, uint32_
 
 /* Replaces the value on top of the stack with what it held under the key at `key` when its module
  * finished loading. Returns whether it still holds that. */
-static bool step(lua_State *L, gmprt_lua_place place, int key) {
+static bool step(lua_State *L, gmprt_lua_transfer *transfer, gmprt_lua_place place, int key) {
   int subject = lua_gettop(L), image = gmprt_lua_push_module_image(L, place.module);
   gmprt_vm_section section = gmprt_lua_image_section(L, image, place.start);
   bool is_intact = false;
   lua_Integer count = gmprt_lua_entry_count(section), entry = 0;
-  if (lua_isinteger(L, key) && lua_tointeger(L, key) <= section.sequence_count)
-    entry = lua_tointeger(L, key) > 0 ? lua_tointeger(L, key) : 0;
-  for (; entry < count; entry++, lua_settop(L, image)) {
+  gmprt_lua_push_current(L, subject, key); /* If that is still there, its link saves a search. */
+  gmprt_lua_place child = gmprt_lua_recall(L, transfer, image + 1, false).place;
+  if (child.module == place.module &&
+      gmprt_lua_image_link_of(L, image, child.start).start == place.start) {
+    lua_Integer linked = gmprt_lua_image_link_of(L, image, child.start).entry;
+    gmprt_lua_image_push_entry(L, image, section, linked);
+    entry = lua_rawequal(L, -2, key) ? linked : entry;
+  }
+  for (lua_settop(L, image); entry < count; entry++, lua_settop(L, image)) {
     gmprt_lua_image_push_entry(L, image, section, entry);
     if (lua_rawequal(L, -2, key))
       break;
@@ -177,7 +183,7 @@ bool gmprt_lua_push_at_name(lua_State *L, gmprt_lua_transfer *transfer, uint32_t
   while (at < name.bytes + name.length && place.module) {
     at = push_key(L, at);
     lua_replace(L, key);
-    is_intact &= step(L, place, key);
+    is_intact &= step(L, transfer, place, key);
     place = gmprt_lua_recall(L, transfer, value, false).place;
   }
   if (at < name.bytes + name.length)

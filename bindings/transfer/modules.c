@@ -128,7 +128,9 @@ uint32_t gmprt_lua_add_module(lua_State *L, gmprt_lua_transfer *transfer, const 
   uint32_t last = gmprt_lua_find_last_module(L, name);
   if (last && gmprt_lua_module_is_current(L, transfer, last))
     retire(L, transfer, last, false); /* It was met while it was still loading. */
-  module.is_doubtful |= last && gmprt_lua_module_at(transfer, last)->state == GMPRT_MODULE_REPLACED;
+  bool is_again = last && gmprt_lua_module_at(transfer, last)->state == GMPRT_MODULE_REPLACED;
+  module.is_doubtful |= is_again;
+  module.is_reloaded = is_again || transfer->is_reloading;
   if (!gmprt_array_reserve(&transfer->modules, 1))
     gmprt_lua_out_of_memory(L);
   module.version = gmprt_lua_allocated(L, gmprt_lua_version_new(name, 0));
@@ -163,13 +165,7 @@ void gmprt_lua_try_adding(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer
                           void *context, int count) {
   gmprt_lua_transfer *transfer = heap->transfer;
   size_t first = transfer->modules.count;
-  bool collects = lua_gc(L, LUA_GCISRUNNING) == 1;
-  if (collects)
-    lua_gc(L, LUA_GCSTOP);
-  bool succeeded = gmprt_lua_transfer_try(L, heap, body, context, lua_gettop(L) - count + 1, count);
-  if (collects)
-    lua_gc(L, LUA_GCRESTART);
-  if (succeeded)
+  if (gmprt_lua_transfer_try(L, heap, body, context, lua_gettop(L) - count + 1, count))
     return;
   for (size_t i = first; i < transfer->modules.count; i++)
     transfer->modules.items[i].state = GMPRT_MODULE_VOID;

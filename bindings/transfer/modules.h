@@ -22,6 +22,7 @@ typedef struct gmprt_lua_module {
   uint64_t imported_at;          /* By the transfer's `clock`. */
   bool was_seen;    /* gmp saw it load. Otherwise the image may be later than its loading. */
   bool is_doubtful; /* Another heap that loads the same code may get other values. */
+  bool is_reloaded; /* The heap had it before, or was asked to load it anew. */
   bool had_changed; /* When it was replaced. */
   bool is_local;    /* It came from a loader that this heap alone has in package.preload. */
 } gmprt_lua_module;
@@ -67,8 +68,8 @@ gmprt_lua_catalog *gmprt_lua_own_catalog(lua_State *L, gmprt_lua_transfer *trans
 /* The number of the last module of that name, whatever has become of it; or 0. */
 uint32_t gmprt_lua_find_last_module(lua_State *L, const char *name);
 
-/* Runs a body, on the `count` values at the top of the stack, with the collector stopped. If it
- * raises, so does this, and the modules that it has added are void. */
+/* Runs a body on the `count` values at the top of the stack. If it raises, so does this, and the
+ * modules that it has added are void. */
 void gmprt_lua_try_adding(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transfer_body body,
                           void *context, int count);
 

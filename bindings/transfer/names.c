@@ -20,6 +20,11 @@ bool gmprt_lua_is_in_every_heap(const char *module) {
   return gmprt_lua_is_standard_module(module) || gmprt_lua_is_own_module(module);
 }
 
+bool gmprt_lua_is_common_global(const char *name) {
+  return gmprt_lua_is_base_function(name) || gmprt_lua_is_standard_module(name) ||
+         strcmp(name, "_VERSION") == 0 || strcmp(name, "arg") == 0;
+}
+
 const char *gmprt_lua_as_name(lua_State *L, int index) {
   size_t length = 0;
   const char *name = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : NULL;
@@ -35,8 +40,11 @@ static gmprt_lua_known recall(lua_State *L, int index) {
     known.field = known.module + strlen(known.module) + 1;
   } else if (type == LUA_TUSERDATA) {
     gmprt_lua_record *record = lua_touserdata(L, -1);
-    known.record = record->identity ? record : NULL;
     known.place = record->place;
+    /* Once a table has been unreachable, its record's finalizer may run at any moment. */
+    lua_rawgetp(L, GMPRT_LIVING, record->identity);
+    known.record = lua_rawequal(L, -1, index > 0 ? index : index - 2) ? record : NULL;
+    lua_pop(L, 1);
   } else if (type == LUA_TNUMBER) {
     known.place = gmprt_lua_place_unpack(lua_tointeger(L, -1));
   }

@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "transfer/identity.h"
 
-enum { MAX_KEPT = 256, MAX_KEPT_CELLS = 4 << 20 };
+enum { MAX_KEPT = 256, MAX_KEPT_CELLS = 4 << 20, FINGERPRINT_DEPTH = 3 };
 
 static uint64_t hash_word(uint64_t word) { return gmprt_hash_word(&gmprt_hash_fixed_seed, word); }
 
@@ -78,6 +78,27 @@ uint64_t gmprt_lua_hash_contents(lua_State *L, int table, bool with_objects) {
     hash += hash_word(
         gmprt_lua_hash_value(L, -2) +
         2 * (lua_type(L, -1) == LUA_TUSERDATA && !with_objects ? 0 : gmprt_lua_hash_value(L, -1)));
+  return hash | 1;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): FINGERPRINT_DEPTH bounds it. */
+static uint64_t hash_deeply(lua_State *L, int index, int depth) {
+  uint64_t hash = gmprt_lua_hash_value(L, index);
+  if (!lua_istable(L, index) || depth == FINGERPRINT_DEPTH || gmprt_lua_is_class(L, index))
+    return hash;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
+    hash += hash_word(gmprt_lua_hash_value(L, -2) + 2 * hash_deeply(L, lua_gettop(L), depth + 1));
+  return hash;
+}
+
+uint64_t gmprt_lua_fingerprint(lua_State *L, int subject, int key) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (key)
+    gmprt_lua_push_current(L, subject, key);
+  else
+    lua_pushvalue(L, subject);
+  uint64_t hash = hash_deeply(L, lua_gettop(L), 0);
+  lua_pop(L, 1);
   return hash | 1;
 }
 
@@ -205,6 +226,23 @@ static bool has_changed(lua_State *L, gmprt_lua_place place, int key) {
   return key ? lua_rawget(L, image + 1) != LUA_TNIL : lua_next(L, image + 1);
 }
 
+/* A heap that has set something for itself may differ from the sender. But one that had the same as
+ * the sender, and still has that, has been left behind by a later change. */
+static bool keeps_up(lua_State *L, const gmprt_lua_need *need, int subject, int key) {
+  if (!need->fingerprint)
+    return true;
+  lua_Integer own = (lua_Integer)gmprt_lua_fingerprint(L, subject, key);
+  lua_Integer place = (lua_Integer)hash_word((uintptr_t)lua_topointer(L, subject) ^
+                                             (key ? gmprt_lua_hash_value(L, key) : 0));
+  if (own == (lua_Integer)need->fingerprint) {
+    lua_pushinteger(L, own);
+    lua_rawseti(L, GMPRT_AGREED, place);
+    return true;
+  }
+  lua_rawgeti(L, GMPRT_AGREED, place);
+  return lua_tointeger(L, -1) != own;
+}
+
 /* Code that cannot load a module or find a place in it fails by itself, if it gets that far. */
 static bool has_state(lua_State *L, gmprt_lua_transfer *transfer, const gmprt_lua_needs *needs,
                       const gmprt_lua_need *need) {
@@ -217,13 +255,15 @@ static bool has_state(lua_State *L, gmprt_lua_transfer *transfer, const gmprt_lu
     return true;
   if (need->kind == GMPRT_NEED_CONTENTS)
     return gmprt_lua_hash_contents(L, subject, false) == need->hash ||
-           gmprt_lua_hash_contents(L, subject, true) == need->hash || has_changed(L, place, 0);
+           gmprt_lua_hash_contents(L, subject, true) == need->hash ||
+           (has_changed(L, place, 0) && keeps_up(L, need, subject, 0));
   if (need->upvalue)
     lua_pushinteger(L, need->upvalue);
   else
     lua_pushlstring(L, need->key.bytes, need->key.length);
   gmprt_lua_push_current(L, subject, key);
-  return gmprt_lua_hash_value(L, key + 1) == need->hash || has_changed(L, place, key);
+  bool is_same = gmprt_lua_hash_value(L, key + 1) == need->hash;
+  return (is_same || has_changed(L, place, key)) && keeps_up(L, need, subject, key);
 }
 
 static bool had_code(lua_State *L, gmprt_lua_transfer *transfer, const gmprt_lua_needs *needs,
@@ -274,8 +314,10 @@ void gmprt_lua_meet_needs(lua_State *L, gmprt_lua_transfer *transfer, const gmpr
     const gmprt_lua_need *need = needs->all.items[i];
     uint32_t module =
         need->kind == GMPRT_NEED_CODE ? gmprt_lua_find_module(L, transfer, need->name.bytes) : 0;
-    if (module)
-      gmprt_lua_check_version(L, transfer, module, need->hash, needs->catalog, is_call);
+    if (module) /* What a heap has reloaded for itself is its own affair, unless it is sent by name.
+                 */
+      gmprt_lua_check_version(L, transfer, module, need->hash, needs->catalog,
+                              is_call && !gmprt_lua_module_at(transfer, module)->is_reloaded);
     if (is_met(L, transfer, needs, need))
       continue;
     load_all(L, transfer, needs);

@@ -25,6 +25,7 @@ typedef struct gmprt_lua_need {
   uint64_t hash;                     /* Of a value, it is 0 if no other can match. */
   int upvalue;                       /* The entry's key, from 1; or 0 if that is `key`. */
   gmprt_lua_text name, key, refusal; /* `name` is a module's, or that of a place in one. */
+  uint64_t fingerprint;              /* Of what the sender has changed it to; else 0. */
   char bytes[];
 } gmprt_lua_need;
 
@@ -52,6 +53,9 @@ const void *gmprt_lua_shared_state(lua_State *L, int index);
  * type. */
 uint64_t gmprt_lua_hash_value(lua_State *L, int index);
 uint64_t gmprt_lua_hash_contents(lua_State *L, int table, bool with_objects);
+
+/* The same, some way down, for an entry of the subject or, if `key` is 0, for all of it. */
+uint64_t gmprt_lua_fingerprint(lua_State *L, int subject, int key);
 
 /* Raises unless this heap meets them. May block. */
 void gmprt_lua_meet_needs(lua_State *L, gmprt_lua_transfer *transfer, const gmprt_lua_needs *needs,

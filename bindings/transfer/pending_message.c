@@ -430,8 +430,6 @@ static void add_modules_node(gmprt_lua_encoder *encoder) {
 
 static gmprt_lua_message *finish(gmprt_lua_encoder *encoder, int value_count) {
   put_contents(encoder);
-  if (gmprt_unlikely(encoder->is_outdated))
-    gmprt_lua_start_again(encoder);
   if (encoder->has_module_names || encoder->may_have_needs || encoder->wanted.count > 0)
     add_modules_node(encoder);
   size_t node_count = encoder->nodes.count, byte_count = encoder->bytes.count;

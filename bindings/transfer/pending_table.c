@@ -110,8 +110,8 @@ void gmprt_lua_describe_table(gmprt_lua_encoder *encoder, size_t node, int index
     known = gmprt_lua_recall(L, transfer, index, false);
   }
   gmprt_lua_record *record = known.record;
-  if (record &&
-      (!is_data || encoder->snapshot || record->role >= GMPRT_ROLE_CLASS || !record->is_original))
+  if (record && (!is_data || encoder->snapshot || record->role >= GMPRT_ROLE_CLASS ||
+                 (!record->is_original && record->role != GMPRT_ROLE_VARIABLE)))
     describe_identity(encoder, node, index, record);
 }
 
@@ -122,7 +122,13 @@ static void put_metatable(gmprt_lua_encoder *encoder, size_t node, int metatable
   encoder->via = gmprt_lua_step_from(encoder, encoder->first_step + node, GMPRT_EDGE_METATABLE);
   size_t number = gmprt_lua_node_of(encoder, metatable, LUA_TTABLE);
   encoder->nodes.items[node].metatable = (uint32_t)number + 1;
-  const gmprt_lua_node *found = &encoder->nodes.items[number];
+  gmprt_lua_node *found = &encoder->nodes.items[number];
+  if (found->kind != GMPRT_NODE_TABLE && !found->is_own_index) {
+    lua_pushvalue(encoder->L, GMPRT_INDEX_KEY);
+    lua_rawget(encoder->L, metatable);
+    found->is_own_index = lua_rawequal(encoder->L, -1, metatable);
+    lua_pop(encoder->L, 1);
+  }
   if (found->kind == GMPRT_NODE_TABLE && !found->identity && !found->has_name) {
     gmprt_lua_promote(encoder, metatable, GMPRT_ROLE_CLASS);
     encoder->is_outdated = true;

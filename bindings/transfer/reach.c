@@ -27,6 +27,12 @@ static bool is_lua_function(lua_State *L, int index) {
 
 static const gmprt_lua_path *path_at(position at) { return &at.routine->paths.all.items[at.path]; }
 
+/* Whether the path is tried on a table only because that has escaped. */
+static bool is_loose(position at) {
+  uint32_t root = gmprt_lua_root_of(&at.routine->paths, at.path);
+  return !at.root && (root == GMPRT_LUA_ROOT_UNKNOWN || root >= at.routine->paths.first_parameter);
+}
+
 static position moved(position at, uint32_t path) {
   at.path = path;
   return at;
@@ -255,7 +261,8 @@ static void access_field(reach *r, position at, int table) {
     gmprt_lua_learn_fact(L, GMPRT_FACT_ASSIGNED, lua_topointer(L, table),
                          gmprt_lua_key_detail(path->name));
     r->needs->reloads |= lua_rawequal(L, table, GMPRT_LOADED);
-    call_metamethod(r, table, "__newindex");
+    if (!gmprt_lua_is_class(L, table) || !is_loose(at))
+      call_metamethod(r, table, "__newindex");
   }
   int top = lua_gettop(L);
   lua_pushvalue(L, table);
@@ -412,14 +419,24 @@ static void let_go(reach *r, gmprt_lua_work work, int table) {
     note_read(r,
               (gmprt_lua_read){.reader = work.function,
                                .line = work.number,
-                               .is_indirect = work.kind == GMPRT_WORK_WITHIN},
+                               .is_indirect = work.kind >= GMPRT_WORK_WITHIN},
               table);
   /* Going through a module's own table does not mean calling all of its functions. */
   bool skips_code = has_code && meet(r, table, false).place.start == 1 && !lua_rawlen(L, table);
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
     bool is_named = lua_type(L, -2) == LUA_TSTRING;
-    if (!is_named || strncmp(lua_tostring(L, -2), "__", 2) == 0 ||
-        (is_whole && !(skips_code && lua_isfunction(L, -1)))) {
+    /* That is for defining methods, and would make each seem to be assigned. */
+    if (work.kind == GMPRT_WORK_METACLASS && is_named &&
+        strcmp(lua_tostring(L, -2), "__newindex") == 0)
+      continue;
+    bool is_event = is_named && strncmp(lua_tostring(L, -2), "__", 2) == 0;
+    if (is_event && is_own && !lua_rawequal(L, -1, table)) {
+      keep(L, table + 1);
+      gmprt_lua_text name = {lua_tostring(L, -2), lua_rawlen(L, -2)};
+      note_read(r, (gmprt_lua_read){.key = name, .reader = work.function, .line = work.number},
+                table);
+    }
+    if (!is_named || is_event || (is_whole && !(skips_code && lua_isfunction(L, -1)))) {
       if (lua_istable(L, -1) || is_lua_function(L, -1))
         meet(r, table + 2, is_own);
       queue(r, onward, table + 2);
@@ -427,6 +444,7 @@ static void let_go(reach *r, gmprt_lua_work work, int table) {
   }
   if (lua_getmetatable(L, table)) {
     meet(r, table + 1, is_own);
+    onward.kind = gmprt_lua_is_class(L, table) ? GMPRT_WORK_METACLASS : onward.kind;
     queue(r, onward, table + 1);
   }
 }

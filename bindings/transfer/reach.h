@@ -63,7 +63,8 @@ typedef struct gmprt_lua_work {
     GMPRT_WORK_BIND,
     GMPRT_WORK_ESCAPE,
     GMPRT_WORK_READ_ALL,
-    GMPRT_WORK_WITHIN
+    GMPRT_WORK_WITHIN,   /* It lies in a table that has escaped. */
+    GMPRT_WORK_METACLASS /* The same, as the metatable of a class. */
   } kind;
   const void *value;
   const void *function; /* That is given the value, or that lets it go. */

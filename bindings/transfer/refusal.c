@@ -2,7 +2,7 @@
 #include "transfer/encoder.h"
 #include "transfer/identity.h"
 
-enum { MAX_SEGMENTS = 12, MAX_HOPS = 4 };
+enum { MAX_SEGMENTS = 12, MAX_HOPS = 4, MAX_DESCRIBED = 64 };
 
 /* Each function here whose name begins with "push" leaves a string on top of the stack, and returns
  * its text. Those that make part of a path leave nothing else. */
@@ -165,6 +165,13 @@ void gmprt_lua_refuse_value(gmprt_lua_encoder *encoder, int index, const char *r
   int base = lua_gettop(L);
   begin_refusal(encoder);
   gmprt_lua_path_step via = encoder->via;
+  if (via.scope == GMPRT_SCOPE_METHOD && encoder->absent_count++ >= MAX_DESCRIBED) {
+    /* Finding each one's path would take quadratic time. */
+    lua_pushfstring(L, "cannot send what a method captures to another heap: %s",
+                    reason ? reason : push_reason(L, index));
+    keep_top(L, base);
+    return;
+  }
   const char *path = push_path(encoder, &via, index);
   reason = reason ? reason : push_reason(L, index);
   if (gmprt_lua_is_variable(via)) {

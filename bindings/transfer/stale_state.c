@@ -74,9 +74,10 @@ static const char *push_refusal(reach *r, const gmprt_lua_read *read, gmprt_lua_
                                 int key, reason why) {
   static const char *const formats[] = {
       "cannot run the code in another heap: %s '%s', which the sender has changed since the module "
-      "'%s' was loaded, and that heap has not. Each heap has its own modules, so set it there too "
-      "(in the pool's init), pass the value as an argument, or keep it in a gmp.store that comes "
-      "from gmp.shared",
+      "'%s' was loaded, and that heap has not. "
+      "Each heap has its own modules, so set it there too (in the pool's init, or with pool:each), "
+      "pass the value as an argument, "
+      "or keep it in a gmp.store that comes from gmp.shared",
       "cannot run the code in another heap: %s '%s', which has another value there, since the "
       "module '%s' gave the sender other values when it was loaded. Set it there too (in the "
       "pool's "
@@ -99,15 +100,34 @@ static void add_need(reach *r, const gmprt_lua_read *read, gmprt_lua_place place
   bool is_whole = !read->upvalue && !read->key.bytes;
   push_refusal(r, read, place, lua_isnil(L, KEY) ? 0 : KEY, why);
   gmprt_lua_push_place_name(L, r->transfer, place);
+  uint64_t print = why == CHANGED ? gmprt_lua_fingerprint(L, SUBJECT, is_whole ? 0 : KEY) : 0;
   gmprt_lua_add_need(L, r->needs,
                      (gmprt_lua_need){is_whole ? GMPRT_NEED_CONTENTS : GMPRT_NEED_ENTRY, hash,
-                                      read->upvalue, text_at(L, -1), read->key, text_at(L, -2)});
+                                      read->upvalue, text_at(L, -1), read->key, text_at(L, -2),
+                                      print});
 }
 
 /* Without a host's opener, nothing but their own code can have made modules differ. */
 static bool is_doubtful(const reach *r, gmprt_lua_place place) {
   const gmprt_lua_module *module = gmprt_lua_module_at(r->transfer, place.module);
   return module->is_doubtful || (!module->was_seen && !r->transfer->opener);
+}
+
+static bool is_for_all_heaps(lua_State *L, int index) {
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, index);
+  return handle && handle->class->is_for_all_heaps;
+}
+
+/* What a table lacks is looked for through its metatable. */
+static void judge_metatable(reach *r, const gmprt_lua_read *read, gmprt_lua_place place) {
+  lua_State *L = r->L;
+  if (!gmprt_lua_learn_fact(L, GMPRT_FACT_RECORDED, read->subject, 1))
+    return;
+  lua_pushlightuserdata(L, (void *)&gmprt_lua_metatable_key);
+  gmprt_lua_image_add_entry(L, GMPRT_REACH_IMAGE, SUBJECT, lua_gettop(L));
+  gmprt_lua_read whole = {.reader = read->reader, .line = read->line};
+  if (lua_istable(L, CHANGES) && lua_rawget(L, CHANGES) != LUA_TNIL)
+    add_need(r, &whole, place, 0, CHANGED);
 }
 
 static void judge_entry(reach *r, const gmprt_lua_read *read, gmprt_lua_place place) {
@@ -131,9 +151,11 @@ static void judge_entry(reach *r, const gmprt_lua_read *read, gmprt_lua_place pl
            gmprt_lua_learn_fact(L, GMPRT_FACT_RECORDED, read->subject, 0))
     gmprt_lua_image_add(L, GMPRT_REACH_IMAGE, SUBJECT, (gmprt_lua_image_link){0});
   bool is_object = gmprt_lua_shared_state(L, value);
+  if (lua_isnil(L, value) && !has_changed && !read->upvalue)
+    judge_metatable(r, read, place);
   bool is_scalar = lua_type(L, value) <= LUA_TSTRING;
   uint64_t hash = is_scalar || is_object ? gmprt_lua_hash_value(L, value) : 0;
-  if (is_object && read->is_by_sent)
+  if (is_object && (read->is_by_sent || is_for_all_heaps(L, value)))
     add_need(r, read, place, hash, OBJECT);
   else if (has_changed)
     add_need(r, read, place, hash, CHANGED);
@@ -163,6 +185,10 @@ static bool is_fixed_object(lua_State *L, gmprt_lua_place place) {
   return gmprt_lua_shared_state(L, -1) && is_never_assigned(L, place);
 }
 
+static bool is_fixed_for_all_heaps(lua_State *L, gmprt_lua_place place) {
+  return is_for_all_heaps(L, -1) && is_never_assigned(L, place);
+}
+
 static void judge_contents(reach *r, const gmprt_lua_read *read, gmprt_lua_place place) {
   lua_State *L = r->L;
   if (is_assigned(L, place, read->key))
@@ -173,7 +199,7 @@ static void judge_contents(reach *r, const gmprt_lua_read *read, gmprt_lua_place
     gmprt_lua_image_add(L, GMPRT_REACH_IMAGE, SUBJECT, (gmprt_lua_image_link){0});
   if (has_changes && find_key(L, CHANGES, place, is_never_assigned))
     add_need(r, read, place, 0, CHANGED);
-  else if (read->is_by_sent && find_key(L, SUBJECT, place, is_fixed_object))
+  else if (find_key(L, SUBJECT, place, read->is_by_sent ? is_fixed_object : is_fixed_for_all_heaps))
     add_need(r, read, place, gmprt_lua_hash_contents(L, SUBJECT, true), OBJECT);
   else if (is_doubtful(r, place) && !has_changes && !read->is_indirect &&
            r->needs->all.count < MAX_NEEDS)
@@ -184,8 +210,7 @@ static void judge_contents(reach *r, const gmprt_lua_read *read, gmprt_lua_place
 static void judge_global(reach *r, const gmprt_lua_read *read) {
   lua_State *L = r->L;
   const char *name = lua_tostring(L, KEY);
-  if (gmprt_lua_is_base_function(name) || gmprt_lua_is_standard_module(name) ||
-      strcmp(name, "_VERSION") == 0 || strcmp(name, "arg") == 0 ||
+  if (gmprt_lua_is_common_global(name) ||
       gmprt_lua_is_fact(L, GMPRT_FACT_ASSIGNED, read->subject, gmprt_lua_key_detail(read->key)))
     return;
   gmprt_lua_image_add_entry(L, GMPRT_REACH_IMAGE, SUBJECT, KEY);

@@ -87,6 +87,7 @@ typedef struct gmprt_lua_inherited_settings {
   char *path, *cpath;                /* NULL if the host has removed it. */
   bool has_loaders;                  /* This or an ancestor. */
   bool has_replacements, has_searchers;
+  bool may_go_stale; /* The loader of a module that is yet to be loaded captures something. */
   GMPRT_ARRAY(struct gmprt_lua_setting) entries;
 } gmprt_lua_inherited_settings;
 

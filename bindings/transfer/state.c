@@ -52,6 +52,7 @@ static int make_closure(lua_State *L) {
   lua_pushliteral(L, "__call");
   lua_pushliteral(L, "__gc");
   push_weak_table(L, "k");
+  lua_newtable(L);
   lua_pushcclosure(L, enter, lua_gettop(L) - 1);
   if (!transfer->closure) /* A finalizer may have got here first. */
     transfer->closure = luaL_ref(L, LUA_REGISTRYINDEX);

@@ -29,6 +29,8 @@
 /* Weak keys. A table that has a record to its image. Were that the record's user value, it would
  * outlast a collection for the sake of the record's finalizer. */
 #define GMPRT_IMAGES lua_upvalueindex(12)
+/* The hash of a place in a module to the fingerprint that this heap and a sender last agreed on. */
+#define GMPRT_AGREED lua_upvalueindex(13)
 
 enum { GMPRT_LUA_RECENT_COPIES = 16, GMPRT_LUA_MET_NEEDS = 16, GMPRT_LUA_MAX_INDEX_CHAIN = 32 };
 
@@ -197,6 +199,9 @@ const char *gmprt_lua_as_name(lua_State *L, int index);
 
 /* Whether the Lua function at `index` is from one of gmp's own modules. */
 bool gmprt_lua_is_own_code(lua_State *L, int index);
+
+/* Whether a global is Lua's, or the command line, which libraries read only as a default. */
+bool gmprt_lua_is_common_global(const char *name);
 
 bool gmprt_lua_is_own_module(const char *module);
 bool gmprt_lua_is_in_every_heap(const char *module);

@@ -82,12 +82,14 @@ bool gmprt_lua_has_unchecked_copies(const gmprt_lua_heap *heap);
 
 typedef struct gmprt_lua_load_note {
   uint64_t changed_imports, began_at;
+  uint64_t hash; /* Of the loader, if it was offered. */
   bool is_local;
 } gmprt_lua_load_note;
 
 /* Pushes the loader that another heap used for a module, and its argument. Returns false if there
- * is none, or if package.preload has one. */
-bool gmprt_lua_push_offered_loader(lua_State *L, gmprt_lua_heap *heap, const char *name);
+ * is none, or if package.preload has one. Sets `*hash` for the note. */
+bool gmprt_lua_push_offered_loader(lua_State *L, gmprt_lua_heap *heap, const char *name,
+                                   uint64_t *hash);
 
 /* Call the first before a module loads. Call the second afterwards, with the module, its loader and
  * that one's argument on top of the stack; the last two may be nil. */

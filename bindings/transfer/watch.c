@@ -19,7 +19,7 @@ typedef struct walk {
   lua_Integer allowance;
   gmprt_lua_record *last; /* Of the queue. */
   int updates;            /* The index of the root's updates, if it is being sent and has any. */
-  bool is_sending, is_call, is_incomplete;
+  bool is_sending, is_incomplete;
   gmprt_lua_offence offence;
 } walk;
 
@@ -77,7 +77,7 @@ static bool compare(walk *w, gmprt_lua_record *record, lua_Integer limit) {
                         : section.kind != GMPRT_SECTION_ENTRY;
     if (is_bound && is_offence(L, image, section, record->role))
       w->offence = (gmprt_lua_offence){record, start};
-    is_stale |= record->is_original || w->is_call;
+    is_stale |= record->is_original;
     start = section.end;
   }
   lua_pop(L, 1);
@@ -160,8 +160,7 @@ gmprt_lua_offence gmprt_lua_refresh(lua_State *L, gmprt_lua_transfer *transfer, 
                                     gmprt_lua_record *record, gmprt_lua_purpose purpose,
                                     uint64_t occasion) {
   int top = lua_gettop(L);
-  walk w = {L, transfer, .occasion = occasion, .is_sending = true,
-            .is_call = purpose != GMPRT_LUA_FOR_DATA};
+  walk w = {L, transfer, .occasion = occasion, .is_sending = true};
   if (record->children.count > 0 && gmprt_lua_push_updates(L, index))
     w.updates = top + 1;
   walk_one(&w, record, GMPRT_LUA_ALLOWANCE);
@@ -259,7 +258,8 @@ static void restore_all(lua_State *L, int image, gmprt_lua_role role) {
 }
 
 const char *gmprt_lua_push_offence(lua_State *L, gmprt_lua_offence offence) {
-  static const char *const nouns[] = {"captured table", "class", "class", "const table"};
+  static const char *const nouns[] = {"captured table", "captured table", "class", "class",
+                                      "const table"};
   const gmprt_lua_record *record = offence.record;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   lua_rawgetp(L, GMPRT_LIVING, record); /* Through its root, it keeps the record alive. */

@@ -18,9 +18,13 @@ static inline bool holds_cell(const gmprt_vm_cell *old, const gmprt_vm_cell *cel
   return holds(old, cell->tag, cell->as.pointer);
 }
 
+static inline bool holds_metatable(const gmprt_vm_cell *old, const gmprt_vm_table *table) {
+  return holds(old, table->metatable ? GMPRT_VM_TABLE : LUA_TNIL, table->metatable);
+}
+
 static bool is_same_table(const gmprt_vm_table *table, const gmprt_vm_cell *old,
                           const gmprt_vm_cell *end, size_t sequence_count) {
-  if (!holds(old++, table->metatable ? GMPRT_VM_TABLE : LUA_TNIL, table->metatable))
+  if (!holds_metatable(old++, table))
     return false;
   size_t i = 0, array_size = gmprt_vm_array_size(table);
   for (; i < sequence_count; i++)
@@ -50,6 +54,8 @@ static bool is_same_table(const gmprt_vm_table *table, const gmprt_vm_cell *old,
 static bool is_same_entry(lua_State *L, const gmprt_vm_cell *subject, const gmprt_vm_cell *key) {
   if (subject->tag == GMPRT_VM_LUA_CLOSURE)
     return holds_cell(key + 1, gmprt_vm_upvalue_of(subject->as.pointer, key->as.integer - 1));
+  if (key->tag == LUA_TLIGHTUSERDATA)
+    return holds_metatable(key + 1, subject->as.pointer);
   gmprt_vm_push_cell(L, subject);
   gmprt_vm_push_cell(L, key);
   lua_rawget(L, -2);

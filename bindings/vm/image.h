@@ -14,7 +14,7 @@
 typedef enum gmprt_vm_section_kind {
   GMPRT_SECTION_TABLE,   /* Its metatable, the values of its sequence, then keys and values. */
   GMPRT_SECTION_CLOSURE, /* Its upvalues. */
-  GMPRT_SECTION_ENTRY,   /* One key of a table, or number of an upvalue, and the value. */
+  GMPRT_SECTION_ENTRY,   /* A key and its value. A light userdata means the metatable. */
   GMPRT_SECTION_OPAQUE   /* Nothing. */
 } gmprt_vm_section_kind;
 

@@ -217,7 +217,7 @@ describe("package.searchers", function()
   it("is whole if a tool has only added to it", function()
     check [[
       table.insert(package.searchers, 1, function() end)
-      everywhere(function() assert(#package.searchers == 4 and require "probe") end)]]
+      everywhere(function() assert(#package.searchers == 5 and require "probe") end)]]
   end)
 
   it("gets no path back that the host removed", function()

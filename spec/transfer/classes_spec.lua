@@ -97,8 +97,15 @@ describe("a class that the sender changes", function()
       Class.cache, Class.seen.key = { "kept" }, true
       function Class.extra() end
     end)
-    Class.hits = 1
-    assert.same({ "kept" }, pool:run(get, setmetatable({}, Class), "cache"))
+    for round = 1, 3 do
+      Class.hits = round
+      assert.same({ "kept", round }, {
+        pool:run(function()
+          Class.uses = (Class.uses or 0) + 1
+          return Class.cache[1], Class.uses
+        end),
+      })
+    end
     assert.is_nil(Class.cache)
   end)
 end)
@@ -227,6 +234,23 @@ describe("a class's methods", function()
     )
   end)
 
+  it("share a table with another class's, whenever that crosses", function()
+    local Writer, Reader, cache = new_class(), new_class(), {}
+    function Writer.put()
+      cache.key = 7
+    end
+    function Reader.get()
+      return cache.key
+    end
+    gmp.offload(type, Writer)
+    local function both()
+      Writer.put()
+      return Reader.get()
+    end
+    assert.equal(7, gmp.offload(both))
+    refuses("captures the table 'cache'", gmp.offload, Reader.get)
+  end)
+
   it("raise when they use what could not cross, and not before", function()
     local Class, log, private = new_class(), io.stderr, setmetatable({}, { __mode = "k" })
     function Class.note()
@@ -249,6 +273,22 @@ describe("a class's methods", function()
 end)
 
 describe("short-lived const tables", function()
+  it("may be sent by a finalizer that has brought them back", function()
+    support.check [[
+      local channel = require("spec.support.values").shared_channel(10)
+      local inner, outer
+      setmetatable({ gmp.const { 1 } }, { __gc = function(self)
+        inner, outer = self[1], gmp.const { self[1] }
+        channel:send(outer)
+      end })
+      collectgarbage()
+      gmp.const(inner)
+      collectgarbage()
+      collectgarbage()
+      assert(gmp.offload(function(copy) return copy[1][1] end, outer) == 1)
+    ]]
+  end)
+
   it("do not pile up on either side", function()
     support.check [[
       local words = {}

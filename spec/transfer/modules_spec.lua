@@ -45,6 +45,37 @@ describe("a module's state", function()
     end)
   end
 
+  it("is refused again when the receiver has not kept up with a later change", function()
+    check(CONFIG .. [[
+      local function set(rate) config.rate, config.db = rate, { port = { rate } } end
+      local function read() return config.rate + config.db.port[1] end
+      local pool <close> = gmp.pool { size = 1, init = set, args = { 2 } }
+      set(2)
+      assert(pool:run(read) == 4)
+      set(3)
+      refuses("pool:each", pool.run, pool, read)
+      config.rate = 2
+      refuses("config.db", pool.run, pool, read)
+      set(3)
+      pool:each(set, 3)
+      assert(pool:run(read) == 6)
+    ]])
+  end)
+
+  it("includes the methods of a class that keeps them in a dictionary", function()
+    check [[
+      local Entity = define("entity", [=[
+        local Entity = require "spec.support.classes.dictionary"("Entity")
+        function Entity:setup() end
+        function Entity:speed() return 1 end
+        return Entity]=])
+      local function speed(entity) return entity:speed() end
+      assert(gmp.offload(speed, Entity()) == 1)
+      function Entity:speed() return 2 end
+      refuses("speed", gmp.offload, speed, Entity())
+    ]]
+  end)
+
   it("is checked though the module was loaded and changed before gmp", function()
     local script <close> = support.temporary [[
       local shapes = require "spec.support.shapes"
@@ -64,6 +95,30 @@ describe("a module's state", function()
       local pool <close> = gmp.pool { size = 1, init = config.load }
       assert(pool:run(shop) == 2)
     ]])
+  end)
+
+  it("includes what it made of a script's globals while loading", function()
+    check [[
+      RATE = 5
+      function LOG() return "script" end
+      local M = define("kept", [=[
+        local rate = RATE or 1
+        return { rate = function() return rate end, log = LOG or function() return "own" end }]=])
+      refuses("'rate'", gmp.offload, M.rate)
+      assert(gmp.offload(LOG) == "script")
+    ]]
+  end)
+
+  it("includes metamethods and metatables", function()
+    check [[
+      local M = define("events", "local C = {} C.__index = C return { C = C, settings = {} }")
+      function M.C.__len() return 1 end
+      refuses("__len", gmp.offload, function(object) return #object end, setmetatable({}, M.C))
+      local function level() return M.settings.level end
+      assert(gmp.offload(level) == nil)
+      setmetatable(M.settings, { __index = { level = 1 } })
+      refuses("settings.level", gmp.offload, level)
+    ]]
   end)
 
   it("includes the globals that its code reads", function()
@@ -109,6 +164,18 @@ describe("a module's gmp object", function()
       assert(limits.all:load() == 7 and limits.bytes[1] == 7 and limits.own:load() == 1)
     ]]
   end)
+
+  it("is refused to the code that it calls only if it is meant for all heaps", function()
+    check [[
+      local guard = define("guard", [=[
+        local gmp = require "gmp"
+        local lock, logins = gmp.mutex(), gmp.rate(5)
+        return { lock = function() return lock:trylock() end, allow = function() return logins end }
+      ]=])
+      assert(gmp.offload(function() return guard.lock() end))
+      refuses({ "'logins'", "gmp.shared" }, gmp.offload, function() return guard.allow() end)
+    ]]
+  end)
 end)
 
 describe("a module's value", function()
@@ -126,6 +193,35 @@ describe("a module's value", function()
       assert(gmp.offload(ops.is, ops.new()) and ops.is(gmp.offload(ops.new)))
       local function are_own(row) return row[1] == ops.null and row[2] == ops.RED end
       assert(gmp.offload(are_own, { ops.null, ops.RED }))
+    ]]
+  end)
+end)
+
+describe("a class whose constructor makes it its own __index", function()
+  it("has that in each heap that gets an instance, from a module or a script", function()
+    check [=[
+      local SOURCE = [[
+        local Account = {}
+        function Account:new() self.__index = self return setmetatable({}, self) end
+        function Account:balance() return 7 end
+        return Account]]
+      for _, Account in ipairs { define("account", SOURCE), load(SOURCE)() } do
+        local account = gmp.offload(function() return Account:new() end)
+        assert(account:balance() == 7 and gmp.offload(function(a) return a:balance() end, account))
+      end
+    ]=]
+  end)
+end)
+
+describe("a loader in package.preload", function()
+  it("reaches each new heap with what it captures by then", function()
+    check [[
+      local level
+      function package.preload.settings() return level end
+      for next_level = 1, 3 do
+        level = next_level
+        assert(gmp.offload(require, "settings") == level)
+      end
     ]]
   end)
 end)
@@ -167,6 +263,7 @@ describe("a module's code", function()
       pool:run(logic.version)
       deploy(2)
       assert(table.concat(pool:each(function() return reload("logic").version() end)) == "22")
+      assert(table.concat(pool:each(ask)) == "22")
     ]])
   end)
 end)
