@@ -9,7 +9,7 @@ typedef struct gmprt_lua_class {
   const luaL_Reg *methods; /* Names that begin with "__" go in the metatable; not "__gc". */
   const struct gmprt_lua_class *parent; /* Optional: passes for it, and has its methods too. */
   bool stays;                           /* Cannot cross to another heap. */
-  bool is_frozen;  /* It and its parts stand for tables, and have __index and __pairs. */
+  bool is_frozen;        /* It and its parts stand for tables, and have __index and __pairs. */
   bool is_chan;          /* Its object is a channel, whose local values are in its slots. */
   bool is_mutable;       /* Scripts change it in place, as they do a table. */
   bool is_for_all_heaps; /* One for each heap is never what was meant. */

@@ -9,7 +9,7 @@ const char gmprt_lua_metatable_key = 0;
 
 /* Pops a value into the next cell. */
 static void append(lua_State *L, int image, lua_Integer *end) {
-  if (lua_isnil(L, -1)) {
+  if (gmprt_vm_type(L, -1) == LUA_TNIL) {
     lua_pop(L, 1);
     lua_pushlightuserdata(L, (void *)&gmprt_vm_image_nil);
   }
@@ -31,9 +31,9 @@ static lua_Integer integer_at(lua_State *L, int image, lua_Integer cell) {
   return integer;
 }
 
-static gmprt_vm_section begin_section(lua_State *L, int image, int subject,
+static gmprt_vm_section begin_section(lua_State *L, int image, lua_Integer start, int subject,
                                       gmprt_lua_image_link link) {
-  lua_Integer start = gmprt_lua_image_end(L, image), end = start;
+  lua_Integer end = start;
   lua_pushvalue(L, subject);
   append(L, image, &end);
   lua_pushinteger(L, 0);
@@ -74,9 +74,10 @@ static void add_table(lua_State *L, int image, int table, gmprt_vm_section *sect
   }
 }
 
-lua_Integer gmprt_lua_image_add(lua_State *L, int image, int index, gmprt_lua_image_link link) {
+lua_Integer gmprt_lua_image_add_at(lua_State *L, int image, lua_Integer end, int index,
+                                   gmprt_lua_image_link link) {
   bool is_table = lua_istable(L, index) && !gmprt_lua_is_weak(L, index);
-  gmprt_vm_section section = begin_section(L, image, index, link);
+  gmprt_vm_section section = begin_section(L, image, end, index, link);
   if (is_table) {
     add_table(L, image, index, &section);
   } else if (lua_isfunction(L, index) && !lua_iscfunction(L, index)) {
@@ -85,11 +86,12 @@ lua_Integer gmprt_lua_image_add(lua_State *L, int image, int index, gmprt_lua_im
       append(L, image, &section.end);
   }
   end_section(L, image, section);
-  return section.start;
+  return section.end;
 }
 
 void gmprt_lua_image_add_entry(lua_State *L, int image, int subject, int key) {
-  gmprt_vm_section section = begin_section(L, image, subject, (gmprt_lua_image_link){0});
+  gmprt_vm_section section =
+      begin_section(L, image, gmprt_lua_image_end(L, image), subject, (gmprt_lua_image_link){0});
   section.kind = GMPRT_SECTION_ENTRY;
   lua_pushvalue(L, key);
   append(L, image, &section.end);

@@ -28,8 +28,14 @@ static inline lua_Integer gmprt_lua_image_end(lua_State *L, int image) {
 
 bool gmprt_lua_is_weak(lua_State *L, int table);
 
-/* Adds a section for the value at `index`, and returns its start. */
-lua_Integer gmprt_lua_image_add(lua_State *L, int image, int index, gmprt_lua_image_link link);
+/* Adds a section for the value at `index` to an image that ends at `end`. Returns the new end. */
+lua_Integer gmprt_lua_image_add_at(lua_State *L, int image, lua_Integer end, int index,
+                                   gmprt_lua_image_link link);
+
+static inline void gmprt_lua_image_add(lua_State *L, int image, int index,
+                                       gmprt_lua_image_link link) {
+  gmprt_lua_image_add_at(L, image, gmprt_lua_image_end(L, image), index, link);
+}
 
 /* Adds a section for one entry. */
 void gmprt_lua_image_add_entry(lua_State *L, int image, int subject, int key);

@@ -18,8 +18,9 @@ typedef struct walk {
   uint32_t number;
   gmprt_lua_module module;
   int image;
-  int loader;    /* Or 0. */
-  bool has_more; /* The first round has passed something by. */
+  lua_Integer end; /* Of the image. */
+  int loader;      /* Or 0. */
+  bool has_more;   /* The first round has passed something by. */
 } walk;
 
 /* Whether the Lua function at `index` is from the script that `lua` was given. */
@@ -91,30 +92,28 @@ static bool may_be_borrowed(const walk *w, int index) {
                                      function.linedefined > loader.lastlinedefined));
 }
 
-static void add(const walk *w, int index, gmprt_lua_image_link link, bool is_named) {
-  lua_Integer start = gmprt_lua_image_add(w->L, w->image, index, link);
-  gmprt_lua_set_place(w->L, index, (gmprt_lua_place){w->number, (uint32_t)start, is_named});
+static void add(walk *w, int index, gmprt_lua_image_link link, bool is_named) {
+  gmprt_lua_place place = {w->number, (uint32_t)w->end, is_named};
+  w->end = gmprt_lua_image_add_at(w->L, w->image, w->end, index, link);
+  gmprt_lua_set_place(w->L, index, place);
 }
 
-static bool is_named(const walk *w, lua_Integer start) {
+/* Whether the subject of a section has a name, and one that is not too long to add to. */
+static bool can_name_within(const walk *w, lua_Integer start) {
   lua_rawgeti(w->L, w->image, start);
-  bool is = gmprt_lua_recall(w->L, w->transfer, lua_gettop(w->L), false).place.is_named;
+  bool is_named = gmprt_lua_recall(w->L, w->transfer, lua_gettop(w->L), false).place.is_named;
   lua_pop(w->L, 1);
-  return is;
-}
-
-static bool is_too_deep(const walk *w, lua_Integer start) {
   int left = w->module.was_seen ? MAX_DEPTH : MAX_UNSEEN_DEPTH;
   while (left > 0 && (start = gmprt_lua_image_link_of(w->L, w->image, start).start))
     left--;
-  return left == 0;
+  return is_named && left > 0;
 }
 
 /* Adds the values of a section: with `is_naming`, those that get a name; otherwise all. */
 static void add_values(walk *w, gmprt_vm_section section, bool is_naming) {
   lua_State *L = w->L;
   int key = w->image + 1, value = key + 1;
-  bool is_closure = section.kind == GMPRT_SECTION_CLOSURE;
+  bool is_closure = section.kind == GMPRT_SECTION_CLOSURE, may_name = false;
   for (lua_Integer i = 0; gmprt_lua_image_find_reference(L, w->image, section, &i);
        i++, lua_settop(L, w->image)) {
     gmprt_lua_image_push_entry(L, w->image, section, i);
@@ -126,16 +125,24 @@ static void add_values(walk *w, gmprt_vm_section section, bool is_naming) {
     if (!is_fixed && (is_naming || !lua_isinteger(L, key)))
       continue;
     gmprt_lua_known known = gmprt_lua_recall(L, w->transfer, value, is_closure);
-    if (!known.module && !known.place.module && may_own(w, value))
-      add(w, value, (gmprt_lua_image_link){section.start, i},
-          is_naming && !may_be_borrowed(w, value));
+    if (known.module || known.place.module || !may_own(w, value))
+      continue;
+    if (is_naming && !may_name && !(may_name = can_name_within(w, section.start))) {
+      w->has_more = true;
+      break;
+    }
+    add(w, value, (gmprt_lua_image_link){section.start, i},
+        is_naming && !may_be_borrowed(w, value));
   }
+  lua_settop(L, w->image);
 }
 
 static walk begin(lua_State *L, gmprt_lua_transfer *transfer, uint32_t number) {
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  return (walk){L, transfer, number, *gmprt_lua_module_at(transfer, number),
-                gmprt_lua_push_module_image(L, number)};
+  int image = gmprt_lua_push_module_image(L, number);
+  return (walk){L,      transfer,
+                number, *gmprt_lua_module_at(transfer, number),
+                image,  gmprt_lua_image_end(L, image)};
 }
 
 /* Of two modules with one value, the later has built on the other, as `socket` does on
@@ -167,12 +174,9 @@ void gmprt_lua_image_contents(lua_State *L, gmprt_lua_transfer *transfer, uint32
   bool has_root = gmprt_lua_recall(L, transfer, w.image + 1, false).place.module == number;
   lua_pop(L, 1);
   for (int round = 0; has_root && round <= (deep && w.has_more); round++) {
-    for (lua_Integer start = 1; start < gmprt_lua_image_end(L, w.image) && (deep || start == 1);) {
+    for (lua_Integer start = 1; start < w.end && (deep || start == 1);) {
       gmprt_vm_section section = gmprt_lua_image_section(L, w.image, start);
-      if (round > 0 || (is_named(&w, start) && !is_too_deep(&w, start)))
-        add_values(&w, section, round == 0);
-      else
-        w.has_more = true;
+      add_values(&w, section, round == 0);
       start = section.end;
     }
   }
