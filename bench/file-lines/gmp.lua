@@ -1,0 +1,1 @@
+require "lines"(require("gmp").fs.lines)

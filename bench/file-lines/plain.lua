@@ -1,0 +1,1 @@
+require "lines"(io.lines)
