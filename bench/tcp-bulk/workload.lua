@@ -1,5 +1,5 @@
 return {
   title = "one TCP stream over loopback, per KiB",
   unit = "ns",
-  targets = { { "gmp.lua", "main.go", 1 } },
+  targets = { { "gmp.lua", "main.go", 1 }, { "gmp-buffer.lua", "main.go", 1 } },
 }
