@@ -7,7 +7,8 @@
  * Invariants:
  *   - An operation that stops waiting leaves its request pending on the side. The next operation
  *     finishes it first, so what it read is kept and what it wrote stays in order.
- *   - A read takes nothing from `input` until all its formats have succeeded.
+ *   - A read takes nothing from `input` until all its formats have succeeded. Only an iterator
+ *     takes a short line before making its string, as Lua's own does.
  *   - Nothing raises while a side is locked.
  */
 #ifndef GMPRT_LUA_FILE_H
@@ -38,7 +39,7 @@ typedef struct gmprt_lua_file {
   atomic_int buffering; /* _IONBF, _IOLBF or _IOFBF. */
   _Atomic uint64_t written;
 
-  /* Under the reading side's lock. */
+  /* Under the reading side's lock, or that lock's own while nobody holds the side. */
   gmprt_buffer input; /* A request that fills it has it meanwhile. */
   bool saw_end;       /* The last such request met the end of the file. */
   struct {
@@ -89,6 +90,7 @@ gmprt_status gmprt_lua_file_close(lua_State *L, int index);
 int gmprt_lua_file_read(lua_State *L);
 int gmprt_lua_file_read_into(lua_State *L);
 int gmprt_lua_file_lines(lua_State *L);
+int gmprt_lua_file_lines_and_close(lua_State *L); /* Its iterator closes the file at the end. */
 
 /* If `request`, which is done, was to fill the input, takes the input back. */
 void gmprt_lua_file_take_input(gmprt_lua_file *file, gmprt_lua_request *request);

@@ -279,27 +279,93 @@ int gmprt_lua_file_read_into(lua_State *L) {
   return 1;
 }
 
-/* Its upvalues are the file and the formats. */
-static int next_line(lua_State *L) {
-  int top = 0;
-  lua_settop(L, 0);
-  for (; !lua_isnone(L, lua_upvalueindex(top + 1)); top++) {
-    luaL_checkstack(L, 1, NULL);
-    lua_pushvalue(L, lua_upvalueindex(top + 1));
-  }
-  reader self = {.op = gmprt_lua_file_op_at(L, 1, GMPRT_READ)};
-  gmprt_status status = read_formats(&self);
-  if (status == GMPRT_OK)
-    return lua_gettop(L) - top;
-  gmprt_lua_io_fail(L, self.op.heap, status, NULL);
-  return luaL_error(L, "cannot read the file: %s", gmprt_strerror(status));
+/* Iterating. An iterator has these upvalues, and then the formats. */
+
+enum { FILE_UPVALUE = 1, FLAGS_UPVALUE, FIRST_FORMAT_UPVALUE };
+enum { READS_LINES = 1, KEEPS_LINE_ENDS = 2, CLOSES_AT_END = 4 };
+
+enum { LONGEST_QUICK_LINE = 1024 };
+
+/* Moves a line that has been read ahead, with its end, to `line`. Returns its size, or 0 if a full
+ * read is needed. The last bytes are left for that too, as it frees the input. */
+static size_t take_short_line(gmprt_lua_file *file, char line[LONGEST_QUICK_LINE]) {
+  size_t length = gmprt_buffer_length(&file->input);
+  if (length == 0 || file->sides[GMPRT_READ].pending || gmprt_load_relaxed(&file->closed))
+    return 0;
+  const char *start = file->input.bytes + file->input.start;
+  size_t most = smaller(smaller(length - 1, LONGEST_QUICK_LINE), gmprt_load_relaxed(&file->limit));
+  const char *end = memchr(start, '\n', most);
+  if (!end)
+    return 0;
+  size_t size = (size_t)(end - start) + 1;
+  memcpy(line, start, size);
+  consume(file, size);
+  return size;
 }
 
-int gmprt_lua_file_lines(lua_State *L) {
+/* Most lines need no wait, and so neither a hold on the side nor a protected call. */
+static bool push_line_quickly(lua_State *L, const gmprt_lua_handle *handle, bool keep_end) {
+  gmprt_lua_file *file = (gmprt_lua_file *)handle->object;
+  gmprt_rwsem *lock = file->sides[GMPRT_READ].lock;
+  const gmprt_heap *heap = &handle->heap->base;
+  char line[LONGEST_QUICK_LINE];
+  if (gmprt_is_forked(heap->rt) || gmprt_is_canceled(heap->rt, heap->current))
+    return false;
+  gmprt_object_lock(&lock->queue.object);
+  size_t size = gmprt_rwsem_is_free(lock) ? take_short_line(file, line) : 0;
+  gmprt_object_unlock(&lock->queue.object);
+  if (size > 0)
+    lua_pushlstring(L, line, size - !keep_end);
+  return size > 0;
+}
+
+static GMPRT_NOINLINE int read_next(lua_State *L, bool closes_at_end) {
+  lua_settop(L, 0);
+  lua_pushvalue(L, lua_upvalueindex(FILE_UPVALUE));
+  for (int i = FIRST_FORMAT_UPVALUE; !lua_isnone(L, lua_upvalueindex(i)); i++) {
+    luaL_checkstack(L, 1, NULL);
+    lua_pushvalue(L, lua_upvalueindex(i));
+  }
+  int top = lua_gettop(L);
+  reader self = {.op = gmprt_lua_file_op_at(L, 1, GMPRT_READ)};
+  gmprt_status status = read_formats(&self);
+  if (status != GMPRT_OK) {
+    gmprt_lua_io_fail(L, self.op.heap, status, NULL);
+    return luaL_error(L, "cannot read the file: %s", gmprt_strerror(status));
+  }
+  int count = lua_gettop(L) - top;
+  if (closes_at_end && lua_isnil(L, top + 1) && (status = gmprt_lua_file_close(L, 1)) != GMPRT_OK) {
+    gmprt_lua_io_fail(L, self.op.heap, status, NULL); /* It raises what must not be ignored. */
+    lua_settop(L, top + count);
+  }
+  return count;
+}
+
+static int next_line(lua_State *L) {
+  lua_Integer flags = lua_tointeger(L, lua_upvalueindex(FLAGS_UPVALUE));
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(L, lua_upvalueindex(FILE_UPVALUE));
+  if (flags & READS_LINES && gmprt_lua_handle_is(handle, &gmprt_lua_file_class) &&
+      push_line_quickly(L, handle, flags & KEEPS_LINE_ENDS))
+    return 1;
+  return read_next(L, flags & CLOSES_AT_END);
+}
+
+static int push_iterator(lua_State *L, int flags) {
   gmprt_lua_check(L, 1, &gmprt_lua_file_class);
-  luaL_argcheck(L, lua_gettop(L) <= MOST_LINE_FORMATS + 1, MOST_LINE_FORMATS + 2,
-                "too many arguments");
+  int top = lua_gettop(L);
+  luaL_argcheck(L, top <= MOST_LINE_FORMATS + 1, MOST_LINE_FORMATS + 2, "too many arguments");
   check_formats(L);
-  lua_pushcclosure(L, next_line, lua_gettop(L));
+  const char *format = top == 2 && lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : "";
+  if (top == 1 || format_letter(format) == 'l')
+    flags |= READS_LINES;
+  else if (format_letter(format) == 'L')
+    flags |= READS_LINES | KEEPS_LINE_ENDS;
+  lua_pushinteger(L, flags);
+  lua_insert(L, FLAGS_UPVALUE);
+  lua_pushcclosure(L, next_line, top + 1);
   return 1;
 }
+
+int gmprt_lua_file_lines(lua_State *L) { return push_iterator(L, 0); }
+
+int gmprt_lua_file_lines_and_close(lua_State *L) { return push_iterator(L, CLOSES_AT_END); }

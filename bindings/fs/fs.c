@@ -235,14 +235,23 @@ static void push_standard_file(lua_State *L, gmprt_lua_heap *heap, int stream) {
 
 int gmprt_lua_open_fs_native(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"open", fs_open},           {"write", fs_write},
-      {"append", fs_append},       {"stat", fs_stat},
-      {"lstat", fs_lstat},         {"list", fs_list},
-      {"readlink", fs_readlink},   {"realpath", fs_realpath},
-      {"mkdir", fs_mkdir},         {"mkdtemp", fs_mkdtemp},
-      {"remove", fs_remove},       {"rename", fs_rename},
-      {"symlink", fs_symlink},     {"chmod", fs_chmod},
-      {"open_copy", fs_open_copy}, {NULL, NULL},
+      {"open", fs_open},
+      {"write", fs_write},
+      {"append", fs_append},
+      {"stat", fs_stat},
+      {"lstat", fs_lstat},
+      {"list", fs_list},
+      {"readlink", fs_readlink},
+      {"realpath", fs_realpath},
+      {"mkdir", fs_mkdir},
+      {"mkdtemp", fs_mkdtemp},
+      {"remove", fs_remove},
+      {"rename", fs_rename},
+      {"symlink", fs_symlink},
+      {"chmod", fs_chmod},
+      {"open_copy", fs_open_copy},
+      {"lines", gmprt_lua_file_lines_and_close},
+      {NULL, NULL},
   };
   static const char *const standard_names[] = {"stdin", "stdout", "stderr"};
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);

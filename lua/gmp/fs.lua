@@ -94,22 +94,13 @@ function fs.lines(path, ...)
   if not file then
     error(reason, 2)
   end
-  local valid, step = pcall(file.lines, file, ...)
+  local valid, step = pcall(native.lines, file, ...)
   if not valid then
     file:close()
     -- The file stood where the path does, so only the function's name is wrong.
     error(type(step) == "string" and step:gsub("to '[^']*'", "to 'lines'", 1) or step, 2)
   end
-  local function close_at_end(first, ...)
-    if first == nil then
-      file:close()
-    end
-    return first, ...
-  end
-  local function iterator()
-    return close_at_end(step())
-  end
-  return iterator, nil, nil, file
+  return step, nil, nil, file
 end
 
 --- Whether the path leads to something. If that cannot be told, the answer is a failure.

@@ -96,6 +96,12 @@ typedef struct gmprt_rwsem {
 gmprt_rwsem *gmprt_mutex_new_local(gmprt_runtime *rt);
 gmprt_rwsem *gmprt_semaphore_new_local(gmprt_runtime *rt, int64_t permits);
 
+/* The caller holds the object's lock. If this is true, it may use what the rwsem guards until it
+ * releases that lock. */
+static inline bool gmprt_rwsem_is_free(const gmprt_rwsem *rwsem) {
+  return rwsem->holder == GMPRT_NOBODY && rwsem->shares == 0;
+}
+
 /* Takes the rwsem alone, in the name of `holder`, or takes a share of it if that is NOBODY.
  * If a wait does not end with OK, call gmprt_rwsem_give_up. */
 gmprt_status gmprt_rwsem_acquire_begin(gmprt_g *g, gmprt_rwsem *rwsem, gmprt_holder holder,

@@ -94,6 +94,53 @@ describe("gmp.fs", function()
       assert.equal("more", file:read())
     end)
 
+    it("gives lines of any length as io.lines does, and closes the file at their end", function()
+      local lines = {}
+      for i = 1, 300 do
+        lines[i] = ("x"):rep(i * 7 % 1100)
+      end
+      assert(fs.write(path, table.concat(lines, "\n")))
+      for _, format in ipairs { "l", "L" } do
+        local step, _, _, file = fs.lines(path, format)
+        for line in io.lines(path, format) do
+          assert.equal(line, step())
+        end
+        assert.is_nil(step())
+        assert.same({ nil, "closed" }, { file:read() })
+      end
+    end)
+
+    it(
+      "applies seeks, the limit, cancellation and closing to lines that were read ahead",
+      function()
+        assert(fs.write(path, "a\nb\nc\nlong line\ne\nf\n"))
+        local step, _, _, file = fs.lines(path)
+        assert.same({ "a", "b", 4 }, { step(), file:read(), file:seek() })
+        assert.equal("c", step())
+        assert.is_false((gmp.timeout(0, step)))
+        file:setlimit(4)
+        assert.error_matches(step, "cannot read the file")
+        file:setlimit(100)
+        assert.equal("long line", step())
+        file:close()
+        assert.error_matches(step, "closed")
+      end
+    )
+
+    it("gives each line to one of the heaps that iterate over it", function()
+      assert(fs.write(path, ("12345\n"):rep(30000)))
+      local file <close> = assert(fs.open(path))
+      local pool <close> = gmp.pool { size = 2 }
+      local sums = pool:each(function()
+        local sum = 0
+        for line in file:lines() do
+          sum = sum + tonumber(line)
+        end
+        return sum
+      end)
+      assert.equal(12345 * 30000, sums[1] + sums[2])
+    end)
+
     it("reports failures with the path and the errno", function()
       local missing = { nil, path .. ": No such file or directory", 2 }
       assert.same(missing, { fs.open(path) })

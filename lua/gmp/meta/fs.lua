@@ -111,6 +111,12 @@ function native.open(path, mode) end
 ---@return integer? errno
 function native.open_copy(path, source) end
 
+--- As `file:lines`, but the iterator closes the file at its end.
+---@param file gmp.File
+---@param ... string|integer Formats.
+---@return fun(): any, ...
+function native.lines(file, ...) end
+
 --- The names in a folder, sorted, without "." and "..".
 ---@param path string
 ---@return string[]? names
