@@ -61,6 +61,7 @@ static int handlers_submit(lua_State *L) {
   gmprt_task *task = gmprt_task_insert(L, pool->heap, 4, GMPRT_REMOTE, GMPRT_LUA_FOR_FIXED_TASK);
   gmprt_retain(conn);
   task->conn = conn;
+  gmprt_retain(task);
   gmprt_pool_submit(L, pool->heap, gmprt_task_set_at(L, 2), group, task);
   return 0;
 }

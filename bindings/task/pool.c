@@ -1,4 +1,4 @@
-/* pool.c: gmp.pool and its methods. Its heaps' side is in pool_worker.c. */
+/* pool.c: gmp.pool and its methods. Its heaps' side is in pool_worker.c, and pool:map in map.c. */
 #include "task/tasks.h"
 
 #define MAX_SIZE 10000
@@ -7,7 +7,6 @@ enum { POOL = 1 };
 
 void gmprt_pool_submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *pool,
                        gmprt_task_set *group, gmprt_task *task) {
-  gmprt_retain(task);
   gmprt_status status = group ? gmprt_task_set_join(heap, group, task) : GMPRT_OK;
   if (status == GMPRT_OK)
     status = gmprt_task_set_join(heap, pool, task);
@@ -34,6 +33,7 @@ static gmprt_task_set *set_of(const gmprt_lua_handle *pool) {
 static int go(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {
   gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
   task->worker = worker;
+  gmprt_retain(task);
   gmprt_pool_submit(L, heap, set, NULL, task);
   return 1;
 }
@@ -43,6 +43,7 @@ static int run(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_po
   gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
   task->worker = worker;
   gmprt_store_relaxed(&task->has_taker, true);
+  gmprt_retain(task);
   gmprt_pool_submit(L, heap, set, NULL, task);
   return gmprt_task_await_or_cancel(L);
 }
@@ -144,7 +145,7 @@ static int pool_on(lua_State *L) {
   return 1;
 }
 
-/* pool:map and pool:each. Their tasks also join a group of their own, which has the first error. */
+/* pool:each. Its tasks also join a group of their own, which has the first error. */
 
 enum { FUNCTION = 2, LIST, TASKS };
 
@@ -163,42 +164,26 @@ static int collect(lua_State *L, int status, lua_KContext count) {
 }
 
 /* Makes the next task of the list, from the call that lies above that. */
-static gmprt_task *add_task(lua_State *L, gmprt_lua_heap *heap, lua_Integer number,
-                            gmprt_lua_purpose purpose) {
-  gmprt_task *task = gmprt_task_insert(L, heap, TASKS + 1, GMPRT_REMOTE, purpose);
+static gmprt_task *add_task(lua_State *L, gmprt_lua_heap *heap, lua_Integer number) {
+  gmprt_task *task = gmprt_task_insert(L, heap, TASKS + 1, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
   gmprt_store_relaxed(&task->has_taker, true);
   lua_rawseti(L, TASKS, number);
   return task;
 }
 
 /* All are copied before any is queued, so that a value that cannot cross starts nothing. */
-static int run_tasks(lua_State *L, const gmprt_lua_handle *pool, lua_Integer count, bool runs_all) {
+static int run_tasks(lua_State *L, const gmprt_lua_handle *pool, lua_Integer count) {
   lua_pushcfunction(L, gmprt_lua_task_set_wait);
   gmprt_task_set *group = gmprt_lua_push_group(L, pool->heap, &gmprt_lua_group_class, INT64_MAX);
-  group->group.runs_all = runs_all;
+  group->group.runs_all = true;
   for (lua_Integer i = 1; i <= count; i++) {
     lua_rawgeti(L, TASKS, i);
+    gmprt_retain(gmprt_task_at(L, -1));
     gmprt_pool_submit(L, pool->heap, set_of(pool), group, gmprt_task_at(L, -1));
     lua_pop(L, 1);
   }
   lua_callk(L, 1, 0, (lua_KContext)count, collect);
   return collect(L, LUA_OK, (lua_KContext)count);
-}
-
-static int pool_map(lua_State *L) {
-  const gmprt_lua_handle *pool = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class);
-  gmprt_lua_check_callable(L, FUNCTION);
-  luaL_checktype(L, LIST, LUA_TTABLE);
-  gmprt_lua_blocker(L, pool->heap);
-  lua_settop(L, LIST);
-  lua_Integer count = luaL_len(L, LIST);
-  lua_newtable(L);
-  for (lua_Integer i = 1; i <= count; i++) {
-    lua_pushvalue(L, FUNCTION);
-    lua_geti(L, LIST, i);
-    add_task(L, pool->heap, i, GMPRT_LUA_FOR_FIXED_TASK);
-  }
-  return run_tasks(L, pool, count, false);
 }
 
 /* It ignores the limit, which connections may have used up for good. LIST is the arguments. */
@@ -216,11 +201,11 @@ static int pool_each(lua_State *L) {
   for (int i = 0; i < set->pool.size; i++) {
     lua_pushvalue(L, FUNCTION);
     push_items(L, LIST, count);
-    gmprt_task *task = add_task(L, pool->heap, i + 1, GMPRT_LUA_FOR_TASK);
+    gmprt_task *task = add_task(L, pool->heap, i + 1);
     task->worker = &set->workers[i];
     task->ignores_limit = true;
   }
-  return run_tasks(L, pool, set->pool.size, true);
+  return run_tasks(L, pool, set->pool.size);
 }
 
 /* Relaxed: the end of the task that set a flag was published under the pool's lock. */
@@ -243,7 +228,7 @@ bool gmprt_pool_submit_checks(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set
   return has_any;
 }
 
-static const luaL_Reg methods[] = {{"go", pool_go},     {"run", pool_run}, {"map", pool_map},
+static const luaL_Reg methods[] = {{"go", pool_go},     {"run", pool_run}, {"map", gmprt_pool_map},
                                    {"each", pool_each}, {"on", pool_on},   {NULL, NULL}};
 const gmprt_lua_class gmprt_lua_pool_class = {
     .name = "gmp.pool", .methods = methods, .parent = &gmprt_lua_task_set_class};

@@ -9,8 +9,7 @@
 /* The stack of either wrapper. TASK is a handle in one, and the task's owner in the other. */
 enum { TASK = 1, HANDLER, FUNCTION };
 
-/* Returns false, having set the outcome, if the task was canceled before it could begin. */
-static bool begin(gmprt_task *task, gmprt_g *g) {
+bool gmprt_task_begin(gmprt_task *task, gmprt_g *g) {
   g->remote_cancel = task->queue.object.shared;
   gmprt_object_lock(&task->queue.object);
   bool canceled = task->canceled;
@@ -83,7 +82,9 @@ static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
 
 static int run_sibling(lua_State *L) {
   gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, TASK))->heap;
-  return begin(gmprt_task_at(L, TASK), heap->base.current) ? call(L, heap, sibling_finished) : 0;
+  return gmprt_task_begin(gmprt_task_at(L, TASK), heap->base.current)
+             ? call(L, heap, sibling_finished)
+             : 0;
 }
 
 /* Remote tasks */
@@ -146,7 +147,7 @@ static bool check_tables(lua_State *L, gmprt_lua_heap *heap, const gmprt_task *t
 }
 
 /* A task that has failed is checked too, so that the next is not blamed for its changes. */
-static int remote_finished(lua_State *L, int status, lua_KContext context) {
+int gmprt_task_finish_remote(lua_State *L, int status, lua_KContext context) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)context;
   gmprt_task *task = remote_task(L);
   bool has_returned = status == LUA_OK || status == LUA_YIELD;
@@ -163,21 +164,23 @@ static int remote_finished(lua_State *L, int status, lua_KContext context) {
 /* Takes the task's owner and the decoded call. */
 static int run_remote(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  return begin(remote_task(L), heap->base.current) ? call(L, heap, remote_finished) : 0;
+  return gmprt_task_begin(remote_task(L), heap->base.current)
+             ? call(L, heap, gmprt_task_finish_remote)
+             : 0;
 }
 
 /* The first goroutine of a new heap decodes for itself. */
 static int run_spawned(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  if (!begin(remote_task(L), heap->base.current))
+  if (!gmprt_task_begin(remote_task(L), heap->base.current))
     return 0;
   lua_pushcfunction(L, decode_call);
   lua_pushvalue(L, TASK);
   int status = lua_pcall(L, 1, LUA_MULTRET, 0);
   if (status != LUA_OK)
-    return remote_finished(L, status, (lua_KContext)heap);
+    return gmprt_task_finish_remote(L, status, (lua_KContext)heap);
   luaL_checkstack(L, 1, NULL);
-  return call(L, heap, remote_finished);
+  return call(L, heap, gmprt_task_finish_remote);
 }
 
 /* Starting */
@@ -214,9 +217,11 @@ int gmprt_task_start(lua_State *L) {
  * tasks may be parked, so the caller decodes on its own. */
 int gmprt_task_start_here(lua_State *L) {
   gmprt_task *task = remote_task(L);
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)task->worker->heap;
+  if (task->map)
+    return gmprt_map_start_here(L, heap, task);
   lua_pushcfunction(L, run_remote);
   lua_pushvalue(L, TASK);
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)task->worker->heap;
   int count = push_call(L, heap, task);
   gmprt_lua_go(L, heap, count + 1, task->site)->owner = &task->owner;
   return 0;

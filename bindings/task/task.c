@@ -31,6 +31,13 @@ gmprt_task_state gmprt_task_state_of(gmprt_task *task) {
   return state;
 }
 
+bool gmprt_task_is_canceled(gmprt_task *task) {
+  gmprt_object_lock(&task->queue.object);
+  bool canceled = task->canceled;
+  gmprt_object_unlock(&task->queue.object);
+  return canceled;
+}
+
 /* Under the lock, since a search for cycles may be reading it. */
 void gmprt_task_drop_payload(gmprt_task *task) {
   if (task->payload.kind != GMPRT_BOX)
@@ -121,10 +128,7 @@ static bool was_asked_to_stop(gmprt_task *task) {
       gmprt_object_lock(&task->sets[kind]->queue.object);
       gmprt_object_unlock(&task->sets[kind]->queue.object);
     }
-  gmprt_object_lock(&task->queue.object);
-  bool canceled = task->canceled;
-  gmprt_object_unlock(&task->queue.object);
-  return canceled;
+  return gmprt_task_is_canceled(task);
 }
 
 static bool family_is_canceled(const gmprt_lua_heap *heap) {
@@ -179,6 +183,8 @@ static void pass_failure_on(gmprt_lua_heap *heap, gmprt_task *task, bool has_tak
 void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   if (task->outcome != GMPRT_TASK_RETURNED)
     gmprt_task_drop_payload(task);
+  if (task->map)
+    gmprt_map_leave(task);
   if (task->outcome == GMPRT_TASK_FAILED && !task->failure && heap)
     task->failure = gmprt_lua_failure_of_memory(heap);
   bool failed = task->outcome == GMPRT_TASK_FAILED;

@@ -70,8 +70,10 @@ static void wake_room_waiter(gmprt_task_set *set) {
     gmprt_batch_add(&set->to_wake, waiter->g);
 }
 
+/* A successor is work that the pool has already accepted, so closing does not refuse it. The worker
+ * that queues it is there to take it. */
 static gmprt_status add_task(gmprt_task_set *set, gmprt_task *task) {
-  if (set->closed)
+  if (set->closed && !task->is_successor)
     return set->pool.lost_all_workers ? GMPRT_NOMEM : GMPRT_CLOSED;
   if (set->canceled || task->canceled)
     return GMPRT_CANCELED;
@@ -79,7 +81,8 @@ static gmprt_status add_task(gmprt_task_set *set, gmprt_task *task) {
   task->sets[set->kind] = set;
   set->sibling_count += task->is_sibling;
   bool starts_now = set->kind == GMPRT_GROUP && set->queued_count == 0 && has_room(set);
-  gmprt_list_append(&set->queued, &task->links[set->kind]);
+  gmprt_list_insert_after(task->is_successor ? &set->queued : set->queued.prev,
+                          &task->links[set->kind]);
   set->queued_count++;
   if (starts_now) {
     gmprt_task_set_place(set, task, &set->running);

@@ -41,6 +41,7 @@ void gmprt_lua_groups_notified(gmprt_lua_heap *heap);
 
 typedef struct gmprt_task_set gmprt_task_set;
 typedef struct gmprt_pool_worker gmprt_pool_worker;
+typedef struct gmprt_map gmprt_map;
 
 /* Tasks (task.c) */
 
@@ -62,6 +63,7 @@ typedef struct gmprt_task {
   gmprt_value payload;                        /* Remote tasks: the call, and later the results. */
   gmprt_account *payer; /* Remote tasks: the submitter's, for the results. One reference. */
   gmprt_lua_failure *failure;
+  gmprt_map *map;     /* Whose items it runs, or NULL. One reference, until it ends. */
   gmprt_object *conn; /* Its group's lock. For net.serve: shut when it ends. One reference. */
   uint8_t outcome;    /* Until it is known, FAILED for lack of memory. */
   uint8_t state;      /* The task's lock. */
@@ -70,8 +72,9 @@ typedef struct gmprt_task {
   bool is_sibling;                      /* Constant, as are the next two. */
   bool has_context;                     /* A remote task's call ends with a context. */
   bool ignores_limit;                   /* Of its pool. */
-  bool checks_all;       /* Constant. At its end, its heap compares all its copies of tables. */
-  bool is_handled;       /* Its group's on_error has been called. */
+  bool is_successor; /* Constant. It takes over another's place at the head of its pool's queue. */
+  bool checks_all;   /* Constant. At its end, its heap compares all its copies of tables. */
+  bool is_handled;   /* Its group's on_error has been called. */
   atomic_bool has_taker; /* Somebody will take its error, so its pool will not. */
 } gmprt_task;
 
@@ -82,6 +85,7 @@ gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibli
 bool gmprt_task_claim(gmprt_task *task);
 
 gmprt_task_state gmprt_task_state_of(gmprt_task *task);
+bool gmprt_task_is_canceled(gmprt_task *task); /* Whether it has been asked to stop. */
 
 /* Sets the outcome from the error on top of the stack. */
 void gmprt_task_catch(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
@@ -144,6 +148,14 @@ int gmprt_task_start(lua_State *L);
 /* This one is for a pool's worker. It takes a task's owner as a light userdata, and starts the task
  * here. It may block while a module loads. */
 int gmprt_task_start_here(lua_State *L);
+
+/* A task's goroutine calls this first. Returns false, having set the outcome, if the task was
+ * canceled before it could begin. */
+bool gmprt_task_begin(gmprt_task *task, gmprt_g *g);
+
+/* Sets a remote task's outcome once its call has ended with `status`. The stack holds the task's
+ * owner, a placeholder and the results, or has the error on top. `context` is the heap. */
+int gmprt_task_finish_remote(lua_State *L, int status, lua_KContext context);
 
 /* Lets the task just started run until it blocks. As with gmprt_lua_park, this returns or `then` is
  * called later, with OK. */
@@ -370,9 +382,15 @@ gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
                                      const gmprt_lua_class *class, int64_t limit);
 
 /* Queues a new task in a pool (pool.c), after adding it to `group` unless that is NULL. The group
- * must have no limit. Raises if the pool is closed. */
+ * must have no limit. Takes over a reference to the task, even if it raises, as it does if the pool
+ * is closed. */
 void gmprt_pool_submit(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *pool,
                        gmprt_task_set *group, gmprt_task *task);
+
+/* pool:map (map.c); gmprt_task_start_here for one of its tasks; and that task's end. */
+int gmprt_pool_map(lua_State *L);
+int gmprt_map_start_here(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task);
+void gmprt_map_leave(gmprt_task *task);
 
 /* Starts the heaps of a new pool (pool_worker.c). If it raises, the pool is closed. */
 void gmprt_pool_start_workers(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set,
