@@ -148,6 +148,7 @@ int gmprt_lua_net_serve(lua_State *L) {
   lua_settop(L, DRAIN);
   bool has_pool = gmprt_lua_handle_is(gmprt_lua_handle_test(L, POOL), &gmprt_lua_pool_class);
   int64_t limit = gmprt_lua_option_count(L, OPTIONS, "limit", INT64_MAX, 0);
+  gmprt_lua_accept_frozen(L, ARGS);
   luaL_argcheck(L, lua_istable(L, ARGS) || !lua_toboolean(L, ARGS), OPTIONS,
                 "option 'args' must be a list");
   luaL_argcheck(L, has_pool || !lua_toboolean(L, POOL), OPTIONS,

@@ -10,8 +10,6 @@
  */
 #include "shared/store.h"
 
-#include "each_object.h"
-
 #include "platform/thread.h"
 #include "transfer/transfer.h"
 

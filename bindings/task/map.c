@@ -132,7 +132,7 @@ static void push_value(lua_State *L, gmprt_lua_heap *heap, gmprt_value value) {
   else if (value.kind != GMPRT_BOX)
     gmprt_lua_chan_push(L, heap, 0, value);
   else if (gmprt_lua_consume(L, heap, value.as.box) > 1)
-    lua_remove(L, -2); /* See copy_items. */
+    lua_remove(L, -2); /* See copy_item. */
 }
 
 static void push_item(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
@@ -347,10 +347,21 @@ static void reserve_slots(lua_State *L, gmprt_lua_heap *heap, gmprt_map *map, lu
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
 }
 
-/* Takes the map, the list and its length. An item is copied as the argument of a call, and so is
- * checked as closely as one. False stands in for the function. */
+enum { SELF = 1, ITEMS, LENGTH, ITEM_FUNCTION, PLACEHOLDER, ITEM };
+
+/* An item is copied as the argument of a call, and so is checked as closely as one. False stands in
+ * for the function, until an item has methods whose needs depend on which the function calls. */
+static gmprt_box *copy_item(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_box *item = gmprt_lua_encode_function(L, heap, PLACEHOLDER, 2, GMPRT_LUA_FOR_FIXED_TASK);
+  if (lua_toboolean(L, PLACEHOLDER) || !gmprt_lua_message_has_needs(item))
+    return item;
+  item->destroy(item);
+  lua_copy(L, ITEM_FUNCTION, PLACEHOLDER);
+  return gmprt_lua_encode_function(L, heap, PLACEHOLDER, 2, GMPRT_LUA_FOR_FIXED_TASK);
+}
+
+/* Takes the map, the list, its length and the function. */
 static int copy_items(lua_State *L) {
-  enum { SELF = 1, ITEMS, LENGTH, PLACEHOLDER, ITEM };
   const gmprt_lua_handle *handle = lua_touserdata(L, SELF);
   gmprt_map *map = (gmprt_map *)handle->object;
   lua_pushboolean(L, false);
@@ -359,8 +370,7 @@ static int copy_items(lua_State *L) {
     if (lua_geti(L, ITEMS, map->count + 1) == LUA_TNIL) {
       slot->kind = GMPRT_NONE;
     } else if (!gmprt_vm_to_scalar(L, ITEM, slot)) {
-      slot->as.box =
-          gmprt_lua_encode_function(L, handle->heap, PLACEHOLDER, 2, GMPRT_LUA_FOR_FIXED_TASK);
+      slot->as.box = copy_item(L, handle->heap);
       slot->kind = GMPRT_BOX;
     }
     gmprt_vm_pop(L, 1);
@@ -378,7 +388,8 @@ static void copy_call(lua_State *L, gmprt_lua_heap *heap, gmprt_map *map, lua_In
   lua_pushvalue(L, MAP);
   lua_pushvalue(L, LIST);
   lua_pushinteger(L, count);
-  if (lua_pcall(L, 3, 0, 0) == LUA_OK)
+  lua_pushvalue(L, FUNCTION);
+  if (lua_pcall(L, 4, 0, 0) == LUA_OK)
     return;
   if (lua_type(L, -1) == LUA_TSTRING) {
     const char *message = lua_tostring(L, -1);
@@ -411,6 +422,7 @@ int gmprt_pool_map(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_check(L, POOL, &gmprt_lua_pool_class)->heap;
   gmprt_task_set *pool = gmprt_task_set_at(L, POOL);
   gmprt_lua_check_callable(L, FUNCTION);
+  gmprt_lua_accept_frozen(L, LIST);
   luaL_checktype(L, LIST, LUA_TTABLE);
   gmprt_lua_blocker(L, heap);
   lua_settop(L, LIST);

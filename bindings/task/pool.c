@@ -266,6 +266,7 @@ enum { OPTIONS = 1 };
 static void push_args(lua_State *L) {
   int args = lua_gettop(L) + 1, is_integer = true;
   if (lua_getfield(L, OPTIONS, "args") != LUA_TNIL) {
+    gmprt_lua_accept_frozen(L, args);
     luaL_argcheck(L, lua_istable(L, args), OPTIONS, "option 'args' must be a list");
     bool has_count = lua_getfield(L, args, "n") != LUA_TNIL;
     lua_Integer count = has_count ? lua_tointegerx(L, -1, &is_integer) : luaL_len(L, args);

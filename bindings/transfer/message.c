@@ -16,6 +16,11 @@ size_t gmprt_lua_message_measure(const gmprt_box *box) {
   return box->destroy == gmprt_lua_message_destroy ? ((const gmprt_lua_message *)box)->size : 0;
 }
 
+bool gmprt_lua_message_has_needs(const gmprt_box *box) {
+  const gmprt_lua_node *modules = gmprt_lua_modules_node((const gmprt_lua_message *)box);
+  return modules && modules->needs;
+}
+
 void gmprt_lua_identity_release(gmprt_lua_identity *identity) {
   if (identity && gmprt_refcount_release(&identity->references))
     free(identity);

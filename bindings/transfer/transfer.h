@@ -49,6 +49,9 @@ gmprt_box *gmprt_lua_encode_function(lua_State *L, gmprt_lua_heap *heap, int fir
 /* The bytes that a message takes up; 0 for any other box. */
 size_t gmprt_lua_message_measure(const gmprt_box *box);
 
+/* Whether a message reaches any module. */
+bool gmprt_lua_message_has_needs(const gmprt_box *box);
+
 /* Reports the objects that a message refers to. Ignores any other box. */
 void gmprt_lua_message_traverse(gmprt_traversal *traversal, const gmprt_box *box);
 

@@ -190,15 +190,16 @@ static void forget_in_child(void) {
   thread_state = NO_THREAD;
 }
 
-static void register_handlers(void) {
-  (void)atexit(wait_at_exit);
-  gmprt_at_fork(NULL, NULL, forget_in_child);
+/* The caller holds the mutex. Returns false when out of memory; the next call tries again. */
+static bool add_handlers(void) {
+  static bool handles_fork, handles_exit;
+  handles_fork = handles_fork || gmprt_at_fork(NULL, NULL, forget_in_child);
+  handles_exit = handles_exit || (handles_fork && atexit(wait_at_exit) == 0);
+  return handles_exit;
 }
 
 /* Returns false, having taken nothing over, when out of memory or threads. */
 static bool add_to_list(const lingering_close *socket) {
-  static gmprt_once once = GMPRT_ONCE_INIT;
-  gmprt_call_once(&once, register_handlers);
   lingering_close *self = malloc(sizeof *self);
   gmprt_thread_lock(&mutex);
   /* Two checks for each new socket, so that a loop that closes quickly does not pile up
@@ -206,7 +207,8 @@ static bool add_to_list(const lingering_close *socket) {
   check_first();
   check_first();
   join_if_ended();
-  if (self && thread_state == NO_THREAD && gmprt_thread_start(&thread, 0, run, NULL))
+  if (self && thread_state == NO_THREAD && add_handlers() &&
+      gmprt_thread_start(&thread, 0, run, NULL))
     thread_state = RUNNING;
   bool is_listed = self && thread_state == RUNNING;
   if (is_listed) {

@@ -100,6 +100,11 @@ struct gmprt_traversal {
   void (*box)(gmprt_traversal *traversal, const gmprt_box *box, unsigned holders);
 };
 
+/* Hands `take` a reference to each shared object of a type. It runs under a leaf lock, so it must
+ * not release that. The type must have `shut` or `traverse`, as others are not listed. */
+void gmprt_each_object(gmprt_runtime *rt, const gmprt_object_type *type,
+                       void (*take)(gmprt_object *object, void *context), void *context);
+
 /* gmprt_release, for a reference that may have been the last one into a cycle. If others are left,
  * the object is a suspect. */
 void gmprt_release_suspect(gmprt_object *object);

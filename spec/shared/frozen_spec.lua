@@ -401,6 +401,13 @@ describe("the memory of a frozen table", function()
 end)
 
 describe("gmp's own calls", function()
+  it("take a frozen list for a pool's `args` and `map`", function()
+    local pool <close> = gmp.pool(gmp.freeze { size = 1 })
+    assert.same({ 1, 2 }, pool:map(math.abs, gmp.freeze { -1, -2 }))
+    local other <close> = gmp.pool { size = 1, init = math.max, args = gmp.freeze { 3, 4 } }
+    assert.equal(4, other:run(gmp.state))
+  end)
+
   it("take frozen options, with what those inherit, and still check them", function()
     local settings = gmp.freeze { pool = setmetatable({}, { __index = { size = 3 } }) }
     local pool <close> = gmp.pool(settings.pool)

@@ -76,6 +76,21 @@ describe("a module's state", function()
     ]]
   end)
 
+  it("is checked for the methods that pool:map calls on its items", function()
+    check(CONFIG .. [[
+      local Item = define("item", [=[
+        local config, Item = require "config", {}
+        Item.__index = Item
+        function Item:price() return config.rate end
+        function Item:name() return "item" end
+        return Item]=])
+      local pool <close>, items = gmp.pool { size = 1 }, { setmetatable({}, Item) }
+      config.load()
+      refuses("config.rate", pool.map, pool, function(item) return item:price() end, items)
+      assert(pool:map(function(item) return item:name() end, items)[1] == "item")
+    ]])
+  end)
+
   it("is checked though the module was loaded and changed before gmp", function()
     local script <close> = support.temporary [[
       local shapes = require "spec.support.shapes"

@@ -206,7 +206,10 @@ local function change_table(self)
   local choose = self.choose
   local key = choose.from { "[1]", "[2]", "[3]", "[4]", "[6]", ".__index", ".__index", ".next" }
   local value = choose.from { "nil", self:number(), self:number(), choose.from(self.tables) }
-  self:line("%s%s = %s", choose.from(self.tables), key, value)
+  local changed = choose.from(self.tables)
+  if key ~= ".__index" or value ~= changed then -- That would make it a class.
+    self:line("%s%s = %s", changed, key, value)
+  end
 end
 
 local USE_OF_INSTANCE = "$:value(x) + ($.extra and $:extra(x) or 0)"
