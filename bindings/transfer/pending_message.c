@@ -470,5 +470,6 @@ void gmprt_lua_write_snapshot(gmprt_lua_encoder *encoder) {
   while (first_export > 0 && encoder->exports.items[first_export - 1].snapshot == snapshot)
     first_export--;
   snapshot->message = finish(encoder, 0);
+  snapshot->table_count = encoder->exports.count - first_export;
   gmprt_lua_image_exports(encoder, first_export);
 }

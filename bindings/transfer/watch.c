@@ -156,6 +156,17 @@ static void walk_one(walk *w, gmprt_lua_record *record, lua_Integer allowance) {
   walk_from(w, record);
 }
 
+/* Whether the record's snapshot would make a receiver load modules for tables that the walk, which
+ * was whole, has not reached. They are in it only because they first crossed in the same message.
+ */
+static bool brings_strangers(const gmprt_lua_record *root) {
+  const gmprt_lua_node *modules = gmprt_lua_modules_node(root->snapshot->message);
+  size_t reached = 0;
+  for (const gmprt_lua_record *record = root; modules && record; record = record->next)
+    reached += record->snapshot == root->snapshot;
+  return modules && modules->catalog && reached < root->snapshot->table_count;
+}
+
 gmprt_lua_offence gmprt_lua_refresh(lua_State *L, gmprt_lua_transfer *transfer, int index,
                                     gmprt_lua_record *record, gmprt_lua_purpose purpose,
                                     uint64_t occasion) {
@@ -169,6 +180,9 @@ gmprt_lua_offence gmprt_lua_refresh(lua_State *L, gmprt_lua_transfer *transfer, 
     walk_one(&w, record, LUA_MAXINTEGER);
     record->due = w.offence.record ? 0 : gmprt_lua_next_comparison(now);
   }
+  if (!w.is_incomplete && !w.offence.record && record->is_original && record->snapshot &&
+      brings_strangers(record))
+    gmprt_lua_record_set_snapshot(record, NULL);
   record->is_unverified = w.is_incomplete;
   transfer->has_unverified |= w.is_incomplete && record->is_original;
   lua_settop(L, top);
