@@ -124,17 +124,31 @@ gmprt_lua_load_note gmprt_lua_module_loading(lua_State *L, gmprt_lua_heap *heap,
   return (gmprt_lua_load_note){heap->transfer->changed_imports, heap->transfer->clock, 0, is_local};
 }
 
-static int check_import(lua_State *L, gmprt_lua_heap *heap, void *name) {
-  uint32_t number = gmprt_lua_find_module(L, heap->transfer, name);
-  if (!number)
-    return 0;
+static bool has_changed(lua_State *L, uint32_t number) {
   int image = gmprt_lua_push_module_image(L, number);
   lua_Integer end = gmprt_lua_image_end(L, image);
   lua_Integer limit = end < GMPRT_LUA_ALLOWANCE ? end : GMPRT_LUA_ALLOWANCE;
   lua_Integer start = gmprt_lua_image_find_change(L, image, 1, limit);
-  gmprt_lua_module_at(heap->transfer, number)->imported_at = ++heap->transfer->clock;
-  heap->transfer->changed_imports +=
-      start < limit && gmprt_lua_image_section(L, image, start).end <= limit;
+  bool has = start < limit && gmprt_lua_image_section(L, image, start).end <= limit;
+  lua_pop(L, 1);
+  return has;
+}
+
+/* The importer may call on what this one has imported, all of which has lower numbers. */
+static int check_import(lua_State *L, gmprt_lua_heap *heap, void *name) {
+  gmprt_lua_transfer *transfer = heap->transfer;
+  uint32_t number = gmprt_lua_find_module(L, transfer, name);
+  uint64_t now = ++transfer->clock;
+  if (number)
+    gmprt_lua_module_at(transfer, number)->imported_at = now;
+  for (; number > 0; number--) {
+    const gmprt_lua_module *module = gmprt_lua_module_at(transfer, number);
+    if (module->imported_at != now || module->state != GMPRT_MODULE_CURRENT)
+      continue;
+    for (size_t i = 0; i < module->imports.count; i++)
+      gmprt_lua_module_at(transfer, module->imports.items[i])->imported_at = now;
+    transfer->changed_imports += has_changed(L, number);
+  }
   return 0;
 }
 

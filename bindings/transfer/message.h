@@ -65,7 +65,7 @@ typedef struct gmprt_lua_identity {
 typedef struct gmprt_lua_snapshot {
   gmprt_object object; /* Shared. A const table may hold the channel that it is sent on. */
   struct gmprt_lua_message *_Atomic message; /* Set once, before another heap can see it. */
-  size_t table_count;                        /* Of those with identities. Only the heap that wrote it reads this. */
+  size_t table_count; /* Of those with identities. Only the heap that wrote it reads this. */
 } gmprt_lua_snapshot;
 
 typedef struct gmprt_lua_needs gmprt_lua_needs;

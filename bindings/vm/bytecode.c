@@ -290,7 +290,7 @@ static int compare_fields(const void *left, const void *right) {
 /* The walk adds a use for each access to a field. This leaves one for each field. */
 static void merge_fields(analysis *a, size_t first) {
   gmprt_lua_use *uses = a->code->uses.items;
-  if (a->code->uses.count == first)
+  if (!uses || a->code->uses.count == first)
     return;
   qsort(uses + first, a->code->uses.count - first, sizeof *uses, compare_fields);
   size_t last = first;

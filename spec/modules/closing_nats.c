@@ -5,9 +5,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-    enum {
-      INVALID_SUBSCRIPTION = 17
-    };
+enum { INVALID_SUBSCRIPTION = 17 };
 
 EXPORTED int natsSubscription_SetOnCompleteCB(void *subscription, void (*complete)(void *),
                                               void *closure) {

@@ -1,5 +1,5 @@
--- transfer_out_of_memory.lua STEP: fails each allocation in turn while "sending", "receiving" or
--- "spawning".
+-- transfer_out_of_memory.lua STEP: fails each allocation in turn while "sending", "receiving",
+-- "spawning", sending "modules" or "updating" a class.
 -- luacheck: globals offset
 local gmp = require "gmp"
 
@@ -71,6 +71,46 @@ function steps.spawning()
     assert(not ok or channel:recv() == n)
     return ok, why
   end)
+end
+
+-- The function reaches a module and a class, both of which the sender has changed.
+function steps.modules()
+  local Class = { size = 0 }
+  Class.__index = Class
+  sweep(function(n)
+    package.loaded["spec.support.shapes"] = nil
+    return famine.after(n, function()
+      local shapes = require "spec.support.shapes"
+      Class.size, shapes.defaults.sides = n, 3
+      channel:recv(0)
+      channel:send(function()
+        return shapes.square(Class.size):area() + shapes.defaults.sides
+      end)
+      assert(channel:recv()() == n * n + 3)
+    end)
+  end)
+end
+
+function steps.updating()
+  local inbox = gmp.chan()
+  gmp.spawn(function()
+    local Class = { kept = { 1 } }
+    Class.__index = Class
+    for n in inbox:iter() do
+      Class.size = n
+      channel:send(setmetatable({ require("spec.support.shapes").defaults }, Class))
+    end
+  end)
+  sweep(function(n)
+    inbox:send(n)
+    local ok, why = famine.after(n, channel.recv, channel)
+    channel:recv(ok and 0 or why:find "lost" and 0 or nil)
+    inbox:send(-n)
+    local object = channel:recv()
+    assert(object.size == -n and object.kept[1] == 1 and object[1].sides == 4)
+    return ok, why
+  end)
+  inbox:close()
 end
 
 steps[...]()

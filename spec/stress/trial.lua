@@ -117,14 +117,19 @@ function scenarios.frozen(gmp)
   assert(not ok and (why:find "t%[1%]%[1%]" or error(why, 0)))
 end
 
+-- A run that has failed may have left a task behind, so the next has a store of its own.
+local store_runs = 0
+
 function scenarios.store(gmp)
-  local store = gmp.shared("store", gmp.store, { max_bytes = 1 << 14 })
+  store_runs = store_runs + 1
+  local name = "store " .. store_runs
+  local store = gmp.shared(name, gmp.store, { max_bytes = 1 << 14 })
   local group <close> = gmp.group()
   store:clear()
   store:set("long", ("x"):rep(5000), 60)
   assert(store:add("cycle", { store }) and store:incr(1, 1, 60) == 1)
   group:spawn(function()
-    assert(gmp.shared("store", error):get("cycle")[1] == store)
+    assert(gmp.shared(name, error):get("cycle")[1] == store)
     store:incr(1)
   end)
   store:update(1, function(count)

@@ -499,6 +499,11 @@ describe("a lack of memory", function()
     support.program("transfer_out_of_memory", { args = { "receiving" } })
   end)
 
+  it("at any point of loading and sending a module, or of updating a class, raises", function()
+    support.program("transfer_out_of_memory", { args = { "modules" } })
+    support.program("transfer_out_of_memory", { args = { "updating" } })
+  end)
+
   it("at any point of spawning raises", function()
     support.program("transfer_out_of_memory", { args = { "spawning" } })
   end)
