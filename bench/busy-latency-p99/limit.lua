@@ -1,0 +1,2 @@
+-- Not a measurement: the longest that a task should take.
+print(2000)

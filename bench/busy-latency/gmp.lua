@@ -1,0 +1,1 @@
+require "busy_latency"(0.5)
