@@ -20,7 +20,10 @@ static gmprt_account *payer_for(const gmprt_chan *ch, size_t size) {
   return size >= GMPRT_LEAST_CHARGE ? ch->account : NULL;
 }
 
+/* A ring of one is part of the channel's own allocation. */
 static void free_buffer(gmprt_chan *ch) {
+  if (ch->room == 1)
+    return;
   size_t size = ch->room * sizeof *ch->buffer;
   gmprt_account_refund(payer_for(ch, size), size);
   free(ch->buffer);
@@ -293,10 +296,16 @@ void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtim
   gmprt_list_init(&ch->senders);
 }
 
+/* A channel for one value is often made for one reply, so it takes only one allocation. */
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity) {
-  gmprt_chan *ch = malloc(sizeof *ch);
-  if (ch)
-    gmprt_chan_init(ch, &chan_type, rt, capacity);
+  gmprt_chan *ch = malloc(sizeof *ch + (capacity == 1 ? sizeof(gmprt_value) : 0));
+  if (!ch)
+    return NULL;
+  gmprt_chan_init(ch, &chan_type, rt, capacity);
+  if (capacity == 1) {
+    ch->buffer = (gmprt_value *)(ch + 1);
+    ch->room = 1;
+  }
   return ch;
 }
 
