@@ -51,6 +51,31 @@ static void take_objects(search *s, gmprt_runtime *rt) {
   gmprt_lock_release(&rt->objects.lock);
 }
 
+static void count_object(gmprt_traversal *traversal, const void *object) {
+  ((search *)traversal)->cost += object != NULL;
+}
+
+static void count_box(gmprt_traversal *traversal, const gmprt_box *box, unsigned holders) {
+  (void)box, (void)holders;
+  ((search *)traversal)->cost++;
+}
+
+/* Most objects, such as empty channels, hold nothing. They are in no cycle, so counting frees them,
+ * and they need not be sorted. */
+static void drop_leaves(search *s) {
+  size_t kept = 0;
+  for (size_t i = 0; i < s->nodes.count; i++) {
+    gmprt_object *object = s->nodes.items[i].object;
+    search probe = {.traversal = {count_object, count_box}};
+    object->type->traverse(object, &probe.traversal);
+    if (probe.cost > 0)
+      s->nodes.items[kept++].object = object;
+    else
+      gmprt_release(object);
+  }
+  s->nodes.count = kept;
+}
+
 static int compare_nodes(const void *left, const void *right) {
   uintptr_t a = (uintptr_t)((const node *)left)->object;
   uintptr_t b = (uintptr_t)((const node *)right)->object;
@@ -149,6 +174,7 @@ void gmprt_cycles_collect(gmprt_runtime *rt,
   gmprt_store_relaxed(&rt->objects.cycles.credit, 0);
   search s = {.traversal = {add_edge, add_box}, .weight = WHOLE, .open_box = open_box};
   take_objects(&s, rt);
+  drop_leaves(&s);
   if (s.nodes.count > 0) {
     qsort(s.nodes.items, s.nodes.count, sizeof *s.nodes.items, compare_nodes);
     count_references(&s);
