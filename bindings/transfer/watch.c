@@ -349,6 +349,19 @@ static void walk_all(walk *w, bool originals) {
   walk_from(w, first);
 }
 
+/* After one copy has been put back. The next task must not be blamed for the others. */
+static void restore_others(walk *w) {
+  int top = lua_gettop(w->L);
+  while (!w->offence.record->is_original) {
+    w->offence.record = NULL;
+    walk_all(w, false);
+    if (!w->offence.record)
+      return;
+    gmprt_lua_push_offence(w->L, w->offence);
+    lua_settop(w->L, top);
+  }
+}
+
 static int check(lua_State *L, gmprt_lua_heap *heap, void *context) {
   gmprt_lua_check_kind kind = *(const gmprt_lua_check_kind *)context;
   gmprt_lua_transfer *transfer = heap->transfer;
@@ -370,6 +383,7 @@ static int check(lua_State *L, gmprt_lua_heap *heap, void *context) {
   if (!w.offence.record)
     return 0;
   gmprt_lua_push_offence(L, w.offence);
+  restore_others(&w);
   return lua_error(L);
 }
 

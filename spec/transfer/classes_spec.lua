@@ -169,12 +169,12 @@ describe("a change that would be lost", function()
 
   it("is undone after a task that fails for another reason", function()
     local pool <close> = gmp.pool { size = 1 }
-    local Class = new_class()
+    local Class, Other = new_class(), new_class()
     refuses("its own", pool.run, pool, function()
-      Class.hits = 5
+      Class.hits, Other.hits = 5, 5
       error "its own"
     end)
-    assert.equal(0, pool:run(get, Class, "hits"))
+    assert.same({ 0, 0 }, { pool:run(get, Class, "hits"), pool:run(get, Other, "hits") })
   end)
 
   it("raises in the sender of a const table, until it is undone", function()

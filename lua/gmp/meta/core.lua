@@ -62,7 +62,8 @@ function gmp.id() end
 ---@return string?
 function gmp.name(name) end
 
---- Promises that `t` no longer changes, so that functions may take it to other heaps.
+--- Promises that `t` no longer changes, so that functions may take it to other heaps. A change
+--- after it has crossed is an error.
 ---@generic T: table
 ---@param t T
 ---@return T
