@@ -133,27 +133,31 @@ bool gmprt_lua_scan_built_in(lua_State *L, bool thorough) {
  * first, so a function that a script has also put elsewhere keeps its true name. */
 typedef enum rank { STANDARD, BASE, OWN, HOST_GLOBAL } rank;
 
-static bool has_rank(const char *module, const char *field, rank wanted) {
-  if (strcmp(module, LUA_GNAME) == 0)
-    return wanted == (gmprt_lua_is_base_function(field) ? BASE : HOST_GLOBAL);
-  return wanted == STANDARD ? gmprt_lua_is_standard_module(module)
-                            : wanted == OWN && gmprt_lua_is_own_module(module);
+/* Names the C function at `index`, or every one if that is 0, in the table on top of the stack. */
+static void search_table(lua_State *L, int index, const char *module, rank wanted) {
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    bool is_sought = index ? lua_rawequal(L, -1, index) : lua_iscfunction(L, -1);
+    const char *field = is_sought ? gmprt_lua_as_name(L, -2) : NULL;
+    if (field && (wanted != BASE || gmprt_lua_is_base_function(field)) && !is_known(L, -1))
+      learn(L, module, field);
+  }
 }
 
-/* Names the C function at `index`, or every one if that is 0, where it is found with this rank. */
+/* The globals need not be in package.loaded: sol2 has them there as "base". */
 static void search(lua_State *L, int index, rank wanted) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (wanted == BASE || wanted == HOST_GLOBAL) {
+    lua_pushglobaltable(L);
+    search_table(L, index, LUA_GNAME, wanted);
+    lua_pop(L, 1);
+    return;
+  }
   for (lua_pushnil(L); lua_next(L, GMPRT_LOADED); lua_pop(L, 1)) {
     const char *module = gmprt_lua_as_name(L, -2);
-    if (!module || !lua_istable(L, -1) ||
-        !(has_rank(module, "print", wanted) || has_rank(module, "", wanted)))
-      continue;
-    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-      bool is_sought = index ? lua_rawequal(L, -1, index) : lua_iscfunction(L, -1);
-      const char *field = is_sought ? gmprt_lua_as_name(L, -2) : NULL;
-      if (field && has_rank(module, field, wanted) && !is_known(L, -1))
-        learn(L, module, field);
-    }
+    if (module && lua_istable(L, -1) && strcmp(module, LUA_GNAME) != 0 &&
+        (wanted == STANDARD ? gmprt_lua_is_standard_module(module)
+                            : gmprt_lua_is_own_module(module)))
+      search_table(L, index, module, wanted);
   }
 }
 
@@ -253,7 +257,10 @@ void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {
   const char *slot = field[0] ? field + strlen(field) + 1 : "";
   if (slot[0] && gmprt_lua_push_original(L, (int)strtol(slot, NULL, 10)))
     return;
-  gmprt_lua_raw_field(L, GMPRT_LOADED, module);
+  if (strcmp(module, LUA_GNAME) == 0)
+    lua_pushglobaltable(L);
+  else
+    gmprt_lua_raw_field(L, GMPRT_LOADED, module);
   if (!lua_toboolean(L, -1)) {
     lua_pop(L, 1);
     gmprt_lua_require_for_message(L, module);

@@ -7,11 +7,11 @@ static int answer(lua_State *L) {
 }
 
 static const char script[] =
-    "local answer, device = ...\n"
-    "package.loaded.base = _G\n"
+    "local answer, device, other = ...\n"
+    "package.loaded.base, package.loaded._G = _G, nil\n"
     "engine = { answer = answer, speed = 1, physics = { answer = answer } }\n"
     "Vec = setmetatable({}, { __call = answer })\n"
-    "KEYS, screen = { up = 1 }, device";
+    "KEYS, screen, ask = { up = 1 }, device, other";
 
 static int open_heap(lua_State *L) {
   if (luaL_loadstring(L, script) != LUA_OK)
@@ -19,7 +19,9 @@ static int open_heap(lua_State *L) {
   lua_pushinteger(L, 42);
   lua_pushcclosure(L, answer, 1);
   lua_newuserdatauv(L, 1, 0);
-  lua_call(L, 2, 0);
+  lua_pushinteger(L, 7);
+  lua_pushcclosure(L, answer, 1);
+  lua_call(L, 3, 0);
   return 0;
 }
 

@@ -311,7 +311,7 @@ describe("what a host's opener sets", function()
       require "engine"
       local physics, answer, device = engine.physics, engine.answer, screen
       assert(gmp.offload(function(class)
-        return engine.answer() + physics.answer() + answer() + Vec() + KEYS.up == 169
+        return engine.answer() + physics.answer() + answer() + Vec() + KEYS.up + ask() == 176
           and class == _G.Vec and device == _G.screen and type(print) == "function"
       end, Vec))
     ]]
