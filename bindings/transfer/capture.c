@@ -64,7 +64,7 @@ static void look_through(lua_State *L, int table, int depth, contents *found) {
       break;
     if ((handle && !handle->class->stays) || gmprt_lua_part_test(L, value))
       found->has_objects = true;
-    else if (lua_isfunction(L, value) && !lua_iscfunction(L, value))
+    else if (lua_isfunction(L, value))
       found->has_code = true;
     else if (lua_istable(L, value) && !lua_getmetatable(L, value))
       look_through(L, value, depth + 1, found);

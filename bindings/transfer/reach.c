@@ -226,6 +226,25 @@ static void add_loose_path(reach *r, position at) {
 
 /* NOLINTBEGIN(misc-no-recursion): GMPRT_LUA_MAX_PATH_DEPTH bounds it. */
 
+/* Whether a module's table has gained the key since loading, as when its __index fills it in. */
+static bool may_be_lazy(reach *r, int table, gmprt_lua_text name) {
+  lua_State *L = r->L;
+  int top = lua_gettop(L);
+  bool may = luaL_getmetafield(L, table, "__index") == LUA_TFUNCTION;
+  if (may) {
+    gmprt_lua_place place = meet(r, table, false).place;
+    int image = gmprt_lua_push_module_image(L, place.module);
+    gmprt_vm_section section = gmprt_lua_image_section(L, image, place.start);
+    lua_pushlstring(L, name.bytes, name.length);
+    for (lua_Integer i = 0; may && i < gmprt_lua_entry_count(section); i++, lua_pop(L, 2)) {
+      gmprt_lua_image_push_entry(L, image, section, i);
+      may = !lua_rawequal(L, -2, image + 1);
+    }
+  }
+  lua_settop(L, top);
+  return may;
+}
+
 /* These two read the table on top of the stack. They return whether its __index is asked too. */
 
 static bool read_named(reach *r, position at) {
@@ -237,7 +256,8 @@ static bool read_named(reach *r, position at) {
   bool is_absent = lua_rawget(L, table) == LUA_TNIL;
   follow(r, at, table + 1, is_own);
   lua_settop(L, table);
-  return is_absent;
+  return is_absent ||
+         (is_own && lua_topointer(L, table) != r->globals && may_be_lazy(r, table, name));
 }
 
 /* A class is indexed by computed keys only to find what some other code has named. */

@@ -140,10 +140,12 @@ static void find_method(tracer *t, size_t a, size_t b, text name) {
   hold(t, a, read_field(t, object, name));
 }
 
-static bool is_require(const tracer *t, uint32_t callee) {
-  if (callee >= GMPRT_LUA_ROOT_UPVALUES && callee < t->paths->first_parameter)
-    return gmprt_lua_use_is(&t->code->uses.items[callee - GMPRT_LUA_ROOT_UPVALUES], "require");
-  return gmprt_lua_text_is(path_at(t, callee)->name, "require");
+/* Whether the register holds a variable or a field of that name. */
+static bool is_named(const tracer *t, size_t number, const char *name) {
+  uint32_t path = t->registers[number].path;
+  if (path >= GMPRT_LUA_ROOT_UPVALUES && path < t->paths->first_parameter)
+    return gmprt_lua_use_is(&t->code->uses.items[path - GMPRT_LUA_ROOT_UPVALUES], name);
+  return gmprt_lua_text_is(path_at(t, path)->name, name);
 }
 
 static void pass(tracer *t, uint32_t callee, size_t position, uint32_t value) {
@@ -157,17 +159,28 @@ static void pass(tracer *t, uint32_t callee, size_t position, uint32_t value) {
   path_at(t, value)->argument = (uint32_t)t->paths->arguments.count;
 }
 
+/* The path of the result of `require "name"` or of `rawget`, called in register `a`. */
+static uint32_t result_of(tracer *t, size_t a, size_t arguments) {
+  if (a + arguments >= REGISTERS)
+    return GMPRT_LUA_ROOT_UNKNOWN;
+  if (arguments == 1 && is_named(t, a, "require") && t->registers[a + 1].constant.bytes)
+    return read_field(t, GMPRT_LUA_ROOT_MODULES, t->registers[a + 1].constant);
+  if (arguments == 2 && is_named(t, a, "rawget"))
+    return read_field(t, t->registers[a + 1].path, t->registers[a + 2].constant);
+  return GMPRT_LUA_ROOT_UNKNOWN;
+}
+
 /* `b` and `c` are one more than the numbers of arguments and results, or 0 if those vary. */
 static void call(tracer *t, size_t a, size_t b, size_t c) {
   uint32_t callee = use(t, a);
   path_at(t, callee)->is_called = true;
-  text module = b == 2 && is_require(t, callee) ? t->registers[a + 1].constant : (text){0};
+  size_t status = b > 2 && is_named(t, a, "pcall"); /* It comes before the result. */
+  uint32_t result = b ? result_of(t, a + status, b - 1 - status) : GMPRT_LUA_ROOT_UNKNOWN;
   for (size_t i = a + 1; i < (b ? a + b : t->open_end + 1) && i < REGISTERS; i++)
     pass(t, callee, i - a - 1, use(t, i));
   clear(t, a, REGISTERS);
-  if (module.bytes)
-    hold(t, a, read_field(t, GMPRT_LUA_ROOT_MODULES, module));
-  t->registers[a].is_unused &= c != 1;
+  if (result != GMPRT_LUA_ROOT_UNKNOWN && (c == 0 || c > 1 + status))
+    hold(t, a + status, result);
   t->open_end = a;
 }
 

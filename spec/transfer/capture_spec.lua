@@ -215,6 +215,16 @@ describe("a function in another heap", function()
     end
   end)
 
+  it("may capture a table of C functions", function()
+    local operations = { max = math.max }
+    assert.equal(
+      2,
+      gmp.offload(function()
+        return operations.max(1, 2)
+      end)
+    )
+  end)
+
   it("may capture a metatable that has no __index", function()
     local source = [[
       local meta = {}

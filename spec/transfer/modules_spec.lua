@@ -29,6 +29,8 @@ describe("a module's state", function()
     ["config.db.port"] = "require('config').db.port",
     ["config.hosts[1]"] = "tonumber(table.concat(config.hosts))",
     ["config.added"] = "config.added",
+    ["'config.rate'"] = "rawget(config, 'rate')",
+    ["'config.added'"] = "(function() local _, m = pcall(require, 'config') return m.added end)()",
     ["'hidden'"] = "config.hidden()",
     ["'config.db.port'"] = "(function(db) return db.port end)(config.db)",
   }
@@ -144,6 +146,34 @@ describe("a module's state", function()
       refuses("the global 'LEVEL'", gmp.offload, level)
       local pool <close> = gmp.pool { size = 1, init = function() _G.LEVEL = 3 end }
       assert(pool:run(level) == 3)
+    ]]
+  end)
+
+  it("includes what the constructor of a Penlight class reads", function()
+    check [[
+      local shop = define("shop", [=[
+        local M, Item = { rate = 1 }, require "pl.class"()
+        function Item:_init() self.price = M.rate end
+        function M.price() return Item().price end
+        return M]=])
+      assert(gmp.offload(shop.price) == 1)
+      shop.rate = 5
+      refuses("shop.rate", gmp.offload, shop.price)
+    ]]
+  end)
+
+  it("may differ in a field that __index fills in, but not in the others", function()
+    check [[
+      local M = define("lazy", [=[
+        local function fill(t, k) rawset(t, k, 2) return 2 end
+        local M = setmetatable({ rate = 1 }, { __index = fill })
+        function M.filled() return M.x end
+        function M.fixed() return M.rate end
+        return M]=])
+      M.filled()
+      M.rate = 5
+      assert(gmp.offload(M.filled) == 2)
+      refuses("lazy.rate", gmp.offload, M.fixed)
     ]]
   end)
 
