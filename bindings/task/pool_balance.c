@@ -11,6 +11,9 @@
  *   - Until that is known, a worker may still get one task further ahead. A task that ends without
  *     blocking gives that lead back, so such tasks go on starting.
  *
+ * A blocked heap may become runnable long before it runs, or may only have waited for a lock. So a
+ * worker looks at it again whenever it has gained a few more tasks.
+ *
  * A heap that runs `init`, or loads the modules of a task, does what the others have done too. It
  * is waited for however much CPU time it uses, but at most for LONGEST_WAIT.
  */
@@ -26,6 +29,9 @@
  * paused charges its running thread for all of that time, in one tick. A heap keeps up with a burst
  * if it comes to the queue this often for each. */
 enum { VISITS_PER_TICK = 10, BUSY_LAG = GMPRT_TICKS_PER_SLICE * VISITS_PER_TICK };
+
+/* Between looks at a blocked heap, a worker may gain this many tasks and a 16th of its load. */
+enum { TASKS_PER_LOOK = 4 };
 
 static int64_t ticks_of(const gmprt_pool_worker *worker) {
   return gmprt_load_relaxed(&worker->heap->all_ticks);
@@ -52,14 +58,14 @@ void gmprt_pool_note_summons(gmprt_pool_worker *worker) {
   gmprt_pool_note_prepared(worker);
 }
 
-static bool is_busy(const gmprt_pool_worker *worker) {
+static bool is_busy(const gmprt_pool_worker *worker, const gmprt_pool_worker *asker) {
   const gmprt_pool_balance *balance = &worker->balance;
   int64_t seen = gmprt_load_relaxed(&balance->ticks_seen);
   int64_t ticks = seen == GMPRT_POOL_PREPARING ? 0 : ticks_of(worker) - seen;
   if (balance->lag + ticks * VISITS_PER_TICK >= BUSY_LAG)
     return true;
-  return balance->awaited_since &&
-         (balance->is_blocked || gmprt_clock() - balance->awaited_since >= LONGEST_WAIT);
+  return balance->awaited_since && (asker->load < balance->blocked_below ||
+                                    gmprt_clock() - balance->awaited_since >= LONGEST_WAIT);
 }
 
 static bool is_much_lighter(const gmprt_pool_worker *other, const gmprt_pool_worker *worker) {
@@ -75,7 +81,7 @@ static gmprt_pool_worker *find_lighter(const gmprt_pool_worker *worker) {
       continue;
     if (other->heap && gmprt_heap_is_idle(other->heap))
       gmprt_pool_wake_worker(other);
-    if (is_busy(other))
+    if (is_busy(other, worker))
       continue;
     if (other->balance.is_summoned)
       return other;
@@ -103,11 +109,11 @@ gmprt_time gmprt_pool_defer_to_lighter(gmprt_pool_worker *worker) {
   if (!lighter->balance.awaited_since) {
     lighter->balance.awaited_since = now;
     lighter->balance.blocked_since = 0;
-    lighter->balance.is_blocked = false;
+    lighter->balance.blocked_below = 0;
   }
   worker->balance.awaited = lighter;
   gmprt_pool_wake_worker(lighter);
-  return now + LOOK_INTERVAL;
+  return lighter->balance.blocked_below ? now : now + LOOK_INTERVAL;
 }
 
 /* The system is asked without the lock, for which the other thread might be waiting. */
@@ -123,10 +129,10 @@ void gmprt_pool_look_at_lighter(gmprt_pool_worker *worker) {
   gmprt_time now = gmprt_clock();
   gmprt_task_set_lock(set);
   if (!is_blocked || lighter->awaited_since != awaited_since)
-    lighter->blocked_since = 0;
+    lighter->blocked_since = lighter->blocked_below = 0;
   else if (!lighter->blocked_since)
     lighter->blocked_since = now;
   else if (now - lighter->blocked_since >= LEAST_BLOCK)
-    lighter->is_blocked = true;
+    lighter->blocked_below = worker->load + worker->load / 16 + TASKS_PER_LOOK;
   gmprt_task_set_unlock(NULL, set);
 }

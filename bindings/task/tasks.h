@@ -177,7 +177,7 @@ typedef struct gmprt_pool_balance {
   int64_t rested_at;        /* The pool's `rests` when it last found nothing to take. */
   gmprt_time awaited_since; /* 0 unless another has stood back for it since its last visit. */
   gmprt_time blocked_since; /* This and the next hold only while it is awaited. */
-  bool is_blocked;
+  int64_t blocked_below;    /* If not 0, workers with less load than this take it for blocked. */
   bool is_summoned; /* It is new, or was woken while its heap was idle, and has not come yet. */
 
   /* For itself. */

@@ -33,14 +33,22 @@ local function await_heaps(count)
   end
 end
 
+local function await_cleaned(count)
+  while cleaned:load() < count do
+    gmp.sleep "1ms"
+  end
+end
+
 started:add(10)
 local pool, gate = gmp.pool { size = 2, init = init }, gmp.chan()
 started:wait()
 pool:run(gmp.go, function()
   gate:send "carried on"
 end)
+local began = gmp.now()
 pool:close()
-assert(cleaned:load() == 10)
+assert(cleaned:load() == 10 or gmp.now() - began >= 1) -- It waits for a second at most.
+await_cleaned(10)
 assert(gate:recv() == "carried on")
 await_heaps(1)
 
@@ -58,9 +66,7 @@ local function submit_and_drop()
 end
 gmp.run(submit_and_drop)
 collectgarbage()
-while cleaned:load() < 15 do -- The other heap has ended.
-  gmp.sleep "1ms"
-end
+await_cleaned(15) -- The other heap has ended.
 gate:close()
 assert(replies:recv() == "served")
 await_heaps(1)

@@ -99,6 +99,7 @@ describe("pool:each", function()
   it("raises one error for all the heaps, and reports none of the others", function()
     local result = support.run [[
       local pool <close> = gmp.pool { size = 3 }
+      pool:each(os.time) -- An error is reported if it stays untaken while a heap is slow to start.
       assert(select(2, pcall(pool.each, pool, error, "everywhere", 0)) == "everywhere")
     ]]
     assert.equal("", result.stderr)
@@ -180,7 +181,8 @@ describe("pool:on", function()
 end)
 
 describe("tasks that block", function()
-  for _, case in ipairs { "burst", "slow init", "slow module", "spinning", "blocked" } do
+  local cases = { "burst", "slow init", "slow module", "spinning", "blocked", "unblocked" }
+  for _, case in ipairs(cases) do
     it("go to the right heaps: " .. case, function()
       support.program("pool_spread", { args = { case } })
     end)
