@@ -6,13 +6,15 @@
  * Invariants:
  *   - The group's handle has a LAST_ENTRY only while a starter will come to that entry, provided
  *     that no starter has been lost since: the handle's `slot_count` is how many had been before.
+ *   - A task joins a family only if its submitter's children do. The starter is a member from its
+ *     first such entry on, so that the family lasts, and is shielded while it serves the others.
  */
 #include "task/tasks.h"
 
 enum { LAST_ENTRY = GMPRT_LUA_HANDLE_VALUES };
 
 /* An entry is a table of these, followed by the arguments for gmprt_task_start. */
-enum { ENTRY_NEXT = 1, ENTRY_CONTEXT, ENTRY_COUNT, ENTRY_TASK };
+enum { ENTRY_NEXT = 1, ENTRY_STARTER, ENTRY_CONTEXT, ENTRY_IN_FAMILY, ENTRY_COUNT, ENTRY_TASK };
 
 /* The starter. Its stack holds the group and the present entry. */
 
@@ -51,15 +53,21 @@ static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
   while (status != GMPRT_OK || advance(L, heap)) {
     lua_rawgeti(L, ENTRY, ENTRY_TASK);
     gmprt_task *task = gmprt_task_at(L, -1);
-    lua_pop(L, 1);
-    if (status == GMPRT_OK || status == GMPRT_PENDING)
+    lua_rawgeti(L, ENTRY, ENTRY_IN_FAMILY);
+    bool in_family = lua_toboolean(L, -1);
+    lua_pop(L, 2);
+    g->shielded = !in_family && gmprt_lua_current(heap)->in_family;
+    if (status == GMPRT_OK || status == GMPRT_PENDING || (status == GMPRT_CANCELED && g->shielded))
       status = gmprt_task_set_place_begin(g, gmprt_task_set_at(L, GROUP), task);
     if (status == GMPRT_PENDING) {
       gmprt_lua_park(L, heap, start_queued);
       status = gmprt_wait_end(g);
     } else if (status == GMPRT_OK) {
       lua_pushvalue(L, ENTRY);
-      gmprt_task_hand_over(L, heap, task, start_entry, 1);
+      if (in_family)
+        gmprt_task_hand_over(L, heap, task, start_entry, 1);
+      else
+        gmprt_task_hand_over_outside_family(L, heap, task, start_entry, 1);
       gmprt_task_yield(L, heap, start_queued); /* Or the next might begin first. */
     } else {
       if (gmprt_task_claim(task)) { /* The starter itself was canceled, or cannot wait. */
@@ -90,20 +98,31 @@ static int enqueue(lua_State *L) {
   gmprt_lua_handle *group = lua_touserdata(L, GROUP);
   gmprt_lua_context_push(L, gmprt_lua_current(group->heap));
   lua_rawseti(L, ENTRY, ENTRY_CONTEXT);
+  bool in_family = gmprt_lua_family_of_children(group->heap);
+  lua_pushboolean(L, in_family);
+  lua_rawseti(L, ENTRY, ENTRY_IN_FAMILY);
 
   gmprt_task_set *set = (gmprt_task_set *)group->object;
   int lost = atomic_load(&set->group.lost_starters);
+  gmprt_lua_g *starter;
   if (lua_getiuservalue(L, GROUP, LAST_ENTRY) == LUA_TTABLE && group->slot_count == lost) {
     lua_pushvalue(L, ENTRY);
     lua_rawseti(L, -2, ENTRY_NEXT);
+    lua_rawgeti(L, -1, ENTRY_STARTER);
+    starter = lua_touserdata(L, -1);
+    if (in_family && !starter->in_family)
+      gmprt_lua_family_add(group->heap, starter);
   } else {
     lua_pushcfunction(L, run_starter);
     lua_pushvalue(L, GROUP);
     lua_pushvalue(L, ENTRY);
-    gmprt_lua_go(L, group->heap, 2, site)->owner = &set->group.starter_owner;
+    starter = gmprt_lua_go(L, group->heap, 2, site);
+    starter->owner = &set->group.starter_owner;
     gmprt_retain(set);
     group->slot_count = lost;
   }
+  lua_pushlightuserdata(L, starter);
+  lua_rawseti(L, ENTRY, ENTRY_STARTER);
   lua_settop(L, ENTRY);
   lua_setiuservalue(L, GROUP, LAST_ENTRY);
   return 0;

@@ -33,12 +33,15 @@ gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmp
 }
 
 /* Starts the call that fills the stack, and leaves only its task's handle. */
-static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task_kind kind) {
+static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task_kind kind, bool joins_family) {
   gmprt_task *task = gmprt_task_insert(L, heap, 1, kind, GMPRT_LUA_FOR_SPAWN);
   lua_pushvalue(L, 1);
   lua_insert(L, 1);
   gmprt_retain(task);
-  gmprt_task_hand_over(L, heap, task, gmprt_task_start, lua_gettop(L) - 1);
+  if (joins_family)
+    gmprt_task_hand_over(L, heap, task, gmprt_task_start, lua_gettop(L) - 1);
+  else
+    gmprt_task_hand_over_outside_family(L, heap, task, gmprt_task_start, lua_gettop(L) - 1);
 }
 
 /* Waiting */
@@ -192,14 +195,15 @@ static const gmprt_lua_class sibling_class = {
 /* Functions */
 
 int gmprt_lua_task(lua_State *L) {
-  start(L, gmprt_lua_heap_of(L), GMPRT_SIBLING);
+  start(L, gmprt_lua_heap_of(L), GMPRT_SIBLING, true);
   return 1;
 }
 
+/* The task is part of the call, so a shield around the call must keep a family's end from it. */
 static int run(lua_State *L, gmprt_task_kind kind) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_lua_blocker(L, heap);
-  start(L, heap, kind);
+  const gmprt_g *g = gmprt_lua_blocker(L, heap);
+  start(L, heap, kind, !g->shielded);
   return gmprt_task_await_or_cancel(L);
 }
 

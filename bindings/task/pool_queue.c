@@ -56,15 +56,14 @@ void gmprt_pool_wake_worker(gmprt_pool_worker *worker) {
   }
 }
 
-/* No task will come for an `init` that is still running, unless its heap has one already. */
-static void cancel_init(const gmprt_pool_worker *worker) {
-  if (worker->init_g && worker->load == 0)
+void gmprt_pool_cancel_unneeded_init(const gmprt_pool_worker *worker) {
+  if (worker->init_g && worker->load == 0 && is_drained(worker->set))
     gmprt_cancel(NULL, worker->init_g);
 }
 
 static GMPRT_NOINLINE void dismiss_workers(gmprt_task_set *set) {
   for (int i = 0; i < set->pool.size && !set->pool.has_canceled_inits; i++)
-    cancel_init(&set->workers[i]);
+    gmprt_pool_cancel_unneeded_init(&set->workers[i]);
   set->pool.has_canceled_inits = true;
   gmprt_task_set_wake_all(set, &set->starters);
 }
@@ -178,8 +177,7 @@ void gmprt_pool_note_init(gmprt_lua_heap *heap, gmprt_pool_worker *worker, gmprt
   worker->heap = &heap->base;
   worker->init_g = init_g;
   worker->balance.is_summoned = false;
-  if (is_drained(worker->set))
-    cancel_init(worker);
+  gmprt_pool_cancel_unneeded_init(worker);
   gmprt_task_set_unlock(heap, worker->set);
 }
 

@@ -200,6 +200,16 @@ void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, 
   gmprt_task_end(heap, task);
 }
 
+/* A family is canceled only between goroutines, so the caller cannot be missed meanwhile. */
+void gmprt_task_hand_over_outside_family(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
+                                         lua_CFunction step, int count) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  bool in_family = g->in_family;
+  g->in_family = false;
+  gmprt_task_hand_over(L, heap, task, step, count);
+  g->in_family = in_family;
+}
+
 int gmprt_task_start(lua_State *L) {
   gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
   gmprt_task *task = gmprt_task_at(L, 1);

@@ -194,8 +194,11 @@ void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task 
     set->running_count--;
   else
     set->queued_count--;
-  if (set->kind == GMPRT_POOL && task->has_place[GMPRT_POOL])
+  if (set->kind == GMPRT_POOL && task->has_place[GMPRT_POOL]) {
     task->worker->load--;
+    if (gmprt_unlikely(task->worker->init_g))
+      gmprt_pool_cancel_unneeded_init(task->worker);
+  }
   if (task->outcome == GMPRT_TASK_FAILED)
     note_failure(heap, set, task);
   wake_after_leaving(set, task->is_sibling);

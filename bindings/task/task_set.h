@@ -43,6 +43,9 @@ void gmprt_pool_offer(gmprt_task_set *set, gmprt_task *task);
 /* Wakes a worker if a queued task could start, and all of them if no more will come. */
 void gmprt_pool_wake_workers(gmprt_task_set *set);
 
+/* Cancels the `init` that `worker` is running, if no task can come for it any more. */
+void gmprt_pool_cancel_unneeded_init(const gmprt_pool_worker *worker);
+
 /* Wakes `worker`, if it is waiting for work. */
 void gmprt_pool_wake_worker(gmprt_pool_worker *worker);
 

@@ -141,6 +141,10 @@ static inline gmprt_task *gmprt_task_at(lua_State *L, int index) {
 void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, lua_CFunction step,
                           int count);
 
+/* The same, but the task stays out of the caller's family. `step` must not block. */
+void gmprt_task_hand_over_outside_family(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
+                                         lua_CFunction step, int count);
+
 /* Steps. This one takes a handle, followed by the call for a sibling task, and starts the task in
  * this heap or a new one. */
 int gmprt_task_start(lua_State *L);

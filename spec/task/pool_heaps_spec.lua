@@ -43,6 +43,22 @@ describe("a pool's init", function()
     ]]
   end)
 
+  it("is canceled when a dropped pool loses the last task that waited for it", function()
+    support.program("pool_family", { args = { "dropped" } })
+  end)
+
+  for _, case in ipairs { "run", "offload" } do
+    it("has a shielded gmp." .. case .. " finish although the pool closes", function()
+      support.program("pool_family", { args = { case } })
+    end)
+  end
+
+  for _, case in ipairs { "init first", "task first", "still queued" } do
+    it("has only its own tasks in a group's queue canceled: " .. case, function()
+      support.program("pool_family", { args = { case } })
+    end)
+  end
+
   it("does not keep close from raising a task's error", function()
     local pool = numbered_pool(1)
     pool:go(error, "untaken")
