@@ -7,6 +7,7 @@
 #include "module.h"
 #include "preempt/preempt.h"
 #include "shared/named.h"
+#include "shared/topic.h"
 #include "spawn/spawn.h"
 #include "task/tasks.h"
 #include "transfer/transfer.h"
@@ -58,6 +59,8 @@ static void destroy(gmprt_heap *base) {
 
 static void deadlock(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  if (gmprt_lua_topics_put_off_deadlock(heap))
+    return;
   heap->reports.deadlocked = true;
   gmprt_lua_interrupt_host(heap);
 }
@@ -80,10 +83,12 @@ static void notified(gmprt_heap *base) {
   gmprt_lua_answer(heap);
   gmprt_lua_family_notified(heap);
   gmprt_lua_groups_notified(heap);
-  if (base->main)
+  if (base->main) {
+    gmprt_lua_topics_notified(heap);
     gmprt_lua_deliver_reports(heap);
-  else
+  } else {
     gmprt_lua_cancel_leftovers(heap);
+  }
 }
 
 /* In the child, no thread is left to release these. */

@@ -4,6 +4,10 @@
  * never do so while the publisher is blocked. So a publish that has waited for a while asks every
  * heap to. A subscriber that is merely slow looks the same, so each collection that finds none
  * makes the topic wait longer before the next.
+ *
+ * A timer hides a deadlock and holds up a test's clock. So after a few looks a publisher "rests":
+ * it waits with none. The main heap then looks for all that rest, on a reminder, and once more
+ * before it reports a deadlock.
  */
 #include "shared/topic.h"
 #include "chan/bindings.h"
@@ -13,11 +17,13 @@
 
 enum { USUAL_CAPACITY = 64, MOST_CAPACITY = 1 << 30 };
 
-/* The waits are 10, 40, 160 and 640 ms. After those a wait has no timer, so that a deadlock is
- * still noticed, until the topic starts again a minute later. */
+/* The waits are 10, 40, 160 and 640 ms. After those a publisher rests, until the topic starts
+ * again a minute later. The main heap's waits double from 1 to 32 s, and start again likewise. */
 enum { MOST_COLLECTIONS = 4 };
 #define FIRST_PATIENCE (10 * GMPRT_MILLISECOND)
 #define REST_AFTER_COLLECTIONS (60 * GMPRT_SECOND)
+#define FIRST_MAIN_PATIENCE GMPRT_SECOND
+#define MOST_MAIN_PATIENCE (32 * GMPRT_SECOND)
 
 static gmprt_lua_handle *check(lua_State *L) {
   return gmprt_lua_check(L, 1, &gmprt_lua_topic_class);
@@ -50,6 +56,54 @@ static void look_for_dropped(gmprt_lua_heap *heap, gmprt_topic *topic) {
   gmprt_store_relaxed(&topic->collected_at, now);
   gmprt_counter_add(&topic->collections, 1);
   gmprt_lua_collect_everywhere(heap->lua_rt);
+}
+
+/* Sequentially consistent, with gmprt_lua_topics_notified: we see that the main heap has stopped
+ * watching, or it sees the count. */
+static void begin_rest(gmprt_lua_rt *lua_rt) {
+  atomic_fetch_add(&lua_rt->resting.count, 1);
+  if (!atomic_load(&lua_rt->resting.are_watched) &&
+      !atomic_exchange(&lua_rt->resting.are_watched, true))
+    gmprt_heap_notify(&lua_rt->main->base);
+}
+
+static void end_rest(gmprt_lua_rt *lua_rt) {
+  atomic_fetch_sub(&lua_rt->resting.count, 1);
+  atomic_store(&lua_rt->resting.had_last_look, false);
+}
+
+void gmprt_lua_topics_notified(gmprt_lua_heap *heap) {
+  gmprt_lua_rt *lua_rt = heap->lua_rt;
+  if (!atomic_load(&lua_rt->resting.are_watched) || gmprt_is_forked(lua_rt->rt))
+    return;
+  gmprt_time now = gmprt_clock();
+  if (now < lua_rt->resting.look_at)
+    return;
+  if (lua_rt->resting.look_at != 0) {
+    lua_rt->resting.look_at = 0;
+    atomic_store(&lua_rt->resting.are_watched, false);
+    if (atomic_load(&lua_rt->resting.count) == 0)
+      return;
+    atomic_store(&lua_rt->resting.are_watched, true);
+    lua_rt->resting.looked_at = now;
+    lua_rt->resting.patience = gmprt_earlier(2 * lua_rt->resting.patience, MOST_MAIN_PATIENCE);
+    gmprt_lua_collect_everywhere(lua_rt);
+  } else if (lua_rt->resting.looked_at == 0 ||
+             now - lua_rt->resting.looked_at > REST_AFTER_COLLECTIONS) {
+    lua_rt->resting.patience = FIRST_MAIN_PATIENCE;
+  }
+  lua_rt->resting.look_at = now + lua_rt->resting.patience;
+  gmprt_heap_remind(&heap->base, lua_rt->resting.look_at);
+}
+
+bool gmprt_lua_topics_put_off_deadlock(gmprt_lua_heap *heap) {
+  gmprt_lua_rt *lua_rt = heap->lua_rt;
+  bool should_look = atomic_load(&lua_rt->resting.count) > 0 &&
+                     !atomic_load(&lua_rt->resting.had_last_look) && !gmprt_is_forked(lua_rt->rt);
+  atomic_store(&lua_rt->resting.had_last_look, should_look);
+  if (should_look)
+    gmprt_lua_collect_everywhere(lua_rt);
+  return should_look;
 }
 
 /* Publishing */
@@ -87,37 +141,62 @@ static bool conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return false;
 }
 
-static int published(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+static int rested(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  end_rest(heap->lua_rt);
+  conclude(L, heap, status);
+  return 0;
+}
+
+static int published(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
+/* Goes on from an attempt that has timed out. */
+static int wait_to_publish(lua_State *L, gmprt_lua_heap *heap, gmprt_value value) {
   gmprt_topic *topic = topic_of(lua_touserdata(L, 1));
   gmprt_g *g = heap->base.current;
-  while (status == GMPRT_PENDING || status == GMPRT_TIMEOUT) {
+  for (;;) {
+    gmprt_time deadline = next_look(topic);
+    gmprt_status status = begin(g, topic, value, deadline);
+    if (status == GMPRT_PENDING && deadline == GMPRT_NEVER) {
+      begin_rest(heap->lua_rt);
+      return gmprt_lua_await(L, heap, status, rested);
+    }
     if (status == GMPRT_PENDING) {
       gmprt_lua_park(L, heap, published);
       status = gmprt_wait_end(g);
-    } else {
-      gmprt_value value = g->waiter.value;
-      look_for_dropped(heap, topic);
-      status = begin(g, topic, value, next_look(topic));
     }
+    if (status != GMPRT_TIMEOUT) {
+      conclude(L, heap, status);
+      return 0;
+    }
+    look_for_dropped(heap, topic);
   }
-  conclude(L, heap, status);
-  return 0;
+}
+
+static int published(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  if (status != GMPRT_TIMEOUT) {
+    conclude(L, heap, status);
+    return 0;
+  }
+  gmprt_value value = heap->base.current->waiter.value;
+  look_for_dropped(heap, topic_of(lua_touserdata(L, 1)));
+  return wait_to_publish(L, heap, value);
 }
 
 /* The first attempt does not wait, so that most publishes need not read the clock. */
 static int topic_publish(lua_State *L) {
   gmprt_lua_handle *handle = check(L);
-  gmprt_topic *topic = topic_of(handle);
-  gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
-  gmprt_value value = make_value(L, handle->heap);
-  gmprt_status status = begin(g, topic, value, GMPRT_NOWAIT);
-  if (status == GMPRT_TIMEOUT)
-    status = begin(g, topic, value, next_look(topic));
-  return published(L, handle->heap, status);
+  gmprt_lua_heap *heap = handle->heap;
+  gmprt_g *g = gmprt_lua_blocker(L, heap);
+  gmprt_value value = make_value(L, heap);
+  gmprt_status status = begin(g, topic_of(handle), value, GMPRT_NOWAIT);
+  return status == GMPRT_TIMEOUT ? wait_to_publish(L, heap, value) : published(L, heap, status);
 }
 
 static int tried(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  lua_pushboolean(L, conclude(L, heap, status));
+  bool was_published = conclude(L, heap, status);
+  if (!was_published)
+    look_for_dropped(heap, topic_of(lua_touserdata(L, 1)));
+  lua_pushboolean(L, was_published);
   return 1;
 }
 

@@ -184,6 +184,10 @@ bool gmprt_heap_begin_step(gmprt_heap *heap, gmprt_time budget);
 /* How long until a step would have work: 0 for now, GMPRT_NEVER if no timer is running. */
 gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap);
 
+/* Has the main heap, which the caller is inside, notified at `when` on the real clock. Unlike a
+ * timer, that neither hides a deadlock nor holds up a test's clock. It replaces any earlier one. */
+void gmprt_heap_remind(gmprt_heap *heap, gmprt_time when);
+
 /* Gives a descriptor that is readable when a step would have work. Returns OK, FORKED or a system's
  * error. */
 gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd);

@@ -24,6 +24,7 @@ typedef struct gmprt_host {
   atomic_bool changed_thread;
   gmprt_spin_backoff spin_backoff;
   bool has_rested; /* The last sleep was a short one that nothing disturbed. */
+  gmprt_time reminder; /* See gmprt_heap_remind. 0 for none. */
 
   /* For step.c. */
   gmprt_batch next_step;  /* Have yielded, or spent the budget, during a step. */
@@ -102,7 +103,12 @@ gmprt_thread_context *gmprt_host_enter(gmprt_heap *heap);
 /* The next goroutine. It sleeps until there is one. */
 gmprt_g *gmprt_host_find(gmprt_heap *heap);
 
-/* Wakes those whose descriptors are ready, without waiting. */
+/* The end of a sleep that would otherwise last until `deadline`. */
+static inline gmprt_time gmprt_host_until_reminder(const gmprt_host *host, gmprt_time deadline) {
+  return host->reminder ? gmprt_earlier(deadline, host->reminder) : deadline;
+}
+
+/* Wakes those whose descriptors are ready, and gives any reminder that is due, without waiting. */
 void gmprt_host_poll(gmprt_heap *heap);
 
 /* step.c */

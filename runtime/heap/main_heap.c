@@ -81,9 +81,19 @@ bool gmprt_heap_has_changed_thread(const gmprt_heap *heap) {
   return gmprt_load_relaxed(&heap->rt->heaps->host.changed_thread);
 }
 
+void gmprt_heap_remind(gmprt_heap *heap, gmprt_time when) { heap->host->reminder = when; }
+
+static void give_reminder(gmprt_heap *heap) {
+  if (heap->host->reminder && gmprt_clock() >= heap->host->reminder) {
+    heap->host->reminder = 0;
+    gmprt_heap_notify(heap);
+  }
+}
+
 void gmprt_host_poll(gmprt_heap *heap) {
   if (gmprt_is_forked(heap->rt))
     return;
+  give_reminder(heap);
   gmprt_poller *poller = heap->rt->host_poller;
   if (gmprt_poller_has_waiters(poller) || heap->host->has_pollfd) {
     gmprt_batch ready = {0};
@@ -144,6 +154,7 @@ static void wait_for_work(gmprt_heap *heap) {
   }
   if (break_deadlock(heap, deadline) || !gmprt_heap_try_idle(heap))
     return;
+  deadline = gmprt_host_until_reminder(host, deadline);
   gmprt_batch ready = {0};
   gmprt_race_point();
   heap->ops->around_sleep(heap, true);
@@ -155,6 +166,7 @@ static void wait_for_work(gmprt_heap *heap) {
   heap->ops->around_sleep(heap, false);
   gmprt_store_relaxed(&heap->ticks, 0);
   gmprt_wake_all(heap, &ready);
+  give_reminder(heap);
 }
 
 gmprt_g *gmprt_host_find(gmprt_heap *heap) {

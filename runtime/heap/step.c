@@ -69,7 +69,8 @@ GMPRT_NOINLINE void gmprt_host_announce(gmprt_heap *heap) {
   gmprt_heap_try_idle(heap);
   gmprt_time when = next_work(heap);
   heap->job.must_announce = when != AT_ONCE;
-  gmprt_pollset_set_alarm(gmprt_poller_set(heap->rt->host_poller), when);
+  gmprt_pollset_set_alarm(gmprt_poller_set(heap->rt->host_poller),
+ gmprt_host_until_reminder(heap->host, when));
 }
 
 gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd) {

@@ -134,6 +134,43 @@ describe("a topic", function()
     ]]
   end)
 
+  it("goes on when one is dropped after the publisher's own looks", function()
+    -- A test's clock jumps only once the publisher has no timer left.
+    support.check [[
+      local topic = gmp.topic()
+      local kept = { topic:subscribe { capacity = 1 } }
+      topic:publish(1)
+      gmp.test(function()
+        gmp.go(function() gmp.sleep "1h"; kept[1] = nil end)
+        topic:publish(2) -- All are blocked, but it is no deadlock.
+      end)
+      assert(#topic == 0)
+
+      kept[1] = topic:subscribe { capacity = 1 }
+      topic:publish(1)
+      gmp.test(function()
+        local _ <close> = gmp.task(function()
+          gmp.sleep "1h"
+          kept[1] = nil
+          local listener <close> = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+          listener:accept() -- So that no deadlock is suspected.
+        end)
+        topic:publish(2)
+      end)
+      assert(#topic == 0)
+    ]]
+  end)
+
+  it("finds a dropped one when trypublish has no room", function()
+    support.check [[
+      local topic = gmp.topic()
+      gmp.run(function() topic:subscribe { capacity = 1 } end)
+      assert(topic:trypublish(1))
+      topic:trypublish(2, "1ms")
+      assert(topic:trypublish(3, "1h") and #topic == 0)
+    ]]
+  end)
+
   it("lets a test's clock jump while a publisher is blocked", function()
     support.check [[
       gmp.test(function()
