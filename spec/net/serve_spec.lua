@@ -162,6 +162,16 @@ for _, where in ipairs { "beside its caller", "in a pool" } do
 end
 
 describe("net.serve", function()
+  it("returns when its listener closes, though its pool was full from the start", function()
+    local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+    local pool <close> = gmp.pool { size = 1, limit = 1 }
+    local _ <close> = pool:go(gmp.sleep, "1h")
+    local server <close> = gmp.task(net.serve, listener, echo, { pool = pool })
+    gmp.yield()
+    listener:close()
+    assert.same({ true, true }, { gmp.timeout(support.timeout, server.wait, server) })
+  end)
+
   it("refuses misuse before the first connection", function()
     local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
     local pool <close> = gmp.pool { size = 1 }

@@ -9,13 +9,14 @@ local native = require "gmp.net.handler"
 ---@field go fun(self: gmp.net.Handlers, handler: function, conn: gmp.Conn, ...: any)
 ---@field submit fun(self: gmp.net.Handlers, pool: gmp.Pool, handler: function, ...: any)
 
---- Blocks until there is room for a connection, or the listener has closed.
----@param limiter gmp.Pool|gmp.net.Handlers
+--- Calls a function that may wait for room, and cancels it if the listener closes first.
 ---@param draining gmp.Chan
-local function await_room(limiter, draining)
-  local ready <close> = gmp.task(limiter.ready, limiter)
-  if gmp.select { ready:done(), draining } == 1 then
-    ready:wait()
+---@param fn function
+---@param ... any
+local function until_closed(draining, fn, ...)
+  local call <close> = gmp.task(fn, ...)
+  if gmp.select { call:done(), draining } == 1 then
+    call:wait()
   end
 end
 
@@ -36,11 +37,11 @@ return function(listener, handler, args, pool, drain, handlers, draining)
   local count = rawget(args, "n") or #args
   if pool then
     -- A harmless call, so that what cannot cross is an error now and not at the first connection.
-    pool:run(gmp.canceled, handler, table.unpack(args, 1, count))
+    until_closed(draining, pool.run, pool, gmp.canceled, handler, table.unpack(args, 1, count))
   end
   while true do
     if not native.has_room(limiter) then
-      await_room(limiter, draining)
+      until_closed(draining, limiter.ready, limiter)
     end
     local conn, reason, errno = listener:accept(math.huge)
     if conn and pool then
