@@ -47,9 +47,26 @@ static int is_canceled(lua_State *L) {
   return 1;
 }
 
+enum { HANDLER = 1 };
+
+static int called(lua_State *L, int status, lua_KContext unused) {
+  (void)unused;
+  bool succeeded = status == LUA_OK || status == LUA_YIELD;
+  return succeeded ? lua_gettop(L) - HANDLER : gmprt_lua_rethrow(L, HANDLER);
+}
+
+/* call_in_scope(fn, ...). An error closes the variables of `fn` at once, even in a coroutine that
+ * nobody closes, and keeps its traceback. */
+static int call_in_scope(lua_State *L) {
+  gmprt_lua_check_callable(L, 1);
+  gmprt_lua_push_scope_handler(L);
+  lua_insert(L, HANDLER);
+  return gmprt_lua_call_in_scope(L, gmprt_lua_heap_of(L), HANDLER, called);
+}
+
 int gmprt_lua_open_resources_native(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"is_canceled", is_canceled}, {"state_of", state_of}, {NULL, NULL}};
+      {"call_in_scope", call_in_scope}, {"is_canceled", is_canceled}, {"state_of", state_of}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

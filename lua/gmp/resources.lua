@@ -81,6 +81,25 @@ local function state_of(object, method)
   return native.state_of(object) or error(message:format(method, type(object)), 3)
 end
 
+---@param state gmp.resources.State
+---@param fn fun(resource: any, ...: any): ...
+---@param ... any
+---@return any ...
+local function lend(state, fn, ...)
+  ---@type gmp.resources.Loan
+  local loan <close> = setmetatable({ state = state, has_place = false, resource = false }, Loan)
+  loan.has_place = gmp.select(state.take_place) == 1
+  if state.is_closed then
+    error("use of closed resources", 4) -- Above call_in_scope and `use`.
+  end
+  loan.resource = table.remove(state.idle) or false
+  local failure = not loan.resource and loan:hold(state.open())
+  if failure then
+    return table.unpack(failure, 1, failure.n)
+  end
+  return loan:give_back(fn(loan.resource, ...))
+end
+
 ---@param fn fun(resource: any, ...: any): ...
 ---@param ... any
 ---@return any ...
@@ -89,18 +108,7 @@ function Resources:use(fn, ...)
   if type(fn) ~= "function" and not (getmetatable(fn) or {}).__call then
     error(("bad argument #1 to 'use' (function expected, got %s)"):format(type(fn)), 2)
   end
-  ---@type gmp.resources.Loan
-  local loan <close> = setmetatable({ state = state, has_place = false, resource = false }, Loan)
-  loan.has_place = gmp.select(state.take_place) == 1
-  if state.is_closed then
-    error("use of closed resources", 2)
-  end
-  loan.resource = table.remove(state.idle) or false
-  local failure = not loan.resource and loan:hold(state.open())
-  if failure then
-    return table.unpack(failure, 1, failure.n)
-  end
-  return loan:give_back(fn(loan.resource, ...))
+  return native.call_in_scope(lend, state, fn, ...)
 end
 
 ---@param state gmp.resources.State

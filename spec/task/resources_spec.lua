@@ -84,6 +84,38 @@ describe("resources", function()
     assert.equal(5, resources:use(identity))
   end)
 
+  it("are closed after an error in a coroutine that nobody closes", function()
+    local resources, record = numbered(1)
+    for _, fn in ipairs { error, coroutine.yield } do
+      assert.is_false((coroutine.resume(coroutine.create(resources.use), resources, fn)))
+    end
+    assert.same({ 1, 2 }, record.closed)
+    assert.equal(3, resources:use(identity))
+  end)
+
+  it("are kept after a timeout inside the use", function()
+    local resources, record = numbered(1)
+    assert.is_false((resources:use(function()
+      return gmp.timeout(0, gmp.sleep, 100)
+    end)))
+    assert.same({}, record.closed)
+    assert.equal(1, resources:use(identity))
+  end)
+
+  it("leave an error its traceback, and blame the caller once closed", function()
+    local resources = numbered(1)
+    local function fail()
+      error "broken"
+    end
+    local _, traceback = xpcall(resources.use, debug.traceback, resources, fail)
+    assert.matches("broken\nstack traceback:.*in function 'error'", traceback)
+    resources:close()
+    local _, why = pcall(function()
+      resources:use(identity)
+    end)
+    assert.matches("resources_spec.lua:%d+: use of closed", why)
+  end)
+
   it("lose no place when opening fails, or a waiter gives up", function()
     local outcomes = {
       function()
