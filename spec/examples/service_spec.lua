@@ -109,7 +109,8 @@ describe("the service example", function()
   end
 
   lazy_setup(function()
-    root, redis_address = assert(fs.tempdir()), sockets.vacant()
+    local reserved, _ <close> = sockets.reserved()
+    root, redis_address = assert(fs.tempdir()), reserved
     local port = redis_address:match "%d+$"
     redis_server =
       launch("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", root)
@@ -237,9 +238,8 @@ describe("the service example", function()
   end)
 
   it("goes on without Redis", function()
-    local gone = assert(net.listen("tcp", "127.0.0.1:0"))
-    start(nil, gone:addr())
-    gone:close()
+    local gone, _ <close> = sockets.reserved()
+    start(nil, gone)
     local conn = connect()
     assert.same({ "ERROR internal", "OK pong" }, { ask(conn, "GET k"), ask(conn, "PING") })
     await_log 'event=failed error="redis: .*refused'

@@ -45,4 +45,16 @@ function sockets.vacant()
   return listener:addr()
 end
 
+--- The same, and a value that, until it is closed, keeps the system from giving its port to
+--- anybody who asks for a free one. A server that names it, with SO_REUSEADDR, can still listen.
+function sockets.reserved()
+  local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
+  local near = assert(net.dial("tcp", listener:addr()))
+  local far = assert(listener:accept())
+  return listener:addr(), gmp.defer(function()
+    near:close()
+    far:close()
+  end)
+end
+
 return sockets
