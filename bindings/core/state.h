@@ -288,7 +288,7 @@ struct gmprt_lua_rt {
   _Atomic uint32_t clock; /* The last reading of the coarse clock. */
   struct {                /* Publishers that wait with no timer: see shared/topic.c. */
     atomic_int count;
-    atomic_bool are_watched; /* The main heap has a reminder for them, or has been asked to. */
+    atomic_bool are_watched;   /* The main heap has a reminder for them, or has been asked to. */
     atomic_bool had_last_look; /* None has woken since a deadlock was put off for them. */
     gmprt_time look_at, looked_at, patience; /* The main heap's. `look_at` is 0 for never. */
   } resting;

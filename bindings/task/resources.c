@@ -65,8 +65,10 @@ static int call_in_scope(lua_State *L) {
 }
 
 int gmprt_lua_open_resources_native(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"call_in_scope", call_in_scope}, {"is_canceled", is_canceled}, {"state_of", state_of}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"call_in_scope", call_in_scope},
+                                       {"is_canceled", is_canceled},
+                                       {"state_of", state_of},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -23,7 +23,7 @@ typedef struct gmprt_host {
   uint64_t thread;  /* The serial number of the thread that it ticks on, or 0. */
   atomic_bool changed_thread;
   gmprt_spin_backoff spin_backoff;
-  bool has_rested; /* The last sleep was a short one that nothing disturbed. */
+  bool has_rested;     /* The last sleep was a short one that nothing disturbed. */
   gmprt_time reminder; /* See gmprt_heap_remind. 0 for none. */
 
   /* For step.c. */

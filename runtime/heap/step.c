@@ -70,7 +70,7 @@ GMPRT_NOINLINE void gmprt_host_announce(gmprt_heap *heap) {
   gmprt_time when = next_work(heap);
   heap->job.must_announce = when != AT_ONCE;
   gmprt_pollset_set_alarm(gmprt_poller_set(heap->rt->host_poller),
- gmprt_host_until_reminder(heap->host, when));
+                          gmprt_host_until_reminder(heap->host, when));
 }
 
 gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd) {
