@@ -515,8 +515,10 @@ static gmprt_status apply(writer *w, const gmprt_key *key, gmprt_store_change *c
     remove_entry(w, old);
     old = NULL;
   }
-  if (old && change->operation == GMPRT_STORE_ADD)
+  if (change->operation == GMPRT_STORE_ADD && (old || !added)) {
+    change->was_made = !old;
     return GMPRT_OK;
+  }
   gmprt_status status = replace(w, old, change, now);
   if (rival && status == GMPRT_OK)
     rival->is_superseded = true;

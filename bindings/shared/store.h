@@ -141,7 +141,7 @@ bool gmprt_store_list_entries(gmprt_lua_store *store, gmprt_store_list *list);
 
 typedef enum gmprt_store_operation {
   GMPRT_STORE_SET,
-  GMPRT_STORE_ADD,    /* Unless the key is present. */
+  GMPRT_STORE_ADD,    /* Unless the key is present. With no entry, it only asks. */
   GMPRT_STORE_INCR,   /* The entry holds the amount. */
   GMPRT_STORE_REFRESH /* Unless the writer's key lock has been superseded. */
 } gmprt_store_operation;

@@ -322,12 +322,27 @@ static int store_set(lua_State *L) {
   return write_argument(L, handle, &key, GMPRT_STORE_SET, check_ttl(L));
 }
 
+/* Whether an add would now leave the key as it is, without having to wait for an update. */
+static bool is_taken(gmprt_lua_handle *handle, const gmprt_key *key) {
+  gmprt_store_change question = {.operation = GMPRT_STORE_ADD, .ttl = GMPRT_NEVER};
+  return gmprt_store_expiry(store_of(handle), &handle->free_slot, key) != 0 &&
+         gmprt_store_write(&handle->heap->base, store_of(handle), key, &question, NULL) ==
+             GMPRT_OK &&
+         !question.was_made;
+}
+
+/* Encoding shares the objects in a value, so one that may have any is not encoded in vain. */
 static int store_add(lua_State *L) {
   gmprt_lua_handle *handle = check_store(L);
   int64_t integer;
   gmprt_key key = check_key(L, handle, &integer);
   luaL_argcheck(L, gmprt_vm_type(L, ARGUMENT) != LUA_TNIL, ARGUMENT, "cannot add nil");
-  return write_argument(L, handle, &key, GMPRT_STORE_ADD, check_ttl(L));
+  gmprt_time ttl = check_ttl(L);
+  if (gmprt_vm_type(L, ARGUMENT) > LUA_TSTRING && is_taken(handle, &key)) {
+    lua_pushboolean(L, false);
+    return 1;
+  }
+  return write_argument(L, handle, &key, GMPRT_STORE_ADD, ttl);
 }
 
 static GMPRT_HOT int store_incr(lua_State *L) {

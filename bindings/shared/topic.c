@@ -121,6 +121,11 @@ static gmprt_value make_value(lua_State *L, gmprt_lua_heap *heap) {
   return value;
 }
 
+/* Encoding shares the objects in a value, which is not to happen if nobody will receive it. */
+static bool goes_nowhere(lua_State *L, gmprt_topic *topic) {
+  return gmprt_vm_type(L, 2) > LUA_TSTRING && gmprt_topic_is_unheard(topic);
+}
+
 /* Leaves the value in the goroutine's waiter if it fails, as a wait would. */
 static gmprt_status begin(gmprt_g *g, gmprt_topic *topic, gmprt_value value, gmprt_time deadline) {
   gmprt_status status = gmprt_topic_publish_begin(g, topic, value, deadline);
@@ -187,6 +192,8 @@ static int topic_publish(lua_State *L) {
   gmprt_lua_handle *handle = check(L);
   gmprt_lua_heap *heap = handle->heap;
   gmprt_g *g = gmprt_lua_blocker(L, heap);
+  if (goes_nowhere(L, topic_of(handle)))
+    return 0;
   gmprt_value value = make_value(L, heap);
   gmprt_status status = begin(g, topic_of(handle), value, GMPRT_NOWAIT);
   return status == GMPRT_TIMEOUT ? wait_to_publish(L, heap, value) : published(L, heap, status);
@@ -206,6 +213,8 @@ static int topic_trypublish(lua_State *L) {
   gmprt_lua_heap *heap = handle->heap;
   gmprt_time deadline = gmprt_lua_deadline(heap, luaL_opt(L, gmprt_lua_check_duration, 3, 0));
   gmprt_g *g = deadline == GMPRT_NOWAIT ? heap->base.current : gmprt_lua_blocker(L, heap);
+  if (goes_nowhere(L, topic_of(handle)))
+    return tried(L, heap, GMPRT_OK);
   gmprt_value value = make_value(L, heap);
   return gmprt_lua_await(L, heap, begin(g, topic_of(handle), value, deadline), tried);
 }

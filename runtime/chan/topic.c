@@ -315,6 +315,13 @@ size_t gmprt_topic_count(gmprt_topic *topic) {
   return count;
 }
 
+bool gmprt_topic_is_unheard(gmprt_topic *topic) {
+  gmprt_object_lock(&topic->object);
+  bool is_unheard = !topic->closed && topic->subscriptions.count == 0;
+  gmprt_object_unlock(&topic->object);
+  return is_unheard;
+}
+
 static void shut_topic(gmprt_object *object) { gmprt_topic_close((gmprt_topic *)object); }
 
 static void destroy_topic(gmprt_object *object) {

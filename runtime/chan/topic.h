@@ -66,6 +66,9 @@ gmprt_status gmprt_topic_close_from(gmprt_heap *from, gmprt_topic *topic);
 /* The number of open subscriptions. */
 size_t gmprt_topic_count(gmprt_topic *topic);
 
+/* Whether it is open and has no subscriptions, so that a publish would do nothing. */
+bool gmprt_topic_is_unheard(gmprt_topic *topic);
+
 /* For gmprt_chan_try_recv. MADE_ROOM stands for OK, and says that the topic's `on_room` must be
  * woken: the receiver holds its channel's lock, so it cannot take the topic's yet. */
 #define GMPRT_MADE_ROOM ((gmprt_status)(GMPRT_PENDING + 1))

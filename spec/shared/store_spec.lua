@@ -67,6 +67,20 @@ describe("a store", function()
     ]]
   end)
 
+  it("leaves a channel local when add finds its key present", function()
+    check [[
+      local channel, record = gmp.chan(1), {}
+      assert(s:add("k", {}) and s:add("k", { channel }) == false)
+      channel:send(record)
+      assert(channel:recv() == record)
+      s:update("k", function()
+        gmp.go(function() channel:send(s:add("k", {})) end)
+        gmp.yield()
+      end)
+      assert(channel:recv() == true)
+    ]]
+  end)
+
   it("keeps the old value when the new one cannot cross", function()
     check [[
       s:set("k", 1)

@@ -49,6 +49,16 @@ describe("a topic", function()
     raises("cannot send on", gmp.select, { { one, "x" } })
   end)
 
+  it("leaves a channel local when nobody subscribes", function()
+    local channel, record = gmp.chan(1), {}
+    topic:publish { channel }
+    assert.is_true(topic:trypublish(channel))
+    channel:send(record)
+    assert.equal(record, channel:recv())
+    topic:close()
+    raises("publish on closed topic", topic.publish, topic, {})
+  end)
+
   it("refuses bad values and options", function()
     local subscription = topic:subscribe()
     raises("cannot publish nil", topic.publish, topic)
