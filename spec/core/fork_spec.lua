@@ -41,7 +41,9 @@ describe("the child of a fork", function()
     for _, use in ipairs {
       "gmp.go(type, 1)",
       "gmp.sleep(0.001)",
-      "gmp.spawn(type, 1)",
+      [[local n = gmp.atomic()
+        gmp.spawn(function() while true do n:store(1) end end)
+        repeat until n:load() > 0]],
       "gmp.pollfd()",
       "gmp.signal.notify 'USR1'",
       "gmp.dump_on 'USR1'",

@@ -63,7 +63,9 @@ static int heed_sigpipe(lua_State *L) {
   return 1;
 }
 
-/* in_child(fn) calls fn in the child of a fork, and returns whether that exited with 0. */
+/* in_child(fn) calls fn in the child of a fork, and returns whether that exited with 0. Under a
+ * sanitizer no other thread may be allocating, since the child could inherit the allocator's lock.
+ */
 static int in_child(lua_State *L) {
   pid_t child = fork();
   if (child == 0) {

@@ -5,19 +5,30 @@ local system = require "system_calls"
 
 local ch, mutex, waits = gmp.chan(4), gmp.mutex(), gmp.waitgroup()
 local pool <close> = gmp.pool { size = 1 }
+-- Unlike the C library, the sanitizers leave their allocators locked in a child. So under them, the
+-- other threads stop allocating before the first fork.
+local allocates = (os.getenv "GMP_SANITIZER" or "") == ""
 local hammers <close> = gmp.group()
+local started = gmp.waitgroup()
+started:add(2)
 for _ = 1, 2 do
   hammers:spawn(function()
-    while true do
+    for round = 1, math.maxinteger do
       ch:send(1, 0)
       ch:recv(0)
       mutex:lock()
       mutex:unlock()
       waits:add(0)
-      pool:run(type, gmp.chan())
+      if allocates or round == 1 then
+        pool:run(type, gmp.chan())
+      end
+      if round == 100 then
+        started:done()
+      end
     end
   end)
 end
+started:wait()
 local ran = false
 local function mark()
   ran = true

@@ -281,7 +281,8 @@ describe("a frozen table between heaps", function()
   it("can be read and made in the child of a fork", function()
     support.check [[
       local frozen = gmp.freeze { { 1 } }
-      assert(gmp.offload(rawequal, frozen, frozen))
+      local pool <close> = gmp.pool { size = 1 }
+      assert(pool:run(rawequal, frozen, frozen))
       assert(require("system_calls").in_child(function()
         assert(frozen[1][1] == 1 and gmp.freeze { { 2 } }[1][1] == 2)
         assert(select(2, pcall(gmp.freeze, { gmp.chan() })):find "fork")

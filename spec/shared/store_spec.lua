@@ -355,7 +355,8 @@ end)
 describe("the child of a fork", function()
   it("is refused a store that another thread may have had locked", function()
     check [[
-      gmp.offload(s.set, s, "k", 1)
+      local pool <close> = gmp.pool { size = 1 }
+      pool:run(s.set, s, "k", 1)
       assert(require("system_calls").in_child(function()
         raises("fork", s.get, s, "k")
         raises("fork", gmp.shared, "name", gmp.atomic)

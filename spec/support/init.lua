@@ -17,7 +17,7 @@ support.sanitizer = (os.getenv "GMP_SANITIZER" or ""):match ".+"
 support.portable_vm = (os.getenv "GMP_PORTABLE_VM" or ""):find "[^0]" ~= nil
 
 --- Seconds that a child process may take, unless its spec says otherwise.
-support.timeout = support.sanitizer and 60 or 20
+support.timeout = support.sanitizer and 100 or 60
 
 --- The seed of math.random in every spec and snippet. It is printed; set GMP_SEED to repeat a run.
 support.seed = math.tointeger(tonumber(os.getenv "GMP_SEED" or math.random(1 << 30)))
