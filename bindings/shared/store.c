@@ -11,84 +11,15 @@
 #include "shared/store.h"
 
 #include "platform/thread.h"
-#include "transfer/transfer.h"
 
 typedef gmprt_store_entry entry;
 
 /* How many expired entries a write removes, and how many a count does before it lets others in. */
 enum { FEW = 4, MANY = 256 };
 
-/* Entries */
+/* Finding entries and key locks */
 
 static entry *entry_of(const gmprt_link *link) { return gmprt_container_of(link, entry, link); }
-
-static const char *string_of(const entry *self) {
-  return gmprt_key_node_bytes(&self->node) + self->node.size;
-}
-
-/* Sequentially consistent, like gmp.atomic, so that scripts need not think about memory order. */
-static gmprt_value value_of(const entry *self) {
-  return (gmprt_value){.as.integer = atomic_load(&self->bits), .kind = self->kind};
-}
-
-static entry *entry_new(const gmprt_key *key, int kind, int64_t bits, size_t string_size) {
-  size_t size = gmprt_store_entry_size(key->size, string_size);
-  entry *self = malloc(size);
-  if (!self)
-    return NULL;
-  *self = (entry){
-      .size = size, .expires = GMPRT_NEVER, .bits = bits, .references = 1, .kind = (uint8_t)kind};
-  gmprt_key_node_init(&self->node, key);
-  return self;
-}
-
-entry *gmprt_store_scalar_entry(const gmprt_key *key, gmprt_value value) {
-  return entry_new(key, value.kind, value.as.integer, 0);
-}
-
-entry *gmprt_store_string_entry(const gmprt_key *key, const char *text, size_t size) {
-  entry *self = entry_new(key, GMPRT_STORE_STRING, (int64_t)size, size);
-  if (self)
-    memcpy((char *)string_of(self), text, size);
-  return self;
-}
-
-typedef struct object_search {
-  gmprt_traversal traversal;
-  bool found;
-} object_search;
-
-static void note_object(gmprt_traversal *traversal, const void *object) {
-  ((object_search *)traversal)->found |= object != NULL;
-}
-
-static void search_box(gmprt_traversal *traversal, const gmprt_box *box, unsigned holders) {
-  (void)holders;
-  gmprt_lua_message_traverse(traversal, box);
-}
-
-entry *gmprt_store_message_entry(const gmprt_key *key, gmprt_box *message, size_t size) {
-  entry *self = gmprt_store_scalar_entry(key, (gmprt_value){.as.box = message, .kind = GMPRT_BOX});
-  if (!self)
-    return NULL;
-  object_search search = {.traversal = {note_object, search_box}};
-  search_box(&search.traversal, message, 1);
-  self->has_objects = search.found;
-  self->size += size;
-  return self;
-}
-
-void gmprt_store_entry_release(entry *self) {
-  if (!self || !gmprt_refcount_release(&self->references))
-    return;
-  if (self->account) {
-    size_t size = self->kind == GMPRT_BOX ? gmprt_store_entry_size(self->node.size, 0) : self->size;
-    gmprt_account_refund(self->account, gmprt_lua_sample_size(size));
-  }
-  if (self->kind == GMPRT_BOX)
-    gmprt_value_drop(value_of(self));
-  free(self);
-}
 
 static entry *find_entry(const gmprt_lua_store *store, const gmprt_key *key) {
   gmprt_key_node *node = gmprt_key_table_find(&store->entries, key);
@@ -290,12 +221,12 @@ static GMPRT_NOINLINE void remove_some_expired(gmprt_lua_store *store) {
 }
 
 static inline void copy_out(entry *found, gmprt_store_reading *out) {
-  gmprt_value value = value_of(found);
+  gmprt_value value = gmprt_store_entry_value(found);
   bool is_string = found->kind == GMPRT_STORE_STRING;
   out->expires = found->expires;
   if (is_string) {
     out->size = (size_t)value.as.integer;
-    out->text = string_of(found);
+    out->text = gmprt_store_entry_string(found);
   } else {
     out->value = value;
   }
@@ -351,7 +282,7 @@ GMPRT_HOT bool gmprt_store_try_incr(gmprt_lua_store *store, int *slot, const gmp
   bool is_possible = found && (found->kind == number->kind || found->kind == GMPRT_FLOAT) &&
                      !has_expired(store, found) && !find_lock(store, key);
   if (gmprt_likely(is_possible)) {
-    gmprt_value before = value_of(found), amount = *number;
+    gmprt_value before = gmprt_store_entry_value(found), amount = *number;
     do
       *number = add_numbers(before, amount);
     while (!atomic_compare_exchange_weak(&found->bits, &before.as.integer, number->as.integer));
@@ -467,7 +398,8 @@ static gmprt_status prepare(gmprt_lua_store *store, const entry *old, gmprt_stor
   if (change->operation == GMPRT_STORE_INCR) {
     if (old && old->kind != GMPRT_INTEGER && old->kind != GMPRT_FLOAT)
       return GMPRT_INVALID;
-    change->sum = add_numbers(old ? value_of(old) : gmprt_integer(0), value_of(added));
+    change->sum = add_numbers(old ? gmprt_store_entry_value(old) : gmprt_integer(0),
+                              gmprt_store_entry_value(added));
     gmprt_store_relaxed(&added->bits, change->sum.as.integer);
     added->kind = (uint8_t)change->sum.kind;
     added->expires = old ? old->expires : added->expires;
@@ -606,7 +538,8 @@ static void traverse_store(gmprt_object *object, gmprt_traversal *traversal) {
   gmprt_list_each(link, &store->order) {
     const entry *each = entry_of(link);
     if (each->has_objects)
-      traversal->box(traversal, value_of(each).as.box, atomic_load(&each->references));
+      traversal->box(traversal, gmprt_store_entry_value(each).as.box,
+                     atomic_load(&each->references));
     else
       traversal->object(traversal, NULL);
   }

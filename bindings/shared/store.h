@@ -86,7 +86,7 @@ static inline gmprt_key gmprt_store_key(const gmprt_lua_store *store, const void
   return (gmprt_key){bytes, size, gmprt_key_hash(&store->seed, bytes, size), is_integer};
 }
 
-/* Entries. The constructors return one that never expires, or NULL when out of memory. */
+/* Entries (store_entry.c). A new one never expires. It is NULL when out of memory. */
 
 /* For a boolean, a number or a pointer. */
 gmprt_store_entry *gmprt_store_scalar_entry(const gmprt_key *key, gmprt_value value);
@@ -98,6 +98,15 @@ gmprt_store_entry *gmprt_store_message_entry(const gmprt_key *key, gmprt_box *me
 /* The bytes that an entry takes up, apart from any message. */
 static inline size_t gmprt_store_entry_size(size_t key_size, size_t string_size) {
   return sizeof(gmprt_store_entry) + key_size + string_size;
+}
+
+static inline const char *gmprt_store_entry_string(const gmprt_store_entry *self) {
+  return gmprt_key_node_bytes(&self->node) + self->node.size;
+}
+
+/* Sequentially consistent, like gmp.atomic, so that scripts need not think about memory order. */
+static inline gmprt_value gmprt_store_entry_value(const gmprt_store_entry *self) {
+  return (gmprt_value){.as.integer = atomic_load(&self->bits), .kind = self->kind};
 }
 
 /* Accepts NULL. */
