@@ -104,14 +104,12 @@ void gmprt_host_poll(gmprt_heap *heap) {
 
 /* An answer from another heap often comes sooner than this thread could sleep and wake. */
 static bool spin(gmprt_heap *heap, gmprt_time since) {
-  gmprt_runtime *rt = heap->rt;
-  gmprt_time until = since + gmprt_spin_backoff_begin(&heap->host->spin_backoff, rt->cpus);
-  while (until > since && gmprt_clock() < until) {
-    for (int i = 0; i < 8; i++) {
-      if (gmprt_load_relaxed(&heap->job.inbox))
-        return true;
-      gmprt_relax();
-    }
+  gmprt_spin_backoff *backoff = &heap->host->spin_backoff;
+  gmprt_time until = since + gmprt_spin_backoff_begin(backoff, heap->rt->cpus, since);
+  for (gmprt_time now = since; now < until;) {
+    now = gmprt_spin_backoff_pause(backoff, now);
+    if (gmprt_load_relaxed(&heap->job.inbox))
+      return true;
   }
   return false;
 }

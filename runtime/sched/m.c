@@ -124,6 +124,7 @@ bool gmprt_stop_m(gmprt_m *m) {
     gmprt_note_sleep(&m->note, GMPRT_NEVER);
   }
   gmprt_spin_backoff_learn(&m->spin_backoff, since, true);
+  m->searched_at = gmprt_clock();
   return true;
 }
 

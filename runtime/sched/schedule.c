@@ -8,6 +8,10 @@
  * In return, a spinning M that finds a job must wake a successor if more work waits. A burst of
  * jobs thus brings in the Ms one after another, and a trickle wakes none.
  *
+ * Small bursts of very short jobs would bring in an M each time, at a greater cost than the jobs'.
+ * So an M that was hardly needed "stands by": it counts as spinning, but takes short sleeps for as
+ * long as the others keep running out of work.
+ *
  * Fairness:
  *   - A job from the next-slot continues its waker's slice, so a pair that wake each other cannot
  *     keep the ring waiting for longer than one slice.
@@ -19,7 +23,8 @@
 enum {
   GLOBAL_INTERVAL = 61,   /* Prime, so that it does not fall in step with a program's pattern. */
   NEXT_SLOT_GRACE = 3000, /* Nanoseconds. A switch between goroutines takes far less. */
-  SPINNING_SLEEP = 50000
+  SPINNING_SLEEP = 50000,
+  SHORT_BURST = 8000 /* Work that one M finishes about as soon as another could be woken. */
 };
 
 static bool slice_is_over(const gmprt_m *m) {
@@ -137,11 +142,15 @@ static gmprt_g *steal_work(gmprt_m *m, bool *saw_progress) {
 
 /* Spinning */
 
+/* The spinning Ms, but for one that stands by. A hint. */
+static int searching_ms(gmprt_sched *sched) {
+  return gmprt_load_relaxed(&sched->spinning) - gmprt_load_relaxed(&sched->has_standby);
+}
+
 /* At most half of the Ps in use spin, or a program with little work would keep every CPU busy. */
 static bool become_spinning(gmprt_m *m) {
   gmprt_sched *sched = &m->rt->sched;
-  if (!m->spinning &&
-      2 * gmprt_load_relaxed(&sched->spinning) < gmprt_load_relaxed(&sched->ps_in_use)) {
+  if (!m->spinning && 2 * searching_ms(sched) < gmprt_load_relaxed(&sched->ps_in_use)) {
     m->spinning = true;
     atomic_fetch_add(&sched->spinning, 1);
   }
@@ -162,8 +171,8 @@ static bool reset_spinning(gmprt_m *m) {
  * this M goes on with short sleeps, and still counts as spinning. If it went idle instead, that P
  * would pay for a system call to wake it again at the very next job. */
 static gmprt_g *spin(gmprt_m *m, gmprt_time duration) {
-  gmprt_time until = gmprt_clock() + duration;
-  for (;; gmprt_relax()) {
+  gmprt_time until = m->searched_at + duration;
+  for (bool is_first = true;; is_first = false) {
     bool saw_progress = false;
     gmprt_g *g = gmprt_global_runq_get(m, GMPRT_RUNQ_SIZE / 2);
     if (g || (g = steal_work(m, &saw_progress)))
@@ -172,12 +181,54 @@ static gmprt_g *spin(gmprt_m *m, gmprt_time duration) {
       gmprt_note_sleep(&m->note, gmprt_clock() + SPINNING_SLEEP);
       if (gmprt_is_closing(m->rt) || has_surplus_ps(m->rt))
         return NULL;
+      m->searched_at = gmprt_clock();
       if ((g = take_queued(m)))
         return g;
-    } else if (gmprt_clock() >= until) {
+    } else if (m->searched_at >= until) {
       return NULL;
+    } else {
+      if (is_first) /* Relaxed, and two Ms may count as one: it is only a hint. */
+        gmprt_counter_add(&m->rt->sched.lulls, 1);
+      m->searched_at = gmprt_spin_backoff_pause(&m->spin_backoff, m->searched_at);
     }
   }
+}
+
+/* Leaves the work to the other Ms while they find every queue empty once in each SHORT_BURST. To
+ * wakers this is one more spinning M, and it searches like one afterwards. So a job that comes
+ * while the others are held up waits for two short sleeps at most. */
+static void stand_by(gmprt_m *m) {
+  gmprt_runtime *rt = m->rt;
+  gmprt_sched *sched = &rt->sched;
+  if (searching_ms(sched) <= m->spinning || gmprt_load_relaxed(&sched->has_standby) ||
+      atomic_exchange(&sched->has_standby, true))
+    return;
+  if (!m->spinning)
+    atomic_fetch_add(&sched->spinning, 1);
+  m->spinning = true;
+  for (bool keep_up = true; keep_up && !gmprt_is_closing(rt) && !has_surplus_ps(rt);) {
+    unsigned lulls = gmprt_load_relaxed(&sched->lulls);
+    gmprt_time since = m->searched_at;
+    gmprt_note_sleep(&m->note, since + SPINNING_SLEEP);
+    m->searched_at = gmprt_clock();
+    keep_up = gmprt_load_relaxed(&sched->lulls) - lulls > (m->searched_at - since) / SHORT_BURST;
+  }
+  atomic_store(&sched->has_standby, false);
+}
+
+/* For an M whose own queue is empty. */
+static gmprt_g *search(gmprt_m *m) {
+  gmprt_time last_search = m->searched_at;
+  m->searched_at = gmprt_clock();
+  if (gmprt_vary(m->searched_at - last_search < SHORT_BURST, true))
+    stand_by(m);
+  if (!become_spinning(m))
+    return NULL;
+  gmprt_time duration = gmprt_spin_backoff_begin(&m->spin_backoff, m->rt->cpus, m->searched_at);
+  gmprt_g *g = spin(m, duration);
+  if (g && duration > 0)
+    gmprt_spin_backoff_succeed(&m->spin_backoff);
+  return g;
 }
 
 /* Gives up the P. A job may have been queued since our last look, by a waker who woke nobody,
@@ -205,12 +256,7 @@ static gmprt_g *find_with_p(gmprt_m *m) {
     return NULL;
   }
   gmprt_g *g = take_queued(m);
-  if (!g && become_spinning(m)) {
-    gmprt_time duration = gmprt_spin_backoff_begin(&m->spin_backoff, m->rt->cpus);
-    if ((g = spin(m, duration)) && duration > 0)
-      gmprt_spin_backoff_succeed(&m->spin_backoff);
-  }
-  if (!g)
+  if (!g && !(g = search(m)))
     release_p(m);
   return g;
 }

@@ -65,6 +65,7 @@ struct gmprt_m {
   gmprt_stack_cache lua_stacks, c_stacks;
   gmprt_time slice; /* What its preemption timer is set for. */
   gmprt_spin_backoff spin_backoff;
+  gmprt_time searched_at; /* When it last searched other Ps, or was woken to. */
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
   gmprt_note note;            /* On which it sleeps. */
@@ -89,6 +90,9 @@ typedef struct gmprt_sched {
   /* Every wake-up reads these two, to decide whether to wake an M: see the invariants. */
   GMPRT_ALONE atomic_int spinning; /* Ms that have a P and are looking for work. */
   atomic_int ps_in_use;            /* Written under the lock. */
+
+  GMPRT_ALONE atomic_bool has_standby; /* One of the spinning Ms stands by: see schedule.c. */
+  atomic_uint lulls;                   /* Counts the spins that began with no job anywhere. */
 
   GMPRT_ALONE gmprt_lock lock; /* Guards the rest. */
   gmprt_batch global;
