@@ -86,6 +86,9 @@ bool gmprt_heap_renew_slice(gmprt_heap *heap);
 bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap);
 void gmprt_spawned_close(gmprt_heap *heap);
 
+/* For a heap whose slice is over. Returns whether it must leave its M. */
+bool gmprt_spawned_must_yield(gmprt_heap *heap);
+
 /* The next goroutine, or NULL if the heap must leave its M. */
 gmprt_g *gmprt_spawned_find(gmprt_heap *heap);
 

@@ -105,6 +105,8 @@ void gmprt_host_poll(gmprt_heap *heap) {
 /* An answer from another heap often comes sooner than this thread could sleep and wake. */
 static bool spin(gmprt_heap *heap, gmprt_time since) {
   gmprt_spin_backoff *backoff = &heap->host->spin_backoff;
+  if (gmprt_load_relaxed(&heap->rt->sched.computing_ps) >= heap->rt->cpus)
+    return false; /* Whoever is to answer needs this CPU, and a yield would go to another. */
   gmprt_time until = since + gmprt_spin_backoff_begin(backoff, heap->rt->cpus, since);
   for (gmprt_time now = since; now < until;) {
     now = gmprt_spin_backoff_pause(backoff, now);

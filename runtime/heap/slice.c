@@ -50,7 +50,7 @@ bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move) {
   if (gmprt_heap_renew_slice(heap)) {
     if (heap->host)
       gmprt_host_poll(heap);
-    else if (gmprt_must_yield(heap->job.m))
+    else if (gmprt_spawned_must_yield(heap))
       gmprt_spawned_preempt(heap, may_move);
   }
   gmprt_heap_collect(heap);

@@ -147,8 +147,43 @@ void gmprt_heap_notify_all(gmprt_runtime *rt) {
     gmprt_global_runq_put(rt, heap_g);
 }
 
+/* A heap that is busy with many short goroutines does not count as computing, and a slice that a
+ * yield has ended early says nothing. */
+bool gmprt_spawned_must_yield(gmprt_heap *heap) {
+  enum { FEW_SWITCHES = 64 };
+  int64_t ticks = gmprt_load_relaxed(&heap->all_ticks);
+  if (ticks - heap->spawned.slice_ticks >= GMPRT_TICKS_PER_SLICE) {
+    heap->spawned.computes = heap->switches - heap->spawned.slice_switches < FEW_SWITCHES;
+    heap->spawned.slice_switches = heap->switches;
+    heap->spawned.slice_ticks = ticks;
+  }
+  return gmprt_must_yield(heap->job.m, heap->spawned.computes);
+}
+
+/* A heap is light if its last two spells of work took less than a slice together. One tick proves
+ * nothing, as it may fall in the shortest spell. */
+static void note_usage(gmprt_heap *heap, bool has_work) {
+  int64_t ticks = gmprt_load_relaxed(&heap->all_ticks), *idle_ticks = heap->spawned.idle_ticks;
+  heap->job.is_light = !heap->job.locked_to_m && ticks - idle_ticks[1] < GMPRT_TICKS_PER_SLICE;
+  if (has_work)
+    return;
+  idle_ticks[1] = idle_ticks[0];
+  idle_ticks[0] = heap->spawned.slice_ticks = ticks;
+  heap->spawned.slice_switches = heap->switches;
+  heap->spawned.computes = false;
+}
+
+/* The M has no P if it `runs_light`. */
+static void enter_job(gmprt_m *m, bool computes) {
+  if (gmprt_unlikely(!m->p))
+    return;
+  if (gmprt_unlikely(computes))
+    gmprt_begin_computing(m);
+  gmprt_enter_job(m);
+}
+
 gmprt_g *gmprt_spawned_find(gmprt_heap *heap) {
-  if (gmprt_heap_renew_slice(heap) && gmprt_must_yield(heap->job.m))
+  if (gmprt_heap_renew_slice(heap) && gmprt_spawned_must_yield(heap))
     return NULL;
   return gmprt_heap_take(heap);
 }
@@ -185,16 +220,19 @@ bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap) {
     return false;
   }
   gmprt_check(!gmprt_heap_is_idle(heap));
-  gmprt_enter_job(m);
+  enter_job(m, heap->spawned.computes);
   run_inside(m, heap);
   bool is_locked = heap->job.locked_to_m;
   bool has_work = heap->current || gmprt_heap_has_runnable(heap);
   bool goes_on = gmprt_load_relaxed(&heap->goroutines) > 0;
+  note_usage(heap, has_work);
   if (!goes_on)
     end(heap);
   else if (!(goes_on = try_exit(heap)))
     gmprt_spawned_close(heap);
-  if (gmprt_reacquire_p(m) && is_locked && goes_on) /* This M may run nothing else. */
+  if (gmprt_reacquire_p(m))
+    gmprt_set_computes(rt, m->p, false);
+  if (m->p && is_locked && goes_on) /* This M may run nothing else. */
     gmprt_handoff_own_p(m);
   if (!goes_on || gmprt_is_closing(rt))
     return is_locked && goes_on;

@@ -148,7 +148,7 @@ void gmprt_yield(void) {
     gmprt_thread_yield();
   } else if (g->kind == GMPRT_G_IN_HEAP) {
     gmprt_job_of(g->heap)->rt->hooks.heap->yield(g->heap);
-  } else if (gmprt_must_yield(((gmprt_c_goroutine *)g)->m)) {
+  } else if (gmprt_must_yield(((gmprt_c_goroutine *)g)->m, false)) {
     gmprt_g_set_status(g, GMPRT_G_YIELDED);
     gmprt_global_runq_put(((gmprt_c_goroutine *)g)->rt, g);
     gmprt_c_goroutine_park(g);

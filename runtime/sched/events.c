@@ -122,8 +122,10 @@ bool gmprt_events_are_unwatched(gmprt_runtime *rt) {
 }
 
 void gmprt_watch_events(gmprt_runtime *rt) {
-  if (gmprt_events_are_unwatched(rt))
+  if (gmprt_events_are_unwatched(rt)) {
     gmprt_wake_p(rt);
+    gmprt_wake_for_light(rt);
+  }
 }
 
 /* Returns the deadline of the sleep. */
@@ -139,9 +141,9 @@ static gmprt_time begin_sleep(gmprt_runtime *rt) {
  * what it has found goes to the global queue. */
 bool gmprt_sleep_in_netpoll(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
-  /* With every P in use, their Ms will look soon enough, and we could run nothing anyway. */
-  if (!gmprt_has_events(rt) ||
-      atomic_load(&rt->sched.ps_in_use) >= gmprt_load_relaxed(&rt->procs) || !take_poller(rt))
+  /* With every P in use, their Ms will look soon enough, unless they all compute. */
+  bool has_idle_p = atomic_load(&rt->sched.ps_in_use) < gmprt_load_relaxed(&rt->procs);
+  if (!gmprt_has_events(rt) || !(has_idle_p || gmprt_all_ps_compute(rt)) || !take_poller(rt))
     return false;
   gmprt_batch ready = {0};
   rt->hooks.netpoll->poll(rt->poller, begin_sleep(rt), &ready);
@@ -150,7 +152,8 @@ bool gmprt_sleep_in_netpoll(gmprt_m *m) {
   gmprt_lock_release(&rt->timers.lock);
   atomic_store(&rt->timers.polling, false);
   gmprt_spin_backoff_learn(&m->spin_backoff, 0, false);
-  gmprt_acquire_p(m);
+  if (!gmprt_acquire_p(m))
+    gmprt_check_timers(m);
   queue_ready(m, &ready);
   return true;
 }

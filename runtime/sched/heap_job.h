@@ -34,6 +34,7 @@ typedef struct gmprt_heap_job {
   bool must_announce;    /* A host's loop has yet to be told that there is work. */
   bool is_main;          /* Constant. It runs on the host's thread, and is never queued. */
   bool locked_to_m;      /* Only `m` may run it. */
+  bool is_light;         /* It has done little work lately, and is not locked: see light.c. */
   struct gmprt_m *m;     /* The M that is inside, or that it is locked to. */
   gmprt_runtime *rt;     /* Constant. */
   gmprt_status (*may_block)(gmprt_heap *heap); /* These two are constant: see gmprt_heap_ops. */

@@ -205,7 +205,12 @@ static void run_heap(gmprt_m *m, gmprt_heap *heap) {
     start_locked_m(m, job);
     return;
   }
-  while (ops->run(m, heap)) {
+  for (;;) {
+    bool is_locked = ops->run(m, heap);
+    if (gmprt_unlikely(m->runs_light))
+      gmprt_light_end(m);
+    if (!is_locked)
+      return;
     if (!stop_locked_m(m)) {
       ops->close(heap);
       return;
@@ -221,7 +226,7 @@ static void schedule(gmprt_m *m) {
     m->next_job = NULL;
     if (!g && !(g = gmprt_find_runnable(m)))
       return;
-    gmprt_check(m->p && !m->spinning);
+    gmprt_check((m->p || m->runs_light) && !m->spinning);
     update_slice(m);
     gmprt_store_relaxed(&m->in_job, true);
     if (g->kind == GMPRT_G_HEAP)
@@ -374,6 +379,20 @@ static GMPRT_NOINLINE void start_m(gmprt_runtime *rt) {
     gmprt_note_post(&m->note);
   else if (p)
     new_m(rt, p, NULL);
+}
+
+void gmprt_wake_m_without_p(gmprt_runtime *rt) {
+  gmprt_sched *sched = &rt->sched;
+  gmprt_m *m = NULL;
+  gmprt_lock_acquire(&sched->lock);
+  bool is_one_coming = sched->starting_ms > 0;
+  if (!gmprt_list_is_empty(&sched->idle_ms))
+    mark_awake(m = gmprt_container_of(sched->idle_ms.next, gmprt_m, idle_link));
+  gmprt_lock_release(&sched->lock);
+  if (m)
+    gmprt_note_post(&m->note);
+  else if (!is_one_coming)
+    new_m(rt, NULL, NULL);
 }
 
 /* The M counts as spinning before it has woken, so that of many wakers only one starts a thread. */

@@ -38,7 +38,7 @@ gmprt_p *gmprt_idle_p_get(gmprt_runtime *rt) {
 
 void gmprt_idle_p_put(gmprt_runtime *rt, gmprt_p *p) {
   gmprt_check(gmprt_holds(GMPRT_RANK_SCHEDULER));
-  gmprt_check(!gmprt_load_relaxed(&p->job_m) && gmprt_runq_length(&p->queue) == 0);
+  gmprt_check(!gmprt_load_relaxed(&p->job_m) && gmprt_runq_length(&p->queue) == 0 && !p->computes);
   p->next_idle = rt->sched.idle_ps;
   rt->sched.idle_ps = p;
   atomic_fetch_sub(&rt->sched.ps_in_use, 1);
@@ -73,6 +73,7 @@ void gmprt_handoff_p(gmprt_runtime *rt, gmprt_p *p) {
   size_t count = 0;
   if (gmprt_is_tracing(rt))
     rt->hooks.trace->handoff(rt, p);
+  gmprt_set_computes(rt, p, false);
   gmprt_g *g = gmprt_runq_swap_next(&p->queue, NULL);
   for (g = g ? g : gmprt_runq_get(&p->queue); g; g = gmprt_runq_get(&p->queue), count++)
     gmprt_batch_add(&jobs, g);
@@ -107,6 +108,8 @@ void gmprt_local_runq_put(gmprt_m *m, gmprt_g *g) {
 }
 
 GMPRT_NOINLINE void gmprt_global_runq_put(gmprt_runtime *rt, gmprt_g *g) {
+  if (gmprt_queue_if_light(rt, g))
+    return;
   gmprt_batch one = {0};
   gmprt_batch_add(&one, g);
   add_global(&rt->sched, &one, 1);
@@ -116,6 +119,8 @@ GMPRT_NOINLINE void gmprt_global_runq_put(gmprt_runtime *rt, gmprt_g *g) {
 /* The waker often blocks next. The next-slot then lets the job that it woke run at once, while the
  * message is still in this CPU's cache. In case the waker does not block, we also wake a thief. */
 void gmprt_ready(gmprt_runtime *rt, gmprt_g *g) {
+  if (gmprt_queue_if_light(rt, g))
+    return;
   gmprt_m *m = gmprt_this_thread()->m;
   if (!m || m->rt != rt || !gmprt_load_relaxed(&m->in_job) || !gmprt_reacquire_p(m)) {
     gmprt_global_runq_put(rt, g);
@@ -135,6 +140,11 @@ gmprt_g *gmprt_global_runq_get(gmprt_m *m, size_t most) {
   if (gmprt_load_relaxed(&sched->global_length) == 0)
     return NULL;
   gmprt_lock_acquire(&sched->lock);
+  if (gmprt_unlikely(sched->light.head)) { /* They go first, and are few: see light.c. */
+    gmprt_batch_join(&sched->light, &sched->global);
+    sched->global = sched->light;
+    sched->light.head = NULL;
+  }
   size_t length = gmprt_load_relaxed(&sched->global_length);
   size_t share = length / (size_t)gmprt_load_relaxed(&m->rt->procs) + 1;
   size_t count = share < most ? share : most;

@@ -264,10 +264,13 @@ static gmprt_g *find_with_p(gmprt_m *m) {
 gmprt_g *gmprt_find_runnable(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   while (!gmprt_is_closing(rt)) {
+    gmprt_g *g = m->p ? NULL : gmprt_light_get(m);
+    if (g)
+      return in_new_slice(m, g);
     /* Without a P, one M sleeps in the poller, and the others on their notes. */
     if (!m->p && !gmprt_sleep_in_netpoll(m) && !gmprt_stop_m(m))
       break;
-    gmprt_g *g = m->p ? find_with_p(m) : NULL;
+    g = m->p ? find_with_p(m) : NULL;
     if (!g)
       continue;
     /* This M is about to be busy, so another must take over whatever it was counted on for. */
@@ -282,11 +285,12 @@ gmprt_g *gmprt_find_runnable(gmprt_m *m) {
 
 /* A job that nothing waits behind keeps running, which spares it a trip through the queues. Raising
  * `sched_tick` tells sysmon that it is not stuck. */
-bool gmprt_must_yield(gmprt_m *m) {
+bool gmprt_must_yield(gmprt_m *m, bool computes) {
   gmprt_runtime *rt = m->rt;
   if (gmprt_is_closing(rt) || !gmprt_reacquire_p(m))
     return true;
   gmprt_counter_add(&m->p->sched_tick, 1);
+  gmprt_set_computes(rt, m->p, computes);
   gmprt_check_timers(m);
   gmprt_check_netpoll(m);
   bool must = gmprt_runq_length(&m->p->queue) > 0 ||

@@ -33,6 +33,7 @@ struct gmprt_p {
   /* Counts jobs begun and slices renewed, so that others can tell that it makes progress. */
   atomic_uint sched_tick;
   _Atomic int64_t steals, overflows; /* The owner writes them. */
+  bool computes;                     /* The owner's. It is counted in `sched.computing_ps`. */
   gmprt_p *next_idle;                /* sched.lock */
   int index;                         /* Constant. Its place in `rt->ps`. */
   gmprt_runq queue;
@@ -61,6 +62,7 @@ struct gmprt_m {
   atomic_uint ticks;        /* Since it last began a slice. */
   atomic_bool in_job;       /* Others read it only as a hint. */
   bool spinning;            /* It is counted in `sched.spinning`. */
+  bool runs_light;          /* It is the one that has set `sched.runs_light`. */
   gmprt_stack g0;           /* The thread's own stack. */
   gmprt_stack_cache lua_stacks, c_stacks;
   gmprt_time slice; /* What its preemption timer is set for. */
@@ -90,13 +92,16 @@ typedef struct gmprt_sched {
   /* Every wake-up reads these two, to decide whether to wake an M: see the invariants. */
   GMPRT_ALONE atomic_int spinning; /* Ms that have a P and are looking for work. */
   atomic_int ps_in_use;            /* Written under the lock. */
+  atomic_int computing_ps;         /* See light.c. */
 
   GMPRT_ALONE atomic_bool has_standby; /* One of the spinning Ms stands by: see schedule.c. */
   atomic_uint lulls;                   /* Counts the spins that began with no job anywhere. */
 
   GMPRT_ALONE gmprt_lock lock; /* Guards the rest. */
   gmprt_batch global;
-  atomic_size_t global_length; /* May be read without the lock. */
+  gmprt_batch light;           /* Light heaps that were woken while every P computed. */
+  atomic_size_t global_length; /* Of both. These two may be read without the lock. */
+  atomic_bool runs_light;      /* An M is running one of those without a P. */
   uint64_t random;
   gmprt_p *idle_ps;
   gmprt_link ms, idle_ms;
@@ -239,7 +244,7 @@ void gmprt_handoff_own_p(gmprt_m *m);
 /* Queues a job that was just woken or made: next on the caller's P if it has one, else globally. */
 void gmprt_ready(gmprt_runtime *rt, gmprt_g *g);
 
-/* Queues a job behind all others, and wakes a P for it. */
+/* Queues a job behind all others, unless gmprt_queue_if_light takes it, and wakes a P for it. */
 void gmprt_global_runq_put(gmprt_runtime *rt, gmprt_g *g);
 
 /* The M owns its P for these two. */
@@ -265,7 +270,10 @@ bool gmprt_add_idle_m(gmprt_runtime *rt);
 /* Gets an M spinning with an idle P, unless one is spinning already or no P is idle. */
 void gmprt_wake_p(gmprt_runtime *rt);
 
-/* Sleeps, without a P, until it is given one. Returns false if the thread should end. */
+/* Wakes an idle M, or starts one, and gives it no P. */
+void gmprt_wake_m_without_p(gmprt_runtime *rt);
+
+/* Sleeps, without a P, until it is woken. Returns false if the thread should end. */
 bool gmprt_stop_m(gmprt_m *m);
 
 /* Reserves the M for one heap. Returns false if no other thread could do the rest of the work. */
@@ -279,7 +287,8 @@ void gmprt_release_m(gmprt_m *m);
 
 /* schedule.c: choosing jobs */
 
-/* Finds a job, sleeping as need be, and leaves the M owning a P. NULL if the thread should end. */
+/* Finds a job, sleeping as need be, and leaves the M owning a P unless it `runs_light`. NULL if the
+ * thread should end. */
 gmprt_g *gmprt_find_runnable(gmprt_m *m);
 
 /* The quick part of that. Returns NULL when the M's own queue is empty, or other checks are due. */
@@ -288,8 +297,40 @@ gmprt_g *gmprt_next_local(gmprt_m *m);
 /* The same from the next-slot alone. Thieves may take from there too, so it works inside a job. */
 gmprt_g *gmprt_next_in_job(gmprt_m *m);
 
-/* Called in a job whose slice is over. Returns whether it must make way, or starts a new slice. */
-bool gmprt_must_yield(gmprt_m *m);
+/* Called in a job whose slice is over. Returns whether it must make way, or starts a new slice.
+ * `computes` is for gmprt_set_computes. */
+bool gmprt_must_yield(gmprt_m *m, bool computes);
+
+/* light.c: light heaps, while every P computes */
+
+/* A hint. */
+static inline bool gmprt_all_ps_compute(gmprt_runtime *rt) {
+  return gmprt_unlikely(gmprt_load_relaxed(&rt->sched.computing_ps) >=
+                        gmprt_load_relaxed(&rt->procs));
+}
+
+/* Says whether the P's job computes. The caller owns the P. */
+void gmprt_change_computes(gmprt_runtime *rt, gmprt_p *p);
+static inline void gmprt_set_computes(gmprt_runtime *rt, gmprt_p *p, bool computes) {
+  if (gmprt_unlikely(p->computes != computes))
+    gmprt_change_computes(rt, p);
+}
+
+/* Queues the job and returns true, if it is a light heap and every P computes. */
+bool gmprt_light_put(gmprt_runtime *rt, gmprt_g *g);
+static inline bool gmprt_queue_if_light(gmprt_runtime *rt, gmprt_g *g) {
+  return gmprt_all_ps_compute(rt) && gmprt_light_put(rt, g);
+}
+
+/* For an M that owns its P, and is about to run a heap that computes. */
+void gmprt_begin_computing(gmprt_m *m);
+
+/* If every P computes, gets an M to look for light heaps and to watch the events. */
+void gmprt_wake_for_light(gmprt_runtime *rt);
+
+/* For an M without a P. Returns a light heap that it may run, or NULL. It ends that run so. */
+gmprt_g *gmprt_light_get(gmprt_m *m);
+void gmprt_light_end(gmprt_m *m);
 
 /* events.c: the timers and the poller that the Ms share */
 
@@ -304,7 +345,7 @@ gmprt_time gmprt_next_timer(gmprt_runtime *rt);
 /* Called when the program's clock has been stopped, started or moved. */
 void gmprt_clock_changed(gmprt_runtime *rt);
 
-/* These two queue whatever has come due, or become ready, without waiting. The M owns its P. */
+/* These two queue whatever has come due, or become ready, without waiting. The M owns its P, if it has one. */
 void gmprt_check_timers(gmprt_m *m);
 void gmprt_check_netpoll(gmprt_m *m);
 

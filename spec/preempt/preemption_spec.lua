@@ -246,6 +246,12 @@ describe("cancellation", function()
   end)
 end)
 
+describe("a light heap", function()
+  it("does not wait for a slice to end while every P computes", function()
+    support.program("light_heaps", ONE_P)
+  end)
+end)
+
 describe("a heap in a blocking call", function()
   it("loses its P, and the extra threads are reused and then retired", function()
     support.program("blocked_heaps", ONE_P)

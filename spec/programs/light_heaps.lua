@@ -1,0 +1,60 @@
+-- The only P computes, and its slice lasts an hour. A light heap still answers a channel, a timer
+-- and a socket, and the computation goes on.
+local gmp = require "gmp"
+local net = require "gmp.net"
+
+local requests, replies, progress = gmp.chan(), gmp.chan(), gmp.atomic()
+
+gmp.config { slice = "1h" } -- No tick counts against the light heap.
+gmp.spawn(function()
+  local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+  replies:send(listener:addr())
+  local conn = assert(listener:accept())
+  gmp.go(function()
+    for _ = 1, 4 do
+      assert(conn:write(assert(conn:read "L")))
+    end
+  end)
+  for delay in requests:iter() do
+    gmp.sleep(delay)
+    replies:send(delay)
+  end
+end)
+local conn = assert(net.dial("tcp", replies:recv()))
+
+local function ask_in_every_way()
+  for _, delay in ipairs { 0, 0.001 } do
+    requests:send(delay)
+    assert(replies:recv() == delay)
+  end
+  assert(conn:write "hello\n")
+  assert(conn:read "l" == "hello")
+end
+
+local function await_progress()
+  local before = progress:load()
+  repeat
+    gmp.sleep "1ms"
+  until progress:load() > before
+end
+
+ask_in_every_way()
+
+gmp.config { slice = "10ms" }
+gmp.spawn(function()
+  while true do
+    progress:add()
+  end
+end)
+await_progress()
+
+-- The new heap runs once the other has had a whole slice. That one's next slice is the long one.
+gmp.run(function()
+  gmp.config { slice = "1h" }
+end)
+await_progress()
+
+for _ = 1, 3 do
+  ask_in_every_way()
+end
+await_progress()
