@@ -11,6 +11,7 @@
 #define PASS_ON_SPINNING 1
 #define WAKE_AFTER_READY 1
 #define UNSPIN_UNDER_LOCK 1
+#define SPIN_AFTER_LOOK 1
 #define SYSMON 8
 
 #include "scheduler.inc"

@@ -8,5 +8,6 @@
 #define THREADS 3
 #define JOBS 3
 #define REACQUIRE_CAS 1
+#define SPIN_AFTER_LOOK 1
 
 #include "scheduler.inc"

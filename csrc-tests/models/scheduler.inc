@@ -1,12 +1,13 @@
-/* scheduler.inc: the Ms and Ps of runtime/sched/{schedule,m,p}.c, for parking.pml and handoff.pml.
+/* scheduler.inc: the Ms and Ps of runtime/sched/{schedule,m,p,events,light}.c, for several models.
  * Names are the code's.
  *
  * Jobs come from a plain thread or from other jobs. One of them may be a hog, which keeps its
  * thread until all the others have ended. When nothing more can happen, every job must have ended.
  *
  * A P's queue is a count, as runq.pml covers its insides. A region under the scheduler's lock is one
- * step. Timers and the poller are left out, and so are sysmon's periodic wake-ups, which would
- * hide a lost one. A run that needs more than THREADS threads is excused, as it rests on those.
+ * step. Sysmon's periodic wake-ups are left out, as they would hide a lost one. A run that needs
+ * more than THREADS threads is excused, as it rests on those. An M that stands by is a spinning one
+ * that is slow to search. EVENTS adds the timers and the poller, and LIGHT the M that has no P.
  */
 #define NONE 9
 
@@ -17,6 +18,17 @@ byte p_of[THREADS] = NONE, m_count;
 bit m_spinning[THREADS], asleep[THREADS], note[THREADS];
 bit has_hog, out_of_threads;
 byte user[PROCS] = NONE; /* Not in the code: who may add to each P's queue. */
+
+#if EVENTS
+byte timers;                 /* Each is a job. */
+bit has_socket;              /* A descriptor is watched, and never becomes ready. */
+bit polling, interrupted;
+bit sleeps_for_ever;         /* `poll_until` is later than any timer. */
+#define has_events (timers > 0 || has_socket)
+#endif
+#if LIGHT
+byte runs_light;             /* How many Ms do. */
+#endif
 
 inline set_user(p, from, to) { assert(user[p] == from); user[p] = to }
 
@@ -79,6 +91,11 @@ inline wake_p() {
 
 inline global_runq_put() { global_length++; wake_p() }
 
+#if EVENTS
+/* Sets `found`. */
+inline events_are_unwatched() { found = has_events; found = found && !polling }
+#endif
+
 inline enter_job() { d_step { set_user(p_of[m], m, NONE); job_m[p_of[m]] = m } }
 
 inline reacquire_p() {
@@ -125,12 +142,16 @@ inline release_p() {
   has_queued_jobs();
   if
   :: LOOK_AFTER_RELEASE && found && (was_spinning || (spinning == 0 && LOOK_WHEN_NOT_SPINNING)) ->
-     d_step { idle_p_get(p_of[m], m); found = 0; was_spinning = 0 }
+     d_step { idle_p_get(p_of[m], m); found = 0; was_spinning = 0 };
+     d_step { m_spinning[m] = p_of[m] != NONE && SPIN_AFTER_LOOK; spinning = spinning + m_spinning[m] }
   :: atomic { else -> found = 0; was_spinning = 0 }
   fi
 }
 
 inline find_with_p() {
+#if EVENTS
+  if :: atomic { timers > 0 -> timers--; queue[p_of[m]]++ } :: skip fi; /* One may be due. */
+#endif
   take_from(queue[p_of[m]]);
   if :: !has_job -> global_runq_get() :: else fi;
   if
@@ -158,10 +179,67 @@ inline stop_m() {
   atomic { note[m] -> note[m] = 0 }
 }
 
+#if EVENTS
+/* Sets `found` if it has slept there. */
+inline sleep_in_netpoll() {
+  found = has_events;
+  found = found && ps_in_use < PROCS;
+  d_step { found = found && !polling; polling = polling || found };
+  if
+  :: found ->
+     d_step { has_job = timers > 0; sleeps_for_ever = !has_job };
+     atomic { has_job || !has_events || interrupted -> interrupted = 0 };
+     sleeps_for_ever = 0;
+     polling = 0;
+     d_step { idle_p_get(p_of[m], m) };
+     if /* It slept until the timer was due. */
+     :: atomic { has_job && timers > 0 && p_of[m] == NONE -> timers-- }; global_runq_put()
+     :: atomic { has_job && timers > 0 && p_of[m] != NONE -> timers--; queue[p_of[m]]++ }
+     :: !has_job || timers == 0
+     fi;
+     d_step { has_job = 0; found = 1 }
+  :: else
+  fi
+}
+#endif
+
+#if LIGHT
+/* Any job may be light, and the Ps may seem to compute at any moment. */
+inline light_get() {
+  if
+  :: atomic { global_length > 0 && (!runs_light || !ONE_LIGHT) ->
+       global_length--; runs_light++; has_job = 1; assert(runs_light == 1) }
+  :: skip
+  fi
+}
+
+inline wake_m_without_p() {
+  d_step {
+    for (other : 0 .. THREADS - 1) {
+      if
+      :: asleep[other] || other == m_count ->
+         m_count = (other == m_count -> m_count + 1 : m_count);
+         asleep[other] = 0; note[other] = 1; break
+      :: else
+      fi
+    };
+    other = 0
+  }
+}
+#endif
+
 inline run_job() {
+#if LIGHT
+  if :: p_of[m] != NONE -> enter_job() :: else fi;
+#else
   enter_job();
+#endif
   if :: atomic { made < JOBS -> made++ }; ready() :: skip fi;
+#if LIGHT /* Nothing takes the only P from a hog here. */
+  if :: atomic { !has_hog && p_of[m] == NONE -> has_hog = 1 }; ended == JOBS - 1 :: skip fi;
+#else
   if :: atomic { !has_hog -> has_hog = 1 }; ended == JOBS - 1 :: skip fi;
+#endif
   atomic { ended++; has_job = 0; reacquire_p() }
 }
 
@@ -170,13 +248,25 @@ active [THREADS] proctype thread() {
   bit has_job, found, was_spinning;
   atomic { note[m] -> note[m] = 0 };
   do /* gmprt_find_runnable */
-  :: p_of[m] == NONE -> stop_m()
+  :: p_of[m] == NONE ->
+#if EVENTS
+     sleep_in_netpoll();
+     if :: atomic { found -> found = 0 } :: else -> stop_m() fi
+#elif LIGHT
+     light_get();
+     if :: has_job -> run_job(); runs_light-- :: else -> stop_m() fi
+#else
+     stop_m()
+#endif
   :: else ->
      find_with_p();
      if
      :: has_job ->
         reset_spinning();
         if :: was_spinning -> has_queued_jobs() :: else -> found = queue[p_of[m]] > 0 fi;
+#if EVENTS && PASS_ON_POLLER
+        if :: !found -> events_are_unwatched() :: else fi;
+#endif
         if
         :: atomic { found && PASS_ON_SPINNING -> found = 0; was_spinning = 0 }; wake_p()
         :: atomic { else -> found = 0; was_spinning = 0 }
@@ -190,8 +280,25 @@ active [THREADS] proctype thread() {
 active proctype plain_thread() {
   byte given, other;
   bit found;
+#if EVENTS
+  if :: has_socket = 1 :: skip fi;
+#endif
   do
   :: atomic { made < JOBS -> made++ }; global_runq_put()
+#if EVENTS
+  :: atomic { made < JOBS -> /* gmprt_set_timer, and then gmprt_watch_events */
+       made++; timers++;
+       interrupted = interrupted || (sleeps_for_ever && INTERRUPT_FOR_EARLIER); sleeps_for_ever = 0 };
+     events_are_unwatched();
+     if :: atomic { found && WATCH_EVENTS -> found = 0 }; wake_p() :: else -> found = 0 fi
+#endif
+#if LIGHT
+  :: atomic { made < JOBS -> made++; global_length++ }; /* gmprt_light_put */
+#if WAKE_P_FOR_LIGHT
+     wake_p();
+#endif
+     if :: wake_m_without_p() :: skip fi
+#endif
   :: timeout -> assert(ended == JOBS || out_of_threads); break
   od
 }

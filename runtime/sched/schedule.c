@@ -147,13 +147,17 @@ static int searching_ms(gmprt_sched *sched) {
   return gmprt_load_relaxed(&sched->spinning) - gmprt_load_relaxed(&sched->has_standby);
 }
 
+static void start_spinning(gmprt_m *m) {
+  if (!m->spinning)
+    atomic_fetch_add(&m->rt->sched.spinning, 1);
+  m->spinning = true;
+}
+
 /* At most half of the Ps in use spin, or a program with little work would keep every CPU busy. */
 static bool become_spinning(gmprt_m *m) {
   gmprt_sched *sched = &m->rt->sched;
-  if (!m->spinning && 2 * searching_ms(sched) < gmprt_load_relaxed(&sched->ps_in_use)) {
-    m->spinning = true;
-    atomic_fetch_add(&sched->spinning, 1);
-  }
+  if (!m->spinning && 2 * searching_ms(sched) < gmprt_load_relaxed(&sched->ps_in_use))
+    start_spinning(m);
   return m->spinning;
 }
 
@@ -203,9 +207,7 @@ static void stand_by(gmprt_m *m) {
   if (searching_ms(sched) <= m->spinning || gmprt_load_relaxed(&sched->has_standby) ||
       atomic_exchange(&sched->has_standby, true))
     return;
-  if (!m->spinning)
-    atomic_fetch_add(&sched->spinning, 1);
-  m->spinning = true;
+  start_spinning(m);
   for (bool keep_up = true; keep_up && !gmprt_is_closing(rt) && !has_surplus_ps(rt);) {
     unsigned lulls = gmprt_load_relaxed(&sched->lulls);
     gmprt_time since = m->searched_at;
@@ -233,7 +235,8 @@ static gmprt_g *search(gmprt_m *m) {
 
 /* Gives up the P. A job may have been queued since our last look, by a waker who woke nobody,
  * because we were spinning or had the last P. So we look once more, after both have changed, and
- * take a P again if there is a job. An M that was not spinning may leave that to one that is. */
+ * take a P again if there is a job. An M that was not spinning may leave that to one that is.
+ * We then count as spinning, so that if we come upon another job first, we wake a successor. */
 static void release_p(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   gmprt_lock_acquire(&rt->sched.lock);
@@ -242,8 +245,9 @@ static void release_p(gmprt_m *m) {
   m->p = NULL;
   bool was_spinning = reset_spinning(m);
   gmprt_race_point();
-  if (gmprt_has_queued_jobs(rt) && (was_spinning || atomic_load(&rt->sched.spinning) == 0))
-    gmprt_acquire_p(m);
+  if (gmprt_has_queued_jobs(rt) && (was_spinning || atomic_load(&rt->sched.spinning) == 0) &&
+      gmprt_acquire_p(m))
+    start_spinning(m);
 }
 
 /* The whole search */

@@ -1,0 +1,17 @@
+/* poller.pml: timers are set while Ms enter and leave the poller (runtime/sched/events.c). Each
+ * fires, even if one job never lets go of its P.
+ *
+ * Guards: INTERRUPT_FOR_EARLIER WATCH_EVENTS PASS_ON_POLLER SPIN_AFTER_LOOK
+ */
+#define EVENTS 1
+#define PROCS 2
+#define THREADS 2
+#define JOBS 2
+#define REACQUIRE_CAS 1
+#define LOOK_AFTER_RELEASE 1
+#define LOOK_WHEN_NOT_SPINNING 1
+#define PASS_ON_SPINNING 1
+#define WAKE_AFTER_READY 1
+#define UNSPIN_UNDER_LOCK 1
+
+#include "scheduler.inc"
