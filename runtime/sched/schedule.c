@@ -24,6 +24,7 @@ enum {
   GLOBAL_INTERVAL = 61,   /* Prime, so that it does not fall in step with a program's pattern. */
   NEXT_SLOT_GRACE = 3000, /* Nanoseconds. A switch between goroutines takes far less. */
   SPINNING_SLEEP = 50000,
+  LONGEST_STANDBY_SLEEP = 250000,
   SHORT_BURST = 8000 /* Work that one M finishes about as soon as another could be woken. */
 };
 
@@ -208,10 +209,12 @@ static void stand_by(gmprt_m *m) {
       atomic_exchange(&sched->has_standby, true))
     return;
   start_spinning(m);
+  gmprt_time pause = SPINNING_SLEEP;
   for (bool keep_up = true; keep_up && !gmprt_is_closing(rt) && !has_surplus_ps(rt);) {
     unsigned lulls = gmprt_load_relaxed(&sched->lulls);
     gmprt_time since = m->searched_at;
-    gmprt_note_sleep(&m->note, since + SPINNING_SLEEP);
+    gmprt_note_sleep(&m->note, since + pause);
+    pause = gmprt_earlier(pause + pause / 4, LONGEST_STANDBY_SLEEP);
     m->searched_at = gmprt_clock();
     keep_up = gmprt_load_relaxed(&sched->lulls) - lulls > (m->searched_at - since) / SHORT_BURST;
   }
