@@ -95,11 +95,12 @@ struct gmprt_heap {
   struct {                  /* For spawned_heap.c. */
     gmprt_link link;        /* The timers' lock; in the runtime's list of heaps. */
     bool stays_locked;      /* gmprt_heap_lock_thread has locked it to its M for good. */
-    bool computes;          /* It spent its last slice in a few goroutines, and has not been idle since. */
+    bool computes; /* It spent its last slice in a few goroutines, and has not been idle since. */
     uint32_t slice_switches; /* `switches` when that slice ended. */
-    int64_t slice_ticks;    /* `all_ticks` then. */
-    int64_t idle_ticks[2];  /* `all_ticks` at the last two times that it ran out of work, the latest first. */
-    bool has_timer;         /* `job.heap_g` may be among the Ms' timers. */
+    int64_t slice_ticks;     /* `all_ticks` then. */
+    int64_t idle_ticks[2]; /* `all_ticks` at the last two times that it ran out of work, the latest
+                              first. */
+    bool has_timer;        /* `job.heap_g` may be among the Ms' timers. */
   } spawned;
 };
 

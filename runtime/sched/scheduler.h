@@ -345,7 +345,8 @@ gmprt_time gmprt_next_timer(gmprt_runtime *rt);
 /* Called when the program's clock has been stopped, started or moved. */
 void gmprt_clock_changed(gmprt_runtime *rt);
 
-/* These two queue whatever has come due, or become ready, without waiting. The M owns its P, if it has one. */
+/* These two queue whatever has come due, or become ready, without waiting. The M owns its P, if it
+ * has one. */
 void gmprt_check_timers(gmprt_m *m);
 void gmprt_check_netpoll(gmprt_m *m);
 

@@ -22,7 +22,7 @@ typedef struct gmprt_spin_backoff {
   bool expects_work;
   bool shares_cpu; /* Its last yield let another thread run. */
   unsigned skips_left, skips_after_failure;
-  gmprt_time yield_from;   /* When the present spin begins to yield. */
+  gmprt_time yield_from;     /* When the present spin begins to yield. */
   gmprt_time no_yield_until; /* In the past, while yields are quick. */
 } gmprt_spin_backoff;
 
