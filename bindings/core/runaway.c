@@ -38,7 +38,7 @@ typedef struct gmprt_lua_runaway {
   bool has_moved;             /* `runaway` has returned to a caller during this slice. */
   gmprt_vm_position position; /* Where `runaway` was last seen in its code. */
   int steps;            /* Instructions to go in `runaway`, once control has returned to it. */
-  int descents;         /* Slices in a row that have ended with a deeper `runaway`. */
+  int descents;         /* Slices that have ended with a deeper `runaway` since it moved. */
   const void *function; /* The Lua function that is recursing, once there have been a few. */
   int slices;           /* That have ended, by weight. */
 
@@ -222,9 +222,11 @@ static const void *lua_function_from(lua_State *L, int first) {
   return NULL;
 }
 
+/* On a deep stack, setting the hook may use up a whole slice. One in which the stack has not grown
+ * therefore leaves `descents` as it is. */
 static void begin_slice(lua_State *L, tracker *s) {
   enum { ONLY_GROWS = 4 };
-  s->descents = s->floor > s->runaway ? s->descents + 1 : 0;
+  s->descents = s->has_moved ? 0 : s->descents + (s->floor > s->runaway);
   bool only_grows = s->descents >= ONLY_GROWS && s->top - s->floor < LUAI_MAXSTACK;
   s->function = only_grows ? lua_function_from(L, (int)(s->top - s->floor)) : NULL;
   if (s->runaway != s->floor)
