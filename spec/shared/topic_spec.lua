@@ -86,8 +86,13 @@ describe("a topic", function()
     publish {}
     seen[near:recv()] = true
     gmp.offload(far.recv, far)
-    collectgarbage()
-    collectgarbage()
+    -- The other heap lets go as it closes, which may be after its result has arrived.
+    gmp.timeout(support.timeout, function()
+      repeat
+        gmp.sleep(0.001)
+        collectgarbage()
+      until next(seen) == nil
+    end)
     assert.is_nil(next(seen))
   end)
 
