@@ -89,13 +89,14 @@ describe("gmp.trace", function()
           require("probe").block(0.01)
         end)
       until gmp.stats().steals > 0
-      for _ = 1, 3 do gmp.spawn(function() gmp.name "spinner"; while true do end end) end
-      await "preemptions"
+      -- The blockers go first: while every P computes, they would run without one to hand off.
       local rounds = gmp.chan()
-      gmp.spawn(function() gmp.name "blocker"
+      for _ = 1, 3 do gmp.spawn(function() gmp.name "blocker"
         while true do require("probe").block(0.1); rounds:trysend(true); gmp.sleep(0.001) end end)
-      rounds:recv(); rounds:recv() -- A spinner may be handed off too, so the count is not enough.
-      await "handoffs"; await "handoffs"; await "preemptions"
+      end
+      rounds:recv(); await "handoffs"; await "handoffs"; rounds:recv()
+      for _ = 1, 3 do gmp.spawn(function() gmp.name "spinner"; while true do end end) end
+      await "preemptions"; await "preemptions"
       trace:close()]])
     local seen = {}
     for _, mark in ipairs(trace.i) do
