@@ -48,8 +48,7 @@ static void forbid_blocking(gmprt_heap *heap) {
 
 /* Making an object or asking to block takes these locks before anything can refuse. */
 static void abandon(gmprt_runtime *rt) {
-  gmprt_store_relaxed(&rt->objects.lock.held, false);
-  gmprt_list_init(&rt->objects.list);
+  gmprt_objects_abandon(rt);
   gmprt_store_relaxed(&rt->stacks.lua.lock.held, false);
   if (rt->main_heap)
     forbid_blocking(rt->main_heap);
@@ -129,11 +128,11 @@ gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
   rt->blocking_pool = &all->blocking_pool;
   gmprt_list_init(&rt->blocking_pool->queue);
   if (!add_to_list(all)) {
-    gmprt_runtime_release(rt);
+    gmprt_objects_release(rt);
     return GMPRT_NOMEM;
   }
   if (gmprt_configure(rt, &settings) != GMPRT_OK || settings.procs == 0) {
-    gmprt_runtime_release(rt);
+    gmprt_objects_release(rt);
     return GMPRT_INVALID;
   }
   *out = rt;
@@ -174,5 +173,5 @@ void gmprt_close(gmprt_runtime *rt) {
   gmprt_stop(rt);
   gmprt_objects_shut(rt);
   gmprt_linger_wait(rt);
-  gmprt_runtime_release(rt);
+  gmprt_objects_release(rt);
 }

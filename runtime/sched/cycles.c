@@ -38,17 +38,16 @@ typedef struct search {
   void (*open_box)(gmprt_traversal *traversal, const gmprt_box *box);
 } search;
 
-/* Once the runtime is closing, the list may hold the cursor of gmprt_objects_shut. */
-static void take_objects(search *s, gmprt_runtime *rt) {
-  gmprt_lock_acquire(&rt->objects.lock);
-  gmprt_list_each(link, &rt->objects.list) {
+static void take_objects(search *s, gmprt_object_shard *shard) {
+  gmprt_lock_acquire(&shard->lock);
+  gmprt_list_each(link, &shard->list) {
     gmprt_object *object = gmprt_container_of(link, gmprt_object, link);
     s->cost++;
-    if (!gmprt_is_closing(rt) && object->type->traverse && gmprt_array_reserve(&s->nodes, 1) &&
+    if (object->type->traverse && gmprt_array_reserve(&s->nodes, 1) &&
         gmprt_refcount_try_retain(&object->references))
       s->nodes.items[s->nodes.count++] = (node){.object = object};
   }
-  gmprt_lock_release(&rt->objects.lock);
+  gmprt_lock_release(&shard->lock);
 }
 
 static void count_object(gmprt_traversal *traversal, const void *object) {
@@ -153,10 +152,20 @@ static size_t free_garbage(const search *s) {
   return saved;
 }
 
-/* Relaxed: the credit and the cost only say when to search. */
+/* Relaxed: the credit and the cost only say when to search. All threads share the credit, so each
+ * adds its suspects in batches, once there is any at all. */
+static void count_suspect(atomic_size_t *credit) {
+  enum { BATCH = 256 };
+  static _Thread_local unsigned suspects;
+  if (gmprt_load_relaxed(credit) == 0)
+    atomic_fetch_add_explicit(credit, 1, memory_order_relaxed);
+  else if (++suspects % BATCH == 0)
+    atomic_fetch_add_explicit(credit, BATCH, memory_order_relaxed);
+}
+
 void gmprt_release_suspect(gmprt_object *object) {
   if (object->shared && object->type->traverse && gmprt_load_relaxed(&object->references) > 1)
-    atomic_fetch_add_explicit(&object->rt->objects.cycles.credit, 1, memory_order_relaxed);
+    count_suspect(&object->rt->objects.cycles.credit);
   gmprt_release(object);
 }
 
@@ -173,7 +182,8 @@ void gmprt_cycles_collect(gmprt_runtime *rt,
     return;
   gmprt_store_relaxed(&rt->objects.cycles.credit, 0);
   search s = {.traversal = {add_edge, add_box}, .weight = WHOLE, .open_box = open_box};
-  take_objects(&s, rt);
+  for (int i = gmprt_object_shard_count(rt); i-- > 0 && !gmprt_is_closing(rt); s.cost++)
+    take_objects(&s, &rt->objects.shards[i]);
   drop_leaves(&s);
   if (s.nodes.count > 0) {
     qsort(s.nodes.items, s.nodes.count, sizeof *s.nodes.items, compare_nodes);

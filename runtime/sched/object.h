@@ -38,17 +38,28 @@ typedef struct gmprt_object_type {
 struct gmprt_object {
   const gmprt_object_type *type;
   gmprt_runtime *rt;
-  gmprt_link link; /* In gmprt_objects while shared, if its type has `shut` or `traverse`. */
+  gmprt_link link; /* In its shard's list while shared, if its type has `shut` or `traverse`. */
   gmprt_refcount references;
   gmprt_lock lock;
-  bool shared;
+  bool shared : 1;
+  unsigned shard : 7;     /* Set as it is shared. Its place in `gmprt_objects.shards`. */
   _Atomic uint16_t moves; /* Wraps. Times that it has come to a heap or left one, once shared. */
 };
 
-/* A runtime's shared objects. */
-typedef struct gmprt_objects {
+/* The objects that were shared on one P. It has one reference to the runtime on behalf of them all,
+ * so making and freeing an object writes nothing that every thread writes. */
+typedef struct gmprt_object_shard {
   GMPRT_ALONE gmprt_lock lock; /* A leaf; guards the list. */
   gmprt_link list;
+  atomic_size_t references; /* Each object, listed or not, and the runtime's opener. */
+} gmprt_object_shard;
+
+/* The first is for threads that have no P. With more Ps than the rest, some have one in common. */
+enum { GMPRT_OBJECT_SHARDS = 128 };
+
+/* A runtime's shared objects. */
+typedef struct gmprt_objects {
+  gmprt_object_shard shards[GMPRT_OBJECT_SHARDS];
   struct {                /* Belongs to cycles.c. */
     atomic_size_t credit; /* Suspects and work since the last search; 0 if there is no suspect. */
     atomic_size_t cost;   /* What that search spent on live objects. */
@@ -56,8 +67,20 @@ typedef struct gmprt_objects {
   } cycles;
 } gmprt_objects;
 
+/* Gives each shard its reference to the runtime, and the opener one to each shard. */
+void gmprt_objects_init(gmprt_runtime *rt);
+
+/* The shards that may hold objects are the first so many. */
+int gmprt_object_shard_count(gmprt_runtime *rt);
+
 /* Calls `shut` on every shared object, when the runtime closes. */
 void gmprt_objects_shut(gmprt_runtime *rt);
+
+/* Drops the opener's references, which may free the runtime. */
+void gmprt_objects_release(gmprt_runtime *rt);
+
+/* In the child of a fork: empties the lists and frees their locks, whose holders may be gone. */
+void gmprt_objects_abandon(gmprt_runtime *rt);
 
 /* Makes a local object with one reference. */
 void gmprt_object_init(gmprt_object *object, const gmprt_object_type *type, gmprt_runtime *rt);

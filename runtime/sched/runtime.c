@@ -32,13 +32,12 @@ void gmprt_sched_init(gmprt_runtime *rt, const gmprt_hooks *hooks, size_t stack_
   atomic_init(&rt->clock.offset, GMPRT_PROGRAM_EPOCH);
   atomic_init(&rt->timers.first[GMPRT_REAL_TIMERS], GMPRT_NEVER);
   atomic_init(&rt->timers.first[GMPRT_PROGRAM_TIMERS], GMPRT_NEVER);
-  atomic_init(&rt->references, 1);
   gmprt_lock_set_rank(&rt->sched.lock, SCHEDULER);
   gmprt_lock_set_rank(&rt->timers.lock, TIMERS);
   gmprt_lock_set_rank(&rt->stacks.lock, STACK_CACHE);
   gmprt_list_init(&rt->sched.ms);
   gmprt_list_init(&rt->sched.idle_ms);
-  gmprt_list_init(&rt->objects.list);
+  gmprt_objects_init(rt);
   gmprt_stack_pool_init(&rt->stacks.lua, LUA_STACK_SIZE, CACHED_LUA_STACKS,
                         hooks->heap->stack_entry);
   gmprt_stack_pool_init(&rt->stacks.c, stack_size, CACHED_C_STACKS, gmprt_c_goroutine_entry);

@@ -180,7 +180,7 @@ struct gmprt_runtime {
     _Atomic int64_t goroutines; /* As in an M, for plain threads and for Ms that are gone. */
     atomic_size_t freed_bytes;  /* By heaps that have ended, since sysmon last trimmed. */
   } counts;
-  gmprt_refcount references; /* The opener, each M and each shared object. */
+  gmprt_refcount references; /* Each M, and each shard of `objects` that has references. */
   gmprt_p *ps[GMPRT_MAX_PROCS];
 };
 
@@ -192,7 +192,8 @@ static inline bool gmprt_is_tracing(gmprt_runtime *rt) {
 
 /* runtime.c: the scheduler's life */
 
-/* Prepares `rt`, which is zeroed, with one reference. `procs` is 0 if GMPMAXPROCS is malformed. */
+/* Prepares `rt`, which is zeroed. The caller lets go of it with gmprt_objects_release. `procs` is 0
+ * if GMPMAXPROCS is malformed. */
 void gmprt_sched_init(gmprt_runtime *rt, const gmprt_hooks *hooks, size_t stack_size);
 
 /* Makes sure of a poller, sysmon, one P and one M, so that a job that is queued will be run.
