@@ -14,9 +14,13 @@
 #include "platform/thread.h"
 #include "process/signals.h"
 
-static int attempts;
+/* The call that makes it 1 fails, so none does until a test clears it. */
+static int attempts = 1;
 
-/* Takes the place of the C library's. */
+/* Takes the place of the C library's. Clang's TSan calls it before it can run instrumented code. */
+#if __has_attribute(disable_sanitizer_instrumentation)
+__attribute__((disable_sanitizer_instrumentation))
+#endif
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int pthread_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
   (void)before, (void)in_parent, (void)in_child;
@@ -26,6 +30,7 @@ int pthread_atfork(void (*before)(void), void (*in_parent)(void), void (*in_chil
 static void open_fails_and_the_next_one_adds_them(void **state) {
   (void)state;
   gmprt_runtime *rt;
+  attempts = 0;
   assert_int_equal(gmprt_open(&(gmprt_config){.procs = 1}, &rt), GMPRT_NOMEM);
   for (int i = 0; i < 2; i++) {
     assert_int_equal(gmprt_open(&(gmprt_config){.procs = 1}, &rt), GMPRT_OK);
