@@ -10,6 +10,7 @@
 #include "shared/topic.h"
 #include "spawn/spawn.h"
 #include "task/tasks.h"
+#include "transfer/standard.h"
 #include "transfer/transfer.h"
 
 static void close_spawned(gmprt_heap *base) {
@@ -126,6 +127,7 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                           .unpublish_name = gmprt_lua_unpublish_name,
                                           .push_deadlock = gmprt_lua_push_deadlock,
                                           .stall_warning = gmprt_lua_stall_warning,
+                                          .standard_slot_of = gmprt_lua_slot_of,
                                           .offer_imports = gmprt_lua_offer_imports,
                                           .sweep_publications = gmprt_lua_publications_sweep,
                                           .push_module = gmprt_lua_push_module,

@@ -86,6 +86,16 @@ int gmprt_lua_rethrow(lua_State *L, int handler);
 /* Raises the error on top of the stack past the message handler. */
 int gmprt_lua_raise_unhandled(lua_State *L);
 
+/* error_text.c. `words` say which error is meant: a cancellation, or gmp.exit. */
+
+/* Pushes it as a string if a foreign C function could catch it, and returns whether it did. The
+ * error is bound for a gmp.timeout or, if `ends_goroutine`, for the goroutine's first frame. */
+bool gmprt_lua_push_error_text(lua_State *L, gmprt_lua_heap *heap, const char *words,
+                               bool ends_goroutine);
+
+/* Whether the value at `index` is a string that contains such a one. Allocates nothing. */
+bool gmprt_lua_is_error_text(lua_State *L, int index, const char *words);
+
 /* report.c */
 
 /* Reports it (to on_error, or stderr) after `delay`, or at close, unless it is taken first. */

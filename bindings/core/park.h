@@ -98,7 +98,9 @@ int gmprt_lua_defer(lua_State *L);
 
 /* unwind.c */
 
-/* The cancellation error is the same value in every heap, and may be copied between them. */
+/* The cancellation error is the same object in every heap, and may be copied between them. The
+ * second pushes it to be raised, which under foreign C code is as text: see error_text.c. */
+void gmprt_lua_push_canceled_object(lua_State *L);
 void gmprt_lua_push_canceled(lua_State *L);
 bool gmprt_lua_is_canceled(lua_State *L, int index);
 bool gmprt_lua_is_exit(lua_State *L, int index); /* The error that gmp.exit raises. */

@@ -211,6 +211,7 @@ typedef struct gmprt_lua_upcalls {
   void (*unpublish_name)(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
   void (*push_deadlock)(lua_State *L, gmprt_lua_heap *heap, const char *reason);
   gmprt_lua_failure *(*stall_warning)(gmprt_lua_heap *heap);
+  int (*standard_slot_of)(lua_State *L, int index);
   void (*offer_imports)(lua_State *L);
   void (*sweep_publications)(lua_State *L, gmprt_lua_heap *heap);
   void (*push_module)(lua_State *L);

@@ -49,6 +49,8 @@ static void push_special(lua_State *L, const char *text) {
 }
 
 static bool is_special(lua_State *L, int index, const char *text) {
+  if (!lua_istable(L, index))
+    return gmprt_lua_is_error_text(L, index, text);
   index = lua_absindex(L, index);
   bool is = lua_rawgetp(L, LUA_REGISTRYINDEX, text) == LUA_TTABLE && lua_rawequal(L, index, -1);
   lua_pop(L, 1);
@@ -57,7 +59,14 @@ static bool is_special(lua_State *L, int index, const char *text) {
 
 bool gmprt_lua_is_exit(lua_State *L, int index) { return is_special(L, index, exit_text); }
 bool gmprt_lua_is_canceled(lua_State *L, int index) { return is_special(L, index, canceled_text); }
-void gmprt_lua_push_canceled(lua_State *L) { push_special(L, canceled_text); }
+void gmprt_lua_push_canceled_object(lua_State *L) { push_special(L, canceled_text); }
+
+void gmprt_lua_push_canceled(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  const gmprt_g *g = heap->base.current;
+  if (!gmprt_lua_push_error_text(L, heap, canceled_text, gmprt_load_relaxed(&g->canceled)))
+    gmprt_lua_push_canceled_object(L);
+}
 
 int gmprt_lua_canceled(lua_State *L) {
   lua_settop(L, 1);
@@ -180,7 +189,8 @@ int gmprt_lua_exit(lua_State *L) {
     return luaL_error(L, "the main goroutine cannot exit: return from the script, or call os.exit");
   if (heap->base.current == &heap->finalizer_g.base || lua_gc(L, LUA_GCISRUNNING) < 0)
     return luaL_error(L, "cannot exit a goroutine from a finalizer (__gc)");
-  push_special(L, exit_text);
+  if (!gmprt_lua_push_error_text(L, heap, exit_text, true))
+    push_special(L, exit_text);
   if (L != heap->L)
     return gmprt_lua_unwind(L, heap);
   return lua_error(L); /* A host's callback: the frames under it are another goroutine's. */

@@ -187,7 +187,7 @@ void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
     lua_pushcfunction(L, node->method);
     break;
   case GMPRT_NODE_CANCELED:
-    gmprt_lua_push_canceled(L);
+    gmprt_lua_push_canceled_object(L);
     break;
   }
 }
