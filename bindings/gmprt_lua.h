@@ -306,6 +306,36 @@ void *gmprt_lua_new_job(lua_State *L, const gmprt_lua_job_type *type);
 /* Use as `return gmprt_lua_run_job(...)`. Gives Lua the results, or nil and "timeout". */
 int gmprt_lua_run_job(lua_State *L, int index, gmprt_time timeout);
 
+/* The same without unwinding, for C++
+ *
+ * The calls above may leave by longjmp, even when they succeed, and that skips destructors. These
+ * always return. In place of raising, they push the error and return CANCELED if it is the
+ * cancellation, or RAISED for any other. The caller cleans up, and then passes it on with
+ * lua_error. Each needs one free slot on the stack. */
+
+/* Whether one of these has pushed an error. */
+static inline bool gmprt_lua_must_raise(gmprt_status status) {
+  return status == GMPRT_CANCELED || status == GMPRT_RAISED;
+}
+
+gmprt_status gmprt_lua_try_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout)
+    GMPRT_APPENDED(51);
+gmprt_status gmprt_lua_try_block(lua_State *L, gmprt_status (*call)(void *argument), void *argument)
+    GMPRT_APPENDED(52);
+
+/* These three return OK if they have pushed their value. The last discards `value` either way. */
+gmprt_status gmprt_lua_try_new_ticket(lua_State *L, gmprt_lua_ticket **out) GMPRT_APPENDED(53);
+gmprt_status gmprt_lua_try_new_job(lua_State *L, const gmprt_lua_job_type *type, void **data)
+    GMPRT_APPENDED(54);
+gmprt_status gmprt_lua_try_push_value(lua_State *L, gmprt_value value) GMPRT_APPENDED(55);
+
+/* With OK, and with TIMEOUT too, these have pushed what Lua is to get, which is `*results` values.
+ * A ticket that gmprt_lua_fail ended gives OK. */
+gmprt_status gmprt_lua_try_wait_ticket(lua_State *L, int index, gmprt_time timeout, int *results)
+    GMPRT_APPENDED(56);
+gmprt_status gmprt_lua_try_run_job(lua_State *L, int index, gmprt_time timeout, int *results)
+    GMPRT_APPENDED(57);
+
 #include "gmprt_imports.h"
 
 #ifdef __cplusplus

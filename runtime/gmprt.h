@@ -42,6 +42,8 @@ extern "C" {
   X(GMPRT_NO_ANSWER, -13, "the name could not be resolved")                                        \
   X(GMPRT_PROTOCOL, -14, "protocol error")                                                         \
   X(GMPRT_UNREAD_REPLY, -15, "the reply to a canceled request is unread")                          \
+  X(GMPRT_RAISED, -16, "a Lua error was raised")                                                   \
+  X(GMPRT_NO_IO, -17, "gmp was built without sockets, files and processes (GMP_IO=OFF)")           \
   X(GMPRT_SYSTEM, -4096, "system error") /* Plus an errno: see gmprt_errno. */
 
 typedef enum gmprt_status {
@@ -126,6 +128,15 @@ GMPRT_API gmprt_status gmprt_sleep_until(gmprt_runtime *rt, gmprt_time deadline)
 /* Calls fn(arg), which is expected to block its thread, after handing the caller's P to another
  * thread. Without this the hand-off still happens, but only once the scheduler has noticed. */
 GMPRT_API void gmprt_blocking(void (*fn)(void *), void *arg);
+
+/* Calls fn(arg, begin, end) for ranges that together cover 0 to `count` once, on up to `procs`
+ * threads of which the caller's is one, and returns when all have. No range is shorter than `grain`
+ * unless the whole is; 0 will do for most loops. A short loop stays on the caller's thread, as does
+ * any that can get no help, so this never fails. `fn` may call this again, and may block, but not
+ * until another range has begun. It must not use Lua, or throw. */
+GMPRT_API void gmprt_parallel_for(gmprt_runtime *rt, size_t count, size_t grain,
+                                  void (*fn)(void *arg, size_t begin, size_t end), void *arg)
+    GMPRT_APPENDED(50);
 
 /* Values */
 

@@ -11,6 +11,7 @@
 #include "blocking/blocking.h"
 #include "heap/internal.h"
 #include "net/conn.h"
+#include "sync/parallel_for.h"
 #include "trace/trace.h"
 
 #define DEFAULT_STACK_SIZE ((size_t)256 << 10)
@@ -18,9 +19,10 @@
 
 /* A runtime's one allocation. */
 typedef struct layers {
-  gmprt_runtime rt; /* First, so that each can be cast to the other. It points to the next two. */
+  gmprt_runtime rt; /* First, so that each can be cast to the other. It points to the next three. */
   gmprt_heaps heaps;
   gmprt_blocking_pool blocking_pool;
+  gmprt_loops loops;
   gmprt_link link; /* In `runtimes`. */
 } layers;
 
@@ -127,6 +129,8 @@ gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
   gmprt_list_init(&rt->heaps->list);
   rt->blocking_pool = &all->blocking_pool;
   gmprt_list_init(&rt->blocking_pool->queue);
+  rt->loops = &all->loops;
+  gmprt_list_init(&rt->loops->open);
   if (!add_to_list(all)) {
     gmprt_objects_release(rt);
     return GMPRT_NOMEM;

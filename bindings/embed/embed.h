@@ -19,6 +19,11 @@ int gmprt_lua_pollfd(lua_State *L);
 int gmprt_lua_advance(lua_State *L);
 int gmprt_lua_test(lua_State *L);
 
+/* gmprt_lua_wait_ticket and gmprt_lua_run_job, for a caller that wants the outcome too: OK or
+ * TIMEOUT. They park on the C stack. */
+int gmprt_lua_wait_ticket_here(lua_State *L, int index, gmprt_time timeout, gmprt_status *outcome);
+int gmprt_lua_run_job_here(lua_State *L, int index, gmprt_time timeout, gmprt_status *outcome);
+
 /* As gmprt_lua_make_string, for a message of nil and then `reason`. */
 gmprt_status gmprt_lua_make_nil_and_reason(const char *reason, gmprt_value *out);
 

@@ -69,18 +69,30 @@ static int ended(lua_State *L, gmprt_lua_heap *heap, gmprt_status waited) {
   return count;
 }
 
-int gmprt_lua_run_job(lua_State *L, int index, gmprt_time timeout) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, index, &host_call_class);
+/* Pushes the handle, which has been checked, and begins the wait. */
+static gmprt_status begin_job(lua_State *L, int index, gmprt_time timeout) {
+  gmprt_lua_handle *handle = lua_touserdata(L, index);
   gmprt_lua_heap *heap = handle->heap;
   gmprt_blocking_call *call = (gmprt_blocking_call *)handle->object;
   if (!call || call->object.shared)
-    return luaL_error(L, "a job can be run only once");
+    return (gmprt_status)luaL_error(L, "a job can be run only once");
   luaL_checkstack(L, 3, NULL);
   lua_pushvalue(L, index);
   gmprt_g *g = gmprt_lua_blocker(L, heap);
   gmprt_time deadline = gmprt_io_deadline(timeout);
   gmprt_blocking_call_start(call);
-  return gmprt_lua_await(L, heap, gmprt_blocking_call_wait_begin(g, call, deadline), ended);
+  return gmprt_blocking_call_wait_begin(g, call, deadline);
+}
+
+int gmprt_lua_run_job(lua_State *L, int index, gmprt_time timeout) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, index, &host_call_class)->heap;
+  return gmprt_lua_await(L, heap, begin_job(L, index, timeout), ended);
+}
+
+int gmprt_lua_run_job_here(lua_State *L, int index, gmprt_time timeout, gmprt_status *outcome) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, index, &host_call_class)->heap;
+  *outcome = gmprt_lua_await_here(L, heap, begin_job(L, index, timeout));
+  return ended(L, heap, *outcome);
 }
 
 /* Tickets. Each is a held channel with room for one value. A waiter that gives up closes it and
@@ -98,15 +110,34 @@ gmprt_lua_ticket *gmprt_lua_new_ticket(lua_State *L) {
   return (gmprt_lua_ticket *)gmprt_lua_hold_chan(ch);
 }
 
-/* The ticket is on top of the stack. */
-static int finish(lua_State *L, gmprt_lua_heap *heap, gmprt_status status, gmprt_value value) {
+/* Pushes the handle, which has been checked, and begins the wait. A result that is there already
+ * is left where a waker would put it. */
+static gmprt_status begin_ticket(lua_State *L, int index, gmprt_time timeout) {
+  gmprt_lua_handle *handle = lua_touserdata(L, index);
+  luaL_checkstack(L, 3, NULL);
+  lua_pushvalue(L, index);
+  gmprt_g *g = handle->heap->base.current;
+  gmprt_value value = {0};
+  gmprt_status status =
+      gmprt_chan_recv_begin(g, (gmprt_chan *)handle->object, &value, gmprt_io_deadline(timeout));
+  if (status == GMPRT_PENDING)
+    g->reason = "host";
+  else
+    g->waiter.value = value;
+  return status;
+}
+
+/* The ticket is on top of the stack. `*status` becomes OK if the result came at the last moment. */
+static int finish(lua_State *L, gmprt_lua_heap *heap, gmprt_status *status) {
+  gmprt_value value = heap->base.current->waiter.value;
   gmprt_chan *ch = (gmprt_chan *)gmprt_lua_check(L, -1, &ticket_class)->object;
-  if (status == GMPRT_CLOSED) /* The result did not fit in memory. */
+  if (*status == GMPRT_CLOSED) /* The result did not fit in memory. */
     return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  if (status != GMPRT_OK) {
+  if (*status != GMPRT_OK) {
     gmprt_chan_close_from(&heap->base, ch);
     if (gmprt_chan_recv(ch, &value, GMPRT_NOWAIT) != GMPRT_OK)
-      return fail_wait(L, heap, status);
+      return fail_wait(L, heap, *status);
+    *status = GMPRT_OK;
   }
   if (value.kind == GMPRT_BOX)
     return gmprt_lua_consume(L, heap, value.as.box);
@@ -115,22 +146,18 @@ static int finish(lua_State *L, gmprt_lua_heap *heap, gmprt_status status, gmprt
 }
 
 static int woken(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  return finish(L, heap, status, heap->base.current->waiter.value);
+  return finish(L, heap, &status);
 }
 
 int gmprt_lua_wait_ticket(lua_State *L, int index, gmprt_time timeout) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, index, &ticket_class);
-  gmprt_lua_heap *heap = handle->heap;
-  luaL_checkstack(L, 3, NULL);
-  lua_pushvalue(L, index);
-  gmprt_g *g = heap->base.current;
-  gmprt_value value = {0};
-  gmprt_status status =
-      gmprt_chan_recv_begin(g, (gmprt_chan *)handle->object, &value, gmprt_io_deadline(timeout));
-  if (status != GMPRT_PENDING)
-    return finish(L, heap, status, value);
-  g->reason = "host";
-  return gmprt_lua_await(L, heap, status, woken);
+  gmprt_lua_heap *heap = gmprt_lua_check(L, index, &ticket_class)->heap;
+  return gmprt_lua_await(L, heap, begin_ticket(L, index, timeout), woken);
+}
+
+int gmprt_lua_wait_ticket_here(lua_State *L, int index, gmprt_time timeout, gmprt_status *outcome) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, index, &ticket_class)->heap;
+  *outcome = gmprt_lua_await_here(L, heap, begin_ticket(L, index, timeout));
+  return finish(L, heap, outcome);
 }
 
 bool gmprt_lua_complete(gmprt_lua_ticket *ticket, gmprt_value value) {

@@ -167,6 +167,7 @@ struct gmprt_runtime {
   /* The state of the layers above, into which the scheduler never looks. */
   struct gmprt_heaps *heaps;
   struct gmprt_blocking_pool *blocking_pool;
+  struct gmprt_loops *loops;
   struct gmprt_tracer *tracer;
 
   gmprt_sched sched;

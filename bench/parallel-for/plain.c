@@ -1,0 +1,3 @@
+#include "loop.h"
+
+int main(void) { return loop_main(false, LOOP_LARGE_STEPS); }
