@@ -169,6 +169,17 @@ static bool handler_matches(lua_State *L) {
   return lua_toboolean(L, -1);
 }
 
+static int tell_results_wanted(lua_State *L) {
+  lua_pushinteger(L, gmprt_vm_thread_of(L)->frame->results_wanted);
+  return 1;
+}
+
+static bool results_match(lua_State *L) {
+  lua_pushcfunction(L, tell_results_wanted);
+  lua_call(L, 0, 3);
+  return lua_tointeger(L, -3) == 3;
+}
+
 static int check_layout(lua_State *L) {
   const char *portable = getenv("GMP_PORTABLE_VM");
   if (portable && portable[0] && strcmp(portable, "0") != 0)
@@ -176,7 +187,8 @@ static int check_layout(lua_State *L) {
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   lua_pushboolean(L, stack_matches(L) && c_closure_matches(L) && string_matches(L) &&
                          userdata_matches(L) && table_matches(L) && contents_match(L) &&
-                         coroutine_matches(L) && handler_matches(L) && global_matches(L));
+                         coroutine_matches(L) && handler_matches(L) && global_matches(L) &&
+                         results_match(L));
   return 1;
 }
 

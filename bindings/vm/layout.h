@@ -43,7 +43,9 @@ typedef struct gmprt_vm_frame {
   struct gmprt_vm_frame *previous, *unused_next;
   const void *position; /* Of a Lua function: its next instruction. */
   intptr_t unused_continuation[2];
-  int unused_counts[2];
+  int unused_count;
+  short results_wanted; /* By its caller; LUA_MULTRET for all. */
+  unsigned short unused_status;
 } gmprt_vm_frame;
 
 /* global_State */

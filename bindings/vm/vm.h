@@ -338,6 +338,11 @@ static inline const void *gmprt_vm_call_site(lua_State *L) {
   return caller && caller->function->tag == GMPRT_VM_LUA_CLOSURE ? caller->position : NULL;
 }
 
+/* Whether the caller of the running C function takes any result. Portably it always may. */
+static inline bool gmprt_vm_results_are_wanted(lua_State *L) {
+  return !GMPRT_VM_DIRECT || gmprt_vm_thread_of(L)->frame->results_wanted != 0;
+}
+
 /* Where a frame of a Lua function stands in its code: its instruction, or portably its line. It is
  * never 0. */
 typedef uintptr_t gmprt_vm_position;

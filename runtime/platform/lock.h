@@ -19,6 +19,8 @@
   X(OBJECT, "an object")                                                                           \
   X(TOPIC, "a topic")                                                                              \
   X(POLLER, "a poller")                                                                            \
+  X(TASK_LIST, "a lane's tail, or a worker's tasks")                                               \
+  X(LANE_HEAD, "a lane's head")                                                                    \
   X(TASK_SET, "a group or pool")
 
 #define GMPRT_RANK(rank, name) GMPRT_RANK_##rank,

@@ -61,6 +61,8 @@ static bool is_listed(const gmprt_object *object) {
 void gmprt_object_share(gmprt_object *object) {
   if (object->shared)
     return;
+  if (object->type->share)
+    object->type->share(object);
   object->shared = true;
   object->shard = own_shard(object->rt);
   gmprt_object_shard *shard = shard_of(object);

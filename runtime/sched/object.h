@@ -29,6 +29,8 @@ typedef struct gmprt_object_type {
   /* Optional, for an object that can be in a cycle; called unlocked, on any thread. Reports the
    * references that it holds. To report too few is safe. */
   void (*traverse)(gmprt_object *object, gmprt_traversal *traversal);
+  /* Optional; called just before it is shared. Shares what others will reach through it. */
+  void (*share)(gmprt_object *object);
 } gmprt_object_type;
 
 /* A bit in `references`: none has been taken since cycles.c counted them. */
