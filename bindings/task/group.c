@@ -131,7 +131,8 @@ static int enqueue(lua_State *L) {
 /* Submitting. The stack holds the group, the task's handle, and a sibling's call. */
 
 static void queue_submission(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
-  gmprt_lua_current(heap)->shares_state |= task->is_sibling; /* As if it had started it. */
+  gmprt_lua_current(heap)->shares_state |= task->is_sibling;  /* As if it had started it. */
+  gmprt_object_share(&task->sets[GMPRT_GROUP]->queue.object); /* For its `shut` to be called. */
   lua_pushcfunction(L, enqueue);
   lua_pushvalue(L, GROUP);
   lua_rotate(L, 3, 2);
@@ -145,7 +146,6 @@ static int submit(lua_State *L, gmprt_task_kind kind) {
   gmprt_lua_heap *heap = gmprt_lua_check(L, GROUP, &gmprt_lua_group_class)->heap;
   gmprt_task *task = gmprt_task_insert(L, heap, 2, kind, GMPRT_LUA_FOR_SPAWN);
   if (kind == GMPRT_SIBLING) {
-    gmprt_object_share(&task->queue.object); /* A failure in any heap cancels it. */
     lua_pushvalue(L, GROUP);
     lua_setiuservalue(L, 2, GMPRT_TASK_GROUP_HANDLE);
   } else {
@@ -165,7 +165,36 @@ static int submit(lua_State *L, gmprt_task_kind kind) {
   return 1;
 }
 
-static int group_go(lua_State *L) { return submit(L, GMPRT_SIBLING); }
+/* Starts the call at index 2 as a task that has no handle, unless it would be queued. What may
+ * raise comes first, and no finalizer runs between the look at the group and the joining. */
+static bool start_without_handle(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set) {
+  int count = gmprt_vm_top(L);
+  gmprt_lua_check_callable(L, 2);
+  gmprt_lua_site site = gmprt_lua_here(L, heap);
+  gmprt_lua_args_reserve(L, heap, count + 1);
+  if (heap->closing || !gmprt_task_set_starts_at_once(set))
+    return false;
+  gmprt_vm_insert_function(L, 1, gmprt_task_run_sibling);
+  gmprt_lua_g *g = gmprt_lua_go(L, heap, count, site);
+  gmprt_task *task = gmprt_task_new(heap->base.rt, site, true);
+  if (!task)
+    return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  if (gmprt_task_set_join(heap, set, task) == GMPRT_OK)
+    g->owner = &task->owner;
+  else
+    gmprt_task_drop(heap, task);
+  return true;
+}
+
+/* Most calls are statements, and a handle costs as much as the rest of the task. */
+static int group_go(lua_State *L) {
+  const gmprt_lua_handle *group = gmprt_lua_check(L, GROUP, &gmprt_lua_group_class);
+  if (!gmprt_vm_results_are_wanted(L) &&
+      start_without_handle(L, group->heap, (gmprt_task_set *)group->object))
+    return 0;
+  return submit(L, GMPRT_SIBLING);
+}
+
 static int group_spawn(lua_State *L) { return submit(L, GMPRT_REMOTE); }
 
 /* Making */
@@ -184,7 +213,7 @@ gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
 int gmprt_lua_group(lua_State *L) {
   enum { OPTIONS = 1, ON_ERROR };
   static const char *const options[] = {"limit", "on_error", NULL};
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   lua_settop(L, OPTIONS);
   bool has_on_error = gmprt_lua_check_options(L, OPTIONS, options) &&
                       gmprt_lua_push_option_function(L, OPTIONS, "on_error");

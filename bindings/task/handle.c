@@ -32,6 +32,11 @@ gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmp
   return task;
 }
 
+void gmprt_task_push_late_handle(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
+  gmprt_lua_handle_set(gmprt_lua_handle_new(L, heap, &sibling_class), task);
+  gmprt_retain(task);
+}
+
 /* Starts the call that fills the stack, and leaves only its task's handle. */
 static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task_kind kind, bool joins_family) {
   gmprt_task *task = gmprt_task_insert(L, heap, 1, kind, GMPRT_LUA_FOR_SPAWN);

@@ -42,7 +42,7 @@ enum { TASK_SET = 1, MODE, ROUND, DEADLINE };
  * for that. The last two raise neither the tasks' errors nor cancellation. */
 typedef enum { WAIT, CLOSE, CLOSE_CHECKED, CLOSE_AFTER_ERROR, STOP } wait_mode;
 
-static bool is_winding_down(lua_State *L) { return lua_gettop(L) > DEADLINE; }
+static bool is_winding_down(lua_State *L) { return gmprt_vm_top(L) > DEADLINE; }
 
 static int push_failure(lua_State *L) {
   gmprt_lua_failure_push(L, lua_touserdata(L, 1), lua_touserdata(L, 2));
@@ -137,11 +137,13 @@ static int await_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) 
   while (status == GMPRT_PENDING || status == GMPRT_TIMEOUT || must_wind_down(L, status)) {
     if (status == GMPRT_CANCELED)
       wind_down(L, heap);
-    int64_t round = lua_tointeger(L, ROUND);
+    int64_t known = lua_tointeger(L, ROUND), round = known;
     status = gmprt_task_set_wait_begin(g, gmprt_task_set_at(L, TASK_SET), &round,
                                        lua_tointeger(L, DEADLINE), &error);
-    lua_pushinteger(L, round);
-    lua_replace(L, ROUND);
+    if (round != known) {
+      lua_pushinteger(L, round);
+      lua_replace(L, ROUND);
+    }
     if (status == GMPRT_PENDING) {
       gmprt_lua_park(L, heap, await_tasks);
       status = gmprt_wait_end(g);
@@ -152,11 +154,15 @@ static int await_tasks(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) 
 
 static int begin_waiting(lua_State *L, wait_mode mode) {
   gmprt_lua_heap *heap = check_task_set(L);
-  lua_settop(L, TASK_SET);
-  lua_pushinteger(L, mode);
-  lua_pushinteger(L, 0);
-  lua_pushinteger(L, GMPRT_NEVER);
   bool canceled = mode == STOP || gmprt_is_canceled(heap->base.rt, heap->base.current);
+  if (!canceled && gmprt_task_set_end_quiet_round(gmprt_task_set_at(L, TASK_SET))) {
+    gmprt_lua_check_uncaught(L, heap);
+    return 0;
+  }
+  lua_settop(L, TASK_SET);
+  gmprt_vm_push_integer(L, mode);
+  gmprt_vm_push_integer(L, 0);
+  gmprt_vm_push_integer(L, GMPRT_NEVER);
   return await_tasks(L, heap, canceled ? GMPRT_CANCELED : GMPRT_PENDING);
 }
 

@@ -6,7 +6,8 @@
 #include "task/tasks.h"
 #include "transfer/transfer.h"
 
-/* The stack of either wrapper. TASK is a handle in one, and the task's owner in the other. */
+/* The stack of either wrapper. For a remote task, TASK is its owner. For a sibling it is its
+ * handle, or its group's if the script has not asked for one. */
 enum { TASK = 1, HANDLER, FUNCTION };
 
 bool gmprt_task_begin(gmprt_task *task, gmprt_g *g) {
@@ -30,18 +31,44 @@ static bool caught(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task,
   return task->outcome == GMPRT_TASK_FAILED;
 }
 
-/* Takes the task, the function and its arguments. `finished` gets the heap as its context. */
+/* Takes the task, the function and its arguments, and needs five free slots. `finished` gets the
+ * heap as its context. */
 static int call(lua_State *L, gmprt_lua_heap *heap, lua_KFunction finished) {
-  luaL_checkstack(L, 5, NULL);
-  lua_pushcfunction(L, gmprt_lua_keep_traceback);
-  lua_insert(L, HANDLER);
-  int count = lua_gettop(L) - FUNCTION;
+  gmprt_vm_insert_function(L, HANDLER, gmprt_lua_keep_traceback);
+  int count = gmprt_vm_top(L) - FUNCTION;
   gmprt_lua_adopt(L, heap, FUNCTION, count);
   lua_KContext context = (lua_KContext)heap;
   return finished(L, lua_pcallk(L, count, LUA_MULTRET, HANDLER, context, finished), context);
 }
 
 /* Siblings */
+
+static gmprt_task *running_task(const gmprt_lua_heap *heap) {
+  return gmprt_container_of(gmprt_lua_current(heap)->owner, gmprt_task, owner);
+}
+
+static bool has_handle(lua_State *L, const gmprt_task *task) {
+  return gmprt_task_at(L, TASK) == task;
+}
+
+/* Takes the group's handle. */
+static int push_late_handle(lua_State *L) {
+  gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
+  gmprt_task_push_late_handle(L, heap, running_task(heap));
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, GMPRT_TASK_GROUP_HANDLE);
+  return 1;
+}
+
+/* A failed task needs a handle to keep its error. Without memory for one, the group has a copy. */
+static bool give_handle(lua_State *L) {
+  lua_pushcfunction(L, push_late_handle);
+  lua_pushvalue(L, TASK);
+  if (lua_pcall(L, 1, 1, 0) != LUA_OK)
+    return false;
+  lua_replace(L, TASK);
+  return true;
+}
 
 /* If this is the group's first error, lets group:wait() raise the value itself and not a copy. */
 static void keep_in_group(lua_State *L, gmprt_task_set *group) {
@@ -58,12 +85,16 @@ static void keep_in_group(lua_State *L, gmprt_task_set *group) {
 /* A group that has not left this heap may still do so before anybody waits for it. */
 static GMPRT_NOINLINE int sibling_failed(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   gmprt_lua_audience audience = GMPRT_LUA_THIS_HEAP;
-  bool has_group = lua_getiuservalue(L, TASK, GMPRT_TASK_GROUP_HANDLE) == LUA_TUSERDATA;
+  bool has_group = task->sets[GMPRT_GROUP];
+  if (has_handle(L, task))
+    lua_getiuservalue(L, TASK, GMPRT_TASK_GROUP_HANDLE);
+  else
+    lua_pushvalue(L, TASK);
   bool has_handler = has_group && gmprt_group_has_handler_here(L, -1);
   if (has_group && !has_handler)
     audience = gmprt_lua_handle_is_published(L, -1) ? GMPRT_LUA_OTHER_HEAP : GMPRT_LUA_MAYBE_OTHER;
   lua_pop(L, 1);
-  if (!caught(L, heap, task, audience))
+  if (!caught(L, heap, task, audience) || !(has_handle(L, task) || give_handle(L)))
     return 0;
   gmprt_lua_keep_values(L, TASK, 1);
   if (has_group && !task->sets[GMPRT_GROUP]->group.has_on_error)
@@ -72,17 +103,18 @@ static GMPRT_NOINLINE int sibling_failed(lua_State *L, gmprt_lua_heap *heap, gmp
 }
 
 static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
-  gmprt_task *task = gmprt_task_at(L, TASK);
+  gmprt_task *task = running_task((gmprt_lua_heap *)heap);
   if (status != LUA_OK && status != LUA_YIELD)
     return sibling_failed(L, (gmprt_lua_heap *)heap, task);
-  gmprt_lua_keep_values(L, TASK, lua_gettop(L) - HANDLER);
+  if (gmprt_vm_top(L) > HANDLER && has_handle(L, task))
+    gmprt_lua_keep_values(L, TASK, lua_gettop(L) - HANDLER);
   task->outcome = GMPRT_TASK_RETURNED;
   return 0;
 }
 
-static int run_sibling(lua_State *L) {
+int gmprt_task_run_sibling(lua_State *L) {
   gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, TASK))->heap;
-  return gmprt_task_begin(gmprt_task_at(L, TASK), heap->base.current)
+  return gmprt_lua_current(heap)->owner && gmprt_task_begin(running_task(heap), heap->base.current)
              ? call(L, heap, sibling_finished)
              : 0;
 }
@@ -179,7 +211,7 @@ static int run_spawned(lua_State *L) {
   int status = lua_pcall(L, 1, LUA_MULTRET, 0);
   if (status != LUA_OK)
     return gmprt_task_finish_remote(L, status, (lua_KContext)heap);
-  luaL_checkstack(L, 1, NULL);
+  luaL_checkstack(L, 5, NULL);
   return call(L, heap, gmprt_task_finish_remote);
 }
 
@@ -187,8 +219,7 @@ static int run_spawned(lua_State *L) {
 
 void gmprt_task_hand_over(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task, lua_CFunction step,
                           int count) {
-  lua_pushcfunction(L, step);
-  lua_insert(L, -count - 1);
+  gmprt_vm_insert_function(L, gmprt_vm_top(L) - count + 1, step);
   bool may_load_modules = step == gmprt_task_start_here; /* Their slices must still end. */
   if (may_load_modules ? lua_pcall(L, count, 0, 0) == LUA_OK : gmprt_vm_pcall_unhooked(L, count))
     return;
@@ -214,8 +245,7 @@ int gmprt_task_start(lua_State *L) {
   gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
   gmprt_task *task = gmprt_task_at(L, 1);
   if (task->is_sibling) {
-    lua_pushcfunction(L, run_sibling);
-    lua_insert(L, 1);
+    gmprt_vm_insert_function(L, 1, gmprt_task_run_sibling);
     gmprt_lua_go(L, heap, lua_gettop(L) - 1, task->site)->owner = &task->owner;
   } else {
     gmprt_lua_spawn(L, heap, run_spawned, &task->owner, task->site);

@@ -86,6 +86,12 @@ static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
   gmprt_object_unlock(object);
 }
 
+static void share(gmprt_object *object) {
+  gmprt_task *task = (gmprt_task *)object;
+  if (task->g)
+    task->g->remote_cancel = true;
+}
+
 static void goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_status why) {
   gmprt_task *task = gmprt_container_of(owner, gmprt_task, owner);
   if (why == GMPRT_CLOSED && !task->failure)
@@ -94,7 +100,7 @@ static void goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_
 }
 
 gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibling) {
-  static const gmprt_object_type type = {"task", destroy, shut, traverse};
+  static const gmprt_object_type type = {"task", destroy, shut, traverse, share};
   /* Not calloc, which in glibc passes by the thread's cache of free blocks. */
   gmprt_task *task = malloc(sizeof *task);
   if (!task)

@@ -6,6 +6,7 @@
  * Invariants:
  *   - Every task that has joined and not left is in `queued`, `running` or a worker's `assigned`.
  *     Only one that `ignores_limit` gets a place once `running_count` has reached the limit.
+ *   - The tasks in a set are shared if, and only if, the set is.
  *   - While a queued task could start, a starter is awake or about to be.
  *   - A static function that takes a task set expects it locked, unless it locks it.
  *   - Waiters of all three kinds are woken with PENDING, and look again for themselves.
@@ -17,7 +18,7 @@ void gmprt_task_set_unlock(gmprt_lua_heap *heap, gmprt_task_set *set) {
   gmprt_task *to_end = set->to_end;
   set->to_wake = (gmprt_batch){0};
   set->to_end = NULL;
-  gmprt_lock_release(&set->queue.object.lock);
+  gmprt_object_unlock(&set->queue.object);
   if (to_wake.head)
     gmprt_wake_all((gmprt_heap *)heap, &to_wake);
   while (to_end) {
@@ -93,6 +94,8 @@ static gmprt_status add_task(gmprt_task_set *set, gmprt_task *task) {
 }
 
 gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task) {
+  if (set->queue.object.shared != task->queue.object.shared)
+    gmprt_object_share(set->queue.object.shared ? &task->queue.object : &set->queue.object);
   gmprt_task_set_lock(set);
   gmprt_object_lock(&task->queue.object);
   gmprt_status status = add_task(set, task);
@@ -101,6 +104,15 @@ gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *set, gmpr
     gmprt_pool_offer(set, task);
   gmprt_task_set_unlock(heap, set);
   return status;
+}
+
+/* Another heap could take the room in a shared group that has a limit. */
+bool gmprt_task_set_starts_at_once(gmprt_task_set *set) {
+  gmprt_task_set_lock(set);
+  bool starts =
+      !set->canceled && (set->limit == INT64_MAX || (!set->queue.object.shared && has_room(set)));
+  gmprt_object_unlock(&set->queue.object);
+  return starts;
 }
 
 gmprt_status gmprt_task_set_place_begin(gmprt_g *g, gmprt_task_set *set, gmprt_task *task) {
@@ -323,6 +335,15 @@ static bool is_empty(const gmprt_task_set *set) {
          !set->group.errors.has_dispatcher;
 }
 
+/* Any waiter was woken when the group became empty. */
+bool gmprt_task_set_end_quiet_round(gmprt_task_set *set) {
+  bool is_quiet = !set->queue.object.shared && is_empty(set) && !set->canceled &&
+                  !set->first_error.failed && !set->last_error.failed;
+  if (is_quiet)
+    set->round++;
+  return is_quiet;
+}
+
 /* Puts in `stale` up to two failures for the caller to release. */
 static void end_round(gmprt_task_set *set, gmprt_lua_failure *stale[2]) {
   while (!gmprt_list_is_empty(&set->failed))
@@ -394,10 +415,22 @@ static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
   gmprt_task_set_unlock(NULL, set);
 }
 
+/* A failure in any heap may now cancel its tasks. */
+static void share(gmprt_object *object) {
+  gmprt_task_set *set = (gmprt_task_set *)object;
+  gmprt_list_each(link, &set->queued) {
+    gmprt_object_share(&gmprt_task_of(set, link)->queue.object);
+  }
+  gmprt_list_each(link, &set->running) {
+    gmprt_object_share(&gmprt_task_of(set, link)->queue.object);
+  }
+}
+
 gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, int64_t limit,
                                    int size) {
-  static const gmprt_object_type types[] = {[GMPRT_GROUP] = {"group", destroy, shut, traverse},
-                                            [GMPRT_POOL] = {"pool", destroy, shut, traverse}};
+  static const gmprt_object_type types[] = {
+      [GMPRT_GROUP] = {"group", destroy, shut, traverse, share},
+      [GMPRT_POOL] = {"pool", destroy, shut, traverse}};
   gmprt_task_set *set =
       gmprt_queue_new(rt, &types[kind], sizeof *set + (size_t)size * sizeof *set->workers);
   if (!set)
@@ -420,5 +453,5 @@ gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, 
         .balance = {.ticks_seen = GMPRT_POOL_PREPARING, .is_summoned = true, .lead_base = 1}};
     gmprt_list_init(&set->workers[i].assigned);
   }
-  return gmprt_queue_shared(set);
+  return kind == GMPRT_POOL ? gmprt_queue_shared(set) : set;
 }

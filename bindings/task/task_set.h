@@ -8,7 +8,7 @@
 #include "task/tasks.h"
 
 static inline void gmprt_task_set_lock(gmprt_task_set *set) {
-  gmprt_lock_acquire(&set->queue.object.lock);
+  gmprt_object_lock(&set->queue.object);
 }
 
 /* Then wakes the goroutines, and ends the tasks, that were put aside under the lock. */

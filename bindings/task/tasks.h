@@ -123,6 +123,9 @@ gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_erro
 gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind,
                               gmprt_lua_purpose purpose);
 
+/* Pushes a handle to a sibling task that was started without one. */
+void gmprt_task_push_late_handle(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task);
+
 /* Pushes the results of the ended task whose handle is at `index`, or raises its error. */
 int gmprt_task_deliver(lua_State *L, int index);
 
@@ -149,8 +152,12 @@ void gmprt_task_hand_over_outside_family(lua_State *L, gmprt_lua_heap *heap, gmp
  * this heap or a new one. */
 int gmprt_task_start(lua_State *L);
 
-/* This one is for a pool's worker. It takes a task's owner as a light userdata, and starts the task
- * here. It may block while a module loads. */
+/* The function of a sibling task's goroutine. It takes the task's handle, or its group's if it has
+ * none, and then the call. It does nothing unless a task owns the goroutine. */
+int gmprt_task_run_sibling(lua_State *L);
+
+/* This step is for a pool's worker. It takes a task's owner as a light userdata, and starts the
+ * task here. It may block while a module loads. */
 int gmprt_task_start_here(lua_State *L);
 
 /* A task's goroutine calls this first. Returns false, having set the outcome, if the task was
@@ -213,7 +220,8 @@ typedef struct gmprt_group_errors {
   gmprt_lua_owner dispatcher_owner;
 } gmprt_group_errors;
 
-/* Always shared; its lock guards all that is not constant. */
+/* Its lock guards all that is not constant. A pool is always shared. A group is local until it
+ * crosses, gets a remote task, or queues a task. */
 struct gmprt_task_set {
   gmprt_queue queue;        /* Those in :wait(). */
   gmprt_waitq room_waiters; /* Those in :ready(). */
@@ -271,6 +279,9 @@ gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, 
  * caller's, or PENDING if it is queued, as a pool's always is. After any other result, drop it. */
 gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task);
 
+/* Whether a sibling task that joined this group now would not be queued. */
+bool gmprt_task_set_starts_at_once(gmprt_task_set *set);
+
 /* Gives a queued task a place. Returns OK if the caller now is responsible for it, INVALID if it
  * was dropped, or else begins a wait after which to ask again. */
 gmprt_status gmprt_task_set_place_begin(gmprt_g *g, gmprt_task_set *set, gmprt_task *task);
@@ -298,6 +309,10 @@ bool gmprt_task_set_has_room(gmprt_task_set *set);
 
 /* Returns OK if there is room for a task, or else begins a wait after which to ask `again`. */
 gmprt_status gmprt_task_set_ready_begin(gmprt_g *g, gmprt_task_set *set, bool again);
+
+/* Ends the round and returns true if the set is local, and has no task, error or cancellation. A
+ * group is usually like that by the time that its scope closes it. */
+bool gmprt_task_set_end_quiet_round(gmprt_task_set *set);
 
 /* Returns OK once the round is over, or else begins a wait after which to ask again. The round ends
  * here if the task set is empty, or has only remote tasks left at `deadline`. `*round` is 0 at

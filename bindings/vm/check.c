@@ -176,6 +176,9 @@ static int tell_results_wanted(lua_State *L) {
 
 static bool results_match(lua_State *L) {
   lua_pushcfunction(L, tell_results_wanted);
+  if (gmprt_vm_cell_at(L, -1)->tag != GMPRT_VM_C_FUNCTION ||
+      gmprt_vm_cell_at(L, -1)->as.function != tell_results_wanted)
+    return false;
   lua_call(L, 0, 3);
   return lua_tointeger(L, -3) == 3;
 }

@@ -20,6 +20,7 @@ enum {
   GMPRT_VM_TRUE = LUA_TBOOLEAN | 16,
   GMPRT_VM_INTEGER = LUA_TNUMBER,
   GMPRT_VM_FLOAT = LUA_TNUMBER | 16,
+  GMPRT_VM_C_FUNCTION = LUA_TFUNCTION | 16,
   GMPRT_VM_SHORT_STRING = LUA_TSTRING | 64,
   GMPRT_VM_TABLE = LUA_TTABLE | 64,
   GMPRT_VM_USERDATA = LUA_TUSERDATA | 64,
@@ -33,6 +34,7 @@ typedef struct gmprt_vm_cell {
     void *pointer;
     lua_Integer integer;
     lua_Number number;
+    lua_CFunction function;
   } as;
   unsigned char tag;
 } gmprt_vm_cell;

@@ -67,6 +67,19 @@ static inline void gmprt_vm_push_number(lua_State *L, lua_Number number) {
     lua_pushnumber(L, number);
 }
 
+/* lua_pushcfunction, and lua_insert at the absolute `index`. No value above it is to be closed. */
+static inline void gmprt_vm_insert_function(lua_State *L, int index, lua_CFunction function) {
+  if (!GMPRT_VM_DIRECT) {
+    lua_pushcfunction(L, function);
+    lua_insert(L, index);
+    return;
+  }
+  gmprt_vm_cell *place = gmprt_vm_thread_of(L)->frame->function + index;
+  for (gmprt_vm_cell *cell = gmprt_vm_thread_of(L)->top++; cell > place; cell--)
+    gmprt_vm_copy_cell(cell, cell - 1);
+  gmprt_vm_copy_cell(place, &(gmprt_vm_cell){.as.function = function, .tag = GMPRT_VM_C_FUNCTION});
+}
+
 static inline void gmprt_vm_xmove(lua_State *from, lua_State *to, int count) {
   if (!GMPRT_VM_DIRECT) {
     lua_xmove(from, to, count);
