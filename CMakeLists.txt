@@ -5,7 +5,12 @@ project(gmp VERSION 0.1.0 LANGUAGES C ASM)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(GMP_LUA "Build the Lua module as well as the C library" ON)
-option(GMP_TESTS "Build the tests and what the specs load" ${top_level})
+option(GMP_IO "Build sockets, files and processes; off for a console" ON)
+set(tests_by_default OFF)
+if(top_level AND GMP_IO)
+  set(tests_by_default ON)
+endif()
+option(GMP_TESTS "Build the tests and what the specs load" ${tests_by_default})
 option(GMP_FUZZ "With the tests, build the libFuzzer targets" OFF)
 option(GMP_BENCH "With the tests, build the C programs of the benchmarks" OFF)
 option(GMP_CORE "Build the C library and gmp.so; off for the other rocks" ON)
@@ -64,6 +69,7 @@ include(GNUInstallDirs)
 
 find_package(Threads REQUIRED)
 include(scripts/headers.cmake)
+include(scripts/io.cmake)
 if(GMP_LUA)
   include(scripts/lua.cmake)
   set(GMP_MODULE_DIR lib/lua/5.4 CACHE STRING "Where gmp.so is installed")
@@ -119,6 +125,7 @@ endif()
 set(runtime_libraries Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/*.S)
+choose_io(runtime_sources)
 if(GMPRT_POLLER STREQUAL "epoll")
   list(FILTER runtime_sources EXCLUDE REGEX "_libevent\\.c$")
 elseif(GMPRT_POLLER STREQUAL "libevent")
@@ -166,6 +173,7 @@ add_dependencies(gmprt_runtime gmprt_objects)
 if(GMP_LUA)
   file(GLOB_RECURSE scripts CONFIGURE_DEPENDS lua/gmp/*.lua)
   list(FILTER scripts EXCLUDE REGEX "/lua/gmp/meta/")
+  choose_io(scripts)
   add_custom_command(OUTPUT scripts.c
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/lua "-DSCRIPTS=${scripts}"
             -DOUTPUT=scripts.c -P ${PROJECT_SOURCE_DIR}/scripts/embed.cmake
@@ -176,6 +184,7 @@ if(GMP_LUA)
 
   file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS bindings/*.c)
   list(FILTER binding_sources EXCLUDE REGEX "/bindings/(tls|nats)/")
+  choose_io(binding_sources)
   # The inline code of bindings/vm/ reads Lua's objects through structs of its own.
   set_property(SOURCE ${binding_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
   set_property(SOURCE bindings/module.c APPEND PROPERTY

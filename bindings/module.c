@@ -5,10 +5,8 @@
 #include "module.h"
 #include "chan/bindings.h"
 #include "embed/embed.h"
-#include "fs/fs.h"
 #include "inspect/inspect.h"
 #include "luasocket/luasocket.h"
-#include "net/bindings.h"
 #include "preempt/preempt.h"
 #include "shared/buffer.h"
 #include "shared/frozen.h"
@@ -96,29 +94,26 @@ static const luaL_Reg functions[] = {
     {NULL, NULL},
 };
 
-/* Modules in C. Those in Lua are in gmprt_lua_scripts. */
+/* Modules in C, beside gmprt_lua_io_modules. Those in Lua are in gmprt_lua_scripts. */
 static const luaL_Reg c_modules[] = {
-    {"gmp.fs.native", gmprt_lua_open_fs_native},
-    {"gmp.process.native", gmprt_lua_open_process_native},
     {"gmp.context", gmprt_lua_open_context},
     {"gmp.resources.native", gmprt_lua_open_resources_native},
     {"gmp.options", gmprt_lua_open_options},
-    {"gmp.signal", gmprt_lua_open_signal},
-    {"gmp.socket.native", gmprt_lua_open_socket_native},
-    {"gmp.net", gmprt_lua_open_net},
-    {"gmp.net.handler", gmprt_lua_open_net_handler},
-    {"gmp.net.layer", gmprt_lua_open_net_layer},
     {NULL, NULL},
 };
 
 /* Those that are also fields of `gmp`, and that a script may require before "gmp" itself. */
 #define PUBLIC_MODULES(X) X(net) X(tls) X(fs) X(process) X(signal) X(socket)
 
-static lua_CFunction find_c_module(const char *name) {
-  const luaL_Reg *module = c_modules;
+static lua_CFunction find_among(const luaL_Reg *module, const char *name) {
   while (module->name && strcmp(module->name, name) != 0)
     module++;
   return module->func;
+}
+
+static lua_CFunction find_c_module(const char *name) {
+  lua_CFunction open = find_among(c_modules, name);
+  return open ? open : find_among(gmprt_lua_io_modules, name);
 }
 
 static const char *find_script(const char *name) {

@@ -13,6 +13,9 @@ typedef struct gmprt_lua_script {
 
 extern const gmprt_lua_script gmprt_lua_scripts[]; /* Ends with a NULL name. */
 
+/* From io_modules.c, or from no_io.c in its place. Ends with a NULL name. */
+extern const luaL_Reg gmprt_lua_io_modules[];
+
 /* module.c */
 
 /* Makes the table `gmp`, leaves it in package.loaded, and pushes it. */

@@ -86,10 +86,13 @@ static inline void gmprt_thread_semaphore_post(gmprt_thread_semaphore *sem) { se
 /* Returns once it is posted, at `deadline` on the real clock, or for no reason. */
 void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *sem, gmprt_time deadline);
 
-/* Questions to the system: its CPUs, its entropy, and what a thread is doing (cpu.c) */
+/* Questions to the system: its CPUs, its entropy, and what a thread is doing (cpu.c, procfs.c) */
 
 /* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
 int gmprt_usable_cpus(void);
+
+/* The lesser of `cpus` and that quota. */
+int gmprt_limit_by_quota(int cpus);
 
 /* Fills at most 256 bytes from the system's entropy. */
 gmprt_status gmprt_entropy(void *bytes, size_t size);

@@ -298,5 +298,3 @@ gmprt_status gmprt_stream_close(FILE *stream) {
 }
 
 gmprt_fd gmprt_stream_fd(FILE *stream) { return fileno(stream); }
-void gmprt_stream_lock(FILE *stream) { flockfile(stream); }
-void gmprt_stream_unlock(FILE *stream) { funlockfile(stream); }

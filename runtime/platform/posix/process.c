@@ -1,12 +1,10 @@
 /* process.c: platform/process.h on posix_spawn. It sets no handler, so SIGCHLD stays the host's. */
 #include "platform/process.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,32 +13,6 @@
 #include "platform/thread.h"
 
 #define LONGEST_BUSY_PAUSE GMPRT_SECOND
-
-/* This process */
-
-int gmprt_process_id(void) { return getpid(); }
-
-char *const *gmprt_environment(void) {
-  static char *const none[] = {NULL};
-  return environ ? environ : none;
-}
-
-void gmprt_keep_loaded(const void *address) {
-  Dl_info library;
-  if (!dladdr(address, &library))
-    return;
-  void *handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-  if (handle)
-    dlclose(handle);
-}
-
-void *gmprt_map_shared(size_t size) {
-  void *memory =
-      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return memory == MAP_FAILED ? NULL : memory;
-}
-
-void gmprt_unmap_shared(void *memory, size_t size) { munmap(memory, size); }
 
 /* Commands */
 

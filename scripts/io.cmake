@@ -1,0 +1,31 @@
+# GMP_IO: which files make up sockets, files and processes. A build has either those, or the files
+# named no_io.c, which stand in for them.
+
+set(io_patterns
+  "runtime/(net|process)/"
+  "runtime/platform/posix/(address|file|process|procfs|resolver|signal|snapshot|socket)\\.c"
+  "runtime/trace/trace\\.c"
+  "bindings/(fs|luasocket|net|process)/"
+  "bindings/inspect/(dump_on|profile|record)\\.c"
+  "bindings/io_modules\\.c"
+  "lua/gmp/(net|socket)/"
+  "lua/gmp/(flame|fs|process|tls)\\.lua")
+
+if(NOT GMP_IO AND (GMP_TESTS OR GMP_TLS OR GMP_NATS OR NOT GMPRT_POLLER STREQUAL "epoll"))
+  message(FATAL_ERROR "GMP_IO=OFF needs GMP_TESTS, GMP_TLS and GMP_NATS off, and the epoll poller")
+endif()
+
+# Removes what this build leaves out from the list of paths named `files`.
+function(choose_io files)
+  set(left_out "(.*/)?no_io\\.c")
+  if(NOT GMP_IO)
+    list(JOIN io_patterns "|" left_out)
+  endif()
+  foreach(path IN LISTS ${files})
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${path})
+    if(NOT name MATCHES "^(${left_out})")
+      list(APPEND kept ${path})
+    endif()
+  endforeach()
+  set(${files} ${kept} PARENT_SCOPE)
+endfunction()
