@@ -53,6 +53,7 @@ static void destroy(gmprt_heap *base) {
     gmprt_lua_sources_free(lua_rt);
     gmprt_lua_inspector_free(lua_rt);
     gmprt_account_release(lua_rt->account);
+    gmprt_block_depot_empty(&lua_rt->blocks);
     free(lua_rt);
   }
   gmprt_lua_heap_free(heap);

@@ -9,26 +9,31 @@
  *   - A handle holds one reference to its object, which the heap's table lists. Nothing
  *     outside Lua points to a handle.
  *   - Once the heap has closed, every handle's class is NULL, so a later use is a type error.
- *   - A shared object has at most one live handle in a heap, found through a weak table.
+ *   - A shared object has at most one live handle in a heap, found through a weak map.
  */
 #include "core/core.h"
+#include "core/weak_map.h"
 
 const char gmprt_lua_handle_mark = 0;
-static const char published_key = 0;
-static const char handles_key = 0; /* In the registry: the table that has each as a weak key. */
 
-enum { LEAST_WORK = 32 };
+enum { LEAST_WORK = 32, LEAST_SPARE_ROOM = 1024 };
 
-/* Frees the entries too. The newest goes first, as with Lua's finalizers. */
-static void release_entries(gmprt_lua_handle_table table) {
-  while (table.count-- > 0) {
-    gmprt_object *object = table.items[table.count];
+/* The newest goes first, as with Lua's finalizers. */
+static void release_entries(gmprt_lua_heap *heap, gmprt_lua_handle_table *table) {
+  gmprt_block_cache *outer = gmprt_blocks_collect_in(&heap->blocks);
+  while (table->count > 0) {
+    gmprt_object *object = table->items[--table->count];
     if (object && object->shared) /* A dump tells by this that references have changed under it. */
       atomic_fetch_add(&object->moves, 1);
     if (object)
       gmprt_release_suspect(object);
   }
-  free((void *)table.items);
+  gmprt_blocks_collect_in(outer);
+}
+
+static void free_entries(gmprt_lua_handle_table *table) {
+  free((void *)table->items);
+  *table = (gmprt_lua_handle_table){0};
 }
 
 /* A search for cycles may cost a small share of the collection that has just been made. */
@@ -37,16 +42,13 @@ static void collect_cycles(const gmprt_lua_heap *heap) {
   gmprt_cycles_collect(heap->base.rt, heap->up->traverse, work);
 }
 
-static inline void each_handle(lua_State *L, void (*visit)(void *handle, void *context),
-                               void *context) {
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &handles_key) == LUA_TTABLE)
-    gmprt_vm_each_userdata_key(L, GMPRT_LUA_HANDLE_EXTRA, visit, context);
-  lua_pop(L, 1);
-}
-
-static void count_handle(void *handle, void *count) {
-  (void)handle;
-  ++*(size_t *)count;
+static inline void each_handle(lua_State *L, const gmprt_lua_heap *heap,
+                               void (*visit)(void *handle, void *context), void *context) {
+  if (!heap->handle_index.weak_keys)
+    return;
+  gmprt_vm_push_pinned(L, heap->handle_index.weak_keys);
+  gmprt_vm_each_userdata_key(L, GMPRT_LUA_HANDLE_EXTRA, visit, context);
+  gmprt_vm_pop(L, 1);
 }
 
 static void move_entry(void *bytes, void *old_entries) {
@@ -59,17 +61,19 @@ static void move_entry(void *bytes, void *old_entries) {
   *old = NULL;
 }
 
-/* Moves the references of the handles that are left to a new table, and releases the others. When
- * out of memory, it leaves them for the next time. */
+/* Moves the references of the handles that are left to the spare table, and releases the others.
+ * When out of memory, it leaves them for the next time. */
 static void sweep(lua_State *L, gmprt_lua_heap *heap) {
-  gmprt_lua_handle_table old = heap->handles, kept = {.room = old.count};
-  size_t left = 0;
-  each_handle(L, count_handle, &left);
-  if (left == old.count || !(kept.items = malloc(old.count * sizeof(gmprt_object *))))
+  gmprt_lua_handle_table old = heap->handles, *spare = &heap->handle_index.spare;
+  if (!gmprt_array_reserve(spare, old.count))
     return;
-  heap->handles = kept;
-  each_handle(L, move_entry, (void *)old.items);
-  release_entries(old);
+  heap->handles = *spare;
+  *spare = (gmprt_lua_handle_table){0};
+  each_handle(L, heap, move_entry, (void *)old.items);
+  release_entries(heap, &old);
+  if (old.room > 4 * heap->handles.count + LEAST_SPARE_ROOM)
+    free_entries(&old);
+  *spare = old;
 }
 
 static void disable(void *handle, void *unused) {
@@ -79,9 +83,12 @@ static void disable(void *handle, void *unused) {
 
 void gmprt_lua_handles_close(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_handle_table old = heap->handles;
-  each_handle(L, disable, NULL);
+  each_handle(L, heap, disable, NULL);
   heap->handles = (gmprt_lua_handle_table){0};
-  release_entries(old);
+  release_entries(heap, &old);
+  free_entries(&old);
+  free_entries(&heap->handle_index.spare);
+  gmprt_lua_weak_map_free(&heap->handle_index.published);
   collect_cycles(heap);
 }
 
@@ -126,17 +133,30 @@ static GMPRT_NOINLINE void make_sentinel(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_set_weak(L, heap, GMPRT_LUA_SENTINEL);
 }
 
+/* A finalizer may make it meanwhile. */
+static GMPRT_NOINLINE void make_weak_keys(lua_State *L, gmprt_lua_heap *heap) {
+  lua_newtable(L);
+  lua_pushliteral(L, "k");
+  gmprt_lua_set_metafield(L, "__mode");
+  if (heap->handle_index.weak_keys)
+    lua_pop(L, 1);
+  else
+    heap->handle_index.weak_keys = gmprt_vm_pin(L);
+}
+
 /* Enters the handle on top of the stack. No finalizer runs once its entry is reserved. */
 static void enter(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_handle *handle) {
   if (gmprt_unlikely(!has_sentinel(L, heap)))
     make_sentinel(L, heap);
-  gmprt_lua_push_table(L, &handles_key, "k");
+  if (gmprt_unlikely(!heap->handle_index.weak_keys))
+    make_weak_keys(L, heap);
   if (!gmprt_array_reserve(&heap->handles, 1))
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
-  lua_pushvalue(L, -2);
+  gmprt_vm_push_pinned(L, heap->handle_index.weak_keys);
+  gmprt_vm_push_value(L, -2);
   lua_pushboolean(L, true);
   lua_rawset(L, -3);
-  lua_pop(L, 1);
+  gmprt_vm_pop(L, 1);
   handle->entry = heap->handles.count++;
   heap->handles.items[handle->entry] = NULL;
 }
@@ -152,7 +172,7 @@ static void add_methods(lua_State *L, const gmprt_lua_class *class) {
 }
 
 /* Hidden from getmetatable, since all the handles of a class in a heap share it. */
-static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
+static void push_registered_metatable(lua_State *L, const gmprt_lua_class *class) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, class) == LUA_TTABLE)
     return;
   lua_pop(L, 1);
@@ -166,12 +186,33 @@ static void push_metatable(lua_State *L, const gmprt_lua_class *class) {
     gmprt_lua_set_metafield(L, "__index");
   }
   lua_pop(L, 1);
-  lua_pushboolean(L, true);
+  lua_pushlightuserdata(L, (void *)class);
   lua_rawsetp(L, -2, &gmprt_lua_handle_mark);
   gmprt_lua_set_string(L, "__name", class->name);
   gmprt_lua_set_string(L, "__metatable", class->name);
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, class);
+}
+
+static GMPRT_NOINLINE void cache_metatable(lua_State *L, gmprt_lua_handle_index *index,
+                                           const gmprt_lua_class *class) {
+  push_registered_metatable(L, class);
+  lua_pushvalue(L, -1);
+  const void *metatable = gmprt_vm_pin(L);
+  unsigned place = index->next_class++ % GMPRT_LUA_CACHED_CLASSES;
+  index->classes[place].class = class;
+  index->classes[place].metatable = metatable;
+}
+
+static void push_metatable(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_class *class) {
+  gmprt_lua_handle_index *index = &heap->handle_index;
+  for (int i = 0; i < GMPRT_LUA_CACHED_CLASSES; i++) {
+    if (index->classes[i].class == class) {
+      gmprt_vm_push_pinned(L, index->classes[i].metatable);
+      return;
+    }
+  }
+  cache_metatable(L, index, class);
 }
 
 static bool has_method(const gmprt_lua_class *class, lua_CFunction function) {
@@ -190,8 +231,8 @@ bool gmprt_lua_is_method(lua_State *L, int index) {
   luaL_checkstack(L, 4, NULL);
   for (lua_pushnil(L); !found && lua_next(L, LUA_REGISTRYINDEX); lua_settop(L, top + 1))
     found = lua_islightuserdata(L, -2) && lua_istable(L, -1) &&
-            lua_rawgetp(L, -1, &gmprt_lua_handle_mark) == LUA_TBOOLEAN &&
-            has_method(lua_touserdata(L, -3), function);
+            lua_rawgetp(L, -1, &gmprt_lua_handle_mark) == LUA_TLIGHTUSERDATA &&
+            has_method(lua_touserdata(L, -1), function);
   lua_settop(L, top);
   return found;
 }
@@ -201,7 +242,7 @@ gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
   luaL_checkstack(L, 6, NULL);
   gmprt_lua_handle *handle = lua_newuserdatauv(L, sizeof *handle, GMPRT_LUA_HANDLE_EXTRA);
   *handle = (gmprt_lua_handle){.heap = heap, .mark = &gmprt_lua_handle_mark};
-  push_metatable(L, class);
+  push_metatable(L, heap, class);
   lua_setmetatable(L, -2);
   enter(L, heap, handle);
   handle->class = class;
@@ -218,41 +259,37 @@ static bool must_stay_local(lua_State *L, const gmprt_lua_handle *handle) {
 
 bool gmprt_lua_handle_is_published(lua_State *L, int index) {
   const gmprt_lua_handle *handle = lua_touserdata(L, index);
-  int top = lua_gettop(L);
-  bool is_published = lua_rawgetp(L, LUA_REGISTRYINDEX, &published_key) == LUA_TTABLE &&
-                      lua_rawgetp(L, -1, handle->object) != LUA_TNIL;
-  lua_settop(L, top);
+  gmprt_lua_weak_map_push(L, &handle->heap->handle_index.published, handle->object);
+  bool is_published = gmprt_vm_type(L, -1) != LUA_TNIL;
+  gmprt_vm_pop(L, 1);
   return is_published;
 }
 
 void gmprt_lua_handle_publish(lua_State *L, int index) {
-  index = lua_absindex(L, index);
-  luaL_checkstack(L, 4, NULL);
-  if (must_stay_local(L, lua_touserdata(L, index)))
+  const gmprt_lua_handle *handle = lua_touserdata(L, index);
+  luaL_checkstack(L, GMPRT_LUA_WEAK_MAP_SLOTS + 1, NULL);
+  if (must_stay_local(L, handle))
     luaL_error(L, "the channel must stay in its heap");
-  gmprt_lua_push_table(L, &published_key, "v");
-  lua_pushvalue(L, index);
-  lua_rawsetp(L, -2, ((gmprt_lua_handle *)lua_touserdata(L, index))->object);
-  lua_pop(L, 1);
+  gmprt_vm_push_value(L, index);
+  gmprt_lua_weak_map_set(L, handle->heap, &handle->heap->handle_index.published, handle->object);
+  gmprt_vm_pop(L, 1);
 }
 
 gmprt_lua_handle *gmprt_lua_handle_push(lua_State *L, gmprt_lua_heap *heap,
                                         const gmprt_lua_class *class, gmprt_object *object) {
-  luaL_checkstack(L, 4, NULL);
+  luaL_checkstack(L, GMPRT_LUA_WEAK_MAP_SLOTS + 1, NULL);
   atomic_fetch_add(&object->moves, 1);
   if (class->is_mutable && heap->base.current) /* A sibling may fetch it from the same place. */
     gmprt_lua_current(heap)->shares_state = true;
-  gmprt_lua_push_table(L, &published_key, "v");
-  lua_rawgetp(L, -1, object);
-  lua_remove(L, -2);
+  gmprt_lua_weak_map_push(L, &heap->handle_index.published, object);
   gmprt_lua_handle *handle = gmprt_lua_handle_test(L, -1);
   if (handle)
     return handle;
-  lua_pop(L, 1);
+  gmprt_vm_pop(L, 1);
   handle = gmprt_lua_handle_new(L, heap, class);
   gmprt_lua_handle_set(handle, object);
   gmprt_retain(object);
-  gmprt_lua_handle_publish(L, -1);
+  gmprt_lua_weak_map_set(L, heap, &heap->handle_index.published, object);
   return handle;
 }
 

@@ -65,7 +65,7 @@ GMPRT_NOINLINE bool gmprt_lua_protect(gmprt_lua_heap *heap, lua_CFunction functi
 }
 
 void gmprt_lua_set_weak(lua_State *L, const gmprt_lua_heap *heap, int element) {
-  lua_rawgetp(L, LUA_REGISTRYINDEX, heap->weak_table);
+  gmprt_vm_push_pinned(L, heap->weak_table);
   lua_insert(L, -2);
   lua_rawseti(L, -2, element);
   lua_pop(L, 1);
@@ -93,6 +93,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls
   memset(heap, 0, sizeof *heap);
   heap->lua_rt = lua_rt;
   heap->up = up;
+  heap->blocks.depot = &lua_rt->blocks;
   if (!gmprt_load_relaxed(&load_module))
     gmprt_store_relaxed(&load_module, up->load_module);
   gmprt_list_init(&heap->goroutines);
@@ -116,6 +117,7 @@ void gmprt_lua_heap_free(gmprt_lua_heap *heap) {
   free_goroutines(&heap->caches.goroutines);
   for (gmprt_lua_cases *cases; (cases = heap->caches.cases); free(cases))
     heap->caches.cases = cases->next;
+  gmprt_block_cache_empty(&heap->blocks);
   gmprt_account_close(heap->account);
   free(heap);
 }
@@ -153,7 +155,6 @@ void gmprt_lua_attach(lua_State *L, gmprt_lua_heap *heap) {
   heap->base.job.must_check = gmprt_vm_finalizer_flag(L);
   lua_pop(L, 2);
   lua_xmove(heap->anchor_thread, L, 1);
-  heap->weak_table = lua_topointer(L, -1);
-  lua_rawsetp(L, LUA_REGISTRYINDEX, heap->weak_table);
+  heap->weak_table = gmprt_vm_pin(L);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &anchor_key);
 }

@@ -10,6 +10,7 @@
 #define GMPRT_LUA_STATIC /* gmp calls its own functions directly. */
 #endif
 #include "base/array.h"
+#include "base/blocks.h"
 #include "gmprt_lua.h"
 #include "heap/heap.h"
 #include "platform/process.h"
@@ -149,6 +150,27 @@ typedef struct gmprt_lua_preemption {
 /* The references that a heap's handles hold (handle.c); NULL for an empty handle. */
 typedef GMPRT_ARRAY(gmprt_object *) gmprt_lua_handle_table;
 
+/* A map from addresses to the Lua values that are still alive (weak_map.c). Zero is empty. */
+typedef struct gmprt_lua_weak_map {
+  const void **keys;  /* `room` of them: zero, or a power of two. */
+  const void *values; /* The address of a pinned table. */
+  size_t used, room;
+} gmprt_lua_weak_map;
+
+enum { GMPRT_LUA_CACHED_CLASSES = 4 };
+
+/* The rest of what handle.c keeps. Tables are pinned, and given by address. */
+typedef struct gmprt_lua_handle_index {
+  const void *weak_keys;        /* Has each handle as a key. NULL until there is one. */
+  gmprt_lua_handle_table spare; /* Empty. The next sweep fills it. */
+  gmprt_lua_weak_map published; /* From a shared object to its handle. */
+  struct {
+    const struct gmprt_lua_class *class;
+    const void *metatable;
+  } classes[GMPRT_LUA_CACHED_CLASSES]; /* A ring of those that were used last. */
+  unsigned next_class;
+} gmprt_lua_handle_index;
+
 /* What a heap has from its parent, or from gmp.test (spawn/). */
 typedef struct gmprt_lua_origin {
   struct gmprt_lua_memory *memory; /* Its allocator; NULL in the main heap. */
@@ -243,6 +265,8 @@ struct gmprt_lua_heap {
   gmprt_lua_preemption preemption;
   gmprt_lua_caches caches;
   gmprt_lua_handle_table handles;
+  gmprt_lua_handle_index handle_index;
+  gmprt_block_cache blocks;
   struct {                 /* Belongs to part.c. */
     int table;             /* A reference in the registry; 0 until first needed. */
     size_t added, dropped; /* Entries ever made, and those left behind in earlier tables. */
@@ -293,6 +317,8 @@ struct gmprt_lua_rt {
     atomic_bool had_last_look; /* None has woken since a deadlock was put off for them. */
     gmprt_time look_at, looked_at, patience; /* The main heap's. `look_at` is 0 for never. */
   } resting;
+
+  gmprt_block_depot blocks; /* Has its own lock. */
 
   gmprt_lock lock;        /* A leaf; guards the rest, but the buckets may be read without it. */
   gmprt_lua_store *named; /* What gmp.shared has made. */

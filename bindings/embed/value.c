@@ -10,7 +10,7 @@ static gmprt_status make(int nils, gmprt_lua_node node, const char *text, size_t
                          gmprt_value *out) {
   node.offset = (size_t)nils + 1 + sizeof(uint32_t);
   gmprt_lua_message *message =
-      size < SIZE_MAX / 2 ? gmprt_lua_message_new(nils + 1, 1, node.offset + size) : NULL;
+      size < SIZE_MAX / 2 ? gmprt_lua_message_new(NULL, nils + 1, 1, node.offset + size) : NULL;
   if (!message)
     return GMPRT_NOMEM;
   _Static_assert(GMPRT_TAG_NIL == 0, "zeros serve as the nils and as the node's number");

@@ -43,7 +43,7 @@ void gmprt_lua_push_signal_name(lua_State *L, int signal) {
 static gmprt_value describe(int signal) {
   char name[NAME_SIZE];
   size_t length = write_name(signal, name);
-  gmprt_lua_message *message = gmprt_lua_message_new(1, 0, 2 + length);
+  gmprt_lua_message *message = gmprt_lua_message_new(NULL, 1, 0, 2 + length);
   if (!message)
     return (gmprt_value){.kind = GMPRT_NONE};
   char *bytes = gmprt_lua_message_bytes(message);

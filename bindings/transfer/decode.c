@@ -481,6 +481,8 @@ GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_b
   if (g)
     gmprt_unshield(g, before);
   gmprt_list_remove(&message->link);
+  gmprt_block_cache *outer = gmprt_blocks_collect_in(&heap->blocks);
   gmprt_lua_message_destroy(box);
+  gmprt_blocks_collect_in(outer);
   return succeeded ? count : raise_loss(L, heap);
 }

@@ -1,9 +1,9 @@
 /* message.c: making and freeing messages. Any thread may call any of this. */
 #include "transfer/message.h"
 
-gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, size_t byte_count) {
+gmprt_lua_message *gmprt_lua_message_new(gmprt_block_cache *cache, int value_count, size_t node_count, size_t byte_count) {
   size_t size = gmprt_lua_message_size(node_count, byte_count);
-  gmprt_lua_message *message = malloc(size);
+  gmprt_lua_message *message = gmprt_block_new(cache, size);
   if (message)
     *message = (gmprt_lua_message){.box = {gmprt_lua_message_destroy},
                                    .size = size,
@@ -88,7 +88,7 @@ void gmprt_lua_message_destroy(gmprt_box *box) {
   gmprt_lua_message *message = (gmprt_lua_message *)box;
   gmprt_lua_message_refund(message);
   if (message->node_count == 0) {
-    free(message);
+    gmprt_block_free(message, message->size);
     return;
   }
   if (to_free) {
@@ -105,7 +105,7 @@ void gmprt_lua_message_destroy(gmprt_box *box) {
     bool is_wrapping = message->is_wrapping;
     gmprt_lua_nodes_release(message->nodes, message->node_count);
     if (!is_wrapping)
-      free(message);
+      gmprt_block_free(message, message->size);
   }
   to_free = NULL;
 }

@@ -168,8 +168,10 @@ static inline size_t gmprt_lua_message_size(size_t node_count, size_t byte_count
 /* Returns a snapshot that has no message yet, or NULL when out of memory. */
 gmprt_lua_snapshot *gmprt_lua_snapshot_new(gmprt_runtime *rt);
 
-/* Returns a message whose nodes and bytes are yet to be written, or NULL when out of memory. */
-gmprt_lua_message *gmprt_lua_message_new(int value_count, size_t node_count, size_t byte_count);
+/* Returns a message whose nodes and bytes are yet to be written, or NULL when out of memory.
+ * `cache` may be NULL. */
+gmprt_lua_message *gmprt_lua_message_new(gmprt_block_cache *cache, int value_count,
+                                         size_t node_count, size_t byte_count);
 
 static inline void gmprt_lua_message_refund(gmprt_lua_message *message) {
   if (gmprt_unlikely(message->account)) {

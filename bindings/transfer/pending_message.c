@@ -410,7 +410,7 @@ static gmprt_lua_message *allocate(gmprt_lua_encoder *encoder, int value_count) 
     payer = encoder->snapshot ? encoder->heap->account : encoder->payer;
     gmprt_lua_charge(encoder->L, encoder->heap, payer, gmprt_lua_sample_size(size));
   }
-  gmprt_lua_message *message = gmprt_lua_message_new(value_count, encoder->nodes.count, byte_count);
+  gmprt_lua_message *message = gmprt_lua_message_new(&encoder->heap->blocks, value_count, encoder->nodes.count, byte_count);
   if (!message) {
     gmprt_account_refund(payer, gmprt_lua_sample_size(size));
     gmprt_lua_out_of_memory(encoder->L);

@@ -46,6 +46,30 @@ static inline void gmprt_vm_pop(lua_State *L, int count) {
     lua_pop(L, count);
 }
 
+/* Only lowers the top, and none of the values is to be closed. */
+static inline void gmprt_vm_cut(lua_State *L, int top) {
+  if (GMPRT_VM_DIRECT)
+    gmprt_vm_thread_of(L)->top = gmprt_vm_thread_of(L)->frame->function + 1 + top;
+  else
+    lua_settop(L, top);
+}
+
+/* `index` is not the registry's. */
+static inline void gmprt_vm_push_value(lua_State *L, int index) {
+  if (GMPRT_VM_DIRECT)
+    gmprt_vm_push_cell(L, gmprt_vm_cell_at(L, index));
+  else
+    lua_pushvalue(L, index);
+}
+
+/* Both indices are absolute. */
+static inline void gmprt_vm_copy(lua_State *L, int from, int to) {
+  if (GMPRT_VM_DIRECT)
+    gmprt_vm_copy_cell(gmprt_vm_thread_of(L)->frame->function + to, gmprt_vm_cell_at(L, from));
+  else
+    lua_copy(L, from, to);
+}
+
 static inline void gmprt_vm_push_nil(lua_State *L) {
   if (GMPRT_VM_DIRECT)
     gmprt_vm_thread_of(L)->top++->tag = LUA_TNIL;
@@ -157,6 +181,12 @@ static inline void *gmprt_vm_to_userdata(lua_State *L, int index, size_t size, i
   return gmprt_likely(matches) ? &userdata->values[count] : NULL;
 }
 
+/* What identifies the table, function, thread or full userdata at `index`. It is lua_topointer's
+ * answer, but for a userdata. */
+static inline const void *gmprt_vm_address(lua_State *L, int index) {
+  return GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index)->as.pointer : lua_topointer(L, index);
+}
+
 /* What identifies the code of the Lua function at `index`. Portably that is the closure itself, and
  * otherwise the prototype that all its closures share. */
 static inline const void *gmprt_vm_prototype(lua_State *L, int index) {
@@ -165,6 +195,78 @@ static inline const void *gmprt_vm_prototype(lua_State *L, int index) {
 }
 
 /* Tables */
+
+/* A pinned table is one that the registry has under its own address. This pops a table, pins it and
+ * returns that address. May raise, but runs no finalizer. */
+static inline const void *gmprt_vm_pin(lua_State *L) {
+  const void *address = lua_topointer(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, address);
+  return address;
+}
+
+static inline void gmprt_vm_unpin(lua_State *L, const void *address) {
+  lua_pushnil(L);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, address);
+}
+
+static inline void gmprt_vm_push_pinned(lua_State *L, const void *address) {
+  if (GMPRT_VM_DIRECT)
+    gmprt_vm_push_cell(L, &(gmprt_vm_cell){{.pointer = (void *)address}, GMPRT_VM_TABLE});
+  else
+    lua_rawgetp(L, LUA_REGISTRYINDEX, address);
+}
+
+/* Pushes element `number` of a pinned table that was made with room for it. Needs two slots. */
+static inline void gmprt_vm_push_element(lua_State *L, const void *address, size_t number) {
+  if (GMPRT_VM_DIRECT) {
+    const gmprt_vm_cell *cell = &((const gmprt_vm_table *)address)->array[number - 1];
+    gmprt_vm_push_cell(L, gmprt_vm_cell_type(cell) == LUA_TNIL ? &(gmprt_vm_cell){0} : cell);
+    return;
+  }
+  lua_rawgetp(L, LUA_REGISTRYINDEX, address);
+  lua_rawgeti(L, -1, (lua_Integer)number);
+  lua_remove(L, -2);
+}
+
+/* Whether the table at `index` has a metatable. Needs one slot. */
+static inline bool gmprt_vm_has_metatable(lua_State *L, int index) {
+  if (GMPRT_VM_DIRECT)
+    return ((const gmprt_vm_table *)gmprt_vm_cell_at(L, index)->as.pointer)->metatable;
+  int top = lua_gettop(L);
+  bool has = lua_getmetatable(L, index);
+  lua_settop(L, top);
+  return has;
+}
+
+/* Walks the table at the absolute `index`, which is on top of the stack at first, when `*cursor` is
+ * 0. Leaves the next key and value above it, in lua_next's order; or nothing, and returns false. */
+static inline bool gmprt_vm_next(lua_State *L, int index, size_t *cursor) {
+  if (!GMPRT_VM_DIRECT) {
+    lua_settop(L, index + 1);
+    return lua_next(L, index);
+  }
+  gmprt_vm_cut(L, index);
+  const gmprt_vm_table *table = gmprt_vm_cell_at(L, -1)->as.pointer;
+  size_t in_array = gmprt_vm_array_size(table);
+  while (*cursor < in_array) {
+    const gmprt_vm_cell *value = &table->array[(*cursor)++];
+    if (gmprt_vm_cell_type(value) != LUA_TNIL) {
+      gmprt_vm_push_integer(L, (lua_Integer)*cursor);
+      gmprt_vm_push_cell(L, value);
+      return true;
+    }
+  }
+  while (*cursor - in_array < (size_t)1 << table->log_node_count) {
+    const gmprt_vm_node *node = &table->nodes[(*cursor)++ - in_array];
+    gmprt_vm_cell value = {{.pointer = node->value}, node->value_tag};
+    if (gmprt_vm_cell_type(&value) != LUA_TNIL) {
+      gmprt_vm_push_cell(L, &(gmprt_vm_cell){{.pointer = node->key}, node->key_tag});
+      gmprt_vm_push_cell(L, &value);
+      return true;
+    }
+  }
+  return false;
+}
 
 /* The length of the table at `index` if it is known to have nothing but an array part; else -1. */
 static inline lua_Integer gmprt_vm_array_length(lua_State *L, int index) {
@@ -205,13 +307,13 @@ static inline void gmprt_vm_push_elements(lua_State *L, int index, int count) {
   }
 }
 
-/* Whether element `number` of a table is not nil, where that may be a weak reference. `address` is
- * the table's, and the registry has it under that. It was made with room for the element. */
-static inline bool gmprt_vm_has_element(lua_State *L, const void *address, int number) {
+/* Whether element `number` of a pinned table is not nil, where that may be a weak reference. It was
+ * made with room for the element. */
+static inline bool gmprt_vm_has_element(lua_State *L, const void *address, size_t number) {
   if (GMPRT_VM_DIRECT)
     return gmprt_vm_cell_type(&((const gmprt_vm_table *)address)->array[number - 1]) != LUA_TNIL;
   lua_rawgetp(L, LUA_REGISTRYINDEX, address);
-  bool has = lua_rawgeti(L, -1, number) != LUA_TNIL;
+  bool has = lua_rawgeti(L, -1, (lua_Integer)number) != LUA_TNIL;
   lua_pop(L, 2);
   return has;
 }

@@ -27,6 +27,11 @@ static inline uint64_t gmprt_hash_word(const gmprt_hash_seed *seed, uint64_t wor
   return gmprt_hash_mix(gmprt_hash_mix(word ^ seed->words[0], seed->words[1]), seed->words[2]);
 }
 
+/* For addresses, which nobody outside chooses. The low bits are as good as any. */
+static inline size_t gmprt_hash_address(const void *address) {
+  return (size_t)(((uint64_t)(uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15)) >> 32);
+}
+
 /* Up to 16 bytes as two words, which may overlap. Bytes of one size are equal if their words are.
  */
 typedef struct gmprt_hash_block {

@@ -259,13 +259,25 @@ void gmprt_chan_each_value(gmprt_chan *ch, void (*act)(gmprt_value *value, void 
 
 /* Making and freeing */
 
-void gmprt_chan_destroy(gmprt_object *object) {
-  gmprt_chan *ch = (gmprt_chan *)object;
+static void clear(gmprt_chan *ch) {
   while (ch->length > 0)
     gmprt_value_drop(pop(ch));
-  free_buffer(ch);
+  if (ch->buffer)
+    free_buffer(ch);
   gmprt_account_release(ch->account);
-  free(ch);
+}
+
+void gmprt_chan_destroy(gmprt_object *object) {
+  clear((gmprt_chan *)object);
+  free(object);
+}
+
+/* A channel for one value is often made for one reply, so it takes only one allocation. */
+enum { PLAIN_SIZE = sizeof(gmprt_chan) + sizeof(gmprt_value) };
+
+static void destroy_plain(gmprt_object *object) {
+  clear((gmprt_chan *)object);
+  gmprt_block_free(object, PLAIN_SIZE);
 }
 
 void gmprt_chan_shut(gmprt_object *object) {
@@ -285,7 +297,7 @@ void gmprt_chan_traverse(gmprt_object *object, gmprt_traversal *traversal) {
   gmprt_object_unlock(object);
 }
 
-static const gmprt_object_type chan_type = {"channel", gmprt_chan_destroy, gmprt_chan_shut,
+static const gmprt_object_type chan_type = {"channel", destroy_plain, gmprt_chan_shut,
                                             gmprt_chan_traverse};
 
 void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtime *rt,
@@ -296,9 +308,8 @@ void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtim
   gmprt_list_init(&ch->senders);
 }
 
-/* A channel for one value is often made for one reply, so it takes only one allocation. */
-gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity) {
-  gmprt_chan *ch = malloc(sizeof *ch + (capacity == 1 ? sizeof(gmprt_value) : 0));
+gmprt_chan *gmprt_chan_new_cached(gmprt_runtime *rt, gmprt_block_cache *cache, size_t capacity) {
+  gmprt_chan *ch = gmprt_block_new(cache, PLAIN_SIZE);
   if (!ch)
     return NULL;
   gmprt_chan_init(ch, &chan_type, rt, capacity);
@@ -307,6 +318,10 @@ gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity) {
     ch->room = 1;
   }
   return ch;
+}
+
+gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity) {
+  return gmprt_chan_new_cached(rt, NULL, capacity);
 }
 
 gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period) {

@@ -10,6 +10,7 @@
 #ifndef GMPRT_CHAN_H
 #define GMPRT_CHAN_H
 
+#include "base/blocks.h"
 #include "sched/account.h"
 #include "sched/wait.h"
 
@@ -40,6 +41,7 @@ bool gmprt_chan_grow_for(gmprt_chan *ch, size_t length);
 
 /* Local objects; NULL when out of memory. */
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity);
+gmprt_chan *gmprt_chan_new_cached(gmprt_runtime *rt, gmprt_block_cache *cache, size_t capacity);
 gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period);
 
 /* For a channel that begins a larger allocation: its own type calls the last three. */
