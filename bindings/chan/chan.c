@@ -232,7 +232,8 @@ int gmprt_lua_chan(lua_State *L) {
   luaL_argcheck(L, capacity >= 0, 1, "capacity must not be negative");
   luaL_argcheck(L, capacity <= MOST_CAPACITY, 1, "capacity must be at most 1073741824");
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_chan_class);
-  gmprt_lua_handle_set(handle, gmprt_chan_new_cached(heap->base.rt, &heap->blocks, (size_t)capacity));
+  gmprt_lua_handle_set(handle,
+                       gmprt_chan_new_cached(heap->base.rt, &heap->blocks, (size_t)capacity));
   if (!handle->object)
     return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   if ((size_t)capacity >= GMPRT_LEAST_CHARGE / sizeof(gmprt_value)) {

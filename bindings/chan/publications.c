@@ -10,6 +10,7 @@
  *   - While a goroutine decodes, its entry stays and keeps its references. Decoding may block, and
  *     may run a finalizer that sweeps or receives.
  */
+#include "base/hash.h"
 #include "chan/bindings.h"
 #include "chan/publication.h"
 #include "transfer/transfer.h"
@@ -37,8 +38,7 @@ typedef struct gmprt_lua_publications {
 /* The table */
 
 static entry **bucket_of(const cache *self, const gmprt_publication *publication) {
-  uint64_t hash = (uintptr_t)publication * UINT64_C(0x9e3779b97f4a7c15);
-  return &self->buckets[(hash >> 32) & (self->bucket_count - 1)];
+  return &self->buckets[gmprt_hash_address(publication) & (self->bucket_count - 1)];
 }
 
 /* Returns the pointer to the publication's entry, which is NULL if it has none. */

@@ -251,10 +251,8 @@ gmprt_lua_handle *gmprt_lua_handle_new(lua_State *L, gmprt_lua_heap *heap,
 
 /* A finalizer that runs while an error is being copied may send what it likes. */
 static bool must_stay_local(lua_State *L, const gmprt_lua_handle *handle) {
-  const gmprt_lua_class *class = handle->class;
   return handle->heap->keeps_channels && !handle->object->shared &&
-         (class->is_chan || (class->parent && class->parent->is_chan)) &&
-         lua_gc(L, LUA_GCISRUNNING) >= 0;
+         gmprt_lua_is_chan_class(handle->class) && lua_gc(L, LUA_GCISRUNNING) >= 0;
 }
 
 bool gmprt_lua_handle_is_published(lua_State *L, int index) {

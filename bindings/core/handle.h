@@ -67,6 +67,10 @@ static inline bool gmprt_lua_handle_is(const gmprt_lua_handle *handle,
   return handle && (handle->class == class || handle->class->parent == class);
 }
 
+static inline bool gmprt_lua_is_chan_class(const gmprt_lua_class *class) {
+  return class->is_chan || (class->parent && class->parent->is_chan);
+}
+
 void gmprt_lua_refuse_if_shared(lua_State *L, const gmprt_lua_handle *handle);
 
 /* Raises in the child of a fork, if a thread that is gone may hold the object's lock. */

@@ -63,7 +63,7 @@ struct gmprt_lua_store {
   atomic_bool has_rival_readers;      /* A hint: two have wanted `order` since the last eviction. */
   atomic_uint slots_in_use;           /* Only grows, and under the object's lock. */
   size_t max_bytes;                   /* Constant. SIZE_MAX for no limit. */
-  gmprt_key_seed seed;                /* Constant. */
+  gmprt_hash_seed seed;               /* Constant. */
   gmprt_key_table entries, key_locks;
 
   GMPRT_ALONE atomic_bool order_is_taken; /* Lets one who is not the writer use the next. */
@@ -83,7 +83,8 @@ void gmprt_stores_remove_expired(gmprt_runtime *rt);
 /* The key refers to `bytes`, which must outlast it. */
 static inline gmprt_key gmprt_store_key(const gmprt_lua_store *store, const void *bytes,
                                         size_t size, bool is_integer) {
-  return (gmprt_key){bytes, size, gmprt_key_hash(&store->seed, bytes, size), is_integer};
+  return (gmprt_key){bytes, size, (uint32_t)gmprt_hash_bytes(&store->seed, bytes, size),
+                     is_integer};
 }
 
 /* Entries (store_entry.c). A new one never expires. It is NULL when out of memory. */

@@ -7,10 +7,11 @@
  *   - The message is only read.
  *   - An original is never written to, and a copy only with a newer version.
  */
+#include "base/hash.h"
 #include "transfer/decoder.h"
 #include "transfer/needs.h"
 
-enum { MAX_STACK_NODES = 1024, WORKING_SLOTS = 2 * LUA_MINSTACK };
+enum { MAX_STACK_NODES = 1024, MAX_RECORD_FIELDS = 32, WORKING_SLOTS = 2 * LUA_MINSTACK };
 
 static const char overlay_key; /* In the registry: the metatable of every OVERLAY. */
 
@@ -30,11 +31,11 @@ static inline const char *push_value(const decoder *d, const char *at) {
     return at + 1 + (unsigned char)*at;
   case GMPRT_TAG_INTEGER:
     memcpy(&as, at, sizeof as.integer);
-    lua_pushinteger(L, as.integer);
+    gmprt_vm_push_integer(L, as.integer);
     return at + sizeof as.integer;
   case GMPRT_TAG_FLOAT:
     memcpy(&as, at, sizeof as.number);
-    lua_pushnumber(L, as.number);
+    gmprt_vm_push_number(L, as.number);
     return at + sizeof as.number;
   case GMPRT_TAG_POINTER:
     memcpy(&as, at, sizeof as.pointer);
@@ -194,14 +195,34 @@ void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
 
 /* Filling nodes. Each works on the top of the stack. */
 
-static void fill_table(const decoder *d, const gmprt_lua_node *node) {
+/* The same few keys come in record after record, and Lua would hash and look up each again. */
+static inline const char *push_record_key(const decoder *d, const char *at) {
+  if (*at != GMPRT_TAG_STRING)
+    return push_value(d, at);
+  const char *text = at + 2;
+  size_t length = (unsigned char)at[1], cached_length;
+  size_t number =
+      gmprt_hash_bytes(&gmprt_hash_fixed_seed, text, length) % GMPRT_LUA_CACHED_KEYS + 1;
+  gmprt_vm_push_element(d->L, d->heap->transfer->keys, number);
+  const char *cached = gmprt_vm_to_string(d->L, -1, &cached_length);
+  if (!cached || cached_length != length || !gmprt_same_bytes(cached, text, length)) {
+    gmprt_vm_pop(d->L, 1);
+    lua_pushlstring(d->L, text, length);
+    gmprt_vm_push_value(d->L, -1);
+    lua_rawseti(d->L, GMPRT_KEYS, (lua_Integer)number);
+  }
+  return text + length;
+}
+
+static GMPRT_HOT void fill_table(const decoder *d, const gmprt_lua_node *node) {
+  bool is_record = node->pair_count <= MAX_RECORD_FIELDS;
   const char *at = gmprt_lua_entries_of(d->message, node);
   for (uint32_t i = 0; i < node->sequence_count; i++) {
     at = push_value(d, at);
     lua_rawseti(d->L, -2, (lua_Integer)i + 1);
   }
   for (uint32_t i = 0; i < node->pair_count; i++) {
-    at = push_value(d, push_value(d, at));
+    at = push_value(d, is_record ? push_record_key(d, at) : push_value(d, at));
     lua_rawset(d->L, -3);
   }
 }
@@ -373,7 +394,7 @@ void gmprt_lua_fill_nodes(const decoder *d) {
     } else if (node->kind == GMPRT_NODE_FUNCTION) {
       fill_function(d, node);
     }
-    lua_pop(d->L, 1);
+    gmprt_vm_pop(d->L, 1);
     has_metatables |= node->metatable != 0;
   }
   for (uint32_t number = 0; has_metatables && number < d->message->node_count; number++) {
@@ -390,7 +411,7 @@ void gmprt_lua_fill_nodes(const decoder *d) {
 decoder gmprt_lua_begin_decoding(lua_State *L, gmprt_lua_heap *heap,
                                  const gmprt_lua_message *message, bool is_call) {
   bool has_table = message->node_count > MAX_STACK_NODES;
-  decoder d = {L,         heap,   message, gmprt_lua_message_bytes(message), lua_gettop(L) + 1,
+  decoder d = {L,         heap,   message, gmprt_lua_message_bytes(message), gmprt_vm_top(L) + 1,
                has_table, is_call};
   int slots = (has_table ? 1 : (int)message->node_count) + message->value_count + WORKING_SLOTS;
   if (!lua_checkstack(L, slots)) {

@@ -19,7 +19,7 @@ static inline void push_node(const decoder *d, uint32_t number) {
   if (d->has_table)
     lua_rawgeti(d->L, d->base, (lua_Integer)number + 1);
   else
-    lua_pushvalue(d->L, d->base + (int)number);
+    gmprt_vm_push_value(d->L, d->base + (int)number);
 }
 
 /* Pops a node that has been made into its place. */

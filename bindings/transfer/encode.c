@@ -19,7 +19,8 @@ enum { MAX_ATTEMPTS = 8, WORKING_SLOTS = 48, KEPT_BYTES = 256 << 10, KEPT_STEPS 
 enum { SENDS_FOR_A_CHECK = 64 };
 
 static void discard_attempt(gmprt_lua_encoder *encoder) {
-  gmprt_lua_nodes_release(encoder->nodes.items, encoder->nodes.count);
+  if (encoder->nodes.count > 0)
+    gmprt_lua_nodes_release(encoder->nodes.items, encoder->nodes.count);
   for (size_t i = 0; i < encoder->pending.count; i++)
     if (encoder->pending.items[i].message)
       gmprt_lua_message_destroy(&encoder->pending.items[i].message->box);
@@ -88,13 +89,13 @@ void gmprt_lua_check_names(gmprt_lua_encoder *encoder, bool thorough) {
     gmprt_lua_start_again(encoder);
 }
 
-/* Pushes the handle of a step. Returns its object if that is still local. */
-static gmprt_object *push_local(gmprt_lua_encoder *encoder, size_t step) {
+/* Pushes the handle of a step. Returns it if its object is still local. */
+static const gmprt_lua_handle *push_local(gmprt_lua_encoder *encoder, size_t step) {
   gmprt_lua_push_step(encoder, step);
   const gmprt_lua_handle *handle = gmprt_lua_handle_test(encoder->L, -1);
   if (!handle)
     luaL_error(encoder->L, "cannot send a gmp object that has been collected to another heap");
-  return handle && !handle->object->shared ? handle->object : NULL;
+  return handle && !handle->object->shared ? handle : NULL;
 }
 
 static void collect_slot(gmprt_value *value, void *context) {
@@ -148,9 +149,23 @@ static bool prepare_channel(gmprt_lua_encoder *encoder, size_t step, gmprt_chan 
   return worked;
 }
 
+static bool holds_values(const gmprt_lua_handle *handle) {
+  const gmprt_chan *channel = (const gmprt_chan *)handle->object;
+  return channel->length > 0 || !gmprt_list_is_empty(&channel->senders);
+}
+
+static bool has_progress_table(const gmprt_lua_encoder *encoder) {
+  return gmprt_vm_type(encoder->L, encoder->value_count + GMPRT_SLOT_CHANNELS) != LUA_TNIL;
+}
+
+/* Returns whether there was none. Finalizers may then have run, so another round is needed. */
+static bool make_progress_table(gmprt_lua_encoder *encoder) {
+  return !has_progress_table(encoder) && gmprt_lua_slot_table(encoder, GMPRT_SLOT_CHANNELS);
+}
+
 static bool prepare_round(gmprt_lua_encoder *encoder, lua_Integer round) {
   lua_State *L = encoder->L;
-  int top = lua_gettop(L);
+  int top = gmprt_vm_top(L);
   bool worked = false;
   for (size_t next = 0; next < encoder->unshared.count || encoder->wanted.count > 0;) {
     if (next == encoder->unshared.count) {
@@ -158,13 +173,12 @@ static bool prepare_round(gmprt_lua_encoder *encoder, lua_Integer round) {
       worked = true;
       continue;
     }
-    gmprt_lua_slot_table(encoder, GMPRT_SLOT_CHANNELS);
     size_t step = encoder->unshared.items[next++];
-    gmprt_object *object = push_local(encoder, step);
-    const gmprt_lua_class *class = ((const gmprt_lua_handle *)lua_touserdata(L, -1))->class;
-    if (object && (class->is_chan || (class->parent && class->parent->is_chan)))
-      worked |= prepare_channel(encoder, step, (gmprt_chan *)object, round);
-    lua_settop(L, top);
+    const gmprt_lua_handle *handle = push_local(encoder, step);
+    if (handle && gmprt_lua_is_chan_class(handle->class) && holds_values(handle))
+      worked |= make_progress_table(encoder) ||
+                prepare_channel(encoder, step, (gmprt_chan *)handle->object, round);
+    gmprt_vm_cut(L, top);
   }
   return worked;
 }
@@ -206,15 +220,15 @@ static void share_pending(gmprt_lua_encoder *encoder) {
     gmprt_lua_start_again(encoder);
   uint64_t stamp = ++encoder->heap->transfer->clock;
   lua_State *L = encoder->L;
-  int top = lua_gettop(L);
+  int top = gmprt_vm_top(L);
   int channels = encoder->value_count + GMPRT_SLOT_CHANNELS;
-  for (size_t i = 0; i < encoder->unshared.count; i++, lua_settop(L, top)) {
-    gmprt_object *object = push_local(encoder, encoder->unshared.items[i]);
-    if (!object)
+  for (size_t i = 0; i < encoder->unshared.count; i++, gmprt_vm_cut(L, top)) {
+    const gmprt_lua_handle *handle = push_local(encoder, encoder->unshared.items[i]);
+    if (!handle)
       continue;
-    if (lua_rawgetp(L, channels, lua_touserdata(L, -1)) == LUA_TTABLE)
-      gmprt_chan_each_value((gmprt_chan *)object, replace_value, encoder);
-    gmprt_object_share(object);
+    if (has_progress_table(encoder) && lua_rawgetp(L, channels, handle) == LUA_TTABLE)
+      gmprt_chan_each_value((gmprt_chan *)handle->object, replace_value, encoder);
+    gmprt_object_share(handle->object);
   }
   for (size_t i = 0; i < encoder->exports.count; i++, lua_settop(L, top)) {
     const gmprt_lua_export *made = &encoder->exports.items[i];
@@ -257,7 +271,7 @@ static GMPRT_NOINLINE gmprt_box *encode(lua_State *L, gmprt_lua_heap *heap, gmpr
                                         int first, int count, const char *root,
                                         gmprt_lua_purpose purpose) {
   gmprt_lua_transfer *transfer = heap->transfer;
-  first = lua_absindex(L, first);
+  first = first > 0 ? first : lua_absindex(L, first);
   gmprt_lua_encoder *encoder = borrow_encoder(L, transfer);
   encoder->L = L;
   encoder->heap = heap;

@@ -115,6 +115,15 @@ void gmprt_lua_write_message(gmprt_lua_encoder *encoder, int first, int count);
 void gmprt_lua_write_snapshot(gmprt_lua_encoder *encoder);
 
 void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index);
+
+typedef struct gmprt_lua_entry_counts {
+  uint32_t sequence, pairs;
+  bool may_have_holes; /* Some pair has an integer as its key. */
+} gmprt_lua_entry_counts;
+
+/* Writes the sequence of the table at `table`, the top of the stack, and then its other pairs. */
+gmprt_lua_entry_counts gmprt_lua_put_entries(gmprt_lua_encoder *encoder, int table);
+
 void gmprt_lua_put_tag(gmprt_lua_encoder *encoder, gmprt_lua_tag tag);
 
 /* Writes a reference to the table at `index` in its role as an _ENV. Returns whether its `*node` is

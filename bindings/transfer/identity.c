@@ -67,9 +67,10 @@ bool gmprt_lua_push_updates(lua_State *L, int index) {
 }
 
 static bool serves_instances(lua_State *L, int index) {
-  lua_pushvalue(L, GMPRT_INDEX_KEY);
-  bool does = lua_rawget(L, index) == LUA_TFUNCTION || lua_rawequal(L, -1, index);
-  lua_pop(L, 1);
+  gmprt_vm_push_value(L, GMPRT_INDEX_KEY);
+  int type = lua_rawget(L, index);
+  bool does = type == LUA_TFUNCTION || (type == LUA_TTABLE && lua_rawequal(L, -1, index));
+  gmprt_vm_pop(L, 1);
   return does;
 }
 
@@ -88,7 +89,8 @@ static bool is_constructor(lua_State *L, int index) {
 }
 
 bool gmprt_lua_is_class(lua_State *L, int index) {
-  return serves_instances(L, index) || is_constructor(L, index);
+  return serves_instances(L, index) ||
+         (gmprt_vm_has_metatable(L, index) && is_constructor(L, index));
 }
 
 bool gmprt_lua_has_metamethod(lua_State *L, int index) {

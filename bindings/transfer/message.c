@@ -1,7 +1,8 @@
 /* message.c: making and freeing messages. Any thread may call any of this. */
 #include "transfer/message.h"
 
-gmprt_lua_message *gmprt_lua_message_new(gmprt_block_cache *cache, int value_count, size_t node_count, size_t byte_count) {
+gmprt_lua_message *gmprt_lua_message_new(gmprt_block_cache *cache, int value_count,
+                                         size_t node_count, size_t byte_count) {
   size_t size = gmprt_lua_message_size(node_count, byte_count);
   gmprt_lua_message *message = gmprt_block_new(cache, size);
   if (message)

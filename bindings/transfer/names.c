@@ -33,7 +33,7 @@ const char *gmprt_lua_as_name(lua_State *L, int index) {
 
 static gmprt_lua_known recall(lua_State *L, int index) {
   gmprt_lua_known known = {0};
-  lua_pushvalue(L, index);
+  gmprt_vm_push_value(L, index);
   int type = lua_rawget(L, GMPRT_KNOWN);
   if (type == LUA_TSTRING) {
     known.module = lua_tostring(L, -1);
@@ -48,8 +48,13 @@ static gmprt_lua_known recall(lua_State *L, int index) {
   } else if (type == LUA_TNUMBER) {
     known.place = gmprt_lua_place_unpack(lua_tointeger(L, -1));
   }
-  lua_pop(L, 1);
+  gmprt_vm_pop(L, 1);
   return known;
+}
+
+static bool is_unnamed_c_function(lua_State *L, int index, gmprt_lua_known known) {
+  return !known.module && !known.place.module && gmprt_vm_type(L, index) == LUA_TFUNCTION &&
+         lua_iscfunction(L, index);
 }
 
 static bool is_known(lua_State *L, int index) {
@@ -197,7 +202,7 @@ gmprt_lua_known gmprt_lua_recall(lua_State *L, const gmprt_lua_transfer *transfe
     if (module->state != GMPRT_MODULE_CURRENT)
       known.place = (gmprt_lua_place){0};
   }
-  if (!known.module && !known.place.module && lua_iscfunction(L, index))
+  if (is_unnamed_c_function(L, index, known))
     known = name_c_function(L, index, thorough) ? recall(L, index) : known;
   return known;
 }
@@ -217,7 +222,7 @@ gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, in
     gmprt_lua_scan_modules(L, transfer, false);
     return gmprt_lua_recall(L, transfer, index, true);
   }
-  if (!known.module && !known.place.module && lua_iscfunction(L, index))
+  if (is_unnamed_c_function(L, index, known))
     return look_up_c_function(L, transfer, index);
   return known;
 }

@@ -4,6 +4,7 @@
  * order of the nodes, so the walk is breadth first and uses no stack. Tables come before functions,
  * so that a function may capture any table that the message holds as data.
  */
+#include "base/hash.h"
 #include "transfer/encoder.h"
 #include "transfer/identity.h"
 #include "transfer/modules.h"
@@ -14,7 +15,7 @@ enum { STACK_ANCHORS = 8, MAX_SHORT_STRING = 255, MAX_NODES = INT32_MAX - 1 };
 
 int gmprt_lua_slot_table(gmprt_lua_encoder *encoder, int slot) {
   int index = encoder->value_count + slot;
-  if (lua_isnil(encoder->L, index)) {
+  if (gmprt_vm_type(encoder->L, index) == LUA_TNIL) {
     lua_newtable(encoder->L);
     lua_replace(encoder->L, index);
   }
@@ -24,17 +25,17 @@ int gmprt_lua_slot_table(gmprt_lua_encoder *encoder, int slot) {
 static void anchor(gmprt_lua_encoder *encoder, size_t step, int index) {
   lua_State *L = encoder->L;
   if (step < STACK_ANCHORS) {
-    lua_copy(L, index, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + (int)step);
+    gmprt_vm_copy(L, index, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + (int)step);
   } else {
     int anchors = gmprt_lua_slot_table(encoder, GMPRT_SLOT_ANCHORS);
-    lua_pushvalue(L, index);
+    gmprt_vm_push_value(L, index);
     lua_rawseti(L, anchors, (lua_Integer)(step - STACK_ANCHORS) + 1);
   }
 }
 
 void gmprt_lua_push_step(gmprt_lua_encoder *encoder, size_t step) {
   if (step < STACK_ANCHORS)
-    lua_pushvalue(encoder->L, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + (int)step);
+    gmprt_vm_push_value(encoder->L, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + (int)step);
   else
     lua_rawgeti(encoder->L, encoder->value_count + GMPRT_SLOT_ANCHORS,
                 (lua_Integer)(step - STACK_ANCHORS) + 1);
@@ -71,8 +72,7 @@ static void put_reference(gmprt_lua_encoder *encoder, gmprt_lua_tag tag, size_t 
 
 /* The entry for `address`, or the empty one where it belongs. */
 static gmprt_lua_seen_value *find_seen(const gmprt_lua_encoder *encoder, const void *address) {
-  size_t place = (size_t)(((uint64_t)(uintptr_t)address * 0x9e3779b97f4a7c15U) >> 32);
-  for (;; place++) {
+  for (size_t place = gmprt_hash_address(address);; place++) {
     gmprt_lua_seen_value *entry = &encoder->seen[place & (encoder->seen_room - 1)];
     if (entry->serial < encoder->first_serial || entry->address == address)
       return entry;
@@ -113,7 +113,8 @@ static bool find_node(gmprt_lua_encoder *encoder, const void *address, int index
 
 bool gmprt_lua_put_environment(gmprt_lua_encoder *encoder, int index, size_t *node) {
   /* The same table may also cross as a value, so this role has an address of its own. */
-  bool is_new = find_node(encoder, (const char *)lua_topointer(encoder->L, index) + 1, index, node);
+  bool is_new =
+      find_node(encoder, (const char *)gmprt_vm_address(encoder->L, index) + 1, index, node);
   put_reference(encoder, GMPRT_TAG_ENV, *node);
   return is_new;
 }
@@ -131,7 +132,7 @@ bool gmprt_lua_put_shared_cell(gmprt_lua_encoder *encoder, int index, size_t ste
 }
 
 bool gmprt_lua_is_in_message(const gmprt_lua_encoder *encoder, int index) {
-  return find_seen(encoder, lua_topointer(encoder->L, index))->serial >= encoder->first_serial;
+  return find_seen(encoder, gmprt_vm_address(encoder->L, index))->serial >= encoder->first_serial;
 }
 
 /* Pops the refusal, which becomes the value of the node's step. */
@@ -170,7 +171,7 @@ static void describe_function(gmprt_lua_encoder *encoder, gmprt_lua_node *node, 
 
 static void describe_handle(gmprt_lua_encoder *encoder, gmprt_lua_node *node, size_t step,
                             int index) {
-  const gmprt_lua_handle *handle = lua_touserdata(encoder->L, index);
+  const gmprt_lua_handle *handle = gmprt_lua_handle_test(encoder->L, index);
   if (handle->class->stays || !handle->object) {
     refuse(encoder, node, index);
     return;
@@ -243,7 +244,7 @@ static void describe(gmprt_lua_encoder *encoder, size_t number, int index, int t
 
 size_t gmprt_lua_node_of(gmprt_lua_encoder *encoder, int index, int type) {
   size_t node;
-  if (!find_node(encoder, lua_topointer(encoder->L, index), index, &node))
+  if (!find_node(encoder, gmprt_vm_address(encoder->L, index), index, &node))
     return node;
   if (type == LUA_TTABLE)
     gmprt_lua_describe_table(encoder, node, index);
@@ -254,8 +255,8 @@ size_t gmprt_lua_node_of(gmprt_lua_encoder *encoder, int index, int type) {
 
 /* Values */
 
-static void put_long_string(gmprt_lua_encoder *encoder, int index, const char *text,
-                            size_t length) {
+static GMPRT_NOINLINE void put_long_string(gmprt_lua_encoder *encoder, int index, const char *text,
+                                           size_t length) {
   size_t node;
   if (find_node(encoder, text, index, &node)) {
     encoder->nodes.items[node].kind = GMPRT_NODE_STRING;
@@ -267,25 +268,26 @@ static void put_long_string(gmprt_lua_encoder *encoder, int index, const char *t
 
 static inline void put_string(gmprt_lua_encoder *encoder, int index) {
   size_t length;
-  const char *text = lua_tolstring(encoder->L, index, &length);
+  const char *text = gmprt_vm_to_string(encoder->L, index, &length);
   if (gmprt_unlikely(length > MAX_SHORT_STRING)) {
     put_long_string(encoder, index, text, length);
     return;
   }
   char *place = put_head(encoder, GMPRT_TAG_STRING, length + 1);
   *place = (char)length;
-  memcpy(place + 1, text, length);
+  gmprt_copy_bytes(place + 1, text, length);
   encoder->has_strings = true;
 }
 
-static inline void put_number(gmprt_lua_encoder *encoder, int index) {
-  if (lua_isinteger(encoder->L, index)) {
-    lua_Integer integer = lua_tointeger(encoder->L, index);
-    put(encoder, GMPRT_TAG_INTEGER, &integer, sizeof integer);
-  } else {
-    lua_Number number = lua_tonumber(encoder->L, index);
-    put(encoder, GMPRT_TAG_FLOAT, &number, sizeof number);
-  }
+static inline void put_scalar(gmprt_lua_encoder *encoder, gmprt_value value) {
+  if (value.kind == GMPRT_INTEGER)
+    put(encoder, GMPRT_TAG_INTEGER, &(lua_Integer){value.as.integer}, sizeof(lua_Integer));
+  else if (value.kind == GMPRT_FLOAT)
+    put(encoder, GMPRT_TAG_FLOAT, &(lua_Number){value.as.number}, sizeof(lua_Number));
+  else if (value.kind == GMPRT_POINTER)
+    put(encoder, GMPRT_TAG_POINTER, (const void *)&value.as.pointer, sizeof value.as.pointer);
+  else
+    put_head(encoder, value.as.integer ? GMPRT_TAG_TRUE : GMPRT_TAG_FALSE, 0);
 }
 
 static void put_part(gmprt_lua_encoder *encoder, int index, const void *address) {
@@ -298,25 +300,44 @@ static void put_part(gmprt_lua_encoder *encoder, int index, const void *address)
   memcpy(place + sizeof owner, (const void *)&address, sizeof address);
 }
 
-void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index) {
-  lua_State *L = encoder->L;
-  int type = lua_type(L, index);
-  if (type == LUA_TSTRING) {
-    put_string(encoder, index);
-  } else if (type == LUA_TNUMBER) {
-    put_number(encoder, index);
-  } else if (type == LUA_TBOOLEAN) {
-    put_head(encoder, lua_toboolean(L, index) ? GMPRT_TAG_TRUE : GMPRT_TAG_FALSE, 0);
-  } else if (type == LUA_TNIL) {
+static GMPRT_NOINLINE void put_other(gmprt_lua_encoder *encoder, int index, int type) {
+  const gmprt_lua_part *part = gmprt_lua_part_test(encoder->L, index);
+  if (type == LUA_TNIL)
     put_head(encoder, GMPRT_TAG_NIL, 0);
-  } else if (type == LUA_TLIGHTUSERDATA) {
-    void *pointer = lua_touserdata(L, index);
-    put(encoder, GMPRT_TAG_POINTER, (const void *)&pointer, sizeof pointer);
-  } else if (type == LUA_TUSERDATA && gmprt_lua_part_test(L, index)) {
-    put_part(encoder, index, gmprt_lua_part_test(L, index)->address);
-  } else {
+  else if (part)
+    put_part(encoder, index, part->address);
+  else
     put_reference(encoder, GMPRT_TAG_NODE, gmprt_lua_node_of(encoder, index, type));
+}
+
+static inline void put_value(gmprt_lua_encoder *encoder, int index) {
+  int type = gmprt_vm_type(encoder->L, index);
+  gmprt_value scalar;
+  if (type == LUA_TSTRING)
+    put_string(encoder, index);
+  else if (gmprt_vm_to_scalar(encoder->L, index, &scalar))
+    put_scalar(encoder, scalar);
+  else
+    put_other(encoder, index, type);
+}
+
+void gmprt_lua_put_value(gmprt_lua_encoder *encoder, int index) { put_value(encoder, index); }
+
+GMPRT_HOT gmprt_lua_entry_counts gmprt_lua_put_entries(gmprt_lua_encoder *encoder, int table) {
+  lua_State *L = encoder->L;
+  gmprt_lua_entry_counts counts = {0};
+  for (size_t cursor = 0; gmprt_vm_next(L, table, &cursor); put_value(encoder, table + 2)) {
+    gmprt_value key;
+    bool is_integer = gmprt_vm_to_scalar(L, table + 1, &key) && key.kind == GMPRT_INTEGER;
+    if (is_integer && counts.pairs == 0 && key.as.integer == counts.sequence + 1) {
+      counts.sequence++;
+      continue;
+    }
+    counts.pairs++;
+    counts.may_have_holes |= is_integer;
+    put_value(encoder, table + 1);
   }
+  return counts;
 }
 
 /* Contents */
@@ -347,7 +368,7 @@ static void put_module_name(gmprt_lua_encoder *encoder, gmprt_lua_node *node, in
 static void put_node(gmprt_lua_encoder *encoder, size_t number) {
   gmprt_lua_node *node = &encoder->nodes.items[number];
   size_t step = encoder->first_step + number;
-  int value = lua_gettop(encoder->L) + 1;
+  int value = gmprt_vm_top(encoder->L) + 1;
   node->offset = encoder->bytes.count;
   gmprt_lua_push_step(encoder, step);
   if (node->kind == GMPRT_NODE_TABLE)
@@ -362,14 +383,15 @@ static void put_node(gmprt_lua_encoder *encoder, size_t number) {
     put_module_name(encoder, node, value);
   else if (node->kind == GMPRT_NODE_ABSENT)
     put_text(encoder, node);
-  lua_settop(encoder->L, value - 1);
+  gmprt_vm_cut(encoder->L, value - 1);
 }
 
 static void put_contents(gmprt_lua_encoder *encoder) {
   for (size_t other = 0, function = 0; function < encoder->nodes.count;) {
     bool wants_function = other == encoder->nodes.count;
     size_t number = wants_function ? function++ : other++;
-    if ((encoder->nodes.items[number].kind == GMPRT_NODE_FUNCTION) == wants_function)
+    uint8_t kind = encoder->nodes.items[number].kind;
+    if ((kind == GMPRT_NODE_FUNCTION) == wants_function && kind != GMPRT_NODE_OBJECT)
       put_node(encoder, number);
   }
 }
@@ -393,7 +415,7 @@ static void copy_long_strings(gmprt_lua_encoder *encoder, gmprt_lua_message *mes
 
 static void begin(gmprt_lua_encoder *encoder, gmprt_lua_snapshot *snapshot) {
   if (encoder->steps.count == 0 && encoder->pending.count == 0)
-    lua_settop(encoder->L, encoder->value_count + GMPRT_SLOT_FIRST_ANCHOR + STACK_ANCHORS - 1);
+    gmprt_vm_push_nils(encoder->L, GMPRT_SLOT_FIRST_ANCHOR + STACK_ANCHORS - 1);
   encoder->snapshot = snapshot;
   encoder->first_step = encoder->steps.count;
   encoder->bytes.count = 0;
@@ -410,7 +432,8 @@ static gmprt_lua_message *allocate(gmprt_lua_encoder *encoder, int value_count) 
     payer = encoder->snapshot ? encoder->heap->account : encoder->payer;
     gmprt_lua_charge(encoder->L, encoder->heap, payer, gmprt_lua_sample_size(size));
   }
-  gmprt_lua_message *message = gmprt_lua_message_new(&encoder->heap->blocks, value_count, encoder->nodes.count, byte_count);
+  gmprt_lua_message *message =
+      gmprt_lua_message_new(&encoder->heap->blocks, value_count, encoder->nodes.count, byte_count);
   if (!message) {
     gmprt_account_refund(payer, gmprt_lua_sample_size(size));
     gmprt_lua_out_of_memory(encoder->L);

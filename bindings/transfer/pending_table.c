@@ -159,24 +159,14 @@ static GMPRT_NOINLINE void put_with_holes(gmprt_lua_encoder *encoder, size_t nod
 
 static void put_entries(gmprt_lua_encoder *encoder, size_t node, int table) {
   lua_State *L = encoder->L;
-  int key = table + 1, value = table + 2;
-  uint32_t sequence_count = 0, pair_count = 0;
   size_t start = encoder->bytes.count;
   encoder->via = gmprt_lua_step_from(encoder, encoder->first_step + node, GMPRT_EDGE_ENTRY);
-  for (lua_pushnil(L); lua_next(L, table); lua_settop(L, key)) {
-    if (pair_count == 0 && lua_isinteger(L, key) && lua_tointeger(L, key) == sequence_count + 1) {
-      sequence_count++;
-    } else {
-      pair_count++;
-      gmprt_lua_put_value(encoder, key);
-    }
-    gmprt_lua_put_value(encoder, value);
-  }
-  encoder->nodes.items[node].sequence_count = sequence_count;
-  encoder->nodes.items[node].pair_count = pair_count;
-  lua_Unsigned length = pair_count > 0 ? lua_rawlen(L, table) : 0;
-  if (length > sequence_count && length < INT32_MAX &&
-      length <= gmprt_vm_array_room(L, table) + MAX_SPARSENESS * (lua_Unsigned)pair_count) {
+  gmprt_lua_entry_counts counts = gmprt_lua_put_entries(encoder, table);
+  encoder->nodes.items[node].sequence_count = counts.sequence;
+  encoder->nodes.items[node].pair_count = counts.pairs;
+  lua_Unsigned length = counts.may_have_holes ? lua_rawlen(L, table) : 0;
+  if (length > counts.sequence && length < INT32_MAX &&
+      length <= gmprt_vm_array_room(L, table) + MAX_SPARSENESS * (lua_Unsigned)counts.pairs) {
     encoder->bytes.count = start;
     put_with_holes(encoder, node, table, (uint32_t)length);
   }
@@ -203,9 +193,9 @@ static void put_table_name(gmprt_lua_encoder *encoder, int table) {
 
 void gmprt_lua_put_table(gmprt_lua_encoder *encoder, size_t node) {
   lua_State *L = encoder->L;
-  int table = lua_gettop(L);
+  int table = gmprt_vm_top(L);
   bool has_identity = encoder->nodes.items[node].identity;
-  if (lua_getmetatable(L, table)) {
+  if (gmprt_vm_has_metatable(L, table) && lua_getmetatable(L, table)) {
     if (!has_identity && gmprt_lua_is_canceled(L, table)) {
       encoder->nodes.items[node].kind = GMPRT_NODE_CANCELED;
       return;
@@ -221,7 +211,7 @@ void gmprt_lua_put_table(gmprt_lua_encoder *encoder, size_t node) {
     if (lua_rawget(L, table) == LUA_TTABLE && encoder->via.scope != GMPRT_SCOPE_STRICT)
       gmprt_lua_node_of(encoder, lua_gettop(L), LUA_TTABLE);
   }
-  lua_settop(L, table);
+  gmprt_vm_cut(L, table);
   put_entries(encoder, node, table);
 }
 

@@ -30,7 +30,7 @@ void gmprt_lua_push_copy(lua_State *L, int index) {
 
 static int enter(lua_State *L) {
   const call *request = lua_touserdata(L, -1);
-  lua_pop(L, 1);
+  gmprt_vm_pop(L, 1);
   return request->body(L, request->heap, request->context);
 }
 
@@ -53,9 +53,13 @@ static int make_closure(lua_State *L) {
   lua_pushliteral(L, "__gc");
   push_weak_table(L, "k");
   lua_newtable(L);
+  lua_createtable(L, GMPRT_LUA_CACHED_KEYS, 0);
   lua_pushcclosure(L, enter, lua_gettop(L) - 1);
-  if (!transfer->closure) /* A finalizer may have got here first. */
-    transfer->closure = luaL_ref(L, LUA_REGISTRYINDEX);
+  if (transfer->closure) /* A finalizer has got here first. */
+    return 0;
+  lua_getupvalue(L, -1, LUA_REGISTRYINDEX - GMPRT_KEYS);
+  transfer->keys = gmprt_vm_pin(L);
+  transfer->closure = luaL_ref(L, LUA_REGISTRYINDEX);
   return 0;
 }
 
@@ -75,7 +79,7 @@ bool gmprt_lua_transfer_try(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_transf
   call request = {heap, body, context};
   lua_rawgeti(L, LUA_REGISTRYINDEX, transfer->closure);
   for (int i = 0; i < count; i++)
-    lua_pushvalue(L, first + i);
+    gmprt_vm_push_value(L, first + i);
   lua_pushlightuserdata(L, &request);
   return lua_pcall(L, count + 1, LUA_MULTRET, 0) == LUA_OK;
 }

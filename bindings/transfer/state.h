@@ -31,7 +31,10 @@
 #define GMPRT_IMAGES lua_upvalueindex(12)
 /* The hash of a place in a module to the fingerprint that this heap and a sender last agreed on. */
 #define GMPRT_AGREED lua_upvalueindex(13)
+#define GMPRT_KEYS lua_upvalueindex(14) /* The keys of records that have arrived, by their hash.   \
+                                         */
 
+enum { GMPRT_LUA_CACHED_KEYS = 64 };
 enum { GMPRT_LUA_RECENT_COPIES = 16, GMPRT_LUA_MET_NEEDS = 16, GMPRT_LUA_MAX_INDEX_CHAIN = 32 };
 
 typedef struct gmprt_lua_record gmprt_lua_record;
@@ -39,8 +42,9 @@ typedef struct gmprt_lua_record gmprt_lua_record;
 /* All of it belongs to the heap. */
 typedef struct gmprt_lua_transfer {
   gmprt_lua_heap *heap;
-  int closure; /* A reference in the registry; 0 until first needed. */
-  int loss;    /* In the registry: the error for a message that is lost for lack of memory. */
+  int closure;      /* A reference in the registry; 0 until first needed. */
+  const void *keys; /* GMPRT_KEYS, pinned. */
+  int loss;         /* In the registry: the error for a message that is lost for lack of memory. */
   GMPRT_ARRAY(gmprt_lua_code *) codes; /* A reference to each that GMPRT_CODES mentions. */
   size_t code_bytes;
   gmprt_link encoders;             /* All, so that none is lost if its goroutine never returns. */

@@ -77,6 +77,17 @@ static inline void gmprt_vm_push_nil(lua_State *L) {
     lua_pushnil(L);
 }
 
+static inline void gmprt_vm_push_nils(lua_State *L, int count) {
+  if (!GMPRT_VM_DIRECT) {
+    lua_settop(L, lua_gettop(L) + count);
+    return;
+  }
+  gmprt_vm_cell *cells = gmprt_vm_thread_of(L)->top;
+  gmprt_vm_thread_of(L)->top += count;
+  for (int i = 0; i < count; i++)
+    cells[i].tag = LUA_TNIL;
+}
+
 static inline void gmprt_vm_push_integer(lua_State *L, lua_Integer integer) {
   if (GMPRT_VM_DIRECT)
     gmprt_vm_push_cell(L, &(gmprt_vm_cell){.as.integer = integer, .tag = GMPRT_VM_INTEGER});

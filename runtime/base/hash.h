@@ -77,4 +77,21 @@ static inline bool gmprt_same_bytes(const char *left, const char *right, size_t 
   return a.first == b.first && a.last == b.last;
 }
 
+/* memcpy, with no call for the short keys and words that most strings are. */
+static inline void gmprt_copy_bytes(char *to, const char *from, size_t size) {
+  if (size > sizeof(gmprt_hash_block)) {
+    memcpy(to, from, size);
+  } else if (size >= sizeof(uint64_t)) {
+    memcpy(to, from, sizeof(uint64_t));
+    memcpy(to + size - sizeof(uint64_t), from + size - sizeof(uint64_t), sizeof(uint64_t));
+  } else if (size >= sizeof(uint32_t)) {
+    memcpy(to, from, sizeof(uint32_t));
+    memcpy(to + size - sizeof(uint32_t), from + size - sizeof(uint32_t), sizeof(uint32_t));
+  } else if (size > 0) {
+    to[0] = from[0];
+    to[size / 2] = from[size / 2];
+    to[size - 1] = from[size - 1];
+  }
+}
+
 #endif

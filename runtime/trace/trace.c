@@ -5,6 +5,7 @@
  */
 #include "trace/trace.h"
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "heap/internal.h"
 
@@ -152,8 +153,7 @@ static gmprt_track *lock_own_track(gmprt_runtime *rt, const gmprt_heap *heap) {
 /* Wake-ups */
 
 static wake_record *lock_wake(gmprt_tracer *tracer, const gmprt_g *g) {
-  uint64_t hash = (uint64_t)(uintptr_t)g * 0x9e3779b97f4a7c15U;
-  wake_record *wake = &tracer->wakes[hash >> (64 - WAKE_BITS)];
+  wake_record *wake = &tracer->wakes[gmprt_hash_address(g) % (1U << WAKE_BITS)];
   gmprt_lock_acquire(&wake->lock);
   return wake;
 }
