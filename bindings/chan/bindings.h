@@ -3,7 +3,7 @@
 #define GMPRT_LUA_CHAN_BINDINGS_H
 
 #include "chan/chan.h"
-#include "core/core.h"
+#include "transfer/transfer.h"
 
 /* Its object is a gmprt_chan, in which a GMPRT_LOCAL value is a slot of the handle. Timers are a
  * subclass. */
@@ -16,7 +16,17 @@ gmprt_value gmprt_lua_chan_make(lua_State *L, gmprt_lua_handle *handle, int inde
 void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value value);
 
 /* Pushes a value that was received from the channel whose handle is at `index`. */
-void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value);
+void gmprt_lua_chan_push_paced(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value,
+                               gmprt_lua_pacing pacing);
+
+static inline void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index,
+                                       gmprt_value value) {
+  gmprt_lua_chan_push_paced(L, heap, index, value, GMPRT_LUA_AT_ONCE);
+}
+
+static inline gmprt_lua_pacing gmprt_lua_pacing_until(gmprt_time deadline) {
+  return deadline == GMPRT_NOWAIT ? GMPRT_LUA_AT_ONCE : GMPRT_LUA_WITHIN_BUDGET;
+}
 
 /* Raises the error for a send that failed. */
 int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
@@ -24,7 +34,8 @@ int gmprt_lua_chan_refuse(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
 /* What topics have published (publications.c) */
 
 /* Pushes a value of the kind PUBLISHED, and drops it even if this raises. */
-void gmprt_lua_push_published(lua_State *L, gmprt_lua_heap *heap, gmprt_value value);
+void gmprt_lua_push_published(lua_State *L, gmprt_lua_heap *heap, gmprt_value value,
+                              gmprt_lua_pacing pacing);
 
 /* Forgets the decoded values that nobody can receive again; the second forgets them all. The first
  * needs `heap->publications`. Neither raises. */

@@ -6,7 +6,6 @@
  * into a box.
  */
 #include "chan/bindings.h"
-#include "transfer/transfer.h"
 
 enum { MOST_CAPACITY = 1 << 30 }; /* Slots are ints. */
 
@@ -54,14 +53,15 @@ GMPRT_NOINLINE void gmprt_lua_chan_drop(lua_State *L, int index, gmprt_value val
   gmprt_value_drop(value);
 }
 
-void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value) {
+void gmprt_lua_chan_push_paced(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_value value,
+                               gmprt_lua_pacing pacing) {
   if (gmprt_likely(value.kind == GMPRT_INTEGER)) {
     gmprt_vm_push_integer(L, value.as.integer);
   } else if (value.kind == GMPRT_LOCAL) {
     gmprt_lua_handle_take_slot(L, index, value.as.integer);
     note_sharing(L, heap, -1);
   } else if (value.kind == GMPRT_BOX) {
-    gmprt_lua_consume(L, heap, value.as.box);
+    gmprt_lua_consume_paced(L, heap, value.as.box, pacing);
   } else if (value.kind == GMPRT_FLOAT) {
     lua_pushnumber(L, value.as.number);
   } else if (value.kind == GMPRT_POINTER) {
@@ -69,7 +69,7 @@ void gmprt_lua_chan_push(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_va
   } else if (value.kind == GMPRT_BOOLEAN) {
     lua_pushboolean(L, (int)value.as.integer);
   } else if (value.kind == GMPRT_PUBLISHED) {
-    gmprt_lua_push_published(L, heap, value);
+    gmprt_lua_push_published(L, heap, value, pacing);
   } else {
     lua_pushboolean(L, true);
   }
@@ -128,9 +128,9 @@ static int chan_trysend(lua_State *L) {
 }
 
 static inline int deliver(lua_State *L, gmprt_lua_heap *heap, gmprt_status status,
-                          gmprt_value value) {
+                          gmprt_value value, gmprt_lua_pacing pacing) {
   if (gmprt_likely(status == GMPRT_OK)) {
-    gmprt_lua_chan_push(L, heap, 1, value);
+    gmprt_lua_chan_push_paced(L, heap, 1, value, pacing);
     return 1;
   }
   if (status != GMPRT_CLOSED && status != GMPRT_TIMEOUT)
@@ -155,7 +155,7 @@ static inline int receive_until(lua_State *L, gmprt_lua_handle *handle, gmprt_ti
     status = gmprt_chan_settle(heap->base.rt, g, gmprt_wait_end(g), deadline);
     value = g->waiter.value;
   } while (status == GMPRT_PENDING);
-  return deliver(L, heap, status, value);
+  return deliver(L, heap, status, value, gmprt_lua_pacing_until(deadline));
 }
 
 /* If there is a deadline, it is the integer in slot 2. */
@@ -167,7 +167,7 @@ static int received(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
     if (status == GMPRT_PENDING)
       return receive_until(L, check_chan(L), deadline);
   }
-  return deliver(L, heap, status, g->waiter.value);
+  return deliver(L, heap, status, g->waiter.value, GMPRT_LUA_WITHIN_BUDGET);
 }
 
 static GMPRT_HOT int chan_recv(lua_State *L) {

@@ -167,11 +167,14 @@ static void take_reference(cache *self, entry *held) {
     gmprt_list_append(&self->holding, &held->link);
 }
 
-/* If a sibling has decoded it meanwhile, that value stays. */
+/* If a sibling has decoded it meanwhile, that value stays. Only the first to begin may pause, or
+ * every subscriber could be building a copy of its own. */
 static int decode(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
   entry *held = lua_touserdata(L, 2);
-  gmprt_lua_decode(L, heap, held->publication->content);
+  gmprt_lua_pacing pacing =
+      held->decoders == 1 ? (gmprt_lua_pacing)lua_tointeger(L, 3) : GMPRT_LUA_AT_ONCE;
+  gmprt_lua_decode_paced(L, heap, held->publication->content, pacing);
   if (held->value == LUA_NOREF) {
     held->is_mutable = gmprt_lua_is_mutable(L, -1);
     held->value = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -185,14 +188,16 @@ static int raise_loss(lua_State *L) {
 }
 
 /* Decoding may run Lua code and load modules. To be canceled there would lose the message. */
-static void decode_shielded(lua_State *L, gmprt_lua_heap *heap, entry *held) {
+static void decode_shielded(lua_State *L, gmprt_lua_heap *heap, entry *held,
+                            gmprt_lua_pacing pacing) {
   gmprt_g *g = heap->base.current;
   gmprt_cancel_state before = g ? gmprt_shield(g) : (gmprt_cancel_state){0};
   held->decoders++;
   lua_pushcfunction(L, decode);
   lua_pushlightuserdata(L, heap);
   lua_pushlightuserdata(L, held);
-  int result = lua_pcall(L, 2, 0, 0);
+  lua_pushinteger(L, pacing);
+  int result = lua_pcall(L, 3, 0, 0);
   held->decoders--;
   if (g)
     gmprt_unshield(g, before);
@@ -214,28 +219,29 @@ static inline void push_decoded(lua_State *L, gmprt_lua_heap *heap, entry *held)
 }
 
 static GMPRT_NOINLINE void push_first(lua_State *L, gmprt_lua_heap *heap,
-                                      gmprt_publication *publication, entry *held) {
+                                      gmprt_publication *publication, entry *held,
+                                      gmprt_lua_pacing pacing) {
   if (!held && gmprt_publication_holders(publication) == 1) {
-    gmprt_lua_consume(L, heap, gmprt_publication_unwrap(publication));
+    gmprt_lua_consume_paced(L, heap, gmprt_publication_unwrap(publication), pacing);
     return;
   }
-  if (!lua_checkstack(L, 3) || (!held && !(held = add_entry(L, heap, publication)))) {
+  if (!lua_checkstack(L, 4) || (!held && !(held = add_entry(L, heap, publication)))) {
     gmprt_release(publication);
     raise_loss(L);
     return;
   }
   take_reference(heap->publications, held);
-  decode_shielded(L, heap, held);
+  decode_shielded(L, heap, held, pacing);
   push_decoded(L, heap, held);
 }
 
-GMPRT_NOINLINE void gmprt_lua_push_published(lua_State *L, gmprt_lua_heap *heap,
-                                             gmprt_value value) {
+GMPRT_NOINLINE void gmprt_lua_push_published(lua_State *L, gmprt_lua_heap *heap, gmprt_value value,
+                                             gmprt_lua_pacing pacing) {
   gmprt_publication *publication = gmprt_publication_of(value);
   cache *self = heap->publications;
   entry *held = self && self->count > 0 ? *place_of(self, publication) : NULL;
   if (gmprt_unlikely(!held || held->value == LUA_NOREF)) {
-    push_first(L, heap, publication, held);
+    push_first(L, heap, publication, held, pacing);
     return;
   }
   take_reference(self, held);

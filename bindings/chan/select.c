@@ -187,7 +187,7 @@ static GMPRT_NOINLINE void make_values(lua_State *L, gmprt_lua_heap *heap, gmprt
 /* Selecting */
 
 static int conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_cases *cases, gmprt_status status,
-                    size_t index) {
+                    size_t index, gmprt_time deadline) {
   bool chosen = status == GMPRT_OK || status == GMPRT_CLOSED;
   bool sending = chosen && cases->waiters[index].sending;
   gmprt_value value = status == GMPRT_OK ? cases->waiters[index].value : (gmprt_value){0};
@@ -204,7 +204,8 @@ static int conclude(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_cases *cases, 
   if (sending)
     return 1;
   if (status == GMPRT_OK) {
-    gmprt_lua_chan_push(L, heap, FIRST_CHANNEL + (int)index, value);
+    gmprt_lua_chan_push_paced(L, heap, FIRST_CHANNEL + (int)index, value,
+                              gmprt_lua_pacing_until(deadline));
     return 2;
   }
   lua_pushnil(L);
@@ -240,7 +241,7 @@ static int select_until(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_cases *cas
     status = settle(L, heap, cases_of(g), gmprt_wait_end(&g->base), deadline);
     index = g->base.winner;
   } while (status == GMPRT_PENDING);
-  return conclude(L, heap, cases, status, index);
+  return conclude(L, heap, cases, status, index, deadline);
 }
 
 static int selected(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
@@ -249,7 +250,7 @@ static int selected(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_time deadline = lua_isnil(L, DEADLINE) ? GMPRT_NEVER : lua_tointeger(L, DEADLINE);
   status = settle(L, heap, cases, status, deadline);
   return status == GMPRT_PENDING ? select_until(L, heap, cases, deadline)
-                                 : conclude(L, heap, cases, status, g->base.winner);
+                                 : conclude(L, heap, cases, status, g->base.winner, deadline);
 }
 
 /* The pairs inside a frozen list are frozen too. */

@@ -69,7 +69,7 @@ int gmprt_task_deliver(lua_State *L, int index) {
   if (task->is_sibling)
     return gmprt_lua_push_kept_values(L, index);
   if (task->payload.kind == GMPRT_BOX)
-    return gmprt_lua_decode(L, handle->heap, task->payload.as.box);
+    return gmprt_lua_decode_paced(L, handle->heap, task->payload.as.box, GMPRT_LUA_WITHIN_BUDGET);
   if (task->payload.kind == GMPRT_NONE)
     return 0;
   lua_pushinteger(L, task->payload.as.integer);

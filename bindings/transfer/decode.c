@@ -5,6 +5,7 @@
  *
  * Invariants:
  *   - The message is only read.
+ *   - Where it pauses for a step's budget, no sibling can reach a table that is not yet whole.
  *   - An original is never written to, and a copy only with a newer version.
  */
 #include "base/hash.h"
@@ -13,7 +14,23 @@
 
 enum { MAX_STACK_NODES = 1024, MAX_RECORD_FIELDS = 32, WORKING_SLOTS = 2 * LUA_MINSTACK };
 
+enum { NODES_FOR_A_LOOK = 16, ENTRIES_FOR_A_LOOK = 256 }; /* At the step's budget. */
+
 static const char overlay_key; /* In the registry: the metatable of every OVERLAY. */
+
+static GMPRT_NOINLINE void wait_for_next_step(const decoder *d) {
+  gmprt_heap *base = &d->heap->base;
+  if (gmprt_heap_budget_is_spent(base) && gmprt_heap_may_park(base) == GMPRT_PENDING) {
+    gmprt_heap_preempt(base);
+    gmprt_lua_park_here(d->L, d->heap);
+  }
+}
+
+/* For each pass of a loop, counted from 0. */
+static inline void keep_to_budget(const decoder *d, uint32_t pass, uint32_t passes_for_a_look) {
+  if (gmprt_unlikely((pass + 1) % passes_for_a_look == 0) && d->may_pause)
+    wait_for_next_step(d);
+}
 
 /* Pushes the value at `at`, and returns where the next begins. */
 static inline const char *push_value(const decoder *d, const char *at) {
@@ -218,10 +235,12 @@ static GMPRT_HOT void fill_table(const decoder *d, const gmprt_lua_node *node) {
   bool is_record = node->pair_count <= MAX_RECORD_FIELDS;
   const char *at = gmprt_lua_entries_of(d->message, node);
   for (uint32_t i = 0; i < node->sequence_count; i++) {
+    keep_to_budget(d, i, ENTRIES_FOR_A_LOOK);
     at = push_value(d, at);
     lua_rawseti(d->L, -2, (lua_Integer)i + 1);
   }
   for (uint32_t i = 0; i < node->pair_count; i++) {
+    keep_to_budget(d, i, ENTRIES_FOR_A_LOOK);
     at = push_value(d, is_record ? push_record_key(d, at) : push_value(d, at));
     lua_rawset(d->L, -3);
   }
@@ -384,6 +403,7 @@ void gmprt_lua_fill_nodes(const decoder *d) {
     match_own_tables(d);
   for (uint32_t number = 0; number < d->message->node_count; number++) {
     const gmprt_lua_node *node = &d->message->nodes[number];
+    keep_to_budget(d, number, NODES_FOR_A_LOOK);
     push_node(d, number);
     if (gmprt_unlikely(node->is_own_index))
       make_own_index(d->L);
@@ -399,6 +419,7 @@ void gmprt_lua_fill_nodes(const decoder *d) {
   }
   for (uint32_t number = 0; has_metatables && number < d->message->node_count; number++) {
     const gmprt_lua_node *node = &d->message->nodes[number];
+    keep_to_budget(d, number, NODES_FOR_A_LOOK);
     push_node(d, number);
     if (node->metatable && needs_filling(d, node)) {
       push_node(d, node->metatable - 1);
@@ -433,15 +454,22 @@ static int push_values(const decoder *d) {
   return d->message->value_count;
 }
 
+typedef struct request {
+  const gmprt_lua_message *message;
+  gmprt_lua_pacing pacing;
+} request;
+
 static int decode_message(lua_State *L, gmprt_lua_heap *heap, void *context) {
-  const gmprt_lua_message *message = context;
+  const gmprt_lua_message *message = ((const request *)context)->message;
   if (message->is_wrapping) {
     push_userdata(L, message->nodes);
     return 1;
   }
   decoder d = gmprt_lua_begin_decoding(L, heap, message, message->is_call);
+  d.may_pause = ((const request *)context)->pacing == GMPRT_LUA_WITHIN_BUDGET;
   for (uint32_t number = 0; number < message->node_count; number++) {
     const gmprt_lua_node *node = &message->nodes[number];
+    keep_to_budget(&d, number, NODES_FOR_A_LOOK);
     if (node->kind != GMPRT_NODE_IMPORT)
       gmprt_lua_make_node(&d, node);
     else
@@ -455,25 +483,27 @@ static int decode_message(lua_State *L, gmprt_lua_heap *heap, void *context) {
   return push_values(&d);
 }
 
-static bool try_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message *message) {
+static bool try_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_message *message,
+                       gmprt_lua_pacing pacing) {
   bool cannot_fail = message->node_count == 0 && !message->has_strings &&
                      lua_checkstack(L, message->value_count + LUA_MINSTACK);
   if (cannot_fail) {
     push_values(&(decoder){.L = L, .message = message, .bytes = gmprt_lua_message_bytes(message)});
     return true;
   }
-  return gmprt_lua_transfer_try(L, heap, decode_message, (void *)message, 0, 0);
+  return gmprt_lua_transfer_try(L, heap, decode_message, &(request){message, pacing}, 0, 0);
 }
 
 static int refuse_box(lua_State *L) {
   return luaL_error(L, "received a box from C, which Lua cannot open");
 }
 
-int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box) {
+int gmprt_lua_decode_paced(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box,
+                           gmprt_lua_pacing pacing) {
   const gmprt_lua_message *message = (const gmprt_lua_message *)box;
   if (box->destroy != gmprt_lua_message_destroy)
     return refuse_box(L);
-  return try_decode(L, heap, message) ? message->value_count : lua_error(L);
+  return try_decode(L, heap, message, pacing) ? message->value_count : lua_error(L);
 }
 
 /* A receive can also run out of memory before it has taken anything, and may then be repeated. So
@@ -486,8 +516,10 @@ static int raise_loss(lua_State *L, const gmprt_lua_heap *heap) {
   return lua_error(L);
 }
 
-GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box) {
+GMPRT_NOINLINE int gmprt_lua_consume_paced(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box,
+                                           gmprt_lua_pacing pacing) {
   gmprt_lua_message *message = (gmprt_lua_message *)box;
+  gmprt_prefetch(message, (size_t)2 * GMPRT_CACHE_LINE); /* Another CPU has written it. */
   if (box->destroy != gmprt_lua_message_destroy) {
     box->destroy(box);
     return refuse_box(L);
@@ -498,7 +530,7 @@ GMPRT_NOINLINE int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_b
   /* Decoding may run Lua code and load modules. To be canceled there would lose the message. */
   gmprt_g *g = heap->base.current;
   gmprt_cancel_state before = g ? gmprt_shield(g) : (gmprt_cancel_state){0};
-  bool succeeded = try_decode(L, heap, message);
+  bool succeeded = try_decode(L, heap, message, pacing);
   if (g)
     gmprt_unshield(g, before);
   gmprt_list_remove(&message->link);

@@ -13,6 +13,7 @@ typedef struct decoder {
   bool has_table; /* Which of the two. */
   bool is_call;
   bool has_names; /* Some TABLE has one. */
+  bool may_pause; /* Never for a snapshot, whose tables siblings can see half filled. */
 } decoder;
 
 static inline void push_node(const decoder *d, uint32_t number) {

@@ -55,12 +55,26 @@ bool gmprt_lua_message_has_needs(const gmprt_box *box);
 /* Reports the objects that a message refers to. Ignores any other box. */
 void gmprt_lua_message_traverse(gmprt_traversal *traversal, const gmprt_box *box);
 
+/* A call that may block anyway can spread a large message over several steps. Any other must not
+ * let a sibling run. */
+typedef enum gmprt_lua_pacing { GMPRT_LUA_AT_ONCE, GMPRT_LUA_WITHIN_BUDGET } gmprt_lua_pacing;
+
 /* Pushes the values of a message and returns their number. The message is left whole, and may be
  * decoded again, by several heaps at once. May raise, and may block while it requires a module. */
-int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box);
+int gmprt_lua_decode_paced(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box,
+                           gmprt_lua_pacing pacing);
 
 /* The same, and destroys the message, even if it raises. Raises on a box that is not a message. */
-int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box);
+int gmprt_lua_consume_paced(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box,
+                            gmprt_lua_pacing pacing);
+
+static inline int gmprt_lua_decode(lua_State *L, gmprt_lua_heap *heap, const gmprt_box *box) {
+  return gmprt_lua_decode_paced(L, heap, box, GMPRT_LUA_AT_ONCE);
+}
+
+static inline int gmprt_lua_consume(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box) {
+  return gmprt_lua_consume_paced(L, heap, box, GMPRT_LUA_AT_ONCE);
+}
 
 /* gmp.const */
 int gmprt_lua_const(lua_State *L);

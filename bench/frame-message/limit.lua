@@ -1,0 +1,2 @@
+-- Not a measurement: the longest that such a step should take.
+print(2.5)
