@@ -58,10 +58,9 @@ static int handlers_submit(lua_State *L) {
   lua_pushvalue(L, 4); /* Keeps `conn` alive once the call has been copied. */
   lua_pushcfunction(L, handler_run);
   lua_rotate(L, 3, 2);
-  gmprt_task *task = gmprt_task_insert(L, pool->heap, 4, GMPRT_REMOTE, GMPRT_LUA_FOR_FIXED_TASK);
+  gmprt_task *task = gmprt_task_new_remote(L, pool->heap, 4, GMPRT_LUA_FOR_FIXED_TASK);
   gmprt_retain(conn);
   task->conn = conn;
-  gmprt_retain(task);
   gmprt_pool_submit(L, pool->heap, gmprt_task_set_at(L, 2), group, task);
   return 0;
 }

@@ -11,24 +11,34 @@ static const gmprt_lua_class task_class, sibling_class;
 
 /* Making */
 
-gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind,
-                              gmprt_lua_purpose purpose) {
-  bool is_sibling = kind == GMPRT_SIBLING;
-  gmprt_lua_check_callable(L, index);
+gmprt_task *gmprt_task_new_remote(lua_State *L, gmprt_lua_heap *heap, int index,
+                                  gmprt_lua_purpose purpose) {
   gmprt_lua_site site = gmprt_lua_here(L, heap);
-  gmprt_lua_handle *handle =
-      gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &task_class);
-  gmprt_task *task = gmprt_task_new(heap->base.rt, site, is_sibling);
-  gmprt_lua_handle_fill(L, handle, task);
-  lua_insert(L, index);
-  if (is_sibling)
-    return task;
-  gmprt_box *call = gmprt_lua_encode_call(L, heap, index + 1, purpose);
+  gmprt_box *call = gmprt_lua_encode_call(L, heap, index, purpose);
+  gmprt_task *task = gmprt_task_new(heap->base.rt, site, false);
+  if (!task) {
+    call->destroy(call);
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+    __builtin_unreachable();
+  }
   task->has_context = gmprt_lua_current(heap)->has_context;
   task->payload = (gmprt_value){.as.box = call, .kind = GMPRT_BOX};
   task->payer = gmprt_account_retain(heap->account);
   gmprt_object_share(&task->queue.object);
-  lua_settop(L, index);
+  lua_settop(L, index - 1);
+  return task;
+}
+
+gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind,
+                              gmprt_lua_purpose purpose) {
+  bool is_sibling = kind == GMPRT_SIBLING;
+  gmprt_lua_check_callable(L, index);
+  gmprt_lua_handle *handle =
+      gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &task_class);
+  lua_insert(L, index);
+  gmprt_task *task = is_sibling ? gmprt_task_new(heap->base.rt, gmprt_lua_here(L, heap), true)
+                                : gmprt_task_new_remote(L, heap, index + 1, purpose);
+  gmprt_lua_handle_fill(L, handle, task);
   return task;
 }
 

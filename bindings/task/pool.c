@@ -31,11 +31,15 @@ static gmprt_task_set *set_of(const gmprt_lua_handle *pool) {
 /* These two take the call at index 2. The task is pinned to `worker`, unless that is NULL. */
 
 static int go(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {
-  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
+  bool has_handle = gmprt_vm_results_are_wanted(L);
+  gmprt_lua_check_callable(L, 2);
+  gmprt_task *task = has_handle ? gmprt_task_insert(L, heap, 2, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK)
+                                : gmprt_task_new_remote(L, heap, 2, GMPRT_LUA_FOR_TASK);
   task->worker = worker;
-  gmprt_retain(task);
+  if (has_handle)
+    gmprt_retain(task);
   gmprt_pool_submit(L, heap, set, NULL, task);
-  return 1;
+  return has_handle;
 }
 
 static int run(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {

@@ -39,7 +39,8 @@ static int64_t ticks_of(const gmprt_pool_worker *worker) {
 
 static GMPRT_NOINLINE void update_lag(gmprt_pool_worker *worker, int64_t ticks) {
   int64_t lag = worker->balance.lag + ticks * VISITS_PER_TICK - 1;
-  worker->balance.lag = lag < (int64_t)2 * BUSY_LAG ? lag : (int64_t)2 * BUSY_LAG;
+  gmprt_store_relaxed(&worker->balance.lag,
+                      lag < (int64_t)2 * BUSY_LAG ? lag : (int64_t)2 * BUSY_LAG);
   gmprt_pool_note_prepared(worker);
 }
 
@@ -48,13 +49,13 @@ void gmprt_pool_note_visit(gmprt_pool_worker *worker) {
   int64_t ticks = ticks_of(worker) - gmprt_load_relaxed(&balance->ticks_seen);
   if (gmprt_unlikely(ticks | balance->lag))
     update_lag(worker, ticks);
-  balance->awaited_since = 0;
-  balance->is_summoned = false;
+  gmprt_store_relaxed(&balance->awaited_since, 0);
+  gmprt_store_relaxed(&balance->is_summoned, false);
 }
 
 void gmprt_pool_note_summons(gmprt_pool_worker *worker) {
-  worker->balance.is_summoned = true;
-  worker->balance.lag = 0;
+  gmprt_store_relaxed(&worker->balance.is_summoned, true);
+  gmprt_store_relaxed(&worker->balance.lag, 0);
   gmprt_pool_note_prepared(worker);
 }
 
@@ -64,12 +65,14 @@ static bool is_busy(const gmprt_pool_worker *worker, const gmprt_pool_worker *as
   int64_t ticks = seen == GMPRT_POOL_PREPARING ? 0 : ticks_of(worker) - seen;
   if (balance->lag + ticks * VISITS_PER_TICK >= BUSY_LAG)
     return true;
-  return balance->awaited_since && (asker->load < balance->blocked_below ||
-                                    gmprt_clock() - balance->awaited_since >= LONGEST_WAIT);
+  gmprt_time awaited_since = gmprt_load_relaxed(&balance->awaited_since);
+  return awaited_since &&
+         (asker->load < balance->blocked_below || gmprt_clock() - awaited_since >= LONGEST_WAIT);
 }
 
 static bool is_much_lighter(const gmprt_pool_worker *other, const gmprt_pool_worker *worker) {
-  return other->load + other->load / 8 < worker->load;
+  int64_t load = other->load;
+  return load + load / 8 < worker->load;
 }
 
 /* The best of those that are much lighter and not busy: one that is idle, or else the lightest. */
@@ -99,6 +102,14 @@ static bool may_get_ahead(gmprt_pool_worker *worker, const gmprt_pool_worker *li
     balance->lead_since = worker->set->pool.rests;
   }
   return !lighter || (!lighter->balance.is_summoned && worker->load == balance->lead_base);
+}
+
+bool gmprt_pool_is_among_lightest(gmprt_pool_worker *worker) {
+  gmprt_task_set *set = worker->set;
+  for (gmprt_pool_worker *other = set->workers; other < set->workers + set->pool.size; other++)
+    if (is_much_lighter(other, worker))
+      return false;
+  return may_get_ahead(worker, NULL);
 }
 
 gmprt_time gmprt_pool_defer_to_lighter(gmprt_pool_worker *worker) {

@@ -3,10 +3,11 @@
  *
  * An ordinary task is never assigned to a heap: its submission only wakes a worker, and whichever
  * worker comes first takes it, unless pool_balance.c has that one stand back. So a busy heap holds
- * up nothing that has not started.
+ * up nothing that has not started. Without a limit, such a task waits in a lane (pool_lanes.c), and
+ * the lock is taken only for a worker to sleep, wake or stand back.
  *
- * A task that is pinned to one heap (pool:on, pool:each) waits in the same queue for a place under
- * the limit, and then in its worker's own list. So places go to all tasks in order.
+ * A task that is pinned to one heap (pool:on, pool:each) waits in the pool's queue for a place
+ * under the limit, and then in its worker's own list. So places go to all tasks in order.
  *
  * Invariant: while a task could start, a worker that may take it is awake or about to be.
  */
@@ -15,10 +16,13 @@
 /* Waking */
 
 static bool can_start(const gmprt_task_set *set) {
-  return set->queued_count > 0 && set->running_count < set->limit;
+  return (set->queued_count > 0 && set->running_count < set->limit) ||
+         gmprt_pool_lanes_have_tasks(set->pool.lanes);
 }
 
-static bool is_drained(const gmprt_task_set *set) { return set->closed && set->queued_count == 0; }
+static bool is_drained(const gmprt_task_set *set) {
+  return set->closed && set->queued_count == 0 && !gmprt_pool_lanes_have_tasks(set->pool.lanes);
+}
 
 static gmprt_waiter *waiter_at(gmprt_link *link) {
   return gmprt_container_of(link, gmprt_waiter, link);
@@ -81,6 +85,12 @@ void gmprt_pool_wake_workers(gmprt_task_set *set) {
     wake_for_task(set);
 }
 
+void gmprt_pool_lock_and_wake(gmprt_lua_heap *heap, gmprt_task_set *set) {
+  gmprt_task_set_lock(set);
+  gmprt_pool_wake_workers(set);
+  gmprt_task_set_unlock(heap, set);
+}
+
 /* Taking */
 
 /* Gives a pinned task its place. */
@@ -88,6 +98,7 @@ static GMPRT_NOINLINE void assign(gmprt_task_set *set, gmprt_task *task) {
   gmprt_pool_worker *worker = task->worker;
   gmprt_task_set_place(set, task, &worker->assigned);
   worker->load++;
+  gmprt_store_relaxed(&worker->has_assigned, true);
   if (worker->has_ended)
     gmprt_task_set_end_queued(set, &worker->assigned, GMPRT_TASK_FAILED);
   else
@@ -138,6 +149,13 @@ static gmprt_task *take_queued(gmprt_pool_worker *worker, gmprt_time *deadline) 
   return NULL;
 }
 
+static gmprt_task *take_from_lanes(gmprt_pool_worker *worker, gmprt_time *deadline) {
+  if (*deadline || !gmprt_pool_lanes_have_tasks(worker->set->pool.lanes) ||
+      (worker->load > 0 && (*deadline = gmprt_pool_defer_to_lighter(worker))))
+    return NULL;
+  return gmprt_pool_lanes_take(worker);
+}
+
 /* The worker's own list and the pool's queue take turns, so that neither starves the other. */
 static gmprt_task *take(gmprt_pool_worker *worker, gmprt_time *deadline) {
   gmprt_task *task = NULL;
@@ -145,16 +163,45 @@ static gmprt_task *take(gmprt_pool_worker *worker, gmprt_time *deadline) {
       (worker->took_assigned = !worker->took_assigned) && (task = take_assigned(worker)))
     return task;
   task = take_queued(worker, deadline);
-  return task ? task : take_assigned(worker);
+  if (task || (task = take_from_lanes(worker, deadline)) || (task = take_assigned(worker)) ||
+      !worker->set->pool.lanes)
+    return task;
+  gmprt_race_point();
+  /* A submitter sees this flag, or the second look sees its task. */
+  atomic_store(&worker->set->pool.lanes->has_idle_workers, true);
+  return take_from_lanes(worker, deadline);
+}
+
+/* The set is not locked. Relaxed: if a hint is out of date, the other task starts one turn later.
+ */
+static gmprt_task *take_quickly(gmprt_lua_heap *heap, gmprt_pool_worker *worker) {
+  gmprt_pool_lanes *lanes = worker->set->pool.lanes;
+  if (!lanes || gmprt_load_relaxed(&lanes->pool_has_queued) ||
+      gmprt_load_relaxed(&worker->has_assigned) ||
+      (worker->load > 0 && !gmprt_pool_is_among_lightest(worker)))
+    return NULL;
+  gmprt_task *task = gmprt_pool_lanes_take(worker);
+  if (!task)
+    return NULL;
+  gmprt_pool_note_visit(worker);
+  gmprt_store_relaxed(&worker->balance.ticks_seen, GMPRT_POOL_PREPARING);
+  gmprt_race_point();
+  if (atomic_load(&lanes->is_closed) ||
+      (atomic_load(&lanes->has_idle_workers) && gmprt_pool_lanes_have_tasks(lanes)))
+    gmprt_pool_lock_and_wake(heap, worker->set);
+  return task;
 }
 
 gmprt_status gmprt_pool_take_begin(gmprt_g *g, gmprt_pool_worker *worker, gmprt_task **task) {
   gmprt_task_set *set = worker->set;
   gmprt_status status = GMPRT_OK;
   gmprt_time deadline = 0;
+  if ((*task = take_quickly((gmprt_lua_heap *)g->heap, worker)))
+    return GMPRT_OK;
   gmprt_task_set_lock(set);
   gmprt_pool_note_visit(worker);
   *task = take(worker, &deadline);
+  gmprt_store_relaxed(&worker->has_assigned, !gmprt_list_is_empty(&worker->assigned));
   if (*task) {
     gmprt_pool_wake_workers(set);
     gmprt_store_relaxed(&worker->balance.ticks_seen, GMPRT_POOL_PREPARING);
@@ -191,7 +238,7 @@ void gmprt_pool_lose_worker(gmprt_lua_heap *heap, gmprt_pool_worker *worker) {
   if (--set->pool.live_workers == 0) {
     set->pool.lost_all_workers = !set->closed;
     set->closed = true;
-    gmprt_task_set_end_queued(set, &set->queued, GMPRT_TASK_FAILED);
+    gmprt_task_set_fail_queued(set);
   }
   gmprt_pool_wake_workers(set);
   gmprt_task_set_unlock(heap, set);

@@ -1,11 +1,12 @@
 /* task_set.c: what is queued, running and failed in a group or a pool.
  * Nothing here raises or uses a Lua state.
  *
- * How a pool's tasks reach its heaps is in pool_queue.c.
+ * How a pool's tasks reach its heaps is in pool_queue.c and pool_lanes.c.
  *
  * Invariants:
- *   - Every task that has joined and not left is in `queued`, `running` or a worker's `assigned`.
- *     Only one that `ignores_limit` gets a place once `running_count` has reached the limit.
+ *   - Every task that has joined and not left is in `queued`, `running` or a worker's `assigned`,
+ * unless it has a `lane`. Only one that `ignores_limit` gets a place once `running_count` has
+ * reached the limit.
  *   - The tasks in a set are shared if, and only if, the set is.
  *   - While a queued task could start, a starter is awake or about to be.
  *   - A static function that takes a task set expects it locked, unless it locks it.
@@ -18,6 +19,8 @@ void gmprt_task_set_unlock(gmprt_lua_heap *heap, gmprt_task_set *set) {
   gmprt_task *to_end = set->to_end;
   set->to_wake = (gmprt_batch){0};
   set->to_end = NULL;
+  if (set->pool.lanes)
+    gmprt_pool_lanes_update_flags(set);
   gmprt_object_unlock(&set->queue.object);
   if (to_wake.head)
     gmprt_wake_all((gmprt_heap *)heap, &to_wake);
@@ -40,6 +43,33 @@ void gmprt_task_set_end_queued(gmprt_task_set *set, gmprt_link *list, gmprt_task
     if (gmprt_task_claim(gmprt_task_of(set, link)))
       end_at_unlock(set, gmprt_task_of(set, link), outcome);
   }
+}
+
+static void fail_queued(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_link *list) {
+  (void)heap;
+  gmprt_task_set_end_queued(set, list, GMPRT_TASK_FAILED);
+}
+
+static void drop_queued(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_link *list) {
+  (void)heap;
+  gmprt_task_set_end_queued(set, list, GMPRT_TASK_CANCELED);
+}
+
+/* Call it after setting `closed` or `canceled`. The tasks that have not begun come first. */
+static void each_list(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task_list_visitor visit) {
+  gmprt_pool_lanes_update_refusal(set);
+  visit(heap, set, &set->queued);
+  for (int i = 0; i < set->pool.size; i++)
+    visit(heap, set, &set->workers[i].assigned);
+  gmprt_pool_lanes_each_list(heap, set, visit);
+  visit(heap, set, &set->running);
+}
+
+void gmprt_task_set_fail_queued(gmprt_task_set *set) { each_list(NULL, set, fail_queued); }
+
+static bool has_no_tasks(const gmprt_task_set *set) {
+  return set->running_count + set->queued_count == 0 &&
+         (set->kind == GMPRT_GROUP || gmprt_pool_lanes_are_finished(set));
 }
 
 static gmprt_lua_heap *heap_of(const gmprt_g *g) { return (gmprt_lua_heap *)g->heap; }
@@ -94,6 +124,9 @@ static gmprt_status add_task(gmprt_task_set *set, gmprt_task *task) {
 }
 
 gmprt_status gmprt_task_set_join(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task) {
+  if (set->pool.lanes && !task->worker && !task->is_successor &&
+      gmprt_pool_lanes_add(heap, set, task))
+    return GMPRT_PENDING;
   if (set->queue.object.shared != task->queue.object.shared)
     gmprt_object_share(set->queue.object.shared ? &task->queue.object : &set->queue.object);
   gmprt_task_set_lock(set);
@@ -141,10 +174,7 @@ static void cancel(gmprt_lua_heap *heap, gmprt_task_set *set) {
   if (set->canceled)
     return;
   set->canceled = true;
-  interrupt_each(heap, set, &set->queued);
-  for (int i = 0; i < set->pool.size; i++)
-    interrupt_each(heap, set, &set->workers[i].assigned);
-  interrupt_each(heap, set, &set->running);
+  each_list(heap, set, interrupt_each);
 }
 
 void gmprt_task_set_cancel(gmprt_lua_heap *heap, gmprt_task_set *set) {
@@ -179,7 +209,7 @@ static void merge_failure(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task 
 /* Wakes those for whom it matters that a task or a goroutine has left. */
 static void wake_after_leaving(gmprt_task_set *set, bool was_sibling) {
   bool was_last_sibling = was_sibling && --set->sibling_count == 0;
-  if (was_last_sibling || set->running_count + set->queued_count == 0)
+  if (!gmprt_list_is_empty(&set->queue.waiters) && (was_last_sibling || has_no_tasks(set)))
     gmprt_task_set_wake_all(set, &set->queue.waiters);
   wake_starters(set);
   wake_room_waiter(set);
@@ -197,10 +227,7 @@ static void unlock_shutting(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_tas
   }
 }
 
-void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task) {
-  if (task->outcome == GMPRT_TASK_FAILED && set->group.runs_all)
-    merge_failure(heap, set, task);
-  gmprt_task_set_lock(set);
+static void remove_task(gmprt_task_set *set, gmprt_task *task) {
   gmprt_list_remove(&task->links[set->kind]);
   if (task->has_place[set->kind])
     set->running_count--;
@@ -211,6 +238,34 @@ void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task 
     if (gmprt_unlikely(task->worker->init_g))
       gmprt_pool_cancel_unneeded_init(task->worker);
   }
+}
+
+/* A failure and the end of its task are recorded under one hold of the lock, for :wait() to see
+ * both. */
+static void leave_lanes(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task) {
+  bool has_begun = task->has_place[GMPRT_POOL], has_failed = task->outcome == GMPRT_TASK_FAILED;
+  if (has_begun && !has_failed && !gmprt_pool_lanes_leave(set, task))
+    return;
+  gmprt_task_set_lock(set);
+  if (!has_begun)
+    gmprt_pool_lanes_drop(set, task);
+  else if (has_failed)
+    gmprt_pool_lanes_leave(set, task);
+  if (has_failed)
+    note_failure(heap, set, task);
+  wake_after_leaving(set, false);
+  gmprt_task_set_unlock(heap, set);
+}
+
+void gmprt_task_set_leave(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task *task) {
+  if (task->lane && set->kind == GMPRT_POOL) {
+    leave_lanes(heap, set, task);
+    return;
+  }
+  if (task->outcome == GMPRT_TASK_FAILED && set->group.runs_all)
+    merge_failure(heap, set, task);
+  gmprt_task_set_lock(set);
+  remove_task(set, task);
   if (task->outcome == GMPRT_TASK_FAILED)
     note_failure(heap, set, task);
   wake_after_leaving(set, task->is_sibling);
@@ -286,6 +341,7 @@ bool gmprt_task_set_may_raise(gmprt_task_set *set, gmprt_task *task) {
 void gmprt_task_set_close(gmprt_task_set *set) {
   gmprt_task_set_lock(set);
   set->closed = true;
+  gmprt_pool_lanes_update_refusal(set);
   wake_starters(set);
   gmprt_task_set_unlock(NULL, set);
 }
@@ -331,8 +387,7 @@ gmprt_status gmprt_task_set_ready_begin(gmprt_g *g, gmprt_task_set *set, bool ag
 
 /* An error counts until on_error has dealt with it. */
 static bool is_empty(const gmprt_task_set *set) {
-  return set->running_count + set->queued_count == 0 && !set->group.errors.first &&
-         !set->group.errors.has_dispatcher;
+  return has_no_tasks(set) && !set->group.errors.first && !set->group.errors.has_dispatcher;
 }
 
 /* Any waiter was woken when the group became empty. */
@@ -351,7 +406,10 @@ static void end_round(gmprt_task_set *set, gmprt_lua_failure *stale[2]) {
   stale[1] = set->last_error.failure;
   set->last_error = set->first_error;
   set->first_error = (gmprt_task_error){0};
-  set->canceled = false;
+  if (set->canceled) {
+    set->canceled = false;
+    gmprt_pool_lanes_update_refusal(set);
+  }
   set->round++;
   gmprt_task_set_wake_all(set, &set->queue.waiters);
 }
@@ -363,6 +421,8 @@ gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t 
   gmprt_status status = GMPRT_OK;
   bool overdue = deadline != GMPRT_NEVER && gmprt_clock() >= deadline;
   gmprt_task_set_lock(set);
+  if (set->pool.lanes)
+    atomic_store(&set->pool.lanes->is_awaited, true);
   if (*round == 0)
     *round = set->round;
   if (*round == set->round && (overdue ? set->sibling_count == 0 : is_empty(set)))
@@ -386,6 +446,7 @@ static void destroy(gmprt_object *object) {
   gmprt_lua_failure_release(set->last_error.failure);
   if (set->pool.init)
     set->pool.init->destroy(set->pool.init);
+  free(set->pool.lanes);
   free(set);
 }
 
@@ -394,9 +455,7 @@ static void shut(gmprt_object *object) {
   gmprt_task_set *set = (gmprt_task_set *)object;
   gmprt_task_set_lock(set);
   set->closed = true;
-  gmprt_task_set_end_queued(set, &set->queued, GMPRT_TASK_CANCELED);
-  for (int i = 0; i < set->pool.size; i++)
-    gmprt_task_set_end_queued(set, &set->workers[i].assigned, GMPRT_TASK_CANCELED);
+  each_list(NULL, set, drop_queued);
   gmprt_lua_failure *first = set->first_error.failure;
   gmprt_lua_failure *last = set->last_error.failure;
   set->first_error = set->last_error = (gmprt_task_error){0};
@@ -433,8 +492,11 @@ gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, 
       [GMPRT_POOL] = {"pool", destroy, shut, traverse}};
   gmprt_task_set *set =
       gmprt_queue_new(rt, &types[kind], sizeof *set + (size_t)size * sizeof *set->workers);
-  if (!set)
+  if (!set || (kind == GMPRT_POOL && limit == INT64_MAX &&
+               !(set->pool.lanes = gmprt_pool_lanes_new(size)))) {
+    free(set);
     return NULL;
+  }
   gmprt_lock_set_rank(&set->queue.object.lock, TASK_SET);
   gmprt_list_init(&set->room_waiters);
   gmprt_list_init(&set->starters);
@@ -452,6 +514,8 @@ gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, 
         .set = set,
         .balance = {.ticks_seen = GMPRT_POOL_PREPARING, .is_summoned = true, .lead_base = 1}};
     gmprt_list_init(&set->workers[i].assigned);
+    gmprt_list_init(&set->workers[i].running);
+    gmprt_lock_set_rank(&set->workers[i].lock, TASK_LIST);
   }
   return kind == GMPRT_POOL ? gmprt_queue_shared(set) : set;
 }

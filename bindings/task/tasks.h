@@ -41,6 +41,8 @@ void gmprt_lua_groups_notified(gmprt_lua_heap *heap);
 
 typedef struct gmprt_task_set gmprt_task_set;
 typedef struct gmprt_pool_worker gmprt_pool_worker;
+typedef struct gmprt_pool_lane gmprt_pool_lane;
+typedef struct gmprt_pool_lanes gmprt_pool_lanes;
 typedef struct gmprt_map gmprt_map;
 
 /* Tasks (task.c) */
@@ -55,20 +57,21 @@ typedef struct gmprt_task {
   gmprt_lua_owner owner;
   gmprt_lua_site site;                        /* Constant. */
   gmprt_task_set *sets[GMPRT_TASK_SET_KINDS]; /* One reference each. It may have both. */
-  gmprt_link links[GMPRT_TASK_SET_KINDS];     /* The task set's lock. */
-  gmprt_pool_worker *worker;                  /* The pool's lock. Where it runs, or is pinned. */
-  struct gmprt_task *next;                    /* In a task set's `to_end`, or its posted errors. */
-  gmprt_g *g;                                 /* The task's lock. Its goroutine, while that runs. */
-  gmprt_chan *done;                           /* The task's lock. Made on demand. */
-  gmprt_value payload;                        /* Remote tasks: the call, and later the results. */
-  gmprt_account *payer; /* Remote tasks: the submitter's, for the results. One reference. */
+  gmprt_link links[GMPRT_TASK_SET_KINDS];     /* The lock of the list that it is in. */
+  gmprt_pool_worker *worker; /* Where it is pinned or runs. Set by its submitter or its taker. */
+  gmprt_pool_lane *lane;     /* Constant once queued. The lane that it joined, or NULL. */
+  struct gmprt_task *next;   /* In a task set's `to_end`, or its posted errors. */
+  gmprt_g *g;                /* The task's lock. Its goroutine, while that runs. */
+  gmprt_chan *done;          /* The task's lock. Made on demand. */
+  gmprt_value payload;       /* Remote tasks: the call, and later the results. */
+  gmprt_account *payer;      /* Remote tasks: the submitter's, for the results. One reference. */
   gmprt_lua_failure *failure;
   gmprt_map *map;     /* Whose items it runs, or NULL. One reference, until it ends. */
   gmprt_object *conn; /* Its group's lock. For net.serve: shut when it ends. One reference. */
   uint8_t outcome;    /* Until it is known, FAILED for lack of memory. */
   uint8_t state;      /* The task's lock. */
   bool canceled;      /* The task's lock. */
-  bool has_place[GMPRT_TASK_SET_KINDS]; /* The task set's lock. It counts against the limit. */
+  bool has_place[GMPRT_TASK_SET_KINDS]; /* As `links`. It counts against the limit. */
   bool is_sibling;                      /* Constant, as are the next two. */
   bool has_context;                     /* A remote task's call ends with a context. */
   bool ignores_limit;                   /* Of its pool. */
@@ -122,6 +125,10 @@ gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_erro
  * top, stays above it. A remote task takes a copy of the call, and the handle is the new top. */
 gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind,
                               gmprt_lua_purpose purpose);
+
+/* A remote task that has no handle, and so the caller has its one reference. Pops the call. */
+gmprt_task *gmprt_task_new_remote(lua_State *L, gmprt_lua_heap *heap, int index,
+                                  gmprt_lua_purpose purpose);
 
 /* Pushes a handle to a sibling task that was started without one. */
 void gmprt_task_push_late_handle(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task);
@@ -182,21 +189,22 @@ typedef struct gmprt_task_error {
 
 /* What decides whether a pool's workers stand back for one another (pool_balance.c). */
 typedef struct gmprt_pool_balance {
-  /* For the others to judge it by. */
-  _Atomic int64_t ticks_seen; /* Its heap's `all_ticks` at its last visit. Also written unlocked. */
-  int64_t lag;              /* The visits that it owes for the CPU time that it has lately used. */
-  int64_t rested_at;        /* The pool's `rests` when it last found nothing to take. */
-  gmprt_time awaited_since; /* 0 unless another has stood back for it since its last visit. */
+  /* For the others to judge it by. They are hints, so it writes the atomic ones unlocked. */
+  _Atomic int64_t ticks_seen; /* Its heap's `all_ticks` at its last visit. */
+  _Atomic int64_t lag; /* The visits that it owes for the CPU time that it has lately used. */
+  int64_t rested_at;   /* The pool's `rests` when it last found nothing to take. */
+  _Atomic gmprt_time
+      awaited_since;        /* 0 unless another has stood back for it since its last visit. */
   gmprt_time blocked_since; /* This and the next hold only while it is awaited. */
   int64_t blocked_below;    /* If not 0, workers with less load than this take it for blocked. */
-  bool is_summoned; /* It is new, or was woken while its heap was idle, and has not come yet. */
+  atomic_bool is_summoned;  /* It is new, or was woken in an idle heap, and has not come yet. */
 
-  /* For itself. */
+  /* For itself, without the lock. */
   int64_t lead_base, lead_since; /* Its load, and the pool's `rests`, when its lead began. */
   gmprt_pool_worker *awaited;    /* Whom it last stood back for. */
 } gmprt_pool_balance;
 
-/* One heap of a pool. Guarded by the task set's lock. */
+/* One heap of a pool. Fields without a note are guarded by the task set's lock. */
 struct gmprt_pool_worker {
   gmprt_lua_owner owner; /* Of its goroutine. First, so that its address is the worker's. */
   gmprt_task_set *set;   /* Constant. It and its family have one reference each. */
@@ -204,12 +212,20 @@ struct gmprt_pool_worker {
   gmprt_heap *heap;                 /* While it runs. Only the worker writes it. */
   gmprt_g *init_g;                  /* Its goroutine, while that runs `init`. */
   gmprt_lua_family family;          /* What `init` has started. It needs no lock. */
-  gmprt_link assigned; /* Tasks that are pinned to it, have a place, and have not begun. */
-  int64_t load;        /* Those, and the tasks that it has taken and not ended. */
+  gmprt_link assigned;      /* Tasks that are pinned to it, have a place, and have not begun. */
+  _Atomic int64_t load;     /* Anyone. Those, and the tasks that it has taken and not ended. */
+  atomic_bool has_assigned; /* A hint, which it reads unlocked. */
   bool took_assigned, has_ended;
   gmprt_pool_balance balance;
   gmprt_task_error init; /* Belongs to the worker, as does the next. */
   bool holds_family;     /* It has left its family, but keeps that from ending. */
+
+  /* For the tasks that it takes from lanes. */
+  gmprt_lock lock; /* Guards the next. */
+  gmprt_link running;
+  _Atomic int64_t ended; /* Only its heap writes it. */
+  uint64_t lanes_served; /* Its own. A bit for each lane up to the one that it last took from. */
+  char padding[GMPRT_CACHE_LINE];
 };
 
 /* A group's failed tasks, on their way to its on_error (on_error.c). */
@@ -259,12 +275,14 @@ struct gmprt_task_set {
     gmprt_group_errors errors;
   } group;
   struct {
-    gmprt_box *init; /* Constant, as are the next two. A call. */
+    gmprt_pool_lanes *lanes; /* Constant. NULL if it has a limit. */
+    int64_t dropped;         /* Tasks that have left a lane without beginning. */
+    gmprt_box *init;         /* Constant, as are the next two. A call. */
     bool init_has_context;
     int size;
     int live_workers;
-    int families;  /* Of its workers, that have not ended. */
-    int64_t rests; /* Times that a worker has found nothing to take. */
+    int families;          /* Of its workers, that have not ended. */
+    _Atomic int64_t rests; /* Times that a worker has found nothing to take. Read unlocked too. */
     bool has_canceled_inits;
     bool lost_all_workers; /* It is closed because all its heaps have died for lack of memory. */
   } pool;

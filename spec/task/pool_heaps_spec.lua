@@ -196,6 +196,16 @@ describe("pool:on", function()
   end)
 end)
 
+describe("heaps that submit to one pool", function()
+  it("have their tasks start in order, and take turns", function()
+    support.program "pool_order"
+  end)
+
+  it("lose no task as it is waited for, canceled and closed", function()
+    support.program("pool_lanes", { args = { "10" } })
+  end)
+end)
+
 describe("tasks that block", function()
   local cases = { "burst", "slow init", "slow module", "spinning", "blocked", "unblocked" }
   for _, case in ipairs(cases) do
