@@ -55,6 +55,12 @@ void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin
 int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *results)
     GMPRT_APPENDED(3);
 
+/* w:step for the world at the index `world`, or gmp.step if that is 0. `collects` lets the step
+ * pace the collector. Returns the nanoseconds until more is due, or GMPRT_NEVER. Raises as those
+ * do. */
+gmprt_time gmprt_lua_step(lua_State *L, int world, gmprt_time budget, bool collects)
+    GMPRT_APPENDED(58);
+
 /* Arguments */
 
 /* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in

@@ -12,6 +12,7 @@
 #include "task/tasks.h"
 #include "transfer/standard.h"
 #include "transfer/transfer.h"
+#include "world/bindings.h"
 
 static void close_spawned(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
@@ -85,11 +86,12 @@ static void notified(gmprt_heap *base) {
   gmprt_lua_answer(heap);
   gmprt_lua_family_notified(heap);
   gmprt_lua_groups_notified(heap);
+  gmprt_lua_worlds_notified(heap);
   if (base->main) {
     gmprt_lua_topics_notified(heap);
     gmprt_lua_deliver_reports(heap);
   } else {
-    gmprt_lua_cancel_leftovers(heap);
+    gmprt_lua_test_notified(heap);
   }
 }
 

@@ -18,6 +18,7 @@
 #include "task/tasks.h"
 #include "transfer/standard.h"
 #include "transfer/transfer.h"
+#include "world/bindings.h"
 
 /* GMPDEBUG calls these without the guard, as it is the operator who sets that. */
 #define GUARDED(name)                                                                              \
@@ -57,6 +58,7 @@ static const luaL_Reg functions[] = {
     {"chan", gmprt_lua_chan},
     {"now", gmprt_lua_now},
     {"sleep", gmprt_lua_sleep},
+    {"sleep_until", gmprt_lua_sleep_until},
     {"after", gmprt_lua_after},
     {"ticker", gmprt_lua_ticker},
     {"timeout", gmprt_lua_timeout},
@@ -81,7 +83,9 @@ static const luaL_Reg functions[] = {
     {"pool", gmprt_lua_pool},
     {"state", gmprt_lua_state},
     {"resources", gmprt_lua_resources},
-    {"step", gmprt_lua_step},
+    {"world", gmprt_lua_world_function},
+    {"frame", gmprt_lua_frame},
+    {"step", gmprt_lua_step_function},
     {"pollfd", gmprt_lua_pollfd},
     {"advance", gmprt_lua_advance},
     {"test", gmprt_lua_test},
@@ -98,6 +102,7 @@ static const luaL_Reg functions[] = {
 static const luaL_Reg c_modules[] = {
     {"gmp.context", gmprt_lua_open_context},
     {"gmp.resources.native", gmprt_lua_open_resources_native},
+    {"gmp.real", gmprt_lua_open_real},
     {"gmp.options", gmprt_lua_open_options},
     {NULL, NULL},
 };
@@ -145,7 +150,7 @@ int gmprt_lua_load_module(lua_State *L) {
 
 static int load_field(lua_State *L) {
 #define NAME(module) #module,
-  static const char *const modules[] = {PUBLIC_MODULES(NAME) "nats", NULL};
+  static const char *const modules[] = {PUBLIC_MODULES(NAME) "real", "nats", NULL};
   if (!gmprt_lua_is_among(L, 2, modules))
     return 0;
   lua_pushcfunction(L, gmprt_lua_own_require);

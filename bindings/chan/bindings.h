@@ -48,7 +48,10 @@ void gmprt_lua_push_select(lua_State *L, int anchor);
 int gmprt_lua_chan(lua_State *L);
 int gmprt_lua_now(lua_State *L);
 int gmprt_lua_sleep(lua_State *L);
+int gmprt_lua_sleep_until(lua_State *L);
 int gmprt_lua_after(lua_State *L);
 int gmprt_lua_ticker(lua_State *L);
+
+int gmprt_lua_open_real(lua_State *L);
 
 #endif

@@ -31,8 +31,10 @@ static inline gmprt_time to_duration(lua_State *L, int index, int argument, cons
     why = "duration is not a number (NaN)";
   if (why)
     luaL_argerror(L, argument, name ? lua_pushfstring(L, "option '%s': %s", name, why) : why);
-  /* A negative one has passed already, as when it is what remains until a deadline. */
-  double nanoseconds = seconds > 0 ? seconds * GMPRT_SECOND + 0.5 : 0;
+  /* A negative one has passed already, as when it is what remains until a deadline. A fraction
+   * of a nanosecond is dropped, unless it is all but whole: rounded up, a sleep of 1/60 would end
+   * just after the frame that it was meant for. */
+  double nanoseconds = seconds > 0 ? seconds * GMPRT_SECOND * (1 + 0x1p-52) + 0.01 : 0;
   return nanoseconds < (double)GMPRT_NEVER ? (gmprt_time)nanoseconds : GMPRT_NEVER;
 }
 
@@ -47,7 +49,16 @@ gmprt_time gmprt_lua_option_duration(lua_State *L, int index, int argument, cons
 gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration) {
   if (duration == 0 || duration == GMPRT_NEVER)
     return duration == 0 ? GMPRT_NOWAIT : GMPRT_NEVER;
-  return gmprt_time_add(gmprt_now(heap->base.rt), duration);
+  return gmprt_time_add(gmprt_now_for(heap->base.rt, heap->base.current), duration);
+}
+
+bool gmprt_lua_option_seed(lua_State *L, int argument, lua_Integer *seed) {
+  int is_integer;
+  bool is_given = lua_getfield(L, argument, "seed") != LUA_TNIL;
+  *seed = lua_tointegerx(L, -1, &is_integer);
+  luaL_argcheck(L, is_integer || !is_given, argument, "option 'seed' must be a whole number");
+  lua_pop(L, 1);
+  return is_given;
 }
 
 const char *gmprt_lua_push_unknown_option(lua_State *L, int key, const char *const names[]) {

@@ -9,8 +9,19 @@
 #include "core/core.h"
 
 /* A scope's slots, below the function. DETAIL is a timeout's number in its heap, or whether a
- * shield lies in another. TIME is a timeout's deadline, or when a shield began. */
+ * shield lies in another. TIME is a timeout's deadline, or when a shield began. A timeout inside
+ * one on another clock has a `mixed_timeout` there instead. */
 enum { EARLIER_DEADLINE = 1, DETAIL, TIME, HANDLER };
+
+typedef struct mixed_timeout {
+  gmprt_deadlines all; /* What the goroutine's `cancel_at` stands for meanwhile. */
+  gmprt_time own;
+} mixed_timeout;
+
+static gmprt_time own_deadline(lua_State *L, int index) {
+  const mixed_timeout *mixed = lua_touserdata(L, index);
+  return mixed ? mixed->own : lua_tointeger(L, index);
+}
 
 /* The function and its arguments fill the stack. */
 static void push_scope(lua_State *L, const gmprt_g *g, lua_Integer detail, gmprt_time time) {
@@ -42,29 +53,61 @@ static int leave_timeout(lua_State *L, int status, lua_KContext unused) {
   if (gmprt_lua_is_exit(L, -1) || gmprt_is_canceled(heap->base.rt, &g->base))
     return gmprt_lua_rethrow(L, HANDLER);
   gmprt_lua_stop_unwinding(L, heap);
-  if (!gmprt_lua_is_canceled(L, -1) || gmprt_now(heap->base.rt) < lua_tointeger(L, TIME))
+  if (!gmprt_lua_is_canceled(L, -1) ||
+      !gmprt_has_passed(heap->base.rt, &g->base, own_deadline(L, TIME)))
     return gmprt_lua_rethrow(L, HANDLER);
   lua_pushboolean(L, false);
   lua_pushliteral(L, "timeout");
   return 2;
 }
 
-int gmprt_lua_timeout(lua_State *L) {
+/* Returns whichever comes first of the two. */
+static gmprt_time combine(lua_State *L, gmprt_time earlier, gmprt_time deadline) {
+  if (earlier == GMPRT_NEVER || deadline == GMPRT_NEVER)
+    return earlier == GMPRT_NEVER ? deadline : earlier;
+  if (earlier >= 0 && gmprt_timer_kind_of(earlier) == gmprt_timer_kind_of(deadline))
+    return gmprt_earlier(earlier, deadline);
+  mixed_timeout *mixed = lua_newuserdatauv(L, sizeof *mixed, 0);
+  *mixed = (mixed_timeout){GMPRT_NO_DEADLINES, deadline};
+  gmprt_deadlines_add(&mixed->all, earlier);
+  gmprt_deadlines_add(&mixed->all, deadline);
+  lua_replace(L, TIME);
+  return gmprt_deadlines_pack(&mixed->all);
+}
+
+static int timeout(lua_State *L, bool is_real) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   gmprt_g *g = heap->base.current;
   gmprt_time duration = gmprt_lua_check_duration(L, 1);
   gmprt_lua_check_callable(L, 2);
-  gmprt_time deadline = gmprt_time_add(gmprt_now(heap->base.rt), duration);
+  gmprt_time deadline =
+      gmprt_time_add(is_real ? gmprt_clock() : gmprt_now_for(heap->base.rt, g), duration);
   lua_remove(L, 1);
   push_scope(L, g, ++heap->timeouts_begun, deadline);
   if (g == heap->base.main && !gmprt_heap_watch_thread(&heap->base))
     return gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
-  g->cancel_at = gmprt_earlier(g->cancel_at, deadline);
+  g->cancel_at = combine(L, g->cancel_at, deadline);
   return gmprt_lua_call_in_scope(L, heap, HANDLER, leave_timeout);
 }
 
+int gmprt_lua_timeout(lua_State *L) { return timeout(L, false); }
+int gmprt_lua_real_timeout(lua_State *L) { return timeout(L, true); }
+
+GMPRT_NOINLINE void gmprt_lua_watch_spin(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (g->warned || !gmprt_heap_spins(&heap->base))
+    return;
+  g->warned = true;
+  gmprt_lua_report_stall(
+      L, heap,
+      "a goroutine has been running for over a second under gmp.timeout, which "
+      "cannot end it because its clock is stopped: that is a world's, the manual "
+      "clock or a test's. To bound a loop, use gmp.real.timeout");
+}
+
 /* The number of the outermost timeout on `L` that is now being unwound, or 0 if `L` has none. */
-static int64_t find_expired(lua_State *L, gmprt_time now) {
+static int64_t find_expired(lua_State *L, const gmprt_g *g) {
+  gmprt_runtime *rt = g->heap->rt;
   lua_Debug frame;
   int64_t number = 0;
   if (!lua_checkstack(L, HANDLER))
@@ -72,9 +115,11 @@ static int64_t find_expired(lua_State *L, gmprt_time now) {
   gmprt_vm_each_frame(L, 0, &frame) {
     int top = lua_gettop(L);
     lua_getinfo(L, "f", &frame);
-    if (lua_tocfunction(L, -1) == gmprt_lua_timeout && lua_getlocal(L, &frame, EARLIER_DEADLINE) &&
-        lua_getlocal(L, &frame, TIME) && lua_getlocal(L, &frame, DETAIL) &&
-        lua_tointeger(L, -3) > now && lua_tointeger(L, -2) <= now)
+    lua_CFunction function = lua_tocfunction(L, -1);
+    if ((function == gmprt_lua_timeout || function == gmprt_lua_real_timeout) &&
+        lua_getlocal(L, &frame, EARLIER_DEADLINE) && lua_getlocal(L, &frame, TIME) &&
+        lua_getlocal(L, &frame, DETAIL) && gmprt_has_passed(rt, g, own_deadline(L, -2)) &&
+        !gmprt_has_passed(rt, g, lua_tointeger(L, -3)))
       number = lua_tointeger(L, -1);
     lua_settop(L, top);
   }
@@ -87,10 +132,9 @@ bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun) {
   const gmprt_lua_g *g = gmprt_lua_current(heap);
   if (gmprt_load_relaxed(&g->base.canceled) && !g->base.shielded)
     return true;
-  gmprt_time now = gmprt_now(heap->base.rt);
-  int64_t number = find_expired(gmprt_load_relaxed(&heap->active), now);
+  int64_t number = find_expired(gmprt_load_relaxed(&heap->active), &g->base);
   if (number == 0)
-    number = find_expired(g->coroutine ? g->coroutine : heap->L, now);
+    number = find_expired(g->coroutine ? g->coroutine : heap->L, &g->base);
   return timeouts_begun >= number;
 }
 

@@ -18,7 +18,7 @@
 
 /* arguments.c and config.c. gmprt_lua.h declares the checks of durations and options. */
 
-/* The deadline that lies `duration` ahead; GMPRT_NOWAIT for 0. */
+/* The deadline that lies `duration` ahead on the running goroutine's clock; GMPRT_NOWAIT for 0. */
 gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration);
 
 bool gmprt_lua_is_frozen_at(lua_State *L, int index);
@@ -66,6 +66,9 @@ static inline void gmprt_lua_set_add(lua_State *L, int set, const void *address)
 
 /* The option `heap_limit` of the table at index 1: bytes, or 0 for no limit. */
 size_t gmprt_lua_option_heap_limit(lua_State *L, size_t absent);
+
+/* Reads the option `seed` of the table at `argument`, and returns whether it is given. */
+bool gmprt_lua_option_seed(lua_State *L, int argument, lua_Integer *seed);
 
 /* The module gmp.options, and gmp.config. */
 int gmprt_lua_open_options(lua_State *L);
@@ -156,6 +159,9 @@ bool gmprt_lua_args_store_follower(lua_State *L, gmprt_lua_heap *heap, const gmp
 /* Moves them, after a second copy of the function, to `to`, which has room; or drops them if it is
  * NULL. Never raises. */
 void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State *to);
+
+/* Has a goroutine that has not started, and has no followers, end as soon as it does. */
+void gmprt_lua_args_call_nothing(const gmprt_lua_g *g);
 
 /* path.c */
 

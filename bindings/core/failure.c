@@ -259,6 +259,12 @@ gmprt_lua_failure *gmprt_lua_failure_uncaught(lua_State *L, gmprt_lua_heap *heap
   return record_protected(L, index, (recording){heap, GMPRT_LUA_UNCAUGHT, audience, dead, NULL});
 }
 
+gmprt_lua_failure *gmprt_lua_failure_of_dead(lua_State *L, gmprt_lua_heap *heap, int index,
+                                             lua_State *dead) {
+  return record_protected(L, index,
+                          (recording){heap, GMPRT_LUA_UNTAKEN, GMPRT_LUA_THIS_HEAP, dead, NULL});
+}
+
 gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int index,
                                          gmprt_lua_audience audience) {
   gmprt_lua_failure *failure =

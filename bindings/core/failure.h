@@ -52,6 +52,10 @@ gmprt_lua_failure *gmprt_lua_failure_new(lua_State *L, gmprt_lua_heap *heap, int
 gmprt_lua_failure *gmprt_lua_failure_uncaught(lua_State *L, gmprt_lua_heap *heap, int index,
                                               lua_State *dead);
 
+/* The same for an error that somebody in this heap will take. */
+gmprt_lua_failure *gmprt_lua_failure_of_dead(lua_State *L, gmprt_lua_heap *heap, int index,
+                                             lua_State *dead);
+
 /* Reports the error on top of the stack at once, as one that nobody will take. */
 void gmprt_lua_report_error(lua_State *L, gmprt_lua_heap *heap);
 
@@ -110,8 +114,8 @@ void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lu
 /* The same for a goroutine that died for lack of memory. Needs no Lua state. */
 void gmprt_lua_report_no_memory(gmprt_lua_heap *heap);
 
-/* Reports that the running goroutine is holding up its siblings. */
-void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap);
+/* Reports that the running goroutine is holding up its siblings, or else `message`. */
+void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap, const char *message);
 
 /* In the main heap, between goroutines: sees to the failures that others have queued. */
 void gmprt_lua_deliver_reports(gmprt_lua_heap *heap);

@@ -9,20 +9,21 @@
  *   - A coroutine is reused only if it returned normally, with no hook set and unknown to Lua code.
  *   - A goroutine is in `heap->goroutines` from `go` to its end, and once abandoned at close.
  */
-#include "core/core.h"
+#include "core/world.h"
 #include "trace/trace.h"
 
 enum { SPARE_GOROUTINES = 2048, ID_BLOCK = 256, MOST_FOLLOWERS = 63 };
 
 static const char names_key = 0;
 
-static gmprt_lua_g *allocate(gmprt_lua_caches *caches, gmprt_lua_site site) {
+/* A member's record is longer than the spares may be, but can join them afterwards. */
+static inline gmprt_lua_g *allocate(gmprt_lua_caches *caches, gmprt_lua_site site, bool is_member) {
   gmprt_lua_g *g;
-  if (caches->goroutine_count > 0) {
+  if (caches->goroutine_count > 0 && !is_member) {
     g = gmprt_container_of(caches->goroutines.next, gmprt_lua_g, link);
     gmprt_list_remove(&g->link);
     caches->goroutine_count--;
-  } else if (!(g = malloc(sizeof *g))) {
+  } else if (!(g = malloc(is_member ? GMPRT_MEMBER_SIZE : sizeof *g))) {
     return NULL;
   }
   g->followers = 0;
@@ -35,16 +36,27 @@ static gmprt_lua_g *allocate(gmprt_lua_caches *caches, gmprt_lua_site site) {
   return g;
 }
 
-gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
+/* Sequentially consistent, with a test that begins: it clears our limit, or we see its floor. */
+static GMPRT_NOINLINE void take_ids(gmprt_lua_heap *heap) {
+  gmprt_lua_caches *caches = &heap->caches;
+  do {
+    caches->next_id = atomic_fetch_add(&heap->lua_rt->last_id, ID_BLOCK) + 1;
+    atomic_store(&caches->id_limit, caches->next_id + ID_BLOCK);
+  } while (caches->next_id <= atomic_load(&heap->lua_rt->test_floor));
+}
+
+static inline gmprt_lua_g *new_g(gmprt_lua_heap *parent, gmprt_lua_site site, bool is_member) {
   gmprt_lua_caches *caches = &parent->caches;
-  if (gmprt_unlikely(caches->next_id == caches->id_limit)) {
-    caches->next_id = atomic_fetch_add(&parent->lua_rt->last_id, ID_BLOCK) + 1;
-    caches->id_limit = caches->next_id + ID_BLOCK;
-  }
-  gmprt_lua_g *g = allocate(caches, site);
+  if (gmprt_unlikely(caches->next_id >= gmprt_load_relaxed(&caches->id_limit)))
+    take_ids(parent);
+  gmprt_lua_g *g = allocate(caches, site, is_member);
   if (g)
     g->id = caches->next_id++;
   return g;
+}
+
+gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site) {
+  return new_g(parent, site, false);
 }
 
 bool gmprt_lua_is_mutable(lua_State *L, int index) {
@@ -62,7 +74,9 @@ static bool any_is_mutable(lua_State *L, int first, int count) {
   return false;
 }
 
-static bool has_inheritance(const gmprt_lua_g *g) { return g->has_context || g->in_family; }
+static bool has_inheritance(const gmprt_lua_g *g) {
+  return g->has_context || g->in_family || g->base.in_world;
+}
 
 /* This may raise, so `g` waits among the spares meanwhile. It runs no finalizer. */
 static GMPRT_NOINLINE void inherit_context(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
@@ -75,13 +89,16 @@ static GMPRT_NOINLINE void inherit_context(lua_State *L, gmprt_lua_heap *heap, g
   gmprt_list_remove(&g->link);
 }
 
-gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
+/* Without `has_worlds`, the heap has only its root. */
+static inline gmprt_lua_g *go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site,
+                              bool has_worlds) {
   if (gmprt_unlikely(heap->closing))
     luaL_error(L, "cannot start a goroutine: the heap is closing");
   if (gmprt_unlikely(!heap->base.has_preempt_timer) && !gmprt_heap_watch_thread(&heap->base))
     gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
   gmprt_lua_args_reserve(L, heap, count + 1);
-  gmprt_lua_g *g = gmprt_lua_g_new(heap, site);
+  gmprt_world *world = has_worlds ? gmprt_lua_world_of_children(heap) : &heap->base.root;
+  gmprt_lua_g *g = new_g(heap, site, world != &heap->base.root);
   if (!g) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
     __builtin_unreachable();
@@ -93,7 +110,12 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   g->shares_state = any_is_mutable(L, -count, count);
   gmprt_lua_args_store(L, heap, g);
   gmprt_list_append(&heap->goroutines, &g->link);
-  gmprt_heap_start(&heap->base, &g->base);
+  if (has_worlds)
+    gmprt_world_start(world, &g->base);
+  else
+    gmprt_heap_start(&heap->base, &g->base);
+  if (world != &heap->base.root)
+    gmprt_lua_world_joined(g, parent);
   if (parent) {
     parent->shares_state = true; /* The function that it handed over may share its variables. */
     if (gmprt_unlikely(parent->in_family) && gmprt_lua_family_of_children(heap))
@@ -103,13 +125,23 @@ gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_l
   return g;
 }
 
+static GMPRT_NOINLINE gmprt_lua_g *go_among_worlds(lua_State *L, gmprt_lua_heap *heap, int count,
+                                                   gmprt_lua_site site) {
+  return go(L, heap, count, site, true);
+}
+
+gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
+  return gmprt_unlikely(heap->base.worlds.count > 0) ? go_among_worlds(L, heap, count, site)
+                                                     : go(L, heap, count, site, false);
+}
+
 /* A test shuffles and cancels its goroutines one by one, so they have no followers. Nor has one
  * that inherits anything. */
 static bool follow(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
   gmprt_lua_g *g = (gmprt_lua_g *)gmprt_heap_youngest(&heap->base);
   uint64_t id = heap->caches.next_id;
-  if (!g || g->id + g->followers + 1 != id || id == heap->caches.id_limit || g->owner ||
-      g->line != site.line || g->source != site.source || g->argument_count != count ||
+  if (!g || g->id + g->followers + 1 != id || id >= gmprt_load_relaxed(&heap->caches.id_limit) ||
+      g->owner || g->line != site.line || g->source != site.source || g->argument_count != count ||
       g->followers == MOST_FOLLOWERS || g->shares_state != any_is_mutable(L, -count, count) ||
       has_inheritance(g) || has_inheritance(gmprt_lua_current(heap)) || heap->closing ||
       gmprt_clock_is_testing(heap->base.rt) || !gmprt_lua_args_store_follower(L, heap, g))
@@ -124,7 +156,7 @@ static bool follow(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site
  * record, its goroutine dies and the first of them takes its place. */
 static void split(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   for (; g->followers > 0; g->followers--, g->id++, g->slot += g->argument_count + 1) {
-    gmprt_lua_g *rest = allocate(&heap->caches, (gmprt_lua_site){g->source, g->line});
+    gmprt_lua_g *rest = allocate(&heap->caches, (gmprt_lua_site){g->source, g->line}, false);
     if (gmprt_likely(rest)) {
       rest->id = g->id + 1;
       rest->args = g->args;
@@ -253,6 +285,8 @@ static GMPRT_NOINLINE void forget_inheritance(gmprt_lua_heap *heap, gmprt_lua_g 
   if (g->has_context)
     gmprt_lua_context_clear(heap->anchor_thread, g);
   gmprt_lua_family_remove(heap, g);
+  if (g->base.in_world)
+    gmprt_lua_world_leave(heap, g);
 }
 
 static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
@@ -287,6 +321,13 @@ static void finish(gmprt_lua_heap *heap, gmprt_lua_g *g, gmprt_status why) {
   }
 }
 
+static void report(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead) {
+  if (heap->base.current->in_world)
+    gmprt_lua_world_catch(L, heap, index, dead);
+  else
+    gmprt_lua_report_uncaught(L, heap, index, dead);
+}
+
 /* Runs on a second coroutine, as one that has raised can call nothing. The report comes first,
  * while the stack is still there to trace. */
 static int report_and_close(lua_State *L) {
@@ -296,7 +337,7 @@ static int report_and_close(lua_State *L) {
   lua_xmove(dead, L, 1);
   if (!gmprt_lua_is_exit(L, 2) &&
       !(gmprt_lua_is_canceled(L, 2) && gmprt_load_relaxed(&heap->base.current->canceled)))
-    gmprt_lua_report_uncaught(L, heap, 2, dead);
+    report(L, heap, 2, dead);
   gmprt_lua_reset_hook(dead);
   gmprt_lua_activate(heap, dead);
   int status = gmprt_vm_close_thread(dead, L);
@@ -304,7 +345,7 @@ static int report_and_close(lua_State *L) {
   if (status != LUA_OK) {
     lua_xmove(dead, L, 1);
     if (!lua_rawequal(L, 2, 3) && !gmprt_lua_is_exit(L, 3))
-      gmprt_lua_report_uncaught(L, heap, 3, NULL);
+      report(L, heap, 3, NULL);
   }
   return 0;
 }
@@ -347,6 +388,7 @@ void gmprt_lua_abandon_all(gmprt_lua_heap *heap) {
       g->owner->ended(g->owner, heap, GMPRT_CLOSED);
     gmprt_lua_family_remove(heap, g);
   }
+  gmprt_lua_worlds_close(heap);
 }
 
 /* Running */
@@ -420,6 +462,8 @@ int gmprt_lua_yield(lua_State *L) {
   gmprt_status status = gmprt_heap_may_park(&heap->base);
   if (status != GMPRT_PENDING)
     return gmprt_lua_raise(L, heap, status);
+  if (gmprt_unlikely(g->cancel_at != GMPRT_NEVER) && !gmprt_heap_is_stepping(g->heap))
+    gmprt_lua_watch_spin(L, heap);
   gmprt_heap_requeue(g->heap);
   gmprt_lua_park(L, heap, yielded);
   return yielded(L, heap, GMPRT_OK);

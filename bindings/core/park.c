@@ -20,13 +20,21 @@ typedef struct gmprt_lua_main_frames {
   gmprt_lua_g *g;
 } gmprt_lua_main_frames;
 
+/* Whoever has frames below could not go on until the member had, which takes another step. */
+static bool is_member_over_host(const gmprt_lua_heap *heap) {
+  const gmprt_lua_main_frames *below = heap->main_frames;
+  return heap->base.current->in_world &&
+         gmprt_vm_innermost_frame(heap->L) != (below ? below->top : NULL);
+}
+
 gmprt_status gmprt_lua_may_block(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   if (gmprt_unlikely(base->is_forked))
     return GMPRT_FORKED;
   /* Parking in a finalizer would keep the collector stopped for the whole heap. */
   if (gmprt_unlikely(base->current == &heap->finalizer_g.base ||
-                     lua_gc(heap->L, LUA_GCISRUNNING) < 0))
+                     (*base->job.must_check && lua_gc(heap->L, LUA_GCISRUNNING) < 0) ||
+                     is_member_over_host(heap)))
     return GMPRT_CANNOT_BLOCK;
   return gmprt_unlikely(heap->reports.uncaught) && base->current == base->main ? GMPRT_INTERRUPTED
                                                                                : GMPRT_PENDING;
@@ -130,6 +138,7 @@ bool gmprt_lua_main_is_uncovered(const gmprt_lua_heap *heap) {
 void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
   gmprt_g *g = heap->main_frames ? &heap->main_frames->g->base : heap->base.main;
   heap->reports.deadlocked_in = g->reason;
+  gmprt_heap_end_steps(&heap->base);
   if (gmprt_wait_claim(g, GMPRT_INTERRUPTED))
     gmprt_wake(&heap->base, g);
 }
@@ -164,6 +173,9 @@ GMPRT_NOINLINE int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_sta
   case GMPRT_INTERRUPTED:
     return raise_interruption(L, heap);
   case GMPRT_CANNOT_BLOCK:
+    if (heap && is_member_over_host(heap) && lua_gc(L, LUA_GCISRUNNING) >= 0)
+      return luaL_error(L, "a world's goroutine cannot block in a callback that runs on the "
+                           "state's main thread: use gmp.go");
     return luaL_error(L, "cannot block in a finalizer (__gc) or between goroutines: use gmp.go");
   default:
     return luaL_error(L, "%s", gmprt_strerror(status));

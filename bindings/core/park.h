@@ -92,7 +92,12 @@ bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun);
 /* Called as a shield ends, which began at the real time `since` or, for GMPRT_NEVER, just now. */
 void gmprt_lua_leave_shield(gmprt_lua_heap *heap, gmprt_time since);
 
+/* For a running goroutine that has a timeout, and seems to be spinning. Reports it if the timeout's
+ * clock has stood still for a second. */
+void gmprt_lua_watch_spin(lua_State *L, gmprt_lua_heap *heap);
+
 int gmprt_lua_timeout(lua_State *L);
+int gmprt_lua_real_timeout(lua_State *L);
 int gmprt_lua_shield(lua_State *L);
 int gmprt_lua_defer(lua_State *L);
 

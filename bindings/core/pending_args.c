@@ -89,3 +89,13 @@ void gmprt_lua_args_fetch(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State 
   if (args != heap->caches.args)
     discard(args);
 }
+
+static int nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+void gmprt_lua_args_call_nothing(const gmprt_lua_g *g) {
+  lua_pushcfunction(g->args->L, nothing);
+  lua_replace(g->args->L, g->slot);
+}

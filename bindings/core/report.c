@@ -64,7 +64,7 @@ static gmprt_lua_failure *dequeue(gmprt_lua_rt *lua_rt, gmprt_time now, gmprt_ti
 
 void gmprt_lua_failure_report(gmprt_lua_heap *heap, gmprt_lua_failure *failure, gmprt_time delay) {
   if (failure)
-    enqueue(failure, gmprt_lua_deadline(heap, delay));
+    enqueue(failure, delay == 0 ? GMPRT_NOWAIT : gmprt_time_add(gmprt_now(heap->base.rt), delay));
   else
     gmprt_lua_report_no_memory(heap);
 }
@@ -178,9 +178,9 @@ void gmprt_lua_report_error(lua_State *L, gmprt_lua_heap *heap) {
 }
 
 /* If the main heap is the one held up, on_error must run right here, where it cannot block. */
-void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap) {
+void gmprt_lua_report_stall(lua_State *L, gmprt_lua_heap *heap, const char *message) {
   gmprt_g *current = heap->base.current;
-  gmprt_lua_failure *failure = heap->up->stall_warning(heap);
+  gmprt_lua_failure *failure = heap->up->stall_warning(heap, message);
   heap->base.current = &heap->finalizer_g.base;
   if (failure)
     report_now(L, heap, failure);

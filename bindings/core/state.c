@@ -5,7 +5,7 @@
  *     reaches it after all that was made since. That is what closes the heap.
  *   - Older finalizers run later still. They find the anchor cleared, and gmp raises.
  */
-#include "core/core.h"
+#include "core/world.h"
 
 static const char anchor_key = 0;
 
@@ -113,6 +113,7 @@ static void free_goroutines(gmprt_link *list) {
 }
 
 void gmprt_lua_heap_free(gmprt_lua_heap *heap) {
+  gmprt_lua_worlds_free(heap);
   free_goroutines(&heap->goroutines);
   free_goroutines(&heap->caches.goroutines);
   for (gmprt_lua_cases *cases; (cases = heap->caches.cases); free(cases))

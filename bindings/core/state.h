@@ -83,6 +83,8 @@ typedef struct gmprt_lua_g {
 
 _Static_assert(sizeof(gmprt_lua_g) <= 184, "a goroutine must fit in malloc's 192-byte class");
 
+_Static_assert(sizeof(gmprt_lua_g) <= GMPRT_MEMBER_OFFSET, "a world's part of the record follows");
+
 /* The waiters of one select. */
 typedef struct gmprt_lua_cases {
   struct gmprt_lua_cases *next; /* Among the heap's spares. */
@@ -102,7 +104,8 @@ enum { GMPRT_LUA_SPARE_COROUTINES = 64, GMPRT_LUA_CACHED_SITES = 8 };
 
 /* What makes starting a goroutine, and a select, cheap (goroutine.c, site.c). */
 typedef struct gmprt_lua_caches {
-  uint64_t next_id, id_limit;          /* Its block of goroutine numbers. */
+  uint64_t next_id;          /* Its block of goroutine numbers runs from here */
+  _Atomic uint64_t id_limit; /* to here. A test sets this to 0, from outside, as it begins. */
   struct gmprt_lua_pending_args *args; /* The one that is being filled. */
   int goroutine_count, coroutine_count, case_count;
   gmprt_link goroutines;
@@ -193,6 +196,20 @@ typedef struct gmprt_lua_reports {
   lua_Hook hook_before_sleep;
 } gmprt_lua_reports;
 
+/* The world in which w:go or w:task is starting a goroutine, or NULL (world.c). */
+typedef struct gmprt_lua_starting {
+  gmprt_world *world;
+  bool in_finalizer; /* The call was made in one. */
+} gmprt_lua_starting;
+
+/* How steps pace the collector (world/collector.c). Sizes are the state's, in kilobytes. */
+typedef struct gmprt_lua_collector {
+  int64_t live;     /* When the last cycle ended; 0 before the first. */
+  int64_t begin_at; /* When steps begin the next. */
+  int64_t ceiling;  /* When Lua takes over. */
+  bool is_in_cycle;
+} gmprt_lua_collector;
+
 /* What the watcher remembers of a heap from one look to the next. */
 typedef struct gmprt_lua_watch {
   uint32_t switches, updates;
@@ -232,7 +249,7 @@ typedef struct gmprt_lua_upcalls {
   void (*publish_name)(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
   void (*unpublish_name)(lua_State *L, gmprt_lua_heap *heap, const gmprt_lua_g *g);
   void (*push_deadlock)(lua_State *L, gmprt_lua_heap *heap, const char *reason);
-  gmprt_lua_failure *(*stall_warning)(gmprt_lua_heap *heap);
+  gmprt_lua_failure *(*stall_warning)(gmprt_lua_heap *heap, const char *message);
   int (*standard_slot_of)(lua_State *L, int index);
   void (*offer_imports)(lua_State *L);
   void (*sweep_publications)(lua_State *L, gmprt_lua_heap *heap);
@@ -282,6 +299,13 @@ struct gmprt_lua_heap {
   gmprt_lua_origin origin;
   gmprt_lua_family *family; /* NULL unless it has members here. */
   size_t family_members;
+  gmprt_lua_starting starting;
+  gmprt_lua_collector collector;
+  struct {                  /* For embed/test.c, which reads these from the main heap. */
+    _Atomic uint64_t floor; /* Of the test that has asked; publishes the next. */
+    _Atomic int64_t count;  /* Of that test's goroutines here, when it last did. */
+    uint64_t seen_in;       /* The main heap's: its last search that found this heap idle. */
+  } leftovers;
   gmprt_link error_handlers;    /* Of the groups that it made with on_error (task/on_error.c). */
   atomic_bool has_group_errors; /* Set by any heap: one of those needs a dispatcher. */
   gmprt_lua_heap_stats heap_stats;
@@ -300,7 +324,8 @@ struct gmprt_lua_rt {
   gmprt_runtime *rt;
   gmprt_lua_heap *main;
   _Atomic uint64_t last_id;    /* Heaps take goroutine numbers from it in blocks. */
-  _Atomic uint64_t test_floor; /* Goroutines numbered above it are to be canceled; 0 for none. */
+  _Atomic uint64_t test_floor; /* `last_id` when the latest test began. */
+  atomic_int test_phase;       /* See embed/test.c. */
   atomic_bool preempt_all, has_on_error;
   atomic_size_t heap_limit;                /* Bytes; 0 for none. */
   atomic_bool is_ending;                   /* lua_close has begun to close the main heap. */

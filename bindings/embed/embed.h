@@ -11,12 +11,11 @@ void gmprt_lua_offer_imports(lua_State *L);
 /* The heap of the running function, which is `what`; or an error unless that is the main heap. */
 gmprt_lua_heap *gmprt_lua_check_main_heap(lua_State *L, const char *what);
 
-/* Cancels this heap's share of the goroutines that a test has left over, if one has. */
-void gmprt_lua_cancel_leftovers(gmprt_lua_heap *heap);
+/* Counts this heap's share of the goroutines that a test has left over, and cancels them if it has
+ * asked for that. */
+void gmprt_lua_test_notified(gmprt_lua_heap *heap);
 
-int gmprt_lua_step(lua_State *L);
 int gmprt_lua_pollfd(lua_State *L);
-int gmprt_lua_advance(lua_State *L);
 int gmprt_lua_test(lua_State *L);
 
 /* gmprt_lua_wait_ticket and gmprt_lua_run_job, for a caller that wants the outcome too: OK or

@@ -2,12 +2,17 @@
  *
  * Invariant: the test's goroutines are those numbered above `lua_rt->test_floor`, in any heap.
  */
+#include "core/world.h"
 #include "embed/embed.h"
 #include "inspect/inspect.h"
 #include "shared/store.h"
+#include "trace/view.h"
 
 /* The stack's slots. LISTING describes the goroutines that were left over. */
 enum { FUNCTION = 1, OPTIONS, LISTING, OUTCOME };
+
+/* `lua_rt->test_phase`: what a heap that is notified does about its share of the goroutines. */
+enum { NOT_ENDING, COUNTING, CANCELING };
 
 #define FINISH_TIMEOUT GMPRT_SECOND /* For goroutines that are still running, in real time. */
 #define PAUSE (GMPRT_MILLISECOND / 10)
@@ -17,6 +22,8 @@ typedef struct test_run {
   uint64_t floor;
   int64_t heaps_before; /* How many heaps there were when it began. */
   int64_t count, heaps_seen;
+  int64_t silent_heaps; /* Busy ones that may have some, and have yet to say. */
+  uint64_t search;      /* The number of the latest count, among those of all tests. */
   bool all_wait;
   bool failed; /* OUTCOME holds its first error. */
 } test_run;
@@ -25,41 +32,97 @@ static bool is_of_test(const gmprt_lua_heap *heap, const gmprt_lua_g *g, uint64_
   return g->id > floor && g != heap->reports.reporter;
 }
 
+static bool waits_for_step(const gmprt_lua_g *g) {
+  return g->base.in_world && !gmprt_world_of(&g->base)->is_abandoned;
+}
+
 static void count_heap(gmprt_heap *base, void *context) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   test_run *self = context;
   self->heaps_seen++;
+  heap->leftovers.seen_in = self->search;
   gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
     if (!is_of_test(heap, g, self->floor))
       continue;
-    self->all_wait = self->all_wait && gmprt_is_waiting(&g->base);
+    self->all_wait = self->all_wait && (gmprt_is_waiting(&g->base) || waits_for_step(g));
     self->count++;
   }
 }
 
-/* A busy heap cannot be looked into. One more of those than before the test is a leftover. */
+/* A busy heap cannot be looked into, so it counts for itself when it is notified. One that has
+ * taken no numbers since the test began has started nothing. */
+static void count_busy_heaps(gmprt_lua_heap *main, test_run *self) {
+  gmprt_runtime *rt = main->base.rt;
+  bool any = false;
+  gmprt_heaps_lock(rt);
+  for (gmprt_heap *base = &main->base; (base = gmprt_heap_next(rt, base));) {
+    gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+    if (heap->leftovers.seen_in == self->search || atomic_load(&heap->caches.id_limit) == 0)
+      continue;
+    any = true;
+    if (atomic_load(&heap->leftovers.floor) == self->floor)
+      self->count += atomic_load(&heap->leftovers.count);
+    else
+      self->silent_heaps++;
+  }
+  gmprt_heaps_unlock(rt);
+  if (any)
+    gmprt_heap_notify_all(rt);
+}
+
+/* One more heap than before the test is a leftover too, even if it never answers. */
 static void count_leftovers(gmprt_lua_heap *heap, test_run *self) {
   gmprt_stats stats;
-  self->count = self->heaps_seen = 0;
+  self->count = self->heaps_seen = self->silent_heaps = 0;
   self->all_wait = true;
+  self->search = heap->leftovers.seen_in + 1;
   count_heap(&heap->base, self);
   gmprt_heap_each_idle(heap->base.rt, count_heap, self);
   gmprt_read_stats(heap->base.rt, &stats);
   self->all_wait = self->all_wait && self->heaps_seen >= stats.heaps;
+  if (!self->all_wait && !heap->base.is_forked)
+    count_busy_heaps(heap, self);
   if (self->count == 0 && stats.heaps > self->heaps_before && !self->all_wait)
     self->count = stats.heaps - self->heaps_before;
 }
 
-void gmprt_lua_cancel_leftovers(gmprt_lua_heap *heap) {
-  uint64_t floor = atomic_load(&heap->lua_rt->test_floor);
-  if (floor == 0)
-    return;
+/* A member's clean-up needs steps, which the closing of its world gives it. */
+static void cancel_leftovers(gmprt_lua_heap *heap, uint64_t floor) {
   gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
-    if (is_of_test(heap, g, floor))
+    if (!is_of_test(heap, g, floor))
+      continue;
+    if (g->base.in_world && ((gmprt_lua_world *)gmprt_world_of(&g->base))->is_of_test)
+      gmprt_world_abandon(gmprt_world_of(&g->base));
+    else
       gmprt_cancel(&heap->base, &g->base);
   }
+}
+
+void gmprt_lua_test_notified(gmprt_lua_heap *heap) {
+  uint64_t floor = atomic_load(&heap->lua_rt->test_floor);
+  int phase = atomic_load(&heap->lua_rt->test_phase);
+  if (phase == NOT_ENDING)
+    return;
+  int64_t count = 0;
+  gmprt_list_each(link, &heap->goroutines) count +=
+      is_of_test(heap, gmprt_container_of(link, gmprt_lua_g, link), floor);
+  atomic_store(&heap->leftovers.count, count);
+  atomic_store(&heap->leftovers.floor, floor);
+  if (phase == CANCELING && floor == atomic_load(&heap->lua_rt->test_floor))
+    cancel_leftovers(heap, floor);
+}
+
+/* From here on, every heap's numbers are above the floor: see take_ids in goroutine.c. */
+static uint64_t set_floor(gmprt_lua_rt *lua_rt) {
+  uint64_t floor = atomic_load(&lua_rt->last_id);
+  atomic_store(&lua_rt->test_floor, floor);
+  gmprt_heaps_lock(lua_rt->rt);
+  for (gmprt_heap *heap = NULL; (heap = gmprt_heap_next(lua_rt->rt, heap));)
+    atomic_store(&((gmprt_lua_heap *)heap)->caches.id_limit, 0);
+  gmprt_heaps_unlock(lua_rt->rt);
+  return floor;
 }
 
 static int raise_uncaught(lua_State *L) {
@@ -79,17 +142,20 @@ static void note_error(lua_State *L, test_run *self) {
  * wait. */
 static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, test_run *self, bool cancel) {
   gmprt_runtime *rt = heap->base.rt;
+  atomic_store(&heap->lua_rt->test_phase, COUNTING);
   for (gmprt_time until = gmprt_clock() + FINISH_TIMEOUT;;) {
     gmprt_heap_collect(&heap->base);
+    gmprt_heap_catch_up(&heap->base);
     lua_pushcfunction(L, raise_uncaught);
     if (lua_pcall(L, 0, 0, 0) != LUA_OK)
       note_error(L, self);
     count_leftovers(heap, self);
-    if (self->count == 0 || (self->all_wait && !cancel) || gmprt_clock() >= until)
+    if (self->count + self->silent_heaps == 0 || (self->all_wait && !cancel) ||
+        gmprt_clock() >= until)
       return;
     if (cancel) { /* Again each time, for those that clean-up code starts. */
-      atomic_store(&heap->lua_rt->test_floor, self->floor);
-      gmprt_lua_cancel_leftovers(heap);
+      atomic_store(&heap->lua_rt->test_phase, CANCELING);
+      cancel_leftovers(heap, self->floor);
       gmprt_heap_notify_all(rt);
       if (self->all_wait && !gmprt_heap_has_runnable(&heap->base))
         gmprt_clock_jump(rt);
@@ -102,16 +168,6 @@ static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, test_run *self, bo
 static int push_listing(lua_State *L) {
   gmprt_lua_push_goroutines(L, gmprt_lua_heap_of(L), (uint64_t)lua_tointeger(L, 1));
   return 1;
-}
-
-static lua_Integer read_seed(lua_State *L) {
-  static const char *const names[] = {"seed", NULL};
-  if (!gmprt_lua_check_options(L, OPTIONS, names) || lua_getfield(L, OPTIONS, "seed") == LUA_TNIL)
-    return 0;
-  int is_integer;
-  lua_Integer seed = lua_tointegerx(L, -1, &is_integer);
-  luaL_argcheck(L, is_integer, OPTIONS, "option 'seed' must be a whole number");
-  return seed;
 }
 
 static int fail(lua_State *L, lua_Integer seed) {
@@ -142,13 +198,17 @@ int gmprt_lua_test(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_check_main_heap(L, "gmp.test");
   gmprt_runtime *rt = heap->base.rt;
   gmprt_lua_check_callable(L, FUNCTION);
-  lua_Integer seed = read_seed(L);
+  static const char *const names[] = {"seed", NULL};
+  lua_Integer seed = 0;
+  if (gmprt_lua_check_options(L, OPTIONS, names))
+    gmprt_lua_option_seed(L, OPTIONS, &seed);
+  if (heap->base.current->in_world)
+    return luaL_error(L, "gmp.test cannot run in a world, which keeps its own time");
   if (gmprt_clock_is_testing(rt))
     return luaL_error(L, "gmp.test is already running");
   gmprt_stats before;
   gmprt_read_stats(rt, &before);
-  test_run test = {.floor = atomic_load(&heap->lua_rt->last_id), .heaps_before = before.heaps};
-  heap->caches.next_id = heap->caches.id_limit; /* From here on, numbers are above the floor. */
+  test_run test = {.floor = set_floor(heap->lua_rt), .heaps_before = before.heaps};
   gmprt_clock_set_testing(rt, true);
   gmprt_heap_seed(&heap->base, (uint64_t)seed);
   heap->origin.is_seeded = true;
@@ -165,7 +225,7 @@ int gmprt_lua_test(lua_State *L) {
     lua_replace(L, LISTING);
   }
   run_leftovers(L, heap, &test, true);
-  atomic_store(&heap->lua_rt->test_floor, 0);
+  atomic_store(&heap->lua_rt->test_phase, NOT_ENDING);
   gmprt_heap_unseed(&heap->base);
   heap->origin.is_seeded = false;
   gmprt_clock_set_testing(rt, false);

@@ -253,6 +253,10 @@ void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap
   *context.at = '\0';
   lua_State *active = &g->base == heap->base.current ? gmprt_load_relaxed(&heap->active) : NULL;
   gmprt_text_add(&text, find_state(heap, g, state, now, &record->age));
+  if (g->base.in_world) {
+    gmprt_text_add(&text, " in world ");
+    gmprt_text_add_number(&text, (uint64_t)gmprt_world_of(&g->base)->number, 1);
+  }
   if (g->started)
     gmprt_lua_each_frame(heap, g, active ? active : g->coroutine, MOST_FRAMES, add_frame, &text);
   end_record(record, g, &text);

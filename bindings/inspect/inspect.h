@@ -57,7 +57,7 @@ void gmprt_lua_push_goroutines(lua_State *L, gmprt_lua_heap *heap, uint64_t floo
 
 /* The warning that the running goroutine is holding up its siblings. NULL if it has been given
  * already, or when out of memory. */
-gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap);
+gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap, const char *message);
 
 /* The Lua functions */
 

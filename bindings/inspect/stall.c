@@ -67,9 +67,9 @@ static gmprt_lua_failure *warn_of_current(gmprt_lua_heap *heap, const char *stat
   return make_warning(heap->lua_rt, &record, message);
 }
 
-gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap) {
+gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap, const char *message) {
   bool is_first = is_first_warning(heap->lua_rt->inspector, gmprt_lua_current(heap)->id);
-  return is_first ? warn_of_current(heap, NULL, busy_message) : NULL;
+  return is_first ? warn_of_current(heap, NULL, message ? message : busy_message) : NULL;
 }
 
 /* The return from a foreign call */

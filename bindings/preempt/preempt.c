@@ -106,7 +106,7 @@ static void watch_stall(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_g *g) {
     heap->preemption.stall_since = gmprt_clock();
   } else if (!g->warned && gmprt_clock() - heap->preemption.stall_since >= STALL) {
     g->warned = true;
-    gmprt_lua_report_stall(L, heap);
+    gmprt_lua_report_stall(L, heap, NULL);
   }
 }
 
@@ -137,7 +137,10 @@ bool gmprt_lua_end_slice(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_give_way_to_interrupt(L, heap);
   if (!gmprt_heap_slice_is_over(&heap->base) && !gmprt_heap_budget_is_spent(&heap->base))
     return false;
-  bool may_switch = siblings_wait && !pinned && (has_asked(heap, g) || g != &heap->main);
+  if (g->base.cancel_at != GMPRT_NEVER && (g->preempted || gmprt_heap_slice_is_over(&heap->base)))
+    gmprt_lua_watch_spin(L, heap);
+  bool may_switch = siblings_wait && !pinned && gmprt_heap_may_preempt(&heap->base) &&
+                    (has_asked(heap, g) || g != &heap->main);
   if (!siblings_wait)
     heap->preemption.stall_since = 0;
   else if (!may_switch)

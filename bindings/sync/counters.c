@@ -1,4 +1,5 @@
 /* counters.c: gmp.waitgroup, gmp.rate and gmp.atomic: the objects whose state is one number. */
+#include "core/world.h"
 #include "sync/bindings.h"
 
 static const gmprt_lua_class waitgroup_class, rate_class, cell_class;
@@ -47,6 +48,37 @@ int gmprt_lua_waitgroup(lua_State *L) {
 
 /* Rate limiters */
 
+/* Times on different clocks cannot be compared. So each world has its own copy of a limiter that
+ * has not left the heap, which this puts in its place. */
+static GMPRT_NOINLINE gmprt_lua_handle *use_copy(lua_State *L, const gmprt_lua_handle *model) {
+  lua_settop(L, 1);
+  gmprt_lua_world_push_table(L, model->heap);
+  if (lua_rawgeti(L, 2, GMPRT_LUA_WORLD_RATES) == LUA_TNIL) {
+    lua_newtable(L);
+    lua_pushliteral(L, "k");
+    gmprt_lua_set_metafield(L, "__mode");
+    lua_copy(L, -1, 3);
+    lua_rawseti(L, 2, GMPRT_LUA_WORLD_RATES);
+  }
+  lua_pushvalue(L, 1);
+  if (lua_rawget(L, 3) == LUA_TNIL) {
+    gmprt_lua_handle *copy = gmprt_lua_handle_new(L, model->heap, &rate_class);
+    gmprt_lua_handle_fill(
+        L, copy, gmprt_rate_copy_for((gmprt_rate *)model->object, model->heap->base.current));
+    lua_pushvalue(L, 1);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, 3);
+  }
+  lua_replace(L, 1);
+  return lua_touserdata(L, 1);
+}
+
+static gmprt_lua_handle *check_rate(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &rate_class);
+  bool is_copied = handle->heap->base.current->in_world && !handle->object->shared;
+  return is_copied ? use_copy(L, handle) : handle;
+}
+
 /* `status` is as for gmprt_rate_wait_begin. */
 static int await_token(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   gmprt_rate *rate = (gmprt_rate *)((gmprt_lua_handle *)lua_touserdata(L, 1))->object;
@@ -59,13 +91,13 @@ static int await_token(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) 
 }
 
 static int rate_wait(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &rate_class)->heap;
+  gmprt_lua_heap *heap = check_rate(L)->heap;
   gmprt_lua_blocker(L, heap);
   return await_token(L, heap, GMPRT_PENDING);
 }
 
 static int rate_allow(lua_State *L) {
-  lua_pushboolean(L, gmprt_rate_allow((gmprt_rate *)gmprt_lua_check(L, 1, &rate_class)->object));
+  lua_pushboolean(L, gmprt_rate_allow((gmprt_rate *)check_rate(L)->object));
   return 1;
 }
 

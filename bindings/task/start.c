@@ -13,7 +13,7 @@ enum { TASK = 1, HANDLER, FUNCTION };
 bool gmprt_task_begin(gmprt_task *task, gmprt_g *g) {
   g->remote_cancel = task->queue.object.shared;
   gmprt_object_lock(&task->queue.object);
-  bool canceled = task->canceled;
+  bool canceled = task->canceled || gmprt_world_has_canceled(g);
   task->g = g;
   gmprt_object_unlock(&task->queue.object);
   if (canceled)
@@ -270,6 +270,6 @@ int gmprt_task_start_here(lua_State *L) {
 void gmprt_task_yield(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {
   if (gmprt_heap_may_park(&heap->base) != GMPRT_PENDING)
     return;
-  gmprt_heap_requeue(&heap->base);
+  gmprt_heap_give_way(&heap->base);
   gmprt_lua_park(L, heap, then);
 }

@@ -138,7 +138,8 @@ static bool was_asked_to_stop(gmprt_task *task) {
 }
 
 static bool family_is_canceled(const gmprt_lua_heap *heap) {
-  return gmprt_lua_current(heap)->in_family && atomic_load(&heap->family->canceled);
+  return (gmprt_lua_current(heap)->in_family && atomic_load(&heap->family->canceled)) ||
+         gmprt_world_has_canceled(heap->base.current);
 }
 
 const char *gmprt_task_traceback(const gmprt_task *task) {

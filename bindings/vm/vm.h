@@ -441,7 +441,10 @@ static inline const void *gmprt_vm_frame_id(const lua_Debug *frame) { return fra
 
 /* The same for the innermost frame of `L`; NULL if it has none. */
 static inline const void *gmprt_vm_innermost_frame(lua_State *L) {
+  const gmprt_vm_thread *thread = gmprt_vm_thread_of(L);
   lua_Debug frame;
+  if (GMPRT_VM_DIRECT)
+    return thread->frame == &thread->base ? NULL : thread->frame;
   return lua_getstack(L, 0, &frame) ? frame.i_ci : NULL;
 }
 

@@ -1,4 +1,4 @@
-/* chan.c: channels and timer channels. chan.h has the invariants.
+/* chan.c: channels. chan.h has the invariants.
  *
  * Whoever finds a peer waiting completes both sides of the operation, so a woken goroutine never
  * has to compete for its value again.
@@ -6,7 +6,6 @@
 #include "chan/chan.h"
 
 #include "chan/topic.h"
-#include "sched/clock.h"
 
 static gmprt_value pop(gmprt_chan *ch) {
   gmprt_value value = *gmprt_chan_slot(ch, 0);
@@ -70,17 +69,6 @@ gmprt_status gmprt_chan_try_send(gmprt_chan *ch, gmprt_value value, gmprt_g **pe
   return GMPRT_OK;
 }
 
-/* Delivers the time at which the timer came due, and skips the ticks that have passed since. */
-static GMPRT_NOINLINE gmprt_status take_time(gmprt_chan *ch, gmprt_value *out) {
-  gmprt_time late = gmprt_now(ch->object.rt) - ch->when;
-  if (late < 0)
-    return GMPRT_PENDING;
-  *out = (gmprt_value){.as.number = gmprt_seconds(ch->when), .kind = GMPRT_FLOAT};
-  ch->when =
-      ch->period ? gmprt_time_add(ch->when + late - late % ch->period, ch->period) : GMPRT_NEVER;
-  return GMPRT_OK;
-}
-
 /* The result of a receive from a timer or a subscription. It comes back in registers, so that the
  * receives of other channels need keep nothing more in memory. */
 typedef struct receipt {
@@ -90,7 +78,7 @@ typedef struct receipt {
 
 static GMPRT_NOINLINE receipt take_from_source(gmprt_chan *ch, gmprt_value *out) {
   if (ch->is_timer)
-    return (receipt){take_time(ch, out), NULL};
+    return (receipt){gmprt_timer_take(ch, out), NULL};
   gmprt_topic *topic = ((gmprt_subscription *)ch)->topic;
   return (receipt){gmprt_subscription_try_recv(ch, out), &topic->on_room.g};
 }
@@ -138,42 +126,30 @@ gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value
   return status;
 }
 
+static GMPRT_NOINLINE gmprt_status wait_for_timer(gmprt_g *g, gmprt_chan *ch, gmprt_time deadline) {
+  gmprt_waiter only = {.object = &ch->object};
+  gmprt_status status =
+      gmprt_timer_wait_begin(ch->object.rt, g, "chan receive", &only, 1, deadline);
+  if (status == GMPRT_PENDING) {
+    g->waiter = only;
+    g->waiter_count = 1;
+    gmprt_wait_enqueue(g, &g->waiter, &ch->receivers);
+  }
+  return status;
+}
+
 gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
                                    gmprt_time deadline) {
   gmprt_g *peer = NULL;
   gmprt_object_lock(&ch->object);
   gmprt_status status = gmprt_chan_try_recv(ch, out, &peer);
   if (status == GMPRT_PENDING)
-    status = gmprt_wait_on(g, &ch->object, &ch->receivers, "chan receive",
-                           gmprt_earlier(deadline, ch->when));
+    status = gmprt_unlikely(ch->is_timer)
+                 ? wait_for_timer(g, ch, deadline)
+                 : gmprt_wait_on(g, &ch->object, &ch->receivers, "chan receive", deadline);
   gmprt_object_unlock(&ch->object);
   if (peer)
     gmprt_wake(g->heap, peer);
-  return status;
-}
-
-/* The earliest timer wins, however late the goroutine has woken. */
-GMPRT_NOINLINE gmprt_status gmprt_chan_settle_timers(gmprt_runtime *rt, gmprt_g *g,
-                                                     gmprt_time deadline) {
-  gmprt_waiter *first = NULL;
-  gmprt_time earliest = deadline;
-  for (gmprt_waiter *waiter = g->waiters; waiter < g->waiters + g->waiter_count; waiter++) {
-    gmprt_chan *ch = (gmprt_chan *)waiter->object;
-    if (!ch || !ch->is_timer)
-      continue;
-    gmprt_object_lock(&ch->object);
-    if (ch->when <= earliest) {
-      earliest = ch->when;
-      first = waiter;
-    }
-    gmprt_object_unlock(&ch->object);
-  }
-  if (!first)
-    return gmprt_clock() < gmprt_real_deadline(rt, deadline) ? GMPRT_PENDING : GMPRT_TIMEOUT;
-  g->winner = (uint16_t)(first - g->waiters);
-  gmprt_object_lock(first->object);
-  gmprt_status status = take_time((gmprt_chan *)first->object, &first->value);
-  gmprt_object_unlock(first->object);
   return status;
 }
 
@@ -218,30 +194,11 @@ gmprt_status gmprt_chan_close_from(gmprt_heap *from, gmprt_chan *ch) {
 
 gmprt_status gmprt_chan_close(gmprt_chan *ch) { return gmprt_chan_close_from(NULL, ch); }
 
-bool gmprt_timer_reset_from(gmprt_heap *from, gmprt_chan *ch, gmprt_time when, gmprt_time period) {
-  gmprt_batch woken = {0};
-  gmprt_object_lock(&ch->object);
-  bool was_active = ch->when != GMPRT_NEVER;
-  if (ch->is_timer) {
-    ch->when = when;
-    ch->period = period;
-    gmprt_waitq_claim_all(&ch->object, &ch->receivers, GMPRT_PENDING, &woken);
-  }
-  gmprt_object_unlock(&ch->object);
-  gmprt_wake_all(from, &woken);
-  return was_active;
-}
-
-bool gmprt_timer_reset(gmprt_chan *timer, gmprt_time when, gmprt_time period) {
-  return gmprt_timer_reset_from(NULL, timer, when, period);
-}
-
 size_t gmprt_chan_len(gmprt_chan *ch) {
   gmprt_object_lock(&ch->object);
   size_t length = ch->length;
   if (ch->is_receive_only)
-    length =
-        ch->is_timer ? ch->when <= gmprt_now(ch->object.rt) : ((gmprt_subscription *)ch)->length;
+    length = ch->is_timer ? ch->when <= gmprt_timer_now(ch) : ((gmprt_subscription *)ch)->length;
   gmprt_object_unlock(&ch->object);
   return length;
 }
@@ -324,16 +281,6 @@ gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity) {
   return gmprt_chan_new_cached(rt, NULL, capacity);
 }
 
-gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period) {
-  gmprt_chan *ch = gmprt_chan_new_local(rt, 1);
-  if (ch) {
-    ch->is_timer = ch->is_receive_only = true;
-    ch->when = when;
-    ch->period = period;
-  }
-  return ch;
-}
-
 static gmprt_chan *shared(gmprt_chan *ch) {
   if (ch)
     gmprt_object_share(&ch->object);
@@ -345,5 +292,5 @@ gmprt_chan *gmprt_chan_new(gmprt_runtime *rt, size_t capacity) {
 }
 
 gmprt_chan *gmprt_timer_new(gmprt_runtime *rt, gmprt_time when, gmprt_time period) {
-  return shared(gmprt_timer_new_local(rt, when, period));
+  return shared(gmprt_timer_new_local(rt, GMPRT_PROGRAM_TIMERS, NULL, when, period));
 }

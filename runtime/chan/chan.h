@@ -12,7 +12,7 @@
 
 #include "base/blocks.h"
 #include "sched/account.h"
-#include "sched/wait.h"
+#include "sched/world_clock.h"
 
 struct gmprt_chan {
   gmprt_object object;
@@ -23,6 +23,7 @@ struct gmprt_chan {
   gmprt_account *account;  /* Constant; one reference, or NULL. It is charged for `buffer`. */
   gmprt_time when, period; /* Timers only. */
   bool is_timer;           /* Constant. */
+  uint8_t clock;           /* Constant. A timer's gmprt_timer_kind. */
   bool is_receive_only;    /* Constant. A timer, or a subscription: see topic.h. */
   bool closed;
 };
@@ -42,7 +43,6 @@ bool gmprt_chan_grow_for(gmprt_chan *ch, size_t length);
 /* Local objects; NULL when out of memory. */
 gmprt_chan *gmprt_chan_new_local(gmprt_runtime *rt, size_t capacity);
 gmprt_chan *gmprt_chan_new_cached(gmprt_runtime *rt, gmprt_block_cache *cache, size_t capacity);
-gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_time when, gmprt_time period);
 
 /* For a channel that begins a larger allocation: its own type calls the last three. */
 void gmprt_chan_init(gmprt_chan *ch, const gmprt_object_type *type, gmprt_runtime *rt,
@@ -64,6 +64,26 @@ gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
  * other sends are still the caller's. */
 gmprt_status gmprt_select_begin(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
                                 gmprt_time deadline, size_t *index);
+
+/* Timer channels (timer.c) */
+
+/* A local timer on a clock of the given kind, which is `world` if it is a world's. Such a one must
+ * never be shared. NULL when out of memory. */
+gmprt_chan *gmprt_timer_new_local(gmprt_runtime *rt, gmprt_timer_kind clock,
+                                  gmprt_world_clock *world, gmprt_time when, gmprt_time period);
+
+/* The time on its clock. */
+gmprt_time gmprt_timer_now(const gmprt_chan *timer);
+
+/* Takes its value, or returns PENDING. The caller holds the lock. */
+gmprt_status gmprt_timer_take(gmprt_chan *timer, gmprt_value *out);
+
+/* gmprt_wait_begin, for a wait that also ends when a timer among the cases comes due. */
+gmprt_status gmprt_timer_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                                    const gmprt_waiter *cases, size_t count, gmprt_time deadline);
+
+/* For a world's clock that has moved: wakes the outsiders whose timers are due. */
+void gmprt_wake_timer_watchers(gmprt_heap *from, gmprt_world_clock *clock);
 
 /* Completes a receive or select whose wait has just ended with `status`: if a timer channel came
  * due before the operation's own `deadline`, that case wins. PENDING means "begin again". */

@@ -86,10 +86,12 @@ static gmprt_status try_cases(uint64_t *random, gmprt_waiter *cases, size_t coun
 
 static gmprt_status wait_for_cases(gmprt_runtime *rt, gmprt_g *g, gmprt_waiter *cases, size_t count,
                                    gmprt_time deadline) {
+  bool has_timer = false;
   for (size_t i = 0; i < count; i++)
     if (cases[i].object)
-      deadline = gmprt_earlier(deadline, ((gmprt_chan *)cases[i].object)->when);
-  gmprt_status status = gmprt_wait_begin(rt, g, "select", deadline);
+      has_timer |= ((gmprt_chan *)cases[i].object)->is_timer;
+  gmprt_status status = has_timer ? gmprt_timer_wait_begin(rt, g, "select", cases, count, deadline)
+                                  : gmprt_wait_begin(rt, g, "select", deadline);
   if (status != GMPRT_PENDING)
     return status;
   g->waiters = cases;

@@ -16,10 +16,15 @@ enum {
   STACKS_IN_ALL = 1024
 };
 
+void gmprt_heap_choose_wake_path(gmprt_heap *heap) {
+  bool is_slow = (heap->slow_path & GMPRT_SLOW_TRACE) || heap->worlds.count > 0;
+  heap->job.untraced = is_slow ? (const void *)&heap->job.untraced : heap;
+}
+
 /* A trace turns the quick paths of picking and waking off. */
 static void set_traced(gmprt_heap *heap, bool traced) {
   heap->slow_path = (heap->slow_path & ~GMPRT_SLOW_TRACE) | (traced ? GMPRT_SLOW_TRACE : 0);
-  heap->job.untraced = traced ? (const void *)&heap->job.untraced : heap;
+  gmprt_heap_choose_wake_path(heap);
 }
 
 void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops) {
@@ -28,7 +33,7 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
   heap->job.may_block = ops->may_block;
   heap->job.park = ops->park;
   heap->job.random = (uint64_t)gmprt_clock() ^ (uintptr_t)heap;
-  heap->take = gmprt_heap_take_in_order;
+  gmprt_world_init_root(heap);
   heap->queue.youngest = &heap->queue.fresh;
   gmprt_list_init(&heap->queue.fresh);
   set_traced(heap, gmprt_is_tracing(rt));
@@ -54,15 +59,36 @@ static gmprt_g *find_runnable(gmprt_heap *heap) {
     gmprt_batch_join(&heap->job.ready, &heap->queue.set_aside);
   }
   heap->queue.is_setting_aside = false;
-  return heap->host ? gmprt_host_find(heap) : gmprt_spawned_find(heap);
+  if (gmprt_heap_is_stepping(heap))
+    return gmprt_step_find(heap);
+  if (heap->host)
+    return gmprt_host_find(heap);
+  if (gmprt_unlikely(heap->worlds.members > 0) &&
+      heap->worlds.members == gmprt_load_relaxed(&heap->goroutines))
+    gmprt_heap_abandon_worlds(heap); /* Nobody is left to step them. */
+  return gmprt_spawned_find(heap);
+}
+
+static inline bool is_undisturbed(const gmprt_heap *heap) {
+  return !gmprt_load_relaxed(&heap->job.inbox) && !gmprt_heap_has_had_slice(heap);
+}
+
+/* Most picks in a step need only look at the budget. */
+static GMPRT_NOINLINE gmprt_g *pick_in_step(gmprt_heap *heap) {
+  bool is_quick = heap->switches % GMPRT_SLOW_PATH_INTERVAL != 0 && is_undisturbed(heap) &&
+                  !gmprt_heap_budget_is_spent(heap);
+  return is_quick ? gmprt_heap_take_in_order(heap) : NULL;
 }
 
 static GMPRT_NOINLINE gmprt_g *pick_slowly(gmprt_heap *heap) {
+  gmprt_g *g = heap->slow_path == GMPRT_SLOW_STEP ? pick_in_step(heap) : NULL;
+  if (g)
+    return g;
   if (gmprt_unlikely(heap->slow_path & GMPRT_SLOW_TRACE))
     trace_stop(heap, heap->current);
   if (heap->ops->pause)
     heap->ops->pause(heap);
-  gmprt_g *g = find_runnable(heap);
+  g = find_runnable(heap);
   if (g && (gmprt_is_tracing(heap->rt) || (heap->slow_path & GMPRT_SLOW_TRACE)))
     gmprt_heap_trace_run(heap, g);
   return g;
@@ -71,8 +97,8 @@ static GMPRT_NOINLINE gmprt_g *pick_slowly(gmprt_heap *heap) {
 /* Makes the next goroutine current. Returns NULL if the heap must leave its M; the main heap waits
  * for work instead. */
 static inline gmprt_g *pick(gmprt_heap *heap) {
-  bool is_quick = ++heap->switches % GMPRT_SLOW_PATH_INTERVAL != 0 && !heap->slow_path &&
-                  !gmprt_load_relaxed(&heap->job.inbox) && !gmprt_heap_has_had_slice(heap);
+  bool is_quick =
+      ++heap->switches % GMPRT_SLOW_PATH_INTERVAL != 0 && !heap->slow_path && is_undisturbed(heap);
   gmprt_g *g = gmprt_likely(is_quick) ? gmprt_heap_take_in_order(heap) : NULL;
   if (!g)
     g = pick_slowly(heap);
@@ -164,5 +190,6 @@ const gmprt_heap_job_ops gmprt_heap_hooks = {.run = gmprt_spawned_run,
                                              .tick = gmprt_heap_tick,
                                              .running_g = running_g,
                                              .yield = yield,
+                                             .make_ready = gmprt_heap_make_ready,
                                              .announce = gmprt_host_announce,
                                              .stack_entry = run_lua_stack};

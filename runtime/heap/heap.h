@@ -15,8 +15,8 @@
 #ifndef GMPRT_HEAP_H
 #define GMPRT_HEAP_H
 
+#include "heap/world.h"
 #include "platform/system.h"
-#include "sched/heap_job.h"
 
 typedef struct gmprt_label gmprt_label;
 
@@ -51,16 +51,6 @@ typedef struct gmprt_heap_ops {
   void (*forked)(gmprt_heap *heap);
 } gmprt_heap_ops;
 
-/* The runnable goroutines that are not in `job.ready`. queue.c gives the order. */
-typedef struct gmprt_heap_queue {
-  gmprt_link fresh;       /* Not yet started: the latest parent's first, each parent's in order. */
-  gmprt_link *youngest;   /* The last that the running goroutine started, or `&fresh`. */
-  gmprt_g *last_promoted; /* The last in `job.ready` that has not started, or NULL. */
-  int32_t overtakings;    /* Goroutines lately put in front of others in `fresh`. */
-  gmprt_batch set_aside;  /* See gmprt_heap_set_aside. */
-  bool is_setting_aside;  /* The goroutine that is parking has just joined those. */
-} gmprt_heap_queue;
-
 /* The bits of `slow_path`. Each feature that must see every pick sets its own. */
 enum { GMPRT_SLOW_ONCE = 1, GMPRT_SLOW_STEP = 2, GMPRT_SLOW_SHUFFLE = 4, GMPRT_SLOW_TRACE = 8 };
 
@@ -74,11 +64,11 @@ struct gmprt_heap {
 
   /* Picking and switching */
   gmprt_heap_queue queue;
-  gmprt_g *(*take)(gmprt_heap *heap); /* Chooses the next from the queue, on the slow path. */
-  gmprt_stack *stack;                 /* The one that it is running on, or was preempted on. */
-  uint32_t stacks_held;               /* By parked goroutines. */
-  uint32_t switches;                  /* Goroutines picked so far; wraps. */
-  uint8_t slow_path;                  /* While any bit is set, picks take the slow path. */
+  gmprt_world *world;     /* Whose goroutines those are. */
+  gmprt_stack *stack;     /* The one that it is running on, or was preempted on. */
+  uint32_t stacks_held;   /* By parked goroutines. */
+  uint32_t switches;      /* Goroutines picked so far; wraps. */
+  uint8_t slow_path;      /* While any bit is set, picks take the slow path. */
   bool is_forked;         /* In the child of a fork, it may neither block nor lock an object. */
   bool has_preempt_timer; /* Its slices end. */
 
@@ -102,6 +92,13 @@ struct gmprt_heap {
                               first. */
     bool has_timer;        /* `job.heap_g` may be among the Ms' timers. */
   } spawned;
+
+  gmprt_world root;
+  struct { /* The others. */
+    gmprt_link list;
+    size_t count, members;
+    int64_t made;
+  } worlds;
 };
 
 /* Life */
@@ -162,6 +159,9 @@ gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), voi
  * It must park next. */
 void gmprt_heap_requeue(gmprt_heap *heap);
 
+/* The same, but it goes on in the present step. */
+void gmprt_heap_give_way(gmprt_heap *heap);
+
 /* Parks the running goroutine until some other has run. */
 void gmprt_heap_set_aside(gmprt_heap *heap);
 
@@ -180,14 +180,21 @@ static inline bool gmprt_heap_has_runnable(const gmprt_heap *heap) {
 void gmprt_heap_seed(gmprt_heap *heap, uint64_t seed);
 void gmprt_heap_unseed(gmprt_heap *heap);
 
-/* Steps. These are for the main goroutine. */
+/* Steps. world.h has the rest. */
 
-/* Returns whether any goroutine is ready. If so the caller must park, without a wait: it is picked
- * again once none is ready, or `budget` is spent. */
-bool gmprt_heap_begin_step(gmprt_heap *heap, gmprt_time budget);
+static inline bool gmprt_heap_is_stepping(const gmprt_heap *heap) {
+  return gmprt_load_relaxed(&heap->step_until) != 0;
+}
 
-/* How long until a step would have work: 0 for now, GMPRT_NEVER if no timer is running. */
-gmprt_time gmprt_heap_time_to_work(gmprt_heap *heap);
+/* Spends the budget of every step that is under way. */
+void gmprt_heap_end_steps(gmprt_heap *heap);
+
+/* In the root world, outside a step: makes ready those that the last one put off. */
+void gmprt_heap_catch_up(gmprt_heap *heap);
+
+/* For a running goroutine that has a timeout, and seems to be spinning. Returns whether that has
+ * gone on for a second, while the timeout's clock has stood still. */
+bool gmprt_heap_spins(gmprt_heap *heap);
 
 /* Has the main heap, which the caller is inside, notified at `when` on the real clock. Unlike a
  * timer, that neither hides a deadlock nor holds up a test's clock. It replaces any earlier one. */
@@ -202,7 +209,12 @@ gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd);
 /* Whether a step is under way and has spent its budget. Safe in a signal handler. */
 static inline bool gmprt_heap_budget_is_spent(const gmprt_heap *heap) {
   gmprt_time until = gmprt_load_relaxed(&heap->step_until);
-  return until != 0 && gmprt_clock() >= until;
+  return until != 0 && until != GMPRT_NEVER && gmprt_clock() >= until;
+}
+
+/* Whether the running goroutine, whose slice or budget has ended, may be preempted for that. */
+static inline bool gmprt_heap_may_preempt(const gmprt_heap *heap) {
+  return !heap->world->is_seeded || gmprt_heap_budget_is_spent(heap);
 }
 
 /* Called by the running goroutine soon after `ops->interrupt`. Lets other heaps have the P, keeping

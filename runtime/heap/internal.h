@@ -26,11 +26,17 @@ typedef struct gmprt_host {
   bool has_rested;     /* The last sleep was a short one that nothing disturbed. */
   gmprt_time reminder; /* See gmprt_heap_remind. 0 for none. */
 
-  /* For step.c. */
-  gmprt_batch next_step;  /* Have yielded, or spent the budget, during a step. */
-  uint32_t step_switches; /* The heap's `switches` at the first pick of the present step. */
+  gmprt_time slept;       /* Since the last step, with goroutines waiting for the next. */
+  gmprt_time cpu_at_step; /* The heap's `cpu` when that step ended. */
   bool has_pollfd;        /* The host has asked for a descriptor to watch. */
 } gmprt_host;
+
+/* The goroutines of other heaps that wait for the main heap's next step. */
+typedef struct gmprt_frames {
+  gmprt_object object; /* Shared, and never released. Its lock guards the rest. */
+  gmprt_waitq waiters;
+  atomic_bool has_waiters; /* May be read unlocked. */
+} gmprt_frames;
 
 /* A runtime's heaps. */
 typedef struct gmprt_heaps {
@@ -38,6 +44,7 @@ typedef struct gmprt_heaps {
   gmprt_link list;
   int64_t launched;
   GMPRT_ALONE atomic_bool sampling; /* See gmprt_set_sampling. */
+  GMPRT_ALONE gmprt_frames frames;
   GMPRT_ALONE gmprt_host host;
 } gmprt_heaps;
 
@@ -54,6 +61,9 @@ void gmprt_heap_init(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *
 /* Runs goroutines, starting from the M's stack `g0`, until the heap must leave that M. */
 void gmprt_heap_dispatch(gmprt_heap *heap, gmprt_stack *g0);
 
+/* Turns the quick way to wake a sibling on or off. A trace and worlds each need the other. */
+void gmprt_heap_choose_wake_path(gmprt_heap *heap);
+
 /* Tells the trace that `g` is about to run, first catching up with one that has begun or ended. */
 void gmprt_heap_trace_run(gmprt_heap *heap, gmprt_g *g);
 
@@ -67,6 +77,11 @@ gmprt_g *gmprt_heap_take(gmprt_heap *heap);
 
 /* Puts those that have not started behind the woken, in order. */
 void gmprt_heap_ready_fresh(gmprt_heap *heap);
+
+/* shuffle.c */
+
+/* The state for gmprt_random that a seed stands for. */
+static inline uint64_t gmprt_seed_random(uint64_t seed) { return seed * 0xbf58476d1ce4e5b9U; }
 
 /* slice.c */
 
@@ -114,17 +129,32 @@ static inline gmprt_time gmprt_host_until_reminder(const gmprt_host *host, gmprt
 /* Wakes those whose descriptors are ready, and gives any reminder that is due, without waiting. */
 void gmprt_host_poll(gmprt_heap *heap);
 
+/* The same, once a slice and every GMPRT_POLL_INTERVAL picks. */
+void gmprt_host_poll_if_due(gmprt_heap *heap);
+
+/* Called as a step of the main heap ends. */
+void gmprt_host_begin_holding(gmprt_heap *heap);
+
+/* world.c */
+
+void gmprt_world_init_root(gmprt_heap *heap);
+
+/* Queues a runnable goroutine in its own world. */
+void gmprt_heap_make_ready(gmprt_heap *heap, gmprt_g *g);
+
+/* Makes ready the members whose deadlines on its clock have come. */
+void gmprt_world_expire(gmprt_world *world);
+
+void gmprt_heap_abandon_worlds(gmprt_heap *heap);
+
 /* step.c */
 
-static inline bool gmprt_is_stepping(const gmprt_heap *heap) {
-  return gmprt_load_relaxed(&heap->step_until) != 0;
-}
-
-/* The next goroutine of the present step, or the main goroutine if that step is over. */
+/* The next goroutine of the present step, or its caller if it is over. NULL if the heap must leave
+ * its M. */
 gmprt_g *gmprt_step_find(gmprt_heap *heap);
 
-/* Outside a step, makes ready those that the last one put off. Harmless in any heap. */
-void gmprt_step_catch_up(gmprt_heap *heap);
+/* Spends the budget of a world's step, if its caller is canceled. */
+void gmprt_step_check_caller(gmprt_heap *heap);
 
 /* Brings the host's descriptor up to date, if there is one and the main goroutine is running. */
 void gmprt_host_announce(gmprt_heap *heap);

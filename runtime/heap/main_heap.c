@@ -2,10 +2,15 @@
  *
  * It needs no P and no M. With nothing to run it sleeps in a poller of its own, on the stack of the
  * goroutine that parked last. It is also where a deadlock comes to light.
+ *
+ * Goroutines that a step has put off are held for the next, even if the host's callback blocks
+ * meanwhile. But it may be waiting for one of them, which cannot be known. So they are let go once
+ * nothing else could wake it, or the heap has slept and run for a second with no step.
  */
 #include "heap/internal.h"
 
 #define SHORT_SLEEP (100 * GMPRT_MILLISECOND)
+#define LONGEST_HOLD GMPRT_SECOND
 
 gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_heap_ops *ops,
                                   gmprt_g *main) {
@@ -21,6 +26,10 @@ gmprt_status gmprt_heap_init_main(gmprt_heap *heap, gmprt_runtime *rt, const gmp
   heap->stack = &heap->host->stack;
   heap->job.stacks = &heap->host->lua_stacks;
   gmprt_store_relaxed(&heap->goroutines, 1);
+  gmprt_frames *frames = &rt->heaps->frames;
+  gmprt_object_init(&frames->object, heap->root.clock.object.type, rt);
+  frames->object.shared = true; /* As part of the runtime, it must hold no reference to that. */
+  gmprt_list_init(&frames->waiters);
   return GMPRT_OK;
 }
 
@@ -102,6 +111,30 @@ void gmprt_host_poll(gmprt_heap *heap) {
   }
 }
 
+void gmprt_host_poll_if_due(gmprt_heap *heap) {
+  if (gmprt_heap_renew_slice(heap) || heap->switches % GMPRT_POLL_INTERVAL == 0)
+    gmprt_host_poll(heap);
+}
+
+void gmprt_host_begin_holding(gmprt_heap *heap) {
+  heap->host->slept = 0;
+  heap->host->cpu_at_step = gmprt_load_relaxed(&heap->cpu);
+}
+
+static gmprt_time left_to_hold(const gmprt_heap *heap) {
+  const gmprt_host *host = heap->host;
+  return LONGEST_HOLD - host->slept - (gmprt_load_relaxed(&heap->cpu) - host->cpu_at_step);
+}
+
+/* Whoever canceled one may be waiting for its end. Returns whether there was any. */
+static bool release_canceled(gmprt_heap *heap) {
+  gmprt_batch held = heap->root.next_step;
+  heap->root.next_step = (gmprt_batch){0};
+  for (gmprt_g *g; (g = gmprt_batch_take(&held));)
+    gmprt_batch_add(gmprt_is_canceled(heap->rt, g) ? &heap->job.ready : &heap->root.next_step, g);
+  return heap->job.ready.head != NULL;
+}
+
 /* An answer from another heap often comes sooner than this thread could sleep and wake. */
 static bool spin(gmprt_heap *heap, gmprt_time since) {
   gmprt_spin_backoff *backoff = &heap->host->spin_backoff;
@@ -125,13 +158,18 @@ static gmprt_time end_of_sleep(const gmprt_heap *heap, gmprt_time since, gmprt_t
                                               : gmprt_earlier(deadline, since + SHORT_SLEEP);
 }
 
+/* The inbox is read last, as an M may fill it before it sleeps. */
+static bool only_timers_can_wake(gmprt_heap *heap) {
+  return !gmprt_poller_has_waiters(heap->rt->host_poller) && gmprt_is_quiet(heap->rt) &&
+         !gmprt_load_relaxed(&heap->job.inbox);
+}
+
 /* If nothing that the runtime knows of can wake a goroutine, moves a test's clock or reports the
- * deadlock, and returns true. The inbox is read last, as an M may fill it before it sleeps. */
+ * deadlock, and returns true. */
 static bool break_deadlock(gmprt_heap *heap, gmprt_time next_timer) {
   gmprt_runtime *rt = heap->rt;
   if (!gmprt_is_forked(rt)) {
-    if (next_timer != GMPRT_NEVER || gmprt_poller_has_waiters(rt->host_poller) ||
-        !gmprt_is_quiet(rt) || gmprt_load_relaxed(&heap->job.inbox))
+    if (next_timer != GMPRT_NEVER || !only_timers_can_wake(heap))
       return false;
     if (gmprt_clock_jump(rt))
       return true;
@@ -142,8 +180,8 @@ static bool break_deadlock(gmprt_heap *heap, gmprt_time next_timer) {
   return true;
 }
 
-/* Returns once the heap may have work. */
-static void wait_for_work(gmprt_heap *heap) {
+/* Returns once the heap may have work, or at the real time `latest`. */
+static void wait_for_work(gmprt_heap *heap, gmprt_time latest) {
   gmprt_host *host = heap->host;
   /* With no other thread, there is nobody to spin for, and nobody else to take a signal. */
   gmprt_time since = gmprt_load_relaxed(&heap->rt->started) ? gmprt_clock() : 0;
@@ -152,6 +190,7 @@ static void wait_for_work(gmprt_heap *heap) {
     gmprt_spin_backoff_succeed(&host->spin_backoff);
     return;
   }
+  deadline = gmprt_earlier(deadline, latest);
   if (break_deadlock(heap, deadline) || !gmprt_heap_try_idle(heap))
     return;
   deadline = gmprt_host_until_reminder(host, deadline);
@@ -169,15 +208,42 @@ static void wait_for_work(gmprt_heap *heap) {
   give_reminder(heap);
 }
 
+/* Whether the main goroutine waits for nothing but a time that will come. */
+static bool main_sleeps(const gmprt_heap *heap) {
+  const gmprt_g *g = heap->main;
+  return g->reason && g->waiter_count == 0 &&
+         (g->timers[GMPRT_REAL_TIMERS] ||
+          (gmprt_has_timers(g) && !gmprt_clock_is_stopped(heap->rt)));
+}
+
+/* wait_for_work, while goroutines are held for the next step. One sleep, however long, is waiting
+ * for none of them. Many may be a loop that polls. */
+static GMPRT_NOINLINE void wait_while_holding(gmprt_heap *heap) {
+  gmprt_runtime *rt = heap->rt;
+  bool sleeps = main_sleeps(heap);
+  gmprt_time since = gmprt_clock(), latest = sleeps ? GMPRT_NEVER : since + left_to_hold(heap);
+  bool is_stuck = gmprt_timers_next(&heap->job.timers, rt) > latest &&
+                  (gmprt_is_forked(rt) || only_timers_can_wake(heap));
+  if (release_canceled(heap) || (is_stuck && !gmprt_is_forked(rt) && gmprt_clock_jump(rt)))
+    return;
+  if (is_stuck || latest <= since) {
+    gmprt_heap_catch_up(heap);
+    return;
+  }
+  wait_for_work(heap, latest);
+  heap->host->slept += gmprt_earlier(gmprt_clock() - since, sleeps ? SHORT_SLEEP : GMPRT_NEVER);
+}
+
 gmprt_g *gmprt_host_find(gmprt_heap *heap) {
-  gmprt_step_catch_up(heap);
-  if (gmprt_heap_renew_slice(heap) || heap->switches % GMPRT_POLL_INTERVAL == 0)
-    gmprt_host_poll(heap);
-  if (gmprt_is_stepping(heap))
-    return gmprt_step_find(heap);
+  gmprt_host_poll_if_due(heap);
+  if (gmprt_unlikely(heap->root.next_step.head) && left_to_hold(heap) <= 0)
+    gmprt_heap_catch_up(heap);
   gmprt_g *g;
   while (!(g = gmprt_heap_take(heap)))
-    wait_for_work(heap);
+    if (gmprt_unlikely(heap->root.next_step.head))
+      wait_while_holding(heap);
+    else
+      wait_for_work(heap, GMPRT_NEVER);
   return g;
 }
 

@@ -76,21 +76,34 @@ gmprt_g *gmprt_heap_take_in_order(gmprt_heap *heap) {
   return take_fresh(queue->fresh.next);
 }
 
+/* gmprt_inbox_read, for a heap whose arrivals may be of any world. */
+static GMPRT_NOINLINE bool read_inbox_for_worlds(gmprt_heap *heap) {
+  gmprt_batch ready = heap->job.ready;
+  heap->job.ready = (gmprt_batch){0};
+  bool notified = gmprt_inbox_read(heap);
+  gmprt_batch arrived = heap->job.ready;
+  heap->job.ready = ready;
+  for (gmprt_g *g; (g = gmprt_batch_take(&arrived));)
+    gmprt_heap_make_ready(heap, g);
+  return notified;
+}
+
 void gmprt_heap_collect(gmprt_heap *heap) {
   gmprt_heap_job *job = &heap->job;
-  if (gmprt_load_relaxed(&job->inbox) && gmprt_inbox_read(heap))
+  if (gmprt_load_relaxed(&job->inbox) &&
+      (heap->worlds.count > 0 ? read_inbox_for_worlds(heap) : gmprt_inbox_read(heap)))
     heap->ops->notified(heap);
   if (gmprt_timers_count(&job->timers) == 0)
     return;
   gmprt_time now = gmprt_clock();
   for (gmprt_g *g; (g = gmprt_timers_take_due(&job->timers, heap->rt, now));)
     if (gmprt_wait_claim(g, GMPRT_TIMEOUT))
-      gmprt_batch_add(&job->ready, g);
+      gmprt_heap_make_ready(heap, g);
 }
 
 gmprt_g *gmprt_heap_take(gmprt_heap *heap) {
   gmprt_heap_collect(heap);
-  return heap->take(heap);
+  return heap->world->take(heap);
 }
 
 void gmprt_heap_ready_fresh(gmprt_heap *heap) {
@@ -104,21 +117,32 @@ void gmprt_heap_ready_fresh(gmprt_heap *heap) {
 static void yield_to(gmprt_heap *heap, gmprt_batch *queue) {
   gmprt_heap_collect(heap);
   gmprt_heap_ready_fresh(heap);
-  if (!heap->job.ready.head) /* With no sibling to make way for, it makes way for other heaps. */
+  /* With no sibling to make way for, it makes way for other heaps. */
+  if (!heap->job.ready.head)
     gmprt_store_relaxed(&heap->ticks, GMPRT_TICKS_PER_SLICE);
   gmprt_g_set_status(heap->current, GMPRT_G_YIELDED);
   gmprt_batch_add(queue, heap->current);
 }
 
-GMPRT_NOINLINE void gmprt_heap_requeue(gmprt_heap *heap) {
-  gmprt_step_catch_up(heap);
-  yield_to(heap, gmprt_is_stepping(heap) ? &heap->host->next_step : &heap->job.ready);
+void gmprt_heap_catch_up(gmprt_heap *heap) {
+  if (!gmprt_heap_is_stepping(heap))
+    gmprt_batch_join(&heap->job.ready, &heap->root.next_step);
 }
+
+/* The main goroutine yields to all, or a loop around that might never end. */
+GMPRT_NOINLINE void gmprt_heap_requeue(gmprt_heap *heap) {
+  if (heap->current == heap->main)
+    gmprt_heap_catch_up(heap);
+  yield_to(heap, gmprt_heap_is_stepping(heap) ? &heap->world->next_step : &heap->job.ready);
+}
+
+void gmprt_heap_give_way(gmprt_heap *heap) { yield_to(heap, &heap->job.ready); }
 
 void gmprt_heap_preempt(gmprt_heap *heap) {
   gmprt_heap_count_preemption(heap);
   bool ends_step = gmprt_heap_budget_is_spent(heap);
-  yield_to(heap, ends_step ? &heap->host->next_step : &heap->job.ready);
+  heap->world->step.has_preempted = ends_step;
+  yield_to(heap, ends_step ? &heap->world->next_step : &heap->job.ready);
 }
 
 /* The goroutine may have yet to end its wait, and its status must then keep the outcome. */
@@ -126,6 +150,7 @@ void gmprt_heap_set_aside(gmprt_heap *heap) {
   gmprt_g *g = heap->current;
   if (gmprt_load_relaxed(&g->status) == GMPRT_G_RUNNING)
     gmprt_g_set_status(g, GMPRT_G_YIELDED);
+  gmprt_heap_catch_up(heap); /* It may be waiting for one of those. */
   heap->queue.is_setting_aside = true;
   heap->slow_path |= GMPRT_SLOW_ONCE;
   gmprt_batch_add(&heap->queue.set_aside, g);

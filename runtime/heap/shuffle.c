@@ -26,14 +26,14 @@ static gmprt_g *take_at_random(gmprt_heap *heap) {
 }
 
 static void set_shuffled(gmprt_heap *heap, bool shuffled) {
-  heap->take = shuffled ? take_at_random : gmprt_heap_take_in_order;
+  heap->world->take = shuffled ? take_at_random : gmprt_heap_take_in_order;
   heap->slow_path &= ~GMPRT_SLOW_SHUFFLE;
   heap->slow_path |= shuffled ? GMPRT_SLOW_SHUFFLE : GMPRT_SLOW_ONCE;
 }
 
 /* The counters that fairness goes by start afresh too, or earlier work would change the order. */
 void gmprt_heap_seed(gmprt_heap *heap, uint64_t seed) {
-  heap->job.random = seed * 0xbf58476d1ce4e5b9U;
+  heap->job.random = gmprt_seed_random(seed);
   heap->switches += GMPRT_POLL_INTERVAL - heap->switches % GMPRT_POLL_INTERVAL;
   heap->queue.overtakings = 0;
   set_shuffled(heap, seed != 0);

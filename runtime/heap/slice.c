@@ -54,7 +54,7 @@ bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move) {
       gmprt_spawned_preempt(heap, may_move);
   }
   gmprt_heap_collect(heap);
-  gmprt_step_catch_up(heap);
+  gmprt_step_check_caller(heap);
   return gmprt_heap_has_runnable(heap) || gmprt_heap_budget_is_spent(heap);
 }
 

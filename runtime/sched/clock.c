@@ -1,5 +1,6 @@
 /* clock.c: reading and moving the clock that clock.h describes. */
 #include "sched/scheduler.h"
+#include "sched/world_clock.h"
 
 /* Acquire: whoever sees the clock running again also sees its new offset. */
 static gmprt_time stopped_at(gmprt_runtime *rt) {
@@ -30,6 +31,35 @@ gmprt_time gmprt_as_real(gmprt_runtime *rt, gmprt_time deadline) {
   return gmprt_time_add(gmprt_clock(), left > 0 ? left : 0);
 }
 
+static const gmprt_deadlines *unpack(gmprt_time packed) {
+  return (const gmprt_deadlines *)((uintptr_t)~packed * 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+void gmprt_deadlines_add(gmprt_deadlines *deadlines, gmprt_time deadline) {
+  if (deadline >= 0) {
+    gmprt_time *own = &deadlines->on[gmprt_timer_kind_of(deadline)];
+    *own = gmprt_earlier(*own, deadline);
+    return;
+  }
+  for (int kind = 0; kind < GMPRT_TIMER_KINDS; kind++)
+    deadlines->on[kind] = gmprt_earlier(deadlines->on[kind], unpack(deadline)->on[kind]);
+}
+
+static bool has_come(gmprt_runtime *rt, const gmprt_g *g, gmprt_time time) {
+  if (time >= GMPRT_WORLD_EPOCH)
+    return time != GMPRT_NEVER && gmprt_member_of(g)->clock->now >= time;
+  return (gmprt_is_real(time) ? gmprt_clock() : gmprt_now(rt)) >= time;
+}
+
+GMPRT_NOINLINE bool gmprt_has_passed(gmprt_runtime *rt, const gmprt_g *g, gmprt_time deadline) {
+  if (deadline >= 0)
+    return has_come(rt, g, deadline);
+  for (int kind = 0; kind < GMPRT_TIMER_KINDS; kind++)
+    if (has_come(rt, g, unpack(deadline)->on[kind]))
+      return true;
+  return false;
+}
+
 /* Whoever sleeps until a timer has worked out when that is, and must work it out again. */
 static void set(gmprt_runtime *rt, gmprt_time stopped) {
   atomic_store(&rt->clock.stopped_at, stopped);
@@ -37,6 +67,8 @@ static void set(gmprt_runtime *rt, gmprt_time stopped) {
   if (rt->main_heap)
     rt->hooks.heap->announce(rt->main_heap);
 }
+
+bool gmprt_clock_is_stopped(gmprt_runtime *rt) { return stopped_at(rt) != 0; }
 
 bool gmprt_clock_is_testing(gmprt_runtime *rt) { return stopped_at(rt) / GMPRT_ERA == 1; }
 
@@ -56,14 +88,28 @@ void gmprt_clock_set_manual(gmprt_runtime *rt, bool manual) {
   set(rt, manual ? now : 0);
 }
 
-bool gmprt_clock_advance(gmprt_runtime *rt, gmprt_time duration) {
-  gmprt_time later = gmprt_time_add(stopped_at(rt), duration);
-  if (later != GMPRT_NEVER)
-    set(rt, later);
-  return later != GMPRT_NEVER;
+bool gmprt_clock_add(gmprt_time *time, double *carry, double nanoseconds) {
+  if (nanoseconds >= (double)GMPRT_ERA)
+    return false;
+  double exact = nanoseconds + *carry;
+  gmprt_time whole = (gmprt_time)(exact + 0.5), later = gmprt_time_add(*time, whole);
+  if (later == GMPRT_NEVER)
+    return false;
+  *carry = exact - (double)whole;
+  *time = later;
+  return true;
+}
+
+bool gmprt_clock_advance(gmprt_runtime *rt, double nanoseconds) {
+  gmprt_time now = stopped_at(rt);
+  if (!gmprt_clock_add(&now, &rt->clock.carry[gmprt_clock_is_testing(rt)], nanoseconds))
+    return false;
+  set(rt, now);
+  return true;
 }
 
 void gmprt_clock_set_testing(gmprt_runtime *rt, bool testing) {
+  rt->clock.carry[1] = 0;
   if (testing)
     gmprt_store_relaxed(&rt->clock.after_test, stopped_at(rt));
   set(rt, testing ? GMPRT_TEST_EPOCH : gmprt_load_relaxed(&rt->clock.after_test));

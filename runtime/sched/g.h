@@ -66,7 +66,7 @@ struct gmprt_g {
   struct gmprt_stack *stack; /* Its C stack. A G in a heap has one here only while it is parked. */
   const char *reason;        /* What it waits for, such as "chan receive". NULL between waits. */
   gmprt_waiter *waiters;     /* The present wait's: `&waiter`, or a select's array. */
-  gmprt_time cancel_at;      /* Cancellation by deadline; GMPRT_NEVER for none. */
+  gmprt_time cancel_at;      /* Cancellation by deadline, or GMPRT_NEVER. It may be packed. */
   gmprt_waiter waiter;       /* Built in, so that an ordinary wait allocates nothing. */
   uint32_t timers[2];        /* Its places in a set of timers, whose owner guards them. */
   uint16_t waiter_count;
@@ -78,6 +78,7 @@ struct gmprt_g {
   bool has_children : 1;  /* It has started a sibling. */
   bool must_check : 1;    /* Its heap may refuse to let it wait. */
   bool remote_cancel : 1; /* Another thread may cancel it. Set before that thread learns of it. */
+  bool in_world : 1;      /* It is a member of a world: see world_clock.h. */
 };
 
 _Static_assert(sizeof(gmprt_g) <= 120, "every goroutine pays for a larger G");
@@ -89,7 +90,7 @@ static inline void gmprt_g_init(gmprt_g *g, gmprt_g_kind kind, gmprt_heap *heap)
   g->cancel_at = GMPRT_NEVER;
   g->timers[0] = g->timers[1] = 0;
   g->kind = (uint8_t)kind;
-  g->shielded = g->has_children = g->must_check = g->remote_cancel = false;
+  g->shielded = g->has_children = g->must_check = g->remote_cancel = g->in_world = false;
   atomic_init(&g->status, GMPRT_G_NEW);
   atomic_init(&g->canceled, false);
 }

@@ -28,7 +28,7 @@ typedef struct gmprt_heap_job {
   gmprt_batch ready;               /* Woken goroutines, oldest first. */
   gmprt_timers timers;             /* Of its goroutines' waits. */
   gmprt_stack_cache *stacks;       /* The Lua stacks of the thread that is inside. */
-  const void *untraced;  /* The heap itself, or no heap while it is traced: see gmprt_wake. */
+  const void *untraced;  /* The heap itself, unless it is traced or has worlds: see gmprt_wake. */
   uint64_t random;       /* For select. Each heap has its own, so that a test can seed it. */
   atomic_uint run_ticks; /* Since the running goroutine was picked. Its signal handler adds. */
   bool must_announce;    /* A host's loop has yet to be told that there is work. */

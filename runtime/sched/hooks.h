@@ -24,6 +24,8 @@ typedef struct gmprt_heap_job_ops {
   /* gmprt_running_g and gmprt_yield, for a thread that is inside `heap`. */
   gmprt_g *(*running_g)(gmprt_heap *heap);
   void (*yield)(gmprt_heap *heap);
+  /* From inside a heap that is traced or has worlds: queues a goroutine in its own world. */
+  void (*make_ready)(gmprt_heap *heap, gmprt_g *g);
   /* Tells a host's loop when the main heap next has work. */
   void (*announce)(gmprt_heap *heap);
   /* What a Lua stack runs. */

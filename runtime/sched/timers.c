@@ -1,6 +1,6 @@
 /* timers.c: each queue is a priority queue in an array, with four children to a node as in Go. That
  * halves the depth of a binary tree, and the children lie together in the cache. */
-#include "sched/timers.h"
+#include "sched/world_clock.h"
 
 enum { ARITY = 4 };
 
@@ -8,10 +8,18 @@ static bool precedes(const gmprt_timer *a, const gmprt_timer *b) {
   return a->when != b->when ? a->when < b->when : a->serial < b->serial;
 }
 
+static gmprt_timer_queue *queue_of(gmprt_timers *timers, const gmprt_g *g, gmprt_timer_kind kind) {
+  return kind == GMPRT_WORLD_TIMERS ? &gmprt_member_of(g)->clock->timers : &timers->queues[kind];
+}
+
+static uint32_t *position_of(gmprt_g *g, gmprt_timer_kind kind) {
+  return kind == GMPRT_WORLD_TIMERS ? &gmprt_member_of(g)->timer : &g->timers[kind];
+}
+
 /* Every move goes through here, so that the G always knows where its timer is. */
 static void place(gmprt_timer_queue *queue, size_t index, const gmprt_timer *timer) {
   queue->entries[index] = *timer;
-  timer->g->timers[gmprt_timer_kind_of(timer->when)] = (uint32_t)index + 1;
+  *position_of(timer->g, gmprt_timer_kind_of(timer->when)) = (uint32_t)index + 1;
 }
 
 /* These two move a hole at `index` to where `timer` belongs, and return its place. */
@@ -40,8 +48,7 @@ static size_t sift_down(gmprt_timer_queue *queue, size_t index, const gmprt_time
   return index;
 }
 
-bool gmprt_timers_reserve(gmprt_timers *timers, gmprt_timer_kind kind, size_t more) {
-  gmprt_timer_queue *queue = &timers->queues[kind];
+static bool reserve(gmprt_timer_queue *queue, size_t more) {
   size_t count = queue->count + more;
   if (gmprt_likely(count <= queue->room))
     return true;
@@ -54,27 +61,52 @@ bool gmprt_timers_reserve(gmprt_timers *timers, gmprt_timer_kind kind, size_t mo
   return true;
 }
 
+bool gmprt_timers_reserve(gmprt_timers *timers, gmprt_timer_kind kind, size_t more) {
+  return reserve(&timers->queues[kind], more);
+}
+
+/* C code may give any number as a distant deadline. */
+static bool is_never(const gmprt_g *g, gmprt_time when) {
+  return when >= GMPRT_WORLD_EPOCH && (when == GMPRT_NEVER || !g->in_world);
+}
+
 void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
-  if (when == GMPRT_NEVER)
+  if (is_never(g, when))
     return;
   gmprt_timer timer = {when, timers->serial++, g};
-  gmprt_timer_queue *queue = &timers->queues[gmprt_timer_kind_of(when)];
-  gmprt_assert(queue->count < queue->room && g->timers[gmprt_timer_kind_of(when)] == 0);
+  gmprt_timer_queue *queue = queue_of(timers, g, gmprt_timer_kind_of(when));
+  gmprt_assert(queue->count < queue->room && *position_of(g, gmprt_timer_kind_of(when)) == 0);
   place(queue, sift_up(queue, queue->count++, &timer), &timer);
+}
+
+bool gmprt_timers_add_all(gmprt_timers *timers, gmprt_g *g, const gmprt_deadlines *deadlines) {
+  for (int kind = 0; kind < GMPRT_TIMER_KINDS; kind++) {
+    if (is_never(g, deadlines->on[kind]))
+      continue;
+    if (!reserve(queue_of(timers, g, kind), 1)) {
+      gmprt_timers_remove(timers, g);
+      return false;
+    }
+    gmprt_timers_add(timers, g, deadlines->on[kind]);
+  }
+  return true;
+}
+
+static GMPRT_NOINLINE void remove_at(gmprt_timer_queue *queue, uint32_t *position) {
+  size_t hole = *position - 1;
+  gmprt_timer last = queue->entries[--queue->count];
+  *position = 0;
+  if (hole < queue->count)
+    place(queue, sift_down(queue, sift_up(queue, hole, &last), &last), &last);
 }
 
 /* Most timers are timeouts that never fire. Each G knows its places, so removal needs no search. */
 GMPRT_NOINLINE void gmprt_timers_remove(gmprt_timers *timers, gmprt_g *g) {
-  for (int kind = 0; kind < 2; kind++) {
-    if (g->timers[kind] == 0)
-      continue;
-    gmprt_timer_queue *queue = &timers->queues[kind];
-    size_t hole = g->timers[kind] - 1;
-    gmprt_timer last = queue->entries[--queue->count];
-    g->timers[kind] = 0;
-    if (hole < queue->count)
-      place(queue, sift_down(queue, sift_up(queue, hole, &last), &last), &last);
-  }
+  for (int kind = 0; kind < 2; kind++)
+    if (g->timers[kind] != 0)
+      remove_at(&timers->queues[kind], &g->timers[kind]);
+  if (g->in_world && gmprt_member_of(g)->timer != 0)
+    remove_at(&gmprt_member_of(g)->clock->timers, &gmprt_member_of(g)->timer);
 }
 
 gmprt_g *gmprt_timers_take_due(gmprt_timers *timers, gmprt_runtime *rt, gmprt_time now) {

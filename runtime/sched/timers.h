@@ -1,7 +1,8 @@
 /* timers.h: sleeping goroutines, ordered by deadline. Equal deadlines come due in the order set.
  *
  * Real deadlines and the program's cannot be compared, so each kind has a queue. A goroutine may be
- * in both: a read with a timeout, inside gmp.timeout.
+ * in both: a read with a timeout, inside gmp.timeout. A member of a world may be in its world's
+ * queue too, which these functions take for a third kind.
  *
  * Invariants:
  *   - A goroutine is in at most one set, and `g->timers` holds its positions there plus one.
@@ -12,8 +13,6 @@
 
 #include "sched/clock.h"
 #include "sched/wait.h"
-
-typedef enum gmprt_timer_kind { GMPRT_REAL_TIMERS, GMPRT_PROGRAM_TIMERS } gmprt_timer_kind;
 
 typedef struct gmprt_timer {
   gmprt_time when;
@@ -32,8 +31,8 @@ typedef struct gmprt_timers {
   uint64_t serial;
 } gmprt_timers;
 
-static inline gmprt_timer_kind gmprt_timer_kind_of(gmprt_time when) {
-  return gmprt_is_real(when) ? GMPRT_REAL_TIMERS : GMPRT_PROGRAM_TIMERS;
+static inline gmprt_time gmprt_timer_queue_first(const gmprt_timer_queue *queue) {
+  return queue->count ? queue->entries[0].when : GMPRT_NEVER;
 }
 
 static inline size_t gmprt_timers_count(const gmprt_timers *timers) {
@@ -41,7 +40,7 @@ static inline size_t gmprt_timers_count(const gmprt_timers *timers) {
 }
 
 static inline gmprt_time gmprt_timers_first(const gmprt_timers *timers, gmprt_timer_kind kind) {
-  return timers->queues[kind].count ? timers->queues[kind].entries[0].when : GMPRT_NEVER;
+  return gmprt_timer_queue_first(&timers->queues[kind]);
 }
 
 /* When the next of either kind comes due, on the real clock. */
@@ -56,6 +55,10 @@ bool gmprt_timers_reserve(gmprt_timers *timers, gmprt_timer_kind kind, size_t mo
 /* There must be room. GMPRT_NEVER is ignored. */
 void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when);
 
+/* Sets a timer for each deadline; or none, and returns false, when out of memory. */
+bool gmprt_timers_add_all(gmprt_timers *timers, gmprt_g *g, const gmprt_deadlines *deadlines);
+
+/* Not counting one on its world's clock. */
 static inline bool gmprt_has_timers(const gmprt_g *g) { return g->timers[0] | g->timers[1]; }
 
 /* Removes whichever `g` has. */

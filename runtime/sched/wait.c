@@ -45,24 +45,25 @@ static GMPRT_NOINLINE gmprt_status refuse(gmprt_g *g, gmprt_status status) {
   return gmprt_wait_end(g);
 }
 
-/* A real deadline and a `cancel_at` are on different clocks (clock.h), so each needs a timer. */
+/* A deadline and a `cancel_at` may be on different clocks (clock.h), and then each needs a timer.
+ */
 static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
-  gmprt_time real = gmprt_is_real(deadline) ? deadline : GMPRT_NEVER;
-  gmprt_time program = real == deadline ? g->cancel_at : gmprt_earlier(deadline, g->cancel_at);
-  if (!gmprt_timers_reserve(timers, GMPRT_REAL_TIMERS, real != GMPRT_NEVER) ||
-      !gmprt_timers_reserve(timers, GMPRT_PROGRAM_TIMERS, program != GMPRT_NEVER))
-    return false;
-  gmprt_timers_add(timers, g, real);
-  gmprt_timers_add(timers, g, program);
-  return true;
+  gmprt_deadlines all = GMPRT_NO_DEADLINES;
+  gmprt_deadlines_add(&all, deadline);
+  if (g->cancel_at != GMPRT_NEVER)
+    gmprt_deadlines_add(&all, g->cancel_at);
+  return gmprt_timers_add_all(timers, g, &all);
 }
 
-/* Returns false when out of memory. */
-static GMPRT_NOINLINE bool set_shared_timer(gmprt_c_goroutine *self, gmprt_time when) {
+/* `also` is on the other clock, or GMPRT_NEVER. Returns false when out of memory. */
+static GMPRT_NOINLINE bool set_shared_timer(gmprt_c_goroutine *self, gmprt_time when,
+                                            gmprt_time also) {
   gmprt_lock_acquire(&self->rt->timers.lock);
   self->has_timer = gmprt_reserve_timer(self->rt);
   if (self->has_timer)
     gmprt_set_timer(self->rt, &self->g, when);
+  if (self->has_timer && also != GMPRT_NEVER)
+    gmprt_set_timer(self->rt, &self->g, also);
   gmprt_lock_release(&self->rt->timers.lock);
   return self->has_timer;
 }
@@ -106,9 +107,25 @@ gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
   if (g->kind == GMPRT_G_THREAD)
     return begin_on_thread(rt, (gmprt_caller *)g, reason, deadline);
   open_to_claims(g, reason); /* First, since the timer may fire at once on another M. */
-  if (deadline != GMPRT_NEVER && !set_shared_timer((gmprt_c_goroutine *)g, deadline))
+  if (deadline != GMPRT_NEVER && !set_shared_timer((gmprt_c_goroutine *)g, deadline, GMPRT_NEVER))
     return refuse(g, GMPRT_NOMEM);
   return GMPRT_PENDING;
+}
+
+/* Only a goroutine in a heap has a world. */
+GMPRT_NOINLINE gmprt_status gmprt_wait_begin_until(gmprt_runtime *rt, gmprt_g *g,
+                                                   const char *reason,
+                                                   const gmprt_deadlines *deadlines) {
+  gmprt_time real = deadlines->on[GMPRT_REAL_TIMERS], program = deadlines->on[GMPRT_PROGRAM_TIMERS];
+  if (g->kind == GMPRT_G_IN_HEAP)
+    return begin_in_heap(g, reason, gmprt_deadlines_pack(deadlines));
+  if (g->kind == GMPRT_G_THREAD || real == GMPRT_NEVER)
+    return gmprt_wait_begin(rt, g, reason,
+                            real == GMPRT_NEVER ? program
+                                                : gmprt_earlier(real, gmprt_as_real(rt, program)));
+  open_to_claims(g, reason);
+  return set_shared_timer((gmprt_c_goroutine *)g, real, program) ? GMPRT_PENDING
+                                                                 : refuse(g, GMPRT_NOMEM);
 }
 
 void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue) {
@@ -181,9 +198,9 @@ gmprt_status gmprt_wait_end(gmprt_g *g) {
     if (heap)
       gmprt_release(waiter->object);
   }
-  if (heap && gmprt_has_timers(g))
+  if (heap && (gmprt_has_timers(g) || g->in_world))
     gmprt_timers_remove(&gmprt_job_of(heap)->timers, g);
-  else if (g->kind == GMPRT_G_C && ((gmprt_c_goroutine *)g)->has_timer)
+  else if (!heap && g->kind == GMPRT_G_C && ((gmprt_c_goroutine *)g)->has_timer)
     stop_shared_timer((gmprt_c_goroutine *)g);
   g->reason = NULL;
   gmprt_status status = gmprt_load_relaxed(&g->status);
@@ -275,6 +292,7 @@ static GMPRT_NOINLINE void wake_unscheduled(gmprt_heap *from, gmprt_g *g) {
     ((gmprt_callback *)g)->run(from, (gmprt_callback *)g);
 }
 
+/* A member that went through the inbox would take its place in line whenever that was read. */
 static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
   if (g->kind >= GMPRT_G_THREAD) {
     wake_unscheduled(from, g);
@@ -286,14 +304,14 @@ static GMPRT_HOT GMPRT_NOINLINE void wake_slowly(gmprt_heap *from, gmprt_g *g) {
     rt->hooks.trace->wake(rt, g);
   if (is_c)
     gmprt_ready(rt, g);
-  else if (g->heap == from)
-    gmprt_batch_add(&gmprt_job_of(from)->ready, g);
+  else if (g->heap == from || (g->heap == gmprt_this_thread()->heap && g->in_world))
+    rt->hooks.heap->make_ready(g->heap, g);
   else
     gmprt_heap_post(g->heap, &g->link);
 }
 
 /* Waking a sibling only adds it to a list. One comparison finds both that it is a sibling and that
- * no trace is on, since a traced heap's `untraced` equals no goroutine's heap. */
+ * no trace is on, nor any world made, since `untraced` then equals no goroutine's heap. */
 void gmprt_wake(gmprt_heap *from, gmprt_g *g) {
   gmprt_heap_job *job = gmprt_job_of(from);
   gmprt_check(!gmprt_is_waiting(g));

@@ -23,6 +23,7 @@
 #ifndef GMPRT_WAIT_H
 #define GMPRT_WAIT_H
 
+#include "sched/clock.h"
 #include "sched/g.h"
 
 /* Waiters, oldest first. Start it with gmprt_list_init. */
@@ -30,10 +31,13 @@ typedef gmprt_link gmprt_waitq;
 
 /* Beginning and ending a wait */
 
+/* Whether a deadline of `g`, on any clock or packed, has come. */
+bool gmprt_has_passed(gmprt_runtime *rt, const gmprt_g *g, gmprt_time deadline);
+
 /* Whether cancellation is due. Every blocking operation asks first, even if it need not wait. */
 static inline bool gmprt_is_canceled(gmprt_runtime *rt, const gmprt_g *g) {
   return (gmprt_load_relaxed(&g->canceled) && !g->shielded) ||
-         (g->cancel_at != GMPRT_NEVER && gmprt_now(rt) >= g->cancel_at);
+         (g->cancel_at != GMPRT_NEVER && gmprt_has_passed(rt, g, g->cancel_at));
 }
 
 /* Holds cancellation off, by request and by deadline, for a wait that must be seen through.
@@ -60,6 +64,10 @@ static inline void gmprt_unshield(gmprt_g *g, gmprt_cancel_state before) {
  * `reason` is a string literal. The caller holds the locks of the objects that it will wait on. */
 gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
                               gmprt_time deadline);
+
+/* The same, with deadlines on several clocks. None is GMPRT_NOWAIT. */
+gmprt_status gmprt_wait_begin_until(gmprt_runtime *rt, gmprt_g *g, const char *reason,
+                                    const gmprt_deadlines *deadlines);
 
 /* Begins a wait at the back of one of `object`'s queues, with `g->waiter`. Results as above.
  * The caller holds the object's lock, and after PENDING may fill in `g->waiter.value`. */

@@ -9,6 +9,7 @@
  *   - `oldest` waits at the head of the queue, and alone sets a timer.
  *   - `oldest` is NULL only if nobody waits.
  */
+#include "sched/world_clock.h"
 #include "sync/sync.h"
 
 /* Timers fire a little late. Up to this much is not charged, or the rate would fall short. */
@@ -22,6 +23,7 @@ struct gmprt_rate {
   gmprt_time origin; /* The start of the clock that `full_at` counts from. */
   double full_at;
   gmprt_g *oldest;
+  const gmprt_world_clock *clock; /* Constant. NULL for the program's. */
 };
 
 static const gmprt_object_type rate_type = {"rate limiter", gmprt_queue_free, gmprt_queue_shut};
@@ -42,6 +44,20 @@ gmprt_rate *gmprt_rate_new(gmprt_runtime *rt, double per_second, int64_t burst) 
   return valid ? gmprt_queue_shared(gmprt_rate_new_local(rt, per_second, burst)) : NULL;
 }
 
+gmprt_rate *gmprt_rate_copy_for(const gmprt_rate *model, const gmprt_g *member) {
+  gmprt_rate *rate = gmprt_queue_new(model->queue.object.rt, &rate_type, sizeof *rate);
+  if (!rate)
+    return NULL;
+  rate->interval = model->interval;
+  rate->depth = model->depth;
+  rate->clock = gmprt_world_clock_of(member);
+  return rate;
+}
+
+static gmprt_time now_of(const gmprt_rate *rate) {
+  return rate->clock ? rate->clock->now : gmprt_now(rate->queue.object.rt);
+}
+
 /* When the next token can be had. */
 static gmprt_time due(const gmprt_rate *rate) {
   double when = later(rate->full_at - rate->depth, 0);
@@ -49,7 +65,7 @@ static gmprt_time due(const gmprt_rate *rate) {
 }
 
 static bool take_token(gmprt_rate *rate, double forgiven) {
-  gmprt_time now = gmprt_now(rate->queue.object.rt);
+  gmprt_time now = now_of(rate);
   gmprt_time elapsed = now % GMPRT_ERA;
   if (rate->origin != now - elapsed) { /* At first, and when a test begins or ends, it is full. */
     rate->origin = now - elapsed;
@@ -90,7 +106,7 @@ gmprt_status gmprt_rate_wait_begin(gmprt_g *g, gmprt_rate *rate, gmprt_time dead
   gmprt_status status = ended;
   gmprt_waiter *next = NULL;
   gmprt_object_lock(&queue->object);
-  if (ended == GMPRT_PENDING || (ended == GMPRT_TIMEOUT && gmprt_now(queue->object.rt) < deadline))
+  if (ended == GMPRT_PENDING || (ended == GMPRT_TIMEOUT && now_of(rate) < deadline))
     status = take_or_wait(g, rate, deadline);
   if (status != GMPRT_PENDING && rate->oldest == g) {
     next = gmprt_waitq_claim(&queue->object, &queue->waiters, GMPRT_PENDING);

@@ -137,6 +137,9 @@ void gmprt_cond_broadcast_from(gmprt_heap *from, gmprt_cond *cond);
 
 gmprt_rate *gmprt_rate_new_local(gmprt_runtime *rt, double per_second, int64_t burst);
 
+/* A local one with the same rate and burst, which only the members of that one's world may use. */
+gmprt_rate *gmprt_rate_copy_for(const gmprt_rate *model, const gmprt_g *member);
+
 /* May take several waits, so call it for as long as the result is PENDING. `ended` is PENDING at
  * first, and then how the last wait ended. */
 gmprt_status gmprt_rate_wait_begin(gmprt_g *g, gmprt_rate *rate, gmprt_time deadline,

@@ -171,8 +171,9 @@ function gmp.canceled(err) end
 
 --- Runs the main heap's ready goroutines until none is ready or the budget is spent. Never waits.
 ---@param budget? gmp.Duration Default: 10 ms.
+---@param options? gmp.StepOptions
 ---@return number seconds Until more is due: 0 for now, math.huge for no timer.
-function gmp.step(budget) end
+function gmp.step(budget, options) end
 
 --- A descriptor that is readable when `step` has work, for the host's own loop.
 ---@return integer? descriptor
