@@ -83,7 +83,7 @@ static bool may_meet_foreign_frame(lua_State *L, gmprt_lua_heap *heap, bool ends
 
 bool gmprt_lua_push_error_text(lua_State *L, gmprt_lua_heap *heap, const char *words,
                                bool ends_goroutine) {
-  if (!may_meet_foreign_frame(L, heap, ends_goroutine))
+  if (heap->origin.is_sandbox || !may_meet_foreign_frame(L, heap, ends_goroutine))
     return false;
   char mark[MARK_SIZE];
   lua_pushstring(L, write_mark(mark, heap, words));

@@ -181,6 +181,9 @@ static void push_registered_metatable(lua_State *L, const gmprt_lua_class *class
   lua_pushvalue(L, -1);
   lua_setfield(L, -3, "__index");
   add_methods(L, class);
+  const gmprt_lua_upcalls *up = gmprt_lua_heap_of(L)->up;
+  if (up->admit)
+    up->admit(L, class);
   if (class->missing_method) {
     lua_pushcfunction(L, class->missing_method);
     gmprt_lua_set_metafield(L, "__index");

@@ -77,7 +77,7 @@ static void collect(lua_State *L, gmprt_lua_heap *heap) {
   size_t lasting = gmprt_load_relaxed(&account->low);
   gmprt_store_relaxed(&account->low, gmprt_load_relaxed(&account->bytes));
   set_step(heap);
-  if (is_own_need && lasting > account->limit / 8)
+  if (is_own_need && account->parent && lasting > account->limit / 8)
     gmprt_lua_collect_everywhere(heap->lua_rt);
   heap->pacer.collections = gmprt_load_relaxed(&heap->lua_rt->collections);
 }
@@ -117,8 +117,10 @@ void gmprt_lua_pace_notified(gmprt_lua_heap *heap) {
   gmprt_heap_notify(&heap->base);
 }
 
+/* A sandbox's account has no parent, so that it cannot make other heaps collect. */
 bool gmprt_lua_open_account(gmprt_lua_heap *heap) {
-  heap->account = gmprt_account_new(heap->lua_rt->account, &heap->base, heap->origin.byte_limit);
+  gmprt_account *parent = heap->origin.is_sandbox ? NULL : heap->lua_rt->account;
+  heap->account = gmprt_account_new(parent, &heap->base, heap->origin.byte_limit);
   heap->pacer.collections = gmprt_load_relaxed(&heap->lua_rt->collections);
   heap->pacer.random = (uintptr_t)heap + (uint64_t)gmprt_clock();
   return heap->account != NULL;

@@ -166,7 +166,8 @@ static void report_now(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_failure *fa
 }
 
 void gmprt_lua_report_uncaught(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead) {
-  report_now(L, heap, gmprt_lua_failure_uncaught(L, heap, index, dead));
+  if (!heap->origin.is_sandbox) /* Those report their own, which the host never raises. */
+    report_now(L, heap, gmprt_lua_failure_uncaught(L, heap, index, dead));
 }
 
 void gmprt_lua_report_error(lua_State *L, gmprt_lua_heap *heap) {

@@ -20,6 +20,7 @@
 typedef struct gmprt_lua_heap gmprt_lua_heap;
 typedef struct gmprt_lua_rt gmprt_lua_rt;
 typedef struct gmprt_lua_failure gmprt_lua_failure;
+struct gmprt_lua_class;
 
 /* A line of Lua source. The name lives as long as the runtime, so a site may cross heaps. */
 typedef struct gmprt_lua_site {
@@ -130,6 +131,7 @@ typedef struct gmprt_lua_hook {
   gmprt_lua_trap traps[2];           /* On the active coroutine; on the main thread, if need be. */
   atomic_bool changing;              /* The signal handler must leave the traps alone. */
   atomic_bool ticked;                /* It has yet to look at the end of the slice. */
+  atomic_bool halts;                 /* It raises at every instruction and call: see sandbox/. */
   unsigned missed_ticks;             /* The handler's alone: ticks since it set the hook. */
   bool stays;                        /* It remains set between ticks. */
   bool cancels;                      /* It raises cancellation at the next instruction. */
@@ -181,6 +183,7 @@ typedef struct gmprt_lua_origin {
   lua_CFunction body;  /* Of its first goroutine. */
   bool failed_to_open; /* Its calls raise the opener's error. */
   bool is_seeded;      /* `seed` decides its random numbers, and its children's. */
+  bool is_sandbox;     /* Only data leaves it, and no module's value comes in. */
   uint64_t seed;
   unsigned allowed, passed; /* A bit for each of gmp's modules that guard.c lists. */
 } gmprt_lua_origin;
@@ -256,6 +259,7 @@ typedef struct gmprt_lua_upcalls {
   void (*push_module)(lua_State *L);
   bool (*has_module)(const char *name);
   lua_CFunction load_module;
+  void (*admit)(lua_State *L, const struct gmprt_lua_class *class); /* Only in a sandbox. */
 } gmprt_lua_upcalls;
 
 /* Fields belong to the thread that is inside the heap. */

@@ -118,8 +118,15 @@ static void push_overlay(lua_State *L) {
   lua_setmetatable(L, -2);
 }
 
-static void push_userdata(lua_State *L, const gmprt_lua_node *node) {
+static void keep_out_of_sandbox(lua_State *L, const gmprt_lua_heap *heap, const char *what,
+                                const char *name) {
+  if (gmprt_unlikely(heap->origin.is_sandbox))
+    luaL_error(L, "a sandbox cannot receive %s%s", what, name);
+}
+
+static void push_userdata(lua_State *L, const gmprt_lua_heap *heap, const gmprt_lua_node *node) {
   int top = lua_gettop(L);
+  keep_out_of_sandbox(L, heap, "a userdata of the type ", node->type->name);
   if (node->type->module)
     gmprt_lua_push_named(L, node->type->module, "");
   lua_settop(L, top);
@@ -146,7 +153,7 @@ static void push_new_table(lua_State *L, const gmprt_lua_node *node) {
 
 /* A module's table stands in for the copy until the two have been compared. */
 static void make_table(decoder *d, const gmprt_lua_node *node) {
-  if (gmprt_unlikely(node->has_name)) {
+  if (gmprt_unlikely(node->has_name) && !d->heap->origin.is_sandbox) {
     d->has_names = true;
     push_module_value(d, node);
     if (lua_istable(d->L, -1))
@@ -177,6 +184,7 @@ void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
     push_named(d, node);
     break;
   case GMPRT_NODE_MODULE_VALUE:
+    keep_out_of_sandbox(L, d->heap, "a function or class of the module ", d->bytes + node->offset);
     push_module_value(d, node);
     break;
   case GMPRT_NODE_ABSENT:
@@ -199,9 +207,10 @@ void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
     gmprt_lua_handle_push(L, d->heap, node->class, node->object);
     break;
   case GMPRT_NODE_USERDATA:
-    push_userdata(L, node);
+    push_userdata(L, d->heap, node);
     break;
   case GMPRT_NODE_METHOD:
+    keep_out_of_sandbox(L, d->heap, "a method of a gmp object", "");
     lua_pushcfunction(L, node->method);
     break;
   case GMPRT_NODE_CANCELED:
@@ -462,7 +471,7 @@ typedef struct request {
 static int decode_message(lua_State *L, gmprt_lua_heap *heap, void *context) {
   const gmprt_lua_message *message = ((const request *)context)->message;
   if (message->is_wrapping) {
-    push_userdata(L, message->nodes);
+    push_userdata(L, heap, message->nodes);
     return 1;
   }
   decoder d = gmprt_lua_begin_decoding(L, heap, message, message->is_call);
@@ -477,7 +486,7 @@ static int decode_message(lua_State *L, gmprt_lua_heap *heap, void *context) {
     keep_node(&d, number);
   }
   const gmprt_lua_node *modules = gmprt_lua_modules_node(message);
-  if (modules && modules->needs && !message->is_searcher)
+  if (modules && modules->needs && !message->is_searcher && !heap->origin.is_sandbox)
     gmprt_lua_meet_needs(L, heap->transfer, modules->needs, message->is_call);
   gmprt_lua_fill_nodes(&d);
   return push_values(&d);

@@ -43,10 +43,17 @@ void gmprt_lua_push_step(gmprt_lua_encoder *encoder, size_t step) {
 
 /* Bytes */
 
+/* One string that a table holds many times is written as often, so this stops at the limit. */
+static GMPRT_NOINLINE void grow_bytes(gmprt_lua_encoder *encoder, size_t more) {
+  if (encoder->bytes.count > encoder->heap->account->limit ||
+      !gmprt_array_reserve(&encoder->bytes, more))
+    gmprt_lua_out_of_memory(encoder->L);
+}
+
 /* Writes a byte, and returns the place for the `size` that follow it. */
 static inline char *put_head(gmprt_lua_encoder *encoder, int byte, size_t size) {
-  if (gmprt_unlikely(!gmprt_array_reserve(&encoder->bytes, size + 1)))
-    gmprt_lua_out_of_memory(encoder->L);
+  if (gmprt_unlikely(size >= encoder->bytes.room - encoder->bytes.count))
+    grow_bytes(encoder, size + 1);
   char *place = encoder->bytes.items + encoder->bytes.count;
   encoder->bytes.count += size + 1;
   *place = (char)byte;
@@ -242,11 +249,26 @@ static void describe(gmprt_lua_encoder *encoder, size_t number, int index, int t
     refuse(encoder, node, index);
 }
 
+/* Code from a sandbox would run unbounded in the receiver, and a name would reach its modules. */
+static GMPRT_NOINLINE void describe_data(gmprt_lua_encoder *encoder, size_t node, int index) {
+  lua_State *L = encoder->L;
+  if (gmprt_lua_handle_test(L, index))
+    describe_handle(encoder, &encoder->nodes.items[node], encoder->first_step + node, index);
+  else if (!lua_istable(L, index))
+    gmprt_lua_refuse_value(encoder, index, "only data and gmp objects may leave a sandbox");
+  else if (lua_getmetatable(L, index))
+    gmprt_lua_refuse_value(encoder, index, "a table with a metatable may not leave a sandbox");
+  else
+    encoder->nodes.items[node].kind = GMPRT_NODE_TABLE;
+}
+
 size_t gmprt_lua_node_of(gmprt_lua_encoder *encoder, int index, int type) {
   size_t node;
   if (!find_node(encoder, gmprt_vm_address(encoder->L, index), index, &node))
     return node;
-  if (type == LUA_TTABLE)
+  if (gmprt_unlikely(encoder->heap->origin.is_sandbox))
+    describe_data(encoder, node, index);
+  else if (type == LUA_TTABLE)
     gmprt_lua_describe_table(encoder, node, index);
   else
     describe(encoder, node, index, type);

@@ -6,6 +6,7 @@
 #include "chan/chan.h"
 
 #include "chan/topic.h"
+#include "sched/heap_job.h"
 
 static gmprt_value pop(gmprt_chan *ch) {
   gmprt_value value = *gmprt_chan_slot(ch, 0);
@@ -46,7 +47,14 @@ static inline bool double_ring(gmprt_chan *ch, size_t length, bool within_limit)
   return true;
 }
 
-static GMPRT_NOINLINE bool grow(gmprt_chan *ch) { return double_ring(ch, ch->length, true); }
+/* Numbers lie in the buffer itself, which the channel's maker pays for. A sender that is not
+ * trusted must have room for it too. */
+static GMPRT_NOINLINE bool grow(gmprt_chan *ch) {
+  size_t size = 2 * ch->room * sizeof *ch->buffer;
+  const gmprt_g *g = size >= GMPRT_LEAST_CHARGE ? gmprt_running_g() : NULL;
+  const gmprt_account *limit = g && g->heap ? gmprt_job_of(g->heap)->send_limit : NULL;
+  return (!limit || gmprt_account_has_room(limit, size)) && double_ring(ch, ch->length, true);
+}
 
 GMPRT_NOINLINE bool gmprt_chan_grow_for(gmprt_chan *ch, size_t length) {
   return double_ring(ch, length, false);
@@ -221,6 +229,8 @@ static void clear(gmprt_chan *ch) {
     gmprt_value_drop(pop(ch));
   if (ch->buffer)
     free_buffer(ch);
+  if (ch->prepaid > 0)
+    gmprt_account_refund(ch->account, ch->prepaid);
   gmprt_account_release(ch->account);
 }
 

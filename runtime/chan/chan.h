@@ -26,6 +26,7 @@ struct gmprt_chan {
   uint8_t clock;           /* Constant. A timer's gmprt_timer_kind. */
   bool is_receive_only;    /* Constant. A timer, or a subscription: see topic.h. */
   bool closed;
+  uint16_t prepaid; /* Bytes that its maker has charged to `account` for the channel itself. */
 };
 
 static inline bool gmprt_is_subscription(const gmprt_chan *ch) {

@@ -39,6 +39,7 @@ typedef struct gmprt_heap_job {
   gmprt_runtime *rt;     /* Constant. */
   gmprt_status (*may_block)(gmprt_heap *heap); /* These two are constant: see gmprt_heap_ops. */
   void (*park)(gmprt_heap *heap);
+  const struct gmprt_account *send_limit; /* If set, it bounds the buffers that its sends grow. */
   gmprt_g heap_g; /* Stands for the heap in the Ps' queues and among their timers. */
 
   /* What other threads write has a cache line of its own. */
