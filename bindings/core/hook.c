@@ -3,7 +3,7 @@
  * A hook that was always set would halve the speed of a tight loop. So the preemption timer's
  * signal sets one when a slice is over. The hook asks preempt/ whether to switch and, if so, waits
  * for a safe point: a loop's back edge or a function's entry. For a canceled goroutine it stays
- * set, and passes each event to runaway.c.
+ * set, and passes each event to runaway.c. In a heap that `halts`, it raises at each.
  *
  * Invariants:
  *   - The hook is set only by the thread that runs the state, or by that thread's signal handler.
@@ -32,6 +32,8 @@ bool gmprt_lua_has_user_hook(lua_State *L) {
   lua_Hook hook = gmprt_vm_hook(L);
   return hook && hook != idle_hook && hook != slice_hook;
 }
+
+static bool halts(const gmprt_lua_heap *heap) { return gmprt_load_relaxed(&heap->hook.halts); }
 
 /* Setting and clearing */
 
@@ -86,11 +88,12 @@ static void listen(gmprt_lua_heap *heap, int number, lua_State *L, int count) {
   gmprt_lua_trap *trap = &heap->hook.traps[number];
   set_changing(heap, true);
   set_trap(heap, trap, L);
-  count = gmprt_lua_runaway_is_stepping(heap) ? 1
-          : trap->mask & LUA_MASKCOUNT        ? trap->count
-                                              : count;
-  int events =
-      gmprt_lua_runaway_events(heap) | (heap->hook.seeks ? LUA_MASKCALL | LUA_MASKLINE : 0);
+  count = gmprt_lua_runaway_is_stepping(heap) || halts(heap) ? 1
+          : trap->mask & LUA_MASKCOUNT                       ? trap->count
+                                                             : count;
+  int events = gmprt_lua_runaway_events(heap) |
+               (heap->hook.seeks ? LUA_MASKCALL | LUA_MASKLINE : 0) |
+               (halts(heap) ? LUA_MASKCALL : 0);
   lua_sethook(L, slice_hook, trap->mask | LUA_MASKCOUNT | events, count);
   set_changing(heap, false);
 }
@@ -108,7 +111,7 @@ static void keep_hook(gmprt_lua_heap *heap, bool minds_budget) {
   const gmprt_lua_g *g = gmprt_lua_current(heap);
   lua_State *L = gmprt_load_relaxed(&heap->active);
   minds_budget &= (g->preemptible || g->preempted) && gmprt_load_relaxed(&heap->base.step_until);
-  if (L && (gmprt_lua_runaway_attach(heap) || minds_budget || heap->hook.seeks)) {
+  if (L && (gmprt_lua_runaway_attach(heap) || minds_budget || heap->hook.seeks || halts(heap))) {
     heap->hook.stays = true;
     listen(heap, 0, L, INSTRUCTIONS);
   }
@@ -170,6 +173,17 @@ static void raise_canceled(lua_State *L, gmprt_lua_heap *heap) {
     gmprt_lua_unwind(L, heap);
   g->overdue = true;
   (void)(has_hooks ? lua_error(L) : gmprt_lua_raise_unhandled(L));
+}
+
+/* The error is Lua's memory error, which no message handler sees. The hook stays, so code that
+ * catches it gets it again before its next instruction, and a <close> handler as it is called. A
+ * function that is returning has done its work, and its caller must learn that. */
+static void raise_halt(lua_State *L, const lua_Debug *frame) {
+  if (frame->event == LUA_HOOKRET)
+    return;
+  lua_pushliteral(L, "not enough memory");
+  gmprt_vm_allow_hooks(L);
+  lua_error(L);
 }
 
 /* Every back edge makes a line event. */
@@ -234,6 +248,10 @@ static void slice_hook(lua_State *L, lua_Debug *frame) {
     return;
   }
   heap->up->sample(heap, L);
+  if (halts(heap)) {
+    raise_halt(L, frame);
+    return;
+  }
   if (user_wants(heap, trap, frame->event))
     trap->hook(L, frame);
   gmprt_lua_runaway_step step =

@@ -113,9 +113,11 @@ int gmprt_lua_frames_below(lua_State *L, int most) {
  * the one to go on. */
 static void push_error(lua_State *L, lua_Debug *frame) {
   lua_getinfo(L, "fr", frame);
-  lua_getglobal(L, "pcall");
-  bool is_pcall = lua_rawequal(L, -1, -2) && frame->ntransfer == 2;
-  lua_pop(L, 2);
+  lua_pushglobaltable(L);
+  lua_pushliteral(L, "pcall");
+  lua_rawget(L, -2); /* Nothing could stop a metamethod that ran inside this hook. */
+  bool is_pcall = lua_rawequal(L, -1, -3) && frame->ntransfer == 2;
+  lua_pop(L, 3);
   if (!is_pcall || !lua_getlocal(L, frame, frame->ftransfer + 1))
     lua_getiuservalue(L, -1, 1);
 }

@@ -23,6 +23,14 @@ void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt);
 /* Has the watcher look out for stalls, if `lua_rt->unwatched` says that it has stopped. */
 void gmprt_lua_resume_watching(gmprt_lua_rt *lua_rt);
 
+/* Starts the watcher if need be, or raises. */
+void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap);
+
+/* Has a watcher that is running make a call soon, in place of any that it has yet to make. Safe in
+ * a signal handler. */
+typedef void (*gmprt_lua_watcher_call)(gmprt_lua_rt *lua_rt);
+void gmprt_lua_ask_watcher(gmprt_lua_rt *lua_rt, gmprt_lua_watcher_call call);
+
 /* Called from inside a heap (stats.c, goroutine_record.c) */
 
 /* Brings up to date what others may know of the heap. For its slow paths. */

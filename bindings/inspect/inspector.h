@@ -65,9 +65,10 @@ typedef struct gmprt_lua_inspector {
   gmprt_thread watcher;
   bool has_watcher;
   gmprt_signal_listener dump_signal;
-  gmprt_thread_semaphore wakeup; /* The watcher sleeps on it. */
-  atomic_bool signalled;         /* A dump is due. */
-  _Atomic gmprt_time schedtrace; /* The interval; 0 for none. */
+  gmprt_thread_semaphore wakeup;       /* The watcher sleeps on it. */
+  atomic_bool signalled;               /* A dump is due. */
+  _Atomic gmprt_lua_watcher_call call; /* One that is due, or NULL. */
+  _Atomic gmprt_time schedtrace;       /* The interval; 0 for none. */
 
   gmprt_thread_mutex dumping;   /* Held throughout a dump. */
   gmprt_thread_mutex answering; /* Guards the next two. */
@@ -93,9 +94,6 @@ typedef struct gmprt_lua_inspector {
 
 /* Makes sure that the watcher runs, and has it look at its duties. False if it cannot start. */
 bool gmprt_lua_wake_watcher(gmprt_lua_inspector *inspector);
-
-/* The same for the running function, which raises if it cannot. */
-void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap);
 
 /* stall.c */
 

@@ -53,6 +53,9 @@ static void *watch(void *argument) {
     gmprt_lua_read_coarse_clock(inspector->lua_rt);
     if (atomic_exchange(&inspector->signalled, false))
       gmprt_lua_print_dump(inspector);
+    gmprt_lua_watcher_call call = atomic_exchange(&inspector->call, NULL);
+    if (call)
+      call(inspector->lua_rt);
     next_look = gmprt_lua_watch_stalls(inspector, next_look);
     next_line = trace_scheduler(inspector, began, next_line);
     gmprt_time next_flush = gmprt_lua_flush_trace(inspector);
@@ -86,6 +89,11 @@ void gmprt_lua_check_watcher(lua_State *L, gmprt_lua_heap *heap) {
 GMPRT_NOINLINE void gmprt_lua_resume_watching(gmprt_lua_rt *lua_rt) {
   if (atomic_exchange(&lua_rt->unwatched, false))
     gmprt_lua_wake_watcher(lua_rt->inspector);
+}
+
+void gmprt_lua_ask_watcher(gmprt_lua_rt *lua_rt, gmprt_lua_watcher_call call) {
+  atomic_store(&lua_rt->inspector->call, call);
+  gmprt_thread_semaphore_post(&lua_rt->inspector->wakeup);
 }
 
 /* GMPDEBUG, which lua/gmp/settings.lua parses */

@@ -28,6 +28,7 @@ typedef struct gmprt_lua_memory {
   size_t kept;                  /* Bytes from malloc that are on the lists. */
   size_t arena_used;
   block *lists[CLASSES];
+  bool is_lifted; /* The limit is not in force. */
   bool warnings_on, warning_continues;
   _Alignas(GRAIN) char arena[ARENA];
 } gmprt_lua_memory;
@@ -103,7 +104,7 @@ static void *resize(gmprt_lua_memory *memory, void *old, size_t old_size, size_t
 
 /* Only a finalizer can free the account's bytes, so those must not keep one from running. */
 static bool has_room(const gmprt_lua_memory *memory, size_t more) {
-  return more <= memory->limit - memory->used &&
+  return memory->used + more <= memory->limit &&
          (!memory->account || gmprt_account_has_room(memory->account, memory->used + more) ||
           lua_gc(memory->L, LUA_GCISRUNNING) < 0);
 }
@@ -117,7 +118,7 @@ static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
       give(memory, old, old_size);
     return NULL;
   }
-  if (size > old_size && !has_room(memory, size - old_size))
+  if (size > old_size && !has_room(memory, size - old_size) && !memory->is_lifted)
     return NULL;
   void *result = old ? resize(memory, old, old_size, size) : take(memory, size);
   memory->used += result ? size - old_size : 0;
@@ -147,6 +148,10 @@ lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap) {
   if (memory->L)
     lua_setwarnf(memory->L, print_warning, memory);
   return memory->L;
+}
+
+void gmprt_lua_memory_lift_limit(gmprt_lua_memory *memory, bool is_lifted) {
+  memory->is_lifted = is_lifted;
 }
 
 size_t gmprt_lua_memory_free(gmprt_lua_memory *memory) {

@@ -62,24 +62,43 @@ static int replace_and_run(lua_State *L) {
   return heap->origin.body(L);
 }
 
+static void inherit(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]) {
+  gmprt_lua_settings_open(L, heap, seed);
+  try_step(L, heap, heap->inherited->opener);
+  heap->up->push_module(L);
+  bool has_replacements = heap->inherited->has_replacements || heap->inherited->has_searchers;
+  lua_pushcfunction(L, has_replacements ? replace_and_run : heap->origin.body);
+}
+
+/* Lua makes these messages on a coroutine that is not running, where a lack of memory would abort
+ * the process. It needs no memory for a short string that exists already. */
+static void keep_resume_errors(lua_State *L) {
+  static const char *const texts[] = {"cannot resume dead coroutine",
+                                      "cannot resume non-suspended coroutine", "C stack overflow",
+                                      "error in error handling"};
+  for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
+    lua_pushstring(L, texts[i]);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &texts[i]);
+  }
+}
+
 static int open_state(lua_State *L) {
   gmprt_lua_heap *heap = lua_touserdata(L, 1);
   gmprt_lua_g *first = lua_touserdata(L, 2);
+  const gmprt_lua_furnisher *furnish = lua_touserdata(L, 3);
   uint64_t seed[2] = {0};
   gmprt_status status = choose_seed(heap, seed);
   heap->up->offer_imports(L);
   gmprt_lua_push_new_anchor(L);
   gmprt_lua_attach(L, heap);
-  gmprt_lua_settings_open(L, heap, seed);
+  if (heap->origin.byte_limit > 0)
+    keep_resume_errors(L);
   if (status != GMPRT_OK) {
     lua_pushfstring(L, "cannot seed the new heap's random numbers: %s", gmprt_strerror(status));
     fail_to_open(L, heap);
   }
-  try_step(L, heap, heap->inherited->opener);
-  heap->up->push_module(L);
+  (*furnish)(L, heap, seed);
   gmprt_lua_args_reserve(L, heap, 2);
-  bool has_replacements = heap->inherited->has_replacements || heap->inherited->has_searchers;
-  lua_pushcfunction(L, has_replacements ? replace_and_run : heap->origin.body);
   lua_pushlightuserdata(L, first->owner);
   gmprt_lua_args_store(L, heap, first);
   return 0;
@@ -97,9 +116,9 @@ void gmprt_lua_finish_spawned(gmprt_lua_heap *heap) {
     gmprt_lua_protect(heap, report_changes, NULL);
 }
 
-GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first) {
-  gmprt_lua_family_notified(heap); /* It may have been launched too late for that. */
-  lua_State *L = gmprt_lua_open_account(heap) ? gmprt_lua_state_new(heap) : NULL;
+bool gmprt_lua_open_furnished(gmprt_lua_heap *heap, gmprt_lua_g *first,
+                              gmprt_lua_furnisher furnish) {
+  lua_State *L = gmprt_lua_state_new(heap);
   if (!L)
     return false;
   heap->L = L;
@@ -108,9 +127,29 @@ GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *fi
   lua_pushcfunction(L, open_state);
   lua_pushlightuserdata(L, heap);
   lua_pushlightuserdata(L, first);
-  bool opened = lua_pcall(L, 2, 0, 0) == LUA_OK;
+  lua_pushlightuserdata(L, (void *)&furnish);
+  bool opened = lua_pcall(L, 3, 0, 0) == LUA_OK;
   lua_gc(L, LUA_GCRESTART);
   return opened;
+}
+
+GMPRT_NOINLINE bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first) {
+  gmprt_lua_family_notified(heap); /* It may have been launched too late for that. */
+  return gmprt_lua_open_account(heap) && gmprt_lua_open_furnished(heap, first, inherit);
+}
+
+gmprt_status gmprt_lua_launch(gmprt_lua_heap *heap, gmprt_lua_heap *child, gmprt_lua_g *first) {
+  first->argument_count = 1;
+  child->origin.is_seeded = heap->origin.is_seeded;
+  child->origin.seed = draw_seed(heap);
+  gmprt_list_append(&child->goroutines, &first->link);
+  return gmprt_heap_launch(&child->base, heap->base.rt, &child->up->heap_ops, &first->base);
+}
+
+int gmprt_lua_refuse_launch(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  if (status == GMPRT_CLOSED)
+    return luaL_error(L, "cannot spawn: the runtime is closing");
+  return gmprt_lua_raise(L, heap, status);
 }
 
 void gmprt_lua_spawn_with(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body,
@@ -123,20 +162,16 @@ void gmprt_lua_spawn_with(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body
   gmprt_status status = GMPRT_NOMEM;
   if (first) {
     first->owner = owner;
-    first->argument_count = 1;
     child->origin.body = body;
     child->inherited = settings;
     child->origin.allowed = allowed;
-    child->origin.is_seeded = heap->origin.is_seeded;
-    child->origin.seed = draw_seed(heap);
     child->origin.byte_limit = options.byte_limit;
     if (options.family) {
       gmprt_refcount_retain(&options.family->heaps);
       gmprt_lua_family_enter(child, options.family);
       first->in_family = true;
     }
-    gmprt_list_append(&child->goroutines, &first->link);
-    status = gmprt_heap_launch(&child->base, heap->base.rt, &heap->up->heap_ops, &first->base);
+    status = gmprt_lua_launch(heap, child, first);
   }
   if (status == GMPRT_OK)
     return;
@@ -145,9 +180,7 @@ void gmprt_lua_spawn_with(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body
   free(first);
   free(child);
   gmprt_lua_settings_release(settings);
-  if (status == GMPRT_CLOSED)
-    luaL_error(L, "cannot spawn: the runtime is closing");
-  gmprt_lua_raise(L, heap, status);
+  gmprt_lua_refuse_launch(L, heap, status);
 }
 
 void gmprt_lua_spawn(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body, gmprt_lua_owner *owner,

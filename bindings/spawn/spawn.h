@@ -21,6 +21,13 @@ void gmprt_lua_spawn_with(lua_State *L, gmprt_lua_heap *heap, lua_CFunction body
                           gmprt_lua_owner *owner, gmprt_lua_site site,
                           gmprt_lua_spawn_options options);
 
+/* Hands `child`, a new heap, to the Ps. Its first goroutine will get its `owner` as a light
+ * userdata. If this fails, both are still the caller's, with the goroutine in the heap's list. */
+gmprt_status gmprt_lua_launch(gmprt_lua_heap *heap, gmprt_lua_heap *child, gmprt_lua_g *first);
+
+/* Raises the error for such a failure. */
+int gmprt_lua_refuse_launch(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
+
 /* Encodes a call: the function at `first`, and the arguments from there to the top. If the running
  * goroutine `has_context`, that follows as the last value, for gmprt_lua_context_set. */
 gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first,
@@ -28,6 +35,12 @@ gmprt_box *gmprt_lua_encode_call(lua_State *L, gmprt_lua_heap *heap, int first,
 
 /* Makes the state of a heap that is running for the first time. False when out of memory. */
 bool gmprt_lua_open_spawned(gmprt_lua_heap *heap, gmprt_lua_g *first);
+
+/* The same for a heap that has its account, and inherits nothing. `furnish` opens its libraries,
+ * and pushes the function of its first goroutine. It may raise. */
+typedef void (*gmprt_lua_furnisher)(lua_State *L, gmprt_lua_heap *heap, const uint64_t seed[2]);
+bool gmprt_lua_open_furnished(gmprt_lua_heap *heap, gmprt_lua_g *first,
+                              gmprt_lua_furnisher furnish);
 
 /* Before its state closes: reports a change to a const table or a class that nobody has been told
  * of. */
@@ -45,6 +58,9 @@ int gmprt_lua_lock_thread(lua_State *L);
 /* Makes the state of a heap that has its account. The two share the heap's limit. Returns NULL when
  * out of memory. */
 lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap);
+
+/* Suspends that limit, or puts it back. */
+void gmprt_lua_memory_lift_limit(struct gmprt_lua_memory *memory, bool is_lifted);
 
 /* After lua_close. Accepts NULL. Returns about the most bytes that the state ever had. */
 size_t gmprt_lua_memory_free(struct gmprt_lua_memory *memory);
