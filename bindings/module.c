@@ -8,6 +8,7 @@
 #include "inspect/inspect.h"
 #include "luasocket/luasocket.h"
 #include "preempt/preempt.h"
+#include "sandbox/sandbox.h"
 #include "shared/buffer.h"
 #include "shared/frozen.h"
 #include "shared/named.h"
@@ -81,6 +82,7 @@ static const luaL_Reg functions[] = {
     {"task", gmprt_lua_task},
     {"group", gmprt_lua_group},
     {"pool", gmprt_lua_pool},
+    {"sandbox", gmprt_lua_sandbox_function},
     {"state", gmprt_lua_state},
     {"resources", gmprt_lua_resources},
     {"world", gmprt_lua_world_function},

@@ -263,6 +263,14 @@ function scenarios.topics(gmp)
   assert(near:wait() == 36 and far:wait() == 36 and count(latest) == 8)
 end
 
+function scenarios.sandbox(gmp)
+  local out = gmp.chan(1)
+  local box <close> = gmp.sandbox { globals = { out = out } }
+  local ok, result = box:run("gmp.go(out.send, out, { ... }) return { out:recv()[1] }", "text")
+  assert(ok, result == "memory" and "not enough memory" or result)
+  assert(result[1] == "text")
+end
+
 function scenarios.host(gmp)
   assert(gmp.pollfd())
   local _ <close> = assert(gmp.trace(path))

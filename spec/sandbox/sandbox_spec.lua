@@ -1,0 +1,214 @@
+local support = require "spec.support"
+
+--- Runs a snippet in which `box` is a sandbox with these options, and `same` compares lists.
+local function check(options, source)
+  local prelude = [[local function same(expected, ...)
+    local got = table.pack(...)
+    for i = 1, math.max(#expected, got.n) do
+      if got[i] ~= expected[i] then error(("value %d is %s"):format(i, got[i]), 2) end
+    end
+  end]]
+  local box = (" local box <close> = gmp.sandbox { %s } "):format(options)
+  return support.run(prelude:gsub("\n", " ") .. box .. source)
+end
+
+local function passes(options, source)
+  return support.succeeded(check(options, source))
+end
+
+describe("a sandbox", function()
+  it("runs text with arguments, and keeps its globals", function()
+    passes(
+      "globals = { base = 10, list = { 1, 2 } }",
+      [[
+      same({ true, 13, nil, "x" }, box:run("n = base + ...; return n, nil, 'x'", 3))
+      same({ true, 13, 2 }, box:run "return n, #list")
+      same({ true }, box:run "")
+      assert(n == nil)
+      same({ true, 13 }, gmp.offload(function() return box:run "return n" end))
+    ]]
+    )
+  end)
+
+  it("returns errors, as text if they are not data", function()
+    passes(
+      "name = 'mods/a'",
+      [[
+      same({ false, "mods/a:1: boom" }, box:run "error 'boom'")
+      assert(select(2, box:run "return +"):find "^mods/a:1: unexpected symbol")
+      assert(select(2, box:run "error { code = 7 }").code == 7)
+      same({ false }, box:run "error()")
+      same({ false, "own" },
+        box:run "error(setmetatable({}, { __tostring = function() return 'own' end }))")
+      same({ false, "(an error that has no text)" },
+        box:run "error(setmetatable({}, { __tostring = error }))")
+    ]]
+    )
+  end)
+
+  it("has goroutines, channels, select and time, and waiting costs no CPU", function()
+    passes(
+      "cpu = '20ms'",
+      [=[
+      same({ true, 1, "sent", false, "timeout" }, box:run [[
+        local ch = gmp.chan()
+        gmp.go(function(v) gmp.sleep(0.05) ch:send(v) end, "sent")
+        local index, value = gmp.select { ch, gmp.after(3600) }
+        return index, value, gmp.timeout(0.001, ch.recv, ch)
+      ]])
+    ]=]
+    )
+  end)
+
+  it("reads durations as text, whatever it has done to its own library", function()
+    passes(
+      "",
+      [[
+      same({ true }, box:run "ipairs, string.find, string.lower = nil; gmp.sleep '1 MS'")
+      local _, why = box:run "gmp.sleep '5'"
+      assert(why:find "sandbox:1: bad argument #1 to 'sleep' .*no unit")
+    ]]
+    )
+  end)
+
+  it("runs several at once, and answers each", function()
+    passes(
+      "",
+      [[
+      box:run "ch = gmp.chan()"
+      local first = gmp.task(box.run, box, "return ch:recv()")
+      same({ true }, box:run "ch:send 'hello'")
+      same({ true, "hello" }, first:wait())
+    ]]
+    )
+  end)
+
+  it("cancels a run whose caller is canceled, and nothing else", function()
+    passes(
+      "cpu = 3600",
+      [=[
+      local log, events = gmp.chan(), gmp.chan()
+      box:run("log, events = ...; gmp.go(function() log:send(events:recv()) end)", log, events)
+      for _, work in ipairs { "gmp.chan():recv()", "while true do end" } do
+        local source = "local _ <close> = gmp.defer(log.send, log, 'left') log:send 'in' "
+        local task = gmp.task(box.run, box, source .. work)
+        assert(log:recv() == "in")
+        task:cancel()
+        assert(log:recv() == "left")
+      end
+      events:send "alive"
+      assert(log:recv() == "alive")
+    ]=]
+    )
+  end)
+
+  it("calls finalizers once each, in Lua's order, and may block in them", function()
+    passes(
+      "memory = 1 << 20, cpu = 60",
+      [=[
+      same({ true, "3 2 1" }, box:run [[
+        local log = {}
+        local class = { __gc = function(t) gmp.yield() log[#log + 1] = t[1] end }
+        local kept = {}
+        for i = 1, 3 do kept[i] = setmetatable(setmetatable({ i }, class), class) end
+        collectgarbage()
+        assert(#log == 0 and class.__gc and getmetatable(kept[1]) == class)
+        kept = nil
+        collectgarbage()
+        collectgarbage()
+        return table.concat(log, " ")
+      ]])
+      same({ true }, box:run "for _ = 1, 2e4 do setmetatable({}, { __gc = type }) end")
+    ]=]
+    )
+  end)
+
+  it("warns of its goroutines' errors, in a few short lines, and never raises them", function()
+    local result = check(
+      "name = 'mod'",
+      [=[
+      same({ true }, box:run [[
+        for _ = 1, 1000 do gmp.go(error, "\27[2J" .. ("x"):rep(1e4)) end
+        gmp.yield()
+      ]])
+      gmp.yield()
+    ]=]
+    )
+    assert.equal(0, result.status)
+    assert.matches("gmp: warning: mod has an uncaught error: \\", result.stderr, 1, true)
+    assert.not_matches("\27", result.stderr)
+    assert.is_true(#result.stderr < 200000)
+  end)
+
+  it("ends when it is dropped, and at the end of a test", function()
+    passes(
+      "",
+      [[
+      local function await_heaps(count)
+        while gmp.stats().heaps > count do collectgarbage() gmp.sleep(0.001) end
+      end
+      gmp.sandbox():run "gmp.go(gmp.sleep, 3600)"
+      await_heaps(2)
+      gmp.test(function()
+        local own <close> = gmp.sandbox()
+        same({ true, 3600.0 }, own:run "gmp.sleep(3600) return gmp.now()")
+      end)
+      local leaked
+      local ok, why = pcall(gmp.test, function() leaked = gmp.sandbox() end)
+      assert(not ok and why:find "left over" and not pcall(leaked.run, leaked, ""))
+    ]]
+    )
+  end)
+
+  it("takes part in a deadlock, and in dumps", function()
+    passes(
+      "",
+      [[
+      local ok, why = pcall(box.run, box, "gmp.chan():recv()")
+      assert(not ok and why:find "deadlock" and why:find "sandbox:1", why)
+      assert(gmp.dump():find "sandbox")
+      same({ true, 1 }, box:run "return 1")
+    ]]
+    )
+  end)
+
+  it("refuses misuse with a clear error", function()
+    passes(
+      "",
+      [[
+      local function refused(text, ...)
+        local ok, why = pcall(...)
+        assert(not ok and why:find(text, 1, true), why)
+      end
+      refused("unknown option 'memroy'", gmp.sandbox, { memroy = 1 })
+      refused("'memory' must be a positive integer", gmp.sandbox, { memory = 0 })
+      refused("'cpu' must be positive", gmp.sandbox, { cpu = 0 })
+      refused("'globals' must be a table", gmp.sandbox, { globals = 1 })
+      refused("cannot open a sandbox: not enough memory", gmp.sandbox, { memory = 100 })
+      refused("string expected, got function", box.run, box, print)
+      refused("cannot send args[2]", box.run, box, "", 1, coroutine.create(print))
+      box:close()
+      box:close()
+      refused("the sandbox is closed", box.run, box, "")
+    ]]
+    )
+  end)
+end)
+
+describe("untrusted code", function()
+  for part, promise in pairs {
+    loops = "is halted in every kind of loop, and the sandbox goes on",
+    floods = "is halted in every kind of flood, and the sandbox goes on",
+    between = "is bounded between runs, but may serve events for ever",
+    close = "is ended by close, whatever it does",
+    stuck = "delays nobody in a long C call, of which there are only so many",
+  } do
+    it(promise, function()
+      support.program("sandbox_limits", { args = { part } })
+    end)
+  end
+
+  it("reaches nothing outside its sandbox, and sends only data out", function()
+    support.program "sandbox_isolation"
+  end)
+end)
