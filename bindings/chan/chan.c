@@ -62,16 +62,10 @@ void gmprt_lua_chan_push_paced(lua_State *L, gmprt_lua_heap *heap, int index, gm
     note_sharing(L, heap, -1);
   } else if (value.kind == GMPRT_BOX) {
     gmprt_lua_consume_paced(L, heap, value.as.box, pacing);
-  } else if (value.kind == GMPRT_FLOAT) {
-    lua_pushnumber(L, value.as.number);
-  } else if (value.kind == GMPRT_POINTER) {
-    lua_pushlightuserdata(L, value.as.pointer);
-  } else if (value.kind == GMPRT_BOOLEAN) {
-    lua_pushboolean(L, (int)value.as.integer);
   } else if (value.kind == GMPRT_PUBLISHED) {
     gmprt_lua_push_published(L, heap, value, pacing);
   } else {
-    lua_pushboolean(L, true);
+    gmprt_vm_push_scalar(L, value.kind == GMPRT_NONE ? gmprt_boolean(true) : value);
   }
 }
 

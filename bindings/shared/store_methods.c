@@ -174,19 +174,6 @@ static gmprt_status write_locked(lua_State *L, const gmprt_lua_handle *handle, c
 
 /* Values */
 
-static inline void push_scalar(lua_State *L, gmprt_value value) {
-  if (gmprt_likely(value.kind == GMPRT_INTEGER))
-    gmprt_vm_push_integer(L, value.as.integer);
-  else if (value.kind == GMPRT_NONE)
-    gmprt_vm_push_nil(L);
-  else if (value.kind == GMPRT_FLOAT)
-    gmprt_vm_push_number(L, value.as.number);
-  else if (value.kind == GMPRT_BOOLEAN)
-    lua_pushboolean(L, value.as.integer != 0);
-  else
-    lua_pushlightuserdata(L, value.as.pointer);
-}
-
 /* If the reading has an entry, a call owns that. */
 static inline void push_reading(lua_State *L, gmprt_lua_heap *heap,
                                 const gmprt_store_reading *reading) {
@@ -195,7 +182,7 @@ static inline void push_reading(lua_State *L, gmprt_lua_heap *heap,
   else if (gmprt_unlikely(reading->value.kind == GMPRT_BOX))
     gmprt_lua_decode(L, heap, reading->value.as.box);
   else
-    push_scalar(L, reading->value);
+    gmprt_vm_push_scalar(L, reading->value);
 }
 
 /* Pushes the key's value, for a method that has begun a call. Returns when that expires. */
@@ -286,8 +273,8 @@ static int push_outcome(lua_State *L, const gmprt_lua_handle *handle,
                         const gmprt_store_change *change, gmprt_status status) {
   if (status != GMPRT_OK)
     return refuse_write(L, handle, status);
-  push_scalar(L, change->operation == GMPRT_STORE_INCR ? change->sum
-                                                       : gmprt_boolean(change->was_made));
+  gmprt_vm_push_scalar(L, change->operation == GMPRT_STORE_INCR ? change->sum
+                                                                : gmprt_boolean(change->was_made));
   return 1;
 }
 
@@ -356,7 +343,7 @@ static GMPRT_HOT int store_incr(lua_State *L) {
     return luaL_typeerror(L, ARGUMENT, "number");
   gmprt_time ttl = check_ttl(L);
   bool is_done = gmprt_store_try_incr(store_of(handle), &handle->free_slot, &key, &number);
-  push_scalar(L, number);
+  gmprt_vm_push_scalar(L, number);
   if (gmprt_likely(is_done))
     return 1;
   lua_insert(L, ARGUMENT);

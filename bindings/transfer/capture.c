@@ -128,13 +128,13 @@ static bool check_table(gmprt_lua_encoder *encoder, int index) {
     return true;
   if (!is_strict && !use->lines[GMPRT_LUA_CHANGES] && is_keyed_by_instances(L, index))
     return false;
-  int role = gmprt_lua_is_in_message(encoder, index) ? -1 : role_of(encoder, index);
-  if (role >= 0)
-    gmprt_lua_promote(encoder, index, role);
-  else if (is_strict && !gmprt_lua_is_in_message(encoder, index))
+  if (gmprt_lua_is_in_message(encoder, index))
+    return true;
+  int role = role_of(encoder, index);
+  if (role < 0 && is_strict)
     gmprt_lua_refuse_capture(encoder, GMPRT_LUA_READS);
-  else if (!gmprt_lua_is_in_message(encoder, index)) /* Another class may capture it too. */
-    gmprt_lua_promote(encoder, index, GMPRT_ROLE_VARIABLE);
+  /* Even a plain variable gets a role, as another class may capture it too. */
+  gmprt_lua_promote(encoder, index, role >= 0 ? role : GMPRT_ROLE_VARIABLE);
   return true;
 }
 

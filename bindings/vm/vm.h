@@ -164,6 +164,20 @@ static inline bool gmprt_vm_to_scalar(lua_State *L, int index, gmprt_value *valu
   return true;
 }
 
+/* The reverse. NONE is nil. */
+static inline void gmprt_vm_push_scalar(lua_State *L, gmprt_value value) {
+  if (gmprt_likely(value.kind == GMPRT_INTEGER))
+    gmprt_vm_push_integer(L, value.as.integer);
+  else if (value.kind == GMPRT_NONE)
+    gmprt_vm_push_nil(L);
+  else if (value.kind == GMPRT_FLOAT)
+    gmprt_vm_push_number(L, value.as.number);
+  else if (value.kind == GMPRT_BOOLEAN)
+    lua_pushboolean(L, value.as.integer != 0);
+  else
+    lua_pushlightuserdata(L, value.as.pointer);
+}
+
 /* The bytes of the value at `index` if it is a string, and not a number; else NULL. */
 static inline const char *gmprt_vm_to_string(lua_State *L, int index, size_t *length) {
   const gmprt_vm_cell *cell = GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index) : NULL;
