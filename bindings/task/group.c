@@ -176,7 +176,7 @@ static bool start_without_handle(lua_State *L, gmprt_lua_heap *heap, gmprt_task_
     return false;
   gmprt_vm_insert_function(L, 1, gmprt_task_run_sibling);
   gmprt_lua_g *g = gmprt_lua_go(L, heap, count, site);
-  gmprt_task *task = gmprt_task_new(heap->base.rt, site, true);
+  gmprt_task *task = gmprt_task_new(heap, site, true);
   if (!task)
     return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   if (gmprt_task_set_join(heap, set, task) == GMPRT_OK)
@@ -206,7 +206,7 @@ const gmprt_lua_class gmprt_lua_group_class = {
 gmprt_task_set *gmprt_lua_push_group(lua_State *L, gmprt_lua_heap *heap,
                                      const gmprt_lua_class *class, int64_t limit) {
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, class);
-  gmprt_lua_handle_fill(L, handle, gmprt_task_set_new(heap->base.rt, GMPRT_GROUP, limit, 0));
+  gmprt_lua_handle_fill(L, handle, gmprt_task_set_new(heap, GMPRT_GROUP, limit, 0));
   return (gmprt_task_set *)handle->object;
 }
 

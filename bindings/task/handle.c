@@ -15,7 +15,7 @@ gmprt_task *gmprt_task_new_remote(lua_State *L, gmprt_lua_heap *heap, int index,
                                   gmprt_lua_purpose purpose) {
   gmprt_lua_site site = gmprt_lua_here(L, heap);
   gmprt_box *call = gmprt_lua_encode_call(L, heap, index, purpose);
-  gmprt_task *task = gmprt_task_new(heap->base.rt, site, false);
+  gmprt_task *task = gmprt_task_new(heap, site, false);
   if (!task) {
     call->destroy(call);
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
@@ -36,7 +36,7 @@ gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmp
   gmprt_lua_handle *handle =
       gmprt_lua_handle_new(L, heap, is_sibling ? &sibling_class : &task_class);
   lua_insert(L, index);
-  gmprt_task *task = is_sibling ? gmprt_task_new(heap->base.rt, gmprt_lua_here(L, heap), true)
+  gmprt_task *task = is_sibling ? gmprt_task_new(heap, gmprt_lua_here(L, heap), true)
                                 : gmprt_task_new_remote(L, heap, index + 1, purpose);
   gmprt_lua_handle_fill(L, handle, task);
   return task;

@@ -265,7 +265,7 @@ static int run_items(lua_State *L) {
 
 static gmprt_task *task_new(lua_State *L, gmprt_lua_heap *heap, gmprt_map *map,
                             gmprt_lua_site site) {
-  gmprt_task *task = gmprt_task_new(heap->base.rt, site, false);
+  gmprt_task *task = gmprt_task_new(heap, site, false);
   if (!task) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
     __builtin_unreachable();

@@ -251,15 +251,15 @@ static void traverse(gmprt_object *object, gmprt_traversal *traversal) {
   traversal->object(traversal, ((gmprt_pool *)object)->set);
 }
 
-static gmprt_pool *pool_new(gmprt_runtime *rt, int64_t limit, int size) {
+static gmprt_pool *pool_new(gmprt_lua_heap *heap, int64_t limit, int size) {
   static const gmprt_object_type type = {"pool", destroy, NULL, traverse};
   gmprt_pool *pool = malloc(sizeof *pool);
-  gmprt_task_set *set = pool ? gmprt_task_set_new(rt, GMPRT_POOL, limit, size) : NULL;
+  gmprt_task_set *set = pool ? gmprt_task_set_new(heap, GMPRT_POOL, limit, size) : NULL;
   if (!set) {
     free(pool);
     return NULL;
   }
-  gmprt_object_init(&pool->object, &type, rt);
+  gmprt_object_init(&pool->object, &type, heap->base.rt);
   pool->set = set;
   return pool;
 }
@@ -311,7 +311,7 @@ int gmprt_lua_pool(lua_State *L) {
   lua_settop(L, OPTIONS);
 
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_pool_class);
-  gmprt_lua_handle_fill(L, handle, pool_new(heap->base.rt, limit, size));
+  gmprt_lua_handle_fill(L, handle, pool_new(heap, limit, size));
   if (has_options)
     encode_init(L, heap, set_of(handle));
   lua_settop(L, OPTIONS + 1);

@@ -21,7 +21,7 @@ static void destroy(gmprt_object *object) {
     gmprt_release(task->conn);
   gmprt_value_drop(task->payload);
   gmprt_account_release(task->payer);
-  free(task);
+  gmprt_block_free(task, sizeof *task);
 }
 
 gmprt_task_state gmprt_task_state_of(gmprt_task *task) {
@@ -99,14 +99,13 @@ static void goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_
   gmprt_task_end(heap, task);
 }
 
-gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibling) {
+gmprt_task *gmprt_task_new(gmprt_lua_heap *heap, gmprt_lua_site site, bool is_sibling) {
   static const gmprt_object_type type = {"task", destroy, shut, traverse, share};
-  /* Not calloc, which in glibc passes by the thread's cache of free blocks. */
-  gmprt_task *task = malloc(sizeof *task);
+  gmprt_task *task = gmprt_block_new(&heap->blocks, sizeof *task);
   if (!task)
     return NULL;
   *task = (gmprt_task){.owner = {goroutine_ended}, .site = site, .is_sibling = is_sibling};
-  gmprt_object_init(&task->queue.object, &type, rt);
+  gmprt_object_init(&task->queue.object, &type, heap->base.rt);
   gmprt_list_init(&task->queue.waiters);
   return task;
 }
@@ -203,7 +202,9 @@ void gmprt_task_end(gmprt_lua_heap *heap, gmprt_task *task) {
   for (int kind = 0; kind < GMPRT_TASK_SET_KINDS; kind++)
     if (task->sets[kind])
       gmprt_task_set_leave(heap, task->sets[kind], task);
+  gmprt_block_cache *outer = gmprt_blocks_collect_in(heap ? &heap->blocks : NULL);
   gmprt_release(task);
+  gmprt_blocks_collect_in(outer);
 }
 
 void gmprt_task_drop(gmprt_lua_heap *heap, gmprt_task *task) {

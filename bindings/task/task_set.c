@@ -440,6 +440,10 @@ gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t 
 
 /* Making and freeing */
 
+static size_t size_of_set(int workers) {
+  return sizeof(gmprt_task_set) + (size_t)workers * sizeof(gmprt_pool_worker);
+}
+
 static void destroy(gmprt_object *object) {
   gmprt_task_set *set = (gmprt_task_set *)object;
   gmprt_lua_failure_release(set->first_error.failure);
@@ -447,7 +451,7 @@ static void destroy(gmprt_object *object) {
   if (set->pool.init)
     set->pool.init->destroy(set->pool.init);
   free(set->pool.lanes);
-  free(set);
+  gmprt_block_free(set, size_of_set(set->pool.size));
 }
 
 /* Queued tasks refer to their task set, and so may errors. */
@@ -485,18 +489,21 @@ static void share(gmprt_object *object) {
   }
 }
 
-gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, int64_t limit,
+gmprt_task_set *gmprt_task_set_new(gmprt_lua_heap *heap, gmprt_task_set_kind kind, int64_t limit,
                                    int size) {
   static const gmprt_object_type types[] = {
       [GMPRT_GROUP] = {"group", destroy, shut, traverse, share},
       [GMPRT_POOL] = {"pool", destroy, shut, traverse}};
-  gmprt_task_set *set =
-      gmprt_queue_new(rt, &types[kind], sizeof *set + (size_t)size * sizeof *set->workers);
-  if (!set || (kind == GMPRT_POOL && limit == INT64_MAX &&
-               !(set->pool.lanes = gmprt_pool_lanes_new(size)))) {
+  gmprt_task_set *set = gmprt_block_new(&heap->blocks, size_of_set(size));
+  if (!set)
+    return NULL;
+  memset(set, 0, sizeof *set);
+  if (kind == GMPRT_POOL && limit == INT64_MAX && !(set->pool.lanes = gmprt_pool_lanes_new(size))) {
     free(set);
     return NULL;
   }
+  gmprt_object_init(&set->queue.object, &types[kind], heap->base.rt);
+  gmprt_list_init(&set->queue.waiters);
   gmprt_lock_set_rank(&set->queue.object.lock, TASK_SET);
   gmprt_list_init(&set->room_waiters);
   gmprt_list_init(&set->starters);

@@ -82,7 +82,7 @@ typedef struct gmprt_task {
 } gmprt_task;
 
 /* Returns NULL when out of memory. A task that other heaps will see must be shared first. */
-gmprt_task *gmprt_task_new(gmprt_runtime *rt, gmprt_lua_site site, bool is_sibling);
+gmprt_task *gmprt_task_new(gmprt_lua_heap *heap, gmprt_lua_site site, bool is_sibling);
 
 /* Takes a queued task, for the caller to be responsible for. Returns false if another party has. */
 bool gmprt_task_claim(gmprt_task *task);
@@ -290,7 +290,7 @@ struct gmprt_task_set {
 };
 
 /* Returns NULL when out of memory. */
-gmprt_task_set *gmprt_task_set_new(gmprt_runtime *rt, gmprt_task_set_kind kind, int64_t limit,
+gmprt_task_set *gmprt_task_set_new(gmprt_lua_heap *heap, gmprt_task_set_kind kind, int64_t limit,
                                    int size);
 
 /* Adds a task that the caller is responsible for. Returns OK if it has a place and is still the
