@@ -8,6 +8,7 @@ local PAGES = {
   "docs/guide.md",
   "docs/embedding.md",
   "docs/from-go.md",
+  "docs/games.md",
   "docs/sandbox.md",
   "docs/services.md",
   "docs/shared.md",
