@@ -1,7 +1,8 @@
 /* handler.c: the message handler of the innermost protected call, which Lua's API does not show.
  *
  * Lua keeps it on the stack, and remembers where. To raise an error past it, a function that lets
- * one error through takes its place for a moment.
+ * one error through takes its place for a moment. If Lua fails to call that stand-in, for lack of
+ * memory or stack, it stays in that place and lets the next error through instead.
  */
 #include "vm/vm.h"
 
@@ -19,14 +20,19 @@ void gmprt_vm_learn_pcall(lua_State *L) {
   lua_pop(L, 3);
 }
 
-static const gmprt_vm_cell *handler_cell(const gmprt_vm_thread *thread) {
+static gmprt_vm_cell *handler_cell(const gmprt_vm_thread *thread) {
   return thread->base.function + (size_t)thread->handler / sizeof(gmprt_vm_cell);
 }
 
-/* The place of the real handler lies just above this one. */
+/* Its upvalue is the real handler. One that was left in place may be called by a scope's handler.
+ */
 static int pass_directly(lua_State *L) {
   gmprt_vm_thread *thread = gmprt_vm_thread_of(L);
-  thread->handler = (ptrdiff_t)handler_cell(thread)[1].as.integer;
+  if (thread->handler && handler_cell(thread)->as.pointer == thread->frame->function->as.pointer) {
+    lua_pushvalue(L, lua_upvalueindex(1));
+    gmprt_vm_copy_cell(handler_cell(thread), thread->top - 1);
+    lua_pop(L, 1);
+  }
   return 1;
 }
 
@@ -79,17 +85,25 @@ bool gmprt_vm_push_handler(lua_State *L, lua_CFunction scope_handler) {
   return thread->handler != 0;
 }
 
+/* Lua calls no handler for its memory error, so the real one would never be put back. */
+static bool is_memory_error(lua_State *L) {
+  static const char words[] = "not enough memory";
+  size_t length;
+  const char *text = gmprt_vm_to_string(L, -1, &length);
+  return text && length == sizeof words - 1 && strcmp(text, words) == 0;
+}
+
 int gmprt_vm_raise_unhandled(lua_State *L, lua_CFunction scope_handler) {
   gmprt_vm_thread *thread = gmprt_vm_thread_of(L);
   lua_Debug frame;
   int local;
-  if (!lua_checkstack(L, 3))
+  if (is_memory_error(L) || !lua_checkstack(L, 3))
     return lua_error(L);
   if (GMPRT_VM_DIRECT && thread->handler) {
-    lua_pushcfunction(L, pass_directly);
-    lua_pushinteger(L, thread->handler);
-    thread->handler = (const char *)(thread->top - 2) - (const char *)thread->base.function;
-    lua_pushvalue(L, -3);
+    gmprt_vm_push_cell(L, handler_cell(thread));
+    lua_pushcclosure(L, pass_directly, 1);
+    gmprt_vm_copy_cell(handler_cell(thread), thread->top - 1);
+    lua_pop(L, 1);
   } else if (!GMPRT_VM_DIRECT && (local = find_handler(L, &frame, scope_handler))) {
     lua_getlocal(L, &frame, local);
     lua_pushlightuserdata(L, frame.i_ci);

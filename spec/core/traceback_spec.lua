@@ -48,6 +48,17 @@ describe("the message handler of xpcall", function()
       assert(table.concat(seen, " ") == "first second" and last == "second!")
     ]]
   end)
+
+  it("does so too after an error that Lua takes for a lack of memory", function()
+    support.check [[
+      local _, last = xpcall(function()
+        local _ <close> = gmp.defer(error, "second", 0)
+        local _ <close> = gmp.defer(collectgarbage)
+        gmp.shield(error, "first", 0)
+      end, function(text) return text == "first" and "not enough memory" or text .. "!" end)
+      assert(last == "second!", last)
+    ]]
+  end)
 end)
 
 describe("an error that is raised again", function()
