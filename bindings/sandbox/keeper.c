@@ -231,8 +231,8 @@ enum { RUN = 1 };
 
 /* Answers with the rest of the stack, after the finalizers that the run has made due. */
 static void answer(lua_State *L, bool succeeded, const char *root) {
-  gmprt_lua_sandbox *box = sandbox_at(L);
   luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  gmprt_lua_sandbox *box = sandbox_at(L);
   gmprt_lua_sandbox_finalize(L, box);
   lua_pushboolean(L, succeeded);
   gmprt_box *message = gmprt_lua_encode(L, box->heap, RUN + 1, lua_gettop(L) - RUN, root);

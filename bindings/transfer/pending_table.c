@@ -11,6 +11,8 @@
 /* How sparse a table may be and still get an array as long as `#` says it is. */
 enum { MAX_SPARSENESS = 16 };
 
+enum { LONGEST_CHAIN = 512 }; /* Of keys with one hash, in a table from a sandbox. */
+
 void gmprt_lua_promote(gmprt_lua_encoder *encoder, int index, int role) {
   gmprt_lua_transfer *transfer = encoder->heap->transfer;
   gmprt_lua_record *record = gmprt_lua_recall(encoder->L, transfer, index, false).record;
@@ -157,6 +159,16 @@ static GMPRT_NOINLINE void put_with_holes(gmprt_lua_encoder *encoder, size_t nod
   encoder->nodes.items[node].pair_count = pair_count;
 }
 
+/* Otherwise a small message could keep its receiver busy for minutes. */
+static GMPRT_NOINLINE void check_collisions(gmprt_lua_encoder *encoder, size_t node, int table) {
+  const gmprt_lua_node *written = &encoder->nodes.items[node];
+  if (!gmprt_vm_has_long_chain(encoder->L, table, written->sequence_count, written->pair_count,
+                               LONGEST_CHAIN))
+    return;
+  encoder->via = encoder->steps.items[encoder->first_step + node];
+  gmprt_lua_refuse_value(encoder, table, "too many of its keys collide for it to leave a sandbox");
+}
+
 static void put_entries(gmprt_lua_encoder *encoder, size_t node, int table) {
   lua_State *L = encoder->L;
   size_t start = encoder->bytes.count;
@@ -170,6 +182,8 @@ static void put_entries(gmprt_lua_encoder *encoder, size_t node, int table) {
     encoder->bytes.count = start;
     put_with_holes(encoder, node, table, (uint32_t)length);
   }
+  if (gmprt_unlikely(counts.pairs > LONGEST_CHAIN) && encoder->heap->origin.is_sandbox)
+    check_collisions(encoder, node, table);
 }
 
 /* That of the table's record if it has this snapshot, and otherwise the next. */

@@ -310,6 +310,11 @@ static inline size_t gmprt_vm_array_room(lua_State *L, int index) {
   return GMPRT_VM_DIRECT ? gmprt_vm_array_size(gmprt_vm_cell_at(L, index)->as.pointer) : 1 << 16;
 }
 
+/* Whether more than `longest` number keys of the table at the absolute index `table` would share a
+ * chain in a copy that lua_createtable has sized. May raise. (collisions.c) */
+bool gmprt_vm_has_long_chain(lua_State *L, int table, size_t sequence, size_t pairs,
+                             uint16_t longest);
+
 /* The type of an element of the table at `index`. */
 static inline int gmprt_vm_element_type(lua_State *L, int index, lua_Integer number) {
   const gmprt_vm_table *table = GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index)->as.pointer : NULL;

@@ -93,6 +93,10 @@ for value, text in pairs {
   assert(type(select(2, box:run("error(" .. value .. ")"))) == "string")
 end
 fails("cannot send results[2].on.hit", "return 1, { on = { hit = type } }")
+local keyed = "local t = {} for i = 1, 1000 do t[%s] = i end return t"
+fails("keys collide", keyed:format "i * 1023")
+fails("keys collide", keyed:format "0.5 + i * 2^-50")
+assert(run(keyed:format "i * 1024")[2048] == 2 and run(keyed:format "i + 0.5")[2.5] == 2)
 local cycle = run "local t = { c = gmp.chan(1) } t.self = t t.c:send { 5 } return t"
 assert(cycle.self == cycle and cycle.c:recv()[1] == 5)
 
