@@ -80,6 +80,10 @@ int gmprt_lua_config(lua_State *L);
  * not run yet, so the caller may still set its `owner`. Raises when out of memory. */
 gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site);
 
+/* The same, in no world, even if the caller is in one. */
+gmprt_lua_g *gmprt_lua_go_outside_worlds(lua_State *L, gmprt_lua_heap *heap, int count,
+                                         gmprt_lua_site site);
+
 /* A goroutine that is in no heap yet, numbered by `parent`. NULL when out of memory. */
 gmprt_lua_g *gmprt_lua_g_new(gmprt_lua_heap *parent, gmprt_lua_site site);
 

@@ -89,15 +89,16 @@ static GMPRT_NOINLINE void inherit_context(lua_State *L, gmprt_lua_heap *heap, g
   gmprt_list_remove(&g->link);
 }
 
-/* Without `has_worlds`, the heap has only its root. */
+/* Without `has_worlds`, the heap has only its root. Only with `inherits` may the goroutine join
+ * another. */
 static inline gmprt_lua_g *go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site,
-                              bool has_worlds) {
+                              bool has_worlds, bool inherits) {
   if (gmprt_unlikely(heap->closing))
     luaL_error(L, "cannot start a goroutine: the heap is closing");
   if (gmprt_unlikely(!heap->base.has_preempt_timer) && !gmprt_heap_watch_thread(&heap->base))
     gmprt_lua_raise(L, heap, GMPRT_EXHAUSTED);
   gmprt_lua_args_reserve(L, heap, count + 1);
-  gmprt_world *world = has_worlds ? gmprt_lua_world_of_children(heap) : &heap->base.root;
+  gmprt_world *world = inherits ? gmprt_lua_world_of_children(heap) : &heap->base.root;
   gmprt_lua_g *g = new_g(heap, site, world != &heap->base.root);
   if (!g) {
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
@@ -127,12 +128,17 @@ static inline gmprt_lua_g *go(lua_State *L, gmprt_lua_heap *heap, int count, gmp
 
 static GMPRT_NOINLINE gmprt_lua_g *go_among_worlds(lua_State *L, gmprt_lua_heap *heap, int count,
                                                    gmprt_lua_site site) {
-  return go(L, heap, count, site, true);
+  return go(L, heap, count, site, true, true);
+}
+
+gmprt_lua_g *gmprt_lua_go_outside_worlds(lua_State *L, gmprt_lua_heap *heap, int count,
+                                         gmprt_lua_site site) {
+  return go(L, heap, count, site, true, false);
 }
 
 gmprt_lua_g *gmprt_lua_go(lua_State *L, gmprt_lua_heap *heap, int count, gmprt_lua_site site) {
   return gmprt_unlikely(heap->base.worlds.count > 0) ? go_among_worlds(L, heap, count, site)
-                                                     : go(L, heap, count, site, false);
+                                                     : go(L, heap, count, site, false, false);
 }
 
 /* A test shuffles and cancels its goroutines one by one, so they have no followers. Nor has one

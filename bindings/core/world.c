@@ -71,8 +71,10 @@ void gmprt_lua_world_leave(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   gmprt_world_leave(&g->base);
 }
 
-void gmprt_lua_world_push_table(lua_State *L, const gmprt_lua_heap *heap) {
-  lua_rawgetp(L, LUA_REGISTRYINDEX, gmprt_world_of(heap->base.current));
+void gmprt_lua_world_push_shares(lua_State *L, const gmprt_world *world) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, world);
+  lua_rawgeti(L, -1, GMPRT_LUA_WORLD_SHARES);
+  lua_replace(L, -2);
 }
 
 /* Errors */
@@ -131,7 +133,7 @@ static bool call_on_error(lua_State *L, gmprt_lua_heap *heap, int index,
 void gmprt_lua_world_catch(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead) {
   gmprt_lua_world *world = (gmprt_lua_world *)gmprt_world_of(heap->base.current);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  gmprt_lua_world_push_table(L, heap);
+  lua_rawgetp(L, LUA_REGISTRYINDEX, world);
   int table = lua_gettop(L);
   gmprt_lua_failure *failure = gmprt_lua_failure_of_dead(L, heap, index, dead);
   if (failure && lua_rawgeti(L, table, GMPRT_LUA_WORLD_ON_ERROR) != LUA_TNIL) {

@@ -12,7 +12,7 @@
 #include "core/core.h"
 
 /* In that table. It also has each waiting error's value, under the address of its failure. */
-enum { GMPRT_LUA_WORLD_ON_ERROR = 1, GMPRT_LUA_WORLD_RATES };
+enum { GMPRT_LUA_WORLD_ON_ERROR = 1, GMPRT_LUA_WORLD_SHARES };
 
 enum { GMPRT_LUA_WORLD_ERRORS = 32 };
 
@@ -37,8 +37,9 @@ gmprt_world *gmprt_lua_world_of_children(gmprt_lua_heap *heap);
 void gmprt_lua_world_joined(gmprt_lua_g *g, const gmprt_lua_g *parent);
 void gmprt_lua_world_leave(gmprt_lua_heap *heap, gmprt_lua_g *g);
 
-/* Pushes the table of the running member's world. */
-void gmprt_lua_world_push_table(lua_State *L, const gmprt_lua_heap *heap);
+/* Pushes a table with weak keys, in which a world that has members keeps its own share of objects
+ * that others may use too, under their handles. */
+void gmprt_lua_world_push_shares(lua_State *L, const gmprt_world *world);
 
 /* gmprt_lua_report_uncaught, for a running member. */
 void gmprt_lua_world_catch(lua_State *L, gmprt_lua_heap *heap, int index, lua_State *dead);

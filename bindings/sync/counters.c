@@ -52,22 +52,15 @@ int gmprt_lua_waitgroup(lua_State *L) {
  * has not left the heap, which this puts in its place. */
 static GMPRT_NOINLINE gmprt_lua_handle *use_copy(lua_State *L, const gmprt_lua_handle *model) {
   lua_settop(L, 1);
-  gmprt_lua_world_push_table(L, model->heap);
-  if (lua_rawgeti(L, 2, GMPRT_LUA_WORLD_RATES) == LUA_TNIL) {
-    lua_newtable(L);
-    lua_pushliteral(L, "k");
-    gmprt_lua_set_metafield(L, "__mode");
-    lua_copy(L, -1, 3);
-    lua_rawseti(L, 2, GMPRT_LUA_WORLD_RATES);
-  }
+  gmprt_lua_world_push_shares(L, gmprt_world_of(model->heap->base.current));
   lua_pushvalue(L, 1);
-  if (lua_rawget(L, 3) == LUA_TNIL) {
+  if (lua_rawget(L, 2) == LUA_TNIL) {
     gmprt_lua_handle *copy = gmprt_lua_handle_new(L, model->heap, &rate_class);
     gmprt_lua_handle_fill(
         L, copy, gmprt_rate_copy_for((gmprt_rate *)model->object, model->heap->base.current));
     lua_pushvalue(L, 1);
     lua_pushvalue(L, -2);
-    lua_rawset(L, 3);
+    lua_rawset(L, 2);
   }
   lua_replace(L, 1);
   return lua_touserdata(L, 1);

@@ -1,24 +1,65 @@
 /* group.c: gmp.group, and the starting of its tasks.
  *
  * A task beyond the limit costs no goroutine. It waits as an entry in a Lua list, one list for each
- * heap that has queued tasks, and one goroutine, the starter, works through that list.
+ * heap and world that has queued tasks, and one goroutine there, the starter, works through that
+ * list.
  *
  * Invariants:
- *   - The group's handle has a LAST_ENTRY only while a starter will come to that entry, provided
- *     that no starter has been lost since: the handle's `slot_count` is how many had been before.
+ *   - A list has a last entry only while a starter will come to that entry, provided that no
+ * starter has been lost since: its ENTRY_LOST is how many had been before.
  *   - A task joins a family only if its submitter's children do. The starter is a member from its
  *     first such entry on, so that the family lasts, and is shielded while it serves the others.
  */
+#include "core/world.h"
 #include "task/tasks.h"
 
 enum { LAST_ENTRY = GMPRT_LUA_HANDLE_VALUES };
 
 /* An entry is a table of these, followed by the arguments for gmprt_task_start. */
-enum { ENTRY_NEXT = 1, ENTRY_STARTER, ENTRY_CONTEXT, ENTRY_IN_FAMILY, ENTRY_COUNT, ENTRY_TASK };
+enum {
+  ENTRY_NEXT = 1,
+  ENTRY_STARTER,
+  ENTRY_LOST,
+  ENTRY_CONTEXT,
+  ENTRY_IN_FAMILY,
+  ENTRY_COUNT,
+  ENTRY_TASK
+};
 
 /* The starter. Its stack holds the group and the present entry. */
 
 enum { GROUP = 1, ENTRY };
+
+/* The group's handle keeps the last entry of the heap's own list, and a world keeps that of its. */
+static int push_last_entry(lua_State *L, const gmprt_world *world) {
+  if (world == &world->heap->root)
+    return lua_getiuservalue(L, GROUP, LAST_ENTRY);
+  gmprt_lua_world_push_shares(L, world);
+  lua_pushvalue(L, GROUP);
+  int type = lua_rawget(L, -2);
+  lua_replace(L, -2);
+  return type;
+}
+
+/* Pops the entry, or nil. */
+static void set_last_entry(lua_State *L, const gmprt_world *world) {
+  if (world == &world->heap->root) {
+    lua_setiuservalue(L, GROUP, LAST_ENTRY);
+    return;
+  }
+  gmprt_lua_world_push_shares(L, world);
+  lua_pushvalue(L, GROUP);
+  lua_rotate(L, -3, 2);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+static bool has_lost_starter(lua_State *L, int entry, int lost) {
+  lua_rawgeti(L, entry, ENTRY_LOST);
+  bool has_lost = lua_tointeger(L, -1) != lost;
+  lua_pop(L, 1);
+  return has_lost;
+}
 
 static int start_entry(lua_State *L) {
   lua_rawgeti(L, 1, ENTRY_CONTEXT); /* For the task to inherit. */
@@ -40,7 +81,7 @@ static bool advance(lua_State *L, gmprt_lua_heap *heap) {
     lua_replace(L, ENTRY);
     return true;
   }
-  lua_setiuservalue(L, GROUP, LAST_ENTRY);
+  set_last_entry(L, heap->base.world);
   gmprt_lua_current(heap)->owner = NULL;
   gmprt_release(gmprt_task_set_at(L, GROUP));
   return false;
@@ -104,8 +145,11 @@ static int enqueue(lua_State *L) {
 
   gmprt_task_set *set = (gmprt_task_set *)group->object;
   int lost = atomic_load(&set->group.lost_starters);
+  lua_pushinteger(L, lost);
+  lua_rawseti(L, ENTRY, ENTRY_LOST);
+  const gmprt_world *world = gmprt_lua_world_of_children(group->heap);
   gmprt_lua_g *starter;
-  if (lua_getiuservalue(L, GROUP, LAST_ENTRY) == LUA_TTABLE && group->slot_count == lost) {
+  if (push_last_entry(L, world) == LUA_TTABLE && !has_lost_starter(L, -1, lost)) {
     lua_pushvalue(L, ENTRY);
     lua_rawseti(L, -2, ENTRY_NEXT);
     lua_rawgeti(L, -1, ENTRY_STARTER);
@@ -119,12 +163,11 @@ static int enqueue(lua_State *L) {
     starter = gmprt_lua_go(L, group->heap, 2, site);
     starter->owner = &set->group.starter_owner;
     gmprt_retain(set);
-    group->slot_count = lost;
   }
   lua_pushlightuserdata(L, starter);
   lua_rawseti(L, ENTRY, ENTRY_STARTER);
   lua_settop(L, ENTRY);
-  lua_setiuservalue(L, GROUP, LAST_ENTRY);
+  set_last_entry(L, world);
   return 0;
 }
 

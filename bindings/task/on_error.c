@@ -5,12 +5,15 @@
  * goroutine at home, the dispatcher, makes the call.
  *
  * The dispatcher lasts only while the group has tasks. It starts with a task that its home spawns,
- * which keeps that heap and the function alive, or else when an error is posted.
+ * which keeps that heap and the function alive, or else when an error is posted. It joins no world
+ * but the one in which the group was made, or pausing that world would hold up the errors of
+ * others.
  *
  * Invariants:
  *   - While errors are posted, there is a dispatcher, or the home has been notified.
  *   - A posted error that cannot reach the function is reported instead.
  */
+#include "core/world.h"
 #include "task/task_set.h"
 
 /* A local object of the home. The group's handle keeps its handle, which keeps the function. */
@@ -19,6 +22,7 @@ typedef struct error_handler {
   gmprt_link link; /* In the heap's `error_handlers`. */
   gmprt_lua_heap *heap;
   gmprt_task_set *set; /* One reference. */
+  int64_t world;       /* The number of the one in which it was made, or 0. */
 } error_handler;
 
 enum { FUNCTION_VALUE = GMPRT_LUA_HANDLE_EXTRA };
@@ -195,6 +199,9 @@ static void dispatcher_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt
 
 /* Pops the handler's handle. Only the home changes `has_dispatcher`, so it reads that unlocked. */
 static void start_dispatcher(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set) {
+  const error_handler *handler =
+      (error_handler *)((gmprt_lua_handle *)lua_touserdata(L, -1))->object;
+  bool is_at_home = gmprt_lua_world_of_children(heap)->number == handler->world;
   lua_pushcfunction(L, run_dispatcher);
   lua_insert(L, -2);
   gmprt_lua_args_reserve(L, heap, 2); /* Now, since a finalizer may start the dispatcher too. */
@@ -202,7 +209,9 @@ static void start_dispatcher(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set 
     lua_pop(L, 2);
     return;
   }
-  gmprt_lua_go(L, heap, 1, set->group.site)->owner = &set->group.errors.dispatcher_owner;
+  gmprt_lua_g *g = is_at_home ? gmprt_lua_go(L, heap, 1, set->group.site)
+                              : gmprt_lua_go_outside_worlds(L, heap, 1, set->group.site);
+  g->owner = &set->group.errors.dispatcher_owner;
   gmprt_retain(set);
   gmprt_task_set_lock(set);
   set->group.errors.has_dispatcher = true;
@@ -269,7 +278,8 @@ static error_handler *handler_new(gmprt_lua_heap *heap, gmprt_task_set *set) {
   error_handler *handler = malloc(sizeof *handler);
   if (!handler)
     return NULL;
-  *handler = (error_handler){.heap = heap, .set = set};
+  *handler =
+      (error_handler){.heap = heap, .set = set, .world = gmprt_lua_world_of_children(heap)->number};
   gmprt_object_init(&handler->object, &type, heap->base.rt);
   gmprt_list_append(&heap->error_handlers, &handler->link);
   gmprt_retain(set);

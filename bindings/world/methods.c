@@ -63,6 +63,10 @@ static int world_random(lua_State *L) {
     lua_pushnumber(L, (lua_Number)(draw(world) >> 11) * 0x1p-53);
     return 1;
   }
+  if (count == 2 && luaL_checkinteger(L, 2) == 0) {
+    lua_pushinteger(L, (lua_Integer)draw(world));
+    return 1;
+  }
   luaL_argcheck(L, count <= 3, 4, "too many arguments");
   lua_Integer low = count == 2 ? 1 : luaL_checkinteger(L, 2), high = luaL_checkinteger(L, count);
   luaL_argcheck(L, low <= high, count, "interval is empty");
@@ -94,7 +98,11 @@ int gmprt_lua_world_function(lua_State *L) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
   lua_settop(L, OPTIONS);
   bool has_options = gmprt_lua_check_options(L, OPTIONS, names);
-  lua_createtable(L, GMPRT_LUA_WORLD_RATES, 0);
+  lua_createtable(L, GMPRT_LUA_WORLD_SHARES, 0);
+  lua_newtable(L);
+  lua_pushliteral(L, "k");
+  gmprt_lua_set_metafield(L, "__mode");
+  lua_rawseti(L, TABLE, GMPRT_LUA_WORLD_SHARES);
   if (has_options && gmprt_lua_push_option_function(L, OPTIONS, "on_error"))
     lua_rawseti(L, TABLE, GMPRT_LUA_WORLD_ON_ERROR);
   lua_Integer seed = 0;

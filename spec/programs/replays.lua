@@ -1,9 +1,12 @@
--- replays.lua SEED COUNT quiet|noisy: runs COUNT random programs, each in a seeded world, and prints
--- a digest of each one's history. A noisy run must print the same. It has short slices, another
--- mode of the collector, other goroutines and worlds, and steps half the programs in another heap.
+-- replays.lua SEED COUNT quiet|noisy: runs COUNT random programs, each in a seeded world, and
+-- prints a digest of each one's history. A noisy run must print the same. It has short slices,
+-- another mode of the collector, other goroutines and worlds, and steps half the programs in
+-- another heap.
 local gmp = require "gmp"
 
 local first, count, noisy = math.tointeger(arg[1]), math.tointeger(arg[2]), arg[3] == "noisy"
+
+local SIMPLE_ACTIONS = 15 -- The first so many start nothing.
 
 local function play(seed, between_steps)
   local digest = 0
@@ -14,15 +17,18 @@ local function play(seed, between_steps)
       end
     end
   end
-  local w = gmp.world {
-    seed = seed,
-    on_error = function(err)
-      note(err)
-    end,
-  }
+  local function note_error(err) -- Programs raise only numbers, so any other is a fault.
+    if not (math.type(err) or gmp.canceled(err)) then
+      io.stderr:write(tostring(err), "\n")
+    end
+    note(gmp.canceled(err) or err)
+  end
+  local w = gmp.world { seed = seed, on_error = note_error }
   local channels = { gmp.chan(), gmp.chan(), gmp.chan(1), gmp.chan(3) }
   local mutex, rwmutex, semaphore, rate = gmp.mutex(), gmp.rwmutex(), gmp.semaphore(2), gmp.rate(40)
   local cond, tasks, actors = gmp.cond(mutex), {}, 0
+  local store, topic, once = gmp.store(), gmp.topic(), gmp.once()
+  local resources = gmp.resources { open = gmp.chan, size = 2 }
 
   local function pick(list)
     return list[w:random(#list)]
@@ -36,7 +42,7 @@ local function play(seed, between_steps)
     local name = actors
     local _ <close> = gmp.defer(note, name, "ends")
     for _ = 1, w:random(6 - depth) do
-      local kind = w:random(depth < 3 and #actions or 9)
+      local kind = w:random(depth < 3 and #actions or SIMPLE_ACTIONS)
       note(name, kind, actions[kind](depth + 1, name))
     end
   end
@@ -51,6 +57,29 @@ local function play(seed, between_steps)
       gmp.sleep(moment())
     end,
     gmp.frame,
+    gmp.yield,
+    function()
+      gmp.sleep_until(w:random(20) / 60)
+    end,
+    function()
+      local ticker <close> = gmp.ticker(moment() + 0.01)
+      return ticker:recv() + ticker:recv()
+    end,
+    function(_, name)
+      local subscription <close> = topic:subscribe { capacity = 1, on_full = "drop" }
+      topic:publish(name)
+      return subscription:recv() .. ":" .. tostring(subscription:recv(moment()))
+    end,
+    function(_, name)
+      return store:update(w:random(2), function(sum)
+        gmp.sleep(moment())
+        return (sum or 0) + name
+      end)
+    end,
+    function()
+      for _ = 1, 20000 do -- Slices end here.
+      end
+    end,
     function()
       return pick(channels):recv(moment())
     end,
@@ -84,19 +113,14 @@ local function play(seed, between_steps)
     end,
     function(depth)
       tasks[#tasks + 1] = gmp.task(function()
-        note(pcall(act, depth) or "stopped")
+        xpcall(act, note_error, depth)
       end)
     end,
     function(depth)
       return gmp.timeout(moment(), act, depth)
     end,
     function(depth)
-      local group <close> = gmp.group {
-        limit = w:random(3),
-        on_error = function(err)
-          note(err)
-        end,
-      }
+      local group <close> = gmp.group { limit = w:random(3), on_error = note_error }
       for _ = 1, 3 do
         group:go(act, depth)
       end
@@ -104,6 +128,31 @@ local function play(seed, between_steps)
     function()
       local _ <close> = mutex:lock()
       return gmp.timeout(moment(), cond.wait, cond)
+    end,
+    function(depth)
+      local waiting = gmp.waitgroup()
+      waiting:add()
+      gmp.go(function()
+        local _ <close> = gmp.defer(waiting.done, waiting)
+        gmp.sleep(moment())
+      end)
+      once:call(gmp.frame)
+      resources:use(function()
+        gmp.run(act, depth)
+      end)
+      waiting:wait()
+    end,
+    function()
+      local inner <close> = gmp.world { seed = w:random(100) }
+      for name = 1, 3 do
+        inner:go(function()
+          note("inner", name, gmp.select { pick(channels), pick(channels), gmp.after(moment()) })
+        end)
+      end
+      for _ = 1, 3 do
+        inner:step(math.huge)
+        inner:advance(gmp.frame())
+      end
     end,
     holding(rwmutex, "lock"),
     holding(rwmutex, "rlock"),

@@ -34,7 +34,7 @@ describe("fixed steps", function()
             go(function()
               for n = 1, 3 * rate // frames do
                 wait(frames / rate)
-                assert(frame == n * frames, ("frame %d for %d at %d Hz"):format(frame, n * frames, rate))
+                assert(frame == n * frames, ("%d for %d at %d Hz"):format(frame, n * frames, rate))
               end
               left = left - 1
             end)
@@ -98,7 +98,7 @@ describe("a goroutine that has yielded in a step", function()
         frames = frames + 1
         local began = gmp.real.now()
         block()
-        assert(ticks == frames or gmp.real.now() - began > 0.9, ticks .. " ticks in frame " .. frames)
+        assert(ticks == frames or gmp.real.now() - began > 0.9, ticks .. " in frame " .. frames)
         ticks = frames
       end
     ]]
@@ -106,7 +106,9 @@ describe("a goroutine that has yielded in a step", function()
 
   it("goes on if nothing else could wake that callback", function()
     check [[
-      local function yielder() return gmp.task(function() gmp.yield() gmp.yield() return "done" end) end
+      local function yielder()
+        return gmp.task(function() gmp.yield() gmp.yield() return "done" end)
+      end
       local task = yielder()
       gmp.go(gmp.sleep, 3600)
       gmp.step(60)
@@ -136,9 +138,12 @@ describe("gmp.real", function()
           assert(gmp.select { gmp.after(1), ticker, timeout = 1 } == 2)
           assert(real.now() - began > 0.0039 and gmp.now() == stopped)
           assert(real.timeout(0.001, gmp.timeout, 1, gmp.sleep, 2) == false)
-          assert(select(2, gmp.timeout(1, real.timeout, 0.001, function() while true do end end)) == false)
-          assert(select(2, real.timeout(60, gmp.timeout, 1, function() advance(1) real.sleep(60) end)) == false)
-          assert(gmp.timeout(1, real.timeout, 60, gmp.timeout, 5, function() advance(1) gmp.shield(real.sleep, 0.001) gmp.frame() end) == false)
+          local function spin() while true do end end
+          assert(select(2, gmp.timeout(1, real.timeout, 0.001, spin)) == false)
+          local function outlast() advance(1) real.sleep(60) end
+          assert(select(2, real.timeout(60, gmp.timeout, 1, outlast)) == false)
+          local function shielded() advance(1) gmp.shield(real.sleep, 0.001) gmp.frame() end
+          assert(gmp.timeout(1, real.timeout, 60, gmp.timeout, 5, shielded) == false)
           done = true
         end)
         repeat step() real.sleep(0.001) until done
@@ -154,7 +159,11 @@ describe("a loop that spins under a timeout on a stopped clock", function()
     for i, source in ipairs {
       [[gmp.config { clock = "manual" } gmp.timeout(1, spin)]],
       [[gmp.test(function() gmp.timeout(1, function() while true do gmp.yield() end end) end)]],
-      [[local w = gmp.world { seed = 1 } w:go(gmp.timeout, 1, gmp.preemptible, spin) while true do w:step(0.002) end]],
+      [[local w = gmp.world { seed = 1 } w:go(gmp.timeout, 1, gmp.preemptible, spin)
+        while true do w:step(0.002) end]],
+      [[gmp.offload(function()
+          local w = gmp.world() w:go(gmp.timeout, 1, spin) w:step(math.huge)
+        end)]],
     } do
       runs[i] = [[
         gmp.config { on_error = function(err, traceback) print(err, traceback) os.exit(0) end }
@@ -214,7 +223,8 @@ describe("gmp.test", function()
   it("finds a goroutine that is left in a heap that was there before", function()
     check [[
       local pool <close> = gmp.pool { size = 1 }
-      for _, leftover in ipairs { function() gmp.chan():recv() end, function() gmp.sleep(60) end } do
+      local leftovers = { function() gmp.chan():recv() end, function() gmp.sleep(60) end }
+      for _, leftover in ipairs(leftovers) do
         for _ = 1, 10 do
           pool:run(function() end)
           local ok, why = pcall(gmp.test, function() pool:run(gmp.go, leftover) end)

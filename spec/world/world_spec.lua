@@ -143,6 +143,74 @@ describe("a world", function()
     assert.same({ 1, 2, 3, 4, "done" }, log)
   end)
 
+  it("keeps its tasks apart from an outsider's in a group that both use", function()
+    check [[
+      local w <close>, log = gmp.world(), {}
+      local function add(n) log[#log + 1] = n .. (gmp.now() == w:now() and " in" or " out") end
+      for _, is_member_first in ipairs { true, false } do
+        local group, gate = gmp.group { limit = 1 }, gmp.chan()
+        group:go(gate.recv, gate)
+        for n = 1, 4 do
+          if (n % 2 == 1) == is_member_first then w:go(group.go, group, add, n) w:step(60)
+          else group:go(add, n) end
+        end
+        gate:close()
+        repeat gmp.yield() until #log % 4 == 2
+        w:step(60)
+        group:wait()
+      end
+      log = table.concat(log, ",")
+      assert(log == "2 out,4 out,1 in,3 in,1 out,3 out,2 in,4 in", log)
+    ]]
+  end)
+
+  it("holds up no errors of a group that was made outside it, and serves its own", function()
+    check [[
+      local w <close>, errors, gate = gmp.world(), {}, gmp.chan()
+      local options = { on_error = function(err) errors[#errors + 1] = err end }
+      local group = gmp.group(options)
+      w:go(group.spawn, group, gate.recv, gate)
+      w:step(60)
+      group:spawn(error, "outside", 0)
+      gate:close()
+      group:wait()
+      w:go(function()
+        local own = gmp.group(options)
+        own:spawn(error, "inside", 0)
+        own:wait()
+        errors[#errors + 1] = "waited"
+      end)
+      repeat w:step(60) until #errors == 3
+      assert(table.concat(errors, " ") == "outside inside waited")
+    ]]
+  end)
+
+  it("lasts from task to task in a pool's heap, until the pool closes", function()
+    check [[
+      local pool, cleaned = gmp.pool { size = 1, init = function() return {} end }, gmp.chan(1)
+      pool:run(function()
+        local state = gmp.state()
+        state.world = gmp.world()
+        state.world:go(function()
+          local _ <close> = gmp.defer(cleaned.send, cleaned, true)
+          while true do state.moved = gmp.frame() end
+        end)
+        state.world:step(60)
+      end)
+      for n = 1, 3 do
+        gmp.sleep(0.001)
+        assert(n == pool:run(function()
+          local state = gmp.state()
+          state.world:advance(n)
+          state.world:step(60)
+          return state.moved
+        end))
+      end
+      pool:close()
+      assert(cleaned:recv())
+    ]]
+  end)
+
   it("lets outsiders wait on its timers, and its goroutines on theirs", function()
     check [[
       gmp.config { clock = "manual" }
@@ -150,9 +218,12 @@ describe("a world", function()
       a:go(function() timer = gmp.ticker(2) end)
       a:step(60)
       b:go(function()
-        for _ = 1, 3 do log[#log + 1] = gmp.select { timer, outer, gmp.real.after(3600), timeout = 5 } or 0 end
+        local cases = { timer, outer, gmp.real.after(3600), timeout = 5 }
+        for _ = 1, 3 do log[#log + 1] = gmp.select(cases) or 0 end
       end)
-      for _, move in ipairs { function() a:advance(2) end, function() gmp.advance(7) end, function() b:advance(5) end } do
+      for _, move in ipairs {
+        function() a:advance(2) end, function() gmp.advance(7) end, function() b:advance(5) end,
+      } do
         b:step(60)
         move()
       end
@@ -189,7 +260,9 @@ describe("a world", function()
         local outer <close>, log = gmp.world(), {}
         local inner <close> = gmp.world()
         inner:go(function()
-          for _, w in ipairs { inner, outer } do assert(select(2, pcall(w.step, w)):find "its own step") end
+          for _, w in ipairs { inner, outer } do
+            assert(select(2, pcall(w.step, w)):find "its own step")
+          end
           while true do log[#log + 1] = gmp.frame() end
         end)
         outer:go(function()
@@ -267,7 +340,8 @@ describe("an error in a world", function()
         local log, object = {}, { io.stdout }
         local w <close> = gmp.world {
           on_error = function(err, traceback)
-            log[#log + 1] = err == object and traceback:find "started at" and "handled" or error("again", 0)
+            if err ~= object or not traceback:find "started at" then error("again", 0) end
+            log[#log + 1] = "handled"
           end,
         }
         w:go(function() error(object) end)
@@ -323,8 +397,9 @@ describe("closing a world", function()
     w:step(ALL)
     w:go(add, "never started")
     local unstarted = w:task(add, "never started")
-    gmp.go(outside.send, outside, "sibling")
+    local sender = gmp.task(outside.send, outside, "sibling")
     w:close()
+    sender:wait()
     assert.same({ "plain", "frame", "slept", "heap", "sibling" }, log)
     assert.is_true(gmp.canceled(select(2, pcall(task.wait, task))))
     assert.is_true(gmp.canceled(select(2, pcall(unstarted.wait, unstarted))))
@@ -347,7 +422,7 @@ describe("closing a world", function()
 
   for name, ending in pairs {
     ["from inside"] = "w:go(w.close, w) w:step(60)",
-    ["in a finalizer"] = "setmetatable({ w }, { __gc = function(t) t[1]:close() end }) collectgarbage()",
+    ["in a finalizer"] = "setmetatable({}, { __gc = function() w:close() end }) collectgarbage()",
     ["by dropping it"] = "w = nil collectgarbage() collectgarbage()",
     ["in a canceled goroutine"] = "gmp.timeout(0, w.close, w)",
   } do
@@ -355,7 +430,8 @@ describe("closing a world", function()
       check([[
         local w, cleaned = gmp.world(), gmp.chan(1)
         w:go(function()
-          local _ <close> = gmp.defer(function() gmp.sleep(60) gmp.real.sleep(0.001) cleaned:send(true) end)
+          local _ <close> = gmp.defer(cleaned.send, cleaned, true)
+          local _ <close> = gmp.defer(function() gmp.sleep(60) gmp.real.sleep(0.001) end)
           gmp.sleep(1)
         end)
         w:step(60)
@@ -429,6 +505,7 @@ describe("a seeded world", function()
         for _ = 1, 20 do
           local fraction, die = w:random(), w:random(-2, 3)
           assert(fraction >= 0 and fraction < 1 and die >= -2 and die <= 3 and w:random(1) == 1)
+          assert(w:random(0) ~= w:random(0))
           add(gmp.select { closed, closed, closed } .. ":" .. die)
         end
       end)

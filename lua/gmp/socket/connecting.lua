@@ -190,7 +190,7 @@ function connecting.connect_unix(connect, socket, path)
       self.idle_at = native.switches()
       return nil, reason
     end
-    gmp.sleep(RETRY_PAUSE)
+    gmp.real.sleep(RETRY_PAUSE)
     if self.closings ~= closings then
       return nil, "closed"
     end
