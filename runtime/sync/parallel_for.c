@@ -156,6 +156,7 @@ static void wait_for_helpers(loop *self) {
   }
   gmprt_lock_release(&self->rt->loops->lock);
   gmprt_await(g, status);
+  self->waiter = NULL;
 }
 
 /* Whether `total` indices make a short loop, if `done` of them took `elapsed`. */
