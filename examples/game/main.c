@@ -1,6 +1,6 @@
-/* main.c: `game SCRIPT...`, a small SDL2 engine whose game is written in Lua.
+/* main.c: `game SCRIPT [ARGUMENT...]`, a small SDL2 engine whose game is written in Lua.
  *
- * It knows nothing of goroutines. It opens gmp, and calls the scripts' `frame` once a frame; that
+ * It knows nothing of goroutines. It opens gmp, and calls the script's `frame` once a frame; that
  * function calls gmp.step. Goroutines of the main heap run on this thread, so they may use SDL.
  */
 #include <SDL.h>
@@ -12,7 +12,7 @@ enum { WIDTH = 768, HEIGHT = 480, FRAME_MILLISECONDS = 16 };
 static SDL_Window *window;
 static SDL_Renderer *renderer;
 
-/* What the scripts can call */
+/* What the script can call */
 
 static void use_color(lua_State *L) {
   lua_Integer rgb = luaL_checkinteger(L, 1);
@@ -89,11 +89,16 @@ static int play(lua_State *L) {
   gmprt_lua_open(L);
   luaL_newlib(L, engine);
   lua_setglobal(L, "engine");
-  for (char **script = lua_touserdata(L, 1); *script; script++) {
-    if (luaL_loadfile(L, *script) != LUA_OK)
-      return lua_error(L);
-    lua_call(L, 0, 0);
+  char **arguments = lua_touserdata(L, 1);
+  lua_newtable(L);
+  for (int i = 0; arguments[i]; i++) {
+    lua_pushstring(L, arguments[i]);
+    lua_rawseti(L, -2, i);
   }
+  lua_setglobal(L, "arg");
+  if (luaL_loadfile(L, arguments[0]) != LUA_OK)
+    return lua_error(L);
+  lua_call(L, 0, 0);
   for (Uint64 last = SDL_GetTicks64(); handle_events(L);) {
     Uint64 now = SDL_GetTicks64();
     lua_getglobal(L, "frame");
@@ -104,12 +109,14 @@ static int play(lua_State *L) {
     Uint64 spent = SDL_GetTicks64() - now;
     SDL_Delay(spent < FRAME_MILLISECONDS ? (Uint32)(FRAME_MILLISECONDS - spent) : 0);
   }
+  lua_getglobal(L, "on_quit");
+  lua_call(L, 0, 0);
   return 0;
 }
 
 int main(int argc, char **argv) {
   if (argc < 2) {
-    fprintf(stderr, "usage: game examples/game/game.lua\n");
+    fprintf(stderr, "usage: game examples/game/game.lua [OPTION VALUE]...\n");
     return 2;
   }
   if (SDL_Init(SDL_INIT_VIDEO) != 0 ||

@@ -1,60 +1,79 @@
--- Plays examples/game, which has been loaded, and saves a screenshot to the path in $SCREENSHOT.
--- luacheck: read globals engine on_key on_click game, globals frame
+-- Plays examples/game with the options given, and saves a screenshot to the path in $SCREENSHOT.
+-- luacheck: read globals engine on_key on_click, globals frame arg
+arg[0] = "examples/game/game.lua"
+dofile(arg[0])
+
+local battle = require "battle"
 local gmp = require "gmp"
+local menu = require "menu"
 
-local draw, frames, wants_screenshot = frame, 0, false
+local draw, wants_screenshot = frame, false
 
-function frame() -- At a fixed pace, however busy the machine is.
-  frames = frames + 1
-  draw(0.016)
+function frame(elapsed)
+  draw(elapsed)
   if wants_screenshot then
     engine.screenshot(assert(os.getenv "SCREENSHOT"))
     engine.quit()
   end
 end
 
-local function time_per_frame(count)
-  local start, last = gmp.now(), frames + count
-  while frames < last do
-    gmp.yield()
+local function wait_until(condition)
+  while not condition() do
+    gmp.frame()
   end
-  count = frames - last + count -- A step that runs out of budget makes a goroutine miss a frame.
-  return (gmp.now() - start) / count
+end
+
+local function wait_for_kills(count)
+  local goal = battle.kills + count
+  wait_until(function()
+    return battle.kills >= goal
+  end)
+end
+
+local function pause()
+  on_key "Space"
+  local ticks, hop = battle.ticks, menu.hops[1]
+  for _ = 1, 5 do
+    wait_until(function()
+      return menu.hops[1] ~= hop and menu.top > 0
+    end)
+    hop = menu.hops[1]
+  end
+  assert(battle.ticks == ticks, "a pause stops the battle, while the menu moves")
 end
 
 gmp.go(function()
-  local normal = time_per_frame(5)
-  on_key "S"
-  assert(math.abs(time_per_frame(5) - normal / 4) < 1e-6, "slow motion is a quarter of the pace")
-  on_key "F"
-  while not next(game.creeps) do
-    gmp.yield()
-  end
-  on_key "Space"
-  assert(time_per_frame(10) == 0, "a pause stops the clock")
+  wait_until(function()
+    return battle.creeps[1]
+  end)
+  pause()
   on_key "Space"
 
   local victim, err
   repeat -- Until one dies, rather than getting through.
-    gmp.yield()
-    victim = next(game.creeps)
+    gmp.frame()
+    victim = battle.creeps[1]
     err = victim and select(2, pcall(victim.task.wait, victim.task))
   until victim and victim.health == 0 and err
   assert(gmp.canceled(err), "death cancels a creep's task")
-  assert(not game.creeps[victim], "its clean-up has run")
+  assert(battle.creeps[1] ~= victim, "its clean-up has run")
 
-  local gap = 10 * 32 + 11
+  local gap, before = 10 * 32 + 11, battle.walls
   on_click(11 * 24, 10 * 24)
-  assert(game.walls[gap])
-  local kills, built = game.kills, gmp.now()
-  while game.kills < kills + 10 do
-    gmp.yield()
-  end
-  for creep in pairs(game.creeps) do
-    for _, cell in ipairs(creep.since > built + 0.5 and creep.path or {}) do
+  wait_until(function()
+    return battle.walls ~= before
+  end)
+  assert(battle.walls:view("u8")[gap + 1] == 1)
+  local built = battle.now()
+  wait_for_kills(10)
+  wait_until(function()
+    return battle.now() > built + 2 and #battle.creeps > 5
+  end)
+  for _, creep in ipairs(battle.creeps) do
+    for _, cell in ipairs(creep.path or {}) do
       assert(cell ~= gap, "a new wall is avoided")
     end
   end
-  print(("%d kills, %d paths, %d heaps"):format(game.kills, game.paths, gmp.stats().heaps))
+  pause()
   wants_screenshot = true
 end)
