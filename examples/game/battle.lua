@@ -38,7 +38,8 @@ end
 ---Whether the paths that the next tick needs have been found.
 function battle.can_tick()
   for _, search in ipairs(searches) do
-    if search.due <= battle.ticks + 1 and select(2, search.task:done():recv(0)) ~= "closed" then
+    local is_needed = search.due <= battle.ticks + 1
+    if is_needed and not gmp.select { search.task:done(), default = true } then
       return false
     end
   end
