@@ -58,12 +58,14 @@ typedef struct gmprt_lua_sandbox {
   atomic_bool has_abandoned;            /* Set by a caller that has stopped waiting. */
   struct gmprt_lua_sandbox *next_found; /* The watcher's. */
 
-  /* For keeper.c */
+  /* For keeper.c and goroutines.c */
   gmprt_lua_heap *heap;
   gmprt_lua_g *keeper; /* NULL once it has ended. */
   gmprt_lua_owner keeper_owner, goroutine_owner;
   bool has_finished; /* The goroutine that is about to end has dealt with its own error, if any. */
   size_t paid_goroutines; /* How many the account has been charged for. */
+
+  /* For reports.c */
   gmprt_time reports_since;
   int reports;
 
@@ -97,11 +99,15 @@ static inline gmprt_lua_sandbox *gmprt_lua_sandbox_of(const gmprt_lua_heap *heap
   return gmprt_container_of(heap->up, gmprt_lua_sandbox, up);
 }
 
+static inline gmprt_lua_sandbox *gmprt_lua_sandbox_at(lua_State *L) {
+  return gmprt_lua_sandbox_of(gmprt_lua_heap_of(L));
+}
+
 static inline bool gmprt_lua_sandbox_is_halting(const gmprt_lua_sandbox *box) {
   return gmprt_load_relaxed(&box->heap->hook.halts);
 }
 
-/* sandbox.c: the outside. Any thread may call the rest. */
+/* sandbox.c: the outside. Any thread may call these, but for the first. */
 
 int gmprt_lua_sandbox_function(lua_State *L);
 
@@ -120,23 +126,77 @@ void gmprt_lua_sandbox_release(gmprt_lua_sandbox *box);
 /* For the watcher: answers the runs of every sandbox that is stuck. */
 void gmprt_lua_sandbox_answer_stuck(gmprt_lua_rt *lua_rt);
 
-/* keeper.c: the heap's life, and its goroutines */
+/* keeper.c: the heap's life */
 
 /* Starts the heap of a sandbox whose other constants are set. */
 gmprt_status gmprt_lua_sandbox_launch(gmprt_lua_sandbox *box, gmprt_lua_heap *parent,
                                       size_t byte_limit);
 
+/* runs.c */
+
+/* For the keeper: starts the runs that are queued. Returns when to try again. */
+gmprt_time gmprt_lua_sandbox_start_runs(lua_State *L, gmprt_lua_sandbox *box);
+
+/* Answers the runs that have begun. */
+void gmprt_lua_sandbox_fail_runs(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason reason);
+
+/* Cancels the runs whose callers have stopped waiting. */
+void gmprt_lua_sandbox_cancel_abandoned(gmprt_lua_sandbox *box);
+
+/* For a sandbox that is closed, whose runs therefore have their answers. */
+void gmprt_lua_sandbox_free_queued(gmprt_lua_sandbox *box);
+
+/* goroutines.c */
+
+int gmprt_lua_sandbox_go(lua_State *L);
+
+/* Pops a C function and `count` arguments, and starts a goroutine that calls it. It is not private,
+ * nor reported for keeping a sibling waiting. May raise. */
+gmprt_lua_g *gmprt_lua_sandbox_start(lua_State *L, gmprt_lua_sandbox *box, int count,
+                                     gmprt_lua_owner *owner, gmprt_lua_site site);
+
+/* Whether a new goroutine may call its function. If so, it has the slots to deal with an error. */
+bool gmprt_lua_sandbox_may_begin(lua_State *L, gmprt_lua_sandbox *box);
+
+/* Takes the status of that protected call. If it has failed, the error has gone far enough. */
+bool gmprt_lua_sandbox_has_failed(lua_State *L, int status);
+
+/* Every owner's `ended` is this, or calls it. */
+void gmprt_lua_sandbox_goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap,
+                                       gmprt_status why);
+
+/* Gives back to the account what it has paid for more goroutines than `kept`. */
+void gmprt_lua_sandbox_refund_goroutines(gmprt_lua_sandbox *box, size_t kept);
+
+void gmprt_lua_sandbox_wake_keeper(gmprt_lua_sandbox *box);
+
 /* Ends every goroutine but the keeper, and answers the runs that have begun. Never raises. The
  * caller holds no lock. */
 void gmprt_lua_sandbox_halt(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason reason);
 
+/* Whether a halt has ended them all. The keeper then makes the second call. */
+bool gmprt_lua_sandbox_has_halted(const gmprt_lua_sandbox *box);
+void gmprt_lua_sandbox_end_halt(lua_State *L, gmprt_lua_sandbox *box);
+
 /* For whoever catches an error, which is on top of the stack: halts if it is a lack of memory. */
 void gmprt_lua_sandbox_note_error(lua_State *L, gmprt_lua_sandbox *box);
 
-/* Warns the host of the error on top of the stack, which nobody has caught, and pops it. */
-void gmprt_lua_sandbox_report(lua_State *L, gmprt_lua_sandbox *box);
+/* reports.c */
 
-int gmprt_lua_sandbox_go(lua_State *L);
+/* Stands for an error whose __tostring fails. */
+extern const char gmprt_lua_sandbox_no_text[];
+
+/* Replaces the error on top of the stack with its text; or with another error, and returns false.
+ */
+bool gmprt_lua_sandbox_to_text(lua_State *L, gmprt_lua_sandbox *box);
+
+/* Gives the host a warning, which its main goroutine never raises: the sandbox's name, `what`, and
+ * `detail`, which need not be trusted. */
+void gmprt_lua_sandbox_warn(gmprt_lua_sandbox *box, const char *what, const char *detail,
+                            size_t length);
+
+/* Warns of the error on top of the stack, which nobody has caught, and pops it. */
+void gmprt_lua_sandbox_report(lua_State *L, gmprt_lua_sandbox *box);
 
 /* limits.c: CPU time, stacks, and threads that are stuck */
 
