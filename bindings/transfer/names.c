@@ -227,7 +227,18 @@ gmprt_lua_known gmprt_lua_look_up(lua_State *L, gmprt_lua_transfer *transfer, in
   return known;
 }
 
+/* The advice that other heaps get would not help. */
+static void refuse_in_sandbox(lua_State *L, const char *module, const char *field) {
+  if (gmprt_lua_heap_of(L)->origin.is_sandbox)
+    luaL_error(
+        L,
+        "a sandbox cannot receive %s %s%s%s, which it does not have; to offer a service, give "
+        "it a function that sends on a channel",
+        field[0] ? "the value" : "anything of the module", module, field[0] ? "." : "", field);
+}
+
 void gmprt_lua_require_for_message(lua_State *L, const char *module) {
+  refuse_in_sandbox(L, module, "");
   if (gmprt_lua_heap_of(L)->up->has_module(module)) {
     gmprt_lua_require(L, module);
     return;
@@ -274,10 +285,12 @@ void gmprt_lua_push_named(lua_State *L, const char *module, const char *field) {
   }
   if (!field[0])
     return;
-  if (!lua_istable(L, -1) || lua_getfield(L, -1, field) == LUA_TNIL)
+  if (!lua_istable(L, -1) || lua_getfield(L, -1, field) == LUA_TNIL) {
+    refuse_in_sandbox(L, module, field);
     luaL_error(L,
                "cannot receive %s.%s: it crosses by name, and this heap's module has no such "
                "field; define it in the module itself, or keep it out of the module",
                module, field);
+  }
   lua_remove(L, -2);
 }
