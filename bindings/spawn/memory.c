@@ -9,6 +9,7 @@
 #include "spawn/spawn.h"
 
 enum { GRAIN = 16, CLASSES = 32, LEAST_KEPT = 16 * 1024, MOST_KEPT = 4 * 1024 * 1024 };
+enum { RESERVE = 16 * 1024 };
 
 #ifdef GMPRT_ASAN /* It sees the misuse of a block only if malloc made that block. */
 enum { LARGEST_SMALL = 0, ARENA = GRAIN };
@@ -28,7 +29,9 @@ typedef struct gmprt_lua_memory {
   size_t kept;                  /* Bytes from malloc that are on the lists. */
   size_t arena_used;
   block *lists[CLASSES];
-  bool is_lifted; /* The limit is not in force. */
+  size_t reserve;       /* Bytes of the limit that a sandbox keeps for the runs after a halt. */
+  bool is_reserve_open; /* From a halt until there is room for twice the reserve. */
+  bool is_lifted;       /* The limit is not in force. */
   bool warnings_on, warning_continues;
   _Alignas(GRAIN) char arena[ARENA];
 } gmprt_lua_memory;
@@ -109,6 +112,14 @@ static bool has_room(const gmprt_lua_memory *memory, size_t more) {
           lua_gc(memory->L, LUA_GCISRUNNING) < 0);
 }
 
+static bool may_grow(gmprt_lua_memory *memory, size_t more) {
+  if (gmprt_unlikely(memory->is_reserve_open)) {
+    memory->is_reserve_open = !has_room(memory, 2 * memory->reserve);
+    return has_room(memory, more) || memory->is_lifted;
+  }
+  return has_room(memory, more + memory->reserve) || memory->is_lifted;
+}
+
 static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
   gmprt_lua_memory *memory = owner;
   old_size = old ? old_size : 0; /* For a new block, Lua passes its type here. */
@@ -118,7 +129,7 @@ static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
       give(memory, old, old_size);
     return NULL;
   }
-  if (size > old_size && !has_room(memory, size - old_size) && !memory->is_lifted)
+  if (size > old_size && !may_grow(memory, size - old_size))
     return NULL;
   void *result = old ? resize(memory, old, old_size, size) : take(memory, size);
   memory->used += result ? size - old_size : 0;
@@ -143,6 +154,8 @@ lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap) {
     return NULL;
   memset(memory, 0, offsetof(gmprt_lua_memory, arena));
   memory->limit = heap->origin.byte_limit > 0 ? heap->origin.byte_limit : SIZE_MAX;
+  if (heap->origin.is_sandbox && memory->limit >= (size_t)8 * RESERVE)
+    memory->reserve = RESERVE;
   memory->L = lua_newstate(allocate, memory);
   memory->account = memory->limit < SIZE_MAX ? heap->account : NULL;
   if (memory->L)
@@ -152,6 +165,7 @@ lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap) {
 
 void gmprt_lua_memory_lift_limit(gmprt_lua_memory *memory, bool is_lifted) {
   memory->is_lifted = is_lifted;
+  memory->is_reserve_open = !is_lifted;
 }
 
 size_t gmprt_lua_memory_free(gmprt_lua_memory *memory) {

@@ -59,7 +59,8 @@ int gmprt_lua_lock_thread(lua_State *L);
  * out of memory. */
 lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap);
 
-/* Suspends that limit, or puts it back. */
+/* For a sandbox's halt: suspends that limit, or puts it back. A state that is full may then use a
+ * small reserve, so that a run can free something. */
 void gmprt_lua_memory_lift_limit(struct gmprt_lua_memory *memory, bool is_lifted);
 
 /* After lua_close. Accepts NULL. Returns about the most bytes that the state ever had. */
