@@ -53,6 +53,8 @@ static void notified(gmprt_heap *base) {
   box->usual->heap_ops.notified(base);
   if (atomic_load(&box->is_closed))
     gmprt_lua_sandbox_halt(box, GMPRT_SANDBOX_CLOSED);
+  if (gmprt_lua_sandbox_must_halt_all(box) && gmprt_load_relaxed(&box->stats.goroutines) > 0)
+    gmprt_lua_sandbox_halt(box, GMPRT_SANDBOX_TOO_MANY_STUCK);
   if (atomic_exchange(&box->has_abandoned, false))
     gmprt_lua_sandbox_cancel_abandoned(box);
   gmprt_lua_sandbox_wake_keeper(box);

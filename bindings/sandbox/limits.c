@@ -7,6 +7,9 @@
  * the sandbox stuck. It has the watcher answer the callers, and from then on makes its own thread
  * sleep for most of the time, so that the call takes little from the host's other threads.
  *
+ * Each long call holds a thread. Past a few, no run begins. Code that is running already could
+ * still add one for each sandbox, so past many more, that code is halted.
+ *
  * Invariant: `status` rises only in that handler, and falls only on the same thread, or once the
  * heap has left it.
  */
@@ -15,13 +18,14 @@
 
 enum {
   MOST_STUCK = 8,
+  MOST_LONG_CALLS_PER_P = 32,
   FREE_STACKS = 128, /* As many as a heap may hold only because that is faster. */
   BYTES_PER_STACK = 512 << 10
 };
 
-#define GRACE (40 * GMPRT_MILLISECOND) /* For a call to return, after a slice. */
-#define NAP (45 * GMPRT_MILLISECOND)   /* Of a stuck thread, at each tick. */
-#define LAST_NAP (GMPRT_SECOND / 2)    /* A runtime that closes waits for threads that are awake. */
+#define GRACE (40 * GMPRT_MILLISECOND)     /* For a call to return, after a slice. */
+#define LEAST_TICK (5 * GMPRT_MILLISECOND) /* The system may fire no shorter timer. */
+#define LAST_NAP (GMPRT_SECOND / 2) /* A runtime that closes waits for threads that are awake. */
 
 /* The sandboxes that have at least each status. A stuck thread may outlast its runtime, so these
  * are for the whole process. */
@@ -29,6 +33,10 @@ static atomic_int counts[GMPRT_SANDBOX_STUCK + 1];
 
 bool gmprt_lua_sandbox_has_too_many(gmprt_lua_sandbox_status status) {
   return atomic_load(&counts[status]) >= MOST_STUCK;
+}
+
+bool gmprt_lua_sandbox_must_halt_all(const gmprt_lua_sandbox *box) {
+  return atomic_load(&counts[GMPRT_SANDBOX_IN_LONG_CALL]) >= MOST_LONG_CALLS_PER_P * box->procs;
 }
 
 static gmprt_time cpu_used(const gmprt_lua_sandbox *box) {
@@ -96,6 +104,13 @@ static bool raise_status(gmprt_lua_sandbox *box, gmprt_lua_sandbox_status status
   return rises;
 }
 
+/* Leaves a stuck thread a tenth of a CPU, and all of them together at most half. */
+static gmprt_time nap_length(gmprt_time slice) {
+  gmprt_time tick = slice / GMPRT_TICKS_PER_SLICE;
+  int ticks = 2 * atomic_load(&counts[GMPRT_SANDBOX_STUCK]);
+  return (tick > LEAST_TICK ? tick : LEAST_TICK) * (ticks > 9 ? ticks : 9);
+}
+
 /* Runs in the signal handler. A call is long a little before sysmon gives its P to another thread,
  * which might begin a run. */
 static void on_tick(gmprt_heap *base) {
@@ -107,12 +122,13 @@ static void on_tick(gmprt_heap *base) {
       is_overdue(box) || (atomic_load(&box->is_closed) && !gmprt_lua_sandbox_is_halting(box));
   box->usual->heap_ops.interrupt(base);
   gmprt_store_relaxed(&box->stats.cpu, cpu_used(box));
-  if (silence >= 2 * slice)
-    raise_status(box, GMPRT_SANDBOX_IN_LONG_CALL);
+  if (silence >= 2 * slice && raise_status(box, GMPRT_SANDBOX_IN_LONG_CALL) &&
+      gmprt_lua_sandbox_must_halt_all(box))
+    gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
   if (must_halt && silence >= slice + GRACE && raise_status(box, GMPRT_SANDBOX_STUCK))
-    gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_answer_stuck);
+    gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
   if (gmprt_load_relaxed(&box->status) == GMPRT_SANDBOX_STUCK)
-    gmprt_thread_sleep(atomic_load(&heap->lua_rt->is_ending) ? LAST_NAP : NAP);
+    gmprt_thread_sleep(nap_length(slice) + (atomic_load(&heap->lua_rt->is_ending) ? LAST_NAP : 0));
 }
 
 /* Where the heap has control */

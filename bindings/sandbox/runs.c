@@ -86,6 +86,15 @@ static void set_globals(lua_State *L) {
   lua_settop(L, RUN);
 }
 
+/* Source is often read from a file, so this skips what luaL_loadfile does: a byte order mark, and
+ * the text of a first line that begins with '#'. */
+static const char *skip_preamble(const char *source) {
+  static const char mark[] = "\xEF\xBB\xBF";
+  if (strncmp(source, mark, strlen(mark)) == 0)
+    source += strlen(mark);
+  return *source == '#' ? source + strcspn(source, "\n") : source;
+}
+
 static int execute(lua_State *L) {
   gmprt_lua_sandbox *box = gmprt_lua_sandbox_at(L);
   run *self = lua_touserdata(L, RUN);
@@ -99,8 +108,8 @@ static int execute(lua_State *L) {
     return answer_results(L, LUA_OK, 0);
   }
   size_t length;
-  const char *source = lua_tolstring(L, -1, &length);
-  if (luaL_loadbufferx(L, source, length, box->chunk_name, "t") != LUA_OK)
+  const char *source = lua_tolstring(L, -1, &length), *code = skip_preamble(source);
+  if (luaL_loadbufferx(L, code, length - (size_t)(code - source), box->chunk_name, "t") != LUA_OK)
     return lua_error(L);
   lua_insert(L, RUN + 1);
   lua_pop(L, 1);

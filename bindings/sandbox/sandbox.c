@@ -91,7 +91,7 @@ static void add_found(gmprt_object *object, void *list) {
 }
 
 /* A run that is queued after this has held the lock sees the status, and is refused. */
-void gmprt_lua_sandbox_answer_stuck(gmprt_lua_rt *lua_rt) {
+void gmprt_lua_sandbox_watch(gmprt_lua_rt *lua_rt) {
   gmprt_lua_sandbox *found = NULL;
   gmprt_each_object(lua_rt->rt, &sandbox_type, add_found, (void *)&found);
   for (gmprt_lua_sandbox *box; (box = found); gmprt_release(box)) {
@@ -100,6 +100,8 @@ void gmprt_lua_sandbox_answer_stuck(gmprt_lua_rt *lua_rt) {
     if (atomic_load(&box->status) == GMPRT_SANDBOX_STUCK)
       answer_all(box, GMPRT_SANDBOX_CPU);
     gmprt_lock_release(&box->lock);
+    if (gmprt_lua_sandbox_must_halt_all(box))
+      gmprt_account_notify(box->account);
   }
 }
 
@@ -317,6 +319,9 @@ int gmprt_lua_sandbox_function(lua_State *L) {
   gmprt_lua_check_watcher(L, heap);
 
   gmprt_lua_sandbox *box = make_sandbox(L, heap);
+  gmprt_config config = {0};
+  gmprt_configure(heap->base.rt, &config);
+  box->procs = config.procs;
   box->cpu_limit = cpu;
   box->site = gmprt_lua_here(L, heap);
   (void)snprintf(box->chunk_name, sizeof box->chunk_name, "=%s", name);

@@ -46,6 +46,7 @@ typedef struct gmprt_lua_sandbox {
   const gmprt_lua_upcalls *usual; /* Those of other heaps. */
   gmprt_account *account;         /* The heap's. Outsiders notify the heap through it. */
   gmprt_time cpu_limit;
+  int procs; /* The setting, when it was made. */
   gmprt_lua_site site;
   char chunk_name[LUA_IDSIZE]; /* "=" and its name. */
   char *cpath;                 /* These two find lpeg. Either may be NULL. */
@@ -123,8 +124,9 @@ void gmprt_lua_sandbox_run_free(gmprt_lua_sandbox_run *run);
 void gmprt_lua_sandbox_close(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason reason);
 void gmprt_lua_sandbox_release(gmprt_lua_sandbox *box);
 
-/* For the watcher: answers the runs of every sandbox that is stuck. */
-void gmprt_lua_sandbox_answer_stuck(gmprt_lua_rt *lua_rt);
+/* For the watcher: answers the runs of every sandbox that is stuck, and halts the others if they
+ * must. */
+void gmprt_lua_sandbox_watch(gmprt_lua_rt *lua_rt);
 
 /* keeper.c: the heap's life */
 
@@ -215,6 +217,9 @@ void gmprt_lua_sandbox_renew_budget(gmprt_lua_sandbox *box);
 
 /* Whether so many sandboxes of this process have at least that status that no run may begin. */
 bool gmprt_lua_sandbox_has_too_many(gmprt_lua_sandbox_status status);
+
+/* Whether so many are in long calls that no other may go on running. */
+bool gmprt_lua_sandbox_must_halt_all(const gmprt_lua_sandbox *box);
 
 /* library.c */
 

@@ -135,6 +135,12 @@ package.preload.helpers = function()
 end
 local helpers = require "helpers"
 assert(run("return #...", helpers.data) == 2)
+for _, module in ipairs { "_G", "coroutine", "string", "gmp" } do
+  for name, value in pairs(package.loaded[module]) do
+    local ok, is_own = box:run("local m, k, v = ... return _G[m][k] == v", module, name, value)
+    assert(type(value) ~= "function" or not ok or is_own, name)
+  end
+end
 assert(run("return load == ...", load))
 
 local pool <close> = gmp.pool { size = 1 }

@@ -1,5 +1,5 @@
--- sandbox_limits.lua loops|floods|between|close|stuck: code that tries to outlast a sandbox's
--- limits. It prints nothing if every attempt ends as it should.
+-- sandbox_limits.lua PART: code that tries to outlast a sandbox's limits.
+-- It prints nothing if every attempt ends as it should.
 local gmp = require "gmp"
 
 local warnings = gmp.chan(1000)
@@ -125,6 +125,17 @@ function parts.floods()
   assert(#warnings == 0)
 end
 
+function parts.full()
+  local box <close> = open { memory = 1 << 20, cpu = 3600 }
+  for _, item in ipairs { "list", "list", "list, gmp.chan()", "list, tostring {}" } do
+    local ok, why = box:run("while true do list = { " .. item .. " } end")
+    assert(not ok and why == "memory", why)
+    assert(select(2, box:run "return kept") == 42, item)
+    assert(box:run "list = nil", item)
+  end
+  assert(box:run "collectgarbage() return ('x'):rep(1e5)")
+end
+
 function parts.between()
   local box <close> = open { cpu = 0.02, name = "mod" }
   for _, source in ipairs {
@@ -189,6 +200,40 @@ local function backtrack(size)
   return ("string.find(('a'):rep(%d), '(a-)%%1.-.-.-b')"):format(size)
 end
 
+function parts.returns()
+  local box <close> = open { cpu = 0.04 }
+  local size = 10
+  repeat
+    await(function()
+      return box:stats().goroutines == 0
+    end)
+    size = size + size // 8
+    local ok, why = box:run(backtrack(size) .. " spin()")
+    assert(not ok and why == "cpu", why)
+  until box:stats().stuck
+  check_recovery(box, "a long call")
+end
+
+-- Every sandbox has a goroutine before any is stuck, so refusing runs does not bound these.
+function parts.crowd()
+  local MOST, COUNT = 32, 64
+  gmp.config { procs = 1 }
+  local boxes, start = {}, gmp.chan()
+  for i = 1, COUNT do
+    boxes[i] = open { cpu = 0.04 }
+    assert(
+      boxes[i]:run("local c = ... gmp.go(function() c:recv() " .. backtrack(1e5) .. " end)", start)
+    )
+  end
+  for _ = 1, MOST do
+    start:send(true)
+  end
+  for _ = MOST + 1, COUNT do
+    assert(warnings:recv():find "halted between runs.*too many sandboxes are stuck")
+  end
+  assert(not start:trysend(true))
+end
+
 -- The script ends with threads still stuck.
 function parts.stuck()
   local MOST, COUNT = 8, 16
@@ -201,9 +246,17 @@ function parts.stuck()
 
   local boxes, runs, answers = {}, {}, { cpu = 0 }
   for i = 1, COUNT do
-    boxes[i] = open { cpu = 0.005 }
+    boxes[i] = open { cpu = 0.04 }
   end
-  assert(select(2, boxes[1]:run(backtrack(1e5))) == "cpu")
+  local first = gmp.task(boxes[1].run, boxes[1], backtrack(1e5))
+  local is_answered = false
+  gmp.go(function()
+    assert(select(2, first:wait()) == "cpu")
+    is_answered = true
+  end)
+  while not is_answered do -- The host's frames go on meanwhile.
+    gmp.step(0.002)
+  end
   assert(boxes[1]:stats().stuck and select(2, boxes[1]:run "return 1") == "cpu")
   for i = 2, COUNT do
     runs[i] = gmp.task(boxes[i].run, boxes[i], backtrack(1e5))

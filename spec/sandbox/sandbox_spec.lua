@@ -30,6 +30,17 @@ describe("a sandbox", function()
     )
   end)
 
+  it("takes source and durations as people write them", function()
+    passes(
+      "cpu = '1.5 s', memory = 64e6",
+      [[
+      same({ true, 1 }, box:run "\xEF\xBB\xBFreturn 1\r\n")
+      same({ false, "sandbox:2: boom" }, box:run "#!/usr/bin/env lua\nerror 'boom'")
+      same({ true }, box:run "#")
+    ]]
+    )
+  end)
+
   it("returns errors, as text if they are not data", function()
     passes(
       "name = 'mods/a'",
@@ -79,6 +90,44 @@ describe("a sandbox", function()
       local first = gmp.task(box.run, box, "return ch:recv()")
       same({ true }, box:run "ch:send 'hello'")
       same({ true, "hello" }, first:wait())
+    ]]
+    )
+  end)
+
+  it("serves several heaps at once, and outlives its maker, even with one P", function()
+    passes(
+      "",
+      [[
+      gmp.config { procs = 1 }
+      local made = gmp.offload(gmp.sandbox, { globals = { n = 0 }, cpu = 3600 })
+      gmp.go(box.run, box, "while true do end")
+      local group = gmp.group()
+      for _ = 1, 4 do
+        group:spawn(function() for _ = 1, 50 do assert(made:run "n = n + 1") end end)
+      end
+      group:wait()
+      same({ true, 200 }, made:run "return n")
+    ]]
+    )
+  end)
+
+  it("answers a world's goroutine in a later step, and is no part of that world", function()
+    passes(
+      "",
+      [[
+      local world, began, own, outcome = gmp.world { seed = 1 }, gmp.chan(1), nil, nil
+      world:go(function()
+        own = gmp.sandbox { cpu = 0.01 }
+        same({ true, 1 }, own:run "gmp.sleep(0.001) return 1")
+        same({ false, "cpu" }, own:run "while true do end")
+        outcome = select(2, gmp.timeout(1, own.run, own, "(...):send(1) gmp.sleep(3600)", began))
+      end)
+      repeat world:step() until began:recv(0.001)
+      world:advance(2)
+      repeat world:step() until outcome
+      assert(outcome == "timeout")
+      world:close()
+      same({ true, 2 }, own:run "return 2")
     ]]
     )
   end)
@@ -183,6 +232,10 @@ describe("a sandbox", function()
       refused("unknown option 'memroy'", gmp.sandbox, { memroy = 1 })
       refused("'memory' must be a positive integer", gmp.sandbox, { memory = 0 })
       refused("'cpu' must be positive", gmp.sandbox, { cpu = 0 })
+      refused("'memory' must be a positive integer, got 64MB", gmp.sandbox, { memory = "64MB" })
+      refused("option 'cpu': invalid duration", gmp.sandbox, { cpu = "soon" })
+      refused("_G.print, which it does not have", gmp.sandbox, { globals = { print = print } })
+      refused("module os, which it does not have", gmp.sandbox, { globals = { now = os.time } })
       refused("'globals' must be a table", gmp.sandbox, { globals = 1 })
       refused("cannot open a sandbox: not enough memory", gmp.sandbox, { memory = 100 })
       refused("string expected, got function", box.run, box, print)
@@ -199,6 +252,9 @@ describe("untrusted code", function()
   for part, promise in pairs {
     loops = "is halted in every kind of loop, and the sandbox goes on",
     floods = "is halted in every kind of flood, and the sandbox goes on",
+    full = "can free the globals with which it has filled its memory",
+    returns = "is halted as usual once a long C call returns",
+    crowd = "is halted between runs once long C calls hold too many threads",
     between = "is bounded between runs, but may serve events for ever",
     close = "is ended by close, whatever it does",
     stuck = "delays nobody in a long C call, of which there are only so many",
