@@ -93,6 +93,11 @@ static int timeout(lua_State *L, bool is_real) {
 int gmprt_lua_timeout(lua_State *L) { return timeout(L, false); }
 int gmprt_lua_real_timeout(lua_State *L) { return timeout(L, true); }
 
+bool gmprt_lua_is_timeout(lua_State *L, int index) {
+  lua_CFunction function = lua_tocfunction(L, index);
+  return function == gmprt_lua_timeout || function == gmprt_lua_real_timeout;
+}
+
 GMPRT_NOINLINE void gmprt_lua_watch_spin(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (g->warned || !gmprt_heap_spins(&heap->base))
@@ -115,10 +120,9 @@ static int64_t find_expired(lua_State *L, const gmprt_g *g) {
   gmprt_vm_each_frame(L, 0, &frame) {
     int top = lua_gettop(L);
     lua_getinfo(L, "f", &frame);
-    lua_CFunction function = lua_tocfunction(L, -1);
-    if ((function == gmprt_lua_timeout || function == gmprt_lua_real_timeout) &&
-        lua_getlocal(L, &frame, EARLIER_DEADLINE) && lua_getlocal(L, &frame, TIME) &&
-        lua_getlocal(L, &frame, DETAIL) && gmprt_has_passed(rt, g, own_deadline(L, -2)) &&
+    if (gmprt_lua_is_timeout(L, -1) && lua_getlocal(L, &frame, EARLIER_DEADLINE) &&
+        lua_getlocal(L, &frame, TIME) && lua_getlocal(L, &frame, DETAIL) &&
+        gmprt_has_passed(rt, g, own_deadline(L, -2)) &&
         !gmprt_has_passed(rt, g, lua_tointeger(L, -3)))
       number = lua_tointeger(L, -1);
     lua_settop(L, top);

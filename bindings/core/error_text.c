@@ -55,8 +55,7 @@ static void search(lua_State *L, gmprt_lua_heap *heap, lua_State *thread, frame_
     lua_xmove(thread, L, 1);
     found->last_is_foreign = is_foreign(L, heap);
     found->foreign_frames += found->last_is_foreign;
-    found->is_inside_timeout |=
-        found->foreign_frames > 0 && lua_tocfunction(L, -1) == gmprt_lua_timeout;
+    found->is_inside_timeout |= found->foreign_frames > 0 && gmprt_lua_is_timeout(L, -1);
     lua_pop(L, 1);
   }
 }

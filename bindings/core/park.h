@@ -101,6 +101,9 @@ int gmprt_lua_real_timeout(lua_State *L);
 int gmprt_lua_shield(lua_State *L);
 int gmprt_lua_defer(lua_State *L);
 
+/* Whether the value at `index` is gmp.timeout or gmp.real.timeout. */
+bool gmprt_lua_is_timeout(lua_State *L, int index);
+
 /* unwind.c */
 
 /* The cancellation error is the same object in every heap, and may be copied between them. The

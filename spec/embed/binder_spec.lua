@@ -24,11 +24,35 @@ describe("a cancellation", function()
     assert.equal("", support.program "through_a_binder")
   end)
 
+  it("does so in a world too, from either clock and from closing it", function()
+    everywhere [[
+      local world, ended = gmp.world(), 0
+      local function forever() gmp.sleep(math.huge) end
+      for _, way in ipairs { "call", "call_with_traceback", "call_on_new_thread" } do
+        world:go(function()
+          gives("^false, timeout$", gmp.timeout(1, binder[way], forever))
+          gives("^false, timeout$", gmp.real.timeout("1ms", binder[way], forever))
+          gives("^true, canceled, <canceled>$", gmp.timeout(1, binder.ticket, math.huge))
+          local _ <close> = gmp.defer(function() ended = ended + 1 end)
+          ended = ended + 10
+          binder[way](forever)
+        end)
+      end
+      while ended < 30 do
+        world:advance(1)
+        world:step(math.huge)
+        gmp.yield()
+      end
+      world:close()
+      assert(ended == 33)]]
+  end)
+
   it("stays an object under Lua's and gmp's own functions", function()
     everywhere [[
       local function wrap() error("undo: " .. select(2, pcall(gmp.sleep, math.huge)), 0) end
       gives("^false, undo: canceled$", pcall(gmp.timeout, "1ms", wrap))
       gives("^false, undo: canceled$", pcall(gmp.timeout, "1ms", table.sort, { 1, 2 }, wrap))
+      gives("^false, undo: canceled$", pcall(gmp.real.timeout, "1ms", table.sort, { 1, 2 }, wrap))
       local once = gmp.once()
       gives("^false, undo: canceled$", pcall(gmp.timeout, "1ms", once.call, once, wrap))
       local task = gmp.task(string.gsub, "x", ".", wrap)
