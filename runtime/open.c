@@ -36,7 +36,8 @@ static void unlock(void) { gmprt_thread_unlock(&mutex); }
 /* Starting a goroutine, blocking and recording all give the main heap a thread to tick on. */
 static bool is_unused(gmprt_runtime *rt) {
   return rt->main_heap && rt->heaps->host.thread == 0 && !rt->heaps->host.has_pollfd &&
-         !rt->poller && gmprt_load_relaxed(&rt->sched.listeners) == 0 && !gmprt_is_closing(rt);
+         gmprt_load_relaxed(&rt->poller_count) == 0 &&
+         gmprt_load_relaxed(&rt->sched.listeners) == 0 && !gmprt_is_closing(rt);
 }
 
 static void forbid_blocking(gmprt_heap *heap) {
@@ -102,7 +103,8 @@ static void destroy(gmprt_runtime *rt) {
   if (rt->main_heap)
     destroy_heap(rt->main_heap);
   gmprt_poller_free(rt->host_poller);
-  gmprt_poller_free(rt->poller);
+  for (int i = gmprt_load_relaxed(&rt->poller_count); i-- > 0;)
+    gmprt_poller_free(rt->pollers[i].poller);
   free(rt->tracer);
   gmprt_sched_destroy(rt);
   free(rt);
@@ -126,6 +128,7 @@ gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
   gmprt_sched_init(rt, &hooks, settings.stack_size ? settings.stack_size : DEFAULT_STACK_SIZE);
   rt->heaps = &all->heaps;
   rt->heaps->host.lua_stacks.pool = &rt->stacks.lua;
+  gmprt_lock_set_rank(&rt->heaps->lock, HEAPS);
   gmprt_list_init(&rt->heaps->list);
   rt->blocking_pool = &all->blocking_pool;
   gmprt_list_init(&rt->blocking_pool->queue);
@@ -163,12 +166,13 @@ void gmprt_read_stats(gmprt_runtime *rt, gmprt_stats *out) {
   gmprt_lock_release(&rt->sched.lock);
   if (rt->main_heap)
     out->goroutines += (int64_t)gmprt_load_relaxed(&rt->main_heap->goroutines);
-  gmprt_lock_acquire(&rt->timers.lock);
-  out->heaps = (int64_t)rt->timers.heap_count + (rt->main_heap != NULL);
+  gmprt_lock_acquire(&rt->heaps->lock);
+  out->heaps = rt->main_heap != NULL;
   gmprt_list_each(link, &rt->heaps->list) {
+    out->heaps++;
     out->goroutines += (int64_t)gmprt_load_relaxed(&gmprt_heap_at(link)->goroutines);
   }
-  gmprt_lock_release(&rt->timers.lock);
+  gmprt_lock_release(&rt->heaps->lock);
 }
 
 void gmprt_close(gmprt_runtime *rt) {

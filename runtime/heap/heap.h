@@ -83,14 +83,13 @@ struct gmprt_heap {
   int64_t number;           /* Constant. 0 for the main heap, and then in order of launch. */
   atomic_bool entered;      /* An M is inside, is locked to it, or has closed it. */
   struct {                  /* For spawned_heap.c. */
-    gmprt_link link;        /* The timers' lock; in the runtime's list of heaps. */
+    gmprt_link link;        /* In the runtime's list of heaps, under its lock. */
     bool stays_locked;      /* gmprt_heap_lock_thread has locked it to its M for good. */
     bool computes; /* It spent its last slice in a few goroutines, and has not been idle since. */
     uint32_t slice_switches; /* `switches` when that slice ended. */
     int64_t slice_ticks;     /* `all_ticks` then. */
     int64_t idle_ticks[2]; /* `all_ticks` at the last two times that it ran out of work, the latest
                               first. */
-    bool has_timer;        /* `job.heap_g` may be among the Ms' timers. */
   } spawned;
 
   gmprt_world root;

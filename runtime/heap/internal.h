@@ -11,7 +11,7 @@
 enum {
   GMPRT_FRESH_INTERVAL = 8,      /* Prefers a goroutine that has not started. */
   GMPRT_SLOW_PATH_INTERVAL = 64, /* Takes the slow path, which looks at the timers. */
-  GMPRT_POLL_INTERVAL = 1024     /* The main heap looks at its descriptors. */
+  GMPRT_POLL_INTERVAL = 1024     /* It looks at its descriptors. */
 };
 
 /* The host's side of the main heap. It belongs to the thread that is inside that heap. */
@@ -40,8 +40,8 @@ typedef struct gmprt_frames {
 
 /* A runtime's heaps. */
 typedef struct gmprt_heaps {
-  /* All but the main heap. The timers' lock guards these two, since each heap has room there. */
-  gmprt_link list;
+  gmprt_lock lock; /* Guards the next two. */
+  gmprt_link list; /* All but the main heap. */
   int64_t launched;
   GMPRT_ALONE atomic_bool sampling; /* See gmprt_set_sampling. */
   GMPRT_ALONE gmprt_frames frames;

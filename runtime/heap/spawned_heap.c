@@ -2,6 +2,7 @@
  *
  * A heap is in one place at a time: in a queue, on an M, or idle. An idle heap comes back when
  * something arrives in its inbox, or when the one timer that stands for all of its own comes due.
+ * It polls for its own descriptors, except while it is idle.
  *
  * Invariants:
  *   - Once an M has queued the heap or made it idle, another may be inside: it is touched no more.
@@ -18,19 +19,19 @@ gmprt_status gmprt_heap_launch(gmprt_heap *heap, gmprt_runtime *rt, const gmprt_
   gmprt_heap_init(heap, rt, ops);
   heap->has_preempt_timer = true;
   gmprt_heap_start(heap, first);
-  gmprt_lock_acquire(&rt->timers.lock);
-  status = gmprt_is_closing(rt) ? GMPRT_CLOSED : GMPRT_OK;
-  if (status == GMPRT_OK && !gmprt_reserve_timer(rt))
-    status = GMPRT_NOMEM;
-  if (status == GMPRT_OK) {
+  if (!gmprt_timers_add_heap(&heap->job))
+    return GMPRT_NOMEM;
+  gmprt_lock_acquire(&rt->heaps->lock);
+  bool is_open = !gmprt_is_closing(rt);
+  if (is_open) {
     gmprt_list_append(&rt->heaps->list, &heap->spawned.link);
-    rt->timers.heap_count++;
     heap->number = ++rt->heaps->launched;
   }
-  gmprt_lock_release(&rt->timers.lock);
-  if (status == GMPRT_OK)
-    gmprt_ready(rt, &heap->job.heap_g);
-  return status;
+  gmprt_lock_release(&rt->heaps->lock);
+  if (!is_open)
+    return GMPRT_CLOSED;
+  gmprt_ready(rt, &heap->job.heap_g);
+  return GMPRT_OK;
 }
 
 static void unlock_from_m(gmprt_heap *heap) {
@@ -68,8 +69,8 @@ void gmprt_spawned_close(gmprt_heap *heap) {
 /* Whoever takes the lock after we have passed through it sees `closing`, and leaves the list alone.
  * So it can be walked without the lock, which closing a heap may need. */
 void gmprt_spawned_close_all(gmprt_runtime *rt) {
-  gmprt_lock_acquire(&rt->timers.lock);
-  gmprt_lock_release(&rt->timers.lock);
+  gmprt_lock_acquire(&rt->heaps->lock);
+  gmprt_lock_release(&rt->heaps->lock);
   gmprt_list_each(link, &rt->heaps->list) {
     gmprt_heap *heap = gmprt_heap_at(link);
     if (!atomic_exchange(&heap->entered, true)) {
@@ -83,14 +84,13 @@ void gmprt_spawned_close_all(gmprt_runtime *rt) {
 static void end(gmprt_heap *heap) {
   gmprt_runtime *rt = heap->rt;
   unlock_from_m(heap);
-  gmprt_lock_acquire(&rt->timers.lock);
+  gmprt_timers_remove_heap(&heap->job);
+  gmprt_pollers_remove_heap(&heap->job);
+  gmprt_lock_acquire(&rt->heaps->lock);
   bool stays = gmprt_is_closing(rt);
-  if (!stays) {
-    gmprt_stop_timer(rt, &heap->job.heap_g);
+  if (!stays)
     gmprt_list_remove(&heap->spawned.link);
-    rt->timers.heap_count--;
-  }
-  gmprt_lock_release(&rt->timers.lock);
+  gmprt_lock_release(&rt->heaps->lock);
   heap->ops->close(heap);
   if (!stays) {
     gmprt_timers_free(&heap->job.timers);
@@ -98,35 +98,25 @@ static void end(gmprt_heap *heap) {
   }
 }
 
-/* Under the timers' lock, so that the timer cannot fire before the heap is idle. */
-static bool try_idle(gmprt_heap *heap) {
-  gmprt_runtime *rt = heap->rt;
-  bool had_timer = heap->spawned.has_timer;
-  heap->spawned.has_timer = gmprt_timers_count(&heap->job.timers) > 0;
-  if (!heap->spawned.has_timer && !had_timer)
-    return gmprt_heap_try_idle(heap);
-  gmprt_lock_acquire(&rt->timers.lock);
-  gmprt_stop_timer(rt, &heap->job.heap_g);
-  for (int kind = 0; kind < 2; kind++)
-    gmprt_set_timer(rt, &heap->job.heap_g, gmprt_timers_first(&heap->job.timers, kind));
-  bool idle = gmprt_heap_try_idle(heap);
-  gmprt_lock_release(&rt->timers.lock);
-  return idle;
+/* Leaves its descriptors and its first timer to the Ms. `p` is the caller's, or NULL. */
+static bool try_idle(gmprt_heap *heap, gmprt_p *p) {
+  gmprt_watch_heap(&heap->job);
+  return gmprt_try_idle_with_timer(heap, p);
 }
 
 void gmprt_heap_each_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void *context),
                           void *context) {
   gmprt_batch woken = {0};
-  gmprt_lock_acquire(&rt->timers.lock);
+  gmprt_lock_acquire(&rt->heaps->lock);
   gmprt_list_each(link, &rt->heaps->list) {
     gmprt_heap *heap = gmprt_heap_at(link);
     if (!gmprt_is_closing(rt) && gmprt_heap_try_wake(heap))
       gmprt_batch_add(&woken, &heap->job.heap_g);
   }
-  gmprt_lock_release(&rt->timers.lock);
+  gmprt_lock_release(&rt->heaps->lock);
   for (gmprt_g *heap_g; (heap_g = gmprt_batch_take(&woken));) {
     act(heap_g->heap, context);
-    if (!try_idle(heap_g->heap))
+    if (!try_idle(heap_g->heap, NULL))
       gmprt_global_runq_put(rt, heap_g);
   }
   gmprt_watch_events(rt);
@@ -136,13 +126,13 @@ void gmprt_heap_each_idle(gmprt_runtime *rt, void (*act)(gmprt_heap *heap, void 
  * have woken is ours until we queue it. */
 void gmprt_heap_notify_all(gmprt_runtime *rt) {
   gmprt_batch woken = {0};
-  gmprt_lock_acquire(&rt->timers.lock);
+  gmprt_lock_acquire(&rt->heaps->lock);
   gmprt_list_each(link, &rt->heaps->list) {
     gmprt_heap *heap = gmprt_heap_at(link);
     if (!atomic_exchange(&heap->job.notified, true) && gmprt_inbox_put(heap, &heap->job.notice))
       gmprt_batch_add(&woken, &heap->job.heap_g);
   }
-  gmprt_lock_release(&rt->timers.lock);
+  gmprt_lock_release(&rt->heaps->lock);
   for (gmprt_g *heap_g; (heap_g = gmprt_batch_take(&woken));)
     gmprt_global_runq_put(rt, heap_g);
 }
@@ -157,6 +147,7 @@ bool gmprt_spawned_must_yield(gmprt_heap *heap) {
     heap->spawned.slice_switches = heap->switches;
     heap->spawned.slice_ticks = ticks;
   }
+  gmprt_poll_for_heap(heap);
   return gmprt_must_yield(heap->job.m, heap->spawned.computes);
 }
 
@@ -185,6 +176,8 @@ static void enter_job(gmprt_m *m, bool computes) {
 gmprt_g *gmprt_spawned_find(gmprt_heap *heap) {
   if (gmprt_heap_renew_slice(heap) && gmprt_spawned_must_yield(heap))
     return NULL;
+  if (heap->switches % GMPRT_POLL_INTERVAL == 0)
+    gmprt_poll_for_heap(heap);
   return gmprt_heap_take(heap);
 }
 
@@ -220,6 +213,7 @@ bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap) {
     return false;
   }
   gmprt_check(!gmprt_heap_is_idle(heap));
+  gmprt_unwatch_heap(&heap->job);
   enter_job(m, heap->spawned.computes);
   run_inside(m, heap);
   bool is_locked = heap->job.locked_to_m;
@@ -236,7 +230,9 @@ bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap) {
     gmprt_handoff_own_p(m);
   if (!goes_on || gmprt_is_closing(rt))
     return is_locked && goes_on;
-  if (has_work || !try_idle(heap))
+  if (heap->job.events.descriptor_waits > 0)
+    m->poller_index = heap->job.events.poller_index;
+  if (has_work || !try_idle(heap, m->p))
     gmprt_global_runq_put(rt, &heap->job.heap_g);
   else if (is_locked)
     gmprt_watch_events(rt);

@@ -147,7 +147,7 @@ static gmprt_status wait_in(gmprt_io *io, gmprt_waitq *queue, gmprt_time deadlin
   if (status == GMPRT_PENDING) {
     io->g->waiter.value = gmprt_pointer(poller);
     if (poller)
-      gmprt_poller_count_waiter(poller, 1);
+      gmprt_poller_count_waiter(poller, io->g, 1);
   }
   return status;
 }
@@ -161,24 +161,24 @@ static gmprt_status take_mutex(gmprt_io *io) {
   return GMPRT_OK;
 }
 
-static gmprt_watch *find_watch(const gmprt_descriptor *descriptor, const gmprt_poller *poller) {
-  for (int i = 0; i < 2; i++)
-    if (descriptor->watches[i] && descriptor->watches[i]->poller == poller)
-      return descriptor->watches[i];
-  return NULL;
+/* The Ms have one watch between them, in the poller of the first who waited. Moving it to that of
+ * each later one would cost two system calls. */
+static gmprt_watch **watch_for(gmprt_descriptor *descriptor, const gmprt_g *g) {
+  return &descriptor->watches[!g->heap || !gmprt_job_of(g->heap)->is_main];
 }
 
 /* Releases the lock meanwhile, because the poller's lock comes before it in the lock order.
  * Returns AGAIN or NOMEM. */
-static gmprt_status add_watch(gmprt_descriptor *descriptor, gmprt_poller *poller) {
+static gmprt_status add_watch(gmprt_descriptor *descriptor, gmprt_poller *poller,
+                              gmprt_watch **place) {
   add_pin(descriptor);
   gmprt_object_unlock(&descriptor->object);
   gmprt_watch *watch = gmprt_watch_new(poller, descriptor);
   gmprt_object_lock(&descriptor->object);
-  if (find_watch(descriptor, poller))
+  if (*place)
     free(watch);
   else
-    descriptor->watches[descriptor->watches[0] != NULL] = watch;
+    *place = watch;
   drop_pin(descriptor);
   return watch ? GMPRT_AGAIN : GMPRT_NOMEM;
 }
@@ -186,15 +186,15 @@ static gmprt_status add_watch(gmprt_descriptor *descriptor, gmprt_poller *poller
 /* Begins a wait for `io->blocked_on`, or returns AGAIN if an event has come meanwhile. */
 static gmprt_status wait_for_event(gmprt_io *io, gmprt_poller *poller) {
   gmprt_descriptor *descriptor = io->descriptor;
-  if (!descriptor->closed && !find_watch(descriptor, poller) &&
-      add_watch(descriptor, poller) == GMPRT_NOMEM)
+  gmprt_watch **watch = watch_for(descriptor, io->g);
+  if (!descriptor->closed && !*watch && add_watch(descriptor, poller, watch) == GMPRT_NOMEM)
     return GMPRT_NOMEM;
   if (descriptor->closed || descriptor->events[io->blocked_on] != io->events[io->blocked_on])
     return GMPRT_AGAIN;
-  gmprt_status status = gmprt_watch_arm(find_watch(descriptor, poller), io->blocked_on);
+  gmprt_status status = gmprt_watch_arm(*watch, io->blocked_on);
   if (status != GMPRT_OK)
     return status;
-  status = wait_in(io, &descriptor->ready_queue[io->blocked_on], io->deadline, poller);
+  status = wait_in(io, &descriptor->ready_queue[io->blocked_on], io->deadline, (*watch)->poller);
   if (status != GMPRT_TIMEOUT)
     return status;
   io->flags |= GMPRT_IO_EXPIRED;
@@ -275,7 +275,7 @@ gmprt_status gmprt_io_begin(gmprt_io *io) {
 gmprt_status gmprt_io_continue(gmprt_io *io, gmprt_status woken) {
   gmprt_poller *poller = io->g->waiter.value.as.pointer;
   if (poller)
-    gmprt_poller_count_waiter(poller, -1);
+    gmprt_poller_count_waiter(poller, io->g, -1);
   bool paused = io->flags & GMPRT_IO_PAUSED;
   io->flags &= ~(unsigned)GMPRT_IO_PAUSED;
   if (woken == GMPRT_OK)

@@ -42,7 +42,7 @@ void gmprt_descriptor_shut(gmprt_object *object);
 struct gmprt_descriptor {
   gmprt_object object;
   gmprt_waitq mutex_queue[2], ready_queue[2]; /* By direction, as are the other pairs. */
-  gmprt_watch *watches[2];       /* One for each of the runtime's pollers, in any order. */
+  gmprt_watch *watches[2];       /* In the main heap's poller, and in one of the Ms'. */
   _Atomic gmprt_time timeout[2]; /* Anyone. For each call from Lua. */
   uint32_t events[2];            /* Seen so far; wraps. */
   atomic_uint pins;              /* Calls that are using the fd. The closer reads it unlocked. */
@@ -158,7 +158,7 @@ void gmprt_watch_retire(gmprt_watch *watch);
 
 /* Counts a goroutine in (1) as its wait begins, and out (-1) once it runs again. So the count is
  * never zero while a woken goroutine is on its way to a run queue. */
-void gmprt_poller_count_waiter(gmprt_poller *poller, int change);
+void gmprt_poller_count_waiter(gmprt_poller *poller, const gmprt_g *g, int change);
 
 /* Provided by descriptor.c: records an event, and claims those who wait for it. */
 void gmprt_descriptor_notify(gmprt_descriptor *descriptor, const gmprt_event *event,

@@ -8,12 +8,13 @@
  * Lock order: poller, then descriptor.
  */
 #include "netpoll/descriptor.h"
+#include "sched/heap_job.h"
 
 /* This many retired watches interrupt a poll, so that a long sleep does not keep their memory. */
 #define MAX_RETIRED 256
 
 struct gmprt_poller {
-  gmprt_pollset *pollset; /* Constant. */
+  GMPRT_ALONE gmprt_pollset *pollset; /* Constant. */
   atomic_int waiters;
   atomic_bool interrupted; /* The pollset has an interrupt that no poll has taken. */
   gmprt_lock lock;         /* Guards the rest. */
@@ -26,8 +27,10 @@ struct gmprt_poller {
 };
 
 gmprt_poller *gmprt_poller_new(void) {
-  gmprt_poller *poller = calloc(1, sizeof *poller);
-  if (!poller || !(poller->pollset = gmprt_pollset_new())) {
+  gmprt_poller *poller = aligned_alloc(GMPRT_CACHE_LINE, sizeof *poller);
+  if (poller)
+    *poller = (gmprt_poller){.pollset = gmprt_pollset_new()};
+  if (!poller || !poller->pollset) {
     free(poller);
     return NULL;
   }
@@ -99,8 +102,12 @@ bool gmprt_poller_has_events(gmprt_poller *poller) {
   return gmprt_poller_has_waiters(poller) && gmprt_pollset_has_events(poller->pollset);
 }
 
-void gmprt_poller_count_waiter(gmprt_poller *poller, int change) {
-  atomic_fetch_add(&poller->waiters, change);
+void gmprt_poller_count_waiter(gmprt_poller *poller, const gmprt_g *g, int change) {
+  gmprt_heap_job *job = gmprt_job_of(g->heap);
+  if (job && job->events.poller == poller)
+    job->events.descriptor_waits += (size_t)change;
+  else
+    atomic_fetch_add(&poller->waiters, change);
 }
 
 gmprt_watch *gmprt_watch_new(gmprt_poller *poller, gmprt_descriptor *descriptor) {

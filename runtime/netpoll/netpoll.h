@@ -1,7 +1,7 @@
 /* netpoll.h: the netpoller, as the scheduler sees it.
  *
- * A runtime has up to two. The main heap's thread sleeps in one, so that its sockets never cost a
- * hop between threads and a host can watch a single descriptor. The Ms share the other.
+ * The main heap's thread sleeps in one, so that its sockets never cost a hop between threads and a
+ * host can watch a single descriptor. The Ms serve the others: see sched/pollers.c.
  *
  * Invariants:
  *   - At most one thread is inside gmprt_poller_poll for a given poller; the scheduler sees to it.
@@ -31,14 +31,15 @@ void gmprt_poller_interrupt(gmprt_poller *poller);
 /* For gmprt_pollset_fd and its alarm. */
 struct gmprt_pollset *gmprt_poller_set(gmprt_poller *poller);
 
-/* Whether any goroutine waits for one of this poller's descriptors. One atomic load. */
+/* Whether any goroutine waits for one of this poller's descriptors. One atomic load. A spawned heap
+ * counts the waits in its own poller for itself, and they are not among these. */
 bool gmprt_poller_has_waiters(const gmprt_poller *poller);
 
 /* Whether, besides, a poll would return something. A hint; false if the system cannot tell. */
 bool gmprt_poller_has_events(gmprt_poller *poller);
 
-/* Provided by the scheduler: the poller that is polled on behalf of `g`. It polls whenever there
- * are waiters. Returns NULL when the Ms' poller is needed and cannot be started. */
+/* Provided by the scheduler: the poller that suits `g` best. Any is polled whenever it has
+ * waiters. Returns NULL when the Ms are needed and cannot be started. */
 gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g);
 
 #endif

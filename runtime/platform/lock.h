@@ -15,7 +15,8 @@
   X(TRACK, "a trace's track")                                                                      \
   X(STACK_CACHE, "the shared stack cache")                                                         \
   X(SCHEDULER, "the scheduler")                                                                    \
-  X(TIMERS, "the timers")                                                                          \
+  X(TIMERS, "a P's timers")                                                                        \
+  X(HEAPS, "the list of heaps")                                                                    \
   X(OBJECT, "an object")                                                                           \
   X(TOPIC, "a topic")                                                                              \
   X(POLLER, "a poller")                                                                            \

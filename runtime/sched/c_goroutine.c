@@ -134,7 +134,7 @@ GMPRT_HOT gmprt_status gmprt_go(gmprt_runtime *rt, void (*fn)(void *), void *arg
   self->rt = rt;
   self->function = fn;
   self->argument = arg;
-  self->has_timer = false;
+  self->timer_p = NULL;
   gmprt_store_relaxed(&self->on_stack, false);
   gmprt_ready(rt, &self->g);
   return GMPRT_OK;

@@ -2,10 +2,9 @@
 #include "sched/scheduler.h"
 #include "sched/world_clock.h"
 
-/* Acquire: whoever sees the clock running again also sees its new offset. */
-static gmprt_time stopped_at(gmprt_runtime *rt) {
-  return atomic_load_explicit(&rt->clock.stopped_at, memory_order_acquire);
-}
+/* Whoever sees the clock running again also sees its new offset. Sequentially consistent: whoever
+ * sets a timer sees the clock's change, or gmprt_clock_changed sees the timer. */
+static gmprt_time stopped_at(gmprt_runtime *rt) { return atomic_load(&rt->clock.stopped_at); }
 
 gmprt_time gmprt_now(gmprt_runtime *rt) {
   gmprt_time stopped = stopped_at(rt);
@@ -118,7 +117,7 @@ void gmprt_clock_set_testing(gmprt_runtime *rt, bool testing) {
 bool gmprt_clock_jump(gmprt_runtime *rt) {
   gmprt_time next =
       gmprt_earlier(gmprt_timers_first(&gmprt_job_of(rt->main_heap)->timers, GMPRT_PROGRAM_TIMERS),
-                    atomic_load(&rt->timers.first[GMPRT_PROGRAM_TIMERS]));
+                    gmprt_first_timer(rt, GMPRT_PROGRAM_TIMERS));
   if (!gmprt_clock_is_testing(rt) || next >= GMPRT_PROGRAM_EPOCH)
     return false;
   if (next > stopped_at(rt))

@@ -5,20 +5,22 @@
  * We only tell the main heap, which knows whether it has work of its own, and raises an error in a
  * goroutine or moves a test's clock if it has none.
  *
- * Invariant: an M in the poller counts as awake, so a goroutine that it has claimed but not yet
- * queued is never missed.
+ * Invariant: an M in a poller counts as awake, so a goroutine that it has claimed but not yet
+ * queued is never missed. So does one that runs a heap, whose descriptors nobody else watches.
  */
 #include "sched/scheduler.h"
 
-/* The caller holds the lock. One M may still sleep in the poller, for a timer or a descriptor that
+/* The caller holds the lock. An M may still sleep in each poller, for a timer or a descriptor that
  * has since been withdrawn. Interrupted, it goes to sleep on its note, and checks again then. */
 static bool is_quiet(gmprt_runtime *rt) {
   gmprt_sched *sched = &rt->sched;
-  if (sched->holds > 0 || sched->awake_ms > 1 || gmprt_load_relaxed(&sched->global_length) > 0 ||
-      gmprt_has_events(rt))
+  int pollers = atomic_load(&rt->poller_count);
+  if (sched->holds > 0 || sched->awake_ms > pollers ||
+      gmprt_load_relaxed(&sched->global_length) > 0 || gmprt_has_events(rt))
     return false;
-  if (atomic_load(&rt->timers.polling))
-    gmprt_interrupt_netpoll(rt);
+  for (int i = 0; i < pollers; i++)
+    if (atomic_load(&rt->pollers[i].polling))
+      rt->hooks.netpoll->interrupt(rt->pollers[i].poller);
   return sched->awake_ms == 0;
 }
 

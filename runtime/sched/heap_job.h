@@ -42,6 +42,15 @@ typedef struct gmprt_heap_job {
   const struct gmprt_account *send_limit; /* If set, it bounds the buffers that its sends grow. */
   gmprt_g heap_g; /* Stands for the heap in the Ps' queues and among their timers. */
 
+  struct {                   /* For a heap other than the main one: see p_timers.c and pollers.c. */
+    struct gmprt_p *timer_p; /* The P whose timers keep room for `heap_g`. */
+    bool has_timer;          /* It may be among them. */
+    bool is_watched;         /* It is counted in the `idle_heaps` of its poller. */
+    uint8_t poller_index;    /* The place of the next in `rt->pollers`. */
+    struct gmprt_poller *poller; /* Given at its first wait for a descriptor, for good. */
+    size_t descriptor_waits;     /* Of its goroutines, in that poller. */
+  } events;
+
   /* What other threads write has a cache line of its own. */
   GMPRT_ALONE _Atomic(gmprt_g_link *) inbox; /* Woken from outside, newest first. */
   atomic_bool notified;                      /* Whether `notice` is in the inbox. */

@@ -4,7 +4,7 @@
  * whole slice in a few goroutines. When all do, a heap that is woken would wait for a slice to end.
  * Nothing can end one early: a signal from another thread could give a foreign call EINTR. So one M
  * runs light heaps without a P, as a job that has lost its P does, and the system shares out the
- * CPUs. Another, or the same one between jobs, sleeps in the poller meanwhile.
+ * CPUs. Others, or the same one between jobs, sleep in the pollers meanwhile.
  *
  * Invariants:
  *   - At most one M runs a job in this way, and for one slice at most. No P is taken from anyone,
@@ -16,7 +16,7 @@
  */
 #include "sched/scheduler.h"
 
-/* An M that starts, or is woken, without a P looks for a light heap and then at the poller. */
+/* An M that starts, or is woken, without a P looks for a light heap and then at the pollers. */
 void gmprt_wake_for_light(gmprt_runtime *rt) {
   gmprt_sched *sched = &rt->sched;
   if (gmprt_all_ps_compute(rt) && !gmprt_load_relaxed(&sched->runs_light))

@@ -61,9 +61,10 @@ static int unlocked_ms(const gmprt_sched *sched) {
   return sched->m_count - sched->starting_ms - sched->locked_ms;
 }
 
-/* One more than `procs` is worth keeping, to sleep in the poller. */
+/* Besides `procs`, one is worth keeping for each poller, to sleep in it. */
 static bool has_surplus_ms(gmprt_runtime *rt) {
-  return unlocked_ms(&rt->sched) > gmprt_load_relaxed(&rt->procs) + 1;
+  return unlocked_ms(&rt->sched) >
+         gmprt_load_relaxed(&rt->procs) + gmprt_load_relaxed(&rt->poller_count);
 }
 
 /* Its count of goroutines passes to the runtime, so that the total stays right. */
@@ -240,13 +241,15 @@ static void schedule(gmprt_m *m) {
 /* Starting. Go aborts when it cannot start a thread, but we must not bring the host down. */
 
 /* These two undo the start of an M, with the lock held. The job that it was to look for waits for a
- * busy M, for the one in the poller, or for sysmon to try again. */
+ * busy M, for one in a poller, or for sysmon to try again. An M that was only to watch a poller is
+ * left to sysmon, or those in the others would interrupt each other for ever. */
 static void give_back_p(gmprt_runtime *rt, gmprt_p *p) {
   if (!p)
     return;
   gmprt_idle_p_put(rt, p);
   atomic_fetch_sub(&rt->sched.spinning, 1);
-  gmprt_interrupt_netpoll(rt);
+  if (gmprt_has_queued_jobs(rt))
+    gmprt_interrupt_netpoll(rt);
 }
 
 static void withdraw(gmprt_m *m) {
@@ -399,8 +402,6 @@ void gmprt_wake_m_without_p(gmprt_runtime *rt) {
 void gmprt_wake_p(gmprt_runtime *rt) {
   gmprt_race_point();
   int none = 0;
-  if (atomic_load(&rt->sched.spinning) == 0 &&
-      atomic_load(&rt->sched.ps_in_use) < gmprt_load_relaxed(&rt->procs) &&
-      atomic_compare_exchange_strong(&rt->sched.spinning, &none, 1))
+  if (gmprt_needs_spinning_m(rt) && atomic_compare_exchange_strong(&rt->sched.spinning, &none, 1))
     start_m(rt);
 }

@@ -11,6 +11,9 @@ static gmprt_p *new_p(gmprt_runtime *rt) {
   if (p) {
     memset(p, 0, sizeof *p);
     p->index = gmprt_load_relaxed(&rt->p_count);
+    gmprt_lock_set_rank(&p->timers.lock, TIMERS);
+    atomic_init(&p->timers.first[GMPRT_REAL_TIMERS], GMPRT_NEVER);
+    atomic_init(&p->timers.first[GMPRT_PROGRAM_TIMERS], GMPRT_NEVER);
     rt->ps[p->index] = p;
     atomic_fetch_add(&rt->p_count, 1);
   }
@@ -114,6 +117,13 @@ GMPRT_NOINLINE void gmprt_global_runq_put(gmprt_runtime *rt, gmprt_g *g) {
   gmprt_batch_add(&one, g);
   add_global(&rt->sched, &one, 1);
   gmprt_wake_p(rt);
+}
+
+void gmprt_queue_job(gmprt_m *m, gmprt_g *g) {
+  if (m->p)
+    gmprt_local_runq_put(m, g);
+  else
+    gmprt_global_runq_put(m->rt, g);
 }
 
 /* The waker often blocks next. The next-slot then lets the job that it woke run at once, while the

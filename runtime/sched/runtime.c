@@ -30,10 +30,7 @@ void gmprt_sched_init(gmprt_runtime *rt, const gmprt_hooks *hooks, size_t stack_
   atomic_init(&rt->max_threads, GMPRT_MAX_THREADS);
   atomic_init(&rt->slice, 10 * GMPRT_MILLISECOND);
   atomic_init(&rt->clock.offset, GMPRT_PROGRAM_EPOCH);
-  atomic_init(&rt->timers.first[GMPRT_REAL_TIMERS], GMPRT_NEVER);
-  atomic_init(&rt->timers.first[GMPRT_PROGRAM_TIMERS], GMPRT_NEVER);
   gmprt_lock_set_rank(&rt->sched.lock, SCHEDULER);
-  gmprt_lock_set_rank(&rt->timers.lock, TIMERS);
   gmprt_lock_set_rank(&rt->stacks.lock, STACK_CACHE);
   gmprt_list_init(&rt->sched.ms);
   gmprt_list_init(&rt->sched.idle_ms);
@@ -86,9 +83,10 @@ static bool make_first_p(gmprt_runtime *rt) {
 /* What was made before a failure is kept for the next attempt. */
 static GMPRT_NOINLINE bool start_threads(gmprt_runtime *rt) {
   gmprt_thread_lock(&rt->threads.start_mutex);
-  bool started = atomic_load(&rt->started) ||
-                 ((rt->poller || (rt->poller = rt->hooks.netpoll->open())) && make_first_p(rt) &&
-                  (rt->threads.has_sysmon || start_sysmon(rt)) && gmprt_add_idle_m(rt));
+  bool started =
+      atomic_load(&rt->started) ||
+      ((gmprt_load_relaxed(&rt->poller_count) > 0 || gmprt_add_poller(rt)) && make_first_p(rt) &&
+       (rt->threads.has_sysmon || start_sysmon(rt)) && gmprt_add_idle_m(rt));
   atomic_store(&rt->started, started);
   gmprt_thread_unlock(&rt->threads.start_mutex);
   return started;
@@ -119,9 +117,10 @@ bool gmprt_is_forked(gmprt_runtime *rt) {
 }
 
 void gmprt_sched_destroy(gmprt_runtime *rt) {
-  for (int i = gmprt_load_relaxed(&rt->p_count); i-- > 0;)
+  for (int i = gmprt_load_relaxed(&rt->p_count); i-- > 0;) {
+    gmprt_timers_free(&rt->ps[i]->timers.set);
     free(rt->ps[i]);
-  gmprt_timers_free(&rt->timers.set);
+  }
   gmprt_stack_pool_destroy(&rt->stacks.lua);
   gmprt_stack_pool_destroy(&rt->stacks.c);
   gmprt_note_destroy(&rt->threads.sysmon_note);

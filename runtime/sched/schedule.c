@@ -1,6 +1,6 @@
 /* schedule.c: which job an M runs next. gmprt_find_runnable, near the end, is the outline.
  *
- * An M looks in the cheapest places first: its P's next-slot, its ring, the global queue, the
+ * An M looks in the cheapest places first: its P's next-slot, its ring, the global queue, its
  * poller, and then other Ps' queues. If all are empty it gives up the P and sleeps.
  *
  * An M that has a P and is searching other Ps is "spinning". Waking a thread costs a system call,
@@ -15,7 +15,7 @@
  * Fairness:
  *   - A job from the next-slot continues its waker's slice, so a pair that wake each other cannot
  *     keep the ring waiting for longer than one slice.
- *   - Every 61st pick, and at the end of each slice, the M looks at the timers and the global queue
+ *   - Every 61st pick, and at the end of each slice, the M looks at the events and the global queue
  *     even though its own queue has jobs.
  */
 #include "sched/scheduler.h"
@@ -75,7 +75,6 @@ gmprt_g *gmprt_next_in_job(gmprt_m *m) {
 /* The job in the next-slot would continue the slice that has ended, so it goes to the back. */
 static void end_slice(gmprt_m *m) {
   gmprt_store_relaxed(&m->ticks, 0);
-  gmprt_check_netpoll(m);
   gmprt_g *g = gmprt_runq_swap_next(&m->p->queue, NULL);
   if (g)
     gmprt_local_runq_put(m, g);
@@ -86,7 +85,7 @@ static gmprt_g *take_queued(gmprt_m *m) {
   gmprt_counter_add(&m->p->sched_tick, 1);
   bool global_is_due =
       gmprt_load_relaxed(&m->p->sched_tick) % GLOBAL_INTERVAL == 0 || slice_is_over(m);
-  gmprt_check_timers(m);
+  gmprt_check_events(m);
   if (slice_is_over(m))
     end_slice(m);
   /* A job whose slice has ended is in the global queue. Run at once, it would pass the ring. */
@@ -95,7 +94,7 @@ static gmprt_g *take_queued(gmprt_m *m) {
     gmprt_local_runq_put(m, g);
   if ((g = take_local(m)) || (g = in_new_slice(m, gmprt_global_runq_get(m, GMPRT_RUNQ_SIZE / 2))))
     return g;
-  gmprt_check_netpoll(m);
+  gmprt_check_own_poller(m);
   return take_local(m);
 }
 
@@ -274,16 +273,18 @@ gmprt_g *gmprt_find_runnable(gmprt_m *m) {
     gmprt_g *g = m->p ? NULL : gmprt_light_get(m);
     if (g)
       return in_new_slice(m, g);
-    /* Without a P, one M sleeps in the poller, and the others on their notes. */
+    /* Without a P, one M sleeps in each poller, and the others on their notes. */
     if (!m->p && !gmprt_sleep_in_netpoll(m) && !gmprt_stop_m(m))
       break;
     g = m->p ? find_with_p(m) : NULL;
     if (!g)
       continue;
     /* This M is about to be busy, so another must take over whatever it was counted on for. */
+    if (g->kind == GMPRT_G_HEAP)
+      gmprt_unwatch_heap(gmprt_job_of(g->heap));
     bool was_spinning = reset_spinning(m);
     bool has_more = was_spinning ? gmprt_has_queued_jobs(rt) : gmprt_runq_length(&m->p->queue) > 0;
-    if (has_more || gmprt_events_are_unwatched(rt))
+    if (gmprt_needs_spinning_m(rt) && (has_more || gmprt_events_are_unwatched(rt)))
       gmprt_wake_p(rt);
     return g;
   }
@@ -298,8 +299,7 @@ bool gmprt_must_yield(gmprt_m *m, bool computes) {
     return true;
   gmprt_counter_add(&m->p->sched_tick, 1);
   gmprt_set_computes(rt, m->p, computes);
-  gmprt_check_timers(m);
-  gmprt_check_netpoll(m);
+  gmprt_check_events(m);
   bool must = gmprt_runq_length(&m->p->queue) > 0 ||
               gmprt_load_relaxed(&rt->sched.global_length) > 0 || has_surplus_ps(rt);
   gmprt_store_relaxed(&m->ticks, must ? GMPRT_TICKS_PER_SLICE : 0);

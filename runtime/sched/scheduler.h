@@ -16,7 +16,7 @@
  *     looks at every queue once more. Both sides are sequentially consistent, so at least one sees
  *     what the other did. csrc-tests/models/parking.pml checks this.
  *   - While there are timers or descriptors to watch, either an M that has a P looks at them each
- *     slice, or one that has none sleeps in the poller.
+ *     slice, or one that has none sleeps in their poller.
  */
 #ifndef GMPRT_SCHEDULER_H
 #define GMPRT_SCHEDULER_H
@@ -25,6 +25,14 @@
 #include "sched/hooks.h"
 #include "sched/runq.h"
 #include "sched/spin_backoff.h"
+
+/* The timers of C goroutines and of idle heaps. A heap that is running keeps its own. */
+typedef struct gmprt_p_timers {
+  GMPRT_ALONE gmprt_lock lock; /* Guards the set. */
+  gmprt_timers set;
+  atomic_size_t heap_count;                /* The set keeps room for each. Raised under the lock. */
+  GMPRT_ALONE _Atomic gmprt_time first[2]; /* The set's, by kind, for reading without the lock. */
+} gmprt_p_timers;
 
 /* A P's owner is the M that has it outside a job, or sysmon while it hands the P off. */
 struct gmprt_p {
@@ -37,6 +45,7 @@ struct gmprt_p {
   gmprt_p *next_idle;                /* sched.lock */
   int index;                         /* Constant. Its place in `rt->ps`. */
   gmprt_runq queue;
+  gmprt_p_timers timers;          /* Anyone's. */
   GMPRT_ALONE unsigned seen_tick; /* These two are sysmon's record of its last look. */
   gmprt_time seen_cpu;
 };
@@ -49,7 +58,7 @@ typedef struct gmprt_c_goroutine {
   void *argument;
   gmprt_m *m;           /* The M that is running it. */
   atomic_bool on_stack; /* A thread is still on its stack, though it may be queued already. */
-  bool has_timer;       /* Its present wait has a deadline. */
+  gmprt_p *timer_p;     /* The P that has the deadline of its present wait, or NULL. */
 } gmprt_c_goroutine;
 
 /* Fields without a note belong to the M's thread, and to its waker while it sleeps. */
@@ -67,7 +76,9 @@ struct gmprt_m {
   gmprt_stack_cache lua_stacks, c_stacks;
   gmprt_time slice; /* What its preemption timer is set for. */
   gmprt_spin_backoff spin_backoff;
-  gmprt_time searched_at; /* When it last searched other Ps, or was woken to. */
+  gmprt_time searched_at;    /* When it last searched other Ps, or was woken to. */
+  gmprt_time look_around_at; /* When it next looks at every P's timers and every poller. */
+  int poller_index;          /* The poller in which its jobs last waited. */
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
   gmprt_note note;            /* On which it sleeps. */
@@ -115,15 +126,16 @@ typedef struct gmprt_sched {
   atomic_int listeners; /* No lock. */
 } gmprt_sched;
 
-/* The timers of C goroutines and of idle heaps. A heap that is running keeps its own. */
-typedef struct gmprt_shared_timers {
-  GMPRT_ALONE gmprt_lock lock; /* Guards the next three, and the list of heaps. */
-  gmprt_timers set;
-  size_t heap_count;     /* The set keeps room for each, so that going idle cannot fail. */
-  gmprt_time poll_until; /* When the M in the poller will wake; 0 if none sleeps there. */
-  GMPRT_ALONE _Atomic gmprt_time first[2]; /* The set's, by kind, for reading without the lock. */
-  atomic_bool polling;                     /* Whoever sets it may poll `rt->poller`. */
-} gmprt_shared_timers;
+/* One of the pollers that the Ms serve: see pollers.c. */
+typedef struct gmprt_m_poller {
+  GMPRT_ALONE gmprt_poller *poller; /* Constant. */
+  atomic_bool polling;              /* Whoever sets it may poll. */
+  atomic_int heaps;                 /* That have it as their own. */
+  atomic_int idle_heaps;            /* Those of them that are idle, and wait for descriptors. */
+} gmprt_m_poller;
+
+/* The first, which goes with the timers, and one for each P up to a point. */
+enum { GMPRT_MAX_POLLERS = 1 + 64 };
 
 typedef struct gmprt_stacks {
   GMPRT_ALONE gmprt_stack_pool lua; /* Large ones, on which heaps run their goroutines. */
@@ -152,15 +164,15 @@ struct gmprt_runtime {
   /* Read often and written rarely. */
   atomic_int procs, max_threads;
   _Atomic gmprt_time slice;
-  int cpus;            /* Constant. */
-  atomic_int p_count;  /* Raised under sched.lock; publishes `ps`. */
-  atomic_bool started; /* Publishes `poller` and `threads`. */
-  atomic_bool closing; /* Set under sched.lock. */
-  atomic_bool tracing; /* Publishes `tracer`. */
+  int cpus;                /* Constant. */
+  atomic_int p_count;      /* Raised under sched.lock; publishes `ps`. */
+  atomic_int poller_count; /* Raised under threads.start_mutex; publishes `pollers`. */
+  atomic_bool started;     /* Publishes `threads`. */
+  atomic_bool closing;     /* Set under sched.lock. */
+  atomic_bool tracing;     /* Publishes `tracer`. */
   _Atomic gmprt_fork_state fork_state;
   gmprt_program_clock clock;
   gmprt_hooks hooks;         /* Constant. */
-  gmprt_poller *poller;      /* The one that the Ms share. */
   gmprt_poller *host_poller; /* The main heap's, or NULL. Constant, except across a fork. */
   gmprt_heap *main_heap;     /* Constant. NULL in a runtime without one. */
 
@@ -171,7 +183,9 @@ struct gmprt_runtime {
   struct gmprt_tracer *tracer;
 
   gmprt_sched sched;
-  gmprt_shared_timers timers;
+  /* When the M in the first poller will wake; 0 if none sleeps there. See p_timers.c. */
+  GMPRT_ALONE _Atomic gmprt_time poll_until;
+  gmprt_m_poller pollers[GMPRT_MAX_POLLERS];
   gmprt_stacks stacks;
   gmprt_threads threads;
   gmprt_objects objects;
@@ -236,6 +250,16 @@ static inline bool gmprt_reacquire_p(gmprt_m *m) {
 gmprt_p *gmprt_idle_p_get(gmprt_runtime *rt);
 void gmprt_idle_p_put(gmprt_runtime *rt, gmprt_p *p);
 
+/* Whether a P is idle. Sequentially consistent: see the invariants. */
+static inline bool gmprt_has_idle_p(gmprt_runtime *rt) {
+  return atomic_load(&rt->sched.ps_in_use) < gmprt_load_relaxed(&rt->procs);
+}
+
+/* Whether, besides, no M is spinning, so that new work must wake one. */
+static inline bool gmprt_needs_spinning_m(gmprt_runtime *rt) {
+  return atomic_load(&rt->sched.spinning) == 0 && gmprt_has_idle_p(rt);
+}
+
 /* Gives an idle P to an M that has none. Returns false if there is none to give. */
 bool gmprt_acquire_p(gmprt_m *m);
 
@@ -248,6 +272,9 @@ void gmprt_ready(gmprt_runtime *rt, gmprt_g *g);
 
 /* Queues a job behind all others, unless gmprt_queue_if_light takes it, and wakes a P for it. */
 void gmprt_global_runq_put(gmprt_runtime *rt, gmprt_g *g);
+
+/* Queues a job for an M that is between jobs: at the back of its P's ring, or else globally. */
+void gmprt_queue_job(gmprt_m *m, gmprt_g *g);
 
 /* The M owns its P for these two. */
 void gmprt_local_runq_put(gmprt_m *m, gmprt_g *g);
@@ -334,39 +361,75 @@ void gmprt_wake_for_light(gmprt_runtime *rt);
 gmprt_g *gmprt_light_get(gmprt_m *m);
 void gmprt_light_end(gmprt_m *m);
 
-/* events.c: the timers and the poller that the Ms share */
+/* p_timers.c: the timers of each P */
 
-/* The caller holds timers.lock for these. Reserving makes room for one more timer or heap. */
-bool gmprt_reserve_timer(gmprt_runtime *rt);
-void gmprt_set_timer(gmprt_runtime *rt, gmprt_g *g, gmprt_time when);
-void gmprt_stop_timer(gmprt_runtime *rt, gmprt_g *g);
+/* These two are for the running C goroutine. `also` is on the other clock, or GMPRT_NEVER. Setting
+ * returns false when out of memory. */
+bool gmprt_set_timer(gmprt_c_goroutine *self, gmprt_time when, gmprt_time also);
+void gmprt_stop_timer(gmprt_c_goroutine *self);
 
-/* When the next timer comes due, on the real clock. */
+/* A heap has room for its timer from its launch to its end, so that going idle cannot fail. Adding
+ * returns false when out of memory. */
+bool gmprt_timers_add_heap(gmprt_heap_job *job);
+void gmprt_timers_remove_heap(gmprt_heap_job *job);
+
+/* gmprt_heap_try_idle, with a timer for the first of the heap's own. It goes to `p`, if that is not
+ * NULL and has room. */
+bool gmprt_try_idle_with_timer(gmprt_heap *heap, gmprt_p *p);
+
+/* The earliest of one kind on any P; and when the next of all comes due, on the real clock. */
+gmprt_time gmprt_first_timer(gmprt_runtime *rt, gmprt_timer_kind kind);
 gmprt_time gmprt_next_timer(gmprt_runtime *rt);
 
 /* Called when the program's clock has been stopped, started or moved. */
 void gmprt_clock_changed(gmprt_runtime *rt);
 
-/* These two queue whatever has come due, or become ready, without waiting. The M owns its P, if it
- * has one. */
-void gmprt_check_timers(gmprt_m *m);
-void gmprt_check_netpoll(gmprt_m *m);
+/* These queue what has come due on the M's own P, or on any. The M owns its P, if it has one. */
+void gmprt_check_own_timers(gmprt_m *m, gmprt_time now);
+void gmprt_check_all_timers(gmprt_m *m);
 
-/* For an M without a P. If there is something to watch and nobody else does, sleeps in the poller
- * and returns true, having taken a P if one is idle. */
+/* For the M that is about to sleep in the first poller. Returns the deadline. */
+gmprt_time gmprt_begin_timer_sleep(gmprt_runtime *rt);
+void gmprt_end_timer_sleep(gmprt_runtime *rt);
+
+/* pollers.c: the pollers that the Ms serve */
+
+/* Opens one more. The caller holds threads.start_mutex. Returns false if the system refuses. */
+bool gmprt_add_poller(gmprt_runtime *rt);
+
+/* Queues what has come due on the M's P and, now and then, what is due or ready anywhere. Neither
+ * this nor the next waits. The M owns its P. */
+void gmprt_check_events(gmprt_m *m);
+
+/* Queues what is ready in the poller in which the M's jobs last waited. */
+void gmprt_check_own_poller(gmprt_m *m);
+
+/* From inside a heap: wakes those whose descriptors are ready in its poller, without waiting. */
+void gmprt_poll_for_heap(gmprt_heap *heap);
+
+/* Leaves the heap's descriptors to the Ms as it goes idle, and takes them back. The caller has the
+ * heap to itself. Both are harmless to repeat. */
+void gmprt_watch_heap(gmprt_heap_job *job);
+void gmprt_unwatch_heap(gmprt_heap_job *job);
+
+/* Called as a heap ends. */
+void gmprt_pollers_remove_heap(gmprt_heap_job *job);
+
+/* For an M without a P. If a poller has something to watch and nobody else does, sleeps in it and
+ * returns true, having taken a P if one is idle. */
 bool gmprt_sleep_in_netpoll(gmprt_m *m);
 
-/* Whether there are timers or descriptors to watch; and whether, besides, no M is in the poller. */
+/* Whether there are timers or descriptors to watch; whether, besides, no M is in their poller; and
+ * the same for descriptors alone. */
 bool gmprt_has_events(gmprt_runtime *rt);
 bool gmprt_events_are_unwatched(gmprt_runtime *rt);
+bool gmprt_descriptors_are_unwatched(gmprt_runtime *rt);
 
 /* For a caller that may have left events unwatched, and will not go on to watch them itself. */
 void gmprt_watch_events(gmprt_runtime *rt);
 
-/* These end a sleep in a poller: that of an M, and that of the main heap. */
-static inline void gmprt_interrupt_netpoll(gmprt_runtime *rt) {
-  rt->hooks.netpoll->interrupt(rt->poller);
-}
+/* These end sleeps in pollers: those of the Ms, and that of the main heap. */
+void gmprt_interrupt_netpoll(gmprt_runtime *rt);
 
 static inline void gmprt_interrupt_host(gmprt_runtime *rt) {
   rt->hooks.netpoll->interrupt(rt->host_poller);

@@ -21,7 +21,7 @@
 
 static bool has_waiting_work(gmprt_runtime *rt) {
   return gmprt_has_queued_jobs(rt) || gmprt_next_timer(rt) <= gmprt_clock() ||
-         (rt->hooks.netpoll->has_waiters(rt->poller) && !gmprt_load_relaxed(&rt->timers.polling));
+         gmprt_descriptors_are_unwatched(rt);
 }
 
 /* Returns the M that runs a job on `p`, if it is stuck. It may have ended by then, so the result
@@ -59,13 +59,22 @@ static bool retake(gmprt_runtime *rt, gmprt_p *p, bool is_needed) {
 /* Returns whether it took any P. */
 static bool check_ps(gmprt_runtime *rt) {
   bool has_work = has_waiting_work(rt);
-  bool has_idle_p = gmprt_load_relaxed(&rt->sched.ps_in_use) < gmprt_load_relaxed(&rt->procs);
+  bool has_idle_p = gmprt_has_idle_p(rt);
   if (has_work && has_idle_p) /* An earlier waker may have failed to start a thread. */
     gmprt_wake_p(rt);
   bool took = false;
   for (int i = atomic_load(&rt->p_count); i-- > 0;)
     took |= retake(rt, rt->ps[i], has_work && !has_idle_p);
   return took;
+}
+
+/* Events that stay unwatched beside an idle P lack a thread. The Ms that sleep in other pollers
+ * must then look at them. */
+static void check_pollers(gmprt_runtime *rt, bool *were_unwatched) {
+  bool are_unwatched = gmprt_needs_spinning_m(rt) && gmprt_events_are_unwatched(rt);
+  if (are_unwatched && *were_unwatched)
+    gmprt_interrupt_netpoll(rt);
+  *were_unwatched = are_unwatched;
 }
 
 /* If so, whoever next takes a P wakes sysmon. */
@@ -105,6 +114,7 @@ void *gmprt_sysmon(void *runtime) {
   gmprt_note *note = &rt->threads.sysmon_note;
   gmprt_thread_name("gmp monitor");
   gmprt_time trim_due = GMPRT_NEVER;
+  bool were_unwatched = false;
   for (gmprt_time pause = SHORTEST_PAUSE; !atomic_load(&rt->closing);) {
     gmprt_time wake_by = trim(rt, &trim_due);
     /* Only after some quiet looks, so that a busy server does not wake it for every request. */
@@ -113,6 +123,7 @@ void *gmprt_sysmon(void *runtime) {
       pause = GMPRT_MILLISECOND;
     } else {
       gmprt_note_sleep(note, gmprt_clock() + gmprt_vary(pause, SHORTEST_PAUSE));
+      check_pollers(rt, &were_unwatched);
       pause = check_ps(rt) ? SHORTEST_PAUSE : gmprt_earlier(2 * pause, LONGEST_PAUSE);
     }
   }

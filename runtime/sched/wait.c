@@ -4,7 +4,7 @@
  *
  *     kind      its timer is                  it parks by               it is woken through
  *     IN_HEAP   in its heap's set             asking its heap           the heap's queue or inbox
- *     C         in the Ms' set                switching stacks          a P's queue
+ *     C         in a P's set                  switching stacks          a P's queue
  *     THREAD    the deadline of its sleep     sleeping on a note        that note
  *
  * A goroutine in a heap holds a reference to each object that it waits on, because its language may
@@ -55,19 +55,6 @@ static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_ti
   return gmprt_timers_add_all(timers, g, &all);
 }
 
-/* `also` is on the other clock, or GMPRT_NEVER. Returns false when out of memory. */
-static GMPRT_NOINLINE bool set_shared_timer(gmprt_c_goroutine *self, gmprt_time when,
-                                            gmprt_time also) {
-  gmprt_lock_acquire(&self->rt->timers.lock);
-  self->has_timer = gmprt_reserve_timer(self->rt);
-  if (self->has_timer)
-    gmprt_set_timer(self->rt, &self->g, when);
-  if (self->has_timer && also != GMPRT_NEVER)
-    gmprt_set_timer(self->rt, &self->g, also);
-  gmprt_lock_release(&self->rt->timers.lock);
-  return self->has_timer;
-}
-
 /* Everything that can fail comes first, so that parking itself never does. */
 static inline gmprt_status begin_in_heap(gmprt_g *g, const char *reason, gmprt_time deadline) {
   gmprt_status status = gmprt_may_park_in(g->heap, g);
@@ -107,7 +94,7 @@ gmprt_status gmprt_wait_begin(gmprt_runtime *rt, gmprt_g *g, const char *reason,
   if (g->kind == GMPRT_G_THREAD)
     return begin_on_thread(rt, (gmprt_caller *)g, reason, deadline);
   open_to_claims(g, reason); /* First, since the timer may fire at once on another M. */
-  if (deadline != GMPRT_NEVER && !set_shared_timer((gmprt_c_goroutine *)g, deadline, GMPRT_NEVER))
+  if (deadline != GMPRT_NEVER && !gmprt_set_timer((gmprt_c_goroutine *)g, deadline, GMPRT_NEVER))
     return refuse(g, GMPRT_NOMEM);
   return GMPRT_PENDING;
 }
@@ -124,8 +111,8 @@ GMPRT_NOINLINE gmprt_status gmprt_wait_begin_until(gmprt_runtime *rt, gmprt_g *g
                             real == GMPRT_NEVER ? program
                                                 : gmprt_earlier(real, gmprt_as_real(rt, program)));
   open_to_claims(g, reason);
-  return set_shared_timer((gmprt_c_goroutine *)g, real, program) ? GMPRT_PENDING
-                                                                 : refuse(g, GMPRT_NOMEM);
+  return gmprt_set_timer((gmprt_c_goroutine *)g, real, program) ? GMPRT_PENDING
+                                                                : refuse(g, GMPRT_NOMEM);
 }
 
 void gmprt_wait_enqueue(gmprt_g *g, gmprt_waiter *waiter, gmprt_waitq *queue) {
@@ -178,13 +165,6 @@ static void dequeue(gmprt_waiter *waiter) {
   gmprt_object_unlock(waiter->object);
 }
 
-static GMPRT_NOINLINE void stop_shared_timer(gmprt_c_goroutine *self) {
-  self->has_timer = false;
-  gmprt_lock_acquire(&self->rt->timers.lock);
-  gmprt_stop_timer(self->rt, &self->g);
-  gmprt_lock_release(&self->rt->timers.lock);
-}
-
 /* The winner has removed its own waiter, so the usual wait ends without taking a lock. */
 gmprt_status gmprt_wait_end(gmprt_g *g) {
   gmprt_check(g->reason && !gmprt_is_waiting(g));
@@ -200,8 +180,8 @@ gmprt_status gmprt_wait_end(gmprt_g *g) {
   }
   if (heap && (gmprt_has_timers(g) || g->in_world))
     gmprt_timers_remove(&gmprt_job_of(heap)->timers, g);
-  else if (!heap && g->kind == GMPRT_G_C && ((gmprt_c_goroutine *)g)->has_timer)
-    stop_shared_timer((gmprt_c_goroutine *)g);
+  else if (!heap && g->kind == GMPRT_G_C && ((gmprt_c_goroutine *)g)->timer_p)
+    gmprt_stop_timer((gmprt_c_goroutine *)g);
   g->reason = NULL;
   gmprt_status status = gmprt_load_relaxed(&g->status);
   gmprt_g_set_status(g, GMPRT_G_RUNNING);
@@ -246,7 +226,7 @@ static inline bool is_contested(const gmprt_object *object, const gmprt_g *g) {
     return true;
   if (!object->shared)
     return g->remote_cancel;
-  return g->kind != GMPRT_G_C || ((const gmprt_c_goroutine *)g)->has_timer;
+  return g->kind != GMPRT_G_C || ((const gmprt_c_goroutine *)g)->timer_p;
 }
 
 static inline bool claim_waiter(const gmprt_object *object, gmprt_g *g, gmprt_status status) {

@@ -3,8 +3,8 @@
 
 #include "heap/internal.h"
 
-void gmprt_heaps_lock(gmprt_runtime *rt) { gmprt_lock_acquire(&rt->timers.lock); }
-void gmprt_heaps_unlock(gmprt_runtime *rt) { gmprt_lock_release(&rt->timers.lock); }
+void gmprt_heaps_lock(gmprt_runtime *rt) { gmprt_lock_acquire(&rt->heaps->lock); }
+void gmprt_heaps_unlock(gmprt_runtime *rt) { gmprt_lock_release(&rt->heaps->lock); }
 
 gmprt_heap *gmprt_heap_next(gmprt_runtime *rt, const gmprt_heap *heap) {
   if (!heap)
@@ -23,6 +23,15 @@ gmprt_p_stats gmprt_read_p_stats(gmprt_runtime *rt, int index) {
                          .running = gmprt_load_relaxed(&p->job_m) != NULL};
 }
 
+static bool has_events(const gmprt_heap *seen) {
+  if (seen->main)
+    return gmprt_poller_has_events(seen->rt->host_poller);
+  gmprt_runtime *rt = seen->rt;
+  int index = seen->job.events.poller_index;
+  return seen->job.events.descriptor_waits > 0 && index < atomic_load(&rt->poller_count) &&
+         gmprt_pollset_has_events(gmprt_poller_set(rt->pollers[index].poller));
+}
+
 gmprt_heap_view gmprt_view_heap(gmprt_heap *heap) {
   gmprt_heap seen;
   gmprt_time next = GMPRT_NEVER;
@@ -38,13 +47,13 @@ gmprt_heap_view gmprt_view_heap(gmprt_heap *heap) {
   const gmprt_g_link *arrived = gmprt_load_relaxed(&seen.job.inbox);
   if (arrived == &heap->job.notice)
     arrived = seen.job.notice.next;
-  return (gmprt_heap_view){
-      .switches = seen.switches,
-      .running = seen.current,
-      .is_main = seen.current == heap->main,
-      .has_runnable = seen.job.ready.head || seen.queue.fresh.next != &heap->queue.fresh || arrived,
-      .has_events = heap->main && gmprt_poller_has_events(heap->rt->host_poller),
-      .until_timer = next == GMPRT_NEVER ? next : next - gmprt_clock()};
+  return (gmprt_heap_view){.switches = seen.switches,
+                           .running = seen.current,
+                           .is_main = seen.current == heap->main,
+                           .has_runnable = seen.job.ready.head ||
+                                           seen.queue.fresh.next != &heap->queue.fresh || arrived,
+                           .has_events = has_events(&seen),
+                           .until_timer = next == GMPRT_NEVER ? next : next - gmprt_clock()};
 }
 
 bool gmprt_heap_is_blocked(gmprt_runtime *rt, const gmprt_heap *heap) {
@@ -67,5 +76,5 @@ void gmprt_heap_request_pause(gmprt_heap *heap) {
 }
 
 bool gmprt_snapshot(gmprt_runtime *rt, void (*look)(void *context), void *context) {
-  return gmprt_run_in_snapshot(&rt->timers.lock, look, context);
+  return gmprt_run_in_snapshot(&rt->heaps->lock, look, context);
 }

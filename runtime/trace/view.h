@@ -11,7 +11,7 @@
 #include "heap/heap.h"
 #include "platform/memory.h"
 
-/* Between these two, no heap begins or ends. The lock is the timers'. */
+/* Between these two, no heap begins or ends. */
 void gmprt_heaps_lock(gmprt_runtime *rt);
 void gmprt_heaps_unlock(gmprt_runtime *rt);
 
