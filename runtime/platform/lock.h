@@ -28,15 +28,21 @@
 typedef enum gmprt_rank { GMPRT_LOCK_RANKS(GMPRT_RANK) GMPRT_RANKS } gmprt_rank;
 #undef GMPRT_RANK
 
+/* Two builds know each lock's rank, and are told of each use: that one, and that of bench/sharing.
+ */
+#if defined(GMPRT_STRESS) || defined(GMPRT_COUNT_SHARING)
+#define GMPRT_RANKED_LOCKS
+#endif
+
 /* Zero is an unlocked leaf. */
 typedef struct gmprt_lock {
   atomic_bool held;
-#ifdef GMPRT_STRESS
+#ifdef GMPRT_RANKED_LOCKS
   uint8_t rank; /* Constant. */
 #endif
 } gmprt_lock;
 
-#ifdef GMPRT_STRESS
+#ifdef GMPRT_RANKED_LOCKS
 #define gmprt_lock_set_rank(lock, name) ((lock)->rank = GMPRT_RANK_##name)
 #define gmprt_lock_rank(lock) ((lock)->rank)
 void gmprt_lock_will_acquire(const gmprt_lock *lock);

@@ -12,7 +12,10 @@ enum {
   SHALLOW = 64 * 1024, /* A stack that has grown past this gives its pages back when it is free. */
   BATCH = 32,
   WARM_LIMIT = 2048,
-  COLOURS = 16 /* Different offsets for the tops of stacks. */
+  COLOURS = 16, /* Different offsets for the tops of stacks. */
+  /* Added to each, so that their tops lie an odd number of small pages apart. At a multiple of 16
+   * pages, they would all compete for a sixteenth of the TLB. */
+  SKEW = 4096
 };
 
 /* Switching, of which the sanitizers and the C++ runtime must be told */
@@ -132,11 +135,11 @@ void gmprt_stack_pool_init(gmprt_stack_pool *pool, size_t size, size_t cache_lim
 
 static gmprt_stack *make(gmprt_stack_pool *pool) {
   gmprt_stack *stack = calloc(1, sizeof *stack);
-  if (!stack || !(stack->base = gmprt_map_stack(pool->size))) {
+  if (!stack || !(stack->base = gmprt_map_stack(pool->size + SKEW))) {
     free(stack);
     return NULL;
   }
-  stack->size = pool->size;
+  stack->size = pool->size + SKEW;
   gmprt_lock_acquire(&pool->lock);
   /* Tops that all lay at a page's end would compete for the same few cache sets. */
   size_t colour = pool->made_count++ % COLOURS * 2 * GMPRT_CACHE_LINE;

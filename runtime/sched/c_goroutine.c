@@ -67,24 +67,38 @@ static inline gmprt_g *next_with_p(gmprt_m *m, gmprt_g *job) {
   return job;
 }
 
-/* Switches from `stack` to the next goroutine, or to g0. `left` is NULL if its own has ended. */
-static inline void leave(gmprt_m *m, gmprt_stack *stack, gmprt_c_goroutine *left) {
-  if (gmprt_is_tracing(m->rt))
-    m->rt->hooks.trace->end(m->rt, NULL, left ? gmprt_park_reason(&left->g) : "finished");
+/* The goroutine to run after the present one, as next_with_p returns it. */
+static inline gmprt_c_goroutine *successor(gmprt_m *m) {
   gmprt_g *next = gmprt_next_in_job(m); /* This needs no gmprt_reacquire_p. */
-  if (!can_enter(next))
-    next = next_with_p(m, next);
+  return (gmprt_c_goroutine *)(can_enter(next) ? next : next_with_p(m, next));
+}
+
+/* Switches from `stack` to `next`, or to g0. `left` is NULL if the stack's goroutine has ended. */
+static inline void leave(gmprt_m *m, gmprt_stack *stack, gmprt_c_goroutine *next,
+                         gmprt_c_goroutine *left) {
   m->c_goroutine = NULL;
-  gmprt_stack *to = next ? enter(m, (gmprt_c_goroutine *)next) : &m->g0;
-  arrive(gmprt_stack_switch(stack, to, left));
+  arrive(gmprt_stack_switch(stack, next ? enter(m, next) : &m->g0, left));
 }
 
 void gmprt_c_goroutine_park(gmprt_g *g) {
   gmprt_c_goroutine *self = (gmprt_c_goroutine *)g;
-  leave(self->m, g->stack, self);
+  gmprt_m *m = self->m;
+  if (gmprt_is_tracing(m->rt))
+    m->rt->hooks.trace->end(m->rt, NULL, gmprt_park_reason(g));
+  leave(m, g->stack, successor(m), self);
 }
 
-/* A stack runs one goroutine after another. When one ends, the stack is left suspended in `leave`,
+/* Only its queue knew of a goroutine that has not started, so it can take over the record and the
+ * stack of one that has ended. That spares a switch, and the cache misses of a cold stack. */
+static inline void take_over(gmprt_m *m, gmprt_c_goroutine *ended, const gmprt_c_goroutine *next) {
+  ended->function = next->function;
+  ended->argument = next->argument;
+  gmprt_stack_cache_give(&m->c_stacks, next->g.stack);
+  if (gmprt_is_tracing(m->rt))
+    m->rt->hooks.trace->begin(m->rt, &ended->g);
+}
+
+/* A stack runs one goroutine after another. When it is given back, it is left suspended in `leave`,
  * and the next goroutine to get it resumes there, with its record at the same address. */
 GMPRT_HOT void gmprt_c_goroutine_entry(void *message) {
   arrive(message);
@@ -94,8 +108,15 @@ GMPRT_HOT void gmprt_c_goroutine_entry(void *message) {
     self->function(self->argument);
     gmprt_m *m = self->m;
     gmprt_counter_add(&m->goroutines, -1);
-    gmprt_stack_cache_give(&m->c_stacks, self->g.stack);
-    leave(m, self->g.stack, NULL);
+    if (gmprt_is_tracing(m->rt))
+      m->rt->hooks.trace->end(m->rt, NULL, "finished");
+    gmprt_c_goroutine *next = successor(m);
+    if (next && gmprt_load_relaxed(&next->g.status) == GMPRT_G_NEW) {
+      take_over(m, self, next);
+    } else {
+      gmprt_stack_cache_give(&m->c_stacks, self->g.stack);
+      leave(m, self->g.stack, next, NULL);
+    }
   }
 }
 

@@ -106,6 +106,7 @@ void gmprt_local_runq_put(gmprt_m *m, gmprt_g *g) {
   unsigned spilled = gmprt_runq_put(&m->p->queue, g, &spill);
   if (gmprt_unlikely(spilled > 0)) {
     gmprt_counter_add(&m->p->overflows, spilled);
+    m->moved.own += spilled;
     add_global(&m->rt->sched, &spill, spilled);
   }
 }
@@ -143,6 +144,14 @@ void gmprt_ready(gmprt_runtime *rt, gmprt_g *g) {
   gmprt_wake_p(rt);
 }
 
+/* The M has taken `count` jobs from the global queue, and `left` are still there. */
+static void count_moved(gmprt_m *m, const gmprt_g *first, size_t count, size_t left) {
+  size_t own = m->moved.own < count ? m->moved.own : count;
+  m->moved.own = m->moved.own - own < left ? m->moved.own - own : left;
+  if (first && first->kind == GMPRT_G_C)
+    m->moved.count += count - own;
+}
+
 /* Takes this P's share of the queue, but at most `most`, so that the lock is taken rarely and other
  * Ps still find something. Returns the first, and puts the rest in the ring, which has room. */
 gmprt_g *gmprt_global_runq_get(gmprt_m *m, size_t most) {
@@ -161,6 +170,7 @@ gmprt_g *gmprt_global_runq_get(gmprt_m *m, size_t most) {
   count = count < length ? count : length;
   gmprt_store_relaxed(&sched->global_length, length - count);
   gmprt_g *first = gmprt_batch_take(&sched->global);
+  count_moved(m, first, count, length - count);
   for (; count > 1; count--)
     gmprt_assert(gmprt_runq_put(&m->p->queue, gmprt_batch_take(&sched->global), NULL) == 0);
   gmprt_lock_release(&sched->lock);

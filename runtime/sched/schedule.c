@@ -10,7 +10,8 @@
  *
  * Small bursts of very short jobs would bring in an M each time, at a greater cost than the jobs'.
  * So an M that was hardly needed "stands by": it counts as spinning, but takes short sleeps for as
- * long as the others keep running out of work.
+ * long as the others keep running out of work. So does an M that has been taking C goroutines which
+ * are shorter than the cache misses of moving them.
  *
  * Fairness:
  *   - A job from the next-slot continues its waker's slice, so a pair that wake each other cannot
@@ -25,7 +26,11 @@ enum {
   NEXT_SLOT_GRACE = 3000, /* Nanoseconds. A switch between goroutines takes far less. */
   SPINNING_SLEEP = 50000,
   LONGEST_STANDBY_SLEEP = 250000,
-  SHORT_BURST = 8000 /* Work that one M finishes about as soon as another could be woken. */
+  SHORT_BURST = 8000, /* Work that one M finishes about as soon as another could be woken. */
+  MOVE_COST = 150,    /* What the cache misses of losing a C goroutine cost the P that made it. */
+  SHORT_MOVED_JOB = 1000, /* One that took the thief longer, misses and all, was worth moving. */
+  LONGEST_ABSENCE = 4000000,
+  RETRY_AFTER = 5000000
 };
 
 static bool slice_is_over(const gmprt_m *m) {
@@ -34,6 +39,89 @@ static bool slice_is_over(const gmprt_m *m) {
 
 static bool has_surplus_ps(gmprt_runtime *rt) {
   return gmprt_load_relaxed(&rt->sched.ps_in_use) > gmprt_load_relaxed(&rt->procs);
+}
+
+/* Spinning */
+
+/* The spinning Ms, but for one that stands by. A hint. */
+static int searching_ms(gmprt_sched *sched) {
+  return gmprt_load_relaxed(&sched->spinning) - gmprt_load_relaxed(&sched->has_standby);
+}
+
+static void start_spinning(gmprt_m *m) {
+  if (!m->spinning)
+    atomic_fetch_add(&m->rt->sched.spinning, 1);
+  m->spinning = true;
+}
+
+/* At most half of the Ps in use spin, or a program with little work would keep every CPU busy. */
+static bool become_spinning(gmprt_m *m) {
+  gmprt_sched *sched = &m->rt->sched;
+  if (!m->spinning && 2 * searching_ms(sched) < gmprt_load_relaxed(&sched->ps_in_use))
+    start_spinning(m);
+  return m->spinning;
+}
+
+/* Returns whether it was spinning. If so, wakers may have counted on it, and it must look again. */
+static bool reset_spinning(gmprt_m *m) {
+  gmprt_race_point();
+  bool was_spinning = m->spinning;
+  if (was_spinning)
+    atomic_fetch_sub(&m->rt->sched.spinning, 1);
+  m->spinning = false;
+  return was_spinning;
+}
+
+/* Standing by */
+
+/* Each of these two counts something that the other Ms do often while they need no help. */
+static unsigned count_lulls(gmprt_runtime *rt) { return gmprt_load_relaxed(&rt->sched.lulls); }
+
+static unsigned count_jobs_from_rings(gmprt_runtime *rt) {
+  unsigned count = 0;
+  for (int i = atomic_load(&rt->p_count); i-- > 0;)
+    count += gmprt_load_relaxed(&rt->ps[i]->queue.head);
+  return count;
+}
+
+/* Leaves the work to the other Ms while `count` rises once in each `period`, but not past `until`.
+ * To wakers this is one more spinning M, and it searches like one afterwards. So a job that comes
+ * while the others are held up waits for two short sleeps at most. Returns the number of sleeps. */
+static unsigned stand_by(gmprt_m *m, unsigned (*count)(gmprt_runtime *rt), gmprt_time period,
+                         gmprt_time until) {
+  gmprt_runtime *rt = m->rt;
+  if (gmprt_load_relaxed(&rt->sched.has_standby) || atomic_exchange(&rt->sched.has_standby, true))
+    return 0;
+  start_spinning(m);
+  unsigned sleeps = 0;
+  gmprt_time pause = SPINNING_SLEEP;
+  for (bool keep_up = true; keep_up && !gmprt_is_closing(rt) && !has_surplus_ps(rt); sleeps++) {
+    unsigned before = count(rt);
+    gmprt_time since = m->searched_at;
+    gmprt_note_sleep(&m->note, since + pause);
+    pause = gmprt_earlier(pause + pause / 4, LONGEST_STANDBY_SLEEP);
+    m->searched_at = gmprt_clock();
+    keep_up = count(rt) - before > (m->searched_at - since) / period && m->searched_at < until;
+  }
+  atomic_store(&rt->sched.has_standby, false);
+  return sleeps;
+}
+
+/* Called when the M has run all that it took from others. If those were short, it stands by while
+ * every other P in use gets through its ring faster than jobs could be moved. If they turn out not
+ * to, it has lost a sleep, and so does not try again for a while. */
+static void leave_short_jobs(gmprt_m *m) {
+  gmprt_time now = gmprt_clock();
+  int others = gmprt_load_relaxed(&m->rt->sched.ps_in_use) - 1;
+  bool were_short = now - m->moved.since < (gmprt_time)m->moved.count * SHORT_MOVED_JOB;
+  if (gmprt_vary(were_short, true) && others > 0 && now >= m->moved.keep_until) {
+    m->searched_at = now;
+    if (stand_by(m, count_jobs_from_rings, MOVE_COST / others + 1, now + LONGEST_ABSENCE) == 1)
+      m->moved.keep_until = now + RETRY_AFTER;
+    now = m->searched_at;
+  }
+  m->moved.count = 0;
+  m->moved.since = now;
 }
 
 /* The M's own queue */
@@ -92,7 +180,11 @@ static gmprt_g *take_queued(gmprt_m *m) {
   gmprt_g *g = global_is_due ? gmprt_global_runq_get(m, 1) : NULL;
   if (g)
     gmprt_local_runq_put(m, g);
-  if ((g = take_local(m)) || (g = in_new_slice(m, gmprt_global_runq_get(m, GMPRT_RUNQ_SIZE / 2))))
+  if ((g = take_local(m)))
+    return g;
+  if (m->moved.count >= GMPRT_RUNQ_SIZE / 4)
+    leave_short_jobs(m);
+  if ((g = in_new_slice(m, gmprt_global_runq_get(m, GMPRT_RUNQ_SIZE / 2))))
     return g;
   gmprt_check_own_poller(m);
   return take_local(m);
@@ -132,6 +224,7 @@ static gmprt_g *steal_work(gmprt_m *m, bool *saw_progress) {
     gmprt_race_point();
     gmprt_g *g = from_ring ? gmprt_runq_get(&m->p->queue) : steal_next(victim, saw_progress);
     gmprt_counter_add(&m->p->steals, from_ring ? stolen : g != NULL);
+    m->moved.count += g && g->kind == GMPRT_G_C ? stolen : 0;
     if (g && gmprt_is_tracing(rt))
       rt->hooks.trace->steal(rt, m->p);
     if (g)
@@ -140,36 +233,7 @@ static gmprt_g *steal_work(gmprt_m *m, bool *saw_progress) {
   return NULL;
 }
 
-/* Spinning */
-
-/* The spinning Ms, but for one that stands by. A hint. */
-static int searching_ms(gmprt_sched *sched) {
-  return gmprt_load_relaxed(&sched->spinning) - gmprt_load_relaxed(&sched->has_standby);
-}
-
-static void start_spinning(gmprt_m *m) {
-  if (!m->spinning)
-    atomic_fetch_add(&m->rt->sched.spinning, 1);
-  m->spinning = true;
-}
-
-/* At most half of the Ps in use spin, or a program with little work would keep every CPU busy. */
-static bool become_spinning(gmprt_m *m) {
-  gmprt_sched *sched = &m->rt->sched;
-  if (!m->spinning && 2 * searching_ms(sched) < gmprt_load_relaxed(&sched->ps_in_use))
-    start_spinning(m);
-  return m->spinning;
-}
-
-/* Returns whether it was spinning. If so, wakers may have counted on it, and it must look again. */
-static bool reset_spinning(gmprt_m *m) {
-  gmprt_race_point();
-  bool was_spinning = m->spinning;
-  if (was_spinning)
-    atomic_fetch_sub(&m->rt->sched.spinning, 1);
-  m->spinning = false;
-  return was_spinning;
-}
+/* Searching */
 
 /* Searches at least once, and for `duration`. While another P passes jobs through its next-slot,
  * this M goes on with short sleeps, and still counts as spinning. If it went idle instead, that P
@@ -198,34 +262,13 @@ static gmprt_g *spin(gmprt_m *m, gmprt_time duration) {
   }
 }
 
-/* Leaves the work to the other Ms while they find every queue empty once in each SHORT_BURST. To
- * wakers this is one more spinning M, and it searches like one afterwards. So a job that comes
- * while the others are held up waits for two short sleeps at most. */
-static void stand_by(gmprt_m *m) {
-  gmprt_runtime *rt = m->rt;
-  gmprt_sched *sched = &rt->sched;
-  if (searching_ms(sched) <= m->spinning || gmprt_load_relaxed(&sched->has_standby) ||
-      atomic_exchange(&sched->has_standby, true))
-    return;
-  start_spinning(m);
-  gmprt_time pause = SPINNING_SLEEP;
-  for (bool keep_up = true; keep_up && !gmprt_is_closing(rt) && !has_surplus_ps(rt);) {
-    unsigned lulls = gmprt_load_relaxed(&sched->lulls);
-    gmprt_time since = m->searched_at;
-    gmprt_note_sleep(&m->note, since + pause);
-    pause = gmprt_earlier(pause + pause / 4, LONGEST_STANDBY_SLEEP);
-    m->searched_at = gmprt_clock();
-    keep_up = gmprt_load_relaxed(&sched->lulls) - lulls > (m->searched_at - since) / SHORT_BURST;
-  }
-  atomic_store(&sched->has_standby, false);
-}
-
 /* For an M whose own queue is empty. */
 static gmprt_g *search(gmprt_m *m) {
   gmprt_time last_search = m->searched_at;
   m->searched_at = gmprt_clock();
-  if (gmprt_vary(m->searched_at - last_search < SHORT_BURST, true))
-    stand_by(m);
+  if (gmprt_vary(m->searched_at - last_search < SHORT_BURST, true) &&
+      searching_ms(&m->rt->sched) > m->spinning)
+    stand_by(m, count_lulls, SHORT_BURST, GMPRT_NEVER);
   if (!become_spinning(m))
     return NULL;
   gmprt_time duration = gmprt_spin_backoff_begin(&m->spin_backoff, m->rt->cpus, m->searched_at);

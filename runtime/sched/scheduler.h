@@ -78,7 +78,13 @@ struct gmprt_m {
   gmprt_spin_backoff spin_backoff;
   gmprt_time searched_at;    /* When it last searched other Ps, or was woken to. */
   gmprt_time look_around_at; /* When it next looks at every P's timers and every poller. */
-  int poller_index;          /* The poller in which its jobs last waited. */
+  struct {                   /* C goroutines that it has taken from others: see schedule.c. */
+    size_t count;            /* Since the next. */
+    gmprt_time since;
+    gmprt_time keep_until; /* It goes on taking them until then, however short they are. */
+    size_t own;            /* Jobs in the global queue that it has spilled itself, at most. */
+  } moved;
+  int poller_index; /* The poller in which its jobs last waited. */
   uint64_t random;
   _Atomic int64_t goroutines; /* C goroutines that it started, less those that it ended. */
   gmprt_note note;            /* On which it sleeps. */

@@ -94,9 +94,20 @@ describe("the scheduler", function()
     ]]
   end)
 
+  it("serves the sockets and timers of many heaps, and then sees a deadlock", function()
+    support.program "many_pollers"
+  end)
+
+  it("serves every poller when there are too few threads to sleep in each", function()
+    support.program("many_pollers", { env = { MAX_THREADS = "1" } })
+  end)
+
   it("makes no wake-ups when idle", function()
     local work = [[
       local ch = gmp.chan()
+      for _ = 1, 3 do
+        gmp.spawn(function() gmp.net.listen("tcp", "127.0.0.1:0"):accept() end)
+      end
       gmp.spawn(function() ch:recv() end)
       gmp.offload(gmp.sleep, "1ms")]]
     assert.matches(" gmp", idle.check(work, "gmp"))
