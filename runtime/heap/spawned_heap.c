@@ -2,7 +2,8 @@
  *
  * A heap is in one place at a time: in a queue, on an M, or idle. An idle heap comes back when
  * something arrives in its inbox, or when the one timer that stands for all of its own comes due.
- * It polls for its own descriptors, except while it is idle.
+ * It polls for its own descriptors, and leaves them to the Ms while it is idle or busy: see
+ * sched/pollers.c.
  *
  * Invariants:
  *   - Once an M has queued the heap or made it idle, another may be inside: it is touched no more.
@@ -146,8 +147,11 @@ bool gmprt_spawned_must_yield(gmprt_heap *heap) {
     heap->spawned.computes = heap->switches - heap->spawned.slice_switches < FEW_SWITCHES;
     heap->spawned.slice_switches = heap->switches;
     heap->spawned.slice_ticks = ticks;
+    heap->job.events.is_busy = true;
   }
   gmprt_poll_for_heap(heap);
+  if (heap->job.events.is_busy)
+    gmprt_watch_heap(&heap->job);
   return gmprt_must_yield(heap->job.m, heap->spawned.computes);
 }
 
@@ -161,7 +165,7 @@ static void note_usage(gmprt_heap *heap, bool has_work) {
   idle_ticks[1] = idle_ticks[0];
   idle_ticks[0] = heap->spawned.slice_ticks = ticks;
   heap->spawned.slice_switches = heap->switches;
-  heap->spawned.computes = false;
+  heap->spawned.computes = heap->job.events.is_busy = false;
 }
 
 /* The M has no P if it `runs_light`. */

@@ -28,8 +28,7 @@
 typedef enum gmprt_rank { GMPRT_LOCK_RANKS(GMPRT_RANK) GMPRT_RANKS } gmprt_rank;
 #undef GMPRT_RANK
 
-/* Two builds know each lock's rank, and are told of each use: that one, and that of bench/sharing.
- */
+/* That build, and the one of bench/sharing, know each lock's rank and are told of each use. */
 #if defined(GMPRT_STRESS) || defined(GMPRT_COUNT_SHARING)
 #define GMPRT_RANKED_LOCKS
 #endif

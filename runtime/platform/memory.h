@@ -8,8 +8,8 @@
 /* A multiple of every page size, and wider than any sane frame. */
 #define GMPRT_GUARD_SIZE ((size_t)64 << 10)
 
-/* Reserves `size` zeroed bytes, with a guard below them that faults. Only
- * the pages that are touched cost memory. Returns NULL when address space has run out. */
+/* Reserves `size` zeroed bytes, a multiple of 4 KiB, with a guard below them that faults. Only the
+ * pages that are touched cost memory. Returns NULL when address space has run out. */
 char *gmprt_map_stack(size_t size);
 void gmprt_unmap_stack(char *base, size_t size);
 

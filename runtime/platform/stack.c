@@ -181,7 +181,7 @@ GMPRT_NOINLINE bool gmprt_stack_cache_refill(gmprt_stack_cache *cache) {
 
 /* A hint. Untouched pages read as zero, so a few words tell whether frames ever reached them. */
 __attribute__((no_sanitize("address"))) static bool has_been_deep(const gmprt_stack *stack) {
-  if (stack->size <= SHALLOW)
+  if (stack->size <= SHALLOW + SKEW)
     return false;
   const uintptr_t *words = (const uintptr_t *)(const void *)(stack->room - SHALLOW);
   uintptr_t marks = 0;

@@ -45,7 +45,8 @@ typedef struct gmprt_heap_job {
   struct {                   /* For a heap other than the main one: see p_timers.c and pollers.c. */
     struct gmprt_p *timer_p; /* The P whose timers keep room for `heap_g`. */
     bool has_timer;          /* It may be among them. */
-    bool is_watched;         /* It is counted in the `idle_heaps` of its poller. */
+    bool is_watched;         /* It is counted in the `watched_heaps` of its poller. */
+    bool is_busy;            /* It has run for a whole slice since it last ran out of work. */
     uint8_t poller_index;    /* The place of the next in `rt->pollers`. */
     struct gmprt_poller *poller; /* Given at its first wait for a descriptor, for good. */
     size_t descriptor_waits;     /* Of its goroutines, in that poller. */

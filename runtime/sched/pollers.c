@@ -9,7 +9,8 @@
  * has descriptors only for plain threads, or where no more pollers can be had.
  *
  * A poller *needs watching* while an idle heap waits in it, or a goroutine that will not poll it
- * for itself. None has a thread of its own. Busy Ms look at them all now and then.
+ * for itself, or a *busy* heap: one that has run for a slice without going idle, and so might poll
+ * only once a slice. None has a thread of its own. Busy Ms look at them all now and then.
  *
  * Invariants:
  *   - While a P is idle, each poller that needs watching has an M in it, or an M is spinning.
@@ -42,8 +43,7 @@ static int last_poller(gmprt_runtime *rt) {
   return procs == 1 || last < 0 ? 0 : last < GMPRT_MAX_POLLERS ? last : GMPRT_MAX_POLLERS - 1;
 }
 
-/* Returns `index` if there is such a poller. If not, opens one more if it can, and returns the
- * last.
+/* Returns `index` if that poller is open. If not, opens one more if it can, and returns the last.
  */
 static int open_poller(gmprt_runtime *rt, int index) {
   if (gmprt_likely(index < atomic_load(&rt->poller_count)))
@@ -75,11 +75,6 @@ static void give_poller(gmprt_heap_job *job) {
   job->events.poller = rt->pollers[index].poller;
 }
 
-void gmprt_pollers_remove_heap(gmprt_heap_job *job) {
-  if (job->events.poller)
-    atomic_fetch_sub(&job->rt->pollers[job->events.poller_index].heaps, 1);
-}
-
 /* For netpoll/, whose header declares it. */
 gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g) {
   gmprt_heap_job *job = g->kind == GMPRT_G_IN_HEAP ? gmprt_job_of(g->heap) : NULL;
@@ -103,22 +98,28 @@ gmprt_poller *gmprt_poller_for(gmprt_runtime *rt, const gmprt_g *g) {
 /* What needs watching. All of this is sequentially consistent: a new waiter and a thread that is
  * going idle must not miss each other. */
 
-void gmprt_watch_heap(gmprt_heap_job *job) {
-  if (job->events.descriptor_waits > 0 && !job->events.is_watched) {
-    job->events.is_watched = true;
-    atomic_fetch_add(&job->rt->pollers[job->events.poller_index].idle_heaps, 1);
-  }
+static void set_watched(gmprt_heap_job *job, bool is_watched) {
+  if (job->events.is_watched != is_watched)
+    atomic_fetch_add(&job->rt->pollers[job->events.poller_index].watched_heaps,
+                     is_watched ? 1 : -1);
+  job->events.is_watched = is_watched;
 }
 
+void gmprt_watch_heap(gmprt_heap_job *job) { set_watched(job, job->events.descriptor_waits > 0); }
+
 void gmprt_unwatch_heap(gmprt_heap_job *job) {
-  if (job->events.is_watched) {
-    job->events.is_watched = false;
-    atomic_fetch_sub(&job->rt->pollers[job->events.poller_index].idle_heaps, 1);
-  }
+  if (!job->events.is_busy)
+    set_watched(job, false);
+}
+
+void gmprt_pollers_remove_heap(gmprt_heap_job *job) {
+  set_watched(job, false);
+  if (job->events.poller)
+    atomic_fetch_sub(&job->rt->pollers[job->events.poller_index].heaps, 1);
 }
 
 static bool has_waiters(gmprt_runtime *rt, int index) {
-  return atomic_load(&rt->pollers[index].idle_heaps) > 0 ||
+  return atomic_load(&rt->pollers[index].watched_heaps) > 0 ||
          rt->hooks.netpoll->has_waiters(rt->pollers[index].poller);
 }
 
@@ -148,8 +149,7 @@ bool gmprt_descriptors_are_unwatched(gmprt_runtime *rt) {
   return any_poller(rt, has_unwatched_waiters);
 }
 
-/* It asks first whether anybody could be woken, so that busy Ms do not read each other's pollers.
- */
+/* It asks first whether anybody could be woken, so that busy Ms read no pollers of others. */
 void gmprt_watch_events(gmprt_runtime *rt) {
   if ((gmprt_needs_spinning_m(rt) || gmprt_all_ps_compute(rt)) && gmprt_events_are_unwatched(rt)) {
     gmprt_wake_p(rt);

@@ -137,7 +137,7 @@ typedef struct gmprt_m_poller {
   GMPRT_ALONE gmprt_poller *poller; /* Constant. */
   atomic_bool polling;              /* Whoever sets it may poll. */
   atomic_int heaps;                 /* That have it as their own. */
-  atomic_int idle_heaps;            /* Those of them that are idle, and wait for descriptors. */
+  atomic_int watched_heaps;         /* Those of them that have left their descriptors to the Ms. */
 } gmprt_m_poller;
 
 /* The first, which goes with the timers, and one for each P up to a point. */
@@ -413,8 +413,8 @@ void gmprt_check_own_poller(gmprt_m *m);
 /* From inside a heap: wakes those whose descriptors are ready in its poller, without waiting. */
 void gmprt_poll_for_heap(gmprt_heap *heap);
 
-/* Leaves the heap's descriptors to the Ms as it goes idle, and takes them back. The caller has the
- * heap to itself. Both are harmless to repeat. */
+/* Leaves the heap's descriptors to the Ms, and takes them back unless it is busy. The caller has
+ * the heap to itself. Both are harmless to repeat. */
 void gmprt_watch_heap(gmprt_heap_job *job);
 void gmprt_unwatch_heap(gmprt_heap_job *job);
 

@@ -10,6 +10,7 @@
  * A goroutine in a heap holds a reference to each object that it waits on, because its language may
  * drop the handle meanwhile: lua_close does. A C caller holds one by contract.
  */
+#include "base/hash.h"
 #include "sched/scheduler.h"
 
 enum { NO_WINNER = UINT16_MAX };
@@ -45,8 +46,7 @@ static GMPRT_NOINLINE gmprt_status refuse(gmprt_g *g, gmprt_status status) {
   return gmprt_wait_end(g);
 }
 
-/* A deadline and a `cancel_at` may be on different clocks (clock.h), and then each needs a timer.
- */
+/* A deadline and a `cancel_at` may be on different clocks (clock.h), and then each has a timer. */
 static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
   gmprt_deadlines all = GMPRT_NO_DEADLINES;
   gmprt_deadlines_add(&all, deadline);
@@ -318,7 +318,7 @@ enum { CHAINS = 64, CHAIN_PROBES = 4 };
 
 /* Returns NULL if the heap's places in this hash table are all taken. */
 static chain *chain_of(chain chains[CHAINS], const gmprt_heap *heap) {
-  uint64_t hash = ((uintptr_t)heap * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
+  size_t hash = gmprt_hash_address(heap);
   for (size_t i = 0; i < CHAIN_PROBES; i++) {
     chain *found = &chains[(hash + i) % CHAINS];
     if (found->heap == heap || !found->heap)

@@ -1,11 +1,10 @@
 -- Heaps that outnumber the pollers serve sockets and timers, each in turn, while `procs` changes.
 -- Then nothing is left to wait for, which must be seen as a deadlock though Ms sleep in pollers.
--- With MAX_THREADS, that limit comes down once the pollers have been given out.
+-- With ONE_THREAD, every M but one is taken away once the pollers have been given out.
 local gmp = require "gmp"
 local net = require "gmp.net"
 
 local HEAPS <const> = 6
-local max_threads = tonumber(os.getenv "MAX_THREADS" or "")
 gmp.config { procs = 4 }
 
 local conns, controls, never = {}, {}, gmp.chan()
@@ -16,7 +15,11 @@ for n = 1, HEAPS do
     control:send(listener:addr())
     local conn = assert(listener:accept())
     gmp.go(function()
-      for line in conn:lines "L" do
+      for line in
+        function()
+          return conn:read "L"
+        end
+      do
         gmp.sleep(0.0005)
         assert(conn:write(line))
       end
@@ -36,9 +39,23 @@ local function echo_through_all()
   end
 end
 
+local function lock_one_more_thread()
+  local locked = gmp.chan()
+  gmp.spawn(function()
+    locked:send((pcall(gmp.lock_thread)))
+    never:recv()
+  end)
+  return locked:recv()
+end
+
 echo_through_all()
+if os.getenv "ONE_THREAD" then
+  gmp.config { max_threads = 1 }
+  repeat
+  until not lock_one_more_thread()
+end
 for _, procs in ipairs { 1, 8, 2 } do
-  gmp.config { procs = procs, max_threads = max_threads }
+  gmp.config { procs = procs }
   echo_through_all()
 end
 

@@ -99,7 +99,30 @@ describe("the scheduler", function()
   end)
 
   it("serves every poller when there are too few threads to sleep in each", function()
-    support.program("many_pollers", { env = { MAX_THREADS = "1" } })
+    support.program("many_pollers", { env = { ONE_THREAD = "1" } })
+  end)
+
+  it("watches the sockets of a heap that stays busy", function()
+    -- The heap's own next poll is a thousand of these sleeps away.
+    support.check [[
+      gmp.config { procs = 2 }
+      gmp.offload(function()
+        local probe = require "probe"
+        local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+        local near, far = assert(gmp.net.dial("tcp", listener:addr())), assert(listener:accept())
+        local line
+        gmp.go(function() line = far:read "l" end)
+        gmp.yield()
+        local since = os.clock()
+        repeat until os.clock() - since > 0.2
+        assert(near:write "busy\n")
+        gmp.go(function() repeat gmp.yield() until line end)
+        repeat
+          probe.block(0.2)
+          gmp.yield()
+        until line
+      end)
+    ]]
   end)
 
   it("makes no wake-ups when idle", function()
