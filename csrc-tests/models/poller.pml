@@ -1,7 +1,8 @@
-/* poller.pml: timers are set while Ms enter and leave the poller (runtime/sched/events.c). Each
- * fires, even if one job never lets go of its P.
+/* poller.pml: timers are set, and heaps go idle on descriptors, while Ms enter and leave two
+ * pollers (runtime/sched/{p_timers,pollers}.c). Each is served, even if one job keeps its P.
  *
  * Guards: INTERRUPT_FOR_EARLIER WATCH_EVENTS PASS_ON_POLLER SPIN_AFTER_LOOK
+ * Guards: ANNOUNCE_BEFORE_LOOK PASS_ON_BEFORE_SLEEP WATCH_AFTER_OWN_POLL
  */
 #define EVENTS 1
 #define PROCS 2

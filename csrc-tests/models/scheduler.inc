@@ -1,5 +1,5 @@
-/* scheduler.inc: the Ms and Ps of runtime/sched/{schedule,m,p,events,light}.c, for several models.
- * Names are the code's.
+/* scheduler.inc: the Ms and Ps of runtime/sched/{schedule,m,p,p_timers,pollers,light}.c, for
+ * several models. Names are the code's.
  *
  * Jobs come from a plain thread or from other jobs. One of them may be a hog, which keeps its
  * thread until all the others have ended. When nothing more can happen, every job must have ended.
@@ -7,7 +7,8 @@
  * A P's queue is a count, as runq.pml covers its insides. A region under the scheduler's lock is one
  * step. Sysmon's periodic wake-ups are left out, as they would hide a lost one. A run that needs
  * more than THREADS threads is excused, as it rests on those. An M that stands by is a spinning one
- * that is slow to search. EVENTS adds the timers and the poller, and LIGHT the M that has no P.
+ * that is slow to search. EVENTS adds the timers and two pollers, and LIGHT the M that has no P.
+ * The Ps' timers are one count, since any M may fire those of any P, or leave them.
  */
 #define NONE 9
 
@@ -20,11 +21,11 @@ bit has_hog, out_of_threads;
 byte user[PROCS] = NONE; /* Not in the code: who may add to each P's queue. */
 
 #if EVENTS
-byte timers;                 /* Each is a job. */
-bit has_socket;              /* A descriptor is watched, and never becomes ready. */
-bit polling, interrupted;
-bit sleeps_for_ever;         /* `poll_until` is later than any timer. */
-#define has_events (timers > 0 || has_socket)
+byte events[2];       /* By poller: the timers, and the idle heaps that will be woken. Each is a job. */
+bit silent;           /* This poller has a descriptor that never becomes ready. */
+bit polling[2], interrupted;
+bit sleeps_for_ever;  /* `poll_until` is later than any timer. */
+#define needs_watching(index) (events[index] > 0 || index == silent)
 #endif
 #if LIGHT
 byte runs_light;             /* How many Ms do. */
@@ -93,7 +94,21 @@ inline global_runq_put() { global_length++; wake_p() }
 
 #if EVENTS
 /* Sets `found`. */
-inline events_are_unwatched() { found = has_events; found = found && !polling }
+inline is_unwatched(index) {
+  found = !polling[index];
+  found = found && needs_watching(index)
+}
+
+inline events_are_unwatched() { is_unwatched(1); if :: !found -> is_unwatched(0) :: else fi }
+
+inline watch_events() {
+  if
+  :: spinning == 0 && ps_in_use < PROCS ->
+     events_are_unwatched();
+     if :: atomic { found -> found = 0 }; wake_p() :: else fi
+  :: else
+  fi
+}
 #endif
 
 inline enter_job() { d_step { set_user(p_of[m], m, NONE); job_m[p_of[m]] = m } }
@@ -150,10 +165,19 @@ inline release_p() {
 
 inline find_with_p() {
 #if EVENTS
-  if :: atomic { timers > 0 -> timers--; queue[p_of[m]]++ } :: skip fi; /* One may be due. */
+  if /* gmprt_check_events, or gmprt_check_own_poller, may find something. */
+  :: atomic { events[0] > 0 -> events[0]--; queue[p_of[m]]++ }
+  :: atomic { events[1] > 0 && !polling[1] -> polling[1] = 1; events[1]-- };
+     d_step { polling[1] = 0; queue[p_of[m]]++ }
+  :: skip
+  fi;
 #endif
   take_from(queue[p_of[m]]);
-  if :: !has_job -> global_runq_get() :: else fi;
+  if
+  :: !has_job -> global_runq_get()
+  :: atomic { !has_job && !m_spinning[m] -> m_spinning[m] = 1; spinning++ } /* leave_short_jobs */
+  :: has_job
+  fi;
   if
   :: !has_job && !m_spinning[m] -> /* Its test reads relaxed counts, so it may go either way. */
      if :: d_step { m_spinning[m] = 1; spinning++ } :: skip fi
@@ -180,25 +204,52 @@ inline stop_m() {
 }
 
 #if EVENTS
-/* Sets `found` if it has slept there. */
+inline take_if_unwatched(index) {
+  is_unwatched(index);
+  d_step { found = found && !polling[index]; polling[index] = polling[index] || found; poller = index }
+}
+
+/* Sets `found` if it has slept there. `has_job` says that the sleep will end by itself. */
 inline sleep_in_netpoll() {
-  found = has_events;
-  found = found && ps_in_use < PROCS;
-  d_step { found = found && !polling; polling = polling || found };
+  if
+  :: ps_in_use < PROCS ->
+     if
+     :: take_if_unwatched(0); if :: !found -> take_if_unwatched(1) :: else fi
+     :: take_if_unwatched(1); if :: !found -> take_if_unwatched(0) :: else fi
+     fi
+  :: else
+  fi;
   if
   :: found ->
-     d_step { has_job = timers > 0; sleeps_for_ever = !has_job };
-     atomic { has_job || !has_events || interrupted -> interrupted = 0 };
-     sleeps_for_ever = 0;
-     polling = 0;
-     d_step { idle_p_get(p_of[m], m) };
-     if /* It slept until the timer was due. */
-     :: atomic { has_job && timers > 0 && p_of[m] == NONE -> timers-- }; global_runq_put()
-     :: atomic { has_job && timers > 0 && p_of[m] != NONE -> timers--; queue[p_of[m]]++ }
-     :: !has_job || timers == 0
+     found = 0;
+#if PASS_ON_BEFORE_SLEEP
+     watch_events();
+#endif
+     if
+     :: poller == 0 ->
+#if ANNOUNCE_BEFORE_LOOK
+        sleeps_for_ever = 1;
+        has_job = events[0] > 0;
+        sleeps_for_ever = sleeps_for_ever && !has_job;
+#else
+        has_job = events[0] > 0;
+        sleeps_for_ever = !has_job;
+#endif
+        atomic { has_job || !needs_watching(0) || interrupted -> interrupted = 0 };
+        sleeps_for_ever = 0
+     :: else -> atomic { events[1] > 0 || !needs_watching(1) -> has_job = events[1] > 0 }
      fi;
-     d_step { has_job = 0; found = 1 }
-  :: else
+     polling[poller] = 0;
+     d_step { idle_p_get(p_of[m], m) };
+     if
+     :: atomic { has_job && events[poller] > 0 && p_of[m] == NONE -> events[poller]-- };
+        global_runq_put()
+     :: atomic { has_job && events[poller] > 0 && p_of[m] != NONE ->
+          events[poller]--; queue[p_of[m]]++ }
+     :: !has_job || events[poller] == 0
+     fi;
+     d_step { has_job = 0; found = 1; poller = 0 }
+  :: atomic { else -> poller = 0 }
   fi
 }
 #endif
@@ -235,17 +286,34 @@ inline run_job() {
   enter_job();
 #endif
   if :: atomic { made < JOBS -> made++ }; ready() :: skip fi;
+#if EVENTS
+  if /* A busy heap leaves its descriptors to the Ms, and calls gmprt_poll_for_heap. */
+  :: atomic { made < JOBS -> made++; events[1]++ };
+     watch_events();
+     if :: atomic { !polling[1] -> polling[1] = 1 }; polling[1] = 0 :: else fi;
+#if WATCH_AFTER_OWN_POLL
+     watch_events()
+#endif
+  :: skip
+  fi;
+#endif
 #if LIGHT /* Nothing takes the only P from a hog here. */
   if :: atomic { !has_hog && p_of[m] == NONE -> has_hog = 1 }; ended == JOBS - 1 :: skip fi;
 #else
   if :: atomic { !has_hog -> has_hog = 1 }; ended == JOBS - 1 :: skip fi;
 #endif
   atomic { ended++; has_job = 0; reacquire_p() }
+#if EVENTS
+  ; if :: atomic { made < JOBS -> made++; events[1]++ } :: skip fi /* gmprt_watch_heap */
+#endif
 }
 
 active [THREADS] proctype thread() {
   byte m = _pid, given, other;
   bit has_job, found, was_spinning;
+#if EVENTS
+  bit poller;
+#endif
   atomic { note[m] -> note[m] = 0 };
   do /* gmprt_find_runnable */
   :: p_of[m] == NONE ->
@@ -265,7 +333,7 @@ active [THREADS] proctype thread() {
         reset_spinning();
         if :: was_spinning -> has_queued_jobs() :: else -> found = queue[p_of[m]] > 0 fi;
 #if EVENTS && PASS_ON_POLLER
-        if :: !found -> events_are_unwatched() :: else fi;
+        if :: !found && spinning == 0 && ps_in_use < PROCS -> events_are_unwatched() :: else fi;
 #endif
         if
         :: atomic { found && PASS_ON_SPINNING -> found = 0; was_spinning = 0 }; wake_p()
@@ -281,16 +349,17 @@ active proctype plain_thread() {
   byte given, other;
   bit found;
 #if EVENTS
-  if :: has_socket = 1 :: skip fi;
+  if :: silent = 1 :: skip fi;
 #endif
   do
   :: atomic { made < JOBS -> made++ }; global_runq_put()
 #if EVENTS
-  :: atomic { made < JOBS -> /* gmprt_set_timer, and then gmprt_watch_events */
-       made++; timers++;
+  :: atomic { made < JOBS -> made++; events[0]++ }; /* gmprt_set_timer */
+     d_step {
        interrupted = interrupted || (sleeps_for_ever && INTERRUPT_FOR_EARLIER); sleeps_for_ever = 0 };
-     events_are_unwatched();
-     if :: atomic { found && WATCH_EVENTS -> found = 0 }; wake_p() :: else -> found = 0 fi
+#if WATCH_EVENTS
+     watch_events()
+#endif
 #endif
 #if LIGHT
   :: atomic { made < JOBS -> made++; global_length++ }; /* gmprt_light_put */
