@@ -208,7 +208,7 @@ static void set_sleeping(gmprt_pollset *set, bool sleeping) {
 
 /* libevent's loop sleeps on through a signal, such as Ctrl-C, and poll does not. So this thread
  * runs the loop only for short sleeps. After one that brought nothing, the relay runs it for a long
- * one. */
+ * one, even if there has been a look between the two. */
 int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]) {
   int count = take_events(set, events);
@@ -228,7 +228,7 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
   if (is_lent)
     stop_relay(set);
   count = count > 0 ? count : take_events(set, events);
-  set->is_quiet = count == 0 && timeout != 0;
+  set->is_quiet = count == 0 && (timeout != 0 || set->is_quiet);
   return count;
 }
 
