@@ -62,6 +62,14 @@ static inline gmprt_lua_handle *gmprt_lua_handle_test(lua_State *L, int index) {
   return handle && handle->mark == &gmprt_lua_handle_mark && handle->class ? handle : NULL;
 }
 
+/* The value at `index`, which is known to be a handle. */
+static inline gmprt_lua_handle *gmprt_lua_handle_at(lua_State *L, int index) {
+  gmprt_lua_handle *handle = gmprt_vm_to_userdata(L, index, sizeof *handle, GMPRT_LUA_HANDLE_EXTRA);
+  if (!handle)
+    __builtin_unreachable();
+  return handle;
+}
+
 static inline bool gmprt_lua_handle_is(const gmprt_lua_handle *handle,
                                        const gmprt_lua_class *class) {
   return handle && (handle->class == class || handle->class->parent == class);

@@ -87,6 +87,12 @@ void *gmprt_block_new(gmprt_block_cache *cache, size_t size) {
   return block;
 }
 
+/* Not inline: GCC would clear a known size with `rep stos`, which is slower than memset here. */
+GMPRT_NOINLINE void *gmprt_block_new_zeroed(gmprt_block_cache *cache, size_t size) {
+  void *block = gmprt_block_new(cache, size);
+  return block ? memset(block, 0, size) : NULL;
+}
+
 void gmprt_block_free(void *block, size_t size) {
   gmprt_block_cache *cache = size <= LARGEST ? collecting : NULL;
   if (!cache) {

@@ -35,6 +35,9 @@ typedef struct gmprt_block_cache {
 /* As malloc. `cache` may be NULL. */
 void *gmprt_block_new(gmprt_block_cache *cache, size_t size);
 
+/* The same, filled with zeros. */
+void *gmprt_block_new_zeroed(gmprt_block_cache *cache, size_t size);
+
 /* Frees a block that was made with this `size`, into the cache that the thread is collecting in. */
 void gmprt_block_free(void *block, size_t size);
 
