@@ -48,7 +48,7 @@ int gmprt_lua_io_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
 
 /* The object of a handle that has been checked already. */
 static inline void *gmprt_lua_object_at(lua_State *L, int index) {
-  return ((gmprt_lua_handle *)lua_touserdata(L, index))->object;
+  return gmprt_lua_handle_at(L, index)->object;
 }
 
 /* Releases a temporary handle's object now, rather than when the collector comes. */

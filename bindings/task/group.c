@@ -122,7 +122,7 @@ static int start_queued(lua_State *L, gmprt_lua_heap *heap, gmprt_status status)
 }
 
 static int run_starter(lua_State *L) {
-  return start_queued(L, ((gmprt_lua_handle *)lua_touserdata(L, GROUP))->heap, GMPRT_PENDING);
+  return start_queued(L, gmprt_lua_handle_at(L, GROUP)->heap, GMPRT_PENDING);
 }
 
 /* Takes the group, then the arguments for gmprt_task_start. */

@@ -47,6 +47,56 @@ void gmprt_task_push_late_handle(lua_State *L, gmprt_lua_heap *heap, gmprt_task 
   gmprt_retain(task);
 }
 
+/* No script sees the handle of pool:run, and making and collecting one costs a fifth of the call.
+ * So those that are done with form a stack, whose top is in the registry. Each has the next as a
+ * user value, and its own height as `free_slot`. Below the last is `false`. */
+enum { NEXT_SPARE = GMPRT_LUA_HANDLE_EXTRA, MOST_SPARES = 128 };
+
+static const gmprt_lua_class call_class = {.name = "gmp.call", .stays = true};
+static const char spares_key;
+
+static gmprt_lua_handle *push_call_handle(lua_State *L, gmprt_lua_heap *heap) {
+  bool has_spare = lua_rawgetp(L, LUA_REGISTRYINDEX, &spares_key) == LUA_TUSERDATA;
+  if (has_spare)
+    lua_getiuservalue(L, -1, NEXT_SPARE);
+  else
+    lua_pushboolean(L, false);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
+  if (!has_spare) {
+    lua_pop(L, 1);
+    return gmprt_lua_handle_new(L, heap, &call_class);
+  }
+  lua_pushnil(L);
+  lua_setiuservalue(L, -2, NEXT_SPARE);
+  return lua_touserdata(L, -1);
+}
+
+/* Takes the handle at index 1. It never raises, since the registry has the key already. */
+static void recycle_call_handle(lua_State *L, gmprt_lua_handle *handle) {
+  gmprt_object *task = handle->object;
+  gmprt_lua_handle_set(handle, NULL);
+  gmprt_release(task);
+  if (!lua_checkstack(L, 1))
+    return;
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &spares_key);
+  const gmprt_lua_handle *top = gmprt_lua_handle_test(L, -1);
+  handle->free_slot = top ? top->free_slot + 1 : 1;
+  lua_setiuservalue(L, 1, NEXT_SPARE);
+  if (handle->free_slot > MOST_SPARES)
+    return;
+  lua_pushvalue(L, 1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
+}
+
+gmprt_task *gmprt_task_insert_unseen(lua_State *L, gmprt_lua_heap *heap, int index) {
+  gmprt_lua_check_callable(L, index);
+  gmprt_lua_handle *handle = push_call_handle(L, heap);
+  lua_insert(L, index);
+  gmprt_task *task = gmprt_task_new_remote(L, heap, index + 1, GMPRT_LUA_FOR_TASK);
+  gmprt_lua_handle_set(handle, task);
+  return task;
+}
+
 /* Starts the call that fills the stack, and leaves only its task's handle. */
 static void start(lua_State *L, gmprt_lua_heap *heap, gmprt_task_kind kind, bool joins_family) {
   gmprt_task *task = gmprt_task_insert(L, heap, 1, kind, GMPRT_LUA_FOR_SPAWN);
@@ -107,7 +157,12 @@ static int waited(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
 /* No script has this handle, so the results need not wait for the collector. */
 static int deliver_or_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   int count = waited(L, heap, status);
-  gmprt_task_drop_payload(gmprt_task_at(L, 1));
+  gmprt_lua_handle *handle = lua_touserdata(L, 1);
+  gmprt_block_cache *outer = gmprt_blocks_collect_in(&heap->blocks);
+  gmprt_task_drop_payload((gmprt_task *)handle->object);
+  if (handle->class == &call_class)
+    recycle_call_handle(L, handle);
+  gmprt_blocks_collect_in(outer);
   return count;
 }
 
@@ -129,7 +184,7 @@ static int ran(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
 
 int gmprt_task_await_or_cancel(lua_State *L) {
   lua_insert(L, 1);
-  gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
+  gmprt_lua_heap *heap = gmprt_lua_handle_at(L, 1)->heap;
   gmprt_status begun =
       gmprt_task_wait_begin(heap->base.current, gmprt_task_at(L, 1), true, GMPRT_NEVER);
   return gmprt_lua_await(L, heap, begun, ran);

@@ -164,7 +164,7 @@ static void dispatch_one(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set
 
 /* `status` is how the last wait ended. */
 static int dispatch(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
-  gmprt_task_set *set = ((error_handler *)((gmprt_lua_handle *)lua_touserdata(L, 1))->object)->set;
+  gmprt_task_set *set = ((error_handler *)gmprt_lua_handle_at(L, 1)->object)->set;
   gmprt_g *g = heap->base.current;
   while (status == GMPRT_OK || status == GMPRT_PENDING) {
     gmprt_task *task;
@@ -185,7 +185,7 @@ static int dispatch(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
 
 /* It serves all the tasks, and so keeps the context of none. */
 static int run_dispatcher(lua_State *L) {
-  gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
+  gmprt_lua_heap *heap = gmprt_lua_handle_at(L, 1)->heap;
   gmprt_lua_context_clear(L, gmprt_lua_current(heap));
   return dispatch(L, heap, GMPRT_OK);
 }

@@ -44,7 +44,7 @@ static int go(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_poo
 
 static int run(lua_State *L, gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_pool_worker *worker) {
   gmprt_lua_blocker(L, heap);
-  gmprt_task *task = gmprt_task_insert(L, heap, 2, GMPRT_REMOTE, GMPRT_LUA_FOR_TASK);
+  gmprt_task *task = gmprt_task_insert_unseen(L, heap, 2);
   task->worker = worker;
   gmprt_store_relaxed(&task->has_taker, true);
   gmprt_retain(task);

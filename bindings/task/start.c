@@ -53,7 +53,7 @@ static bool has_handle(lua_State *L, const gmprt_task *task) {
 
 /* Takes the group's handle. */
 static int push_late_handle(lua_State *L) {
-  gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
+  gmprt_lua_heap *heap = gmprt_lua_handle_at(L, 1)->heap;
   gmprt_task_push_late_handle(L, heap, running_task(heap));
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, GMPRT_TASK_GROUP_HANDLE);
@@ -113,7 +113,7 @@ static int sibling_finished(lua_State *L, int status, lua_KContext heap) {
 }
 
 int gmprt_task_run_sibling(lua_State *L) {
-  gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, TASK))->heap;
+  gmprt_lua_heap *heap = gmprt_lua_handle_at(L, TASK)->heap;
   return gmprt_lua_current(heap)->owner && gmprt_task_begin(running_task(heap), heap->base.current)
              ? call(L, heap, sibling_finished)
              : 0;
@@ -140,25 +140,26 @@ static int push_call(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
 
 static int decode_call(lua_State *L) { return push_call(L, gmprt_lua_heap_of(L), remote_task(L)); }
 
-/* Takes the task's owner, a placeholder and the results. */
+/* Takes the task's owner, the heap and the results. */
 static int encode_results(lua_State *L) {
   int count = lua_gettop(L) - HANDLER;
   gmprt_task *task = remote_task(L);
-  gmprt_box *message =
-      gmprt_lua_encode_for(L, gmprt_lua_heap_of(L), task->payer, HANDLER + 1, count, "result");
+  gmprt_box *message = gmprt_lua_encode_for(L, lua_touserdata(L, HANDLER), task->payer, HANDLER + 1,
+                                            count, "result");
   task->payload = (gmprt_value){.as.box = message, .kind = GMPRT_BOX};
   return 0;
 }
 
 /* The commonest results need no message. Returns false with an error on top of the stack. */
-static bool store_results(lua_State *L, gmprt_task *task) {
+static bool store_results(lua_State *L, gmprt_lua_heap *heap, gmprt_task *task) {
   int count = lua_gettop(L) - HANDLER;
   if (count == 1 && lua_isinteger(L, -1)) {
     task->payload = gmprt_integer(lua_tointeger(L, -1));
   } else if (count > 0) {
     luaL_checkstack(L, 1, "too many results");
-    lua_pushcfunction(L, encode_results);
-    lua_insert(L, TASK);
+    lua_pushlightuserdata(L, heap);
+    lua_replace(L, HANDLER);
+    gmprt_vm_insert_function(L, TASK, encode_results);
     return lua_pcall(L, HANDLER + count, 0, 0) == LUA_OK;
   }
   return true;
@@ -186,7 +187,7 @@ int gmprt_task_finish_remote(lua_State *L, int status, lua_KContext context) {
   bool is_sound = check_tables(L, heap, task);
   if (!is_sound && !has_returned)
     lua_pop(L, 1);
-  if (has_returned && is_sound && store_results(L, task))
+  if (has_returned && is_sound && store_results(L, heap, task))
     task->outcome = GMPRT_TASK_RETURNED;
   else
     caught(L, heap, task, GMPRT_LUA_OTHER_HEAP);
@@ -242,7 +243,7 @@ void gmprt_task_hand_over_outside_family(lua_State *L, gmprt_lua_heap *heap, gmp
 }
 
 int gmprt_task_start(lua_State *L) {
-  gmprt_lua_heap *heap = ((gmprt_lua_handle *)lua_touserdata(L, 1))->heap;
+  gmprt_lua_heap *heap = gmprt_lua_handle_at(L, 1)->heap;
   gmprt_task *task = gmprt_task_at(L, 1);
   if (task->is_sibling) {
     gmprt_vm_insert_function(L, 1, gmprt_task_run_sibling);

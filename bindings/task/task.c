@@ -101,10 +101,12 @@ static void goroutine_ended(gmprt_lua_owner *owner, gmprt_lua_heap *heap, gmprt_
 
 gmprt_task *gmprt_task_new(gmprt_lua_heap *heap, gmprt_lua_site site, bool is_sibling) {
   static const gmprt_object_type type = {"task", destroy, shut, traverse, share};
-  gmprt_task *task = gmprt_block_new(&heap->blocks, sizeof *task);
+  gmprt_task *task = gmprt_block_new_zeroed(&heap->blocks, sizeof *task);
   if (!task)
     return NULL;
-  *task = (gmprt_task){.owner = {goroutine_ended}, .site = site, .is_sibling = is_sibling};
+  task->owner.ended = goroutine_ended;
+  task->site = site;
+  task->is_sibling = is_sibling;
   gmprt_object_init(&task->queue.object, &type, heap->base.rt);
   gmprt_list_init(&task->queue.waiters);
   return task;

@@ -14,7 +14,7 @@
  */
 #include "task/task_set.h"
 
-void gmprt_task_set_unlock(gmprt_lua_heap *heap, gmprt_task_set *set) {
+static GMPRT_NOINLINE void unlock_and_follow_up(gmprt_lua_heap *heap, gmprt_task_set *set) {
   gmprt_batch to_wake = set->to_wake;
   gmprt_task *to_end = set->to_end;
   set->to_wake = (gmprt_batch){0};
@@ -29,6 +29,13 @@ void gmprt_task_set_unlock(gmprt_lua_heap *heap, gmprt_task_set *set) {
     to_end = task->next;
     gmprt_task_end(heap, task);
   }
+}
+
+void gmprt_task_set_unlock(gmprt_lua_heap *heap, gmprt_task_set *set) {
+  if (set->to_wake.head || set->to_end || set->pool.lanes)
+    unlock_and_follow_up(heap, set);
+  else
+    gmprt_object_unlock(&set->queue.object);
 }
 
 /* For a task that the caller has claimed from the queue, and that will never begin. */
@@ -494,10 +501,9 @@ gmprt_task_set *gmprt_task_set_new(gmprt_lua_heap *heap, gmprt_task_set_kind kin
   static const gmprt_object_type types[] = {
       [GMPRT_GROUP] = {"group", destroy, shut, traverse, share},
       [GMPRT_POOL] = {"pool", destroy, shut, traverse}};
-  gmprt_task_set *set = gmprt_block_new(&heap->blocks, size_of_set(size));
+  gmprt_task_set *set = gmprt_block_new_zeroed(&heap->blocks, size_of_set(size));
   if (!set)
     return NULL;
-  memset(set, 0, sizeof *set);
   if (kind == GMPRT_POOL && limit == INT64_MAX && !(set->pool.lanes = gmprt_pool_lanes_new(size))) {
     free(set);
     return NULL;

@@ -126,6 +126,9 @@ gmprt_status gmprt_task_wait_begin(gmprt_g *g, gmprt_task *task, bool takes_erro
 gmprt_task *gmprt_task_insert(lua_State *L, gmprt_lua_heap *heap, int index, gmprt_task_kind kind,
                               gmprt_lua_purpose purpose);
 
+/* The same for a pool's task whose handle is only for gmprt_task_await_or_cancel. */
+gmprt_task *gmprt_task_insert_unseen(lua_State *L, gmprt_lua_heap *heap, int index);
+
 /* A remote task that has no handle, and so the caller has its one reference. Pops the call. */
 gmprt_task *gmprt_task_new_remote(lua_State *L, gmprt_lua_heap *heap, int index,
                                   gmprt_lua_purpose purpose);
@@ -141,7 +144,7 @@ int gmprt_task_deliver(lua_State *L, int index);
 int gmprt_task_await_or_cancel(lua_State *L);
 
 static inline gmprt_task *gmprt_task_at(lua_State *L, int index) {
-  return (gmprt_task *)((gmprt_lua_handle *)lua_touserdata(L, index))->object;
+  return (gmprt_task *)gmprt_lua_handle_at(L, index)->object;
 }
 
 /* Starting (start.c) */
@@ -397,7 +400,7 @@ typedef struct gmprt_pool {
 } gmprt_pool;
 
 static inline gmprt_task_set *gmprt_task_set_at(lua_State *L, int index) {
-  const gmprt_lua_handle *handle = lua_touserdata(L, index);
+  const gmprt_lua_handle *handle = gmprt_lua_handle_at(L, index);
   if (handle->class == &gmprt_lua_pool_class)
     return ((gmprt_pool *)handle->object)->set;
   return (gmprt_task_set *)handle->object;

@@ -133,6 +133,25 @@ describe("a pool", function()
     pool:wait()
   end)
 
+  it("gives each of many callers its own outcome, while others fail and time out", function()
+    local pool <close> = gmp.pool { size = 2 }
+    local callers <close> = gmp.group()
+    for caller = 1, 200 do
+      callers:go(function()
+        for round = 1, 4 do
+          local number = 1000 * round + caller
+          assert.same({ number }, pool:run(select, 1, { number }))
+          if caller % 3 == 0 then
+            assert.same({ false, { number } }, { pcall(pool.run, pool, error, { number }) })
+          elseif caller % 7 == 0 then
+            assert.is_false((gmp.timeout("1ms", pool.run, pool, gmp.sleep, 100)))
+          end
+          assert.equal(number * number, pool:on(caller):run(square, number))
+        end
+      end)
+    end
+  end)
+
   it("can be canceled, and then used again", function()
     local pool <close> = gmp.pool { size = 2, limit = 1 }
     local running, queued = pool:go(gmp.sleep, 100), pool:go(error, "began")
