@@ -195,14 +195,14 @@ function parts.close()
   assert(#warnings == 0)
 end
 
--- The back reference calls memcmp, where ThreadSanitizer lets signals in.
+-- At each try the back reference calls memcmp, where ThreadSanitizer lets signals in.
 local function backtrack(size)
-  return ("string.find(('a'):rep(%d), '(a-)%%1.-.-.-b')"):format(size)
+  return ("string.find(('a'):rep(%d), '(a).-.-.-%%1b')"):format(size)
 end
 
 function parts.returns()
   local box <close> = open { cpu = 0.04 }
-  local size = 10
+  local size = 32
   repeat
     await(function()
       return box:stats().goroutines == 0
