@@ -138,10 +138,21 @@ static guard *push_latest_guard(lua_State *L) {
   return lua_touserdata(L, -1);
 }
 
+static int entered_without_guard(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  if (status != GMPRT_OK)
+    gmprt_rwsem_give_up(&heap->base, rwsem_of(lua_touserdata(L, 1)));
+  return gmprt_lua_then_nothing(L, heap, status);
+}
+
+/* As a statement, it needs no guard. The caller's earlier one covers this hold too, by its name. */
 static int mutex_lock(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &mutex_class);
   gmprt_g *g = gmprt_lua_blocker(L, handle->heap);
   gmprt_holder caller = caller_of(handle);
+  if (!gmprt_vm_results_are_wanted(L))
+    return gmprt_lua_await(L, handle->heap,
+                           gmprt_rwsem_acquire_begin(g, rwsem_of(handle), caller, GMPRT_NEVER),
+                           entered_without_guard);
   const guard *latest = push_latest_guard(L);
   if (latest && latest->taker == caller && !latest->retired && try_enter(handle, caller))
     return 1;
