@@ -117,6 +117,20 @@ gmprt_status gmprt_chan_try_recv(gmprt_chan *ch, gmprt_value *out, gmprt_g **pee
   return GMPRT_OK;
 }
 
+/* For a goroutine that is about to wait. If several values have gone through the buffer since the
+ * last wait, the peer can probably move as many again without this goroutine. The pause is in
+ * proportion to them, so a wrong guess costs each value little. */
+static inline void expect_batch(const gmprt_g *g, gmprt_chan *ch) {
+  enum { PER_VALUE = 100, MOST_VALUES = 40 }; /* Nanoseconds, for at most so many. */
+  if (!ch->object.shared || !g->heap)
+    return;
+  size_t values = (uint16_t)(ch->head - ch->head_at_wait);
+  values = values < ch->capacity ? values : ch->capacity;
+  values = values < MOST_VALUES ? values : MOST_VALUES;
+  ch->head_at_wait = (uint16_t)ch->head;
+  gmprt_job_of(g->heap)->batch_time = values > 1 ? (uint16_t)(values * PER_VALUE) : 0;
+}
+
 gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value,
                                    gmprt_time deadline) {
   gmprt_g *peer = NULL;
@@ -127,6 +141,7 @@ gmprt_status gmprt_chan_send_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value value
   if (status == GMPRT_PENDING) {
     g->waiter.value = value;
     g->waiter.sending = true;
+    expect_batch(g, ch);
   }
   gmprt_object_unlock(&ch->object);
   if (peer)
@@ -155,6 +170,8 @@ gmprt_status gmprt_chan_recv_begin(gmprt_g *g, gmprt_chan *ch, gmprt_value *out,
     status = gmprt_unlikely(ch->is_timer)
                  ? wait_for_timer(g, ch, deadline)
                  : gmprt_wait_on(g, &ch->object, &ch->receivers, "chan receive", deadline);
+  if (status == GMPRT_PENDING)
+    expect_batch(g, ch);
   gmprt_object_unlock(&ch->object);
   if (peer)
     gmprt_wake(g->heap, peer);

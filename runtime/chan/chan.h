@@ -26,7 +26,8 @@ struct gmprt_chan {
   uint8_t clock;           /* Constant. A timer's gmprt_timer_kind. */
   bool is_receive_only;    /* Constant. A timer, or a subscription: see topic.h. */
   bool closed;
-  uint16_t prepaid; /* Bytes that its maker has charged to `account` for the channel itself. */
+  uint16_t prepaid;      /* Bytes that its maker has charged to `account` for the channel itself. */
+  uint16_t head_at_wait; /* The low bits of `head`, when a goroutine of a heap last had to wait. */
 };
 
 static inline bool gmprt_is_subscription(const gmprt_chan *ch) {

@@ -75,6 +75,10 @@ gmprt_g *gmprt_heap_take_in_order(gmprt_heap *heap);
 /* Collects what has arrived or come due, and takes the next goroutine, or returns NULL. */
 gmprt_g *gmprt_heap_take(gmprt_heap *heap);
 
+/* For a heap with nothing to run, on the thread that owns `backoff`. If its last wait was for a
+ * stream, pauses for a few microseconds, and returns true. */
+bool gmprt_heap_await_batch(gmprt_heap *heap, const gmprt_spin_backoff *backoff);
+
 /* Puts those that have not started behind the woken, in order. */
 void gmprt_heap_ready_fresh(gmprt_heap *heap);
 

@@ -242,7 +242,7 @@ gmprt_g *gmprt_host_find(gmprt_heap *heap) {
   while (!(g = gmprt_heap_take(heap)))
     if (gmprt_unlikely(heap->root.next_step.head))
       wait_while_holding(heap);
-    else
+    else if (!gmprt_heap_await_batch(heap, &heap->host->spin_backoff))
       wait_for_work(heap, GMPRT_NEVER);
   return g;
 }

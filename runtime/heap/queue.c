@@ -106,6 +106,19 @@ gmprt_g *gmprt_heap_take(gmprt_heap *heap) {
   return heap->world->take(heap);
 }
 
+/* A heap that keeps up with a stream would sleep and be woken for every value. That costs its peer
+ * several cache misses each time, which slows the stream, so that the heap keeps up for ever. It is
+ * cured by not looking for a moment, while the peer works on the buffer undisturbed. */
+bool gmprt_heap_await_batch(gmprt_heap *heap, const gmprt_spin_backoff *backoff) {
+  gmprt_time duration = heap->job.batch_time;
+  heap->job.batch_time = 0;
+  if (duration == 0 || heap->rt->cpus == 1 || backoff->shares_cpu)
+    return false;
+  for (gmprt_time until = gmprt_clock() + duration; gmprt_clock() < until;)
+    gmprt_relax();
+  return true;
+}
+
 void gmprt_heap_ready_fresh(gmprt_heap *heap) {
   gmprt_heap_queue *queue = &heap->queue;
   while (!gmprt_list_is_empty(&queue->fresh))

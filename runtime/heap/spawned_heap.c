@@ -182,7 +182,11 @@ gmprt_g *gmprt_spawned_find(gmprt_heap *heap) {
     return NULL;
   if (heap->switches % GMPRT_POLL_INTERVAL == 0)
     gmprt_poll_for_heap(heap);
-  return gmprt_heap_take(heap);
+  gmprt_g *g = gmprt_heap_take(heap);
+  gmprt_m *m = heap->job.m;
+  if (!g && m->p && !gmprt_jobs_wait_for(m) && gmprt_heap_await_batch(heap, &m->spin_backoff))
+    g = gmprt_heap_take(heap);
+  return g;
 }
 
 static void run_inside(gmprt_m *m, gmprt_heap *heap) {

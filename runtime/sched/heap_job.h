@@ -35,6 +35,7 @@ typedef struct gmprt_heap_job {
   bool is_main;          /* Constant. It runs on the host's thread, and is never queued. */
   bool locked_to_m;      /* Only `m` may run it. */
   bool is_light;         /* It has done little work lately, and is not locked: see light.c. */
+  uint16_t batch_time;   /* Nanoseconds: see gmprt_heap_await_batch. Its channels set it. */
   struct gmprt_m *m;     /* The M that is inside, or that it is locked to. */
   gmprt_runtime *rt;     /* Constant. */
   gmprt_status (*may_block)(gmprt_heap *heap); /* These two are constant: see gmprt_heap_ops. */

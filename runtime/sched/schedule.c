@@ -334,6 +334,10 @@ gmprt_g *gmprt_find_runnable(gmprt_m *m) {
   return NULL;
 }
 
+bool gmprt_jobs_wait_for(gmprt_m *m) {
+  return gmprt_runq_length(&m->p->queue) > 0 || gmprt_load_relaxed(&m->rt->sched.global_length) > 0;
+}
+
 /* A job that nothing waits behind keeps running, which spares it a trip through the queues. Raising
  * `sched_tick` tells sysmon that it is not stuck. */
 bool gmprt_must_yield(gmprt_m *m, bool computes) {
@@ -343,8 +347,7 @@ bool gmprt_must_yield(gmprt_m *m, bool computes) {
   gmprt_counter_add(&m->p->sched_tick, 1);
   gmprt_set_computes(rt, m->p, computes);
   gmprt_check_events(m);
-  bool must = gmprt_runq_length(&m->p->queue) > 0 ||
-              gmprt_load_relaxed(&rt->sched.global_length) > 0 || has_surplus_ps(rt);
+  bool must = gmprt_jobs_wait_for(m) || has_surplus_ps(rt);
   gmprt_store_relaxed(&m->ticks, must ? GMPRT_TICKS_PER_SLICE : 0);
   gmprt_enter_job(m);
   if (!must)

@@ -332,6 +332,9 @@ gmprt_g *gmprt_next_local(gmprt_m *m);
 /* The same from the next-slot alone. Thieves may take from there too, so it works inside a job. */
 gmprt_g *gmprt_next_in_job(gmprt_m *m);
 
+/* Whether jobs are queued on the M's P, which it must have, or in the global queue. A hint. */
+bool gmprt_jobs_wait_for(gmprt_m *m);
+
 /* Called in a job whose slice is over. Returns whether it must make way, or starts a new slice.
  * `computes` is for gmprt_set_computes. */
 bool gmprt_must_yield(gmprt_m *m, bool computes);
