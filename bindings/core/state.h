@@ -210,7 +210,9 @@ typedef struct gmprt_lua_collector {
   int64_t live;     /* When the last cycle ended; 0 before the first. */
   int64_t begin_at; /* When steps begin the next. */
   int64_t ceiling;  /* When Lua takes over. */
-  bool is_in_cycle;
+  int64_t size;     /* When the last step had done its share. */
+  int64_t unswept;  /* When the present sweep began, less what it has freed. */
+  enum { GMPRT_LUA_RESTING, GMPRT_LUA_MARKING, GMPRT_LUA_SWEEPING } phase;
 } gmprt_lua_collector;
 
 /* What the watcher remembers of a heap from one look to the next. */

@@ -1,27 +1,27 @@
 /* collector.c: doing the garbage collector's work at the start of steps, a little in each.
  *
  * Left to itself, Lua collects wherever a goroutine allocates: all at once in generational mode,
- * and within a frame or two in incremental mode. So steps run each incremental cycle before Lua
- * would begin it, and take more of their budget the nearer the heap comes to that point.
+ * and within a frame or two in incremental mode. So steps begin each incremental cycle when Lua
+ * would have, and take more of their budget the nearer the heap comes to a ceiling.
  *
- * Invariant: Lua's collector is never stopped, only given credit up to a ceiling. So if the steps
- * fall behind or end, it takes over, and memory stays bounded.
+ * Invariant: Lua's collector is never stopped, only given credit up to that ceiling. So if the
+ * steps fall behind or end, it takes over, and memory stays bounded.
  */
 #include "world/bindings.h"
 
 enum {
-  SMALL_STATE =
-      1024, /* Kilobytes. The whole of such a state is collected in a millisecond or so. */
-  FINE_MULTIPLIER = 4 /* The least that Lua takes. A basic step then lasts about 0.1 ms. */
+  SMALL_STATE = 1024,  /* Kilobytes. All of such a state is collected in a millisecond or so. */
+  FINE_MULTIPLIER = 4, /* The least that Lua takes. A basic step then lasts about 0.1 ms. */
+  LARGE_BLOCK = 2048   /* Bytes. */
 };
 
 /* Sizes are in kilobytes. Lua begins a cycle when the state has grown by `pause` percent. */
-static void plan_cycle(lua_State *L, gmprt_lua_collector *collector, int live) {
+static void plan_cycle(lua_State *L, gmprt_lua_collector *collector, int64_t live) {
   int pause = lua_gc(L, LUA_GCSETPAUSE, 0);
   lua_gc(L, LUA_GCSETPAUSE, pause);
-  int64_t growth = pause > 100 ? (int64_t)live * (pause - 100) / 100 : 0;
-  *collector = (gmprt_lua_collector){
-      .live = live, .begin_at = live + growth / 2, .ceiling = live + growth + growth / 4};
+  int64_t growth = pause > 100 ? live * (pause - 100) / 100 : 0;
+  *collector =
+      (gmprt_lua_collector){.live = live, .begin_at = live + growth, .ceiling = live + 2 * growth};
 }
 
 /* A step of a negative size adds to what may be allocated before the collector's next. */
@@ -30,22 +30,57 @@ static void give_credit(lua_State *L, int64_t kilobytes) {
     lua_gc(L, LUA_GCSTEP, -(int)gmprt_earlier(kilobytes, INT32_MAX));
 }
 
-/* From an eighth of the budget, as a cycle begins, to three quarters at the ceiling. */
+/* The share doubles as the ceiling nears. Marking gets at most half of the budget, as it ends with
+ * a long piece of work that cannot be divided. */
 static gmprt_time share_of(gmprt_time budget, const gmprt_lua_collector *collector, int size) {
   int64_t room = collector->ceiling - collector->begin_at, used = size - collector->begin_at;
   double urgency = used >= room ? 1 : used <= 0 ? 0 : (double)used / (double)room;
-  return (gmprt_time)((double)budget * (1 + 5 * urgency) / 8);
+  double quarters = collector->phase == GMPRT_LUA_SWEEPING ? 1.5 + 1.5 * urgency : 1 + urgency;
+  return (gmprt_time)((double)budget * quarters / 4);
 }
 
-/* Returns whether the cycle has ended. */
+/* glibc's malloc puts off merging the small blocks that are freed until it is asked for a large
+ * one. After a whole sweep that would take several frames' time, in whichever goroutine asked. */
+static void merge_freed_blocks(void) {
+  void *volatile block = malloc(LARGE_BLOCK);
+  free(block);
+}
+
+/* Returns whether the cycle has ended. With no pause, that leaves Lua no credit of its own. */
 static bool work_until(lua_State *L, gmprt_time until) {
   int multiplier = lua_gc(L, LUA_GCSETSTEPMUL, FINE_MULTIPLIER);
+  int pause = lua_gc(L, LUA_GCSETPAUSE, 0);
   bool has_ended;
-  do
+  do {
     has_ended = lua_gc(L, LUA_GCSTEP, 0);
-  while (!has_ended && gmprt_clock() < until);
+    merge_freed_blocks();
+  } while (!has_ended && gmprt_clock() < until);
+  lua_gc(L, LUA_GCSETPAUSE, pause);
   lua_gc(L, LUA_GCSETSTEPMUL, multiplier);
   return has_ended;
+}
+
+/* What is allocated during a sweep outlasts it, and is no measure of the live data. So that is the
+ * size at which the sweep began, less all that it has freed. */
+static void note_work(gmprt_lua_collector *collector, int before, int after) {
+  if (collector->phase == GMPRT_LUA_MARKING && after < before) {
+    collector->phase = GMPRT_LUA_SWEEPING;
+    collector->unswept = before;
+  }
+  collector->unswept -= before - after;
+}
+
+/* Returns whether a cycle is due or under way. After Lua has done work of its own, there is no
+ * telling when it will do more, so a cycle begins at once. */
+static bool has_work(lua_State *L, gmprt_lua_collector *collector, int size) {
+  bool is_new = lua_gc(L, LUA_GCINC, 0, 0, 0) == LUA_GCGEN || collector->live == 0;
+  bool is_due = is_new || size < collector->size || size >= collector->begin_at;
+  if (is_new || size < collector->live)
+    plan_cycle(L, collector, size);
+  collector->size = size;
+  if (is_due && collector->phase == GMPRT_LUA_RESTING)
+    collector->phase = GMPRT_LUA_MARKING;
+  return collector->phase != GMPRT_LUA_RESTING;
 }
 
 /* A script that has stopped the collector has taken charge of it. */
@@ -55,19 +90,13 @@ void gmprt_lua_collect_in_step(lua_State *L, gmprt_lua_heap *heap, gmprt_time bu
   if (size < SMALL_STATE || lua_gc(L, LUA_GCISRUNNING) != 1)
     return;
   gmprt_time began = gmprt_clock();
-  if (lua_gc(L, LUA_GCINC, 0, 0, 0) == LUA_GCGEN || collector->live == 0) {
-    plan_cycle(L, collector, size); /* Lua's own next step may be near, so a cycle begins now. */
-    collector->is_in_cycle = true;
-  } else if (!collector->is_in_cycle && size < collector->live) {
-    plan_cycle(L, collector, size);
-  }
-  if (!collector->is_in_cycle && size < collector->begin_at)
+  if (!has_work(L, collector, size))
     return;
-  collector->is_in_cycle = true;
-  if (work_until(L, gmprt_time_add(began, share_of(budget, collector, size)))) {
-    plan_cycle(L, collector, lua_gc(L, LUA_GCCOUNT));
-    give_credit(L, (collector->begin_at - collector->live) / 2);
-  } else {
-    give_credit(L, collector->ceiling - lua_gc(L, LUA_GCCOUNT));
-  }
+  bool has_ended = work_until(L, gmprt_time_add(began, share_of(budget, collector, size)));
+  int after = lua_gc(L, LUA_GCCOUNT);
+  note_work(collector, size, after);
+  if (has_ended)
+    plan_cycle(L, collector, collector->phase == GMPRT_LUA_SWEEPING ? collector->unswept : after);
+  collector->size = after;
+  give_credit(L, collector->ceiling - after);
 }

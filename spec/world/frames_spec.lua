@@ -208,6 +208,22 @@ describe("a step with a budget", function()
     ]])
   end)
 
+  it("leaves none of the work to its goroutines, over cycles that take many steps", function()
+    check(prelude .. [[
+      local slow, fell = gmp.world(), 0
+      slow:go(function()
+        while gmp.frame() do
+          local size = collectgarbage "count"
+          for i = 1, 200 do live[i] = { i } end
+          fell = fell + (collectgarbage "count" < size and 1 or 0)
+        end
+      end)
+      watch()
+      while cycles < 5 do slow:step(0) end
+      assert(fell == 0)
+    ]])
+  end)
+
   it("leaves the collector alone if told to, or if that is stopped", function()
     check(prelude .. [[
       run(60, { collect = false })

@@ -1,0 +1,2 @@
+-- Not a measurement: 1.25 times the budget.
+print(10)
