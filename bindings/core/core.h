@@ -96,7 +96,7 @@ void gmprt_lua_adopt(lua_State *L, gmprt_lua_heap *heap, int first, int count);
 bool gmprt_lua_is_mutable(lua_State *L, int index);
 
 /* The heap's `resume` operation. */
-void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine);
+void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *g);
 
 /* At close: gives up every goroutine that is left, and lets no other start. */
 void gmprt_lua_abandon_all(gmprt_lua_heap *heap);

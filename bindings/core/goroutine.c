@@ -420,9 +420,8 @@ static inline void look_ahead(const gmprt_g_link *link) {
     gmprt_prefetch(link, sizeof(gmprt_lua_g));
 }
 
-GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
-  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
-  gmprt_lua_g *g = (gmprt_lua_g *)goroutine;
+static inline void run(gmprt_lua_heap *heap, gmprt_lua_g *g) {
+  gmprt_heap *base = &heap->base;
   bool is_new = !g->started;
   int count = is_new ? g->argument_count : 0;
   if (is_new && !start(heap, g)) {
@@ -451,6 +450,12 @@ GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *goroutine) {
     lua_pop(g->coroutine, count);
     gmprt_heap_requeue(base);
   }
+}
+
+GMPRT_HOT void gmprt_lua_run_g(gmprt_heap *base, gmprt_g *g) {
+  do
+    run((gmprt_lua_heap *)base, (gmprt_lua_g *)g);
+  while ((g = gmprt_heap_pick_stackless(base)));
 }
 
 /* gmp.yield, gmp.id and gmp.name */

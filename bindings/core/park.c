@@ -47,11 +47,13 @@ GMPRT_NOINLINE void gmprt_lua_refuse_if_shared(lua_State *L, const gmprt_lua_han
     gmprt_lua_raise(L, handle->heap, GMPRT_FORKED);
 }
 
-/* A short waiter makes do with the last reading of the clock, as it has no time for another. */
+/* A short waiter makes do with the last reading of the clock, as it has no time for another. So
+ * does any goroutine in a step, whose first pick reads it. */
 static inline void note_park(const gmprt_lua_heap *heap, gmprt_lua_g *g) {
   g->parked_at = (uint16_t)heap->base.switches;
-  g->parked_since = g->short_waiter ? gmprt_load_relaxed(&heap->lua_rt->clock)
-                                    : gmprt_lua_read_coarse_clock(heap->lua_rt);
+  g->parked_since = g->short_waiter || gmprt_heap_is_stepping(&heap->base)
+                        ? gmprt_load_relaxed(&heap->lua_rt->clock)
+                        : gmprt_lua_read_coarse_clock(heap->lua_rt);
 }
 
 /* For a goroutine that is not on its own coroutine, or may have frames on the main thread. */
@@ -101,14 +103,15 @@ void gmprt_lua_park_for_c(gmprt_heap *base) {
 }
 
 static GMPRT_HOT int resumed(lua_State *L, int status, lua_KContext then) {
-  gmprt_lua_g *g = (gmprt_lua_g *)gmprt_running_g();
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)gmprt_running_heap();
+  gmprt_lua_g *g = heap ? gmprt_lua_current(heap) : NULL;
   (void)status;
   /* Unless the scheduler resumed it, C code did. */
-  if (gmprt_unlikely(!g || !g->base.heap || g->coroutine != L || !g->suspended))
+  if (gmprt_unlikely(!g || g->coroutine != L || !g->suspended))
     return lua_yieldk(L, 0, then, resumed);
   g->suspended = false;
   gmprt_status outcome = g->base.reason ? gmprt_wait_end(&g->base) : GMPRT_OK;
-  return ((gmprt_lua_then)then)(L, (gmprt_lua_heap *)g->base.heap, outcome);
+  return ((gmprt_lua_then)then)(L, heap, outcome);
 }
 
 void gmprt_lua_park(lua_State *L, gmprt_lua_heap *heap, gmprt_lua_then then) {

@@ -59,11 +59,12 @@ gmprt_status gmprt_lua_await_here(lua_State *L, gmprt_lua_heap *heap, gmprt_stat
 /* Parks the running goroutine, which has begun a wait or been requeued, on its C stack. */
 void gmprt_lua_park_here(lua_State *L, gmprt_lua_heap *heap);
 
-/* For a goroutine that has just been woken. */
+/* For a goroutine that has just been woken. Its bits are read before one is written, as a wide load
+ * would have to wait for a narrow store. */
 static inline void gmprt_lua_note_wake(gmprt_lua_heap *heap, gmprt_lua_g *g) {
   enum { SHORT_WAIT = 128 }; /* In switches. */
-  g->short_waiter = (uint16_t)(heap->base.switches - g->parked_at) < SHORT_WAIT;
   gmprt_lua_restore_hook(heap, g);
+  g->short_waiter = (uint16_t)(heap->base.switches - g->parked_at) < SHORT_WAIT;
 }
 
 /* An uncaught error ends the main goroutine's wait, but not one that has already succeeded. So a

@@ -125,8 +125,10 @@ int gmprt_lua_world_advance(lua_State *L) {
 static int frame_began(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   if (gmprt_unlikely(status != GMPRT_OK))
     return gmprt_lua_raise(L, heap, status);
-  gmprt_time then = lua_tointeger(L, -1), now = gmprt_frame_time(&heap->base);
-  bool has_moved = now > then && now / GMPRT_ERA == then / GMPRT_ERA;
+  gmprt_value began = {0};
+  gmprt_vm_to_scalar(L, -1, &began);
+  gmprt_time then = began.as.integer, now = gmprt_frame_time(&heap->base);
+  bool has_moved = now > then && (uint64_t)now / GMPRT_ERA == (uint64_t)then / GMPRT_ERA;
   gmprt_vm_push_number(L, has_moved ? (lua_Number)(now - then) / GMPRT_SECOND : 0);
   return 1;
 }

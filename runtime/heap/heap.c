@@ -73,22 +73,21 @@ static inline bool is_undisturbed(const gmprt_heap *heap) {
   return !gmprt_load_relaxed(&heap->job.inbox) && !gmprt_heap_has_had_slice(heap);
 }
 
-/* Most picks in a step need only look at the budget. */
-static GMPRT_NOINLINE gmprt_g *pick_in_step(gmprt_heap *heap) {
-  bool is_quick = heap->switches % GMPRT_SLOW_PATH_INTERVAL != 0 && is_undisturbed(heap) &&
-                  !gmprt_heap_budget_is_spent(heap);
-  return is_quick ? gmprt_heap_take_in_order(heap) : NULL;
+/* Most picks in a step need only mind the budget. */
+static inline bool step_goes_on(gmprt_heap *heap) {
+  unsigned unwatched = gmprt_load_relaxed(&heap->unwatched_picks);
+  if (unwatched == 0)
+    return !gmprt_step_look_at_budget(heap);
+  gmprt_store_relaxed(&heap->unwatched_picks, unwatched - 1);
+  return true;
 }
 
 static GMPRT_NOINLINE gmprt_g *pick_slowly(gmprt_heap *heap) {
-  gmprt_g *g = heap->slow_path == GMPRT_SLOW_STEP ? pick_in_step(heap) : NULL;
-  if (g)
-    return g;
   if (gmprt_unlikely(heap->slow_path & GMPRT_SLOW_TRACE))
     trace_stop(heap, heap->current);
   if (heap->ops->pause)
     heap->ops->pause(heap);
-  g = find_runnable(heap);
+  gmprt_g *g = find_runnable(heap);
   if (g && (gmprt_is_tracing(heap->rt) || (heap->slow_path & GMPRT_SLOW_TRACE)))
     gmprt_heap_trace_run(heap, g);
   return g;
@@ -97,8 +96,10 @@ static GMPRT_NOINLINE gmprt_g *pick_slowly(gmprt_heap *heap) {
 /* Makes the next goroutine current. Returns NULL if the heap must leave its M; the main heap waits
  * for work instead. */
 static inline gmprt_g *pick(gmprt_heap *heap) {
-  bool is_quick =
-      ++heap->switches % GMPRT_SLOW_PATH_INTERVAL != 0 && !heap->slow_path && is_undisturbed(heap);
+  bool is_quick = ++heap->switches % GMPRT_SLOW_PATH_INTERVAL != 0 &&
+                  (gmprt_likely(!heap->slow_path) ||
+                   (heap->slow_path == GMPRT_SLOW_STEP && step_goes_on(heap))) &&
+                  is_undisturbed(heap);
   gmprt_g *g = gmprt_likely(is_quick) ? gmprt_heap_take_in_order(heap) : NULL;
   if (!g)
     g = pick_slowly(heap);
@@ -127,16 +128,18 @@ static inline gmprt_heap *switch_to(gmprt_heap *heap, gmprt_stack *from, gmprt_g
   return to == from ? heap : gmprt_stack_switch(from, to, heap);
 }
 
+GMPRT_HOT gmprt_g *gmprt_heap_pick_stackless(gmprt_heap *heap) {
+  gmprt_g *g = pick(heap);
+  return g && !g->stack ? g : NULL;
+}
+
 /* A Lua stack runs one stackless goroutine after another, with no switch between them. When the
  * next has a stack of its own, this one is given back, and may be resumed for any heap. */
 static GMPRT_HOT void run_lua_stack(void *message) {
   for (gmprt_heap *heap = message;;) {
-    gmprt_g *g = heap->current;
-    do
-      heap->ops->resume(heap, g);
-    while ((g = pick(heap)) && !g->stack);
+    heap->ops->resume(heap, heap->current);
     gmprt_stack_cache_give(heap->job.stacks, heap->stack);
-    heap = switch_to(heap, heap->stack, g);
+    heap = switch_to(heap, heap->stack, heap->current);
   }
 }
 

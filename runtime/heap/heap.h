@@ -21,7 +21,8 @@
 typedef struct gmprt_label gmprt_label;
 
 typedef struct gmprt_heap_ops {
-  /* Runs `g` until it ends or suspends itself, having begun a wait or called gmprt_heap_requeue. */
+  /* Runs `g` until it ends or suspends itself, having begun a wait or called gmprt_heap_requeue.
+   * Then does the same for each that gmprt_heap_pick_stackless gives. */
   void (*resume)(gmprt_heap *heap, gmprt_g *g);
   /* Returns PENDING if the running goroutine may wait now, or else the status to refuse it with.
    * Called with locks held, and only if its `must_check` or `*heap->job.must_check` is set. */
@@ -76,6 +77,7 @@ struct gmprt_heap {
   atomic_uint ticks;             /* Since the heap last looked at the outside world. */
   atomic_uint samples;           /* Ticks that the profiler has yet to account for. */
   _Atomic gmprt_time step_until; /* The end of the present step's budget; 0 outside a step. */
+  atomic_uint unwatched_picks;   /* That may go by before the next look at that budget. */
   _Atomic gmprt_time cpu;        /* Used in all, to one tick. */
   _Atomic int64_t all_ticks;     /* Each counts as one, however late it is. */
 
@@ -147,6 +149,10 @@ static inline void gmprt_heap_retire(gmprt_heap *heap) { gmprt_counter_add(&heap
 static inline gmprt_status gmprt_heap_may_park(gmprt_heap *heap) {
   return gmprt_may_park_in(heap, heap->current);
 }
+
+/* For `ops->resume`: picks the next goroutine, and returns it if it can run on this stack. The loop
+ * is the caller's because, after a longjmp, the CPU mispredicts each return from an older call. */
+gmprt_g *gmprt_heap_pick_stackless(gmprt_heap *heap);
 
 /* Holds `g`, the running goroutine, on its C stack until it is woken. */
 void gmprt_heap_park(gmprt_heap *heap, gmprt_g *g);

@@ -157,6 +157,9 @@ void gmprt_heap_abandon_worlds(gmprt_heap *heap);
  * its M. */
 gmprt_g *gmprt_step_find(gmprt_heap *heap);
 
+/* gmprt_heap_budget_is_spent, for a pick. Sets the heap's `unwatched_picks`. */
+bool gmprt_step_look_at_budget(gmprt_heap *heap);
+
 /* Spends the budget of a world's step, if its caller is canceled. */
 void gmprt_step_check_caller(gmprt_heap *heap);
 

@@ -155,6 +155,7 @@ void gmprt_heap_preempt(gmprt_heap *heap) {
   gmprt_heap_count_preemption(heap);
   bool ends_step = gmprt_heap_budget_is_spent(heap);
   heap->world->step.has_preempted = ends_step;
+  gmprt_store_relaxed(&heap->unwatched_picks, 0);
   yield_to(heap, ends_step ? &heap->world->next_step : &heap->job.ready);
 }
 

@@ -21,6 +21,7 @@ void gmprt_heap_tick(void *owner, unsigned periods) {
   atomic_uint *run_ticks = &heap->job.run_ticks;
   gmprt_counter_add(&heap->ticks, 1);
   gmprt_counter_add(&heap->all_ticks, 1);
+  gmprt_store_relaxed(&heap->unwatched_picks, 0);
   gmprt_counter_add(run_ticks, gmprt_load_relaxed(run_ticks) == 0 ? 1 : periods);
   gmprt_counter_add(&heap->cpu, periods * tick_length(heap));
   bool sampling = gmprt_load_relaxed(&heap->rt->heaps->sampling);

@@ -86,6 +86,29 @@ static void wake_other_heaps(gmprt_heap *heap) {
   gmprt_wake_by_heap(heap, &woken);
 }
 
+/* The budget */
+
+static void set_budget(gmprt_heap *heap, gmprt_time until) {
+  gmprt_store_relaxed(&heap->step_until, until);
+  gmprt_store_relaxed(&heap->unwatched_picks, 0);
+}
+
+/* Reading the clock costs a quarter as much as running a small goroutine. So while goroutines have
+ * been quick, a few picks go by without a look: at most one for each millisecond that is left, so
+ * that slow ones which follow do little harm. A tick or a preemption ends that stretch. */
+GMPRT_NOINLINE bool gmprt_step_look_at_budget(gmprt_heap *heap) {
+  enum { QUICK = 20 * GMPRT_MILLISECOND / 1000, LONGEST_STRIDE = 15 };
+  gmprt_world *world = heap->world;
+  gmprt_time until = gmprt_load_relaxed(&heap->step_until);
+  gmprt_time now = until == GMPRT_NEVER ? 0 : gmprt_clock();
+  gmprt_time stride = now - world->step.looked_at < QUICK ? 2 * world->step.stride + 1 : 0;
+  stride = gmprt_earlier(gmprt_earlier(stride, LONGEST_STRIDE), (until - now) / GMPRT_MILLISECOND);
+  world->step.stride = stride > 0 ? (uint32_t)stride : 0;
+  world->step.looked_at = now;
+  gmprt_store_relaxed(&heap->unwatched_picks, world->step.stride);
+  return now >= until;
+}
+
 /* Steps */
 
 /* Those that were put off go behind all that is new. */
@@ -125,8 +148,9 @@ bool gmprt_world_begin_step(gmprt_world *world, gmprt_time until) {
     world->step.began = gmprt_now(heap->rt);
   gmprt_retain(world);
   gmprt_g_set_status(heap->current, GMPRT_G_YIELDED);
-  gmprt_store_relaxed(&heap->step_until, outer_until ? gmprt_earlier(until, outer_until) : until);
-  heap->slow_path |= GMPRT_SLOW_STEP;
+  world->step.stride = 0;
+  set_budget(heap, outer_until ? gmprt_earlier(until, outer_until) : until);
+  heap->slow_path |= GMPRT_SLOW_STEP | GMPRT_SLOW_ONCE;
   return true;
 }
 
@@ -134,7 +158,7 @@ static gmprt_g *end_step(gmprt_heap *heap, gmprt_world *world) {
   gmprt_g *caller = world->step.caller;
   heap->queue.youngest = &heap->queue.fresh;
   enter(heap, world->step.outer);
-  gmprt_store_relaxed(&heap->step_until, world->step.outer_until);
+  set_budget(heap, world->step.outer_until);
   if (world->step.outer_until == 0)
     heap->slow_path &= ~GMPRT_SLOW_STEP;
   if (world == &heap->root)
@@ -148,7 +172,7 @@ static gmprt_g *end_step(gmprt_heap *heap, gmprt_world *world) {
 void gmprt_heap_end_steps(gmprt_heap *heap) {
   if (!gmprt_heap_is_stepping(heap))
     return;
-  gmprt_store_relaxed(&heap->step_until, AT_ONCE);
+  set_budget(heap, AT_ONCE);
   for (gmprt_world *world = heap->world; world->step.outer_until != 0; world = world->step.outer)
     world->step.outer_until = AT_ONCE;
 }
@@ -156,7 +180,7 @@ void gmprt_heap_end_steps(gmprt_heap *heap) {
 /* The main goroutine's step is the host's loop, which cancellation leaves alone. */
 void gmprt_step_check_caller(gmprt_heap *heap) {
   if (heap->world != &heap->root && gmprt_is_canceled(heap->rt, heap->world->step.caller))
-    gmprt_store_relaxed(&heap->step_until, AT_ONCE);
+    set_budget(heap, AT_ONCE);
 }
 
 /* Ticks decide when a pick comes here, so timers that are due already wait for an empty queue. */
@@ -186,7 +210,7 @@ gmprt_g *gmprt_step_find(gmprt_heap *heap) {
     heap->switches--; /* The pick is made again, and must count once. */
     return NULL;
   }
-  if (heap->switches != world->step.first_pick && gmprt_heap_budget_is_spent(heap)) {
+  if (heap->switches != world->step.first_pick && gmprt_step_look_at_budget(heap)) {
     world->overruns += gmprt_heap_has_runnable(heap) || world->step.has_preempted;
     world->step.has_preempted = false;
     return end_step(heap, world);

@@ -47,6 +47,8 @@ typedef struct gmprt_world {
     gmprt_time began;          /* A root's, on the program's clock. */
     bool has_preempted;        /* Its budget has run out in the middle of a goroutine. */
     uint32_t first_pick;       /* The heap's `switches` then. */
+    gmprt_time looked_at;      /* The real time of the last look at the budget, */
+    uint32_t stride;           /* and how many picks were then let go by. */
   } step;
   gmprt_batch next_step;     /* Have yielded, or spent the budget, during a step. */
   gmprt_waitq frame_waiters; /* Wait for the next step. */

@@ -361,6 +361,8 @@ void gmprt_cancel(gmprt_heap *from, gmprt_g *g) {
 
 /* The calling goroutine */
 
+gmprt_heap *gmprt_running_heap(void) { return gmprt_this_thread()->heap; }
+
 gmprt_g *gmprt_running_g(void) {
   const gmprt_thread_context *thread = gmprt_this_thread();
   if (thread->heap)

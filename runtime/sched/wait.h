@@ -139,6 +139,9 @@ typedef struct gmprt_caller {
 /* NULL on a plain thread, and for a main goroutine. */
 gmprt_g *gmprt_running_g(void);
 
+/* The heap whose goroutines this thread is running, or NULL. */
+gmprt_heap *gmprt_running_heap(void);
+
 /* Returns the running goroutine or, on a plain thread, a G that lives in `room`. */
 gmprt_g *gmprt_self(gmprt_caller *room);
 

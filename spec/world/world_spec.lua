@@ -290,6 +290,25 @@ describe("a world", function()
     ]]
   end)
 
+  it("minds the budget after each slow goroutine, even once quick ones have run", function()
+    check [[
+      local w <close>, slow = gmp.world(), 0
+      for _ = 1, 100 do w:go(os.clock) end
+      for _ = 1, 100 do
+        w:go(function()
+          local began = gmp.real.now()
+          slow = slow + 1
+          repeat until gmp.real.now() - began > 0.002
+        end)
+      end
+      repeat w:step(0.004, { collect = false }) until slow > 0
+      assert(slow <= 4, slow)
+      slow = 0
+      w:step(0.004)
+      assert(slow <= 2, slow)
+    ]]
+  end)
+
   it("starts what a finalizer starts outside itself", function()
     local w <close>, ran = gmp.world(), gmp.chan(1)
     w:go(function()
