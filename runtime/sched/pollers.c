@@ -174,6 +174,7 @@ static bool take_poller(gmprt_runtime *rt, int index) {
 static gmprt_batch try_poll(gmprt_runtime *rt, int index) {
   gmprt_batch ready = {0};
   if (take_poller(rt, index)) {
+    gmprt_store_relaxed(&rt->pollers[index].polled_at, gmprt_clock());
     rt->hooks.netpoll->poll(rt->pollers[index].poller, GMPRT_NOWAIT, &ready);
     atomic_store(&rt->pollers[index].polling, false);
   }
@@ -200,6 +201,7 @@ static void check_poller(gmprt_m *m, int index) {
 
 void gmprt_check_own_poller(gmprt_m *m) { check_poller(m, m->poller_index); }
 
+/* A poller that its own M keeps up with is left alone, or its heaps would be carried off. */
 void gmprt_check_events(gmprt_m *m) {
   gmprt_runtime *rt = m->rt;
   gmprt_time now = gmprt_clock();
@@ -207,10 +209,12 @@ void gmprt_check_events(gmprt_m *m) {
     gmprt_check_own_timers(m, now);
     return;
   }
-  m->look_around_at = now + (gmprt_time)LOOK_AROUND_INTERVAL * gmprt_load_relaxed(&rt->p_count);
+  gmprt_time interval = (gmprt_time)LOOK_AROUND_INTERVAL * gmprt_load_relaxed(&rt->p_count);
+  m->look_around_at = now + interval;
   gmprt_check_all_timers(m);
   for (int i = atomic_load(&rt->poller_count); i-- > 0;)
-    check_poller(m, i);
+    if (now - gmprt_load_relaxed(&rt->pollers[i].polled_at) >= interval / 2)
+      check_poller(m, i);
 }
 
 /* An M that came to sleep in the poller meanwhile, for other waiters, has gone away again. */

@@ -136,6 +136,7 @@ typedef struct gmprt_sched {
 typedef struct gmprt_m_poller {
   GMPRT_ALONE gmprt_poller *poller; /* Constant. */
   atomic_bool polling;              /* Whoever sets it may poll. */
+  _Atomic gmprt_time polled_at;     /* When it was last polled without waiting. Relaxed: a hint. */
   atomic_int heaps;                 /* That have it as their own. */
   atomic_int watched_heaps;         /* Those of them that have left their descriptors to the Ms. */
 } gmprt_m_poller;
