@@ -1,5 +1,5 @@
 /* light.pml: Ms without a P come for light heaps (runtime/sched/light.c), or fail to. One at most
- * runs such a job, and every job runs even if that one never ends.
+ * runs such a job, unless it has been dismissed, and every job runs even if that one never ends.
  *
  * Guards: ONE_LIGHT WAKE_P_FOR_LIGHT
  */

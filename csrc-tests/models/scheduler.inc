@@ -28,7 +28,8 @@ bit sleeps_for_ever;  /* `poll_until` is later than any timer. */
 #define needs_watching(index) (events[index] > 0 || index == silent)
 #endif
 #if LIGHT
-byte runs_light;             /* How many Ms do. */
+byte light_m = NONE;
+byte runs_light; /* Not in the code: how many Ms do, and have not been dismissed. */
 #endif
 
 inline set_user(p, from, to) { assert(user[p] == from); user[p] = to }
@@ -258,14 +259,20 @@ inline sleep_in_netpoll() {
 /* Any job may be light, and the Ps may seem to compute at any moment. */
 inline light_get() {
   if
-  :: atomic { global_length > 0 && (!runs_light || !ONE_LIGHT) ->
-       global_length--; runs_light++; has_job = 1; assert(runs_light == 1) }
+  :: atomic { global_length > 0 && (light_m == NONE || !ONE_LIGHT) ->
+       global_length--; light_m = m; runs_light++; has_job = 1; assert(runs_light == 1) }
   :: skip
   fi
 }
 
+inline light_end() {
+  d_step { if :: light_m == m -> light_m = NONE; runs_light-- :: else fi }
+}
+
+/* The hog stands for a job that has blocked. */
 inline wake_m_without_p() {
   d_step {
+    if :: has_hog && light_m != NONE -> light_m = NONE; runs_light-- :: else fi;
     for (other : 0 .. THREADS - 1) {
       if
       :: asleep[other] || other == m_count ->
@@ -322,7 +329,7 @@ active [THREADS] proctype thread() {
      if :: atomic { found -> found = 0 } :: else -> stop_m() fi
 #elif LIGHT
      light_get();
-     if :: has_job -> run_job(); runs_light-- :: else -> stop_m() fi
+     if :: has_job -> run_job(); light_end() :: else -> stop_m() fi
 #else
      stop_m()
 #endif

@@ -8,7 +8,8 @@
  *
  * Invariants:
  *   - At most one M runs a job in this way, and for one slice at most. No P is taken from anyone,
- *     so computation never starves.
+ *     so computation never starves. One whose job has blocked its thread stops counting, and ends
+ *     that slice as an M that has lost its P does.
  *   - `sched.light` is a part of the global queue, which the Ps serve too. So if no M comes for a
  *     light heap, that only makes it wait as any other job does.
  *   - Heaps join it only while every P computes, or as one begins to. A P that looks for a job does
@@ -16,10 +17,36 @@
  */
 #include "sched/scheduler.h"
 
+/* How long a job runs before anyone asks the system whether it is blocked, and between askings. */
+#define PROBE_INTERVAL (GMPRT_MILLISECOND / 4)
+
+/* Takes the place of the light M from it, if its thread is blocked. Asking may sleep, so it is done
+ * without the lock. If `probe_light_at` is the same afterwards, so is the job. */
+static void dismiss_if_blocked(gmprt_sched *sched) {
+  gmprt_time now = gmprt_clock(), next = now + PROBE_INTERVAL;
+  if (now < gmprt_load_relaxed(&sched->probe_light_at))
+    return;
+  gmprt_lock_acquire(&sched->lock);
+  gmprt_m *m = gmprt_load_relaxed(&sched->light_m);
+  gmprt_thread_probe probe = m ? m->thread.probe : (gmprt_thread_probe){0};
+  gmprt_store_relaxed(&sched->probe_light_at, next);
+  gmprt_lock_release(&sched->lock);
+  if (!m || gmprt_probe_is_runnable(probe))
+    return;
+  gmprt_lock_acquire(&sched->lock);
+  if (gmprt_load_relaxed(&sched->probe_light_at) == next)
+    gmprt_store_relaxed(&sched->light_m, NULL);
+  gmprt_lock_release(&sched->lock);
+}
+
 /* An M that starts, or is woken, without a P looks for a light heap and then at the pollers. */
 void gmprt_wake_for_light(gmprt_runtime *rt) {
   gmprt_sched *sched = &rt->sched;
-  if (gmprt_all_ps_compute(rt) && !gmprt_load_relaxed(&sched->runs_light))
+  if (!gmprt_all_ps_compute(rt))
+    return;
+  if (gmprt_load_relaxed(&sched->light_m))
+    dismiss_if_blocked(sched);
+  if (!gmprt_load_relaxed(&sched->light_m))
     gmprt_wake_m_without_p(rt);
 }
 
@@ -84,11 +111,13 @@ gmprt_g *gmprt_light_get(gmprt_m *m) {
   gmprt_sched *sched = &m->rt->sched;
   if (!gmprt_all_ps_compute(m->rt))
     return NULL;
+  gmprt_time now = gmprt_clock();
   gmprt_lock_acquire(&sched->lock);
-  gmprt_g *g = gmprt_load_relaxed(&sched->runs_light) ? NULL : gmprt_batch_take(&sched->light);
+  gmprt_g *g = gmprt_load_relaxed(&sched->light_m) ? NULL : gmprt_batch_take(&sched->light);
   if (g) {
     atomic_fetch_sub(&sched->global_length, 1);
-    gmprt_store_relaxed(&sched->runs_light, true);
+    gmprt_store_relaxed(&sched->light_m, m);
+    gmprt_store_relaxed(&sched->probe_light_at, now + PROBE_INTERVAL);
   }
   gmprt_lock_release(&sched->lock);
   m->runs_light = g != NULL;
@@ -99,7 +128,8 @@ gmprt_g *gmprt_light_get(gmprt_m *m) {
 void gmprt_light_end(gmprt_m *m) {
   gmprt_sched *sched = &m->rt->sched;
   gmprt_lock_acquire(&sched->lock);
-  gmprt_store_relaxed(&sched->runs_light, false);
+  if (gmprt_load_relaxed(&sched->light_m) == m)
+    gmprt_store_relaxed(&sched->light_m, NULL);
   gmprt_lock_release(&sched->lock);
   m->runs_light = false;
 }

@@ -71,7 +71,7 @@ struct gmprt_m {
   atomic_uint ticks;        /* Since it last began a slice. */
   atomic_bool in_job;       /* Others read it only as a hint. */
   bool spinning;            /* It is counted in `sched.spinning`. */
-  bool runs_light;          /* It is the one that has set `sched.runs_light`. */
+  bool runs_light;          /* It took its job as `sched.light_m`. */
   gmprt_stack g0;           /* The thread's own stack. */
   gmprt_stack_cache lua_stacks, c_stacks;
   gmprt_time slice; /* What its preemption timer is set for. */
@@ -116,9 +116,10 @@ typedef struct gmprt_sched {
 
   GMPRT_ALONE gmprt_lock lock; /* Guards the rest. */
   gmprt_batch global;
-  gmprt_batch light;           /* Light heaps that were woken while every P computed. */
-  atomic_size_t global_length; /* Of both. These two may be read without the lock. */
-  atomic_bool runs_light;      /* An M is running one of those without a P. */
+  gmprt_batch light;                 /* Light heaps that were woken while every P computed. */
+  atomic_size_t global_length;       /* Of both. These three may be read without the lock. */
+  _Atomic(gmprt_m *) light_m;        /* The M that is running one of those without a P, or NULL. */
+  _Atomic gmprt_time probe_light_at; /* When anyone may next ask whether that M is blocked. */
   uint64_t random;
   gmprt_p *idle_ps;
   gmprt_link ms, idle_ms;

@@ -62,6 +62,8 @@ static bool check_ps(gmprt_runtime *rt) {
   bool has_idle_p = gmprt_has_idle_p(rt);
   if (has_work && has_idle_p) /* An earlier waker may have failed to start a thread. */
     gmprt_wake_p(rt);
+  if (has_work && gmprt_load_relaxed(&rt->sched.light_m)) /* It may have blocked since. */
+    gmprt_wake_for_light(rt);
   bool took = false;
   for (int i = atomic_load(&rt->p_count); i-- > 0;)
     took |= retake(rt, rt->ps[i], has_work && !has_idle_p);

@@ -1,5 +1,5 @@
 -- The only P computes, and its slice lasts an hour. A light heap still answers a channel, a timer
--- and a socket, and the computation goes on.
+-- and a socket, even while another has blocked its thread, and the computation goes on.
 local gmp = require "gmp"
 local net = require "gmp.net"
 
@@ -40,6 +40,16 @@ end
 
 ask_in_every_way()
 
+local blocker = gmp.chan()
+gmp.spawn(function()
+  local probe = require "probe"
+  blocker:send "ready"
+  blocker:recv()
+  replies:send "blocking"
+  probe.hang()
+end)
+blocker:recv()
+
 gmp.config { slice = "10ms" }
 gmp.spawn(function()
   while true do
@@ -54,7 +64,10 @@ gmp.run(function()
 end)
 await_progress()
 
-for _ = 1, 3 do
+ask_in_every_way()
+blocker:send "block"
+assert(replies:recv() == "blocking")
+for _ = 1, 2 do
   ask_in_every_way()
 end
 await_progress()
