@@ -69,7 +69,7 @@ end)
 describe("a pool's heap_limit", function()
   it("holds for its own heaps, in place of the setting", function()
     support.check [[
-      local function fill() return #("x"):rep(4 << 20) end
+      local function fill() return #("x"):rep(4096):rep(1024) end
       local small <close> = gmp.pool { size = 1, heap_limit = 1 << 20 }
       assert(select(2, pcall(small.run, small, fill)) == "not enough memory")
       assert(small:run(math.abs, -1) == 1 and gmp.offload(fill))
