@@ -1,6 +1,10 @@
 /* conn.c: a connection's life, its calls of the system, the wire that a layer uses, and writing. */
 #include "net/conn.h"
 
+/* After a read this large, more is usually on its way. Waking the reader for each chunk would cost
+ * the sender, or the kernel's receiving CPU, more than the chunk does. */
+enum { STREAMING_READ = 16 * 1024 };
+
 static gmprt_conn *conn_of(const gmprt_io *io) { return (gmprt_conn *)io->descriptor; }
 
 static void end_stream(gmprt_conn *conn) {
@@ -77,6 +81,7 @@ gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t 
   gmprt_conn *conn = conn_of(io);
   gmprt_fd fd = conn->descriptor.fd;
   io->blocked_on = GMPRT_READ;
+  io->expects_event = conn->is_streaming;
   if (conn->drained && io->events_are_complete && conn->drained_at == io->events[GMPRT_READ])
     return GMPRT_PENDING;
   gmprt_status status = conn->kind == GMPRT_CONN_PIPE ? gmprt_pipe_read(fd, buffer, size, count)
@@ -85,6 +90,8 @@ gmprt_status gmprt_conn_receive(gmprt_io *io, void *buffer, size_t size, size_t 
    * not ask. Other kinds may stop short at a message's edge. */
   conn->drained = conn->kind == GMPRT_CONN_TCP && status == GMPRT_OK && *count < size;
   conn->drained_at = io->events[GMPRT_READ];
+  if (status == GMPRT_OK)
+    conn->is_streaming = *count >= STREAMING_READ;
   if (status != GMPRT_EOF)
     return note_failure(conn, status);
   gmprt_status failure = gmprt_load_relaxed(&conn->failure);

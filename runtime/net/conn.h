@@ -46,7 +46,8 @@ struct gmprt_conn {
 
   /* These belong to whoever is receiving: the reader, or the layer, which admits one at a time. */
   bool writer_awaits_input;
-  bool drained; /* The kernel had no more when the count of events was `drained_at`. */
+  bool is_streaming; /* The last read was a large one. */
+  bool drained;      /* The kernel had no more when the count of events was `drained_at`. */
   uint32_t drained_at;
   gmprt_buffer *read_ahead; /* What was buffered when the layer came: the layer's first input. */
 

@@ -8,7 +8,7 @@
  *   - In the child of a fork no lock is taken and no poller is touched: they are the parent's.
  */
 #include "netpoll/descriptor.h"
-#include "sched/heap_job.h"
+#include "sched/scheduler.h"
 
 static const gmprt_descriptor_type *type_of(const gmprt_descriptor *descriptor) {
   return (const gmprt_descriptor_type *)descriptor->object.type;
@@ -229,6 +229,8 @@ static gmprt_status attempt_once(gmprt_io *io) {
   gmprt_status status = io->attempt(io);
   bool must_wait = status == GMPRT_PENDING && !expired;
   gmprt_poller *poller = must_wait ? gmprt_poller_for(descriptor->object.rt, io->g) : NULL;
+  if (poller && io->expects_event && descriptor->object.rt->cpus > 1)
+    gmprt_poller_expect_event(poller);
   gmprt_object_lock(&descriptor->object);
   drop_pin(descriptor);
 

@@ -95,6 +95,7 @@ struct gmprt_io {
   /* Set for each attempt. */
   gmprt_direction blocked_on; /* Starts as `direction`. */
   gmprt_time pause_until;   /* Starts as 0. With PENDING: wait for this time, not for readiness. */
+  bool expects_event;       /* With PENDING: the wait is likely to be shorter than a sleep. */
   uint32_t events[2];       /* The descriptor's, just before. */
   bool events_are_complete; /* An unchanged count of events shows that nothing has arrived. */
 };
@@ -152,6 +153,9 @@ gmprt_watch *gmprt_watch_new(gmprt_poller *poller, gmprt_descriptor *descriptor)
 
 /* Asks for an event. The caller holds the descriptor's lock. */
 gmprt_status gmprt_watch_arm(gmprt_watch *watch, gmprt_direction direction);
+
+/* Has the next poll spin for a moment before it sleeps, for as long as that has lately paid. */
+void gmprt_poller_expect_event(gmprt_poller *poller);
 
 /* Frees the watch; no event reaches its descriptor afterwards. The caller holds no lock. */
 void gmprt_watch_retire(gmprt_watch *watch);

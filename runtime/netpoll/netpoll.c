@@ -9,9 +9,12 @@
  */
 #include "netpoll/descriptor.h"
 #include "sched/heap_job.h"
+#include "sched/spin_backoff.h"
 
 /* This many retired watches interrupt a poll, so that a long sleep does not keep their memory. */
 #define MAX_RETIRED 256
+
+enum { SEVERAL_CPUS = 2 }; /* With one, nobody says that an event is expected. */
 
 struct gmprt_poller {
   GMPRT_ALONE gmprt_pollset *pollset; /* Constant. */
@@ -24,6 +27,9 @@ struct gmprt_poller {
   /* The pollset could not remove these, because someone else had closed their fds. It may report
    * them at any time, so they last as long as it does. */
   gmprt_watch *unremoved;
+
+  atomic_bool expects_event;       /* Anyone. A hint for the next poll that would sleep. */
+  gmprt_spin_backoff spin_backoff; /* The polling thread's. */
 };
 
 gmprt_poller *gmprt_poller_new(void) {
@@ -64,6 +70,30 @@ static void deliver(gmprt_poller *poller, const gmprt_event *event, gmprt_batch 
     gmprt_descriptor_notify(watch->descriptor, event, ready);
 }
 
+/* Relaxed, here and below: a hint that is lost costs one wake-up. */
+void gmprt_poller_expect_event(gmprt_poller *poller) {
+  gmprt_store_relaxed(&poller->expects_event, true);
+}
+
+/* Returns the number of events. A spin that finds none does not go on to sleep, since the caller
+ * has yet to see the effect of a signal that came meanwhile. */
+static GMPRT_NOINLINE int spin_or_sleep(gmprt_poller *poller, gmprt_time deadline,
+                                        gmprt_event *events) {
+  gmprt_spin_backoff *backoff = &poller->spin_backoff;
+  gmprt_store_relaxed(&poller->expects_event, false);
+  backoff->expects_work = true;
+  gmprt_time now = gmprt_clock(), span = gmprt_spin_backoff_begin(backoff, SEVERAL_CPUS, now);
+  if (span == 0)
+    return gmprt_pollset_wait(poller->pollset, gmprt_time_until(deadline), events);
+  gmprt_time until = gmprt_earlier(now + span, deadline);
+  int count;
+  while ((count = gmprt_pollset_wait(poller->pollset, 0, events)) == 0 && now < until)
+    now = gmprt_spin_backoff_pause(backoff, now);
+  if (count > 0)
+    gmprt_spin_backoff_succeed(backoff);
+  return count;
+}
+
 void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *ready) {
   gmprt_check(gmprt_holds_no_lock());
   gmprt_lock_acquire(&poller->lock);
@@ -71,7 +101,9 @@ void gmprt_poller_poll(gmprt_poller *poller, gmprt_time deadline, gmprt_batch *r
   gmprt_lock_release(&poller->lock);
 
   gmprt_event events[GMPRT_EVENT_BATCH];
-  int count = gmprt_pollset_wait(poller->pollset, gmprt_time_until(deadline), events);
+  int count = deadline != GMPRT_NOWAIT && gmprt_load_relaxed(&poller->expects_event)
+                  ? spin_or_sleep(poller, deadline, events)
+                  : gmprt_pollset_wait(poller->pollset, gmprt_time_until(deadline), events);
 
   gmprt_lock_acquire(&poller->lock);
   for (int i = 0; i < count; i++)

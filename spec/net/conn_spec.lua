@@ -258,6 +258,32 @@ for kind, pair in pairs(kinds) do
       assert.is_true(back:wait() == data)
     end)
 
+    it("times out, gets more and is closed, each straight after a large read", function()
+      local sender, receiver = pair()
+      local _ <close> = sender
+      local chunk = noise(48 * 1024)
+      local function read_after_chunk(meanwhile)
+        gmp.go(sender.write, sender, chunk)
+        assert(receiver:read(#chunk) == chunk)
+        local _ <close> = gmp.task(meanwhile)
+        return receiver:read()
+      end
+      assert.same({ "more" }, {
+        read_after_chunk(function()
+          gmp.offload(sender.write, sender, "more\n")
+        end),
+      })
+      gmp.go(sender.write, sender, chunk)
+      assert(receiver:read(#chunk) == chunk)
+      assert.is_false((gmp.timeout("1ms", receiver.read, receiver)))
+      assert.same(
+        { nil, "closed" },
+        { read_after_chunk(function()
+          gmp.offload(receiver.close, receiver)
+        end) }
+      )
+    end)
+
     it("writes any number of arguments", function()
       local digits = {}
       for i = 1, 1000 do
