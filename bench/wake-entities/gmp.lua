@@ -19,6 +19,6 @@ world:step(math.huge)
 measure.time_each(ENTITIES * 1000, function(count)
   while moves < count do
     world:advance(FRAME)
-    world:step(1)
+    world:step(0.008)
   end
 end)

@@ -1,8 +1,13 @@
 /* timers.c: each queue is a priority queue in an array, with four children to a node as in Go. That
- * halves the depth of a binary tree, and the children lie together in the cache. */
+ * halves the depth of a binary tree, and the children lie together in the cache.
+ *
+ * A world's clock stands still in a step, so thousands of its members may set one deadline. Those
+ * who do so in a row share an entry, which names the first of them, and cost no sifting. */
 #include "sched/world_clock.h"
 
 enum { ARITY = 4 };
+
+#define SHARED UINT32_MAX /* The position of a member whose entry names another. */
 
 static bool precedes(const gmprt_timer *a, const gmprt_timer *b) {
   return a->when != b->when ? a->when < b->when : a->serial < b->serial;
@@ -70,8 +75,23 @@ static bool is_never(const gmprt_g *g, gmprt_time when) {
   return when >= GMPRT_WORLD_EPOCH && (when == GMPRT_NEVER || !g->in_world);
 }
 
+/* Returns false if the member needs an entry of its own. */
+static bool share_entry(gmprt_g *g, gmprt_time when) {
+  gmprt_member *member = gmprt_member_of(g);
+  gmprt_world_clock *clock = member->clock;
+  gmprt_member *first = clock->latest ? gmprt_member_of(clock->latest) : NULL;
+  if (first && clock->timers.entries[first->timer - 1].when == when) {
+    gmprt_list_append(&first->peers, &member->peers);
+    member->timer = SHARED;
+    return true;
+  }
+  gmprt_list_init(&member->peers);
+  clock->latest = g;
+  return false;
+}
+
 void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
-  if (is_never(g, when))
+  if (is_never(g, when) || (when >= GMPRT_WORLD_EPOCH && share_entry(g, when)))
     return;
   gmprt_timer timer = {when, timers->serial++, g};
   gmprt_timer_queue *queue = queue_of(timers, g, gmprt_timer_kind_of(when));
@@ -79,15 +99,21 @@ void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
   place(queue, sift_up(queue, queue->count++, &timer), &timer);
 }
 
+bool gmprt_timers_try_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when) {
+  if (is_never(g, when))
+    return true;
+  if (!reserve(queue_of(timers, g, gmprt_timer_kind_of(when)), 1))
+    return false;
+  gmprt_timers_add(timers, g, when);
+  return true;
+}
+
 bool gmprt_timers_add_all(gmprt_timers *timers, gmprt_g *g, const gmprt_deadlines *deadlines) {
   for (int kind = 0; kind < GMPRT_TIMER_KINDS; kind++) {
-    if (is_never(g, deadlines->on[kind]))
-      continue;
-    if (!reserve(queue_of(timers, g, kind), 1)) {
+    if (!gmprt_timers_try_add(timers, g, deadlines->on[kind])) {
       gmprt_timers_remove(timers, g);
       return false;
     }
-    gmprt_timers_add(timers, g, deadlines->on[kind]);
   }
   return true;
 }
@@ -100,13 +126,31 @@ static GMPRT_NOINLINE void remove_at(gmprt_timer_queue *queue, uint32_t *positio
     place(queue, sift_down(queue, sift_up(queue, hole, &last), &last), &last);
 }
 
+/* An entry that names the member passes to the next who shares it. */
+static void remove_member(gmprt_g *g) {
+  gmprt_member *member = gmprt_member_of(g);
+  gmprt_world_clock *clock = member->clock;
+  gmprt_g *heir = NULL;
+  if (gmprt_list_is_empty(&member->peers)) {
+    remove_at(&clock->timers, &member->timer);
+  } else if (member->timer != SHARED) {
+    heir = gmprt_member_at(&gmprt_container_of(member->peers.next, gmprt_member, peers)->link);
+    gmprt_member_of(heir)->timer = member->timer;
+    clock->timers.entries[member->timer - 1].g = heir;
+  }
+  gmprt_list_remove(&member->peers);
+  member->timer = 0;
+  if (clock->latest == g)
+    clock->latest = heir;
+}
+
 /* Most timers are timeouts that never fire. Each G knows its places, so removal needs no search. */
 GMPRT_NOINLINE void gmprt_timers_remove(gmprt_timers *timers, gmprt_g *g) {
   for (int kind = 0; kind < 2; kind++)
     if (g->timers[kind] != 0)
       remove_at(&timers->queues[kind], &g->timers[kind]);
   if (g->in_world && gmprt_member_of(g)->timer != 0)
-    remove_at(&gmprt_member_of(g)->clock->timers, &gmprt_member_of(g)->timer);
+    remove_member(g);
 }
 
 gmprt_g *gmprt_timers_take_due(gmprt_timers *timers, gmprt_runtime *rt, gmprt_time now) {

@@ -55,6 +55,9 @@ bool gmprt_timers_reserve(gmprt_timers *timers, gmprt_timer_kind kind, size_t mo
 /* There must be room. GMPRT_NEVER is ignored. */
 void gmprt_timers_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when);
 
+/* The same, but it makes the room. Returns false when out of memory. */
+bool gmprt_timers_try_add(gmprt_timers *timers, gmprt_g *g, gmprt_time when);
+
 /* Sets a timer for each deadline; or none, and returns false, when out of memory. */
 bool gmprt_timers_add_all(gmprt_timers *timers, gmprt_g *g, const gmprt_deadlines *deadlines);
 

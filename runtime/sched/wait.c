@@ -48,6 +48,8 @@ static GMPRT_NOINLINE gmprt_status refuse(gmprt_g *g, gmprt_status status) {
 
 /* A deadline and a `cancel_at` may be on different clocks (clock.h), and then each has a timer. */
 static GMPRT_NOINLINE bool set_timers(gmprt_timers *timers, gmprt_g *g, gmprt_time deadline) {
+  if (deadline >= 0 && g->cancel_at == GMPRT_NEVER)
+    return gmprt_timers_try_add(timers, g, deadline);
   gmprt_deadlines all = GMPRT_NO_DEADLINES;
   gmprt_deadlines_add(&all, deadline);
   if (g->cancel_at != GMPRT_NEVER)

@@ -16,14 +16,16 @@ typedef struct gmprt_world_clock {
   gmprt_time now;
   double carry;             /* See gmprt_clock_add. */
   gmprt_timer_queue timers; /* Of its members' waits. */
+  gmprt_g *latest;          /* Has the entry that was last added there, if that is left. */
   gmprt_link watched;       /* Its timer channels on which an outsider may be waiting. */
 } gmprt_world_clock;
 
 /* A G has no room to spare, so a member's record is a longer one, which ends with this. */
 typedef struct gmprt_member {
   gmprt_world_clock *clock;
-  uint32_t timer;  /* As `g->timers`, for the clock's queue. */
-  gmprt_link link; /* In its world's `members`. */
+  uint32_t timer;   /* As `g->timers`, for the clock's queue. */
+  gmprt_link peers; /* While it has a timer: a ring of those who share its entry. See timers.c. */
+  gmprt_link link;  /* In its world's `members`. */
 } gmprt_member;
 
 /* Where that lies. The G, and what its language adds to it, come before. */

@@ -110,6 +110,34 @@ describe("a world", function()
     assert.same({ 1, 2, 3, 4, 5, 6 }, log)
   end)
 
+  it("wakes equal sleeps in order, whichever of them are canceled", function()
+    for canceled = 0, 63 do
+      local w <close>, log, add = gmp.world(), logger()
+      local tasks, expected = {}, { {}, {} }
+      local function sleep(n, duration)
+        tasks[n] = w:task(function()
+          gmp.sleep(duration)
+          add(n)
+        end)
+        table.insert(expected[duration], canceled >> (n - 1) & 1 == 0 and n or nil)
+      end
+      for n, duration in ipairs { 2, 2, 1, 2, 2, 2 } do
+        sleep(n, duration)
+      end
+      w:step(ALL)
+      for n, task in ipairs(tasks) do
+        if canceled >> (n - 1) & 1 == 1 then
+          task:cancel()
+        end
+      end
+      w:step(ALL)
+      sleep(7, 2)
+      w:step(ALL)
+      assert.equal(math.huge, frame(w, 2))
+      assert.same(table.move(expected[2], 1, 7, #expected[1] + 1, expected[1]), log)
+    end
+  end)
+
   it("counts a rate on its clock, apart from its other users", function()
     local rate = gmp.rate(1)
     assert.is_true(rate:allow())
