@@ -9,6 +9,7 @@ SCENARIOS[#SCENARIOS + 1] = "services"
 SCENARIOS[#SCENARIOS + 1] = "buffers"
 SCENARIOS[#SCENARIOS + 1] = "topics"
 SCENARIOS[#SCENARIOS + 1] = "sandbox"
+SCENARIOS[#SCENARIOS + 1] = "worlds"
 
 -- Every Nth call fails, starting from one that the seed chooses. scripts/stress takes them all.
 local STEPS = { c = 13, lua = 197, mmap = 1, thread = 1, syscall = 1 }

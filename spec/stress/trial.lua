@@ -271,6 +271,37 @@ function scenarios.sandbox(gmp)
   assert(result[1] == "text")
 end
 
+function scenarios.worlds(gmp)
+  local w <close> = gmp.world { seed = 1 }
+  local rate, moved = gmp.rate(1), 0
+  local function move()
+    local _ <close> = gmp.defer(gmp.sleep, 1)
+    rate:wait()
+    assert(gmp.timeout(60, gmp.real.timeout, 60, gmp.select, { gmp.after(1) }))
+    local elapsed = gmp.frame()
+    moved = moved + elapsed
+  end
+  local task = w:task(function()
+    local group <close> = gmp.group { limit = 1 }
+    group:go(move)
+    group:go(move)
+    group:wait()
+  end)
+  w:go(function()
+    local _ <close> = gmp.defer(gmp.frame)
+    gmp.sleep(60)
+  end)
+  for _ = 1, 12 do
+    w:advance(1)
+    w:step(60)
+  end
+  task:wait()
+  assert(moved == 2)
+  w:go(error, "expected", 0)
+  local _, why = pcall(w.step, w, 60)
+  assert(why == "expected", why or "not enough memory") -- That is reported, if it cannot be kept.
+end
+
 function scenarios.host(gmp)
   assert(gmp.pollfd())
   local _ <close> = assert(gmp.trace(path))

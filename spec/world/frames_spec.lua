@@ -235,6 +235,31 @@ describe("a step with a budget", function()
   end)
 end)
 
+describe("a host in C", function()
+  it("steps a world, or the main heap, with gmprt_lua_step", function()
+    check [[
+      local step, NEVER, w, log = require("resumer").step, math.maxinteger, gmp.world(), {}
+      for _ = 1, 2 do w:go(function() log[#log + 1] = "in" gmp.sleep(2) error("late", 0) end) end
+      gmp.go(table.insert, log, "out")
+      assert(step(-1, w) == 0 and #log == 1 and step(NEVER, w) == 2e9)
+      assert(step(NEVER) == NEVER and table.concat(log, " ") == "in in out")
+      w:advance(2)
+      for _ = 1, 2 do assert(select(2, pcall(step, NEVER, w)) == "late") end
+      assert(select(2, pcall(step, 1, {})):find "gmp.world expected")
+    ]]
+  end)
+
+  it("is told that a world's goroutine cannot block on the state's main thread", function()
+    check [[
+      local probe, w <close> = require "probe", gmp.world()
+      local task = w:task(probe.call_on_main, gmp.frame)
+      w:step(60)
+      local ok, why = task:wait()
+      assert(not ok and why:find "main thread", why)
+    ]]
+  end)
+end)
+
 describe("gmp.test", function()
   it("finds a goroutine that is left in a heap that was there before", function()
     check [[
