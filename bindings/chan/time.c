@@ -8,8 +8,14 @@ static gmprt_time now_on(const gmprt_lua_heap *heap, bool is_real) {
   return is_real ? gmprt_clock() : gmprt_now_for(heap->base.rt, heap->base.current);
 }
 
+static gmprt_world *current_world(gmprt_lua_heap *heap) {
+  gmprt_g *g = heap->base.current;
+  return gmprt_world_or_root(g, &heap->base.root);
+}
+
 static int now(lua_State *L, bool is_real) {
-  lua_pushnumber(L, gmprt_seconds(now_on(gmprt_lua_upheap(L), is_real)));
+  gmprt_lua_heap *heap = gmprt_lua_upheap(L);
+  lua_pushnumber(L, gmprt_world_seconds(current_world(heap), now_on(heap, is_real)));
   return 1;
 }
 
@@ -22,9 +28,15 @@ static int slept(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
   return 0;
 }
 
-static int sleep_to(lua_State *L, gmprt_lua_heap *heap, gmprt_time deadline) {
+/* The time that was asked for is in slot 1. */
+static int slept_until(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  gmprt_world_reach(current_world(heap), now_on(heap, false), lua_tonumber(L, 1));
+  return slept(L, heap, status);
+}
+
+static int sleep_to(lua_State *L, gmprt_lua_heap *heap, gmprt_time deadline, gmprt_lua_then then) {
   gmprt_g *g = gmprt_lua_blocker(L, heap);
-  return gmprt_lua_await(L, heap, gmprt_wait_begin(heap->base.rt, g, "sleep", deadline), slept);
+  return gmprt_lua_await(L, heap, gmprt_wait_begin(heap->base.rt, g, "sleep", deadline), then);
 }
 
 static inline int sleep_for(lua_State *L, bool is_real) {
@@ -32,18 +44,19 @@ static inline int sleep_for(lua_State *L, bool is_real) {
   gmprt_time duration = gmprt_lua_check_duration(L, 1);
   if (duration == 0)
     return gmprt_lua_yield(L);
-  return sleep_to(L, heap, gmprt_time_add(now_on(heap, is_real), duration));
+  return sleep_to(L, heap, gmprt_time_add(now_on(heap, is_real), duration), slept);
 }
 
 /* A time that has passed is a timer that is due, so siblings run but no step is lost. */
 static int sleep_until(lua_State *L, bool is_real) {
   gmprt_lua_heap *heap = gmprt_lua_upheap(L);
-  double nanoseconds = luaL_checknumber(L, 1) * GMPRT_SECOND + 0.5;
-  luaL_argcheck(L, !isnan(nanoseconds), 1, "time is not a number (NaN)");
-  gmprt_time present = now_on(heap, is_real), epoch = present - present % GMPRT_ERA;
-  if (nanoseconds >= (double)GMPRT_ERA)
-    return sleep_to(L, heap, GMPRT_NEVER);
-  return sleep_to(L, heap, nanoseconds < 1 ? present : epoch + (gmprt_time)nanoseconds);
+  lua_Number seconds = luaL_checknumber(L, 1);
+  luaL_argcheck(L, !isnan(seconds), 1, "time is not a number (NaN)");
+  gmprt_time present = now_on(heap, is_real), offset = gmprt_lua_nanoseconds(seconds);
+  gmprt_time deadline = offset >= GMPRT_ERA ? GMPRT_NEVER
+                        : offset == 0       ? present
+                                            : present - present % GMPRT_ERA + offset;
+  return sleep_to(L, heap, deadline, is_real ? slept : slept_until);
 }
 
 /* Timers */

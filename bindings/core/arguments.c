@@ -19,6 +19,14 @@ static const char *parse_duration(lua_State *L, int index, lua_Number *seconds) 
   return NULL;
 }
 
+/* A negative time has passed already, as when it is what remains until a deadline. A fraction of a
+ * nanosecond is dropped, unless it is all but whole: rounded up, a sleep of 1/60 would end just
+ * after the frame that it was meant for. */
+gmprt_time gmprt_lua_nanoseconds(lua_Number seconds) {
+  double nanoseconds = seconds > 0 ? seconds * GMPRT_SECOND * (1 + 0x1p-52) + 0.01 : 0;
+  return nanoseconds < (double)GMPRT_NEVER ? (gmprt_time)nanoseconds : GMPRT_NEVER;
+}
+
 /* For the value at `index`, which is an argument or, if it has a `name`, an option of one. */
 static inline gmprt_time to_duration(lua_State *L, int index, int argument, const char *name) {
   const char *why = NULL;
@@ -31,11 +39,7 @@ static inline gmprt_time to_duration(lua_State *L, int index, int argument, cons
     why = "duration is not a number (NaN)";
   if (why)
     luaL_argerror(L, argument, name ? lua_pushfstring(L, "option '%s': %s", name, why) : why);
-  /* A negative one has passed already, as when it is what remains until a deadline. A fraction
-   * of a nanosecond is dropped, unless it is all but whole: rounded up, a sleep of 1/60 would end
-   * just after the frame that it was meant for. */
-  double nanoseconds = seconds > 0 ? seconds * GMPRT_SECOND * (1 + 0x1p-52) + 0.01 : 0;
-  return nanoseconds < (double)GMPRT_NEVER ? (gmprt_time)nanoseconds : GMPRT_NEVER;
+  return gmprt_lua_nanoseconds(seconds);
 }
 
 gmprt_time gmprt_lua_check_duration(lua_State *L, int index) {

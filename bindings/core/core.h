@@ -18,6 +18,9 @@
 
 /* arguments.c and config.c. gmprt_lua.h declares the checks of durations and options. */
 
+/* Seconds, which are not NaN, in nanoseconds: not negative, and GMPRT_NEVER past the range. */
+gmprt_time gmprt_lua_nanoseconds(lua_Number seconds);
+
 /* The deadline that lies `duration` ahead on the running goroutine's clock; GMPRT_NOWAIT for 0. */
 gmprt_time gmprt_lua_deadline(gmprt_lua_heap *heap, gmprt_time duration);
 

@@ -146,20 +146,28 @@ void gmprt_lua_interrupt_host(gmprt_lua_heap *heap) {
     gmprt_wake(&heap->base, g);
 }
 
+bool gmprt_lua_push_deadlock_error(lua_State *L, gmprt_lua_heap *heap) {
+  if (!heap->reports.deadlocked || heap->reports.uncaught || gmprt_is_forked(heap->base.rt))
+    return false;
+  heap->reports.deadlocked = false;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_where(L, 1);
+  lua_pushliteral(L, "deadlock: all goroutines are blocked\n");
+  heap->up->push_deadlock(L, heap, heap->reports.deadlocked_in);
+  lua_concat(L, 3);
+  return true;
+}
+
 static int raise_interruption(lua_State *L, gmprt_lua_heap *heap) {
+  if (gmprt_lua_push_deadlock_error(L, heap))
+    return lua_error(L);
   bool deadlocked = heap->reports.deadlocked;
   heap->reports.deadlocked = false;
   if (heap->reports.uncaught)
     return gmprt_lua_raise_uncaught(L, heap);
   if (!deadlocked)
     return gmprt_lua_raise_interrupt(L, heap);
-  if (gmprt_is_forked(heap->base.rt))
-    return luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));
-  luaL_where(L, 1);
-  lua_pushliteral(L, "deadlock: all goroutines are blocked\n");
-  heap->up->push_deadlock(L, heap, heap->reports.deadlocked_in);
-  lua_concat(L, 3);
-  return lua_error(L);
+  return luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));
 }
 
 GMPRT_NOINLINE int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {

@@ -25,6 +25,10 @@
  * INTERRUPTED, a memory error, and so on. */
 int gmprt_lua_raise(lua_State *L, gmprt_lua_heap *heap, gmprt_status status);
 
+/* After GMPRT_INTERRUPTED: if the reason is a deadlock, pushes the error for the caller to raise.
+ * It shows the goroutines as they are now, so call this before canceling any. */
+bool gmprt_lua_push_deadlock_error(lua_State *L, gmprt_lua_heap *heap);
+
 /* The running goroutine, for an operation that may block. Raises if cancellation is due. */
 static inline gmprt_g *gmprt_lua_blocker(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_g *g = heap->base.current;

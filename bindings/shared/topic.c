@@ -42,10 +42,11 @@ static gmprt_time patience_of(gmprt_topic *topic, gmprt_time now) {
   return collections < MOST_COLLECTIONS ? FIRST_PATIENCE << (2 * collections) : GMPRT_NEVER;
 }
 
-/* When a blocked publish should look, on the real clock. */
-static gmprt_time next_look(gmprt_topic *topic) {
+/* When a blocked publish should look, on the real clock. Looking costs a publisher its place in
+ * line, and real time must not change a world's history, so a member of one rests at once. */
+static gmprt_time next_look(const gmprt_g *g, gmprt_topic *topic) {
   gmprt_time now = gmprt_clock();
-  return gmprt_time_add(now, patience_of(topic, now));
+  return g->in_world ? GMPRT_NEVER : gmprt_time_add(now, patience_of(topic, now));
 }
 
 /* Of several publishers that have waited together, the first does it for all. */
@@ -159,7 +160,7 @@ static int wait_to_publish(lua_State *L, gmprt_lua_heap *heap, gmprt_value value
   gmprt_topic *topic = topic_of(lua_touserdata(L, 1));
   gmprt_g *g = heap->base.current;
   for (;;) {
-    gmprt_time deadline = next_look(topic);
+    gmprt_time deadline = next_look(g, topic);
     gmprt_status status = begin(g, topic, value, deadline);
     if (status == GMPRT_PENDING && deadline == GMPRT_NEVER) {
       begin_rest(heap->lua_rt);

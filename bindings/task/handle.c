@@ -175,8 +175,11 @@ static int run_wound_down(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
 }
 
 static int ran(lua_State *L, gmprt_lua_heap *heap, gmprt_status status) {
+  bool is_deadlock = status == GMPRT_INTERRUPTED && gmprt_lua_push_deadlock_error(L, heap);
   if (status != GMPRT_OK)
     cancel(heap, gmprt_task_at(L, 1));
+  if (is_deadlock)
+    return lua_error(L);
   if (status == GMPRT_CANCELED)
     return wind_down(L, heap, true, run_wound_down);
   return deliver_or_raise(L, heap, status);
@@ -248,6 +251,8 @@ static int task_close(lua_State *L) {
   gmprt_task *task = gmprt_task_at(L, 1);
   lua_settop(L, 2);
   cancel(heap, task);
+  if (gmprt_is_outside(heap->base.current, task->world))
+    return 0;
   gmprt_status begun = gmprt_task_wait_begin(heap->base.current, task, false, GMPRT_NEVER);
   return gmprt_lua_await(L, heap, begun, closed);
 }

@@ -107,6 +107,10 @@ gmprt_task *gmprt_task_new(gmprt_lua_heap *heap, gmprt_lua_site site, bool is_si
   task->owner.ended = goroutine_ended;
   task->site = site;
   task->is_sibling = is_sibling;
+  if (is_sibling && gmprt_unlikely(heap->base.worlds.count > 0)) {
+    const gmprt_world *world = gmprt_lua_world_of_children(heap);
+    task->world = world == &heap->base.root ? NULL : world;
+  }
   gmprt_object_init(&task->queue.object, &type, heap->base.rt);
   gmprt_list_init(&task->queue.waiters);
   return task;

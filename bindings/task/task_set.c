@@ -118,6 +118,7 @@ static gmprt_status add_task(gmprt_task_set *set, gmprt_task *task) {
   gmprt_retain(set);
   task->sets[set->kind] = set;
   set->sibling_count += task->is_sibling;
+  set->world = task->world ? task->world : set->world;
   bool starts_now = set->kind == GMPRT_GROUP && set->queued_count == 0 && has_room(set);
   gmprt_list_insert_after(task->is_successor ? &set->queued : set->queued.prev,
                           &task->links[set->kind]);
@@ -298,6 +299,7 @@ void gmprt_task_set_add_goroutine(gmprt_task_set *set, gmprt_lua_g *g) {
   gmprt_task_set_lock(set);
   set->running_count++;
   set->sibling_count++;
+  set->world = g->base.in_world ? gmprt_world_of(&g->base) : set->world;
   gmprt_task_set_unlock(NULL, set);
 }
 
@@ -421,6 +423,10 @@ static void end_round(gmprt_task_set *set, gmprt_lua_failure *stale[2]) {
   gmprt_task_set_wake_all(set, &set->queue.waiters);
 }
 
+static bool awaits_siblings(const gmprt_g *g, const gmprt_task_set *set) {
+  return set->sibling_count > 0 && !gmprt_is_outside(g, set->world);
+}
+
 gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t *round,
                                        gmprt_time deadline, gmprt_task_error *error) {
   const char *reason = set->kind == GMPRT_GROUP ? wait_reason(set, "group wait") : "pool wait";
@@ -432,7 +438,7 @@ gmprt_status gmprt_task_set_wait_begin(gmprt_g *g, gmprt_task_set *set, int64_t 
     atomic_store(&set->pool.lanes->is_awaited, true);
   if (*round == 0)
     *round = set->round;
-  if (*round == set->round && (overdue ? set->sibling_count == 0 : is_empty(set)))
+  if (*round == set->round && (overdue ? !awaits_siblings(g, set) : is_empty(set)))
     end_round(set, stale);
   else if (*round == set->round)
     status = gmprt_wait_on(g, &set->queue.object, &set->queue.waiters, reason,

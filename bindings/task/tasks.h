@@ -17,6 +17,7 @@
 #define GMPRT_LUA_TASKS_H
 
 #include "chan/bindings.h"
+#include "core/world.h"
 #include "spawn/spawn.h"
 #include "sync/bindings.h"
 
@@ -55,7 +56,8 @@ typedef enum { GMPRT_TASK_FAILED, GMPRT_TASK_RETURNED, GMPRT_TASK_CANCELED } gmp
 typedef struct gmprt_task {
   gmprt_queue queue; /* Its lock is "the task's lock". A waiter's value says if it takes errors. */
   gmprt_lua_owner owner;
-  gmprt_lua_site site;                        /* Constant. */
+  gmprt_lua_site site;      /* Constant. */
+  const gmprt_world *world; /* Constant. A sibling's, unless that is the root. Only compared. */
   gmprt_task_set *sets[GMPRT_TASK_SET_KINDS]; /* One reference each. It may have both. */
   gmprt_link links[GMPRT_TASK_SET_KINDS];     /* The lock of the list that it is in. */
   gmprt_pool_worker *worker; /* Where it is pinned or runs. Set by its submitter or its taker. */
@@ -83,6 +85,12 @@ typedef struct gmprt_task {
 
 /* Returns NULL when out of memory. A task that other heaps will see must be shared first. */
 gmprt_task *gmprt_task_new(gmprt_lua_heap *heap, gmprt_lua_site site, bool is_sibling);
+
+/* Whether `g` is outside `world`, which is a task's. That runs only when it is stepped, perhaps by
+ * `g` itself, so `g` cannot count on a canceled task to end. */
+static inline bool gmprt_is_outside(const gmprt_g *g, const gmprt_world *world) {
+  return world && gmprt_world_or_root(g, NULL) != world;
+}
 
 /* Takes a queued task, for the caller to be responsible for. Returns false if another party has. */
 bool gmprt_task_claim(gmprt_task *task);
@@ -247,6 +255,7 @@ struct gmprt_task_set {
   gmprt_waitq starters;     /* Goroutines that start its queued tasks: workers, in a pool. */
   gmprt_link queued, running;
   int64_t queued_count, running_count, sibling_count;
+  const gmprt_world *world; /* The latest that a sibling has joined from. Only compared. */
   int64_t limit;            /* Constant. */
   gmprt_task_set_kind kind; /* Constant. */
   bool canceled;            /* Until the end of this round. */

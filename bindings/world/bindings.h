@@ -18,6 +18,9 @@ int gmprt_lua_world_function(lua_State *L);
 /* Runs one step, if anything is ready. `until` is real. Raises if the caller cannot block. */
 void gmprt_lua_run_step(lua_State *L, gmprt_world *world, gmprt_time until);
 
+/* Lets the caller's siblings run. Returns PENDING if they have, or else why it cannot block. */
+gmprt_status gmprt_lua_give_way(lua_State *L, gmprt_lua_heap *heap);
+
 int gmprt_lua_step_function(lua_State *L);
 int gmprt_lua_world_step(lua_State *L);
 int gmprt_lua_advance(lua_State *L);

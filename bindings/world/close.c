@@ -23,11 +23,9 @@ static void cancel(gmprt_lua_world *world) {
 /* Lets the caller's siblings run, as clean-up may be waiting for one, and then waits for work. */
 static gmprt_status await_work(lua_State *L, gmprt_world *world) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)world->heap;
-  gmprt_status status = gmprt_heap_may_park(world->heap);
+  gmprt_status status = gmprt_lua_give_way(L, heap);
   if (status != GMPRT_PENDING)
     return status;
-  gmprt_heap_give_way(world->heap);
-  gmprt_lua_park_here(L, heap);
   if (!gmprt_world_has_members(world) ||
       (status = gmprt_world_await_work_begin(heap->base.current, world)) != GMPRT_PENDING)
     return gmprt_world_has_members(world) ? status : GMPRT_OK;

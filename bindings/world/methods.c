@@ -41,7 +41,8 @@ static int world_go(lua_State *L) { return start_in_world(L, start_goroutine); }
 static int world_task(lua_State *L) { return start_in_world(L, gmprt_lua_task); }
 
 static int world_now(lua_State *L) {
-  lua_pushnumber(L, gmprt_seconds(gmprt_lua_check_world(L, 1)->base.clock.now));
+  const gmprt_world *world = &gmprt_lua_check_world(L, 1)->base;
+  lua_pushnumber(L, gmprt_world_seconds(world, world->clock.now));
   return 1;
 }
 

@@ -14,6 +14,15 @@ void gmprt_lua_run_step(lua_State *L, gmprt_world *world, gmprt_time until) {
     gmprt_lua_park_here(L, heap);
 }
 
+gmprt_status gmprt_lua_give_way(lua_State *L, gmprt_lua_heap *heap) {
+  gmprt_status status = gmprt_heap_may_park(&heap->base);
+  if (status == GMPRT_PENDING) {
+    gmprt_heap_give_way(&heap->base);
+    gmprt_lua_park_here(L, heap);
+  }
+  return status;
+}
+
 /* The collector goes first, as part of its work cannot be divided and might overrun the budget. */
 static void step(lua_State *L, gmprt_world *world, gmprt_time budget, bool collects) {
   gmprt_time until = budget == GMPRT_NEVER ? budget : gmprt_time_add(gmprt_clock(), budget);
@@ -34,10 +43,13 @@ static gmprt_time step_heap(lua_State *L, gmprt_lua_heap *heap, gmprt_time budge
 static gmprt_time step_world(lua_State *L, int index, gmprt_time budget, bool collects) {
   gmprt_lua_world *world = gmprt_lua_check_world(L, index);
   gmprt_lua_heap *heap = (gmprt_lua_heap *)world->base.heap;
+  gmprt_lua_current(heap)->shares_state = true;
+  if (gmprt_heap_stepper_must_yield(&heap->base))
+    gmprt_lua_give_way(L, heap);
+  gmprt_lua_blocker(L, heap);
   if (world->base.step.caller)
     luaL_error(L, "cannot step a world from inside its own step");
-  gmprt_lua_blocker(L, heap);
-  gmprt_lua_current(heap)->shares_state = true;
+  int64_t overruns = world->base.overruns;
   step(L, &world->base, budget, collects);
   if (world->base.is_closed)
     gmprt_lua_world_wind_down(L, world);
@@ -47,6 +59,8 @@ static gmprt_time step_world(lua_State *L, int index, gmprt_time budget, bool co
     gmprt_lua_world_raise(L, world, lua_gettop(L), world->base.is_closed);
   }
   gmprt_lua_check_uncaught(L, heap);
+  if (world->base.overruns > overruns) /* Cancellation may be what has cut it short. */
+    gmprt_lua_blocker(L, heap);
   return gmprt_world_time_to_work(&world->base);
 }
 

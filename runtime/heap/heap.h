@@ -99,6 +99,7 @@ struct gmprt_heap {
     gmprt_link list;
     size_t count, members;
     int64_t made;
+    int64_t yielded_at; /* `all_ticks`, when a goroutine that steps them last had to give way. */
   } worlds;
 };
 

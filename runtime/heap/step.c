@@ -53,7 +53,7 @@ static void enter(gmprt_heap *heap, gmprt_world *world) {
 /* A member waits on its world, and so does a goroutine of the main heap. Those of other heaps wait
  * on one shared object. */
 gmprt_status gmprt_frame_begin(gmprt_g *g) {
-  gmprt_world *world = g->in_world ? gmprt_world_of(g) : &g->heap->root;
+  gmprt_world *world = gmprt_world_or_root(g, &g->heap->root);
   if (gmprt_likely(g->in_world || g->heap->host))
     return gmprt_wait_on(g, &world->clock.object, &world->frame_waiters, "frame", GMPRT_NEVER);
   gmprt_runtime *rt = g->heap->rt;
@@ -110,6 +110,15 @@ GMPRT_NOINLINE bool gmprt_step_look_at_budget(gmprt_heap *heap) {
 }
 
 /* Steps */
+
+bool gmprt_heap_stepper_must_yield(gmprt_heap *heap) {
+  int64_t ticks = gmprt_load_relaxed(&heap->all_ticks);
+  if (ticks - heap->worlds.yielded_at < GMPRT_TICKS_PER_SLICE || heap->current == heap->main ||
+      heap->current->in_world || gmprt_clock_is_testing(heap->rt))
+    return false;
+  heap->worlds.yielded_at = ticks;
+  return true;
+}
 
 /* Those that were put off go behind all that is new. */
 static void gather(gmprt_heap *heap, gmprt_world *world) {
@@ -211,6 +220,7 @@ gmprt_g *gmprt_step_find(gmprt_heap *heap) {
     return NULL;
   }
   if (heap->switches != world->step.first_pick && gmprt_step_look_at_budget(heap)) {
+    gmprt_world_expire(world);
     world->overruns += gmprt_heap_has_runnable(heap) || world->step.has_preempted;
     world->step.has_preempted = false;
     return end_step(heap, world);

@@ -56,7 +56,7 @@ static void wake_closers(gmprt_world *world) {
 }
 
 GMPRT_NOINLINE void gmprt_heap_make_ready(gmprt_heap *heap, gmprt_g *g) {
-  gmprt_world *world = g->in_world ? gmprt_world_of(g) : &heap->root;
+  gmprt_world *world = gmprt_world_or_root(g, &heap->root);
   gmprt_batch_add(world == heap->world ? &heap->job.ready : &world->saved.ready, g);
   if (gmprt_unlikely(!gmprt_list_is_empty(&world->closers)))
     wake_closers(world);
@@ -113,6 +113,13 @@ bool gmprt_world_advance(gmprt_world *world, double nanoseconds) {
     gmprt_world_expire(world);
   gmprt_wake_timer_watchers(world->heap, &world->clock);
   return true;
+}
+
+void gmprt_world_reach(gmprt_world *world, gmprt_time now, double seconds) {
+  if (seconds <= gmprt_world_seconds(world, now) || seconds > gmprt_seconds(now + 2))
+    return;
+  world->shown.time = now;
+  world->shown.seconds = seconds;
 }
 
 /* Closing */

@@ -54,6 +54,12 @@ typedef struct gmprt_world {
   gmprt_waitq frame_waiters; /* Wait for the next step. */
   int64_t overruns;          /* Steps whose budget ran out. */
 
+  struct { /* While its clock is at `time`, scripts read that as `seconds`: see gmprt_world_reach.
+            */
+    gmprt_time time;
+    double seconds;
+  } shown;
+
   struct { /* A goroutine that spins while the clock is stopped: see gmprt_heap_spins. */
     gmprt_time reading, since, seen;
   } spin;
@@ -71,6 +77,11 @@ typedef struct gmprt_world {
 /* The world of a goroutine that is `in_world`. */
 static inline gmprt_world *gmprt_world_of(const gmprt_g *g) {
   return (gmprt_world *)gmprt_member_of(g)->clock;
+}
+
+/* The world of any goroutine in a heap: `root`, which is that heap's, if it is in no other. */
+static inline gmprt_world *gmprt_world_or_root(const gmprt_g *g, gmprt_world *root) {
+  return g->in_world ? gmprt_world_of(g) : root;
 }
 
 /* Whether `g` has been canceled by the closing of its world, or may have been. */
@@ -100,6 +111,15 @@ void gmprt_world_leave(gmprt_g *g);
 /* Moves the clock on. Returns false, having done nothing, past its range. */
 bool gmprt_world_advance(gmprt_world *world, double nanoseconds);
 
+/* `now`, the time on its clock, as scripts see it. */
+static inline double gmprt_world_seconds(const gmprt_world *world, gmprt_time now) {
+  return now == world->shown.time ? world->shown.seconds : gmprt_seconds(now);
+}
+
+/* For a sleep until `seconds`, which has ended at `now`. Clocks count whole nanoseconds, so one may
+ * be a fraction short of a time such as 1/3. It then reads as that time, until it moves. */
+void gmprt_world_reach(gmprt_world *world, gmprt_time now, double seconds);
+
 /* Marks it closed, and cancels its members. */
 void gmprt_world_cancel(gmprt_world *world);
 
@@ -116,6 +136,11 @@ gmprt_status gmprt_world_await_work_begin(gmprt_g *g, gmprt_world *world);
 /* Returns whether any goroutine is ready. If so the caller must park, without a wait: it is picked
  * again once none is ready, or the real time `until` has come. The world is in no step. */
 bool gmprt_world_begin_step(gmprt_world *world, gmprt_time until);
+
+/* Whether the running goroutine should give way before it begins a step. One that does nothing but
+ * step never waits, and would keep the heap for good. The main goroutine's loop is the host's, and
+ * slices must not change the order in a world or a test. */
+bool gmprt_heap_stepper_must_yield(gmprt_heap *heap);
 
 /* How long until a step would have work: 0 for now, GMPRT_NEVER if no timer is running. */
 gmprt_time gmprt_world_time_to_work(gmprt_world *world);

@@ -212,6 +212,24 @@ describe("a pool", function()
     support.program "pool_out_of_memory"
   end)
 
+  it("shows a deadlocked call's own work as it was, not as the error leaves it", function()
+    for _, call in ipairs {
+      "gmp.run(stuck)",
+      "gmp.offload(stuck)",
+      "pool:run(stuck)",
+      "pool:map(stuck, { 1 })",
+      "pool:each(stuck)",
+      "pool:go(stuck); pool:wait()",
+    } do
+      support.check(([[
+        local pool = gmp.pool { size = 1 }
+        local function stuck() gmp.chan():send(1) end
+        local _, report = pcall(function() %s end)
+        assert(report:find "deadlock" and report:find "%%[chan send", report)
+      ]]):format(call))
+    end
+  end)
+
   it("hides no deadlock while it is idle", function()
     local result = support.run "local pool = gmp.pool(); pool:run(math.abs, 1); gmp.chan():recv()"
     assert.equal(1, result.status)
