@@ -121,7 +121,9 @@ describe("bytes outside Lua drive the collector", function()
     check [[
       collectgarbage "stop"
       local pool <close> = gmp.pool { size = 1 }
-      for _ = 1, 20 do pool:go(function() return parcel.new(1), ("x"):rep(1024):rep(1024) end) end
+      for _ = 1, 20 do
+        local _ = pool:go(function() return parcel.new(1), ("x"):rep(1024):rep(1024) end)
+      end
       pool:wait()
       assert(parcel.payloads() == 20 and not collectgarbage "isrunning")
     ]]
