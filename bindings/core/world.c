@@ -39,8 +39,11 @@ void gmprt_lua_worlds_close(gmprt_lua_heap *heap) {
 
 /* The members and steps that were abandoned have kept their references. */
 void gmprt_lua_worlds_free(gmprt_lua_heap *heap) {
-  while (heap->base.worlds.count > 0)
-    destroy(&gmprt_lua_world_at(heap->base.worlds.list.next)->base.clock.object);
+  gmprt_link *list = &heap->base.worlds.list;
+  for (gmprt_link *link = list->next, *next; link != list; link = next) {
+    next = link->next;
+    destroy(&gmprt_lua_world_at(link)->base.clock.object);
+  }
 }
 
 /* Members */

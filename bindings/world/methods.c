@@ -75,7 +75,7 @@ static int world_random(lua_State *L) {
   do
     offset = draw(world) >> __builtin_clzll(range | 1);
   while (offset > range);
-  lua_pushinteger(L, (lua_Integer)((uint64_t)low + offset));
+  lua_pushinteger(L, (lua_Integer)((lua_Unsigned)low + offset));
   return 1;
 }
 
@@ -111,7 +111,9 @@ int gmprt_lua_world_function(lua_State *L) {
 
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_world_class);
   gmprt_lua_world *world = gmprt_lua_world_new(heap);
-  gmprt_lua_handle_fill(L, handle, world ? &world->handle_object : NULL);
+  if (!world)
+    return gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  gmprt_lua_handle_fill(L, handle, &world->handle_object);
   lua_pushvalue(L, TABLE);
   lua_setiuservalue(L, -2, GMPRT_LUA_HANDLE_EXTRA);
   if (is_seeded)
