@@ -95,12 +95,20 @@ void gmprt_world_leave(gmprt_g *g) {
 
 /* The clock */
 
+/* A plain sleep that only its own heap can cancel has no rival, and needs no compare-and-swap. */
+static bool time_out(gmprt_g *g) {
+  if (g->waiter_count > 0 || g->remote_cancel || !gmprt_is_waiting(g))
+    return gmprt_wait_claim(g, GMPRT_TIMEOUT);
+  gmprt_store_relaxed(&g->status, GMPRT_TIMEOUT);
+  return true;
+}
+
 void gmprt_world_expire(gmprt_world *world) {
   gmprt_world_clock *clock = &world->clock;
   while (gmprt_timer_queue_first(&clock->timers) <= clock->now) {
     gmprt_g *g = clock->timers.entries[0].g;
     gmprt_timers_remove(&world->heap->job.timers, g);
-    if (gmprt_wait_claim(g, GMPRT_TIMEOUT))
+    if (time_out(g))
       gmprt_heap_make_ready(world->heap, g);
   }
 }
