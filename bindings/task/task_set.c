@@ -5,8 +5,8 @@
  *
  * Invariants:
  *   - Every task that has joined and not left is in `queued`, `running` or a worker's `assigned`,
- * unless it has a `lane`. Only one that `ignores_limit` gets a place once `running_count` has
- * reached the limit.
+ *     unless it has a `lane`. Only one that `ignores_limit` gets a place once `running_count` has
+ *     reached the limit.
  *   - The tasks in a set are shared if, and only if, the set is.
  *   - While a queued task could start, a starter is awake or about to be.
  *   - A static function that takes a task set expects it locked, unless it locks it.
@@ -217,6 +217,8 @@ static void merge_failure(gmprt_lua_heap *heap, gmprt_task_set *set, gmprt_task 
 /* Wakes those for whom it matters that a task or a goroutine has left. */
 static void wake_after_leaving(gmprt_task_set *set, bool was_sibling) {
   bool was_last_sibling = was_sibling && --set->sibling_count == 0;
+  if (was_last_sibling)
+    set->world = NULL;
   if (!gmprt_list_is_empty(&set->queue.waiters) && (was_last_sibling || has_no_tasks(set)))
     gmprt_task_set_wake_all(set, &set->queue.waiters);
   wake_starters(set);
