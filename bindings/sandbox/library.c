@@ -110,13 +110,19 @@ static int get_metatable(lua_State *L) {
 
 /* Coroutines */
 
-/* Before 5.4.6, Lua does not count the C calls of closes that nest. */
+/* Before 5.4.6, Lua does not count the C calls of closes that nest. A coroutine that a halt has
+ * killed still has that halt's error, which must not cause another. */
 static int close_coroutine(lua_State *L) {
   enum { DEEPEST = 256 << 10 };
   const gmprt_stack *stack = gmprt_lua_upheap(L)->base.stack;
   if (stack->room - (const char *)__builtin_frame_address(0) > DEEPEST)
     return luaL_error(L, "C stack overflow");
-  return catching(L);
+  if (!lua_isthread(L, 1) || lua_status(lua_tothread(L, 1)) != LUA_ERRMEM)
+    return catching(L);
+  call_upvalue(L, WRAPPED);
+  lua_pushboolean(L, false);
+  lua_pushliteral(L, "the sandbox was halted");
+  return 2;
 }
 
 static int body_returned(lua_State *L, int status, lua_KContext unused) {
