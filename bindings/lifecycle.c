@@ -38,6 +38,7 @@ static void close_state(lua_State *L, gmprt_lua_heap *heap) {
   gmprt_lua_named_close(heap->lua_rt);
   gmprt_lua_inspector_close(heap->lua_rt);
   gmprt_stop(rt);
+  atomic_store(&heap->lua_rt->has_stopped, true);
   gmprt_lua_abandon_all(heap);
   gmprt_lua_flush_reports(L, heap);
   gmprt_lua_publications_close(L, heap);

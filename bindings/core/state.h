@@ -335,6 +335,7 @@ struct gmprt_lua_rt {
   atomic_bool preempt_all, has_on_error;
   atomic_size_t heap_limit;                /* Bytes; 0 for none. */
   atomic_bool is_ending;                   /* lua_close has begun to close the main heap. */
+  atomic_bool has_stopped;                 /* It has joined the threads, or given up on them. */
   atomic_bool adapts_sockets;              /* gmp.socket.install has been called. */
   gmprt_object *_Atomic standard_files[3]; /* Of gmp.fs; each is set once. */
   gmprt_account *account;                  /* The parent of every heap's. */

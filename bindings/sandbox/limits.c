@@ -25,7 +25,7 @@ enum {
 
 #define GRACE (40 * GMPRT_MILLISECOND)     /* For a call to return, after a slice. */
 #define LEAST_TICK (5 * GMPRT_MILLISECOND) /* The system may fire no shorter timer. */
-#define LAST_NAP (GMPRT_SECOND / 2) /* A runtime that closes waits for threads that are awake. */
+#define CLOSING_NAP (GMPRT_SECOND / 2)
 
 /* The sandboxes that have at least each status. A stuck thread may outlast its runtime, so these
  * are for the whole process. */
@@ -104,11 +104,19 @@ static bool raise_status(gmprt_lua_sandbox *box, gmprt_lua_sandbox_status status
   return rises;
 }
 
-/* Leaves a stuck thread a tenth of a CPU, and all of them together at most half. */
-static gmprt_time nap_length(gmprt_time slice) {
+/* Leaves a stuck thread a tenth of a CPU, and all of them together at most half. A runtime that
+ * closes waits for threads that are awake, so this one sleeps through that. It must wake in the end
+ * regardless, as it may hold a lock of malloc's. */
+static void nap(gmprt_lua_rt *lua_rt, gmprt_time slice) {
+  enum { LEAST_TICKS = 9, MOST_CLOSING_NAPS = 10 };
   gmprt_time tick = slice / GMPRT_TICKS_PER_SLICE;
   int ticks = 2 * atomic_load(&counts[GMPRT_SANDBOX_STUCK]);
-  return (tick > LEAST_TICK ? tick : LEAST_TICK) * (ticks > 9 ? ticks : 9);
+  gmprt_thread_sleep((tick > LEAST_TICK ? tick : LEAST_TICK) *
+                     (ticks > LEAST_TICKS ? ticks : LEAST_TICKS));
+  for (int naps = 0; naps < MOST_CLOSING_NAPS && atomic_load(&lua_rt->is_ending) &&
+                     !atomic_load(&lua_rt->has_stopped);
+       naps++)
+    gmprt_thread_sleep(CLOSING_NAP);
 }
 
 /* Runs in the signal handler. A call is long a little before sysmon gives its P to another thread,
@@ -128,7 +136,7 @@ static void on_tick(gmprt_heap *base) {
   if (must_halt && silence >= slice + GRACE && raise_status(box, GMPRT_SANDBOX_STUCK))
     gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
   if (gmprt_load_relaxed(&box->status) == GMPRT_SANDBOX_STUCK)
-    gmprt_thread_sleep(nap_length(slice) + (atomic_load(&heap->lua_rt->is_ending) ? LAST_NAP : 0));
+    nap(heap->lua_rt, slice);
 }
 
 /* Where the heap has control */

@@ -236,7 +236,7 @@ end
 
 -- The script ends with threads still stuck.
 function parts.stuck()
-  local MOST, COUNT = 8, 16
+  local MOST, COUNT = 8, 15
   gmp.config { procs = 2 }
   local closed, began = open { cpu = math.huge }, gmp.chan(1)
   local run = gmp.task(closed.run, closed, "(...):send(true) " .. backtrack(1e5), began)
@@ -244,7 +244,7 @@ function parts.stuck()
   closed:close()
   assert(select(2, run:wait()) == "closed")
 
-  local boxes, runs, answers = {}, {}, { cpu = 0 }
+  local boxes = {}
   for i = 1, COUNT do
     boxes[i] = open { cpu = 0.04 }
   end
@@ -258,15 +258,19 @@ function parts.stuck()
     gmp.step(0.002)
   end
   assert(boxes[1]:stats().stuck and select(2, boxes[1]:run "return 1") == "cpu")
-  for i = 2, COUNT do
-    runs[i] = gmp.task(boxes[i].run, boxes[i], backtrack(1e5))
-  end
-  for i = 2, COUNT do
-    local _, why = runs[i]:wait()
-    answers[why] = (answers[why] or 0) + 1
-  end
+
+  -- Two runs that begin together may both find room for one more.
   local TOO_MANY = "too many sandboxes are stuck in C calls that cannot be interrupted"
-  assert(answers.cpu + answers[TOO_MANY] == COUNT - 1 and answers.cpu <= MOST + 2, answers.cpu)
+  local stuck = 1
+  for i = 2, COUNT, 2 do
+    local other = gmp.task(boxes[i].run, boxes[i], backtrack(1e5))
+    local _, why = boxes[i + 1]:run(backtrack(1e5))
+    local _, other_why = other:wait()
+    assert((why == "cpu" or why == TOO_MANY) and (other_why == "cpu" or other_why == TOO_MANY))
+    stuck = stuck + (boxes[i]:stats().stuck and 1 or 0) + (boxes[i + 1]:stats().stuck and 1 or 0)
+  end
+  assert(stuck >= MOST - 1 and stuck <= MOST + 1, stuck)
+  assert(select(2, boxes[COUNT]:run "return 1") == TOO_MANY)
   assert(select(2, pcall(gmp.sandbox)):find(TOO_MANY))
   assert(gmp.offload(math.abs, -1) == 1)
 end

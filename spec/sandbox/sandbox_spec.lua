@@ -151,6 +151,17 @@ describe("a sandbox", function()
     )
   end)
 
+  it("lets a later run close a coroutine that a halt has killed", function()
+    passes(
+      "cpu = 0.05",
+      [[
+      box:run "co = coroutine.create(function() while true do end end)"
+      same({ false, "cpu" }, box:run "coroutine.resume(co)")
+      same({ true, false, "the sandbox was halted" }, box:run "return coroutine.close(co)")
+    ]]
+    )
+  end)
+
   it("calls finalizers once each, in Lua's order, and may block in them", function()
     passes(
       "memory = 1 << 20, cpu = 60",
@@ -263,6 +274,14 @@ describe("untrusted code", function()
       support.program("sandbox_limits", { args = { part } })
     end)
   end
+
+  it("leaves nothing behind if its long C call returns after lua_close", function()
+    local source = [[
+      local box = require("gmp").sandbox { cpu = 0.04 }
+      assert(select(2, box:run "table.move({}, 1, 12e6, 2) while true do end") == "cpu")
+    ]]
+    support.succeeded(support.host("reopen", { args = { 1, source } }))
+  end)
 
   it("reaches nothing outside its sandbox, and sends only data out", function()
     support.program "sandbox_isolation"
