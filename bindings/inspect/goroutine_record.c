@@ -154,17 +154,7 @@ void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_e
   }
 }
 
-/* Records */
-
-static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
-  gmprt_text *text = context;
-  gmprt_text_add(text, "\n    ");
-  if (!frame) {
-    gmprt_text_add(text, "... (");
-    gmprt_text_add_number(text, skipped, 1);
-    gmprt_text_add(text, " more frames)");
-    return;
-  }
+void gmprt_lua_add_frame(gmprt_text *text, const lua_Debug *frame) {
   gmprt_lua_add_place(text, frame->short_src, frame->currentline, GMPRT_AS_LINE);
   if (frame->name) {
     gmprt_text_add(text, ": in function '");
@@ -177,6 +167,20 @@ static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
     gmprt_lua_add_place(text, frame->short_src, frame->linedefined, GMPRT_AS_LINE);
     gmprt_text_add(text, ">");
   }
+}
+
+/* Records */
+
+static void add_frame(const lua_Debug *frame, size_t skipped, void *context) {
+  gmprt_text *text = context;
+  gmprt_text_add(text, "\n    ");
+  if (!frame) {
+    gmprt_text_add(text, "... (");
+    gmprt_text_add_number(text, skipped, 1);
+    gmprt_text_add(text, " more frames)");
+    return;
+  }
+  gmprt_lua_add_frame(text, frame);
 }
 
 /* A goroutine may have parked since the dump began. */

@@ -9,6 +9,7 @@
 #ifndef GMPRT_LUA_INSPECT_H
 #define GMPRT_LUA_INSPECT_H
 
+#include "base/text.h"
 #include "core/core.h"
 
 /* Life (watcher.c) */
@@ -77,5 +78,8 @@ int gmprt_lua_profile(lua_State *L);
 
 /* Does what GMPDEBUG says, once for each runtime. Raises if it cannot. (watcher.c) */
 void gmprt_lua_apply_gmpdebug(lua_State *L);
+
+/* Adds one printable line for a frame that has "Sln" filled in. */
+void gmprt_lua_add_frame(gmprt_text *text, const lua_Debug *frame);
 
 #endif

@@ -68,13 +68,16 @@ void gmprt_lua_sandbox_finalize(lua_State *L, gmprt_lua_sandbox *box) {
   if (box->is_finalizing)
     return;
   box->is_finalizing = true;
+  lua_pushcfunction(L, gmprt_lua_sandbox_keep_traceback);
+  int handler = lua_gettop(L);
   size_t count = 0;
   for (; box->has_finalizers && !gmprt_lua_sandbox_is_halting(box); count++) {
     lua_pushcfunction(L, call_finalizer);
     leave_queue(L, box);
-    if (lua_pcall(L, 1, 0, 0) != LUA_OK)
+    if (lua_pcall(L, 1, 0, handler) != LUA_OK)
       gmprt_lua_sandbox_report(L, box);
   }
+  lua_pop(L, 1);
   box->is_finalizing = false;
   if (count >= PER_KILOBYTE)
     lua_gc(L, LUA_GCSTEP, (int)(count < INT_MAX ? count : INT_MAX) / PER_KILOBYTE);

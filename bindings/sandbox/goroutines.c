@@ -32,10 +32,8 @@ void gmprt_lua_sandbox_halt(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason rea
     return;
   gmprt_store_relaxed(&heap->hook.halts, true);
   gmprt_counter_add(&box->stats.halts, reason != GMPRT_SANDBOX_CLOSED);
-  if (gmprt_list_is_empty(&box->running) && reason != GMPRT_SANDBOX_CLOSED) {
-    const char *limit = gmprt_lua_sandbox_reasons[reason];
-    gmprt_lua_sandbox_warn(box, " was halted between runs, at its limit: ", limit, strlen(limit));
-  }
+  if (gmprt_list_is_empty(&box->running) && reason != GMPRT_SANDBOX_CLOSED)
+    gmprt_lua_sandbox_warn_of_halt(box, reason);
   gmprt_lua_sandbox_fail_runs(box, reason);
   gmprt_lua_sandbox_renew_budget(box);
   if (heap->origin.memory)
@@ -139,7 +137,9 @@ static int goroutine_returned(lua_State *L, int status, lua_KContext unused) {
 static int call_function(lua_State *L) {
   if (!gmprt_lua_sandbox_may_begin(L, gmprt_lua_sandbox_at(L)))
     return 0;
-  return goroutine_returned(L, lua_pcallk(L, lua_gettop(L) - 1, 0, 0, 0, goroutine_returned), 0);
+  lua_pushcfunction(L, gmprt_lua_sandbox_keep_traceback);
+  lua_insert(L, 1);
+  return goroutine_returned(L, lua_pcallk(L, lua_gettop(L) - 2, 0, 1, 0, goroutine_returned), 0);
 }
 
 int gmprt_lua_sandbox_go(lua_State *L) {

@@ -133,8 +133,10 @@ static void on_tick(gmprt_heap *base) {
   if (silence >= 2 * slice && raise_status(box, GMPRT_SANDBOX_IN_LONG_CALL) &&
       gmprt_lua_sandbox_must_halt_all(box))
     gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
-  if (must_halt && silence >= slice + GRACE && raise_status(box, GMPRT_SANDBOX_STUCK))
+  if (must_halt && silence >= slice + GRACE && raise_status(box, GMPRT_SANDBOX_STUCK)) {
+    atomic_store(&box->is_newly_stuck, true);
     gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
+  }
   if (gmprt_load_relaxed(&box->status) == GMPRT_SANDBOX_STUCK)
     nap(heap->lua_rt, slice);
 }

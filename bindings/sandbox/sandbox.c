@@ -97,9 +97,13 @@ void gmprt_lua_sandbox_watch(gmprt_lua_rt *lua_rt) {
   for (gmprt_lua_sandbox *box; (box = found); gmprt_release(box)) {
     found = box->next_found;
     gmprt_lock_acquire(&box->lock);
+    bool is_unheard = atomic_exchange(&box->is_newly_stuck, false) &&
+                      gmprt_list_is_empty(&box->running) && !gmprt_load_relaxed(&box->is_closed);
     if (atomic_load(&box->status) == GMPRT_SANDBOX_STUCK)
       answer_all(box, GMPRT_SANDBOX_CPU);
     gmprt_lock_release(&box->lock);
+    if (is_unheard)
+      gmprt_lua_sandbox_warn_of_stuck(lua_rt, box);
     if (gmprt_lua_sandbox_must_halt_all(box))
       gmprt_account_notify(box->account);
   }

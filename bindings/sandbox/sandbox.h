@@ -69,13 +69,18 @@ typedef struct gmprt_lua_sandbox {
   /* For reports.c */
   gmprt_time reports_since;
   int reports;
+  struct {
+    uint64_t goroutine; /* The id of the one that failed last, or 0. */
+    char text[1024];
+  } traceback;
 
   /* For limits.c. Times are on the heap's CPU clock. The atomic fields are shared with the signal
    * handler, and anyone may read them. */
   _Atomic gmprt_time deadline;
   _Atomic gmprt_time seen_at; /* When the heap last had control. */
   _Atomic gmprt_lua_sandbox_status status;
-  gmprt_time saved_budget; /* What its goroutines had left when the present runs began. */
+  atomic_bool is_newly_stuck; /* Until the watcher has seen that. */
+  gmprt_time saved_budget;    /* What its goroutines had left when the present runs began. */
 
   struct { /* For box:stats. Relaxed: they publish nothing. */
     _Atomic gmprt_time cpu;
@@ -124,8 +129,8 @@ void gmprt_lua_sandbox_run_free(gmprt_lua_sandbox_run *run);
 void gmprt_lua_sandbox_close(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason reason);
 void gmprt_lua_sandbox_release(gmprt_lua_sandbox *box);
 
-/* For the watcher: answers the runs of every sandbox that is stuck, and halts the others if they
- * must. */
+/* For the watcher: answers the runs of every sandbox that is stuck, or else warns of it, and halts
+ * the others if they must. */
 void gmprt_lua_sandbox_watch(gmprt_lua_rt *lua_rt);
 
 /* keeper.c: the heap's life */
@@ -192,10 +197,13 @@ extern const char gmprt_lua_sandbox_no_text[];
  */
 bool gmprt_lua_sandbox_to_text(lua_State *L, gmprt_lua_sandbox *box);
 
-/* Gives the host a warning, which its main goroutine never raises: the sandbox's name, `what`, and
- * `detail`, which need not be trusted. */
-void gmprt_lua_sandbox_warn(gmprt_lua_sandbox *box, const char *what, const char *detail,
-                            size_t length);
+/* These give the host a warning, which its main goroutine never raises. The second is for the
+ * watcher. */
+void gmprt_lua_sandbox_warn_of_halt(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason reason);
+void gmprt_lua_sandbox_warn_of_stuck(gmprt_lua_rt *lua_rt, const gmprt_lua_sandbox *box);
+
+/* A message handler that leaves the error as it is, and keeps its frames for the next function. */
+int gmprt_lua_sandbox_keep_traceback(lua_State *L);
 
 /* Warns of the error on top of the stack, which nobody has caught, and pops it. */
 void gmprt_lua_sandbox_report(lua_State *L, gmprt_lua_sandbox *box);

@@ -214,6 +214,16 @@ function parts.returns()
   check_recovery(box, "a long call")
 end
 
+function parts.unheard()
+  local heard <close> = open { cpu = 0.04, name = "heard" }
+  assert(select(2, heard:run(backtrack(1e5))) == "cpu")
+  local box <close>, start = open { cpu = 0.04, name = "mod" }, gmp.chan()
+  assert(box:run("local c = ... gmp.go(function() c:recv() " .. backtrack(1e5) .. " end)", start))
+  start:send(true)
+  assert(warnings:recv() == "mod is stuck between runs, in a C call that cannot be interrupted")
+  assert(box:stats().stuck and #warnings == 0)
+end
+
 -- Every sandbox has a goroutine before any is stuck, so refusing runs does not bound these.
 function parts.crowd()
   local MOST, COUNT = 32, 64
@@ -228,8 +238,13 @@ function parts.crowd()
   for _ = 1, MOST do
     start:send(true)
   end
-  for _ = MOST + 1, COUNT do
-    assert(warnings:recv():find "halted between runs.*too many sandboxes are stuck")
+  local halted = 0
+  while halted < COUNT - MOST do
+    local warning = warnings:recv()
+    if not warning:find "is stuck between runs" then
+      assert(warning:find "halted between runs.*too many sandboxes are stuck", warning)
+      halted = halted + 1
+    end
   end
   assert(not start:trysend(true))
 end

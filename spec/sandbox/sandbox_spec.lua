@@ -200,6 +200,28 @@ describe("a sandbox", function()
     assert.is_true(#result.stderr < 200000)
   end)
 
+  it("says where a goroutine or a finalizer failed, in printable text", function()
+    passes(
+      "name = 'mod'",
+      [=[
+      local tracebacks = gmp.chan(4)
+      gmp.config { on_error = function(_, traceback) tracebacks:send(traceback) end }
+      local function frames(source)
+        assert(box:run(source))
+        return tracebacks:recv():match "^stack traceback:\n(.*)the sandbox was made at"
+      end
+      assert(box:run "function fail()\n error { code = 3 } end")
+      same({ "\tmod:2: in function 'fail'\n\tmod:3: in function <mod:1>\n" },
+        frames "gmp.go(function()\n\n fail() end)")
+      same({ "\tmod:2: in function <mod:1>\n\tmod:1: in main chunk\n" },
+        frames "setmetatable({}, { __gc = fail }) collectgarbage()")
+      assert(not frames([[gmp.go(load("fail()", "=\27[2J"))]]):find "\27")
+      assert(box:run "function dive(n) return n == 0 and fail() or 1 + dive(n - 1) end")
+      assert(#frames "gmp.go(dive, 1000)" < 1024)
+    ]=]
+    )
+  end)
+
   it("ends when it is dropped, and at the end of a test", function()
     passes(
       "",
@@ -265,6 +287,7 @@ describe("untrusted code", function()
     floods = "is halted in every kind of flood, and the sandbox goes on",
     full = "can free the globals with which it has filled its memory",
     returns = "is halted as usual once a long C call returns",
+    unheard = "is reported if it gets stuck while no run waits for it",
     crowd = "is halted between runs once long C calls hold too many threads",
     between = "is bounded between runs, but may serve events for ever",
     close = "is ended by close, whatever it does",
