@@ -96,6 +96,7 @@ gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls
   heap->blocks.depot = &lua_rt->blocks;
   if (!gmprt_load_relaxed(&load_module))
     gmprt_store_relaxed(&load_module, up->load_module);
+  gmprt_list_init(&heap->base.worlds.list); /* It may be freed before gmprt_heap_init. */
   gmprt_list_init(&heap->goroutines);
   gmprt_list_init(&heap->error_handlers);
   gmprt_list_init(&heap->caches.goroutines);
