@@ -256,8 +256,10 @@ inline sleep_in_netpoll() {
 #endif
 
 #if LIGHT
-/* Any job may be light, and the Ps may seem to compute at any moment. */
+/* Any job may be light, and the Ps may seem to compute at any moment. The hog stands for a job
+ * that has blocked. */
 inline light_get() {
+  d_step { if :: has_hog && light_m != NONE -> light_m = NONE; runs_light-- :: else fi };
   if
   :: atomic { global_length > 0 && (light_m == NONE || !ONE_LIGHT) ->
        global_length--; light_m = m; runs_light++; has_job = 1; assert(runs_light == 1) }
@@ -269,10 +271,8 @@ inline light_end() {
   d_step { if :: light_m == m -> light_m = NONE; runs_light-- :: else fi }
 }
 
-/* The hog stands for a job that has blocked. */
 inline wake_m_without_p() {
   d_step {
-    if :: has_hog && light_m != NONE -> light_m = NONE; runs_light-- :: else fi;
     for (other : 0 .. THREADS - 1) {
       if
       :: asleep[other] || other == m_count ->

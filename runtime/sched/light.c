@@ -39,14 +39,12 @@ static void dismiss_if_blocked(gmprt_sched *sched) {
   gmprt_lock_release(&sched->lock);
 }
 
-/* An M that starts, or is woken, without a P looks for a light heap and then at the pollers. */
+/* An M that starts, or is woken, without a P looks for a light heap and then at the pollers. It is
+ * also the one to ask whether the light M is blocked, as a waker may hold a lock. */
 void gmprt_wake_for_light(gmprt_runtime *rt) {
   gmprt_sched *sched = &rt->sched;
-  if (!gmprt_all_ps_compute(rt))
-    return;
-  if (gmprt_load_relaxed(&sched->light_m))
-    dismiss_if_blocked(sched);
-  if (!gmprt_load_relaxed(&sched->light_m))
+  if (gmprt_all_ps_compute(rt) && (!gmprt_load_relaxed(&sched->light_m) ||
+                                   gmprt_clock() >= gmprt_load_relaxed(&sched->probe_light_at)))
     gmprt_wake_m_without_p(rt);
 }
 
@@ -111,6 +109,8 @@ gmprt_g *gmprt_light_get(gmprt_m *m) {
   gmprt_sched *sched = &m->rt->sched;
   if (!gmprt_all_ps_compute(m->rt))
     return NULL;
+  if (gmprt_load_relaxed(&sched->light_m))
+    dismiss_if_blocked(sched);
   gmprt_time now = gmprt_clock();
   gmprt_lock_acquire(&sched->lock);
   gmprt_g *g = gmprt_load_relaxed(&sched->light_m) ? NULL : gmprt_batch_take(&sched->light);

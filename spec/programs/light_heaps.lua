@@ -50,6 +50,13 @@ gmp.spawn(function()
 end)
 blocker:recv()
 
+-- Closing a sandbox wakes its callers under a lock.
+local box = gmp.sandbox()
+gmp.spawn(function()
+  replies:send(select(2, box:run("(...):send 'running' gmp.sleep(3600)", replies)))
+end)
+assert(replies:recv() == "running")
+
 gmp.config { slice = "10ms" }
 gmp.spawn(function()
   while true do
@@ -67,6 +74,9 @@ await_progress()
 ask_in_every_way()
 blocker:send "block"
 assert(replies:recv() == "blocking")
+gmp.sleep(0.001) -- Nobody asks about a job that is younger.
+box:close()
+assert(replies:recv() == "closed")
 for _ = 1, 2 do
   ask_in_every_way()
 end
