@@ -1,6 +1,6 @@
 -- Draws ratios as horizontal bars on a logarithmic scale, in SVG.
 local LEFT, WIDTH, ROW, TOP = 330, 420, 20, 44
-local LEAST, MOST = 0.25, 32
+local LEAST, MOST = 0.125, 32
 
 local function x_of(ratio)
   local clamped = math.min(math.max(ratio, LEAST), MOST)

@@ -150,7 +150,7 @@ static entry *add_entry(lua_State *L, gmprt_lua_heap *heap, gmprt_publication *p
     gmprt_list_init(&self->holding);
   }
   release_all_references(self);
-  if (self->count >= self->sweep_at || !self->buckets)
+  if (self->count >= self->sweep_at || self->bucket_count == 0)
     gmprt_lua_publications_sweep(L, heap);
   entry *added = self->buckets ? malloc(sizeof *added) : NULL;
   if (!added)

@@ -31,8 +31,8 @@
 #define GMPRT_IMAGES lua_upvalueindex(12)
 /* The hash of a place in a module to the fingerprint that this heap and a sender last agreed on. */
 #define GMPRT_AGREED lua_upvalueindex(13)
-#define GMPRT_KEYS lua_upvalueindex(14) /* The keys of records that have arrived, by their hash.   \
-                                         */
+/* The keys of records that have arrived, by their hash. */
+#define GMPRT_KEYS lua_upvalueindex(14)
 
 enum { GMPRT_LUA_CACHED_KEYS = 64 };
 enum { GMPRT_LUA_RECENT_COPIES = 16, GMPRT_LUA_MET_NEEDS = 16, GMPRT_LUA_MAX_INDEX_CHAIN = 32 };
