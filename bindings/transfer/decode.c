@@ -15,6 +15,7 @@
 enum { MAX_STACK_NODES = 1024, MAX_RECORD_FIELDS = 32, WORKING_SLOTS = 2 * LUA_MINSTACK };
 
 enum { NODES_FOR_A_LOOK = 16, ENTRIES_FOR_A_LOOK = 256 }; /* At the step's budget. */
+enum { LARGEST_FREED_IN_A_STEP = 1 << 20 };
 
 static const char overlay_key; /* In the registry: the metatable of every OVERLAY. */
 
@@ -525,6 +526,15 @@ static int raise_loss(lua_State *L, const gmprt_lua_heap *heap) {
   return lua_error(L);
 }
 
+static void destroy_consumed(gmprt_lua_heap *heap, gmprt_lua_message *message) {
+  if (gmprt_unlikely(message->size > LARGEST_FREED_IN_A_STEP) &&
+      gmprt_heap_has_budget(&heap->base) && gmprt_lua_message_dispose(heap->base.rt, &message->box))
+    return;
+  gmprt_block_cache *outer = gmprt_blocks_collect_in(&heap->blocks);
+  gmprt_lua_message_destroy(&message->box);
+  gmprt_blocks_collect_in(outer);
+}
+
 GMPRT_NOINLINE int gmprt_lua_consume_paced(lua_State *L, gmprt_lua_heap *heap, gmprt_box *box,
                                            gmprt_lua_pacing pacing) {
   gmprt_lua_message *message = (gmprt_lua_message *)box;
@@ -543,8 +553,6 @@ GMPRT_NOINLINE int gmprt_lua_consume_paced(lua_State *L, gmprt_lua_heap *heap, g
   if (g)
     gmprt_unshield(g, before);
   gmprt_list_remove(&message->link);
-  gmprt_block_cache *outer = gmprt_blocks_collect_in(&heap->blocks);
-  gmprt_lua_message_destroy(box);
-  gmprt_blocks_collect_in(outer);
+  destroy_consumed(heap, message);
   return succeeded ? count : raise_loss(L, heap);
 }

@@ -183,6 +183,9 @@ static inline void gmprt_lua_message_refund(gmprt_lua_message *message) {
 /* The `destroy` of every message, and so what tells one from other boxes. */
 void gmprt_lua_message_destroy(gmprt_box *box);
 
+/* Has a worker destroy a message. Returns false, having done nothing, when out of memory. */
+bool gmprt_lua_message_dispose(gmprt_runtime *rt, gmprt_box *box);
+
 void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count);
 
 /* These take NULL. */

@@ -212,7 +212,13 @@ gmprt_status gmprt_heap_pollfd(gmprt_heap *heap, gmprt_fd *fd);
 
 /* Slices */
 
-/* Whether a step is under way and has spent its budget. Safe in a signal handler. */
+/* Whether a step is under way and has a finite budget. */
+static inline bool gmprt_heap_has_budget(const gmprt_heap *heap) {
+  gmprt_time until = gmprt_load_relaxed(&heap->step_until);
+  return until != 0 && until != GMPRT_NEVER;
+}
+
+/* Whether it has spent that. Safe in a signal handler, and on other threads: it loads only once. */
 static inline bool gmprt_heap_budget_is_spent(const gmprt_heap *heap) {
   gmprt_time until = gmprt_load_relaxed(&heap->step_until);
   return until != 0 && until != GMPRT_NEVER && gmprt_clock() >= until;

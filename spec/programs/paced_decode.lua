@@ -121,6 +121,24 @@ function cases.cancel()
   check(list)
 end
 
+function cases.megabytes()
+  local text = ("x"):rep(4 << 20)
+  for _ = 1, 20 do
+    local ch, message = gmp.chan(1), nil
+    gmp.offload(function()
+      ch:send { text = text, channel = ch }
+    end)
+    gmp.go(function()
+      message = ch:recv()
+    end)
+    while not message do
+      gmp.step(1)
+    end
+    assert(message.text == text and message.channel == ch)
+  end
+  os.exit(true, true)
+end
+
 function cases.close()
   local ch = holding(records)
   gmp.go(ch.recv, ch)

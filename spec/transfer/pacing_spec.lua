@@ -7,6 +7,7 @@ describe("a large message under a step's budget", function()
     { "topics", "is spread over steps by a subscriber, and still decoded once" },
     { "polls", "lets no sibling run inside a call that cannot block" },
     { "cancel", "is not lost if its receiver is canceled part-way" },
+    { "megabytes", "is whole when a worker frees it, even as the state closes" },
     { "close", "is freed if the state closes part-way" },
   } do
     it(case[2], function()
