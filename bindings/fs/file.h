@@ -42,6 +42,7 @@ typedef struct gmprt_lua_file {
   /* Under the reading side's lock, or that lock's own while nobody holds the side. */
   gmprt_buffer input; /* A request that fills it has it meanwhile. */
   bool saw_end;       /* The last such request met the end of the file. */
+  size_t read_ahead;  /* Grows with each such request, until a seek or a write. */
   struct {
     size_t start, length;
   } partial_line;   /* Unread input in which a failed read found no newline. */

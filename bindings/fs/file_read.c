@@ -7,6 +7,9 @@
 /* One request reads no more, so that a canceled read soon stops. */
 #define LARGEST_FILL ((size_t)64 << 20)
 
+/* Each request costs two thread wake-ups, so one who reads on and on is given more at a time. */
+#define LARGEST_READ_AHEAD ((size_t)512 << 10)
+
 /* Lua's own limits. */
 enum { LONGEST_NUMERAL = 200, MOST_LINE_FORMATS = 250 };
 
@@ -54,7 +57,8 @@ static size_t fill_size(const reader *self, size_t wanted) {
   size_t likely = larger(available(self), file->system->size_at_open + 1);
   size_t size =
       smaller(smaller(wanted, likely), smaller(gmprt_load_relaxed(&file->limit), LARGEST_FILL));
-  return file->stream ? GMPRT_FILE_BUFFER : larger(size, GMPRT_FILE_BUFFER);
+  return file->stream ? GMPRT_FILE_BUFFER
+                      : larger(size, larger(file->read_ahead, GMPRT_FILE_BUFFER));
 }
 
 static gmprt_status fill(reader *self, size_t wanted) {
@@ -68,6 +72,7 @@ static gmprt_status fill(reader *self, size_t wanted) {
   if (!request)
     return GMPRT_NOMEM;
   request->number = (int64_t)fill_size(self, wanted);
+  file->read_ahead = smaller(file->read_ahead + GMPRT_FILE_BUFFER, LARGEST_READ_AHEAD);
   request->data = file->input;
   file->input = (gmprt_buffer){0};
   return gmprt_lua_file_op_run(&self->op, GMPRT_LUA_LOOKS, NULL);

@@ -43,7 +43,10 @@ static gmprt_status run_call(gmprt_lua_file_op *op, gmprt_lua_request_call call,
 /* Puts the position back where the script's reading stands. A file that has input has no output to
  * flush, so this does not touch the disk. */
 static gmprt_status give_back_input(gmprt_lua_file *file) {
-  if (file->stream || !file->input.bytes)
+  if (file->stream)
+    return GMPRT_OK;
+  file->read_ahead = 0;
+  if (!file->input.bytes)
     return GMPRT_OK;
   int64_t offset = -(int64_t)gmprt_buffer_length(&file->input);
   gmprt_status status = gmprt_file_seek(file->system, SEEK_CUR, &offset);
