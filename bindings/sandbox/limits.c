@@ -40,7 +40,11 @@ bool gmprt_lua_sandbox_must_halt_all(const gmprt_lua_sandbox *box) {
 }
 
 static gmprt_time cpu_used(const gmprt_lua_sandbox *box) {
-  return gmprt_load_relaxed(&box->heap->base.cpu);
+  return gmprt_load_relaxed(&box->heap->base.charged);
+}
+
+static void publish_cpu(gmprt_lua_sandbox *box) {
+  gmprt_store_relaxed(&box->stats.cpu, gmprt_load_relaxed(&box->heap->base.cpu));
 }
 
 static bool is_overdue(const gmprt_lua_sandbox *box) {
@@ -51,6 +55,7 @@ static bool is_overdue(const gmprt_lua_sandbox *box) {
 
 /* A tick may fall in the first instant, so one more is allowed. */
 static gmprt_time deadline_after(const gmprt_lua_sandbox *box, gmprt_time budget) {
+  gmprt_heap_excuse_lateness(&box->heap->base);
   return gmprt_time_add(cpu_used(box) + gmprt_slice(box->object.rt) / GMPRT_TICKS_PER_SLICE,
                         budget);
 }
@@ -92,7 +97,7 @@ void gmprt_lua_sandbox_note_control(gmprt_lua_sandbox *box) {
   int kilobytes = heap->L && !heap->closing ? lua_gc(heap->L, LUA_GCCOUNT) : -1;
   if (kilobytes >= 0)
     gmprt_store_relaxed(&box->stats.state_bytes, (size_t)kilobytes * 1024);
-  gmprt_store_relaxed(&box->stats.cpu, cpu_used(box));
+  publish_cpu(box);
 }
 
 static bool raise_status(gmprt_lua_sandbox *box, gmprt_lua_sandbox_status status) {
@@ -129,7 +134,7 @@ static void on_tick(gmprt_heap *base) {
   bool must_halt =
       is_overdue(box) || (atomic_load(&box->is_closed) && !gmprt_lua_sandbox_is_halting(box));
   box->usual->heap_ops.interrupt(base);
-  gmprt_store_relaxed(&box->stats.cpu, cpu_used(box));
+  publish_cpu(box);
   if (silence >= 2 * slice && raise_status(box, GMPRT_SANDBOX_IN_LONG_CALL) &&
       gmprt_lua_sandbox_must_halt_all(box))
     gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);

@@ -80,6 +80,8 @@ struct gmprt_heap {
   atomic_uint unwatched_picks;   /* That may go by before the next look at that budget. */
   _Atomic gmprt_time cpu;        /* Used in all, to one tick. */
   _Atomic int64_t all_ticks;     /* Each counts as one, however late it is. */
+  _Atomic gmprt_time charged;    /* `cpu`, less what gmprt_heap_excuse_lateness has excused. */
+  atomic_bool excuses_lateness;
 
   atomic_size_t goroutines; /* Written from inside. */
   int64_t number;           /* Constant. 0 for the main heap, and then in order of launch. */
@@ -236,6 +238,13 @@ bool gmprt_heap_checkpoint(gmprt_heap *heap, bool may_move);
 
 /* gmprt_heap_requeue, for a goroutine whose slice or whose step's budget has ended. */
 void gmprt_heap_preempt(gmprt_heap *heap);
+
+/* The kernel looks at a CPU timer only if it finds the thread running at a jiffy, so under load one
+ * tick may stand for tens of milliseconds of earlier work. This charges the next as only one. */
+static inline void gmprt_heap_excuse_lateness(gmprt_heap *heap) {
+  gmprt_store_relaxed(&heap->excuses_lateness, true);
+  atomic_signal_fence(memory_order_seq_cst); /* Before the caller reads `charged`. */
+}
 
 /* CPU time that the running goroutine has used since it was last picked, to one tick. */
 gmprt_time gmprt_heap_run_time(const gmprt_heap *heap);

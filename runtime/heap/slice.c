@@ -24,6 +24,9 @@ void gmprt_heap_tick(void *owner, unsigned periods) {
   gmprt_store_relaxed(&heap->unwatched_picks, 0);
   gmprt_counter_add(run_ticks, gmprt_load_relaxed(run_ticks) == 0 ? 1 : periods);
   gmprt_counter_add(&heap->cpu, periods * tick_length(heap));
+  bool is_excused = gmprt_load_relaxed(&heap->excuses_lateness);
+  gmprt_store_relaxed(&heap->excuses_lateness, false);
+  gmprt_counter_add(&heap->charged, (is_excused ? 1 : periods) * tick_length(heap));
   bool sampling = gmprt_load_relaxed(&heap->rt->heaps->sampling);
   gmprt_counter_add(&heap->samples, sampling ? periods : 0);
   if (gmprt_heap_has_had_slice(heap) || sampling || gmprt_heap_budget_is_spent(heap))

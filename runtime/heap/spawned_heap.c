@@ -223,6 +223,7 @@ bool gmprt_spawned_run(gmprt_m *m, gmprt_heap *heap) {
   gmprt_check(!gmprt_heap_is_idle(heap));
   gmprt_unwatch_heap(&heap->job);
   enter_job(m, heap->spawned.computes);
+  gmprt_heap_excuse_lateness(heap); /* The thread has run others. */
   run_inside(m, heap);
   bool is_locked = heap->job.locked_to_m;
   bool has_work = heap->current || gmprt_heap_has_runnable(heap);
