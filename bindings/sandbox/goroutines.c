@@ -32,10 +32,6 @@ void gmprt_lua_sandbox_halt(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason rea
     return;
   gmprt_store_relaxed(&heap->hook.halts, true);
   gmprt_counter_add(&box->stats.halts, reason != GMPRT_SANDBOX_CLOSED);
-  if (gmprt_list_is_empty(&box->running) && reason != GMPRT_SANDBOX_CLOSED)
-    gmprt_lua_sandbox_warn_of_halt(box, reason);
-  gmprt_lua_sandbox_fail_runs(box, reason);
-  gmprt_lua_sandbox_renew_budget(box);
   if (heap->origin.memory)
     gmprt_lua_memory_lift_limit(heap->origin.memory, true);
   gmprt_list_each(link, &heap->goroutines) {
@@ -43,6 +39,11 @@ void gmprt_lua_sandbox_halt(gmprt_lua_sandbox *box, gmprt_lua_sandbox_reason rea
     g->preempted = g != box->keeper; /* So it gets the hook as it resumes. */
     wake(heap, g, g == box->keeper ? GMPRT_OK : GMPRT_CANCELED);
   }
+  /* Only now does the host hear of it, so nothing that it then sends goes to a dying goroutine. */
+  if (gmprt_list_is_empty(&box->running) && reason != GMPRT_SANDBOX_CLOSED)
+    gmprt_lua_sandbox_warn_of_halt(box, reason);
+  gmprt_lua_sandbox_fail_runs(box, reason);
+  gmprt_lua_sandbox_renew_budget(box);
   if (gmprt_load_relaxed(&heap->active))
     gmprt_lua_keep_hook(heap);
 }
