@@ -146,7 +146,7 @@ bool gmprt_lua_cancel_unwinds(gmprt_lua_heap *heap, int64_t timeouts_begun) {
 void gmprt_lua_leave_shield(gmprt_lua_heap *heap, gmprt_time since) {
   if (gmprt_likely(!gmprt_is_canceled(heap->base.rt, heap->base.current)))
     return;
-  gmprt_lua_runaway_begin(heap, since);
+  gmprt_lua_runaway_begin_after_shield(heap, since);
   gmprt_lua_keep_hook(heap);
 }
 

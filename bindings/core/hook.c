@@ -225,7 +225,7 @@ static void decide(lua_State *L, gmprt_lua_heap *heap, lua_Debug *frame) {
   }
   seeks = heap->up->end_slice(L, heap);
   if (gmprt_is_canceled(heap->base.rt, heap->base.current))
-    gmprt_lua_runaway_begin(heap, GMPRT_NEVER);
+    gmprt_lua_runaway_begin(heap);
   hook->seeks = seeks;
   hook->frame = gmprt_vm_frame_id(frame);
   hook->position = gmprt_vm_position_of(L, frame);

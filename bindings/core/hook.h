@@ -45,9 +45,10 @@ bool gmprt_lua_has_user_hook(lua_State *L);
 /* For a new heap: sets memory aside. May raise. */
 void gmprt_lua_runaway_open(lua_State *L);
 
-/* Begins or resumes tracking the running goroutine. `shielded_since` is the real time at which the
+/* These begin or resume tracking the running goroutine. `since` is the real time at which the
  * shield that it is leaving began, or GMPRT_NEVER. The caller then sets the hook. */
-void gmprt_lua_runaway_begin(gmprt_lua_heap *heap, gmprt_time shielded_since);
+void gmprt_lua_runaway_begin(gmprt_lua_heap *heap);
+void gmprt_lua_runaway_begin_after_shield(gmprt_lua_heap *heap, gmprt_time since);
 void gmprt_lua_runaway_end(gmprt_lua_heap *heap, gmprt_lua_g *g);
 
 /* These bracket each stretch for which the hook is set. The first returns whether it must be. */

@@ -11,6 +11,10 @@
  *
  * The slice is the goroutine's own CPU time, plus any time for which it waits inside a shield.
  *
+ * In a seeded world the place must not depend on the machine's speed. There, the first shield that
+ * ends after the cancellation counts for nothing, and each wait in a later one for a whole slice.
+ * CPU time must still stop a loop, so the slice is far longer than a frame.
+ *
  * Invariants:
  *   - A goroutine has a tracker exactly while its `tracked` is set. The registry holds it by id,
  *     unless it is the heap's reserve, which stops one goroutine at a time when memory is short.
@@ -24,6 +28,8 @@ typedef int64_t place;
 
 #define LEVEL ((place)1 << 32)
 #define FIRST_LEVEL (LEVEL << 20) /* Tracking may begin in a nested coroutine, and leave it. */
+
+#define SEEDED_SLICE (GMPRT_SECOND / 4)
 
 /* A slice that was spent running weighs more than one spent waiting in shields, so that a clean-up
  * made of a few slow shielded calls still finishes. */
@@ -42,14 +48,16 @@ typedef struct gmprt_lua_runaway {
   const void *function; /* The Lua function that is recursing, once there have been a few. */
   int slices;           /* That have ended, by weight. */
 
-  gmprt_time spent;      /* Of this slice. */
-  bool has_waited;       /* Part of that was in a shield. */
-  gmprt_time cpu_read;   /* The thread's CPU clock when `spent` was last brought up to date. */
-  gmprt_time ticks_seen; /* heap->base.cpu then. The clock is read only when this moves. */
-  gmprt_time left_at;    /* Real time when the hook last stopped following, */
-  gmprt_time left_now;   /* and the program's time. */
-  bool is_paused;        /* A shield has outlasted the slice, and runs at full speed. */
-  bool is_free;          /* It is the reserve, and nobody has it. */
+  gmprt_time spent;       /* Of this slice. */
+  bool has_waited;        /* Part of that was in a shield. */
+  gmprt_time cpu_read;    /* The thread's CPU clock when `spent` was last brought up to date. */
+  gmprt_time ticks_seen;  /* heap->base.cpu then. The clock is read only when this moves. */
+  gmprt_time left_at;     /* Real time when the hook last stopped following, */
+  gmprt_time left_now;    /* and the program's time. */
+  uint32_t left_switches; /* The heap's `switches` then. */
+  bool has_left_shield;
+  bool is_paused; /* A shield has outlasted the slice, and runs at full speed. */
+  bool is_free;   /* It is the reserve, and nobody has it. */
 } tracker;
 
 enum { RESERVE = -1 }; /* In place of an id. */
@@ -83,27 +91,55 @@ static int make_tracker(lua_State *L) {
   return 0;
 }
 
-/* If no tracker can be had, the next tick tries again. */
-void gmprt_lua_runaway_begin(gmprt_lua_heap *heap, gmprt_time shielded_since) {
+/* A budget that has run out, or a real timeout, has already let the machine into the history. */
+static bool must_repeat(gmprt_lua_heap *heap) {
+  const gmprt_lua_g *g = gmprt_lua_current(heap);
+  if (!heap->base.world->is_seeded || g->preempted)
+    return false;
+  gmprt_deadlines due = GMPRT_NO_DEADLINES;
+  gmprt_deadlines_add(&due, g->base.cancel_at);
+  return due.on[GMPRT_REAL_TIMERS] > gmprt_clock();
+}
+
+static gmprt_time slice_length(gmprt_lua_heap *heap) {
+  gmprt_time slice = gmprt_slice(heap->base.rt);
+  return slice < SEEDED_SLICE && must_repeat(heap) ? SEEDED_SLICE : slice;
+}
+
+/* Returns NULL if no tracker can be had, and the next tick then tries again. */
+static tracker *begin_tracking(gmprt_lua_heap *heap, gmprt_time shielded_since) {
   gmprt_lua_g *g = gmprt_lua_current(heap);
   if (g == &heap->finalizer_g || !gmprt_load_relaxed(&heap->active))
-    return;
+    return NULL;
   if (!g->tracked)
     gmprt_lua_protect(heap, make_tracker, g);
   tracker *s = tracker_of(heap, g);
   if (!g->tracked) {
     if (!s->is_free)
-      return;
+      return NULL;
     *s = (tracker){.is_paused = true};
     g->tracked = true;
   }
   if (s->is_paused && s->left_at < shielded_since) /* Frames may have come and gone unseen. */
     *s = (tracker){.level = FIRST_LEVEL, .floor = INT64_MAX, .slices = s->slices};
-  if (s->floor == INT64_MAX && shielded_since != GMPRT_NEVER) {
-    s->spent = gmprt_clock() - shielded_since;
+  s->is_paused = false;
+  return s;
+}
+
+void gmprt_lua_runaway_begin(gmprt_lua_heap *heap) { begin_tracking(heap, GMPRT_NEVER); }
+
+void gmprt_lua_runaway_begin_after_shield(gmprt_lua_heap *heap, gmprt_time since) {
+  tracker *s = begin_tracking(heap, since);
+  if (!s)
+    return;
+  if (must_repeat(heap)) {
+    if (!s->has_left_shield && s->runaway == 0) /* Whether a tick came first must not matter. */
+      s->floor = INT64_MAX;
+  } else if (s->floor == INT64_MAX && since != GMPRT_NEVER) {
+    s->spent = gmprt_clock() - since;
     s->has_waited = true;
   }
-  s->is_paused = false;
+  s->has_left_shield = true;
 }
 
 void gmprt_lua_runaway_end(gmprt_lua_heap *heap, gmprt_lua_g *g) {
@@ -132,6 +168,12 @@ static void count_cpu(tracker *s) {
 
 /* A test's clock may have jumped, and a game's may stand still, so the longer time counts. */
 static void count_wait(gmprt_lua_heap *heap, tracker *s) {
+  if (must_repeat(heap)) {
+    bool counts = s->has_left_shield && s->left_switches != heap->base.switches;
+    s->spent += counts ? slice_length(heap) : 0;
+    s->has_waited |= counts;
+    return;
+  }
   gmprt_time real = gmprt_clock() - s->left_at, seen = gmprt_now(heap->base.rt) - s->left_now;
   s->spent += gmprt_earlier(real > seen ? real : seen, gmprt_slice(heap->base.rt));
   s->has_waited = true;
@@ -156,6 +198,7 @@ void gmprt_lua_runaway_detach(gmprt_lua_heap *heap) {
   count_cpu(s);
   s->left_at = gmprt_clock();
   s->left_now = gmprt_now(heap->base.rt);
+  s->left_switches = heap->base.switches;
   heap->hook.runaway = NULL;
 }
 
@@ -195,13 +238,13 @@ static void follow_event(lua_State *L, const gmprt_lua_heap *heap, tracker *s, l
   s->top_frame = leaves ? below : gmprt_vm_frame_id(event);
 }
 
-static bool slice_has_ended(const gmprt_lua_heap *heap, tracker *s) {
+static bool slice_has_ended(gmprt_lua_heap *heap, tracker *s) {
   gmprt_time ticks = gmprt_load_relaxed(&heap->base.cpu);
   if (ticks == s->ticks_seen)
     return false;
   s->ticks_seen = ticks;
   count_cpu(s);
-  return s->spent >= gmprt_slice(heap->base.rt);
+  return s->spent >= slice_length(heap);
 }
 
 /* NULL for a C function. */

@@ -564,6 +564,40 @@ describe("a seeded world", function()
     assert.not_equal(draws(), draws())
   end)
 
+  it("stops canceled code at a place that the machine's speed does not decide", function()
+    check [[
+      gmp.config { slice = 0.0001 }
+      local function compute(seconds)
+        local started = os.clock()
+        while os.clock() - started < seconds do end
+      end
+      local function history(delay, body)
+        local w <close>, count = gmp.world { seed = 1 }, 0
+        local task = w:task(function()
+          pcall(gmp.frame)
+          compute(delay)
+          body(function() count = count + 1 end, delay)
+        end)
+        w:step(math.huge)
+        task:cancel()
+        for _ = 1, 10 do
+          w:step(math.huge)
+          compute(delay)
+        end
+        return count
+      end
+      for expected, body in ipairs {
+        function(count) count() gmp.frame() count() end,
+        function(count) while true do gmp.shield(gmp.frame) count() end end,
+        function(count, delay) for _ = 1, 3 do gmp.shield(compute, delay / 3) count() end end,
+        function(count) gmp.shield(gmp.frame) for _ = 1, 4 do count() end end,
+      } do
+        assert(history(0, body) == expected and history(0.02, body) == expected, expected)
+      end
+      assert(history(0, function(count) count() while true do end end) == 1)
+    ]]
+  end)
+
   it("is not preempted by slices", function()
     check [[
       gmp.config { slice = 0.0001, preempt = "all" }
