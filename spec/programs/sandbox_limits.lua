@@ -239,14 +239,15 @@ function parts.crowd()
     start:send(true)
   end
   local halted = 0
-  while halted < COUNT - MOST do
+  for _ = 1, COUNT do
     local warning = warnings:recv()
     if not warning:find "is stuck between runs" then
       assert(warning:find "halted between runs.*too many sandboxes are stuck", warning)
       halted = halted + 1
+      assert(halted < COUNT - MOST or not start:trysend(true))
     end
   end
-  assert(not start:trysend(true))
+  assert(halted == COUNT - MOST)
 end
 
 -- The script ends with threads still stuck.
