@@ -23,7 +23,8 @@ option(GMP_LTO "Optimise across files" ON)
 option(GMP_ASAN "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GMP_TSAN "Build with ThreadSanitizer" OFF)
 option(GMP_STRESS "Check the lock order and changes of state, and allow disturbed schedules" OFF)
-set(GMPRT_POLLER epoll CACHE STRING "The netpoller's back end: epoll or libevent")
+option(GMP_PORTABLE "On Linux, use the layer that macOS and FreeBSD are built from" OFF)
+set(GMPRT_POLLER epoll CACHE STRING "On Linux, the netpoller's back end: epoll or libevent")
 # An enclosing project sets GMP_LUA_TARGET to the target of its own Lua: see scripts/lua.cmake.
 
 if(NOT GMP_INSTALL)
@@ -41,7 +42,7 @@ if(top_level)
 endif()
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -fno-plt -fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes)
 add_compile_options(-Wno-missing-field-initializers) # A table's optional functions may be left out.
 if(GMP_WERROR)
   add_compile_options(-Werror)
@@ -69,15 +70,12 @@ include(GNUInstallDirs)
 
 find_package(Threads REQUIRED)
 include(scripts/headers.cmake)
+include(scripts/platform.cmake)
 include(scripts/io.cmake)
 if(GMP_LUA)
   include(scripts/lua.cmake)
   set(GMP_MODULE_DIR lib/lua/5.4 CACHE STRING "Where gmp.so is installed")
 endif()
-
-# A thread that is stuck in a foreign call may come back after its runtime has closed, so the code
-# is never unloaded.
-set(shared_link_options LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 
 # The other rocks call gmp through its public headers. They also have a copy of the few parts of the
 # runtime that keep no state.
@@ -122,19 +120,16 @@ endif()
 
 # The runtime
 
-set(runtime_libraries Threads::Threads m ${CMAKE_DL_LIBS})
+set(runtime_libraries ${platform_libraries})
 
-file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c runtime/*.S)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+list(FILTER runtime_sources EXCLUDE REGEX "/runtime/platform/([^/]+/)?[^/]+$")
+list(APPEND runtime_sources ${platform_sources})
 choose_io(runtime_sources)
-if(GMPRT_POLLER STREQUAL "epoll")
-  list(FILTER runtime_sources EXCLUDE REGEX "_libevent\\.c$")
-elseif(GMPRT_POLLER STREQUAL "libevent")
-  list(FILTER runtime_sources EXCLUDE REGEX "_epoll\\.c$")
+if(GMPRT_POLLER STREQUAL "libevent")
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(libevent REQUIRED IMPORTED_TARGET libevent_core libevent_pthreads)
   list(APPEND runtime_libraries PkgConfig::libevent)
-else()
-  message(FATAL_ERROR "GMPRT_POLLER must be epoll or libevent, not '${GMPRT_POLLER}'")
 endif()
 
 add_library(gmprt_objects OBJECT EXCLUDE_FROM_ALL ${runtime_sources})

@@ -3,7 +3,8 @@
 
 set(io_patterns
   "runtime/(net|process)/"
-  "runtime/platform/posix/(address|file|process|procfs|resolver|signal|snapshot|socket)\\.c"
+  "runtime/platform/[a-z]+/(address|file|process|procfs|resolver|signal|snapshot)\\.c"
+  "runtime/platform/[a-z]+/(socket|spawn_.*)\\.c"
   "runtime/trace/trace\\.c"
   "bindings/(fs|luasocket|net|process)/"
   "bindings/inspect/(dump_on|profile|record)\\.c"
@@ -12,7 +13,7 @@ set(io_patterns
   "lua/gmp/(flame|fs|process|tls)\\.lua")
 
 if(NOT GMP_IO AND (GMP_TESTS OR GMP_TLS OR GMP_NATS OR NOT GMPRT_POLLER STREQUAL "epoll"))
-  message(FATAL_ERROR "GMP_IO=OFF needs GMP_TESTS, GMP_TLS and GMP_NATS off, and the epoll poller")
+  message(FATAL_ERROR "GMP_IO=OFF needs GMP_TESTS, GMP_TLS and GMP_NATS off, and Linux's epoll poller")
 endif()
 
 # Removes what this build leaves out from the list of paths named `files`.

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "fs/fs.h"
 #include "inspect/inspect.h"
+#include "platform/semaphore.h"
 #include "process/signals.h"
 #include "trace/trace.h"
 #include "trace/view.h"

@@ -70,7 +70,8 @@ bool gmprt_lua_wake_watcher(gmprt_lua_inspector *inspector) {
     return false;
   gmprt_thread_lock(&inspector->starting);
   if (!inspector->has_watcher && !atomic_load(&inspector->closed))
-    inspector->has_watcher = gmprt_thread_start(&inspector->watcher, 0, watch, inspector);
+    inspector->has_watcher = gmprt_thread_semaphore_open(&inspector->wakeup) &&
+                             gmprt_thread_start(&inspector->watcher, 0, watch, inspector);
   bool runs = inspector->has_watcher;
   gmprt_thread_unlock(&inspector->starting);
   gmprt_thread_semaphore_post(&inspector->wakeup);
@@ -149,7 +150,6 @@ bool gmprt_lua_inspector_open(gmprt_lua_rt *lua_rt) {
                                      .answered = GMPRT_THREAD_COND_INIT,
                                      .recording = GMPRT_THREAD_MUTEX_INIT,
                                      .samples_mutex = GMPRT_THREAD_MUTEX_INIT};
-  gmprt_thread_semaphore_init(&inspector->wakeup);
   atomic_init(&lua_rt->unwatched, true);
   gmprt_store_relaxed(&lua_rt->main->heap_stats.seen_at, gmprt_lua_read_coarse_clock(lua_rt));
   return true;
@@ -175,6 +175,6 @@ void gmprt_lua_inspector_close(gmprt_lua_rt *lua_rt) {
 
 void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt) {
   if (lua_rt->inspector)
-    gmprt_thread_semaphore_destroy(&lua_rt->inspector->wakeup);
+    gmprt_thread_semaphore_close(&lua_rt->inspector->wakeup, false);
   free(lua_rt->inspector);
 }

@@ -72,7 +72,7 @@ FALLIBLE(aligned_alloc, C_MEMORY, ENOMEM, void *, NULL, (size_t a, size_t b), (a
 FALLIBLE(strdup, C_MEMORY, ENOMEM, char *, NULL, (text a), (a))
 FALLIBLE(open_memstream, C_MEMORY, ENOMEM, FILE *, NULL, (char **a, size_t *b), (a, b))
 
-COUNTED(mmap, MAPPING, ENOMEM, void *, MAP_FAILED, 1,
+COUNTED(mmap, MAPPING, ENOMEM, void *, MAP_FAILED, (d & MAP_FIXED ? 0 : 1),
         (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f))
 COUNTED(munmap, MAPPING, 0, int, -1, -1, (void *a, size_t b), (a, b))
 FALLIBLE(madvise, MAPPING, ENOMEM, int, -1, (void *a, size_t b, int c), (a, b, c))
@@ -94,6 +94,7 @@ FALLIBLE(listen, SYSTEM_CALL, ENOMEM, int, -1, (int a, int b), (a, b))
 FALLIBLE(connect, SYSTEM_CALL, ENOMEM, int, -1, (int a, const address *b, socklen_t c), (a, b, c))
 FALLIBLE(accept4, SYSTEM_CALL, EMFILE, int, -1,
          (int a, address *b, socklen_t *c, int d), (a, b, c, d))
+FALLIBLE(accept, SYSTEM_CALL, EMFILE, int, -1, (int a, address *b, socklen_t *c), (a, b, c))
 FALLIBLE(getsockname, SYSTEM_CALL, ENOBUFS, int, -1, (int a, address *b, socklen_t *c), (a, b, c))
 FALLIBLE(getpeername, SYSTEM_CALL, ENOBUFS, int, -1, (int a, address *b, socklen_t *c), (a, b, c))
 FALLIBLE(setsockopt, SYSTEM_CALL, ENOMEM, int, -1,
@@ -115,6 +116,7 @@ FALLIBLE(fopen, SYSTEM_CALL, EMFILE, FILE *, NULL, (text a, text b), (a, b))
 FALLIBLE(fstat, SYSTEM_CALL, ENOMEM, int, -1, (int a, struct stat *b), (a, b))
 FALLIBLE(read, SYSTEM_CALL, ENOMEM, ssize_t, -1, (int a, void *b, size_t c), (a, b, c))
 FALLIBLE(writev, SYSTEM_CALL, ENOMEM, ssize_t, -1, (int a, const struct iovec *b, int c), (a, b, c))
+FALLIBLE(pipe, SYSTEM_CALL, EMFILE, int, -1, (int *a), (a))
 FALLIBLE(pipe2, SYSTEM_CALL, EMFILE, int, -1, (int *a, int b), (a, b))
 FALLIBLE(posix_spawnp, SYSTEM_CALL, ENOMEM, int, ENOMEM,
          (pid_t *a, text b, const posix_spawn_file_actions_t *c, const posix_spawnattr_t *d,

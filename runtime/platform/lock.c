@@ -1,6 +1,8 @@
 /* lock.c: the slow paths of the lock, and the note. */
 #include "platform/lock.h"
 
+#include "platform/preempt_timer.h"
+
 void gmprt_back_off(unsigned *rounds) {
   enum { SPINS = 64, YIELDS = 64 };
   unsigned round = (*rounds)++;
@@ -39,11 +41,13 @@ void gmprt_note_post(gmprt_note *note) {
 
 bool gmprt_note_sleep(gmprt_note *note, gmprt_time deadline) {
   gmprt_check(gmprt_holds_no_lock());
+  gmprt_preempt_timer_rest(true);
   gmprt_thread_lock(&note->mutex);
   while (!note->posted && gmprt_thread_wait(&note->cond, &note->mutex, deadline))
     continue;
   bool posted = note->posted;
   note->posted = false;
   gmprt_thread_unlock(&note->mutex);
+  gmprt_preempt_timer_rest(false);
   return posted;
 }

@@ -6,12 +6,34 @@
  */
 #include "platform/machine.h"
 
-#define FUNCTION(name) .text; .balign 16; .globl name; .hidden name; .type name, %function; name:
+#ifdef __APPLE__
+.macro begin_function name
+        .globl  _\name
+        .private_extern _\name
+        .balign 16
+_\name:
+.endm
+.macro end_function name
+.endm
+#else
+.macro begin_function name
+        .globl  \name
+        .hidden \name
+        .type   \name, %function
+        .balign 16
+\name:
+.endm
+.macro end_function name
+        .size   \name, . - \name
+.endm
+#endif
+
+        .text
 
 #if !defined(GMPRT_UCONTEXT) && defined(__x86_64__)
 
 /* The switch itself is in machine.h. It pops the frame pointer and the address to go on at. */
-FUNCTION(gmprt_machine_prepare)
+begin_function gmprt_machine_prepare
         lea     -32(%rsi), %rax
         movq    $0, 0(%rax)             /* rbp: ends the chain of frames */
         lea     first_frame(%rip), %rsi
@@ -19,7 +41,7 @@ FUNCTION(gmprt_machine_prepare)
         mov     %rdx, 16(%rax)          /* start */
         mov     %rcx, 24(%rax)          /* argument */
         ret
-        .size   gmprt_machine_prepare, . - gmprt_machine_prepare
+end_function gmprt_machine_prepare
 
 first_frame:
         .cfi_startproc
@@ -33,7 +55,7 @@ first_frame:
 
 #elif !defined(GMPRT_UCONTEXT) && defined(__aarch64__)
 
-FUNCTION(gmprt_machine_switch)
+begin_function gmprt_machine_switch
         stp     x19, x20, [sp, #-160]!
         stp     x21, x22, [sp, #16]
         stp     x23, x24, [sp, #32]
@@ -60,18 +82,18 @@ FUNCTION(gmprt_machine_switch)
         ldp     x21, x22, [sp, #16]
         ldp     x19, x20, [sp], #160
         ret
-        .size   gmprt_machine_switch, . - gmprt_machine_switch
+end_function gmprt_machine_switch
 
-FUNCTION(gmprt_machine_prepare)
+begin_function gmprt_machine_prepare
         sub     x0, x1, #160
         stp     x2, x3, [x0]            /* x19: start; x20: argument */
-        adr     x9, first_frame
+        adr     x9, 1f                  /* first_frame: Mach-O cannot relocate this to a name. */
         stp     xzr, x9, [x0, #80]      /* x29 ends the chain of frames */
         ret
-        .size   gmprt_machine_prepare, . - gmprt_machine_prepare
+end_function gmprt_machine_prepare
 
 first_frame:
-        .cfi_startproc
+1:      .cfi_startproc
         .cfi_undefined x30
         mov     x1, x20
         blr     x19

@@ -3,7 +3,8 @@
 #ifndef GMPRT_MACHINE_H
 #define GMPRT_MACHINE_H
 
-#if !defined(__ELF__) || !(defined(__x86_64__) || defined(__aarch64__)) || defined(__APX_F__)
+#if !(defined(__ELF__) || defined(__APPLE__)) || !(defined(__x86_64__) || defined(__aarch64__)) || \
+    defined(__APX_F__)
 #undef GMPRT_UCONTEXT
 #define GMPRT_UCONTEXT 1
 #endif

@@ -1,8 +1,9 @@
 /* preempt_timer.h: a signal to a thread each time that it has used some CPU time. This ends slices.
  *
- * A timer on the thread's CPU clock never fires while the thread sleeps, so it causes no EINTR and
- * no wake-up when idle. The signal is SIGURG, whose default is to be ignored; any that is not ours
- * goes on to the handler that the host had installed.
+ * On Linux it is a timer on the thread's CPU clock, which never fires while the thread sleeps. So
+ * it causes no EINTR, and no wake-up when idle. Elsewhere a thread stands in for that timer. The
+ * signal is SIGURG, whose default is to be ignored; any that is not ours goes on to the host's
+ * handler.
  */
 #ifndef GMPRT_PREEMPT_TIMER_H
 #define GMPRT_PREEMPT_TIMER_H
@@ -24,6 +25,10 @@ gmprt_preempt_timer *gmprt_preempt_timer_start(gmprt_time period, gmprt_tick tic
 
 /* From any thread. */
 void gmprt_preempt_timer_set_period(gmprt_preempt_timer *timer, gmprt_time period);
+
+/* Called before the calling thread sleeps in the runtime, and after. Its timers need no watching in
+ * between. The caller holds no lock. */
+void gmprt_preempt_timer_rest(bool is_resting);
 
 #ifdef GMPRT_STRESS
 /* Sends the calling thread its tick now, if it has a preemption timer. */

@@ -24,7 +24,7 @@ void *gmprt_map_shared(size_t size);
 void gmprt_unmap_shared(void *memory, size_t size);
 
 /* Whether the process has only one thread, and its malloc is quicker for that. */
-#ifdef __GLIBC__
+#if defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 232
 #include <sys/single_threaded.h>
 static inline bool gmprt_is_single_threaded(void) { return __libc_single_threaded; }
 #else

@@ -30,6 +30,13 @@ gmprt_status gmprt_signal_send(int process_id, int signal);
 
 /* Catching. Handlers belong to the process, so process/signals.c is the only caller. */
 
+/* Makes what gmprt_signal_wait needs. Returns false if descriptors have run out. */
+bool gmprt_signal_open(void);
+
+/* Frees that, if it is open, once nothing waits. `is_forked` says that the other threads are gone.
+ */
+void gmprt_signal_close(bool is_forked);
+
 /* Catches exactly these signals from now on, gives the others their earlier handlers back, and ends
  * the present or the next gmprt_signal_wait. Calls come one at a time. */
 void gmprt_signal_catch(gmprt_signal_set set);

@@ -102,7 +102,9 @@ typedef struct exceptions {
   unsigned uncaught_count;
 } exceptions;
 
-exceptions *thread_exceptions(void) __asm__("__cxa_get_globals")
+#define QUOTE(text) #text
+#define SYMBOL(prefix, name) QUOTE(prefix) name
+exceptions *thread_exceptions(void) __asm__(SYMBOL(__USER_LABEL_PREFIX__, "__cxa_get_globals"))
     __attribute__((weak, visibility("default")));
 
 /* A goroutine that parks in a handler takes them along, or a `throw;` would get its sibling's. */

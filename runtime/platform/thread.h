@@ -7,7 +7,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <signal.h>
 
 #include "platform/clock.h"
@@ -15,7 +14,7 @@
 typedef pthread_t gmprt_thread;
 
 /* Starts run(argument) on a new thread, which takes none of the host's signals. If `thread` is NULL
- * it is detached. `stack_size` is 0 for the system's default. False if the system refuses. */
+ * it is detached. `stack_size` is 0 for an ample default. False if the system refuses. */
 bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
                         void *argument);
 
@@ -61,37 +60,40 @@ typedef pthread_mutex_t gmprt_thread_mutex;
 static inline void gmprt_thread_lock(gmprt_thread_mutex *mutex) { pthread_mutex_lock(mutex); }
 static inline void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { pthread_mutex_unlock(mutex); }
 
-typedef pthread_cond_t gmprt_thread_cond;
-#define GMPRT_THREAD_COND_INIT PTHREAD_COND_INITIALIZER
+/* No static initializer can choose a clock, so the first wait makes the system's variable. */
+typedef struct gmprt_thread_cond {
+  atomic_bool is_made; /* Set under the mutex. Publishes `native` to those who signal outside it. */
+  pthread_cond_t native;
+} gmprt_thread_cond;
+#define GMPRT_THREAD_COND_INIT                                                                     \
+  { false }
 
 /* Optional, for a pair that is about to be freed. It tells a sanitizer that they are gone. */
 static inline void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex) {
-  pthread_cond_destroy(cond);
+  if (atomic_load(&cond->is_made))
+    pthread_cond_destroy(&cond->native);
   pthread_mutex_destroy(mutex);
 }
 
-static inline void gmprt_thread_signal(gmprt_thread_cond *cond) { pthread_cond_signal(cond); }
-static inline void gmprt_thread_broadcast(gmprt_thread_cond *cond) { pthread_cond_broadcast(cond); }
+static inline void gmprt_thread_signal(gmprt_thread_cond *cond) {
+  if (atomic_load(&cond->is_made))
+    pthread_cond_signal(&cond->native);
+}
+
+static inline void gmprt_thread_broadcast(gmprt_thread_cond *cond) {
+  if (atomic_load(&cond->is_made))
+    pthread_cond_broadcast(&cond->native);
+}
 
 /* Returns false at `deadline` on the real clock. It may also return for no reason. */
 bool gmprt_thread_wait(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex, gmprt_time deadline);
 
-/* A semaphore, which is the one thing that a signal handler may post. */
-typedef sem_t gmprt_thread_semaphore;
-
-static inline void gmprt_thread_semaphore_init(gmprt_thread_semaphore *sem) { sem_init(sem, 0, 0); }
-static inline void gmprt_thread_semaphore_destroy(gmprt_thread_semaphore *sem) { sem_destroy(sem); }
-static inline void gmprt_thread_semaphore_post(gmprt_thread_semaphore *sem) { sem_post(sem); }
-
-/* Returns once it is posted, at `deadline` on the real clock, or for no reason. */
-void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *sem, gmprt_time deadline);
-
-/* Questions to the system: its CPUs, its entropy, and what a thread is doing (cpu.c, procfs.c) */
+/* Questions to the system: its CPUs, its entropy, and what a thread is doing */
 
 /* The CPUs that this process may use, by its affinity mask and its cgroup's quota. At least 1. */
 int gmprt_usable_cpus(void);
 
-/* The lesser of `cpus` and that quota. */
+/* The lesser of `cpus` and that quota. Only Linux has it. */
 int gmprt_limit_by_quota(int cpus);
 
 /* Fills at most 256 bytes from the system's entropy. */
@@ -110,5 +112,14 @@ gmprt_time gmprt_probe_cpu_time(gmprt_thread_probe probe);
 
 /* Whether the thread is on a CPU or waiting for one, as opposed to being blocked. May sleep. */
 bool gmprt_probe_is_runnable(gmprt_thread_probe probe);
+
+/* A guess at that, for when the system cannot be asked. A thread that only waits for a CPU seems
+ * blocked, which at worst costs a needless hand-off or a late tick. */
+static inline bool gmprt_probe_gains_cpu_time(gmprt_thread_probe probe) {
+  gmprt_time before = gmprt_probe_cpu_time(probe);
+  if (gmprt_probe_cpu_time(probe) == before)
+    gmprt_thread_sleep(GMPRT_MILLISECOND / 10);
+  return gmprt_probe_cpu_time(probe) > before;
+}
 
 #endif

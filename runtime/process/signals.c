@@ -79,6 +79,7 @@ static void unlock_both(void) {
 
 static void forget_listeners(void) {
   gmprt_list_init(&listeners);
+  gmprt_signal_close(true);
   update_handlers();
   unlock_both();
 }
@@ -90,12 +91,18 @@ static bool watch_forks(void) {
   return handles_fork;
 }
 
+static bool start_dispatcher(void) {
+  if (gmprt_signal_open() && gmprt_thread_start(&dispatcher, 0, dispatch, NULL))
+    return true;
+  gmprt_signal_close(false);
+  return false;
+}
+
 /* The caller holds both locks, and this releases them. */
 static bool set_wanted(gmprt_signal_listener *listener, gmprt_signal_set set) {
   bool had_dispatcher = !gmprt_list_is_empty(&listeners);
   bool watches_forks = watch_forks();
-  bool is_possible = had_dispatcher || !set ||
-                     (watches_forks && gmprt_thread_start(&dispatcher, 0, dispatch, NULL));
+  bool is_possible = had_dispatcher || !set || (watches_forks && start_dispatcher());
   if (is_possible) {
     deliver_arrivals(); /* What we have caught goes to those who wanted it then. */
     if (listener->wanted)
@@ -106,8 +113,10 @@ static bool set_wanted(gmprt_signal_listener *listener, gmprt_signal_set set) {
     update_handlers();
   }
   gmprt_thread_unlock(&delivering);
-  if (had_dispatcher && gmprt_list_is_empty(&listeners))
+  if (had_dispatcher && gmprt_list_is_empty(&listeners)) {
     gmprt_thread_join(dispatcher);
+    gmprt_signal_close(false);
+  }
   gmprt_thread_unlock(&changing);
   return is_possible;
 }

@@ -24,6 +24,8 @@ gmprt_status gmprt_address_from_path(const char *path, gmprt_address *out) {
   size_t length = strlen(path);
   if (length == 0 || length >= sizeof local.sun_path)
     return gmprt_system_status(length == 0 ? ENOENT : ENAMETOOLONG);
+  if (path[0] == '@' && !GMPRT_ABSTRACT_SOCKETS)
+    return gmprt_system_status(EAFNOSUPPORT);
   memcpy(local.sun_path, path, length);
   if (path[0] == '@')
     local.sun_path[0] = '\0';

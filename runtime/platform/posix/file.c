@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "platform/posix/native.h"
 #include "platform/socket.h"
 
 #define RETRY_PAUSE (5 * GMPRT_MILLISECOND)
@@ -154,7 +155,7 @@ gmprt_status gmprt_file_flush(gmprt_file *file) {
 
 gmprt_status gmprt_file_sync(gmprt_file *file) {
   gmprt_status status = gmprt_file_flush(file);
-  return status == GMPRT_OK ? status_of(fsync(file->fd)) : status;
+  return status == GMPRT_OK ? status_of(gmprt_native_sync(file->fd)) : status;
 }
 
 gmprt_status gmprt_file_read(gmprt_file *file, gmprt_buffer *data, size_t wanted, bool *at_end) {
@@ -221,9 +222,9 @@ gmprt_status gmprt_path_stat(const char *path, bool follows_link, gmprt_path_inf
                            .links = (int64_t)info.st_nlink,
                            .device = (int64_t)info.st_dev,
                            .inode = (int64_t)info.st_ino,
-                           .accessed = seconds(info.st_atim),
-                           .modified = seconds(info.st_mtim),
-                           .changed = seconds(info.st_ctim)};
+                           .accessed = seconds(GMPRT_STAT_TIME(info, a)),
+                           .modified = seconds(GMPRT_STAT_TIME(info, m)),
+                           .changed = seconds(GMPRT_STAT_TIME(info, c))};
   return GMPRT_OK;
 }
 

@@ -1,18 +1,21 @@
-/* process.c: platform/process.h on posix_spawn. It sets no handler, so SIGCHLD stays the host's. */
+/* process.c: platform/process.h on POSIX. It sets no handler, so SIGCHLD stays the host's. */
 #include "platform/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/list.h"
+#include "platform/posix/native.h"
+#include "platform/posix/open.h"
+#include "platform/posix/spawn.h"
 #include "platform/thread.h"
 
 #define LONGEST_BUSY_PAUSE GMPRT_SECOND
+#define STOPPED_PAUSE (20 * GMPRT_MILLISECOND)
 
 /* Commands */
 
@@ -27,7 +30,7 @@ gmprt_status gmprt_command_redirect(gmprt_command *command, int stream, gmprt_fd
 
 gmprt_status gmprt_command_pipe(gmprt_command *command, int stream, gmprt_fd *ours) {
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0)
+  if (gmprt_open_pipe(ends, false) != 0)
     return gmprt_last_error();
   int theirs = ends[stream != GMPRT_STDIN];
   *ours = ends[stream == GMPRT_STDIN];
@@ -94,21 +97,6 @@ void gmprt_await_spawns(void) {
 
 /* Starting */
 
-/* Returns 0 or an errno code. All but the three are closed, as other libraries omit FD_CLOEXEC. */
-static int add_actions(posix_spawn_file_actions_t *actions, const gmprt_command *command,
-                       int directory) {
-  int error = directory < 0 ? 0 : posix_spawn_file_actions_addfchdir_np(actions, directory);
-  for (int stream = 0; stream < 3 && !error; stream++) {
-    if (command->redirections[stream] == GMPRT_TO_NULL)
-      error = posix_spawn_file_actions_addopen(actions, stream, "/dev/null", O_RDWR, 0);
-    else if (command->redirections[stream] == GMPRT_TO_STDOUT)
-      error = posix_spawn_file_actions_adddup2(actions, STDOUT_FILENO, stream);
-    else if (command->redirections[stream] == GMPRT_TO_FD)
-      error = posix_spawn_file_actions_adddup2(actions, command->fds[stream], stream);
-  }
-  return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, 3);
-}
-
 /* Returns pointers to the strings, up to a NULL; or NULL when out of memory. */
 static char **split(const gmprt_buffer *strings) {
   size_t count = 0;
@@ -120,32 +108,16 @@ static char **split(const gmprt_buffer *strings) {
   return list;
 }
 
-/* No signal is blocked in the child, or ignored: LuaSocket, for one, ignores SIGPIPE. */
 static gmprt_status spawn(const gmprt_command *command, int directory, pid_t *pid) {
-  char **arguments = split(&command->arguments), **environment = split(&command->environment);
-  posix_spawn_file_actions_t actions;
-  posix_spawnattr_t attributes;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawnattr_init(&attributes);
-  sigset_t none, all;
-  sigemptyset(&none);
-  sigfillset(&all);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setsigdefault(&attributes, &all);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
-                                            (command->leads_group ? POSIX_SPAWN_SETPGROUP : 0));
+  gmprt_spawn_request request = {command, directory, split(&command->arguments),
+                                 split(&command->environment)};
   gmprt_status status = GMPRT_NOMEM;
-  if (arguments && environment) {
-    int error = add_actions(&actions, command, directory);
-    if (!error)
-      error = posix_spawnp(pid, command->arguments.bytes, &actions, &attributes, arguments,
-                           environment);
+  if (request.arguments && request.environment) {
+    int error = gmprt_spawn_program(&request, pid);
     status = error ? gmprt_system_status(error) : GMPRT_OK;
   }
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  free((void *)arguments);
-  free((void *)environment);
+  free((void *)request.arguments);
+  free((void *)request.environment);
   return status;
 }
 
@@ -174,7 +146,7 @@ static gmprt_status spawn_with_retries(const gmprt_command *command, int directo
 gmprt_status gmprt_process_start(const gmprt_command *command, gmprt_process *out,
                                  bool *bad_directory) {
   const char *path = command->directory.bytes;
-  int directory = path ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+  int directory = path ? open(path, GMPRT_O_SEARCH | O_CLOEXEC) : -1;
   *bad_directory = path && directory < 0;
   if (*bad_directory)
     return gmprt_last_error();
@@ -189,9 +161,16 @@ gmprt_status gmprt_process_start(const gmprt_command *command, gmprt_process *ou
 
 gmprt_status gmprt_process_wait(const gmprt_process *process, gmprt_exit *out) {
   siginfo_t info;
-  while (waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOWAIT) != 0)
-    if (errno != EINTR)
-      return gmprt_last_error();
+  for (;;) {
+    if (waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOWAIT) != 0) {
+      if (errno != EINTR)
+        return gmprt_last_error();
+    } else if (info.si_code == CLD_STOPPED || info.si_code == CLD_CONTINUED) {
+      gmprt_thread_sleep(STOPPED_PAUSE); /* macOS reports these unasked. */
+    } else {
+      break;
+    }
+  }
   *out = info.si_code == CLD_EXITED ? (gmprt_exit){.code = info.si_status}
                                     : (gmprt_exit){.signal = info.si_status};
   return GMPRT_OK;

@@ -89,13 +89,10 @@ gmprt_status gmprt_resolve_host_entry(const char *host, gmprt_buffer *out) {
   if (!scratch)
     return GMPRT_NOMEM;
   struct hostent entry;
-  struct hostent *found = NULL;
   struct in_addr ip;
   int error = 0;
-  if (inet_aton(host, &ip))
-    gethostbyaddr_r(&ip, sizeof ip, AF_INET, &entry, scratch, SCRATCH_SIZE, &found, &error);
-  else
-    gethostbyname_r(host, &entry, scratch, SCRATCH_SIZE, &found, &error);
+  const struct hostent *found = gmprt_native_find_host(host, inet_aton(host, &ip) ? &ip : NULL,
+                                                       &entry, scratch, SCRATCH_SIZE, &error);
   bool added = found ? add_entry(out, found)
                      : add_name(out, error == HOST_NOT_FOUND ? "host not found" : hstrerror(error));
   free(scratch);

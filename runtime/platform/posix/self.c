@@ -6,11 +6,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "platform/posix/native.h"
+
 int gmprt_process_id(void) { return getpid(); }
 
 char *const *gmprt_environment(void) {
   static char *const none[] = {NULL};
-  return environ ? environ : none;
+  char **strings = gmprt_native_environment();
+  return strings ? strings : none;
 }
 
 void gmprt_keep_loaded(const void *address) {
@@ -23,8 +26,8 @@ void gmprt_keep_loaded(const void *address) {
 }
 
 void *gmprt_map_shared(size_t size) {
-  void *memory =
-      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS | GMPRT_MAP_SPARSE, -1, 0);
   return memory == MAP_FAILED ? NULL : memory;
 }
 

@@ -5,7 +5,8 @@
 #include <signal.h>
 #include <strings.h>
 
-#include "platform/thread.h"
+#include "platform/posix/native.h"
+#include "platform/semaphore.h"
 
 /* Names. Of two for one signal, the first is the one that is given out. */
 
@@ -15,14 +16,36 @@ static const struct {
   const char *name;
   int number;
 } names[] = {
-#ifdef __linux__
-    NAMED(POLL), NAMED(PWR),    NAMED(STKFLT),
-#endif
-    NAMED(ABRT), NAMED(ALRM),   NAMED(BUS),    NAMED(CHLD), NAMED(CONT), NAMED(FPE),
-    NAMED(HUP),  NAMED(ILL),    NAMED(INT),    NAMED(IO),   NAMED(KILL), NAMED(PIPE),
-    NAMED(PROF), NAMED(QUIT),   NAMED(SEGV),   NAMED(STOP), NAMED(SYS),  NAMED(TERM),
-    NAMED(TRAP), NAMED(TSTP),   NAMED(TTIN),   NAMED(TTOU), NAMED(URG),  NAMED(USR1),
-    NAMED(USR2), NAMED(VTALRM), NAMED(WINCH),  NAMED(XCPU), NAMED(XFSZ),
+    GMPRT_OWN_SIGNALS(NAMED) /* They come first, so POLL is the name of IO on Linux. */
+    NAMED(ABRT),
+    NAMED(ALRM),
+    NAMED(BUS),
+    NAMED(CHLD),
+    NAMED(CONT),
+    NAMED(FPE),
+    NAMED(HUP),
+    NAMED(ILL),
+    NAMED(INT),
+    NAMED(IO),
+    NAMED(KILL),
+    NAMED(PIPE),
+    NAMED(PROF),
+    NAMED(QUIT),
+    NAMED(SEGV),
+    NAMED(STOP),
+    NAMED(SYS),
+    NAMED(TERM),
+    NAMED(TRAP),
+    NAMED(TSTP),
+    NAMED(TTIN),
+    NAMED(TTOU),
+    NAMED(URG),
+    NAMED(USR1),
+    NAMED(USR2),
+    NAMED(VTALRM),
+    NAMED(WINCH),
+    NAMED(XCPU),
+    NAMED(XFSZ),
 };
 
 bool gmprt_signal_exists(int64_t signal) { return signal > 0 && signal < NSIG; }
@@ -50,7 +73,8 @@ const char *gmprt_signal_why_uncatchable(int signal) {
     return "reports a fault, after which the program cannot go on";
   if (signal == SIGURG) /* See preempt_timer.c. */
     return "is the one that gmp ends slices with";
-  if (signal >= GMPRT_SIGNAL_LIMIT || (signal < SIGRTMIN && !gmprt_signal_name(signal)))
+  if (signal >= GMPRT_SIGNAL_LIMIT ||
+      (signal < GMPRT_FIRST_FREE_SIGNAL && !gmprt_signal_name(signal)))
     return "is reserved";
   return NULL;
 }
@@ -68,7 +92,8 @@ static gmprt_thread_semaphore wakeup;
 static gmprt_signal_set caught;
 static struct sigaction earlier_actions[GMPRT_SIGNAL_LIMIT];
 
-static void init_wakeup(void) { gmprt_thread_semaphore_init(&wakeup); }
+bool gmprt_signal_open(void) { return gmprt_thread_semaphore_open(&wakeup); }
+void gmprt_signal_close(bool is_forked) { gmprt_thread_semaphore_close(&wakeup, is_forked); }
 
 static void on_signal(int signal) {
   int saved_errno = errno;
@@ -79,8 +104,6 @@ static void on_signal(int signal) {
 
 /* A handler that the host has set since is newer than the one that we kept, and stays. */
 void gmprt_signal_catch(gmprt_signal_set set) {
-  static gmprt_once once = GMPRT_ONCE_INIT;
-  gmprt_call_once(&once, init_wakeup);
   struct sigaction ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK}, present;
   for (int signal = 1; signal < GMPRT_SIGNAL_LIMIT; signal++) {
     if (gmprt_signal_set_has(set & ~caught, signal))

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "platform/posix/native.h"
 #include "platform/socket.h"
 
 typedef union gmprt_sockaddr {
@@ -30,6 +31,8 @@ static inline gmprt_sockaddr gmprt_address_unpack(const gmprt_address *address) 
 static inline gmprt_address gmprt_address_pack(const void *native, size_t size) {
   gmprt_address address = {.as.opaque = {0}, .size = (uint32_t)size};
   memcpy(&address.as, native, size);
+  if (GMPRT_SOCKADDR_HAS_SIZE)
+    *(unsigned char *)&address.as = (unsigned char)size;
   return address;
 }
 

@@ -2,12 +2,11 @@
 #include <errno.h>
 #include <limits.h>
 #include <netinet/tcp.h>
-#include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "platform/posix/open.h"
 #include "platform/posix/sockaddr.h"
 
 #define DEFAULT_KEEPALIVE (30 * GMPRT_SECOND)
@@ -37,7 +36,8 @@ static bool set_keepalive(int fd, gmprt_time silence) {
     return true;
   gmprt_time rounded_up = ((silence ? silence : DEFAULT_KEEPALIVE) - 1) / GMPRT_SECOND + 1;
   int seconds = (int)gmprt_earlier(rounded_up, MAX_KEEPALIVE_SECONDS);
-  return set(fd, SOL_SOCKET, SO_KEEPALIVE, 1) && set(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds) &&
+  return set(fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
+         set(fd, IPPROTO_TCP, GMPRT_TCP_KEEPIDLE, seconds) &&
          set(fd, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
 }
 
@@ -70,8 +70,7 @@ static bool is_tcp(const gmprt_address *address, gmprt_socket_type type) {
 gmprt_status gmprt_socket_open(const gmprt_address *address, gmprt_socket_type type,
                                const gmprt_socket_options *options, gmprt_fd *out) {
   int kind = type == GMPRT_SOCKET_STREAM ? SOCK_STREAM : SOCK_DGRAM;
-  *out =
-      socket(gmprt_address_unpack(address).any.sa_family, kind | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  *out = gmprt_open_socket(gmprt_address_unpack(address).any.sa_family, kind);
   if (*out < 0)
     return gmprt_last_error();
   return set_options(*out, is_tcp(address, type), options) ? GMPRT_OK : fail_and_close(*out);
@@ -85,7 +84,7 @@ gmprt_status gmprt_socket_bind(const gmprt_address *address, gmprt_socket_type t
   bool is_ipv6 = gmprt_address_family(address) == GMPRT_IPV6;
   bool reuse_address = is_tcp(address, type) && !options->no_reuse_address;
   bool is_bound = set_if_given(*out, SOL_SOCKET, SO_REUSEADDR, reuse_address) &&
-                  set_if_given(*out, SOL_SOCKET, SO_REUSEPORT, options->reuse_port) &&
+                  set_if_given(*out, SOL_SOCKET, GMPRT_SO_REUSEPORT, options->reuse_port) &&
                   (!is_ipv6 || set(*out, IPPROTO_IPV6, IPV6_V6ONLY, only_ipv6)) &&
                   bind(*out, GMPRT_SOCKADDR(address), address->size) == 0;
   return is_bound ? GMPRT_OK : fail_and_close(*out);
@@ -107,7 +106,7 @@ static bool concerns_connection(int error) {
 
 gmprt_status gmprt_socket_accept(gmprt_fd listener, gmprt_fd *out, gmprt_address *peer) {
   *peer = (gmprt_address){.size = sizeof peer->as};
-  *out = accept4(listener, GMPRT_SOCKADDR(peer), &peer->size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  *out = gmprt_open_accepted(listener, GMPRT_SOCKADDR(peer), &peer->size);
   if (*out >= 0)
     return GMPRT_OK;
   return concerns_connection(errno) ? GMPRT_AGAIN : gmprt_attempt_status(errno);
@@ -198,20 +197,13 @@ gmprt_status gmprt_socket_write(gmprt_fd fd, const gmprt_piece *pieces, int piec
   return transferred(sent, count);
 }
 
-/* A pipe has no MSG_NOSIGNAL, so this thread blocks the signal, and consumes it if it comes. */
 gmprt_status gmprt_pipe_write(gmprt_fd fd, const gmprt_piece *pieces, int piece_count,
                               size_t *count) {
-  sigset_t broken_pipe, mask;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &mask);
   gmprt_status status;
   do
-    status = transferred(writev(fd, (const struct iovec *)pieces, piece_count), count);
+    status = transferred(gmprt_native_write_quietly(fd, (const struct iovec *)pieces, piece_count),
+                         count);
   while (status == GMPRT_AGAIN);
-  if (status == GMPRT_EPIPE)
-    sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-  pthread_sigmask(SIG_SETMASK, &mask, NULL);
   return status;
 }
 
@@ -222,10 +214,7 @@ bool gmprt_is_lost_connection(gmprt_status status) {
 
 gmprt_status gmprt_socket_shutdown(gmprt_fd fd) { return status_of(shutdown(fd, SHUT_WR)); }
 
-int gmprt_socket_unacknowledged(gmprt_fd fd) {
-  int count;
-  return ioctl(fd, TIOCOUTQ, &count) == 0 ? count : 0;
-}
+int gmprt_socket_unacknowledged(gmprt_fd fd) { return gmprt_native_unacknowledged(fd); }
 
 /* Datagrams */
 

@@ -1,4 +1,4 @@
-/* system.c: handles, and errno as a status. */
+/* system.c: handles, errno as a status, and entropy. */
 #include "platform/system.h"
 
 #include <errno.h>
@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "platform/poller.h"
+#include "platform/posix/native.h"
+#include "platform/thread.h"
 
 #define DEFINE(code) const gmprt_status GMPRT_##code = (gmprt_status)(GMPRT_SYSTEM + (code))
 DEFINE(EAGAIN);
@@ -55,4 +57,8 @@ gmprt_status gmprt_fd_check(gmprt_fd fd, gmprt_direction direction) {
   if (fd < 0 || (entry.revents & POLLNVAL))
     return GMPRT_EBADF;
   return count > 0 ? GMPRT_OK : GMPRT_PENDING;
+}
+
+gmprt_status gmprt_entropy(void *bytes, size_t size) {
+  return getentropy(bytes, size) == 0 ? GMPRT_OK : gmprt_last_error();
 }

@@ -3,6 +3,10 @@
 
 #include <errno.h>
 
+#include "platform/posix/native.h"
+
+#define LEAST_DEFAULT_STACK ((size_t)2 << 20) /* musl would give 128 KiB, and macOS 512 KiB. */
+
 /* A thread inherits its starter's mask, so it is never open to a signal even for a moment. */
 bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
                         void *argument) {
@@ -10,6 +14,10 @@ bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(vo
   pthread_attr_t attributes;
   sigset_t all, own;
   pthread_attr_init(&attributes);
+  size_t usual = 0;
+  pthread_attr_getstacksize(&attributes, &usual);
+  if (stack_size == 0 && usual < LEAST_DEFAULT_STACK)
+    stack_size = LEAST_DEFAULT_STACK;
   if (stack_size > 0)
     pthread_attr_setstacksize(&attributes, stack_size);
   if (!thread)
@@ -22,19 +30,23 @@ bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(vo
   return error == 0;
 }
 
-void gmprt_thread_name(const char *name) { pthread_setname_np(pthread_self(), name); }
+void gmprt_thread_name(const char *name) { gmprt_native_name_thread(name); }
 
-bool gmprt_thread_wait(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex, gmprt_time deadline) {
-  struct timespec until = gmprt_timespec(deadline);
-  if (deadline == GMPRT_NEVER)
-    return pthread_cond_wait(cond, mutex) == 0;
-  return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
+/* For a system that allocates its condition variables, and is out of memory. */
+static bool wait_by_sleeping(gmprt_thread_mutex *mutex, gmprt_time deadline) {
+  gmprt_thread_unlock(mutex);
+  gmprt_thread_sleep(GMPRT_MILLISECOND);
+  gmprt_thread_lock(mutex);
+  return gmprt_clock() < deadline;
 }
 
-void gmprt_thread_semaphore_wait(gmprt_thread_semaphore *sem, gmprt_time deadline) {
-  struct timespec until = gmprt_timespec(deadline);
+bool gmprt_thread_wait(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex, gmprt_time deadline) {
+  if (!gmprt_load_relaxed(&cond->is_made)) {
+    if (gmprt_native_cond_init(&cond->native) != 0)
+      return wait_by_sleeping(mutex, deadline);
+    atomic_store(&cond->is_made, true);
+  }
   if (deadline == GMPRT_NEVER)
-    sem_wait(sem);
-  else
-    sem_clockwait(sem, CLOCK_MONOTONIC, &until);
+    return pthread_cond_wait(&cond->native, mutex) == 0;
+  return gmprt_native_cond_wait(&cond->native, mutex, deadline) != ETIMEDOUT;
 }

@@ -1,4 +1,4 @@
-/* memory.c: platform/memory.h on mmap. */
+/* memory.c: platform/memory.h on Linux. */
 #include "platform/memory.h"
 
 #include <sys/mman.h>

@@ -1,10 +1,9 @@
-/* cpu.c: CPU counts, threads' CPU times, and entropy. */
+/* cpu.c: CPU counts, and threads' CPU times. */
 #include "platform/thread.h"
 
 #include <sched.h>
-#include <unistd.h>
 
-#include "platform/system.h"
+#include "platform/posix/native.h"
 
 int gmprt_usable_cpus(void) {
   cpu_set_t allowed[8]; /* The call fails if the kernel's mask is larger than ours. */
@@ -14,15 +13,11 @@ int gmprt_usable_cpus(void) {
 }
 
 gmprt_thread_probe gmprt_probe_self(void) {
-  gmprt_thread_probe probe = {.id = gettid()};
+  gmprt_thread_probe probe = {.id = gmprt_linux_thread_id()};
   pthread_getcpuclockid(pthread_self(), &probe.cpu_clock);
   return probe;
 }
 
 gmprt_time gmprt_probe_cpu_time(gmprt_thread_probe probe) {
   return gmprt_read_clock(probe.cpu_clock);
-}
-
-gmprt_status gmprt_entropy(void *bytes, size_t size) {
-  return getentropy(bytes, size) == 0 ? GMPRT_OK : gmprt_last_error();
 }

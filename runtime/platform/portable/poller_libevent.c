@@ -11,13 +11,14 @@
  */
 #include <event2/event.h>
 #include <event2/thread.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
 #include "base/list.h"
 #include "platform/lock.h"
 #include "platform/poller.h"
+#include "platform/posix/open.h"
+#include "platform/preempt_timer.h"
 #include "platform/thread.h"
 
 #define SHORT_SLEEP (100 * GMPRT_MILLISECOND)
@@ -78,7 +79,7 @@ gmprt_pollset *gmprt_pollset_new(void) {
   /* libevent ends the process if it cannot make its own pipe, so see that descriptors are free. */
   int spare[3][2];
   int made = 0;
-  while (made < 3 && pipe2(spare[made], O_CLOEXEC) == 0)
+  while (made < 3 && gmprt_open_pipe(spare[made], false) == 0)
     made++;
   for (int i = 0; i < 2 * made; i++)
     close(spare[i / 2][i % 2]);
@@ -191,7 +192,7 @@ static int take_events(gmprt_pollset *set, gmprt_event events[GMPRT_EVENT_BATCH]
 static void run_loop(gmprt_pollset *set, gmprt_time timeout) {
   if (timeout != 0 && timeout != GMPRT_NEVER) {
     gmprt_time microseconds = (gmprt_earlier(timeout, 3600 * GMPRT_SECOND) + 999) / 1000;
-    event_add(set->timer, &(struct timeval){microseconds / 1000000, microseconds % 1000000});
+    event_add(set->timer, &(struct timeval){microseconds / 1000000, (int)(microseconds % 1000000)});
   }
   atomic_fetch_add(&set->rounds, 1);
   event_base_loop(set->base, timeout == 0 ? EVLOOP_ONCE | EVLOOP_NONBLOCK
@@ -217,6 +218,7 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
   timeout = count > 0 ? 0 : timeout; /* A stream of interrupts must not starve the descriptors. */
   bool is_lent = !set->relayed && set->is_quiet && timeout > SHORT_SLEEP &&
                  gmprt_pollset_fd(set, &(gmprt_fd){0}) == GMPRT_OK;
+  gmprt_preempt_timer_rest(timeout != 0);
   if (!set->relayed) {
     run_loop(set, gmprt_earlier(timeout, SHORT_SLEEP));
   } else if (timeout != 0) {
@@ -225,6 +227,7 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
          gmprt_poll_milliseconds(timeout));
     set_sleeping(set, false);
   }
+  gmprt_preempt_timer_rest(false);
   if (is_lent)
     stop_relay(set);
   count = count > 0 ? count : take_events(set, events);
@@ -256,7 +259,7 @@ static void *relay(void *argument) {
 
 gmprt_status gmprt_pollset_fd(gmprt_pollset *set, gmprt_fd *fd) {
   if (!set->relayed) {
-    if (pipe2(set->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
+    if (gmprt_open_pipe(set->pipe, true) != 0)
       return gmprt_last_error();
     if (!gmprt_thread_start(&set->relay, 0, relay, set)) {
       close(set->pipe[0]);

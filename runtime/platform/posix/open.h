@@ -1,0 +1,15 @@
+/* open.h: making descriptors that other programs do not inherit. The build picks open_atomic.c or,
+ * where the system cannot do that in one call, open_fcntl.c. Results are as the system's own. */
+#ifndef GMPRT_PLATFORM_POSIX_OPEN_H
+#define GMPRT_PLATFORM_POSIX_OPEN_H
+
+#include <stdbool.h>
+#include <sys/socket.h>
+
+int gmprt_open_pipe(int ends[2], bool never_blocks);
+
+/* These sockets never block. */
+int gmprt_open_socket(int family, int type);
+int gmprt_open_accepted(int listener, struct sockaddr *peer, socklen_t *size);
+
+#endif

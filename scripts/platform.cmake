@@ -1,0 +1,95 @@
+# Which files of runtime/platform/ a build has. Each has those at its top, and these folders:
+#
+#   Linux                     posix/  linux/
+#   macOS                     posix/  portable/  darwin/
+#   FreeBSD                   posix/  portable/  freebsd/
+#   Linux with GMP_PORTABLE   posix/  portable/  and of linux/, only what those two have
+#
+# Sets platform_sources, platform_libraries and shared_link_options.
+
+include(CheckSymbolExists)
+
+set(platform ${PROJECT_SOURCE_DIR}/runtime/platform)
+string(TOLOWER ${CMAKE_SYSTEM_NAME} system)
+if(NOT system MATCHES "^(linux|darwin|freebsd)$")
+  message(FATAL_ERROR "gmp builds on Linux, macOS and FreeBSD, and not on ${CMAKE_SYSTEM_NAME}")
+endif()
+include_directories(${platform}/${system})
+
+if(GMP_PORTABLE OR NOT system STREQUAL "linux")
+  set(is_portable ON)
+  set(GMPRT_POLLER libevent)
+elseif(NOT GMPRT_POLLER MATCHES "^(epoll|libevent)$")
+  message(FATAL_ERROR "GMPRT_POLLER must be epoll or libevent, not '${GMPRT_POLLER}'")
+endif()
+
+function(add_platform_sources)
+  list(TRANSFORM ARGN PREPEND ${platform}/)
+  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  set(platform_sources ${platform_sources} ${found} PARENT_SCOPE)
+endfunction()
+
+macro(leave_out name)
+  list(FILTER platform_sources EXCLUDE REGEX "/${name}\\.c$")
+endmacro()
+
+set(platform_sources "")
+add_platform_sources(*.c *.S posix/*.c)
+if(NOT is_portable)
+  add_platform_sources(linux/*.c portable/poller_libevent.c portable/semaphore_pipe.c)
+  if(GMP_IO)
+    leave_out(no_procfs)
+  endif()
+elseif(system STREQUAL "linux")
+  add_platform_sources(portable/*.c linux/cpu.c linux/no_procfs.c linux/spawn_vfork.c)
+else()
+  add_platform_sources(portable/*.c ${system}/*.c)
+endif()
+
+if(GMPRT_POLLER STREQUAL "epoll")
+  leave_out(poller_libevent)
+else()
+  leave_out(poller_epoll)
+endif()
+
+# The portable layer on Linux does as macOS must, so that the tests run that code.
+if(APPLE OR (is_portable AND system STREQUAL "linux"))
+  leave_out(open_atomic)
+else()
+  leave_out(open_fcntl)
+endif()
+
+if(system STREQUAL "linux")
+  set(CMAKE_REQUIRED_DEFINITIONS -D_GNU_SOURCE)
+  set(CMAKE_REQUIRED_QUIET ON)
+  check_symbol_exists(posix_spawn_file_actions_addclosefrom_np spawn.h gmp_spawn_can_close)
+  if(gmp_spawn_can_close)
+    leave_out(spawn_vfork)
+  else()
+    leave_out(spawn_posix)
+  endif()
+  check_symbol_exists(sem_clockwait semaphore.h gmp_semaphore_has_clock)
+  if(gmp_semaphore_has_clock AND NOT is_portable)
+    leave_out(semaphore_pipe)
+  else()
+    leave_out(semaphore_native)
+  endif()
+  unset(CMAKE_REQUIRED_DEFINITIONS)
+endif()
+
+# glibc before 2.34 keeps its timers in librt.
+set(platform_libraries Threads::Threads m ${CMAKE_DL_LIBS})
+if(NOT is_portable AND NOT gmp_spawn_can_close)
+  list(APPEND platform_libraries rt)
+  set(pc_timer_library -lrt)
+endif()
+
+# A thread that is stuck in a foreign call may come back after its runtime has closed, so the code
+# is never unloaded. macOS never unloads a library that has thread-locals. There, a module must be
+# allowed to leave Lua's functions to its host.
+if(APPLE)
+  set(shared_link_options LINKER:-undefined,dynamic_lookup)
+else()
+  add_compile_options(-fno-plt -fno-semantic-interposition)
+  set(shared_link_options LINKER:-z,nodelete LINKER:-Bsymbolic)
+endif()
