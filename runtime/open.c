@@ -105,9 +105,9 @@ static void destroy(gmprt_runtime *rt) {
   gmprt_poller_free(rt->host_poller);
   for (int i = gmprt_load_relaxed(&rt->poller_count); i-- > 0;)
     gmprt_poller_free(rt->pollers[i].poller);
-  free(rt->tracer);
+  gmprt_free_aligned(rt->tracer);
   gmprt_sched_destroy(rt);
-  free(rt);
+  gmprt_free_aligned(rt);
 }
 
 static const gmprt_netpoll_ops netpoll_hooks = {.open = gmprt_poller_new,
@@ -121,7 +121,7 @@ gmprt_status gmprt_open(const gmprt_config *config, gmprt_runtime **out) {
   gmprt_config settings = config ? *config : (gmprt_config){0};
   if (settings.stack_size > LARGEST_STACK_SIZE)
     return GMPRT_INVALID;
-  layers *all = aligned_alloc(GMPRT_CACHE_LINE, sizeof *all);
+  layers *all = gmprt_alloc_aligned(sizeof *all);
   if (!all)
     return GMPRT_NOMEM;
   gmprt_runtime *rt = memset(all, 0, sizeof *all);

@@ -87,7 +87,7 @@ GMPRT_NOINLINE uint32_t gmprt_lua_read_coarse_clock(gmprt_lua_rt *lua_rt) {
 }
 
 gmprt_lua_heap *gmprt_lua_heap_new(gmprt_lua_rt *lua_rt, const gmprt_lua_upcalls *up) {
-  gmprt_lua_heap *heap = aligned_alloc(_Alignof(gmprt_lua_heap), sizeof *heap);
+  gmprt_lua_heap *heap = gmprt_alloc_aligned(sizeof *heap);
   if (!heap)
     return NULL;
   memset(heap, 0, sizeof *heap);
@@ -121,7 +121,7 @@ void gmprt_lua_heap_free(gmprt_lua_heap *heap) {
     heap->caches.cases = cases->next;
   gmprt_block_cache_empty(&heap->blocks);
   gmprt_account_close(heap->account);
-  free(heap);
+  gmprt_free_aligned(heap);
 }
 
 static int finalize_anchor(lua_State *L) {

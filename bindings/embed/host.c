@@ -40,7 +40,7 @@ gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time t
     lua_rawsetp(L, LUA_REGISTRYINDEX, &wait_key);
     lua_pop(L, 1);
   }
-  lua_pushinteger(L, fd);
+  lua_pushinteger(L, gmprt_fd_number(fd));
   lua_pushstring(L, writable ? "w" : "r");
   lua_pushnumber(L, (lua_Number)timeout / GMPRT_SECOND);
   lua_call(L, 3, 3);

@@ -253,7 +253,7 @@ static int file_fd(lua_State *L) {
   gmprt_lua_file *file = check(L);
   if (gmprt_load_relaxed(&file->closed))
     return gmprt_lua_io_fail(L, gmprt_lua_heap_of(L), GMPRT_CLOSED, NULL);
-  lua_pushinteger(L, (lua_Integer)file->fd);
+  lua_pushinteger(L, gmprt_fd_number(file->fd));
   return 1;
 }
 

@@ -31,7 +31,7 @@ typedef struct gmprt_lua_output {
 } gmprt_lua_output;
 
 void gmprt_lua_printf(gmprt_lua_output *out, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+    GMPRT_PRINTF(2, 3);
 
 typedef struct gmprt_lua_interned {
   uint64_t count; /* The set's owner may use it. */

@@ -152,7 +152,7 @@ static gmprt_status connect_stream(lua_State *L, process *self, int stream) {
     return gmprt_command_redirect(command, stream,
                                   file->closef ? gmprt_stream_fd(file->f) : GMPRT_NO_FD);
   if (lua_isinteger(L, index))
-    return gmprt_command_redirect(command, stream, (gmprt_fd)lua_tointeger(L, index));
+    return gmprt_command_redirect(command, stream, gmprt_fd_from_number(lua_tointeger(L, index)));
   gmprt_redirection redirection = (gmprt_redirection)luaL_checkoption(L, index, NULL, words);
   if (redirection != GMPRT_TO_FD) {
     command->redirections[stream] = redirection;

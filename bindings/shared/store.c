@@ -522,7 +522,7 @@ static void destroy_store(gmprt_object *object) {
   free((void *)store->entries.buckets.items);
   free((void *)store->key_locks.buckets.items);
   free((void *)store->expiring.items);
-  free(store);
+  gmprt_free_aligned(store);
 }
 
 /* A reader that holds an entry is one more holder of its message. The entries without objects are
@@ -549,7 +549,7 @@ static void traverse_store(gmprt_object *object, gmprt_traversal *traversal) {
 static const gmprt_object_type store_type = {"store", destroy_store, shut_store, traverse_store};
 
 gmprt_status gmprt_store_new(gmprt_runtime *rt, size_t max_bytes, gmprt_lua_store **out) {
-  gmprt_lua_store *store = aligned_alloc(_Alignof(gmprt_lua_store), sizeof *store);
+  gmprt_lua_store *store = gmprt_alloc_aligned(sizeof *store);
   if (!store)
     return GMPRT_NOMEM;
   memset(store, 0, sizeof *store);

@@ -13,6 +13,12 @@
 #define GMPRT_NOINLINE __attribute__((noinline))
 /* For the entry to a hot path: inlines all that it calls, but for what is marked as above. */
 #define GMPRT_HOT __attribute__((flatten))
+#ifdef __MINGW32__
+#include <stdio.h>
+#define GMPRT_PRINTF(...) __attribute__((format(__MINGW_PRINTF_FORMAT, __VA_ARGS__)))
+#else
+#define GMPRT_PRINTF(...) __attribute__((format(printf, __VA_ARGS__)))
+#endif
 #define GMPRT_CACHE_LINE 64
 /* Starts a new cache line, so that writes to what follows do not slow readers of what is before. */
 #define GMPRT_ALONE _Alignas(GMPRT_CACHE_LINE)
@@ -28,7 +34,7 @@
   gmprt_store_relaxed(address, gmprt_load_relaxed(address) + (amount))
 
 /* Aborts, naming the invariant that broke. Never for bad input or an exhausted resource. */
-_Noreturn void gmprt_fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void gmprt_fatal(const char *format, ...) GMPRT_PRINTF(1, 2);
 
 /* Stays on in release builds. */
 #define gmprt_assert(condition)                                                                    \

@@ -194,7 +194,7 @@ static void forget_in_child(void) {
 static bool add_handlers(void) {
   static bool handles_fork, handles_exit;
   handles_fork = handles_fork || gmprt_at_fork(NULL, NULL, forget_in_child);
-  handles_exit = handles_exit || (handles_fork && atexit(wait_at_exit) == 0);
+  handles_exit = handles_exit || (handles_fork && gmprt_at_exit(wait_at_exit));
   return handles_exit;
 }
 

@@ -33,11 +33,11 @@ struct gmprt_poller {
 };
 
 gmprt_poller *gmprt_poller_new(void) {
-  gmprt_poller *poller = aligned_alloc(GMPRT_CACHE_LINE, sizeof *poller);
+  gmprt_poller *poller = gmprt_alloc_aligned(sizeof *poller);
   if (poller)
     *poller = (gmprt_poller){.pollset = gmprt_pollset_new()};
   if (!poller || !poller->pollset) {
-    free(poller);
+    gmprt_free_aligned(poller);
     return NULL;
   }
   gmprt_lock_set_rank(&poller->lock, POLLER);
@@ -58,7 +58,7 @@ void gmprt_poller_free(gmprt_poller *poller) {
   gmprt_pollset_free(poller->pollset);
   free_watches(poller->retired);
   free_watches(poller->unremoved);
-  free(poller);
+  gmprt_free_aligned(poller);
 }
 
 static void deliver(gmprt_poller *poller, const gmprt_event *event, gmprt_batch *ready) {

@@ -19,11 +19,13 @@ void gmprt_discard_stack(char *base, size_t size);
 /* Has malloc return its free pages to the system, if it would otherwise keep them. May be slow. */
 void gmprt_trim_memory(void);
 
+/* For a struct that begins a cache line. Returns NULL when out of memory. Windows cannot `free` it. */
+void *gmprt_alloc_aligned(size_t size);
+void gmprt_free_aligned(void *memory);
+
 /* The first place in `bytes` that holds `wanted`, or NULL. ISO C has no such function. */
-static inline const char *gmprt_find_bytes(const char *bytes, size_t size, const char *wanted,
-                                           size_t wanted_size) {
-  return memmem(bytes, size, wanted, wanted_size);
-}
+const char *gmprt_find_bytes(const char *bytes, size_t size, const char *wanted,
+                             size_t wanted_size);
 
 /* Copies memory that another thread may be changing, or may have freed. The result may be garbage.
  * Returns false if the memory is not mapped, or the system refuses. */

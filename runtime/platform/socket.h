@@ -13,7 +13,7 @@
 #include "gmprt_layer.h"
 #include "platform/system.h"
 
-/* Addresses (address.c) */
+/* Addresses (sockets/address.c) */
 
 /* The part of an address that IP needs, for those who keep many. */
 typedef struct gmprt_ip_address {
@@ -47,7 +47,7 @@ void gmprt_address_literal(const gmprt_address *address, char *out, size_t size)
 /* An IPv4 address that is mapped into IPv6 comes out as plain IPv4. */
 void gmprt_address_name(const gmprt_address *address, gmprt_name *out);
 
-/* Name look-up (resolver.c). Each may return NO_HOST, NO_ANSWER or NOMEM. */
+/* Name look-up (sockets/resolver.c). Each may return NO_HOST, NO_ANSWER or NOMEM. */
 
 /* Finds one or more distinct addresses, best first. The caller frees `*out`. */
 gmprt_status gmprt_resolve(gmprt_endpoint endpoint, gmprt_address **out, size_t *count);
@@ -61,7 +61,7 @@ gmprt_status gmprt_resolve_names(const char *host, gmprt_buffer *out);
  * With NO_HOST it appends the resolver's reason instead. */
 gmprt_status gmprt_resolve_host_entry(const char *host, gmprt_buffer *out);
 
-/* Making sockets (socket.c) */
+/* Making sockets */
 
 typedef enum gmprt_socket_type { GMPRT_SOCKET_STREAM, GMPRT_SOCKET_DATAGRAM } gmprt_socket_type;
 
@@ -100,7 +100,7 @@ gmprt_socket_file gmprt_socket_file_find(const gmprt_address *address);
 /* Does nothing if `address` names another file by now. */
 void gmprt_socket_file_remove(const gmprt_address *address, gmprt_socket_file file);
 
-/* Streams (socket.c). Each returns OK with at least one byte. A read may return EOF. */
+/* Streams. Each returns OK with at least one byte. A read may return EOF. */
 
 gmprt_status gmprt_socket_read(gmprt_fd fd, void *buffer, size_t size, size_t *count);
 gmprt_status gmprt_socket_write(gmprt_fd fd, const gmprt_piece *pieces, int piece_count,
@@ -122,7 +122,7 @@ int gmprt_socket_unacknowledged(gmprt_fd fd);
 /* For another library's socket: makes a write give up at once, even in blocking mode. */
 void gmprt_socket_never_block_writes(gmprt_fd fd);
 
-/* Datagrams (socket.c). Both may return AGAIN. */
+/* Datagrams. Both may return AGAIN. */
 
 gmprt_status gmprt_socket_send_to(gmprt_fd fd, const void *bytes, size_t size,
                                   const gmprt_address *to);

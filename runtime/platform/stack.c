@@ -6,7 +6,6 @@
 #include "platform/stack.h"
 
 #include "platform/machine.h"
-#include "platform/memory.h"
 
 enum {
   SHALLOW = 64 * 1024, /* A stack that has grown past this gives its pages back when it is free. */

@@ -8,7 +8,7 @@
 #ifndef GMPRT_STACK_H
 #define GMPRT_STACK_H
 
-#include "platform/lock.h"
+#include "platform/memory.h"
 
 typedef struct gmprt_stack {
   void *saved;              /* Where it resumes, while suspended. NULL if it must start afresh. */

@@ -11,14 +11,15 @@
 #define GMPRT_PLATFORM_SYSTEM_H
 
 #include "base/base.h"
+#include "system_types.h"
 
-/* An open socket, pipe or file. */
-typedef int gmprt_fd;
-#define GMPRT_NO_FD (-1)
+/* A gmprt_fd is an open socket, pipe or file. */
+#define GMPRT_NO_FD ((gmprt_fd)-1)
 
-/* A handle as the integer that scripts and other libraries know it by, and back. */
-static inline int64_t gmprt_fd_number(gmprt_fd fd) { return fd; }
-static inline gmprt_fd gmprt_fd_from_number(int64_t number) { return (gmprt_fd)number; }
+/* A handle as the integer that scripts and other libraries know it by, and back. Any number is
+ * safe: one that names nothing gives a handle on which every call fails. */
+int64_t gmprt_fd_number(gmprt_fd fd);
+gmprt_fd gmprt_fd_from_number(int64_t number);
 
 /* Makes another handle to the same thing, which other programs do not inherit. */
 gmprt_status gmprt_fd_duplicate(gmprt_fd fd, gmprt_fd *out);

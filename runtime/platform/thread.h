@@ -5,85 +5,52 @@
 #ifndef GMPRT_PLATFORM_THREAD_H
 #define GMPRT_PLATFORM_THREAD_H
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-
 #include "platform/clock.h"
-
-typedef pthread_t gmprt_thread;
+#include "system_types.h"
 
 /* Starts run(argument) on a new thread, which takes none of the host's signals. If `thread` is NULL
  * it is detached. `stack_size` is 0 for an ample default. False if the system refuses. */
 bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
                         void *argument);
 
-static inline void gmprt_thread_join(gmprt_thread thread) { pthread_join(thread, NULL); }
-static inline void gmprt_thread_detach(gmprt_thread thread) { pthread_detach(thread); }
-static inline gmprt_thread gmprt_thread_self(void) { return pthread_self(); }
-static inline void gmprt_thread_yield(void) { sched_yield(); }
+void gmprt_thread_join(gmprt_thread thread);
+void gmprt_thread_detach(gmprt_thread thread);
 
-/* May return early. */
-static inline void gmprt_thread_sleep(gmprt_time duration) {
-  struct timespec span = gmprt_timespec(duration);
-  nanosleep(&span, NULL);
-}
+/* Only for a thread that gmprt_thread_start has made, and not detached. */
+gmprt_thread gmprt_thread_self(void);
+
+void gmprt_thread_yield(void);
+
+/* May return early. It allocates nothing, so a preemption timer's tick may call it. */
+void gmprt_thread_sleep(gmprt_time duration);
 
 /* The signals that the calling thread blocks. */
-typedef sigset_t gmprt_signal_mask;
-
-static inline void gmprt_signal_mask_get(gmprt_signal_mask *mask) {
-  pthread_sigmask(SIG_SETMASK, NULL, mask);
-}
-static inline void gmprt_signal_mask_set(const gmprt_signal_mask *mask) {
-  pthread_sigmask(SIG_SETMASK, mask, NULL);
-}
+void gmprt_signal_mask_get(gmprt_signal_mask *mask);
+void gmprt_signal_mask_set(const gmprt_signal_mask *mask);
 
 /* Names the calling thread for debuggers, in at most 15 bytes. */
 void gmprt_thread_name(const char *name);
 
-typedef pthread_once_t gmprt_once;
-#define GMPRT_ONCE_INIT PTHREAD_ONCE_INIT
-
-static inline void gmprt_call_once(gmprt_once *once, void (*run)(void)) { pthread_once(once, run); }
+/* `once` starts as GMPRT_ONCE_INIT. */
+void gmprt_call_once(gmprt_once *once, void (*run)(void));
 
 /* Has these called around every fork from now on. Each may be NULL. False when out of memory. */
-static inline bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void),
-                                 void (*in_child)(void)) {
-  return pthread_atfork(before, in_parent, in_child) == 0;
-}
+bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
-/* Mutexes and condition variables. Neither needs to be destroyed. */
-typedef pthread_mutex_t gmprt_thread_mutex;
-#define GMPRT_THREAD_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
+/* Has `run` called by `exit`, while the other threads still run. False when out of memory. */
+bool gmprt_at_exit(void (*run)(void));
 
-static inline void gmprt_thread_lock(gmprt_thread_mutex *mutex) { pthread_mutex_lock(mutex); }
-static inline void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { pthread_mutex_unlock(mutex); }
+/* Mutexes and condition variables. They start as GMPRT_THREAD_MUTEX_INIT and GMPRT_THREAD_COND_INIT,
+ * and neither needs to be destroyed. */
 
-/* No static initializer can choose a clock, so the first wait makes the system's variable. */
-typedef struct gmprt_thread_cond {
-  atomic_bool is_made; /* Set under the mutex. Publishes `native` to those who signal outside it. */
-  pthread_cond_t native;
-} gmprt_thread_cond;
-#define GMPRT_THREAD_COND_INIT                                                                     \
-  { false }
+void gmprt_thread_lock(gmprt_thread_mutex *mutex);
+void gmprt_thread_unlock(gmprt_thread_mutex *mutex);
 
 /* Optional, for a pair that is about to be freed. It tells a sanitizer that they are gone. */
-static inline void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex) {
-  if (atomic_load(&cond->is_made))
-    pthread_cond_destroy(&cond->native);
-  pthread_mutex_destroy(mutex);
-}
+void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex);
 
-static inline void gmprt_thread_signal(gmprt_thread_cond *cond) {
-  if (atomic_load(&cond->is_made))
-    pthread_cond_signal(&cond->native);
-}
-
-static inline void gmprt_thread_broadcast(gmprt_thread_cond *cond) {
-  if (atomic_load(&cond->is_made))
-    pthread_cond_broadcast(&cond->native);
-}
+void gmprt_thread_signal(gmprt_thread_cond *cond);
+void gmprt_thread_broadcast(gmprt_thread_cond *cond);
 
 /* Returns false at `deadline` on the real clock. It may also return for no reason. */
 bool gmprt_thread_wait(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex, gmprt_time deadline);
@@ -99,12 +66,7 @@ int gmprt_limit_by_quota(int cpus);
 /* Fills at most 256 bytes from the system's entropy. */
 gmprt_status gmprt_entropy(void *bytes, size_t size);
 
-/* What it takes to watch a thread from another. It may be used even after that thread has ended. */
-typedef struct gmprt_thread_probe {
-  int id; /* The system's number for the thread. */
-  clockid_t cpu_clock;
-} gmprt_thread_probe;
-
+/* What it takes to watch this thread from another. It may be used even after the thread has ended. */
 gmprt_thread_probe gmprt_probe_self(void);
 
 /* The CPU time that the thread has used, or 0 once it has ended. */

@@ -77,7 +77,7 @@ void gmprt_unlist_m(gmprt_m *m) {
 void gmprt_release_m(gmprt_m *m) {
   if (gmprt_refcount_release(&m->thread.references)) {
     gmprt_note_destroy(&m->note);
-    free(m);
+    gmprt_free_aligned(m);
   }
 }
 
@@ -307,7 +307,7 @@ static void *m_main(void *argument) {
 }
 
 static gmprt_m *alloc_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_report *report) {
-  gmprt_m *m = aligned_alloc(GMPRT_CACHE_LINE, sizeof *m);
+  gmprt_m *m = gmprt_alloc_aligned(sizeof *m);
   if (!m)
     return NULL;
   *m = (gmprt_m){.rt = rt,
@@ -330,7 +330,7 @@ static bool new_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_report *report) {
   if (!m || sched->m_count >= gmprt_load_relaxed(&rt->max_threads) || gmprt_is_closing(rt)) {
     give_back_p(rt, p);
     gmprt_lock_release(&sched->lock);
-    free(m);
+    gmprt_free_aligned(m);
     return false;
   }
   gmprt_list_append(&sched->ms, &m->link);
@@ -350,7 +350,7 @@ static bool new_m(gmprt_runtime *rt, gmprt_p *p, gmprt_m_report *report) {
   withdraw(m);
   gmprt_lock_release(&sched->lock);
   gmprt_runtime_release(rt);
-  free(m);
+  gmprt_free_aligned(m);
   return false;
 }
 

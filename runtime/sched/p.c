@@ -7,7 +7,7 @@
 
 /* A P is freed only with its runtime, so thieves may walk `rt->ps` without a lock. */
 static gmprt_p *new_p(gmprt_runtime *rt) {
-  gmprt_p *p = aligned_alloc(GMPRT_CACHE_LINE, sizeof *p);
+  gmprt_p *p = gmprt_alloc_aligned(sizeof *p);
   if (p) {
     memset(p, 0, sizeof *p);
     p->index = gmprt_load_relaxed(&rt->p_count);

@@ -119,7 +119,7 @@ bool gmprt_is_forked(gmprt_runtime *rt) {
 void gmprt_sched_destroy(gmprt_runtime *rt) {
   for (int i = gmprt_load_relaxed(&rt->p_count); i-- > 0;) {
     gmprt_timers_free(&rt->ps[i]->timers.set);
-    free(rt->ps[i]);
+    gmprt_free_aligned(rt->ps[i]);
   }
   gmprt_stack_pool_destroy(&rt->stacks.lua);
   gmprt_stack_pool_destroy(&rt->stacks.c);

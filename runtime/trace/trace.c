@@ -412,7 +412,7 @@ void gmprt_trace_flush(gmprt_runtime *rt) {
 gmprt_status gmprt_trace_start(gmprt_heap *from, FILE *file) {
   gmprt_runtime *rt = from->rt;
   if (!rt->tracer) {
-    if (!(rt->tracer = aligned_alloc(GMPRT_CACHE_LINE, sizeof *rt->tracer)))
+    if (!(rt->tracer = gmprt_alloc_aligned(sizeof *rt->tracer)))
       return GMPRT_NOMEM;
     memset(rt->tracer, 0, sizeof *rt->tracer);
     for (int i = 0; i < TRACKS; i++)

@@ -1,4 +1,4 @@
-/* file.c: platform/file.h on POSIX. */
+/* file.c: opening files, file_calls.h and the operations on paths, on POSIX. */
 #include "platform/file.h"
 
 #include <dirent.h>
@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "platform/file_calls.h"
 #include "platform/posix/native.h"
 #include "platform/socket.h"
 
@@ -121,65 +122,18 @@ gmprt_status gmprt_file_open_copy(const char *path, gmprt_fd source, gmprt_file 
   return status;
 }
 
-gmprt_status gmprt_file_release(gmprt_file **place) {
-  gmprt_file *file = *place;
-  *place = NULL;
-  if (!file || !gmprt_refcount_release(&file->references))
-    return GMPRT_OK;
-  gmprt_status status = GMPRT_OK;
-  if (!file->is_standard)
-    status = status_of(file->output ? fclose(file->output) : close(file->fd));
-  free(file->output_room);
-  free(file);
-  return status;
+/* One call each */
+
+gmprt_status gmprt_native_close(gmprt_fd fd) { return status_of(close(fd)); }
+FILE *gmprt_native_open_output(gmprt_fd fd) { return fdopen(fd, "w"); }
+gmprt_status gmprt_native_sync_file(gmprt_fd fd) { return status_of(gmprt_native_sync(fd)); }
+
+gmprt_status gmprt_native_read(gmprt_fd fd, char *bytes, size_t size, size_t *count) {
+  return gmprt_pipe_read(fd, bytes, size, count);
 }
 
-/* Reading and writing */
-
-static bool open_output(gmprt_file *file) {
-  if (!file->output_room)
-    file->output_room = malloc(GMPRT_FILE_BUFFER);
-  file->output = file->output_room ? fdopen(file->fd, "w") : NULL;
-  return file->output && setvbuf(file->output, file->output_room, _IOFBF, GMPRT_FILE_BUFFER) == 0;
-}
-
-gmprt_status gmprt_file_buffer(gmprt_file *file, const char *bytes, size_t size) {
-  if (!file->output && !open_output(file))
-    return GMPRT_NOMEM;
-  return fwrite(bytes, 1, size, file->output) == size ? GMPRT_OK : gmprt_last_error();
-}
-
-gmprt_status gmprt_file_flush(gmprt_file *file) {
-  return file->output ? status_of(fflush(file->output)) : GMPRT_OK;
-}
-
-gmprt_status gmprt_file_sync(gmprt_file *file) {
-  gmprt_status status = gmprt_file_flush(file);
-  return status == GMPRT_OK ? status_of(gmprt_native_sync(file->fd)) : status;
-}
-
-gmprt_status gmprt_file_read(gmprt_file *file, gmprt_buffer *data, size_t wanted, bool *at_end) {
-  gmprt_status status = gmprt_file_flush(file);
-  *at_end = false;
-  if (status == GMPRT_OK && !gmprt_buffer_reserve(data, wanted, SIZE_MAX))
-    return GMPRT_NOMEM;
-  while (status == GMPRT_OK && wanted > 0 && !*at_end) {
-    ssize_t count = read(file->fd, data->bytes + data->end, wanted);
-    if (count < 0 && errno != EINTR)
-      return gmprt_attempt_status(errno);
-    if (count < 0)
-      continue;
-    *at_end = count == 0;
-    data->end += (size_t)count;
-    wanted = file->is_stream ? 0 : wanted - (size_t)count;
-  }
-  return status;
-}
-
-gmprt_status gmprt_file_write(gmprt_file *file, const char *bytes, size_t size, size_t *count) {
-  gmprt_status status = gmprt_file_flush(file);
-  if (status != GMPRT_OK)
-    return status;
+gmprt_status gmprt_native_write(const gmprt_file *file, const char *bytes, size_t size,
+                                size_t *count) {
   if (!file->is_standard)
     return gmprt_pipe_write(file->fd, &(gmprt_piece){bytes, size}, 1, count);
   ssize_t written = write(file->fd, bytes, size);
@@ -187,11 +141,8 @@ gmprt_status gmprt_file_write(gmprt_file *file, const char *bytes, size_t size, 
   return written >= 0 || errno == EINTR ? GMPRT_OK : gmprt_attempt_status(errno);
 }
 
-gmprt_status gmprt_file_seek(gmprt_file *file, int origin, int64_t *offset) {
-  gmprt_status status = gmprt_file_flush(file);
-  if (status != GMPRT_OK)
-    return status;
-  *offset = lseek(file->fd, *offset, origin);
+gmprt_status gmprt_native_seek(gmprt_fd fd, int origin, int64_t *offset) {
+  *offset = lseek(fd, *offset, origin);
   return status_of(*offset);
 }
 
@@ -289,13 +240,6 @@ gmprt_status gmprt_path_chmod(const char *path, unsigned permissions) {
 gmprt_status gmprt_stream_create(const char *path, FILE **out) {
   *out = fopen(path, "we");
   return *out ? GMPRT_OK : gmprt_last_error();
-}
-
-gmprt_status gmprt_stream_close(FILE *stream) {
-  gmprt_status status = GMPRT_OK;
-  if (fflush(stream) != 0 || ferror(stream))
-    status = errno ? gmprt_last_error() : GMPRT_EIO;
-  return fclose(stream) != 0 && status == GMPRT_OK ? gmprt_last_error() : status;
 }
 
 gmprt_fd gmprt_stream_fd(FILE *stream) { return fileno(stream); }

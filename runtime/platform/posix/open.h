@@ -3,13 +3,8 @@
 #ifndef GMPRT_PLATFORM_POSIX_OPEN_H
 #define GMPRT_PLATFORM_POSIX_OPEN_H
 
-#include <stdbool.h>
-#include <sys/socket.h>
+#include "platform/sockets/native.h" /* It declares the two for sockets. */
 
 int gmprt_open_pipe(int ends[2], bool never_blocks);
-
-/* These sockets never block. */
-int gmprt_open_socket(int family, int type);
-int gmprt_open_accepted(int listener, struct sockaddr *peer, socklen_t *size);
 
 #endif

@@ -3,19 +3,15 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <strings.h>
 
 #include "platform/posix/native.h"
-#include "platform/semaphore.h"
+#include "platform/signal_calls.h"
 
-/* Names. Of two for one signal, the first is the one that is given out. */
+/* Names */
 
 #define NAMED(name)                                                                                \
   { #name, SIG##name }
-static const struct {
-  const char *name;
-  int number;
-} names[] = {
+const gmprt_named_signal gmprt_named_signals[] = {
     GMPRT_OWN_SIGNALS(NAMED) /* They come first, so POLL is the name of IO on Linux. */
     NAMED(ABRT),
     NAMED(ALRM),
@@ -46,25 +42,10 @@ static const struct {
     NAMED(WINCH),
     NAMED(XCPU),
     NAMED(XFSZ),
+    {NULL, 0},
 };
 
 bool gmprt_signal_exists(int64_t signal) { return signal > 0 && signal < NSIG; }
-
-const char *gmprt_signal_name(int signal) {
-  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-    if (names[i].number == signal)
-      return names[i].name;
-  return NULL;
-}
-
-int gmprt_signal_number(const char *name, size_t length) {
-  size_t prefix = length > 3 && strncasecmp(name, "SIG", 3) == 0 ? 3 : 0;
-  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-    if (strlen(names[i].name) == length - prefix &&
-        strncasecmp(names[i].name, name + prefix, length - prefix) == 0)
-      return names[i].number;
-  return 0;
-}
 
 const char *gmprt_signal_why_uncatchable(int signal) {
   if (signal == SIGKILL || signal == SIGSTOP)
@@ -85,20 +66,13 @@ gmprt_status gmprt_signal_send(int process_id, int signal) {
 
 /* Catching */
 
-static atomic_uint arrivals[GMPRT_SIGNAL_LIMIT];
-static gmprt_thread_semaphore wakeup;
-
 /* gmprt_signal_catch's alone. */
 static gmprt_signal_set caught;
 static struct sigaction earlier_actions[GMPRT_SIGNAL_LIMIT];
 
-bool gmprt_signal_open(void) { return gmprt_thread_semaphore_open(&wakeup); }
-void gmprt_signal_close(bool is_forked) { gmprt_thread_semaphore_close(&wakeup, is_forked); }
-
 static void on_signal(int signal) {
   int saved_errno = errno;
-  atomic_fetch_add(&arrivals[signal], 1);
-  gmprt_thread_semaphore_post(&wakeup);
+  gmprt_signal_arrive(signal);
   errno = saved_errno;
 }
 
@@ -113,7 +87,7 @@ void gmprt_signal_catch(gmprt_signal_set set) {
       sigaction(signal, &earlier_actions[signal], NULL);
   }
   caught = set;
-  gmprt_thread_semaphore_post(&wakeup);
+  gmprt_thread_semaphore_post(&gmprt_signal_wakeup);
 }
 
 /* This thread unblocks the signals, so they arrive even if every other thread blocks them. */
@@ -124,7 +98,5 @@ void gmprt_signal_wait(gmprt_signal_set set) {
     if (gmprt_signal_set_has(set, signal))
       sigdelset(&mask, signal);
   pthread_sigmask(SIG_SETMASK, &mask, NULL);
-  gmprt_thread_semaphore_wait(&wakeup, GMPRT_NEVER);
+  gmprt_thread_semaphore_wait(&gmprt_signal_wakeup, GMPRT_NEVER);
 }
-
-unsigned gmprt_signal_take(int signal) { return atomic_exchange(&arrivals[signal], 0); }

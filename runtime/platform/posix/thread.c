@@ -2,6 +2,7 @@
 #include "platform/thread.h"
 
 #include <errno.h>
+#include <sched.h>
 
 #include "platform/posix/native.h"
 
@@ -30,7 +31,52 @@ bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(vo
   return error == 0;
 }
 
+void gmprt_thread_join(gmprt_thread thread) { pthread_join(thread, NULL); }
+void gmprt_thread_detach(gmprt_thread thread) { pthread_detach(thread); }
+gmprt_thread gmprt_thread_self(void) { return pthread_self(); }
+void gmprt_thread_yield(void) { sched_yield(); }
+
+void gmprt_thread_sleep(gmprt_time duration) {
+  struct timespec span = gmprt_timespec(duration);
+  nanosleep(&span, NULL);
+}
+
+void gmprt_signal_mask_get(gmprt_signal_mask *mask) { pthread_sigmask(SIG_SETMASK, NULL, mask); }
+
+void gmprt_signal_mask_set(const gmprt_signal_mask *mask) {
+  pthread_sigmask(SIG_SETMASK, mask, NULL);
+}
+
 void gmprt_thread_name(const char *name) { gmprt_native_name_thread(name); }
+
+void gmprt_call_once(gmprt_once *once, void (*run)(void)) { pthread_once(once, run); }
+
+bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+  return pthread_atfork(before, in_parent, in_child) == 0;
+}
+
+bool gmprt_at_exit(void (*run)(void)) { return atexit(run) == 0; }
+
+/* Mutexes and condition variables */
+
+void gmprt_thread_lock(gmprt_thread_mutex *mutex) { pthread_mutex_lock(mutex); }
+void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex) {
+  if (atomic_load(&cond->is_made))
+    pthread_cond_destroy(&cond->native);
+  pthread_mutex_destroy(mutex);
+}
+
+void gmprt_thread_signal(gmprt_thread_cond *cond) {
+  if (atomic_load(&cond->is_made))
+    pthread_cond_signal(&cond->native);
+}
+
+void gmprt_thread_broadcast(gmprt_thread_cond *cond) {
+  if (atomic_load(&cond->is_made))
+    pthread_cond_broadcast(&cond->native);
+}
 
 /* For a system that allocates its condition variables, and is out of memory. */
 static bool wait_by_sleeping(gmprt_thread_mutex *mutex, gmprt_time deadline) {

@@ -1,14 +1,9 @@
-/* sockaddr.h: what a gmprt_address holds on POSIX. It is copied in and out, never cast, except on
- * its way to the system. */
-#ifndef GMPRT_PLATFORM_POSIX_SOCKADDR_H
-#define GMPRT_PLATFORM_POSIX_SOCKADDR_H
+/* sockaddr.h: what a gmprt_address holds. It is copied in and out, never cast, except on its way to
+ * the system. */
+#ifndef GMPRT_PLATFORM_SOCKETS_SOCKADDR_H
+#define GMPRT_PLATFORM_SOCKETS_SOCKADDR_H
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-
-#include "platform/posix/native.h"
-#include "platform/socket.h"
+#include "platform/sockets/native.h"
 
 typedef union gmprt_sockaddr {
   struct sockaddr any;
@@ -21,6 +16,8 @@ _Static_assert(sizeof(gmprt_sockaddr) <= offsetof(gmprt_address, size), "any add
 _Static_assert(sizeof(struct sockaddr_in6) <= sizeof(gmprt_ip_address), "an IP address fits");
 
 #define GMPRT_SOCKADDR(address) ((struct sockaddr *)&(address)->as)
+#define GMPRT_SOCKLEN(address) ((socklen_t)(address)->size)
+#define GMPRT_SOCKLEN_PLACE(address) ((socklen_t *)&(address)->size)
 
 static inline gmprt_sockaddr gmprt_address_unpack(const gmprt_address *address) {
   gmprt_sockaddr native;

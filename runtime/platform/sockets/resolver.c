@@ -1,17 +1,14 @@
 /* resolver.c: name look-up by the C library. Every function here blocks its thread. */
-#include <arpa/inet.h>
-#include <errno.h>
-#include <netdb.h>
-
-#include "platform/posix/sockaddr.h"
+#include "platform/sockets/sockaddr.h"
 
 /* With OK, the caller frees `*list`. */
 static gmprt_status find_addresses(const char *host, gmprt_family family, struct addrinfo **list) {
   static const int families[] = {
       [GMPRT_IP] = AF_UNSPEC, [GMPRT_IPV4] = AF_INET, [GMPRT_IPV6] = AF_INET6};
   struct addrinfo hints = {.ai_family = families[family], .ai_socktype = SOCK_STREAM};
+  gmprt_native_start_sockets();
   errno = 0;
-  int code = getaddrinfo(host, NULL, &hints, list);
+  int code = gmprt_native_getaddrinfo(host, &hints, list);
   if (code == 0 || code == EAI_MEMORY)
     return code == 0 ? GMPRT_OK : GMPRT_NOMEM;
   /* With no descriptor to read /etc/hosts with, glibc says that the name does not exist. */
@@ -47,7 +44,7 @@ gmprt_status gmprt_resolve(gmprt_endpoint endpoint, gmprt_address **out, size_t 
   *count = 0;
   for (const struct addrinfo *found = list; found && *out; found = found->ai_next)
     add_if_new(found, endpoint.port, *out, count);
-  freeaddrinfo(list);
+  gmprt_native_freeaddrinfo(list);
   return *out ? GMPRT_OK : GMPRT_NOMEM;
 }
 
@@ -62,12 +59,12 @@ gmprt_status gmprt_resolve_names(const char *host, gmprt_buffer *out) {
     return status;
   for (const struct addrinfo *found = list; found && status == GMPRT_OK; found = found->ai_next) {
     char name[NI_MAXHOST];
-    if (getnameinfo(found->ai_addr, found->ai_addrlen, name, sizeof name, NULL, 0, 0) != 0)
+    if (getnameinfo(found->ai_addr, (socklen_t)found->ai_addrlen, name, sizeof name, NULL, 0, 0) != 0)
       status = GMPRT_NO_ANSWER;
     else if (!add_name(out, name))
       status = GMPRT_NOMEM;
   }
-  freeaddrinfo(list);
+  gmprt_native_freeaddrinfo(list);
   return status;
 }
 
@@ -88,6 +85,7 @@ gmprt_status gmprt_resolve_host_entry(const char *host, gmprt_buffer *out) {
   char *scratch = malloc(SCRATCH_SIZE);
   if (!scratch)
     return GMPRT_NOMEM;
+  gmprt_native_start_sockets();
   struct hostent entry;
   struct in_addr ip;
   int error = 0;

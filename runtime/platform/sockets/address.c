@@ -1,9 +1,5 @@
 /* address.c: between text and socket addresses. Nothing here blocks. */
-#include <arpa/inet.h>
-#include <errno.h>
-#include <netdb.h>
-
-#include "platform/posix/sockaddr.h"
+#include "platform/sockets/sockaddr.h"
 
 #define PATH_OFFSET offsetof(struct sockaddr_un, sun_path)
 
@@ -48,8 +44,9 @@ gmprt_family gmprt_address_family(const gmprt_address *address) {
 
 /* Unlike inet_ntop, getnameinfo adds the zone of a link-local address. */
 void gmprt_address_literal(const gmprt_address *address, char *out, size_t size) {
+  gmprt_native_start_sockets();
   out[0] = '\0';
-  getnameinfo(GMPRT_SOCKADDR(address), address->size, out, (socklen_t)size, NULL, 0,
+  getnameinfo(GMPRT_SOCKADDR(address), GMPRT_SOCKLEN(address), out, (socklen_t)size, NULL, 0,
               NI_NUMERICHOST);
 }
 

@@ -1,0 +1,131 @@
+/* probe.c: looking at another thread, and interrupting it. Windows has no signals, so both stop it.
+ *
+ * Invariant: no thread is stopped once the process has begun to exit. The exit would kill whoever
+ * was to resume it, and if that thread is the exiting one, the process would never end.
+ */
+#include "platform/memory.h"
+#include "platform/portable/interrupt.h"
+#include "platform/windows/win32.h"
+
+#define PROBE_ACCESS (THREAD_QUERY_INFORMATION | THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT)
+
+/* Both are sequentially consistent: one who is about to stop a thread is seen, or sees the flag. */
+static atomic_bool is_exiting;
+static atomic_int suspenders;
+
+static void begin_exit(void) {
+  atomic_store(&is_exiting, true);
+  for (unsigned rounds = 0; atomic_load(&suspenders) > 0;)
+    gmprt_back_off(&rounds);
+}
+
+static void watch_exit(void) { gmprt_at_exit(begin_exit); }
+
+/* Returns how many others have the thread stopped too, or -1 if it is not stopped. It may hold any
+ * lock, so the caller takes none, and allocates nothing, before ResumeThread. */
+static int suspend(HANDLE thread, CONTEXT *context) {
+  atomic_fetch_add(&suspenders, 1);
+  int others = atomic_load(&is_exiting) ? -1 : (int)SuspendThread(thread);
+  context->ContextFlags = CONTEXT_CONTROL;
+  if (others >= 0 && !GetThreadContext(thread, context)) { /* It is this call that waits. */
+    ResumeThread(thread);
+    others = -1;
+  }
+  atomic_fetch_sub(&suspenders, 1);
+  return others;
+}
+
+/* Probes */
+
+gmprt_thread_probe gmprt_probe_self(void) {
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, watch_exit);
+  return (gmprt_thread_probe){(int)GetCurrentThreadId()};
+}
+
+/* Returns NULL if the thread has ended. Its number may be another process's by then. */
+static HANDLE open_thread(gmprt_thread_probe probe) {
+  HANDLE thread = OpenThread(PROBE_ACCESS, FALSE, (DWORD)probe.id);
+  if (!thread || GetProcessIdOfThread(thread) == GetCurrentProcessId())
+    return thread;
+  CloseHandle(thread);
+  return NULL;
+}
+
+gmprt_time gmprt_probe_cpu_time(gmprt_thread_probe probe) {
+  HANDLE thread = open_thread(probe);
+  if (!thread)
+    return 0;
+  gmprt_time time = gmprt_win32_cpu_time(thread);
+  CloseHandle(thread);
+  return time;
+}
+
+/* Every way into the kernel is a stub that ends in `syscall; ret`, and a thread that is in there
+ * has stopped between the two. */
+static bool is_in_kernel(const CONTEXT *context) {
+  static const char stub_end[] = {0x0F, 0x05, (char)0xC3};
+  const char *next = (const char *)context->Rip;
+  bool begins_page = context->Rip % 4096 < 2; /* The page before may not be mapped. */
+  return !begins_page && memcmp(next - 2, stub_end, 2) == 0 && next[0] == stub_end[2];
+}
+
+/* One that somebody else has stopped is asleep in a tick, or soon goes on. */
+static bool runs_own_code(HANDLE thread) {
+  CONTEXT context;
+  int others = suspend(thread, &context);
+  bool runs = others == 0 && !is_in_kernel(&context);
+  if (others >= 0)
+    ResumeThread(thread);
+  return runs;
+}
+
+/* A busy thread makes short calls of the kernel too, so one look is not enough. */
+bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
+  if ((DWORD)probe.id == GetCurrentThreadId())
+    return true;
+  HANDLE thread = open_thread(probe);
+  if (!thread)
+    return false;
+  gmprt_time before = gmprt_win32_cpu_time(thread);
+  bool runs = runs_own_code(thread);
+  if (!runs) {
+    gmprt_thread_sleep(GMPRT_MILLISECOND / 10);
+    runs = gmprt_win32_cpu_time(thread) - before > GMPRT_MILLISECOND / 20 || runs_own_code(thread);
+  }
+  CloseHandle(thread);
+  return runs;
+}
+
+/* Interrupts. A tick may sleep, so it runs on a thread of the system's pool. */
+
+static void CALLBACK interrupt(PTP_CALLBACK_INSTANCE instance, void *argument, PTP_WORK work) {
+  (void)work;
+  gmprt_interrupt_target *target = argument;
+  CONTEXT context;
+  CallbackMayRunLong(instance);
+  if (suspend(target->thread, &context) < 0) {
+    gmprt_interrupt_failed(target);
+    return;
+  }
+  gmprt_interrupt_arrived(target);
+  ResumeThread(target->thread);
+}
+
+bool gmprt_interrupt_open(gmprt_interrupt_target *target) {
+  target->thread = OpenThread(PROBE_ACCESS, FALSE, GetCurrentThreadId());
+  target->work = target->thread ? CreateThreadpoolWork(interrupt, target, NULL) : NULL;
+  if (target->thread && !target->work)
+    CloseHandle(target->thread);
+  return target->work != NULL;
+}
+
+void gmprt_interrupt_accept(void) {}
+
+void gmprt_interrupt_send(gmprt_interrupt_target *target) { SubmitThreadpoolWork(target->work); }
+
+void gmprt_interrupt_close(gmprt_interrupt_target *target) {
+  WaitForThreadpoolWorkCallbacks(target->work, TRUE);
+  CloseThreadpoolWork(target->work);
+  CloseHandle(target->thread);
+}
