@@ -114,6 +114,7 @@ static const gmprt_lua_upcalls upcalls = {.heap_ops = {.resume = gmprt_lua_run_g
                                                        .pause = gmprt_lua_pause,
                                                        .label = gmprt_lua_label,
                                                        .forked = forked,
+                                                       .hook_return = gmprt_lua_hook_return,
                                                        .close = close_spawned,
                                                        .destroy = destroy},
                                           .encode = gmprt_lua_encode_for,

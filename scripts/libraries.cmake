@@ -42,9 +42,6 @@ install(FILES ${PROJECT_BINARY_DIR}/gmprt-config.cmake
 # Paths are relative to the .pc file, so that the prefix may be chosen at installation.
 file(RELATIVE_PATH pc_to_include
   ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-if(GMPRT_POLLER STREQUAL "libevent")
-  set(pc_requires "libevent_core libevent_pthreads")
-endif()
 foreach(package IN LISTS packages)
   configure_file(scripts/package/${package}.pc.in ${package}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -19,6 +19,7 @@ include_directories(${platform}/${system})
 if(GMP_PORTABLE OR NOT system STREQUAL "linux")
   set(is_portable ON)
   set(GMPRT_POLLER libevent)
+  add_compile_definitions(GMPRT_PORTABLE)
 elseif(NOT GMPRT_POLLER MATCHES "^(epoll|libevent)$")
   message(FATAL_ERROR "GMPRT_POLLER must be epoll or libevent, not '${GMPRT_POLLER}'")
 endif()
@@ -81,14 +82,30 @@ endif()
 set(platform_libraries Threads::Threads m ${CMAKE_DL_LIBS})
 if(NOT is_portable AND NOT gmp_spawn_can_close)
   list(APPEND platform_libraries rt)
-  set(pc_timer_library -lrt)
+  set(pc_libraries -lrt)
+endif()
+
+if(GMPRT_POLLER STREQUAL "libevent" AND GMP_CORE)
+  find_path(LIBEVENT_INCLUDE_DIR event2/thread.h)
+  find_library(LIBEVENT_CORE_LIBRARY event_core)
+  find_library(LIBEVENT_PTHREADS_LIBRARY event_pthreads)
+  if(NOT (LIBEVENT_INCLUDE_DIR AND LIBEVENT_CORE_LIBRARY AND LIBEVENT_PTHREADS_LIBRARY))
+    message(FATAL_ERROR "This build of gmp needs libevent 2.1 or later. Install it (brew install "
+      "libevent, pkg install libevent), or add its prefix to CMAKE_PREFIX_PATH.")
+  endif()
+  set_property(SOURCE ${platform}/portable/poller_libevent.c APPEND PROPERTY
+    COMPILE_OPTIONS -idirafter ${LIBEVENT_INCLUDE_DIR})
+  list(APPEND platform_libraries ${LIBEVENT_PTHREADS_LIBRARY} ${LIBEVENT_CORE_LIBRARY})
+  set(pc_requires "libevent_core libevent_pthreads")
 endif()
 
 # A thread that is stuck in a foreign call may come back after its runtime has closed, so the code
-# is never unloaded. macOS never unloads a library that has thread-locals. There, a module must be
-# allowed to leave Lua's functions to its host.
+# is never unloaded; posix/thread.c sees to that on macOS. There, a module must be allowed to leave
+# Lua's functions to its host, and a program to leave open the weak symbol that stack.c uses.
 if(APPLE)
   set(shared_link_options LINKER:-undefined,dynamic_lookup)
+  set(pc_libraries -Wl,-U,___cxa_get_globals)
+  list(APPEND platform_libraries ${pc_libraries})
 else()
   add_compile_options(-fno-plt -fno-semantic-interposition)
   set(shared_link_options LINKER:-z,nodelete LINKER:-Bsymbolic)

@@ -68,6 +68,9 @@ void gmprt_lua_push_goroutines(lua_State *L, gmprt_lua_heap *heap, uint64_t floo
  * already, or when out of memory. */
 gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap, const char *message);
 
+/* The heap's `hook_return`. The main goroutine reports the next return of a function. */
+bool gmprt_lua_hook_return(gmprt_heap *base);
+
 /* The Lua functions */
 
 int gmprt_lua_dump(lua_State *L);

@@ -12,6 +12,7 @@
  *     main goroutine keeps nobody waiting, since that is how a host looks when it is idle.
  */
 #include "inspect/inspector.h"
+#include "platform/preempt_timer.h"
 
 #define STALL GMPRT_SECOND
 #define INTERVAL (100 * GMPRT_MILLISECOND)
@@ -94,8 +95,18 @@ static void return_hook(lua_State *L, lua_Debug *frame) {
   (void)frame;
   lua_pop(L, 1);
   gmprt_lua_reset_hook(L);
+  gmprt_preempt_timer_rest(false);
   if (heap)
     gmprt_lua_report_return(heap);
+}
+
+/* The state's main thread needs no pin, as it outlives the preemption timer. */
+bool gmprt_lua_hook_return(gmprt_heap *base) {
+  gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+  if (atomic_load(&heap->active) != heap->L || gmprt_load_relaxed(&heap->hook.traps[0].L))
+    return false;
+  gmprt_vm_set_return_hook(heap->L, return_hook, gmprt_lua_idle_hook, gmprt_copy_racy);
+  return lua_gethook(heap->L) == return_hook;
 }
 
 /* Looking into a heap that seems stalled. Every pointer that a copy holds may be stale. */

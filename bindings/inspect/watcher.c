@@ -174,7 +174,14 @@ void gmprt_lua_inspector_close(gmprt_lua_rt *lua_rt) {
 }
 
 void gmprt_lua_inspector_free(gmprt_lua_rt *lua_rt) {
-  if (lua_rt->inspector)
-    gmprt_thread_semaphore_close(&lua_rt->inspector->wakeup, false);
+  gmprt_lua_inspector *inspector = lua_rt->inspector;
+  if (inspector) {
+    gmprt_thread_semaphore_close(&inspector->wakeup, false);
+    gmprt_thread_cond_destroy(&inspector->answered, &inspector->answering);
+    gmprt_thread_mutex_destroy(&inspector->starting);
+    gmprt_thread_mutex_destroy(&inspector->dumping);
+    gmprt_thread_mutex_destroy(&inspector->recording);
+    gmprt_thread_mutex_destroy(&inspector->samples_mutex);
+  }
   free(lua_rt->inspector);
 }

@@ -105,6 +105,8 @@ static void release_owner(gmprt_nats_connection *self) {
   natsInbox_Destroy(self->inbox);
   gmprt_release(self->anchor);
   gmprt_buffer_free(&self->outbox);
+  gmprt_thread_cond_destroy(&self->wakes_writer, &self->lock);
+  gmprt_thread_mutex_destroy(&self->library.lock);
   free(self);
 }
 

@@ -419,6 +419,7 @@ static void destroy(void *source) {
   if (self->library)
     gmprt_nats_post(self->source.connection,
                     (gmprt_nats_record){unsubscribe, .argument = self->library});
+  gmprt_thread_cond_destroy(&self->has_room, &self->lock);
   free(self);
 }
 

@@ -25,6 +25,7 @@ static void destroy(void *object) {
   queue *self = object;
   if (self->chan)
     gmprt_release(self->chan);
+  gmprt_thread_mutex_destroy(&self->lock);
   free(self);
 }
 

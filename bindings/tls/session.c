@@ -353,6 +353,7 @@ static void session_destroy(gmprt_layer *layer) {
   free(self->message);
   OPENSSL_free(self->protocol);
   OPENSSL_free(self->subject);
+  gmprt_thread_mutex_destroy(&self->mutex);
   free(self);
 }
 

@@ -11,11 +11,11 @@
 
 #include "host.h"
 
-static atomic_int received, from_timers;
+static atomic_int received;
 static struct sigaction replaced;
 
 static void count(int signal, siginfo_t *info, void *context) {
-  ++*(info->si_code == SI_TIMER ? &from_timers : &received);
+  received++;
   if (replaced.sa_flags & SA_SIGINFO)
     replaced.sa_sigaction(signal, info, context);
 }
@@ -36,7 +36,7 @@ static void run_early(const char *source) {
   raise(SIGURG);
   lua_close(L);
   raise(SIGURG);
-  expect(received == 2 && from_timers == 0);
+  expect(received == 2);
 }
 
 static void run_late(const char *source) {
@@ -45,8 +45,9 @@ static void run_late(const char *source) {
   handle(SIGURG);
   run(L, source);
   lua_close(L);
+  int ticks = received;
   raise(SIGURG);
-  expect(received == 1);
+  expect(received == ticks + 1);
 }
 
 static void run_storm(const char *source) {

@@ -50,6 +50,8 @@ typedef struct gmprt_heap_ops {
   void (*label)(gmprt_heap *heap, const gmprt_g *g, gmprt_label *label);
   /* Optional. Called in a fork handler, in a child that cannot use the heap. May only store. */
   void (*forked)(gmprt_heap *heap);
+  /* Optional, and for the main heap only: a gmprt_ask_to_report. */
+  bool (*hook_return)(gmprt_heap *heap);
 } gmprt_heap_ops;
 
 /* The bits of `slow_path`. Each feature that must see every pick sets its own. */

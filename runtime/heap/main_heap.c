@@ -46,6 +46,11 @@ gmprt_status gmprt_heap_call(gmprt_heap *heap, gmprt_status (*call)(void *), voi
   return status;
 }
 
+static bool ask_to_report(void *owner) {
+  gmprt_heap *heap = owner;
+  return heap->ops->hook_return && heap->ops->hook_return(heap);
+}
+
 /* Threads are told apart by a serial number, as the system reuses its own names for them. */
 static GMPRT_NOINLINE void move_preempt_timer(gmprt_heap *heap, gmprt_thread_context *thread) {
   static _Atomic uint64_t serials;
@@ -66,6 +71,8 @@ static GMPRT_NOINLINE void move_preempt_timer(gmprt_heap *heap, gmprt_thread_con
     gmprt_preempt_timer_stop(host->preempt_timer);
     host->preempt_timer =
         gmprt_preempt_timer_start(slice / GMPRT_TICKS_PER_SLICE, gmprt_heap_tick, heap);
+    if (host->preempt_timer)
+      gmprt_preempt_timer_on_idle(host->preempt_timer, ask_to_report);
   }
   host->thread = thread->serial;
   host->slice = host->preempt_timer ? slice : 0; /* So that the next entry tries again. */
@@ -77,6 +84,7 @@ gmprt_thread_context *gmprt_host_enter(gmprt_heap *heap) {
   if (gmprt_unlikely(heap->host->thread != thread->serial ||
                      heap->host->slice != gmprt_load_relaxed(&heap->rt->slice)))
     move_preempt_timer(heap, thread);
+  gmprt_preempt_timer_rest(false); /* It may have been asleep in the host. */
   return thread;
 }
 

@@ -30,6 +30,13 @@ void gmprt_preempt_timer_set_period(gmprt_preempt_timer *timer, gmprt_time perio
  * between. The caller holds no lock. */
 void gmprt_preempt_timer_rest(bool is_resting);
 
+/* A thread that stands in for the timer calls this once the timer's thread has slept outside the
+ * runtime for a while. It takes no lock. True promises that gmprt_preempt_timer_rest(false) is
+ * called when that thread goes on, so that it needs no watching meanwhile. */
+typedef bool (*gmprt_ask_to_report)(void *owner);
+
+void gmprt_preempt_timer_on_idle(gmprt_preempt_timer *timer, gmprt_ask_to_report ask);
+
 #ifdef GMPRT_STRESS
 /* Sends the calling thread its tick now, if it has a preemption timer. */
 void gmprt_preempt_timer_fire(void);

@@ -53,12 +53,15 @@ static inline bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void),
   return pthread_atfork(before, in_parent, in_child) == 0;
 }
 
-/* Mutexes and condition variables. Neither needs to be destroyed. */
+/* Mutexes and condition variables. FreeBSD allocates both, so destroy those that are not static. */
 typedef pthread_mutex_t gmprt_thread_mutex;
 #define GMPRT_THREAD_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
 
 static inline void gmprt_thread_lock(gmprt_thread_mutex *mutex) { pthread_mutex_lock(mutex); }
 static inline void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { pthread_mutex_unlock(mutex); }
+static inline void gmprt_thread_mutex_destroy(gmprt_thread_mutex *mutex) {
+  pthread_mutex_destroy(mutex);
+}
 
 /* No static initializer can choose a clock, so the first wait makes the system's variable. */
 typedef struct gmprt_thread_cond {
@@ -68,7 +71,7 @@ typedef struct gmprt_thread_cond {
 #define GMPRT_THREAD_COND_INIT                                                                     \
   { false }
 
-/* Optional, for a pair that is about to be freed. It tells a sanitizer that they are gone. */
+/* Destroys the mutex too. */
 static inline void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex) {
   if (atomic_load(&cond->is_made))
     pthread_cond_destroy(&cond->native);

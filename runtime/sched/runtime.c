@@ -123,6 +123,7 @@ void gmprt_sched_destroy(gmprt_runtime *rt) {
   }
   gmprt_stack_pool_destroy(&rt->stacks.lua);
   gmprt_stack_pool_destroy(&rt->stacks.c);
+  gmprt_thread_mutex_destroy(&rt->threads.start_mutex);
   gmprt_note_destroy(&rt->threads.sysmon_note);
   gmprt_note_destroy(&rt->threads.exit_note);
 }

@@ -1,6 +1,5 @@
 local idle = require "spec.support.idle"
 local support = require "spec.support"
-local utils = require "pl.utils"
 
 --- Runs a snippet in which `await(pattern)` returns the first dump that matches, and returns its
 --- output with the script's path shortened to "app".
@@ -31,6 +30,8 @@ local function deadlocked(dump)
   table.sort(names)
   return names
 end
+
+local NO_SNAPSHOT = "only Linux can copy a process unnoticed"
 
 describe("gmp.dump", function()
   it("gives each goroutine's id, name, state, stack and origin", function()
@@ -103,6 +104,9 @@ goroutine 3 [not started] in the main heap:
   end)
 
   it("reads a heap that is stuck in a foreign call, without cutting the call short", function()
+    if support.portable_layer then
+      return pending(NO_SNAPSHOT)
+    end
     local output = check [[local done = gmp.chan()
       gmp.spawn(function()
         gmp.go(function() gmp.name "sibling"; gmp.sleep(60) end)
@@ -116,12 +120,18 @@ goroutine 3 [not started] in the main heap:
   end)
 
   it("times a foreign call that is the first thing that a heap does", function()
+    if support.portable_layer then
+      return pending(NO_SNAPSHOT)
+    end
     local dump = check [[gmp.spawn(os.execute, "sleep 0.5")
       io.write((await "foreign call"))]]
     assert.matches("%[foreign call, %d+%.%ds%] in heap 1", dump)
   end)
 
   it("reads the main heap from another, while it spins or is in a foreign call", function()
+    if support.portable_layer then
+      return pending(NO_SNAPSHOT)
+    end
     local output = check [[local flag, dumps = gmp.atomic(), gmp.chan(2)
       local fifo = os.tmpname(); os.remove(fifo); os.execute("mkfifo " .. fifo)
       gmp.spawn(function()
@@ -134,6 +144,22 @@ goroutine 3 [not started] in the main heap:
       io.write(dumps:recv(), "\n", (dumps:recv()))]]
     assert.matches("main heap:\n.*app:8: in main chunk.*'open'\n    app:9: in main chunk", output)
   end)
+
+  if support.portable_layer then
+    it("says that it lacks a heap that is in a foreign call, and does not cut that short", function()
+      local output = check [[local done = gmp.chan()
+        gmp.spawn(function() done:send(require("probe").block(0.9)) end)
+        io.write(await "did not answer", "\n", tostring(done:recv()))]]
+      assert.matches('"main".*\n1 heap did not answer, and no snapshot .*\ntrue$', output)
+    end)
+
+    it("reads the main heap from another, while it spins", function()
+      check [[local flag = gmp.atomic(); gmp.sleep(0.001) -- Its first wait starts its timer.
+        gmp.spawn(function() await ":4: in main chunk"; flag:store(1) end)
+        local load = flag.load
+        while load(flag) == 0 do end]]
+    end)
+  end
 
   it("covers more spinning heaps than there are Ps", function()
     local dump = check [[gmp.config { procs = 1 }
@@ -189,7 +215,8 @@ goroutine 3 [not started] in the main heap:
     for _, result in ipairs { by_call, by_setting } do
       assert.equal(0, result.status)
       assert.matches(
-        "^gmp: dump: 2 goroutines in 2 heaps\n.*: in main chunk.*started at",
+        support.portable_layer and '^gmp: dump: %d goroutines? in 2 heaps\n.*"far".*started at'
+          or "^gmp: dump: 2 goroutines in 2 heaps\n.*: in main chunk.*started at",
         result.stderr
       )
     end
@@ -371,7 +398,7 @@ describe("the stall report", function()
   end)
 
   it("counts a sibling whose socket is ready as waiting", function()
-    if utils.readfile(support.build .. "/CMakeCache.txt"):find "GMPRT_POLLER:STRING=libevent" then
+    if support.poller == "libevent" then
       return pending "libevent shows its events only to the thread that polls"
     end
     warning [[local listener = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
@@ -384,6 +411,9 @@ describe("the stall report", function()
   end)
 
   it("starts no thread in a program that has only one", function()
+    if support.portable_layer or not require("probe").counts_threads then
+      return pending "needs a timer on the thread's CPU clock, and a C library that counts threads"
+    end
     support.check [[local function threads()
         return io.open("/proc/self/status"):read("a"):match "Threads:%s*(%d+)"
       end

@@ -83,5 +83,9 @@ int luaopen_probe(lua_State *L) {
       {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {NULL, NULL},
   };
   luaL_newlib(L, functions);
+#if __has_include(<sys/single_threaded.h>)
+  lua_pushboolean(L, true);
+  lua_setfield(L, -2, "counts_threads");
+#endif
   return 1;
 }

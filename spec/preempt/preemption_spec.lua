@@ -268,7 +268,37 @@ describe("a heap in a blocking call", function()
     ]]
   end)
 
+  it("is not signaled while it waits", function()
+    check [[
+      gmp.config { slice = 0.01 }
+      local function work()
+        local block, cut_short, stop = require("probe").block, 0, os.clock() + 0.05
+        while os.clock() < stop do end
+        for _ = 1, 10 do cut_short = cut_short + (block(0.04) and 0 or 1) end
+        assert(cut_short <= 2, cut_short) -- For ticks that were due as a wait began.
+      end
+      local group = gmp.group()
+      gmp.spawn(function() while true do end end)
+      group:spawn(work) group:go(work)
+      group:wait()
+    ]]
+  end)
+
+  it("is preempted again after a long one", function()
+    check [[
+      local block = require("probe").block
+      local function wait_and_spin() block(0.6) while true do end end
+      assert(select(2, gmp.timeout(0.7, wait_and_spin)) == "timeout")
+      block(0.6)
+      gmp.go(gmp.preemptible, function() while true do end end)
+      gmp.sleep(0.01)
+    ]]
+  end)
+
   it("gets no EINTR", function()
+    if support.portable_layer then
+      return pending "without a timer on its CPU clock, a tick can meet a call as that begins"
+    end
     check [[
       gmp.config { slice = 0.001 }
       local function work()

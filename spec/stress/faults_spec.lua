@@ -65,7 +65,8 @@ describe("under the kernel's cap", function()
   for _, resource in ipairs(resources) do
     for _, scenario in ipairs { "spawn", "loops", "sockets" } do
       it(("on %s, the scenario %s raises or succeeds"):format(resource, scenario), function()
-        assert.is_true(sweep(resource, scenario) > 0)
+        local is_used = resource ~= "timers" or not support.portable_layer
+        assert.equal(is_used, sweep(resource, scenario) > 0)
       end)
     end
   end

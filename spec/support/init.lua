@@ -16,6 +16,12 @@ support.sanitizer = (os.getenv "GMP_SANITIZER" or ""):match ".+"
 --- Whether gmp has been told to use only Lua's public API.
 support.portable_vm = (os.getenv "GMP_PORTABLE_VM" or ""):find "[^0]" ~= nil
 
+--- Whether gmp is built on the layer for macOS and FreeBSD, as it can be on Linux too.
+support.portable_layer = os.getenv "GMP_PORTABLE_LAYER" == "ON"
+
+--- "epoll" or "libevent".
+support.poller = os.getenv "GMP_POLLER"
+
 --- Seconds that a child process may take, unless its spec says otherwise.
 support.timeout = support.sanitizer and 100 or 60
 

@@ -4,13 +4,14 @@
 
 #include <crt_externs.h>
 #include <fcntl.h>
+#include <malloc/malloc.h>
 #include <sys/random.h> /* It has getentropy, which others declare in unistd.h. */
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #define GMPRT_MAP_SPARSE 0
-#define GMPRT_O_SEARCH O_SEARCH
+#define GMPRT_O_SEARCH (O_RDONLY | O_DIRECTORY) /* O_SEARCH came with macOS 13. */
 #define GMPRT_TCP_KEEPIDLE TCP_KEEPALIVE
 #define GMPRT_SO_REUSEPORT SO_REUSEPORT
 #define GMPRT_ABSTRACT_SOCKETS false
@@ -32,6 +33,8 @@ static inline int gmprt_native_cond_wait(pthread_cond_t *cond, pthread_mutex_t *
 }
 
 static inline char **gmprt_native_environment(void) { return *_NSGetEnviron(); }
+
+static inline void gmprt_native_trim(void) { malloc_zone_pressure_relief(NULL, 0); }
 
 /* fsync stops at the drive's cache. Not every file system can go further. */
 static inline int gmprt_native_sync(int fd) { return fcntl(fd, F_FULLFSYNC) == 0 ? 0 : fsync(fd); }

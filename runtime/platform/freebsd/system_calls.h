@@ -3,6 +3,7 @@
 #define GMPRT_PLATFORM_SYSTEM_CALLS_H
 
 #include <dlfcn.h>
+#include <malloc_np.h>
 #include <sys/filio.h>
 #include <sys/ioctl.h>
 
@@ -20,6 +21,9 @@ static inline char **gmprt_native_environment(void) {
   char ***variable = (char ***)dlsym(RTLD_DEFAULT, "environ");
   return variable ? *variable : NULL;
 }
+
+/* Arena 4096 stands for all. */
+static inline void gmprt_native_trim(void) { mallctl("arena.4096.purge", NULL, NULL, NULL, 0); }
 
 /* The system's count leaves out the end of the stream. */
 static inline int gmprt_native_unacknowledged(int fd) {

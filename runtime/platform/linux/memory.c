@@ -1,10 +1,7 @@
-/* memory.c: platform/memory.h on Linux. */
+/* memory.c: platform/memory.h's stacks on Linux. */
 #include "platform/memory.h"
 
 #include <sys/mman.h>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 #ifndef MADV_GUARD_INSTALL
 #define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
@@ -29,10 +26,3 @@ char *gmprt_map_stack(size_t size) {
 void gmprt_unmap_stack(char *base, size_t size) { munmap(base - GUARD, GUARD + size); }
 
 void gmprt_discard_stack(char *base, size_t size) { madvise(base, size, MADV_DONTNEED); }
-
-/* By itself, glibc returns only what lies above the last block in use. */
-void gmprt_trim_memory(void) {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-}

@@ -88,6 +88,10 @@ void gmprt_preempt_timer_set_period(gmprt_preempt_timer *timer, gmprt_time perio
 
 void gmprt_preempt_timer_rest(bool is_resting) { (void)is_resting; }
 
+void gmprt_preempt_timer_on_idle(gmprt_preempt_timer *timer, gmprt_ask_to_report ask) {
+  (void)timer, (void)ask;
+}
+
 #ifdef GMPRT_STRESS
 /* The kernel looks at CPU timers only once a jiffy, and a real-time one would also wake sleepers,
  * hiding a wake-up that was lost. */

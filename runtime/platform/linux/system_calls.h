@@ -2,6 +2,7 @@
 #ifndef GMPRT_PLATFORM_SYSTEM_CALLS_H
 #define GMPRT_PLATFORM_SYSTEM_CALLS_H
 
+#include <malloc.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
@@ -15,6 +16,13 @@
 #define GMPRT_OWN_SIGNALS(X) X(POLL), X(PWR), X(STKFLT),
 
 static inline char **gmprt_native_environment(void) { return environ; }
+
+/* By itself, glibc returns only what lies above the last block in use. musl needs no telling. */
+static inline void gmprt_native_trim(void) {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 static inline int gmprt_native_unacknowledged(int fd) {
   int count;

@@ -1,4 +1,4 @@
-/* memory.c: platform/memory.h on mmap and mprotect alone. */
+/* memory.c: platform/memory.h's stacks on mmap and mprotect alone. */
 #include "platform/memory.h"
 
 #include <sys/mman.h>
@@ -23,6 +23,3 @@ void gmprt_unmap_stack(char *base, size_t size) { munmap(base - GUARD, GUARD + s
 void gmprt_discard_stack(char *base, size_t size) {
   (void)mmap(base, size, PROT_READ | PROT_WRITE, FLAGS | MAP_FIXED, -1, 0);
 }
-
-/* The allocators of macOS and FreeBSD do this by themselves. */
-void gmprt_trim_memory(void) {}

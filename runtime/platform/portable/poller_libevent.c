@@ -73,6 +73,20 @@ static void on_wake(evutil_socket_t fd, short what, void *argument) {
 
 static void use_threads(void) { evthread_use_pthreads(); }
 
+/* By default libevent reads a coarse clock where there is one, which makes timers late on FreeBSD.
+ * On Linux, the remedy would cost a timerfd and a system call in each round. */
+static struct event_base *new_base(void) {
+  struct event_config *config = event_config_new();
+  if (!config)
+    return NULL;
+#ifndef __linux__
+  event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER);
+#endif
+  struct event_base *base = event_base_new_with_config(config);
+  event_config_free(config);
+  return base;
+}
+
 gmprt_pollset *gmprt_pollset_new(void) {
   static gmprt_once once = GMPRT_ONCE_INIT;
   gmprt_call_once(&once, use_threads);
@@ -89,7 +103,7 @@ gmprt_pollset *gmprt_pollset_new(void) {
   gmprt_list_init(&set->queue);
   set->process = getpid();
   set->alarm = GMPRT_NEVER;
-  set->base = event_base_new();
+  set->base = new_base();
   if (set->base) {
     set->wakeup = event_new(set->base, -1, 0, on_wake, NULL);
     set->timer = event_new(set->base, -1, 0, on_wake, NULL);

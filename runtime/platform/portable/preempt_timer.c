@@ -5,11 +5,12 @@
  * before the signal arrives, so here a foreign call can get EINTR, though only on a thread that
  * computes.
  *
- * A thread that sleeps in the runtime says so, and wakes the monitor when it goes on. One that
- * sleeps in the host's code cannot, so the monitor keeps looking at it, less often after a while.
+ * A thread that sleeps in the runtime says so, and wakes the monitor when it goes on. For one that
+ * has slept elsewhere for a while, the monitor asks the timers' owners to see to that. If they
+ * cannot, it keeps looking, less often.
  *
  * Invariants:
- *   - The monitor runs while there is a timer, and makes no wake-ups while every thread rests.
+ *   - The monitor runs while there is a timer, and makes no wake-ups while every thread is at rest.
  *   - A thread leaves the list before it ends, so the monitor never signals one that has gone.
  *   - The handler waits for nothing. If it finds the timers locked, they tick at the next look.
  * Lock order: `mutex`, then a thread's `is_locked`.
@@ -20,8 +21,14 @@
 
 #define SHORTEST_PAUSE (GMPRT_MILLISECOND / 4)
 #define LONGEST_PAUSE (10 * GMPRT_MILLISECOND)
-#define IDLE_AFTER GMPRT_SECOND
+#define IDLE_AFTER (250 * GMPRT_MILLISECOND)
 #define IDLE_PAUSE (50 * GMPRT_MILLISECOND)
+
+typedef enum thread_state {
+  AWAKE,   /* Or asleep outside the runtime. */
+  RESTING, /* Asleep in the runtime. */
+  REPORTS, /* Asleep outside it, but will say when it goes on. Only the monitor sets this. */
+} thread_state;
 
 /* A thread that has had a timer. The record lasts until the thread ends. */
 typedef struct timed_thread {
@@ -31,13 +38,16 @@ typedef struct timed_thread {
   gmprt_link timers;       /* Changed under both locks, and read under either. */
   atomic_bool is_locked;   /* Acquired and released as a lock. */
   atomic_bool is_signaled; /* A signal of ours is on its way. */
-  atomic_bool is_resting;  /* Sequentially consistent with `is_dozing`. */
-  gmprt_time seen_cpu;     /* The monitor's. */
+  atomic_int state;        /* Sequentially consistent with `is_dozing`. */
+  gmprt_time seen_cpu;     /* The rest are the monitor's. */
+  gmprt_time idle_for;     /* The sum of its pauses since `seen_cpu` changed. */
+  unsigned unanswered;     /* The looks that found `is_signaled` still set. */
 } timed_thread;
 
 struct gmprt_preempt_timer {
   gmprt_tick tick; /* These two are constant. */
   void *owner;
+  gmprt_ask_to_report ask; /* mutex; may be NULL. */
   timed_thread *thread; /* mutex; NULL once the thread has ended. */
   gmprt_link link;
   _Atomic gmprt_time period; /* Relaxed: the monitor sees a change at one of its next looks. */
@@ -91,11 +101,6 @@ bool gmprt_preempt_signal_deliver(const siginfo_t *info) {
   return true;
 }
 
-static void send_signal(timed_thread *thread) {
-  if (!atomic_exchange(&thread->is_signaled, true))
-    pthread_kill(thread->handle, GMPRT_PREEMPT_SIGNAL);
-}
-
 /* The monitor. It holds the mutex except while it sleeps. */
 
 /* Returns how long it would take the thread to use up its next period. */
@@ -107,48 +112,95 @@ static gmprt_time count_periods(gmprt_preempt_timer *timer, gmprt_time cpu) {
   return timer->counted_cpu + period - cpu;
 }
 
-/* Returns how soon the thread needs another look. Sets `*has_run` if it has since the last. */
-static gmprt_time look_at(timed_thread *thread, bool *has_run) {
-  if (gmprt_list_is_empty(&thread->timers) || atomic_load(&thread->is_resting))
-    return GMPRT_NEVER;
-  gmprt_time cpu = gmprt_probe_cpu_time(thread->probe), pause = LONGEST_PAUSE;
-  bool has_moved = cpu != thread->seen_cpu, is_due = false;
-  thread->seen_cpu = cpu;
+/* Linux stands in for the other systems, and its guess at their exact answer may take long. */
+static bool is_running(const timed_thread *thread) {
+#ifdef __linux__
+  return gmprt_probe_gains_cpu_time(thread->probe);
+#else
+  return gmprt_probe_is_runnable(thread->probe);
+#endif
+}
+
+/* A signal is lost if the host has a handler of its own for a time, and passes nothing on. */
+static void send_signal(timed_thread *thread) {
+  enum { LOOKS_BEFORE_RESENDING = 64 };
+  thread->unanswered = atomic_exchange(&thread->is_signaled, true) ? thread->unanswered + 1 : 0;
+  if (thread->unanswered % LOOKS_BEFORE_RESENDING == 0)
+    pthread_kill(thread->handle, GMPRT_PREEMPT_SIGNAL);
+}
+
+static bool change_state(timed_thread *thread, int from, int to) {
+  return atomic_compare_exchange_strong(&thread->state, &from, to);
+}
+
+static bool will_report(timed_thread *thread) {
   gmprt_list_each(link, &thread->timers) {
     gmprt_preempt_timer *timer = timer_at(link);
-    gmprt_time left = count_periods(timer, cpu);
-    pause = gmprt_earlier(pause, has_moved ? left : gmprt_load_relaxed(&timer->period));
+    if (!timer->ask || !timer->ask(timer->owner))
+      return false;
+  }
+  return true;
+}
+
+/* These three return how soon the thread needs another look. */
+
+static gmprt_time look_at_busy(timed_thread *thread) {
+  gmprt_time pause = LONGEST_PAUSE;
+  bool is_due = false;
+  thread->idle_for = 0;
+  change_state(thread, REPORTS, AWAKE);
+  gmprt_list_each(link, &thread->timers) {
+    gmprt_preempt_timer *timer = timer_at(link);
+    pause = gmprt_earlier(pause, count_periods(timer, thread->seen_cpu));
     is_due |= atomic_load(&timer->due) > 0;
   }
-  if (is_due && has_moved && gmprt_probe_is_runnable(thread->probe))
+  if (is_due && atomic_load(&thread->state) == AWAKE && is_running(thread))
     send_signal(thread);
-  *has_run |= has_moved;
   return pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
 }
 
-static gmprt_time look_at_all(bool *has_run) {
-  gmprt_time pause = GMPRT_NEVER;
-  gmprt_list_each(link, &threads) {
-    pause = gmprt_earlier(pause, look_at(gmprt_container_of(link, timed_thread, link), has_run));
+/* The thread may wake just as it is asked to report, so there is one more look after that. */
+static gmprt_time look_at_idle(timed_thread *thread) {
+  if (atomic_load(&thread->state) != AWAKE)
+    return GMPRT_NEVER;
+  if (thread->idle_for >= IDLE_AFTER && change_state(thread, AWAKE, REPORTS)) {
+    if (will_report(thread))
+      thread->idle_for = 0;
+    else
+      change_state(thread, REPORTS, AWAKE);
+    return IDLE_PAUSE;
   }
+  gmprt_time pause = LONGEST_PAUSE;
+  gmprt_list_each(link, &thread->timers) {
+    pause = gmprt_earlier(pause, gmprt_load_relaxed(&timer_at(link)->period));
+  }
+  pause = pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
+  thread->idle_for += pause;
   return pause;
 }
 
+/* One that rests now but has run counts as busy, or a server would wake us for every request. */
+static gmprt_time look_at(timed_thread *thread) {
+  if (gmprt_list_is_empty(&thread->timers))
+    return GMPRT_NEVER;
+  gmprt_time before = thread->seen_cpu;
+  thread->seen_cpu = gmprt_probe_cpu_time(thread->probe);
+  return thread->seen_cpu != before ? look_at_busy(thread) : look_at_idle(thread);
+}
+
 /* It dozes only after a second look that found nothing, made with the flag set: a thread that stops
- * resting is then seen, or sees the flag. So a busy server does not wake it for every request. */
+ * resting is then seen, or sees the flag. */
 static void *monitor(void *unused) {
   gmprt_thread_name("gmp preempt");
   gmprt_thread_lock(&mutex);
-  for (gmprt_time last_run = gmprt_clock(); timer_count > 0;) {
-    bool has_run = false;
-    gmprt_time pause = look_at_all(&has_run), now = gmprt_clock();
-    last_run = has_run ? now : last_run;
-    bool is_idle = pause == GMPRT_NEVER || now - last_run > IDLE_AFTER;
-    bool was_idle = atomic_exchange(&is_dozing, is_idle);
-    if (pause != GMPRT_NEVER && is_idle)
-      pause = IDLE_PAUSE;
-    if (is_idle && !was_idle)
-      pause = SHORTEST_PAUSE;
+  while (timer_count > 0) {
+    gmprt_time now = gmprt_clock(), pause = GMPRT_NEVER;
+    gmprt_list_each(link, &threads) {
+      pause = gmprt_earlier(pause, look_at(gmprt_container_of(link, timed_thread, link)));
+    }
+    bool is_idle = pause >= IDLE_PAUSE;
+    if (!atomic_exchange(&is_dozing, is_idle) && is_idle)
+      pause = LONGEST_PAUSE;
     gmprt_thread_wait(&wakes_monitor, &mutex, gmprt_time_add(now, pause));
   }
   has_monitor = false;
@@ -161,9 +213,11 @@ static void unlock(void) { gmprt_thread_unlock(&mutex); }
 
 void gmprt_preempt_timer_rest(bool is_resting) {
   timed_thread *thread = this_thread();
-  if (!thread)
+  int state = is_resting ? RESTING : AWAKE;
+  /* Relaxed: if the monitor is changing it just now, its next look finds that we have run. */
+  if (!thread || gmprt_load_relaxed(&thread->state) == state)
     return;
-  atomic_store(&thread->is_resting, is_resting);
+  atomic_store(&thread->state, state);
   if (!is_resting && atomic_load(&is_dozing) && atomic_exchange(&is_dozing, false)) {
     lock();
     gmprt_thread_signal(&wakes_monitor);
@@ -236,11 +290,12 @@ gmprt_preempt_timer *gmprt_preempt_timer_start(gmprt_time period, gmprt_tick tic
   lock();
   timed_thread *thread = set_up() ? enlist_this_thread() : NULL;
   if (thread) {
-    *timer = (gmprt_preempt_timer){tick, owner, thread,
+    *timer = (gmprt_preempt_timer){tick, owner, .thread = thread,
                                    .counted_cpu = gmprt_probe_cpu_time(thread->probe)};
     gmprt_preempt_timer_set_period(timer, period);
     lock_timers(thread);
     gmprt_list_append(&thread->timers, &timer->link);
+    atomic_store(&thread->state, AWAKE);
     unlock_timers(thread);
     timer_count++;
     gmprt_thread_signal(&wakes_monitor);
@@ -255,6 +310,12 @@ void gmprt_preempt_timer_set_period(gmprt_preempt_timer *timer, gmprt_time perio
   gmprt_store_relaxed(&timer->period, period > 0 ? period : 1);
 }
 
+void gmprt_preempt_timer_on_idle(gmprt_preempt_timer *timer, gmprt_ask_to_report ask) {
+  lock();
+  timer->ask = ask;
+  unlock();
+}
+
 #ifdef GMPRT_STRESS
 void gmprt_preempt_timer_fire(void) {
   timed_thread *thread = this_thread();
@@ -262,7 +323,8 @@ void gmprt_preempt_timer_fire(void) {
     return;
   gmprt_list_each(link, &thread->timers) { atomic_fetch_add(&timer_at(link)->due, 1); }
   unlock_timers(thread);
-  send_signal(thread);
+  if (!atomic_exchange(&thread->is_signaled, true))
+    pthread_kill(thread->handle, GMPRT_PREEMPT_SIGNAL);
 }
 #endif
 

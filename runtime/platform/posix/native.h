@@ -4,7 +4,7 @@
  * path. That header defines the inline functions that are declared here, and these constants:
  *
  *   GMPRT_MAP_SPARSE        For mmap: only the pages that are touched need be backed.
- *   GMPRT_O_SEARCH          For open: a directory that is to be entered, and need not be readable.
+ *   GMPRT_O_SEARCH          For open: a directory that is only to be entered.
  *   GMPRT_TCP_KEEPIDLE      The silence before the first keep-alive probe.
  *   GMPRT_SO_REUSEPORT      Shares a port, and its connections too if the system can.
  *   GMPRT_ABSTRACT_SOCKETS  Whether a unix socket can have a name that is not a file.
@@ -31,6 +31,9 @@ static inline int gmprt_native_cond_wait(pthread_cond_t *cond, pthread_mutex_t *
                                          gmprt_time deadline);
 
 static inline char **gmprt_native_environment(void);
+
+/* As gmprt_trim_memory. */
+static inline void gmprt_native_trim(void);
 
 /* As fsync, but as far as the disk itself. */
 static inline int gmprt_native_sync(int fd);

@@ -176,12 +176,22 @@ gmprt_status gmprt_process_wait(const gmprt_process *process, gmprt_exit *out) {
   return GMPRT_OK;
 }
 
-gmprt_status gmprt_process_signal(const gmprt_process *process, int signal) {
-  siginfo_t info;
+/* Returns 1 if it has ended, 0 if not, and -1 if other code has reaped it. */
+static int peek(const gmprt_process *process) {
+  siginfo_t info = {0};
   if (waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOHANG | WNOWAIT) != 0)
+    return -1;
+  return info.si_code == CLD_EXITED || info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED;
+}
+
+/* macOS and FreeBSD refuse to signal a group in which there are only zombies. */
+gmprt_status gmprt_process_signal(const gmprt_process *process, int signal) {
+  if (peek(process) < 0)
     return GMPRT_CLOSED;
-  pid_t target = process->leads_group ? -process->id : process->id;
-  return kill(target, signal) == 0 ? GMPRT_OK : gmprt_last_error();
+  if (kill(process->leads_group ? -process->id : process->id, signal) == 0)
+    return GMPRT_OK;
+  gmprt_status status = gmprt_last_error();
+  return errno != EINVAL && peek(process) > 0 ? GMPRT_OK : status;
 }
 
 void gmprt_process_reap(const gmprt_process *process) { waitpid(process->id, NULL, WNOHANG); }

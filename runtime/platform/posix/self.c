@@ -1,11 +1,12 @@
-/* self.c: the parts of platform/process.h and file.h that are about this process and its own
- * streams. They open nothing, so a build without I/O has them too. */
+/* self.c: the parts of platform/process.h, memory.h and file.h that are about this process and its
+ * own streams. They open nothing, so a build without I/O has them too. */
 #include "platform/process.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "platform/memory.h"
 #include "platform/posix/native.h"
 
 int gmprt_process_id(void) { return getpid(); }
@@ -32,6 +33,8 @@ void *gmprt_map_shared(size_t size) {
 }
 
 void gmprt_unmap_shared(void *memory, size_t size) { munmap(memory, size); }
+
+void gmprt_trim_memory(void) { gmprt_native_trim(); }
 
 void gmprt_stream_lock(FILE *stream) { flockfile(stream); }
 void gmprt_stream_unlock(FILE *stream) { funlockfile(stream); }

@@ -112,7 +112,20 @@ gmprt_status gmprt_socket_accept(gmprt_fd listener, gmprt_fd *out, gmprt_address
   return concerns_connection(errno) ? GMPRT_AGAIN : gmprt_attempt_status(errno);
 }
 
+/* On Linux, connecting again reports why the attempt failed. FreeBSD would lose that. */
+static int error_of_attempt(int fd) {
+  int error = 0;
+#ifdef GMPRT_PORTABLE
+  getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+#endif
+  (void)fd;
+  return error;
+}
+
 gmprt_status gmprt_socket_connect(gmprt_fd fd, const gmprt_address *address) {
+  int error = error_of_attempt(fd);
+  if (error)
+    return gmprt_system_status(error);
   if (connect(fd, GMPRT_SOCKADDR(address), address->size) == 0 || errno == EISCONN)
     return GMPRT_OK;
   return errno == EINPROGRESS || errno == EALREADY || errno == EINTR ? GMPRT_PENDING

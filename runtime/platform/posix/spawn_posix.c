@@ -1,23 +1,41 @@
 /* spawn_posix.c: spawn.h on posix_spawn. */
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "platform/posix/spawn.h"
 
-#ifdef POSIX_SPAWN_CLOEXEC_DEFAULT /* macOS closes whatever no action names. */
+#ifdef __APPLE__
+/* Only macOS 26 has the standard name for addfchdir_np. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+/* macOS closes whatever no action names. */
 enum { CLOSING_FLAG = POSIX_SPAWN_CLOEXEC_DEFAULT };
 
 static int keep(posix_spawn_file_actions_t *actions, int fd) {
   return fcntl(fd, F_GETFD) == 0 ? posix_spawn_file_actions_addinherit_np(actions, fd) : 0;
 }
 #define close_the_rest(actions) 0
+
+/* Given a directory and a relative path, some releases start the program and yet report ENOENT. */
+static const char *program_path(const gmprt_spawn_request *request, char path[2 * PATH_MAX]) {
+  const char *name = request->arguments[0];
+  if (request->directory < 0 || name[0] == '/' || !strchr(name, '/') || strlen(name) >= PATH_MAX ||
+      fcntl(request->directory, F_GETPATH, path) != 0)
+    return name;
+  (void)snprintf(strchr(path, '\0'), PATH_MAX + 1, "/%s", name);
+  return path;
+}
 #else
 enum { CLOSING_FLAG = 0 };
 
 #define keep(actions, fd) 0
 #define close_the_rest(actions) posix_spawn_file_actions_addclosefrom_np(actions, 3)
+#define program_path(request, path) (request)->command->arguments.bytes
 #endif
 
 static int add_actions(posix_spawn_file_actions_t *actions, const gmprt_command *command,
@@ -54,11 +72,11 @@ int gmprt_spawn_program(const gmprt_spawn_request *request, pid_t *pid) {
   if (error)
     return error;
   set_attributes(&attributes, request->command->leads_group);
-  error = posix_spawn_file_actions_init(&actions);
+  error = posix_spawn_file_actions_init(&actions) ? ENOMEM : 0; /* FreeBSD returns -1. */
   if (!error) {
     error = add_actions(&actions, request->command, request->directory);
     if (!error)
-      error = posix_spawnp(pid, request->command->arguments.bytes, &actions, &attributes,
+      error = posix_spawnp(pid, program_path(request, (char[2 * PATH_MAX]){0}), &actions, &attributes,
                            request->arguments, request->environment);
     posix_spawn_file_actions_destroy(&actions);
   }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 #include "platform/poller.h"
@@ -46,6 +47,21 @@ gmprt_status gmprt_fd_duplicate(gmprt_fd fd, gmprt_fd *out) {
 
 void gmprt_fd_close(gmprt_fd fd) { close(fd); }
 
+/* On macOS, poll and kqueue refuse some devices, such as /dev/null and /dev/tty. Only select can
+ * tell whether one is ready, and nothing can wait for it. */
+static gmprt_status check_refused(gmprt_fd fd, gmprt_direction direction) {
+#ifdef __APPLE__
+  fd_set sets[2] = {0};
+  if (fd >= 0 && fd < FD_SETSIZE) {
+    FD_SET(fd, &sets[direction]);
+    int count = select(fd + 1, &sets[GMPRT_READ], &sets[GMPRT_WRITE], NULL, &(struct timeval){0});
+    return count > 0 ? GMPRT_OK : gmprt_system_status(count == 0 ? ENOTSUP : errno);
+  }
+#endif
+  (void)fd, (void)direction;
+  return GMPRT_EBADF;
+}
+
 gmprt_status gmprt_fd_check(gmprt_fd fd, gmprt_direction direction) {
   struct pollfd entry = {.fd = fd, .events = direction == GMPRT_READ ? POLLIN : POLLOUT};
   int count;
@@ -55,7 +71,7 @@ gmprt_status gmprt_fd_check(gmprt_fd fd, gmprt_direction direction) {
   if (count < 0)
     return gmprt_last_error();
   if (fd < 0 || (entry.revents & POLLNVAL))
-    return GMPRT_EBADF;
+    return check_refused(fd, direction);
   return count > 0 ? GMPRT_OK : GMPRT_PENDING;
 }
 

@@ -7,6 +7,12 @@
 
 #define LEAST_DEFAULT_STACK ((size_t)2 << 20) /* musl would give 128 KiB, and macOS 512 KiB. */
 
+/* macOS has no link option that keeps a module loaded, but never unloads one that has a
+ * thread-local. Each of our modules has this file. */
+#ifdef __APPLE__
+__attribute__((used)) static _Thread_local char keeps_loaded;
+#endif
+
 /* A thread inherits its starter's mask, so it is never open to a signal even for a moment. */
 bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
                         void *argument) {
