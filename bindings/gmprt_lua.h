@@ -15,6 +15,10 @@
 
 #include "gmprt.h"
 
+#ifdef _WIN32
+#include <intrin.h>
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -16,7 +16,10 @@
 extern "C" {
 #endif
 
-#ifndef GMPRT_API
+/* On Windows, the build defines this for gmp's own code. A caller needs no mark there. */
+#if !defined(GMPRT_API) && defined(_WIN32)
+#define GMPRT_API
+#elif !defined(GMPRT_API)
 #define GMPRT_API __attribute__((visibility("default")))
 #endif
 

@@ -3,7 +3,7 @@
 
 set(io_patterns
   "runtime/(net|process)/"
-  "runtime/platform/[a-z]+/(address|file|process|procfs|resolver|signal|snapshot)\\.c"
+  "runtime/platform/([a-z]+/)?(address|file|process|procfs|resolver|signal|snapshot)\\.c"
   "runtime/platform/[a-z]+/(socket|spawn_.*)\\.c"
   "runtime/trace/trace\\.c"
   "bindings/(fs|luasocket|net|process)/"

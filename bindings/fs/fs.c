@@ -1,6 +1,7 @@
 /* fs.c: gmp.fs.native: opening files, and the functions on paths that are one request each.
  * fs.lua adds the rest. */
 #include "fs/file.h"
+#include "platform/process.h"
 
 const char *gmprt_lua_check_path(lua_State *L, int index) {
   size_t length;
@@ -263,5 +264,7 @@ int gmprt_lua_open_fs_native(lua_State *L) {
   gmprt_lua_set_integer(L, "ENOENT", gmprt_errno(GMPRT_ENOENT));
   gmprt_lua_set_integer(L, "ENOTDIR", gmprt_errno(GMPRT_ENOTDIR));
   gmprt_lua_set_integer(L, "EEXIST", gmprt_errno(GMPRT_EEXIST));
+  lua_pushboolean(L, GMPRT_IS_WINDOWS);
+  lua_setfield(L, -2, "IS_WINDOWS");
   return 1;
 }

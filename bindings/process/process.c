@@ -215,12 +215,19 @@ static int process_start(lua_State *L) {
   return status == GMPRT_OK ? 1 : gmprt_lua_io_fail(L, heap, status, lua_tostring(L, subject));
 }
 
+/* On Windows a name may begin with "=". */
 static int process_environment(lua_State *L) {
+  size_t size = 0, room;
+  char *strings;
+  do {
+    room = size;
+    strings = lua_newuserdatauv(L, room, 0);
+  } while ((size = gmprt_environment(strings, room)) > room);
   lua_newtable(L);
-  for (char *const *entry = gmprt_environment(); *entry; entry++) {
-    const char *equals = strchr(*entry, '=');
+  for (const char *entry = strings; entry < strings + size; entry += strlen(entry) + 1) {
+    const char *equals = entry[0] ? strchr(entry + 1, '=') : NULL;
     if (equals) {
-      lua_pushlstring(L, *entry, (size_t)(equals - *entry));
+      lua_pushlstring(L, entry, (size_t)(equals - entry));
       lua_pushstring(L, equals + 1);
       lua_rawset(L, -3);
     }
@@ -240,5 +247,7 @@ int gmprt_lua_open_process_native(lua_State *L) {
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
   gmprt_lua_set_integer(L, "EPIPE", gmprt_errno(GMPRT_EPIPE));
+  lua_pushboolean(L, GMPRT_IS_WINDOWS);
+  lua_setfield(L, -2, "IS_WINDOWS");
   return 1;
 }

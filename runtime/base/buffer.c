@@ -23,3 +23,13 @@ bool gmprt_buffer_reserve(gmprt_buffer *buffer, size_t wanted, size_t ceiling) {
   buffer->room = room;
   return true;
 }
+
+char **gmprt_split_strings(const gmprt_buffer *strings) {
+  size_t count = 0;
+  for (size_t i = 0; i < strings->end; i++)
+    count += strings->bytes[i] == '\0';
+  char **list = (char **)calloc(count + 1, sizeof *list);
+  for (size_t i = 0, at = 0; list && i < count; at += strlen(list[i++]) + 1)
+    list[i] = strings->bytes + at;
+  return list;
+}

@@ -10,7 +10,7 @@ gmprt_status gmprt_file_release(gmprt_file **place) {
     return GMPRT_OK;
   gmprt_status status = GMPRT_OK;
   if (file->output)
-    status = fclose(file->output) == 0 ? GMPRT_OK : gmprt_last_error();
+    status = gmprt_native_close_output(file);
   else if (!file->is_standard)
     status = gmprt_native_close(file->fd);
   free(file->output_room);

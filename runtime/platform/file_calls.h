@@ -6,8 +6,9 @@
 
 gmprt_status gmprt_native_close(gmprt_fd fd);
 
-/* A stream of stdio that takes over `fd`. With NULL, errno is set and `fd` is still the caller's. */
+/* A stream of stdio that writes to `fd`, or NULL with errno set. The second closes both. */
 FILE *gmprt_native_open_output(gmprt_fd fd);
+gmprt_status gmprt_native_close_output(gmprt_file *file);
 
 /* Returns OK with at least one byte, EOF, PENDING or an error. */
 gmprt_status gmprt_native_read(gmprt_fd fd, char *bytes, size_t size, size_t *count);

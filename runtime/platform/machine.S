@@ -30,7 +30,37 @@ _\name:
 
         .text
 
-#if !defined(GMPRT_UCONTEXT) && defined(__x86_64__)
+#ifdef _WIN64
+
+/* The switch itself is in machine.h. It pops the bounds, the frame pointer and the address to go on
+ * at. The stack ends at the first page boundary above `top`, and has 64 KiB of guard below `base`. */
+        .globl  gmprt_machine_prepare
+gmprt_machine_prepare:
+        lea     -64(%rdx), %rax
+        sub     $0x10000, %rcx
+        mov     %rcx, 0(%rax)           /* The start of the mapping. */
+        or      $4095, %rdx
+        inc     %rdx
+        lea     -GMPRT_FIRST_STACK_SIZE(%rdx), %rcx
+        mov     %rcx, 8(%rax)           /* The lowest page. */
+        mov     %rdx, 16(%rax)          /* The top. */
+        movq    $-1, 24(%rax)           /* No handlers. */
+        movq    $0, 32(%rax)            /* rbp */
+        lea     first_frame(%rip), %rcx
+        mov     %rcx, 40(%rax)
+        mov     %r8, 48(%rax)           /* start */
+        mov     %r9, 56(%rax)           /* argument */
+        ret
+
+first_frame:
+        mov     %rax, %rcx
+        pop     %rax
+        pop     %rdx
+        sub     $32, %rsp               /* The callee's room for its arguments. */
+        push    $0                      /* A return address that ends unwinding. */
+        jmp     *%rax
+
+#elif !defined(GMPRT_UCONTEXT) && defined(__x86_64__)
 
 /* The switch itself is in machine.h. It pops the frame pointer and the address to go on at. */
 begin_function gmprt_machine_prepare

@@ -3,11 +3,14 @@
 #ifndef GMPRT_MACHINE_H
 #define GMPRT_MACHINE_H
 
-#if !(defined(__ELF__) || defined(__APPLE__)) || !(defined(__x86_64__) || defined(__aarch64__)) || \
+#if !(defined(__ELF__) || defined(__APPLE__) || defined(_WIN64)) || !(defined(__x86_64__) || defined(__aarch64__)) || \
     defined(__APX_F__)
 #undef GMPRT_UCONTEXT
 #define GMPRT_UCONTEXT 1
 #endif
+
+/* On Windows, how much of a new stack can be used before the kernel must add to it. */
+#define GMPRT_FIRST_STACK_SIZE 8192
 
 #ifndef __ASSEMBLER__
 
@@ -28,6 +31,18 @@ void *gmprt_machine_switch(void **from, void **to, void *message);
 #define GMPRT_WIDE_REGISTERS
 #endif
 
+/* Windows keeps the bounds of the stack in the thread's information block. It grows the stack only
+ * within them, and unwinds no frame outside them, which Lua's errors need. So these go with a stack:
+ * its handlers' list, its top, the lowest page that it has used, and the start of its mapping. */
+#ifdef _WIN64
+#define GMPRT_PUSH_BOUNDS "pushq %%gs:0\n\tpushq %%gs:8\n\tpushq %%gs:0x10\n\tpushq %%gs:0x1478\n\t"
+#define GMPRT_POP_BOUNDS "popq %%gs:0x1478\n\tpopq %%gs:0x10\n\tpopq %%gs:8\n\tpopq %%gs:0\n\t"
+static inline const char *gmprt_machine_lowest_page(void *saved) { return ((char **)saved)[1]; }
+#else
+#define GMPRT_PUSH_BOUNDS
+#define GMPRT_POP_BOUNDS
+#endif
+
 /* Inline, and ending in a jump. The processor expects a return to go back to its call, and here it
  * would be wrong whenever the two sides have parked in different places. The compiler saves
  * whichever registers are live; the first 128 bytes below the stack pointer may be its own. */
@@ -35,9 +50,9 @@ static inline void *gmprt_machine_switch(void **from, void **to, void *message) 
   __asm__ volatile("lea -128(%%rsp), %%rsp\n\t"
                    "lea 1f(%%rip), %%rcx\n\t"
                    "push %%rcx\n\t"
-                   "push %%rbp\n\t"
+                   "push %%rbp\n\t" GMPRT_PUSH_BOUNDS
                    "mov %%rsp, (%[from])\n\t"
-                   "mov (%[to]), %%rsp\n\t"
+                   "mov (%[to]), %%rsp\n\t" GMPRT_POP_BOUNDS
                    "pop %%rbp\n\t"
                    "pop %%rcx\n\t"
                    "jmp *%%rcx\n"

@@ -8,11 +8,7 @@
 #ifndef GMPRT_PREEMPT_TIMER_H
 #define GMPRT_PREEMPT_TIMER_H
 
-#include <signal.h>
-
 #include "platform/clock.h"
-
-#define GMPRT_PREEMPT_SIGNAL SIGURG
 
 typedef struct gmprt_preempt_timer gmprt_preempt_timer;
 
@@ -29,6 +25,13 @@ void gmprt_preempt_timer_set_period(gmprt_preempt_timer *timer, gmprt_time perio
 /* Called before the calling thread sleeps in the runtime, and after. Its timers need no watching in
  * between. The caller holds no lock. */
 void gmprt_preempt_timer_rest(bool is_resting);
+
+/* A thread that stands in for the timer calls this once the timer's thread has slept outside the
+ * runtime for a while. It takes no lock. True promises that gmprt_preempt_timer_rest(false) is
+ * called when that thread goes on, so that it needs no watching meanwhile. */
+typedef bool (*gmprt_ask_to_report)(void *owner);
+
+void gmprt_preempt_timer_on_idle(gmprt_preempt_timer *timer, gmprt_ask_to_report ask);
 
 #ifdef GMPRT_STRESS
 /* Sends the calling thread its tick now, if it has a preemption timer. */

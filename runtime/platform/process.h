@@ -12,8 +12,16 @@
 
 int gmprt_process_id(void);
 
-/* Strings of the form "NAME=value", up to a NULL. */
-char *const *gmprt_environment(void);
+/* Returns the size of the environment, as strings "NAME=value" with their terminators. Writes them
+ * to `out` if they fit. */
+size_t gmprt_environment(char *out, size_t room);
+
+/* Whether paths may have drives and backslashes, and the names of variables have no case. */
+#ifdef _WIN32
+#define GMPRT_IS_WINDOWS true
+#else
+#define GMPRT_IS_WINDOWS false
+#endif
 
 /* Keeps the shared library that holds `address` loaded until the process ends. */
 void gmprt_keep_loaded(const void *address);
@@ -63,10 +71,11 @@ void gmprt_command_clear(gmprt_command *command);
 typedef struct gmprt_process {
   int id;
   bool leads_group;
+  void *handle, *job; /* Only Windows has these. */
 } gmprt_process;
 
 typedef struct gmprt_exit {
-  int code;
+  int64_t code;
   int signal; /* That ended the process, or 0. */
 } gmprt_exit;
 

@@ -180,6 +180,12 @@ GMPRT_NOINLINE bool gmprt_stack_cache_refill(gmprt_stack_cache *cache) {
   return true;
 }
 
+#ifdef _WIN32
+/* A hint: it is stale for a stack that is running. */
+static bool has_been_deep(const gmprt_stack *stack) {
+  return gmprt_machine_lowest_page(stack->saved) < stack->room - SHALLOW;
+}
+#else
 /* A hint. Untouched pages read as zero, so a few words tell whether frames ever reached them. */
 __attribute__((no_sanitize("address"))) static bool has_been_deep(const gmprt_stack *stack) {
   if (stack->size <= SHALLOW + SKEW)
@@ -190,6 +196,7 @@ __attribute__((no_sanitize("address"))) static bool has_been_deep(const gmprt_st
     marks |= words[i];
   return marks != 0;
 }
+#endif
 
 /* Gives `count` stacks to the pool, and to the kernel the pages of those not worth keeping. */
 static GMPRT_NOINLINE void give_back(gmprt_stack_cache *cache, size_t count) {

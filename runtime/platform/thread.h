@@ -31,6 +31,10 @@ void gmprt_signal_mask_set(const gmprt_signal_mask *mask);
 /* Names the calling thread for debuggers, in at most 15 bytes. */
 void gmprt_thread_name(const char *name);
 
+/* For a thread that works briefly, and must not wait for a CPU while others compute. Only Windows
+ * needs it, and lets a program ask. */
+void gmprt_thread_raise_priority(void);
+
 /* `once` starts as GMPRT_ONCE_INIT. */
 void gmprt_call_once(gmprt_once *once, void (*run)(void));
 
@@ -40,13 +44,14 @@ bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_chil
 /* Has `run` called by `exit`, while the other threads still run. False when out of memory. */
 bool gmprt_at_exit(void (*run)(void));
 
-/* Mutexes and condition variables. They start as GMPRT_THREAD_MUTEX_INIT and GMPRT_THREAD_COND_INIT,
- * and neither needs to be destroyed. */
+/* Mutexes and condition variables. They start as GMPRT_THREAD_MUTEX_INIT and GMPRT_THREAD_COND_INIT.
+ * FreeBSD allocates both, so destroy those that are not static. */
 
 void gmprt_thread_lock(gmprt_thread_mutex *mutex);
 void gmprt_thread_unlock(gmprt_thread_mutex *mutex);
+void gmprt_thread_mutex_destroy(gmprt_thread_mutex *mutex);
 
-/* Optional, for a pair that is about to be freed. It tells a sanitizer that they are gone. */
+/* Destroys the mutex too. */
 void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex);
 
 void gmprt_thread_signal(gmprt_thread_cond *cond);

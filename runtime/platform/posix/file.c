@@ -126,6 +126,7 @@ gmprt_status gmprt_file_open_copy(const char *path, gmprt_fd source, gmprt_file 
 
 gmprt_status gmprt_native_close(gmprt_fd fd) { return status_of(close(fd)); }
 FILE *gmprt_native_open_output(gmprt_fd fd) { return fdopen(fd, "w"); }
+gmprt_status gmprt_native_close_output(gmprt_file *file) { return status_of(fclose(file->output)); }
 gmprt_status gmprt_native_sync_file(gmprt_fd fd) { return status_of(gmprt_native_sync(fd)); }
 
 gmprt_status gmprt_native_read(gmprt_fd fd, char *bytes, size_t size, size_t *count) {

@@ -3,7 +3,11 @@
 #ifndef GMPRT_PLATFORM_POSIX_PREEMPT_SIGNAL_H
 #define GMPRT_PLATFORM_POSIX_PREEMPT_SIGNAL_H
 
+#include <signal.h>
+
 #include "platform/preempt_timer.h"
+
+#define GMPRT_PREEMPT_SIGNAL SIGURG
 
 /* Installs the handler if need be, and unblocks the signal on the calling thread. */
 void gmprt_preempt_signal_accept(void);

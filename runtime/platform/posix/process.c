@@ -19,15 +19,6 @@
 
 /* Commands */
 
-/* A copy above 2 cannot be overwritten while the child's three are being put in place. */
-gmprt_status gmprt_command_redirect(gmprt_command *command, int stream, gmprt_fd fd) {
-  command->fds[stream] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-  if (command->fds[stream] < 0)
-    return gmprt_last_error();
-  command->redirections[stream] = GMPRT_TO_FD;
-  return GMPRT_OK;
-}
-
 gmprt_status gmprt_command_pipe(gmprt_command *command, int stream, gmprt_fd *ours) {
   int ends[2];
   if (gmprt_open_pipe(ends, false) != 0)
@@ -41,16 +32,6 @@ gmprt_status gmprt_command_pipe(gmprt_command *command, int stream, gmprt_fd *ou
   else
     close(*ours);
   return status;
-}
-
-void gmprt_command_clear(gmprt_command *command) {
-  for (int stream = 0; stream < 3; stream++)
-    if (command->redirections[stream] == GMPRT_TO_FD)
-      close(command->fds[stream]);
-  free(command->arguments.bytes);
-  free(command->environment.bytes);
-  free(command->directory.bytes);
-  *command = (gmprt_command){0};
 }
 
 /* Spawns under way. Until it loads its program, a new process has a copy of each of our
@@ -97,20 +78,9 @@ void gmprt_await_spawns(void) {
 
 /* Starting */
 
-/* Returns pointers to the strings, up to a NULL; or NULL when out of memory. */
-static char **split(const gmprt_buffer *strings) {
-  size_t count = 0;
-  for (size_t i = 0; i < strings->end; i++)
-    count += strings->bytes[i] == '\0';
-  char **list = (char **)calloc(count + 1, sizeof *list);
-  for (size_t i = 0, at = 0; list && i < count; at += strlen(list[i++]) + 1)
-    list[i] = strings->bytes + at;
-  return list;
-}
-
 static gmprt_status spawn(const gmprt_command *command, int directory, pid_t *pid) {
-  gmprt_spawn_request request = {command, directory, split(&command->arguments),
-                                 split(&command->environment)};
+  gmprt_spawn_request request = {command, directory, gmprt_split_strings(&command->arguments),
+                                 gmprt_split_strings(&command->environment)};
   gmprt_status status = GMPRT_NOMEM;
   if (request.arguments && request.environment) {
     int error = gmprt_spawn_program(&request, pid);
@@ -176,12 +146,22 @@ gmprt_status gmprt_process_wait(const gmprt_process *process, gmprt_exit *out) {
   return GMPRT_OK;
 }
 
-gmprt_status gmprt_process_signal(const gmprt_process *process, int signal) {
-  siginfo_t info;
+/* Returns 1 if it has ended, 0 if not, and -1 if other code has reaped it. */
+static int peek(const gmprt_process *process) {
+  siginfo_t info = {0};
   if (waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOHANG | WNOWAIT) != 0)
+    return -1;
+  return info.si_code == CLD_EXITED || info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED;
+}
+
+/* macOS and FreeBSD refuse to signal a group in which there are only zombies. */
+gmprt_status gmprt_process_signal(const gmprt_process *process, int signal) {
+  if (peek(process) < 0)
     return GMPRT_CLOSED;
-  pid_t target = process->leads_group ? -process->id : process->id;
-  return kill(target, signal) == 0 ? GMPRT_OK : gmprt_last_error();
+  if (kill(process->leads_group ? -process->id : process->id, signal) == 0)
+    return GMPRT_OK;
+  gmprt_status status = gmprt_last_error();
+  return errno != EINVAL && peek(process) > 0 ? GMPRT_OK : status;
 }
 
 void gmprt_process_reap(const gmprt_process *process) { waitpid(process->id, NULL, WNOHANG); }

@@ -22,7 +22,14 @@ bool gmprt_native_reuse_port(gmprt_fd fd) {
   return gmprt_socket_set(fd, SOL_SOCKET, GMPRT_SO_REUSEPORT, 1);
 }
 
+/* On Linux, connecting again reports why the attempt failed. FreeBSD would lose that. */
 bool gmprt_native_connect(gmprt_fd fd, const struct sockaddr *address, socklen_t size) {
+#ifdef GMPRT_PORTABLE
+  int error = 0;
+  getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+  if ((errno = error) != 0)
+    return false;
+#endif
   return connect(fd, address, size) == 0;
 }
 

@@ -4,6 +4,7 @@
 #define GMPRT_PLATFORM_SYSTEM_TYPES_H
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 
 #include "base/base.h"
@@ -25,10 +26,24 @@ typedef struct gmprt_thread_cond {
 #define GMPRT_THREAD_COND_INIT                                                                     \
   { false }
 
+/* Each implementation uses `native` or `pipe`. */
+typedef struct gmprt_thread_semaphore {
+  atomic_bool is_open; /* Publishes the rest. */
+  sem_t native;
+  struct {
+    int ends[2];
+    atomic_int posters;
+  } pipe;
+} gmprt_thread_semaphore;
+
 typedef struct gmprt_thread_probe {
   int id; /* The system's number for the thread. */
   clockid_t cpu_clock;
 } gmprt_thread_probe;
+
+typedef struct gmprt_interrupt_target {
+  pthread_t thread;
+} gmprt_interrupt_target;
 
 typedef int gmprt_fd;
 

@@ -8,6 +8,12 @@
 
 #define LEAST_DEFAULT_STACK ((size_t)2 << 20) /* musl would give 128 KiB, and macOS 512 KiB. */
 
+/* macOS has no link option that keeps a module loaded, but never unloads one that has a
+ * thread-local. Each of our modules has this file. */
+#ifdef __APPLE__
+__attribute__((used)) static _Thread_local char keeps_loaded;
+#endif
+
 /* A thread inherits its starter's mask, so it is never open to a signal even for a moment. */
 bool gmprt_thread_start(gmprt_thread *thread, size_t stack_size, void *(*run)(void *),
                         void *argument) {
@@ -48,6 +54,7 @@ void gmprt_signal_mask_set(const gmprt_signal_mask *mask) {
 }
 
 void gmprt_thread_name(const char *name) { gmprt_native_name_thread(name); }
+void gmprt_thread_raise_priority(void) {}
 
 void gmprt_call_once(gmprt_once *once, void (*run)(void)) { pthread_once(once, run); }
 
@@ -61,6 +68,7 @@ bool gmprt_at_exit(void (*run)(void)) { return atexit(run) == 0; }
 
 void gmprt_thread_lock(gmprt_thread_mutex *mutex) { pthread_mutex_lock(mutex); }
 void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { pthread_mutex_unlock(mutex); }
+void gmprt_thread_mutex_destroy(gmprt_thread_mutex *mutex) { pthread_mutex_destroy(mutex); }
 
 void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex) {
   if (atomic_load(&cond->is_made))

@@ -187,7 +187,7 @@ gmprt_status gmprt_command_line(const gmprt_command *command, gmprt_buffer *prog
   gmprt_status status = find_program(command, program);
   if (status != GMPRT_OK || (status = make_absolute(program)) != GMPRT_OK)
     return status;
-  char **arguments = gmprt_split_strings(&command->arguments, &(size_t){0});
+  char **arguments = gmprt_split_strings(&command->arguments);
   builder text = {line};
   if (!arguments)
     return GMPRT_NOMEM;

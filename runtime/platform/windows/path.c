@@ -112,12 +112,14 @@ static int compare_names(const void *a, const void *b) {
 }
 
 static gmprt_status add_sorted(const gmprt_buffer *names, gmprt_buffer *out) {
-  size_t count;
-  char **list = gmprt_split_strings(names, &count);
+  size_t count = 0;
+  char **list = gmprt_split_strings(names);
   if (!list || !gmprt_buffer_reserve(out, names->end, SIZE_MAX)) {
     free((void *)list);
     return GMPRT_NOMEM;
   }
+  while (list[count])
+    count++;
   qsort((void *)list, count, sizeof *list, compare_names);
   for (size_t i = 0; i < count; i++)
     gmprt_buffer_append(out, list[i], strlen(list[i]) + 1);

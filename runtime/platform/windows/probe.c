@@ -9,6 +9,8 @@
 
 #define PROBE_ACCESS (THREAD_QUERY_INFORMATION | THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT)
 
+NTSYSAPI BOOLEAN NTAPI RtlDllShutdownInProgress(void); /* MinGW's headers lack it. */
+
 /* Both are sequentially consistent: one who is about to stop a thread is seen, or sees the flag. */
 static atomic_bool is_exiting;
 static atomic_int suspenders;
@@ -104,28 +106,48 @@ static void CALLBACK interrupt(PTP_CALLBACK_INSTANCE instance, void *argument, P
   gmprt_interrupt_target *target = argument;
   CONTEXT context;
   CallbackMayRunLong(instance);
-  if (suspend(target->thread, &context) < 0) {
-    gmprt_interrupt_failed(target);
-    return;
+  if (suspend(target->thread, &context) >= 0) {
+    gmprt_interrupt_arrived(target);
+    ResumeThread(target->thread);
   }
-  gmprt_interrupt_arrived(target);
-  ResumeThread(target->thread);
+}
+
+static _Atomic DWORD key = FLS_OUT_OF_INDEXES;
+
+/* The thread that ends the process comes here too, after the holder of any lock has been killed. */
+static void WINAPI on_thread_end(void *target) {
+  if (!RtlDllShutdownInProgress())
+    gmprt_interrupt_thread_ends(target);
 }
 
 bool gmprt_interrupt_open(gmprt_interrupt_target *target) {
+  if (atomic_load(&key) == FLS_OUT_OF_INDEXES)
+    atomic_store(&key, FlsAlloc(on_thread_end));
   target->thread = OpenThread(PROBE_ACCESS, FALSE, GetCurrentThreadId());
   target->work = target->thread ? CreateThreadpoolWork(interrupt, target, NULL) : NULL;
-  if (target->thread && !target->work)
-    CloseHandle(target->thread);
-  return target->work != NULL;
+  if (target->work && FlsSetValue(atomic_load(&key), target))
+    return true;
+  gmprt_interrupt_close(target);
+  return false;
 }
 
+gmprt_interrupt_target *gmprt_interrupt_self(void) { return FlsGetValue(atomic_load(&key)); }
+
 void gmprt_interrupt_accept(void) {}
+
+/* A wait in the kernel goes on after the thread is resumed. */
+bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe) {
+  (void)probe;
+  return true;
+}
 
 void gmprt_interrupt_send(gmprt_interrupt_target *target) { SubmitThreadpoolWork(target->work); }
 
 void gmprt_interrupt_close(gmprt_interrupt_target *target) {
-  WaitForThreadpoolWorkCallbacks(target->work, TRUE);
-  CloseThreadpoolWork(target->work);
-  CloseHandle(target->thread);
+  if (target->work) {
+    WaitForThreadpoolWorkCallbacks(target->work, TRUE);
+    CloseThreadpoolWork(target->work);
+  }
+  if (target->thread)
+    CloseHandle(target->thread);
 }

@@ -7,7 +7,6 @@
 
 typedef void *gmprt_thread;
 typedef char gmprt_signal_mask; /* Unused. */
-typedef unsigned long gmprt_thread_key;
 
 typedef void *gmprt_once;
 #define GMPRT_ONCE_INIT NULL

@@ -11,9 +11,8 @@
 
 #define DEFAULT_STACK ((size_t)2 << 20)
 
-/* MinGW's headers lack these. */
+/* MinGW's headers lack it. */
 WINBASEAPI HRESULT WINAPI SetThreadDescription(HANDLE thread, PCWSTR description);
-NTSYSAPI BOOLEAN NTAPI RtlDllShutdownInProgress(void);
 
 /* Threads */
 
@@ -87,6 +86,8 @@ void gmprt_thread_name(const char *name) {
   free(wide);
 }
 
+void gmprt_thread_raise_priority(void) { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_HIGHEST); }
+
 void gmprt_call_once(gmprt_once *once, void (*run)(void)) {
   BOOL is_first;
   if (InitOnceBeginInitialize((INIT_ONCE *)once, 0, &is_first, NULL) && is_first) {
@@ -112,14 +113,6 @@ bool gmprt_at_exit(void (*run)(void)) {
 #endif
 }
 
-bool gmprt_thread_key_create(gmprt_thread_key *key, void (*on_end)(void *value)) {
-  return (*key = FlsAlloc(on_end)) != FLS_OUT_OF_INDEXES;
-}
-
-void *gmprt_thread_key_get(gmprt_thread_key key) { return FlsGetValue(key); }
-bool gmprt_thread_key_set(gmprt_thread_key key, void *value) { return FlsSetValue(key, value); }
-bool gmprt_others_were_killed(void) { return RtlDllShutdownInProgress(); }
-
 /* Mutexes and condition variables */
 
 typedef struct gmprt_precise_waiter {
@@ -129,6 +122,7 @@ typedef struct gmprt_precise_waiter {
 
 void gmprt_thread_lock(gmprt_thread_mutex *mutex) { AcquireSRWLockExclusive((SRWLOCK *)mutex); }
 void gmprt_thread_unlock(gmprt_thread_mutex *mutex) { ReleaseSRWLockExclusive((SRWLOCK *)mutex); }
+void gmprt_thread_mutex_destroy(gmprt_thread_mutex *mutex) { (void)mutex; }
 
 void gmprt_thread_cond_destroy(gmprt_thread_cond *cond, gmprt_thread_mutex *mutex) {
   (void)cond, (void)mutex;
