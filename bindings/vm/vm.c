@@ -25,6 +25,8 @@ const unsigned char *gmprt_vm_finalizer_flag(lua_State *L) {
 int gmprt_vm_close_thread(lua_State *coroutine, lua_State *from) {
 #if LUA_VERSION_RELEASE_NUM >= 50406
   return lua_closethread(coroutine, from);
+#elif LUA_VERSION_RELEASE_NUM == 50405
+  return lua_resetthread(coroutine, from);
 #else
   (void)from;
   return lua_resetthread(coroutine);
