@@ -72,7 +72,7 @@ include(scripts/headers.cmake)
 include(scripts/io.cmake)
 if(GMP_LUA)
   include(scripts/lua.cmake)
-  set(GMP_MODULE_DIR lib/lua/5.4 CACHE STRING "Where gmp.so is installed")
+  set(GMP_MODULE_DIR lib/lua/5.${lua_minor} CACHE STRING "Where gmp.so is installed")
 endif()
 
 # A thread that is stuck in a foreign call may come back after its runtime has closed, so the code

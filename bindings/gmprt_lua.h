@@ -22,8 +22,8 @@ extern "C" {
 #include <lauxlib.h>
 #include <lua.h>
 
-#if LUA_VERSION_NUM != 504 || LUA_VERSION_RELEASE_NUM < 50404
-#error "gmp needs Lua 5.4.4 or a later 5.4 release"
+#if LUA_VERSION_NUM > 505 || LUA_VERSION_RELEASE_NUM < 50404
+#error "gmp needs Lua 5.4.4 or a later 5.4 release, or Lua 5.5"
 #endif
 
 /* The state */

@@ -10,6 +10,14 @@
 #include "module.h"
 #include "transfer/standard.h"
 
+/* A host may define these to redirect `print`. Lua 5.5 does not publish its defaults. */
+#ifndef lua_writestring
+#define lua_writestring(text, length) fwrite(text, 1, length, stdout)
+#endif
+#ifndef lua_writeline
+#define lua_writeline() (lua_writestring("\n", 1), fflush(stdout))
+#endif
+
 /* Lua's own writes each argument by itself, so lines from heaps on different threads would be
  * mixed. No Lua code runs, and nothing can raise, while stdout is locked. */
 static int print(lua_State *L) {

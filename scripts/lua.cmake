@@ -2,6 +2,7 @@
 # takes that from its host. gmp must be compiled with the very headers that the host's Lua was, so
 # they come from GMP_LUA_TARGET, or else LUA_INCLUDE_DIR, or else the system.
 
+set(lua_minor 4) # Of Lua 5. It names folders and programs, and decides nothing in the code.
 add_library(gmprt_lua_headers INTERFACE)
 target_include_directories(gmprt_lua_headers INTERFACE runtime bindings ${public_include_dir})
 
@@ -31,7 +32,7 @@ endif()
 
 if(NOT LUA_INCLUDE_DIR)
   # Under a name of our own, so that the guess does not decide an enclosing project's FindLua.
-  find_path(GMP_SYSTEM_LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua54 lua-5.4)
+  find_path(GMP_SYSTEM_LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua54 lua-5.4 lua5.5 lua55 lua-5.5)
   set(LUA_INCLUDE_DIR ${GMP_SYSTEM_LUA_INCLUDE_DIR})
   if(LUA_INCLUDE_DIR AND NOT top_level)
     message(WARNING "gmp was not told which Lua this project uses, and takes the headers in "
@@ -48,8 +49,12 @@ if(LUA_INCLUDE_DIR)
   check_include_file(gmprt_lua.h gmp_lua_fits)
 endif()
 if(NOT gmp_lua_fits)
-  message(FATAL_ERROR "gmp needs Lua 5.4.4 or a later 5.4 release, and found no headers of one "
-    "(${LUA_INCLUDE_DIR}). Set LUA_INCLUDE_DIR or GMP_LUA_TARGET, or pass --lua-version=5.4 to "
-    "luarocks.")
+  message(FATAL_ERROR "gmp needs Lua 5.4.4 or a later 5.4 release, or Lua 5.5, and found no "
+    "headers of one (${LUA_INCLUDE_DIR}). Set LUA_INCLUDE_DIR or GMP_LUA_TARGET, or pass "
+    "--lua-version=5.4 to luarocks.")
+endif()
+file(STRINGS ${LUA_INCLUDE_DIR}/lua.h is_55 REGEX "define[ \t]+LUA_VERSION_MINOR_N[ \t]+5")
+if(is_55)
+  set(lua_minor 5)
 endif()
 target_include_directories(gmprt_lua_headers SYSTEM INTERFACE ${LUA_INCLUDE_DIR})

@@ -25,8 +25,9 @@ if(NOT GMP_LUA)
   return()
 endif()
 
-find_program(LUA_EXECUTABLE NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
-find_library(LUA_LIBRARY NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
+set(lua_names lua5.${lua_minor} lua5${lua_minor} lua)
+find_program(LUA_EXECUTABLE NAMES ${lua_names} NAMES_PER_DIR REQUIRED)
+find_library(LUA_LIBRARY NAMES ${lua_names} NAMES_PER_DIR REQUIRED)
 add_library(lua_headers INTERFACE)
 target_link_libraries(lua_headers INTERFACE gmprt_lua_headers Threads::Threads m ${CMAKE_DL_LIBS})
 

@@ -181,7 +181,22 @@ static int co_wrap(lua_State *L) {
   return 1;
 }
 
+/* Lua 5.5 lets a coroutine close itself, which jumps out of every call in it. That is allowed only
+ * where it could yield, since gmp's scopes and other C functions must see their calls end. */
+static int close_running(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_upheap_if_open(L);
+  if (heap && L == gmprt_lua_current(heap)->coroutine)
+    return luaL_error(L, "cannot close a goroutine: cancel its task instead");
+  if (lua_pushthread(L))
+    return luaL_error(L, "cannot close main thread");
+  if (!lua_isyieldable(L))
+    return luaL_error(L, "cannot close a running coroutine across a C-call boundary");
+  return gmprt_vm_close_thread(L, L);
+}
+
 static int co_close(lua_State *L) {
+  if (GMPRT_LUA_55 && (lua_isnone(L, 1) || lua_tothread(L, 1) == L))
+    return close_running(L);
   lua_State *coroutine = check_coroutine(L);
   lua_Debug frame;
   if (is_owned(L))

@@ -232,7 +232,7 @@ static void follow_event(lua_State *L, const gmprt_lua_heap *heap, tracker *s, l
       (enters || leaves) && lua_getstack(L, 1, &caller) ? gmprt_vm_frame_id(&caller) : NULL;
   if (!s->top_frame || s->top_frame != (enters ? below : gmprt_vm_frame_id(event)))
     s->top = s->level + (L == gmprt_load_relaxed(&heap->active) ? 0 : LEVEL) +
-             gmprt_lua_frames_below(L, LUAI_MAXSTACK) + !enters;
+             gmprt_lua_frames_below(L, GMPRT_VM_MAX_STACK) + !enters;
   lower(s, s->top - leaves);
   s->top += enters - leaves;
   s->top_frame = leaves ? below : gmprt_vm_frame_id(event);
@@ -270,7 +270,7 @@ static const void *lua_function_from(lua_State *L, int first) {
 static void begin_slice(lua_State *L, tracker *s) {
   enum { ONLY_GROWS = 4 };
   s->descents = s->has_moved ? 0 : s->descents + (s->floor > s->runaway);
-  bool only_grows = s->descents >= ONLY_GROWS && s->top - s->floor < LUAI_MAXSTACK;
+  bool only_grows = s->descents >= ONLY_GROWS && s->top - s->floor < GMPRT_VM_MAX_STACK;
   s->function = only_grows ? lua_function_from(L, (int)(s->top - s->floor)) : NULL;
   if (s->runaway != s->floor)
     s->position = s->steps = 0;

@@ -154,7 +154,7 @@ int gmprt_lua_unwind(lua_State *L, gmprt_lua_heap *heap) {
   lua_pushvalue(L, -2);
   lua_setiuservalue(L, -2, 1);
   set_record(L);
-  record->floor = gmprt_lua_frames_below(L, LUAI_MAXSTACK) + 1;
+  record->floor = gmprt_lua_frames_below(L, GMPRT_VM_MAX_STACK) + 1;
   record->has_called = false;
   g->unwinding = g->no_reuse = true;
   lua_sethook(L, unwind_hook, LUA_MASKCALL | LUA_MASKRET, 0);

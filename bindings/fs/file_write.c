@@ -131,9 +131,10 @@ static int finish(lua_State *L, gmprt_status status) {
 int gmprt_lua_file_write(lua_State *L) {
   gmprt_lua_check(L, 1, &gmprt_lua_file_class);
   for (int i = 2; i <= lua_gettop(L); i++) {
-    if (lua_type(L, i) == LUA_TNUMBER && !lua_isinteger(L, i)) { /* As io does, write 1.0 as "1". */
+    /* As io does in Lua 5.4, write 1.0 as "1". */
+    if (!GMPRT_LUA_55 && lua_type(L, i) == LUA_TNUMBER && !lua_isinteger(L, i)) {
       char text[64];
-      lua_number2str(text, sizeof text, lua_tonumber(L, i));
+      (void)snprintf(text, sizeof text, LUA_NUMBER_FMT, (LUAI_UACNUMBER)lua_tonumber(L, i));
       lua_pushstring(L, text);
       lua_replace(L, i);
     }

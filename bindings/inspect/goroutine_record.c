@@ -111,7 +111,7 @@ static int depth_of(lua_State *L) {
   if (!L || !lua_getstack(L, 0, &frame))
     return 0;
   if (!gmprt_vm_is_direct)
-    return gmprt_lua_frames_below(L, LUAI_MAXSTACK) + 1;
+    return gmprt_lua_frames_below(L, GMPRT_VM_MAX_STACK) + 1;
   gmprt_vm_each_frame(L, 0, &frame) depth++;
   return depth;
 }

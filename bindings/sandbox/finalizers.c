@@ -80,7 +80,7 @@ void gmprt_lua_sandbox_finalize(lua_State *L, gmprt_lua_sandbox *box) {
   lua_pop(L, 1);
   box->is_finalizing = false;
   if (count >= PER_KILOBYTE)
-    lua_gc(L, LUA_GCSTEP, (int)(count < INT_MAX ? count : INT_MAX) / PER_KILOBYTE);
+    gmprt_vm_gc_step(L, count / PER_KILOBYTE * 1024);
 }
 
 void gmprt_lua_sandbox_drop_finalizers(lua_State *L, gmprt_lua_sandbox *box) {

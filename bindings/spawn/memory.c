@@ -156,7 +156,7 @@ lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap) {
   memory->limit = heap->origin.byte_limit > 0 ? heap->origin.byte_limit : SIZE_MAX;
   if (heap->origin.is_sandbox && memory->limit >= (size_t)8 * RESERVE)
     memory->reserve = RESERVE;
-  memory->L = lua_newstate(allocate, memory);
+  memory->L = gmprt_vm_new_state(allocate, memory);
   memory->account = memory->limit < SIZE_MAX ? heap->account : NULL;
   if (memory->L)
     lua_setwarnf(memory->L, print_warning, memory);

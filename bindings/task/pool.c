@@ -274,7 +274,7 @@ static void push_args(lua_State *L) {
     luaL_argcheck(L, lua_istable(L, args), OPTIONS, "option 'args' must be a list");
     bool has_count = lua_getfield(L, args, "n") != LUA_TNIL;
     lua_Integer count = has_count ? lua_tointegerx(L, -1, &is_integer) : luaL_len(L, args);
-    luaL_argcheck(L, is_integer && count >= 0 && count <= LUAI_MAXSTACK, OPTIONS,
+    luaL_argcheck(L, is_integer && count >= 0 && count <= GMPRT_VM_MAX_STACK, OPTIONS,
                   "option 'args' has a bad length");
     lua_pop(L, 1);
     push_items(L, args, (int)count);

@@ -446,7 +446,7 @@ decoder gmprt_lua_begin_decoding(lua_State *L, gmprt_lua_heap *heap,
                has_table, is_call};
   int slots = (has_table ? 1 : (int)message->node_count) + message->value_count + WORKING_SLOTS;
   if (!lua_checkstack(L, slots)) {
-    if (slots < LUAI_MAXSTACK / 2)
+    if (slots < GMPRT_VM_MAX_STACK / 2)
       gmprt_lua_out_of_memory(L);
     luaL_error(L, "stack overflow (too many values received)");
   }

@@ -254,7 +254,7 @@ static void declare_upvalues(analysis *a) {
   a->code->upvalues_at = (size_t)(top->upvalues - a->code->dump);
   a->dump.exhausted |= !gmprt_array_extend(&a->code->uses, top->upvalue_count);
   for (size_t i = 0; i < top->upvalue_count && !a->dump.exhausted; i++) {
-    text name = gmprt_vm_take_text(&top->upvalue_names);
+    text name = gmprt_vm_take_text(&a->dump, &top->upvalue_names);
     a->code->uses.items[i] = (gmprt_lua_use){name.bytes, name.length, .upvalue = (int)i};
     a->code->uses.items[i].is_constant = top->upvalues[i * UPVALUE_SIZE + 2] != 0;
     a->origins[top->first_upvalue + i] = (origin){.kind = VARIABLE, .index = i};
@@ -268,7 +268,7 @@ static void read_locals(analysis *a) {
   a->dump.exhausted |= !gmprt_array_extend(&a->code->locals, count);
   for (size_t i = 0; i < a->code->locals.count; i++) {
     gmprt_lua_local *local = &a->code->locals.items[i];
-    local->name = gmprt_vm_take_text(input);
+    local->name = gmprt_vm_take_text(&a->dump, input);
     local->start = gmprt_vm_take_number(input);
     local->end = gmprt_vm_take_number(input);
     while (open > 0 && (ends[open - 1] <= local->start || open == REGISTERS))
@@ -333,7 +333,8 @@ static gmprt_status new_code(char *dump, size_t size, gmprt_lua_code **out) {
   analyse(&a);
   code->constants = a.dump.constants.items;
   code->constant_count = a.dump.constants.count;
-  free(a.dump.prototypes.items);
+  a.dump.constants.items = NULL;
+  gmprt_vm_dump_free(&a.dump);
   free(a.origins);
   if (!is_sound(&a.dump)) {
     gmprt_lua_code_release(code);
@@ -365,14 +366,36 @@ bool gmprt_lua_code_assigns_local(const gmprt_lua_code *code, int slot, const ch
 
 static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) {
   (void)L;
-  return !gmprt_buffer_append(dump, bytes, size);
+  return size > 0 && !gmprt_buffer_append(dump, bytes, size);
 }
 
+typedef struct dump_request {
+  gmprt_buffer *dump;
+  bool strip, is_whole;
+} dump_request;
+
+/* Takes the request, and then the function. */
+static int dump_protected(lua_State *L) {
+  dump_request *request = lua_touserdata(L, 1);
+  request->is_whole = lua_dump(L, write_dump, request->dump, request->strip) == 0;
+  return 0;
+}
+
+/* In Lua 5.5, lua_dump makes a table of the strings, and so may raise. */
 bool gmprt_lua_dump_to(lua_State *L, int index, bool strip, gmprt_buffer *dump) {
-  lua_pushvalue(L, index);
-  bool is_whole = lua_dump(L, write_dump, dump, strip) == 0;
-  lua_pop(L, 1);
-  return is_whole;
+  int top = lua_gettop(L), function = lua_absindex(L, index);
+  dump_request request = {dump, strip, false};
+  if (!GMPRT_LUA_55) {
+    lua_pushvalue(L, function);
+    request.is_whole = lua_dump(L, write_dump, dump, strip) == 0;
+  } else if (lua_checkstack(L, 3)) {
+    lua_pushcfunction(L, dump_protected);
+    lua_pushlightuserdata(L, &request);
+    lua_pushvalue(L, function);
+    gmprt_vm_pcall_unhooked(L, 2);
+  }
+  lua_settop(L, top);
+  return request.is_whole;
 }
 
 gmprt_status gmprt_lua_code_of_function(lua_State *L, gmprt_lua_code *cached,

@@ -54,7 +54,7 @@ static bool userdata_matches(lua_State *L) {
          userdata->values[0].cell.as.integer == 7;
 }
 
-/* Asking for the length of a part-filled array makes Lua turn its limit into a hint. */
+/* Asking for the length of a part-filled array makes Lua 5.4 turn its limit into a hint. */
 static bool table_matches(lua_State *L) {
   lua_createtable(L, 8, 0);
   const gmprt_vm_table *table = lua_topointer(L, -1);
@@ -62,8 +62,9 @@ static bool table_matches(lua_State *L) {
     lua_pushinteger(L, i);
     lua_rawseti(L, -2, i);
   }
-  if (table->limit != 8 || table->last_free || lua_rawlen(L, -1) != 6 ||
-      gmprt_vm_array_size(table) != 8 || table->array[5].as.integer != 6)
+  if (table->limit != 8 || gmprt_vm_has_nodes(table) || lua_rawlen(L, -1) != 6 ||
+      gmprt_vm_array_size(table) != 8 || gmprt_vm_array_bits(table, 5)->integer != 6 ||
+ *gmprt_vm_array_tag(table, 5) != GMPRT_VM_INTEGER || gmprt_vm_array_type(table, 6) != LUA_TNIL)
     return false;
   lua_createtable(L, 0, 2);
   table = lua_topointer(L, -1);
@@ -72,7 +73,7 @@ static bool table_matches(lua_State *L) {
     lua_rawsetp(L, -2, key);
   }
   const gmprt_vm_node *nodes = table->nodes;
-  return table->log_node_count == 1 && table->last_free && nodes[0].value_tag == GMPRT_VM_TRUE &&
+  return table->log_node_count == 1 && gmprt_vm_has_nodes(table) && nodes[0].value_tag == GMPRT_VM_TRUE &&
          nodes[1].value_tag == GMPRT_VM_TRUE && (nodes[0].key == L || nodes[1].key == L);
 }
 
@@ -105,6 +106,11 @@ static bool global_matches(lua_State *L) {
   lua_gc(L, LUA_GCSTOP);
   bool stops = global->collector_stops != 0;
   lua_gc(L, LUA_GCRESTART);
+#if GMPRT_LUA_55 /* Restarting leaves no credit. */
+  ptrdiff_t size = (ptrdiff_t)lua_gc(L, LUA_GCCOUNT) * 1024 + lua_gc(L, LUA_GCCOUNTB);
+  if (global->credit != 0 || global->next_step != size)
+    return false;
+#endif
   return stops && global->collector_stops == 0;
 }
 
@@ -170,7 +176,7 @@ static bool handler_matches(lua_State *L) {
 }
 
 static int tell_results_wanted(lua_State *L) {
-  lua_pushinteger(L, gmprt_vm_thread_of(L)->frame->results_wanted);
+  lua_pushinteger(L, gmprt_vm_results_wanted(gmprt_vm_thread_of(L)->frame));
   return 1;
 }
 

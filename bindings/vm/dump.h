@@ -1,8 +1,9 @@
-/* dump.h: Lua 5.4's dump format and instructions, for the files of vm/ that read bytecode. */
+/* dump.h: Lua's dump format and instructions, for the files of vm/ that read bytecode. */
 #ifndef GMPRT_VM_DUMP_H
 #define GMPRT_VM_DUMP_H
 
 #include "vm/bytecode.h"
+#include "vm/vm.h"
 
 /* Instructions that are not named here write register A, and do nothing else of interest. */
 enum {
@@ -43,10 +44,13 @@ enum {
   OP_SETLIST = 78,
   OP_CLOSURE = 79,
   OP_VARARG = 80,
-  OP_EXTRAARG = 82
+  OP_GETVARG = GMPRT_LUA_55 ? 81 : -1,
+  OP_ERRNNIL = GMPRT_LUA_55 ? 82 : -2,
+  OP_EXTRAARG = GMPRT_LUA_55 ? 84 : 82
 };
 
 enum { SHIFT_A = 7, SHIFT_K = 15, SHIFT_B = 16, SHIFT_C = 24, JUMP_BIAS = (1 << 24) - 1 };
+enum { LIST_COUNT_MASK = GMPRT_LUA_55 ? 0x3f : 0xff }; /* Of OP_SETLIST's B. */
 enum { REGISTERS = 256, UPVALUE_SIZE = 3 };
 
 typedef gmprt_lua_text text;
@@ -71,6 +75,7 @@ typedef struct gmprt_vm_dump {
   bool exhausted;                    /* Memory ran out. */
   GMPRT_ARRAY(prototype) prototypes; /* Each before its children. */
   GMPRT_ARRAY(text) constants;       /* Only strings have bytes. */
+  GMPRT_ARRAY(text) strings; /* Lua 5.5 writes each once, and then refers to it by number. */
   size_t upvalue_count, size;
 } gmprt_vm_dump;
 
@@ -79,8 +84,9 @@ typedef struct instruction_notes {
   int line;
 } instruction_notes;
 
-/* The caller frees the arrays, whether or not the result is sound. */
+/* The caller frees the result, whether or not it is sound. */
 gmprt_vm_dump gmprt_vm_dump_read(const char *bytes, size_t size);
+void gmprt_vm_dump_free(gmprt_vm_dump *dump);
 
 static inline bool is_sound(const gmprt_vm_dump *dump) {
   return !dump->input.failed && !dump->exhausted;
@@ -92,7 +98,7 @@ instruction_notes *gmprt_vm_dump_notes(const prototype *p);
 /* These read a prototype's names. */
 size_t gmprt_vm_take_number(reader *input);
 size_t gmprt_vm_take_count(reader *input);
-text gmprt_vm_take_text(reader *input);
+text gmprt_vm_take_text(const gmprt_vm_dump *dump, reader *input);
 
 static inline int opcode(uint32_t instruction) { return (int)(instruction & 0x7f); }
 static inline bool is_between(int op, int first, int last) { return op >= first && op <= last; }
@@ -107,7 +113,7 @@ static inline uint32_t instruction_at(const prototype *p, size_t pc) {
 
 static inline bool writes_register_a(int op) {
   return !is_between(op, OP_MMBIN, OP_MMBINK) && !is_between(op, OP_CLOSE, OP_TEST) &&
-         !is_between(op, OP_RETURN, OP_RETURN1) && op != OP_SETLIST && op < OP_VARARG;
+         !is_between(op, OP_RETURN, OP_RETURN1) && op != OP_SETLIST && (op < OP_VARARG || op == OP_GETVARG);
 }
 
 /* Where the instruction at `pc` may jump to; past the end of the code if nowhere. */

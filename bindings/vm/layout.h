@@ -1,4 +1,4 @@
-/* layout.h: the leading fields of Lua 5.4's own structures, which are the same from 5.4.4 on.
+/* layout.h: the leading fields of Lua's own structures, in 5.4 from 5.4.4 on and in 5.5.
  *
  * Only vm/ includes this. Nothing relies on it until check.c has compared every named field with
  * the running Lua. Fields that gmp never touches are named `unused`.
@@ -14,6 +14,8 @@
 
 #include "base/base.h"
 
+#define GMPRT_LUA_55 (LUA_VERSION_NUM >= 505)
+
 /* The low four bits of a tag are the value's LUA_T type, the next two its variant, and the next
  * says whether it is collectable. */
 enum {
@@ -28,14 +30,17 @@ enum {
   GMPRT_VM_C_CLOSURE = LUA_TFUNCTION | 32 | 64
 };
 
+/* Value */
+typedef union gmprt_vm_bits {
+  void *pointer;
+  lua_Integer integer;
+  lua_Number number;
+  lua_CFunction function;
+} gmprt_vm_bits;
+
 /* TValue: one value. */
 typedef struct gmprt_vm_cell {
-  union {
-    void *pointer;
-    lua_Integer integer;
-    lua_Number number;
-    lua_CFunction function;
-  } as;
+  gmprt_vm_bits as;
   unsigned char tag;
 } gmprt_vm_cell;
 
@@ -46,19 +51,38 @@ typedef struct gmprt_vm_frame {
   const void *position; /* Of a Lua function: its next instruction. */
   intptr_t unused_continuation[2];
   int unused_count;
-  short results_wanted; /* By its caller; LUA_MULTRET for all. */
+#if GMPRT_LUA_55
+  uint32_t status; /* Its low byte is one more than the number of results wanted. */
+#else
+  short results_wanted;
   unsigned short unused_status;
+#endif
 } gmprt_vm_frame;
+
+/* How many results the frame's caller takes; LUA_MULTRET for all. */
+static inline int gmprt_vm_results_wanted(const gmprt_vm_frame *frame) {
+#if GMPRT_LUA_55
+  return (int)(frame->status & 0xff) - 1;
+#else
+  return frame->results_wanted;
+#endif
+}
 
 /* global_State */
 typedef struct gmprt_vm_global {
   void *unused_allocator[2];
+#if GMPRT_LUA_55
+  ptrdiff_t next_step; /* The state's size in bytes at which the collector takes its next step. */
+  ptrdiff_t credit;    /* How far below that the size is. */
+  ptrdiff_t unused_sizes[2];
+#else
   size_t unused_debts[4];
+#endif
   void *unused_strings;
   int unused_string_counts[2];
   gmprt_vm_cell registry, unused_nil;
   unsigned unused_seed;
-  unsigned char unused_modes[6];
+  unsigned char unused_modes[GMPRT_LUA_55 ? 10 : 6];
   unsigned char collector_stops; /* Not zero in a finalizer, or once a script has stopped it. */
 } gmprt_vm_global;
 
@@ -69,8 +93,12 @@ typedef struct gmprt_vm_global {
 /* lua_State */
 typedef struct gmprt_vm_thread {
   GMPRT_VM_HEADER;
+#if GMPRT_LUA_55
+  unsigned char allows_hooks, status;
+#else
   unsigned char status, allows_hooks;
   unsigned short unused_frame_count;
+#endif
   gmprt_vm_cell *top;
   gmprt_vm_global *global;
   gmprt_vm_frame *frame;
@@ -78,7 +106,7 @@ typedef struct gmprt_vm_thread {
   gmprt_vm_frame base;
   volatile lua_Hook hook;
   ptrdiff_t handler; /* Where the message handler lies, in bytes from `base.function`; or 0. */
-  int unused_counters[4];
+  int unused_counters[GMPRT_LUA_55 ? 5 : 4];
   volatile int hook_mask;
 } gmprt_vm_thread;
 
@@ -139,9 +167,14 @@ typedef struct gmprt_vm_table {
   GMPRT_VM_HEADER;
   unsigned char flags, log_node_count;
   unsigned limit;
+#if GMPRT_LUA_55
+  gmprt_vm_bits *array; /* The values run down from here. Above lie an unsigned, then the tags. */
+  gmprt_vm_node *nodes;
+#else
   gmprt_vm_cell *array;
   gmprt_vm_node *nodes;
   void *last_free; /* NULL if the table has nothing but its array. */
+#endif
   void *metatable;
 } gmprt_vm_table;
 
@@ -180,10 +213,54 @@ static inline void gmprt_vm_push_cell(lua_State *L, const gmprt_vm_cell *cell) {
   gmprt_vm_copy_cell(gmprt_vm_thread_of(L)->top++, cell);
 }
 
+/* A table's array part. Places in it count from 0. */
+
+#if GMPRT_LUA_55
+
+static inline unsigned gmprt_vm_array_size(const gmprt_vm_table *table) { return table->limit; }
+
+static inline bool gmprt_vm_has_nodes(const gmprt_vm_table *table) { return !(table->flags & 64); }
+
+static inline unsigned char *gmprt_vm_array_tag(const gmprt_vm_table *table, size_t place) {
+  return (unsigned char *)table->array + sizeof(unsigned) + place;
+}
+
+static inline gmprt_vm_bits *gmprt_vm_array_bits(const gmprt_vm_table *table, size_t place) {
+  return table->array - 1 - place;
+}
+
+#else
+
 /* How many cells `array` has. With the top flag set, `limit` is a hint below a power of two. */
 static inline unsigned gmprt_vm_array_size(const gmprt_vm_table *table) {
   bool is_exact = table->flags < 128 || (table->limit & (table->limit - 1)) == 0;
   return is_exact ? table->limit : 1U << (32 - __builtin_clz(table->limit));
+}
+
+static inline bool gmprt_vm_has_nodes(const gmprt_vm_table *table) { return table->last_free; }
+
+static inline unsigned char *gmprt_vm_array_tag(const gmprt_vm_table *table, size_t place) {
+  return &table->array[place].tag;
+}
+
+static inline gmprt_vm_bits *gmprt_vm_array_bits(const gmprt_vm_table *table, size_t place) {
+  return &table->array[place].as;
+}
+
+#endif
+
+static inline int gmprt_vm_array_type(const gmprt_vm_table *table, size_t place) {
+  return *gmprt_vm_array_tag(table, place) & 15;
+}
+
+static inline gmprt_vm_cell gmprt_vm_array_cell(const gmprt_vm_table *table, size_t place) {
+  return (gmprt_vm_cell){*gmprt_vm_array_bits(table, place), *gmprt_vm_array_tag(table, place)};
+}
+
+static inline void gmprt_vm_push_from_array(lua_State *L, const gmprt_vm_table *table,
+                                            size_t place) {
+  gmprt_vm_cell cell = gmprt_vm_array_cell(table, place);
+  gmprt_vm_push_cell(L, &cell);
 }
 
 #endif

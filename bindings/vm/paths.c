@@ -214,7 +214,7 @@ static void make_closure(tracer *t, size_t a, size_t index) {
 static void trace_step(tracer *t, uint32_t word) {
   const text computed = {0};
   size_t a = word >> SHIFT_A & 0xff, b = word >> SHIFT_B & 0xff, c = word >> SHIFT_C;
-  bool k = word >> SHIFT_K & 1;
+  bool names_method = GMPRT_LUA_55 || word >> SHIFT_K & 1;
   switch (opcode(word)) { /* clang-format off */
   case OP_MOVE:     hold(t, a, use(t, b)); break;
   case OP_LOADK:    load_constant(t, a, word >> SHIFT_K); break;
@@ -231,7 +231,7 @@ static void trace_step(tracer *t, uint32_t word) {
   case OP_SETI:     assign_field(t, use(t, a), computed, word); break;
   case OP_SETFIELD: assign_field(t, use(t, a), constant_at(t, b), word); break;
   case OP_NEWTABLE: hold(t, a, GMPRT_LUA_ROOT_FRESH); break;
-  case OP_SELF:     find_method(t, a, b, k ? constant_at(t, c) : key_in(t, c)); break;
+  case OP_SELF:     find_method(t, a, b, names_method ? constant_at(t, c) : key_in(t, c)); break;
   case OP_NOT:      use(t, b); clear(t, a, a + 1); break;
   case OP_LEN:      read_field(t, use(t, b), computed); clear(t, a, a + 1); break;
   case OP_MMBIN:    escape(t, a, a + 1); escape(t, b, b + 1); break;
@@ -242,9 +242,11 @@ static void trace_step(tracer *t, uint32_t word) {
   case OP_TAILCALL: call(t, a, b, 0); break;
   case OP_RETURN:   escape(t, a, b ? a + b - 1 : t->open_end + 1); break;
   case OP_RETURN1:  escape(t, a, a + 1); break;
-  case OP_SETLIST:  escape(t, a + 1, b ? a + b + 1 : t->open_end + 1); break;
+  case OP_SETLIST:  b &= LIST_COUNT_MASK;
+                    escape(t, a + 1, b ? a + b + 1 : t->open_end + 1); break;
   case OP_CLOSURE:  make_closure(t, a, word >> SHIFT_K); break;
   case OP_VARARG:   t->open_end = a; clear(t, a, REGISTERS); break;
+  case OP_ERRNNIL:  use(t, a); break;
   case OP_FORPREP: case OP_TFORPREP:
                     clear(t, a, REGISTERS); break;
   default:          if (is_test(word)) use(t, a);
@@ -300,8 +302,7 @@ bool gmprt_lua_paths_find(const gmprt_lua_code *code, gmprt_lua_paths *paths) {
   for (size_t i = 0; i < t.dump.prototypes.count && !t.dump.exhausted; i++)
     trace_prototype(&t, &t.dump.prototypes.items[i]);
   free(t.upvalues);
-  free(t.dump.prototypes.items);
-  free(t.dump.constants.items);
+  gmprt_vm_dump_free(&t.dump);
   return !t.dump.exhausted;
 }
 

@@ -3,6 +3,14 @@
 
 #include "vm/bytecode.h"
 
+lua_State *gmprt_vm_new_state(lua_Alloc allocate, void *context) {
+#if GMPRT_LUA_55
+  return lua_newstate(allocate, context, luaL_makeseed(NULL) ^ (unsigned)((uintptr_t)context >> 4));
+#else
+  return lua_newstate(allocate, context);
+#endif
+}
+
 GMPRT_NOINLINE bool gmprt_vm_to_scalar_portably(lua_State *L, int index, gmprt_value *value) {
   int type = lua_type(L, index);
   if (type == LUA_TNUMBER)

@@ -24,6 +24,16 @@ void gmprt_vm_open(lua_State *L);
 
 #define GMPRT_VM_DIRECT gmprt_likely(gmprt_vm_is_direct)
 
+/* How many values a stack can hold. Lua 5.5 does not publish its limit. */
+#ifdef LUAI_MAXSTACK
+enum { GMPRT_VM_MAX_STACK = LUAI_MAXSTACK };
+#else
+enum { GMPRT_VM_MAX_STACK = 1000000 };
+#endif
+
+/* lua_newstate, with a seed for its hashes. */
+lua_State *gmprt_vm_new_state(lua_Alloc allocate, void *context);
+
 /* The stack. These do what their namesakes in Lua's API do. */
 
 static inline int gmprt_vm_top(lua_State *L) {
@@ -244,8 +254,9 @@ static inline void gmprt_vm_push_pinned(lua_State *L, const void *address) {
 /* Pushes element `number` of a pinned table that was made with room for it. Needs two slots. */
 static inline void gmprt_vm_push_element(lua_State *L, const void *address, size_t number) {
   if (GMPRT_VM_DIRECT) {
-    const gmprt_vm_cell *cell = &((const gmprt_vm_table *)address)->array[number - 1];
-    gmprt_vm_push_cell(L, gmprt_vm_cell_type(cell) == LUA_TNIL ? &(gmprt_vm_cell){0} : cell);
+    gmprt_vm_cell cell = gmprt_vm_array_cell(address, number - 1);
+    cell.tag = gmprt_vm_cell_type(&cell) == LUA_TNIL ? LUA_TNIL : cell.tag;
+    gmprt_vm_push_cell(L, &cell);
     return;
   }
   lua_rawgetp(L, LUA_REGISTRYINDEX, address);
@@ -274,10 +285,10 @@ static inline bool gmprt_vm_next(lua_State *L, int index, size_t *cursor) {
   const gmprt_vm_table *table = gmprt_vm_cell_at(L, -1)->as.pointer;
   size_t in_array = gmprt_vm_array_size(table);
   while (*cursor < in_array) {
-    const gmprt_vm_cell *value = &table->array[(*cursor)++];
-    if (gmprt_vm_cell_type(value) != LUA_TNIL) {
+    gmprt_vm_cell value = gmprt_vm_array_cell(table, (*cursor)++);
+    if (gmprt_vm_cell_type(&value) != LUA_TNIL) {
       gmprt_vm_push_integer(L, (lua_Integer)*cursor);
-      gmprt_vm_push_cell(L, value);
+      gmprt_vm_push_cell(L, &value);
       return true;
     }
   }
@@ -296,10 +307,10 @@ static inline bool gmprt_vm_next(lua_State *L, int index, size_t *cursor) {
 /* The length of the table at `index` if it is known to have nothing but an array part; else -1. */
 static inline lua_Integer gmprt_vm_array_length(lua_State *L, int index) {
   const gmprt_vm_table *table = GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index)->as.pointer : NULL;
-  if (!table || table->last_free)
+  if (!table || gmprt_vm_has_nodes(table))
     return -1;
   unsigned count = gmprt_vm_array_size(table);
-  while (count > 0 && gmprt_vm_cell_type(&table->array[count - 1]) == LUA_TNIL)
+  while (count > 0 && gmprt_vm_array_type(table, count - 1) == LUA_TNIL)
     count--;
   return count;
 }
@@ -319,7 +330,7 @@ bool gmprt_vm_has_long_chain(lua_State *L, int table, size_t sequence, size_t pa
 static inline int gmprt_vm_element_type(lua_State *L, int index, lua_Integer number) {
   const gmprt_vm_table *table = GMPRT_VM_DIRECT ? gmprt_vm_cell_at(L, index)->as.pointer : NULL;
   if (table && (lua_Unsigned)number - 1 < table->limit)
-    return gmprt_vm_cell_type(&table->array[number - 1]);
+    return gmprt_vm_array_type(table, (size_t)number - 1);
   int type = lua_rawgeti(L, index, number);
   lua_pop(L, 1);
   return type;
@@ -331,7 +342,7 @@ static inline void gmprt_vm_push_elements(lua_State *L, int index, int count) {
   int in_array = table ? (int)gmprt_vm_array_size(table) : 0;
   for (int i = 0; i < count; i++) {
     if (gmprt_likely(i < in_array))
-      gmprt_vm_push_cell(L, &table->array[i]);
+      gmprt_vm_push_from_array(L, table, (size_t)i);
     else
       lua_rawgeti(L, index, i + 1);
   }
@@ -341,7 +352,7 @@ static inline void gmprt_vm_push_elements(lua_State *L, int index, int count) {
  * made with room for the element. */
 static inline bool gmprt_vm_has_element(lua_State *L, const void *address, size_t number) {
   if (GMPRT_VM_DIRECT)
-    return gmprt_vm_cell_type(&((const gmprt_vm_table *)address)->array[number - 1]) != LUA_TNIL;
+    return gmprt_vm_array_type(address, number - 1) != LUA_TNIL;
   lua_rawgetp(L, LUA_REGISTRYINDEX, address);
   bool has = lua_rawgeti(L, -1, (lua_Integer)number) != LUA_TNIL;
   lua_pop(L, 2);
@@ -371,10 +382,10 @@ static inline const gmprt_vm_cell *gmprt_vm_slot_table(lua_State *L, int index) 
   return &((const gmprt_vm_userdata *)gmprt_vm_cell_at(L, index)->as.pointer)->values[0].cell;
 }
 
-static inline gmprt_vm_cell *gmprt_vm_slot_cell(lua_State *L, int index, lua_Integer slot) {
+static inline const gmprt_vm_table *gmprt_vm_table_with_slot(lua_State *L, int index, lua_Integer slot) {
   const gmprt_vm_table *table = gmprt_vm_slot_table(L, index)->as.pointer;
   gmprt_assert(slot <= gmprt_vm_array_size(table));
-  return &table->array[slot - 1];
+  return table;
 }
 
 /* Stores the value at the absolute index `from`. If the slot `is_used`, returns the integer that it
@@ -383,7 +394,7 @@ static inline lua_Integer gmprt_vm_fill_slot(lua_State *L, int index, lua_Intege
                                              bool is_used, int from) {
   lua_Integer held;
   if (GMPRT_VM_DIRECT) {
-    held = is_used ? gmprt_vm_slot_cell(L, index, slot)->as.integer : 0;
+    held = is_used ? gmprt_vm_array_bits(gmprt_vm_table_with_slot(L, index, slot), slot - 1)->integer : 0;
     gmprt_vm_push_cell(L, gmprt_vm_slot_table(L, index));
     gmprt_vm_push_cell(L, gmprt_vm_cell_at(L, from));
   } else {
@@ -401,9 +412,12 @@ static inline lua_Integer gmprt_vm_fill_slot(lua_State *L, int index, lua_Intege
 static inline void gmprt_vm_take_slot(lua_State *L, int index, lua_Integer slot,
                                       lua_Integer integer) {
   if (GMPRT_VM_DIRECT) {
-    gmprt_vm_cell *cell = gmprt_vm_slot_cell(L, index, slot);
-    gmprt_vm_push_cell(L, cell);
-    gmprt_vm_copy_cell(cell, &(gmprt_vm_cell){{.integer = integer}, GMPRT_VM_INTEGER});
+    const gmprt_vm_table *table = gmprt_vm_table_with_slot(L, index, slot);
+    gmprt_vm_bits *bits = gmprt_vm_array_bits(table, slot - 1);
+    unsigned char *tag = gmprt_vm_array_tag(table, slot - 1);
+    gmprt_vm_push_cell(L, &(gmprt_vm_cell){*bits, *tag});
+    bits->integer = integer;
+    *tag = GMPRT_VM_INTEGER;
     return;
   }
   lua_getiuservalue(L, index, 1);
@@ -444,7 +458,8 @@ static inline bool gmprt_vm_may_be_in_hook(lua_State *L) {
 /* A byte that is not zero whenever a finalizer may be running. Portably one always may. */
 const unsigned char *gmprt_vm_finalizer_flag(lua_State *L);
 
-/* Runs a coroutine's pending <close> variables. Returns its status, with any error on its stack. */
+/* Runs a coroutine's pending <close> variables. Returns its status, with any error on its stack.
+ * From Lua 5.5 on the two may be the same thread, and then this returns to its resumer instead. */
 int gmprt_vm_close_thread(lua_State *coroutine, lua_State *from);
 
 /* A coroutine's root is the first value on its stack, which lies under every call. The public API
@@ -488,7 +503,7 @@ static inline const void *gmprt_vm_call_site(lua_State *L) {
 
 /* Whether the caller of the running C function takes any result. Portably it always may. */
 static inline bool gmprt_vm_results_are_wanted(lua_State *L) {
-  return !GMPRT_VM_DIRECT || gmprt_vm_thread_of(L)->frame->results_wanted != 0;
+  return !GMPRT_VM_DIRECT || gmprt_vm_results_wanted(gmprt_vm_thread_of(L)->frame) != 0;
 }
 
 /* Where a frame of a Lua function stands in its code: its instruction, or portably its line. It is
@@ -499,6 +514,21 @@ gmprt_vm_position gmprt_vm_position_of(lua_State *L, lua_Debug *frame);
 /* For a line event in a frame that was last seen at `last`: whether it has come by a loop's back
  * edge. Portably, a statement that spans the whole of a loop's lines may pass for one too. */
 bool gmprt_vm_went_back(lua_State *L, lua_Debug *frame, gmprt_vm_position last);
+
+/* The collector (gc.c) */
+
+/* By how many percent of the live data the state must have grown for a cycle to begin, plus 100. */
+int gmprt_vm_gc_pause(lua_State *L);
+
+/* Does the work that allocating so many bytes would cause, even if the collector is stopped. */
+void gmprt_vm_gc_step(lua_State *L, size_t bytes);
+
+/* Does about 0.1 ms of an incremental cycle. Returns whether that has ended it. */
+bool gmprt_vm_gc_small_step(lua_State *L);
+
+/* After a small step: lets so many kilobytes be allocated before Lua takes a step by itself. On
+ * Lua 5.5 that cannot be done portably, and Lua keeps its own pace. */
+void gmprt_vm_gc_give_credit(lua_State *L, int64_t kilobytes);
 
 /* Errors (handler.c)
  *

@@ -11,23 +11,15 @@
 
 enum {
   SMALL_STATE = 1024,  /* Kilobytes. All of such a state is collected in a millisecond or so. */
-  FINE_MULTIPLIER = 4, /* The least that Lua takes. A basic step then lasts about 0.1 ms. */
   LARGE_BLOCK = 2048   /* Bytes. */
 };
 
 /* Sizes are in kilobytes. Lua begins a cycle when the state has grown by `pause` percent. */
 static void plan_cycle(lua_State *L, gmprt_lua_collector *collector, int64_t live) {
-  int pause = lua_gc(L, LUA_GCSETPAUSE, 0);
-  lua_gc(L, LUA_GCSETPAUSE, pause);
+  int pause = gmprt_vm_gc_pause(L);
   int64_t growth = pause > 100 ? live * (pause - 100) / 100 : 0;
   *collector =
       (gmprt_lua_collector){.live = live, .begin_at = live + growth, .ceiling = live + 2 * growth};
-}
-
-/* A step of a negative size adds to what may be allocated before the collector's next. */
-static void give_credit(lua_State *L, int64_t kilobytes) {
-  if (kilobytes > 0)
-    lua_gc(L, LUA_GCSTEP, -(int)gmprt_earlier(kilobytes, INT32_MAX));
 }
 
 /* The share doubles as the ceiling nears. Marking gets at most half of the budget, as it ends with
@@ -46,17 +38,13 @@ static void merge_freed_blocks(void) {
   free(block);
 }
 
-/* Returns whether the cycle has ended. With no pause, that leaves Lua no credit of its own. */
+/* Returns whether the cycle has ended. */
 static bool work_until(lua_State *L, gmprt_time until) {
-  int multiplier = lua_gc(L, LUA_GCSETSTEPMUL, FINE_MULTIPLIER);
-  int pause = lua_gc(L, LUA_GCSETPAUSE, 0);
   bool has_ended;
   do {
-    has_ended = lua_gc(L, LUA_GCSTEP, 0);
+    has_ended = gmprt_vm_gc_small_step(L);
     merge_freed_blocks();
   } while (!has_ended && gmprt_clock() < until);
-  lua_gc(L, LUA_GCSETPAUSE, pause);
-  lua_gc(L, LUA_GCSETSTEPMUL, multiplier);
   return has_ended;
 }
 
@@ -98,5 +86,5 @@ void gmprt_lua_collect_in_step(lua_State *L, gmprt_lua_heap *heap, gmprt_time bu
   if (has_ended)
     plan_cycle(L, collector, collector->phase == GMPRT_LUA_SWEEPING ? collector->unswept : after);
   collector->size = after;
-  give_credit(L, collector->ceiling - after);
+  gmprt_vm_gc_give_credit(L, collector->ceiling - after);
 }

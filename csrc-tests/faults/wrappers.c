@@ -15,6 +15,7 @@
 #include <sys/uio.h>
 
 #include "base/base.h"
+#include "../support/new_state.h"
 #include "faults.h"
 
 static atomic_int failing_kind = -1;
@@ -141,10 +142,10 @@ static void *allocate_in_heap(void *memory, void *block, size_t old_size, size_t
   return refuses(block, old_size, size) ? NULL : allocate(memory, block, old_size, size);
 }
 
-lua_State *__real_lua_newstate(lua_Alloc allocate, void *memory);
-lua_State *__wrap_lua_newstate(lua_Alloc allocate, void *memory) {
+lua_State *__real_lua_newstate(lua_Alloc allocate, void *memory AND_SEED(unsigned seed));
+lua_State *__wrap_lua_newstate(lua_Alloc allocate, void *memory AND_SEED(unsigned seed)) {
   gmprt_store_relaxed(&own_allocator, allocate);
-  return __real_lua_newstate(allocate_in_heap, memory);
+  return __real_lua_newstate(allocate_in_heap, memory AND_SEED(seed));
 }
 
 static void *allocate_in_main(void *unused, void *block, size_t old_size, size_t size) {
@@ -158,4 +159,4 @@ static void *allocate_in_main(void *unused, void *block, size_t old_size, size_t
   return NULL;
 }
 
-lua_State *faults_new_state(void) { return __real_lua_newstate(allocate_in_main, NULL); }
+lua_State *faults_new_state(void) { return __real_lua_newstate(allocate_in_main, NULL AND_SEED(0)); }

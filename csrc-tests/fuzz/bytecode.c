@@ -4,6 +4,7 @@
  * dump, and the factory must make a function whose own dump is as long and is accepted too.
  */
 /* NOLINTBEGIN(bugprone-suspicious-include): the module hides these. */
+#include "vm/handler.c"
 #include "vm/bytecode.c"
 #include "base/buffer.c"
 /* NOLINTEND(bugprone-suspicious-include) */
@@ -11,6 +12,8 @@
 #include <lauxlib.h>
 
 #include "vm/paths.h"
+
+bool gmprt_vm_is_direct;
 
 static void require(bool condition) {
   if (!condition)

@@ -2,6 +2,7 @@
  * other thread enters it, if it is given a block that is not its own, or if a byte is left. */
 #include <stddef.h>
 
+#include "../support/new_state.h"
 #include "host.h"
 
 typedef struct arena {
@@ -33,7 +34,7 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size) 
 int main(int argc, char **argv) {
   expect(argc == 2);
   arena self = {pthread_self(), 0};
-  lua_State *L = with_gmp(lua_newstate(allocate, &self));
+  lua_State *L = with_gmp(lua_newstate(allocate, &self AND_SEED(0)));
   run(L, argv[1]);
   lua_close(L);
   expect(self.bytes == 0);

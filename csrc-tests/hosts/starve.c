@@ -11,6 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../support/new_state.h"
+
 typedef struct allocator {
   pthread_t owner;
   long allowance; /* Allocations that may still succeed; negative for any number. */
@@ -47,7 +49,7 @@ static void *allocate(void *data, void *block, size_t old_size, size_t size) {
 /* Returns whether the allowance was enough. */
 static bool run(const char *source, long allowance) {
   allocator memory = {.owner = pthread_self(), .allowance = -1};
-  lua_State *L = lua_newstate(allocate, &memory);
+  lua_State *L = lua_newstate(allocate, &memory AND_SEED(0));
   luaL_openlibs(L);
   /* Finding the library is Lua's business, so it is done while memory is plentiful. */
   expect(!luaL_dostring(L, "package.preload.gmp = package.loadlib(package.searchpath("

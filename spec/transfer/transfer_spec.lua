@@ -359,7 +359,8 @@ describe("a const table, class or metatable", function()
     local inbox, outbox = gmp.chan(), gmp.chan()
     gmp.spawn(function()
       local visits = setmetatable({}, { __mode = "k" })
-      for message in inbox:iter() do
+      for _ = 1, 3 do
+        local message = inbox:recv()
         local inner = message.config[1]
         visits[inner] = (visits[inner] or 0) + 1
         outbox:send { visits[inner], getmetatable(message.point) == Point }
