@@ -220,6 +220,13 @@ bool gmprt_lua_open_account(gmprt_lua_heap *heap);
  * before allocating, and gmprt_account_refund after freeing. */
 void gmprt_lua_charge(lua_State *L, gmprt_lua_heap *heap, gmprt_account *payer, size_t bytes);
 
+/* Charges `heap->pacer.strings` for a string whose text is to be shared. May collect garbage.
+ * Returns false, having charged nothing, if the heap should make a copy instead. */
+bool gmprt_lua_charge_string(lua_State *L, gmprt_lua_heap *heap, size_t bytes);
+
+/* The size of the heap's state, with the text that it shares. Negative in a finalizer. */
+int gmprt_lua_state_kilobytes(const gmprt_lua_heap *heap);
+
 /* What a sample of `bytes` is charged, and so what to refund. */
 static inline size_t gmprt_lua_sample_size(size_t bytes) {
   return bytes > GMPRT_LEAST_CHARGE ? bytes : GMPRT_LEAST_CHARGE;

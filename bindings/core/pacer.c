@@ -7,6 +7,9 @@
  * every heap collects when the runtime's account has doubled, and has also grown by the size of
  * all the states.
  *
+ * A string whose text is shared counts as part of the state, as a copy would. Lua does not see
+ * those bytes either, so a heap collects when they have doubled, and grown by the rest of the state.
+ *
  * The collections are full ones. In generational mode, a step would not reach an old handle.
  */
 #include "core/core.h"
@@ -44,8 +47,17 @@ static void pace_runtime(gmprt_lua_rt *lua_rt) {
     gmprt_lua_collect_everywhere(lua_rt);
 }
 
+/* Lua 5.5 does not count the long strings that its library builds, but the allocator does. */
+int gmprt_lua_state_kilobytes(const gmprt_lua_heap *heap) {
+  int kilobytes = lua_gc(heap->L, LUA_GCCOUNT);
+  if (!GMPRT_LUA_55 || kilobytes < 0)
+    return kilobytes;
+  size_t own = heap->origin.bytes_used ? *heap->origin.bytes_used : (size_t)kilobytes * 1024;
+  return (int)((own + gmprt_load_relaxed(&heap->pacer.strings->bytes)) / 1024);
+}
+
 static size_t size_of_state(const gmprt_lua_heap *heap) {
-  return (size_t)lua_gc(heap->L, LUA_GCCOUNT) * 1024;
+  return (size_t)gmprt_lua_state_kilobytes(heap) * 1024;
 }
 
 /* When an allocation fails, Lua collects without running finalizers, which frees no outside bytes.
@@ -123,7 +135,8 @@ bool gmprt_lua_open_account(gmprt_lua_heap *heap) {
   heap->account = gmprt_account_new(parent, &heap->base, heap->origin.byte_limit);
   heap->pacer.collections = gmprt_load_relaxed(&heap->lua_rt->collections);
   heap->pacer.random = (uintptr_t)heap + (uint64_t)gmprt_clock();
-  return heap->account != NULL;
+  heap->pacer.strings = GMPRT_LUA_55 ? gmprt_account_new(NULL, NULL, 0) : NULL;
+  return heap->account && (heap->pacer.strings || !GMPRT_LUA_55);
 }
 
 /* Only a heap can tell how much of its account is garbage. So another goes by what was left after
@@ -145,4 +158,21 @@ GMPRT_NOINLINE void gmprt_lua_charge(lua_State *L, gmprt_lua_heap *heap, gmprt_a
     gmprt_account_refund(payer, bytes);
     gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   }
+}
+
+/* A heap whose steps pace its collector copies, since a full collection would spoil a frame. So does
+ * one that is near its limit: Lua then collects, or fails, as for any other string. */
+bool gmprt_lua_charge_string(lua_State *L, gmprt_lua_heap *heap, size_t bytes) {
+  gmprt_account *strings = heap->pacer.strings;
+  if (heap->collector.live > 0 || !may_collect(heap))
+    return false;
+  size_t held = gmprt_load_relaxed(&strings->bytes), rest = LEAST_STEP + size_of_state(heap) - held;
+  if (held > 2 * gmprt_load_relaxed(&strings->low) + rest && lua_gc(L, LUA_GCISRUNNING)) {
+    lua_gc(L, LUA_GCCOLLECT);
+    gmprt_store_relaxed(&strings->low, gmprt_load_relaxed(&strings->bytes));
+  }
+  if (!gmprt_account_has_room(heap->account, size_of_state(heap) + 2 * bytes))
+    return false;
+  gmprt_account_charge(strings, bytes);
+  return true;
 }

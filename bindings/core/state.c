@@ -121,6 +121,7 @@ void gmprt_lua_heap_free(gmprt_lua_heap *heap) {
     heap->caches.cases = cases->next;
   gmprt_block_cache_empty(&heap->blocks);
   gmprt_account_close(heap->account);
+  gmprt_account_release(heap->pacer.strings);
   free(heap);
 }
 

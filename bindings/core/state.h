@@ -179,6 +179,7 @@ typedef struct gmprt_lua_handle_index {
 /* What a heap has from its parent, or from gmp.test (spawn/). */
 typedef struct gmprt_lua_origin {
   struct gmprt_lua_memory *memory; /* Its allocator; NULL in the main heap. */
+  const size_t *bytes_used;        /* That one's count. */
   size_t byte_limit;
   lua_CFunction body;  /* Of its first goroutine. */
   bool failed_to_open; /* Its calls raise the opener's error. */
@@ -298,6 +299,7 @@ struct gmprt_lua_heap {
   struct {
     uint64_t random;
     unsigned collections; /* The runtime's, when this heap last collected. */
+    gmprt_account *strings; /* Of those whose text the state shares. NULL before Lua 5.5. */
   } pacer;
   struct gmprt_lua_publications *publications; /* NULL until it has decoded one for several. */
   struct gmprt_lua_transfer *transfer;

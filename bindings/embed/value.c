@@ -9,8 +9,9 @@
 static gmprt_status make(int nils, gmprt_lua_node node, const char *text, size_t size,
                          gmprt_value *out) {
   node.offset = (size_t)nils + 1 + sizeof(uint32_t);
+  size_t shared = gmprt_lua_text_is_shared(size) ? size : 0, own = node.offset + size - shared;
   gmprt_lua_message *message =
-      size < SIZE_MAX / 2 ? gmprt_lua_message_new(NULL, nils + 1, 1, node.offset + size) : NULL;
+      size < SIZE_MAX / 2 ? gmprt_lua_message_new(NULL, nils + 1, 1, own) : NULL;
   if (!message)
     return GMPRT_NOMEM;
   _Static_assert(GMPRT_TAG_NIL == 0, "zeros serve as the nils and as the node's number");
@@ -18,8 +19,11 @@ static gmprt_status make(int nils, gmprt_lua_node node, const char *text, size_t
   char *bytes = gmprt_lua_message_bytes(message);
   memset(bytes, 0, node.offset);
   bytes[nils] = GMPRT_TAG_NODE;
-  if (size > 0)
-    memcpy(bytes + node.offset, text, size);
+  message->size += shared;
+  if (size > 0 && !gmprt_lua_set_text(message, message->nodes, text)) {
+    gmprt_lua_message_destroy(&message->box);
+    return GMPRT_NOMEM;
+  }
   *out = (gmprt_value){.as.box = &message->box, .kind = GMPRT_BOX};
   return GMPRT_OK;
 }
@@ -93,7 +97,7 @@ static const char *read_item(const gmprt_lua_message *message, const char *at, i
     memcpy(&number, at, sizeof number);
     out->node = &message->nodes[number];
     if (out->node->kind == GMPRT_NODE_STRING) {
-      out->text = gmprt_lua_message_bytes(message) + out->node->offset;
+      out->text = gmprt_lua_text_in(message, out->node);
       out->size = out->node->length;
     }
     return at + sizeof number;

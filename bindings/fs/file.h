@@ -99,7 +99,7 @@ void gmprt_lua_file_take_input(gmprt_lua_file *file, gmprt_lua_request *request)
 /* Writing (file_write.c) */
 
 /* Writes the checked strings and buffers from index 2 to `last` to the file at `index`. */
-gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int last);
+gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int last, size_t *taken);
 
 int gmprt_lua_file_write(lua_State *L);
 int gmprt_lua_file_flush(lua_State *L);

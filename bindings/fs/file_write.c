@@ -109,14 +109,17 @@ static gmprt_status write_locked(gmprt_lua_file_op *op, int last) {
   return status;
 }
 
-gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int last) {
+gmprt_status gmprt_lua_file_write_strings(lua_State *L, int index, int last, size_t *taken) {
+  *taken = 0;
   gmprt_lua_file_op op = gmprt_lua_file_op_at(L, index, GMPRT_WRITE);
   gmprt_status status = gmprt_lua_file_op_begin(&op);
   if (status != GMPRT_OK)
     return status;
   gmprt_g *g = op.heap->base.current;
   gmprt_cancel_state before = gmprt_lua_shield_if(g, !op.file->stream);
+  uint64_t written = gmprt_load_relaxed(&op.file->written);
   status = op.file->flags & GMPRT_FILE_WRITE ? write_locked(&op, last) : GMPRT_EBADF;
+  *taken = (size_t)(gmprt_load_relaxed(&op.file->written) - written);
   gmprt_unshield(g, before);
   gmprt_lua_file_op_end(&op);
   return status;
@@ -141,7 +144,12 @@ int gmprt_lua_file_write(lua_State *L) {
     size_t size;
     gmprt_lua_check_bytes(L, i, &size);
   }
-  return finish(L, gmprt_lua_file_write_strings(L, 1, lua_gettop(L)));
+  size_t taken;
+  int count = finish(L, gmprt_lua_file_write_strings(L, 1, lua_gettop(L), &taken));
+  if (!GMPRT_LUA_55 || count < 3)
+    return count;
+  lua_pushinteger(L, (lua_Integer)taken); /* As io does in Lua 5.5, after the error's number. */
+  return count + 1;
 }
 
 /* Flushes, syncs or seeks. `origin` and `position` are for the last. */

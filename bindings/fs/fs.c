@@ -204,7 +204,7 @@ static int write_whole(lua_State *L, int flags) {
   gmprt_g *g = heap->base.current;
   bool is_stream = gmprt_lua_file_op_at(L, file, GMPRT_WRITE).file->stream;
   gmprt_cancel_state before = gmprt_lua_shield_if(g, !is_stream);
-  status = gmprt_lua_file_write_strings(L, file, 2);
+  status = gmprt_lua_file_write_strings(L, file, 2, &(size_t){0});
   gmprt_unshield(g, before);
   gmprt_status closed = gmprt_lua_file_close(L, file);
   status = status == GMPRT_OK ? closed : status;

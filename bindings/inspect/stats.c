@@ -5,7 +5,7 @@
 #include "inspect/inspector.h"
 
 static void note_memory(gmprt_lua_heap *heap) {
-  int kilobytes = heap->L ? lua_gc(heap->L, LUA_GCCOUNT) : 0;
+  int kilobytes = heap->L ? gmprt_lua_state_kilobytes(heap) : 0;
   if (kilobytes >= 0) /* It is negative in a finalizer. */
     gmprt_store_relaxed(&heap->heap_stats.kilobytes, kilobytes);
 }

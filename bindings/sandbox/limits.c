@@ -94,7 +94,7 @@ void gmprt_lua_sandbox_note_control(gmprt_lua_sandbox *box) {
   if (gmprt_unlikely(gmprt_load_relaxed(&box->status) != GMPRT_SANDBOX_RESPONSIVE))
     for (int status = atomic_exchange(&box->status, GMPRT_SANDBOX_RESPONSIVE); status > 0; status--)
       atomic_fetch_sub(&counts[status], 1);
-  int kilobytes = heap->L && !heap->closing ? lua_gc(heap->L, LUA_GCCOUNT) : -1;
+  int kilobytes = heap->L && !heap->closing ? gmprt_lua_state_kilobytes(heap) : -1;
   if (kilobytes >= 0)
     gmprt_store_relaxed(&box->stats.state_bytes, (size_t)kilobytes * 1024);
   publish_cpu(box);

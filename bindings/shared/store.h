@@ -18,6 +18,7 @@
 
 #include "core/core.h"
 #include "shared/store_table.h"
+#include "transfer/shared_text.h"
 
 /* The kind of an entry that holds a string. The others are gmprt_kinds. */
 enum { GMPRT_STORE_STRING = GMPRT_LOCAL + 1 };
@@ -101,8 +102,12 @@ static inline size_t gmprt_store_entry_size(size_t key_size, size_t string_size)
   return sizeof(gmprt_store_entry) + key_size + string_size;
 }
 
+/* After the key comes the text or, if that is shared, its address. */
 static inline const char *gmprt_store_entry_string(const gmprt_store_entry *self) {
-  return gmprt_key_node_bytes(&self->node) + self->node.size;
+  const char *text = gmprt_key_node_bytes(&self->node) + self->node.size;
+  if (GMPRT_LUA_55 && gmprt_lua_text_is_shared((size_t)gmprt_load_relaxed(&self->bits)))
+    memcpy((void *)&text, text, sizeof text);
+  return text;
 }
 
 /* Sequentially consistent, like gmp.atomic, so that scripts need not think about memory order. */

@@ -22,10 +22,23 @@ entry *gmprt_store_scalar_entry(const gmprt_key *key, gmprt_value value) {
   return entry_new(key, value.kind, value.as.integer, 0);
 }
 
+/* The `count` bytes stand for a string of `size`. */
+static entry *string_entry(const gmprt_key *key, size_t size, const void *bytes, size_t count) {
+  entry *self = entry_new(key, GMPRT_STORE_STRING, (int64_t)size, count);
+  if (self) {
+    memcpy((char *)gmprt_key_node_bytes(&self->node) + key->size, bytes, count);
+    self->size += size - count;
+  }
+  return self;
+}
+
 entry *gmprt_store_string_entry(const gmprt_key *key, const char *text, size_t size) {
-  entry *self = entry_new(key, GMPRT_STORE_STRING, (int64_t)size, size);
-  if (self)
-    memcpy((char *)gmprt_store_entry_string(self), text, size);
+  if (!gmprt_lua_text_is_shared(size))
+    return string_entry(key, size, text, size);
+  const char *shared = gmprt_lua_shared_text_new(text, size);
+  entry *self = shared ? string_entry(key, size, (const void *)&shared, sizeof shared) : NULL;
+  if (!self)
+    gmprt_lua_shared_text_release(shared);
   return self;
 }
 
@@ -63,5 +76,8 @@ void gmprt_store_entry_release(entry *self) {
   }
   if (self->kind == GMPRT_BOX)
     gmprt_value_drop(gmprt_store_entry_value(self));
+  else if (GMPRT_LUA_55 && self->kind == GMPRT_STORE_STRING &&
+           gmprt_lua_text_is_shared((size_t)gmprt_load_relaxed(&self->bits)))
+    gmprt_lua_shared_text_release(gmprt_store_entry_string(self));
   free(self);
 }

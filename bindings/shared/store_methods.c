@@ -178,7 +178,7 @@ static gmprt_status write_locked(lua_State *L, const gmprt_lua_handle *handle, c
 static inline void push_reading(lua_State *L, gmprt_lua_heap *heap,
                                 const gmprt_store_reading *reading) {
   if (reading->text)
-    lua_pushlstring(L, reading->text, reading->size);
+    gmprt_lua_push_kept_text(L, heap, reading->text, reading->size);
   else if (gmprt_unlikely(reading->value.kind == GMPRT_BOX))
     gmprt_lua_decode(L, heap, reading->value.as.box);
   else

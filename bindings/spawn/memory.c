@@ -25,6 +25,7 @@ typedef struct gmprt_lua_memory {
   size_t used, limit;           /* As Lua counts. */
   lua_State *L;                 /* Set with `account`. */
   const gmprt_account *account; /* Shares the limit; NULL if there is none. */
+  const gmprt_account *strings; /* So does the text that the state shares. */
   size_t peak;                  /* Of `used`, whenever malloc was asked for more. */
   size_t kept;                  /* Bytes from malloc that are on the lists. */
   size_t arena_used;
@@ -107,6 +108,8 @@ static void *resize(gmprt_lua_memory *memory, void *old, size_t old_size, size_t
 
 /* Only a finalizer can free the account's bytes, so those must not keep one from running. */
 static bool has_room(const gmprt_lua_memory *memory, size_t more) {
+  if (GMPRT_LUA_55 && memory->account)
+    more += gmprt_load_relaxed(&memory->strings->bytes);
   return memory->used + more <= memory->limit &&
          (!memory->account || gmprt_account_has_room(memory->account, memory->used + more) ||
           lua_gc(memory->L, LUA_GCISRUNNING) < 0);
@@ -158,6 +161,8 @@ lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap) {
     memory->reserve = RESERVE;
   memory->L = gmprt_vm_new_state(allocate, memory);
   memory->account = memory->limit < SIZE_MAX ? heap->account : NULL;
+  memory->strings = heap->pacer.strings;
+  heap->origin.bytes_used = &memory->used;
   if (memory->L)
     lua_setwarnf(memory->L, print_warning, memory);
   return memory->L;

@@ -179,7 +179,7 @@ void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
     gmprt_lua_push_closure(L, d->heap->transfer, node->code);
     break;
   case GMPRT_NODE_STRING:
-    lua_pushlstring(L, d->bytes + node->offset, node->length);
+    gmprt_lua_push_kept_text(L, d->heap, gmprt_lua_text_in(d->message, node), node->length);
     break;
   case GMPRT_NODE_NAME:
     push_named(d, node);
@@ -249,6 +249,8 @@ static GMPRT_HOT void fill_table(const decoder *d, const gmprt_lua_node *node) {
     at = push_value(d, at);
     lua_rawseti(d->L, -2, (lua_Integer)i + 1);
   }
+  if (GMPRT_LUA_55 && node->sequence_count > 1)
+    gmprt_vm_span_holes(d->L, node->sequence_count);
   for (uint32_t i = 0; i < node->pair_count; i++) {
     keep_to_budget(d, i, ENTRIES_FOR_A_LOOK);
     at = push_value(d, is_record ? push_record_key(d, at) : push_value(d, at));

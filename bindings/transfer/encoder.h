@@ -96,7 +96,7 @@ typedef struct gmprt_lua_encoder {
   size_t first_step;
   GMPRT_ARRAY(gmprt_lua_node) nodes;
   GMPRT_ARRAY(char) bytes;
-  size_t long_string_bytes;
+  size_t long_string_bytes, shared_text_bytes; /* The second are among the first. */
   bool has_strings, has_module_names;
   gmprt_lua_seen_value *seen; /* A hash table of `seen_room` entries, a power of two. */
   size_t seen_room;

@@ -76,6 +76,8 @@ void gmprt_lua_nodes_release(const gmprt_lua_node *nodes, size_t count) {
     } else if (node->kind == GMPRT_NODE_MODULES) {
       gmprt_lua_catalog_release(node->catalog);
       gmprt_lua_needs_release(node->needs);
+    } else if (GMPRT_LUA_55 && node->kind == GMPRT_NODE_STRING) {
+      gmprt_lua_shared_text_release(node->shared_text);
     } else if (node->kind == GMPRT_NODE_USERDATA && node->payload) {
       node->type->release(node->payload);
     }

@@ -17,6 +17,7 @@
 #define GMPRT_LUA_MESSAGE_H
 
 #include "transfer/catalog.h"
+#include "transfer/shared_text.h"
 #include "transfer/transfer.h"
 #include "vm/bytecode.h"
 
@@ -39,7 +40,7 @@ typedef enum gmprt_lua_node_kind {
   GMPRT_NODE_TABLE, /* Contents: its version, or a size and a name; its sequence; keys and values.
                      */
   GMPRT_NODE_FUNCTION,     /* Contents: its upvalues. */
-  GMPRT_NODE_STRING,       /* Contents: the text. */
+  GMPRT_NODE_STRING,       /* Contents: the text, unless that is shared. */
   GMPRT_NODE_NAME,         /* Contents: a name; see `learn` in names.c. */
   GMPRT_NODE_MODULE_VALUE, /* Contents: a name; see modules.h. */
   GMPRT_NODE_ABSENT,       /* Contents: the refusal that its use raises. */
@@ -89,7 +90,10 @@ typedef struct gmprt_lua_node {
     };
     gmprt_lua_code *code; /* FUNCTION */
     lua_CFunction method; /* METHOD */
-    size_t length;        /* STRING, ABSENT, MODULE_VALUE */
+    struct {
+      size_t length;           /* STRING, ABSENT, MODULE_VALUE */
+      const char *shared_text; /* STRING; or NULL */
+    };
     struct {
       gmprt_lua_catalog *catalog; /* MODULES: the sender's. Either may be NULL. */
       gmprt_lua_needs *needs;
@@ -111,7 +115,7 @@ typedef struct gmprt_lua_node {
 typedef struct gmprt_lua_message {
   gmprt_box box;
   gmprt_link link;        /* Its owner's: while it is being consumed or destroyed. */
-  size_t size;            /* Of the whole. */
+  size_t size;            /* Of the whole, with the text that it shares. */
   gmprt_account *account; /* That was charged for it as a sample, or NULL. */
   uint32_t node_count;
   int value_count;
@@ -151,6 +155,13 @@ static inline gmprt_lua_text gmprt_lua_name_in(const gmprt_lua_message *message,
   return name;
 }
 
+/* Of a STRING. */
+static inline const char *gmprt_lua_text_in(const gmprt_lua_message *message,
+                                            const gmprt_lua_node *node) {
+  return gmprt_lua_text_is_shared(node->length) ? node->shared_text
+                                                : gmprt_lua_message_bytes(message) + node->offset;
+}
+
 /* Where a TABLE's sequence begins. */
 static inline const char *gmprt_lua_entries_of(const gmprt_lua_message *message,
                                                const gmprt_lua_node *node) {
@@ -172,6 +183,18 @@ gmprt_lua_snapshot *gmprt_lua_snapshot_new(gmprt_runtime *rt);
  * `cache` may be NULL. */
 gmprt_lua_message *gmprt_lua_message_new(gmprt_block_cache *cache, int value_count,
                                          size_t node_count, size_t byte_count);
+
+/* Gives a STRING its text. Unless that is to be shared, the message has room for it at the node's
+ * offset. Returns false when out of memory. */
+static inline bool gmprt_lua_set_text(gmprt_lua_message *message, gmprt_lua_node *node,
+                                      const char *text) {
+  if (!gmprt_lua_text_is_shared(node->length)) {
+    memcpy(gmprt_lua_message_bytes(message) + node->offset, text, node->length);
+    return true;
+  }
+  node->shared_text = gmprt_lua_shared_text_new(text, node->length);
+  return node->shared_text != NULL;
+}
 
 static inline void gmprt_lua_message_refund(gmprt_lua_message *message) {
   if (gmprt_unlikely(message->account)) {

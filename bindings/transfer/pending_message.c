@@ -284,6 +284,7 @@ static GMPRT_NOINLINE void put_long_string(gmprt_lua_encoder *encoder, int index
     encoder->nodes.items[node].kind = GMPRT_NODE_STRING;
     encoder->nodes.items[node].length = length;
     encoder->long_string_bytes += length;
+    encoder->shared_text_bytes += gmprt_lua_text_is_shared(length) ? length : 0;
   }
   put_reference(encoder, GMPRT_TAG_NODE, node);
 }
@@ -420,7 +421,7 @@ static void put_contents(gmprt_lua_encoder *encoder) {
 
 /* Whole messages */
 
-/* Long strings go straight from Lua's memory to the end of the message. */
+/* Long strings go straight from Lua's memory to the end of the message, or to their own block. */
 static void copy_long_strings(gmprt_lua_encoder *encoder, gmprt_lua_message *message) {
   size_t offset = encoder->bytes.count;
   for (size_t number = 0; number < message->node_count; number++) {
@@ -428,10 +429,13 @@ static void copy_long_strings(gmprt_lua_encoder *encoder, gmprt_lua_message *mes
     if (node->kind != GMPRT_NODE_STRING)
       continue;
     gmprt_lua_push_step(encoder, encoder->first_step + number);
-    memcpy(gmprt_lua_message_bytes(message) + offset, lua_tostring(encoder->L, -1), node->length);
-    lua_pop(encoder->L, 1);
     node->offset = offset;
-    offset += node->length;
+    if (!gmprt_lua_set_text(message, node, lua_tostring(encoder->L, -1))) {
+      gmprt_lua_message_destroy(&message->box);
+      gmprt_lua_out_of_memory(encoder->L);
+    }
+    lua_pop(encoder->L, 1);
+    offset += gmprt_lua_text_is_shared(node->length) ? 0 : node->length;
   }
 }
 
@@ -441,7 +445,7 @@ static void begin(gmprt_lua_encoder *encoder, gmprt_lua_snapshot *snapshot) {
   encoder->snapshot = snapshot;
   encoder->first_step = encoder->steps.count;
   encoder->bytes.count = 0;
-  encoder->long_string_bytes = 0;
+  encoder->long_string_bytes = encoder->shared_text_bytes = 0;
   encoder->has_strings = encoder->has_module_names = false;
 }
 
@@ -454,12 +458,14 @@ static gmprt_lua_message *allocate(gmprt_lua_encoder *encoder, int value_count) 
     payer = encoder->snapshot ? encoder->heap->account : encoder->payer;
     gmprt_lua_charge(encoder->L, encoder->heap, payer, gmprt_lua_sample_size(size));
   }
-  gmprt_lua_message *message =
-      gmprt_lua_message_new(&encoder->heap->blocks, value_count, encoder->nodes.count, byte_count);
+  size_t shared = GMPRT_LUA_55 ? encoder->shared_text_bytes : 0;
+  gmprt_lua_message *message = gmprt_lua_message_new(&encoder->heap->blocks, value_count,
+                                                     encoder->nodes.count, byte_count - shared);
   if (!message) {
     gmprt_account_refund(payer, gmprt_lua_sample_size(size));
     gmprt_lua_out_of_memory(encoder->L);
   }
+  message->size += shared;
   message->account = payer;
   return message;
 }
@@ -484,10 +490,10 @@ static gmprt_lua_message *finish(gmprt_lua_encoder *encoder, int value_count) {
     memcpy(message->nodes, encoder->nodes.items, node_count * sizeof *message->nodes);
   if (byte_count > 0)
     memcpy(gmprt_lua_message_bytes(message), encoder->bytes.items, byte_count);
-  if (encoder->long_string_bytes > 0)
-    copy_long_strings(encoder, message);
   encoder->first_serial += node_count;
   encoder->nodes.count = 0;
+  if (encoder->long_string_bytes > 0)
+    copy_long_strings(encoder, message);
   return message;
 }
 

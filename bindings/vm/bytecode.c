@@ -201,7 +201,7 @@ static void note_back_edge(walk *w, uint32_t instruction) {
   int op = opcode(instruction);
   size_t head = jump_target(w->prototype, w->pc);
   if (!reads_variable(w, instruction) && !is_between(op, OP_LOADI, OP_LOADNIL) && op != OP_NOT &&
-      !is_between(op, OP_JMP, OP_TESTSET))
+      !is_between(op, OP_JMP, OP_TESTSET) && !is_unused_close(w->prototype, w->notes, w->pc))
     w->work_end = w->pc + 1;
   if (head > w->pc)
     return;

@@ -125,13 +125,20 @@ static inline size_t jump_target(const prototype *p, size_t pc) {
   return is_loop ? pc + 1 - (instruction >> SHIFT_K) : SIZE_MAX;
 }
 
+/* After each `break` and `goto`, Lua 5.5 leaves an instruction that it turned out not to need. */
+static inline bool is_unused_close(const prototype *p, const instruction_notes *notes, size_t pc) {
+  return GMPRT_LUA_55 && opcode(instruction_at(p, pc)) == OP_CLOSE &&
+         opcode(instruction_at(p, pc - 1)) == OP_JMP && !is_test(instruction_at(p, pc - 2)) &&
+         notes[pc].jump_forward == 0;
+}
+
 /* Whether the instruction at `pc` begins an `else`: only a jump leads to it. */
 static inline bool begins_branch(const prototype *p, const instruction_notes *notes, size_t pc) {
   if (notes[pc].jump_forward == 0)
     return false;
   int previous = opcode(instruction_at(p, pc - 1));
   return (previous == OP_JMP && !is_test(instruction_at(p, pc - 2))) ||
-         is_between(previous, OP_RETURN, OP_RETURN1);
+         is_between(previous, OP_RETURN, OP_RETURN1) || is_unused_close(p, notes, pc - 1);
 }
 
 static inline text constant_text(const gmprt_vm_dump *dump, const prototype *p, size_t index) {

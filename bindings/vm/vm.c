@@ -30,6 +30,36 @@ const unsigned char *gmprt_vm_finalizer_flag(lua_State *L) {
   return GMPRT_VM_DIRECT ? &gmprt_vm_thread_of(L)->global->collector_stops : &always;
 }
 
+void gmprt_vm_push_external(lua_State *L, const char *text, size_t length, lua_Alloc release,
+                            void *context) {
+#if GMPRT_LUA_55
+  lua_pushexternalstring(L, text, length, release, context);
+#else
+  (void)L, (void)text, (void)length, (void)release, (void)context;
+  gmprt_assert(GMPRT_LUA_55);
+#endif
+}
+
+/* Lua 5.5 keeps to the border that it last found, so it is asked while the holes are plugged. */
+void gmprt_vm_span_holes(lua_State *L, lua_Integer length) {
+  static const char plug = 0;
+  if (!GMPRT_LUA_55 || lua_rawlen(L, -1) >= (lua_Unsigned)length)
+    return;
+  for (lua_Integer i = 1; i < length; i++) {
+    if (gmprt_vm_element_type(L, -1, i) == LUA_TNIL) {
+      lua_pushlightuserdata(L, (void *)&plug);
+      lua_rawseti(L, -2, i);
+    }
+  }
+  (void)lua_rawlen(L, -1);
+  for (lua_Integer i = 1; i < length; i++, lua_pop(L, 1)) {
+    if (lua_rawgeti(L, -1, i) == LUA_TLIGHTUSERDATA && lua_touserdata(L, -1) == &plug) {
+      lua_pushnil(L);
+      lua_rawseti(L, -3, i);
+    }
+  }
+}
+
 int gmprt_vm_close_thread(lua_State *coroutine, lua_State *from) {
 #if LUA_VERSION_RELEASE_NUM >= 50406
   return lua_closethread(coroutine, from);

@@ -34,6 +34,11 @@ enum { GMPRT_VM_MAX_STACK = 1000000 };
 /* lua_newstate, with a seed for its hashes. */
 lua_State *gmprt_vm_new_state(lua_Alloc allocate, void *context);
 
+/* Pushes a string that refers to `text`, which ends with a zero. Calls `release` once nothing does,
+ * even if this raises. Before Lua 5.5 it must not be called. */
+void gmprt_vm_push_external(lua_State *L, const char *text, size_t length, lua_Alloc release,
+                            void *context);
+
 /* The stack. These do what their namesakes in Lua's API do. */
 
 static inline int gmprt_vm_top(lua_State *L) {
@@ -325,6 +330,10 @@ static inline size_t gmprt_vm_array_room(lua_State *L, int index) {
  * chain in a copy that lua_createtable has sized. May raise. (collisions.c) */
 bool gmprt_vm_has_long_chain(lua_State *L, int table, size_t sequence, size_t pairs,
                              uint16_t longest);
+
+/* Gives the table on top of the stack that `length`, whatever holes it has below. It was made with
+ * room for just so many elements, and the last is not nil. In Lua 5.4 that is enough. */
+void gmprt_vm_span_holes(lua_State *L, lua_Integer length);
 
 /* The type of an element of the table at `index`. */
 static inline int gmprt_vm_element_type(lua_State *L, int index, lua_Integer number) {

@@ -51,7 +51,7 @@ describe("an error that nobody catches", function()
       ["error(setmetatable({}, { __tostring = function() return 'described' end }))"] = "described",
       ["error(setmetatable({}, { __tostring = error }))"] = "table",
       ["error(io.stdout)"] = "file",
-      ["error()"] = "nil",
+      ["error()"] = tostring(select(2, pcall(error))),
       ["local function deep() return 1 + deep() end deep()"] = "stack overflow",
     } do
       local result = support.run(("gmp.spawn(function() %s end) gmp.sleep '1h'"):format(source))

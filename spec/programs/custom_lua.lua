@@ -32,7 +32,7 @@ assert(gmp.dump():find "custom_lua.lua")
 local _, traceback = xpcall(gmp.timeout, debug.traceback, 60, function()
   error "failed"
 end)
-assert(traceback:find "failed.*in function 'error'", traceback)
+assert(traceback:find "failed.*in %a+ 'error'", traceback)
 
 local refusal
 setmetatable({}, {

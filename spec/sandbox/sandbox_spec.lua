@@ -48,7 +48,7 @@ describe("a sandbox", function()
       same({ false, "mods/a:1: boom" }, box:run "error 'boom'")
       assert(select(2, box:run "return +"):find "^mods/a:1: unexpected symbol")
       assert(select(2, box:run "error { code = 7 }").code == 7)
-      same({ false }, box:run "error()")
+      same({ pcall(error) }, box:run "error()")
       same({ false, "own" },
         box:run "error(setmetatable({}, { __tostring = function() return 'own' end }))")
       same({ false, "(an error that has no text)" },

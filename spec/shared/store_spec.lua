@@ -218,7 +218,7 @@ describe("store:update", function()
       gmp.run(s.update, s, "k", gmp.exit)
       assert(gmp.offload(s.incr, s, "k") == 1)
       local _, trace = xpcall(s.update, debug.traceback, s, "k", function() string.rep() end)
-      assert(trace:find "in function 'string.rep'", trace)
+      assert(trace:find "in %a+ '[%a.]*rep'", trace)
     ]]
   end)
 

@@ -16,6 +16,9 @@ support.sanitizer = (os.getenv "GMP_SANITIZER" or ""):match ".+"
 --- Whether gmp has been told to use only Lua's public API.
 support.portable_vm = (os.getenv "GMP_PORTABLE_VM" or ""):find "[^0]" ~= nil
 
+--- Whether this is Lua 5.5, and not 5.4.
+support.lua55 = _VERSION == "Lua 5.5"
+
 --- Seconds that a child process may take, unless its spec says otherwise.
 support.timeout = support.sanitizer and 100 or 60
 

@@ -108,7 +108,7 @@ describe("resources", function()
       error "broken"
     end
     local _, traceback = xpcall(resources.use, debug.traceback, resources, fail)
-    assert.matches("broken\nstack traceback:.*in function 'error'", traceback)
+    assert.matches("broken\nstack traceback:.*in %a+ 'error'", traceback)
     resources:close()
     local _, why = pcall(function()
       resources:use(identity)

@@ -24,7 +24,7 @@ for _, name in ipairs { "run", "offload" } do
 
     it("raises the function's error, whatever its type", function()
       assert.same({ false, { code = 7 } }, { pcall(call, error, { code = 7 }) })
-      assert.same({ n = 2, false }, table.pack(pcall(call, error)))
+      assert.same(table.pack(pcall(error)), table.pack(pcall(call, error)))
       assert_raises("bad argument #1", call, 42)
     end)
 

@@ -199,12 +199,19 @@ describe("a step with a budget", function()
 
   it("collects garbage before its goroutines run, and leaves the collector running", function()
     check(prelude .. [[
+      local function parameters()
+        if _VERSION == "Lua 5.4" then
+          return collectgarbage("setstepmul", 100) .. " " .. collectgarbage("setpause", 200)
+        end
+        return collectgarbage("param", "stepmul") .. " " .. collectgarbage("param", "pause")
+      end
+      local before = parameters()
       run(60)
       assert(inside == 0 and collectgarbage "isrunning")
       local size = collectgarbage "count"
       for i = 1, 1e6 do live[1] = { i } end
       assert(collectgarbage "count" < 4 * size, "Lua takes over when the steps end")
-      assert(collectgarbage("setstepmul", 100) == 100 and collectgarbage("setpause", 200) == 200)
+      assert(parameters() == before)
     ]])
   end)
 
