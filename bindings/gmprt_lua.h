@@ -23,7 +23,7 @@ extern "C" {
 #include <lua.h>
 
 #if LUA_VERSION_NUM > 505 || LUA_VERSION_RELEASE_NUM < 50404
-#error "gmp needs Lua 5.4.4 or a later 5.4 release, or Lua 5.5"
+#error "gmp needs Lua 5.4.4 or a later 5.4 release, or Lua 5.5. It cannot run on LuaJIT."
 #endif
 
 /* The state */

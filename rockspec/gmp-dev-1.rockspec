@@ -6,7 +6,7 @@ version = "dev-1"
 source = { url = "git+file://." }
 
 description = {
-  summary = "Goroutines, channels, select and a netpoller for stock Lua 5.4",
+  summary = "Goroutines, channels, select and a netpoller for stock Lua 5.4 and 5.5",
   detailed = [[
     Go's concurrency model as a Lua module: cheap goroutines that share a Lua state, parallel ones
     that run on every core, and the channels, timers, locks and sockets that connect them.
@@ -17,7 +17,7 @@ description = {
 
 supported_platforms = { "linux" }
 
-dependencies = { "lua >= 5.4, < 5.5", "lpeg >= 1.0" }
+dependencies = { "lua >= 5.4, < 5.6", "lpeg >= 1.0" }
 
 build = {
   type = "cmake",

@@ -17,7 +17,7 @@ description = {
 
 supported_platforms = { "linux" }
 
-dependencies = { "lua >= 5.4, < 5.5", "gmp == dev-1" }
+dependencies = { "lua >= 5.4, < 5.6", "gmp == dev-1" }
 
 external_dependencies = {
   NATS = { header = "nats/nats.h" },

@@ -2,7 +2,22 @@
 # takes that from its host. gmp must be compiled with the very headers that the host's Lua was, so
 # they come from GMP_LUA_TARGET, or else LUA_INCLUDE_DIR, or else the system.
 
-set(lua_minor 4) # Of Lua 5. It names folders and programs, and decides nothing in the code.
+# Sets lua_minor, of Lua 5, by the headers in those folders. It names folders and programs, and
+# decides nothing in the code.
+function(find_lua_minor)
+  set(lua_minor 4 PARENT_SCOPE)
+  foreach(folder IN LISTS ARGN)
+    string(REGEX REPLACE "^\\$<BUILD_INTERFACE:|>$" "" folder "${folder}")
+    if(EXISTS "${folder}/lua.h")
+      file(STRINGS "${folder}/lua.h" is_55 REGEX "define[ \t]+LUA_VERSION_MINOR_N[ \t]+5")
+      if(is_55)
+        set(lua_minor 5 PARENT_SCOPE)
+      endif()
+      return()
+    endif()
+  endforeach()
+endfunction()
+
 add_library(gmprt_lua_headers INTERFACE)
 target_include_directories(gmprt_lua_headers INTERFACE runtime bindings ${public_include_dir})
 
@@ -13,6 +28,7 @@ if(GMP_LUA_TARGET)
   endif()
   get_target_property(is_imported ${GMP_LUA_TARGET} IMPORTED)
   get_target_property(folders ${GMP_LUA_TARGET} INTERFACE_INCLUDE_DIRECTORIES)
+  find_lua_minor(${folders})
   get_target_property(libraries ${GMP_LUA_TARGET} INTERFACE_LINK_LIBRARIES)
   foreach(library IN LISTS libraries)
     if(TARGET ${library})
@@ -32,7 +48,8 @@ endif()
 
 if(NOT LUA_INCLUDE_DIR)
   # Under a name of our own, so that the guess does not decide an enclosing project's FindLua.
-  find_path(GMP_SYSTEM_LUA_INCLUDE_DIR lua.h PATH_SUFFIXES lua5.4 lua54 lua-5.4 lua5.5 lua55 lua-5.5)
+  find_path(GMP_SYSTEM_LUA_INCLUDE_DIR lua.h
+    PATH_SUFFIXES lua5.4 lua54 lua-5.4 lua5.5 lua55 lua-5.5)
   set(LUA_INCLUDE_DIR ${GMP_SYSTEM_LUA_INCLUDE_DIR})
   if(LUA_INCLUDE_DIR AND NOT top_level)
     message(WARNING "gmp was not told which Lua this project uses, and takes the headers in "
@@ -50,11 +67,8 @@ if(LUA_INCLUDE_DIR)
 endif()
 if(NOT gmp_lua_fits)
   message(FATAL_ERROR "gmp needs Lua 5.4.4 or a later 5.4 release, or Lua 5.5, and found no "
-    "headers of one (${LUA_INCLUDE_DIR}). Set LUA_INCLUDE_DIR or GMP_LUA_TARGET, or pass "
-    "--lua-version=5.4 to luarocks.")
+    "headers of one (${LUA_INCLUDE_DIR}). It cannot run on LuaJIT or on Lua 5.1 to 5.3. Set "
+    "LUA_INCLUDE_DIR or GMP_LUA_TARGET, or pass --lua-version=5.4 to luarocks.")
 endif()
-file(STRINGS ${LUA_INCLUDE_DIR}/lua.h is_55 REGEX "define[ \t]+LUA_VERSION_MINOR_N[ \t]+5")
-if(is_55)
-  set(lua_minor 5)
-endif()
+find_lua_minor(${LUA_INCLUDE_DIR})
 target_include_directories(gmprt_lua_headers SYSTEM INTERFACE ${LUA_INCLUDE_DIR})

@@ -8,7 +8,8 @@
  * all the states.
  *
  * A string whose text is shared counts as part of the state, as a copy would. Lua does not see
- * those bytes either, so a heap collects when they have doubled, and grown by the rest of the state.
+ * those bytes either, so a heap collects when they have doubled, and grown by the rest of the
+ * state.
  *
  * The collections are full ones. In generational mode, a step would not reach an old handle.
  */
@@ -160,8 +161,8 @@ GMPRT_NOINLINE void gmprt_lua_charge(lua_State *L, gmprt_lua_heap *heap, gmprt_a
   }
 }
 
-/* A heap whose steps pace its collector copies, since a full collection would spoil a frame. So does
- * one that is near its limit: Lua then collects, or fails, as for any other string. */
+/* A heap whose steps pace its collector copies, since a full collection would spoil a frame. So
+ * does one that is near its limit: Lua then collects, or fails, as for any other string. */
 bool gmprt_lua_charge_string(lua_State *L, gmprt_lua_heap *heap, size_t bytes) {
   gmprt_account *strings = heap->pacer.strings;
   if (heap->collector.live > 0 || !may_collect(heap))

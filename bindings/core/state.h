@@ -298,7 +298,7 @@ struct gmprt_lua_heap {
   gmprt_account *account; /* Of its bytes outside Lua. */
   struct {
     uint64_t random;
-    unsigned collections; /* The runtime's, when this heap last collected. */
+    unsigned collections;   /* The runtime's, when this heap last collected. */
     gmprt_account *strings; /* Of those whose text the state shares. NULL before Lua 5.5. */
   } pacer;
   struct gmprt_lua_publications *publications; /* NULL until it has decoded one for several. */

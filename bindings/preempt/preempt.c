@@ -162,9 +162,15 @@ static int leave_preemptible(lua_State *L, int status, lua_KContext unused) {
   return handled(L, status, 2);
 }
 
-/* Takes a message handler, a function and its arguments. */
+static int call_ended(lua_State *L, int status, lua_KContext unused) {
+  (void)unused;
+  return 1 + handled(L, status, 1);
+}
+
+/* Takes a message handler, a function and its arguments. Returns the handler before the results, as
+ * a coroutine of Lua 5.5 that has closed itself returns nothing. */
 static int call_handled(lua_State *L) {
-  return handled(L, lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 1, handled), 1);
+  return call_ended(L, lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 0, call_ended), 0);
 }
 
 /* The frames below have asked for this. A coroutine of its own tells them from those above. */
@@ -175,8 +181,10 @@ static int call_in_coroutine(lua_State *L, gmprt_lua_heap *heap) {
   lua_insert(L, 4);
   int status = gmprt_lua_resume_nested(L, heap, coroutine, lua_gettop(L) - 3, 0);
   gmprt_lua_current(heap)->preemptible = lua_toboolean(L, 1);
+  if (status == LUA_OK && lua_gettop(L) == 3)
+    return luaL_error(L, "cannot close a running coroutine across gmp.preemptible");
   if (status == LUA_OK)
-    return lua_gettop(L) - 3;
+    return lua_gettop(L) - 4;
   if (status == LUA_YIELD)
     lua_pushliteral(L, "attempt to yield across gmp.preemptible");
   if (gmprt_lua_close_failed(L, heap, coroutine))

@@ -61,13 +61,8 @@ static int call_finalizer(lua_State *L) {
   return 0;
 }
 
-/* The collector took these tables and proxies for live ones, and so would wait ever longer between
- * cycles. A step of about their size makes up for that. */
-void gmprt_lua_sandbox_finalize(lua_State *L, gmprt_lua_sandbox *box) {
-  enum { PER_KILOBYTE = 4 };
-  if (box->is_finalizing)
-    return;
-  box->is_finalizing = true;
+/* Returns how many it has called. */
+static size_t call_finalizers(lua_State *L, gmprt_lua_sandbox *box) {
   lua_pushcfunction(L, gmprt_lua_sandbox_keep_traceback);
   int handler = lua_gettop(L);
   size_t count = 0;
@@ -78,9 +73,36 @@ void gmprt_lua_sandbox_finalize(lua_State *L, gmprt_lua_sandbox *box) {
       gmprt_lua_sandbox_report(L, box);
   }
   lua_pop(L, 1);
+  return count;
+}
+
+/* Lua 5.5 plans its next cycle after the finalizers, and forgets the steps before that. So once the
+ * state has grown by half, this finds, finalizes and frees all such tables. */
+static void free_finalized(lua_State *L, gmprt_lua_sandbox *box) {
+  int size = gmprt_lua_state_kilobytes(box->heap);
+  if (size > box->least_kilobytes + box->least_kilobytes / 2) {
+    lua_gc(L, LUA_GCCOLLECT);
+    call_finalizers(L, box);
+    lua_gc(L, LUA_GCCOLLECT);
+    box->least_kilobytes = gmprt_lua_state_kilobytes(box->heap);
+  } else if (size < box->least_kilobytes) {
+    box->least_kilobytes = size;
+  }
+}
+
+/* The collector took these tables and proxies for live ones, and so would wait ever longer between
+ * cycles. In Lua 5.4, a step of about their size makes up for that. */
+void gmprt_lua_sandbox_finalize(lua_State *L, gmprt_lua_sandbox *box) {
+  enum { PER_KILOBYTE = 4 };
+  if (box->is_finalizing)
+    return;
+  box->is_finalizing = true;
+  size_t count = call_finalizers(L, box);
+  if (GMPRT_LUA_55 && count > 0)
+    free_finalized(L, box);
   box->is_finalizing = false;
-  if (count >= PER_KILOBYTE)
-    gmprt_vm_gc_step(L, count / PER_KILOBYTE * 1024);
+  if (!GMPRT_LUA_55 && count >= PER_KILOBYTE)
+    lua_gc(L, LUA_GCSTEP, (int)(count < INT_MAX ? count : INT_MAX) / PER_KILOBYTE);
 }
 
 void gmprt_lua_sandbox_drop_finalizers(lua_State *L, gmprt_lua_sandbox *box) {

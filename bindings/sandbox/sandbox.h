@@ -88,6 +88,7 @@ typedef struct gmprt_lua_sandbox {
   } stats;
 
   bool has_finalizers, is_finalizing; /* For finalizers.c */
+  int least_kilobytes;                /* Of its state, since finalized tables were last freed. */
   lua_State *parser;                  /* For durations.c; NULL until needed. */
 } gmprt_lua_sandbox;
 

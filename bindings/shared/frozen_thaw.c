@@ -74,7 +74,6 @@ static void fill(thaw *t, gmprt_frozen frozen) {
     push_copy(t, frozen.image, *value++);
     lua_rawseti(L, COPY, i);
   }
-  gmprt_vm_span_holes(L, frozen.table->array_count);
   for (uint32_t i = 0; i < shape->key_count; i++) {
     push_copy(t, frozen.image, shape->keys[i]);
     push_copy(t, frozen.image, *value++);

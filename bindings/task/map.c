@@ -411,6 +411,7 @@ static int collect(lua_State *L, int status, lua_KContext unused) {
     push_value(L, handle->heap, empty_slot(map, i));
     lua_rawseti(L, MAP + 1, i + 1);
   }
+  gmprt_vm_span_holes(L, map->count);
   map->count = 0; /* No slot is left to drop. */
   gmprt_lua_handle_set(handle, NULL);
   gmprt_release(map);

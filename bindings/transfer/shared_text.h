@@ -1,5 +1,5 @@
-/* shared_text.h: the text of a very long string, in a block that messages, stores and the strings of
- * several heaps all refer to. Only Lua 5.5 can make a string of bytes that are not its own.
+/* shared_text.h: the text of a very long string, in a block that messages, stores and the strings
+ * of several heaps all refer to. Only Lua 5.5 can make a string of bytes that are not its own.
  *
  * Invariants:
  *   - A block is constant, and ends with a zero. It is known by the address of its text.

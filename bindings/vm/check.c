@@ -64,7 +64,8 @@ static bool table_matches(lua_State *L) {
   }
   if (table->limit != 8 || gmprt_vm_has_nodes(table) || lua_rawlen(L, -1) != 6 ||
       gmprt_vm_array_size(table) != 8 || gmprt_vm_array_bits(table, 5)->integer != 6 ||
- *gmprt_vm_array_tag(table, 5) != GMPRT_VM_INTEGER || gmprt_vm_array_type(table, 6) != LUA_TNIL)
+      *gmprt_vm_array_tag(table, 5) != GMPRT_VM_INTEGER ||
+      gmprt_vm_array_type(table, 6) != LUA_TNIL)
     return false;
   lua_createtable(L, 0, 2);
   table = lua_topointer(L, -1);
@@ -73,8 +74,9 @@ static bool table_matches(lua_State *L) {
     lua_rawsetp(L, -2, key);
   }
   const gmprt_vm_node *nodes = table->nodes;
-  return table->log_node_count == 1 && gmprt_vm_has_nodes(table) && nodes[0].value_tag == GMPRT_VM_TRUE &&
-         nodes[1].value_tag == GMPRT_VM_TRUE && (nodes[0].key == L || nodes[1].key == L);
+  return table->log_node_count == 1 && gmprt_vm_has_nodes(table) &&
+         nodes[0].value_tag == GMPRT_VM_TRUE && nodes[1].value_tag == GMPRT_VM_TRUE &&
+         (nodes[0].key == L || nodes[1].key == L);
 }
 
 /* A chunk's one upvalue is the globals. */

@@ -15,7 +15,9 @@ enum { LEAST_PROTOTYPE_SIZE = 14, MAX_NESTING = 250 }; /* Lua's compiler nests 2
 /* After the signature come the sizes of some types, and samples of them. */
 #if GMPRT_LUA_55
 static const char signature[] = LUA_SIGNATURE "\x55\x00\x19\x93\r\n\x1a\n";
-enum { SAMPLES_SIZE = 4 + sizeof(int) + sizeof(uint32_t) + sizeof(lua_Integer) + sizeof(lua_Number) };
+enum {
+  SAMPLES_SIZE = 4 + sizeof(int) + sizeof(uint32_t) + sizeof(lua_Integer) + sizeof(lua_Number)
+};
 #else
 static const char signature[] = LUA_SIGNATURE "\x54\x00\x19\x93\r\n\x1a\n";
 enum { SAMPLES_SIZE = 3 + sizeof(lua_Integer) + sizeof(lua_Number) };
@@ -144,7 +146,7 @@ static void read_prototype(gmprt_vm_dump *dump, size_t index, int depth) {
   reader *input = &dump->input;
   prototype p = {0};
   if (!GMPRT_LUA_55)
- read_text(dump); /* The source's name. */
+    read_text(dump); /* The source's name. */
   p.line = (int)(gmprt_vm_take_number(input) & INT_MAX);
   gmprt_vm_take_number(input); /* The last line. */
   p.parameter_count = take_byte(input);
@@ -165,7 +167,7 @@ static void read_prototype(gmprt_vm_dump *dump, size_t index, int depth) {
   for (size_t i = 0; i < p.child_count && is_sound(dump); i++)
     read_prototype(dump, p.first_child + i, depth + 1);
   if (GMPRT_LUA_55)
- read_text(dump); /* The source's name. */
+    read_text(dump); /* The source's name. */
   read_debug_information(dump, &p);
   dump->prototypes.items[index] = p;
 }

@@ -5,8 +5,6 @@
 
 int gmprt_vm_gc_pause(lua_State *L) { return lua_gc(L, LUA_GCPARAM, LUA_GCPPAUSE, -1); }
 
-void gmprt_vm_gc_step(lua_State *L, size_t bytes) { lua_gc(L, LUA_GCSTEP, bytes); }
-
 /* Lua's own steps are small enough. Its parameters are rounded, so they could not be put back. */
 bool gmprt_vm_gc_small_step(lua_State *L) { return lua_gc(L, LUA_GCSTEP, (size_t)0); }
 
@@ -25,10 +23,6 @@ int gmprt_vm_gc_pause(lua_State *L) {
   int pause = lua_gc(L, LUA_GCSETPAUSE, 0);
   lua_gc(L, LUA_GCSETPAUSE, pause);
   return pause;
-}
-
-void gmprt_vm_gc_step(lua_State *L, size_t bytes) {
-  lua_gc(L, LUA_GCSTEP, (int)(bytes / 1024 < INT_MAX ? bytes / 1024 : INT_MAX));
 }
 
 /* With no pause, the end of a cycle leaves Lua no credit of its own. */

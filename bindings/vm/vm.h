@@ -332,7 +332,7 @@ bool gmprt_vm_has_long_chain(lua_State *L, int table, size_t sequence, size_t pa
                              uint16_t longest);
 
 /* Gives the table on top of the stack that `length`, whatever holes it has below. It was made with
- * room for just so many elements, and the last is not nil. In Lua 5.4 that is enough. */
+ * room for just so many elements, which in Lua 5.4 is enough. If the last is nil, it cannot. */
 void gmprt_vm_span_holes(lua_State *L, lua_Integer length);
 
 /* The type of an element of the table at `index`. */
@@ -391,7 +391,8 @@ static inline const gmprt_vm_cell *gmprt_vm_slot_table(lua_State *L, int index) 
   return &((const gmprt_vm_userdata *)gmprt_vm_cell_at(L, index)->as.pointer)->values[0].cell;
 }
 
-static inline const gmprt_vm_table *gmprt_vm_table_with_slot(lua_State *L, int index, lua_Integer slot) {
+static inline const gmprt_vm_table *gmprt_vm_table_with_slot(lua_State *L, int index,
+                                                             lua_Integer slot) {
   const gmprt_vm_table *table = gmprt_vm_slot_table(L, index)->as.pointer;
   gmprt_assert(slot <= gmprt_vm_array_size(table));
   return table;
@@ -403,7 +404,9 @@ static inline lua_Integer gmprt_vm_fill_slot(lua_State *L, int index, lua_Intege
                                              bool is_used, int from) {
   lua_Integer held;
   if (GMPRT_VM_DIRECT) {
-    held = is_used ? gmprt_vm_array_bits(gmprt_vm_table_with_slot(L, index, slot), slot - 1)->integer : 0;
+    held = is_used
+               ? gmprt_vm_array_bits(gmprt_vm_table_with_slot(L, index, slot), slot - 1)->integer
+               : 0;
     gmprt_vm_push_cell(L, gmprt_vm_slot_table(L, index));
     gmprt_vm_push_cell(L, gmprt_vm_cell_at(L, from));
   } else {
@@ -528,9 +531,6 @@ bool gmprt_vm_went_back(lua_State *L, lua_Debug *frame, gmprt_vm_position last);
 
 /* By how many percent of the live data the state must have grown for a cycle to begin, plus 100. */
 int gmprt_vm_gc_pause(lua_State *L);
-
-/* Does the work that allocating so many bytes would cause, even if the collector is stopped. */
-void gmprt_vm_gc_step(lua_State *L, size_t bytes);
 
 /* Does about 0.1 ms of an incremental cycle. Returns whether that has ended it. */
 bool gmprt_vm_gc_small_step(lua_State *L);

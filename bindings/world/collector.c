@@ -10,8 +10,8 @@
 #include "world/bindings.h"
 
 enum {
-  SMALL_STATE = 1024,  /* Kilobytes. All of such a state is collected in a millisecond or so. */
-  LARGE_BLOCK = 2048   /* Bytes. */
+  SMALL_STATE = 1024, /* Kilobytes. All of such a state is collected in a millisecond or so. */
+  LARGE_BLOCK = 2048  /* Bytes. */
 };
 
 /* Sizes are in kilobytes. Lua begins a cycle when the state has grown by `pause` percent. */

@@ -14,8 +14,8 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-#include "base/base.h"
 #include "../support/new_state.h"
+#include "base/base.h"
 #include "faults.h"
 
 static atomic_int failing_kind = -1;
@@ -159,4 +159,6 @@ static void *allocate_in_main(void *unused, void *block, size_t old_size, size_t
   return NULL;
 }
 
-lua_State *faults_new_state(void) { return __real_lua_newstate(allocate_in_main, NULL AND_SEED(0)); }
+lua_State *faults_new_state(void) {
+  return __real_lua_newstate(allocate_in_main, NULL AND_SEED(0));
+}

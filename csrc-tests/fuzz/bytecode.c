@@ -4,9 +4,9 @@
  * dump, and the factory must make a function whose own dump is as long and is accepted too.
  */
 /* NOLINTBEGIN(bugprone-suspicious-include): the module hides these. */
-#include "vm/handler.c"
 #include "vm/bytecode.c"
 #include "base/buffer.c"
+#include "vm/handler.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
 #include <lauxlib.h>

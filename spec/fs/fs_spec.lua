@@ -321,7 +321,8 @@ describe("gmp.fs", function()
         reader:close()
         print(writer:write "x")
       ]]
-      assert.equal("nil\tBroken pipe\t32\n", support.check(source, { args = { path } }))
+      local expected = "nil\tBroken pipe\t32" .. (support.lua55 and "\t0\n" or "\n") -- As in io.
+      assert.equal(expected, support.check(source, { args = { path } }))
     end)
   end)
 

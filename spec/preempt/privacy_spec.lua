@@ -102,11 +102,31 @@ local cases = {
   { "", "print(package.loaded)" },
 }
 
+local cases_of_lua55 = {
+  { "global *; global width = 1", "print(width)", private = true },
+  { "global *; global function twice(n) return 2 * n end", "twice(1)", private = true },
+  { "local function last(...list) return list[list.n] end", "last(1)", private = true },
+  { "local function swap(...list) list[1] = 2 return ... end", "swap(1)", private = true },
+  {
+    "local function new() for i = 1, 2 do return function() return i end end end local f = new()",
+    "f()",
+    private = true,
+  },
+  { "", "table.create(1)", private = true },
+  { "", "global defined = 1" },
+  { "", "global function made() end" },
+  { "global *; global height = 1", "print(height)", after = "height = 2" },
+  { "global *; local function define() global depth = 1 end", "print(depth)" },
+  { "local first = (function(...list) return function() return list[1] end end)()", "first()" },
+}
+
 describe("a goroutine's function", function()
   it("is private only if it can reach nothing that a sibling might change", function()
-    local next_verdict = verdicts(cases)
-    for _, case in ipairs(cases) do
-      assert.equal(tostring(case.private or false), next_verdict(), case[1] .. " / " .. case[2])
+    for _, list in ipairs { cases, support.lua55 and cases_of_lua55 or nil } do
+      local next_verdict = verdicts(list)
+      for _, case in ipairs(list) do
+        assert.equal(tostring(case.private or false), next_verdict(), case[1] .. " / " .. case[2])
+      end
     end
   end)
 
