@@ -532,11 +532,15 @@ bool gmprt_vm_went_back(lua_State *L, lua_Debug *frame, gmprt_vm_position last);
 /* By how many percent of the live data the state must have grown for a cycle to begin, plus 100. */
 int gmprt_vm_gc_pause(lua_State *L);
 
-/* Does about 0.1 ms of an incremental cycle. Returns whether that has ended it. */
-bool gmprt_vm_gc_small_step(lua_State *L);
+/* Puts the collector in incremental mode. Returns whether it was not. */
+bool gmprt_vm_gc_make_incremental(lua_State *L);
+
+/* Does about 0.1 ms of an incremental cycle. Returns whether that has ended it. `kilobytes` is
+ * about the credit that will follow. */
+bool gmprt_vm_gc_small_step(lua_State *L, int64_t kilobytes);
 
 /* After a small step: lets so many kilobytes be allocated before Lua takes a step by itself. On
- * Lua 5.5 that cannot be done portably, and Lua keeps its own pace. */
+ * Lua 5.5 it is portably no more than 384 while a cycle is under way. */
 void gmprt_vm_gc_give_credit(lua_State *L, int64_t kilobytes);
 
 /* Errors (handler.c)

@@ -39,10 +39,10 @@ static void merge_freed_blocks(void) {
 }
 
 /* Returns whether the cycle has ended. */
-static bool work_until(lua_State *L, gmprt_time until) {
+static bool work_until(lua_State *L, gmprt_time until, int64_t credit) {
   bool has_ended;
   do {
-    has_ended = gmprt_vm_gc_small_step(L);
+    has_ended = gmprt_vm_gc_small_step(L, credit);
     merge_freed_blocks();
   } while (!has_ended && gmprt_clock() < until);
   return has_ended;
@@ -61,7 +61,7 @@ static void note_work(gmprt_lua_collector *collector, int before, int after) {
 /* Returns whether a cycle is due or under way. After Lua has done work of its own, there is no
  * telling when it will do more, so a cycle begins at once. */
 static bool has_work(lua_State *L, gmprt_lua_collector *collector, int size) {
-  bool is_new = lua_gc(L, LUA_GCINC, 0, 0, 0) == LUA_GCGEN || collector->live == 0;
+  bool is_new = gmprt_vm_gc_make_incremental(L) || collector->live == 0;
   bool is_due = is_new || size < collector->size || size >= collector->begin_at;
   if (is_new || size < collector->live)
     plan_cycle(L, collector, size);
@@ -80,7 +80,8 @@ void gmprt_lua_collect_in_step(lua_State *L, gmprt_lua_heap *heap, gmprt_time bu
   gmprt_time began = gmprt_clock();
   if (!has_work(L, collector, size))
     return;
-  bool has_ended = work_until(L, gmprt_time_add(began, share_of(budget, collector, size)));
+  gmprt_time until = gmprt_time_add(began, share_of(budget, collector, size));
+  bool has_ended = work_until(L, until, collector->ceiling - size);
   int after = lua_gc(L, LUA_GCCOUNT);
   note_work(collector, size, after);
   if (has_ended)

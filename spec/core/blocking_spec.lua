@@ -125,6 +125,7 @@ describe("a finalizer", function()
   it("may use channels and start goroutines, in the middle of any other call", function()
     support.check [[
       collectgarbage("incremental", 100, 400)
+      if _VERSION ~= "Lua 5.4" then collectgarbage("param", "pause", 100) end
       local count, ch, finalized = 3000, gmp.chan(), gmp.chan(1 << 20)
       local class = { __gc = function()
         finalized:send { 1 }

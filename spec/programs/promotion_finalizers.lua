@@ -2,6 +2,11 @@
 local gmp = require "gmp"
 
 collectgarbage("incremental", 1, 400, 4)
+if _VERSION ~= "Lua 5.4" then -- Later releases ignore those arguments.
+  collectgarbage("param", "pause", 1)
+  collectgarbage("param", "stepmul", 40000)
+  collectgarbage("param", "stepsize", 1024)
+end
 local interfered = 0
 for round = 1, 40 do
   local channel, sent, received, crossing = gmp.chan(10000), 0, 0, true

@@ -18,7 +18,7 @@ describe("a long string", function()
       local store = gmp.store()
       for _, length in ipairs { 255, 256, 16383, 16384, 16385, MB } do
         local text, other = long:sub(1, length), long:sub(2, 300)
-        local a, t, b = gmp.offload(function(...) return ... end, text, { [text] = other }, text .. "!")
+        local a, t, b = gmp.offload(select, 1, text, { [text] = other }, text .. "!")
         assert(a == text and t[text] == other and b == text .. "!")
         store:set("k", text)
         assert(gmp.offload(store.get, store, "k") == text)

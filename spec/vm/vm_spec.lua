@@ -39,7 +39,8 @@ for _, strip in ipairs { false, true } do
     end)
 
     it("is refused if it assigns a declared global, or defines one that the script has", function()
-      for _, statement in ipairs { "total = 2", "global total = 2", "global function total() end" } do
+      local statements = { "total = 2", "global total = 2", "global function total() end" }
+      for _, statement in ipairs(statements) do
         local source = "global total = 1; return function() %s; return total end"
         refuses("'total'", gmp.offload, compile(source:format(statement)))
       end
@@ -102,7 +103,8 @@ describe("a module's state in Lua 5.5", function()
   for name, read in pairs {
     ["a declared global"] = "global require; return require('config').db.port",
     ["named varargs"] = "return (function(...args) return args[1].port end)(config.db)",
-    ["a table of named varargs"] = "return (function(...args) args.n = 1 return (...).port end)(config.db)",
+    ["a table of named varargs"] = [[
+      return (function(...args) args.n = 1 return (...).port end)(config.db)]],
     ["a loop's variable"] = "for _, db in pairs { config.db } do return db.port end",
     ["a long list"] = ("return ({ %s config.db })[71].port"):format(("0,"):rep(70)),
     ["the branch after a break"] = [[
