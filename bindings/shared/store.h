@@ -104,9 +104,9 @@ static inline size_t gmprt_store_entry_size(size_t key_size, size_t string_size)
 
 /* After the key comes the text or, if that is shared, its address. */
 static inline const char *gmprt_store_entry_string(const gmprt_store_entry *self) {
-  const char *text = gmprt_key_node_bytes(&self->node) + self->node.size;
+  const char *place = gmprt_key_node_bytes(&self->node) + self->node.size, *text = place;
   if (GMPRT_LUA_55 && gmprt_lua_text_is_shared((size_t)gmprt_load_relaxed(&self->bits)))
-    memcpy((void *)&text, text, sizeof text);
+    memcpy((void *)&text, place, sizeof(const char *));
   return text;
 }
 

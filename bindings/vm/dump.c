@@ -74,7 +74,7 @@ text gmprt_vm_take_text(const gmprt_vm_dump *dump, reader *input) {
 static text read_text(gmprt_vm_dump *dump) {
   const char *start = dump->input.at;
   text string = gmprt_vm_take_text(dump, &dump->input);
-  if (GMPRT_LUA_55 && string.bytes && string.bytes > start) {
+  if (string.bytes && string.bytes > start && GMPRT_LUA_55) {
     dump->exhausted |= !gmprt_array_reserve(&dump->strings, 1);
     if (!dump->exhausted)
       dump->strings.items[dump->strings.count++] = string;
@@ -85,8 +85,7 @@ static text read_text(gmprt_vm_dump *dump) {
 /* Lua 5.5 begins a list of 32-bit words at a multiple of their size. */
 static void skip_padding(gmprt_vm_dump *dump) {
   size_t offset = dump->size - (size_t)(dump->input.end - dump->input.at);
-  if (GMPRT_LUA_55)
-    take(&dump->input, -offset % sizeof(uint32_t), 1);
+  take(&dump->input, -offset % (GMPRT_LUA_55 ? sizeof(uint32_t) : 1), 1);
 }
 
 /* It follows the number of its instruction. */

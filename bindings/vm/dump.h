@@ -112,9 +112,10 @@ static inline uint32_t instruction_at(const prototype *p, size_t pc) {
 }
 
 static inline bool writes_register_a(int op) {
+  if (op >= OP_VARARG)
+    return op == OP_GETVARG;
   return !is_between(op, OP_MMBIN, OP_MMBINK) && !is_between(op, OP_CLOSE, OP_TEST) &&
-         !is_between(op, OP_RETURN, OP_RETURN1) && op != OP_SETLIST &&
-         (op < OP_VARARG || op == OP_GETVARG);
+         !is_between(op, OP_RETURN, OP_RETURN1) && op != OP_SETLIST;
 }
 
 /* Where the instruction at `pc` may jump to; past the end of the code if nowhere. */
