@@ -139,7 +139,7 @@ static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
   return result;
 }
 
-/* As in any other state, warnings are off until a script calls warn("@on"). */
+/* As in the standalone interpreter, warnings are off until a script calls warn("@on"). */
 static void print_warning(void *owner, const char *text, int continues) {
   gmprt_lua_memory *memory = owner;
   bool begins = !memory->warning_continues;

@@ -195,7 +195,10 @@ static int check_layout(lua_State *L) {
   const char *portable = getenv("GMP_PORTABLE_VM");
   if (portable && portable[0] && strcmp(portable, "0") != 0)
     return 0;
-  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  if (!lua_checkstack(L, 2 * LUA_MINSTACK)) {
+    lua_pushliteral(L, "not enough memory");
+    return lua_error(L);
+  }
   lua_pushboolean(L, stack_matches(L) && c_closure_matches(L) && string_matches(L) &&
                          userdata_matches(L) && table_matches(L) && contents_match(L) &&
                          coroutine_matches(L) && handler_matches(L) && global_matches(L) &&

@@ -67,6 +67,7 @@ int main(int argc, char **argv) {
   lua_State *L = luaL_newstate();
   if (!L)
     return EXIT_FAILURE;
+  lua_warning(L, "@off", 0); /* In Lua 5.5 a new state has them on. */
   lua_pushcfunction(L, add_traceback);
   lua_pushcfunction(L, run);
   lua_pushinteger(L, argc);
