@@ -6,16 +6,30 @@
 #   csrc-tests/fuzz/NAME.c   fuzz/NAME, a libFuzzer target, with GMP_FUZZ; see scripts/fuzz
 # It also writes `lua`, a script that starts the right interpreter with this build on its path.
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS csrc-tests/*.c)
+# Sets `sources` to the C files of a folder that are for this system. One that is about POSIX or
+# Windows alone is in a subfolder of that name.
+macro(find_sources folder)
+  if(WIN32)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/windows/*.c)
+  else()
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/posix/*.c)
+  endif()
+endmacro()
+
+if(WIN32)
+  link_libraries(pthread ws2_32)
+endif()
+
+find_sources(csrc-tests)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(test_${name} ${source})
   set_target_properties(test_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY tests)
-  target_include_directories(test_${name} PRIVATE runtime)
-  target_link_libraries(test_${name} PRIVATE gmprt PkgConfig::cmocka)
+  target_include_directories(test_${name} PRIVATE runtime csrc-tests ${CMOCKA_INCLUDE_DIR})
+  target_link_libraries(test_${name} PRIVATE gmprt ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 120
     ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1;TSAN_OPTIONS=allocator_may_return_null=1")
@@ -25,31 +39,39 @@ if(NOT GMP_LUA)
   return()
 endif()
 
-find_program(LUA_EXECUTABLE NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
-find_library(LUA_LIBRARY NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
+set(lua_names lua5.${lua_minor} lua5${lua_minor} lua)
+find_program(LUA_EXECUTABLE NAMES ${lua_names} lua.exe NAMES_PER_DIR REQUIRED)
+find_library(LUA_LIBRARY NAMES ${lua_names} NAMES_PER_DIR REQUIRED)
 add_library(lua_headers INTERFACE)
 target_link_libraries(lua_headers INTERFACE gmprt_lua_headers Threads::Threads m ${CMAKE_DL_LIBS})
 
-file(GLOB sources CONFIGURE_DEPENDS spec/modules/*.c)
+find_sources(spec/modules)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_library(module_${name} MODULE ${source})
   set_target_properties(module_${name} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY modules C_VISIBILITY_PRESET default)
   target_link_libraries(module_${name} PRIVATE gmprt_lua_headers)
+  link_hosts_lua(module_${name})
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS csrc-tests/hosts/*.c)
+find_sources(csrc-tests/hosts)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(host_${name} ${source})
   set_target_properties(host_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY hosts)
+  target_include_directories(host_${name} PRIVATE csrc-tests/hosts)
   target_link_libraries(host_${name} PRIVATE gmprt_lua_headers ${LUA_LIBRARY})
   if(GMP_TSAN)
     target_sources(host_${name} PRIVATE csrc-tests/support/longjmp.c)
     target_link_options(host_${name} PRIVATE LINKER:--export-dynamic-symbol=__longjmp_chk)
   endif()
 endforeach()
+
+if(WIN32)
+  configure_file(scripts/lua-wine.in lua @ONLY)
+  return()
+endif()
 
 # The module again, linked so that each call named in wrappers.c can be made to fail.
 set(wrappers ${PROJECT_SOURCE_DIR}/csrc-tests/faults/wrappers.c)

@@ -25,6 +25,7 @@ typedef struct gmprt_lua_memory {
   size_t used, limit;           /* As Lua counts. */
   lua_State *L;                 /* Set with `account`. */
   const gmprt_account *account; /* Shares the limit; NULL if there is none. */
+  const gmprt_account *strings; /* So does the text that the state shares. */
   size_t peak;                  /* Of `used`, whenever malloc was asked for more. */
   size_t kept;                  /* Bytes from malloc that are on the lists. */
   size_t arena_used;
@@ -107,6 +108,8 @@ static void *resize(gmprt_lua_memory *memory, void *old, size_t old_size, size_t
 
 /* Only a finalizer can free the account's bytes, so those must not keep one from running. */
 static bool has_room(const gmprt_lua_memory *memory, size_t more) {
+  if (GMPRT_LUA_55 && memory->account)
+    more += gmprt_load_relaxed(&memory->strings->bytes);
   return memory->used + more <= memory->limit &&
          (!memory->account || gmprt_account_has_room(memory->account, memory->used + more) ||
           lua_gc(memory->L, LUA_GCISRUNNING) < 0);
@@ -136,7 +139,7 @@ static void *allocate(void *owner, void *old, size_t old_size, size_t size) {
   return result;
 }
 
-/* As in any other state, warnings are off until a script calls warn("@on"). */
+/* As in the standalone interpreter, warnings are off until a script calls warn("@on"). */
 static void print_warning(void *owner, const char *text, int continues) {
   gmprt_lua_memory *memory = owner;
   bool begins = !memory->warning_continues;
@@ -156,8 +159,10 @@ lua_State *gmprt_lua_state_new(gmprt_lua_heap *heap) {
   memory->limit = heap->origin.byte_limit > 0 ? heap->origin.byte_limit : SIZE_MAX;
   if (heap->origin.is_sandbox && memory->limit >= (size_t)8 * RESERVE)
     memory->reserve = RESERVE;
-  memory->L = lua_newstate(allocate, memory);
+  memory->L = gmprt_vm_new_state(allocate, memory);
   memory->account = memory->limit < SIZE_MAX ? heap->account : NULL;
+  memory->strings = heap->pacer.strings;
+  heap->origin.bytes_used = &memory->used;
   if (memory->L)
     lua_setwarnf(memory->L, print_warning, memory);
   return memory->L;

@@ -179,7 +179,7 @@ void gmprt_lua_make_node(decoder *d, const gmprt_lua_node *node) {
     gmprt_lua_push_closure(L, d->heap->transfer, node->code);
     break;
   case GMPRT_NODE_STRING:
-    lua_pushlstring(L, d->bytes + node->offset, node->length);
+    gmprt_lua_push_kept_text(L, d->heap, gmprt_lua_text_in(d->message, node), node->length);
     break;
   case GMPRT_NODE_NAME:
     push_named(d, node);
@@ -249,6 +249,8 @@ static GMPRT_HOT void fill_table(const decoder *d, const gmprt_lua_node *node) {
     at = push_value(d, at);
     lua_rawseti(d->L, -2, (lua_Integer)i + 1);
   }
+  if (GMPRT_LUA_55 && node->sequence_count > 1)
+    gmprt_vm_span_holes(d->L, node->sequence_count);
   for (uint32_t i = 0; i < node->pair_count; i++) {
     keep_to_budget(d, i, ENTRIES_FOR_A_LOOK);
     at = push_value(d, is_record ? push_record_key(d, at) : push_value(d, at));
@@ -446,7 +448,7 @@ decoder gmprt_lua_begin_decoding(lua_State *L, gmprt_lua_heap *heap,
                has_table, is_call};
   int slots = (has_table ? 1 : (int)message->node_count) + message->value_count + WORKING_SLOTS;
   if (!lua_checkstack(L, slots)) {
-    if (slots < LUAI_MAXSTACK / 2)
+    if (slots < GMPRT_VM_MAX_STACK / 2)
       gmprt_lua_out_of_memory(L);
     luaL_error(L, "stack overflow (too many values received)");
   }

@@ -10,24 +10,16 @@
 #include "world/bindings.h"
 
 enum {
-  SMALL_STATE = 1024,  /* Kilobytes. All of such a state is collected in a millisecond or so. */
-  FINE_MULTIPLIER = 4, /* The least that Lua takes. A basic step then lasts about 0.1 ms. */
-  LARGE_BLOCK = 2048   /* Bytes. */
+  SMALL_STATE = 1024, /* Kilobytes. All of such a state is collected in a millisecond or so. */
+  LARGE_BLOCK = 2048  /* Bytes. */
 };
 
 /* Sizes are in kilobytes. Lua begins a cycle when the state has grown by `pause` percent. */
 static void plan_cycle(lua_State *L, gmprt_lua_collector *collector, int64_t live) {
-  int pause = lua_gc(L, LUA_GCSETPAUSE, 0);
-  lua_gc(L, LUA_GCSETPAUSE, pause);
+  int pause = gmprt_vm_gc_pause(L);
   int64_t growth = pause > 100 ? live * (pause - 100) / 100 : 0;
   *collector =
       (gmprt_lua_collector){.live = live, .begin_at = live + growth, .ceiling = live + 2 * growth};
-}
-
-/* A step of a negative size adds to what may be allocated before the collector's next. */
-static void give_credit(lua_State *L, int64_t kilobytes) {
-  if (kilobytes > 0)
-    lua_gc(L, LUA_GCSTEP, -(int)gmprt_earlier(kilobytes, INT32_MAX));
 }
 
 /* The share doubles as the ceiling nears. Marking gets at most half of the budget, as it ends with
@@ -46,17 +38,13 @@ static void merge_freed_blocks(void) {
   free(block);
 }
 
-/* Returns whether the cycle has ended. With no pause, that leaves Lua no credit of its own. */
-static bool work_until(lua_State *L, gmprt_time until) {
-  int multiplier = lua_gc(L, LUA_GCSETSTEPMUL, FINE_MULTIPLIER);
-  int pause = lua_gc(L, LUA_GCSETPAUSE, 0);
+/* Returns whether the cycle has ended. */
+static bool work_until(lua_State *L, gmprt_time until, int64_t credit) {
   bool has_ended;
   do {
-    has_ended = lua_gc(L, LUA_GCSTEP, 0);
+    has_ended = gmprt_vm_gc_small_step(L, credit);
     merge_freed_blocks();
   } while (!has_ended && gmprt_clock() < until);
-  lua_gc(L, LUA_GCSETPAUSE, pause);
-  lua_gc(L, LUA_GCSETSTEPMUL, multiplier);
   return has_ended;
 }
 
@@ -73,7 +61,7 @@ static void note_work(gmprt_lua_collector *collector, int before, int after) {
 /* Returns whether a cycle is due or under way. After Lua has done work of its own, there is no
  * telling when it will do more, so a cycle begins at once. */
 static bool has_work(lua_State *L, gmprt_lua_collector *collector, int size) {
-  bool is_new = lua_gc(L, LUA_GCINC, 0, 0, 0) == LUA_GCGEN || collector->live == 0;
+  bool is_new = gmprt_vm_gc_make_incremental(L) || collector->live == 0;
   bool is_due = is_new || size < collector->size || size >= collector->begin_at;
   if (is_new || size < collector->live)
     plan_cycle(L, collector, size);
@@ -92,11 +80,12 @@ void gmprt_lua_collect_in_step(lua_State *L, gmprt_lua_heap *heap, gmprt_time bu
   gmprt_time began = gmprt_clock();
   if (!has_work(L, collector, size))
     return;
-  bool has_ended = work_until(L, gmprt_time_add(began, share_of(budget, collector, size)));
+  gmprt_time until = gmprt_time_add(began, share_of(budget, collector, size));
+  bool has_ended = work_until(L, until, collector->ceiling - size);
   int after = lua_gc(L, LUA_GCCOUNT);
   note_work(collector, size, after);
   if (has_ended)
     plan_cycle(L, collector, collector->phase == GMPRT_LUA_SWEEPING ? collector->unswept : after);
   collector->size = after;
-  give_credit(L, collector->ceiling - after);
+  gmprt_vm_gc_give_credit(L, collector->ceiling - after);
 }

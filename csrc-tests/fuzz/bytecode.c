@@ -6,11 +6,14 @@
 /* NOLINTBEGIN(bugprone-suspicious-include): the module hides these. */
 #include "vm/bytecode.c"
 #include "base/buffer.c"
+#include "vm/handler.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
 #include <lauxlib.h>
 
 #include "vm/paths.h"
+
+bool gmprt_vm_is_direct;
 
 static void require(bool condition) {
   if (!condition)

@@ -22,6 +22,9 @@ support.portable_layer = os.getenv "GMP_PORTABLE_LAYER" == "ON"
 --- "epoll" or "libevent".
 support.poller = os.getenv "GMP_POLLER"
 
+--- Whether this is Lua 5.5, and not 5.4.
+support.lua55 = _VERSION == "Lua 5.5"
+
 --- Seconds that a child process may take, unless its spec says otherwise.
 support.timeout = support.sanitizer and 100 or 60
 
