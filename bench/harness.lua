@@ -28,6 +28,7 @@ parser:option("--rounds", "Runs of each program.", "5"):convert(function(text)
   return rounds and rounds > 0 and rounds or nil, "--rounds takes a whole number above 0"
 end)
 parser:flag("--quick", "One round at a hundredth of the size, to check that everything runs.")
+parser:flag("--portable", "Build gmp on the layer for macOS and FreeBSD.")
 parser:option("--chart", "An SVG file in which to draw the ratios.")
 parser:flag("--list", "Name the workloads.")
 local options = parser:parse()

@@ -160,12 +160,18 @@ static void datagrams(void **state) {
   gmprt_release(udp);
 }
 
+static void open_pipe(int ends[2]) {
+  assert_int_equal(pipe(ends), 0);
+  for (int i = 0; i < 2; i++)
+    assert_int_equal(fcntl(ends[i], F_SETFL, O_NONBLOCK), 0);
+}
+
 static void pipes_are_connections(void **state) {
   (void)state;
   int ends[2];
   char byte;
   signal(SIGPIPE, SIG_DFL);
-  assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+  open_pipe(ends);
   gmprt_conn *in = gmprt_conn_new(rt, ends[0], GMPRT_CONN_PIPE, NULL);
   gmprt_conn *out = gmprt_conn_new(rt, ends[1], GMPRT_CONN_PIPE, NULL);
   assert_int_equal(gmprt_wait_fd(rt, ends[0], false, soon()), GMPRT_TIMEOUT);
@@ -183,7 +189,7 @@ static void polling_searches_once(void **state) {
   int ends[2];
   char line[16];
   size_t count;
-  assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+  open_pipe(ends);
   gmprt_conn *in = gmprt_conn_new(rt, ends[0], GMPRT_CONN_PIPE, NULL);
   assert_int_equal(write(ends[1], "abcde", 5), 5);
   assert_int_equal(gmprt_conn_read_until(in, "\n", line, sizeof line, GMPRT_NOWAIT, &count),

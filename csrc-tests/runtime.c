@@ -15,6 +15,7 @@
 #include <cmocka.h>
 
 #include "gmprt.h"
+#include "platform/thread.h"
 
 #define assert_status(expected, call)                                                              \
   assert_string_equal(gmprt_strerror(call), gmprt_strerror(expected))
@@ -114,7 +115,7 @@ static void a_full_ring_overflows_to_the_global_queue(void **state) {
 
 static void note_thread(void *unused) {
   (void)unused;
-  counter = gettid();
+  counter = gmprt_probe_self().id;
 }
 
 static void start_child_and_spin(void *unused) {
@@ -122,7 +123,7 @@ static void start_child_and_spin(void *unused) {
   start(note_thread, 0);
   while (counter == 0)
     continue;
-  put(output, counter != gettid());
+  put(output, counter != gmprt_probe_self().id);
 }
 
 static void an_idle_p_steals_from_a_busy_one(void **state) {

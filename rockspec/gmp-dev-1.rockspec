@@ -15,9 +15,14 @@ description = {
   labels = { "concurrency", "threads", "coroutine", "network" },
 }
 
-supported_platforms = { "linux" }
+supported_platforms = { "linux", "macosx", "freebsd", "windows", "mingw32" }
 
 dependencies = { "lua >= 5.4, < 5.5", "lpeg >= 1.0" }
+
+local libevent = { LIBEVENT = { header = "event2/thread.h", library = "event_pthreads" } }
+local with_libevent = { variables = { CMAKE_PREFIX_PATH = "$(LIBEVENT_DIR)" } }
+
+external_dependencies = { platforms = { macosx = libevent, freebsd = libevent } }
 
 build = {
   type = "cmake",
@@ -32,5 +37,6 @@ build = {
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
   },
+  platforms = { macosx = with_libevent, freebsd = with_libevent },
   copy_directories = { "docs", "examples" },
 }

@@ -15,7 +15,7 @@ description = {
   labels = { "concurrency", "network", "ssl" },
 }
 
-supported_platforms = { "linux" }
+supported_platforms = { "linux", "macosx", "freebsd" }
 
 dependencies = { "lua >= 5.4, < 5.5", "gmp == dev-1" }
 

@@ -26,7 +26,7 @@ if(NOT GMP_LUA)
 endif()
 
 find_program(LUA_EXECUTABLE NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
-find_library(LUA_LIBRARY NAMES lua5.4 lua54 lua NAMES_PER_DIR REQUIRED)
+find_library(LUA_LIBRARY NAMES lua5.4 lua54 lua-5.4 lua NAMES_PER_DIR PATH_SUFFIXES lua5.4 REQUIRED)
 add_library(lua_headers INTERFACE)
 target_link_libraries(lua_headers INTERFACE gmprt_lua_headers Threads::Threads m ${CMAKE_DL_LIBS})
 
@@ -37,6 +37,9 @@ foreach(source IN LISTS sources)
   set_target_properties(module_${name} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY modules C_VISIBILITY_PRESET default)
   target_link_libraries(module_${name} PRIVATE gmprt_lua_headers)
+  if(APPLE)
+    target_link_options(module_${name} PRIVATE ${shared_link_options})
+  endif()
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS csrc-tests/hosts/*.c)
@@ -59,7 +62,11 @@ string(REGEX MATCHALL "(\nFALLIBLE\\(|\nCOUNTED\\(| \\*?__wrap_)[a-zA-Z0-9_]+" w
 list(TRANSFORM wrapped REPLACE ".*(\\(|__wrap_)" "LINKER:--wrap=")
 file(GLOB sources CONFIGURE_DEPENDS csrc-tests/faults/*.c)
 add_executable(host_faults ${sources} ${module_objects})
-set_target_properties(host_faults PROPERTIES OUTPUT_NAME faults RUNTIME_OUTPUT_DIRECTORY hosts)
+if(NOT system STREQUAL "linux") # It wraps Linux's calls.
+  set_target_properties(host_faults PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+set_target_properties(host_faults PROPERTIES
+  OUTPUT_NAME faults RUNTIME_OUTPUT_DIRECTORY hosts C_VISIBILITY_PRESET default)
 target_link_libraries(host_faults PRIVATE gmprt_lua_headers ${LUA_LIBRARY} ${runtime_libraries})
 target_link_options(host_faults PRIVATE ${wrapped})
 if(GMP_TSAN)

@@ -6,11 +6,12 @@
 #include <dirent.h>
 #include <lauxlib.h>
 #include <lualib.h>
-#include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "../support/bytes_in_use.h"
 
 static int count_entries(const char *path) {
   DIR *folder = opendir(path);
@@ -56,9 +57,9 @@ static void cycle(long count, const char *source, int threads) {
 /* The C library keeps some threads' stacks and some freed blocks, so the limits are not zero. They
  * are below one mapping, and one of malloc's smallest blocks, for each cycle. */
 static void cycle_and_measure(long count, const char *source, int threads) {
-  long bytes = -(long)mallinfo2().uordblks, mappings = -count_mappings();
+  long bytes = -count_bytes_in_use(), mappings = -count_mappings();
   cycle(count, source, threads);
-  bytes += (long)mallinfo2().uordblks;
+  bytes += count_bytes_in_use();
   mappings += count_mappings();
   if (count >= 500 && (bytes >= 32 * count || mappings >= count / 10))
     fprintf(stderr, "%ld bytes and %ld mappings leaked\n", bytes, mappings);

@@ -9,13 +9,16 @@
 #include <lauxlib.h>
 #include <lualib.h>
 #include <netdb.h>
-#include <semaphore.h>
+#include <netinet/in.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 
-static sem_t gate;
+static int gate[2]; /* A pipe, which stays readable once it has been written to. */
 
 typedef struct answer {
   struct addrinfo info;
@@ -56,9 +59,8 @@ EXPORTED int getaddrinfo(const char *name, const char *service, const struct add
   }
   if (strcmp(name, "slow.test") != 0)
     return parse(name, service, *hints, list);
-  while (sem_wait(&gate) != 0)
+  while (poll(&(struct pollfd){.fd = gate[0], .events = POLLIN}, 1, -1) != 1)
     continue;
-  sem_post(&gate);
   *list = prepend("127.0.0.1", NULL);
   return 0;
 }
@@ -73,13 +75,12 @@ EXPORTED void freeaddrinfo(struct addrinfo *list) {
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 static int release_slow_lookups(lua_State *L) {
-  (void)L;
-  sem_post(&gate);
-  return 0;
+  return write(gate[1], "", 1) == 1 ? 0 : luaL_error(L, "cannot open the gate");
 }
 
 int main(int count, char **arguments) {
-  sem_init(&gate, 0, 0);
+  if (pipe(gate) != 0)
+    return EXIT_FAILURE;
   lua_State *L = luaL_newstate();
   luaL_openlibs(L);
   lua_register(L, "release_slow_lookups", release_slow_lookups);

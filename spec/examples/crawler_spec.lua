@@ -69,6 +69,9 @@ describe("the crawler example", function()
   end)
 
   it("uses a NATS server that it is given, and leaves no queue there", function()
+    if not support.has_nats then
+      return pending "this build has no gmp.nats"
+    end
     local broker <close> = require("spec.support.brokers").start()
     local output = support.succeeded(crawl("--nats", broker.url, "--max-pages", "10"))
     assert.matches("worker.lua NATS_URL crawl.*\r10 of 10 pages, 0 failed", output)

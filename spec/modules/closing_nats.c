@@ -1,7 +1,8 @@
 /* closing_nats.c: loaded with its symbols global, it has the NATS library answer as it does when a
  * connection closes in the middle of subscribing. */
 #include <lauxlib.h>
-#include <malloc.h>
+
+#include "../../csrc-tests/support/bytes_in_use.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -13,9 +14,8 @@ EXPORTED int natsSubscription_SetOnCompleteCB(void *subscription, void (*complet
   return INVALID_SUBSCRIPTION;
 }
 
-/* The bytes that malloc has given out. A sanitizer's own allocator says 0. */
 static int bytes_in_use(lua_State *L) {
-  lua_pushinteger(L, (lua_Integer)mallinfo2().uordblks);
+  lua_pushinteger(L, count_bytes_in_use());
   return 1;
 }
 

@@ -4,6 +4,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#ifndef RLIMIT_SIGPENDING /* Only Linux has a cap on timers. */
+#define RLIMIT_SIGPENDING (-1)
+#endif
+
 /* limits.set(resource[, amount]) caps it, or lifts the cap. The kernel counts threads and timers
  * for a whole user, and exempts root's threads, so for those root first becomes nobody. */
 static int set(lua_State *L) {

@@ -1,15 +1,24 @@
 /* probe.c: what a spec cannot see or do from Lua: thread ids, C frames and foreign calls. */
 #include <arpa/inet.h>
 #include <lauxlib.h>
-#include <semaphore.h>
+#include <poll.h>
+#include <pthread.h>
 #include <stdbool.h>
-#include <sys/syscall.h>
+#include <sys/socket.h>
+#include <netinet/in.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
-/* probe.thread_id(): the kernel's number for the calling thread. */
+/* probe.thread_id(): a number for the calling thread; on Linux, the kernel's. */
 static int thread_id(lua_State *L) {
-  lua_pushinteger(L, gettid());
+#ifdef __linux__
+  lua_pushinteger(L, syscall(SYS_gettid));
+#else
+  lua_pushinteger(L, (lua_Integer)pthread_self());
+#endif
   return 1;
 }
 
@@ -44,12 +53,15 @@ static int block(lua_State *L) {
 
 /* probe.hang(): blocks the thread in the kernel for good, with no timeout. */
 static int hang(lua_State *L) {
-  sem_t never;
-  sem_init(&never, 0, 0);
-  while (sem_wait(&never) != 0)
+  while (poll(NULL, 0, -1) != 0)
     continue;
   return luaL_error(L, "woke");
 }
+
+#ifdef __linux__
+#ifndef SYS_epoll_pwait2
+#define SYS_epoll_pwait2 441 /* Linux 5.11 */
+#endif
 
 /* probe.waits_forever(path): whether /proc/PID/task/ID/syscall shows a wait with no timeout. */
 static int waits_forever(lua_State *L) {
@@ -70,6 +82,9 @@ static int waits_forever(lua_State *L) {
                   is_blocked && (takes_pointer ? timeout == 0 : takes_number && (int)timeout < 0));
   return 1;
 }
+#else
+#define waits_forever NULL
+#endif
 
 static int is_ipv6(lua_State *L) {
   struct in6_addr address;

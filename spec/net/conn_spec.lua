@@ -10,7 +10,7 @@ local MEBIBYTE = 1 << 20
 local kinds = {
   TCP = sockets.pair,
   unix = function(options)
-    return sockets.pair(options, "unix", ("@gmp-%x"):format(math.random(0) ~ os.time()))
+    return sockets.pair(options, "unix", sockets.unix_address())
   end,
   TLS = function(options)
     return certificates.secure(sockets.pair(options))

@@ -10,7 +10,7 @@ local fs, net, process, tls = gmp.fs, gmp.net, gmp.process, gmp.tls
 local transports = { TCP = sockets.pair }
 
 function transports.Unix()
-  return sockets.pair(nil, "unix", "@gmp-buffers-" .. process.pid() .. "-" .. math.random(1 << 30))
+  return sockets.pair(nil, "unix", sockets.unix_address())
 end
 
 function transports.TLS()

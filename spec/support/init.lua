@@ -19,6 +19,12 @@ support.portable_vm = (os.getenv "GMP_PORTABLE_VM" or ""):find "[^0]" ~= nil
 --- Whether gmp is built on the layer for macOS and FreeBSD, as it can be on Linux too.
 support.portable_layer = os.getenv "GMP_PORTABLE_LAYER" == "ON"
 
+--- "linux", "darwin" or "freebsd".
+support.system = os.getenv "GMP_SYSTEM" or "linux"
+
+--- Whether the build has gmp.nats.
+support.has_nats = path.exists(support.build .. "/gmp/nats.so")
+
 --- "epoll" or "libevent".
 support.poller = os.getenv "GMP_POLLER"
 
@@ -27,6 +33,9 @@ support.timeout = support.sanitizer and 100 or 60
 
 --- The seed of math.random in every spec and snippet. It is printed; set GMP_SEED to repeat a run.
 support.seed = math.tointeger(tonumber(os.getenv "GMP_SEED" or math.random(1 << 30)))
+
+-- GNU's, under the name that Homebrew and FreeBSD give it.
+local TIMEOUT = (support.system == "darwin" or support.system == "freebsd") and "gtimeout" or "timeout"
 
 ---@class support.Options
 ---@field timeout? number Seconds, after which the process and its children are killed.
@@ -72,7 +81,7 @@ local function command_line(argv, options)
   for name, value in pairs(options.env or {}) do
     words[#words + 1] = quote(name .. "=" .. value)
   end
-  words[#words + 1] = "timeout --verbose --kill-after=2 " .. (options.timeout or support.timeout)
+  words[#words + 1] = TIMEOUT .. " --verbose --kill-after=2 " .. (options.timeout or support.timeout)
   for _, list in ipairs { argv, options.args or {} } do
     for _, word in ipairs(list) do
       words[#words + 1] = quote(word)

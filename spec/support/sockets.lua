@@ -12,6 +12,13 @@ function sockets.pair(options, network, address)
   return near, assert(listener:accept())
 end
 
+--- A new address for a unix socket: on Linux an abstract name, and elsewhere a path.
+function sockets.unix_address()
+  local path = os.tmpname()
+  os.remove(path)
+  return (os.getenv "GMP_SYSTEM" == "linux" and "@" or "") .. path
+end
+
 --- Options under which a peer that does not read soon blocks the writer.
 sockets.narrow = gmp.const { send_buffer = 32768, receive_buffer = 32768 }
 

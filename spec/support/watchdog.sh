@@ -3,9 +3,10 @@
 # seconds. It is a process so that the specs see no extra thread or signal.
 running="the start of the run"
 while true; do
+  began=$SECONDS
   IFS= read -r -t "$1" line
   status=$?
-  if ((status > 128)); then
+  if ((status != 0 && SECONDS - began >= $1 - 1)); then # Bash 3 has no status for a timeout.
     printf '\nHUNG for %s s: %s\n' "$1" "$running" >&2
     kill -KILL "$PPID"
     exit 1

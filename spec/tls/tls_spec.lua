@@ -193,7 +193,7 @@ describe("a TLS connection", function()
 
   it("delivers what a client wrote and closed before the server finished its handshake", function()
     for _, unix in ipairs { false, true } do
-      local name = ("@gmp-%x"):format(math.random(0) ~ os.time())
+      local name = sockets.unix_address()
       local near, far = sockets.pair(nil, unix and "unix" or nil, unix and name or nil)
       local data = sockets.noise(unix and 1000 or 300000)
       local server = gmp.task(function()

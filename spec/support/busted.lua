@@ -1,0 +1,2 @@
+-- Runs busted in the interpreter that runs this.
+require "busted.runner" { standalone = false }
