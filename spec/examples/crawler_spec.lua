@@ -1,6 +1,8 @@
 -- examples/crawler.lua, against its own site and against servers that these specs start.
 local support = require "spec.support"
 
+local it_with_nats = support.has_nats and it or pending
+
 local function crawl(...)
   return support.execute { support.lua, "examples/crawler.lua", ... }
 end
@@ -57,7 +59,7 @@ describe("the crawler example", function()
     )
   end)
 
-  it("shares its work among processes through NATS, at the same rate", function()
+  it_with_nats("shares its work among processes through NATS, at the same rate", function()
     local output = support.succeeded(crawl("--processes", "3", "--max-pages", "100"))
     assert.matches("\r100 of 100 pages, 0 failed, 0 answered 429", output)
     local total, workers = 0, 0
@@ -68,10 +70,7 @@ describe("the crawler example", function()
     assert.is_true(workers > 1)
   end)
 
-  it("uses a NATS server that it is given, and leaves no queue there", function()
-    if not support.has_nats then
-      return pending "this build has no gmp.nats"
-    end
+  it_with_nats("uses a NATS server that it is given, and leaves no queue there", function()
     local broker <close> = require("spec.support.brokers").start()
     local output = support.succeeded(crawl("--nats", broker.url, "--max-pages", "10"))
     assert.matches("worker.lua NATS_URL crawl.*\r10 of 10 pages, 0 failed", output)

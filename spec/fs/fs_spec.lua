@@ -65,7 +65,12 @@ describe("gmp.fs", function()
         local ours, theirs = assert(fs.open(path, mode)), assert(io.open(path .. "2", mode))
         for _ = 1, 150 do
           local call = random_call()
-          assert.same(outcome(theirs, call), outcome(ours, call), mode .. " " .. call[1])
+          local expected = outcome(theirs, call)
+          -- Only a call against the mode fails, and musl then leaves errno as it was.
+          if not expected[1] and math.type(expected[3]) == "integer" and call[1] ~= "seek" then
+            expected = table.pack(require("probe").system_error "EBADF")
+          end
+          assert.same(expected, outcome(ours, call), mode .. " " .. call[1])
           theirs:seek "cur" -- C wants this between reading and writing.
         end
         assert(ours:close() and theirs:close())

@@ -1,5 +1,6 @@
 /* probe.c: what a spec cannot see or do from Lua: thread ids, C frames and foreign calls. */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <lauxlib.h>
 #include <poll.h>
 #include <pthread.h>
@@ -86,6 +87,16 @@ static int waits_forever(lua_State *L) {
 #define waits_forever NULL
 #endif
 
+/* probe.system_error(name[, subject]): the results of a call that fails so on this system. */
+static int system_error(lua_State *L) {
+  static const char *const names[] = {"EADDRINUSE", "EBADF", "ECONNREFUSED", "EMSGSIZE",
+                                      "ENAMETOOLONG", NULL};
+  static const int codes[] = {EADDRINUSE, EBADF, ECONNREFUSED, EMSGSIZE, ENAMETOOLONG};
+  const char *subject = luaL_optstring(L, 2, NULL);
+  errno = codes[luaL_checkoption(L, 1, NULL, names)];
+  return luaL_fileresult(L, 0, subject);
+}
+
 static int is_ipv6(lua_State *L) {
   struct in6_addr address;
   lua_pushboolean(L, inet_pton(AF_INET6, luaL_checkstring(L, 1), &address) == 1);
@@ -95,7 +106,7 @@ static int is_ipv6(lua_State *L) {
 int luaopen_probe(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},   {"block", block},
-      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {NULL, NULL},
+      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {"system_error", system_error}, {NULL, NULL},
   };
   luaL_newlib(L, functions);
 #if __has_include(<sys/single_threaded.h>)

@@ -3,6 +3,7 @@ local lfs = require "lfs"
 local net = require "gmp.net"
 local sockets = require "spec.support.sockets"
 local support = require "spec.support"
+local system_error = require("probe").system_error
 
 local begin = sockets.begin
 
@@ -47,8 +48,8 @@ describe("a TCP listener", function()
   it("reports a port that is taken or vacant", function()
     local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
     local taken, vacant = listener:addr(), sockets.vacant()
-    assert.same({ nil, taken .. ": Address already in use", 98 }, { net.listen("tcp", taken) })
-    assert.same({ nil, vacant .. ": Connection refused", 111 }, { net.dial("tcp", vacant) })
+    assert.same({ system_error("EADDRINUSE", taken) }, { net.listen("tcp", taken) })
+    assert.same({ system_error("ECONNREFUSED", vacant) }, { net.dial("tcp", vacant) })
   end)
 
   it("wakes its acceptors when closed from another heap, and frees the port at once", function()
@@ -151,7 +152,8 @@ describe("a unix listener", function()
   end)
 
   it("refuses a path that would be cut short", function()
-    assert.matches("File name too long", select(2, net.listen("unix", path .. ("x"):rep(200))))
+    local long = path .. ("x"):rep(200)
+    assert.same({ system_error("ENAMETOOLONG", long) }, { net.listen("unix", long) })
     refuses("zero byte", net.listen, "unix", path .. "\0x")
   end)
 end)
@@ -170,7 +172,7 @@ describe("a UDP socket", function()
     assert.is_true(b:recvfrom() == large)
     assert.is_true(b:sendto("by name", "localhost" .. port_of(a)))
     assert.equal("by name", (a:recvfrom()))
-    assert.same({ nil, "Message too long", 90 }, { a:sendto(large .. "x", b:addr()) })
+    assert.same({ system_error "EMSGSIZE" }, { a:sendto(large .. "x", b:addr()) })
   end)
 
   it("times out, and wakes when closed", function()

@@ -323,6 +323,8 @@ local SHORTAGES = {
   "Cannot allocate memory",
   "No buffer space available",
   "Too many open files",
+  "No file descriptors available", -- musl's words for that, and for a lack of memory.
+  "Out of memory",
   "Resource temporarily unavailable",
   "cannot lock the thread",
   "module 'lpeg' not found", -- All that Lua's searcher says when it has no descriptor.

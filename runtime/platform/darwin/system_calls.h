@@ -16,6 +16,7 @@
 #define GMPRT_SO_REUSEPORT SO_REUSEPORT
 #define GMPRT_ABSTRACT_SOCKETS false
 #define GMPRT_SOCKADDR_HAS_SIZE true
+#define GMPRT_FOLDER_GIVES_GROUP true
 #define GMPRT_OWN_SIGNALS(X) X(EMT), X(INFO),
 #define GMPRT_FIRST_FREE_SIGNAL NSIG
 #define GMPRT_STAT_TIME(info, which) ((info).st_##which##timespec)

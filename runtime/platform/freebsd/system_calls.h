@@ -14,6 +14,7 @@
 #define GMPRT_SO_REUSEPORT SO_REUSEPORT_LB
 #define GMPRT_ABSTRACT_SOCKETS false
 #define GMPRT_SOCKADDR_HAS_SIZE true
+#define GMPRT_FOLDER_GIVES_GROUP true
 #define GMPRT_OWN_SIGNALS(X) X(EMT), X(INFO),
 
 /* The program defines `environ`, and not libc, so a strict link of a library would not find it. */

@@ -49,11 +49,14 @@ static void close_the_rest(void) {
     close((int)fd);
 }
 
+/* The C library's sigaction refuses the signals that it keeps for itself, which differ from one
+ * library to the next. However the kernel lays an action out, zeroes are the default one. */
 static void reset_signals(void) {
+  static const long default_action[8];
   sigset_t none;
   sigemptyset(&none);
   for (int signal = 1; signal < NSIG; signal++)
-    sigaction(signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    syscall(SYS_rt_sigaction, signal, default_action, NULL, NSIG / CHAR_BIT);
   pthread_sigmask(SIG_SETMASK, &none, NULL);
 }
 

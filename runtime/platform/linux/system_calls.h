@@ -13,6 +13,7 @@
 #define GMPRT_SO_REUSEPORT SO_REUSEPORT
 #define GMPRT_ABSTRACT_SOCKETS true
 #define GMPRT_SOCKADDR_HAS_SIZE false
+#define GMPRT_FOLDER_GIVES_GROUP false
 #define GMPRT_OWN_SIGNALS(X) X(POLL), X(PWR), X(STKFLT),
 
 static inline char **gmprt_native_environment(void) { return environ; }

@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -88,11 +87,15 @@ static mode_t copy_permissions(const struct stat *source, gid_t group) {
   return group == source->st_gid ? mode : (mode & S_IRWXU) | common << 3 | common;
 }
 
+/* macOS has no dirname that threads can share. */
 static gid_t group_of_new_file(const char *path) {
-  char copy[PATH_MAX];
+  char parent[PATH_MAX];
   struct stat folder;
-  (void)snprintf(copy, sizeof copy, "%s", path);
-  return stat(dirname(copy), &folder) == 0 && folder.st_mode & S_ISGID ? folder.st_gid : getegid();
+  const char *slash = strrchr(path, '/');
+  (void)snprintf(parent, sizeof parent, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+  if (stat(parent, &folder) != 0)
+    return getegid();
+  return GMPRT_FOLDER_GIVES_GROUP || folder.st_mode & S_ISGID ? folder.st_gid : getegid();
 }
 
 /* A file that existed is emptied only once it has lost the readers that the source lacks. */

@@ -3,15 +3,16 @@
  * Each system's folder has a system_calls.h, and the build puts one of those folders on the include
  * path. That header defines the inline functions that are declared here, and these constants:
  *
- *   GMPRT_MAP_SPARSE        For mmap: only the pages that are touched need be backed.
- *   GMPRT_O_SEARCH          For open: a directory that is only to be entered.
- *   GMPRT_TCP_KEEPIDLE      The silence before the first keep-alive probe.
- *   GMPRT_SO_REUSEPORT      Shares a port, and its connections too if the system can.
- *   GMPRT_ABSTRACT_SOCKETS  Whether a unix socket can have a name that is not a file.
- *   GMPRT_SOCKADDR_HAS_SIZE Whether the first byte of a socket address is its size.
- *   GMPRT_OWN_SIGNALS(X)    X(name), with a comma, for each signal that POSIX does not have.
- *   GMPRT_FIRST_FREE_SIGNAL The first signal that has no name, and that programs may use.
- *   GMPRT_STAT_TIME(s, x)   The timespec of a `struct stat`, where x is a, m or c.
+ *   GMPRT_MAP_SPARSE         For mmap: only the pages that are touched need be backed.
+ *   GMPRT_O_SEARCH           For open: a directory that is only to be entered.
+ *   GMPRT_TCP_KEEPIDLE       The silence before the first keep-alive probe.
+ *   GMPRT_SO_REUSEPORT       Shares a port, and its connections too if the system can.
+ *   GMPRT_ABSTRACT_SOCKETS   Whether a unix socket can have a name that is not a file.
+ *   GMPRT_SOCKADDR_HAS_SIZE  Whether the first byte of a socket address is its size.
+ *   GMPRT_FOLDER_GIVES_GROUP Whether a new file always has its folder's group.
+ *   GMPRT_OWN_SIGNALS(X)     X(name), with a comma, for each signal that POSIX does not have.
+ *   GMPRT_FIRST_FREE_SIGNAL  The first signal that has no name, and that programs may use.
+ *   GMPRT_STAT_TIME(s, x)    The timespec of a `struct stat`, where x is a, m or c.
  */
 #ifndef GMPRT_PLATFORM_POSIX_NATIVE_H
 #define GMPRT_PLATFORM_POSIX_NATIVE_H

@@ -2,11 +2,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
+#include <stdio.h>
 
 #include "platform/posix/sockaddr.h"
 
-/* With OK, the caller frees `*list`. */
-static gmprt_status find_addresses(const char *host, gmprt_family family, struct addrinfo **list) {
+static gmprt_status ask_for_addresses(const char *host, gmprt_family family, struct addrinfo **list) {
   static const int families[] = {
       [GMPRT_IP] = AF_UNSPEC, [GMPRT_IPV4] = AF_INET, [GMPRT_IPV6] = AF_INET6};
   struct addrinfo hints = {.ai_family = families[family], .ai_socktype = SOCK_STREAM};
@@ -19,6 +19,19 @@ static gmprt_status find_addresses(const char *host, gmprt_family family, struct
     return gmprt_last_error();
   return code == EAI_AGAIN || code == EAI_FAIL || code == EAI_SYSTEM ? GMPRT_NO_ANSWER
                                                                      : GMPRT_NO_HOST;
+}
+
+/* With OK, the caller frees `*list`. musl minds case when it reads /etc/hosts, where nearly all
+ * names are in lower case. An IPv6 address is left alone, as its zone names an interface. */
+static gmprt_status find_addresses(const char *host, gmprt_family family, struct addrinfo **list) {
+  char lower[NI_MAXHOST];
+  bool is_whole = snprintf(lower, sizeof lower, "%s", host) < (int)sizeof lower;
+  for (char *c = lower; *c; c++)
+    *c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+  gmprt_status status = GMPRT_NO_HOST;
+  if (is_whole && !strchr(host, ':') && strcmp(lower, host) != 0)
+    status = ask_for_addresses(lower, family, list);
+  return status == GMPRT_NO_HOST ? ask_for_addresses(host, family, list) : status;
 }
 
 static void add_if_new(const struct addrinfo *found, uint16_t port, gmprt_address *addresses,
