@@ -72,7 +72,6 @@ endif()
 
 include(GNUInstallDirs)
 
-find_package(Threads REQUIRED)
 include(scripts/headers.cmake)
 include(scripts/platform.cmake)
 include(scripts/io.cmake)

@@ -1,7 +1,6 @@
 /* net.c: sockets from C goroutines and plain threads, pipes, and the poller's contract. */
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -9,6 +8,11 @@
 #include <stdint.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef _WIN32
+#include "platform/windows/win32.h"
+#else
+#include <poll.h>
+#endif
 
 #include <cmocka.h>
 
@@ -137,7 +141,7 @@ static void failures_carry_errno(void **state) {
   gmprt_socket_close(listener);
   gmprt_status status = gmprt_dial(rt, address, NULL, GMPRT_NEVER, &conn);
   assert_int_equal(gmprt_errno(status), ECONNREFUSED);
-  assert_string_equal(gmprt_strerror(status), strerror(ECONNREFUSED));
+  assert_string_equal(gmprt_strerror(status), "Connection refused");
   assert_int_equal(gmprt_errno(GMPRT_TIMEOUT), 0);
 }
 
@@ -160,12 +164,19 @@ static void datagrams(void **state) {
   gmprt_release(udp);
 }
 
+static void open_pipe(int ends[2]) {
+  assert_int_equal(pipe(ends), 0);
+  for (int i = 0; i < 2; i++)
+    assert_int_equal(fcntl(ends[i], F_SETFL, O_NONBLOCK), 0);
+}
+
+#ifndef _WIN32 /* Its pipes are only for children: see spec/process. */
 static void pipes_are_connections(void **state) {
   (void)state;
   int ends[2];
   char byte;
   signal(SIGPIPE, SIG_DFL);
-  assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+  open_pipe(ends);
   gmprt_conn *in = gmprt_conn_new(rt, ends[0], GMPRT_CONN_PIPE, NULL);
   gmprt_conn *out = gmprt_conn_new(rt, ends[1], GMPRT_CONN_PIPE, NULL);
   assert_int_equal(gmprt_wait_fd(rt, ends[0], false, soon()), GMPRT_TIMEOUT);
@@ -176,30 +187,41 @@ static void pipes_are_connections(void **state) {
   assert_int_equal(gmprt_errno(gmprt_conn_write(out, "x", 1, GMPRT_NEVER, NULL)), EPIPE);
   gmprt_release(out);
 }
+#endif
+
+static void deliver(gmprt_conn *from, gmprt_conn *to, const char *text) {
+  int fd = (int)gmprt_fd_number(((gmprt_descriptor *)to)->fd);
+  assert_int_equal(gmprt_conn_write(from, text, strlen(text), GMPRT_NEVER, NULL), GMPRT_OK);
+  assert_int_equal(gmprt_wait_fd(rt, fd, false, GMPRT_NEVER), GMPRT_OK);
+}
 
 /* A delimiter planted among bytes already searched shows whether they are searched again. */
 static void polling_searches_once(void **state) {
   (void)state;
-  int ends[2];
   char line[16];
   size_t count;
-  assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
-  gmprt_conn *in = gmprt_conn_new(rt, ends[0], GMPRT_CONN_PIPE, NULL);
-  assert_int_equal(write(ends[1], "abcde", 5), 5);
+  gmprt_conn *in, *out;
+  assert_int_equal(gmprt_dial(rt, address, NULL, GMPRT_NEVER, &out), GMPRT_OK);
+  assert_int_equal(gmprt_accept(listener, GMPRT_NEVER, &in), GMPRT_OK);
+  deliver(out, in, "abcde");
   assert_int_equal(gmprt_conn_read_until(in, "\n", line, sizeof line, GMPRT_NOWAIT, &count),
                    GMPRT_TIMEOUT);
   assert_int_equal(gmprt_conn_read(in, line, 1, GMPRT_NOWAIT), GMPRT_OK);
   in->buffer.bytes[in->buffer.start + 1] = '\n';
-  assert_int_equal(write(ends[1], "\n", 1), 1);
+  deliver(out, in, "\n");
   assert_int_equal(gmprt_conn_read_until(in, "\n", line, sizeof line, GMPRT_NOWAIT, &count),
                    GMPRT_OK);
   assert_int_equal(count, 5);
   gmprt_release(in);
-  close(ends[1]);
+  gmprt_release(out);
 }
 
-static bool is_readable(int fd, int milliseconds) {
+static bool is_readable(gmprt_fd fd, int milliseconds) {
+#ifdef _WIN32
+  return WaitForSingleObject(gmprt_fd_handle(fd), (DWORD)milliseconds) == WAIT_OBJECT_0;
+#else
   return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, milliseconds) == 1;
+#endif
 }
 
 static void host_descriptor_shows_work(void **state) {
@@ -221,6 +243,7 @@ static void host_descriptor_shows_work(void **state) {
   gmprt_poller_interrupt(poller);
   assert_true(is_readable(fd, -1));
   gmprt_poller_poll(poller, GMPRT_NEVER, &ready);
+  gmprt_pollset_set_alarm(gmprt_poller_set(poller), GMPRT_NEVER);
   assert_false(is_readable(fd, 0));
 
   gmprt_descriptor *descriptor = (gmprt_descriptor *)listener;
@@ -232,6 +255,7 @@ static void host_descriptor_shows_work(void **state) {
   assert_true(is_readable(fd, -1));
   gmprt_poller_poll(poller, GMPRT_NOWAIT, &ready);
   assert_int_equal(descriptor->events[GMPRT_READ], 1);
+  gmprt_pollset_set_alarm(gmprt_poller_set(poller), GMPRT_NEVER);
   assert_false(is_readable(fd, 0));
   gmprt_watch_retire(watch);
   gmprt_poller_free(poller);
@@ -244,8 +268,10 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       TEST(goroutines_echo),       TEST(plain_threads_wait),
       TEST(failures_carry_errno),  TEST(datagrams),
-      TEST(pipes_are_connections), TEST(host_descriptor_shows_work),
-      TEST(polling_searches_once),
+      TEST(polling_searches_once), TEST(host_descriptor_shows_work),
+#ifndef _WIN32
+      TEST(pipes_are_connections),
+#endif
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

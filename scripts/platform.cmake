@@ -43,6 +43,7 @@ if(WIN32)
 endif()
 
 include_directories(${platform}/posix)
+find_package(Threads REQUIRED)
 
 if(GMP_PORTABLE OR NOT system STREQUAL "linux")
   set(is_portable ON)

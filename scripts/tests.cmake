@@ -20,7 +20,7 @@ macro(find_sources folder)
 endmacro()
 
 if(WIN32)
-  link_libraries(pthread ws2_32)
+  link_libraries(-l:libwinpthread.dll.a ws2_32 shell32) # The tests start threads of their own.
 endif()
 
 find_sources(csrc-tests)
@@ -39,11 +39,11 @@ if(NOT GMP_LUA)
   return()
 endif()
 
-set(lua_names lua5.${lua_minor} lua5${lua_minor} lua)
-find_program(LUA_EXECUTABLE NAMES ${lua_names} lua.exe NAMES_PER_DIR REQUIRED)
-find_library(LUA_LIBRARY NAMES ${lua_names} NAMES_PER_DIR REQUIRED)
+set(lua_names lua5.${lua_minor} lua5${lua_minor} lua-5.${lua_minor} lua)
+find_program(LUA_EXECUTABLE NAMES ${lua_names} NAMES_PER_DIR REQUIRED)
+find_library(LUA_LIBRARY NAMES ${lua_names} NAMES_PER_DIR PATH_SUFFIXES lua5.${lua_minor} REQUIRED)
 add_library(lua_headers INTERFACE)
-target_link_libraries(lua_headers INTERFACE gmprt_lua_headers Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(lua_headers INTERFACE gmprt_lua_headers ${runtime_libraries})
 
 find_sources(spec/modules)
 foreach(source IN LISTS sources)
@@ -53,6 +53,9 @@ foreach(source IN LISTS sources)
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY modules C_VISIBILITY_PRESET default)
   target_link_libraries(module_${name} PRIVATE gmprt_lua_headers)
   link_hosts_lua(module_${name})
+  if(APPLE)
+    target_link_options(module_${name} PRIVATE ${shared_link_options})
+  endif()
 endforeach()
 
 find_sources(csrc-tests/hosts)
@@ -81,7 +84,11 @@ string(REGEX MATCHALL "(\nFALLIBLE\\(|\nCOUNTED\\(| \\*?__wrap_)[a-zA-Z0-9_]+" w
 list(TRANSFORM wrapped REPLACE ".*(\\(|__wrap_)" "LINKER:--wrap=")
 file(GLOB sources CONFIGURE_DEPENDS csrc-tests/faults/*.c)
 add_executable(host_faults ${sources} ${module_objects})
-set_target_properties(host_faults PROPERTIES OUTPUT_NAME faults RUNTIME_OUTPUT_DIRECTORY hosts)
+if(NOT system STREQUAL "linux") # It wraps Linux's calls.
+  set_target_properties(host_faults PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+set_target_properties(host_faults PROPERTIES
+  OUTPUT_NAME faults RUNTIME_OUTPUT_DIRECTORY hosts C_VISIBILITY_PRESET default)
 target_link_libraries(host_faults PRIVATE gmprt_lua_headers ${LUA_LIBRARY} ${runtime_libraries})
 target_link_options(host_faults PRIVATE ${wrapped})
 if(GMP_TSAN)

@@ -1,5 +1,5 @@
 /* poller.h: a pollset, which is the system's way to wait for many descriptors to become ready. The
- * netpoller is built on it. The build picks poller_epoll.c or poller_libevent.c.
+ * netpoller is built on it. The build picks epoll, libevent or a completion port.
  *
  * A pollset is armed before every wait. So it may report edges (epoll), or report once for each
  * request (libevent, or AFD polling on a Windows completion port).
@@ -60,7 +60,8 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
 void gmprt_pollset_interrupt(gmprt_pollset *set);
 
 /* The one descriptor that a host's event loop watches on our behalf, made on first use. It is
- * readable while gmprt_pollset_wait has events, and from the time of the alarm on. */
+ * readable while gmprt_pollset_wait has events, and from the time of the alarm on. It may stay so
+ * until the alarm is next set. On Windows it is an event, which is signaled instead. */
 gmprt_status gmprt_pollset_fd(gmprt_pollset *set, gmprt_fd *fd);
 
 /* Sets that time, on the real clock; it starts as GMPRT_NEVER. It ends no gmprt_pollset_wait. Only

@@ -7,6 +7,24 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A pipe's ends go by the numbers that gmp knows them by, which on Windows are handles. */
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+
+static int open_pipe(int ends[2]) {
+  HANDLE handles[2];
+  bool is_made = CreatePipe(&handles[0], &handles[1], NULL, 0);
+  ends[0] = HandleToLong(handles[0]);
+  ends[1] = HandleToLong(handles[1]);
+  return is_made ? 0 : -1;
+}
+
+#define pipe open_pipe
+#define read(fd, byte, size) ReadFile(LongToHandle(fd), byte, size, &(DWORD){0}, NULL)
+#define write(fd, byte, size) WriteFile(LongToHandle(fd), byte, size, &(DWORD){0}, NULL)
+#endif
+
 static atomic_int live; /* Payloads, channel data and job data that are yet to be freed. */
 
 /* Threads */

@@ -1,15 +1,30 @@
 /* probe.c: what a spec cannot see or do from Lua: thread ids, C frames and foreign calls. */
-#include <arpa/inet.h>
+#include <errno.h>
 #include <lauxlib.h>
-#include <semaphore.h>
+#include <pthread.h>
 #include <stdbool.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef _WIN32
+#include <ws2tcpip.h>
+#define poll(fds, count, milliseconds) SleepEx(milliseconds, FALSE)
+#else
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/socket.h>
+#endif
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
-/* probe.thread_id(): the kernel's number for the calling thread. */
+/* probe.thread_id(): a number for the calling thread; on Linux, the kernel's. */
 static int thread_id(lua_State *L) {
-  lua_pushinteger(L, gettid());
+#ifdef __linux__
+  lua_pushinteger(L, syscall(SYS_gettid));
+#else
+  lua_pushinteger(L, (lua_Integer)pthread_self());
+#endif
   return 1;
 }
 
@@ -44,12 +59,15 @@ static int block(lua_State *L) {
 
 /* probe.hang(): blocks the thread in the kernel for good, with no timeout. */
 static int hang(lua_State *L) {
-  sem_t never;
-  sem_init(&never, 0, 0);
-  while (sem_wait(&never) != 0)
+  while (poll(NULL, 0, -1) != 0)
     continue;
   return luaL_error(L, "woke");
 }
+
+#ifdef __linux__
+#ifndef SYS_epoll_pwait2
+#define SYS_epoll_pwait2 441 /* Linux 5.11 */
+#endif
 
 /* probe.waits_forever(path): whether /proc/PID/task/ID/syscall shows a wait with no timeout. */
 static int waits_forever(lua_State *L) {
@@ -70,6 +88,28 @@ static int waits_forever(lua_State *L) {
                   is_blocked && (takes_pointer ? timeout == 0 : takes_number && (int)timeout < 0));
   return 1;
 }
+#else
+#define waits_forever NULL
+#endif
+
+/* probe.system_error(name[, subject]): the results of a call that fails so on this system. */
+static int system_error(lua_State *L) {
+  static const char *const names[] = {"EADDRINUSE", "EBADF", "ECONNREFUSED", "EMSGSIZE",
+                                      "ENAMETOOLONG", NULL};
+  static const int codes[] = {EADDRINUSE, EBADF, ECONNREFUSED, EMSGSIZE, ENAMETOOLONG};
+  const char *subject = luaL_optstring(L, 2, NULL);
+  int which = luaL_checkoption(L, 1, NULL, names);
+#ifdef _WIN32 /* Its strerror has other words, or none. */
+  static const char *const words[] = {"Address already in use", "Bad file descriptor", "Connection refused",
+                                      "Message too long", "File name too long"};
+  luaL_pushfail(L);
+  lua_pushfstring(L, subject ? "%s: %s" : "%s%s", subject ? subject : "", words[which]);
+  lua_pushinteger(L, codes[which]);
+  return 3;
+#endif
+  errno = codes[which];
+  return luaL_fileresult(L, 0, subject);
+}
 
 static int is_ipv6(lua_State *L) {
   struct in6_addr address;
@@ -80,7 +120,7 @@ static int is_ipv6(lua_State *L) {
 int luaopen_probe(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},   {"block", block},
-      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {NULL, NULL},
+      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {"system_error", system_error}, {NULL, NULL},
   };
   luaL_newlib(L, functions);
 #if __has_include(<sys/single_threaded.h>)

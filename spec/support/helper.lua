@@ -3,8 +3,21 @@
 local busted = require "busted"
 local support = require "spec.support"
 
-local watchdog = assert(io.popen("exec bash spec/support/watchdog.sh " .. 2 * support.timeout, "w"))
-watchdog:setvbuf "line"
+local SECONDS = 2 * support.timeout
+
+local function start_watchdog()
+  if support.windows then
+    return function(name)
+      require("launch").watch(name, SECONDS)
+    end
+  end
+  local pipe = assert(io.popen("exec bash spec/support/watchdog.sh " .. SECONDS, "w"))
+  return function(name)
+    pipe:write(name, "\n"):flush()
+  end
+end
+
+local tell_watchdog = start_watchdog()
 
 ---@param element table
 ---@return string
@@ -15,15 +28,36 @@ local function full_name(element)
 end
 
 local function announce(element)
-  watchdog:write((full_name(element):gsub("\n", " ")), "\n")
+  tell_watchdog((full_name(element):gsub("\n", " ")))
   math.randomseed(support.seed)
   return nil, true
 end
 
+-- What only Linux has, and the helpers that use it.
+local LINUX_ONLY =
+  { "/proc", "/dev/full", "idle.check", '"reopen"', '"faults"', "sweep(", "is_gone(", "BLOCK" }
+
+local function leave_out_if_for_linux(test)
+  local place = debug.getinfo(test.run, "S")
+  local lines = require("pl.utils").readlines(place.source:sub(2))
+  local source = table.concat(lines, "\n", place.linedefined, place.lastlinedefined)
+  for _, mark in ipairs(LINUX_ONLY) do
+    if source:find(mark, 1, true) then
+      test.run = function()
+        busted.pending("needs Linux, for " .. mark)
+      end
+    end
+  end
+  return nil, true
+end
+
+if support.system == "darwin" or support.system == "freebsd" then
+  busted.subscribe({ "test", "start" }, leave_out_if_for_linux)
+end
 busted.subscribe({ "file", "start" }, announce)
 busted.subscribe({ "test", "start" }, announce)
 busted.subscribe({ "exit" }, function()
-  watchdog:write "finished\n"
+  tell_watchdog "finished"
   return nil, true
 end)
 

@@ -8,7 +8,7 @@ local support = {}
 support.build = path.abspath(os.getenv "GMP_BUILD" or "build")
 
 --- A script that starts this build's interpreter with gmp and the test modules on its path.
-support.lua = support.build .. "/lua"
+support.lua = os.getenv "GMP_LUA" or support.build .. "/lua"
 
 --- "address,undefined" or "thread" in a sanitizer build, and otherwise nil.
 support.sanitizer = (os.getenv "GMP_SANITIZER" or ""):match ".+"
@@ -18,6 +18,15 @@ support.portable_vm = (os.getenv "GMP_PORTABLE_VM" or ""):find "[^0]" ~= nil
 
 --- Whether gmp is built on the layer for macOS and FreeBSD, as it can be on Linux too.
 support.portable_layer = os.getenv "GMP_PORTABLE_LAYER" == "ON"
+
+--- "linux", "darwin", "freebsd" or "windows".
+support.system = os.getenv "GMP_SYSTEM" or "linux"
+
+support.windows = support.system == "windows"
+local windows = support.windows and require "spec.support.windows"
+
+--- Whether the build has gmp.nats.
+support.has_nats = path.exists(support.build .. "/gmp/nats.so")
 
 --- "epoll" or "libevent".
 support.poller = os.getenv "GMP_POLLER"
@@ -30,6 +39,9 @@ support.timeout = support.sanitizer and 100 or 60
 
 --- The seed of math.random in every spec and snippet. It is printed; set GMP_SEED to repeat a run.
 support.seed = math.tointeger(tonumber(os.getenv "GMP_SEED" or math.random(1 << 30)))
+
+-- GNU's, under the name that Homebrew and FreeBSD give it.
+local TIMEOUT = (support.system == "darwin" or support.system == "freebsd") and "gtimeout" or "timeout"
 
 ---@class support.Options
 ---@field timeout? number Seconds, after which the process and its children are killed.
@@ -75,13 +87,20 @@ local function command_line(argv, options)
   for name, value in pairs(options.env or {}) do
     words[#words + 1] = quote(name .. "=" .. value)
   end
-  words[#words + 1] = "timeout --verbose --kill-after=2 " .. (options.timeout or support.timeout)
+  words[#words + 1] = TIMEOUT .. " --verbose --kill-after=2 " .. (options.timeout or support.timeout)
   for _, list in ipairs { argv, options.args or {} } do
     for _, word in ipairs(list) do
       words[#words + 1] = quote(word)
     end
   end
   return table.concat(words, " ")
+end
+
+local function execute_on_windows(argv, options, stdin, stdout, stderr)
+  local child <close> = windows.start(argv, options, stdin, stdout, stderr)
+  local status = child.wait(options.timeout or support.timeout)
+  local result = { status = status or 124, stdout = windows.read(stdout), stderr = windows.read(stderr) }
+  return status and result or error("out of time: " .. support.describe(result), 3)
 end
 
 --- Runs a program to its end. Raises if it runs out of time or a sanitizer reports on it.
@@ -93,6 +112,9 @@ function support.execute(argv, options)
   local stdin <close> = support.temporary(options.stdin)
   local stdout <close> = support.temporary()
   local stderr <close> = support.temporary()
+  if windows then
+    return execute_on_windows(argv, options, stdin.path, stdout.path, stderr.path)
+  end
   local redirections = (" <%s >%s 2>%s"):format(stdin.path, stdout.path, stderr.path)
   local _, how, code = os.execute(command_line(argv, options) .. redirections)
   local result = {
@@ -159,6 +181,30 @@ function support.program(name, options)
   return support.succeeded(support.execute({ support.lua, "-e", seed, script }, options))
 end
 
+--- Each of these two returns the script's first line, and a function that ends it.
+local function serve_on_posix(script, options, stderr)
+  local command = command_line({ support.lua, script }, options):gsub(" %-%-verbose", "", 1)
+  local output = assert(io.popen(("echo $$; %s </dev/null 2>%s"):format(command, stderr)))
+  local pid, greeting = output:read("l", "l")
+  return greeting, function()
+    os.execute("kill " .. pid)
+    output:close()
+  end
+end
+
+local function serve_on_windows(script, options, stderr)
+  local stdout, greeting = support.temporary(), nil
+  local child = windows.start({ support.lua, script }, options, "NUL", stdout.path, stderr)
+  repeat -- The watchdog ends this if no line comes.
+    local has_ended = child.wait(0.02)
+    greeting = windows.read(stdout.path):match "^(.-)\n"
+  until greeting or has_ended
+  return greeting, function()
+    local _ <close> = stdout
+    local _ <close> = child
+  end
+end
+
 --- Starts a Lua script that prints "listening on ADDRESS" and then serves until it is ended, which
 --- happens when the returned `<close>` value goes out of scope. Raises then if it wrote to stderr.
 ---@param script string
@@ -166,13 +212,11 @@ end
 ---@return { address: string }
 function support.server(script, options)
   local stderr = support.temporary()
-  local command = command_line({ support.lua, script }, options or {}):gsub(" %-%-verbose", "", 1)
-  local output = assert(io.popen(("echo $$; %s </dev/null 2>%s"):format(command, stderr.path)))
-  local pid, greeting = output:read("l", "l")
+  local serve = windows and serve_on_windows or serve_on_posix
+  local greeting, kill = serve(script, options or {}, stderr.path)
   local function stop()
     local _ <close> = stderr
-    os.execute("kill " .. pid)
-    output:close()
+    kill()
     local complaints = utils.readfile(stderr.path, true)
     assert(complaints == "", complaints)
   end

@@ -123,7 +123,7 @@ bool gmprt_pollset_remove(gmprt_pollset *set, gmprt_registration *registration, 
 
 static void CALLBACK on_timeout(void *set, BOOLEAN unused) {
   (void)unused;
-  post(set, WAKE_UP);
+  PostQueuedCompletionStatus(atomic_load(&((gmprt_pollset *)set)->queue), 0, WAKE_UP, NULL); /* Past the relay. */
 }
 
 /* A timer that is left from an earlier wait costs one wake-up. A busy heap often waits again for the

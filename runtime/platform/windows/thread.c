@@ -4,6 +4,9 @@
  * near waits for such a timer and an event of its own, and every signal sets all those events.
  */
 #include <process.h>
+#ifdef _UCRT
+#include <corecrt_startup.h>
+#endif
 
 #include "platform/semaphore.h"
 #include "platform/lock.h"
@@ -105,7 +108,6 @@ bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_chil
  * own list is the C runtime's. */
 bool gmprt_at_exit(void (*run)(void)) {
 #ifdef _UCRT
-  extern int _crt_atexit(void (*run)(void));
   return _crt_atexit(run) == 0;
 #else
   FARPROC add = GetProcAddress(GetModuleHandleW(L"msvcrt.dll"), "atexit");

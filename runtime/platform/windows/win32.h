@@ -3,7 +3,9 @@
 #define GMPRT_PLATFORM_WINDOWS_WIN32_H
 
 #undef _WIN32_WINNT
+#undef NTDDI_VERSION
 #define _WIN32_WINNT 0x0A00
+#define NTDDI_VERSION 0x0A000005 /* Windows 10 1803 */
 #define WIN32_LEAN_AND_MEAN
 #include <errno.h>
 #include <windows.h>

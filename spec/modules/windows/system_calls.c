@@ -1,0 +1,81 @@
+/* system_calls.c: what the specs need from Windows and Lua does not offer. */
+#include <lauxlib.h>
+#include <stdint.h>
+#include <winsock2.h>
+
+#include <windows.h>
+
+static SOCKET check_socket(lua_State *L) { return (SOCKET)luaL_checkinteger(L, 1); }
+static HANDLE check_handle(lua_State *L) { return (HANDLE)(intptr_t)luaL_checkinteger(L, 1); }
+
+static void put_option(lua_State *L, const char *key, int level, int name) {
+  int value = 0;
+  getsockopt(check_socket(L), level, name, (char *)&value, &(int){sizeof value});
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, key);
+}
+
+/* socket_options(fd) */
+static int socket_options(lua_State *L) {
+  DWORD flags;
+  lua_newtable(L);
+  put_option(L, "nodelay", IPPROTO_TCP, TCP_NODELAY);
+  put_option(L, "keepalive", SOL_SOCKET, SO_KEEPALIVE);
+  lua_pushinteger(L, GetHandleInformation(check_handle(L), &flags) && !(flags & HANDLE_FLAG_INHERIT));
+  lua_setfield(L, -2, "cloexec");
+  return 1;
+}
+
+/* send_urgent(fd) sends "!" out of band. */
+static int send_urgent(lua_State *L) {
+  lua_pushboolean(L, send(check_socket(L), "!", 1, MSG_OOB) == 1);
+  return 1;
+}
+
+/* reset_on_close(fd) makes closing a TCP connection abort it. */
+static int reset_on_close(lua_State *L) {
+  struct linger none = {.l_onoff = 1};
+  lua_pushboolean(L, setsockopt(check_socket(L), SOL_SOCKET, SO_LINGER, (char *)&none, sizeof none) == 0);
+  return 1;
+}
+
+/* is_signaled(handle, seconds) waits as a host's loop would. */
+static int is_signaled(lua_State *L) {
+  lua_pushboolean(L, WaitForSingleObject(check_handle(L), (DWORD)(luaL_checknumber(L, 2) * 1000)) == WAIT_OBJECT_0);
+  return 1;
+}
+
+/* console_event("C", "BREAK" or "CLOSE") does what the system does for one: it starts a thread at
+ * CtrlRoutine, which calls the handlers. */
+static int console_event(lua_State *L) {
+  static const char *const names[] = {"C", "BREAK", "CLOSE", NULL};
+  intptr_t event = luaL_checkoption(L, 1, NULL, names);
+  FARPROC routine = GetProcAddress(GetModuleHandleA("kernelbase.dll"), "CtrlRoutine");
+  CloseHandle(CreateThread(NULL, 0, (LPTHREAD_START_ROUTINE)(void (*)(void))routine, (void *)event, 0, NULL));
+  return 0;
+}
+
+/* arguments() gives the words of this process's command line, in UTF-8. Lua's `arg` is not. */
+static int arguments(lua_State *L) {
+  int count;
+  wchar_t **words = CommandLineToArgvW(GetCommandLineW(), &count);
+  luaL_checkstack(L, count, NULL);
+  for (int i = 0; i < count; i++) {
+    char word[1024];
+    WideCharToMultiByte(CP_UTF8, 0, words[i], -1, word, sizeof word, NULL, NULL);
+    lua_pushstring(L, word);
+  }
+  LocalFree((void *)words);
+  return count;
+}
+
+int luaopen_system_calls(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"socket_options", socket_options}, {"send_urgent", send_urgent},
+      {"reset_on_close", reset_on_close}, {"is_signaled", is_signaled},
+      {"console_event", console_event},   {"arguments", arguments},
+      {NULL, NULL},
+  };
+  luaL_newlib(L, functions);
+  return 1;
+}
