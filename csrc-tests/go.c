@@ -181,7 +181,7 @@ static void a_select_is_fair(intptr_t each) {
   for (intptr_t round = 0; round < 3 * each; round++)
     counts[choose(cases, 6)]++;
   for (int index = 1; index < 6; index += 2)
-    expect(labs(counts[index] - each) < 260); /* Ten standard deviations. */
+    expect(llabs(counts[index] - each) < 260); /* Ten standard deviations. */
 }
 
 static void select_twice(intptr_t winner) {

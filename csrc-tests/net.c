@@ -111,28 +111,28 @@ static void *write_later(void *conn) {
 
 static void plain_threads_wait(void **state) {
   (void)state;
-  gmprt_conn *near, *far;
+  gmprt_conn *client, *server;
   char line[16];
   size_t count;
-  assert_int_equal(gmprt_accept(listener, soon(), &far), GMPRT_TIMEOUT);
+  assert_int_equal(gmprt_accept(listener, soon(), &server), GMPRT_TIMEOUT);
   gmprt_endpoint by_name = {.host = "localhost", .port = address.port};
-  assert_int_equal(gmprt_dial(rt, by_name, NULL, GMPRT_NEVER, &near), GMPRT_OK);
-  assert_int_equal(gmprt_accept(listener, GMPRT_NEVER, &far), GMPRT_OK);
-  assert_int_equal(gmprt_conn_write(near, "a ", 2, GMPRT_NEVER, NULL), GMPRT_OK);
-  assert_int_equal(gmprt_conn_read(far, line, 3, soon()), GMPRT_TIMEOUT);
+  assert_int_equal(gmprt_dial(rt, by_name, NULL, GMPRT_NEVER, &client), GMPRT_OK);
+  assert_int_equal(gmprt_accept(listener, GMPRT_NEVER, &server), GMPRT_OK);
+  assert_int_equal(gmprt_conn_write(client, "a ", 2, GMPRT_NEVER, NULL), GMPRT_OK);
+  assert_int_equal(gmprt_conn_read(server, line, 3, soon()), GMPRT_TIMEOUT);
 
   pthread_t writer;
-  assert_int_equal(pthread_create(&writer, NULL, write_later, near), 0);
-  assert_int_equal(gmprt_conn_read_until(far, "\r\n", line, sizeof line, GMPRT_NEVER, &count),
+  assert_int_equal(pthread_create(&writer, NULL, write_later, client), 0);
+  assert_int_equal(gmprt_conn_read_until(server, "\r\n", line, sizeof line, GMPRT_NEVER, &count),
                    GMPRT_OK);
   assert_int_equal(count, 8);
   assert_memory_equal(line, "a line\r\n", 8);
-  assert_int_equal(gmprt_conn_read_until(far, "\n", line, 4, GMPRT_NEVER, &count), GMPRT_TOO_LONG);
-  assert_int_equal(gmprt_conn_read(far, line, 9, GMPRT_NEVER), GMPRT_EOF);
-  assert_int_equal(gmprt_conn_read(far, line, 8, GMPRT_NEVER), GMPRT_OK);
+  assert_int_equal(gmprt_conn_read_until(server, "\n", line, 4, GMPRT_NEVER, &count), GMPRT_TOO_LONG);
+  assert_int_equal(gmprt_conn_read(server, line, 9, GMPRT_NEVER), GMPRT_EOF);
+  assert_int_equal(gmprt_conn_read(server, line, 8, GMPRT_NEVER), GMPRT_OK);
   pthread_join(writer, NULL);
-  gmprt_release(near);
-  gmprt_release(far);
+  gmprt_release(client);
+  gmprt_release(server);
 }
 
 static void failures_carry_errno(void **state) {
@@ -164,13 +164,13 @@ static void datagrams(void **state) {
   gmprt_release(udp);
 }
 
+#ifndef _WIN32 /* Its pipes are only for children: see spec/process. */
 static void open_pipe(int ends[2]) {
   assert_int_equal(pipe(ends), 0);
   for (int i = 0; i < 2; i++)
     assert_int_equal(fcntl(ends[i], F_SETFL, O_NONBLOCK), 0);
 }
 
-#ifndef _WIN32 /* Its pipes are only for children: see spec/process. */
 static void pipes_are_connections(void **state) {
   (void)state;
   int ends[2];
