@@ -6,6 +6,7 @@
 --
 -- A client sends text and shuts down its writing half. The reply has a line "COUNT WORD" for each
 -- word, most frequent first, or one line "error: REASON".
+local fs = require "gmp.fs"
 local gmp = require "gmp"
 local net = require "gmp.net"
 
@@ -101,18 +102,25 @@ end
 
 -- The demonstration
 
----@return string[]
-local function own_sources()
-  local root = (arg[0]:match "^.*/" or "./") .. ".."
-  local quoted = "'" .. root:gsub("'", [['\'']]) .. "'"
-  local command =
-    "cd %s && find . -name 'build*' -prune -o -name '*.[ch]' -print -o -name '*.lua' -print"
-  local listing <close> = assert(io.popen(command:format(quoted)))
-  local paths = {}
-  for path in listing:lines() do
-    paths[#paths + 1] = root .. "/" .. path
+--- Adds the C and Lua files under a folder to `paths`, but for those of builds.
+---@param folder string
+---@param paths string[]
+---@return string[] paths
+local function find_sources(folder, paths)
+  for _, name in ipairs(fs.list(folder) or {}) do
+    local path = folder .. "/" .. name
+    if name:find "%.[ch]$" or name:find "%.lua$" then
+      paths[#paths + 1] = path
+    elseif not name:find "^build" and name ~= ".git" and (fs.lstat(path) or {}).type == "directory" then
+      find_sources(path, paths)
+    end
   end
   return paths
+end
+
+---@return string[]
+local function own_sources()
+  return find_sources((arg[0]:match "^.*[/\\]" or "./") .. "..", {})
 end
 
 ---@param message string

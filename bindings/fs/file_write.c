@@ -5,6 +5,7 @@
  *   - A request writes from its own copy, as the caller's Lua state may close meanwhile.
  */
 #include "fs/file.h"
+#include "platform/process.h"
 
 #define LARGEST_PIECE ((size_t)4 << 20)
 
@@ -72,7 +73,11 @@ static gmprt_status write_piece(gmprt_lua_file_op *op, const char *bytes, size_t
     return GMPRT_NOMEM;
   }
   request->data = (gmprt_buffer){.bytes = memcpy(copy, bytes, size), .end = size};
-  return gmprt_lua_file_op_run(op, GMPRT_LUA_MODIFIES, count);
+  bool may_hang = GMPRT_IS_WINDOWS && op->file->stream;
+  status = gmprt_lua_file_op_run(op, may_hang ? GMPRT_LUA_LOOKS : GMPRT_LUA_MODIFIES, count);
+  if (may_hang && op->side->pending) /* The piece goes on, and the next call waits for it. */
+    *count = (int64_t)size;
+  return status;
 }
 
 static gmprt_status write_bytes(gmprt_lua_file_op *op, const char *bytes, size_t size) {

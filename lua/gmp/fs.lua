@@ -22,6 +22,36 @@ local fs = {
 
 local COPY_STEP = 1 << 20
 
+-- The separator that gmp writes, and patterns for any separator and for any other character.
+local SEPARATOR, SLASH, OTHER = "/", "/", "[^/]"
+if native.IS_WINDOWS then
+  SEPARATOR, SLASH, OTHER = "\\", "[/\\]", "[^/\\]"
+end
+
+-- The roots of Windows, in lower case with backslashes: a share, a device or volume, and a drive.
+local WINDOWS_ROOTS = { [[^\\[?.]\+unc\+[^\]*\*[^\]*()]], [[^\\+[^\]*\*[^\]*()]], "^%a:()" }
+
+--- Splits off the drive or the share that a path begins with. Only Windows has those.
+---@param path string
+---@return string root
+---@return string rest
+local function split_root(path)
+  for _, pattern in ipairs(native.IS_WINDOWS and WINDOWS_ROOTS or {}) do
+    local after = path:lower():gsub("/", "\\"):match(pattern)
+    if after then
+      return path:sub(1, after - 1), path:sub(after)
+    end
+  end
+  return "", path
+end
+
+--- Whether a name stands for a folder above it. Windows drops the dots and spaces at a name's end.
+---@param name string
+---@return boolean
+local function leads_up(name)
+  return name:find(native.IS_WINDOWS and "^[. ]+$" or "^%.%.?$") ~= nil
+end
+
 ---@param name string Of the function.
 ---@param position integer
 ---@param path any
@@ -123,9 +153,10 @@ end
 ---@return integer? errno
 local function make_with_parents(path)
   local made, reason, errno = native.mkdir(path)
-  local parent = errno == native.ENOENT and path:match "^(.*[^/])/+[^/]"
+  local root, rest = split_root(path)
+  local parent = errno == native.ENOENT and rest:match("^(.*" .. OTHER .. ")" .. SLASH .. "+" .. OTHER)
   if parent then
-    made, reason, errno = make_with_parents(parent)
+    made, reason, errno = make_with_parents(root .. parent)
     if made then
       made, reason, errno = native.mkdir(path)
     end
@@ -149,17 +180,20 @@ function fs.mkdir(path, options)
 end
 
 --- Makes a new folder that only this user can enter, and returns its path.
----@param parent? string Default: TMPDIR, or /tmp.
+---@param parent? string Default: TMPDIR, or /tmp. On Windows, TMP or TEMP.
 ---@return string? path
 ---@return string? reason
 ---@return integer? errno
 function fs.tempdir(parent)
+  if not parent and native.IS_WINDOWS then
+    return native.mkdtemp "gmp-XXXXXX"
+  end
   parent = parent or (os and os.getenv and os.getenv "TMPDIR" or ""):match ".+" or "/tmp"
   check_path("tempdir", 1, parent)
   if parent == "" then
     error("bad argument #1 to 'tempdir' (the path is empty)", 2)
   end
-  return native.mkdtemp(parent .. "/gmp-XXXXXX")
+  return native.mkdtemp(parent .. SEPARATOR .. "gmp-XXXXXX")
 end
 
 --- What somebody else removes meanwhile is no failure.
@@ -174,7 +208,9 @@ local function remove_tree(path)
     names, reason, errno = fs.list(path)
   end
   for _, name in ipairs(names or {}) do
-    reason, errno = select(2, remove_tree(path .. "/" .. name))
+    if not leads_up(name) then
+      reason, errno = select(2, remove_tree(path .. SEPARATOR .. name))
+    end
     if reason then
       break
     end
@@ -201,11 +237,12 @@ function fs.remove(path, options)
     return native.remove(path)
   end
   -- A slash at the end would lead through a link.
-  local bare = tostring(path):match "^.*[^/]"
-  if not bare or ("/" .. bare):find "/%.%.?$" then
+  local root, rest = split_root(tostring(path))
+  local bare = rest:match("^.*" .. OTHER)
+  if not bare or leads_up(("/" .. bare):match("^.*" .. SLASH .. "(.*)")) then
     error(("bad argument #1 to 'remove' (will not empty '%s')"):format(path), 2)
   end
-  return remove_tree(bare)
+  return remove_tree(root .. bare)
 end
 
 --- Copies a file. The copy is at no moment readable by a user who cannot read the original.

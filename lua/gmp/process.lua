@@ -8,6 +8,7 @@ local problem_with = require "gmp.options"
 local process = { pid = native.pid }
 
 local DEFAULT_LIMIT = 256 << 20
+local SHELL = native.IS_WINDOWS and '"cmd", "/c"' or '"sh", "-c"'
 
 -- Checks. Each raises its complaint alone, and `checked` says which call it was about.
 
@@ -39,7 +40,7 @@ end
 ---@param argv any
 ---@return string joined
 local function join_arguments(argv)
-  demand(type(argv) ~= "string", 'no shell is used: write { "ls", "-l" } or { "sh", "-c", text }')
+  demand(type(argv) ~= "string", 'no shell is used: write { "ls", "-l" } or { %s, text }', SHELL)
   demand(kind_of(argv) == "table", "table expected, got %s", type(argv))
   local count = 1
   for key in pairs(argv) do
@@ -54,21 +55,45 @@ local function join_arguments(argv)
   return table.concat(words, "\0")
 end
 
+--- On Windows, names that differ only in case are one variable.
+local key_of = native.IS_WINDOWS and string.upper or tostring
+
+--- Our variables that the child gets, as "NAME=value" by key. Without SYSTEMROOT, a program on
+--- Windows can use neither sockets nor cryptography.
+---@param is_cleared? boolean
+---@return table<string, string>
+local function inherited_entries(is_cleared)
+  local entries = {}
+  for name, value in pairs(native.environment()) do
+    if not is_cleared or native.IS_WINDOWS and key_of(name) == "SYSTEMROOT" then
+      entries[key_of(name)] = name .. "=" .. value
+    end
+  end
+  return entries
+end
+
+--- Windows wants the entries in the order of their keys.
 ---@param options gmp.process.Options
 ---@return string joined
 local function join_environment(options)
-  local variables = options.clear_env and {} or native.environment()
+  local entries, given = inherited_entries(options.clear_env), {}
   for name, value in pairs(options.env or {}) do
     demand(type(name) == "string", "option 'env' is written { NAME = \"value\" }")
     demand(name:find "^[^=%z]+$", "option 'env': '%s' is not a variable's name", name)
-    variables[name] = value and text_of(value, "option 'env': " .. name) or nil
+    local key = key_of(name)
+    demand(not given[key], "option 'env': '%s' and '%s' are one variable", given[key], name)
+    given[key] = name
+    entries[key] = value and name .. "=" .. text_of(value, "option 'env': " .. name) or nil
   end
-  local entries = {}
-  for name, value in pairs(variables) do
-    entries[#entries + 1] = name .. "=" .. value
+  local list = {}
+  for key in pairs(entries) do
+    list[#list + 1] = key
   end
-  table.sort(entries)
-  return table.concat(entries, "\0")
+  table.sort(list)
+  for i, key in ipairs(list) do
+    list[i] = entries[key]
+  end
+  return table.concat(list, "\0")
 end
 
 --- Whether the option `stdin` of `run` is the input itself.

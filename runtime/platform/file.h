@@ -69,7 +69,8 @@ gmprt_status gmprt_file_sync(gmprt_file *file);
 gmprt_status gmprt_file_read(gmprt_file *file, gmprt_buffer *data, size_t wanted, bool *at_end);
 
 /* Writes some of the bytes, perhaps none. Only a standard file raises SIGPIPE, as `print` does, so
- * that `script | head` ends. */
+ * that `script | head` ends. Windows cannot tell whether a stream has room, so there this waits
+ * until it has taken them all. */
 gmprt_status gmprt_file_write(gmprt_file *file, const char *bytes, size_t size, size_t *count);
 
 /* Moves `*offset` bytes from SEEK_SET, SEEK_CUR or SEEK_END, and gives the new position there. */
@@ -90,7 +91,8 @@ gmprt_status gmprt_path_stat(const char *path, bool follows_link, gmprt_path_inf
 gmprt_status gmprt_path_list(const char *path, gmprt_buffer *out); /* Sorted by byte. */
 gmprt_status gmprt_path_readlink(const char *path, gmprt_buffer *out);
 gmprt_status gmprt_path_resolve(const char *path, gmprt_buffer *out);
-gmprt_status gmprt_path_mkdtemp(const char *pattern, gmprt_buffer *out); /* It ends in XXXXXX. */
+/* The pattern ends in XXXXXX. On Windows, a bare name goes in the folder for temporary files. */
+gmprt_status gmprt_path_mkdtemp(const char *pattern, gmprt_buffer *out);
 
 gmprt_status gmprt_path_mkdir(const char *path);
 gmprt_status gmprt_path_remove(const char *path); /* A file, a link or an empty directory. */

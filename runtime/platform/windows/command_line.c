@@ -122,18 +122,20 @@ static gmprt_status add_arguments(builder *line, char *const *arguments) {
   return GMPRT_OK;
 }
 
-/* In quotes, cmd.exe leaves every character alone but those that are refused here. */
+/* In quotes, cmd.exe leaves every character alone but those that are refused here. Outside them it
+ * also splits at a no-break space, which ends in the byte A0. */
 static gmprt_status add_arguments_for_cmd(builder *line, char *const *arguments) {
   for (size_t i = 0; arguments[i]; i++) {
     if (strpbrk(arguments[i], "\"%!\r\n"))
       return gmprt_system_status(GMPRT_EUNSAFE_FOR_CMD);
     add(line, i > 0 ? " " : "");
-    add_argument(line, arguments[i], " \t&|<>^(),;=@'*?[]{}");
+    add_argument(line, arguments[i], " \t\v\f\xA0&|<>^(),;=@'*?[]{}");
   }
   return GMPRT_OK;
 }
 
-/* With /s, cmd.exe takes off the outer quotes and runs the rest. `{"cmd", "/c", text}` is how a
+/* With /d, cmd.exe runs no start-up command from the registry. With /s, it takes off the outer
+ * quotes and runs the rest. `{"cmd", "/c", text}` is how a
  * script asks for a shell, so that text is not quoted further. */
 static gmprt_status add_cmd_command(builder *line, char **arguments) {
   size_t at = 1;
@@ -144,7 +146,7 @@ static gmprt_status add_cmd_command(builder *line, char **arguments) {
   gmprt_status status = add_arguments_for_cmd(line, arguments);
   if (status != GMPRT_OK || !option)
     return status;
-  add(line, " /s ");
+  add(line, " /d /s ");
   add(line, option);
   add(line, " \"");
   if (rest[0] && !rest[1])
@@ -172,14 +174,13 @@ static gmprt_status add_batch_command(builder *line, char **arguments, gmprt_buf
 
 /* The path is made absolute, which also gives it the backslashes that cmd.exe needs. */
 static gmprt_status make_absolute(gmprt_buffer *program) {
-  wchar_t *path, full[MAX_PATH];
-  gmprt_status status = gmprt_widen(program->bytes, -1, &path);
-  DWORD length = status == GMPRT_OK ? GetFullPathNameW(path, MAX_PATH, full, NULL) : 0;
-  free(path);
+  wchar_t *full;
+  gmprt_status status = gmprt_widen_short_path(program->bytes, &full);
   program->end = 0;
-  if (status != GMPRT_OK)
-    return status;
-  return length > 0 && length < MAX_PATH ? gmprt_add_narrowed(program, full, length) : gmprt_system_status(ENAMETOOLONG);
+  if (status == GMPRT_OK)
+    status = gmprt_add_narrowed(program, full, wcslen(full));
+  free(full);
+  return status;
 }
 
 gmprt_status gmprt_command_line(const gmprt_command *command, gmprt_buffer *program,

@@ -34,6 +34,7 @@ static const struct {
     {ERROR_DISK_FULL, ENOSPC},
     {ERROR_HANDLE_DISK_FULL, ENOSPC},
     {ERROR_BAD_EXE_FORMAT, ENOEXEC},
+    {ERROR_EXE_MACHINE_TYPE_MISMATCH, ENOEXEC},
     {ERROR_INVALID_HANDLE, EBADF},
     {WSAEBADF, EBADF},
     {ERROR_INVALID_PARAMETER, EINVAL},
@@ -76,7 +77,9 @@ static const struct {
     {WSAEHOSTDOWN, GMPRT_EHOSTDOWN, "Host is down"},
     {WSAEHOSTUNREACH, EHOSTUNREACH, "No route to host"},
     {0, GMPRT_EUNSAFE_FOR_CMD, "cmd.exe would not take an argument as text: it has one of \"%! or a line break"},
-    {0, GMPRT_EUNSAFE_PERMISSIONS, "Not supported on Windows: permissions that keep others from reading"},
+    {0, GMPRT_EUNSAFE_PERMISSIONS, "Not supported on Windows: all may read, and only a file can be read-only"},
+    {0, GMPRT_ECANNOT_LINK, "Cannot make a symbolic link: that needs NTFS, and Developer Mode or an administrator"},
+    {0, GMPRT_ECANNOT_SIGNAL, "Not supported on Windows: send KILL or TERM, or QUIT to a group on our console"},
 };
 
 enum { ERROR_COUNT = sizeof errors / sizeof *errors };

@@ -3,9 +3,7 @@
 #include <io.h>
 
 #include "platform/file_calls.h"
-#include "platform/windows/win32.h"
-
-#include <aclapi.h>
+#include "platform/windows/file_access.h"
 
 #define LARGEST_TRANSFER ((size_t)1 << 30)
 
@@ -90,34 +88,18 @@ gmprt_status gmprt_file_open(const char *path, int flags, gmprt_file **out) {
   return status;
 }
 
-/* Gives a file that existed the source's list of who may use it, and then empties it. */
-static gmprt_status restrict_and_empty(gmprt_file *file, SECURITY_DESCRIPTOR *security) {
-  if (file->is_stream || !security)
-    return empty(file);
-  HANDLE again = ReOpenFile(gmprt_fd_handle(file->fd), WRITE_DAC, GMPRT_SHARE_ALL, 0);
-  if (again == INVALID_HANDLE_VALUE)
-    return gmprt_win32_result(false);
-  gmprt_status status = gmprt_win32_result(SetKernelObjectSecurity(again, DACL_SECURITY_INFORMATION, security));
-  CloseHandle(again);
-  return status == GMPRT_OK ? empty(file) : status;
-}
-
-/* The list is marked as protected, so that the copy inherits no more from its own folder. A source
- * without a list, as on FAT, is open to all. */
 gmprt_status gmprt_file_open_copy(const char *path, gmprt_fd source, gmprt_file **out) {
-  PSECURITY_DESCRIPTOR security = NULL;
-  HANDLE original = gmprt_fd_handle(source);
-  DWORD error = GetFileType(original) != FILE_TYPE_DISK ? 0
-      : GetSecurityInfo(original, SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, NULL, NULL, NULL, NULL, &security);
-  if (error != 0 && error != ERROR_NOT_SUPPORTED)
-    return gmprt_win32_status(error);
-  if (security)
-    SetSecurityDescriptorControl(security, SE_DACL_PROTECTED, SE_DACL_PROTECTED);
+  gmprt_access access;
+  gmprt_status status = gmprt_access_for_copy(gmprt_fd_handle(source), &access);
   bool existed;
-  gmprt_status status = open_path(path, GMPRT_FILE_WRITE | GMPRT_FILE_CREATE, security, &existed, out);
-  if (status == GMPRT_OK && existed && (status = restrict_and_empty(*out, security)) != GMPRT_OK)
-    gmprt_file_release(out);
-  LocalFree(security);
+  if (status == GMPRT_OK)
+    status = open_path(path, GMPRT_FILE_WRITE | GMPRT_FILE_CREATE, access.list ? &access.descriptor : NULL, &existed, out);
+  if (status == GMPRT_OK && existed && !(*out)->is_stream) {
+    status = gmprt_access_restrict(gmprt_fd_handle((*out)->fd), &access);
+    if (status != GMPRT_OK || (status = empty(*out)) != GMPRT_OK)
+      gmprt_file_release(out);
+  }
+  gmprt_access_clear(&access);
   return status;
 }
 
@@ -160,7 +142,7 @@ gmprt_status gmprt_native_read(gmprt_fd fd, char *bytes, size_t size, size_t *co
   DWORD error = GetLastError();
   if (error == ERROR_OPERATION_ABORTED)
     return GMPRT_PENDING;
-  if (!has_read)
+  if (!has_read && error != ERROR_MORE_DATA) /* The rest of a pipe's message comes next time. */
     return error == ERROR_BROKEN_PIPE ? GMPRT_EOF : gmprt_win32_status(error);
   *count = got;
   return got > 0 ? GMPRT_OK : GetFileType(handle) == FILE_TYPE_PIPE ? GMPRT_PENDING : GMPRT_EOF;

@@ -23,7 +23,7 @@ static gmprt_status with_path(const char *path, gmprt_status (*call)(const wchar
   return status;
 }
 
-/* Opens a file or a folder only to ask about it. */
+/* Opens a file or a folder only to ask about it. Nothing has a name that the system forbids. */
 static gmprt_status open_to_look(const char *path, bool follows_link, HANDLE *out) {
   wchar_t *wide;
   gmprt_status status = gmprt_widen_path(path, &wide);
@@ -33,7 +33,7 @@ static gmprt_status open_to_look(const char *path, bool follows_link, HANDLE *ou
   *out = CreateFileW(wide, FILE_READ_ATTRIBUTES, GMPRT_SHARE_ALL, NULL, OPEN_EXISTING, flags, NULL);
   status = gmprt_win32_result(*out != INVALID_HANDLE_VALUE);
   free(wide);
-  return status;
+  return status == gmprt_win32_status(ERROR_INVALID_NAME) ? GMPRT_ENOENT : status;
 }
 
 /* Describing */
@@ -80,7 +80,7 @@ static gmprt_status describe(HANDLE file, gmprt_path_info *out) {
 gmprt_status gmprt_path_stat(const char *path, bool follows_link, gmprt_path_info *out) {
   HANDLE file;
   gmprt_status status = open_to_look(path, follows_link, &file);
-  if (follows_link && status != GMPRT_OK && GetLastError() == ERROR_CANT_ACCESS_FILE)
+  if (follows_link && status == gmprt_win32_status(ERROR_CANT_ACCESS_FILE))
     status = open_to_look(path, false, &file);
   if (status != GMPRT_OK)
     return status;
@@ -214,9 +214,12 @@ typedef struct new_link {
 /* Wine reports success, and makes nothing. */
 static gmprt_status make_link(const wchar_t *path, void *argument) {
   const new_link *link = argument;
-  if (!CreateSymbolicLinkW(path, link->target, link->flags))
-    return gmprt_win32_result(false);
-  return GetFileAttributesW(path) == INVALID_FILE_ATTRIBUTES ? gmprt_system_status(ENOTSUP) : GMPRT_OK;
+  DWORD error = CreateSymbolicLinkW(path, link->target, link->flags) ? 0 : GetLastError();
+  bool cannot_link = error == ERROR_PRIVILEGE_NOT_HELD || error == ERROR_INVALID_FUNCTION ||
+                     (error == 0 && GetFileAttributesW(path) == INVALID_FILE_ATTRIBUTES);
+  if (cannot_link)
+    return gmprt_system_status(GMPRT_ECANNOT_LINK);
+  return error ? gmprt_win32_status(error) : GMPRT_OK;
 }
 
 gmprt_status gmprt_path_symlink(const char *target, const char *path) {
@@ -260,15 +263,27 @@ static gmprt_status make_with_new_name(char *name, char *place, void *security) 
   return status;
 }
 
+/* Adds the user's folder for temporary files, with a backslash and no terminator. */
+static bool add_temporary_folder(gmprt_buffer *out) {
+  wchar_t folder[MAX_PATH + 2];
+  DWORD length = GetTempPathW(MAX_PATH + 2, folder);
+  if (length == 0 || length > MAX_PATH + 1 || gmprt_add_narrowed(out, folder, length) != GMPRT_OK)
+    return false;
+  out->end--;
+  return true;
+}
+
 gmprt_status gmprt_path_mkdtemp(const char *pattern, gmprt_buffer *out) {
   const wchar_t *owner_and_system_alone = L"D:P(A;OICI;FA;;;OW)(A;OICI;FA;;;SY)";
   PSECURITY_DESCRIPTOR security;
-  size_t size = strlen(pattern) + 1;
-  if (!gmprt_buffer_append(out, pattern, size) ||
+  size_t start = out->end;
+  if (!strpbrk(pattern, ":\\/") && !add_temporary_folder(out))
+    return GMPRT_ENOENT;
+  if (!gmprt_buffer_append(out, pattern, strlen(pattern) + 1) ||
       !ConvertStringSecurityDescriptorToSecurityDescriptorW(owner_and_system_alone, SDDL_REVISION_1, &security, NULL))
     return GMPRT_NOMEM;
   char *end = out->bytes + out->end;
-  gmprt_status status = make_with_new_name(end - size, end - sizeof "XXXXXX", security);
+  gmprt_status status = make_with_new_name(out->bytes + start, end - sizeof "XXXXXX", security);
   LocalFree(security);
   return status;
 }
@@ -300,15 +315,27 @@ gmprt_status gmprt_path_rename(const char *from, const char *to) {
   return with_path(from, move_from, (void *)to);
 }
 
-static gmprt_status set_writable(const wchar_t *path, void *is_writable) {
+/* On a folder, the read-only attribute forbids nothing. */
+static gmprt_status set_writable(const wchar_t *path, void *argument) {
+  bool is_writable = *(bool *)argument;
   DWORD attributes = GetFileAttributesW(path);
-  DWORD wanted = *(bool *)is_writable ? attributes & ~FILE_ATTRIBUTE_READONLY : attributes | FILE_ATTRIBUTE_READONLY;
-  return gmprt_win32_result(attributes != INVALID_FILE_ATTRIBUTES && SetFileAttributesW(path, wanted | FILE_ATTRIBUTE_NORMAL));
+  if (attributes == INVALID_FILE_ATTRIBUTES)
+    return gmprt_win32_result(false);
+  if (attributes & FILE_ATTRIBUTE_DIRECTORY)
+    return is_writable ? GMPRT_OK : gmprt_system_status(GMPRT_EUNSAFE_PERMISSIONS);
+  DWORD wanted = is_writable ? attributes & ~FILE_ATTRIBUTE_READONLY : attributes | FILE_ATTRIBUTE_READONLY;
+  return gmprt_win32_result(SetFileAttributesW(path, wanted ? wanted : FILE_ATTRIBUTE_NORMAL));
 }
 
-/* There is only the read-only attribute. To accept "600" would claim a secrecy that is not there. */
+/* There is only the read-only attribute. To accept "600" would claim a secrecy that is not there.
+ * The system would set the attribute on a link itself, so the path is resolved first. */
 gmprt_status gmprt_path_chmod(const char *path, unsigned permissions) {
   if ((permissions & 0444) != 0444)
     return gmprt_system_status(GMPRT_EUNSAFE_PERMISSIONS);
-  return with_path(path, set_writable, &(bool){permissions & 0200});
+  gmprt_buffer resolved = {0};
+  gmprt_status status = gmprt_path_resolve(path, &resolved);
+  if (status == GMPRT_OK)
+    status = with_path(resolved.bytes, set_writable, &(bool){permissions & 0200});
+  gmprt_buffer_free(&resolved);
+  return status;
 }

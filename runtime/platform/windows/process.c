@@ -9,7 +9,7 @@
 
 #define ENDED_BY_CTRL_C 0xC000013A
 
-enum { LONGEST_COMMAND_LINE = 32767 };
+enum { LONGEST_COMMAND_LINE = 32767, MOST_ON_CONSOLE = 1024 };
 
 gmprt_status gmprt_command_pipe(gmprt_command *command, int stream, gmprt_fd *ours) {
   HANDLE theirs;
@@ -48,7 +48,7 @@ static gmprt_status set_directory(launch *self, const char *path) {
   gmprt_status status = gmprt_path_stat(path, true, &info);
   if (status != GMPRT_OK)
     return status;
-  return strcmp(info.type, "directory") == 0 ? gmprt_widen(path, -1, &self->directory) : GMPRT_ENOTDIR;
+  return strcmp(info.type, "directory") == 0 ? gmprt_widen_short_path(path, &self->directory) : GMPRT_ENOTDIR;
 }
 
 static gmprt_status set_command_line(launch *self, const gmprt_command *command) {
@@ -165,12 +165,21 @@ gmprt_status gmprt_process_wait(const gmprt_process *process, gmprt_exit *out) {
   return GMPRT_OK;
 }
 
-/* Ctrl-Break can be sent to a group. For any other process it would reach the whole console. */
+static bool is_on_our_console(DWORD id) {
+  DWORD ids[MOST_ON_CONSOLE], count = GetConsoleProcessList(ids, MOST_ON_CONSOLE);
+  for (DWORD i = 0; count <= MOST_ON_CONSOLE && i < count; i++)
+    if (ids[i] == id)
+      return true;
+  return false;
+}
+
+/* Ctrl-Break can be sent to a group whose leader is on our console. For any other process the system
+ * reports success, and sends it to nobody or to the whole console. */
 gmprt_status gmprt_process_signal(const gmprt_process *process, int signal) {
-  if (signal == GMPRT_SIGQUIT && process->leads_group)
+  if (signal == GMPRT_SIGQUIT && process->leads_group && is_on_our_console((DWORD)process->id))
     return gmprt_win32_result(GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, (DWORD)process->id));
   if (signal != GMPRT_SIGKILL && signal != GMPRT_SIGTERM)
-    return gmprt_system_status(ENOTSUP);
+    return gmprt_system_status(GMPRT_ECANNOT_SIGNAL);
   if (process->job)
     return gmprt_win32_result(TerminateJobObject(process->job, GMPRT_SIGNAL_EXIT_CODE(signal)));
   /* We have every right to our own child, so a refusal says that it is ending already. */

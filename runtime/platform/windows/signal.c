@@ -3,6 +3,9 @@
  * The system makes a thread for each event, and calls the handlers there, the newest first, until
  * one takes it. An event that no script listens for goes on to the host's handler, which may set a
  * hook. That interrupts no wait, so the pollsets are woken once the event's thread has ended.
+ *
+ * Invariant: the list of handlers is not changed while ours waits for the end of the process. The
+ * system holds its lock on that list for as long as a handler runs.
  */
 #include <signal.h>
 
@@ -34,7 +37,9 @@ const char *gmprt_signal_why_uncatchable(int signal) {
 
 /* Catching */
 
-static _Atomic gmprt_signal_set caught; /* Sequentially consistent, as it is rarely used. */
+/* Both are sequentially consistent, as they are rarely used. */
+static _Atomic gmprt_signal_set caught;
+static atomic_bool is_ending; /* A handler may be waiting for the process to end. */
 
 static bool deliver(int signal) {
   bool is_caught = gmprt_signal_set_has(atomic_load(&caught), signal);
@@ -64,6 +69,7 @@ static BOOL WINAPI on_event(DWORD event) {
     wake_after_this_thread();
     return FALSE;
   }
+  atomic_store(&is_ending, true);
   bool hangs_up = event == CTRL_CLOSE_EVENT && deliver(GMPRT_SIGHUP);
   if (deliver(GMPRT_SIGTERM) || hangs_up)
     Sleep(INFINITE);
@@ -79,11 +85,14 @@ void gmprt_console_watch(void) {
   gmprt_call_once(&once, add_handler);
 }
 
-/* The host may have added a handler since ours. So while anything is caught, there is a second. */
+/* The host may have added a handler since ours, so a second goes to the front when catching starts.
+ * Nothing is caught at that moment, so a handler that `is_ending` does not show will not wait. */
 void gmprt_signal_catch(gmprt_signal_set set) {
-  gmprt_signal_set before = atomic_exchange(&caught, set);
-  if (!before != !set)
-    SetConsoleCtrlHandler(on_event_first, set != 0);
+  if (set && !atomic_load(&caught) && !atomic_load(&is_ending)) {
+    SetConsoleCtrlHandler(on_event_first, FALSE);
+    SetConsoleCtrlHandler(on_event_first, TRUE);
+  }
+  atomic_store(&caught, set);
   gmprt_thread_semaphore_post(&gmprt_signal_wakeup);
 }
 
@@ -111,7 +120,7 @@ gmprt_status gmprt_signal_send(int process_id, int signal) {
   if (signal == GMPRT_SIGKILL || signal == GMPRT_SIGTERM)
     return terminate(process_id, signal);
   if (!is_own || (signal != GMPRT_SIGINT && signal != GMPRT_SIGQUIT))
-    return gmprt_system_status(ENOTSUP);
+    return gmprt_system_status(GMPRT_ECANNOT_SIGNAL);
   (void)raise(signal == GMPRT_SIGINT ? SIGINT : SIGBREAK);
   gmprt_wake_pollsets();
   return GMPRT_OK;

@@ -47,6 +47,20 @@ gmprt_status gmprt_widen_path(const char *path, wchar_t **out) {
   return status;
 }
 
+gmprt_status gmprt_widen_short_path(const char *path, wchar_t **out) {
+  enum { ROOM = MAX_PATH - 1 }; /* The system adds a backslash to a current folder. */
+  wchar_t *given, full[ROOM];
+  *out = NULL;
+  gmprt_status status = gmprt_widen(path, -1, &given);
+  if (status != GMPRT_OK)
+    return status;
+  DWORD length = GetFullPathNameW(given, ROOM, full, NULL);
+  free(given);
+  if (length == 0 || length >= ROOM)
+    return gmprt_system_status(ENAMETOOLONG);
+  return (*out = _wcsdup(full)) ? GMPRT_OK : GMPRT_NOMEM;
+}
+
 gmprt_status gmprt_add_narrowed(gmprt_buffer *out, const wchar_t *text, size_t length) {
   size_t most = 3 * length + 1;
   if (!gmprt_buffer_reserve(out, most, SIZE_MAX))

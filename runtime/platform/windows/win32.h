@@ -17,6 +17,7 @@
 
 /* Errno codes of our own, above those of the C library. */
 enum { GMPRT_EHOSTDOWN = 200, GMPRT_EUNSAFE_FOR_CMD, GMPRT_EUNSAFE_PERMISSIONS };
+enum { GMPRT_ECANNOT_LINK = 210, GMPRT_ECANNOT_SIGNAL };
 
 /* The errno code for a Win32 or Winsock error. One that has no equal keeps its own message. */
 int gmprt_win32_errno(DWORD error);
@@ -38,6 +39,10 @@ gmprt_status gmprt_widen(const char *text, int size, wchar_t **out);
 
 /* The same for a path, which may be of any length. */
 gmprt_status gmprt_widen_path(const char *path, wchar_t **out);
+
+/* The same for a program or its folder. The result is absolute, and one that is too long to be a
+ * current folder gives ENAMETOOLONG. */
+gmprt_status gmprt_widen_short_path(const char *path, wchar_t **out);
 
 /* Adds `length` characters, and a terminator. */
 gmprt_status gmprt_add_narrowed(gmprt_buffer *out, const wchar_t *text, size_t length);
