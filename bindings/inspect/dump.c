@@ -65,13 +65,13 @@ static size_t each_asked(gmprt_runtime *rt, void (*act)(gmprt_heap *heap)) {
 static void give_up_on(gmprt_heap *heap) { atomic_store(inquiry_of(heap), GMPRT_LUA_SILENT); }
 
 /* Returns how many heaps stayed silent. A long answer holds the mutex, and so is waited for. */
-static size_t await_answers(gmprt_lua_inspector *inspector) {
+static size_t await_answers(gmprt_lua_inspector *inspector, gmprt_time timeout) {
   gmprt_runtime *rt = inspector->lua_rt->rt;
   gmprt_time deadline = GMPRT_NEVER;
   gmprt_thread_lock(&inspector->answering);
   for (size_t before = SIZE_MAX, left; (left = each_asked(rt, NULL)) > 0; before = left) {
     if (left < before)
-      deadline = gmprt_clock() + ANSWER_TIMEOUT;
+      deadline = gmprt_clock() + timeout;
     else if (gmprt_clock() >= deadline)
       break;
     gmprt_thread_wait(&inspector->answered, &inspector->answering, deadline);
@@ -103,16 +103,17 @@ static void describe_silent(void *context) {
   }
 }
 
-static void collect(dump *self) {
+/* Asks every heap or, `again`, those that were silent. Returns how many are silent afterwards. */
+static size_t ask(dump *self, bool again) {
   gmprt_lua_inspector *inspector = self->inspector;
   gmprt_runtime *rt = inspector->lua_rt->rt;
-  self->buffer.now = gmprt_lua_read_coarse_clock(inspector->lua_rt);
   gmprt_thread_lock(&inspector->answering);
   inspector->buffer = &self->buffer;
   gmprt_heaps_lock(rt);
   gmprt_each_heap(heap, rt) {
-    atomic_store(inquiry_of(heap), GMPRT_LUA_ASKED);
-    self->heaps++;
+    if (!again || atomic_load(inquiry_of(heap)) == GMPRT_LUA_SILENT)
+      atomic_store(inquiry_of(heap), GMPRT_LUA_ASKED);
+    self->heaps += !again;
   }
   gmprt_heaps_unlock(rt);
   gmprt_thread_unlock(&inspector->answering);
@@ -120,10 +121,18 @@ static void collect(dump *self) {
     answer_as(self->own, self->reason);
   gmprt_heap_each_idle(rt, answer_for, NULL);
   each_asked(rt, gmprt_heap_notify);
-  size_t silent = await_answers(inspector);
-  if (silent > 0 &&
-      (!self->is_full || !gmprt_lua_dump_buffer_snapshot(&self->buffer, rt, describe_silent, self)))
-    self->unread_heaps = silent;
+  return await_answers(inspector, again ? 10 * ANSWER_TIMEOUT : ANSWER_TIMEOUT);
+}
+
+/* Where no snapshot can be had, heaps that only wait for a CPU are given longer. */
+static void collect(dump *self) {
+  gmprt_lua_rt *lua_rt = self->inspector->lua_rt;
+  self->buffer.now = gmprt_lua_read_coarse_clock(lua_rt);
+  self->unread_heaps = ask(self, false);
+  if (self->unread_heaps == 0 || !self->is_full)
+    return;
+  bool has_read = gmprt_lua_dump_buffer_snapshot(&self->buffer, lua_rt->rt, describe_silent, self);
+  self->unread_heaps = has_read ? 0 : ask(self, true);
 }
 
 static const char *plural(size_t count) { return count == 1 ? "" : "s"; }

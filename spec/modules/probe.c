@@ -44,11 +44,14 @@ static int call_on_main(lua_State *L) {
   return 2;
 }
 
-/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal cut it short. */
+/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal interrupted it. */
 static int block(lua_State *L) {
   long long nanoseconds = (long long)(luaL_checknumber(L, 1) * 1e9);
   struct timespec time = {.tv_sec = nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
-  lua_pushboolean(L, nanosleep(&time, NULL) == 0);
+  bool is_whole = true;
+  while (nanosleep(&time, &time) != 0 && errno == EINTR)
+    is_whole = false;
+  lua_pushboolean(L, is_whole);
   return 1;
 }
 

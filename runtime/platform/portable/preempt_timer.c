@@ -37,11 +37,10 @@ typedef struct timed_thread {
   gmprt_link link;         /* mutex; in `threads`. */
   gmprt_link timers;       /* Changed under both locks, and read under either. */
   atomic_bool is_locked;   /* Acquired and released as a lock. */
-  atomic_bool is_signaled; /* A signal of ours is on its way. */
+  atomic_uint unanswered;  /* The tries to signal it since its handler last ran. */
   atomic_int state;        /* Sequentially consistent with `is_dozing`. */
-  gmprt_time seen_cpu;     /* The rest are the monitor's. */
+  gmprt_time seen_cpu;     /* These two are the monitor's. */
   gmprt_time idle_for;     /* The sum of its pauses since `seen_cpu` changed. */
-  unsigned unanswered;     /* The looks that found `is_signaled` still set. */
 } timed_thread;
 
 struct gmprt_preempt_timer {
@@ -84,10 +83,34 @@ static void lock_timers(timed_thread *thread) {
 
 static void unlock_timers(timed_thread *thread) { atomic_store(&thread->is_locked, false); }
 
-bool gmprt_preempt_signal_deliver(const siginfo_t *info) {
+#ifdef GMPRT_TSAN
+/* TSan holds a signal back on the stack that was running, which may then be parked for long. So
+ * here every tick is sent, and says that it is one. */
+static void send_signal(timed_thread *thread) {
+  pthread_sigqueue(thread->handle, GMPRT_PREEMPT_SIGNAL, (union sigval){.sival_ptr = thread});
+}
+
+static bool take_signal(timed_thread *thread, const siginfo_t *info) {
+  return info->si_code == SI_QUEUE && info->si_value.sival_ptr == thread;
+}
+#else
+/* Only one is on its way at a time, so that any other is known for the host's. But one is lost if
+ * the host has a handler of its own for a while, and passes nothing on. */
+static void send_signal(timed_thread *thread) {
+  enum { TRIES_BEFORE_RESENDING = 64 };
+  if (atomic_fetch_add(&thread->unanswered, 1) % TRIES_BEFORE_RESENDING == 0)
+    pthread_kill(thread->handle, GMPRT_PREEMPT_SIGNAL);
+}
+
+static bool take_signal(timed_thread *thread, const siginfo_t *info) {
   (void)info;
+  return atomic_exchange(&thread->unanswered, 0) > 0;
+}
+#endif
+
+bool gmprt_preempt_signal_deliver(const siginfo_t *info) {
   timed_thread *thread = this_thread();
-  if (!thread || !atomic_exchange(&thread->is_signaled, false))
+  if (!thread || !take_signal(thread, info))
     return false;
   if (!try_lock_timers(thread))
     return true;
@@ -112,21 +135,16 @@ static gmprt_time count_periods(gmprt_preempt_timer *timer, gmprt_time cpu) {
   return timer->counted_cpu + period - cpu;
 }
 
-/* Linux stands in for the other systems, and its guess at their exact answer may take long. */
-static bool is_running(const timed_thread *thread) {
+/* `gain` is its CPU time since the last look. Linux, which stands in for the other systems, cannot
+ * tell a thread that has just blocked from one that has just lost its CPU, and ticks must not wait
+ * for a good guess. */
+static bool is_running(const timed_thread *thread, gmprt_time gain) {
 #ifdef __linux__
-  return gmprt_probe_gains_cpu_time(thread->probe);
+  return gain >= GMPRT_MILLISECOND || gmprt_probe_gains_cpu_time(thread->probe);
 #else
+  (void)gain;
   return gmprt_probe_is_runnable(thread->probe);
 #endif
-}
-
-/* A signal is lost if the host has a handler of its own for a time, and passes nothing on. */
-static void send_signal(timed_thread *thread) {
-  enum { LOOKS_BEFORE_RESENDING = 64 };
-  thread->unanswered = atomic_exchange(&thread->is_signaled, true) ? thread->unanswered + 1 : 0;
-  if (thread->unanswered % LOOKS_BEFORE_RESENDING == 0)
-    pthread_kill(thread->handle, GMPRT_PREEMPT_SIGNAL);
 }
 
 static bool change_state(timed_thread *thread, int from, int to) {
@@ -144,7 +162,7 @@ static bool will_report(timed_thread *thread) {
 
 /* These three return how soon the thread needs another look. */
 
-static gmprt_time look_at_busy(timed_thread *thread) {
+static gmprt_time look_at_busy(timed_thread *thread, gmprt_time gain) {
   gmprt_time pause = LONGEST_PAUSE;
   bool is_due = false;
   thread->idle_for = 0;
@@ -154,7 +172,7 @@ static gmprt_time look_at_busy(timed_thread *thread) {
     pause = gmprt_earlier(pause, count_periods(timer, thread->seen_cpu));
     is_due |= atomic_load(&timer->due) > 0;
   }
-  if (is_due && atomic_load(&thread->state) == AWAKE && is_running(thread))
+  if (is_due && atomic_load(&thread->state) == AWAKE && is_running(thread, gain))
     send_signal(thread);
   return pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
 }
@@ -183,9 +201,9 @@ static gmprt_time look_at_idle(timed_thread *thread) {
 static gmprt_time look_at(timed_thread *thread) {
   if (gmprt_list_is_empty(&thread->timers))
     return GMPRT_NEVER;
-  gmprt_time before = thread->seen_cpu;
-  thread->seen_cpu = gmprt_probe_cpu_time(thread->probe);
-  return thread->seen_cpu != before ? look_at_busy(thread) : look_at_idle(thread);
+  gmprt_time gain = gmprt_probe_cpu_time(thread->probe) - thread->seen_cpu;
+  thread->seen_cpu += gain;
+  return gain != 0 ? look_at_busy(thread, gain) : look_at_idle(thread);
 }
 
 /* It dozes only after a second look that found nothing, made with the flag set: a thread that stops
@@ -323,8 +341,7 @@ void gmprt_preempt_timer_fire(void) {
     return;
   gmprt_list_each(link, &thread->timers) { atomic_fetch_add(&timer_at(link)->due, 1); }
   unlock_timers(thread);
-  if (!atomic_exchange(&thread->is_signaled, true))
-    pthread_kill(thread->handle, GMPRT_PREEMPT_SIGNAL);
+  send_signal(thread);
 }
 #endif
 
