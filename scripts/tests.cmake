@@ -72,6 +72,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 if(WIN32)
+  target_link_libraries(host_resolver PRIVATE gmprt_lua ${LUA_LIBRARY})
   configure_file(scripts/lua-wine.in lua @ONLY)
   return()
 endif()

@@ -13,9 +13,12 @@ static gmprt_signal_set check_dump_signal(lua_State *L) {
   size_t length;
   const char *name = luaL_checklstring(L, 1, &length);
   int signal = gmprt_signal_number(name, length);
-  for (size_t i = 0; signal && i < sizeof allowed / sizeof *allowed; i++)
-    if (strcmp(gmprt_signal_name(signal), allowed[i]) == 0)
-      return (gmprt_signal_set)1 << signal;
+  for (size_t i = 0; signal && i < sizeof allowed / sizeof *allowed; i++) {
+    if (strcmp(gmprt_signal_name(signal), allowed[i]) != 0)
+      continue;
+    const char *why = gmprt_signal_why_uncatchable(signal);
+    return why ? (gmprt_signal_set)luaL_error(L, "signal '%s' %s", name, why) : (gmprt_signal_set)1 << signal;
+  }
   return luaL_error(L, "cannot dump on signal '%s': use QUIT, USR1, USR2 or HUP", name);
 }
 

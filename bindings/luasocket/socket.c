@@ -74,6 +74,14 @@ static int never_block(lua_State *L) {
   return 0;
 }
 
+/* connect_failure(fd) gives the system's reason, or nothing if connecting again will tell. */
+static int connect_failure(lua_State *L) {
+  gmprt_status status = gmprt_socket_connect_failure(gmprt_fd_from_number(luaL_checkinteger(L, 1)));
+  if (status != GMPRT_OK)
+    lua_pushstring(L, gmprt_strerror(status));
+  return status != GMPRT_OK;
+}
+
 static int fail_with(lua_State *L, const char *reason) {
   luaL_pushfail(L);
   lua_pushstring(L, reason);
@@ -160,6 +168,7 @@ int gmprt_lua_open_socket_native(lua_State *L) {
       {"scope", scope},
       {"cancel_unwinds", cancel_unwinds},
       {"real_time", real_time},
+      {"connect_failure", connect_failure},
       {"never_block", never_block},
       {"addresses", addresses},
       {"names", names},

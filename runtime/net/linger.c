@@ -19,6 +19,8 @@
 #define TIMEOUT (30 * GMPRT_SECOND)
 #define EXIT_TIMEOUT (5 * GMPRT_SECOND)
 
+enum { FEW_BYTES = 4096 };
+
 typedef struct lingering_close {
   gmprt_wire wire;
   gmprt_link link;
@@ -28,6 +30,7 @@ typedef struct lingering_close {
   int unacknowledged;
   gmprt_time progressed_at, heard_at, due_at;
   bool is_tcp;
+  bool has_written_much;
   bool needs_input; /* The layer cannot finish without. */
 } lingering_close;
 
@@ -72,13 +75,14 @@ static bool discard_input(lingering_close *self, gmprt_time now) {
   return true;
 }
 
-/* The end of the stream counts as one byte. Its acknowledgement is often late, and not needed. */
+/* The end of the stream counts as one byte. Its acknowledgement is often late, and not needed. Where
+ * the system cannot tell, a few bytes have left at once, and for more we await the peer's end. */
 static bool is_acknowledged(lingering_close *self, gmprt_time now) {
   int count = self->is_tcp ? gmprt_socket_unacknowledged(self->fd) : 0;
   if (count != self->unacknowledged)
     self->progressed_at = now;
   self->unacknowledged = count;
-  return count <= 1;
+  return count < 0 ? !self->has_written_much : count <= 1;
 }
 
 /* Does what can be done now, and returns whether the socket may close. */
@@ -229,7 +233,8 @@ bool gmprt_linger(gmprt_conn *conn, gmprt_layer *layer) {
                             .layer = layer,
                             .fd = conn->descriptor.fd,
                             .progressed_at = now,
-                            .is_tcp = conn->kind == GMPRT_CONN_TCP};
+                            .is_tcp = conn->kind == GMPRT_CONN_TCP,
+ .has_written_much = gmprt_load_relaxed(&conn->written) > FEW_BYTES};
   if (layer)
     gmprt_refcount_retain(&layer->references);
   else

@@ -2,7 +2,7 @@ local support = require "spec.support"
 
 local prelude = "local in_child = require('system_calls').in_child; "
 
-describe("the child of a fork", function()
+describe("the child of a fork #posix", function()
   it("may use a gmp that was only required, as may its parent and its own child", function()
     local output = support.check(prelude .. [[
       local fs, net, process = gmp.fs, gmp.net, gmp.process

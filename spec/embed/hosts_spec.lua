@@ -123,7 +123,7 @@ describe("opening and closing", function()
       for _ = 1, 3 do started:recv() end
       gmp.yield()
       gmp.go(error, "never runs")]]
-    local cycles = support.sanitizer and 100 or 1000
+    local cycles = (support.sanitizer or support.windows) and 100 or 1000
     support.succeeded(support.host("reopen", { args = { cycles, source }, timeout = 38 }))
   end)
 end)
@@ -138,14 +138,16 @@ describe("a host that removed", function()
   --- Uses gmp's Lua modules, in two heaps.
   local load_all = [[
     local function load_all()
-      assert(gmp.tls.client and gmp.signal.notify and gmp.dump():find "goroutine")
+      assert((not HAS_TLS or gmp.tls.client) and gmp.signal.notify and gmp.dump():find "goroutine")
       local folder = assert(gmp.fs.tempdir())
       assert(gmp.fs.write(folder .. "/file", "text"))
-      assert(gmp.process.run({ "cat", folder .. "/file" }).stdout == "text")
+      assert(gmp.process.run({ CAT, folder .. "/file" }).stdout == "text")
       assert(gmp.fs.remove(folder .. "/file") and gmp.fs.remove(folder))
     end
     load_all()
     gmp.offload(load_all)]]
+  local values = { HAS_TLS = tostring(support.has_tls), CAT = ("%q, %q"):format(table.unpack(support.cat)) }
+  load_all = load_all:gsub("%u[%u_]+", values)
 
   local cases = { { "os", "io" }, { "package" }, { "require" } }
   cases[#cases + 1] = { "os", "io", "package", "require", "debug", "load", "loadfile", "dofile" }
@@ -185,7 +187,7 @@ describe("a host that removed", function()
   end
 end)
 
-describe("a host with signal handling of its own", function()
+describe("a host with signal handling of its own #posix", function()
   it("still gets SIGURG, and none of gmp's", function()
     host("signals", "early", workout)
   end)
@@ -203,7 +205,7 @@ describe("a host with signal handling of its own", function()
   end)
 end)
 
-describe("luv's loop", function()
+describe("luv's loop #posix", function()
   local driver = [[
     local uv = require "luv"
     local poll, timer = uv.new_poll(gmp.pollfd()), uv.new_timer()

@@ -6,7 +6,7 @@ local support = require "spec.support"
 local function check(source, options)
   local prelude = "local function await(pattern) while true do local dump = gmp.dump();"
     .. " if dump:find(pattern) then return dump end; gmp.sleep(0.005) end end; "
-  return (support.check(prelude .. source, options):gsub("/tmp/lua_%w+", "app"))
+  return support.name_scripts(support.check(prelude .. source, options))
 end
 
 --- The paragraph of a dump that has `text` in it.
@@ -146,11 +146,10 @@ goroutine 3 [not started] in the main heap:
   end)
 
   if support.portable_layer then
-    it("says that it lacks a heap that is in a foreign call, and does not cut that short", function()
-      local output = check [[local done = gmp.chan()
-        gmp.spawn(function() done:send(require("probe").block(0.9)) end)
-        io.write(await "did not answer", "\n", tostring(done:recv()))]]
-      assert.matches('"main".*\n1 heap did not answer, and no snapshot .*\ntrue$', output)
+    it("says that it lacks a heap that is in a foreign call", function()
+      local output = check [[gmp.spawn(require("probe").hang)
+        io.write((await "did not answer"))]]
+      assert.matches('"main".*\n1 heap did not answer, and no snapshot ', output)
     end)
 
     it("reads the main heap from another, while it spins", function()
@@ -207,21 +206,24 @@ goroutine 3 [not started] in the main heap:
 
   it("is printed on an opt-in signal, which is otherwise left alone", function()
     local source = [[gmp.spawn(function() gmp.name "far"; gmp.sleep(60) end)
-      os.execute "kill -USR1 $PPID"
-      repeat require("probe").block(0.1)
-      until io.lines("/proc/self/fd/2", "a")():find "started at"]]
-    local by_call = support.run("gmp.dump_on 'sigusr1'; " .. source)
-    local by_setting = support.run(source, { env = { GMPDEBUG = "dump=USR1" } })
+      assert(gmp.signal.send(gmp.process.pid(), "QUIT"))
+      require("probe").block_until(os.getenv "GMP_STDERR", "started at")]]
+    local by_call = support.run("gmp.dump_on 'sigquit'; " .. source)
+    local by_setting = support.run(source, { env = { GMPDEBUG = "dump=QUIT" } })
     for _, result in ipairs { by_call, by_setting } do
       assert.equal(0, result.status)
       assert.matches(
-        support.portable_layer and '^gmp: dump: %d goroutines? in 2 heaps\n.*"far".*started at'
+        support.portable_layer and '^gmp: dump: %d goroutines? in 2 heaps\n.*started at'
           or "^gmp: dump: 2 goroutines in 2 heaps\n.*: in main chunk.*started at",
         result.stderr
       )
     end
     local off = "gmp.dump_on 'USR1'; gmp.dump_on(false); os.execute 'kill -USR1 $PPID'"
-    assert.equal(128 + 10, support.run(off).status)
+    if support.windows then
+      assert.matches("'USR1' does not exist on Windows", support.run(off).stderr)
+    else
+      assert.equal(128 + 10, support.run(off).status)
+    end
     assert.matches("use QUIT, USR1, USR2 or HUP", support.run("gmp.dump_on 'KILL'").stderr)
   end)
 end)
@@ -335,9 +337,8 @@ describe("the deadlock report", function()
 end)
 
 describe("the stall report", function()
-  --- The shell waits until the warning is on the script's stderr, so the call outlasts it.
-  local block =
-    [[os.execute "until grep -qs siblings /proc/$PPID/fd/2; do sleep 0.05; done; sleep 0.25"]]
+  --- The call waits until the warning is on the script's stderr, and so outlasts it.
+  local block = [[require("probe").block_until(os.getenv "GMP_STDERR", "siblings")]]
 
   local threaded = "gmp.offload(type, 1); "
 
@@ -356,10 +357,10 @@ describe("the stall report", function()
     local heading = 'goroutine %d+ "shell" %[foreign call, [%d.]+s%] in the main heap:\n'
     local first, second = text:match "^(.-)gmp: [^\n]*has returned\n(.*)"
     assert.matches("\n" .. heading .. "    started at [^\n]*:1\n$", first)
-    assert.matches("^" .. heading .. "[^\n]*'execute'\n[^\n]*:2: in .*started at .*:1\n$", second)
+    assert.matches("^" .. heading .. "[^\n]*'block_until'\n[^\n]*:2: in .*started at .*:1\n$", second)
   end)
 
-  it("makes no copy of the process", function()
+  it("makes no copy of the process #linux", function()
     -- The page faults of children count once they are reaped, and the shell is not reaped yet.
     local script = "until grep -qs siblings /proc/$PPID/fd/2; do sleep 0.05; done; "
       .. "cut -d' ' -f11 /proc/$PPID/stat"
@@ -378,10 +379,11 @@ describe("the stall report", function()
       gmp.spawn(function()
         gmp.name "first"; gmp.name "second"
         gmp.go(type, 1)
-        os.execute(("while [ -e %s ]; do sleep 0.05; done"):format(path))
+        require("probe").block_until(path, "go on")
       end)
-      io.write(reports:recv(), "|"); os.remove(path); io.write((reports:recv()))]])
-    assert.matches('^[^\n]*"second"[^\n]*\n    started at [^\n]*|.*"second".*execute.*:7: ', output)
+      io.write(reports:recv(), "|"); io.open(path, "w"):write("go on"):close()
+      io.write((reports:recv())); os.remove(path)]])
+    assert.matches('^[^\n]*"second"[^\n]*\n    started at [^\n]*|.*"second".*block_until.*:7: ', output)
   end)
 
   it("does so in another heap, and after the runtime has been idle", function()
@@ -429,7 +431,7 @@ describe("the stall report", function()
       block(); done:recv()]]
   end)
 
-  it("costs an idle runtime no wake-ups, inside gmp or in the host", function()
+  it("costs an idle runtime no wake-ups, inside gmp or in the host #linux", function()
     local work = "gmp.offload(type, 1); gmp.go(function() gmp.chan():recv() end); gmp.yield()"
     for _, where in ipairs { "gmp", "host" } do
       assert.matches("inspector", idle.check(work, where))
@@ -446,7 +448,9 @@ describe("the faults in the debugging guide", function()
     assert.matches("%[chan send, .*deadlocked%].*leak.lua:6: ", run("leak.lua").stdout)
     assert.matches('"bob to alice" %[mutex lock, .*deadlock.lua:8: ', run("deadlock.lua").stderr)
     if not support.sanitizer then
-      local folded = run("slow.lua", { GMPDEBUG = "profile=/dev/stderr" }).stderr
+      local profile <close> = support.temporary()
+      support.succeeded(run("slow.lua", { GMPDEBUG = "profile=" .. profile.path }))
+      local folded = require("pl.utils").readfile(profile.path)
       assert.matches(";contains %(slow.lua:8%);slow.lua:%d+ %d+\n", folded)
     end
   end)

@@ -248,17 +248,17 @@ describe("unchanged libraries", function()
     support.program("luasocket_http", { args = { count } })
   end)
 
-  it("run hundreds of ssl.https requests at a time in one heap", function()
+  it("run hundreds of ssl.https requests at a time in one heap #posix", function()
     local server = certificates.get "server"
     support.program("luasocket_http", { args = { count, server.cert, server.key } })
   end)
 
-  it("keep LuaSec's timeouts, and close it without waiting when canceled", function()
+  it("keep LuaSec's timeouts, and close it without waiting when canceled #posix", function()
     local server = certificates.get "server"
     support.program("luasocket_luasec", { args = { server.cert, server.key } })
   end)
 
-  it("run hundreds of lua-redis clients at a time against a real server", function()
+  it("run hundreds of lua-redis clients at a time against a real server #posix", function()
     support.program("luasocket_redis", { args = { count } })
   end)
 end)

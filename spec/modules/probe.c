@@ -3,6 +3,7 @@
 #include <lauxlib.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef _WIN32
@@ -49,11 +50,66 @@ static int call_on_main(lua_State *L) {
   return 2;
 }
 
-/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal cut it short. */
+/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal interrupted it. */
 static int block(lua_State *L) {
   long long nanoseconds = (long long)(luaL_checknumber(L, 1) * 1e9);
   struct timespec time = {.tv_sec = nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
-  lua_pushboolean(L, nanosleep(&time, NULL) == 0);
+  bool is_whole = true;
+  while (nanosleep(&time, &time) != 0 && errno == EINTR)
+    is_whole = false;
+  lua_pushboolean(L, is_whole);
+  return 1;
+}
+
+static int count_in_file(const char *path, const char *wanted) {
+  char content[1 << 16] = "";
+  FILE *file = fopen(path, "r");
+  int count = 0;
+  if (file && fread(content, 1, sizeof content - 1, file) > 0)
+    for (const char *at = content; (at = strstr(at, wanted)); at++)
+      count++;
+  if (file)
+    fclose(file);
+  return count;
+}
+
+/* probe.block_until(path, text[, times]): blocks the thread until the file has the text so often, and
+ * then for a quarter of a second more, in which whoever wrote it could wrongly do so again. */
+static int block_until(lua_State *L) {
+  while (count_in_file(luaL_checkstring(L, 1), luaL_checkstring(L, 2)) < luaL_optinteger(L, 3, 1))
+    nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+  nanosleep(&(struct timespec){.tv_nsec = 250000000}, NULL);
+  return 0;
+}
+
+static pthread_mutex_t gate_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t gate_moved = PTHREAD_COND_INITIALIZER;
+static bool gate_is_open;
+
+/* probe.pass_gate(): blocks the thread in the kernel while the gate is shut, as it is at first. */
+static int pass_gate(lua_State *L) {
+  (void)L;
+  pthread_mutex_lock(&gate_lock);
+  while (!gate_is_open)
+    pthread_cond_wait(&gate_moved, &gate_lock);
+  pthread_mutex_unlock(&gate_lock);
+  return 0;
+}
+
+/* probe.set_gate(is_open) */
+static int set_gate(lua_State *L) {
+  pthread_mutex_lock(&gate_lock);
+  gate_is_open = lua_toboolean(L, 1);
+  pthread_cond_broadcast(&gate_moved);
+  pthread_mutex_unlock(&gate_lock);
+  return 0;
+}
+
+/* probe.cpu_time(): of the process. On Windows, os.clock gives the real time. */
+static int cpu_time(lua_State *L) {
+  struct timespec time;
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  lua_pushnumber(L, (double)time.tv_sec + (double)time.tv_nsec / 1e9);
   return 1;
 }
 
@@ -120,7 +176,7 @@ static int is_ipv6(lua_State *L) {
 int luaopen_probe(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},   {"block", block},
-      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {"system_error", system_error}, {NULL, NULL},
+      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {"system_error", system_error}, {"block_until", block_until}, {"pass_gate", pass_gate}, {"set_gate", set_gate}, {"cpu_time", cpu_time}, {NULL, NULL},
   };
   luaL_newlib(L, functions);
 #if __has_include(<sys/single_threaded.h>)

@@ -18,7 +18,7 @@ local kinds = {
 }
 
 for kind, pair in pairs(kinds) do
-  describe("a " .. kind .. " connection", function()
+  describe("a " .. kind .. " connection" .. sockets.tag(kind), function()
     local near, far
 
     before_each(function()

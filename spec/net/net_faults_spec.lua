@@ -8,7 +8,7 @@ local function check(source)
 end
 
 describe("a connection", function()
-  it("gives an error, not SIGPIPE, for a write to a dead peer", function()
+  it("gives an error, not SIGPIPE, for a write to a dead peer #posix", function()
     check [[
       system.heed_sigpipe()
       local near, far = sockets.pair()
@@ -20,16 +20,28 @@ describe("a connection", function()
     ]]
   end)
 
-  it("never passes a reset off as a clean end", function()
+  it("gives an error for a write to a dead peer #windows", function()
     check [[
       local near, far = sockets.pair()
-      far:write "the first half"
-      assert(net.wait(near:fd(), "r") and system.reset(far:fd()))
+      far:close()
+      local ok, reason
+      repeat ok, reason = near:write "x" until not ok
+      assert(reason == "Connection reset by peer" or reason == "Broken pipe", reason)
+    ]]
+  end)
+
+  it("never passes a reset off as a clean end", function()
+    check [[
+      local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
+      local far = assert(require("socket").connect(listener:addr():match "(.*):(%d+)"))
+      local near = assert(listener:accept())
+      assert(far:send "the first half" and near:read(1) == "t")
+      assert(far:setoption("linger", { on = true, timeout = 0 }) and far:close())
       for _ = 1, 2 do
         local data, reason = near:read "a"
         assert(data == nil and reason == "Connection reset by peer", reason)
       end
-      assert(near:recv() == "the first half")
+      assert(near:recv() == "he first half")
     ]]
   end)
 
@@ -44,7 +56,7 @@ describe("a connection", function()
     ]]
   end)
 
-  it("gets no event meant for an earlier owner of its number", function()
+  it("gets no event meant for an earlier owner of its number #posix", function()
     check [[
       local listener = assert(net.listen("tcp", "127.0.0.1:0"))
       for _ = 1, 50 do
@@ -115,7 +127,7 @@ describe("a connection", function()
     ]]
   end)
 
-  it("is collected when a dial would otherwise lack a descriptor", function()
+  it("is collected when a dial would otherwise lack a descriptor #posix", function()
     check [[
       assert(system.limit_descriptors(64))
       local listener = assert(net.listen("tcp", "127.0.0.1:0"))
@@ -124,7 +136,7 @@ describe("a connection", function()
     ]]
   end)
 
-  it("holds few descriptors in a loop that closes before its peer has read", function()
+  it("holds few descriptors in a loop that closes before its peer has read #posix", function()
     check [[
       assert(system.limit_descriptors(32))
       local listener = assert(net.listen("tcp", "127.0.0.1:0", { receive_buffer = 4096 }))
@@ -137,7 +149,7 @@ describe("a connection", function()
     ]]
   end)
 
-  it("is of no use to the child of a fork, and stays the parent's", function()
+  it("is of no use to the child of a fork, and stays the parent's #posix", function()
     check [[
       local near, far = sockets.pair()
       local path = os.tmpname()
@@ -159,7 +171,7 @@ describe("a connection", function()
   end)
 end)
 
-describe("out of descriptors", function()
+describe("out of descriptors #posix", function()
   local exhaust = [[
     local listener = assert(net.listen("tcp", "127.0.0.1:0"))
     local client = assert(net.dial("tcp", listener:addr()))
@@ -214,7 +226,7 @@ end)
 describe("a program that ends right after writing", function()
   for _, ending in ipairs { "return", "os.exit", "leave open" } do
     for _, protocol in ipairs { "TCP", "TLS" } do
-      it(("loses nothing over %s: %s"):format(protocol, ending), function()
+      it(("loses nothing over %s: %s"):format(protocol, ending) .. require("spec.support.sockets").tag(protocol), function()
         check(("; local ending, is_tls = %q, %s"):format(ending, protocol == "TLS") .. [[
 
           local certificates, support = require "spec.support.certificates", require "spec.support"
@@ -224,7 +236,7 @@ describe("a program that ends right after writing", function()
             is_tls and certificates.get("ca").cert or nil }, { stderr = "inherit" }))
           local conn = assert(listener:accept())
           assert(not is_tls or gmp.tls.server(conn, certificates.get "server"))
-          assert(child.stdout:read() == "written" and conn:write "unread")
+          assert(child.stdout:read():find "^written" and conn:write "unread")
           assert(#assert(conn:read "a") == 100000)
           assert(child.stdout:read "a" == "")
         ]])

@@ -83,10 +83,15 @@ describe("a TCP listener", function()
     assert.same({ false, "timeout" }, { gmp.timeout(0.005, net.dial, "tcp", listener:addr()) })
   end)
 
-  it("shares its port when asked to", function()
+  it("shares its port when asked to #posix", function()
     local first <close> = assert(net.listen("tcp", "127.0.0.1:0", { reuseport = true }))
     local second <close> = assert(net.listen("tcp", first:addr(), { reuseport = true }))
     assert.equal(first:addr(), second:addr())
+  end)
+
+  it("cannot share its port #windows", function()
+    local _, reason = net.listen("tcp", "127.0.0.1:0", { reuseport = true })
+    assert.equal("127.0.0.1:0: Not supported on Windows", reason)
   end)
 
   it("passes its options on to its connections", function()
@@ -98,10 +103,11 @@ describe("a TCP listener", function()
       assert.same(options, system.socket_options(near:fd()))
       return options
     end
-    assert.same({ nodelay = 1, keepalive = 1, idle = 30, cloexec = 1 }, options_of())
+    local has_idle = not support.windows or nil -- Wine does not give it back.
+    assert.same({ nodelay = 1, keepalive = 1, idle = has_idle and 30, cloexec = 1 }, options_of())
     assert.equal(0, options_of({ nodelay = false }).nodelay)
     assert.equal(0, options_of({ keepalive = false }).keepalive)
-    assert.equal(90, options_of({ keepalive = "1m30s" }).idle)
+    assert.equal(has_idle and 90, options_of({ keepalive = "1m30s" }).idle)
   end)
 
   it("names a bad argument", function()
@@ -113,7 +119,7 @@ describe("a TCP listener", function()
   end)
 end)
 
-describe("a unix listener", function()
+describe("a unix listener #posix", function()
   local path
 
   before_each(function()

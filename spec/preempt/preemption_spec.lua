@@ -313,7 +313,7 @@ describe("a heap in a blocking call", function()
     ]]
   end)
 
-  it("passes no blocked signal on to a child process", function()
+  it("passes no blocked signal on to a child process #linux", function()
     check [[
       local function mask() return io.popen("grep SigBlk /proc/self/status"):read "a" end
       local own = mask()

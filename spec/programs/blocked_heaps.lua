@@ -5,13 +5,13 @@ local gmp = require "gmp"
 local probe = require "probe"
 -- Each blocks until all have arrived, so they must overlap.
 local function overlap(count)
-  local arrived, group, gate = gmp.waitgroup(), gmp.group(), os.tmpname()
-  assert(os.remove(gate) and os.execute("mkfifo " .. gate))
+  local arrived, group = gmp.waitgroup(), gmp.group()
+  probe.set_gate(false)
   arrived:add(count)
   for _ = 1, count do
     group:spawn(function()
       arrived:done()
-      assert(io.open(gate)):close()
+      probe.pass_gate()
     end)
   end
   arrived:wait()
@@ -19,10 +19,8 @@ local function overlap(count)
     return "others go on"
   end))
   local threads = gmp.stats().threads
-  local writer = assert(io.open(gate, "r+"))
+  probe.set_gate(true)
   group:wait()
-  writer:close()
-  os.remove(gate)
   return threads
 end
 local first = overlap(50)

@@ -5,7 +5,7 @@ local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 local tasks = require "spec.support.tasks"
 
-local fs, net, process, tls = gmp.fs, gmp.net, gmp.process, gmp.tls
+local fs, net, process = gmp.fs, gmp.net, gmp.process
 
 local transports = { TCP = sockets.pair }
 
@@ -15,13 +15,13 @@ end
 
 function transports.TLS()
   local near, far = sockets.pair()
-  local server = gmp.task(tls.server, far, certificates.get "server")
-  assert(tls.client(near, certificates.trusting { host = "localhost" }))
+  local server = gmp.task(gmp.tls.server, far, certificates.get "server")
+  assert(gmp.tls.client(near, certificates.trusting { host = "localhost" }))
   return near, assert(server:wait())
 end
 
 for name, pair in pairs(transports) do
-  describe(("a %s connection"):format(name), function()
+  describe(("a %s connection"):format(name) .. sockets.tag(name), function()
     local near, far
     before_each(function()
       near, far = pair()
@@ -82,8 +82,8 @@ describe("a buffer", function()
   end)
 
   it("is a program's input", function()
-    assert.equal("in", assert(process.run({ "cat" }, { stdin = gmp.buffer "in" })).stdout)
-    local child <close> = assert(process.start { "cat" })
+    assert.equal("in", assert(process.run(support.cat, { stdin = gmp.buffer "in" })).stdout)
+    local child <close> = assert(process.start(support.cat))
     local b = gmp.buffer(2048)
     assert(child.stdin:write(gmp.buffer "x"))
     assert.equal(1, child.stdout:read_into(b))

@@ -92,7 +92,7 @@ describe("a frozen table", function()
     local frozen = gmp.freeze { inner = {} }
     assert.is_true(gmp.is_frozen(frozen) and gmp.is_frozen(frozen.inner))
     assert.is_false(gmp.is_frozen {} or gmp.is_frozen(gmp.chan()) or gmp.is_frozen(nil))
-    assert.matches("^gmp%.frozen: 0x%x+$", tostring(frozen.inner))
+    assert.matches("^gmp%.frozen: 0?x?%x+$", tostring(frozen.inner))
     assert.not_equal(tostring(frozen), tostring(frozen.inner))
     assert.equal(tostring(frozen.inner), gmp.offload(tostring, frozen.inner))
     assert.matches("gmp.frozen expected, got table", refusal(gmp.thaw, {}))
@@ -278,7 +278,7 @@ describe("a frozen table between heaps", function()
     ]]
   end)
 
-  it("can be read and made in the child of a fork", function()
+  it("can be read and made in the child of a fork #posix", function()
     support.check [[
       local frozen = gmp.freeze { { 1 } }
       local pool <close> = gmp.pool { size = 1 }
@@ -418,8 +418,8 @@ describe("gmp's own calls", function()
   end)
 
   it("take a frozen command", function()
-    local command = gmp.freeze { { "sh", "-c", "echo $WORD" }, { env = { WORD = "cold" } } }
-    assert.equal("cold\n", gmp.process.run(command[1], command[2]).stdout)
+    local command = gmp.freeze { { support.lua, "-e", "io.write(os.getenv 'WORD')" }, { env = { WORD = "cold" } } }
+    assert.equal("cold", gmp.process.run(command[1], command[2]).stdout)
   end)
 
   it("take frozen cases of a select", function()

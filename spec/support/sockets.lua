@@ -19,6 +19,11 @@ function sockets.unix_address()
   return (os.getenv "GMP_SYSTEM" == "linux" and "@" or "") .. path
 end
 
+--- The tag for the specs of a kind of connection. Wine has no unix sockets, and Windows no gmp.tls.
+function sockets.tag(kind)
+  return kind == "TCP" and "" or " #posix"
+end
+
 --- Options under which a peer that does not read soon blocks the writer.
 sockets.narrow = gmp.const { send_buffer = 32768, receive_buffer = 32768 }
 

@@ -15,19 +15,19 @@ gmprt_interrupt_target *gmprt_interrupt_self(void);
 /* Called by a thread before it is to be interrupted, in case its host has shut that out. */
 void gmprt_interrupt_accept(void);
 
-/* Whether the thread may be interrupted now. A signal would cut short a call that it is blocked in. */
-bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe);
+/* Whether the thread may be interrupted now, having used `gain` of CPU time since it was last looked
+ * at. A signal would cut short a call that it is blocked in. */
+bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe, gmprt_time gain);
 
-/* Does not wait. An interrupt may be lost. */
+/* Does not wait. Interrupts may be merged, or lost. */
 void gmprt_interrupt_send(gmprt_interrupt_target *target);
 
 /* For a thread that is ending, or that the child of a fork does not have. Once it returns, no
  * interrupt uses the target. */
 void gmprt_interrupt_close(gmprt_interrupt_target *target);
 
-/* preempt_timer.c defines these two. The first is the interrupt, and returns false if none was due.
- * The second is called by a thread that has a target, as it ends. */
-bool gmprt_interrupt_arrived(gmprt_interrupt_target *target);
+/* preempt_timer.c defines these two. The first is the interrupt. The second is called by a thread that has a target, as it ends. */
+void gmprt_interrupt_arrived(gmprt_interrupt_target *target);
 void gmprt_interrupt_thread_ends(gmprt_interrupt_target *target);
 
 #endif

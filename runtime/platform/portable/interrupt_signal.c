@@ -20,23 +20,49 @@ gmprt_interrupt_target *gmprt_interrupt_self(void) {
 
 void gmprt_interrupt_accept(void) { gmprt_preempt_signal_accept(); }
 
-/* Linux stands in for the other systems, and its guess at their exact answer may take long. */
-bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe) {
+/* Linux, which stands in for the other systems, cannot
+ * tell a thread that has just blocked from one that has just lost its CPU, and ticks must not wait
+ * for a good guess. */
+bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe, gmprt_time gain) {
 #ifdef __linux__
-  return gmprt_probe_gains_cpu_time(probe);
+  return gain >= GMPRT_MILLISECOND || gmprt_probe_gains_cpu_time(probe);
 #else
+  (void)gain;
   return gmprt_probe_is_runnable(probe);
 #endif
 }
 
+#ifdef GMPRT_TSAN
+/* TSan holds a signal back on the stack that was running, which may then be parked for long. So
+ * here every tick is sent, and says that it is one. */
 void gmprt_interrupt_send(gmprt_interrupt_target *target) {
-  pthread_kill(target->thread, GMPRT_PREEMPT_SIGNAL);
+  pthread_sigqueue(target->thread, GMPRT_PREEMPT_SIGNAL, (union sigval){.sival_ptr = target});
 }
 
-bool gmprt_preempt_signal_deliver(const siginfo_t *info) {
+static bool take_signal(gmprt_interrupt_target *target, const siginfo_t *info) {
+  return info->si_code == SI_QUEUE && info->si_value.sival_ptr == target;
+}
+#else
+/* Only one is on its way at a time, so that any other is known for the host's. But one is lost if
+ * the host has a handler of its own for a while, and passes nothing on. */
+void gmprt_interrupt_send(gmprt_interrupt_target *target) {
+  enum { TRIES_BEFORE_RESENDING = 64 };
+  if (atomic_fetch_add(&target->unanswered, 1) % TRIES_BEFORE_RESENDING == 0)
+    pthread_kill(target->thread, GMPRT_PREEMPT_SIGNAL);
+}
+
+static bool take_signal(gmprt_interrupt_target *target, const siginfo_t *info) {
   (void)info;
+  return atomic_exchange(&target->unanswered, 0) > 0;
+}
+#endif
+
+bool gmprt_preempt_signal_deliver(const siginfo_t *info) {
   gmprt_interrupt_target *target = gmprt_interrupt_self();
-  return target && gmprt_interrupt_arrived(target);
+  bool is_ours = target && take_signal(target, info);
+  if (is_ours)
+    gmprt_interrupt_arrived(target);
+  return is_ours;
 }
 
 void gmprt_interrupt_close(gmprt_interrupt_target *target) {

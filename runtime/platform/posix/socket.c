@@ -23,13 +23,23 @@ bool gmprt_native_reuse_port(gmprt_fd fd) {
 }
 
 /* On Linux, connecting again reports why the attempt failed. FreeBSD would lose that. */
-bool gmprt_native_connect(gmprt_fd fd, const struct sockaddr *address, socklen_t size) {
-#ifdef GMPRT_PORTABLE
+static int error_of_attempt(gmprt_fd fd) {
   int error = 0;
+#ifndef __linux__
   getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
-  if ((errno = error) != 0)
-    return false;
 #endif
+  (void)fd;
+  return error;
+}
+
+gmprt_status gmprt_socket_connect_failure(gmprt_fd fd) {
+  int error = error_of_attempt(fd);
+  return error ? gmprt_system_status(error) : GMPRT_OK;
+}
+
+bool gmprt_native_connect(gmprt_fd fd, const struct sockaddr *address, socklen_t size) {
+  if ((errno = error_of_attempt(fd)) != 0)
+    return false;
   return connect(fd, address, size) == 0;
 }
 

@@ -72,31 +72,31 @@ static bool is_in_kernel(const CONTEXT *context) {
   return !begins_page && memcmp(next - 2, stub_end, 2) == 0 && next[0] == stub_end[2];
 }
 
-/* One that somebody else has stopped is asleep in a tick, or soon goes on. */
-static bool runs_own_code(HANDLE thread) {
+/* Returns where the thread waits: its stack pointer in a call of the kernel, or 0 if it is running its
+ * own code. One that somebody else has stopped counts as waiting, as it may be asleep in a tick. */
+static DWORD64 waiting_place(HANDLE thread) {
   CONTEXT context;
   int others = suspend(thread, &context);
-  bool runs = others == 0 && !is_in_kernel(&context);
-  if (others >= 0)
-    ResumeThread(thread);
-  return runs;
+  if (others < 0)
+    return 1;
+  DWORD64 place = others > 0 || is_in_kernel(&context) ? context.Rsp : 0;
+  ResumeThread(thread);
+  return place;
 }
 
-/* A busy thread makes short calls of the kernel too, so one look is not enough. */
+/* A busy thread makes short calls of the kernel too, so it must be found in the same one twice. */
 bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
   if ((DWORD)probe.id == GetCurrentThreadId())
     return true;
   HANDLE thread = open_thread(probe);
   if (!thread)
     return false;
-  gmprt_time before = gmprt_win32_cpu_time(thread);
-  bool runs = runs_own_code(thread);
-  if (!runs) {
+  DWORD64 place = waiting_place(thread);
+  if (place)
     gmprt_thread_sleep(GMPRT_MILLISECOND / 10);
-    runs = gmprt_win32_cpu_time(thread) - before > GMPRT_MILLISECOND / 20 || runs_own_code(thread);
-  }
+  bool is_blocked = place && waiting_place(thread) == place;
   CloseHandle(thread);
-  return runs;
+  return !is_blocked;
 }
 
 /* Interrupts. A tick may sleep, so it runs on a thread of the system's pool. */
@@ -110,6 +110,7 @@ static void CALLBACK interrupt(PTP_CALLBACK_INSTANCE instance, void *argument, P
     gmprt_interrupt_arrived(target);
     ResumeThread(target->thread);
   }
+  atomic_store(&target->is_sent, false);
 }
 
 static _Atomic DWORD key = FLS_OUT_OF_INDEXES;
@@ -136,12 +137,15 @@ gmprt_interrupt_target *gmprt_interrupt_self(void) { return FlsGetValue(atomic_l
 void gmprt_interrupt_accept(void) {}
 
 /* A wait in the kernel goes on after the thread is resumed. */
-bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe) {
-  (void)probe;
+bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe, gmprt_time gain) {
+  (void)probe, (void)gain;
   return true;
 }
 
-void gmprt_interrupt_send(gmprt_interrupt_target *target) { SubmitThreadpoolWork(target->work); }
+void gmprt_interrupt_send(gmprt_interrupt_target *target) {
+  if (!atomic_exchange(&target->is_sent, true))
+    SubmitThreadpoolWork(target->work);
+}
 
 void gmprt_interrupt_close(gmprt_interrupt_target *target) {
   if (target->work) {

@@ -31,7 +31,8 @@ typedef struct gmprt_thread_probe {
 } gmprt_thread_probe;
 
 typedef struct gmprt_interrupt_target {
-  void *thread, *work;
+  void *thread, *work; /* Constant. */
+  atomic_bool is_sent; /* An interrupt is queued or running. */
 } gmprt_interrupt_target;
 
 /* A socket, another handle or one of our pipes, told apart by the low bits: see win32.h. */
