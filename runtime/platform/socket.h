@@ -86,6 +86,10 @@ gmprt_status gmprt_socket_accept(gmprt_fd listener, gmprt_fd *out, gmprt_address
  * the listener's backlog is full, and no event will say when it has room. */
 gmprt_status gmprt_socket_connect(gmprt_fd fd, const gmprt_address *address);
 
+/* For another library's socket, once a connect has ended: why it failed, if a further connect would
+ * not say. */
+gmprt_status gmprt_socket_connect_failure(gmprt_fd fd);
+
 /* The address of our own end, or of the peer's. */
 gmprt_status gmprt_socket_address(gmprt_fd fd, bool of_peer, gmprt_address *out);
 
@@ -116,7 +120,7 @@ bool gmprt_is_lost_connection(gmprt_status status);
 gmprt_status gmprt_socket_shutdown(gmprt_fd fd);
 
 /* How many bytes the TCP peer has yet to acknowledge. The end of the stream counts as one. Returns
- * 0 if the system cannot tell. */
+ * -1 if the system cannot tell, and 0 if the socket is past asking. */
 int gmprt_socket_unacknowledged(gmprt_fd fd);
 
 /* For another library's socket: makes a write give up at once, even in blocking mode. */

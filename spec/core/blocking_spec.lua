@@ -222,8 +222,9 @@ describe("a goroutine's C stack", function()
           local ok, message = pcall(recurse)
           assert(not ok and message:find "stack overflow", message)
         end
-        try(); gmp.run(try); gmp.offload(try)
-      ]]):format(recurse))
+        if %s then try() end
+        gmp.run(try); gmp.offload(try)
+      ]]):format(recurse, name ~= "lpeg" or not support.windows)) -- lua.exe's own stack is too small.
     end)
   end
 end)

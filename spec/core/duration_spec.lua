@@ -2,9 +2,9 @@ local parse = dofile("lua/gmp/duration.lua").parse
 
 describe("gmp.duration", function()
   it("can be required before gmp", function()
-    local script = 'print(require("gmp.duration").parse "2m")'
+    local script = 'io.write(tostring(require("gmp.duration").parse "2m"))'
     local result = require("gmp").process.run { require("spec.support").lua, "-e", script }
-    assert.equal("120.0\n", result.stdout .. result.stderr)
+    assert.equal("120.0", result.stdout .. result.stderr)
   end)
 end)
 

@@ -76,6 +76,8 @@ describe("gmp.pollfd", function()
     local fd = gmp.pollfd()
     local watched = { { getfd = function() return fd end } }
     local function readable(timeout) return #socket.select(watched, nil, timeout) == 1 end
+    local is_signaled = require("system_calls").is_signaled -- On Windows it is an event.
+    if is_signaled then readable = function(timeout) return is_signaled(fd, timeout) end end
     local function drive(done)
       while not done() do
         assert(readable(15), "the descriptor never became readable")

@@ -370,7 +370,7 @@ end)
 describe("the memory of heaps that have ended", function()
   -- A sanitizer's allocator keeps what is freed.
   if not support.sanitizer then
-    it("goes back to the system", function()
+    it("goes back to the system #linux", function()
       check [[
         local function resident()
           local status <close> = assert(io.open "/proc/self/status")

@@ -98,10 +98,10 @@ describe("require", function()
   it("names the caller's line in another heap, and for a cycle", function()
     support.check [[
       local _, message = pcall(gmp.offload, function() require "no_such_module" end)
-      assert(message:find "^[^:]+:1: module 'no_such_module' not found", message)
+      assert(message:find "^%a?:?[^:]+:1: module 'no_such_module' not found", message)
       package.preload.loop = function() require "loop" end
       _, message = pcall(require, "loop")
-      assert(message:find "^[^:]+:3: cycle in require", message)]]
+      assert(message:find "^%a?:?[^:]+:3: cycle in require", message)]]
   end)
 end)
 

@@ -12,7 +12,7 @@ local function record(source, suffix, setting)
   local content = utils.readfile(path, true)
   os.remove(path)
   assert(ok, output)
-  return assert(content):gsub("/tmp/lua_%w+", "app"), output
+  return support.name_scripts(assert(content)), output
 end
 
 --- A trace's events by phase, each with the name of its `track`.
@@ -136,11 +136,11 @@ describe("gmp.trace", function()
 
   it("shows C goroutines", function()
     local trace = parse_trace(record [[local trace <close> = gmp.trace(path)
-      assert(gmp.fs.read "/proc/self/stat")]])
+      assert(gmp.fs.read "README.md")]])
     assert.is_true(#endings(trace, "C goroutine") > 0)
   end)
 
-  it("counts the events that it drops when the file cannot keep up", function()
+  it("counts the events that it drops when the file cannot keep up #posix", function()
     local output =
       support.check [[local fifo = os.tmpname(); os.remove(fifo); os.execute("mkfifo " .. fifo)
       local gate = os.tmpname()
@@ -172,7 +172,7 @@ describe("gmp.trace", function()
     local result = support.run(
       [[gmp.trace(arg[1]); gmp.yield()
         repeat require("probe").block(0.02) until io.lines(arg[1], "a")():find "yield.*dropped"
-        os.execute "kill -KILL $PPID"]],
+        gmp.signal.send(gmp.process.pid(), "KILL")]],
       { args = { file.path } }
     )
     assert.equal(128 + 9, result.status)
@@ -273,18 +273,26 @@ describe("gmp.profile", function()
 end)
 
 describe("a recording", function()
-  it("reports a file that cannot be opened or written, and refuses a second of its kind", function()
+  it("reports a file that cannot be written #linux", function()
     support.check(burn .. [[for _, start in ipairs { gmp.trace, gmp.profile } do
+        local full = assert(start "/dev/full")
+        burn(0.05)
+        assert(select(2, full:close()) == "/dev/full: No space left on device")
+      end]])
+  end)
+
+  it("reports a file that cannot be opened, and refuses a second of its kind", function()
+    support.check(("local null = %q; "):format(support.windows and "NUL" or "/dev/null") .. [[
+      for _, start in ipairs { gmp.trace, gmp.profile } do
         local none, why, errno = start "/nonexistent/out"
         assert(none == nil and why == "/nonexistent/out: No such file or directory" and errno == 2)
         assert(select(2, pcall(start, "a\0b")):find "zero byte")
-        local full = assert(start "/dev/full")
-        assert(select(2, pcall(start, "/dev/null")):find "being recorded already")
-        burn(0.05)
-        assert(select(2, full:close()) == "/dev/full: No space left on device")
-        local second = assert(start "/dev/null")
-        full:close()
-        assert(not pcall(start, "/dev/null"))
+        local first = assert(start(null))
+        assert(select(2, pcall(start, null)):find "being recorded already")
+        assert(first:close())
+        local second = assert(start(null))
+        first:close()
+        assert(not pcall(start, null))
         assert(second:close() and second:close())
       end]])
   end)
@@ -326,7 +334,7 @@ end)
 describe("GMPDEBUG", function()
   it("prints a line for each interval of schedtrace", function()
     local result = support.run(
-      [[os.execute "until [ $(wc -l </proc/$PPID/fd/2) -ge 3 ]; do sleep 0.02; done"]],
+      [[require("probe").block_until(os.getenv "GMP_STDERR", "\n", 3)]],
       { env = { GMPDEBUG = "schedtrace=10ms", GMPMAXPROCS = 2 } }
     )
     local line = "gmp: sched %d+ms: procs=2 running=0 threads=0 heaps=1 goroutines=1 steals=0 "

@@ -106,9 +106,9 @@ describe("cancellation", function()
       local function fib(n) return n < 2 and n or fib(n - 1) + fib(n - 2) end
       local text = ("x"):rep(1 << 13):rep(1 << 12)
       for _, call in ipairs { { fib, 90 }, { string.gsub, text, ".", function() end } } do
-        local began = os.clock()
+        local began = require("probe").cpu_time()
         assert(gmp.timeout(0, table.unpack(call)) == false)
-        assert(os.clock() - began < 30 * gmp.config().slice)
+        assert(require("probe").cpu_time() - began < 30 * gmp.config().slice)
       end
     ]]
   end)
@@ -130,9 +130,9 @@ describe("cancellation", function()
         local task = gmp.task(gmp.preemptible, function() while true do step() end end)
         gmp.step(budget)
         task:cancel()
-        local began = os.clock()
+        local began = require("probe").cpu_time()
         while select(2, task:done():recv(0)) ~= "closed" do gmp.step(budget) end
-        assert(a == b and os.clock() - began < 30 * gmp.config().slice)
+        assert(a == b and require("probe").cpu_time() - began < 30 * gmp.config().slice)
       end
     ]]
   end)

@@ -11,8 +11,11 @@ local function lets_siblings_run(sleep)
   sleep(0.001)
   return ran
 end
-local sleep, unix = socket.sleep, require("socket.unix").dgram()
-unix:settimeout(0.001)
+local sleep = socket.sleep
+local is_windows = os.getenv "GMP_SYSTEM" == "windows"
+local datagrams = is_windows and socket.udp() or require("socket.unix").dgram()
+assert(not is_windows or datagrams:setsockname("127.0.0.1", 0))
+datagrams:settimeout(0.001)
 local ready, go_on, group = gmp.chan(), gmp.chan(), gmp.group()
 group:spawn(function()
   local own_sleep = require("socket").sleep
@@ -32,4 +35,4 @@ assert(lets_siblings_run(sleep))
 assert(gmp.offload(function()
   return lets_siblings_run(require("socket").sleep)
 end))
-assert(select(2, unix:receive()) == "timeout")
+assert(select(2, datagrams:receive()) == "timeout")

@@ -13,6 +13,10 @@ same({ "ping", "127.0.0.1", select(2, sender:getsockname()) + 0 }, receiving:wai
 listener:settimeout(0.001)
 same({ nil, "timeout" }, listener:receive())
 
+if os.getenv "GMP_SYSTEM" == "windows" then
+  return -- LuaSocket has no unix sockets there.
+end
+
 local unix, folder = require "socket.unix", gmp.fs.tempdir()
 local _ <close> = gmp.defer(gmp.fs.remove, folder, { recursive = true })
 local server, clients = unix.stream(), gmp.group()

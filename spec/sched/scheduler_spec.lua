@@ -125,7 +125,7 @@ describe("the scheduler", function()
     ]]
   end)
 
-  it("makes no wake-ups when idle", function()
+  it("makes no wake-ups when idle #linux", function()
     local work = [[
       local ch = gmp.chan()
       for _ = 1, 3 do

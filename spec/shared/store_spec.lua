@@ -352,7 +352,7 @@ describe("a store's memory", function()
   end)
 end)
 
-describe("the child of a fork", function()
+describe("the child of a fork #posix", function()
   it("is refused a store that another thread may have had locked", function()
     check [[
       local pool <close> = gmp.pool { size = 1 }

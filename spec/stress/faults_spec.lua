@@ -15,7 +15,7 @@ SCENARIOS[#SCENARIOS + 1] = "worlds"
 local STEPS = { c = 13, lua = 197, mmap = 1, thread = 1, syscall = 1 }
 
 for _, kind in ipairs { "c", "lua", "mmap", "thread", "syscall" } do
-  describe(("injected %s faults give an error and leave nothing behind"):format(kind), function()
+  describe(("injected %s faults give an error and leave nothing behind #linux"):format(kind), function()
     local step = STEPS[kind] * (support.sanitizer == "thread" and 4 or 1)
     it("and do strike: alone, in twos, and for good", function()
       local result = support.host("faults", { args = { kind, "spawn", 0, 1 << 30 } })
@@ -32,7 +32,7 @@ for _, kind in ipairs { "c", "lua", "mmap", "thread", "syscall" } do
   end)
 end
 
-describe("under the kernel's cap", function()
+describe("under the kernel's cap #linux", function()
   local trial = [[
     local limits, resource, scenario, amount = require "limits", ...
     if resource == "address space" then

@@ -1,5 +1,6 @@
 -- What the specs share: running Lua code, C hosts and other programs in a process of their own.
 local path = require "pl.path"
+local tablex = require "pl.tablex"
 local utils = require "pl.utils"
 
 local support = {}
@@ -27,6 +28,9 @@ local windows = support.windows and require "spec.support.windows"
 
 --- Whether the build has gmp.nats.
 support.has_nats = path.exists(support.build .. "/gmp/nats.so")
+
+--- Whether it has gmp.tls.
+support.has_tls = path.exists(support.build .. "/gmp/openssl.so")
 
 --- "epoll" or "libevent".
 support.poller = os.getenv "GMP_POLLER"
@@ -103,7 +107,8 @@ local function execute_on_windows(argv, options, stdin, stdout, stderr)
   return status and result or error("out of time: " .. support.describe(result), 3)
 end
 
---- Runs a program to its end. Raises if it runs out of time or a sanitizer reports on it.
+--- Runs a program to its end. Raises if it runs out of time or a sanitizer reports on it. Its
+--- variable GMP_STDERR names the file that its stderr goes to.
 ---@param argv (string|number)[]
 ---@param options? support.Options
 ---@return support.Result
@@ -112,6 +117,7 @@ function support.execute(argv, options)
   local stdin <close> = support.temporary(options.stdin)
   local stdout <close> = support.temporary()
   local stderr <close> = support.temporary()
+  options = tablex.union(options, { env = tablex.union(options.env or {}, { GMP_STDERR = stderr.path }) })
   if windows then
     return execute_on_windows(argv, options, stdin.path, stdout.path, stderr.path)
   end
@@ -144,6 +150,16 @@ function support.run(source, options)
   local script <close> = support.temporary(prelude .. source)
   return support.execute({ support.lua, script.path }, options)
 end
+
+--- `text`, with "app" for the path of any script that `support.run` has written.
+---@param text string
+---@return string
+function support.name_scripts(text)
+  return (text:gsub(windows and "%a:[%w\\]*\\lua%x+%.tmp" or "/tmp/lua_%w+", "app"))
+end
+
+--- A command that copies its input to its output, or else the file that is added to it.
+support.cat = { support.lua, path.abspath "spec/programs/cat.lua" }
 
 --- Runs the program built from csrc-tests/hosts/NAME.c, in which `require "gmp"` finds this build.
 ---@param name string

@@ -7,6 +7,14 @@ local connecting = {}
 
 local RETRY_PAUSE = 0.005
 
+local LUASOCKET_WORDS = {
+  ["Connection refused"] = "connection refused",
+  ["Connection reset by peer"] = "closed",
+  ["Connection timed out"] = "timeout",
+  ["Operation timed out"] = "timeout",
+  ["Permission denied"] = "permission denied",
+}
+
 --- Whether LuaSocket would ask the resolver about `host`. Anything else is left to it.
 ---@param host any
 ---@return boolean
@@ -68,7 +76,7 @@ function connecting.set_address(original, socket, host, port)
   end)
 end
 
---- Once the socket is writable, connecting again gives the outcome.
+--- Once the socket is writable, connecting again gives the outcome, or else the system does.
 ---@param self gmp.socket.Record
 ---@param connect function
 ---@param host string
@@ -82,7 +90,10 @@ local function dial(self, connect, host, port)
     return ok, reason
   end
   ok, reason = self:wait("w", deadline)
-  if ok then
+  local failure = ok and native.connect_failure(self.socket:getfd())
+  if failure then
+    return nil, LUASOCKET_WORDS[failure] or failure
+  elseif ok then
     ok, reason = connect(self.socket, host, port)
   end
   return ok or reason == "already connected" and 1.0 or nil, reason

@@ -38,11 +38,9 @@ typedef struct timed_thread {
   gmprt_link link;         /* mutex; in `threads`. */
   gmprt_link timers;       /* Changed under both locks, and read under either. */
   atomic_bool is_locked;   /* Acquired and released as a lock. */
-  atomic_bool is_signaled; /* A signal of ours is on its way. */
   atomic_int state;        /* Sequentially consistent with `is_dozing`. */
-  gmprt_time seen_cpu;     /* The rest are the monitor's. */
+  gmprt_time seen_cpu;     /* These two are the monitor's. */
   gmprt_time idle_for;     /* The sum of its pauses since `seen_cpu` changed. */
-  unsigned unanswered;     /* The looks that found `is_signaled` still set. */
 } timed_thread;
 
 struct gmprt_preempt_timer {
@@ -80,12 +78,10 @@ static void lock_timers(timed_thread *thread) {
 
 static void unlock_timers(timed_thread *thread) { atomic_store(&thread->is_locked, false); }
 
-bool gmprt_interrupt_arrived(gmprt_interrupt_target *target) {
+void gmprt_interrupt_arrived(gmprt_interrupt_target *target) {
   timed_thread *thread = (timed_thread *)target;
-  if (!atomic_exchange(&thread->is_signaled, false))
-    return false;
   if (!try_lock_timers(thread))
-    return true;
+    return;
   gmprt_list_each(link, &thread->timers) {
     gmprt_preempt_timer *timer = timer_at(link);
     unsigned periods = atomic_exchange(&timer->due, 0);
@@ -93,7 +89,6 @@ bool gmprt_interrupt_arrived(gmprt_interrupt_target *target) {
       timer->tick(timer->owner, periods);
   }
   unlock_timers(thread);
-  return true;
 }
 
 /* The monitor. It holds the mutex except while it sleeps. */
@@ -105,14 +100,6 @@ static gmprt_time count_periods(gmprt_preempt_timer *timer, gmprt_time cpu) {
   timer->counted_cpu += periods * period;
   atomic_fetch_add(&timer->due, (unsigned)periods);
   return timer->counted_cpu + period - cpu;
-}
-
-/* A signal is lost if the host has a handler of its own for a time, and passes nothing on. */
-static void send_signal(timed_thread *thread) {
-  enum { LOOKS_BEFORE_RESENDING = 64 };
-  thread->unanswered = atomic_exchange(&thread->is_signaled, true) ? thread->unanswered + 1 : 0;
-  if (thread->unanswered % LOOKS_BEFORE_RESENDING == 0)
-    gmprt_interrupt_send(&thread->target);
 }
 
 static bool change_state(timed_thread *thread, int from, int to) {
@@ -130,7 +117,7 @@ static bool will_report(timed_thread *thread) {
 
 /* These three return how soon the thread needs another look. */
 
-static gmprt_time look_at_busy(timed_thread *thread) {
+static gmprt_time look_at_busy(timed_thread *thread, gmprt_time gain) {
   gmprt_time pause = LONGEST_PAUSE;
   bool is_due = false;
   thread->idle_for = 0;
@@ -140,8 +127,8 @@ static gmprt_time look_at_busy(timed_thread *thread) {
     pause = gmprt_earlier(pause, count_periods(timer, thread->seen_cpu));
     is_due |= atomic_load(&timer->due) > 0;
   }
-  if (is_due && atomic_load(&thread->state) == AWAKE && gmprt_interrupt_is_harmless(thread->probe))
-    send_signal(thread);
+  if (is_due && atomic_load(&thread->state) == AWAKE && gmprt_interrupt_is_harmless(thread->probe, gain))
+    gmprt_interrupt_send(&thread->target);
   return pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
 }
 
@@ -169,9 +156,9 @@ static gmprt_time look_at_idle(timed_thread *thread) {
 static gmprt_time look_at(timed_thread *thread) {
   if (gmprt_list_is_empty(&thread->timers))
     return GMPRT_NEVER;
-  gmprt_time before = thread->seen_cpu;
-  thread->seen_cpu = gmprt_probe_cpu_time(thread->probe);
-  return thread->seen_cpu != before ? look_at_busy(thread) : look_at_idle(thread);
+  gmprt_time gain = gmprt_probe_cpu_time(thread->probe) - thread->seen_cpu;
+  thread->seen_cpu += gain;
+  return gain != 0 ? look_at_busy(thread, gain) : look_at_idle(thread);
 }
 
 /* It dozes only after a second look that found nothing, made with the flag set: a thread that stops
@@ -307,8 +294,7 @@ void gmprt_preempt_timer_fire(void) {
     return;
   gmprt_list_each(link, &thread->timers) { atomic_fetch_add(&timer_at(link)->due, 1); }
   unlock_timers(thread);
-  if (!atomic_exchange(&thread->is_signaled, true))
-    gmprt_interrupt_send(&thread->target);
+  gmprt_interrupt_send(&thread->target);
 }
 #endif
 

@@ -18,6 +18,9 @@ NTSYSAPI NTSTATUS NTAPI NtQueryIoCompletion(HANDLE port, int class, void *out, U
 /* The keys of the packets that belong to no request. */
 enum { INTERRUPT = 1, WAKE_UP, END_RELAY };
 
+/* In milliseconds. It ends a precise wait if the pool has no thread with which to call us. */
+enum { BACKSTOP = 50 };
+
 /* A precise timer, and the wait by which the system's pool calls us when it fires. */
 typedef struct alarm {
   HANDLE timer, wait;
@@ -157,10 +160,11 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]) {
   OVERLAPPED_ENTRY packets[GMPRT_EVENT_BATCH];
   ULONG taken;
-  if (timeout > 0 && timeout < GMPRT_PRECISE_WAIT)
+  bool is_precise = timeout > 0 && timeout < GMPRT_PRECISE_WAIT;
+  if (is_precise)
     set_timeout(set, timeout);
   if (!GetQueuedCompletionStatusEx(gmprt_load_relaxed(&set->queue), packets, GMPRT_EVENT_BATCH, &taken,
-                                   gmprt_coarse_timeout(timeout), FALSE))
+                                   is_precise && set->timeout.timer ? BACKSTOP : gmprt_coarse_timeout(timeout), FALSE))
     return 0;
   int count = 0;
   gmprt_thread_lock(&set->mutex);

@@ -80,6 +80,11 @@ bool gmprt_native_connect(gmprt_fd fd, const struct sockaddr *address, socklen_t
   return error == 0;
 }
 
+gmprt_status gmprt_socket_connect_failure(gmprt_fd fd) {
+  int error = pending_error(gmprt_native_socket(fd));
+  return error ? gmprt_win32_status((DWORD)error) : GMPRT_OK;
+}
+
 int64_t gmprt_native_send_pieces(gmprt_fd fd, const gmprt_piece *pieces, int count) {
   WSABUF buffers[MOST_PIECES];
   DWORD used = 0, sent;
@@ -101,6 +106,6 @@ int gmprt_socket_unacknowledged(gmprt_fd fd) {
   DWORD version = 0, returned;
   if (WSAIoctl(gmprt_native_socket(fd), SIO_TCP_INFO, &version, sizeof version, &info, sizeof info,
                &returned, NULL, NULL) != 0)
-    return 0;
+    return WSAGetLastError() == WSAEOPNOTSUPP ? -1 : 0; /* Wine does not have it. */
   return (int)info.BytesInFlight + (info.SndWnd == 0 ? 2 : 0);
 }

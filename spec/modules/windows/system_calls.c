@@ -32,13 +32,6 @@ static int send_urgent(lua_State *L) {
   return 1;
 }
 
-/* reset_on_close(fd) makes closing a TCP connection abort it. */
-static int reset_on_close(lua_State *L) {
-  struct linger none = {.l_onoff = 1};
-  lua_pushboolean(L, setsockopt(check_socket(L), SOL_SOCKET, SO_LINGER, (char *)&none, sizeof none) == 0);
-  return 1;
-}
-
 /* is_signaled(handle, seconds) waits as a host's loop would. */
 static int is_signaled(lua_State *L) {
   lua_pushboolean(L, WaitForSingleObject(check_handle(L), (DWORD)(luaL_checknumber(L, 2) * 1000)) == WAIT_OBJECT_0);
@@ -121,7 +114,7 @@ static int arguments(lua_State *L) {
 int luaopen_system_calls(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"socket_options", socket_options}, {"send_urgent", send_urgent},
-      {"reset_on_close", reset_on_close}, {"is_signaled", is_signaled},
+      {"is_signaled", is_signaled},
       {"console_event", console_event},   {"arguments", arguments},
       {"count_breaks", count_breaks},     {"ctrl_c_after", ctrl_c_after},
       {"is_running", is_running},         {"environment", environment},
