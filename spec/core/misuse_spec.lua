@@ -7,7 +7,7 @@ describe("a call with a wrong type, a closed object, NaN or an absurd size", fun
   for _, part in ipairs { "functions", "options", "methods" } do
     it("returns or raises a plain message, for all " .. part, function()
       local folder = support.build .. "/misuse-" .. part
-      local server = certificates.get "server"
+      local server = support.has_tls and certificates.get "server" or {}
       dir.makepath(folder)
       finally(function()
         dir.rmtree(folder)
@@ -18,7 +18,7 @@ describe("a call with a wrong type, a closed object, NaN or an absurd size", fun
         part,
         server.cert,
         server.key,
-      }, { cwd = folder, env = { TMPDIR = folder }, timeout = 2 * support.timeout - 5 }))
+      }, { cwd = folder, env = { TMPDIR = folder, TMP = folder }, timeout = 2 * support.timeout - 5 }))
       assert.matches("^%d+ calls\n$", output)
     end)
   end

@@ -4,7 +4,7 @@ local support = require "spec.support"
 
 local it_with_signals = pcall(require, "gmp.signal") and it or pending
 
-describe("the chat example", function()
+describe("the chat example #posix", function()
   local server, address, pid
 
   local function connect(name, room, options)

@@ -56,7 +56,7 @@ describe("the HTTP example", function()
     return table.concat(codes, " ")
   end
 
-  it("answers curl twice on one connection", function()
+  it("answers curl twice on one connection #posix", function()
     local server <close> = start()
     local url = "http://" .. server.address .. "/"
     local curl = { "curl", "-sS", "--noproxy", "*", "-w", "%{num_connects}\n", url, url }

@@ -17,7 +17,7 @@ local function launch(...)
   return child
 end
 
-describe("the service example", function()
+describe("the service example #posix", function()
   local root, redis_server, redis_address, redis
   local folder, service, address, logged, clients
 

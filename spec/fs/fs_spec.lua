@@ -1,3 +1,4 @@
+local children = require "spec.support.children"
 local fs = require "gmp.fs"
 local gmp = require "gmp"
 local sockets = require "spec.support.sockets"
@@ -29,6 +30,9 @@ describe("gmp.fs", function()
       assert.is_true(fs.read(path) == data .. "!")
       assert.is_true(fs.write(path, ""))
       assert.same({ "" }, { fs.read(path) })
+    end)
+
+    it("is read whole though its size is not known #linux", function()
       assert.matches("^Name:", fs.read "/proc/self/status")
     end)
 
@@ -62,7 +66,8 @@ describe("gmp.fs", function()
       for _, mode in ipairs { "r", "rb", "w", "r+", "w+", "a+", "r+b" } do
         local start = text(40)
         assert(fs.write(path, start) and fs.write(path .. "2", start))
-        local ours, theirs = assert(fs.open(path, mode)), assert(io.open(path .. "2", mode))
+        local binary = mode:gsub("b?$", "b", 1)
+        local ours, theirs = assert(fs.open(path, mode)), assert(io.open(path .. "2", binary))
         for _ = 1, 150 do
           local call = random_call()
           local expected = outcome(theirs, call)
@@ -151,7 +156,6 @@ describe("gmp.fs", function()
       assert.same(missing, { fs.open(path) })
       assert.same(missing, { fs.read(path) })
       assert.same({ nil, folder .. ": Is a directory", 21 }, { fs.read(folder) })
-      assert.same({ nil, "/dev/full: No space left on device", 28 }, { fs.write("/dev/full", "x") })
       assert.error_matches(function()
         fs.lines(path)
       end, "No such file")
@@ -159,6 +163,10 @@ describe("gmp.fs", function()
       assert.equal(17, select(3, fs.open(path, "wx")))
       assert(file:close() and file:close())
       assert.same({ nil, "closed" }, { file:write "x" })
+    end)
+
+    it("reports a full disk #linux", function()
+      assert.same({ nil, "/dev/full: No space left on device", 28 }, { fs.write("/dev/full", "x") })
     end)
 
     it("refuses bad arguments, having done nothing", function()
@@ -251,7 +259,7 @@ describe("gmp.fs", function()
       end
     end)
 
-    it("raises if what it buffered cannot be written when its scope ends", function()
+    it("raises if what it buffered cannot be written when its scope ends #posix", function()
       local script <close> = support.temporary [[
         local file <close> = require("gmp.fs").open(..., "w")
         assert(file:write(("x"):rep(9000)))
@@ -261,7 +269,7 @@ describe("gmp.fs", function()
       assert.matches("cannot close the file: File too large", result.stderr)
     end)
 
-    it("is closed when descriptors run short and nobody holds it", function()
+    it("is closed when descriptors run short and nobody holds it #posix", function()
       support.check [[
         require("system_calls").limit_descriptors(40)
         collectgarbage "stop"
@@ -269,7 +277,7 @@ describe("gmp.fs", function()
       ]]
     end)
 
-    it("has a limit for an endless line", function()
+    it("has a limit for an endless line #posix", function()
       local file <close> = assert(fs.open "/dev/zero")
       file:setlimit(1 << 20)
       assert.same({ nil, "too long" }, { file:read "l" })
@@ -277,7 +285,7 @@ describe("gmp.fs", function()
     end)
   end)
 
-  describe("a FIFO", function()
+  describe("a FIFO #posix", function()
     before_each(make_fifo)
 
     it("blocks only the goroutine, whichever end comes first", function()
@@ -353,7 +361,7 @@ describe("gmp.fs", function()
         gmp.sleep(0.005)
         reader:close()
         fs.stdout:write "canceled\n"
-        print(fs.stdin:read())
+        fs.stdout:write(fs.stdin:read "L")
       ]]
       assert(child.stdin:write ">ha")
       assert.equal("canceled", child.stdout:read())
@@ -365,7 +373,7 @@ describe("gmp.fs", function()
       local child <close> = start [[
         assert(not gmp.timeout(0.005, fs.stdin.read, fs.stdin))
         fs.stdout:write "canceled\n"
-        print(io.read())
+        fs.stdout:write(io.read "L")
       ]]
       assert.equal("canceled", child.stdout:read())
       assert(child.stdin:write "for io\n")
@@ -378,25 +386,35 @@ describe("gmp.fs", function()
     end)
 
     it("keeps its place in a long line that is polled, in any format", function()
-      make_fifo()
-      local reader <close> = assert(fs.open(path))
-      local writer <close> = assert(fs.open(path, "w"))
-      local function poll(piece, ...)
-        assert(writer:write(piece))
-        assert.is_false(gmp.timeout(0.005, reader.read, reader, ...))
+      local child <close> = start [[
+        local reader = fs.stdin
+        local function ask(piece) -- The parent sends it back, and then makes a file of that number.
+          ASKED = (ASKED or 0) + 1
+          fs.stdout:write(piece, "|")
+          repeat until fs.exists(arg[0] .. ASKED)
+        end
+        local function poll(piece, ...)
+          ask(piece)
+          assert(not gmp.timeout(0.005, reader.read, reader, ...))
+        end
+        poll("one", "l")
+        poll(" two\nthree", "l", "l")
+        poll(" four", 2, "l", "l")
+        ask "\nfive\n"
+        assert(table.concat({ reader:read("l", "l") }, "|") == "one two|three four")
+        poll("sixty-six", "l", "l")
+        ask "\n7\n8\n"
+        assert(table.concat({ reader:read(5, "l", "l") }, "|") == "five\n|sixty-six|7")
+        assert(reader:read() == "8")
+      ]]
+      for asked = 1, 6 do
+        assert(child.stdin:write((assert(child.stdout:read_until "|"))))
+        assert(fs.write(folder .. "/script.lua" .. asked, ""))
       end
-      poll("one", "l")
-      poll(" two\nthree", "l", "l")
-      poll(" four", 2, "l", "l")
-      assert(writer:write "\nfive\n")
-      assert.same({ "one two", "three four" }, { reader:read("l", "l") })
-      poll("sixty-six", "l", "l")
-      assert(writer:write "\n7\n8\n")
-      assert.same({ "five\n", "sixty-six", "7" }, { reader:read(5, "l", "l") })
-      assert.equal("8", reader:read())
+      assert.same({ "", 0 }, { child.stdout:read "a", child:wait() })
     end)
 
-    it("has a stdout that ends the program on a closed pipe, unless SIGPIPE is ignored", function()
+    it("has a stdout that ends the program on a closed pipe, unless SIGPIPE is ignored #posix", function()
       local function outcome(handling)
         local script <close> = support.temporary(([[
           local gmp = require "gmp"
@@ -412,15 +430,36 @@ describe("gmp.fs", function()
       assert.same({ "Broken pipe", 0 }, outcome "ignore")
     end)
 
+    it("has a stdout that reports a closed pipe #windows", function()
+      local source = [[io.read(); stderr:write((select(2, stdout:write "x")))]]
+      local child <close> = assert(gmp.process.start(children.lua(source)))
+      assert(child.stdout:close() and child.stdin:close())
+      assert.same({ "Broken pipe", 0 }, { child.stderr:read "a", child:wait() })
+    end)
+
+    local fills_stdout = [[
+      io.read()
+      assert(not gmp.timeout(0.2, stdout.write, stdout, ("x"):rep(1 << 22)))
+    ]]
+
+    --- Returns once the child has been told to write, with next to nothing being read ahead.
+    local function start_filling(source)
+      local child = assert(gmp.process.start(children.lua(fills_stdout .. source)))
+      child.stdout:setlimit(1)
+      assert(child.stdin:close())
+      return child
+    end
+
     it("has a stdout that blocks only the goroutine when full", function()
-      local source = [[
-        assert(not gmp.timeout(0.02, gmp.fs.stdout.write, gmp.fs.stdout, ("x"):rep(1 << 20)))
-      ]]
-      make_fifo()
-      local pipe <close> = assert(io.open(path, "r+"))
-      local script <close> = support.temporary("local gmp = require 'gmp'" .. source)
-      local result = gmp.process.run({ support.lua, script.path }, { stdout = pipe })
-      assert.same({ status = 0, stderr = "" }, result)
+      local child <close> = start_filling ""
+      assert.same({ "", 0 }, { child.stderr:read "a", child:wait() })
+    end)
+
+    it("has a stdout that says how far a canceled write got", function()
+      local child <close> = start_filling [[stderr:write(stdout:written(), "\n"); stdout:write "!"]]
+      local written = tonumber((child.stderr:read()))
+      child.stdout:setlimit(1 << 23)
+      assert.is_true(child.stdout:read "a" == ("x"):rep(written) .. "!")
     end)
   end)
 
@@ -429,22 +468,54 @@ describe("gmp.fs", function()
       assert(fs.mkdir(folder .. "/b/c/d/", { parents = true }))
       assert(fs.mkdir(folder .. "/b/c", { parents = true }))
       assert.equal(17, select(3, fs.mkdir(folder .. "/b")))
-      assert(fs.write(path, "12345") and fs.chmod(path, "0640"))
+      assert(fs.write(path, "12345") and fs.chmod(path, "0666") and fs.write(folder .. "/a", ""))
       assert.equal(17, select(3, fs.mkdir(path, { parents = true })))
-      assert(fs.symlink("file", folder .. "/a"))
       assert.same({ "a", "b", "file" }, fs.list(folder))
-      local about = fs.stat(folder .. "/a")
-      assert.same({ "file", 5, "640" }, { about.type, about.size, about.permissions })
+      local about = fs.stat(path)
+      assert.same({ "file", 5, "666" }, { about.type, about.size, about.permissions })
       assert.near(os.time(), about.modified, 60)
-      assert.equal("link", fs.lstat(folder .. "/a").type)
-      assert.equal("file", fs.readlink(folder .. "/a"))
-      assert.equal(fs.realpath(path), fs.realpath(folder .. "/b/../a"))
-      assert.matches("the same file", select(2, fs.copy(path, folder .. "/a")))
+      assert.equal(fs.realpath(path), fs.realpath(folder .. "/b/../file"))
+      assert.matches("the same file", select(2, fs.copy(path, folder .. "/./file")))
       assert.equal(21, select(3, fs.copy(folder, path)))
       assert(fs.copy(path, path .. "2") and fs.rename(path .. "2", path .. "3"))
       assert.equal("12345", fs.read(path .. "3"))
       assert.same({ false, false }, { fs.exists(path .. "2"), fs.exists(path .. "/x") })
       assert.is_true(fs.exists(path))
+    end)
+
+    it("is removed with all that it holds, only if that is asked for", function()
+      assert(fs.mkdir(folder .. "/tree/inner", { parents = true }))
+      assert(fs.write(folder .. "/tree/inner/file", "") and fs.chmod(folder .. "/tree/inner/file", "444"))
+      assert.matches("Directory not empty", select(2, fs.remove(folder .. "/tree")))
+      for _, name in ipairs { "/tree/", "/missing" } do
+        assert.is_true(fs.remove(folder .. name, { recursive = true }))
+      end
+      assert.same({}, fs.list(folder))
+    end)
+
+    --- Wine makes no links, and Windows only with a privilege.
+    local function it_with_links(name, test)
+      it(name, function()
+        local made, why = fs.symlink("file", folder .. "/a")
+        if made then
+          return test()
+        end
+        assert(support.windows, why)
+        assert.matches("Cannot make a symbolic link: that needs NTFS, and Developer Mode", why)
+        assert.same({}, fs.list(folder))
+        pending "needs symbolic links"
+      end)
+    end
+
+    it_with_links("is followed through a link", function()
+      local link, mode = folder .. "/a", support.windows and "444" or "640"
+      assert(fs.write(path, "12345") and fs.chmod(link, mode))
+      local about = fs.stat(link)
+      assert.same({ "file", 5, mode }, { about.type, about.size, about.permissions })
+      assert.equal("link", fs.lstat(link).type)
+      assert.equal("file", fs.readlink(link))
+      assert.equal(fs.realpath(path), fs.realpath(link))
+      assert.matches("the same file", select(2, fs.copy(path, link)))
     end)
 
     local function copy_with_umask(umask, to)
@@ -455,7 +526,7 @@ describe("gmp.fs", function()
       return fs.stat(to).permissions
     end
 
-    it("gives a new copy its permissions, less the umask", function()
+    it("gives a new copy its permissions, less the umask #posix", function()
       local cases = { ["600"] = "600", ["640"] = "640", ["4777"] = "755", ["444"] = "644" }
       for mode, expected in pairs(cases) do
         assert(fs.write(path, "secret") and fs.chmod(path, mode))
@@ -464,7 +535,7 @@ describe("gmp.fs", function()
       end
     end)
 
-    it("takes from an existing copy the readers that it does not have, and adds none", function()
+    it("takes from an existing copy the readers that it does not have, and adds none #posix", function()
       for _, case in ipairs { { "600", "664", "620" }, { "644", "600", "600" } } do
         assert(fs.write(path, "secret") and fs.chmod(path, case[1]))
         assert(fs.write(path .. "2", "older and longer") and fs.chmod(path .. "2", case[2]))
@@ -475,7 +546,7 @@ describe("gmp.fs", function()
       assert.equal(null, fs.stat("/dev/null").permissions)
     end)
 
-    it("does not pass one group's rights to another", function()
+    it("does not pass one group's rights to another #posix", function()
       assert(fs.write(path, "secret") and fs.chmod(path, "640"))
       if support.execute({ "chgrp", fs.stat(path).gid + 1, path }).status ~= 0 then
         return pending "needs the right to change a file's group"
@@ -483,7 +554,7 @@ describe("gmp.fs", function()
       assert.equal("600", copy_with_umask("022", path .. "2"))
     end)
 
-    it("is private while it is being copied", function()
+    it("is private while it is being copied #posix", function()
       make_fifo()
       assert(fs.chmod(path, "600"))
       local feeder <close> = assert(fs.open(path, "r+"))
@@ -497,11 +568,10 @@ describe("gmp.fs", function()
       assert(feeder:close() and copy:wait())
     end)
 
-    it("is removed without following links", function()
+    it_with_links("is removed without following links", function()
       assert(fs.mkdir(folder .. "/tree/inner", { parents = true }) and fs.write(path, "kept"))
       assert(fs.symlink(folder, folder .. "/tree/inner/up") and fs.symlink(".", folder .. "/self"))
-      assert.equal(39, select(3, fs.remove(folder .. "/tree")))
-      for _, name in ipairs { "/tree", "/self/", "/missing" } do
+      for _, name in ipairs { "/tree", "/self/", "/a" } do
         assert.is_true(fs.remove(folder .. name, { recursive = true }))
       end
       assert.same({ "file" }, fs.list(folder))

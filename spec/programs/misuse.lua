@@ -1,13 +1,14 @@
--- misuse.lua functions|options|methods CERT KEY: makes a good call, and then spoils one argument or
+-- misuse.lua functions|options|methods [CERT KEY]: makes a good call, and then spoils one argument or
 -- option at a time. Functions and methods are found by looking, so a new one is swept too. It
 -- prints each error that does not name a cause; set MISUSE_LOG to see each call before it is made.
 --
 -- Run it in an empty folder. No bad value is a host name, a program or a path outside that folder,
 -- and signals go only to its own children.
 local gmp = require "gmp"
-local fs, net, process, signal, tls = gmp.fs, gmp.net, gmp.process, gmp.signal, gmp.tls
+local fs, net, process, signal = gmp.fs, gmp.net, gmp.process, gmp.signal
 
 local part, cert, key = ...
+local tls = cert and gmp.tls
 local log = os.getenv "MISUSE_LOG"
 local NONE = {}
 local function nothing() end
@@ -58,9 +59,16 @@ local function method_of(object, name)
   return type(index) == "function" and index(object, name) or type(index) == "table" and index[name]
 end
 
-local listener = assert(net.listen("unix", "listener"))
+local on_windows = package.config:sub(1, 1) == "\\"
+local succeeds = on_windows and { "cmd", "/c", "exit" } or { "true" }
+local sleeps = on_windows and { os.getenv "GMP_LUA", "-e", "io.read()" } or { "sleep", "60" }
+local unused_signal = on_windows and "QUIT" or "USR2"
+
+-- Wine has no unix sockets.
+local network = on_windows and "tcp" or "unix"
+local listener = assert(net.listen(network, on_windows and "127.0.0.1:0" or "listener"))
 local function connection()
-  local near = keep(assert(net.dial("unix", "listener")))
+  local near = keep(assert(net.dial(network, listener:addr())))
   local far = keep(assert(listener:accept()))
   return near, far
 end
@@ -113,9 +121,9 @@ local good = {
   ["net.resolve"] = { "127.0.0.1" },
   ["net.udp"] = { "127.0.0.1:0" },
   ["net.wait"] = { listener:fd(), "r", 0 },
-  ["process.run"] = { { "true" } },
-  ["process.start"] = { { "true" } },
-  ["signal.notify"] = { "USR2" },
+  ["process.run"] = { succeeds },
+  ["process.start"] = { succeeds },
+  ["signal.notify"] = { unused_signal },
   ["net.serve"] = function()
     local closed <close> = assert(net.listen("tcp", "127.0.0.1:0"))
     return closed, nothing
@@ -241,7 +249,7 @@ function parts.functions()
     end
   end
   each_bad(function(description, value)
-    local child = keep(assert(process.start { "sleep", "60" }))
+    local child = keep(assert(process.start(sleeps)))
     try("signal.send, #2 " .. description, signal.send, { child.pid, value }, 2)
     try("signal.send, #1 " .. description, signal.send, { value, "no such signal" }, 2)
     try("net.resolve, #2 " .. description, net.resolve, { "127.0.0.1", value }, 2)
@@ -273,8 +281,8 @@ function parts.options()
     ["net.udp"] = { 2, "broadcast reuseport send_buffer receive_buffer" },
     ["process.run"] = { 2, child .. " timeout limit" },
     ["process.start"] = { 2, child },
-    ["tls.client"] = { 2, "host" .. secure },
-    ["tls.server"] = { 2, "hosts" .. secure },
+    ["tls.client"] = tls and { 2, "host" .. secure },
+    ["tls.server"] = tls and { 2, "hosts" .. secure },
   } do
     local prefix, name = label:match "(%a+)%.(%a+)"
     local fn, position = (prefix == "gmp" and gmp or gmp[prefix])[name], place[1]
@@ -318,14 +326,14 @@ function parts.methods()
         return keep(gmp.pool { size = 1 }):on(1)
       end,
     },
-    process = { process.start, { "true" } },
+    process = { process.start, succeeds },
     profile = { gmp.profile, "profile" },
     rate = { gmp.rate, 1 },
     resources = { gmp.resources, { open = gmp.chan } },
     rwmutex = { gmp.rwmutex },
     sandbox = { gmp.sandbox },
     semaphore = { gmp.semaphore, 1 },
-    signals = { signal.notify, "USR2" },
+    signals = { signal.notify, unused_signal },
     store = { gmp.store, { max_bytes = 1000 } },
     subscription = { gmp.topic().subscribe, gmp.topic() },
     task = { gmp.task, nothing },

@@ -44,11 +44,11 @@ describe("a standard function that the host replaced", function()
       [[do
         local open, getenv = io.open, os.getenv
         os.getenv = nil
-        io.open = function(path) return path == "/dev/null" and open(path), getenv "GMP_BUILD" end
+        io.open = function(path) return path == "LICENSE" and open(path), getenv "GMP_BUILD" end
       end]],
       [[everywhere(function()
-        local file, build = io.open "/dev/null"
-        assert(io.type(file) and build and not io.open "/dev/zero" and not os.getenv)
+        local file, build = io.open "LICENSE"
+        assert(io.type(file) and build and not io.open "README.md" and not os.getenv)
       end)]]
     )
   end)
@@ -118,7 +118,7 @@ describe("a standard function that the host replaced", function()
       local keeper = require "keeper"
       keeper.guard_open()
       keeper.set_opener "guards"
-      everywhere(function() assert(not io.open("/dev/null", "w"):write "x") end)]]
+      everywhere(function() assert(not io.open(os.getenv "GMP_STDERR", "w"):write "x") end)]]
   end)
 
   it("is followed when a new heap is the one that replaces or removes it", function()
@@ -273,9 +273,9 @@ describe("gmp's own modules", function()
 
   it("work once the host allows them, in new heaps too", function()
     check [[
-      local keeper = require "keeper"
+      local keeper, speaks = require "keeper", require("spec.support.children").speaks
       os.execute = nil
-      local function run() assert(gmp.process.run({ "echo", "x" }).stdout == "x\n") end
+      local function run() assert(gmp.process.run(speaks).stdout == "out\n") end
       fails("not available", run)
       keeper.allow "gmp.process"
       run()
@@ -300,8 +300,9 @@ describe("gmp's own modules", function()
 
   it("leave the host's C code able to wait for a descriptor", function()
     check [[
+      local fd = gmp.fs.stdout:fd()
       io = nil
-      assert(require("keeper").wait_writable(1))
+      assert(require("keeper").wait_writable(fd))
       fails("not available", require, "gmp.net")]]
   end)
 
