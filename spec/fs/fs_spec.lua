@@ -78,7 +78,8 @@ describe("gmp.fs", function()
           assert.same(expected, outcome(ours, call), mode .. " " .. call[1])
           theirs:seek "cur" -- C wants this between reading and writing.
         end
-        assert(ours:close() and theirs:close())
+        assert(ours:close())
+        theirs:close() -- On Windows this fails if any call has.
         assert.is_true(fs.read(path) == fs.read(path .. "2"))
       end
     end)
@@ -475,7 +476,7 @@ describe("gmp.fs", function()
       assert.same({ "file", 5, "666" }, { about.type, about.size, about.permissions })
       assert.near(os.time(), about.modified, 60)
       assert.equal(fs.realpath(path), fs.realpath(folder .. "/b/../file"))
-      assert.matches("the same file", select(2, fs.copy(path, folder .. "/./file")))
+      assert.matches("the same file", (select(2, fs.copy(path, folder .. "/./file"))))
       assert.equal(21, select(3, fs.copy(folder, path)))
       assert(fs.copy(path, path .. "2") and fs.rename(path .. "2", path .. "3"))
       assert.equal("12345", fs.read(path .. "3"))
@@ -486,7 +487,7 @@ describe("gmp.fs", function()
     it("is removed with all that it holds, only if that is asked for", function()
       assert(fs.mkdir(folder .. "/tree/inner", { parents = true }))
       assert(fs.write(folder .. "/tree/inner/file", "") and fs.chmod(folder .. "/tree/inner/file", "444"))
-      assert.matches("Directory not empty", select(2, fs.remove(folder .. "/tree")))
+      assert.matches("Directory not empty", (select(2, fs.remove(folder .. "/tree"))))
       for _, name in ipairs { "/tree/", "/missing" } do
         assert.is_true(fs.remove(folder .. name, { recursive = true }))
       end
@@ -515,7 +516,7 @@ describe("gmp.fs", function()
       assert.equal("link", fs.lstat(link).type)
       assert.equal("file", fs.readlink(link))
       assert.equal(fs.realpath(path), fs.realpath(link))
-      assert.matches("the same file", select(2, fs.copy(path, link)))
+      assert.matches("the same file", (select(2, fs.copy(path, link))))
     end)
 
     local function copy_with_umask(umask, to)

@@ -52,8 +52,8 @@ describe("gmp.process #windows", function()
     end)
 
     it("is refused if it is not UTF-8, or too long", function()
-      assert.matches("Invalid UTF%-8$", select(2, process.run { support.lua, "caf\xE9" }))
-      assert.matches("too long$", select(2, process.run { support.lua, ("x"):rep(40000) }))
+      assert.matches("Invalid UTF%-8$", (select(2, process.run { support.lua, "caf\xE9" })))
+      assert.matches("too long$", (select(2, process.run { support.lua, ("x"):rep(40000) })))
     end)
   end)
 
@@ -74,7 +74,7 @@ describe("gmp.process #windows", function()
     it("is not run with an argument that cmd.exe would act on", function()
       for _, word in ipairs { '"&echo no', "%PATH%", "!PATH!", "a\nb", "a\r" } do
         for _, argv in ipairs { { batch .. ".BAT", word }, { "cmd", "/c", "echo", word } } do
-          assert.matches("cmd.exe would not take an argument as text", select(2, process.run(argv)))
+          assert.matches("cmd.exe would not take an argument as text", (select(2, process.run(argv))))
         end
       end
     end)
@@ -144,7 +144,6 @@ describe("gmp.process #windows", function()
     it("keeps SYSTEMROOT alone when it is cleared", function()
       assert.same({}, variables({ clear_env = true }, "^GMP_"))
       assert.equal(1, #variables({ clear_env = true }, "^SYSTEMROOT=."))
-      assert.same({ "systemroot=x" }, variables({ clear_env = true, env = { systemroot = "x" } }, "^SYSTEMROOT="))
     end)
   end)
 

@@ -148,7 +148,7 @@ describe("a standard function that the host replaced", function()
 
   it("is not seen as the original by a module that its replacement loads", function()
     check [[
-      package.preload.early = function() return { ran = pcall(os.execute, "true") } end
+      package.preload.early = function() return { ran = pcall(os.execute, "exit") } end
       local early = require "early"
       os.execute = function() error "no programs" end
       string.rep = function() return early.ran end

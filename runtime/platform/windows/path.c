@@ -328,14 +328,17 @@ static gmprt_status set_writable(const wchar_t *path, void *argument) {
 }
 
 /* There is only the read-only attribute. To accept "600" would claim a secrecy that is not there.
- * The system would set the attribute on a link itself, so the path is resolved first. */
+ * The system would set the attribute on a link itself, so a link is resolved first. */
 gmprt_status gmprt_path_chmod(const char *path, unsigned permissions) {
   if ((permissions & 0444) != 0444)
     return gmprt_system_status(GMPRT_EUNSAFE_PERMISSIONS);
   gmprt_buffer resolved = {0};
-  gmprt_status status = gmprt_path_resolve(path, &resolved);
+  gmprt_path_info info;
+  gmprt_status status = gmprt_path_stat(path, false, &info);
+  if (status == GMPRT_OK && strcmp(info.type, "link") == 0)
+    status = gmprt_path_resolve(path, &resolved);
   if (status == GMPRT_OK)
-    status = with_path(resolved.bytes, set_writable, &(bool){permissions & 0200});
+    status = with_path(resolved.bytes ? resolved.bytes : path, set_writable, &(bool){permissions & 0200});
   gmprt_buffer_free(&resolved);
   return status;
 }

@@ -17,7 +17,8 @@
 
 #define EXIT_TIMEOUT (5 * GMPRT_SECOND) /* For children to take what has been written to them. */
 
-enum { CAPACITY = 64 * 1024 };
+/* Wine ends a thread whose write of 64 KiB is interrupted on its way to Wine's server. */
+enum { CAPACITY = 64 * 1024, LARGEST_WRITE = CAPACITY / 2 };
 
 typedef struct pipe_end {
   OVERLAPPED operation; /* First, so that a completion leads to the pipe. */
@@ -129,7 +130,7 @@ gmprt_status gmprt_pipe_open(gmprt_direction direction, gmprt_fd *ours, HANDLE *
   if (direction == GMPRT_READ)
     self->has_read = CreateEventW(NULL, TRUE, FALSE, NULL);
   else
-    self->output = malloc(CAPACITY);
+    self->output = malloc(LARGEST_WRITE);
   gmprt_status status = self->idle && (self->has_read || self->output) ? connect_ends(self, direction, theirs) : GMPRT_NOMEM;
   if (status == GMPRT_OK)
     *ours = (gmprt_fd)self + GMPRT_FD_PIPE;
@@ -195,8 +196,8 @@ gmprt_status gmprt_pipe_write(gmprt_fd fd, const gmprt_piece *pieces, int piece_
     return GMPRT_PENDING;
   DWORD error = self->error;
   size_t size = 0;
-  for (int i = 0; i < piece_count && size < CAPACITY; i++) {
-    size_t taken = pieces[i].size < CAPACITY - size ? pieces[i].size : CAPACITY - size;
+  for (int i = 0; i < piece_count && size < LARGEST_WRITE; i++) {
+    size_t taken = pieces[i].size < LARGEST_WRITE - size ? pieces[i].size : LARGEST_WRITE - size;
     memcpy(self->output + size, pieces[i].bytes, taken);
     size += taken;
   }
