@@ -4,7 +4,7 @@
 #include "gmprt_lua.h"
 #include "host.h"
 
-enum { THREADS = 3, ROUNDS = 2000, MAX_BYTES = 4096 };
+enum { THREADS = 3, ROUNDS = 2000, MAX_BYTES = 1 << 16 };
 
 static gmprt_lua_store *store;
 
@@ -28,6 +28,19 @@ static gmprt_status set(const char *name, gmprt_value value) {
 
 static void read_port(gmprt_value table, void *port) {
   expect(gmprt_lua_get_field(table, "port", port) == GMPRT_OK);
+}
+
+/* Lua 5.5 keeps a text of this length apart from its message and its entry. */
+static void check_long_string(lua_State *L) {
+  static char bytes[1 << 15];
+  expect(set("long", string(memset(bytes, 'x', sizeof bytes), sizeof bytes)) == GMPRT_OK);
+  run(L, "assert(store:get 'long' == ('x'):rep(1 << 15))");
+  gmprt_value value = get(key("long"));
+  expect(set("long", (gmprt_value){.kind = GMPRT_NONE}) == GMPRT_OK);
+  size_t size;
+  const char *text = gmprt_lua_as_string(value, &size);
+  expect(size == sizeof bytes && memcmp(text, bytes, size) == 0);
+  gmprt_lua_discard(value);
 }
 
 static void check_values(lua_State *L) {
@@ -103,6 +116,7 @@ int main(void) {
   lua_setglobal(L, "again");
   run(L, "assert(again == store)");
 
+  check_long_string(L);
   check_values(L);
   check_refusals(L);
   check_race(L);

@@ -140,6 +140,10 @@ function scenarios.store(gmp)
   group:wait()
   assert(store:fetch("new", table.pack, 60)[1] == "new" and #store:get "long" == 5000)
   assert(store:get(1) == 4 and #store:keys() == 4)
+  local texts, text = gmp.store(), ("x"):rep(1 << 14) -- Lua 5.5 shares a text of this length.
+  texts:set(1, text)
+  texts:set(2, { text, text .. "y" })
+  assert(texts:get(1) == text and texts:get(2)[1] == text)
 end
 
 function scenarios.services(gmp)

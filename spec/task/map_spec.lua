@@ -13,6 +13,13 @@ local function numbers(count)
 end
 
 describe("pool:map", function()
+  it("gives a list as long as the items', though some results are nil", function()
+    local pool <close> = gmp.pool { size = 1 }
+    assert.equal(20, #pool:map(function(n)
+      return n % 4 == 0 or nil
+    end, numbers(20)))
+  end)
+
   it("runs each item once, and keeps values of every kind in order", function()
     local pool <close> = gmp.pool { size = 3 }
     local calls, list = gmp.atomic(), {}
