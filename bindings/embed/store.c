@@ -130,7 +130,9 @@ static gmprt_status write_value(gmprt_lua_store *store, const gmprt_key *key, gm
     status = gmprt_store_write(NULL, store, key, change, NULL);
   if (status == GMPRT_PENDING)
     status = write_in_turn(store, key, change, deadline);
-  if (status != GMPRT_OK)
+  if (status != GMPRT_OK && is_copied)
+    gmprt_store_entry_release(change->entry);
+  else if (status != GMPRT_OK)
     free(change->entry); /* Not released, since its box is still the caller's. */
   else if (is_copied)
     gmprt_value_drop(value);
