@@ -244,7 +244,7 @@ static bool slice_has_ended(gmprt_lua_heap *heap, tracker *s) {
     return false;
   s->ticks_seen = ticks;
   count_cpu(s);
-  return s->spent >= slice_length(heap);
+  return s->spent >= slice_length(heap) + gmprt_cpu_clock_error();
 }
 
 /* NULL for a C function. */

@@ -227,7 +227,7 @@ static void trace_step(tracer *t, uint32_t word) {
   case OP_GETI:     hold(t, a, read_field(t, use(t, b), computed)); break;
   case OP_GETFIELD: hold(t, a, read_field(t, use(t, b), constant_at(t, c))); break;
   case OP_SETTABUP: assign_field(t, read_upvalue(t, a), constant_at(t, b), word); break;
-  case OP_SETTABLE: assign_field(t, use(t, a), key_in(t, b), word); break;
+  case OP_SETTABLE: assign_field(t, use(t, a), key_in(t, b), word); escape(t, b, b + 1); break;
   case OP_SETI:     assign_field(t, use(t, a), computed, word); break;
   case OP_SETFIELD: assign_field(t, use(t, a), constant_at(t, b), word); break;
   case OP_NEWTABLE: hold(t, a, GMPRT_LUA_ROOT_FRESH); break;

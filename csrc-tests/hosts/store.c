@@ -4,7 +4,7 @@
 #include "gmprt_lua.h"
 #include "host.h"
 
-enum { THREADS = 3, ROUNDS = 2000, MAX_BYTES = 4096 };
+enum { THREADS = 3, ROUNDS = 2000, MAX_BYTES = 1 << 16 };
 
 static gmprt_lua_store *store;
 
@@ -40,7 +40,7 @@ static void check_long_string(lua_State *L) {
   size_t size;
   const char *text = gmprt_lua_as_string(value, &size);
   expect(size == sizeof bytes && memcmp(text, bytes, size) == 0);
-  value.as.box->destroy(value.as.box);
+  gmprt_lua_discard(value);
 }
 
 static void check_values(lua_State *L) {

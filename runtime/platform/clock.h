@@ -4,7 +4,7 @@
 
 #include "base/base.h"
 
-/* The system_clock.h of posix/ or windows/ defines these three. */
+/* The system_clock.h of posix/ or windows/ defines these. */
 
 /* Monotonic real time, whatever clock the runtime shows to programs. */
 static inline gmprt_time gmprt_clock(void);
@@ -14,6 +14,9 @@ static inline gmprt_time gmprt_coarse_clock(void);
 
 /* The CPU time that the calling thread has used. */
 static inline gmprt_time gmprt_cpu_clock(void);
+
+/* The most by which the difference of two of its readings can be too large. */
+static inline gmprt_time gmprt_cpu_clock_error(void);
 
 #include "system_clock.h"
 

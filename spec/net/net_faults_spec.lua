@@ -31,6 +31,9 @@ describe("a connection", function()
   end)
 
   it("never passes a reset off as a clean end", function()
+    if support.windows then
+      return pending "Wine ends a stream in order before it resets it"
+    end
     check [[
       local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
       local far = assert(require("socket").connect(listener:addr():match "(.*):(%d+)"))

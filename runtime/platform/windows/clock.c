@@ -3,6 +3,8 @@
 
 #define HIGH_RESOLUTION 2 /* CREATE_WAITABLE_TIMER_HIGH_RESOLUTION, since Windows 10 1803. */
 
+#define TICK (16 * GMPRT_MILLISECOND) /* Of the system's timer, at its longest. */
+
 enum { UNIT = 100 /* Of the system's times, in nanoseconds. */ };
 
 /* The two scales below are constants, found on first use. Relaxed: any thread finds the same. */
@@ -20,14 +22,15 @@ gmprt_time gmprt_win32_clock(void) {
   return (gmprt_time)((__uint128_t)value.QuadPart * scale >> 32);
 }
 
-/* Of the counter behind QueryThreadCycleTime, as the system measured it at boot; or -1. */
+/* Of the counter behind QueryThreadCycleTime, as the system measured it at boot. It is -1 if
+ * there is no such counter, as under Wine. */
 static int64_t megahertz(void) {
   static _Atomic int64_t known;
   if (gmprt_load_relaxed(&known) == 0) {
     DWORD value = 0, size = sizeof value;
     RegGetValueW(HKEY_LOCAL_MACHINE, L"HARDWARE\\DESCRIPTION\\System\\CentralProcessor\\0", L"~MHz",
                  RRF_RT_REG_DWORD, NULL, &value, &size);
-    gmprt_store_relaxed(&known, value ? (int64_t)value : -1);
+    gmprt_store_relaxed(&known, value && QueryThreadCycleTime(GetCurrentThread(), &(ULONG64){0}) ? (int64_t)value : -1);
   }
   return gmprt_load_relaxed(&known);
 }
@@ -37,15 +40,17 @@ static gmprt_time nanoseconds(FILETIME time) {
 }
 
 /* A thread's times move only at the system's tick, which is longer than a slice. Its cycles are
- * exact, but Wine does not count them. */
+ * exact. */
 gmprt_time gmprt_win32_cpu_time(void *thread) {
   ULONG64 cycles;
   FILETIME created, ended, kernel, user;
   thread = thread ? thread : GetCurrentThread();
-  if (QueryThreadCycleTime(thread, &cycles) && megahertz() > 0)
-    return (gmprt_time)((__uint128_t)cycles * 1000 / (uint64_t)megahertz());
+  if (megahertz() > 0)
+    return QueryThreadCycleTime(thread, &cycles) ? (gmprt_time)((__uint128_t)cycles * 1000 / (uint64_t)megahertz()) : 0;
   return GetThreadTimes(thread, &created, &ended, &kernel, &user) ? nanoseconds(kernel) + nanoseconds(user) : 0;
 }
+
+gmprt_time gmprt_win32_cpu_time_error(void) { return megahertz() > 0 ? 0 : 2 * TICK; /* User and kernel. */ }
 
 HANDLE gmprt_precise_timer_new(void) {
   return CreateWaitableTimerExW(NULL, NULL, HIGH_RESOLUTION, TIMER_ALL_ACCESS);
@@ -57,7 +62,6 @@ void gmprt_precise_timer_set(HANDLE timer, gmprt_time delay) {
 }
 
 DWORD gmprt_coarse_timeout(gmprt_time timeout) {
-  const gmprt_time tick = 16 * GMPRT_MILLISECOND;
   bool is_long = timeout >= GMPRT_PRECISE_WAIT && timeout != GMPRT_NEVER;
-  return (DWORD)gmprt_poll_milliseconds(is_long ? timeout - tick : timeout); /* -1 is INFINITE. */
+  return (DWORD)gmprt_poll_milliseconds(is_long ? timeout - TICK : timeout); /* -1 is INFINITE. */
 }
