@@ -50,6 +50,7 @@ typedef struct gmprt_lua_runaway {
 
   gmprt_time spent;       /* Of this slice. */
   bool has_waited;        /* Part of that was in a shield. */
+  gmprt_time excused;     /* CPU time of this slice that may be only the error of the clock. */
   gmprt_time cpu_read;    /* The thread's CPU clock when `spent` was last brought up to date. */
   gmprt_time ticks_seen;  /* heap->base.cpu then. The clock is read only when this moves. */
   gmprt_time left_at;     /* Real time when the hook last stopped following, */
@@ -162,7 +163,9 @@ void gmprt_lua_runaway_end(gmprt_lua_heap *heap, gmprt_lua_g *g) {
 
 static void count_cpu(tracker *s) {
   gmprt_time now = gmprt_cpu_clock();
-  s->spent += now - s->cpu_read;
+  gmprt_time excused = gmprt_earlier(now - s->cpu_read, gmprt_cpu_clock_error() - s->excused);
+  s->excused += excused;
+  s->spent += now - s->cpu_read - excused;
   s->cpu_read = now;
 }
 
@@ -244,7 +247,7 @@ static bool slice_has_ended(gmprt_lua_heap *heap, tracker *s) {
     return false;
   s->ticks_seen = ticks;
   count_cpu(s);
-  return s->spent >= slice_length(heap) + gmprt_cpu_clock_error();
+  return s->spent >= slice_length(heap);
 }
 
 /* NULL for a C function. */
@@ -278,7 +281,7 @@ static void begin_slice(lua_State *L, tracker *s) {
   s->floor = s->top;
   s->slices += s->slices >= NO_BACK_EDGE ? 0 : s->has_waited ? WAITED_SLICE : RUN_SLICE;
   s->has_moved = s->has_waited = false;
-  s->spent = 0;
+  s->spent = s->excused = 0;
 }
 
 /* Deciding */
