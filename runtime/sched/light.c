@@ -21,21 +21,24 @@
 #define PROBE_INTERVAL (GMPRT_MILLISECOND / 4)
 
 /* Takes the place of the light M from it, if its thread is blocked. Asking may sleep, so it is done
- * without the lock. If `probe_light_at` is the same afterwards, so is the job. */
+ * without the lock, while a distant `probe_light_at` keeps others from asking too. If that is the
+ * same afterwards, so is the job. */
 static void dismiss_if_blocked(gmprt_sched *sched) {
-  gmprt_time now = gmprt_clock(), next = now + PROBE_INTERVAL;
+  gmprt_time now = gmprt_clock(), distant = now + 60 * GMPRT_SECOND;
   if (now < gmprt_load_relaxed(&sched->probe_light_at))
     return;
   gmprt_lock_acquire(&sched->lock);
   gmprt_m *m = gmprt_load_relaxed(&sched->light_m);
   gmprt_thread_probe probe = m ? m->thread.probe : (gmprt_thread_probe){0};
-  gmprt_store_relaxed(&sched->probe_light_at, next);
+  gmprt_store_relaxed(&sched->probe_light_at, distant);
   gmprt_lock_release(&sched->lock);
-  if (!m || gmprt_probe_is_runnable(probe))
-    return;
+  bool is_blocked = m && !gmprt_probe_is_runnable(probe);
   gmprt_lock_acquire(&sched->lock);
-  if (gmprt_load_relaxed(&sched->probe_light_at) == next)
-    gmprt_store_relaxed(&sched->light_m, NULL);
+  if (gmprt_load_relaxed(&sched->probe_light_at) == distant) {
+    gmprt_store_relaxed(&sched->probe_light_at, now + PROBE_INTERVAL);
+    if (is_blocked)
+      gmprt_store_relaxed(&sched->light_m, NULL);
+  }
   gmprt_lock_release(&sched->lock);
 }
 

@@ -4,18 +4,16 @@
 int gmprt_limit_by_quota(int cpus) { return cpus; }
 
 #ifdef GMPRT_PORTABLE
-/* This stands in for systems that know the answer, so it takes longer over its guess. Each yield
- * waits for a CPU as the other thread may, so the time follows the load. A thread that wakes only
- * to sleep again gains too little to count. */
+/* This stands in for systems that know the answer, so it takes longer over its guess: until the
+ * calling thread has had a few turns on a CPU. A fair scheduler gives the other thread a turn in
+ * that time, whatever the load. One that wakes only to sleep again gains too little to count. */
 bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
-  enum { ROUNDS = 40, PAUSE = GMPRT_MILLISECOND / 20, BURST = GMPRT_MILLISECOND / 2 };
+  enum { PAUSE = GMPRT_MILLISECOND / 20, BURST = 10 * PAUSE, TURNS = 12 * GMPRT_MILLISECOND };
   gmprt_time cpu = gmprt_probe_cpu_time(probe), now = gmprt_clock();
-  for (int round = 0; round < ROUNDS; round++) {
+  for (gmprt_time end = gmprt_cpu_clock() + TURNS; gmprt_cpu_clock() < end;) {
     gmprt_time earlier_cpu = cpu, since = now;
-    if (round % 2 == 0)
-      gmprt_thread_sleep(PAUSE);
-    else
-      gmprt_thread_yield();
+    while (gmprt_clock() < since + 2 * PAUSE)
+      continue;
     cpu = gmprt_probe_cpu_time(probe), now = gmprt_clock();
     if (cpu - earlier_cpu >= gmprt_earlier(PAUSE + (now - since) / 4, BURST))
       return true;
