@@ -170,6 +170,27 @@ static void a_blocking_call_hands_over_the_only_p(void **state) {
   assert_int_equal(take(output), 1);
 }
 
+static void compute_and_sleep(void *unused) {
+  (void)unused;
+  for (int i = 0; i < 300; i++) {
+    for (gmprt_time end = gmprt_cpu_clock() + GMPRT_MILLISECOND / 5; gmprt_cpu_clock() < end;)
+      continue;
+    counter += usleep(200) != 0;
+  }
+}
+
+static void announce_sleeps(void *unused) {
+  gmprt_blocking(compute_and_sleep, unused);
+  put(output, counter);
+}
+
+static void a_blocking_call_is_never_interrupted(void **state) {
+  (void)state;
+  configure((gmprt_config){.slice = GMPRT_MILLISECOND});
+  start(announce_sleeps, 0);
+  assert_int_equal(take(output), 0);
+}
+
 static void start_child_and_block_unannounced(void *unused) {
   start(note_thread, 0);
   wait_for_counter(unused);
@@ -432,6 +453,7 @@ int main(void) {
       TEST(an_idle_p_steals_from_a_busy_one),
       TEST(yielding_lets_others_have_the_only_p),
       TEST(a_blocking_call_hands_over_the_only_p),
+      TEST(a_blocking_call_is_never_interrupted),
       TEST(sysmon_takes_the_only_p_from_a_goroutine_that_blocks),
       TEST(sysmon_takes_the_only_p_from_a_goroutine_that_spins),
       TEST(each_goroutine_has_its_own_stack),

@@ -27,7 +27,7 @@ gmprt_preempt_timer *gmprt_preempt_timer_start(gmprt_time period, gmprt_tick tic
 void gmprt_preempt_timer_set_period(gmprt_preempt_timer *timer, gmprt_time period);
 
 /* Called before the calling thread sleeps in the runtime, and after. Its timers need no watching in
- * between. The caller holds no lock. */
+ * between, and interrupt no system call. The caller holds no lock. */
 void gmprt_preempt_timer_rest(bool is_resting);
 
 /* A thread that stands in for the timer calls this once the timer's thread has slept outside the

@@ -43,6 +43,7 @@ void gmprt_c_goroutine_run(gmprt_m *m, gmprt_g *g) {
     gmprt_back_off(&rounds);
   gmprt_enter_job(m);
   arrive(gmprt_stack_switch(&m->g0, enter(m, (gmprt_c_goroutine *)g), NULL));
+  gmprt_preempt_timer_rest(false); /* One may have parked inside gmprt_blocking. */
 }
 
 /* A heap is always run from g0. */
@@ -183,7 +184,10 @@ void gmprt_blocking(void (*fn)(void *), void *arg) {
   gmprt_m *m = gmprt_this_thread()->m;
   if (m && gmprt_reacquire_p(m))
     gmprt_handoff_own_p(m);
+  if (m && m->c_goroutine) /* It has no slice to end, and a tick might interrupt its call. */
+    gmprt_preempt_timer_rest(true);
   fn(arg);
+  gmprt_preempt_timer_rest(false);
   if (!m || m != gmprt_this_thread()->m || m->p)
     return;
   if (gmprt_acquire_p(m))

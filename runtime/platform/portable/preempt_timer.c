@@ -25,9 +25,10 @@
 #define IDLE_PAUSE (50 * GMPRT_MILLISECOND)
 
 typedef enum thread_state {
-  AWAKE,   /* Or asleep outside the runtime. */
-  RESTING, /* Asleep in the runtime. */
-  REPORTS, /* Asleep outside it, but will say when it goes on. Only the monitor sets this. */
+  AWAKE,    /* Or asleep outside the runtime. */
+  RESTING,  /* Asleep in the runtime, or in a call that it has announced. */
+  REPORTS,  /* Asleep outside it, but will say when it goes on. Only the monitor sets these two. */
+  SIGNALED, /* Awake, and may not rest until the monitor has sent its signal. */
 } thread_state;
 
 /* A thread that has had a timer. The record lasts until the thread ends. */
@@ -87,10 +88,12 @@ static void unlock_timers(timed_thread *thread) { atomic_store(&thread->is_locke
 /* TSan holds a signal back on the stack that was running, which may then be parked for long. So
  * here every tick is sent, and says that it is one. */
 static void send_signal(timed_thread *thread) {
+  atomic_store(&thread->unanswered, 1);
   pthread_sigqueue(thread->handle, GMPRT_PREEMPT_SIGNAL, (union sigval){.sival_ptr = thread});
 }
 
 static bool take_signal(timed_thread *thread, const siginfo_t *info) {
+  atomic_store(&thread->unanswered, 0);
   return info->si_code == SI_QUEUE && info->si_value.sival_ptr == thread;
 }
 #else
@@ -172,8 +175,11 @@ static gmprt_time look_at_busy(timed_thread *thread, gmprt_time gain) {
     pause = gmprt_earlier(pause, count_periods(timer, thread->seen_cpu));
     is_due |= atomic_load(&timer->due) > 0;
   }
-  if (is_due && atomic_load(&thread->state) == AWAKE && is_running(thread, gain))
+  if (is_due && atomic_load(&thread->state) == AWAKE && is_running(thread, gain) &&
+      change_state(thread, AWAKE, SIGNALED)) {
     send_signal(thread);
+    atomic_store(&thread->state, AWAKE);
+  }
   return pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
 }
 
@@ -229,18 +235,33 @@ static void *monitor(void *unused) {
 static void lock(void) { gmprt_thread_lock(&mutex); }
 static void unlock(void) { gmprt_thread_unlock(&mutex); }
 
-void gmprt_preempt_timer_rest(bool is_resting) {
-  timed_thread *thread = this_thread();
-  int state = is_resting ? RESTING : AWAKE;
+/* A signal that is on its way arrives by the end of any system call, so it makes a harmless one. */
+static void begin_resting(timed_thread *thread) {
+  for (unsigned rounds = 0;; gmprt_back_off(&rounds)) {
+    int state = atomic_load(&thread->state);
+    if (state != SIGNALED && change_state(thread, state, RESTING))
+      break;
+  }
+  if (atomic_load(&thread->unanswered) > 0)
+    gmprt_thread_yield();
+}
+
+static void end_resting(timed_thread *thread) {
   /* Relaxed: if the monitor is changing it just now, its next look finds that we have run. */
-  if (!thread || gmprt_load_relaxed(&thread->state) == state)
+  int state = gmprt_load_relaxed(&thread->state);
+  if (state == AWAKE || state == SIGNALED || !change_state(thread, state, AWAKE))
     return;
-  atomic_store(&thread->state, state);
-  if (!is_resting && atomic_load(&is_dozing) && atomic_exchange(&is_dozing, false)) {
+  if (atomic_load(&is_dozing) && atomic_exchange(&is_dozing, false)) {
     lock();
     gmprt_thread_signal(&wakes_monitor);
     unlock();
   }
+}
+
+void gmprt_preempt_timer_rest(bool is_resting) {
+  timed_thread *thread = this_thread();
+  if (thread)
+    (is_resting ? begin_resting : end_resting)(thread);
 }
 
 /* Threads. The caller holds the mutex, except of on_thread_end. */
