@@ -214,7 +214,7 @@ goroutine 3 [not started] in the main heap:
     for _, result in ipairs { by_call, by_setting } do
       assert.equal(0, result.status)
       assert.matches(
-        support.portable_layer and '^gmp: dump: %d goroutines? in 2 heaps\n.*started at'
+        support.portable_layer and "^gmp: dump: %d goroutines? in 2 heaps\n.*started at"
           or "^gmp: dump: 2 goroutines in 2 heaps\n.*: in main chunk.*started at",
         result.stderr
       )

@@ -2,11 +2,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <lauxlib.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <sys/socket.h>
-#include <netinet/in.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef __linux__
@@ -44,7 +44,8 @@ static int call_on_main(lua_State *L) {
   return 2;
 }
 
-/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal interrupted it. */
+/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal interrupted it.
+ */
 static int block(lua_State *L) {
   long long nanoseconds = (long long)(luaL_checknumber(L, 1) * 1e9);
   struct timespec time = {.tv_sec = nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
@@ -92,8 +93,8 @@ static int waits_forever(lua_State *L) {
 
 /* probe.system_error(name[, subject]): the results of a call that fails so on this system. */
 static int system_error(lua_State *L) {
-  static const char *const names[] = {"EADDRINUSE", "EBADF", "ECONNREFUSED", "EMSGSIZE",
-                                      "ENAMETOOLONG", NULL};
+  static const char *const names[] = {"EADDRINUSE", "EBADF",        "ECONNREFUSED",
+                                      "EMSGSIZE",   "ENAMETOOLONG", NULL};
   static const int codes[] = {EADDRINUSE, EBADF, ECONNREFUSED, EMSGSIZE, ENAMETOOLONG};
   const char *subject = luaL_optstring(L, 2, NULL);
   errno = codes[luaL_checkoption(L, 1, NULL, names)];
@@ -108,8 +109,15 @@ static int is_ipv6(lua_State *L) {
 
 int luaopen_probe(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},   {"block", block},
-      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {"system_error", system_error}, {NULL, NULL},
+      {"thread_id", thread_id},
+      {"call", call},
+      {"call_on_main", call_on_main},
+      {"block", block},
+      {"is_ipv6", is_ipv6},
+      {"hang", hang},
+      {"waits_forever", waits_forever},
+      {"system_error", system_error},
+      {NULL, NULL},
   };
   luaL_newlib(L, functions);
 #if __has_include(<sys/single_threaded.h>)

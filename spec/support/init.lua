@@ -35,7 +35,8 @@ support.timeout = support.sanitizer and 100 or 60
 support.seed = math.tointeger(tonumber(os.getenv "GMP_SEED" or math.random(1 << 30)))
 
 -- GNU's, under the name that Homebrew and FreeBSD give it.
-local TIMEOUT = (support.system == "darwin" or support.system == "freebsd") and "gtimeout" or "timeout"
+local TIMEOUT = (support.system == "darwin" or support.system == "freebsd") and "gtimeout"
+  or "timeout"
 
 ---@class support.Options
 ---@field timeout? number Seconds, after which the process and its children are killed.
@@ -81,7 +82,9 @@ local function command_line(argv, options)
   for name, value in pairs(options.env or {}) do
     words[#words + 1] = quote(name .. "=" .. value)
   end
-  words[#words + 1] = TIMEOUT .. " --verbose --kill-after=2 " .. (options.timeout or support.timeout)
+  words[#words + 1] = TIMEOUT
+    .. " --verbose --kill-after=2 "
+    .. (options.timeout or support.timeout)
   for _, list in ipairs { argv, options.args or {} } do
     for _, word in ipairs(list) do
       words[#words + 1] = quote(word)

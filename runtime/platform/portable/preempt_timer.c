@@ -35,20 +35,20 @@ typedef enum thread_state {
 typedef struct timed_thread {
   gmprt_thread handle; /* These two are constant. */
   gmprt_thread_probe probe;
-  gmprt_link link;         /* mutex; in `threads`. */
-  gmprt_link timers;       /* Changed under both locks, and read under either. */
-  atomic_bool is_locked;   /* Acquired and released as a lock. */
-  atomic_uint unanswered;  /* The tries to signal it since its handler last ran. */
-  atomic_int state;        /* Sequentially consistent with `is_dozing`. */
-  gmprt_time seen_cpu;     /* These two are the monitor's. */
-  gmprt_time idle_for;     /* The sum of its pauses since `seen_cpu` changed. */
+  gmprt_link link;        /* mutex; in `threads`. */
+  gmprt_link timers;      /* Changed under both locks, and read under either. */
+  atomic_bool is_locked;  /* Acquired and released as a lock. */
+  atomic_uint unanswered; /* The tries to signal it since its handler last ran. */
+  atomic_int state;       /* Sequentially consistent with `is_dozing`. */
+  gmprt_time seen_cpu;    /* These two are the monitor's. */
+  gmprt_time idle_for;    /* The sum of its pauses since `seen_cpu` changed. */
 } timed_thread;
 
 struct gmprt_preempt_timer {
   gmprt_tick tick; /* These two are constant. */
   void *owner;
   gmprt_ask_to_report ask; /* mutex; may be NULL. */
-  timed_thread *thread; /* mutex; NULL once the thread has ended. */
+  timed_thread *thread;    /* mutex; NULL once the thread has ended. */
   gmprt_link link;
   _Atomic gmprt_time period; /* Relaxed: the monitor sees a change at one of its next looks. */
   gmprt_time counted_cpu;    /* mutex; the CPU time up to which periods have been counted. */
@@ -287,8 +287,10 @@ static void on_thread_end(void *thread) {
 static void enter_child(void) {
   if (this_thread())
     pthread_setspecific(thread_key, NULL);
-  while (!gmprt_list_is_empty(&threads))
-    forget_thread(gmprt_container_of(threads.next, timed_thread, link));
+  for (gmprt_link *link = threads.next, *next; link != &threads; link = next) {
+    next = link->next;
+    forget_thread(gmprt_container_of(link, timed_thread, link));
+  }
   wakes_monitor = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
   has_monitor = false;
   unlock();

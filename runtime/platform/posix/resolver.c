@@ -6,7 +6,8 @@
 
 #include "platform/posix/sockaddr.h"
 
-static gmprt_status ask_for_addresses(const char *host, gmprt_family family, struct addrinfo **list) {
+static gmprt_status ask_for_addresses(const char *host, gmprt_family family,
+                                      struct addrinfo **list) {
   static const int families[] = {
       [GMPRT_IP] = AF_UNSPEC, [GMPRT_IPV4] = AF_INET, [GMPRT_IPV6] = AF_INET6};
   struct addrinfo hints = {.ai_family = families[family], .ai_socktype = SOCK_STREAM};

@@ -76,8 +76,8 @@ int gmprt_spawn_program(const gmprt_spawn_request *request, pid_t *pid) {
   if (!error) {
     error = add_actions(&actions, request->command, request->directory);
     if (!error)
-      error = posix_spawnp(pid, program_path(request, (char[2 * PATH_MAX]){0}), &actions, &attributes,
-                           request->arguments, request->environment);
+      error = posix_spawnp(pid, program_path(request, (char[2 * PATH_MAX]){0}), &actions,
+                           &attributes, request->arguments, request->environment);
     posix_spawn_file_actions_destroy(&actions);
   }
   posix_spawnattr_destroy(&attributes);
