@@ -50,7 +50,8 @@ static int call_on_main(lua_State *L) {
   return 2;
 }
 
-/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal interrupted it. */
+/* probe.block(seconds): blocks the thread in the kernel. Returns false if a signal interrupted it.
+ */
 static int block(lua_State *L) {
   long long nanoseconds = (long long)(luaL_checknumber(L, 1) * 1e9);
   struct timespec time = {.tv_sec = nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
@@ -150,8 +151,8 @@ static int waits_forever(lua_State *L) {
 
 /* probe.system_error(name[, subject]): the results of a call that fails so on this system. */
 static int system_error(lua_State *L) {
-  static const char *const names[] = {"EADDRINUSE", "EBADF", "ECONNREFUSED", "EMSGSIZE",
-                                      "ENAMETOOLONG", NULL};
+  static const char *const names[] = {"EADDRINUSE", "EBADF",        "ECONNREFUSED",
+                                      "EMSGSIZE",   "ENAMETOOLONG", NULL};
   static const int codes[] = {EADDRINUSE, EBADF, ECONNREFUSED, EMSGSIZE, ENAMETOOLONG};
   const char *subject = luaL_optstring(L, 2, NULL);
   int which = luaL_checkoption(L, 1, NULL, names);

@@ -15,12 +15,18 @@ gmprt_interrupt_target *gmprt_interrupt_self(void);
 /* Called by a thread before it is to be interrupted, in case its host has shut that out. */
 void gmprt_interrupt_accept(void);
 
+/* The CPU time that the thread has used. */
+gmprt_time gmprt_interrupt_cpu_time(const gmprt_interrupt_target *target);
+
 /* Whether the thread may be interrupted now, having used `gain` of CPU time since it was last looked
  * at. A signal would cut short a call that it is blocked in. */
-bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe, gmprt_time gain);
+bool gmprt_interrupt_is_harmless(const gmprt_interrupt_target *target, gmprt_time gain);
 
 /* Does not wait. Interrupts may be merged, or lost. */
 void gmprt_interrupt_send(gmprt_interrupt_target *target);
+
+/* Called by a thread before it blocks, so that an interrupt on its way cannot cut that call short. */
+void gmprt_interrupt_drain(gmprt_interrupt_target *target);
 
 /* For a thread that is ending, or that the child of a fork does not have. Once it returns, no
  * interrupt uses the target. */

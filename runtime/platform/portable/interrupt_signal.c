@@ -11,6 +11,7 @@ bool gmprt_interrupt_open(gmprt_interrupt_target *target) {
   if (!atomic_load(&has_key))
     atomic_store(&has_key, pthread_key_create(&key, on_thread_end) == 0);
   target->thread = pthread_self();
+  target->probe = gmprt_probe_self();
   return atomic_load(&has_key) && pthread_setspecific(key, target) == 0;
 }
 
@@ -18,17 +19,21 @@ gmprt_interrupt_target *gmprt_interrupt_self(void) {
   return atomic_load(&has_key) ? pthread_getspecific(key) : NULL;
 }
 
+gmprt_time gmprt_interrupt_cpu_time(const gmprt_interrupt_target *target) {
+  return gmprt_probe_cpu_time(target->probe);
+}
+
 void gmprt_interrupt_accept(void) { gmprt_preempt_signal_accept(); }
 
 /* Linux, which stands in for the other systems, cannot
  * tell a thread that has just blocked from one that has just lost its CPU, and ticks must not wait
  * for a good guess. */
-bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe, gmprt_time gain) {
+bool gmprt_interrupt_is_harmless(const gmprt_interrupt_target *target, gmprt_time gain) {
 #ifdef __linux__
-  return gain >= GMPRT_MILLISECOND || gmprt_probe_gains_cpu_time(probe);
+  return gain >= GMPRT_MILLISECOND || gmprt_probe_gains_cpu_time(target->probe);
 #else
   (void)gain;
-  return gmprt_probe_is_runnable(probe);
+  return gmprt_probe_is_runnable(target->probe);
 #endif
 }
 
@@ -36,10 +41,12 @@ bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe, gmprt_time gain) {
 /* TSan holds a signal back on the stack that was running, which may then be parked for long. So
  * here every tick is sent, and says that it is one. */
 void gmprt_interrupt_send(gmprt_interrupt_target *target) {
+  atomic_store(&target->unanswered, 1);
   pthread_sigqueue(target->thread, GMPRT_PREEMPT_SIGNAL, (union sigval){.sival_ptr = target});
 }
 
 static bool take_signal(gmprt_interrupt_target *target, const siginfo_t *info) {
+  atomic_store(&target->unanswered, 0);
   return info->si_code == SI_QUEUE && info->si_value.sival_ptr == target;
 }
 #else
@@ -63,6 +70,12 @@ bool gmprt_preempt_signal_deliver(const siginfo_t *info) {
   if (is_ours)
     gmprt_interrupt_arrived(target);
   return is_ours;
+}
+
+/* A signal that is on its way arrives by the end of any system call, so it makes a harmless one. */
+void gmprt_interrupt_drain(gmprt_interrupt_target *target) {
+  if (atomic_load(&target->unanswered) > 0)
+    gmprt_thread_yield();
 }
 
 void gmprt_interrupt_close(gmprt_interrupt_target *target) {

@@ -26,15 +26,15 @@
 #define IDLE_PAUSE (50 * GMPRT_MILLISECOND)
 
 typedef enum thread_state {
-  AWAKE,   /* Or asleep outside the runtime. */
-  RESTING, /* Asleep in the runtime. */
-  REPORTS, /* Asleep outside it, but will say when it goes on. Only the monitor sets this. */
+  AWAKE,    /* Or asleep outside the runtime. */
+  RESTING,  /* Asleep in the runtime, or in a call that it has announced. */
+  REPORTS,  /* Asleep outside it, but will say when it goes on. Only the monitor sets these two. */
+  SIGNALED, /* Awake, and may not rest until the monitor has sent its signal. */
 } thread_state;
 
 /* A thread that has had a timer. The record lasts until the thread ends. */
 typedef struct timed_thread {
-  gmprt_interrupt_target target; /* First. These two are constant. */
-  gmprt_thread_probe probe;
+  gmprt_interrupt_target target; /* First. */
   gmprt_link link;         /* mutex; in `threads`. */
   gmprt_link timers;       /* Changed under both locks, and read under either. */
   atomic_bool is_locked;   /* Acquired and released as a lock. */
@@ -47,7 +47,7 @@ struct gmprt_preempt_timer {
   gmprt_tick tick; /* These two are constant. */
   void *owner;
   gmprt_ask_to_report ask; /* mutex; may be NULL. */
-  timed_thread *thread; /* mutex; NULL once the thread has ended. */
+  timed_thread *thread;    /* mutex; NULL once the thread has ended. */
   gmprt_link link;
   _Atomic gmprt_time period; /* Relaxed: the monitor sees a change at one of its next looks. */
   gmprt_time counted_cpu;    /* mutex; the CPU time up to which periods have been counted. */
@@ -127,8 +127,11 @@ static gmprt_time look_at_busy(timed_thread *thread, gmprt_time gain) {
     pause = gmprt_earlier(pause, count_periods(timer, thread->seen_cpu));
     is_due |= atomic_load(&timer->due) > 0;
   }
-  if (is_due && atomic_load(&thread->state) == AWAKE && gmprt_interrupt_is_harmless(thread->probe, gain))
+  if (is_due && atomic_load(&thread->state) == AWAKE && gmprt_interrupt_is_harmless(&thread->target, gain) &&
+      change_state(thread, AWAKE, SIGNALED)) {
     gmprt_interrupt_send(&thread->target);
+    atomic_store(&thread->state, AWAKE);
+  }
   return pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
 }
 
@@ -156,7 +159,7 @@ static gmprt_time look_at_idle(timed_thread *thread) {
 static gmprt_time look_at(timed_thread *thread) {
   if (gmprt_list_is_empty(&thread->timers))
     return GMPRT_NEVER;
-  gmprt_time gain = gmprt_probe_cpu_time(thread->probe) - thread->seen_cpu;
+  gmprt_time gain = gmprt_interrupt_cpu_time(&thread->target) - thread->seen_cpu;
   thread->seen_cpu += gain;
   return gain != 0 ? look_at_busy(thread, gain) : look_at_idle(thread);
 }
@@ -185,18 +188,31 @@ static void *monitor(void *unused) {
 static void lock(void) { gmprt_thread_lock(&mutex); }
 static void unlock(void) { gmprt_thread_unlock(&mutex); }
 
-void gmprt_preempt_timer_rest(bool is_resting) {
-  timed_thread *thread = this_thread();
-  int state = is_resting ? RESTING : AWAKE;
+static void begin_resting(timed_thread *thread) {
+  for (unsigned rounds = 0;; gmprt_back_off(&rounds)) {
+    int state = atomic_load(&thread->state);
+    if (state != SIGNALED && change_state(thread, state, RESTING))
+      break;
+  }
+  gmprt_interrupt_drain(&thread->target);
+}
+
+static void end_resting(timed_thread *thread) {
   /* Relaxed: if the monitor is changing it just now, its next look finds that we have run. */
-  if (!thread || gmprt_load_relaxed(&thread->state) == state)
+  int state = gmprt_load_relaxed(&thread->state);
+  if (state == AWAKE || state == SIGNALED || !change_state(thread, state, AWAKE))
     return;
-  atomic_store(&thread->state, state);
-  if (!is_resting && atomic_load(&is_dozing) && atomic_exchange(&is_dozing, false)) {
+  if (atomic_load(&is_dozing) && atomic_exchange(&is_dozing, false)) {
     lock();
     gmprt_thread_signal(&wakes_monitor);
     unlock();
   }
+}
+
+void gmprt_preempt_timer_rest(bool is_resting) {
+  timed_thread *thread = this_thread();
+  if (thread)
+    (is_resting ? begin_resting : end_resting)(thread);
 }
 
 /* Threads. The caller holds the mutex, except of gmprt_interrupt_thread_ends. */
@@ -221,8 +237,10 @@ void gmprt_interrupt_thread_ends(gmprt_interrupt_target *target) {
 
 /* The child of a fork has no monitor, and inherits no timers. */
 static void enter_child(void) {
-  while (!gmprt_list_is_empty(&threads))
-    forget_thread(gmprt_container_of(threads.next, timed_thread, link));
+  for (gmprt_link *link = threads.next, *next; link != &threads; link = next) {
+    next = link->next;
+    forget_thread(gmprt_container_of(link, timed_thread, link));
+  }
   wakes_monitor = (gmprt_thread_cond)GMPRT_THREAD_COND_INIT;
   has_monitor = false;
   unlock();
@@ -241,7 +259,7 @@ static timed_thread *enlist_this_thread(void) {
   timed_thread *thread = this_thread();
   if (thread || !(thread = malloc(sizeof *thread)))
     return thread;
-  *thread = (timed_thread){.probe = gmprt_probe_self()};
+  *thread = (timed_thread){0};
   gmprt_list_init(&thread->timers);
   if (!gmprt_interrupt_open(&thread->target)) {
     free(thread);
@@ -262,7 +280,7 @@ gmprt_preempt_timer *gmprt_preempt_timer_start(gmprt_time period, gmprt_tick tic
   timed_thread *thread = set_up() ? enlist_this_thread() : NULL;
   if (thread) {
     *timer = (gmprt_preempt_timer){tick, owner, .thread = thread,
-                                   .counted_cpu = gmprt_probe_cpu_time(thread->probe)};
+                                   .counted_cpu = gmprt_interrupt_cpu_time(&thread->target)};
     gmprt_preempt_timer_set_period(timer, period);
     lock_timers(thread);
     gmprt_list_append(&thread->timers, &timer->link);
