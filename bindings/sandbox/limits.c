@@ -25,6 +25,7 @@ enum {
 
 #define GRACE (40 * GMPRT_MILLISECOND)     /* For a call to return, after a slice. */
 #define LEAST_TICK (5 * GMPRT_MILLISECOND) /* The system may fire no shorter timer. */
+#define LATEST_TICK (100 * GMPRT_MILLISECOND)
 #define CLOSING_NAP (GMPRT_SECOND / 2)
 
 /* The sandboxes that have at least each status. A stuck thread may outlast its runtime, so these
@@ -109,15 +110,15 @@ static bool raise_status(gmprt_lua_sandbox *box, gmprt_lua_sandbox_status status
   return rises;
 }
 
-/* Leaves a stuck thread a tenth of a CPU, and all of them together at most half. A runtime that
- * closes waits for threads that are awake, so this one sleeps through that. It must wake in the end
+/* Leaves a stuck thread a tenth of a CPU, and all of them together at most half. It has run for
+ * `used` since its last tick, which is more than a period if ticks are late. A runtime that closes
+ * waits for threads that are awake, so this one sleeps through that. It must wake in the end
  * regardless, as it may hold a lock of malloc's. */
-static void nap(gmprt_lua_rt *lua_rt, gmprt_time slice) {
-  enum { LEAST_TICKS = 9, MOST_CLOSING_NAPS = 10 };
-  gmprt_time tick = slice / GMPRT_TICKS_PER_SLICE;
-  int ticks = 2 * atomic_load(&counts[GMPRT_SANDBOX_STUCK]);
-  gmprt_thread_sleep((tick > LEAST_TICK ? tick : LEAST_TICK) *
-                     (ticks > LEAST_TICKS ? ticks : LEAST_TICKS));
+static void nap(gmprt_lua_rt *lua_rt, gmprt_time used) {
+  enum { LEAST_FACTOR = 9, MOST_CLOSING_NAPS = 10 };
+  int factor = 2 * atomic_load(&counts[GMPRT_SANDBOX_STUCK]);
+  used = used > LEAST_TICK ? gmprt_earlier(used, LATEST_TICK) : LEAST_TICK;
+  gmprt_thread_sleep(used * (factor > LEAST_FACTOR ? factor : LEAST_FACTOR));
   for (int naps = 0; naps < MOST_CLOSING_NAPS && atomic_load(&lua_rt->is_ending) &&
                      !atomic_load(&lua_rt->has_stopped);
        naps++)
@@ -131,6 +132,7 @@ static void on_tick(gmprt_heap *base) {
   gmprt_lua_sandbox *box = gmprt_lua_sandbox_of(heap);
   gmprt_time silence = cpu_used(box) - gmprt_load_relaxed(&box->seen_at);
   gmprt_time slice = gmprt_slice(base->rt);
+  gmprt_time used = gmprt_load_relaxed(&base->cpu) - gmprt_load_relaxed(&box->stats.cpu);
   bool must_halt =
       is_overdue(box) || (atomic_load(&box->is_closed) && !gmprt_lua_sandbox_is_halting(box));
   box->usual->heap_ops.interrupt(base);
@@ -143,7 +145,7 @@ static void on_tick(gmprt_heap *base) {
     gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
   }
   if (gmprt_load_relaxed(&box->status) == GMPRT_SANDBOX_STUCK)
-    nap(heap->lua_rt, slice);
+    nap(heap->lua_rt, used);
 }
 
 /* Where the heap has control */
