@@ -41,7 +41,8 @@ describe("between heaps on one P", function()
         for _ = 1, 2 do gmp.spawn(function() started:send(true) spin() end) end
         started:recv() started:recv()
         assert(gmp.offload(function() for _ = 1, 3 do gmp.sleep(0.001) end return 1 end) == 1)
-        assert(gmp.stats().preemptions >= 2)
+        local stats = gmp.stats() -- On a busy machine, sysmon may take the P before a tick comes.
+        assert(stats.preemptions + stats.handoffs >= 2)
       ]])
     end)
   end)

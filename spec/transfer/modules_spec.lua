@@ -31,6 +31,7 @@ describe("a module's state", function()
     ["config.added"] = "config.added",
     ["'config.rate'"] = "rawget(config, 'rate')",
     ["'config.added'"] = "(function() local _, m = pcall(require, 'config') return m.added end)()",
+    ["db.port"] = "next({ [config.db] = true }).port",
     ["'hidden'"] = "config.hidden()",
     ["'config.db.port'"] = "(function(db) return db.port end)(config.db)",
   }

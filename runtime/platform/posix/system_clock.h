@@ -24,6 +24,7 @@ static inline gmprt_time gmprt_read_clock(clockid_t clock) {
 static inline gmprt_time gmprt_clock(void) { return gmprt_read_clock(GMPRT_CLOCK); }
 static inline gmprt_time gmprt_coarse_clock(void) { return gmprt_read_clock(GMPRT_COARSE_CLOCK); }
 static inline gmprt_time gmprt_cpu_clock(void) { return gmprt_read_clock(CLOCK_THREAD_CPUTIME_ID); }
+static inline gmprt_time gmprt_cpu_clock_error(void) { return 0; }
 
 static inline struct timespec gmprt_timespec(gmprt_time time) {
   return (struct timespec){.tv_sec = time / GMPRT_SECOND, .tv_nsec = time % GMPRT_SECOND};

@@ -42,7 +42,8 @@ typedef struct gmprt_thread_probe {
 } gmprt_thread_probe;
 
 typedef struct gmprt_interrupt_target {
-  pthread_t thread;       /* Constant. */
+  pthread_t thread; /* These two are constant. */
+  gmprt_thread_probe probe;
   atomic_uint unanswered; /* The interrupts that have been asked for since one arrived. */
 } gmprt_interrupt_target;
 

@@ -40,8 +40,6 @@ static int suspend(HANDLE thread, CONTEXT *context) {
 /* Probes */
 
 gmprt_thread_probe gmprt_probe_self(void) {
-  static gmprt_once once = GMPRT_ONCE_INIT;
-  gmprt_call_once(&once, watch_exit);
   return (gmprt_thread_probe){(int)GetCurrentThreadId()};
 }
 
@@ -122,6 +120,8 @@ static void WINAPI on_thread_end(void *target) {
 }
 
 bool gmprt_interrupt_open(gmprt_interrupt_target *target) {
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_call_once(&once, watch_exit); /* Only threads that have been here are ever stopped. */
   if (atomic_load(&key) == FLS_OUT_OF_INDEXES)
     atomic_store(&key, FlsAlloc(on_thread_end));
   target->thread = OpenThread(PROBE_ACCESS, FALSE, GetCurrentThreadId());
@@ -134,11 +134,15 @@ bool gmprt_interrupt_open(gmprt_interrupt_target *target) {
 
 gmprt_interrupt_target *gmprt_interrupt_self(void) { return FlsGetValue(atomic_load(&key)); }
 
+gmprt_time gmprt_interrupt_cpu_time(const gmprt_interrupt_target *target) {
+  return gmprt_win32_cpu_time(target->thread);
+}
+
 void gmprt_interrupt_accept(void) {}
 
 /* A wait in the kernel goes on after the thread is resumed. */
-bool gmprt_interrupt_is_harmless(gmprt_thread_probe probe, gmprt_time gain) {
-  (void)probe, (void)gain;
+bool gmprt_interrupt_is_harmless(const gmprt_interrupt_target *target, gmprt_time gain) {
+  (void)target, (void)gain;
   return true;
 }
 
@@ -146,6 +150,8 @@ void gmprt_interrupt_send(gmprt_interrupt_target *target) {
   if (!atomic_exchange(&target->is_sent, true))
     SubmitThreadpoolWork(target->work);
 }
+
+void gmprt_interrupt_drain(gmprt_interrupt_target *target) { (void)target; }
 
 void gmprt_interrupt_close(gmprt_interrupt_target *target) {
   if (target->work) {
