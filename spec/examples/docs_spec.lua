@@ -19,7 +19,8 @@ for _, page in ipairs(PAGES) do
     local number = 0
     for source in assert(utils.readfile(page)):gmatch "```lua\n(.-)```" do
       number = number + 1
-      it(("program %d prints what it says"):format(number), function()
+      local tag = source:find 'require "luv"' and " #posix" or "" -- Its loop waits on descriptors.
+      it(("program %d prints what it says%s"):format(number, tag), function()
         local expected = {}
         for line in source:gmatch "%-%-> ([^\n]*\n)" do
           expected[#expected + 1] = line
@@ -36,9 +37,13 @@ describe("docs/guarantees.md", function()
   it("names only tests that exist", function()
     local count = 0
     for name, text in assert(utils.readfile "docs/guarantees.md"):gmatch '([%l_]+): "([^"…]+)"' do
-      local file = name == "go" and "spec/programs/go_behaviour.lua"
-        or assert(dir.getallfiles("spec", "*/" .. name .. "_spec.lua")[1], name .. " is no spec")
-      assert(assert(utils.readfile(file)):find(text, 1, true), file .. " has no test: " .. text)
+      local files = name == "go" and { "spec/programs/go_behaviour.lua" }
+        or dir.getallfiles("spec", "*/" .. name .. "_spec.lua")
+      local is_found = false
+      for _, file in ipairs(files) do -- Two folders may have a file of the same name.
+        is_found = is_found or assert(utils.readfile(file)):find(text, 1, true)
+      end
+      assert(is_found, name .. " has no test: " .. text)
       count = count + 1
     end
     assert.is_true(count > 0)

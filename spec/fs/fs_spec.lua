@@ -71,8 +71,10 @@ describe("gmp.fs", function()
         for _ = 1, 150 do
           local call = random_call()
           local expected = outcome(theirs, call)
-          -- Only a call against the mode fails, and musl then leaves errno as it was.
-          if not expected[1] and math.type(expected[3]) == "integer" and call[1] ~= "seek" then
+          -- Only a call against the mode fails. musl then leaves errno as it was, and Wine takes
+          -- such a read for the end of the file.
+          local has_failed = not expected[1] and math.type(expected[3]) == "integer"
+          if has_failed and call[1] ~= "seek" or mode == "w" and call[1] == "read" then
             expected = table.pack(require("probe").system_error "EBADF")
           end
           assert.same(expected, outcome(ours, call), mode .. " " .. call[1])
