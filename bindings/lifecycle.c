@@ -69,12 +69,14 @@ static void deadlock(gmprt_heap *base) {
   gmprt_lua_interrupt_host(heap);
 }
 
-/* Only a signal handler can change the hook during a sleep, so any new one ends the wait. */
+/* Only a signal handler or our own watcher can change the hook during a sleep. So any new one but
+ * the watcher's ends the wait. */
 static void around_sleep(gmprt_heap *base, bool before) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_check_interrupt(heap);
   lua_Hook hook = lua_gethook(heap->L);
-  if (!before && hook != heap->reports.hook_before_sleep && gmprt_lua_has_user_hook(heap->L))
+  bool is_new = hook && hook != heap->reports.hook_before_sleep && !gmprt_lua_is_return_hook(hook);
+  if (!before && is_new && gmprt_lua_has_user_hook(heap->L))
     gmprt_lua_interrupt_host(heap);
   heap->reports.hook_before_sleep = hook;
   if (!before)

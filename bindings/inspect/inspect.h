@@ -71,6 +71,9 @@ gmprt_lua_failure *gmprt_lua_stall_warning(gmprt_lua_heap *heap, const char *mes
 /* The heap's `hook_return`. The main goroutine reports the next return of a function. */
 bool gmprt_lua_hook_return(gmprt_heap *base);
 
+/* Whether this is the hook that it sets, or that a stall check does. Both run on other threads. */
+bool gmprt_lua_is_return_hook(lua_Hook hook);
+
 /* The Lua functions */
 
 int gmprt_lua_dump(lua_State *L);

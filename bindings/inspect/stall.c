@@ -100,6 +100,8 @@ static void return_hook(lua_State *L, lua_Debug *frame) {
     gmprt_lua_report_return(heap);
 }
 
+bool gmprt_lua_is_return_hook(lua_Hook hook) { return hook == return_hook; }
+
 /* The state's main thread needs no pin, as it outlives the preemption timer. */
 bool gmprt_lua_hook_return(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
