@@ -29,11 +29,15 @@ parser:option("--rounds", "Runs of each program.", "5"):convert(function(text)
 end)
 parser:flag("--quick", "One round at a hundredth of the size, to check that everything runs.")
 parser:flag("--portable", "Build gmp on the layer for macOS and FreeBSD.")
+parser:flag("--wine", "Measure the Windows builds of gmp and Go, under Wine.")
 parser:option("--chart", "An SVG file in which to draw the ratios.")
 parser:flag("--list", "Name the workloads.")
 local options = parser:parse()
 
 local has_go = os.execute "command -v go >/dev/null"
+
+local WINE, WINE_BUILD = "build-tools/windows/wine", path.abspath "build-bench-wine"
+local ON_WINE = { "round-trip", "select", "start-batches", "buffered", "workers", "pool-map", "tcp-bulk", "sleep-accuracy" }
 
 ---@param name string
 ---@return Workload
@@ -62,6 +66,8 @@ end
 local function workload_names()
   if #options.workloads > 0 then
     return options.workloads
+  elseif options.wine then
+    return ON_WINE
   end
   return dir.getallfiles("bench", "*/workload.lua"):map(path.dirname):map(path.basename):sort()
 end
@@ -73,21 +79,27 @@ end
 local function contenders_for(workload, file)
   local source = path.normpath(workload.name .. "/" .. file)
   local stem, extension = path.splitext(source)
-  local binary = support.build .. "/bench/" .. stem
+  local binary = (options.wine and WINE_BUILD or support.build) .. "/bench/" .. stem
   local function contender(argv, env)
-    env.BENCH_SCALE = options.quick and 0.01 or 1
+    env.BENCH_SCALE, env.BENCH_WINE = options.quick and 0.01 or 1, options.wine and 1
+    if options.wine and #argv == 1 then
+      argv = { WINE, argv[1] .. ".exe" }
+    end
     return { file = file, argv = argv, env = env, costs = {} }
   end
-  if extension == ".lua" then
-    return { contender({ support.lua, "bench/" .. source }, {}) }
+  if options.wine and not (file:find "^gmp" or extension == ".go") then
+    return {}
+  elseif extension == ".lua" then
+    return { contender({ options.wine and WINE_BUILD .. "/lua" or support.lua, "bench/" .. source }, {}) }
   elseif extension == ".c" then
     return { contender({ binary }, {}) }
   elseif not has_go then
     return {}
   end
   binary = binary .. "-go"
-  local build = { "go", "build", "-o", binary, source }
-  support.succeeded(support.execute(build, { cwd = "bench", timeout = PROGRAM_TIMEOUT }))
+  local build = { "go", "build", "-o", binary .. (options.wine and ".exe" or ""), source }
+  local env = { GOOS = options.wine and "windows" }
+  support.succeeded(support.execute(build, { cwd = "bench", env = env, timeout = PROGRAM_TIMEOUT }))
   return { contender({ binary }, { GOMAXPROCS = 1 }), contender({ binary }, { GOMAXPROCS = 2 }) }
 end
 
@@ -144,7 +156,7 @@ local function report(workload, best)
       local label = procs and ("%s (GOMAXPROCS=%d)"):format(file, procs) or file
       local line = "  %-34s %12.2f %-3s (%.2f to %.2f)"
       print(line:format(label, median(costs), workload.unit, costs[1], costs[#costs]))
-    else
+    elseif file:find "%.go$" then
       print(("  %-34s not run: there is no `go` on PATH"):format(file))
     end
   end

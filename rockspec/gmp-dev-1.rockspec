@@ -37,6 +37,10 @@ build = {
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
   },
-  platforms = { macosx = with_libevent, freebsd = with_libevent },
+  platforms = {
+    macosx = with_libevent,
+    freebsd = with_libevent,
+    windows = { variables = { LUA_LIBRARY = "$(LUA_LIBDIR)/$(LUALIB)" } },
+  },
   copy_directories = { "docs", "examples" },
 }

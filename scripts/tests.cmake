@@ -4,13 +4,13 @@
 #   spec/modules/NAME.c      modules/NAME.so, a Lua module that a spec loads
 #   bench/WORKLOAD/NAME.c    bench/WORKLOAD/NAME, with GMP_BENCH; linked with libgmprt and liblua
 #   csrc-tests/fuzz/NAME.c   fuzz/NAME, a libFuzzer target, with GMP_FUZZ; see scripts/fuzz
+# A C file that is about POSIX or Windows alone is in a subfolder, posix/ or windows/.
 # It also writes `lua`, a script that starts the right interpreter with this build on its path.
 
 find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
-# Sets `sources` to the C files of a folder that are for this system. One that is about POSIX or
-# Windows alone is in a subfolder of that name.
+# Sets `sources` to the C files of a folder that are for this system.
 macro(find_sources folder)
   if(WIN32)
     file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/windows/*.c)
@@ -71,6 +71,22 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
+if(GMP_BENCH)
+  file(GLOB sources CONFIGURE_DEPENDS bench/*/*.c)
+  foreach(source IN LISTS sources)
+    string(REGEX MATCH "([^/]+)/([^/]+)\\.c$" _ ${source})
+    set(target bench_${CMAKE_MATCH_1}_${CMAKE_MATCH_2})
+    add_executable(${target} ${source})
+    set_target_properties(${target} PROPERTIES
+      OUTPUT_NAME ${CMAKE_MATCH_2} RUNTIME_OUTPUT_DIRECTORY bench/${CMAKE_MATCH_1})
+    target_include_directories(${target} PRIVATE bench/common)
+    target_link_libraries(${target} PRIVATE gmprt lua_headers ${LUA_LIBRARY})
+    if(target MATCHES "^bench_nats")
+      target_link_libraries(${target} PRIVATE nats_client msgpackc)
+    endif()
+  endforeach()
+endif()
+
 if(WIN32)
   target_link_libraries(host_resolver PRIVATE gmprt_lua ${LUA_LIBRARY})
   configure_file(scripts/lua-wine.in lua @ONLY)
@@ -103,22 +119,6 @@ else()
   set(interpreter ${LUA_EXECUTABLE})
 endif()
 configure_file(scripts/lua.in lua @ONLY)
-
-if(GMP_BENCH)
-  file(GLOB sources CONFIGURE_DEPENDS bench/*/*.c)
-  foreach(source IN LISTS sources)
-    string(REGEX MATCH "([^/]+)/([^/]+)\\.c$" _ ${source})
-    set(target bench_${CMAKE_MATCH_1}_${CMAKE_MATCH_2})
-    add_executable(${target} ${source})
-    set_target_properties(${target} PROPERTIES
-      OUTPUT_NAME ${CMAKE_MATCH_2} RUNTIME_OUTPUT_DIRECTORY bench/${CMAKE_MATCH_1})
-    target_include_directories(${target} PRIVATE bench/common)
-    target_link_libraries(${target} PRIVATE gmprt lua_headers ${LUA_LIBRARY})
-    if(target MATCHES "^bench_nats")
-      target_link_libraries(${target} PRIVATE nats_client msgpackc)
-    endif()
-  endforeach()
-endif()
 
 if(GMP_FUZZ)
   file(GLOB sources CONFIGURE_DEPENDS csrc-tests/fuzz/*.c)

@@ -6,7 +6,6 @@ import (
 	"math"
 	"os"
 	"strconv"
-	"syscall"
 	"time"
 )
 
@@ -34,13 +33,6 @@ func Resident() int {
 	Check(err == nil)
 	fmt.Sscan(string(text), &size, &pages)
 	return pages * os.Getpagesize()
-}
-
-// CPU returns the processor time that this process has used.
-func CPU() time.Duration {
-	var usage syscall.Rusage
-	Check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage) == nil)
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // Check ends the program unless ok.

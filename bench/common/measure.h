@@ -34,6 +34,7 @@ static inline void measure_time_each(long count, void (*fn)(long count)) {
   printf("%f\n", (measure_now() - start) / (double)count);
 }
 
+#ifndef _WIN32
 /* The bytes of this process that are in memory. */
 static inline long measure_resident(void) {
   long pages = 0;
@@ -42,6 +43,7 @@ static inline long measure_resident(void) {
   fclose(file);
   return pages * sysconf(_SC_PAGESIZE);
 }
+#endif
 
 typedef struct measure_program {
   void (*body)(gmprt_runtime *rt);

@@ -1,5 +1,9 @@
 -- What the Lua programs of the workloads share. measure.go and measure.h do the same for Go and C.
-local hrtime = require("luv").hrtime
+local function gmp_nanoseconds()
+  return require("gmp").now() * 1e9
+end
+
+local hrtime = os.getenv "BENCH_WINE" and gmp_nanoseconds or require("luv").hrtime
 
 local measure = {}
 

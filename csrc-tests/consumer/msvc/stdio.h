@@ -1,0 +1,2 @@
+/* stdio.h: the little of MSVC's own header that lauxlib.h needs. */
+typedef struct file FILE;
