@@ -31,6 +31,12 @@ if(WIN32)
     message(FATAL_ERROR "On Windows, gmp is built for x64 with MinGW-w64's GCC, and with GMP_IO. A host "
       "that MSVC builds can use the result.")
   endif()
+  foreach(path GMP_MODULE_DIR LUA_INCLUDE_DIR LUA_LIBRARY) # LuaRocks writes them with backslashes.
+    if(${path} MATCHES "\\\\")
+      string(REPLACE "\\" "/" ${path} "${${path}}")
+      set(${path} "${${path}}" CACHE STRING "" FORCE)
+    endif()
+  endforeach()
   add_platform_sources(windows/*.c portable/preempt_timer.c)
   add_compile_definitions(GMPRT_PORTABLE "GMPRT_API=__declspec(dllexport)")
   add_link_options(-static) # Or gmp.dll would need MinGW's own DLLs beside it.

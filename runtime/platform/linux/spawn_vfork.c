@@ -1,4 +1,4 @@
-/* spawn_vfork.c: posix/spawn.h for musl, and for glibc before 2.34, whose posix_spawn cannot close
+/* spawn_vfork.c: posix/program.h for musl, and for glibc before 2.34, whose posix_spawn cannot close
  * the descriptors that it was not told of.
  *
  * Invariant: the child runs in our memory, on a stack of its own, while this thread is suspended.
@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "platform/posix/spawn.h"
+#include "platform/posix/program.h"
 
 #ifndef SYS_close_range
 #define SYS_close_range 436 /* Linux 5.9 */

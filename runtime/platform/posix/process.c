@@ -11,7 +11,7 @@
 #include "base/list.h"
 #include "platform/posix/native.h"
 #include "platform/posix/open.h"
-#include "platform/posix/spawn.h"
+#include "platform/posix/program.h"
 #include "platform/thread.h"
 
 #define LONGEST_BUSY_PAUSE GMPRT_SECOND

@@ -1,4 +1,4 @@
-/* spawn_posix.c: spawn.h on posix_spawn. */
+/* spawn_posix.c: program.h on posix_spawn. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "platform/posix/spawn.h"
+#include "platform/posix/program.h"
 
 #ifdef __APPLE__
 /* Only macOS 26 has the standard name for addfchdir_np. */

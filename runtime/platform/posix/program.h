@@ -1,7 +1,7 @@
-/* spawn.h: loading a program in a new process. The build picks spawn_posix.c or, if the C library's
+/* program.h: loading a program in a new process. The build picks spawn_posix.c or, if the C library's
  * posix_spawn cannot close descriptors, linux/spawn_vfork.c. */
-#ifndef GMPRT_PLATFORM_POSIX_SPAWN_H
-#define GMPRT_PLATFORM_POSIX_SPAWN_H
+#ifndef GMPRT_PLATFORM_POSIX_PROGRAM_H
+#define GMPRT_PLATFORM_POSIX_PROGRAM_H
 
 #include <sys/types.h>
 
