@@ -31,7 +31,7 @@ local function leave_out_if_for_linux(test)
   for _, mark in ipairs(LINUX_ONLY) do
     if source:find(mark, 1, true) then
       test.run = function()
-        busted.pending("needs Linux, for " .. mark)
+        test.env.pending("needs Linux, for " .. mark)
       end
     end
   end
