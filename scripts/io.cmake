@@ -11,6 +11,9 @@ set(io_patterns
   "bindings/io_modules\\.c"
   "lua/gmp/(net|socket)/"
   "lua/gmp/(flame|fs|process|tls)\\.lua")
+if(gmp_semaphore_has_clock) # Otherwise a pipe stands in for it.
+  list(APPEND io_patterns "runtime/platform/posix/open_.*\\.c")
+endif()
 
 if(NOT GMP_IO AND (GMP_TESTS OR GMP_TLS OR GMP_NATS OR NOT GMPRT_POLLER STREQUAL "epoll"))
   message(FATAL_ERROR "GMP_IO=OFF needs GMP_TESTS, GMP_TLS and GMP_NATS off, and Linux's epoll poller")
