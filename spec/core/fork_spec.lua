@@ -24,7 +24,7 @@ describe("the child of a fork #posix", function()
     assert.equal("grandchild\nchild\nparent\n", output)
   end)
 
-  it("may begin with any call, or close the state without one", function()
+  it("may begin with any call, or close the state without one #linux", function()
     support.check(prelude .. [[
       local open = #require("pl.dir").getallfiles "/proc/self/fdinfo"
       for _, first in ipairs { gmp.step, gmp.yield, gmp.pollfd, gmp.stats, gmp.dump, os.time } do

@@ -412,7 +412,7 @@ describe("the stall report", function()
       listener:accept()]]
   end)
 
-  it("starts no thread in a program that has only one", function()
+  it("starts no thread in a program that has only one #linux", function()
     if support.portable_layer or not require("probe").counts_threads then
       return pending "needs a timer on the thread's CPU clock, and a C library that counts threads"
     end

@@ -33,27 +33,6 @@ local function announce(element)
   return nil, true
 end
 
--- What only Linux has, and the helpers that use it.
-local LINUX_ONLY =
-  { "/proc", "/dev/full", "idle.check", '"reopen"', '"faults"', "sweep(", "is_gone(", "BLOCK" }
-
-local function leave_out_if_for_linux(test)
-  local place = debug.getinfo(test.run, "S")
-  local lines = require("pl.utils").readlines(place.source:sub(2))
-  local source = table.concat(lines, "\n", place.linedefined, place.lastlinedefined)
-  for _, mark in ipairs(LINUX_ONLY) do
-    if source:find(mark, 1, true) then
-      test.run = function()
-        test.env.pending("needs Linux, for " .. mark)
-      end
-    end
-  end
-  return nil, true
-end
-
-if support.system == "darwin" or support.system == "freebsd" then
-  busted.subscribe({ "test", "start" }, leave_out_if_for_linux)
-end
 busted.subscribe({ "file", "start" }, announce)
 busted.subscribe({ "test", "start" }, announce)
 busted.subscribe({ "exit" }, function()
