@@ -94,7 +94,8 @@ static void send_signal(timed_thread *thread) {
 
 static bool take_signal(timed_thread *thread, const siginfo_t *info) {
   atomic_store(&thread->unanswered, 0);
-  return info->si_code == SI_QUEUE && info->si_value.sival_ptr == thread;
+  bool has_lost_value = info->si_code == SI_USER && info->si_pid == 0; /* At the kernel's cap. */
+  return has_lost_value || (info->si_code == SI_QUEUE && info->si_value.sival_ptr == thread);
 }
 #else
 /* Only one is on its way at a time, so that any other is known for the host's. But one is lost if
