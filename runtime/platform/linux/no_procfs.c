@@ -7,7 +7,7 @@ int gmprt_limit_by_quota(int cpus) { return cpus; }
 /* This stands in for systems that know the answer, so it takes longer over its guess: until the
  * calling thread has had a few turns on a CPU. A fair scheduler gives the other thread a turn in
  * that time, whatever the load. One that wakes only to sleep again gains too little to count. */
-bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
+static bool gets_a_turn(gmprt_thread_probe probe) {
   enum { PAUSE = GMPRT_MILLISECOND / 20, BURST = 10 * PAUSE, TURNS = 12 * GMPRT_MILLISECOND };
   gmprt_time cpu = gmprt_probe_cpu_time(probe), now = gmprt_clock();
   for (gmprt_time end = gmprt_cpu_clock() + TURNS; gmprt_cpu_clock() < end;) {
@@ -18,6 +18,20 @@ bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
     if (cpu - earlier_cpu >= gmprt_earlier(PAUSE + (now - since) / 4, BURST))
       return true;
   }
+  return false;
+}
+
+/* A thread that has not run since it was found blocked is taken to be so still. Relaxed: a record
+ * that another thread has replaced costs only a second guess. */
+bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
+  enum { RECORDS = 256 };
+  static _Atomic gmprt_time blocked_at_cpu[RECORDS];
+  _Atomic gmprt_time *record = &blocked_at_cpu[probe.id % RECORDS];
+  if (gmprt_load_relaxed(record) == gmprt_probe_cpu_time(probe))
+    return false;
+  if (gets_a_turn(probe))
+    return true;
+  gmprt_store_relaxed(record, gmprt_probe_cpu_time(probe));
   return false;
 }
 #else
