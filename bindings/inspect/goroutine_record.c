@@ -250,7 +250,10 @@ void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_he
   record->g = NULL;
   record->age = age_of_run(heap, gmprt_lua_foreign_call, now);
   gmprt_text_add(&text, gmprt_lua_foreign_call);
+  /* A copy gives no order to the source's name, which was written under this lock. */
+  gmprt_lock_acquire(&heap->lua_rt->lock);
   end_record(record, seen, &text);
+  gmprt_lock_release(&heap->lua_rt->lock);
 }
 
 void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,
