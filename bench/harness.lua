@@ -37,7 +37,16 @@ local options = parser:parse()
 local has_go = os.execute "command -v go >/dev/null"
 
 local WINE, WINE_BUILD = "build-tools/windows/wine", path.abspath "build-bench-wine"
-local ON_WINE = { "round-trip", "select", "start-batches", "buffered", "workers", "pool-map", "tcp-bulk", "sleep-accuracy" }
+local ON_WINE = {
+  "round-trip",
+  "select",
+  "start-batches",
+  "buffered",
+  "workers",
+  "pool-map",
+  "tcp-bulk",
+  "sleep-accuracy",
+}
 
 ---@param name string
 ---@return Workload
@@ -90,7 +99,9 @@ local function contenders_for(workload, file)
   if options.wine and not (file:find "^gmp" or extension == ".go") then
     return {}
   elseif extension == ".lua" then
-    return { contender({ options.wine and WINE_BUILD .. "/lua" or support.lua, "bench/" .. source }, {}) }
+    return {
+      contender({ options.wine and WINE_BUILD .. "/lua" or support.lua, "bench/" .. source }, {}),
+    }
   elseif extension == ".c" then
     return { contender({ binary }, {}) }
   elseif not has_go then

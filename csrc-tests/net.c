@@ -127,7 +127,8 @@ static void plain_threads_wait(void **state) {
                    GMPRT_OK);
   assert_int_equal(count, 8);
   assert_memory_equal(line, "a line\r\n", 8);
-  assert_int_equal(gmprt_conn_read_until(server, "\n", line, 4, GMPRT_NEVER, &count), GMPRT_TOO_LONG);
+  assert_int_equal(gmprt_conn_read_until(server, "\n", line, 4, GMPRT_NEVER, &count),
+                   GMPRT_TOO_LONG);
   assert_int_equal(gmprt_conn_read(server, line, 9, GMPRT_NEVER), GMPRT_EOF);
   assert_int_equal(gmprt_conn_read(server, line, 8, GMPRT_NEVER), GMPRT_OK);
   pthread_join(writer, NULL);

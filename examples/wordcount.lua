@@ -111,7 +111,11 @@ local function find_sources(folder, paths)
     local path = folder .. "/" .. name
     if name:find "%.[ch]$" or name:find "%.lua$" then
       paths[#paths + 1] = path
-    elseif not name:find "^build" and name ~= ".git" and (fs.lstat(path) or {}).type == "directory" then
+    elseif
+      not name:find "^build"
+      and name ~= ".git"
+      and (fs.lstat(path) or {}).type == "directory"
+    then
       find_sources(path, paths)
     end
   end

@@ -17,7 +17,8 @@ static gmprt_signal_set check_dump_signal(lua_State *L) {
     if (strcmp(gmprt_signal_name(signal), allowed[i]) != 0)
       continue;
     const char *why = gmprt_signal_why_uncatchable(signal);
-    return why ? (gmprt_signal_set)luaL_error(L, "signal '%s' %s", name, why) : (gmprt_signal_set)1 << signal;
+    return why ? (gmprt_signal_set)luaL_error(L, "signal '%s' %s", name, why)
+               : (gmprt_signal_set)1 << signal;
   }
   return luaL_error(L, "cannot dump on signal '%s': use QUIT, USR1, USR2 or HUP", name);
 }

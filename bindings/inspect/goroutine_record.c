@@ -148,7 +148,9 @@ void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State 
 
 /* The backslashes of a path on Windows stay single, so that it can be copied and clicked. */
 void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how) {
-  for (const char *slash; GMPRT_IS_WINDOWS && how != GMPRT_AS_JSON && (slash = strchr(source, '\\')); source = slash + 1) {
+  for (const char *slash;
+       GMPRT_IS_WINDOWS && how != GMPRT_AS_JSON && (slash = strchr(source, '\\'));
+       source = slash + 1) {
     gmprt_text_escape(text, source, (size_t)(slash - source), how);
     gmprt_text_add(text, "\\");
   }

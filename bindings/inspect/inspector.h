@@ -30,8 +30,7 @@ typedef struct gmprt_lua_output {
   bool failed;
 } gmprt_lua_output;
 
-void gmprt_lua_printf(gmprt_lua_output *out, const char *format, ...)
-    GMPRT_PRINTF(2, 3);
+void gmprt_lua_printf(gmprt_lua_output *out, const char *format, ...) GMPRT_PRINTF(2, 3);
 
 typedef struct gmprt_lua_interned {
   uint64_t count; /* The set's owner may use it. */

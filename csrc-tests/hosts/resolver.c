@@ -53,7 +53,7 @@ static int parse(const char *name, const char *service, struct addrinfo hints,
 }
 
 static int look_up(const char *name, const char *service, const struct addrinfo *hints,
-                         struct addrinfo **list) {
+                   struct addrinfo **list) {
   if (strcmp(name, "dual.test") == 0 && parse("::1", service, *hints, list) == 0) {
     (*list)->ai_next = prepend("127.0.0.1", NULL);
     return 0;

@@ -154,7 +154,8 @@ end
 local function make_with_parents(path)
   local made, reason, errno = native.mkdir(path)
   local root, rest = split_root(path)
-  local parent = errno == native.ENOENT and rest:match("^(.*" .. OTHER .. ")" .. SLASH .. "+" .. OTHER)
+  local parent = errno == native.ENOENT
+    and rest:match("^(.*" .. OTHER .. ")" .. SLASH .. "+" .. OTHER)
   if parent then
     made, reason, errno = make_with_parents(root .. parent)
     if made then

@@ -30,8 +30,8 @@ static inline bool gmprt_buffer_append(gmprt_buffer *buffer, const void *bytes, 
   return true;
 }
 
-/* For a buffer of strings, each with its terminator: pointers to them, up to a NULL. The caller frees
- * the list. Returns NULL when out of memory. */
+/* For a buffer of strings, each with its terminator: pointers to them, up to a NULL. The caller
+ * frees the list. Returns NULL when out of memory. */
 char **gmprt_split_strings(const gmprt_buffer *strings);
 
 /* Frees the bytes, and leaves the buffer empty. */

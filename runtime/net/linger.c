@@ -75,8 +75,9 @@ static bool discard_input(lingering_close *self, gmprt_time now) {
   return true;
 }
 
-/* The end of the stream counts as one byte. Its acknowledgement is often late, and not needed. Where
- * the system cannot tell, a few bytes have left at once, and for more we await the peer's end. */
+/* The end of the stream counts as one byte. Its acknowledgement is often late, and not needed.
+ * Where the system cannot tell, a few bytes have left at once, and for more we await the peer's
+ * end. */
 static bool is_acknowledged(lingering_close *self, gmprt_time now) {
   int count = self->is_tcp ? gmprt_socket_unacknowledged(self->fd) : 0;
   if (count != self->unacknowledged)
@@ -234,7 +235,7 @@ bool gmprt_linger(gmprt_conn *conn, gmprt_layer *layer) {
                             .fd = conn->descriptor.fd,
                             .progressed_at = now,
                             .is_tcp = conn->kind == GMPRT_CONN_TCP,
- .has_written_much = gmprt_load_relaxed(&conn->written) > FEW_BYTES};
+                            .has_written_much = gmprt_load_relaxed(&conn->written) > FEW_BYTES};
   if (layer)
     gmprt_refcount_retain(&layer->references);
   else

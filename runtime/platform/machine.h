@@ -3,8 +3,8 @@
 #ifndef GMPRT_MACHINE_H
 #define GMPRT_MACHINE_H
 
-#if !(defined(__ELF__) || defined(__APPLE__) || defined(_WIN64)) || !(defined(__x86_64__) || defined(__aarch64__)) || \
-    defined(__APX_F__)
+#if !(defined(__ELF__) || defined(__APPLE__) || defined(_WIN64)) ||                                \
+    !(defined(__x86_64__) || defined(__aarch64__)) || defined(__APX_F__)
 #undef GMPRT_UCONTEXT
 #define GMPRT_UCONTEXT 1
 #endif
@@ -32,8 +32,9 @@ void *gmprt_machine_switch(void **from, void **to, void *message);
 #endif
 
 /* Windows keeps the bounds of the stack in the thread's information block. It grows the stack only
- * within them, and unwinds no frame outside them, which Lua's errors need. So these go with a stack:
- * its handlers' list, its top, the lowest page that it has used, and the start of its mapping. */
+ * within them, and unwinds no frame outside them, which Lua's errors need. So these go with a
+ * stack: its handlers' list, its top, the lowest page that it has used, and the start of its
+ * mapping. */
 #ifdef _WIN64
 #define GMPRT_PUSH_BOUNDS "pushq %%gs:0\n\tpushq %%gs:8\n\tpushq %%gs:0x10\n\tpushq %%gs:0x1478\n\t"
 #define GMPRT_POP_BOUNDS "popq %%gs:0x1478\n\tpopq %%gs:0x10\n\tpopq %%gs:8\n\tpopq %%gs:0\n\t"
@@ -50,10 +51,8 @@ static inline void *gmprt_machine_switch(void **from, void **to, void *message) 
   __asm__ volatile("lea -128(%%rsp), %%rsp\n\t"
                    "lea 1f(%%rip), %%rcx\n\t"
                    "push %%rcx\n\t"
-                   "push %%rbp\n\t" GMPRT_PUSH_BOUNDS
-                   "mov %%rsp, (%[from])\n\t"
-                   "mov (%[to]), %%rsp\n\t" GMPRT_POP_BOUNDS
-                   "pop %%rbp\n\t"
+                   "push %%rbp\n\t" GMPRT_PUSH_BOUNDS "mov %%rsp, (%[from])\n\t"
+                   "mov (%[to]), %%rsp\n\t" GMPRT_POP_BOUNDS "pop %%rbp\n\t"
                    "pop %%rcx\n\t"
                    "jmp *%%rcx\n"
                    "1: lea 128(%%rsp), %%rsp"

@@ -19,7 +19,8 @@ void gmprt_discard_stack(char *base, size_t size);
 /* Has malloc return its free pages to the system, if it would otherwise keep them. May be slow. */
 void gmprt_trim_memory(void);
 
-/* For a struct that begins a cache line. Returns NULL when out of memory. Windows cannot `free` it. */
+/* For a struct that begins a cache line. Returns NULL when out of memory. Windows cannot `free` it.
+ */
 void *gmprt_alloc_aligned(size_t size);
 void gmprt_free_aligned(void *memory);
 

@@ -1,7 +1,7 @@
 /* semaphore.h: what a thread sleeps on if a signal handler must be able to wake it.
  *
- * It starts as zero. One thread waits. A post while the semaphore is not open may be lost, so that thread looks for
- * work before its first wait.
+ * It starts as zero. One thread waits. A post while the semaphore is not open may be lost, so that
+ * thread looks for work before its first wait.
  */
 #ifndef GMPRT_PLATFORM_SEMAPHORE_H
 #define GMPRT_PLATFORM_SEMAPHORE_H

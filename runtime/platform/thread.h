@@ -44,8 +44,8 @@ bool gmprt_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_chil
 /* Has `run` called by `exit`, while the other threads still run. False when out of memory. */
 bool gmprt_at_exit(void (*run)(void));
 
-/* Mutexes and condition variables. They start as GMPRT_THREAD_MUTEX_INIT and GMPRT_THREAD_COND_INIT.
- * FreeBSD allocates both, so destroy those that are not static. */
+/* Mutexes and condition variables. They start as GMPRT_THREAD_MUTEX_INIT and
+ * GMPRT_THREAD_COND_INIT. FreeBSD allocates both, so destroy those that are not static. */
 
 void gmprt_thread_lock(gmprt_thread_mutex *mutex);
 void gmprt_thread_unlock(gmprt_thread_mutex *mutex);
@@ -71,7 +71,8 @@ int gmprt_limit_by_quota(int cpus);
 /* Fills at most 256 bytes from the system's entropy. */
 gmprt_status gmprt_entropy(void *bytes, size_t size);
 
-/* What it takes to watch this thread from another. It may be used even after the thread has ended. */
+/* What it takes to watch this thread from another. It may be used even after the thread has ended.
+ */
 gmprt_thread_probe gmprt_probe_self(void);
 
 /* The CPU time that the thread has used, or 0 once it has ended. */

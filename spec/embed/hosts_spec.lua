@@ -146,7 +146,8 @@ describe("a host that removed", function()
     end
     load_all()
     gmp.offload(load_all)]]
-  local values = { HAS_TLS = tostring(support.has_tls), CAT = ("%q, %q"):format(table.unpack(support.cat)) }
+  local values =
+    { HAS_TLS = tostring(support.has_tls), CAT = ("%q, %q"):format(table.unpack(support.cat)) }
   load_all = load_all:gsub("%u[%u_]+", values)
 
   local cases = { { "os", "io" }, { "package" }, { "require" } }

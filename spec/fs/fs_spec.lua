@@ -415,21 +415,24 @@ describe("gmp.fs", function()
       assert.same({ "", 0 }, { child.stdout:read "a", child:wait() })
     end)
 
-    it("has a stdout that ends the program on a closed pipe, unless SIGPIPE is ignored #posix", function()
-      local function outcome(handling)
-        local script <close> = support.temporary(([[
+    it(
+      "has a stdout that ends the program on a closed pipe, unless SIGPIPE is ignored #posix",
+      function()
+        local function outcome(handling)
+          local script <close> = support.temporary(([[
           local gmp = require "gmp"
           require("host_signals").handle("PIPE", %q)
           io.read()
           io.stderr:write((select(2, gmp.fs.stdout:write "x")))
         ]]):format(handling))
-        local child <close> = assert(gmp.process.start { support.lua, script.path })
-        assert(child.stdout:close() and child.stdin:close())
-        return { child.stderr:read "a", child:wait() }
+          local child <close> = assert(gmp.process.start { support.lua, script.path })
+          assert(child.stdout:close() and child.stdin:close())
+          return { child.stderr:read "a", child:wait() }
+        end
+        assert.same({ "", 128 + 13, "PIPE" }, outcome "default")
+        assert.same({ "Broken pipe", 0 }, outcome "ignore")
       end
-      assert.same({ "", 128 + 13, "PIPE" }, outcome "default")
-      assert.same({ "Broken pipe", 0 }, outcome "ignore")
-    end)
+    )
 
     it("has a stdout that reports a closed pipe #windows", function()
       local source = [[io.read(); stderr:write((select(2, stdout:write "x")))]]
@@ -486,7 +489,9 @@ describe("gmp.fs", function()
 
     it("is removed with all that it holds, only if that is asked for", function()
       assert(fs.mkdir(folder .. "/tree/inner", { parents = true }))
-      assert(fs.write(folder .. "/tree/inner/file", "") and fs.chmod(folder .. "/tree/inner/file", "444"))
+      assert(
+        fs.write(folder .. "/tree/inner/file", "") and fs.chmod(folder .. "/tree/inner/file", "444")
+      )
       assert.matches("Directory not empty", (select(2, fs.remove(folder .. "/tree"))))
       for _, name in ipairs { "/tree/", "/missing" } do
         assert.is_true(fs.remove(folder .. name, { recursive = true }))
@@ -536,16 +541,19 @@ describe("gmp.fs", function()
       end
     end)
 
-    it("takes from an existing copy the readers that it does not have, and adds none #posix", function()
-      for _, case in ipairs { { "600", "664", "620" }, { "644", "600", "600" } } do
-        assert(fs.write(path, "secret") and fs.chmod(path, case[1]))
-        assert(fs.write(path .. "2", "older and longer") and fs.chmod(path .. "2", case[2]))
-        assert.equal(case[3], copy_with_umask("000", path .. "2"))
+    it(
+      "takes from an existing copy the readers that it does not have, and adds none #posix",
+      function()
+        for _, case in ipairs { { "600", "664", "620" }, { "644", "600", "600" } } do
+          assert(fs.write(path, "secret") and fs.chmod(path, case[1]))
+          assert(fs.write(path .. "2", "older and longer") and fs.chmod(path .. "2", case[2]))
+          assert.equal(case[3], copy_with_umask("000", path .. "2"))
+        end
+        local null = fs.stat("/dev/null").permissions
+        assert(fs.chmod(path, "600") and fs.copy(path, "/dev/null"))
+        assert.equal(null, fs.stat("/dev/null").permissions)
       end
-      local null = fs.stat("/dev/null").permissions
-      assert(fs.chmod(path, "600") and fs.copy(path, "/dev/null"))
-      assert.equal(null, fs.stat("/dev/null").permissions)
-    end)
+    )
 
     it("does not pass one group's rights to another #posix", function()
       assert(fs.write(path, "secret") and fs.chmod(path, "640"))

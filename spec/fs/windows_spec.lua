@@ -81,7 +81,8 @@ describe("gmp.fs #windows", function()
     local parent = folder .. "\\日本語"
     assert(fs.mkdir(parent))
     for _, env in ipairs { { TMP = parent }, { TMP = false, TEMP = parent } } do
-      local made = support.succeeded(gmp.process.run(children.lua "stdout:write(fs.tempdir())", { env = env }))
+      local made =
+        support.succeeded(gmp.process.run(children.lua "stdout:write(fs.tempdir())", { env = env }))
       assert.equal(parent, made:match "^(.*)\\gmp%-%w+$")
       assert.equal("directory", fs.stat(made).type)
     end

@@ -357,7 +357,10 @@ describe("the stall report", function()
     local heading = 'goroutine %d+ "shell" %[foreign call, [%d.]+s%] in the main heap:\n'
     local first, second = text:match "^(.-)gmp: [^\n]*has returned\n(.*)"
     assert.matches("\n" .. heading .. "    started at [^\n]*:1\n$", first)
-    assert.matches("^" .. heading .. "[^\n]*'block_until'\n[^\n]*:2: in .*started at .*:1\n$", second)
+    assert.matches(
+      "^" .. heading .. "[^\n]*'block_until'\n[^\n]*:2: in .*started at .*:1\n$",
+      second
+    )
   end)
 
   it("makes no copy of the process #linux", function()
@@ -383,7 +386,10 @@ describe("the stall report", function()
       end)
       io.write(reports:recv(), "|"); io.open(path, "w"):write("go on"):close()
       io.write((reports:recv())); os.remove(path)]])
-    assert.matches('^[^\n]*"second"[^\n]*\n    started at [^\n]*|.*"second".*block_until.*:7: ', output)
+    assert.matches(
+      '^[^\n]*"second"[^\n]*\n    started at [^\n]*|.*"second".*block_until.*:7: ',
+      output
+    )
   end)
 
   it("does so in another heap, and after the runtime has been idle", function()

@@ -74,8 +74,8 @@ static int count_in_file(const char *path, const char *wanted) {
   return count;
 }
 
-/* probe.block_until(path, text[, times]): blocks the thread until the file has the text so often, and
- * then for a quarter of a second more, in which whoever wrote it could wrongly do so again. */
+/* probe.block_until(path, text[, times]): blocks the thread until the file has the text so often,
+ * and then for a quarter of a second more, in which whoever wrote it could wrongly do so again. */
 static int block_until(lua_State *L) {
   while (count_in_file(luaL_checkstring(L, 1), luaL_checkstring(L, 2)) < luaL_optinteger(L, 3, 1))
     nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
@@ -157,8 +157,9 @@ static int system_error(lua_State *L) {
   const char *subject = luaL_optstring(L, 2, NULL);
   int which = luaL_checkoption(L, 1, NULL, names);
 #ifdef _WIN32 /* Its strerror has other words, or none. */
-  static const char *const words[] = {"Address already in use", "Bad file descriptor", "Connection refused",
-                                      "Message too long", "File name too long"};
+  static const char *const words[] = {"Address already in use", "Bad file descriptor",
+                                      "Connection refused", "Message too long",
+                                      "File name too long"};
   luaL_pushfail(L);
   lua_pushfstring(L, subject ? "%s: %s" : "%s%s", subject ? subject : "", words[which]);
   lua_pushinteger(L, codes[which]);
@@ -176,8 +177,19 @@ static int is_ipv6(lua_State *L) {
 
 int luaopen_probe(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"thread_id", thread_id}, {"call", call}, {"call_on_main", call_on_main},   {"block", block},
-      {"is_ipv6", is_ipv6},     {"hang", hang}, {"waits_forever", waits_forever}, {"system_error", system_error}, {"block_until", block_until}, {"pass_gate", pass_gate}, {"set_gate", set_gate}, {"cpu_time", cpu_time}, {NULL, NULL},
+      {"thread_id", thread_id},
+      {"call", call},
+      {"call_on_main", call_on_main},
+      {"block", block},
+      {"is_ipv6", is_ipv6},
+      {"hang", hang},
+      {"waits_forever", waits_forever},
+      {"system_error", system_error},
+      {"block_until", block_until},
+      {"pass_gate", pass_gate},
+      {"set_gate", set_gate},
+      {"cpu_time", cpu_time},
+      {NULL, NULL},
   };
   luaL_newlib(L, functions);
 #if __has_include(<sys/single_threaded.h>)

@@ -229,8 +229,11 @@ end)
 describe("a program that ends right after writing", function()
   for _, ending in ipairs { "return", "os.exit", "leave open" } do
     for _, protocol in ipairs { "TCP", "TLS" } do
-      it(("loses nothing over %s: %s"):format(protocol, ending) .. require("spec.support.sockets").tag(protocol), function()
-        check(("; local ending, is_tls = %q, %s"):format(ending, protocol == "TLS") .. [[
+      it(
+        ("loses nothing over %s: %s"):format(protocol, ending)
+          .. require("spec.support.sockets").tag(protocol),
+        function()
+          check(("; local ending, is_tls = %q, %s"):format(ending, protocol == "TLS") .. [[
 
           local certificates, support = require "spec.support.certificates", require "spec.support"
           local listener = assert(net.listen("tcp", "127.0.0.1:0", { receive_buffer = 4096 }))
@@ -243,7 +246,8 @@ describe("a program that ends right after writing", function()
           assert(#assert(conn:read "a") == 100000)
           assert(child.stdout:read "a" == "")
         ]])
-      end)
+        end
+      )
     end
   end
 end)

@@ -99,7 +99,10 @@ describe("process.run", function()
       { process.run { "no-such-program", "x" } }
     )
     local options = { cwd = "/no-such-folder" }
-    assert.same({ nil, "/no-such-folder" .. missing, 2 }, { process.run(children.succeeds, options) })
+    assert.same(
+      { nil, "/no-such-folder" .. missing, 2 },
+      { process.run(children.succeeds, options) }
+    )
   end)
 
   it("refuses bad arguments", function()

@@ -8,7 +8,8 @@ local on_windows = [[local calls, ONE, TWO = require "system_calls", "QUIT", "IN
   function host.raise(name) return calls.console_event(name == ONE and "BREAK" or "C", true) end ]]
 
 -- `send_soon` has the signal come from outside, while the script waits.
-local prelude = (support.windows and on_windows or on_posix) .. [[
+local prelude = (support.windows and on_windows or on_posix)
+  .. [[
   local signal, pid = gmp.signal, gmp.process.pid()
   local function send_soon(name, seconds)
     if calls then return calls.ctrl_c_after(seconds) end
@@ -48,12 +49,14 @@ describe("one Ctrl-C", function()
   ]]
 
   local by_signal = [[local function press() gmp.signal.send(gmp.process.pid(), "INT") end ]]
-  local by_console = [[local function press() require("system_calls").console_event("C", true) end ]]
+  local by_console =
+    [[local function press() require("system_calls").console_event("C", true) end ]]
 
   for name, source in pairs(cases) do
     for how, press in pairs { [""] = by_signal, [", from the console #windows"] = by_console } do
       it("interrupts the interpreter, once, in " .. name .. how, function()
-        local output = support.check(press .. helpers .. "print(pcall(function() " .. source .. " end))")
+        local output =
+          support.check(press .. helpers .. "print(pcall(function() " .. source .. " end))")
         assert.matches("^false\t[^\n]*interrupted!\n$", output)
       end)
     end
@@ -166,7 +169,8 @@ describe("gmp.signal", function()
       second:stop()
       assert(host.raise(ONE) == 1 and #second == 0)
     ]]
-    local result = support.run(prelude .. [[signal.notify(ONE):stop(); host.raise(ONE); print "alive"]])
+    local result =
+      support.run(prelude .. [[signal.notify(ONE):stop(); host.raise(ONE); print "alive"]])
     assert.equal("", result.stdout .. result.stderr)
     assert(support.windows or result.status == 128 + 10) -- Wine's status is not that of Windows.
   end)
@@ -287,11 +291,14 @@ describe("gmp.signal", function()
   end)
 
   it("leaves a script that does not listen to end with its console #windows", function()
-    assert.equal("", support.run(prelude .. [[
+    assert.equal(
+      "",
+      support.run(prelude .. [[
       signal.notify "INT"
       calls.console_event("CLOSE", true)
       print "alive"
-    ]]).stdout)
+    ]]).stdout
+    )
   end)
 
   it("crosses heaps, and can be canceled", function()

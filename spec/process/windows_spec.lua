@@ -44,10 +44,15 @@ describe("gmp.process #windows", function()
 
   describe("an argument", function()
     it("arrives as it is", function()
-      local words = { "", " ", "two words", '"', '""', 'a"b', [[\]], [[a b\]], [[\"]], [[\\"\\]], "" }
+      local words =
+        { "", " ", "two words", '"', '""', 'a"b', [[\]], [[a b\]], [[\"]], [[\\"\\]], "" }
       round_trip({ support.lua, script }, words)
-      round_trip({ support.lua, script }, { "日本語 😀", "%PATH%", "*", "a\nb\t", "& echo no" })
-      local pieces = { "\\", "\\", '"', '"', " ", "\t", "\n", "a", "é", "😀", "^", "%", "'", "*" }
+      round_trip(
+        { support.lua, script },
+        { "日本語 😀", "%PATH%", "*", "a\nb\t", "& echo no" }
+      )
+      local pieces =
+        { "\\", "\\", '"', '"', " ", "\t", "\n", "a", "é", "😀", "^", "%", "'", "*" }
       round_trip({ support.lua, script }, random_words(pieces, 500))
     end)
 
@@ -67,14 +72,20 @@ describe("gmp.process #windows", function()
     end)
 
     it("gets its arguments as text", function()
-      round_trip({ batch }, { "", "two words", "a&echo no", "a|b", ">file", "^", "(x)", "a,b;c=d", "a b\\" })
+      round_trip(
+        { batch },
+        { "", "two words", "a&echo no", "a|b", ">file", "^", "(x)", "a,b;c=d", "a b\\" }
+      )
       assert.same({ "a & b", "words.lua" }, fs.list(folder))
     end)
 
     it("is not run with an argument that cmd.exe would act on", function()
       for _, word in ipairs { '"&echo no', "%PATH%", "!PATH!", "a\nb", "a\r" } do
         for _, argv in ipairs { { batch .. ".BAT", word }, { "cmd", "/c", "echo", word } } do
-          assert.matches("cmd.exe would not take an argument as text", (select(2, process.run(argv))))
+          assert.matches(
+            "cmd.exe would not take an argument as text",
+            (select(2, process.run(argv)))
+          )
         end
       end
     end)
@@ -110,14 +121,21 @@ describe("gmp.process #windows", function()
   it("starts a child in a folder of any name, unless that is too long", function()
     local cwd = folder .. "\\日本語"
     assert(fs.mkdir(cwd))
-    assert.equal(fs.realpath(cwd), output_of(children.lua "stdout:write(fs.realpath '.')", { cwd = cwd }))
+    assert.equal(
+      fs.realpath(cwd),
+      output_of(children.lua "stdout:write(fs.realpath '.')", { cwd = cwd })
+    )
     cwd = cwd .. ("\\" .. ("x"):rep(100)):rep(3)
     assert(fs.mkdir(cwd, { parents = true }))
-    assert.equal(cwd .. ": File name too long", (select(2, process.run(children.succeeds, { cwd = cwd }))))
+    assert.equal(
+      cwd .. ": File name too long",
+      (select(2, process.run(children.succeeds, { cwd = cwd })))
+    )
   end)
 
   describe("the environment", function()
-    local lists = children.lua [[stdout:write(table.concat(require("system_calls").environment(), "\n"))]]
+    local lists =
+      children.lua [[stdout:write(table.concat(require("system_calls").environment(), "\n"))]]
 
     --- The child's variables whose names, in upper case, match. Wine adds some of its own.
     local function variables(options, pattern)
@@ -129,7 +147,10 @@ describe("gmp.process #windows", function()
     end
 
     it("has one variable for names that differ in case", function()
-      assert.same({ "gmp_system=日本語" }, variables({ env = { gmp_system = "日本語" } }, "^GMP_SYSTEM="))
+      assert.same(
+        { "gmp_system=日本語" },
+        variables({ env = { gmp_system = "日本語" } }, "^GMP_SYSTEM=")
+      )
       assert.same({}, variables({ env = { Gmp_System = false } }, "^GMP_SYSTEM="))
       assert.error_matches(function()
         process.run(lists, { env = { Path = "a", PATH = "b" } })
@@ -138,7 +159,10 @@ describe("gmp.process #windows", function()
 
     it("is sorted by name, without case", function()
       local env = { zz_b = 1, ZZ_C = 1, ZZ_A = 1, zz_a1 = 1, ZZ__ = 1 }
-      assert.same({ "ZZ_A=1", "zz_a1=1", "zz_b=1", "ZZ_C=1", "ZZ__=1" }, variables({ env = env }, "^ZZ"))
+      assert.same(
+        { "ZZ_A=1", "zz_a1=1", "zz_b=1", "ZZ_C=1", "ZZ__=1" },
+        variables({ env = env }, "^ZZ")
+      )
     end)
 
     it("keeps SYSTEMROOT alone when it is cleared", function()
@@ -174,10 +198,14 @@ describe("gmp.process #windows", function()
   end)
 
   it("leaves the children of a child that leads no group", function()
-    local child <close> = assert(process.start(children.parent(
-      "stdout:write 'up\\n'; gmp.sleep(60)",
-      children.lua "io.read(); stdout:write 'orphan\\n'"
-    )))
+    local child <close> = assert(
+      process.start(
+        children.parent(
+          "stdout:write 'up\\n'; gmp.sleep(60)",
+          children.lua "io.read(); stdout:write 'orphan\\n'"
+        )
+      )
+    )
     assert.equal("up", child.stdout:read())
     assert(child:kill())
     assert.equal("orphan\n", child.stdout:read "a")

@@ -418,7 +418,10 @@ describe("gmp's own calls", function()
   end)
 
   it("take a frozen command", function()
-    local command = gmp.freeze { { support.lua, "-e", "io.write(os.getenv 'WORD')" }, { env = { WORD = "cold" } } }
+    local command = gmp.freeze {
+      { support.lua, "-e", "io.write(os.getenv 'WORD')" },
+      { env = { WORD = "cold" } },
+    }
     assert.equal("cold", gmp.process.run(command[1], command[2]).stdout)
   end)
 

@@ -15,21 +15,24 @@ SCENARIOS[#SCENARIOS + 1] = "worlds"
 local STEPS = { c = 13, lua = 197, mmap = 1, thread = 1, syscall = 1 }
 
 for _, kind in ipairs { "c", "lua", "mmap", "thread", "syscall" } do
-  describe(("injected %s faults give an error and leave nothing behind #linux"):format(kind), function()
-    local step = STEPS[kind] * (support.sanitizer == "thread" and 4 or 1)
-    it("and do strike: alone, in twos, and for good", function()
-      local result = support.host("faults", { args = { kind, "spawn", 0, 1 << 30 } })
-      assert.equal("3\n", result.stdout)
-    end)
-
-    for _, scenario in ipairs(SCENARIOS) do
-      it("in the scenario " .. scenario, function()
-        local result =
-          support.host("faults", { args = { kind, scenario, support.seed % step, step } })
-        assert.equal(0, result.status, result.stderr:sub(-2000))
+  describe(
+    ("injected %s faults give an error and leave nothing behind #linux"):format(kind),
+    function()
+      local step = STEPS[kind] * (support.sanitizer == "thread" and 4 or 1)
+      it("and do strike: alone, in twos, and for good", function()
+        local result = support.host("faults", { args = { kind, "spawn", 0, 1 << 30 } })
+        assert.equal("3\n", result.stdout)
       end)
+
+      for _, scenario in ipairs(SCENARIOS) do
+        it("in the scenario " .. scenario, function()
+          local result =
+            support.host("faults", { args = { kind, scenario, support.seed % step, step } })
+          assert.equal(0, result.status, result.stderr:sub(-2000))
+        end)
+      end
     end
-  end)
+  )
 end
 
 describe("under the kernel's cap #linux", function()

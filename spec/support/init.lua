@@ -106,7 +106,8 @@ end
 local function execute_on_windows(argv, options, stdin, stdout, stderr)
   local child <close> = windows.start(argv, options, stdin, stdout, stderr)
   local status = child.wait(options.timeout or support.timeout)
-  local result = { status = status or 124, stdout = windows.read(stdout), stderr = windows.read(stderr) }
+  local result =
+    { status = status or 124, stdout = windows.read(stdout), stderr = windows.read(stderr) }
   return status and result or error("out of time: " .. support.describe(result), 3)
 end
 
@@ -120,7 +121,8 @@ function support.execute(argv, options)
   local stdin <close> = support.temporary(options.stdin)
   local stdout <close> = support.temporary()
   local stderr <close> = support.temporary()
-  options = tablex.union(options, { env = tablex.union(options.env or {}, { GMP_STDERR = stderr.path }) })
+  options =
+    tablex.union(options, { env = tablex.union(options.env or {}, { GMP_STDERR = stderr.path }) })
   if windows then
     return execute_on_windows(argv, options, stdin.path, stdout.path, stderr.path)
   end

@@ -21,7 +21,8 @@ function windows.start(argv, options, stdin, stdout, stderr)
   for name, value in pairs(options.env or {}) do
     launch.setenv(name, tostring(value))
   end
-  local job, process = launch.start(table.concat(words, " "), options.cwd or ".", stdin, stdout, stderr)
+  local job, process =
+    launch.start(table.concat(words, " "), options.cwd or ".", stdin, stdout, stderr)
   for name in pairs(options.env or {}) do
     launch.setenv(name, os.getenv(name)) -- The C runtime's copy has not changed.
   end

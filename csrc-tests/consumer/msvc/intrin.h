@@ -2,4 +2,5 @@
 #ifdef __cplusplus
 extern "C"
 #endif
-void *_InterlockedCompareExchangePointer(void *volatile *place, void *value, void *expected);
+    void *
+    _InterlockedCompareExchangePointer(void *volatile *place, void *value, void *expected);

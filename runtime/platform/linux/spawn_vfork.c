@@ -1,5 +1,5 @@
-/* spawn_vfork.c: posix/program.h for musl, and for glibc before 2.34, whose posix_spawn cannot close
- * the descriptors that it was not told of.
+/* spawn_vfork.c: posix/program.h for musl, and for glibc before 2.34, whose posix_spawn cannot
+ * close the descriptors that it was not told of.
  *
  * Invariant: the child runs in our memory, on a stack of its own, while this thread is suspended.
  * So it allocates nothing, takes no lock, and runs none of the host's signal handlers.

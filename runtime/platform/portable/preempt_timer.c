@@ -15,10 +15,10 @@
  *   - The handler waits for nothing. If it finds the timers locked, they tick at the next look.
  * Lock order: `mutex`, then a thread's `is_locked`.
  */
+#include "platform/preempt_timer.h"
 #include "base/list.h"
 #include "platform/lock.h"
 #include "platform/portable/interrupt.h"
-#include "platform/preempt_timer.h"
 
 #define SHORTEST_PAUSE (GMPRT_MILLISECOND / 4)
 #define LONGEST_PAUSE (10 * GMPRT_MILLISECOND)
@@ -35,12 +35,12 @@ typedef enum thread_state {
 /* A thread that has had a timer. The record lasts until the thread ends. */
 typedef struct timed_thread {
   gmprt_interrupt_target target; /* First. */
-  gmprt_link link;         /* mutex; in `threads`. */
-  gmprt_link timers;       /* Changed under both locks, and read under either. */
-  atomic_bool is_locked;   /* Acquired and released as a lock. */
-  atomic_int state;        /* Sequentially consistent with `is_dozing`. */
-  gmprt_time seen_cpu;     /* These two are the monitor's. */
-  gmprt_time idle_for;     /* The sum of its pauses since `seen_cpu` changed. */
+  gmprt_link link;               /* mutex; in `threads`. */
+  gmprt_link timers;             /* Changed under both locks, and read under either. */
+  atomic_bool is_locked;         /* Acquired and released as a lock. */
+  atomic_int state;              /* Sequentially consistent with `is_dozing`. */
+  gmprt_time seen_cpu;           /* These two are the monitor's. */
+  gmprt_time idle_for;           /* The sum of its pauses since `seen_cpu` changed. */
 } timed_thread;
 
 struct gmprt_preempt_timer {
@@ -127,8 +127,8 @@ static gmprt_time look_at_busy(timed_thread *thread, gmprt_time gain) {
     pause = gmprt_earlier(pause, count_periods(timer, thread->seen_cpu));
     is_due |= atomic_load(&timer->due) > 0;
   }
-  if (is_due && atomic_load(&thread->state) == AWAKE && gmprt_interrupt_is_harmless(&thread->target, gain) &&
-      change_state(thread, AWAKE, SIGNALED)) {
+  if (is_due && atomic_load(&thread->state) == AWAKE &&
+      gmprt_interrupt_is_harmless(&thread->target, gain) && change_state(thread, AWAKE, SIGNALED)) {
     gmprt_interrupt_send(&thread->target);
     atomic_store(&thread->state, AWAKE);
   }

@@ -1,5 +1,5 @@
-/* program.h: loading a program in a new process. The build picks spawn_posix.c or, if the C library's
- * posix_spawn cannot close descriptors, linux/spawn_vfork.c. */
+/* program.h: loading a program in a new process. The build picks spawn_posix.c or, if the C
+ * library's posix_spawn cannot close descriptors, linux/spawn_vfork.c. */
 #ifndef GMPRT_PLATFORM_POSIX_PROGRAM_H
 #define GMPRT_PLATFORM_POSIX_PROGRAM_H
 

@@ -74,7 +74,8 @@ gmprt_status gmprt_resolve_names(const char *host, gmprt_buffer *out) {
     return status;
   for (const struct addrinfo *found = list; found && status == GMPRT_OK; found = found->ai_next) {
     char name[NI_MAXHOST];
-    if (getnameinfo(found->ai_addr, (socklen_t)found->ai_addrlen, name, sizeof name, NULL, 0, 0) != 0)
+    if (getnameinfo(found->ai_addr, (socklen_t)found->ai_addrlen, name, sizeof name, NULL, 0, 0) !=
+        0)
       status = GMPRT_NO_ANSWER;
     else if (!add_name(out, name))
       status = GMPRT_NOMEM;

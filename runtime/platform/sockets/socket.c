@@ -63,10 +63,11 @@ gmprt_status gmprt_socket_bind(const gmprt_address *address, gmprt_socket_type t
     return status;
   bool is_ipv6 = gmprt_address_family(address) == GMPRT_IPV6;
   bool reuse_address = is_tcp(address, type) && !options->no_reuse_address;
-  bool is_bound = (!reuse_address || gmprt_native_reuse_address(*out)) &&
-                  (!options->reuse_port || gmprt_native_reuse_port(*out)) &&
-                  (!is_ipv6 || gmprt_socket_set(*out, IPPROTO_IPV6, IPV6_V6ONLY, only_ipv6)) &&
-                  bind(gmprt_native_socket(*out), GMPRT_SOCKADDR(address), GMPRT_SOCKLEN(address)) == 0;
+  bool is_bound =
+      (!reuse_address || gmprt_native_reuse_address(*out)) &&
+      (!options->reuse_port || gmprt_native_reuse_port(*out)) &&
+      (!is_ipv6 || gmprt_socket_set(*out, IPPROTO_IPV6, IPV6_V6ONLY, only_ipv6)) &&
+      bind(gmprt_native_socket(*out), GMPRT_SOCKADDR(address), GMPRT_SOCKLEN(address)) == 0;
   return is_bound ? GMPRT_OK : fail_and_close(*out);
 }
 
@@ -104,8 +105,10 @@ gmprt_status gmprt_socket_connect(gmprt_fd fd, const gmprt_address *address) {
 
 gmprt_status gmprt_socket_address(gmprt_fd fd, bool of_peer, gmprt_address *out) {
   *out = (gmprt_address){.size = sizeof out->as};
-  return status_of(of_peer ? getpeername(gmprt_native_socket(fd), GMPRT_SOCKADDR(out), GMPRT_SOCKLEN_PLACE(out))
-                           : getsockname(gmprt_native_socket(fd), GMPRT_SOCKADDR(out), GMPRT_SOCKLEN_PLACE(out)));
+  return status_of(
+      of_peer
+          ? getpeername(gmprt_native_socket(fd), GMPRT_SOCKADDR(out), GMPRT_SOCKLEN_PLACE(out))
+          : getsockname(gmprt_native_socket(fd), GMPRT_SOCKADDR(out), GMPRT_SOCKLEN_PLACE(out)));
 }
 
 gmprt_socket_file gmprt_socket_file_find(const gmprt_address *address) {
@@ -173,17 +176,23 @@ bool gmprt_is_lost_connection(gmprt_status status) {
   return error == ECONNRESET || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
 }
 
-gmprt_status gmprt_socket_shutdown(gmprt_fd fd) { return status_of(shutdown(gmprt_native_socket(fd), SHUT_WR)); }
+gmprt_status gmprt_socket_shutdown(gmprt_fd fd) {
+  return status_of(shutdown(gmprt_native_socket(fd), SHUT_WR));
+}
 
 /* Datagrams */
 
 gmprt_status gmprt_socket_send_to(gmprt_fd fd, const void *bytes, size_t size,
                                   const gmprt_address *to) {
-  return gmprt_transfer_status(sendto(gmprt_native_socket(fd), bytes, bounded(size), MSG_NOSIGNAL, GMPRT_SOCKADDR(to), GMPRT_SOCKLEN(to)), &size);
+  return gmprt_transfer_status(sendto(gmprt_native_socket(fd), bytes, bounded(size), MSG_NOSIGNAL,
+                                      GMPRT_SOCKADDR(to), GMPRT_SOCKLEN(to)),
+                               &size);
 }
 
 gmprt_status gmprt_socket_receive_from(gmprt_fd fd, void *buffer, size_t size, size_t *count,
                                        gmprt_address *from) {
   from->size = sizeof from->as;
-  return gmprt_transfer_status(recvfrom(gmprt_native_socket(fd), buffer, bounded(size), 0, GMPRT_SOCKADDR(from), GMPRT_SOCKLEN_PLACE(from)), count);
+  return gmprt_transfer_status(recvfrom(gmprt_native_socket(fd), buffer, bounded(size), 0,
+                                        GMPRT_SOCKADDR(from), GMPRT_SOCKLEN_PLACE(from)),
+                               count);
 }

@@ -30,7 +30,9 @@ static int64_t megahertz(void) {
     DWORD value = 0, size = sizeof value;
     RegGetValueW(HKEY_LOCAL_MACHINE, L"HARDWARE\\DESCRIPTION\\System\\CentralProcessor\\0", L"~MHz",
                  RRF_RT_REG_DWORD, NULL, &value, &size);
-    gmprt_store_relaxed(&known, value && QueryThreadCycleTime(GetCurrentThread(), &(ULONG64){0}) ? (int64_t)value : -1);
+    gmprt_store_relaxed(&known, value && QueryThreadCycleTime(GetCurrentThread(), &(ULONG64){0})
+                                    ? (int64_t)value
+                                    : -1);
   }
   return gmprt_load_relaxed(&known);
 }
@@ -46,11 +48,17 @@ gmprt_time gmprt_win32_cpu_time(void *thread) {
   FILETIME created, ended, kernel, user;
   thread = thread ? thread : GetCurrentThread();
   if (megahertz() > 0)
-    return QueryThreadCycleTime(thread, &cycles) ? (gmprt_time)((__uint128_t)cycles * 1000 / (uint64_t)megahertz()) : 0;
-  return GetThreadTimes(thread, &created, &ended, &kernel, &user) ? nanoseconds(kernel) + nanoseconds(user) : 0;
+    return QueryThreadCycleTime(thread, &cycles)
+               ? (gmprt_time)((__uint128_t)cycles * 1000 / (uint64_t)megahertz())
+               : 0;
+  return GetThreadTimes(thread, &created, &ended, &kernel, &user)
+             ? nanoseconds(kernel) + nanoseconds(user)
+             : 0;
 }
 
-gmprt_time gmprt_win32_cpu_time_error(void) { return megahertz() > 0 ? 0 : 2 * TICK; /* User and kernel. */ }
+gmprt_time gmprt_win32_cpu_time_error(void) {
+  return megahertz() > 0 ? 0 : 2 * TICK; /* User and kernel. */
+}
 
 HANDLE gmprt_precise_timer_new(void) {
   return CreateWaitableTimerExW(NULL, NULL, HIGH_RESOLUTION, TIMER_ALL_ACCESS);

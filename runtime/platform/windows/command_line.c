@@ -36,7 +36,8 @@ static bool ends_with(const char *text, const char *ending) {
 /* Finding the program */
 
 /* Returns ENOENT unless the folder has a file of that name with one of the extensions. */
-static gmprt_status try_folder(const char *folder, size_t length, const char *name, gmprt_buffer *out) {
+static gmprt_status try_folder(const char *folder, size_t length, const char *name,
+                               gmprt_buffer *out) {
   static const char *const extensions[] = {"", ".exe", ".com", ".bat", ".cmd"};
   enum { COUNT = sizeof extensions / sizeof *extensions };
   bool has_extension = false;
@@ -52,7 +53,8 @@ static gmprt_status try_folder(const char *folder, size_t length, const char *na
     add(&path, extensions[i]);
     if (finish(&path) != GMPRT_OK)
       return GMPRT_NOMEM;
-    if (gmprt_path_stat(out->bytes, false, &info) == GMPRT_OK && strcmp(info.type, "directory") != 0)
+    if (gmprt_path_stat(out->bytes, false, &info) == GMPRT_OK &&
+        strcmp(info.type, "directory") != 0)
       return GMPRT_OK;
   }
   return GMPRT_ENOENT;
@@ -62,7 +64,8 @@ static gmprt_status read_variable(const wchar_t *name, gmprt_buffer *out) {
   enum { LONGEST = 32767 };
   wchar_t *value = malloc(LONGEST * sizeof *value);
   DWORD length = value ? GetEnvironmentVariableW(name, value, LONGEST) : 0;
-  gmprt_status status = value ? gmprt_add_narrowed(out, value, length < LONGEST ? length : 0) : GMPRT_NOMEM;
+  gmprt_status status =
+      value ? gmprt_add_narrowed(out, value, length < LONGEST ? length : 0) : GMPRT_NOMEM;
   free(value);
   return status;
 }
@@ -165,7 +168,9 @@ static gmprt_status add_batch_command(builder *line, char **arguments, gmprt_buf
   gmprt_status status = add_arguments_for_cmd(line, arguments);
   add(line, "\"");
   program->end = 0;
-  if (status == GMPRT_OK && (status = gmprt_add_narrowed(program, folder, GetSystemDirectoryW(folder, MAX_PATH))) == GMPRT_OK) {
+  if (status == GMPRT_OK &&
+      (status = gmprt_add_narrowed(program, folder, GetSystemDirectoryW(folder, MAX_PATH))) ==
+          GMPRT_OK) {
     program->end--;
     status = gmprt_buffer_append(program, "\\cmd.exe", sizeof "\\cmd.exe") ? GMPRT_OK : GMPRT_NOMEM;
   }

@@ -76,10 +76,14 @@ static const struct {
     {WSAECONNREFUSED, ECONNREFUSED, "Connection refused"},
     {WSAEHOSTDOWN, GMPRT_EHOSTDOWN, "Host is down"},
     {WSAEHOSTUNREACH, EHOSTUNREACH, "No route to host"},
-    {0, GMPRT_EUNSAFE_FOR_CMD, "cmd.exe would not take an argument as text: it has one of \"%! or a line break"},
-    {0, GMPRT_EUNSAFE_PERMISSIONS, "Not supported on Windows: all may read, and only a file can be read-only"},
-    {0, GMPRT_ECANNOT_LINK, "Cannot make a symbolic link: that needs NTFS, and Developer Mode or an administrator"},
-    {0, GMPRT_ECANNOT_SIGNAL, "Not supported on Windows: send KILL or TERM, or QUIT to a group on our console"},
+    {0, GMPRT_EUNSAFE_FOR_CMD,
+     "cmd.exe would not take an argument as text: it has one of \"%! or a line break"},
+    {0, GMPRT_EUNSAFE_PERMISSIONS,
+     "Not supported on Windows: all may read, and only a file can be read-only"},
+    {0, GMPRT_ECANNOT_LINK,
+     "Cannot make a symbolic link: that needs NTFS, and Developer Mode or an administrator"},
+    {0, GMPRT_ECANNOT_SIGNAL,
+     "Not supported on Windows: send KILL or TERM, or QUIT to a group on our console"},
 };
 
 enum { ERROR_COUNT = sizeof errors / sizeof *errors };
@@ -94,7 +98,8 @@ int gmprt_win32_errno(DWORD error) {
 /* In English if the system has it. The result lasts until this thread's next call. */
 static const char *native_message(DWORD error) {
   static _Thread_local char message[256];
-  DWORD flags = FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
+  DWORD flags =
+      FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
   DWORD length = FormatMessageA(flags, NULL, error, MAKELANGID(LANG_ENGLISH, SUBLANG_ENGLISH_US),
                                 message, sizeof message, NULL);
   while (length > 0 && strchr(". ", message[length - 1]))

@@ -31,27 +31,34 @@ static gmprt_file *new_file(HANDLE handle, int flags, bool is_standard) {
   return file;
 }
 
-/* The C runtime's handle, which is the one that `io` and `print` use. It is -2 without a console. */
+/* The C runtime's handle, which is the one that `io` and `print` use. It is -2 without a console.
+ */
 gmprt_file *gmprt_file_standard(int stream) {
   intptr_t handle = _get_osfhandle(stream);
-  return new_file(handle < 0 ? NULL : (HANDLE)handle, stream == GMPRT_STDIN ? GMPRT_FILE_READ : GMPRT_FILE_WRITE, true);
+  return new_file(handle < 0 ? NULL : (HANDLE)handle,
+                  stream == GMPRT_STDIN ? GMPRT_FILE_READ : GMPRT_FILE_WRITE, true);
 }
 
 /* Without the right to write anywhere, each write goes to the end. */
 static DWORD access_for(int flags) {
-  DWORD writing = flags & GMPRT_FILE_APPEND ? FILE_GENERIC_WRITE & ~FILE_WRITE_DATA : FILE_GENERIC_WRITE;
-  return (flags & GMPRT_FILE_READ ? FILE_GENERIC_READ : FILE_READ_ATTRIBUTES) | (flags & GMPRT_FILE_WRITE ? writing : 0);
+  DWORD writing =
+      flags & GMPRT_FILE_APPEND ? FILE_GENERIC_WRITE & ~FILE_WRITE_DATA : FILE_GENERIC_WRITE;
+  return (flags & GMPRT_FILE_READ ? FILE_GENERIC_READ : FILE_READ_ATTRIBUTES) |
+         (flags & GMPRT_FILE_WRITE ? writing : 0);
 }
 
 /* CREATE_ALWAYS would refuse a hidden file, so a file is emptied after it is opened. */
 static DWORD disposition_for(int flags) {
-  return flags & GMPRT_FILE_EXCLUSIVE ? CREATE_NEW : flags & GMPRT_FILE_CREATE ? OPEN_ALWAYS : OPEN_EXISTING;
+  return flags & GMPRT_FILE_EXCLUSIVE ? CREATE_NEW
+         : flags & GMPRT_FILE_CREATE  ? OPEN_ALWAYS
+                                      : OPEN_EXISTING;
 }
 
 static gmprt_status open_failure(const wchar_t *path) {
   DWORD error = GetLastError(), attributes = GetFileAttributesW(path);
   bool is_folder = attributes != INVALID_FILE_ATTRIBUTES && attributes & FILE_ATTRIBUTE_DIRECTORY;
-  return error == ERROR_ACCESS_DENIED && is_folder ? gmprt_system_status(EISDIR) : gmprt_win32_status(error);
+  return error == ERROR_ACCESS_DENIED && is_folder ? gmprt_system_status(EISDIR)
+                                                   : gmprt_win32_status(error);
 }
 
 /* A new file gets `security`, which may be NULL. Sets `*existed`. */
@@ -83,7 +90,8 @@ static gmprt_status empty(gmprt_file *file) {
 gmprt_status gmprt_file_open(const char *path, int flags, gmprt_file **out) {
   bool existed;
   gmprt_status status = open_path(path, flags, NULL, &existed, out);
-  if (status == GMPRT_OK && existed && flags & GMPRT_FILE_TRUNCATE && (status = empty(*out)) != GMPRT_OK)
+  if (status == GMPRT_OK && existed && flags & GMPRT_FILE_TRUNCATE &&
+      (status = empty(*out)) != GMPRT_OK)
     gmprt_file_release(out);
   return status;
 }
@@ -93,7 +101,8 @@ gmprt_status gmprt_file_open_copy(const char *path, gmprt_fd source, gmprt_file 
   gmprt_status status = gmprt_access_for_copy(gmprt_fd_handle(source), &access);
   bool existed;
   if (status == GMPRT_OK)
-    status = open_path(path, GMPRT_FILE_WRITE | GMPRT_FILE_CREATE, access.list ? &access.descriptor : NULL, &existed, out);
+    status = open_path(path, GMPRT_FILE_WRITE | GMPRT_FILE_CREATE,
+                       access.list ? &access.descriptor : NULL, &existed, out);
   if (status == GMPRT_OK && existed && !(*out)->is_stream) {
     status = gmprt_access_restrict(gmprt_fd_handle((*out)->fd), &access);
     if (status != GMPRT_OK || (status = empty(*out)) != GMPRT_OK)
@@ -105,7 +114,9 @@ gmprt_status gmprt_file_open_copy(const char *path, gmprt_fd source, gmprt_file 
 
 /* One call each */
 
-gmprt_status gmprt_native_close(gmprt_fd fd) { return gmprt_win32_result(CloseHandle(gmprt_fd_handle(fd))); }
+gmprt_status gmprt_native_close(gmprt_fd fd) {
+  return gmprt_win32_result(CloseHandle(gmprt_fd_handle(fd)));
+}
 
 /* The stream gets a duplicate, since a failure half way closes it. */
 FILE *gmprt_native_open_output(gmprt_fd fd) {
@@ -113,7 +124,8 @@ FILE *gmprt_native_open_output(gmprt_fd fd) {
   errno = EMFILE;
   if (gmprt_fd_duplicate(fd, &copy) != GMPRT_OK)
     return NULL;
-  int number = _open_osfhandle((intptr_t)gmprt_fd_handle(copy), _O_WRONLY | _O_BINARY | _O_NOINHERIT);
+  int number =
+      _open_osfhandle((intptr_t)gmprt_fd_handle(copy), _O_WRONLY | _O_BINARY | _O_NOINHERIT);
   FILE *stream = number < 0 ? NULL : _fdopen(number, "wb");
   if (number < 0)
     gmprt_fd_close(copy);
@@ -129,9 +141,13 @@ gmprt_status gmprt_native_close_output(gmprt_file *file) {
   return status;
 }
 
-gmprt_status gmprt_native_sync_file(gmprt_fd fd) { return gmprt_win32_result(FlushFileBuffers(gmprt_fd_handle(fd))); }
+gmprt_status gmprt_native_sync_file(gmprt_fd fd) {
+  return gmprt_win32_result(FlushFileBuffers(gmprt_fd_handle(fd)));
+}
 
-static DWORD bounded(size_t size) { return (DWORD)(size < LARGEST_TRANSFER ? size : LARGEST_TRANSFER); }
+static DWORD bounded(size_t size) {
+  return (DWORD)(size < LARGEST_TRANSFER ? size : LARGEST_TRANSFER);
+}
 
 /* A pipe gives no bytes for a write of none, and a console for Ctrl-C. Neither is the end. */
 gmprt_status gmprt_native_read(gmprt_fd fd, char *bytes, size_t size, size_t *count) {
@@ -171,7 +187,8 @@ gmprt_status gmprt_native_seek(gmprt_fd fd, int origin, int64_t *offset) {
 
 gmprt_status gmprt_stream_create(const char *path, FILE **out) {
   gmprt_file *file;
-  gmprt_status status = gmprt_file_open(path, GMPRT_FILE_WRITE | GMPRT_FILE_CREATE | GMPRT_FILE_TRUNCATE, &file);
+  gmprt_status status =
+      gmprt_file_open(path, GMPRT_FILE_WRITE | GMPRT_FILE_CREATE | GMPRT_FILE_TRUNCATE, &file);
   if (status != GMPRT_OK)
     return status;
   *out = gmprt_native_open_output(file->fd);

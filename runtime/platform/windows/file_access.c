@@ -20,8 +20,10 @@ static bool is_about_reading(const ACCESS_ALLOWED_ACE *entry) {
 /* `*list` lies in `*owner`, which the caller passes to LocalFree. */
 static gmprt_status read_list(HANDLE file, ACL **list, void **owner) {
   *list = *owner = NULL;
-  DWORD error = GetFileType(file) != FILE_TYPE_DISK ? 0
-      : GetSecurityInfo(file, SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, NULL, NULL, list, NULL, owner);
+  DWORD error = GetFileType(file) != FILE_TYPE_DISK
+                    ? 0
+                    : GetSecurityInfo(file, SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, NULL, NULL,
+                                      list, NULL, owner);
   return error == 0 || error == ERROR_NOT_SUPPORTED ? GMPRT_OK : gmprt_win32_status(error);
 }
 
@@ -45,11 +47,13 @@ static gmprt_status copy_list(ACL *source, ACL **out) {
   DWORD size = (DWORD)(source->AclSize + sizeof(ACCESS_ALLOWED_ACE) + SECURITY_MAX_SID_SIZE);
   if (!(*out = malloc(size)))
     return GMPRT_NOMEM;
-  bool is_copied = GetTokenInformation(GetCurrentThreadEffectiveToken(), TokenUser, &user, sizeof user, &(DWORD){0}) &&
+  bool is_copied = GetTokenInformation(GetCurrentThreadEffectiveToken(), TokenUser, &user,
+                                       sizeof user, &(DWORD){0}) &&
                    InitializeAcl(*out, size, source->AclRevision) &&
                    AddAccessAllowedAce(*out, ACL_REVISION, FILE_ALL_ACCESS, user.token.User.Sid);
   for (DWORD i = 0; is_copied && i < source->AceCount; i++)
-    is_copied = AddAce(*out, source->AclRevision, MAXDWORD, entry_at(source, i), entry_at(source, i)->Header.AceSize);
+    is_copied = AddAce(*out, source->AclRevision, MAXDWORD, entry_at(source, i),
+                       entry_at(source, i)->Header.AceSize);
   return gmprt_win32_result(is_copied);
 }
 
@@ -103,7 +107,8 @@ static gmprt_status write_list(HANDLE file, ACL *list) {
   HANDLE again = ReOpenFile(file, WRITE_DAC, GMPRT_SHARE_ALL, 0);
   if (again == INVALID_HANDLE_VALUE)
     return gmprt_win32_result(false);
-  gmprt_status status = gmprt_win32_result(SetKernelObjectSecurity(again, DACL_SECURITY_INFORMATION, &descriptor));
+  gmprt_status status =
+      gmprt_win32_result(SetKernelObjectSecurity(again, DACL_SECURITY_INFORMATION, &descriptor));
   CloseHandle(again);
   return status;
 }

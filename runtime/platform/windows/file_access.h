@@ -5,11 +5,12 @@
 #include "platform/windows/win32.h"
 
 typedef struct gmprt_access {
-  ACL *list; /* NULL if the source has none, as on FAT or for a pipe. */
+  ACL *list;                      /* NULL if the source has none, as on FAT or for a pipe. */
   SECURITY_DESCRIPTOR descriptor; /* Has that list, and inherits nothing from a folder. */
 } gmprt_access;
 
-/* The source's list, after an entry that gives this user every right. Clear it whatever the result. */
+/* The source's list, after an entry that gives this user every right. Clear it whatever the result.
+ */
 gmprt_status gmprt_access_for_copy(HANDLE source, gmprt_access *out);
 void gmprt_access_clear(gmprt_access *access);
 

@@ -35,8 +35,8 @@ static gmprt_status duplicate_socket(SOCKET socket, gmprt_fd *out) {
   WSAPROTOCOL_INFOW info;
   *out = WSADuplicateSocketW(socket, GetCurrentProcessId(), &info) != 0
              ? GMPRT_NO_FD
-             : (gmprt_fd)WSASocketW(FROM_PROTOCOL_INFO, FROM_PROTOCOL_INFO, FROM_PROTOCOL_INFO, &info, 0,
-                                    WSA_FLAG_OVERLAPPED | WSA_FLAG_NO_HANDLE_INHERIT);
+             : (gmprt_fd)WSASocketW(FROM_PROTOCOL_INFO, FROM_PROTOCOL_INFO, FROM_PROTOCOL_INFO,
+                                    &info, 0, WSA_FLAG_OVERLAPPED | WSA_FLAG_NO_HANDLE_INHERIT);
   return gmprt_win32_result(*out != GMPRT_NO_FD);
 }
 
@@ -44,7 +44,8 @@ gmprt_status gmprt_fd_duplicate(gmprt_fd fd, gmprt_fd *out) {
   if (gmprt_fd_kind_of(fd) == GMPRT_FD_SOCKET)
     return duplicate_socket((SOCKET)fd, out);
   HANDLE self = GetCurrentProcess(), copy = NULL;
-  bool is_made = DuplicateHandle(self, gmprt_fd_handle(fd), self, &copy, 0, FALSE, DUPLICATE_SAME_ACCESS);
+  bool is_made =
+      DuplicateHandle(self, gmprt_fd_handle(fd), self, &copy, 0, FALSE, DUPLICATE_SAME_ACCESS);
   *out = gmprt_fd_of_handle(copy);
   return gmprt_win32_result(is_made);
 }

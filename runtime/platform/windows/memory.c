@@ -40,7 +40,8 @@ void gmprt_discard_stack(char *base, size_t size) {
   VirtualFree(base - GMPRT_GUARD_SIZE, GMPRT_GUARD_SIZE + size - COMMITTED, MEM_DECOMMIT);
   set_guard_pages(top);
   memset(top - FIRST, 0, FIRST);
-  VirtualUnlock(top - COMMITTED, COMMITTED); /* For pages that are not locked: drops them from RAM. */
+  VirtualUnlock(top - COMMITTED,
+                COMMITTED); /* For pages that are not locked: drops them from RAM. */
 }
 
 void gmprt_trim_memory(void) { _heapmin(); }
@@ -49,8 +50,8 @@ void *gmprt_alloc_aligned(size_t size) { return _aligned_malloc(size, GMPRT_CACH
 void gmprt_free_aligned(void *memory) { _aligned_free(memory); }
 
 /* Karp and Rabin's search, by a hash that rolls along the bytes. */
-static const char *find_by_hash(const unsigned char *bytes, size_t size, const unsigned char *wanted,
-                                size_t wanted_size) {
+static const char *find_by_hash(const unsigned char *bytes, size_t size,
+                                const unsigned char *wanted, size_t wanted_size) {
   const uint64_t base = 0x100000001b3;
   uint64_t goal = 0, hash = 0, weight_of_oldest = 1;
   for (size_t i = 0; i < wanted_size; i++, weight_of_oldest *= base)
@@ -59,7 +60,8 @@ static const char *find_by_hash(const unsigned char *bytes, size_t size, const u
     hash = hash * base + bytes[end - 1];
     if (end > wanted_size)
       hash -= weight_of_oldest * bytes[end - 1 - wanted_size];
-    if (hash == goal && end >= wanted_size && memcmp(bytes + end - wanted_size, wanted, wanted_size) == 0)
+    if (hash == goal && end >= wanted_size &&
+        memcmp(bytes + end - wanted_size, wanted, wanted_size) == 0)
       return (const char *)bytes + end - wanted_size;
   }
   return NULL;
@@ -73,7 +75,8 @@ const char *gmprt_find_bytes(const char *bytes, size_t size, const char *wanted,
     return NULL;
   if (memcmp(first, wanted, wanted_size) == 0)
     return first;
-  return find_by_hash((const unsigned char *)first, left, (const unsigned char *)wanted, wanted_size);
+  return find_by_hash((const unsigned char *)first, left, (const unsigned char *)wanted,
+                      wanted_size);
 }
 
 /* The kernel makes the copy, so a bad address is an error and not a fault. */

@@ -14,7 +14,9 @@
 enum { LONGEST_PATH = 32767 };
 
 /* Runs `call` with the path in the system's form. */
-static gmprt_status with_path(const char *path, gmprt_status (*call)(const wchar_t *path, void *argument), void *argument) {
+static gmprt_status with_path(const char *path,
+                              gmprt_status (*call)(const wchar_t *path, void *argument),
+                              void *argument) {
   wchar_t *wide;
   gmprt_status status = gmprt_widen_path(path, &wide);
   if (status == GMPRT_OK)
@@ -57,22 +59,25 @@ static gmprt_status describe(HANDLE file, gmprt_path_info *out) {
   BY_HANDLE_FILE_INFORMATION info;
   FILE_BASIC_INFO times;
   DWORD type = GetFileType(file);
-  *out = (gmprt_path_info){.type = type == FILE_TYPE_PIPE ? "fifo" : "device", .permissions = 0666, .links = 1};
+  *out = (gmprt_path_info){
+      .type = type == FILE_TYPE_PIPE ? "fifo" : "device", .permissions = 0666, .links = 1};
   if (type != FILE_TYPE_DISK)
     return GMPRT_OK;
-  if (!GetFileInformationByHandle(file, &info) || !GetFileInformationByHandleEx(file, FileBasicInfo, &times, sizeof times))
+  if (!GetFileInformationByHandle(file, &info) ||
+      !GetFileInformationByHandleEx(file, FileBasicInfo, &times, sizeof times))
     return gmprt_win32_result(false);
   DWORD attributes = info.dwFileAttributes;
-  *out = (gmprt_path_info){
-      .type = type_name(file, attributes),
-      .permissions = attributes & FILE_ATTRIBUTE_DIRECTORY ? 0777 : attributes & FILE_ATTRIBUTE_READONLY ? 0444 : 0666,
-      .size = join_halves(info.nFileSizeHigh, info.nFileSizeLow),
-      .links = info.nNumberOfLinks,
-      .device = info.dwVolumeSerialNumber,
-      .inode = join_halves(info.nFileIndexHigh, info.nFileIndexLow),
-      .accessed = seconds(times.LastAccessTime),
-      .modified = seconds(times.LastWriteTime),
-      .changed = seconds(times.ChangeTime)};
+  *out = (gmprt_path_info){.type = type_name(file, attributes),
+                           .permissions = attributes & FILE_ATTRIBUTE_DIRECTORY  ? 0777
+                                          : attributes & FILE_ATTRIBUTE_READONLY ? 0444
+                                                                                 : 0666,
+                           .size = join_halves(info.nFileSizeHigh, info.nFileSizeLow),
+                           .links = info.nNumberOfLinks,
+                           .device = info.dwVolumeSerialNumber,
+                           .inode = join_halves(info.nFileIndexHigh, info.nFileIndexLow),
+                           .accessed = seconds(times.LastAccessTime),
+                           .modified = seconds(times.LastWriteTime),
+                           .changed = seconds(times.ChangeTime)};
   return GMPRT_OK;
 }
 
@@ -93,7 +98,8 @@ gmprt_status gmprt_path_stat(const char *path, bool follows_link, gmprt_path_inf
 
 static gmprt_status add_entries(const wchar_t *pattern, void *names) {
   WIN32_FIND_DATAW entry;
-  HANDLE search = FindFirstFileExW(pattern, FindExInfoBasic, &entry, FindExSearchNameMatch, NULL, 0);
+  HANDLE search =
+      FindFirstFileExW(pattern, FindExInfoBasic, &entry, FindExSearchNameMatch, NULL, 0);
   if (search == INVALID_HANDLE_VALUE) /* The root of an empty drive has no entry at all. */
     return gmprt_win32_result(GetLastError() == ERROR_FILE_NOT_FOUND);
   gmprt_status status = GMPRT_OK;
@@ -134,7 +140,8 @@ gmprt_status gmprt_path_list(const char *path, gmprt_buffer *out) {
     return status == GMPRT_OK ? GMPRT_ENOTDIR : status;
   gmprt_buffer pattern = {0}, names = {0};
   const char *all = strchr(":\\/", path[strlen(path) - 1]) ? "*" : "\\*";
-  bool has_pattern = gmprt_buffer_append(&pattern, path, strlen(path)) && gmprt_buffer_append(&pattern, all, strlen(all) + 1);
+  bool has_pattern = gmprt_buffer_append(&pattern, path, strlen(path)) &&
+                     gmprt_buffer_append(&pattern, all, strlen(all) + 1);
   status = has_pattern ? with_path(pattern.bytes, add_entries, &names) : GMPRT_NOMEM;
   if (status == GMPRT_OK)
     status = add_sorted(&names, out);
@@ -175,7 +182,8 @@ gmprt_status gmprt_path_readlink(const char *path, gmprt_buffer *out) {
   if (data.tag != IO_REPARSE_TAG_SYMLINK && data.tag != IO_REPARSE_TAG_MOUNT_POINT)
     return gmprt_system_status(EINVAL);
   wchar_t *names = data.rest + (data.tag == IO_REPARSE_TAG_SYMLINK ? 2 : 0);
-  return add_plain(out, names + data.target_offset / sizeof *names, data.target_size / sizeof *names);
+  return add_plain(out, names + data.target_offset / sizeof *names,
+                   data.target_size / sizeof *names);
 }
 
 gmprt_status gmprt_path_resolve(const char *path, gmprt_buffer *out) {
@@ -184,7 +192,8 @@ gmprt_status gmprt_path_resolve(const char *path, gmprt_buffer *out) {
   gmprt_status status = resolved ? open_to_look(path, true, &file) : GMPRT_NOMEM;
   if (status == GMPRT_OK) {
     DWORD length = GetFinalPathNameByHandleW(file, resolved, LONGEST_PATH + 1, 0);
-    status = length > 0 && length <= LONGEST_PATH ? add_plain(out, resolved, length) : gmprt_win32_result(false);
+    status = length > 0 && length <= LONGEST_PATH ? add_plain(out, resolved, length)
+                                                  : gmprt_win32_result(false);
     CloseHandle(file);
   }
   free(resolved);
@@ -201,7 +210,8 @@ static bool leads_to_folder(const char *target, const char *path) {
   bool is_absolute = target[0] == '/' || target[0] == '\\' || (target[0] && target[1] == ':');
   bool is_folder = gmprt_buffer_append(&joined, path, is_absolute ? 0 : folder) &&
                    gmprt_buffer_append(&joined, target, strlen(target) + 1) &&
-                   gmprt_path_stat(joined.bytes, true, &info) == GMPRT_OK && strcmp(info.type, "directory") == 0;
+                   gmprt_path_stat(joined.bytes, true, &info) == GMPRT_OK &&
+                   strcmp(info.type, "directory") == 0;
   gmprt_buffer_free(&joined);
   return is_folder;
 }
@@ -238,14 +248,17 @@ gmprt_status gmprt_path_symlink(const char *target, const char *path) {
 /* Changes */
 
 static gmprt_status make_folder(const wchar_t *path, void *security) {
-  return gmprt_win32_result(CreateDirectoryW(path, &(SECURITY_ATTRIBUTES){sizeof(SECURITY_ATTRIBUTES), security}));
+  return gmprt_win32_result(
+      CreateDirectoryW(path, &(SECURITY_ATTRIBUTES){sizeof(SECURITY_ATTRIBUTES), security}));
 }
 
 /* The root of a drive gives ERROR_ACCESS_DENIED. */
 gmprt_status gmprt_path_mkdir(const char *path) {
   gmprt_path_info info;
   gmprt_status status = with_path(path, make_folder, NULL);
-  return gmprt_errno(status) == EACCES && gmprt_path_stat(path, false, &info) == GMPRT_OK ? GMPRT_EEXIST : status;
+  return gmprt_errno(status) == EACCES && gmprt_path_stat(path, false, &info) == GMPRT_OK
+             ? GMPRT_EEXIST
+             : status;
 }
 
 /* Replaces the six characters at `place`, in the path `name`. */
@@ -280,7 +293,8 @@ gmprt_status gmprt_path_mkdtemp(const char *pattern, gmprt_buffer *out) {
   if (!strpbrk(pattern, ":\\/") && !add_temporary_folder(out))
     return GMPRT_ENOENT;
   if (!gmprt_buffer_append(out, pattern, strlen(pattern) + 1) ||
-      !ConvertStringSecurityDescriptorToSecurityDescriptorW(owner_and_system_alone, SDDL_REVISION_1, &security, NULL))
+      !ConvertStringSecurityDescriptorToSecurityDescriptorW(owner_and_system_alone, SDDL_REVISION_1,
+                                                            &security, NULL))
     return GMPRT_NOMEM;
   char *end = out->bytes + out->end;
   gmprt_status status = make_with_new_name(out->bytes + start, end - sizeof "XXXXXX", security);
@@ -297,7 +311,8 @@ static gmprt_status remove_path(const wchar_t *path, void *unused) {
   bool is_read_only = attributes & FILE_ATTRIBUTE_READONLY;
   if (is_read_only)
     SetFileAttributesW(path, (attributes & ~FILE_ATTRIBUTE_READONLY) | FILE_ATTRIBUTE_NORMAL);
-  gmprt_status status = gmprt_win32_result(attributes & FILE_ATTRIBUTE_DIRECTORY ? RemoveDirectoryW(path) : DeleteFileW(path));
+  gmprt_status status = gmprt_win32_result(
+      attributes & FILE_ATTRIBUTE_DIRECTORY ? RemoveDirectoryW(path) : DeleteFileW(path));
   if (is_read_only && status != GMPRT_OK)
     SetFileAttributesW(path, attributes);
   return status;
@@ -309,7 +324,9 @@ static gmprt_status move_to(const wchar_t *to, void *from) {
   return gmprt_win32_result(MoveFileExW(from, to, MOVEFILE_REPLACE_EXISTING));
 }
 
-static gmprt_status move_from(const wchar_t *from, void *to) { return with_path(to, move_to, (void *)from); }
+static gmprt_status move_from(const wchar_t *from, void *to) {
+  return with_path(to, move_to, (void *)from);
+}
 
 gmprt_status gmprt_path_rename(const char *from, const char *to) {
   return with_path(from, move_from, (void *)to);
@@ -323,7 +340,8 @@ static gmprt_status set_writable(const wchar_t *path, void *argument) {
     return gmprt_win32_result(false);
   if (attributes & FILE_ATTRIBUTE_DIRECTORY)
     return is_writable ? GMPRT_OK : gmprt_system_status(GMPRT_EUNSAFE_PERMISSIONS);
-  DWORD wanted = is_writable ? attributes & ~FILE_ATTRIBUTE_READONLY : attributes | FILE_ATTRIBUTE_READONLY;
+  DWORD wanted =
+      is_writable ? attributes & ~FILE_ATTRIBUTE_READONLY : attributes | FILE_ATTRIBUTE_READONLY;
   return gmprt_win32_result(SetFileAttributesW(path, wanted ? wanted : FILE_ATTRIBUTE_NORMAL));
 }
 
@@ -338,7 +356,8 @@ gmprt_status gmprt_path_chmod(const char *path, unsigned permissions) {
   if (status == GMPRT_OK && strcmp(info.type, "link") == 0)
     status = gmprt_path_resolve(path, &resolved);
   if (status == GMPRT_OK)
-    status = with_path(resolved.bytes ? resolved.bytes : path, set_writable, &(bool){permissions & 0200});
+    status = with_path(resolved.bytes ? resolved.bytes : path, set_writable,
+                       &(bool){permissions & 0200});
   gmprt_buffer_free(&resolved);
   return status;
 }

@@ -21,11 +21,11 @@
 enum { CAPACITY = 64 * 1024, LARGEST_WRITE = CAPACITY / 2 };
 
 typedef struct pipe_end {
-  OVERLAPPED operation; /* First, so that a completion leads to the pipe. */
-  HANDLE handle;        /* Constant, as are the next three. */
-  HANDLE idle;          /* An event that is set while no operation is in progress. */
-  HANDLE has_read;      /* For a reading end: an event for its real reads. */
-  char *output;         /* For a writing end. */
+  OVERLAPPED operation;    /* First, so that a completion leads to the pipe. */
+  HANDLE handle;           /* Constant, as are the next three. */
+  HANDLE idle;             /* An event that is set while no operation is in progress. */
+  HANDLE has_read;         /* For a reading end: an event for its real reads. */
+  char *output;            /* For a writing end. */
   bool is_busy, is_closed; /* mutex, as is the next. */
   DWORD error;             /* That a write has met. */
 } pipe_end;
@@ -110,12 +110,16 @@ static gmprt_status connect_ends(pipe_end *self, gmprt_direction direction, HAND
     return status;
   (void)snprintf(name, sizeof name, "\\\\.\\pipe\\gmp-%llx-%llx", random[0], random[1]);
   bool reads = direction == GMPRT_READ;
-  DWORD mode = (reads ? PIPE_ACCESS_INBOUND : PIPE_ACCESS_OUTBOUND) | FILE_FLAG_OVERLAPPED | FILE_FLAG_FIRST_PIPE_INSTANCE;
-  self->handle = CreateNamedPipeA(name, mode, PIPE_REJECT_REMOTE_CLIENTS, 1, CAPACITY, CAPACITY, 0, NULL);
-  if (self->handle == INVALID_HANDLE_VALUE || !BindIoCompletionCallback(self->handle, on_completion, 0) ||
+  DWORD mode = (reads ? PIPE_ACCESS_INBOUND : PIPE_ACCESS_OUTBOUND) | FILE_FLAG_OVERLAPPED |
+               FILE_FLAG_FIRST_PIPE_INSTANCE;
+  self->handle =
+      CreateNamedPipeA(name, mode, PIPE_REJECT_REMOTE_CLIENTS, 1, CAPACITY, CAPACITY, 0, NULL);
+  if (self->handle == INVALID_HANDLE_VALUE ||
+      !BindIoCompletionCallback(self->handle, on_completion, 0) ||
       !SetFileCompletionNotificationModes(self->handle, FILE_SKIP_COMPLETION_PORT_ON_SUCCESS))
     return gmprt_win32_result(false);
-  DWORD access = reads ? GENERIC_WRITE | FILE_READ_ATTRIBUTES : GENERIC_READ | FILE_WRITE_ATTRIBUTES;
+  DWORD access =
+      reads ? GENERIC_WRITE | FILE_READ_ATTRIBUTES : GENERIC_READ | FILE_WRITE_ATTRIBUTES;
   *theirs = CreateFileA(name, access, 0, NULL, OPEN_EXISTING, 0, NULL);
   return gmprt_win32_result(*theirs != INVALID_HANDLE_VALUE);
 }
@@ -131,7 +135,9 @@ gmprt_status gmprt_pipe_open(gmprt_direction direction, gmprt_fd *ours, HANDLE *
     self->has_read = CreateEventW(NULL, TRUE, FALSE, NULL);
   else
     self->output = malloc(LARGEST_WRITE);
-  gmprt_status status = self->idle && (self->has_read || self->output) ? connect_ends(self, direction, theirs) : GMPRT_NOMEM;
+  gmprt_status status = self->idle && (self->has_read || self->output)
+                            ? connect_ends(self, direction, theirs)
+                            : GMPRT_NOMEM;
   if (status == GMPRT_OK)
     *ours = (gmprt_fd)self + GMPRT_FD_PIPE;
   else
@@ -156,7 +162,8 @@ void gmprt_pipe_close(gmprt_fd fd) {
 
 bool gmprt_pipe_is_ready(gmprt_fd fd) {
   pipe_end *self = pipe_of(fd);
-  return self->output ? WaitForSingleObject(self->idle, 0) == WAIT_OBJECT_0 : gmprt_pipe_has_input(self->handle);
+  return self->output ? WaitForSingleObject(self->idle, 0) == WAIT_OBJECT_0
+                      : gmprt_pipe_has_input(self->handle);
 }
 
 HANDLE gmprt_pipe_begin_wait(gmprt_fd fd) {
@@ -179,8 +186,9 @@ gmprt_status gmprt_pipe_read(gmprt_fd fd, void *buffer, size_t size, size_t *cou
     return GetLastError() == ERROR_BROKEN_PIPE ? GMPRT_EOF : gmprt_win32_result(false);
   if (available == 0)
     return GMPRT_PENDING;
-  bool has_begun = ReadFile(self->handle, buffer, size < available ? (DWORD)size : available, NULL, &read) ||
-                   GetLastError() == ERROR_IO_PENDING;
+  bool has_begun =
+      ReadFile(self->handle, buffer, size < available ? (DWORD)size : available, NULL, &read) ||
+      GetLastError() == ERROR_IO_PENDING;
   if (!has_begun || !GetOverlappedResult(self->handle, &read, &got, TRUE))
     return gmprt_win32_result(false);
   *count = got;
@@ -204,7 +212,8 @@ gmprt_status gmprt_pipe_write(gmprt_fd fd, const gmprt_piece *pieces, int piece_
   if (error)
     end_operation(self, error);
   else
-    error = end_unless_pending(self, WriteFile(self->handle, self->output, (DWORD)size, NULL, &self->operation));
+    error = end_unless_pending(
+        self, WriteFile(self->handle, self->output, (DWORD)size, NULL, &self->operation));
   *count = error ? 0 : size;
   return error ? gmprt_win32_status(error) : GMPRT_OK;
 }

@@ -13,7 +13,8 @@
 #include "platform/windows/request.h"
 
 /* MinGW's headers lack it. Class 0 gives the number of packets. */
-NTSYSAPI NTSTATUS NTAPI NtQueryIoCompletion(HANDLE port, int class, void *out, ULONG size, ULONG *used);
+NTSYSAPI NTSTATUS NTAPI NtQueryIoCompletion(HANDLE port, int class, void *out, ULONG size,
+                                            ULONG *used);
 
 /* The keys of the packets that belong to no request. */
 enum { INTERRUPT = 1, WAKE_UP, END_RELAY };
@@ -27,7 +28,7 @@ typedef struct alarm {
 } alarm;
 
 struct gmprt_pollset {
-  gmprt_link link; /* all_lock */
+  gmprt_link link;      /* all_lock */
   HANDLE _Atomic queue; /* The port that waits read. The waiting thread changes it. */
   alarm timeout;        /* The waiting thread's, as is the next. Made on first use. */
   gmprt_time timeout_at;
@@ -48,7 +49,8 @@ static gmprt_thread_mutex all_lock = GMPRT_THREAD_MUTEX_INIT;
 static gmprt_link all = {&all, &all};
 
 static HANDLE new_port(void) {
-  return CreateIoCompletionPort(INVALID_HANDLE_VALUE, NULL, 0, MAXDWORD); /* Any number of threads. */
+  return CreateIoCompletionPort(INVALID_HANDLE_VALUE, NULL, 0,
+                                MAXDWORD); /* Any number of threads. */
 }
 
 static void post(gmprt_pollset *set, ULONG_PTR key) {
@@ -67,7 +69,8 @@ static void close_alarm(alarm *self) {
 
 static bool open_alarm(alarm *self, WAITORTIMERCALLBACK call, gmprt_pollset *set) {
   if (!self->timer && (self->timer = gmprt_precise_timer_new()) &&
-      !RegisterWaitForSingleObject(&self->wait, self->timer, call, set, INFINITE, WT_EXECUTEINWAITTHREAD))
+      !RegisterWaitForSingleObject(&self->wait, self->timer, call, set, INFINITE,
+                                   WT_EXECUTEINWAITTHREAD))
     close_alarm(self);
   return self->timer != NULL;
 }
@@ -126,14 +129,16 @@ bool gmprt_pollset_remove(gmprt_pollset *set, gmprt_registration *registration, 
 
 static void CALLBACK on_timeout(void *set, BOOLEAN unused) {
   (void)unused;
-  PostQueuedCompletionStatus(atomic_load(&((gmprt_pollset *)set)->queue), 0, WAKE_UP, NULL); /* Past the relay. */
+  PostQueuedCompletionStatus(atomic_load(&((gmprt_pollset *)set)->queue), 0, WAKE_UP,
+                             NULL); /* Past the relay. */
 }
 
-/* A timer that is left from an earlier wait costs one wake-up. A busy heap often waits again for the
- * same deadline, so that does not set it again. */
+/* A timer that is left from an earlier wait costs one wake-up. A busy heap often waits again for
+ * the same deadline, so that does not set it again. */
 static void set_timeout(gmprt_pollset *set, gmprt_time timeout) {
   gmprt_time now = gmprt_clock(), when = now + timeout;
-  bool is_set = set->timeout_at > now + GMPRT_MILLISECOND && llabs(when - set->timeout_at) < GMPRT_MILLISECOND / 20;
+  bool is_set = set->timeout_at > now + GMPRT_MILLISECOND &&
+                llabs(when - set->timeout_at) < GMPRT_MILLISECOND / 20;
   if (!is_set && open_alarm(&set->timeout, on_timeout, set)) {
     gmprt_precise_timer_set(set->timeout.timer, timeout);
     set->timeout_at = when;
@@ -163,8 +168,9 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
   bool is_precise = timeout > 0 && timeout < GMPRT_PRECISE_WAIT;
   if (is_precise)
     set_timeout(set, timeout);
-  if (!GetQueuedCompletionStatusEx(gmprt_load_relaxed(&set->queue), packets, GMPRT_EVENT_BATCH, &taken,
-                                   is_precise && set->timeout.timer ? BACKSTOP : gmprt_coarse_timeout(timeout), FALSE))
+  if (!GetQueuedCompletionStatusEx(
+          gmprt_load_relaxed(&set->queue), packets, GMPRT_EVENT_BATCH, &taken,
+          is_precise && set->timeout.timer ? BACKSTOP : gmprt_coarse_timeout(timeout), FALSE))
     return 0;
   int count = 0;
   gmprt_thread_lock(&set->mutex);
@@ -224,7 +230,8 @@ static void *relay(void *argument) {
   while (GetQueuedCompletionStatusEx(set->port.port, &packet, 1, &taken, INFINITE, FALSE) &&
          packet.lpCompletionKey != END_RELAY) {
     gmprt_thread_lock(&set->mutex);
-    PostQueuedCompletionStatus(atomic_load(&set->queue), 0, packet.lpCompletionKey, packet.lpOverlapped);
+    PostQueuedCompletionStatus(atomic_load(&set->queue), 0, packet.lpCompletionKey,
+                               packet.lpOverlapped);
     signal_host(set, true);
     gmprt_thread_unlock(&set->mutex);
   }
@@ -234,7 +241,8 @@ static void *relay(void *argument) {
 /* The caller holds the mutex, so the relay does nothing before this returns. */
 static gmprt_status start_relay(gmprt_pollset *set) {
   HANDLE event = CreateEventW(NULL, TRUE, FALSE, NULL), queue = event ? new_port() : NULL;
-  if (queue && open_alarm(&set->host.alarm, on_alarm, set) && gmprt_thread_start(&set->host.relay, 0, relay, set)) {
+  if (queue && open_alarm(&set->host.alarm, on_alarm, set) &&
+      gmprt_thread_start(&set->host.relay, 0, relay, set)) {
     set->host.event = event;
     atomic_store(&set->queue, queue);
     return GMPRT_OK;

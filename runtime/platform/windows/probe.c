@@ -70,8 +70,9 @@ static bool is_in_kernel(const CONTEXT *context) {
   return !begins_page && memcmp(next - 2, stub_end, 2) == 0 && next[0] == stub_end[2];
 }
 
-/* Returns where the thread waits: its stack pointer in a call of the kernel, or 0 if it is running its
- * own code. One that somebody else has stopped counts as waiting, as it may be asleep in a tick. */
+/* Returns where the thread waits: its stack pointer in a call of the kernel, or 0 if it is running
+ * its own code. One that somebody else has stopped counts as waiting, as it may be asleep in a
+ * tick. */
 static DWORD64 waiting_place(HANDLE thread) {
   CONTEXT context;
   int others = suspend(thread, &context);

@@ -13,7 +13,8 @@ enum { LONGEST_COMMAND_LINE = 32767, MOST_ON_CONSOLE = 1024 };
 
 gmprt_status gmprt_command_pipe(gmprt_command *command, int stream, gmprt_fd *ours) {
   HANDLE theirs;
-  gmprt_status status = gmprt_pipe_open(stream == GMPRT_STDIN ? GMPRT_WRITE : GMPRT_READ, ours, &theirs);
+  gmprt_status status =
+      gmprt_pipe_open(stream == GMPRT_STDIN ? GMPRT_WRITE : GMPRT_READ, ours, &theirs);
   if (status == GMPRT_OK) {
     command->fds[stream] = gmprt_fd_of_handle(theirs);
     command->redirections[stream] = GMPRT_TO_FD;
@@ -38,7 +39,8 @@ static void clear_launch(launch *self) {
       CloseHandle(self->streams[stream]);
   if (self->attributes)
     DeleteProcThreadAttributeList(self->attributes);
-  void *blocks[] = {self->program, self->line, self->environment, self->directory, self->attributes};
+  void *blocks[] = {self->program, self->line, self->environment, self->directory,
+                    self->attributes};
   for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++)
     free(blocks[i]);
 }
@@ -48,7 +50,8 @@ static gmprt_status set_directory(launch *self, const char *path) {
   gmprt_status status = gmprt_path_stat(path, true, &info);
   if (status != GMPRT_OK)
     return status;
-  return strcmp(info.type, "directory") == 0 ? gmprt_widen_short_path(path, &self->directory) : GMPRT_ENOTDIR;
+  return strcmp(info.type, "directory") == 0 ? gmprt_widen_short_path(path, &self->directory)
+                                             : GMPRT_ENOTDIR;
 }
 
 static gmprt_status set_command_line(launch *self, const gmprt_command *command) {
@@ -60,15 +63,19 @@ static gmprt_status set_command_line(launch *self, const gmprt_command *command)
     status = gmprt_widen(line.bytes, -1, &self->line);
   gmprt_buffer_free(&program);
   gmprt_buffer_free(&line);
-  return status == GMPRT_OK && wcslen(self->line) >= LONGEST_COMMAND_LINE ? gmprt_system_status(E2BIG) : status;
+  return status == GMPRT_OK && wcslen(self->line) >= LONGEST_COMMAND_LINE
+             ? gmprt_system_status(E2BIG)
+             : status;
 }
 
 /* An empty string ends the list, and an empty list needs two. */
 static gmprt_status set_environment(launch *self, const gmprt_buffer *strings) {
   gmprt_buffer block = {0};
-  bool is_copied = strings->end < INT_MAX / 2 && gmprt_buffer_append(&block, strings->bytes, strings->end) &&
+  bool is_copied = strings->end < INT_MAX / 2 &&
+                   gmprt_buffer_append(&block, strings->bytes, strings->end) &&
                    gmprt_buffer_append(&block, "\0", 2);
-  gmprt_status status = is_copied ? gmprt_widen(block.bytes, (int)block.end, &self->environment) : GMPRT_NOMEM;
+  gmprt_status status =
+      is_copied ? gmprt_widen(block.bytes, (int)block.end, &self->environment) : GMPRT_NOMEM;
   gmprt_buffer_free(&block);
   return status;
 }
@@ -82,10 +89,11 @@ static bool set_stream(launch *self, const gmprt_command *command, int stream) {
                   : redirection == GMPRT_INHERIT   ? gmprt_fd_handle(gmprt_stream_fd(own[stream]))
                                                    : NULL;
   if (source)
-    return DuplicateHandle(GetCurrentProcess(), source, GetCurrentProcess(), &self->streams[stream], 0, TRUE,
-                           DUPLICATE_SAME_ACCESS);
+    return DuplicateHandle(GetCurrentProcess(), source, GetCurrentProcess(), &self->streams[stream],
+                           0, TRUE, DUPLICATE_SAME_ACCESS);
   SECURITY_ATTRIBUTES inherited = {sizeof inherited, NULL, TRUE};
-  HANDLE null = CreateFileW(L"NUL", GENERIC_READ | GENERIC_WRITE, GMPRT_SHARE_ALL, &inherited, OPEN_EXISTING, 0, NULL);
+  HANDLE null = CreateFileW(L"NUL", GENERIC_READ | GENERIC_WRITE, GMPRT_SHARE_ALL, &inherited,
+                            OPEN_EXISTING, 0, NULL);
   self->streams[stream] = null == INVALID_HANDLE_VALUE ? NULL : null;
   return self->streams[stream] != NULL;
 }
@@ -98,9 +106,10 @@ static gmprt_status set_streams(launch *self, const gmprt_command *command) {
   InitializeProcThreadAttributeList(NULL, 1, 0, &size);
   if (!(self->attributes = calloc(1, size)))
     return GMPRT_NOMEM;
-  return gmprt_win32_result(InitializeProcThreadAttributeList(self->attributes, 1, 0, &size) &&
-                            UpdateProcThreadAttribute(self->attributes, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
-                                                      self->streams, sizeof self->streams, NULL, NULL));
+  return gmprt_win32_result(
+      InitializeProcThreadAttributeList(self->attributes, 1, 0, &size) &&
+      UpdateProcThreadAttribute(self->attributes, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
+                                self->streams, sizeof self->streams, NULL, NULL));
 }
 
 /* A game has no console, and a child that is a console program must not open a window for one. */
@@ -125,7 +134,8 @@ static gmprt_status create(launch *self, gmprt_process *out) {
   out->id = (int)made.dwProcessId;
   out->handle = made.hProcess;
   out->job = out->leads_group ? CreateJobObjectW(NULL, NULL) : NULL;
-  gmprt_status status = gmprt_win32_result(!out->leads_group || (out->job && AssignProcessToJobObject(out->job, made.hProcess)));
+  gmprt_status status = gmprt_win32_result(
+      !out->leads_group || (out->job && AssignProcessToJobObject(out->job, made.hProcess)));
   if (status == GMPRT_OK) {
     ResumeThread(made.hThread);
   } else {
@@ -139,7 +149,8 @@ static gmprt_status create(launch *self, gmprt_process *out) {
 gmprt_status gmprt_process_start(const gmprt_command *command, gmprt_process *out,
                                  bool *bad_directory) {
   launch self = {0};
-  gmprt_status status = command->directory.bytes ? set_directory(&self, command->directory.bytes) : GMPRT_OK;
+  gmprt_status status =
+      command->directory.bytes ? set_directory(&self, command->directory.bytes) : GMPRT_OK;
   *bad_directory = status != GMPRT_OK;
   out->leads_group = command->leads_group;
   if (status == GMPRT_OK)
@@ -158,10 +169,12 @@ gmprt_status gmprt_process_start(const gmprt_command *command, gmprt_process *ou
 
 gmprt_status gmprt_process_wait(const gmprt_process *process, gmprt_exit *out) {
   DWORD code;
-  if (WaitForSingleObject(process->handle, INFINITE) != WAIT_OBJECT_0 || !GetExitCodeProcess(process->handle, &code))
+  if (WaitForSingleObject(process->handle, INFINITE) != WAIT_OBJECT_0 ||
+      !GetExitCodeProcess(process->handle, &code))
     return gmprt_win32_result(false);
   DWORD signal = code == ENDED_BY_CTRL_C ? GMPRT_SIGINT : code - GMPRT_SIGNAL_EXIT_CODE(0);
-  *out = signal > 0 && signal < GMPRT_SIGNAL_LIMIT ? (gmprt_exit){.signal = (int)signal} : (gmprt_exit){.code = code};
+  *out = signal > 0 && signal < GMPRT_SIGNAL_LIMIT ? (gmprt_exit){.signal = (int)signal}
+                                                   : (gmprt_exit){.code = code};
   return GMPRT_OK;
 }
 
@@ -173,8 +186,8 @@ static bool is_on_our_console(DWORD id) {
   return false;
 }
 
-/* Ctrl-Break can be sent to a group whose leader is on our console. For any other process the system
- * reports success, and sends it to nobody or to the whole console. */
+/* Ctrl-Break can be sent to a group whose leader is on our console. For any other process the
+ * system reports success, and sends it to nobody or to the whole console. */
 gmprt_status gmprt_process_signal(const gmprt_process *process, int signal) {
   if (signal == GMPRT_SIGQUIT && process->leads_group && is_on_our_console((DWORD)process->id))
     return gmprt_win32_result(GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, (DWORD)process->id));

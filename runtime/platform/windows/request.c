@@ -33,7 +33,8 @@ static gmprt_status open_driver(HANDLE port, HANDLE *out) {
   OBJECT_ATTRIBUTES attributes = {.Length = sizeof attributes, .ObjectName = &name};
   IO_STATUS_BLOCK result;
   HANDLE driver;
-  gmprt_status status = status_of(NtOpenFile(&driver, SYNCHRONIZE, &attributes, &result, FILE_SHARE_READ | FILE_SHARE_WRITE, 0));
+  gmprt_status status = status_of(NtOpenFile(&driver, SYNCHRONIZE, &attributes, &result,
+                                             FILE_SHARE_READ | FILE_SHARE_WRITE, 0));
   if (status != GMPRT_OK)
     return status;
   status = gmprt_win32_result(CreateIoCompletionPort(driver, port, 0, 0));
@@ -71,8 +72,8 @@ static gmprt_status start_poll(gmprt_request *request, SOCKET socket, unsigned d
       .events = AFD_ABORT | AFD_LOCAL_CLOSE | AFD_CONNECT_FAIL |
                 (directions & 1 << GMPRT_READ ? AFD_RECEIVE | AFD_ACCEPT | AFD_DISCONNECT : 0) |
                 (directions & 1 << GMPRT_WRITE ? AFD_SEND : 0)};
-  return status_of(NtDeviceIoControlFile(*driver, NULL, NULL, request, &request->result, IOCTL_AFD_POLL,
-                                         poll, sizeof *poll, poll, sizeof *poll));
+  return status_of(NtDeviceIoControlFile(*driver, NULL, NULL, request, &request->result,
+                                         IOCTL_AFD_POLL, poll, sizeof *poll, poll, sizeof *poll));
 }
 
 /* Other handles */
@@ -88,8 +89,8 @@ static gmprt_status start_wait(gmprt_request *request, gmprt_fd fd) {
   DWORD timeout;
   HANDLE signal = gmprt_fd_begin_wait(fd, &timeout);
   atomic_store(&request->is_posted, false);
-  return gmprt_win32_result(RegisterWaitForSingleObject(&request->wait, signal, post, request, timeout,
-                                                        WT_EXECUTEONLYONCE | WT_EXECUTEINWAITTHREAD));
+  return gmprt_win32_result(RegisterWaitForSingleObject(
+      &request->wait, signal, post, request, timeout, WT_EXECUTEONLYONCE | WT_EXECUTEINWAITTHREAD));
 }
 
 /* Both kinds */
@@ -97,8 +98,9 @@ static gmprt_status start_wait(gmprt_request *request, gmprt_fd fd) {
 gmprt_status gmprt_request_start(gmprt_request *request, gmprt_port *port, gmprt_fd fd,
                                  unsigned directions) {
   request->port = port;
-  gmprt_status status = gmprt_fd_kind_of(fd) == GMPRT_FD_SOCKET ? start_poll(request, (SOCKET)fd, directions)
-                                                                : start_wait(request, fd);
+  gmprt_status status = gmprt_fd_kind_of(fd) == GMPRT_FD_SOCKET
+                            ? start_poll(request, (SOCKET)fd, directions)
+                            : start_wait(request, fd);
   request->directions = status == GMPRT_OK ? directions : 0;
   return status;
 }

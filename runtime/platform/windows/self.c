@@ -13,11 +13,14 @@ int gmprt_usable_cpus(void) {
   DWORD_PTR allowed = 0, all;
   GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
   /* The mask is 0 if the process spans several groups of processors. */
-  return allowed ? __builtin_popcountll(allowed) : (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+  return allowed ? __builtin_popcountll(allowed)
+                 : (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
 }
 
 gmprt_status gmprt_entropy(void *bytes, size_t size) {
-  return BCryptGenRandom(NULL, bytes, (ULONG)size, BCRYPT_USE_SYSTEM_PREFERRED_RNG) == 0 ? GMPRT_OK : GMPRT_EIO;
+  return BCryptGenRandom(NULL, bytes, (ULONG)size, BCRYPT_USE_SYSTEM_PREFERRED_RNG) == 0
+             ? GMPRT_OK
+             : GMPRT_EIO;
 }
 
 size_t gmprt_environment(char *out, size_t room) {
@@ -36,11 +39,12 @@ size_t gmprt_environment(char *out, size_t room) {
 
 void gmprt_keep_loaded(const void *address) {
   HMODULE module;
-  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, address,
-                     &module);
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                     address, &module);
 }
 
-/* What `-z nodelete` does elsewhere: a thread may still be in this code after its runtime closes. */
+/* What `-z nodelete` does elsewhere: a thread may still be in this code after its runtime closes.
+ */
 __attribute__((constructor)) static void keep_self_loaded(void) {
   static const char in_this_module = 0;
   gmprt_keep_loaded(&in_this_module);

@@ -16,11 +16,31 @@
 /* With Linux's numbers. The first six have a meaning here; the rest are known so that they can be
  * refused by name. */
 const gmprt_named_signal gmprt_named_signals[] = {
-    {"HUP", GMPRT_SIGHUP}, {"INT", GMPRT_SIGINT}, {"QUIT", GMPRT_SIGQUIT}, {"BREAK", GMPRT_SIGQUIT},
-    {"KILL", GMPRT_SIGKILL}, {"TERM", GMPRT_SIGTERM},
-    {"ILL", 4}, {"TRAP", 5}, {"ABRT", 6}, {"BUS", 7}, {"FPE", 8}, {"USR1", 10}, {"SEGV", 11},
-    {"USR2", 12}, {"PIPE", 13}, {"ALRM", 14}, {"CHLD", 17}, {"CONT", 18}, {"STOP", 19},
-    {"TSTP", 20}, {"TTIN", 21}, {"TTOU", 22}, {"URG", 23}, {"WINCH", 28}, {NULL, 0},
+    {"HUP", GMPRT_SIGHUP},
+    {"INT", GMPRT_SIGINT},
+    {"QUIT", GMPRT_SIGQUIT},
+    {"BREAK", GMPRT_SIGQUIT},
+    {"KILL", GMPRT_SIGKILL},
+    {"TERM", GMPRT_SIGTERM},
+    {"ILL", 4},
+    {"TRAP", 5},
+    {"ABRT", 6},
+    {"BUS", 7},
+    {"FPE", 8},
+    {"USR1", 10},
+    {"SEGV", 11},
+    {"USR2", 12},
+    {"PIPE", 13},
+    {"ALRM", 14},
+    {"CHLD", 17},
+    {"CONT", 18},
+    {"STOP", 19},
+    {"TSTP", 20},
+    {"TTIN", 21},
+    {"TTOU", 22},
+    {"URG", 23},
+    {"WINCH", 28},
+    {NULL, 0},
 };
 
 bool gmprt_signal_exists(int64_t signal) {
@@ -106,8 +126,10 @@ void gmprt_signal_wait(gmprt_signal_set set) {
 static gmprt_status terminate(int process_id, int signal) {
   HANDLE process = OpenProcess(PROCESS_TERMINATE, FALSE, (DWORD)process_id);
   if (!process)
-    return GetLastError() == ERROR_INVALID_PARAMETER ? gmprt_system_status(ESRCH) : gmprt_win32_result(false);
-  gmprt_status status = gmprt_win32_result(TerminateProcess(process, GMPRT_SIGNAL_EXIT_CODE(signal)));
+    return GetLastError() == ERROR_INVALID_PARAMETER ? gmprt_system_status(ESRCH)
+                                                     : gmprt_win32_result(false);
+  gmprt_status status =
+      gmprt_win32_result(TerminateProcess(process, GMPRT_SIGNAL_EXIT_CODE(signal)));
   CloseHandle(process);
   return status;
 }

@@ -25,7 +25,8 @@ static bool control(SOCKET socket, DWORD code, void *input, DWORD size) {
 
 gmprt_fd gmprt_open_socket(int family, int type) {
   gmprt_native_start_sockets();
-  SOCKET socket = WSASocketW(family, type, 0, NULL, 0, WSA_FLAG_OVERLAPPED | WSA_FLAG_NO_HANDLE_INHERIT);
+  SOCKET socket =
+      WSASocketW(family, type, 0, NULL, 0, WSA_FLAG_OVERLAPPED | WSA_FLAG_NO_HANDLE_INHERIT);
   if (socket == INVALID_SOCKET)
     return GMPRT_NO_FD;
   ioctlsocket(socket, FIONBIO, &(u_long){1});
@@ -88,12 +89,14 @@ gmprt_status gmprt_socket_connect_failure(gmprt_fd fd) {
 int64_t gmprt_native_send_pieces(gmprt_fd fd, const gmprt_piece *pieces, int count) {
   WSABUF buffers[MOST_PIECES];
   DWORD used = 0, sent;
-  for (size_t room = GMPRT_LARGEST_TRANSFER; room > 0 && (int)used < count && used < MOST_PIECES; used++) {
+  for (size_t room = GMPRT_LARGEST_TRANSFER; room > 0 && (int)used < count && used < MOST_PIECES;
+       used++) {
     size_t size = pieces[used].size < room ? pieces[used].size : room;
     buffers[used] = (WSABUF){(ULONG)size, (char *)pieces[used].bytes};
     room -= size;
   }
-  return WSASend(gmprt_native_socket(fd), buffers, used, &sent, 0, NULL, NULL) == 0 ? (int64_t)sent : -1;
+  return WSASend(gmprt_native_socket(fd), buffers, used, &sent, 0, NULL, NULL) == 0 ? (int64_t)sent
+                                                                                    : -1;
 }
 
 void gmprt_socket_never_block_writes(gmprt_fd fd) {

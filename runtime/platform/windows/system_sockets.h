@@ -50,7 +50,8 @@ static inline struct hostent *gmprt_native_find_host(const char *name, const str
                                                      struct hostent *entry, char *scratch,
                                                      size_t size, int *error) {
   (void)entry, (void)scratch, (void)size;
-  struct hostent *found = ip ? gethostbyaddr((const char *)ip, sizeof *ip, AF_INET) : gethostbyname(name);
+  struct hostent *found =
+      ip ? gethostbyaddr((const char *)ip, sizeof *ip, AF_INET) : gethostbyname(name);
   *error = WSAGetLastError();
   return found;
 }

@@ -16,10 +16,11 @@ typedef void *gmprt_thread_mutex;
 
 typedef struct gmprt_thread_cond {
   void *native;
-  void *lock;                             /* Guards the next. */
+  void *lock;                                   /* Guards the next. */
   struct gmprt_precise_waiter *_Atomic precise; /* Those whose deadlines are near: see thread.c. */
 } gmprt_thread_cond;
-#define GMPRT_THREAD_COND_INIT { NULL }
+#define GMPRT_THREAD_COND_INIT                                                                     \
+  { NULL }
 
 typedef struct gmprt_thread_semaphore {
   void *_Atomic event; /* NULL unless it is open. */

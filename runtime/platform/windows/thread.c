@@ -8,8 +8,8 @@
 #include <corecrt_startup.h>
 #endif
 
-#include "platform/semaphore.h"
 #include "platform/lock.h"
+#include "platform/semaphore.h"
 #include "platform/windows/win32.h"
 
 #define DEFAULT_STACK ((size_t)2 << 20)
@@ -89,7 +89,9 @@ void gmprt_thread_name(const char *name) {
   free(wide);
 }
 
-void gmprt_thread_raise_priority(void) { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_HIGHEST); }
+void gmprt_thread_raise_priority(void) {
+  SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_HIGHEST);
+}
 
 void gmprt_call_once(gmprt_once *once, void (*run)(void)) {
   BOOL is_first;

@@ -48,7 +48,8 @@ gmprt_status gmprt_widen_short_path(const char *path, wchar_t **out);
 gmprt_status gmprt_add_narrowed(gmprt_buffer *out, const wchar_t *text, size_t length);
 
 /* Time (clock.c). The system's waits end only at a tick of its timer, which comes every 15.6 ms
- * unless a program changes that for everyone. A high-resolution timer does not depend on the tick. */
+ * unless a program changes that for everyone. A high-resolution timer does not depend on the tick.
+ */
 
 /* A wait that is shorter needs such a timer. */
 #define GMPRT_PRECISE_WAIT (20 * GMPRT_MILLISECOND)
@@ -67,7 +68,8 @@ typedef enum gmprt_fd_kind { GMPRT_FD_SOCKET, GMPRT_FD_HANDLE, GMPRT_FD_PIPE } g
 static inline gmprt_fd_kind gmprt_fd_kind_of(gmprt_fd fd) { return (gmprt_fd_kind)(fd & 3); }
 
 static inline gmprt_fd gmprt_fd_of_handle(HANDLE handle) {
-  return handle && handle != INVALID_HANDLE_VALUE ? (gmprt_fd)handle | GMPRT_FD_HANDLE : GMPRT_NO_FD;
+  return handle && handle != INVALID_HANDLE_VALUE ? (gmprt_fd)handle | GMPRT_FD_HANDLE
+                                                  : GMPRT_NO_FD;
 }
 
 /* As on POSIX, others can read, write, rename and remove a file that we have open. */

@@ -7,8 +7,9 @@
 
 static HANDLE open_stream(lua_State *L, int index, DWORD access) {
   SECURITY_ATTRIBUTES inherited = {sizeof inherited, NULL, TRUE};
-  return CreateFileA(luaL_checkstring(L, index), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-                     &inherited, OPEN_EXISTING, 0, NULL);
+  return CreateFileA(luaL_checkstring(L, index), access,
+                     FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, &inherited,
+                     OPEN_EXISTING, 0, NULL);
 }
 
 /* start(command_line, folder, stdin, stdout, stderr) returns a job and the process in it. The last
@@ -20,8 +21,8 @@ static int start(lua_State *L) {
                        .hStdOutput = open_stream(L, 4, GENERIC_WRITE),
                        .hStdError = open_stream(L, 5, GENERIC_WRITE)};
   PROCESS_INFORMATION made;
-  BOOL is_made = CreateProcessA(NULL, (char *)luaL_checkstring(L, 1), NULL, NULL, TRUE, CREATE_SUSPENDED, NULL,
-                                luaL_checkstring(L, 2), &info, &made);
+  BOOL is_made = CreateProcessA(NULL, (char *)luaL_checkstring(L, 1), NULL, NULL, TRUE,
+                                CREATE_SUSPENDED, NULL, luaL_checkstring(L, 2), &info, &made);
   int error = (int)GetLastError();
   CloseHandle(info.hStdInput);
   CloseHandle(info.hStdOutput);
@@ -40,7 +41,8 @@ static int start(lua_State *L) {
 /* wait(process, seconds) returns the exit code, or nothing if it is still running. */
 static int await(lua_State *L) {
   DWORD code;
-  if (WaitForSingleObject(lua_touserdata(L, 1), (DWORD)(luaL_checknumber(L, 2) * 1000)) != WAIT_OBJECT_0)
+  if (WaitForSingleObject(lua_touserdata(L, 1), (DWORD)(luaL_checknumber(L, 2) * 1000)) !=
+      WAIT_OBJECT_0)
     return 0;
   GetExitCodeProcess(lua_touserdata(L, 1), &code);
   lua_pushinteger(L, code);
@@ -90,8 +92,9 @@ static int watch(lua_State *L) {
 }
 
 int luaopen_launch(lua_State *L) {
-  static const luaL_Reg functions[] = {{"start", start},         {"wait", await},  {"finish", finish},
-                                       {"setenv", set_variable}, {"watch", watch}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"start", start},   {"wait", await},
+                                       {"finish", finish}, {"setenv", set_variable},
+                                       {"watch", watch},   {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

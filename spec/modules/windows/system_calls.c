@@ -21,7 +21,8 @@ static int socket_options(lua_State *L) {
   lua_newtable(L);
   put_option(L, "nodelay", IPPROTO_TCP, TCP_NODELAY);
   put_option(L, "keepalive", SOL_SOCKET, SO_KEEPALIVE);
-  lua_pushinteger(L, GetHandleInformation(check_handle(L), &flags) && !(flags & HANDLE_FLAG_INHERIT));
+  lua_pushinteger(L,
+                  GetHandleInformation(check_handle(L), &flags) && !(flags & HANDLE_FLAG_INHERIT));
   lua_setfield(L, -2, "cloexec");
   return 1;
 }
@@ -34,13 +35,16 @@ static int send_urgent(lua_State *L) {
 
 /* is_signaled(handle, seconds) waits as a host's loop would. */
 static int is_signaled(lua_State *L) {
-  lua_pushboolean(L, WaitForSingleObject(check_handle(L), (DWORD)(luaL_checknumber(L, 2) * 1000)) == WAIT_OBJECT_0);
+  lua_pushboolean(L, WaitForSingleObject(check_handle(L), (DWORD)(luaL_checknumber(L, 2) * 1000)) ==
+                         WAIT_OBJECT_0);
   return 1;
 }
 
 static volatile LONG breaks;
 
-static BOOL WINAPI count_break(DWORD event) { return event == CTRL_BREAK_EVENT && InterlockedIncrement(&breaks); }
+static BOOL WINAPI count_break(DWORD event) {
+  return event == CTRL_BREAK_EVENT && InterlockedIncrement(&breaks);
+}
 
 /* count_breaks() adds a handler that takes each Ctrl-Break, as a host might. */
 static int count_breaks(lua_State *L) {
@@ -55,7 +59,8 @@ static int console_event(lua_State *L) {
   static const char *const names[] = {"C", "BREAK", "CLOSE", NULL};
   intptr_t event = luaL_checkoption(L, 1, NULL, names);
   FARPROC routine = GetProcAddress(GetModuleHandleA("kernelbase.dll"), "CtrlRoutine");
-  HANDLE thread = CreateThread(NULL, 0, (LPTHREAD_START_ROUTINE)(void (*)(void))routine, (void *)event, 0, NULL);
+  HANDLE thread = CreateThread(NULL, 0, (LPTHREAD_START_ROUTINE)(void (*)(void))routine,
+                               (void *)event, 0, NULL);
   WaitForSingleObject(thread, lua_toboolean(L, 2) ? INFINITE : 0);
   CloseHandle(thread);
   lua_pushinteger(L, breaks);
@@ -70,7 +75,8 @@ static DWORD WINAPI press_later(void *milliseconds) {
 
 /* ctrl_c_after(seconds) returns at once. */
 static int ctrl_c_after(lua_State *L) {
-  CloseHandle(CreateThread(NULL, 0, press_later, (void *)(intptr_t)(luaL_checknumber(L, 1) * 1000), 0, NULL));
+  CloseHandle(CreateThread(NULL, 0, press_later, (void *)(intptr_t)(luaL_checknumber(L, 1) * 1000),
+                           0, NULL));
   return 0;
 }
 
@@ -114,11 +120,10 @@ static int arguments(lua_State *L) {
 int luaopen_system_calls(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"socket_options", socket_options}, {"send_urgent", send_urgent},
-      {"is_signaled", is_signaled},
-      {"console_event", console_event},   {"arguments", arguments},
-      {"count_breaks", count_breaks},     {"ctrl_c_after", ctrl_c_after},
-      {"is_running", is_running},         {"environment", environment},
-      {NULL, NULL},
+      {"is_signaled", is_signaled},       {"console_event", console_event},
+      {"arguments", arguments},           {"count_breaks", count_breaks},
+      {"ctrl_c_after", ctrl_c_after},     {"is_running", is_running},
+      {"environment", environment},       {NULL, NULL},
   };
   luaL_newlib(L, functions);
   return 1;
