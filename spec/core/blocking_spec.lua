@@ -224,7 +224,7 @@ describe("a goroutine's C stack", function()
         end
         if %s then try() end
         gmp.run(try); gmp.offload(try)
-      ]]):format(recurse, name ~= "lpeg" or not support.windows)) -- lua.exe's own stack is too small.
+      ]]):format(recurse, name ~= "lpeg" or not support.windows)) -- lua.exe's stack is too small.
     end)
   end
 end)

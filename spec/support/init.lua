@@ -214,8 +214,9 @@ local function serve_on_posix(script, options, stderr)
 end
 
 local function serve_on_windows(script, options, stderr)
-  local stdout, greeting = support.temporary(), nil
+  local stdout = support.temporary()
   local child = windows.start({ support.lua, script }, options, "NUL", stdout.path, stderr)
+  local greeting
   repeat -- The watchdog ends this if no line comes.
     local has_ended = child.wait(0.02)
     greeting = windows.read(stdout.path):match "^(.-)\n"

@@ -23,7 +23,9 @@ enum { GMPRT_ECANNOT_LINK = 210, GMPRT_ECANNOT_SIGNAL };
 int gmprt_win32_errno(DWORD error);
 
 static inline gmprt_status gmprt_win32_status(DWORD error) {
-  return gmprt_system_status(gmprt_win32_errno(error));
+  gmprt_status status = gmprt_system_status(gmprt_win32_errno(error));
+  gmprt_assert(status != GMPRT_OK);
+  return status;
 }
 
 /* The status of a call that has just returned `succeeded`. */
