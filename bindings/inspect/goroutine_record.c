@@ -148,7 +148,9 @@ void gmprt_lua_each_frame(gmprt_lua_heap *heap, const gmprt_lua_g *g, lua_State 
 
 /* The backslashes of a path on Windows stay single, so that it can be copied and clicked. */
 void gmprt_lua_add_place(gmprt_text *text, const char *source, int line, gmprt_escaping how) {
-  for (const char *slash; GMPRT_IS_WINDOWS && how != GMPRT_AS_JSON && (slash = strchr(source, '\\')); source = slash + 1) {
+  for (const char *slash;
+       GMPRT_IS_WINDOWS && how != GMPRT_AS_JSON && (slash = strchr(source, '\\'));
+       source = slash + 1) {
     gmprt_text_escape(text, source, (size_t)(slash - source), how);
     gmprt_text_add(text, "\\");
   }
@@ -250,7 +252,10 @@ void gmprt_lua_describe_stalled(gmprt_lua_goroutine_record *record, gmprt_lua_he
   record->g = NULL;
   record->age = age_of_run(heap, gmprt_lua_foreign_call, now);
   gmprt_text_add(&text, gmprt_lua_foreign_call);
+  /* A copy gives no order to the source's name, which was written under this lock. */
+  gmprt_lock_acquire(&heap->lua_rt->lock);
   end_record(record, seen, &text);
+  gmprt_lock_release(&heap->lua_rt->lock);
 }
 
 void gmprt_lua_describe(gmprt_lua_goroutine_record *record, gmprt_lua_heap *heap,

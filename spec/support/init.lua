@@ -106,7 +106,8 @@ end
 local function execute_on_windows(argv, options, stdin, stdout, stderr)
   local child <close> = windows.start(argv, options, stdin, stdout, stderr)
   local status = child.wait(options.timeout or support.timeout)
-  local result = { status = status or 124, stdout = windows.read(stdout), stderr = windows.read(stderr) }
+  local result =
+    { status = status or 124, stdout = windows.read(stdout), stderr = windows.read(stderr) }
   return status and result or error("out of time: " .. support.describe(result), 3)
 end
 
@@ -120,7 +121,8 @@ function support.execute(argv, options)
   local stdin <close> = support.temporary(options.stdin)
   local stdout <close> = support.temporary()
   local stderr <close> = support.temporary()
-  options = tablex.union(options, { env = tablex.union(options.env or {}, { GMP_STDERR = stderr.path }) })
+  options =
+    tablex.union(options, { env = tablex.union(options.env or {}, { GMP_STDERR = stderr.path }) })
   if windows then
     return execute_on_windows(argv, options, stdin.path, stdout.path, stderr.path)
   end
@@ -212,8 +214,9 @@ local function serve_on_posix(script, options, stderr)
 end
 
 local function serve_on_windows(script, options, stderr)
-  local stdout, greeting = support.temporary(), nil
+  local stdout = support.temporary()
   local child = windows.start({ support.lua, script }, options, "NUL", stdout.path, stderr)
+  local greeting
   repeat -- The watchdog ends this if no line comes.
     local has_ended = child.wait(0.02)
     greeting = windows.read(stdout.path):match "^(.-)\n"

@@ -47,7 +47,8 @@ void gmprt_interrupt_send(gmprt_interrupt_target *target) {
 
 static bool take_signal(gmprt_interrupt_target *target, const siginfo_t *info) {
   atomic_store(&target->unanswered, 0);
-  return info->si_code == SI_QUEUE && info->si_value.sival_ptr == target;
+  bool has_lost_value = info->si_code == SI_USER && info->si_pid == 0; /* At the kernel's cap. */
+  return has_lost_value || (info->si_code == SI_QUEUE && info->si_value.sival_ptr == target);
 }
 #else
 /* Only one is on its way at a time, so that any other is known for the host's. But one is lost if

@@ -23,7 +23,9 @@ enum { GMPRT_ECANNOT_LINK = 210, GMPRT_ECANNOT_SIGNAL };
 int gmprt_win32_errno(DWORD error);
 
 static inline gmprt_status gmprt_win32_status(DWORD error) {
-  return gmprt_system_status(gmprt_win32_errno(error));
+  gmprt_status status = gmprt_system_status(gmprt_win32_errno(error));
+  gmprt_assert(status != GMPRT_OK);
+  return status;
 }
 
 /* The status of a call that has just returned `succeeded`. */
@@ -48,7 +50,8 @@ gmprt_status gmprt_widen_short_path(const char *path, wchar_t **out);
 gmprt_status gmprt_add_narrowed(gmprt_buffer *out, const wchar_t *text, size_t length);
 
 /* Time (clock.c). The system's waits end only at a tick of its timer, which comes every 15.6 ms
- * unless a program changes that for everyone. A high-resolution timer does not depend on the tick. */
+ * unless a program changes that for everyone. A high-resolution timer does not depend on the tick.
+ */
 
 /* A wait that is shorter needs such a timer. */
 #define GMPRT_PRECISE_WAIT (20 * GMPRT_MILLISECOND)
@@ -67,7 +70,8 @@ typedef enum gmprt_fd_kind { GMPRT_FD_SOCKET, GMPRT_FD_HANDLE, GMPRT_FD_PIPE } g
 static inline gmprt_fd_kind gmprt_fd_kind_of(gmprt_fd fd) { return (gmprt_fd_kind)(fd & 3); }
 
 static inline gmprt_fd gmprt_fd_of_handle(HANDLE handle) {
-  return handle && handle != INVALID_HANDLE_VALUE ? (gmprt_fd)handle | GMPRT_FD_HANDLE : GMPRT_NO_FD;
+  return handle && handle != INVALID_HANDLE_VALUE ? (gmprt_fd)handle | GMPRT_FD_HANDLE
+                                                  : GMPRT_NO_FD;
 }
 
 /* As on POSIX, others can read, write, rename and remove a file that we have open. */
