@@ -18,6 +18,7 @@ option(GMP_LIBRARIES "Build and install the libraries for C programs; off for th
 option(GMP_INSTALL "Build and install everything, and not only what a target links" ${top_level})
 option(GMP_TLS "Build gmp/openssl.so, which gmp.tls needs" ${GMP_TESTS})
 option(GMP_NATS "Build gmp/nats.so, the module gmp.nats" ${GMP_TESTS})
+option(GMP_HTTP "Build gmp.http and gmp.websocket" ${GMP_TESTS})
 option(GMP_WERROR "Treat warnings as errors" ${GMP_TESTS})
 option(GMP_LTO "Optimise across files" ON)
 option(GMP_ASAN "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
@@ -116,6 +117,10 @@ if(GMP_LUA AND GMP_NATS)
   install(TARGETS gmp_nats LIBRARY DESTINATION ${GMP_MODULE_DIR}/gmp COMPONENT lua)
 endif()
 
+if(GMP_LUA AND GMP_HTTP)
+  include(scripts/http.cmake)
+endif()
+
 if(NOT GMP_CORE)
   return()
 endif()
@@ -172,7 +177,7 @@ add_dependencies(gmprt_runtime gmprt_objects)
 
 if(GMP_LUA)
   file(GLOB_RECURSE scripts CONFIGURE_DEPENDS lua/gmp/*.lua)
-  list(FILTER scripts EXCLUDE REGEX "/lua/gmp/meta/")
+  list(FILTER scripts EXCLUDE REGEX "/lua/gmp/(meta/|http/|websocket\\.lua$)")
   choose_io(scripts)
   add_custom_command(OUTPUT scripts.c
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/lua "-DSCRIPTS=${scripts}"
@@ -183,7 +188,7 @@ if(GMP_LUA)
   add_custom_target(gmprt_scripts DEPENDS scripts.c) # So that two targets never write it at once.
 
   file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS bindings/*.c)
-  list(FILTER binding_sources EXCLUDE REGEX "/bindings/(tls|nats)/")
+  list(FILTER binding_sources EXCLUDE REGEX "/bindings/(tls|nats|http)/")
   choose_io(binding_sources)
   # The inline code of bindings/vm/ reads Lua's objects through structs of its own.
   set_property(SOURCE ${binding_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)

@@ -11,8 +11,10 @@ set(io_patterns
   "lua/gmp/(net|socket)/"
   "lua/gmp/(flame|fs|process|tls)\\.lua")
 
-if(NOT GMP_IO AND (GMP_TESTS OR GMP_TLS OR GMP_NATS OR NOT GMPRT_POLLER STREQUAL "epoll"))
-  message(FATAL_ERROR "GMP_IO=OFF needs GMP_TESTS, GMP_TLS and GMP_NATS off, and the epoll poller")
+if(NOT GMP_IO AND (GMP_TESTS OR GMP_TLS OR GMP_NATS OR GMP_HTTP OR
+    NOT GMPRT_POLLER STREQUAL "epoll"))
+  message(FATAL_ERROR
+    "GMP_IO=OFF needs GMP_TESTS, GMP_TLS, GMP_NATS and GMP_HTTP off, and the epoll poller")
 endif()
 
 # Removes what this build leaves out from the list of paths named `files`.
