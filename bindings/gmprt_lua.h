@@ -61,6 +61,11 @@ int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *resu
 gmprt_time gmprt_lua_step(lua_State *L, int world, gmprt_time budget, bool collects)
     GMPRT_APPENDED(58);
 
+/* Pushes a table, with weak keys, that is to the caller's world what the registry is to its heap.
+ * Outside a world it pushes the registry. Goroutines that must wake each other keep what they share
+ * here, since those of another world may stand still. Use a light userdata for a key. */
+void gmprt_lua_push_world_registry(lua_State *L) GMPRT_APPENDED(70);
+
 /* Arguments */
 
 /* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in
@@ -273,6 +278,12 @@ size_t gmprt_lua_store_len(gmprt_lua_store *store) GMPRT_APPENDED(18);
 /* Waits until `fd` is readable or writable, has failed, or has hung up. Returns OK, TIMEOUT, or a
  * status that carries an errno. */
 gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout);
+
+/* Pushes a watcher for a descriptor that is waited for again and again, at less cost than the call
+ * above. Lua waits with watcher:wait("r" or "w", timeout), which gives what net.wait does. Returns
+ * its object, which lives as long as the Lua value. Give that to gmprt_socket_close before the
+ * descriptor closes, or gets another watcher; whoever waits then gets nil and "closed". */
+void *gmprt_lua_new_watcher(lua_State *L, int fd) GMPRT_APPENDED(71);
 
 /* Returns call(argument), during which the blocking functions of gmprt.h park the main goroutine
  * as they do any other, rather than blocking its thread. `call` must not use Lua. If it returns

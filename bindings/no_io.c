@@ -28,6 +28,11 @@ const luaL_Reg gmprt_lua_io_modules[] = {
 /* Only gmprt_lua_wait_fd calls it. */
 int gmprt_lua_open_net(lua_State *L) { return refuse(L, "gmprt_lua_wait_fd"); }
 
+void *gmprt_lua_new_watcher(lua_State *L, int fd) {
+  refuse(L, "gmprt_lua_new_watcher");
+  return NULL;
+}
+
 int gmprt_lua_dump_on(lua_State *L) { return refuse(L, "gmp.dump_on"); }
 int gmprt_lua_trace(lua_State *L) { return refuse(L, "gmp.trace"); }
 int gmprt_lua_profile(lua_State *L) { return refuse(L, "gmp.profile"); }

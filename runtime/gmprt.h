@@ -421,6 +421,9 @@ GMPRT_API void gmprt_socket_close(void *socket);
 /* Blocks until anyone's descriptor is readable or writable, has failed, or has hung up. */
 GMPRT_API gmprt_status gmprt_wait_fd(gmprt_runtime *rt, int fd, bool writable, gmprt_time deadline);
 
+/* Closes a socket that is not gmp's, by the call that this system has for that. */
+GMPRT_API void gmprt_close_fd(int fd) GMPRT_APPENDED(72);
+
 #ifdef __cplusplus
 }
 #endif

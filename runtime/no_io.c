@@ -77,3 +77,5 @@ bool gmprt_signals_listen(gmprt_signal_listener *listener, gmprt_signal_set set)
 
 const struct gmprt_trace_ops gmprt_trace_hooks = {0};
 void gmprt_trace_relabel(gmprt_heap *heap) {}
+
+void gmprt_close_fd(int fd) {}

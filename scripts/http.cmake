@@ -24,7 +24,8 @@ else()
 endif()
 target_include_directories(http_server_parser SYSTEM INTERFACE ${LLHTTP_INCLUDE_DIR})
 
-find_package(CURL REQUIRED)
+find_package(CURL 7.87 REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 
 find_path(WSLAY_INCLUDE_DIR wslay/wslay.h REQUIRED)
 find_library(WSLAY_LIBRARY wslay REQUIRED)
@@ -49,7 +50,7 @@ function(add_http_module name)
 endfunction()
 
 add_http_module(server http_server_parser)
-add_http_module(client CURL::libcurl)
+add_http_module(client CURL::libcurl OpenSSL::Crypto)
 add_http_module(websocket http_frames)
 
 # The build's `lua` finds the Lua files through links, so that an edit needs no build.

@@ -1,4 +1,5 @@
 /* host.c: how C code outside gmp finds it, reports to it, blocks in it, and runs it from a loop. */
+#include "core/world.h"
 #include "embed/embed.h"
 #include "net/bindings.h"
 #include "transfer/transfer.h"
@@ -16,6 +17,14 @@ void gmprt_lua_offer_imports(lua_State *L) {
 }
 
 gmprt_runtime *gmprt_lua_runtime(lua_State *L) { return gmprt_lua_heap_of(L)->base.rt; }
+
+void gmprt_lua_push_world_registry(lua_State *L) {
+  const gmprt_g *g = gmprt_lua_heap_of(L)->base.current;
+  if (g && g->in_world)
+    gmprt_lua_world_push_shares(L, gmprt_world_of(g));
+  else
+    lua_pushvalue(L, LUA_REGISTRYINDEX);
+}
 
 void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin) {
   gmprt_lua_heap *main_heap = (gmprt_lua_heap *)gmprt_main_heap(rt);

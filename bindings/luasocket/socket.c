@@ -2,33 +2,17 @@
  * descriptor that stays LuaSocket's, and looking up names in its terms. */
 #include "luasocket/luasocket.h"
 
-static const gmprt_lua_class watcher_class;
-
-/* watcher:wait("r" or "w", timeout) */
-static int watcher_wait(lua_State *L) {
-  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &watcher_class);
-  gmprt_direction direction = gmprt_lua_check_direction(L, 2);
-  return gmprt_lua_wait_ready(L, handle->heap, direction, gmprt_lua_check_duration(L, 3));
-}
-
-static const luaL_Reg methods[] = {{"wait", watcher_wait}, {NULL, NULL}};
-static const gmprt_lua_class watcher_class = {
-    .name = "gmp.watcher", .methods = methods, .stays = true};
-
 /* watch(fd). Unwatch it before the descriptor closes. Being younger than the socket, a watcher is
  * also finalized before it. */
 static int watch(lua_State *L) {
-  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
-  gmprt_fd fd = gmprt_fd_from_number(luaL_checkinteger(L, 1));
-  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &watcher_class);
-  gmprt_lua_handle_set(handle, gmprt_borrowed_new(heap->base.rt, fd));
-  return handle->object ? 1 : gmprt_lua_raise(L, heap, GMPRT_NOMEM);
+  gmprt_lua_new_watcher(L, (int)luaL_checkinteger(L, 1));
+  return 1;
 }
 
 /* unwatch(watcher) takes nil, and one that has been finalized. */
 static int unwatch(lua_State *L) {
   gmprt_lua_handle *handle = gmprt_lua_handle_test(L, 1);
-  if (gmprt_lua_handle_is(handle, &watcher_class))
+  if (gmprt_lua_handle_is(handle, &gmprt_lua_watcher_class))
     gmprt_descriptor_close(&handle->heap->base, (gmprt_descriptor *)handle->object);
   return 0;
 }

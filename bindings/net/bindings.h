@@ -71,6 +71,9 @@ gmprt_status gmprt_lua_blocking_call_result(lua_State *L, int index, gmprt_statu
 extern const gmprt_lua_class gmprt_lua_descriptor_class, gmprt_lua_listener_class,
     gmprt_lua_udp_class;
 
+/* Of what gmprt_lua_new_watcher makes. */
+extern const gmprt_lua_class gmprt_lua_watcher_class;
+
 /* By the timeout argument at `index` or, if there is none, by the handle's own timeout. */
 gmprt_time gmprt_lua_io_deadline(lua_State *L, int index, const gmprt_lua_handle *handle,
                                  gmprt_direction direction);

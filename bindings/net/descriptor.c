@@ -90,6 +90,25 @@ int gmprt_lua_wait_ready(lua_State *L, gmprt_lua_heap *heap, gmprt_direction dir
   return gmprt_lua_io_start(L, heap, gmprt_io_deadline(timeout), waiting);
 }
 
+/* watcher:wait("r" or "w", timeout) */
+static int watcher_wait(lua_State *L) {
+  gmprt_lua_handle *handle = gmprt_lua_check(L, 1, &gmprt_lua_watcher_class);
+  gmprt_direction direction = gmprt_lua_check_direction(L, 2);
+  return gmprt_lua_wait_ready(L, handle->heap, direction, gmprt_lua_check_duration(L, 3));
+}
+
+static const luaL_Reg watcher_methods[] = {{"wait", watcher_wait}, {NULL, NULL}};
+
+const gmprt_lua_class gmprt_lua_watcher_class = {
+    .name = "gmp.watcher", .methods = watcher_methods, .stays = true};
+
+void *gmprt_lua_new_watcher(lua_State *L, int fd) {
+  gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
+  gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_watcher_class);
+  gmprt_lua_handle_fill(L, handle, gmprt_borrowed_new(heap->base.rt, gmprt_fd_from_number(fd)));
+  return handle->object;
+}
+
 /* Index 2 is the handle that will hold the connection. */
 static int accepting(lua_State *L, gmprt_lua_heap *heap, gmprt_status woken) {
   gmprt_acceptance acceptance = {.io = gmprt_accept_io(gmprt_lua_object_at(L, 1))};

@@ -204,3 +204,5 @@ gmprt_status gmprt_wait_fd(gmprt_runtime *rt, int fd, bool writable, gmprt_time 
   gmprt_release(descriptor);
   return status;
 }
+
+void gmprt_close_fd(int fd) { gmprt_fd_close(gmprt_fd_from_number(fd)); }

@@ -1,0 +1,81 @@
+/* module.c: the table gmp.http.native.client, and starting libcurl. */
+#include <openssl/crypto.h>
+
+#include "client.h"
+#include "platform/thread.h"
+
+unsigned gmprt_client_forks;
+
+static bool has_started; /* Written once, under `once` below. */
+
+static void count_fork(void) { gmprt_client_forks++; }
+
+/* Goroutines may still be inside OpenSSL when the process exits, so it must not clean up then. */
+static void start_library(void) {
+  has_started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) &&
+                curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK &&
+                gmprt_at_fork(NULL, NULL, count_fork);
+}
+
+/* client(make) returns what the caller's world keeps. The first call keeps make(engine).
+ * Returns nothing if there is no memory or descriptor for an engine. */
+static int world_client(lua_State *L) {
+  static const char key = 0;
+  lua_settop(L, 1);
+  gmprt_lua_push_world_registry(L);
+  if (lua_rawgetp(L, 2, &key) != LUA_TNIL)
+    return 1;
+  lua_pushvalue(L, 1);
+  if (gmprt_client_new_engine(L) == 0)
+    return 0;
+  lua_call(L, 1, 1);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, 2, &key);
+  return 1;
+}
+
+/* origin(url) returns its scheme, host and port as libcurl reads them, or nil. */
+static int origin(lua_State *L) {
+  static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
+  const char *text = luaL_checkstring(L, 1);
+  char result[512];
+  size_t size = 0;
+  CURLU *url = curl_url();
+  bool is_valid = url && curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK;
+  for (size_t i = 0; is_valid && i < sizeof parts / sizeof *parts; i++) {
+    char *part = NULL;
+    is_valid = curl_url_get(url, parts[i], &part, CURLU_DEFAULT_PORT) == CURLUE_OK;
+    if (is_valid)
+      size += (size_t)snprintf(result + size, sizeof result - size, "%s ", part);
+    is_valid = is_valid && size < sizeof result;
+    curl_free(part);
+  }
+  curl_url_cleanup(url);
+  lua_pushstring(L, is_valid ? result : NULL);
+  return 1;
+}
+
+/* is_bytes(value): whether it is a string or a buffer. */
+static int is_bytes(lua_State *L) {
+  size_t size;
+  lua_pushboolean(L, lua_type(L, 1) == LUA_TSTRING || gmprt_lua_to_buffer(L, 1, &size));
+  return 1;
+}
+
+static int is_callable(lua_State *L) {
+  lua_pushboolean(L, lua_isfunction(L, 1) || luaL_getmetafield(L, 1, "__call") != LUA_TNIL);
+  return 1;
+}
+
+GMPRT_API int luaopen_gmp_http_native_client(lua_State *L) {
+  static const luaL_Reg functions[] = {{"client", world_client}, {"origin", origin}, {"is_bytes", is_bytes}, {"is_callable", is_callable}, {NULL, NULL}};
+  static gmprt_once once = GMPRT_ONCE_INIT;
+  gmprt_lua_open(L);
+  gmprt_call_once(&once, start_library);
+  if (!has_started)
+    return luaL_error(L, "cannot start libcurl");
+  gmprt_client_define_engine(L);
+  gmprt_client_define_transfer(L);
+  luaL_newlib(L, functions);
+  return 1;
+}

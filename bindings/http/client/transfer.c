@@ -1,0 +1,363 @@
+/* transfer.c: one request and its reply.
+ *
+ * Invariants:
+ *   - Ending a transfer that is not done closes its connection, or resets its HTTP/2 stream. So no
+ *     other request gets its reply.
+ *   - At most MOST_UNSEEN bytes of the body are taken before its goroutine has looked. That is the
+ *     back-pressure of a stream, and gives siblings a turn while a body expands.
+ */
+#include "client.h"
+
+#define TRANSFER_TYPE "gmp.http.transfer"
+
+enum { MOST_UNSEEN = 2 << 20, MOST_HEAD_BYTES = 256 << 10, MOST_HEAD_LINES = 500 };
+
+/* Its user values, which keep these alive. */
+enum { KEPT_ENGINE = 1, KEPT_BODY };
+
+typedef struct transfer {
+  gmprt_link link; /* In the engine's `ready`. First, so that it has the transfer's address. */
+  gmprt_client_engine *engine;
+  CURL *easy; /* NULL once it has ended. */
+  struct curl_slist *lines;
+  gmprt_buffer body;
+  size_t allowance; /* Bytes of body that may still come. */
+  size_t unseen;
+  size_t head_bytes, head_lines;
+  int sendings_left;
+  bool is_added, is_spare, is_paused, is_resuming, is_done;
+  CURLcode result;
+  const char *refusal; /* Why a callback of ours ended it. */
+  char message[CURL_ERROR_SIZE];
+} transfer;
+
+static void make_ready(transfer *self) {
+  if (!gmprt_is_linked(&self->link))
+    gmprt_list_append(&self->engine->ready, &self->link);
+}
+
+/* libcurl's callbacks */
+
+static size_t refuse(transfer *self, const char *reason) {
+  self->refusal = reason;
+  return CURL_WRITEFUNC_ERROR;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static size_t take_line(char *line, size_t one, size_t size, void *argument) {
+  (void)line, (void)one;
+  transfer *self = argument;
+  self->head_bytes += size;
+  if (self->head_bytes > MOST_HEAD_BYTES || ++self->head_lines > MOST_HEAD_LINES)
+    return refuse(self, "the reply's headers are too long");
+  return size;
+}
+
+/* What libcurl has kept during a pause is taken at once, or it would copy the rest each time. */
+static size_t take_body(char *bytes, size_t one, size_t size, void *argument) {
+  (void)one;
+  transfer *self = argument;
+  if (size > self->allowance)
+    return refuse(self, gmprt_strerror(GMPRT_TOO_LONG));
+  make_ready(self);
+  if (self->unseen >= MOST_UNSEEN && !self->is_resuming) {
+    self->is_paused = true;
+    return CURL_WRITEFUNC_PAUSE;
+  }
+  if (!gmprt_buffer_append(&self->body, bytes, size))
+    return refuse(self, gmprt_strerror(GMPRT_NOMEM));
+  self->allowance -= size;
+  self->unseen += size;
+  return size;
+}
+
+/* When a connection that it has reused ends with no reply, libcurl sends any request again. But the
+ * server may have acted on the first. */
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static int count_sending(void *argument, char *peer, char *local, int peer_port, int local_port) {
+  (void)peer, (void)local, (void)peer_port, (void)local_port;
+  transfer *self = argument;
+  if (self->sendings_left-- > 0)
+    return CURL_PREREQFUNC_OK;
+  refuse(self, "the connection ended before a reply, and the request is not safe to repeat");
+  return CURL_PREREQFUNC_ABORT;
+}
+
+static void complete(transfer *self, CURLcode result) {
+  if (self->result == CURLE_OK)
+    self->result = result;
+  self->is_done = true;
+  make_ready(self);
+}
+
+void gmprt_client_complete(CURL *easy, CURLcode result) {
+  char *self;
+  curl_easy_getinfo(easy, CURLINFO_PRIVATE, &self);
+  complete((transfer *)self, result);
+}
+
+/* Starting */
+
+/* The arguments of engine:start. */
+enum { ENGINE = 1, SIGNAL, URL, METHOD, LINES, BODY, MAX_BODY, DECODES, TLS, PROXY, TRANSFER };
+
+/* Connections that are kept besides those in use. */
+enum { IDLE_CONNECTIONS = 100 };
+
+static CURLcode take_handle(transfer *self) {
+  gmprt_client_engine *engine = self->engine;
+  if (self->is_spare && engine->spare_count > 0) {
+    self->easy = engine->spares[--engine->spare_count];
+    return CURLE_OK;
+  }
+  self->easy = curl_easy_init();
+  if (!self->easy)
+    return CURLE_OUT_OF_MEMORY;
+  gmprt_client_lend_sockets(engine, self->easy);
+  curl_easy_setopt(self->easy, CURLOPT_HEADERFUNCTION, take_line);
+  curl_easy_setopt(self->easy, CURLOPT_WRITEFUNCTION, take_body);
+  curl_easy_setopt(self->easy, CURLOPT_PREREQFUNCTION, count_sending);
+  return gmprt_client_set_defaults(self->easy);
+}
+
+static bool copy_lines(lua_State *L, transfer *self) {
+  struct curl_slist *last = NULL;
+  for (lua_Integer i = 1; lua_rawgeti(L, LINES, i) == LUA_TSTRING; i++) {
+    struct curl_slist *list = curl_slist_append(last, lua_tostring(L, -1));
+    if (!list)
+      return false;
+    if (!last)
+      self->lines = list;
+    last = last ? last->next : list;
+    lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+  return true;
+}
+
+static bool may_repeat(const char *method) {
+  static const char *const idempotent[] = {"GET", "HEAD", "PUT", "DELETE", "OPTIONS", "TRACE"};
+  for (size_t i = 0; i < sizeof idempotent / sizeof *idempotent; i++)
+    if (strcmp(method, idempotent[i]) == 0)
+      return true;
+  return false;
+}
+
+static CURLcode set_request(lua_State *L, transfer *self) {
+  size_t size = 0;
+  const char *method = luaL_checkstring(L, METHOD);
+  const char *body = lua_type(L, BODY) == LUA_TUSERDATA ? gmprt_lua_check_buffer(L, BODY, &size)
+                                                        : luaL_optlstring(L, BODY, NULL, &size);
+  CURL *easy = self->easy;
+  self->sendings_left = may_repeat(method) ? INT_MAX : 1;
+  if (!copy_lines(L, self) || curl_easy_setopt(easy, CURLOPT_HTTPHEADER, self->lines) ||
+      curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, lua_toboolean(L, DECODES) ? "gzip" : NULL))
+    return CURLE_OUT_OF_MEMORY;
+  CURLcode result = curl_easy_setopt(easy, CURLOPT_URL, luaL_checkstring(L, URL));
+  return result ? result : gmprt_client_set_method(easy, method, body, size);
+}
+
+static CURLcode configure(lua_State *L, transfer *self) {
+  CURLcode result = take_handle(self);
+  if (result != CURLE_OK)
+    return result;
+  curl_easy_setopt(self->easy, CURLOPT_PRIVATE, self);
+  curl_easy_setopt(self->easy, CURLOPT_HEADERDATA, self);
+  curl_easy_setopt(self->easy, CURLOPT_WRITEDATA, self);
+  curl_easy_setopt(self->easy, CURLOPT_PREREQDATA, self);
+  curl_easy_setopt(self->easy, CURLOPT_ERRORBUFFER, self->message);
+  if (lua_istable(L, TLS))
+    result = gmprt_client_set_tls(L, TLS, self->easy);
+  if (result == CURLE_OK && lua_toboolean(L, PROXY))
+    result = gmprt_client_set_proxy(L, PROXY, self->easy);
+  return result ? result : set_request(L, self);
+}
+
+static transfer *push_transfer(lua_State *L, gmprt_client_engine *engine) {
+  transfer *self = lua_newuserdatauv(L, sizeof *self, KEPT_BODY);
+  *self = (transfer){.engine = engine};
+  lua_pushvalue(L, ENGINE);
+  lua_setiuservalue(L, TRANSFER, KEPT_ENGINE);
+  lua_pushvalue(L, BODY);
+  lua_setiuservalue(L, TRANSFER, KEPT_BODY);
+  luaL_setmetatable(L, TRANSFER_TYPE);
+  lua_getiuservalue(L, ENGINE, GMPRT_CLIENT_SIGNALS);
+  lua_pushvalue(L, SIGNAL);
+  lua_rawsetp(L, -2, self);
+  lua_pop(L, 1);
+  return self;
+}
+
+/* engine:start(signal, url, method, lines, body, max_body, decodes, tls, proxy) returns a transfer.
+ * engine:next gives `signal` back whenever that is worth polling. */
+int gmprt_client_start(lua_State *L) {
+  gmprt_client_engine *engine = gmprt_client_check_engine(L, ENGINE);
+  luaL_checktype(L, LINES, LUA_TTABLE);
+  lua_settop(L, PROXY);
+  transfer *self = push_transfer(L, engine);
+  self->allowance = (size_t)luaL_checkinteger(L, MAX_BODY);
+  self->is_spare = !lua_toboolean(L, TLS) && !lua_toboolean(L, PROXY);
+  CURLcode result = configure(L, self);
+  if (result == CURLE_OK && curl_multi_add_handle(engine->multi, self->easy) != CURLM_OK)
+    result = CURLE_OUT_OF_MEMORY;
+  self->is_added = result == CURLE_OK;
+  if (self->is_added) {
+    curl_multi_setopt(engine->multi, CURLMOPT_MAXCONNECTS, ++engine->transfers + IDLE_CONNECTIONS);
+    gmprt_client_act(engine, CURL_SOCKET_TIMEOUT, 0);
+  } else {
+    complete(self, result);
+  }
+  lua_settop(L, TRANSFER);
+  return 1;
+}
+
+/* The reply */
+
+static transfer *check(lua_State *L) { return luaL_checkudata(L, 1, TRANSFER_TYPE); }
+
+static transfer *check_added(lua_State *L) {
+  transfer *self = check(L);
+  luaL_argcheck(L, self->is_added, 1, "it has ended");
+  return self;
+}
+
+static void resume(transfer *self) {
+  self->is_paused = false;
+  self->is_resuming = true;
+  CURLcode result = curl_easy_pause(self->easy, CURLPAUSE_CONT);
+  self->is_resuming = false;
+  if (result != CURLE_OK)
+    complete(self, result);
+}
+
+static int push_reason(lua_State *L, const transfer *self) {
+  if (self->result == CURLE_OUT_OF_MEMORY || self->refusal == gmprt_strerror(GMPRT_NOMEM))
+    return gmprt_client_raise_no_memory(L);
+  const char *message = *self->message ? self->message : curl_easy_strerror(self->result);
+  lua_pushstring(L, self->refusal ? self->refusal : message);
+  return 1;
+}
+
+/* transfer:poll() lets more of the body come. It returns whether the transfer is done, and then the
+ * reason if it failed. */
+static int transfer_poll(lua_State *L) {
+  transfer *self = check(L);
+  self->unseen = 0;
+  if (self->is_paused && self->is_added && self->result == CURLE_OK)
+    resume(self);
+  lua_pushboolean(L, self->is_done);
+  return self->result == CURLE_OK ? 1 : 1 + push_reason(L, self);
+}
+
+/* transfer:take() returns the bytes of the body that have come since the last call. */
+static int transfer_take(lua_State *L) {
+  transfer *self = check(L);
+  size_t size = gmprt_buffer_length(&self->body);
+  lua_pushlstring(L, size > 0 ? self->body.bytes : "", size);
+  self->body.end = 0;
+  return 1;
+}
+
+static void push_lower_case(lua_State *L, const char *text) {
+  luaL_Buffer buffer;
+  size_t size = strlen(text);
+  char *bytes = luaL_buffinitsize(L, &buffer, size);
+  for (size_t i = 0; i < size; i++)
+    bytes[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]);
+  luaL_pushresultsize(&buffer, size);
+}
+
+/* Adds to the table on top. Cookies may hold commas, so they alone make a list. */
+static void add_header(lua_State *L, const struct curl_header *header) {
+  int table = lua_gettop(L);
+  push_lower_case(L, header->name);
+  bool is_cookie = strcmp(lua_tostring(L, -1), "set-cookie") == 0;
+  if (header->index > 0) {
+    lua_pushvalue(L, -1);
+    lua_rawget(L, table);
+  } else if (is_cookie) {
+    lua_newtable(L);
+  }
+  if (is_cookie && lua_istable(L, -1)) {
+    lua_pushstring(L, header->value);
+    lua_rawseti(L, -2, (lua_Integer)header->index + 1);
+  } else if (header->index > 0) {
+    lua_pushfstring(L, "%s, %s", lua_tostring(L, -1), header->value);
+    lua_replace(L, -2);
+  } else {
+    lua_pushstring(L, header->value);
+  }
+  lua_rawset(L, table);
+}
+
+/* transfer:head() returns the status, the headers and the version of HTTP. */
+static int transfer_head(lua_State *L) {
+  transfer *self = check_added(L);
+  long status = 0, version = 0;
+  curl_easy_getinfo(self->easy, CURLINFO_RESPONSE_CODE, &status);
+  curl_easy_getinfo(self->easy, CURLINFO_HTTP_VERSION, &version);
+  lua_pushinteger(L, status);
+  lua_createtable(L, 0, self->head_lines > 2 ? (int)self->head_lines - 2 : 0);
+  for (struct curl_header *header = NULL;
+       (header = curl_easy_nextheader(self->easy, CURLH_HEADER, -1, header));)
+    add_header(L, header);
+  lua_pushstring(L, version == CURL_HTTP_VERSION_1_0   ? "1.0"
+                    : version == CURL_HTTP_VERSION_1_1 ? "1.1"
+                                                       : "2");
+  return 3;
+}
+
+/* transfer:location() returns the whole URL to which a reply that is done redirects, or nil. */
+static int transfer_location(lua_State *L) {
+  char *url = NULL;
+  curl_easy_getinfo(check_added(L)->easy, CURLINFO_REDIRECT_URL, &url);
+  lua_pushstring(L, url);
+  return 1;
+}
+
+/* Ending */
+
+static void give_back_handle(transfer *self) {
+  gmprt_client_engine *engine = self->engine;
+  if (self->is_added) {
+    curl_multi_remove_handle(engine->multi, self->easy);
+    engine->transfers--;
+  }
+  curl_easy_setopt(self->easy, CURLOPT_ERRORBUFFER, NULL);
+  bool is_sound = self->is_done && self->result == CURLE_OK;
+  if (is_sound && self->is_spare && engine->spare_count < GMPRT_CLIENT_SPARE_HANDLES)
+    engine->spares[engine->spare_count++] = self->easy;
+  else
+    curl_easy_cleanup(self->easy);
+}
+
+/* transfer:close() may be repeated. */
+static int transfer_close(lua_State *L) {
+  transfer *self = check(L);
+  if (!self->engine || gmprt_client_is_inherited(self->engine))
+    return 0;
+  if (self->easy)
+    give_back_handle(self);
+  if (gmprt_is_linked(&self->link))
+    gmprt_list_remove(&self->link);
+  curl_slist_free_all(self->lines);
+  gmprt_buffer_free(&self->body);
+  *self = (transfer){0};
+  lua_getiuservalue(L, 1, KEPT_ENGINE);
+  lua_getiuservalue(L, -1, GMPRT_CLIENT_SIGNALS);
+  lua_pushnil(L);
+  lua_rawsetp(L, -2, self);
+  return 0;
+}
+
+void gmprt_client_define_transfer(lua_State *L) {
+  static const luaL_Reg methods[] = {{"poll", transfer_poll},   {"take", transfer_take},
+                                     {"head", transfer_head},   {"location", transfer_location},
+                                     {"close", transfer_close}, {NULL, NULL}};
+  luaL_newmetatable(L, TRANSFER_TYPE);
+  lua_pushcfunction(L, transfer_close);
+  lua_setfield(L, -2, "__gc");
+  luaL_newlib(L, methods);
+  lua_setfield(L, -2, "__index");
+  lua_pop(L, 1);
+}
