@@ -270,6 +270,12 @@ gmprt_status gmprt_lua_store_incr(gmprt_lua_store *store, gmprt_lua_key key, gmp
 /* The number of live keys. */
 size_t gmprt_lua_store_len(gmprt_lua_store *store) GMPRT_APPENDED(18);
 
+/* Connections, for the functions of gmprt.h. These do for one what their namesakes do for a channel.
+ */
+
+gmprt_conn *gmprt_lua_check_conn(lua_State *L, int index) GMPRT_APPENDED(73);
+void gmprt_lua_push_conn(lua_State *L, gmprt_conn *conn) GMPRT_APPENDED(74);
+
 /* Blocking in a C function
  *
  * These park the calling goroutine, even the main one, while its siblings run. They raise its

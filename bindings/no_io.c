@@ -33,6 +33,13 @@ void *gmprt_lua_new_watcher(lua_State *L, int fd) {
   return NULL;
 }
 
+gmprt_conn *gmprt_lua_check_conn(lua_State *L, int index) {
+  refuse(L, "gmprt_lua_check_conn");
+  return NULL;
+}
+
+void gmprt_lua_push_conn(lua_State *L, gmprt_conn *conn) { refuse(L, "gmprt_lua_push_conn"); }
+
 int gmprt_lua_dump_on(lua_State *L) { return refuse(L, "gmp.dump_on"); }
 int gmprt_lua_trace(lua_State *L) { return refuse(L, "gmp.trace"); }
 int gmprt_lua_profile(lua_State *L) { return refuse(L, "gmp.profile"); }

@@ -51,7 +51,7 @@ endfunction()
 
 add_http_module(server http_server_parser)
 add_http_module(client CURL::libcurl OpenSSL::Crypto)
-add_http_module(websocket http_frames)
+add_http_module(websocket http_frames http_server_parser OpenSSL::Crypto)
 
 # The build's `lua` finds the Lua files through links, so that an edit needs no build.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/gmp)

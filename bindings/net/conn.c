@@ -267,3 +267,11 @@ static const luaL_Reg methods[] = {
 
 const gmprt_lua_class gmprt_lua_conn_class = {
     .name = "gmp.conn", .methods = methods, .parent = &gmprt_lua_descriptor_class};
+
+gmprt_conn *gmprt_lua_check_conn(lua_State *L, int index) {
+  return conn_of(gmprt_lua_check(L, index, &gmprt_lua_conn_class));
+}
+
+void gmprt_lua_push_conn(lua_State *L, gmprt_conn *conn) {
+  gmprt_lua_handle_push(L, gmprt_lua_heap_of(L), &gmprt_lua_conn_class, &conn->descriptor.object);
+}

@@ -105,7 +105,9 @@ const gmprt_lua_class gmprt_lua_watcher_class = {
 void *gmprt_lua_new_watcher(lua_State *L, int fd) {
   gmprt_lua_heap *heap = gmprt_lua_heap_of(L);
   gmprt_lua_handle *handle = gmprt_lua_handle_new(L, heap, &gmprt_lua_watcher_class);
-  gmprt_lua_handle_fill(L, handle, gmprt_borrowed_new(heap->base.rt, gmprt_fd_from_number(fd)));
+  gmprt_lua_handle_set(handle, gmprt_borrowed_new(heap->base.rt, gmprt_fd_from_number(fd)));
+  if (!handle->object)
+    gmprt_lua_raise(L, heap, GMPRT_NOMEM);
   return handle->object;
 }
 
