@@ -43,8 +43,8 @@ void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
 
 /* Lets scripts use a part of gmp that would refuse because the host has removed or replaced its
  * standard counterparts: in this heap, and in each that descends from it from now on. `name` is
- * "gmp.fs", "gmp.process", "gmp.signal", "gmp.net", "gmp.tls", "gmp.nats", "gmp.trace" or
- * "gmp.profile". Raises on any other. */
+ * "gmp.fs", "gmp.process", "gmp.signal", "gmp.net", "gmp.tls", "gmp.nats", "gmp.http",
+ * "gmp.trace" or "gmp.profile". Raises on any other. */
 void gmprt_lua_allow(lua_State *L, const char *name) GMPRT_APPENDED(2);
 
 /* Passes `message` to on_error, or else to stderr, with `origin` in place of a traceback. It is not

@@ -20,7 +20,7 @@ typedef struct guard {
   bool needs_one; /* Of its counterparts, rather than all. */
 } guard;
 
-/* The first that matches a name decides. TLS and NATS read the files that a script names. */
+/* The first that matches a name decides. TLS, NATS and HTTP read the files that a script names. */
 /* clang-format off */
 static const guard guards[] = {
   {{"gmp.fs"}, {{"io", "open"}, {"io", "lines"}, {"os", "remove"}, {"os", "rename"}}, false},
@@ -28,6 +28,7 @@ static const guard guards[] = {
   {{"gmp.signal", "gmp.dump_on"}, {{"os", "execute"}}, false},
   {{"gmp.tls", "gmp.openssl", "gmp.net.layer"}, {{"io", "open"}}, false},
   {{"gmp.nats"}, {{"io", "open"}}, false},
+  {{"gmp.http", "gmp.websocket"}, {{"io", "open"}}, false},
   {{"gmp.net", "gmp.socket"},
    {{"io", "open"}, {"io", "lines"}, {"io", "input"}, {"io", "output"}, {"io", "popen"}}, true},
   {{"gmp.trace"}, {{"io", "open"}}, false},
@@ -109,6 +110,6 @@ void gmprt_lua_allow(lua_State *L, const char *name) {
   else
     luaL_error(L,
                "cannot allow '%s': use gmp.fs, gmp.process, gmp.signal, gmp.net, gmp.tls, "
-               "gmp.nats, gmp.trace or gmp.profile",
+               "gmp.nats, gmp.http, gmp.trace or gmp.profile",
                name);
 }

@@ -1,8 +1,9 @@
 -- One request for a page, and what the crawler needs to know of the answer. The result is plain
 -- data, so it can be worked out in another process.
-local gmp = require "gmp"
-local http = require "crawler.http"
+local http = require "gmp.http"
 local links = require "crawler.links"
+
+local HEADERS = { ["User-Agent"] = "gmp-example-crawler" }
 
 local pages = {}
 
@@ -13,7 +14,7 @@ local pages = {}
 ---@field links crawler.Url[]
 
 ---@param url crawler.Url
----@param response crawler.Response
+---@param response gmp.http.Response
 ---@param parsers gmp.Pool
 ---@return crawler.Url[]
 local function links_of(url, response, parsers)
@@ -32,9 +33,14 @@ end
 ---@param parsers gmp.Pool
 ---@return crawler.Page
 function pages.read(url, timeout, parsers)
-  local finished, response, why = gmp.timeout(timeout, http.get, url)
-  if not finished or not response then
-    return { why = finished and why or "timeout", links = {} }
+  local response, why = http.request {
+    url = "http://" .. url.authority .. url.target,
+    headers = HEADERS,
+    timeout = timeout,
+    redirects = 0, -- The crawler takes one for a link, so it stays within its site and its rate.
+  }
+  if not response then
+    return { why = why, links = {} }
   end
   return {
     status = response.status,

@@ -1,7 +1,7 @@
 -- A generated site on loopback, served from a heap of its own. It answers 429 to a client that is
 -- too fast.
 local gmp = require "gmp"
-local http = require "crawler.http"
+local http = require "gmp.http"
 local net = require "gmp.net"
 
 --- Requests that are sent evenly can arrive together: this is room for a dozen.
@@ -24,23 +24,17 @@ local function page(number, pages)
   return table.concat(lines, "\n")
 end
 
----@param conn gmp.Conn
+---@param request gmp.http.Request
 ---@param pages integer
 ---@param rate gmp.Rate
-local function answer(conn, pages, rate)
-  conn:settimeout(10)
-  local target = (conn:read "l" or ""):match "^GET (%S+)"
-  if not target or not http.read_headers(conn) then
-    return
-  end
-  local number = target == "/" and 0 or tonumber(target:match "^/page/(%d+)$")
+local function answer(request, pages, rate)
+  local number = request.path == "/" and 0 or tonumber(request.path:match "^/page/(%d+)$")
   if not rate:allow() then
-    conn:write "HTTP/1.0 429 Too Many Requests\r\nRetry-After: 1\r\n\r\n"
+    return 429, nil, { ["Retry-After"] = "1" }
   elseif not number or number >= pages then
-    conn:write "HTTP/1.0 404 Not Found\r\n\r\n"
-  else
-    conn:write("HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n", page(number, pages))
+    return 404
   end
+  return 200, page(number, pages), { ["Content-Type"] = "text/html" }
 end
 
 --- Serves until the result, a `<close>` value, goes out of scope.
@@ -49,7 +43,7 @@ end
 ---@return { url: string }
 function site.start(pages, per_second)
   local listener = assert(net.listen("tcp", "127.0.0.1:0"))
-  gmp.spawn(net.serve, listener, answer, { args = { pages, gmp.rate(per_second, BURST) } })
+  gmp.spawn(http.serve, listener, answer, { args = { pages, gmp.rate(per_second, BURST) } })
   return setmetatable({ url = "http://" .. listener:addr() .. "/" }, {
     __close = function()
       listener:close()

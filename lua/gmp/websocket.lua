@@ -162,7 +162,53 @@ local function find_fault(request, origins)
   return nil, nil
 end
 
---ACCEPT
+---@param request gmp.http.Request
+---@param protocols string[]
+---@return string?
+local function choose_protocol(request, protocols)
+  for _, protocol in ipairs(protocols) do
+    if lists(request.headers["sec-websocket-protocol"], protocol) then
+      return protocol
+    end
+  end
+  return nil
+end
+
+--- Answers a request for a WebSocket, in a handler of http.serve. The socket closes, at the latest,
+--- when the handler ends.
+---@param request gmp.http.Request
+---@param options? gmp.websocket.AcceptOptions
+---@return gmp.WebSocket? socket
+---@return string? reason The refusal has been sent.
+function websocket.accept(request, options)
+  local upgrade = require "gmp.http.upgrade"
+  if type(request) ~= "userdata" or not request.headers then
+    error(("bad argument #1 to 'accept' (request expected, got %s)"):format(type(request)), 2)
+  end
+  local settings = arguments.checked("accept", 2, check_accept, options or {})
+  local status, reason = find_fault(request, settings.origins)
+  if status then
+    local offer = status == 426 and { Upgrade = "websocket", ["Sec-WebSocket-Version"] = "13" }
+    upgrade.refuse(request, status, reason .. "\n", offer or nil)
+    return nil, reason
+  end
+  local protocol = choose_protocol(request, settings.protocols)
+  local conn, input = upgrade.accept(request, {
+    Upgrade = "websocket",
+    Connection = "Upgrade",
+    ["Sec-WebSocket-Accept"] = native.answer_to_key(request.headers["sec-websocket-key"]),
+    ["Sec-WebSocket-Protocol"] = protocol,
+  })
+  if not conn then
+    return nil, input
+  end
+  local socket, why = new_socket(conn, true, settings, protocol, input)
+  if not socket then
+    return nil, why
+  end
+  upgrade.at_end(request, native.closer(socket))
+  return socket
+end
 
 -- The client's side
 

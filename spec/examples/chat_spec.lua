@@ -1,11 +1,12 @@
 local gmp = require "gmp"
 local net = require "gmp.net"
 local support = require "spec.support"
+local websocket = require "gmp.websocket"
 
 local it_with_signals = pcall(require, "gmp.signal") and it or pending
 
 describe("the chat example", function()
-  local server, address, pid
+  local server, address, page, pid
 
   local function connect(name, room, options)
     local conn = assert(net.dial("tcp", address, options))
@@ -22,10 +23,12 @@ describe("the chat example", function()
   end
 
   before_each(function()
-    local command = "echo $$; exec timeout --foreground %d '%s' examples/chat.lua 127.0.0.1:0 2>&1"
-    server = assert(io.popen(command:format(support.timeout, support.lua)))
+    local command = "echo $$; exec timeout --foreground %d '%s' examples/chat.lua %s %s 2>&1"
+    local free = "127.0.0.1:0"
+    server = assert(io.popen(command:format(support.timeout, support.lua, free, free)))
     pid = server:read()
     address = assert(server:read():match "listening on (.*)")
+    page = assert(server:read():match "http://%S+")
   end)
 
   after_each(function()
@@ -47,6 +50,22 @@ describe("the chat example", function()
     assert.equal("<cat> anyone?", cat:read())
     bob:write "/quit\n"
     assert.equal("* bob left", ann:read())
+  end)
+
+  it_with_signals("has the same rooms for its page, which is sent only UTF-8", function()
+    assert.matches("new WebSocket", assert(require("gmp.http").request(page)).body)
+    local ann <close> = connect("ann", "tea")
+    local bob <close> = assert(websocket.dial(page .. "chat"))
+    assert(bob:send "/name bob" and bob:send "/join tea" and bob:send "two\nlines")
+    assert.same({ "* bob joined tea", "<bob> two lines" }, { ann:read(), ann:read() })
+    ann:write "caf\xE9\n"
+    repeat
+      local line = assert(bob:recv())
+    until line == "<ann> caf?"
+    terminate()
+    local line = bob:recv()
+    assert.equal("* the server is shutting down", line == "* ann left" and bob:recv() or line)
+    assert.same({ nil, "closed", 1001 }, { bob:recv() })
   end)
 
   it_with_signals("evicts a client that does not read", function()

@@ -13,7 +13,7 @@ local function crawl_site(respond, arguments)
     local respond = ]] .. respond .. [[
 
     gmp.go(net.serve, listener, function(conn)
-      local target = conn:read_until("\r\n\r\n"):match "^GET (%S+) HTTP/1.0\r\n"
+      local target = conn:read_until("\r\n\r\n"):match "^GET (%S+) HTTP/1.1\r\n"
       asked[#asked + 1] = target
       conn:write(respond(target))
     end)

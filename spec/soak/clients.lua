@@ -1,6 +1,7 @@
 -- Visitors to examples/chat.lua, most of whom leave badly.
 local gmp = require "gmp"
 local net = require "gmp.net"
+local websocket = require "gmp.websocket"
 
 local clients = {}
 
@@ -63,6 +64,19 @@ function clients.visit(address, number)
     talk(conn, "guest" .. number, "room" .. number // 100 + math.random(3))
     departures[math.random(#departures)](conn)
   end
+end
+
+--- The same over a WebSocket. Half of these leave without the closing handshake.
+---@param page string
+---@param number integer
+function clients.browse(page, number)
+  local ws = assert(websocket.dial(page .. "chat"))
+  local text = "message " .. number
+  assert(ws:send("/join room" .. number // 100) and ws:send(text))
+  repeat
+    local line = assert(ws:recv(60))
+  until line:find(text, 1, true)
+  gmp.timeout(math.random(2) == 1 and 0 or 60, ws.close, ws)
 end
 
 return clients

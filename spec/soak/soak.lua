@@ -68,7 +68,8 @@ local function judge(name, samples)
 end
 
 io.stdout:setvbuf "line"
-local chat <close>, greeting = start("examples/chat.lua", "127.0.0.1:0")
+local chat <close>, greeting = start("examples/chat.lua", "127.0.0.1:0", "127.0.0.1:0")
+local page = assert(chat.stdout:read "l"):match "http://%S+"
 local crawler <close> = start "spec/soak/crawls.lua"
 local visitors <close> = gmp.group { limit = VISITORS }
 local visits, samples = 0, { chat = {}, crawler = {} }
@@ -88,7 +89,11 @@ local pace <close> = gmp.ticker(1 / VISITS_PER_SECOND)
 while gmp.select { pace, sampling:done() } == 1 do
   visitors:ready()
   visits = visits + 1
-  visitors:go(clients.visit, greeting:match "^listening on (.+)", visits)
+  if visits % 4 == 1 then
+    visitors:go(clients.browse, page, visits)
+  else
+    visitors:go(clients.visit, greeting:match "^listening on (.+)", visits)
+  end
 end
 sampling:wait()
 visitors:wait()

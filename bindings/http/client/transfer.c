@@ -270,6 +270,7 @@ static void push_lower_case(lua_State *L, const char *text) {
 /* Adds to the table on top. Cookies may hold commas, so they alone make a list. */
 static void add_header(lua_State *L, const struct curl_header *header) {
   int table = lua_gettop(L);
+  const char *value = header->value + strspn(header->value, "\r\n"); /* Of an empty one. */
   push_lower_case(L, header->name);
   bool is_cookie = strcmp(lua_tostring(L, -1), "set-cookie") == 0;
   if (header->index > 0) {
@@ -279,13 +280,13 @@ static void add_header(lua_State *L, const struct curl_header *header) {
     lua_newtable(L);
   }
   if (is_cookie && lua_istable(L, -1)) {
-    lua_pushstring(L, header->value);
+    lua_pushstring(L, value);
     lua_rawseti(L, -2, (lua_Integer)header->index + 1);
   } else if (header->index > 0) {
-    lua_pushfstring(L, "%s, %s", lua_tostring(L, -1), header->value);
+    lua_pushfstring(L, "%s, %s", lua_tostring(L, -1), value);
     lua_replace(L, -2);
   } else {
-    lua_pushstring(L, header->value);
+    lua_pushstring(L, value);
   }
   lua_rawset(L, table);
 }

@@ -266,6 +266,20 @@ static int leave_scope(lua_State *L) {
   return 0;
 }
 
+static int close_upvalue(lua_State *L) {
+  lua_settop(L, 1);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, SOCKET);
+  return leave_scope(L);
+}
+
+/* closer(socket) returns a function(err) that does what the end of its scope does. */
+static int new_closer(lua_State *L) {
+  lua_settop(L, SOCKET);
+  lua_pushcclosure(L, close_upvalue, 1);
+  return 1;
+}
+
 /* Properties */
 
 static int ask_conn(lua_State *L, const char *name) {
@@ -372,7 +386,8 @@ static void define_types(lua_State *L) {
 
 GMPRT_API int luaopen_gmp_http_native_websocket(lua_State *L) {
   static const luaL_Reg functions[] = {{"new", new_socket},
-                                       {"write", write_handshake},
+                                       {"closer", new_closer},
+{"write", write_handshake},
                                        {"new_key", gmprt_ws_new_key},
                                        {"answer_to_key", gmprt_ws_answer_to_key},
                                        {"parse_reply", gmprt_ws_parse_reply},
