@@ -61,6 +61,14 @@ int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *resu
 gmprt_time gmprt_lua_step(lua_State *L, int world, gmprt_time budget, bool collects)
     GMPRT_APPENDED(58);
 
+/* The running goroutine. The pointer is valid until that ends, so whoever keeps it must learn of
+ * the end, as a <close> variable of the goroutine's does. */
+typedef struct gmprt_lua_goroutine gmprt_lua_goroutine;
+gmprt_lua_goroutine *gmprt_lua_running(lua_State *L) GMPRT_APPENDED(59);
+
+/* Cancels a goroutine of this heap for good, as task:cancel does. It may be the running one. */
+void gmprt_lua_cancel(lua_State *L, gmprt_lua_goroutine *goroutine) GMPRT_APPENDED(60);
+
 /* Arguments */
 
 /* A duration in nanoseconds: not negative, and GMPRT_NEVER for math.huge. A string is parsed in

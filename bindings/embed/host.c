@@ -27,6 +27,14 @@ void gmprt_lua_report(gmprt_runtime *rt, const char *message, const char *origin
   gmprt_lua_failure_release(failure);
 }
 
+gmprt_lua_goroutine *gmprt_lua_running(lua_State *L) {
+  return (gmprt_lua_goroutine *)gmprt_lua_heap_of(L)->base.current;
+}
+
+void gmprt_lua_cancel(lua_State *L, gmprt_lua_goroutine *goroutine) {
+  gmprt_cancel(&gmprt_lua_heap_of(L)->base, (gmprt_g *)goroutine);
+}
+
 /* Through net.wait, where a handle owns what the wait needs: this stack may be dropped at close.
  * The module is a private copy, as the host may be keeping gmp.net from its scripts. */
 gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout) {

@@ -212,19 +212,29 @@ local function check_conn(name, conn)
   end
 end
 
+---@param argument string "#2 to 'client'"
+---@param check function
+---@param options table
+---@return table<string, table> settings
+---@return string? host
+local function check_options(argument, check, options)
+  local valid, all, host = pcall(check, options)
+  if not valid then
+    if type(all) == "table" and all.refusal then
+      error(("bad argument %s (%s)"):format(argument, all.refusal), 3)
+    end
+    error(all, 0)
+  end
+  return all, host
+end
+
 ---@param name string
 ---@param check function
 ---@param conn gmp.Conn
 ---@param options table
 local function secure(name, check, conn, options)
   check_conn(name, conn)
-  local valid, all, host = pcall(check, options)
-  if not valid then
-    if type(all) == "table" and all.refusal then
-      error(("bad argument #2 to '%s' (%s)"):format(name, all.refusal), 2)
-    end
-    error(all, 0)
-  end
+  local all, host = check_options(("#2 to '%s'"):format(name), check, options)
   local layer, reason = new_layer(all, host)
   if not layer then
     conn:close()
@@ -249,6 +259,15 @@ end
 ---@return string? reason
 function tls.server(conn, options)
   return secure("server", check_server, conn, options or {})
+end
+
+--- Checks a server's options and loads its files, so that a mistake shows before the first client.
+---@param options gmp.tls.ServerOptions
+---@return true? ok
+---@return string? reason
+function tls.check(options)
+  local layer, reason = new_layer((check_options("#1 to 'check'", check_server, options or {})))
+  return layer and true, reason
 end
 
 ---@class gmp.tls.Info

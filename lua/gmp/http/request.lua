@@ -1,0 +1,157 @@
+-- The methods of a request, and those of its fields that Lua makes. bindings/http/server/request.c
+-- has the userdata. Each field is made when it is first read, and then kept.
+local gmp = require "gmp"
+local native = require "gmp.http.native.server"
+local wire = require "gmp.http.wire"
+
+local READ <const> = 1
+local WRITE <const> = 2
+local PIECE <const> = 6
+
+--- Keys for what the methods keep among a request's fields.
+local BODY, PIECES, FORM, COOKIES = {}, {}, {}, {}
+
+local members = {}
+
+---@param session gmp.http.Session
+---@param conn gmp.Conn
+---@param scratch gmp.Buffer
+local function fill(session, conn, scratch)
+  local _ <close> = gmp.defer(native.stop_reading, session)
+  native.fill(session, conn:read_into(scratch))
+end
+
+---@param request gmp.http.Request
+---@return string? piece
+---@return string? reason
+local function next_piece(request)
+  while true do
+    local conn, session = native.session_of(request)
+    if not session then
+      error("a request's body cannot be read once its reply has been sent", 3)
+    end
+    local step, value = native.read(session)
+    if step == PIECE then
+      return value
+    elseif step == READ then
+      fill(session, conn, value)
+    elseif step == WRITE then
+      local is_whole
+      local _ <close> = gmp.defer(function()
+        return is_whole or wire.lose(session, conn)
+      end)
+      is_whole = conn:write(value)
+    else
+      return wire.fail()
+    end
+  end
+end
+
+---@param request gmp.http.Request
+---@return string? piece
+---@return string? reason
+function members.read(request)
+  local piece = request[PIECES] and table.remove(request[PIECES], 1)
+  if piece then
+    return piece
+  end
+  local reason
+  piece, reason = next_piece(request)
+  if reason then
+    return nil, reason
+  end
+  return piece
+end
+
+--- What has come is kept with the request, so a call that is canceled loses nothing.
+---@param request gmp.http.Request
+---@return string? body
+---@return string? reason
+function members.body(request)
+  if request[BODY] then
+    return request[BODY]
+  end
+  local pieces = request[PIECES] or {}
+  request[PIECES] = pieces
+  repeat
+    local piece, reason = next_piece(request)
+    if reason then
+      return nil, reason
+    end
+    pieces[#pieces + 1] = piece
+  until not piece
+  request[BODY], request[PIECES] = pieces[2] and table.concat(pieces) or pieces[1] or "", nil
+  return request[BODY]
+end
+
+---@param request gmp.http.Request
+---@return table<string, string|gmp.http.Upload>? form
+---@return string? reason
+function members.form(request)
+  local form, reason = request[FORM], nil
+  if not form then
+    form, reason = require("gmp.http.forms").read(request)
+    request[FORM] = form
+  end
+  if not form then
+    return nil, reason
+  end
+  return form
+end
+
+---@param request gmp.http.Request
+---@return table<string, string>
+function members.cookies(request)
+  request[COOKIES] = request[COOKIES]
+    or require("gmp.http.forms").cookies(request.headers.cookie or "")
+  return request[COOKIES]
+end
+
+---@param request gmp.http.Request
+---@return gmp.Chan
+function members.draining(request)
+  return native.session_of(request):draining()
+end
+
+members.query = {
+  function(request)
+    return require("gmp.http.forms").query(native.query_of(request))
+  end,
+}
+
+members.params = {
+  function()
+    return {}
+  end,
+}
+
+members.peer = {
+  function(request)
+    return (native.session_of(request):peer())
+  end,
+}
+
+members.tls = {
+  function(request)
+    local tls = package.loaded["gmp.tls"] -- It is loaded if any server here uses it.
+    return tls and tls.info((native.session_of(request)))
+  end,
+}
+
+local FIELDS = { "method", "path", "target", "version", "headers", "query", "params", "peer", "tls" }
+
+---@param request gmp.http.Request
+local function each_field(request)
+  local fields = {}
+  for _, name in ipairs(FIELDS) do
+    fields[name] = request[name]
+  end
+  for key, value in next, native.kept(request) do
+    if key ~= BODY and key ~= PIECES and key ~= FORM and key ~= COOKIES then
+      fields[key] = value
+    end
+  end
+  return next, fields, nil
+end
+
+return { members = members, pairs = each_field }
