@@ -271,7 +271,7 @@ local function place_of(url)
   local address = authority:find ":%d+$" and authority or authority .. ":" .. port
   local host, why = require("gmp.net.address").split(address)
   if not host or host == "" then
-    return nil, why or "the URL has no host"
+    return nil, host and "the URL has no host" or why --[[@as string]]
   end
   target = target:gsub("[\128-\255]", function(byte)
     return ("%%%02X"):format(byte:byte())

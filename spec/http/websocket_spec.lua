@@ -370,7 +370,7 @@ for name, secure in pairs { ["in the clear"] = false, ["over TLS"] = true } do
     local function serve(handler, options)
       options = options or {}
       options.tls = secure and certificates.get "server" or nil
-      return frames.serve(handler, options, sockets.narrow)
+      return frames.serve(handler, options)
     end
 
     local function dial(server)

@@ -62,13 +62,8 @@ static int is_bytes(lua_State *L) {
   return 1;
 }
 
-static int is_callable(lua_State *L) {
-  lua_pushboolean(L, lua_isfunction(L, 1) || luaL_getmetafield(L, 1, "__call") != LUA_TNIL);
-  return 1;
-}
-
 GMPRT_API int luaopen_gmp_http_native_client(lua_State *L) {
-  static const luaL_Reg functions[] = {{"client", world_client}, {"origin", origin}, {"is_bytes", is_bytes}, {"is_callable", is_callable}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"client", world_client}, {"origin", origin}, {"is_bytes", is_bytes}, {NULL, NULL}};
   static gmprt_once once = GMPRT_ONCE_INIT;
   gmprt_lua_open(L);
   gmprt_call_once(&once, start_library);

@@ -364,6 +364,7 @@ static int write_handshake(lua_State *L) {
   return 2;
 }
 
+/* The module is on top of the stack. */
 static void define_types(lua_State *L) {
   static const gmprt_lua_type type = {SOCKET_TYPE, MODULE, pack, unpack, gmprt_ws_release};
   static const luaL_Reg metamethods[] = {
@@ -371,6 +372,7 @@ static void define_types(lua_State *L) {
   static const luaL_Reg methods[] = {
       {"send", ws_send},         {"recv", ws_recv},         {"close", ws_close},   {"peer", ws_peer},
       {"draining", ws_draining}, {"protocol", ws_protocol}, {"reason", ws_reason}, {NULL, NULL}};
+  luaL_setfuncs(L, methods, 0); /* As its fields, they can cross heaps. */
   luaL_newmetatable(L, SOCKET_TYPE);
   luaL_setfuncs(L, metamethods, 0);
   luaL_newlib(L, methods);
@@ -396,7 +398,7 @@ GMPRT_API int luaopen_gmp_http_native_websocket(lua_State *L) {
   /* Goroutines may still be inside OpenSSL when the process exits, so it must not clean up then. */
   if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
     return luaL_error(L, "cannot start OpenSSL");
-  define_types(L);
   luaL_newlib(L, functions);
+  define_types(L);
   return 1;
 }

@@ -1,5 +1,6 @@
 -- http.request: checks the options, and follows redirects. gmp.http.transport makes each exchange.
 local arguments = require "gmp.http.arguments"
+local checks = require "gmp.http.checks"
 local exchange = require "gmp.http.transport"
 local gmp = require "gmp"
 local native = require "gmp.http.native.client"
@@ -124,7 +125,7 @@ local function check_options(plan, options)
   check_method(plan, options.method, options.body)
   local on_data, redirects, proxy = options.on_data, options.redirects, options.proxy
   if on_data ~= nil then
-    insist(native.is_callable(on_data), "option 'on_data' must be a function")
+    insist(not checks.callable(on_data), "option 'on_data' must be a function")
     plan.on_data, plan.max_body = on_data, math.maxinteger
   end
   plan.timeout = arguments.duration(options.timeout, "timeout", TIMEOUT)
