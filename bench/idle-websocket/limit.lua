@@ -1,0 +1,2 @@
+-- The most that an idle WebSocket should cost.
+print(3000)
