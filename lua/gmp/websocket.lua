@@ -67,12 +67,8 @@ end
 ---@param word string
 ---@return boolean
 local function lists(header, word)
-  for item in (header or ""):gmatch "[^, \t]+" do
-    if item == word then
-      return true
-    end
-  end
-  return false
+  local items = "," .. (header or ""):gsub("[ \t]", ",") .. ","
+  return word ~= "" and items:find("," .. word .. ",", 1, true) ~= nil
 end
 
 ---@param headers table<string, string>
@@ -144,17 +140,20 @@ local function check_accept(options)
   return settings
 end
 
----@param request gmp.http.Request
+local DEFAULTS = check_accept {}
+local KEY_PATTERN = "^" .. ("[a-zA-Z0-9+/]"):rep(22) .. "==$"
+
+---@param method string
+---@param headers table<string, string>
 ---@param origins string[]
 ---@return integer? status With which to refuse.
 ---@return string? reason
-local function find_fault(request, origins)
-  local headers = request.headers
-  if request.method ~= "GET" or not is_upgrade(headers) then
+local function find_fault(method, headers, origins)
+  if method ~= "GET" or not is_upgrade(headers) then
     return 426, "this is not a request for a WebSocket"
   elseif headers["sec-websocket-version"] ~= "13" then
     return 426, "only version 13 of WebSocket is spoken"
-  elseif not (headers["sec-websocket-key"] or ""):find("^" .. ("[%w+/]"):rep(22) .. "==$") then
+  elseif not (headers["sec-websocket-key"] or ""):find(KEY_PATTERN) then
     return 400, "Sec-WebSocket-Key is missing or malformed"
   elseif not allows_origin(headers, origins) then
     return 403, "the origin is not allowed"
@@ -162,41 +161,36 @@ local function find_fault(request, origins)
   return nil, nil
 end
 
----@param request gmp.http.Request
+---@param headers table<string, string>
 ---@param protocols string[]
 ---@return string?
-local function choose_protocol(request, protocols)
+local function choose_protocol(headers, protocols)
   for _, protocol in ipairs(protocols) do
-    if lists(request.headers["sec-websocket-protocol"], protocol) then
+    if lists(headers["sec-websocket-protocol"], protocol) then
       return protocol
     end
   end
   return nil
 end
 
---- Answers a request for a WebSocket, in a handler of http.serve. The socket closes, at the latest,
---- when the handler ends.
 ---@param request gmp.http.Request
----@param options? gmp.websocket.AcceptOptions
+---@param settings gmp.websocket.Settings|{ origins: string[] }
 ---@return gmp.WebSocket? socket
----@return string? reason The refusal has been sent.
-function websocket.accept(request, options)
+---@return string? reason
+local function answer(request, settings)
   local upgrade = require "gmp.http.upgrade"
-  if type(request) ~= "userdata" or not request.headers then
-    error(("bad argument #1 to 'accept' (request expected, got %s)"):format(type(request)), 2)
-  end
-  local settings = arguments.checked("accept", 2, check_accept, options or {})
-  local status, reason = find_fault(request, settings.origins)
+  local headers = upgrade.headers(request)
+  local status, reason = find_fault(request.method, headers, settings.origins)
   if status then
     local offer = status == 426 and { Upgrade = "websocket", ["Sec-WebSocket-Version"] = "13" }
     upgrade.refuse(request, status, reason .. "\n", offer or nil)
     return nil, reason
   end
-  local protocol = choose_protocol(request, settings.protocols)
+  local protocol = choose_protocol(headers, settings.protocols)
   local conn, input = upgrade.accept(request, {
     Upgrade = "websocket",
     Connection = "Upgrade",
-    ["Sec-WebSocket-Accept"] = native.answer_to_key(request.headers["sec-websocket-key"]),
+    ["Sec-WebSocket-Accept"] = native.answer_to_key(headers["sec-websocket-key"]),
     ["Sec-WebSocket-Protocol"] = protocol,
   })
   if not conn then
@@ -208,6 +202,22 @@ function websocket.accept(request, options)
   end
   upgrade.at_end(request, native.closer(socket))
   return socket
+end
+
+--- Answers a request for a WebSocket, in a handler of http.serve. The socket closes, at the latest,
+--- when the handler ends.
+---@param request gmp.http.Request
+---@param options? gmp.websocket.AcceptOptions
+---@return gmp.WebSocket? socket
+---@return string? reason The refusal has been sent.
+function websocket.accept(request, options)
+  if type(request) ~= "userdata" or not request.method then
+    error(("bad argument #1 to 'accept' (request expected, got %s)"):format(type(request)), 2)
+  end
+  local settings = options == nil and DEFAULTS
+    or arguments.checked("accept", 2, check_accept, options)
+  -- On the handler's own coroutine, this would leave a larger stack for as long as that waits.
+  return coroutine.wrap(answer)(request, settings)
 end
 
 -- The client's side
@@ -325,12 +335,12 @@ local function shake_hands(conn, place, settings)
   if not headers then
     return nil, reason, status
   end
-  local protocol = headers["sec-websocket-protocol"]
+  local protocol, offered = headers["sec-websocket-protocol"], table.concat(settings.protocols, ",")
   if not is_upgrade(headers) or headers["sec-websocket-accept"] ~= native.answer_to_key(key) then
     return nil, "the server's reply is not that of a WebSocket"
   elseif headers["sec-websocket-extensions"] then
     return nil, "the server chose an extension that was not offered"
-  elseif protocol and not lists(table.concat(settings.protocols, ","), protocol) then
+  elseif protocol and (protocol:find "," or not lists(offered, protocol)) then
     return nil, "the server chose a protocol that was not offered"
   end
   return new_socket(conn, false, settings, protocol)

@@ -80,7 +80,8 @@ static void push_joined(lua_State *L, request *self, int first) {
   for (int i = first + 1; i < self->head.field_count; i++) {
     if (!are_same_name(self, name, self->fields[i].name))
       continue;
-    lua_pushstring(L, gmprt_http_is(bytes_of(self) + name.start, name.size, "cookie") ? "; " : ", ");
+    lua_pushstring(L,
+                   gmprt_http_is(bytes_of(self) + name.start, name.size, "cookie") ? "; " : ", ");
     push_span(L, self, self->fields[i].value);
     lua_concat(L, 3);
   }
@@ -216,6 +217,15 @@ static int query_of(lua_State *L) {
   return 1;
 }
 
+/* headers_of(request) gives request.headers, but does not keep them if they are made now. */
+static int headers_of(lua_State *L) {
+  request *self = check(L);
+  lua_pushliteral(L, "headers");
+  if (!push_kept(L, lua_gettop(L)))
+    push_headers(L, self);
+  return 1;
+}
+
 /* kept(request) gives the table of the fields that have been assigned or kept, or nil. */
 static int kept(lua_State *L) {
   check(L);
@@ -243,8 +253,10 @@ static int is_method(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg gmprt_http_request_functions[] = {{"is_method", is_method},{"route_of", route_of},
+const luaL_Reg gmprt_http_request_functions[] = {{"is_method", is_method},
+                                                 {"route_of", route_of},
                                                  {"query_of", query_of},
+                                                 {"headers_of", headers_of},
                                                  {"kept", kept},
                                                  {"session_of", session_of},
                                                  {NULL, NULL}};

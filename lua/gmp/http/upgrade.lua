@@ -61,4 +61,8 @@ end
 ---@type fun(request: gmp.http.Request, fn: fun(err: any))
 upgrade.at_end = native.at_end
 
+--- The request's headers, which it does not then keep for as long as the connection lasts.
+---@type fun(request: gmp.http.Request): table<string, string>
+upgrade.headers = native.headers_of
+
 return upgrade
