@@ -18,7 +18,7 @@ local function libevent_lua()
 end
 
 --- Returns a `measure` function. See load.c for the arguments.
----@param mode "requests"|"churn"|"memory"
+---@param mode "requests"|"churn"|"memory"|"http"|"pipelined"
 ---@param connections integer
 ---@param count integer
 ---@return fun(argv: string[], env: table): number
@@ -27,6 +27,9 @@ return function(mode, connections, count)
     if argv[#argv]:find "gmp%-poll%.lua$" then
       argv = { "env", "EVENT_NOEPOLL=1", libevent_lua(), argv[#argv] }
     end
+    local is_nginx = argv[#argv]:find "nginx%.lua$" -- That file gives its part of the configuration.
+    local nginx <close> = is_nginx and require("spec.support.nginx").prepare(dofile(argv[#argv]))
+    argv = nginx and nginx.argv or argv
     local load = { support.build .. "/bench/responder/load", mode, connections, count }
     local result = support.execute(load, { args = argv, env = env, timeout = TIMEOUT })
     return assert(tonumber(support.succeeded(result)))

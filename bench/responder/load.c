@@ -1,10 +1,15 @@
 /* load.c: starts a responder, drives it over loopback, checks every reply, and prints its cost.
  *
- *     load requests CONNECTIONS COUNT PROGRAM...   server CPU per request, in ns; 50 connections
- * busy load churn    CONNECTIONS COUNT PROGRAM...   the same with a new connection for each request
- *     load memory   CONNECTIONS 0     PROGRAM...   resident bytes per idle connection
+ *     load MODE CONNECTIONS COUNT PROGRAM...
  *
- * A responder prints its address, and answers each HTTP request with that request's own head.
+ *     requests    server CPU per request, in ns, with 50 of the connections busy
+ *     churn       the same with a new connection for each request
+ *     memory      resident bytes per idle connection
+ *     http        server CPU per request, with five ordinary headers and all connections in turn
+ *     pipelined   the same with 16 requests at a time on each
+ *
+ * A responder prints its address, and answers each HTTP request with that request's own head. For
+ * the last two modes the body is the request's path, and the reply's head may be of any one length.
  */
 #include <arpa/inet.h>
 #include <signal.h>
@@ -21,6 +26,14 @@
 #define HEAD_SIZE 62
 #define HEADER_SIZE (sizeof HEADER - 1)
 
+#define HTTP_REQUEST                                                                               \
+  "GET /%012ld HTTP/1.1\r\nHost: localhost\r\nUser-Agent: Mozilla/5.0 (X11; Linux x86_64)\r\n"     \
+  "Accept: text/html,application/json\r\nAccept-Encoding: gzip, deflate\r\n"                       \
+  "Accept-Language: en-US,en;q=0.5\r\n\r\n"
+#define HTTP_END "\r\n\r\n/%012ld"
+enum { HTTP_END_SIZE = 17, PIPELINE = 16, LONGEST = 512 };
+
+static int http_depth; /* Requests at a time on each connection; 0 for a responder. */
 static pid_t server;
 static struct sockaddr_in address = {.sin_family = AF_INET};
 
@@ -62,8 +75,48 @@ static int dial(void) {
   return fd;
 }
 
+/* Looks at the first reply, which may come in pieces, and leaves it unread. */
+static size_t find_reply_size(int fd) {
+  char reply[LONGEST];
+  const char *end = NULL;
+  while (!end) {
+    ssize_t size = recv(fd, reply, sizeof reply, MSG_PEEK);
+    check(size > 0);
+    end = memmem(reply, size, "\r\n\r\n", 4);
+    check(end || size < LONGEST);
+  }
+  check(end - reply + HTTP_END_SIZE <= LONGEST);
+  return end - reply + HTTP_END_SIZE;
+}
+
+static void exchange_http(const int *fds, long count) {
+  static long sent, answered;
+  static size_t reply_size;
+  char text[PIPELINE * LONGEST], end[32];
+  for (long i = 0; i < count; i++) {
+    int size = 0;
+    for (int j = 0; j < http_depth; j++)
+      size += snprintf(text + size, LONGEST, HTTP_REQUEST, sent++);
+    check(send(fds[i], text, size, 0) == size);
+  }
+  reply_size = reply_size ? reply_size : find_reply_size(fds[0]);
+  for (long i = 0; i < count; i++) {
+    ssize_t size = (ssize_t)reply_size * http_depth;
+    check(recv(fds[i], text, size, MSG_WAITALL) == size);
+    for (const char *reply = text; reply < text + size; reply += reply_size) {
+      snprintf(end, sizeof end, HTTP_END, answered++);
+      check(memcmp(reply, "HTTP/1.1 200 ", 13) == 0);
+      check(memcmp(reply + reply_size - HTTP_END_SIZE, end, HTTP_END_SIZE) == 0);
+    }
+  }
+}
+
 /* Sends a request down each connection, and then takes the replies. */
 static void exchange(const int *fds, long count) {
+  if (http_depth) {
+    exchange_http(fds, count);
+    return;
+  }
   static long serial;
   char request[128], reply[HEADER_SIZE + HEAD_SIZE];
   for (long i = 0; i < count; i++) {
@@ -96,18 +149,19 @@ static void close_connections(const int *fds, long count) {
   }
 }
 
-static double cpu_per_request(int *fds, long count, bool churn) {
-  long rounds = count / BUSY + 1;
+static double cpu_per_request(int *fds, long connections, long count, bool churn) {
+  long busy = http_depth ? connections : BUSY, each_round = busy * (http_depth ? http_depth : 1);
+  long rounds = count / each_round + 1;
   double start = server_cpu();
   for (long round = 0; round < rounds; round++) {
     if (churn) {
       close_connections(fds, BUSY);
       open_connections(fds, BUSY);
     } else {
-      exchange(fds, BUSY);
+      exchange(fds, busy);
     }
   }
-  return (server_cpu() - start) / (double)(rounds * BUSY);
+  return (server_cpu() - start) / (double)(rounds * each_round);
 }
 
 int main(int argc, char **argv) {
@@ -121,6 +175,7 @@ int main(int argc, char **argv) {
   int *fds = calloc(connections, sizeof *fds);
   check(fds);
 
+  http_depth = strcmp(argv[1], "pipelined") == 0 ? PIPELINE : strcmp(argv[1], "http") == 0;
   start_server(argv + 4);
   open_connections(fds, BUSY);
   double resident = server_resident();
@@ -128,7 +183,7 @@ int main(int argc, char **argv) {
   if (strcmp(argv[1], "memory") == 0)
     printf("%f\n", (server_resident() - resident) / (double)(connections - BUSY));
   else
-    printf("%f\n", cpu_per_request(fds, measure_scaled(strtol(argv[3], NULL, 10)),
+    printf("%f\n", cpu_per_request(fds, connections, measure_scaled(strtol(argv[3], NULL, 10)),
                                    strcmp(argv[1], "churn") == 0));
   exchange(fds, connections); /* All of them are still alive. */
 

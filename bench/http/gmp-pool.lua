@@ -1,0 +1,2 @@
+-- The same server on all cores.
+assert(loadfile "bench/http/gmp.lua") "pool"
