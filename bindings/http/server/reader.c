@@ -4,6 +4,8 @@
 /* A chunk of one byte needs five more around it. This leaves room for a short extension. */
 enum { FRAMING_PER_BYTE = 16 };
 
+static const char bad_line_end[] = "Each line must end with CRLF";
+
 static gmprt_http_reader *reader_of(llhttp_t *parser) { return (gmprt_http_reader *)parser; }
 static char *start_of(const gmprt_http_reader *self) {
   return self->input.bytes + self->input.start;
@@ -29,6 +31,12 @@ static int stop(gmprt_http_reader *self, int status, const char *reason) {
 }
 
 static gmprt_status refuse_as_parser(gmprt_http_reader *self, llhttp_errno_t error) {
+  const char *start = start_of(self), *at = llhttp_get_error_pos(&self->parser);
+  const char *end = start + gmprt_buffer_length(&self->input);
+  /* Somebody is typing. llhttp stops at the line feed or just after it, and names what it wanted. */
+  for (const char *c = at > start + 1 ? at - 1 : start + 1; c <= at && c < end; c++)
+    if (*c == '\n' && c[-1] != '\r')
+      return gmprt_http_refuse(self, 400, bad_line_end);
   bool is_version = error == HPE_INVALID_VERSION || error == HPE_PAUSED_H2_UPGRADE;
   return gmprt_http_refuse(self, is_version ? 505 : 400, llhttp_get_error_reason(&self->parser));
 }
@@ -258,7 +266,7 @@ gmprt_status gmprt_http_read_head(gmprt_http_reader *reader, const char **bytes)
 static bool check_framing(gmprt_http_reader *self, const char *end) {
   for (; self->checked < end && !self->refusal; self->checked++) {
     if ((*self->checked == '\n') != self->follows_return)
-      gmprt_http_refuse(self, 400, "Each line around a chunk must end with CRLF");
+      gmprt_http_refuse(self, 400, bad_line_end);
     else if (++self->framing > self->limits.head + FRAMING_PER_BYTE * self->body_size)
       gmprt_http_refuse(self, 413, "The chunks' extensions or the trailers are too long");
     self->follows_return = *self->checked == '\r';
@@ -271,7 +279,7 @@ static int on_body(llhttp_t *parser, const char *at, size_t size) {
   if (!check_framing(self, at))
     return -1;
   if (self->follows_return)
-    return stop(self, 400, "Each line around a chunk must end with CRLF");
+    return stop(self, 400, bad_line_end);
   if (at != start_of(self) + self->piece_size)
     memmove(start_of(self) + self->piece_size, at, size);
   self->checked = at + size;
@@ -300,7 +308,7 @@ gmprt_status gmprt_http_read_body(gmprt_http_reader *reader, const char **bytes,
   if (error == HPE_CB_CHUNK_HEADER)
     return gmprt_http_refuse(reader, 413, "The body is too long");
   if (error == HPE_PAUSED && reader->follows_return)
-    return gmprt_http_refuse(reader, 400, "Each line around a chunk must end with CRLF");
+    return gmprt_http_refuse(reader, 400, bad_line_end);
   if (error != HPE_OK && error != HPE_PAUSED)
     return refuse_as_parser(reader, error);
   reader->phase = error == HPE_PAUSED ? GMPRT_HTTP_DONE : GMPRT_HTTP_BODY;

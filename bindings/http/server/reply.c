@@ -27,6 +27,17 @@
   X(504, "Gateway Timeout") X(505, "HTTP Version Not Supported")
 /* clang-format on */
 
+void gmprt_http_reject(const gmprt_http_reply *reply, const char *format, ...) {
+  lua_State *L = reply->L;
+  va_list arguments;
+  va_start(arguments, format);
+  const char *problem = lua_pushvfstring(L, format, arguments);
+  va_end(arguments);
+  lua_pushfstring(L, "bad reply to %s: %s", gmprt_http_push_summary(L, reply->subject), problem);
+  lua_error(L);
+  abort();
+}
+
 static void put(const gmprt_http_reply *reply, const char *bytes, size_t size) {
   gmprt_http_put(reply->L, reply->output, bytes, size);
 }
@@ -151,9 +162,9 @@ static void note_length(gmprt_http_reply *reply) {
   bool is_for_other = reply->request->method == HTTP_HEAD || reply->status == 304;
   int64_t actual = reply->length < 0 && !reply->is_stream ? 0 : reply->length;
   if (!is_integer || length < 0)
-    luaL_error(L, "a reply's Content-Length must be a number of bytes");
+    gmprt_http_reject(reply, "its Content-Length must be a number of bytes");
   if (actual >= 0 && length != actual && !(is_for_other && actual == 0))
-    luaL_error(L, "a reply's Content-Length is %I, but its body has %I bytes", length,
+    gmprt_http_reject(reply, "its Content-Length is %I, but its body has %I bytes", length,
                (lua_Integer)actual);
   reply->length = length;
 }
@@ -166,7 +177,7 @@ static bool note_framing(gmprt_http_reply *reply, text name, text value) {
   }
   if (is(name, "transfer-encoding")) {
     if (!is(value, "chunked"))
-      luaL_error(reply->L, "a reply cannot choose its Transfer-Encoding: use Content-Encoding");
+      gmprt_http_reject(reply, "it cannot choose its Transfer-Encoding: use Content-Encoding");
     return true;
   }
   bool closes = is(value, "close");
@@ -182,11 +193,11 @@ static void put_header(gmprt_http_reply *reply, text name) {
   text value;
   value.bytes = lua_tolstring(L, -1, &value.size);
   if (!value.bytes)
-    luaL_error(L, "the header '%s' of a reply must be a string or a list of them, not a %s",
+    gmprt_http_reject(reply, "its header '%s' must be a string or a list of them, not a %s",
                name.bytes, luaL_typename(L, -1));
-  else if (has_control(value))
-    luaL_error(L, "the header '%s' of a reply has a line break or a control character", name.bytes);
-  else if (!note_framing(reply, name, value)) {
+  if (has_control(value))
+    gmprt_http_reject(reply, "its header '%s' has a line break or a control character", name.bytes);
+  if (!note_framing(reply, name, value)) {
     put(reply, name.bytes, name.size);
     PUT(reply, ": ");
     put(reply, value.bytes, value.size);
@@ -217,7 +228,7 @@ static given put_headers(gmprt_http_reply *reply) {
     if (lua_type(L, -2) == LUA_TSTRING)
       name.bytes = lua_tolstring(L, -2, &name.size);
     if (!is_token(name))
-      luaL_error(L, "a reply's headers must be keyed by names such as \"Content-Type\", which "
+      gmprt_http_reject(reply, "its headers must be keyed by names such as \"Content-Type\", which "
                     "have no space, colon or line break");
     has.date |= is(name, "date");
     has.type |= is(name, "content-type");

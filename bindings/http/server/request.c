@@ -47,14 +47,23 @@ static gmprt_http_target target_of(request *self) {
   return gmprt_http_split_target(bytes_of(self), self->head.target);
 }
 
-/* With `keeps_segments`, a slash or a percent sign that was escaped stays so. */
-static void push_path(lua_State *L, request *self, bool keeps_segments) {
+const char *gmprt_http_push_summary(lua_State *L, int index) {
+  request *self = gmprt_http_check(L, index, gmprt_http_request_type);
+  lua_pushfstring(L, "%s ", llhttp_method_name(self->head.method));
+  push_span(L, self, target_of(self).path);
+  lua_concat(L, 2);
+  return lua_tostring(L, -1);
+}
+
+/* With `keeps_segments`, a slash or a percent sign that was escaped stays so. Returns whether the
+ * path had any escape. */
+static bool push_path(lua_State *L, request *self, bool keeps_segments) {
   gmprt_http_span span = target_of(self).path;
   const char *path = span.size > 0 ? bytes_of(self) + span.start : "/";
   size_t size = span.size > 0 ? span.size : 1;
   if (!memchr(path, '%', size)) {
     lua_pushlstring(L, path, size);
-    return;
+    return false;
   }
   luaL_Buffer decoded;
   luaL_buffinit(L, &decoded);
@@ -66,6 +75,7 @@ static void push_path(lua_State *L, request *self, bool keeps_segments) {
       luaL_addchar(&decoded, (char)byte);
   }
   luaL_pushresult(&decoded);
+  return true;
 }
 
 static bool are_same_name(request *self, gmprt_http_span a, gmprt_http_span b) {
@@ -195,8 +205,8 @@ const luaL_Reg gmprt_http_request_metamethods[] = {
 
 /* For the rock's own Lua code */
 
-/* route_of(request) gives the method, and the path with "%2F" and "%25" left escaped. It gives
- * nothing for any other value, or if either field may have been assigned. */
+/* route_of(request) gives the method, the path with "%2F" and "%25" left escaped, and whether it may
+ * have those. It gives nothing for any other value, or if either field has been assigned. */
 static int route_of(lua_State *L) {
   if (!lua_getmetatable(L, SELF) || !lua_rawequal(L, -1, GMPRT_HTTP_REQUEST_CLASS))
     return 0;
@@ -205,8 +215,8 @@ static int route_of(lua_State *L) {
       (lua_getfield(L, -1, "path") != LUA_TNIL || lua_getfield(L, -2, "method") != LUA_TNIL))
     return 0;
   push_field(L, self, METHOD);
-  push_path(L, self, true);
-  return 2;
+  lua_pushboolean(L, push_path(L, self, true));
+  return 3;
 }
 
 /* query_of(request) gives what follows the question mark. */

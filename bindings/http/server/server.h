@@ -68,12 +68,16 @@ typedef struct gmprt_http_reply {
   gmprt_http_date *date;
   const gmprt_http_head *request;
   int status;
+  int subject;    /* The index of the request, to name it in an error. */
   int headers;    /* The index of the handler's table, or 0. */
   bool is_stream; /* The rest may be changed by the headers. */
   bool closes;
   int64_t length; /* -1 for a stream, or for no body. */
   gmprt_http_framing framing;
 } gmprt_http_reply;
+
+/* Raises an error that names the request, since the handler is no longer on the stack. */
+_Noreturn void gmprt_http_reject(const gmprt_http_reply *reply, const char *format, ...);
 
 /* These append to the output. They raise when out of memory, or if a header is not fit to send. */
 void gmprt_http_put_head(gmprt_http_reply *reply);
@@ -178,6 +182,9 @@ int gmprt_http_collect_session(lua_State *L);
 /* Pushes one for the session at index 1, from the head that the reader has just given. */
 const void *gmprt_http_push_request(lua_State *L, const gmprt_http_reader *reader,
                                     const char *head);
+
+/* Pushes and returns the method and the path, as they came, of the request at `index`. */
+const char *gmprt_http_push_summary(lua_State *L, int index);
 
 extern const luaL_Reg gmprt_http_request_functions[], gmprt_http_request_metamethods[];
 

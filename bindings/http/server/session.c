@@ -194,27 +194,26 @@ static int written(lua_State *L) {
 
 /* Replying */
 
-enum { STATUS = 2, BODY, HEADERS };
+enum { REQUEST = 2, STATUS, BODY, HEADERS };
 
-static gmprt_http_reply new_reply(lua_State *L, gmprt_http_session *session, int status) {
+static gmprt_http_reply new_reply(lua_State *L, gmprt_http_session *session) {
   gmprt_http_exchange *exchange = session->exchange;
   return (gmprt_http_reply){.L = L,
                             .output = &exchange->output,
                             .date = &session->server->date,
                             .request = &exchange->reader.head,
-                            .status = status,
+                            .subject = REQUEST,
                             .length = -1};
 }
 
-static int check_status(lua_State *L, int least) {
-  lua_Integer status = lua_type(L, STATUS) == LUA_TNUMBER ? lua_tointeger(L, STATUS) : 0;
+static void check_status(lua_State *L, gmprt_http_reply *reply, int least) {
+  int type = lua_type(L, STATUS);
+  lua_Integer status = type == LUA_TNUMBER ? lua_tointeger(L, STATUS) : 0;
   if (status < least || status > 599)
-    luaL_error(L, "a handler must return a status from 200 to 599, then the body; it returned %s",
-               status ? luaL_tolstring(L, STATUS, NULL)
-               : lua_isnil(L, STATUS)
-                   ? "nothing"
-                   : lua_pushfstring(L, "a %s first", luaL_typename(L, STATUS)));
-  return (int)status;
+    gmprt_http_reject(reply, "a handler returns a status from 200 to 599 first, not %s%s",
+                      type == LUA_TNUMBER || type == LUA_TNIL ? "" : "a ",
+                      type == LUA_TNUMBER ? lua_tostring(L, STATUS) : lua_typename(L, type));
+  reply->status = (int)status;
 }
 
 /* Returns the bytes of a string. */
@@ -227,12 +226,12 @@ static const char *check_body(lua_State *L, gmprt_http_reply *reply) {
   else if (type == LUA_TFUNCTION || luaL_getmetafield(L, BODY, "__call") != LUA_TNIL)
     reply->is_stream = true;
   else if (type != LUA_TNIL)
-    luaL_error(L, "a reply's body must be a string, a buffer, a function or nil, not a %s",
+    gmprt_http_reject(reply, "its body must be a string, a buffer, a function or nil, not a %s",
                luaL_typename(L, BODY));
   return bytes;
 }
 
-static int check_headers(lua_State *L) {
+static void check_headers(lua_State *L, gmprt_http_reply *reply) {
   int type = lua_type(L, HEADERS);
   if (type == LUA_TUSERDATA) {
     lua_getfield(L, GMPRT_HTTP_HOOKS, "thaw");
@@ -242,8 +241,8 @@ static int check_headers(lua_State *L) {
     type = lua_type(L, HEADERS);
   }
   if (type != LUA_TTABLE && type != LUA_TNIL)
-    luaL_error(L, "a reply's headers must be a table, not a %s", luaL_typename(L, HEADERS));
-  return type == LUA_TTABLE ? HEADERS : 0;
+    gmprt_http_reject(reply, "its headers must be a table, not a %s", luaL_typename(L, HEADERS));
+  reply->headers = type == LUA_TTABLE ? HEADERS : 0;
 }
 
 /* A client that was never told to continue may or may not send its body. A stream may yet ask for
@@ -282,15 +281,16 @@ static bool is_in_handler(const gmprt_http_session *session, gmprt_http_state st
   return session->state == state && !session->exchange->is_canceled;
 }
 
-/* reply(session, status, body, headers) */
+/* reply(session, request, status, body, headers) */
 static int reply_to_request(lua_State *L) {
   gmprt_http_session *session = check(L);
   if (!is_in_handler(session, GMPRT_HTTP_HANDLING))
     return give(L, CLOSE);
   lua_settop(L, HEADERS);
-  gmprt_http_reply reply = new_reply(L, session, check_status(L, 200));
+  gmprt_http_reply reply = new_reply(L, session);
+  check_status(L, &reply, 200);
   const char *body = check_body(L, &reply);
-  reply.headers = check_headers(L);
+  check_headers(L, &reply);
   reply.closes = must_close(L, session, &reply);
   gmprt_http_put_head(&reply);
   session->exchange->closes = reply.closes;
@@ -448,17 +448,18 @@ static int flush(lua_State *L) {
 
 /* Ending */
 
-/* take_over(session, status, body, headers) ends the session. It gives the output, which ends with
+/* take_over(session, request, status, body, headers) ends the session. It gives the output, which ends with
  * that reply, and the input that followed the head; or nothing if the reply has begun. */
 static int take_over(lua_State *L) {
   gmprt_http_session *session = check(L);
   if (!is_in_handler(session, GMPRT_HTTP_HANDLING) || session->exchange->is_reading)
     return 0;
   lua_settop(L, HEADERS);
-  gmprt_http_reply reply = new_reply(L, session, check_status(L, 101));
+  gmprt_http_reply reply = new_reply(L, session);
+  check_status(L, &reply, 101);
   const char *body = check_body(L, &reply);
   luaL_argcheck(L, body || lua_isnil(L, BODY), BODY, "string expected");
-  reply.headers = check_headers(L);
+  check_headers(L, &reply);
   reply.closes = reply.status != 101;
   gmprt_http_put_head(&reply);
   if (body && reply.framing != GMPRT_HTTP_NO_BODY)
@@ -490,7 +491,8 @@ static int push_last_words(lua_State *L) {
   if (lua_toboolean(L, 2))
     gmprt_http_refuse(reader, 500, "Internal Server Error");
   if (reader->refusal && session->state != GMPRT_HTTP_ANSWERED && !exchange->is_committed) {
-    gmprt_http_reply reply = new_reply(L, session, reader->refusal);
+    gmprt_http_reply reply = new_reply(L, session);
+    reply.status = reader->refusal;
     gmprt_http_put_refusal(&reply, reader->reason ? reader->reason : "Bad Request");
   }
   push_output(L, session);

@@ -1,5 +1,5 @@
--- http.router. An lpeg pattern cannot cross heaps, so the handler holds only the routes. Each heap
--- has one copy of those, and compiles it at its first request.
+-- http.router. The handler holds only the routes, so it can cross heaps. Each heap has one copy of
+-- those, and makes a tree of their segments at its first request.
 --
 -- Paths are matched with "%2F" and "%25" still escaped, so an escaped slash divides nothing.
 local checks = require "gmp.http.checks"
@@ -7,14 +7,15 @@ local lpeg = require "lpeg"
 local native = require "gmp.http.native.server"
 local text = require "gmp.http.text"
 
-local C, Cc, Cg, Ct, P, R, S = lpeg.C, lpeg.Cc, lpeg.Cg, lpeg.Ct, lpeg.P, lpeg.R, lpeg.S
+local C, Cc, Ct, P, R, S = lpeg.C, lpeg.Cc, lpeg.Ct, lpeg.P, lpeg.R, lpeg.S
 
 local router = {}
 
---- The kinds of segment, from the most specific to the least.
-local LITERAL, NAMED, REST = "1", "2", "3"
-
 local ANY_METHOD <const> = "*"
+
+--- The keys of a node's children that are no literals. No segment of a path can be either.
+local NAMED <const> = "/:"
+local REST <const> = "/*"
 
 local BLANKS = S " \t" ^ 0
 local METHOD = C((R("AZ", "az") + S "-_") ^ 1 + ANY_METHOD) * S " \t" ^ 1 + Cc(ANY_METHOD)
@@ -24,16 +25,19 @@ local NAME = ":" * C((R("az", "AZ", "09") + S "_-") ^ 1) * -1
 
 ---@class gmp.http.Route
 ---@field key string As it was given.
----@field method string
----@field rank string The kinds of its segments. Of two routes that match, the lesser wins.
----@field shape string Two routes have the same one if they match the same paths.
----@field pattern any Captures the params.
----@field handler gmp.http.Handler
+---@field places table<string, integer> Which segment each param is, or begins at.
+
+---@class gmp.http.Node
+---@field children table<string, gmp.http.Node>
+---@field routes table<string, gmp.http.Route> Those that end here, by method.
+
+---@class gmp.http.Tree: gmp.http.Node
+---@field exact table<string, gmp.http.Node> The nodes that only literals lead to, by path.
 
 ---@param segment string
 ---@param is_last boolean
----@return string? kind
----@return string text_or_problem A name, or the literal as it is matched.
+---@return string? child Its key in a node.
+---@return string? name_or_problem
 local function classify(segment, is_last)
   if segment == "*" and is_last then
     return REST, "*"
@@ -47,135 +51,113 @@ local function classify(segment, is_last)
   elseif segment:find "[?#]" then
     return nil, "a route has no query: the handler reads request.query"
   end
-  return LITERAL, (text.unescape(segment):gsub("[%%/]", text.escape))
+  return (text.unescape(segment):gsub("[%%/]", text.escape))
 end
 
----@param kind string
----@param word string
-local function pattern_for(kind, word)
-  if kind == LITERAL then
-    return P("/" .. word)
-  elseif kind == NAMED then
-    return "/" * Cg(C((1 - P "/") ^ 1) / text.unescape, word)
-  end
-  return ("/" + P(-1)) * Cg(C(P(1) ^ 0) / text.unescape, word)
-end
-
----@param key any
----@return gmp.http.Route? route
+---@param tree gmp.http.Tree
+---@param path string
+---@param places table<string, integer> It is filled in.
+---@return gmp.http.Node? node
 ---@return string? problem
-local function parse(key)
+local function add_path(tree, path, places)
+  local segments = SEGMENTS:match(path)
+  local node = tree ---@type gmp.http.Node
+  for i, segment in ipairs(segments) do
+    local child, name = classify(segment, i == #segments)
+    if not child or places[name] then
+      return nil, child and "two parameters have one name" or name
+    elseif name then
+      places[name] = i
+    end
+    node.children[child] = node.children[child] or { children = {}, routes = {} }
+    node, segments[i] = node.children[child], child
+  end
+  if not next(places) then
+    tree.exact["/" .. table.concat(segments, "/")] = node
+  end
+  return node
+end
+
+---@param tree gmp.http.Tree
+---@param key any
+---@return string? problem
+local function add_route(tree, key)
   local method, path = KEY:match(type(key) == "string" and key or "")
   if not method then
-    return nil, 'a route is a method and a path, such as "GET /users/:id"'
+    return 'a route is a method and a path, such as "GET /users/:id"'
   end
-  local route = { key = key, method = method:upper(), rank = "", shape = "", pattern = P(true) }
-  local segments, names = SEGMENTS:match(path), {}
-  for i, segment in ipairs(segments) do
-    local kind, word = classify(segment, i == #segments)
-    if not kind or kind == NAMED and names[word] then
-      return nil, kind and "two parameters have one name" or word
-    end
-    names[word] = names[word] or kind == NAMED
-    route.rank = route.rank .. kind
-    route.shape = route.shape .. "/" .. (kind == LITERAL and word or "%" .. kind)
-    route.pattern = route.pattern * pattern_for(kind, word)
+  method = method:upper()
+  if method ~= ANY_METHOD and not native.is_method(method) then
+    return "there is no method " .. method
   end
-  if route.method ~= ANY_METHOD and not native.is_method(route.method) then
-    return nil, ("there is no method %s"):format(route.method)
+  local route = { key = key, places = {} }
+  local node, problem = add_path(tree, path, route.places)
+  if not node then
+    return problem
+  elseif node.routes[method] then
+    return ("it and '%s' match the same requests"):format(node.routes[method].key)
   end
-  return route
+  node.routes[method] = route
 end
 
 ---@param routes table<string, gmp.http.Handler>
----@return gmp.http.Route[]? parsed
+---@return gmp.http.Tree? tree
 ---@return string? problem
-local function parse_all(routes)
-  local parsed, taken = {}, {}
+local function make_tree(routes)
+  local tree = { children = {}, routes = {}, exact = {} }
   for key, handler in pairs(routes) do
-    local route, problem = parse(key)
-    problem = problem or checks.callable(handler)
-    if problem or not route then
+    local problem = add_route(tree, key) or checks.callable(handler)
+    if problem then
       return nil, ("route '%s': %s"):format(tostring(key), problem)
     end
-    local claim = route.method .. " " .. route.shape
-    if taken[claim] then
-      return nil, ("the routes '%s' and '%s' match the same requests"):format(taken[claim], key)
-    end
-    route.handler, taken[claim], parsed[#parsed + 1] = handler, key, route
   end
-  return parsed
+  return tree
 end
 
---- The routes for one method.
----@class gmp.http.Choice
----@field exact table<string, gmp.http.Handler> Those without params, by path.
----@field pattern any The others. Captures the handler and the params.
-
---- How well a route's method suits a request's, best first; or nil.
----@param route gmp.http.Route
+---@param node gmp.http.Node
 ---@param method string
----@return integer?
-local function fit(route, method)
-  return route.method == method and 1
-    or route.method == "GET" and method == "HEAD" and 2
-    or route.method == ANY_METHOD and 3
-    or nil
+---@return gmp.http.Route?
+local function route_for(node, method)
+  local routes = node.routes
+  return routes[method] or method == "HEAD" and routes.GET or routes[ANY_METHOD]
 end
 
---- Halving keeps lpeg's copying, and its recursion, small.
----@param patterns any[]
----@param first integer
----@param last integer
-local function either(patterns, first, last)
-  if first >= last then
-    return first == last and patterns[first] or P(false)
-  end
-  local middle = (first + last) // 2
-  return either(patterns, first, middle) + either(patterns, middle + 1, last)
+--- Calls `visit` on each node that the segments from `i` on lead to, the most specific first, until
+--- it returns a route. It passes each node once at most.
+---@generic T
+---@param node gmp.http.Node
+---@param segments string[]
+---@param i integer
+---@param visit fun(node: gmp.http.Node, argument: T): gmp.http.Route?
+---@param argument T
+---@return gmp.http.Route?
+local function search(node, segments, i, visit, argument)
+  local children, segment = node.children, segments[i]
+  local literal, named, rest = children[segment], children[NAMED], children[REST]
+  return not segment and visit(node, argument)
+    or literal and search(literal, segments, i + 1, visit, argument)
+    or named and segment and segment ~= "" and search(named, segments, i + 1, visit, argument)
+    or rest and visit(rest, argument)
 end
 
----@param parsed gmp.http.Route[]
----@param method string
----@return gmp.http.Choice
-local function choice_for(parsed, method)
-  local suitable, exact, patterns = {}, {}, {}
-  for _, route in ipairs(parsed) do
-    suitable[#suitable + 1] = fit(route, method) and route or nil
+---@param node gmp.http.Node
+---@param methods table<string, boolean>
+local function note_methods(node, methods)
+  for method in pairs(node.routes) do
+    methods[method] = true
   end
-  table.sort(suitable, function(a, b)
-    return a.rank < b.rank or a.rank == b.rank and fit(a, method) < fit(b, method)
-  end)
-  for _, route in ipairs(suitable) do
-    if route.rank:find("[^" .. LITERAL .. "]") then
-      patterns[#patterns + 1] = Cc(route.handler) * Ct(route.pattern) * -1
-    else
-      exact[route.shape] = exact[route.shape] or route.handler
-    end
-  end
-  return { exact = exact, pattern = either(patterns, 1, #patterns) }
 end
 
----@param routes table<string, gmp.http.Handler>
----@return table<string, gmp.http.Choice> choices By method.
-local function compile(routes)
-  local parsed = assert(parse_all(routes))
-  local choices = { [ANY_METHOD] = choice_for(parsed, ANY_METHOD), HEAD = choice_for(parsed, "HEAD") }
-  for _, route in ipairs(parsed) do
-    choices[route.method] = choices[route.method] or choice_for(parsed, route.method)
+---@param tree gmp.http.Tree
+---@param segments? string[]
+local function refuse(tree, segments)
+  local methods, allowed = {}, {}
+  if segments then
+    search(tree, segments, 1, note_methods, methods)
   end
-  return choices
-end
-
----@type table<table, table<string, gmp.http.Choice>>
-local compiled = setmetatable({}, { __mode = "k" })
-
----@param choices table<string, gmp.http.Choice>
----@param path string
-local function refuse(choices, path)
-  local allowed = {}
-  for method, choice in pairs(choices) do
-    allowed[#allowed + 1] = (choice.exact[path] or choice.pattern:match(path)) and method or nil
+  methods.HEAD = methods.HEAD or methods.GET
+  for method in pairs(methods) do
+    allowed[#allowed + 1] = method
   end
   if #allowed == 0 then
     return 404, "Not Found\n"
@@ -184,46 +166,82 @@ local function refuse(choices, path)
   return 405, "Method Not Allowed\n", { Allow = table.concat(allowed, ", ") }
 end
 
-local route_of = native.route_of
+---@param route gmp.http.Route
+---@param segments string[]
+---@param is_escaped any
+---@return table<string, string>
+local function params_of(route, segments, is_escaped)
+  local params = {}
+  for name, place in next, route.places do
+    local value = name == "*" and table.concat(segments, "/", place) or segments[place]
+    params[name] = is_escaped and text.unescape(value) or value
+  end
+  return params
+end
+
+---@type table<table, gmp.http.Tree>
+local trees = setmetatable({}, { __mode = "k" })
+
+local route_of, split = native.route_of, SEGMENTS.match
 
 ---@param routes table<string, gmp.http.Handler>
 ---@param request gmp.http.Request
 function router.dispatch(routes, request, ...)
-  local choices = compiled[routes]
-  if not choices then
-    choices = compile(routes)
-    compiled[routes] = choices
+  local tree = trees[routes]
+  if not tree then
+    tree = assert(make_tree(routes))
+    trees[routes] = tree
   end
-  local method, path = route_of(request)
-  if not method then -- The path has been assigned, or this is a table that stands for a request.
-    method, path = request.method, request.path:gsub("%%", "%%25")
+  local method, path, is_escaped = route_of(request)
+  if not method then -- Its path has been assigned, or it is a table that stands for a request.
+    method, path, is_escaped = request.method, request.path:gsub("%%", "%%25"), true
+    request.params = {}
   end
-  local choice = choices[method] or choices[ANY_METHOD]
-  local handler, params = choice.exact[path], nil
-  if not handler then
-    handler, params = choice.pattern:match(path)
-    if not handler then
-      return refuse(choices, path)
+  local node = tree.exact[path]
+  local route = node and route_for(node, method)
+  if not route then
+    local segments = split(SEGMENTS, path)
+    route = segments and search(tree, segments, 1, route_for, method)
+    if not route then
+      return refuse(tree, segments)
     end
+    request.params = params_of(route, segments, is_escaped)
   end
-  if params or type(request) == "table" then
-    request.params = params or {}
+  return routes[route.key](request, ...)
+end
+
+--- The routes of each router that this heap has made.
+---@type table<function, table<string, gmp.http.Handler>>
+local made = setmetatable({}, { __mode = "k" })
+
+--- A copy of a router's routes, with those of the routers among them in their places.
+---@param handler gmp.http.Handler
+---@return table|gmp.http.Handler
+function router.unfold(handler)
+  if not made[handler] then
+    return handler
   end
-  return handler(request, ...)
+  local routes = {}
+  for key, inner in pairs(made[handler]) do
+    routes[key] = router.unfold(inner)
+  end
+  return routes
 end
 
 ---@param given table<string, gmp.http.Handler>
 ---@return gmp.http.Handler
 function router.new(given)
   checks.refuse_if("router", 1, type(given) ~= "table" and "table expected, got " .. type(given))
-  checks.refuse_if("router", 1, select(2, parse_all(given)))
+  checks.refuse_if("router", 1, select(2, make_tree(given)))
   local routes = {}
   for key, handler in pairs(given) do
     routes[key] = handler
   end
-  return function(request, ...)
+  local function handler(request, ...)
     return router.dispatch(routes, request, ...)
   end
+  made[handler] = routes
+  return handler
 end
 
 return router

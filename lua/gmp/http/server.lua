@@ -37,6 +37,17 @@ local function tls_options(given)
   return options
 end
 
+--- A router's handlers cross in a table that it captures, where a change to a variable of theirs is
+--- found only afterwards. Sending them once as a value refuses that now, as for any other handler.
+---@param pool any
+---@param handler gmp.http.Handler
+local function check_routes(pool, handler)
+  local router = package.loaded["gmp.http.router"]
+  if router and getmetatable(pool) == "gmp.pool" then
+    pool:go(gmp.canceled, router.unfold(handler)):cancel()
+  end
+end
+
 ---@param listener gmp.Listener
 ---@param handler gmp.http.Handler
 ---@param options? gmp.http.ServeOptions
@@ -55,6 +66,7 @@ return function(listener, handler, options)
     settings.limits[name] = options[name]
   end
   native.serve(nil, nil, settings.limits)
+  check_routes(options.pool, handler)
   if tls then
     local loaded, why = require("gmp.tls").check(settings.tls)
     if not loaded then

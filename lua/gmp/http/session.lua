@@ -137,7 +137,7 @@ return function(conn, handler, settings, args)
   local step, value, body = READ, nil, nil
   while true do
     if step == HANDLE then
-      step, value, body = reply(session, handler(value))
+      step, value, body = reply(session, value, handler(value))
     elseif step == WRITE then
       step, value, body = written(session, write(conn, value))
     elseif step == READ then

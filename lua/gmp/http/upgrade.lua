@@ -24,7 +24,7 @@ local function take_over(request, status, body, headers)
   local conn, session = native.session_of(request)
   local output, input
   if session then
-    output, input = native.take_over(session, status, body, headers)
+    output, input = native.take_over(session, request, status, body, headers)
   end
   if not output then
     return nil, "the request has been answered already, or its client has gone"
