@@ -43,8 +43,8 @@ void gmprt_lua_set_opener(lua_State *L, lua_CFunction opener);
 
 /* Lets scripts use a part of gmp that would refuse because the host has removed or replaced its
  * standard counterparts: in this heap, and in each that descends from it from now on. `name` is
- * "gmp.fs", "gmp.process", "gmp.signal", "gmp.net", "gmp.tls", "gmp.nats", "gmp.trace" or
- * "gmp.profile". Raises on any other. */
+ * "gmp.fs", "gmp.process", "gmp.signal", "gmp.net", "gmp.tls", "gmp.nats", "gmp.http",
+ * "gmp.trace" or "gmp.profile". Raises on any other. */
 void gmprt_lua_allow(lua_State *L, const char *name) GMPRT_APPENDED(2);
 
 /* Passes `message` to on_error, or else to stderr, with `origin` in place of a traceback. It is not
@@ -60,6 +60,11 @@ int gmprt_lua_resume(lua_State *coroutine, lua_State *from, int count, int *resu
  * do. */
 gmprt_time gmprt_lua_step(lua_State *L, int world, gmprt_time budget, bool collects)
     GMPRT_APPENDED(58);
+
+/* Pushes a table, with weak keys, that is to the caller's world what the registry is to its heap.
+ * Outside a world it pushes the registry. Goroutines that must wake each other keep what they share
+ * here, since those of another world may stand still. Use a light userdata for a key. */
+void gmprt_lua_push_world_registry(lua_State *L) GMPRT_APPENDED(70);
 
 /* The running goroutine. The pointer is valid until that ends, so whoever keeps it must learn of
  * the end, as a <close> variable of the goroutine's does. */
@@ -273,6 +278,12 @@ gmprt_status gmprt_lua_store_incr(gmprt_lua_store *store, gmprt_lua_key key, gmp
 /* The number of live keys. */
 size_t gmprt_lua_store_len(gmprt_lua_store *store) GMPRT_APPENDED(18);
 
+/* Connections, for the functions of gmprt.h. These do for one what their namesakes do for a channel.
+ */
+
+gmprt_conn *gmprt_lua_check_conn(lua_State *L, int index) GMPRT_APPENDED(73);
+void gmprt_lua_push_conn(lua_State *L, gmprt_conn *conn) GMPRT_APPENDED(74);
+
 /* Blocking in a C function
  *
  * These park the calling goroutine, even the main one, while its siblings run. They raise its
@@ -281,6 +292,12 @@ size_t gmprt_lua_store_len(gmprt_lua_store *store) GMPRT_APPENDED(18);
 /* Waits until `fd` is readable or writable, has failed, or has hung up. Returns OK, TIMEOUT, or a
  * status that carries an errno. */
 gmprt_status gmprt_lua_wait_fd(lua_State *L, int fd, bool writable, gmprt_time timeout);
+
+/* Pushes a watcher for a descriptor that is waited for again and again, at less cost than the call
+ * above. Lua waits with watcher:wait("r" or "w", timeout), which gives what net.wait does. Returns
+ * its object, which lives as long as the Lua value. Give that to gmprt_socket_close before the
+ * descriptor closes, or gets another watcher; whoever waits then gets nil and "closed". */
+void *gmprt_lua_new_watcher(lua_State *L, int fd) GMPRT_APPENDED(71);
 
 /* Returns call(argument), during which the blocking functions of gmprt.h park the main goroutine
  * as they do any other, rather than blocking its thread. `call` must not use Lua. If it returns
