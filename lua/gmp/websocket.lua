@@ -1,5 +1,6 @@
 -- gmp.websocket: the opening handshake of both sides. The socket itself is native.
 local arguments = require "gmp.http.arguments"
+local checks = require "gmp.http.checks"
 local gmp = require "gmp"
 local native = require "gmp.http.native.websocket"
 
@@ -227,16 +228,21 @@ local IS_RESERVED = { connection = true, upgrade = true, ["content-length"] = tr
 IS_RESERVED["transfer-encoding"] = true
 
 ---@param settings table
----@param key string
----@param name string
----@param value string
-local function add_header(settings, key, name, value)
-  local is_ours = IS_RESERVED[key] or key:find "^sec%-websocket%-"
-  insist(not is_ours, "header '%s' is the handshake's to set", name)
-  if key == "host" then
-    settings.host = value
-  else
-    settings.lines[#settings.lines + 1] = name .. ": " .. value .. "\r\n"
+---@param headers any
+local function add_headers(settings, headers)
+  local problem = native.headers_problem(headers)
+  insist(not problem, "%s", problem)
+  for name, values in pairs(headers) do
+    local key = name:lower()
+    local is_ours = IS_RESERVED[key] or key:find "^sec%-websocket%-"
+    insist(not is_ours, "header '%s' is the handshake's to set", name)
+    for _, value in ipairs(type(values) == "table" and values or { values }) do
+      if key == "host" then
+        settings.host = value
+      else
+        table.insert(settings.lines, name .. ": " .. value .. "\r\n")
+      end
+    end
   end
 end
 
@@ -246,7 +252,7 @@ local function check_dial(options)
   local settings = settings_of(options, "headers", "timeout", "tls") --[[@as table]]
   settings.timeout = arguments.duration(options.timeout, "timeout", DIAL_TIMEOUT)
   settings.lines = {}
-  arguments.each_header(options.headers or {}, add_header, settings)
+  add_headers(settings, checks.thaw(options.headers or {}))
   if settings.protocols[1] then
     local protocols = table.concat(settings.protocols, ", ")
     table.insert(settings.lines, "Sec-WebSocket-Protocol: " .. protocols .. "\r\n")

@@ -1,6 +1,6 @@
 /* client.h: the module gmp.http.native.client, which is libcurl's multi interface for one world.
  *
- * An engine has the connections, and a transfer is one request with its reply. Nothing here waits:
+ * An engine has the connections, and a transfer makes one exchange at a time. Nothing here waits:
  * lua/gmp/http/client.lua asks the engine what libcurl wants, and waits for it in goroutines.
  *
  * Invariants:
@@ -18,12 +18,8 @@
 #include "base/buffer.h"
 #include "base/list.h"
 
-#define GMPRT_CLIENT_ENGINE "gmp.http.engine"
-
 /* The user values of an engine: its transfers' signals by their addresses, and watchers by fd. */
 enum { GMPRT_CLIENT_SIGNALS = 1, GMPRT_CLIENT_WATCHERS };
-
-enum { GMPRT_CLIENT_SPARE_HANDLES = 128 };
 
 /* The directions are sets of CURL_POLL_IN and CURL_POLL_OUT. */
 typedef struct gmprt_client_socket {
@@ -42,9 +38,7 @@ typedef struct gmprt_client_engine {
   int unwatched;                            /* The first fd of a list, or -1. */
   gmprt_link ready;                         /* Transfers whose goroutines have something to see. */
   long transfers;                           /* In `multi`. */
-  CURL *spares[GMPRT_CLIENT_SPARE_HANDLES]; /* With the default settings for TLS and proxies. */
-  int spare_count;
-  unsigned forks; /* gmprt_client_forks, when it was made. */
+  unsigned forks;                           /* gmprt_client_forks, when it was made. */
 } gmprt_client_engine;
 
 /* The forks that led to this process. It changes only while the child has one thread. */
@@ -55,11 +49,38 @@ static inline bool gmprt_client_is_inherited(const gmprt_client_engine *engine) 
   return engine->forks != gmprt_client_forks;
 }
 
+/* The upvalues of every function are the metatables. */
+#define GMPRT_CLIENT_ENGINE_CLASS lua_upvalueindex(1)
+#define GMPRT_CLIENT_TRANSFER_CLASS lua_upvalueindex(2)
+
+/* The userdata at index 1. This is several times quicker than luaL_checkudata. */
+static inline void *gmprt_client_check(lua_State *L, int class, const char *name) {
+  void *self = lua_touserdata(L, 1);
+  luaL_argexpected(L, self && lua_getmetatable(L, 1) && lua_rawequal(L, -1, class), 1, name);
+  lua_pop(L, 1);
+  return self;
+}
+
+/* lines.c */
+
+typedef struct gmprt_client_lines {
+  struct curl_slist *list;
+  bool names_encodings; /* The caller does, so the body is left as it comes. */
+} gmprt_client_lines;
+
+/* From the table or nil at `index`. Returns false when out of memory, and may raise. The caller
+ * owns `lines` and `scratch` either way. */
+bool gmprt_client_make_lines(lua_State *L, int index, bool has_body, gmprt_buffer *scratch,
+                             gmprt_client_lines *lines);
+
 /* engine.c */
 
-void gmprt_client_define_engine(lua_State *L);
+extern const luaL_Reg gmprt_client_engine_methods[];
 int gmprt_client_new_engine(lua_State *L);
-gmprt_client_engine *gmprt_client_check_engine(lua_State *L, int index);
+gmprt_client_engine *gmprt_client_check_engine(lua_State *L);
+
+/* Raises if it has been finalized, or belongs to the parent of a fork. */
+void gmprt_client_check_usable(lua_State *L, const gmprt_client_engine *engine);
 
 /* Has libcurl do what is due and, unless `fd` is CURL_SOCKET_TIMEOUT, what `events` allow there. */
 void gmprt_client_act(gmprt_client_engine *engine, curl_socket_t fd, int events);
@@ -69,8 +90,8 @@ void gmprt_client_lend_sockets(gmprt_client_engine *engine, CURL *easy);
 
 /* transfer.c */
 
-void gmprt_client_define_transfer(lua_State *L);
-int gmprt_client_start(lua_State *L);
+extern const luaL_Reg gmprt_client_transfer_methods[];
+int gmprt_client_new_transfer(lua_State *L);
 void gmprt_client_complete(CURL *easy, CURLcode result);
 
 /* settings.c. Each returns the first failure. */

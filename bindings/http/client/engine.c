@@ -88,11 +88,15 @@ void gmprt_client_act(gmprt_client_engine *engine, curl_socket_t fd, int events)
 
 /* Methods */
 
-gmprt_client_engine *gmprt_client_check_engine(lua_State *L, int index) {
-  gmprt_client_engine *engine = luaL_checkudata(L, index, GMPRT_CLIENT_ENGINE);
-  luaL_argcheck(L, engine->multi, index, "it has been collected");
+void gmprt_client_check_usable(lua_State *L, const gmprt_client_engine *engine) {
+  luaL_argcheck(L, engine->multi, 1, "it has been collected");
   if (gmprt_client_is_inherited(engine))
     luaL_error(L, "%s", gmprt_strerror(GMPRT_FORKED));
+}
+
+gmprt_client_engine *gmprt_client_check_engine(lua_State *L) {
+  gmprt_client_engine *engine = gmprt_client_check(L, GMPRT_CLIENT_ENGINE_CLASS, "engine");
+  gmprt_client_check_usable(L, engine);
   return engine;
 }
 
@@ -106,7 +110,7 @@ static int check_fd(lua_State *L, const gmprt_client_engine *engine, uint8_t *di
 
 /* engine:watch(fd, writes) returns the watcher to wait on, or nothing if there is no need. */
 static int engine_watch(lua_State *L) {
-  gmprt_client_engine *engine = gmprt_client_check_engine(L, 1);
+  gmprt_client_engine *engine = gmprt_client_check_engine(L);
   uint8_t direction;
   int fd = check_fd(L, engine, &direction);
   lua_getiuservalue(L, 1, GMPRT_CLIENT_WATCHERS);
@@ -128,7 +132,7 @@ static int engine_watch(lua_State *L) {
 
 /* engine:act([fd, writes, is_ready]) follows a wait for that socket, or else for the delay. */
 static int engine_act(lua_State *L) {
-  gmprt_client_engine *engine = gmprt_client_check_engine(L, 1);
+  gmprt_client_engine *engine = gmprt_client_check_engine(L);
   if (lua_isnone(L, 2)) {
     gmprt_client_act(engine, CURL_SOCKET_TIMEOUT, 0);
     return 0;
@@ -180,11 +184,11 @@ static int push_delay(lua_State *L, const gmprt_client_engine *engine) {
 }
 
 /* engine:delay() returns the seconds until libcurl has something to do unasked, or nil. */
-static int engine_delay(lua_State *L) { return push_delay(L, gmprt_client_check_engine(L, 1)); }
+static int engine_delay(lua_State *L) { return push_delay(L, gmprt_client_check_engine(L)); }
 
 /* engine:next() returns `"wake", signal` or `"watch", fd, writes`; or at last `nil, delay`. */
 static int engine_next(lua_State *L) {
-  gmprt_client_engine *engine = gmprt_client_check_engine(L, 1);
+  gmprt_client_engine *engine = gmprt_client_check_engine(L);
   int count =
       gmprt_list_is_empty(&engine->ready) ? push_unwatched(L, engine) : push_ready(L, engine);
   if (count > 0)
@@ -194,11 +198,9 @@ static int engine_next(lua_State *L) {
 }
 
 static int engine_finalize(lua_State *L) {
-  gmprt_client_engine *engine = luaL_checkudata(L, 1, GMPRT_CLIENT_ENGINE);
+  gmprt_client_engine *engine = gmprt_client_check(L, GMPRT_CLIENT_ENGINE_CLASS, "engine");
   if (gmprt_client_is_inherited(engine))
     return 0;
-  while (engine->spare_count > 0)
-    curl_easy_cleanup(engine->spares[--engine->spare_count]);
   if (engine->multi)
     curl_multi_cleanup(engine->multi);
   for (size_t fd = 0; fd < engine->sockets.count; fd++)
@@ -212,7 +214,8 @@ int gmprt_client_new_engine(lua_State *L) {
   gmprt_client_engine *engine = lua_newuserdatauv(L, sizeof *engine, GMPRT_CLIENT_WATCHERS);
   *engine = (gmprt_client_engine){.unwatched = -1, .forks = gmprt_client_forks};
   gmprt_list_init(&engine->ready);
-  luaL_setmetatable(L, GMPRT_CLIENT_ENGINE);
+  lua_pushvalue(L, GMPRT_CLIENT_ENGINE_CLASS);
+  lua_setmetatable(L, -2);
   for (int i = GMPRT_CLIENT_SIGNALS; i <= GMPRT_CLIENT_WATCHERS; i++) {
     lua_newtable(L);
     lua_setiuservalue(L, -2, i);
@@ -225,14 +228,10 @@ int gmprt_client_new_engine(lua_State *L) {
   return 1;
 }
 
-void gmprt_client_define_engine(lua_State *L) {
-  static const luaL_Reg methods[] = {{"start", gmprt_client_start}, {"watch", engine_watch},
-                                     {"act", engine_act},           {"delay", engine_delay},
-                                     {"next", engine_next},         {NULL, NULL}};
-  luaL_newmetatable(L, GMPRT_CLIENT_ENGINE);
-  lua_pushcfunction(L, engine_finalize);
-  lua_setfield(L, -2, "__gc");
-  luaL_newlib(L, methods);
-  lua_setfield(L, -2, "__index");
-  lua_pop(L, 1);
-}
+const luaL_Reg gmprt_client_engine_methods[] = {{"transfer", gmprt_client_new_transfer},
+                                                {"watch", engine_watch},
+                                                {"act", engine_act},
+                                                {"delay", engine_delay},
+                                                {"next", engine_next},
+                                                {"__gc", engine_finalize},
+                                                {NULL, NULL}};

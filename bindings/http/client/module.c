@@ -2,6 +2,7 @@
 #include <openssl/crypto.h>
 
 #include "client.h"
+#include "http/headers.h"
 #include "platform/thread.h"
 
 unsigned gmprt_client_forks;
@@ -62,15 +63,36 @@ static int is_bytes(lua_State *L) {
   return 1;
 }
 
+/* The two metatables begin at `classes`. */
+static void fill(lua_State *L, int table, const luaL_Reg *functions, int classes) {
+  lua_pushvalue(L, table);
+  lua_pushvalue(L, classes);
+  lua_pushvalue(L, classes + 1);
+  luaL_setfuncs(L, functions, 2);
+  lua_pop(L, 1);
+}
+
 GMPRT_API int luaopen_gmp_http_native_client(lua_State *L) {
-  static const luaL_Reg functions[] = {{"client", world_client}, {"origin", origin}, {"is_bytes", is_bytes}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"client", world_client},
+                                       {"origin", origin},
+                                       {"is_bytes", is_bytes},
+                                       {"headers_problem", gmprt_http_headers_problem},
+                                       {NULL, NULL}};
   static gmprt_once once = GMPRT_ONCE_INIT;
   gmprt_lua_open(L);
   gmprt_call_once(&once, start_library);
   if (!has_started)
     return luaL_error(L, "cannot start libcurl");
-  gmprt_client_define_engine(L);
-  gmprt_client_define_transfer(L);
-  luaL_newlib(L, functions);
+  int engine_class = lua_gettop(L) + 1;
+  lua_newtable(L);
+  lua_newtable(L);
+  luaL_newlibtable(L, functions);
+  const luaL_Reg *lists[] = {gmprt_client_engine_methods, gmprt_client_transfer_methods, functions};
+  for (int i = 0; i < 3; i++)
+    fill(L, engine_class + i, lists[i], engine_class);
+  for (int table = engine_class; table <= engine_class + 1; table++) {
+    lua_pushvalue(L, table);
+    lua_setfield(L, table, "__index");
+  }
   return 1;
 }

@@ -26,7 +26,7 @@ CURLcode gmprt_client_set_defaults(CURL *easy) {
   CURLcode result = trust_system(easy);
   SET(CURLOPT_PROTOCOLS_STR, "http,https");
   SET(CURLOPT_PROXY, "");
-  SET(CURLOPT_USERAGENT, "gmp-http");
+  SET(CURLOPT_NOPROXY, "");
   SET(CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
   SET(CURLOPT_TCP_KEEPALIVE, 1L);
   SET(CURLOPT_NOSIGNAL, 1L);

@@ -1,4 +1,4 @@
-/* transfer.c: one request and its reply.
+/* transfer.c: a request and its reply. One transfer makes any number of these, in turn.
  *
  * Invariants:
  *   - Ending a transfer that is not done closes its connection, or resets its HTTP/2 stream. So no
@@ -8,24 +8,23 @@
  */
 #include "client.h"
 
-#define TRANSFER_TYPE "gmp.http.transfer"
-
 enum { MOST_UNSEEN = 2 << 20, MOST_HEAD_BYTES = 256 << 10, MOST_HEAD_LINES = 500 };
 
 /* Its user values, which keep these alive. */
-enum { KEPT_ENGINE = 1, KEPT_BODY };
+enum { KEPT_ENGINE = 1, KEPT_SIGNAL, KEPT_BODY };
 
 typedef struct transfer {
   gmprt_link link; /* In the engine's `ready`. First, so that it has the transfer's address. */
   gmprt_client_engine *engine;
-  CURL *easy; /* NULL once it has ended. */
-  struct curl_slist *lines;
+  CURL *easy; /* Kept from one exchange to the next if `is_plain`. The rest is for one. */
+  gmprt_client_lines lines;
   gmprt_buffer body;
   size_t allowance; /* Bytes of body that may still come. */
   size_t unseen;
   size_t head_bytes, head_lines;
   int sendings_left;
-  bool is_added, is_spare, is_paused, is_resuming, is_done;
+  bool is_plain; /* It has the default settings for TLS and proxies. */
+  bool is_added, is_paused, is_resuming, is_done;
   CURLcode result;
   const char *refusal; /* Why a callback of ours ended it. */
   char message[CURL_ERROR_SIZE];
@@ -98,41 +97,64 @@ void gmprt_client_complete(CURL *easy, CURLcode result) {
 
 /* Starting */
 
-/* The arguments of engine:start. */
-enum { ENGINE = 1, SIGNAL, URL, METHOD, LINES, BODY, MAX_BODY, DECODES, TLS, PROXY, TRANSFER };
+/* The arguments of transfer:start. */
+enum { SELF = 1, URL, METHOD, HEADERS, BODY, MAX_BODY, TLS, PROXY };
 
 /* Connections that are kept besides those in use. */
 enum { IDLE_CONNECTIONS = 100 };
 
-static CURLcode take_handle(transfer *self) {
-  gmprt_client_engine *engine = self->engine;
-  if (self->is_spare && engine->spare_count > 0) {
-    self->easy = engine->spares[--engine->spare_count];
-    return CURLE_OK;
-  }
-  self->easy = curl_easy_init();
-  if (!self->easy)
-    return CURLE_OUT_OF_MEMORY;
-  gmprt_client_lend_sockets(engine, self->easy);
-  curl_easy_setopt(self->easy, CURLOPT_HEADERFUNCTION, take_line);
-  curl_easy_setopt(self->easy, CURLOPT_WRITEFUNCTION, take_body);
-  curl_easy_setopt(self->easy, CURLOPT_PREREQFUNCTION, count_sending);
-  return gmprt_client_set_defaults(self->easy);
+static transfer *check(lua_State *L) {
+  return gmprt_client_check(L, GMPRT_CLIENT_TRANSFER_CLASS, "transfer");
 }
 
-static bool copy_lines(lua_State *L, transfer *self) {
-  struct curl_slist *last = NULL;
-  for (lua_Integer i = 1; lua_rawgeti(L, LINES, i) == LUA_TSTRING; i++) {
-    struct curl_slist *list = curl_slist_append(last, lua_tostring(L, -1));
-    if (!list)
-      return false;
-    if (!last)
-      self->lines = list;
-    last = last ? last->next : list;
-    lua_pop(L, 1);
-  }
-  lua_pop(L, 1);
-  return true;
+/* engine:transfer(signal). engine:next gives `signal` back whenever the transfer is worth polling.
+ */
+int gmprt_client_new_transfer(lua_State *L) {
+  gmprt_client_engine *engine = gmprt_client_check_engine(L);
+  lua_settop(L, 2);
+  transfer *self = lua_newuserdatauv(L, sizeof *self, KEPT_BODY);
+  *self = (transfer){.engine = engine};
+  lua_pushvalue(L, GMPRT_CLIENT_TRANSFER_CLASS);
+  lua_setmetatable(L, -2);
+  lua_insert(L, SELF);
+  lua_setiuservalue(L, SELF, KEPT_SIGNAL);
+  lua_setiuservalue(L, SELF, KEPT_ENGINE);
+  return 1;
+}
+
+/* Makes the value on top of the stack the one that the engine gives for this transfer. */
+static void set_signal(lua_State *L, const transfer *self) {
+  lua_getiuservalue(L, SELF, KEPT_ENGINE);
+  lua_getiuservalue(L, -1, GMPRT_CLIENT_SIGNALS);
+  lua_pushvalue(L, -3);
+  lua_rawsetp(L, -2, self);
+  lua_pop(L, 3);
+}
+
+static CURLcode make_handle(transfer *self) {
+  curl_easy_cleanup(self->easy);
+  CURL *easy = self->easy = curl_easy_init();
+  if (!easy)
+    return CURLE_OUT_OF_MEMORY;
+  gmprt_client_lend_sockets(self->engine, easy);
+  curl_easy_setopt(easy, CURLOPT_PRIVATE, self);
+  curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, self->message);
+  curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, take_line);
+  curl_easy_setopt(easy, CURLOPT_HEADERDATA, self);
+  curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, take_body);
+  curl_easy_setopt(easy, CURLOPT_WRITEDATA, self);
+  curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, count_sending);
+  curl_easy_setopt(easy, CURLOPT_PREREQDATA, self);
+  return gmprt_client_set_defaults(easy);
+}
+
+static const char *url_problem(const char *url, size_t size) {
+  if (!curl_strnequal(url, "http://", 7) && !curl_strnequal(url, "https://", 8))
+    return "a URL must begin with http:// or https://";
+  for (size_t i = 0; i < size; i++)
+    if ((unsigned char)url[i] <= ' ' || url[i] == 0x7F)
+      return "a URL cannot contain a space or a control character: write %20 for a space";
+  return NULL;
 }
 
 static bool may_repeat(const char *method) {
@@ -150,53 +172,48 @@ static CURLcode set_request(lua_State *L, transfer *self) {
                                                         : luaL_optlstring(L, BODY, NULL, &size);
   CURL *easy = self->easy;
   self->sendings_left = may_repeat(method) ? INT_MAX : 1;
-  if (!copy_lines(L, self) || curl_easy_setopt(easy, CURLOPT_HTTPHEADER, self->lines) ||
-      curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, lua_toboolean(L, DECODES) ? "gzip" : NULL))
+  if (!gmprt_client_make_lines(L, HEADERS, body, &self->body, &self->lines) ||
+      curl_easy_setopt(easy, CURLOPT_HTTPHEADER, self->lines.list) ||
+      curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, self->lines.names_encodings ? NULL : "gzip"))
     return CURLE_OUT_OF_MEMORY;
   CURLcode result = curl_easy_setopt(easy, CURLOPT_URL, luaL_checkstring(L, URL));
   return result ? result : gmprt_client_set_method(easy, method, body, size);
 }
 
 static CURLcode configure(lua_State *L, transfer *self) {
-  CURLcode result = take_handle(self);
-  if (result != CURLE_OK)
-    return result;
-  curl_easy_setopt(self->easy, CURLOPT_PRIVATE, self);
-  curl_easy_setopt(self->easy, CURLOPT_HEADERDATA, self);
-  curl_easy_setopt(self->easy, CURLOPT_WRITEDATA, self);
-  curl_easy_setopt(self->easy, CURLOPT_PREREQDATA, self);
-  curl_easy_setopt(self->easy, CURLOPT_ERRORBUFFER, self->message);
-  if (lua_istable(L, TLS))
+  size_t size;
+  const char *url = luaL_checklstring(L, URL, &size);
+  self->refusal = url_problem(url, size);
+  if (self->refusal)
+    return CURLE_URL_MALFORMAT;
+  self->is_plain = !lua_istable(L, TLS) && !lua_toboolean(L, PROXY);
+  CURLcode result = self->easy && self->is_plain ? CURLE_OK : make_handle(self);
+  if (result == CURLE_OK && lua_istable(L, TLS))
     result = gmprt_client_set_tls(L, TLS, self->easy);
   if (result == CURLE_OK && lua_toboolean(L, PROXY))
     result = gmprt_client_set_proxy(L, PROXY, self->easy);
   return result ? result : set_request(L, self);
 }
 
-static transfer *push_transfer(lua_State *L, gmprt_client_engine *engine) {
-  transfer *self = lua_newuserdatauv(L, sizeof *self, KEPT_BODY);
-  *self = (transfer){.engine = engine};
-  lua_pushvalue(L, ENGINE);
-  lua_setiuservalue(L, TRANSFER, KEPT_ENGINE);
-  lua_pushvalue(L, BODY);
-  lua_setiuservalue(L, TRANSFER, KEPT_BODY);
-  luaL_setmetatable(L, TRANSFER_TYPE);
-  lua_getiuservalue(L, ENGINE, GMPRT_CLIENT_SIGNALS);
-  lua_pushvalue(L, SIGNAL);
-  lua_rawsetp(L, -2, self);
-  lua_pop(L, 1);
-  return self;
+static gmprt_status do_nothing(void *unused) {
+  (void)unused;
+  return GMPRT_OK;
 }
 
-/* engine:start(signal, url, method, lines, body, max_body, decodes, tls, proxy) returns a transfer.
- * engine:next gives `signal` back whenever that is worth polling. */
-int gmprt_client_start(lua_State *L) {
-  gmprt_client_engine *engine = gmprt_client_check_engine(L, ENGINE);
-  luaL_checktype(L, LINES, LUA_TTABLE);
+/* transfer:start(url, method, headers, body, max_body, tls, proxy). Even if this raises, the caller
+ * must finish the transfer. */
+static int transfer_start(lua_State *L) {
+  transfer *self = check(L);
+  gmprt_client_engine *engine = self->engine;
+  gmprt_client_check_usable(L, engine);
+  luaL_argcheck(L, !self->lines.list && !self->is_done, SELF, "it is in use");
+  gmprt_lua_block(L, do_nothing, NULL); /* Whoever could not wait for the reply sends nothing. */
   lua_settop(L, PROXY);
-  transfer *self = push_transfer(L, engine);
+  lua_pushvalue(L, BODY);
+  lua_setiuservalue(L, SELF, KEPT_BODY);
+  lua_getiuservalue(L, SELF, KEPT_SIGNAL);
+  set_signal(L, self);
   self->allowance = (size_t)luaL_checkinteger(L, MAX_BODY);
-  self->is_spare = !lua_toboolean(L, TLS) && !lua_toboolean(L, PROXY);
   CURLcode result = configure(L, self);
   if (result == CURLE_OK && curl_multi_add_handle(engine->multi, self->easy) != CURLM_OK)
     result = CURLE_OUT_OF_MEMORY;
@@ -207,13 +224,10 @@ int gmprt_client_start(lua_State *L) {
   } else {
     complete(self, result);
   }
-  lua_settop(L, TRANSFER);
-  return 1;
+  return 0;
 }
 
 /* The reply */
-
-static transfer *check(lua_State *L) { return luaL_checkudata(L, 1, TRANSFER_TYPE); }
 
 static transfer *check_added(lua_State *L) {
   transfer *self = check(L);
@@ -291,7 +305,8 @@ static void add_header(lua_State *L, const struct curl_header *header) {
   lua_rawset(L, table);
 }
 
-/* transfer:head() returns the status, the headers and the version of HTTP. */
+/* transfer:head() returns the status, the headers, the version of HTTP, and whether the body is
+ * being decoded. */
 static int transfer_head(lua_State *L) {
   transfer *self = check_added(L);
   long status = 0, version = 0;
@@ -305,7 +320,8 @@ static int transfer_head(lua_State *L) {
   lua_pushstring(L, version == CURL_HTTP_VERSION_1_0   ? "1.0"
                     : version == CURL_HTTP_VERSION_1_1 ? "1.1"
                                                        : "2");
-  return 3;
+  lua_pushboolean(L, !self->lines.names_encodings);
+  return 4;
 }
 
 /* transfer:location() returns the whole URL to which a reply that is done redirects, or nil. */
@@ -318,47 +334,38 @@ static int transfer_location(lua_State *L) {
 
 /* Ending */
 
-static void give_back_handle(transfer *self) {
+/* transfer:finish() ends the exchange, and may be repeated. */
+static int transfer_finish(lua_State *L) {
+  transfer *self = check(L);
   gmprt_client_engine *engine = self->engine;
+  if (gmprt_client_is_inherited(engine))
+    return 0;
   if (self->is_added) {
     curl_multi_remove_handle(engine->multi, self->easy);
     engine->transfers--;
   }
-  curl_easy_setopt(self->easy, CURLOPT_ERRORBUFFER, NULL);
-  bool is_sound = self->is_done && self->result == CURLE_OK;
-  if (is_sound && self->is_spare && engine->spare_count < GMPRT_CLIENT_SPARE_HANDLES)
-    engine->spares[engine->spare_count++] = self->easy;
-  else
+  bool keeps_handle = self->is_plain && self->is_done && self->result == CURLE_OK;
+  if (!keeps_handle)
     curl_easy_cleanup(self->easy);
-}
-
-/* transfer:close() may be repeated. */
-static int transfer_close(lua_State *L) {
-  transfer *self = check(L);
-  if (!self->engine || gmprt_client_is_inherited(self->engine))
-    return 0;
-  if (self->easy)
-    give_back_handle(self);
   if (gmprt_is_linked(&self->link))
     gmprt_list_remove(&self->link);
-  curl_slist_free_all(self->lines);
-  gmprt_buffer_free(&self->body);
-  *self = (transfer){0};
-  lua_getiuservalue(L, 1, KEPT_ENGINE);
-  lua_getiuservalue(L, -1, GMPRT_CLIENT_SIGNALS);
+  curl_slist_free_all(self->lines.list);
+  free(self->body.bytes);
+  *self = (transfer){.engine = engine, .easy = keeps_handle ? self->easy : NULL};
   lua_pushnil(L);
-  lua_rawsetp(L, -2, self);
+  lua_setiuservalue(L, SELF, KEPT_BODY);
+  lua_pushnil(L);
+  set_signal(L, self);
   return 0;
 }
 
-void gmprt_client_define_transfer(lua_State *L) {
-  static const luaL_Reg methods[] = {{"poll", transfer_poll},   {"take", transfer_take},
-                                     {"head", transfer_head},   {"location", transfer_location},
-                                     {"close", transfer_close}, {NULL, NULL}};
-  luaL_newmetatable(L, TRANSFER_TYPE);
-  lua_pushcfunction(L, transfer_close);
-  lua_setfield(L, -2, "__gc");
-  luaL_newlib(L, methods);
-  lua_setfield(L, -2, "__index");
-  lua_pop(L, 1);
+static int transfer_finalize(lua_State *L) {
+  check(L)->is_plain = false;
+  return transfer_finish(L);
 }
+
+const luaL_Reg gmprt_client_transfer_methods[] = {
+    {"start", transfer_start},       {"poll", transfer_poll},
+    {"take", transfer_take},         {"head", transfer_head},
+    {"location", transfer_location}, {"finish", transfer_finish},
+    {"__gc", transfer_finalize},     {NULL, NULL}};

@@ -29,7 +29,8 @@ static void unlock(void) { gmprt_thread_unlock(&keeper.lock); }
 
 /* Returns whether the next round had to be brought forward for this socket. */
 static bool plan_round(const gmprt_ws *ws, gmprt_time now) {
-  gmprt_time period = gmprt_earlier(gmprt_earlier(ws->ping_interval, ws->close_time) / 4, LONGEST_PERIOD);
+  gmprt_time period =
+      gmprt_earlier(gmprt_earlier(ws->ping_interval, ws->close_time) / 4, LONGEST_PERIOD);
   gmprt_time when = now + (period > SHORTEST_PERIOD ? period : SHORTEST_PERIOD);
   bool is_sooner = when < keeper.next_round;
   if (is_sooner)

@@ -5,6 +5,7 @@
  */
 #include <openssl/crypto.h>
 
+#include "http/headers.h"
 #include "socket.h"
 
 #define MODULE "gmp.http.native.websocket"
@@ -316,14 +317,15 @@ static int ws_reason(lua_State *L) {
 static int new_socket(lua_State *L) {
   enum { CONN = 1, IS_SERVER, MAX_MESSAGE, PING, CLOSE_TIMEOUT, PROTOCOL, INPUT };
   size_t protocol_size, input_size;
-  gmprt_ws model = {.rt = gmprt_lua_runtime(L),
-                    .conn = gmprt_lua_check_conn(L, CONN),
-                    .references = 1,
-                    .is_flushed = true,
-                    .ping_interval = gmprt_lua_check_duration(L, PING),
-                    .close_time = gmprt_lua_check_duration(L, CLOSE_TIMEOUT),
-                    .lock = GMPRT_THREAD_MUTEX_INIT,
-                    .decoder = {(size_t)luaL_checkinteger(L, MAX_MESSAGE), lua_toboolean(L, IS_SERVER)}};
+  gmprt_ws model = {
+      .rt = gmprt_lua_runtime(L),
+      .conn = gmprt_lua_check_conn(L, CONN),
+      .references = 1,
+      .is_flushed = true,
+      .ping_interval = gmprt_lua_check_duration(L, PING),
+      .close_time = gmprt_lua_check_duration(L, CLOSE_TIMEOUT),
+      .lock = GMPRT_THREAD_MUTEX_INIT,
+      .decoder = {(size_t)luaL_checkinteger(L, MAX_MESSAGE), lua_toboolean(L, IS_SERVER)}};
   const char *protocol = luaL_optlstring(L, PROTOCOL, "", &protocol_size);
   const char *input = luaL_optlstring(L, INPUT, "", &input_size);
   gmprt_ws **handle = push_handle(L, model.conn);
@@ -369,9 +371,10 @@ static void define_types(lua_State *L) {
   static const gmprt_lua_type type = {SOCKET_TYPE, MODULE, pack, unpack, gmprt_ws_release};
   static const luaL_Reg metamethods[] = {
       {"__gc", finalize}, {"__close", leave_scope}, {"__eq", are_equal}, {NULL, NULL}};
-  static const luaL_Reg methods[] = {
-      {"send", ws_send},         {"recv", ws_recv},         {"close", ws_close},   {"peer", ws_peer},
-      {"draining", ws_draining}, {"protocol", ws_protocol}, {"reason", ws_reason}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {{"send", ws_send},         {"recv", ws_recv},
+                                     {"close", ws_close},       {"peer", ws_peer},
+                                     {"draining", ws_draining}, {"protocol", ws_protocol},
+                                     {"reason", ws_reason},     {NULL, NULL}};
   luaL_setfuncs(L, methods, 0); /* As its fields, they can cross heaps. */
   luaL_newmetatable(L, SOCKET_TYPE);
   luaL_setfuncs(L, metamethods, 0);
@@ -389,7 +392,8 @@ static void define_types(lua_State *L) {
 GMPRT_API int luaopen_gmp_http_native_websocket(lua_State *L) {
   static const luaL_Reg functions[] = {{"new", new_socket},
                                        {"closer", new_closer},
-{"write", write_handshake},
+                                       {"headers_problem", gmprt_http_headers_problem},
+                                       {"write", write_handshake},
                                        {"new_key", gmprt_ws_new_key},
                                        {"answer_to_key", gmprt_ws_answer_to_key},
                                        {"parse_reply", gmprt_ws_parse_reply},

@@ -136,7 +136,8 @@ static void feed(gmprt_ws *ws, const void *bytes, size_t size) {
 /* While there is no reader. Returns whether it ended by finding nothing. */
 static bool read_ahead(gmprt_ws *ws) {
   char bytes[KEEPER_READ_SIZE];
-  for (int i = 0; i < KEEPER_READS && !ws->decoder.end && ws->decoder.whole < MOST_READ_AHEAD; i++) {
+  for (int i = 0; i < KEEPER_READS && !ws->decoder.end && ws->decoder.whole < MOST_READ_AHEAD;
+       i++) {
     size_t size;
     gmprt_status status = gmprt_conn_recv(ws->conn, bytes, sizeof bytes, GMPRT_NOWAIT, &size);
     if (is_interruption(status))

@@ -5,8 +5,8 @@
  * after a socket on which nobody is receiving.
  *
  * Invariants:
- *   - Frames reach the wire whole and in order, whatever is canceled: the rest of one that has begun
- *     stays in `sending`.
+ *   - Frames reach the wire whole and in order, whatever is canceled: the rest of one that has
+ * begun stays in `sending`.
  *   - A reader never waits for a writer, so two peers that both send a lot cannot block each other.
  *   - The lock is never held while a goroutine waits, or while Lua is used.
  * Lock order: the keeper, a socket, gmp's own.
@@ -31,14 +31,14 @@ typedef struct gmprt_ws_turn {
 typedef struct gmprt_ws {
   gmprt_link link; /* The keeper's lock. */
   gmprt_refcount references;
-  uint16_t code;   /* The first that either side gave for closing, or 0. */
-  bool has_pinged; /* And heard nothing since. */
-  bool is_visited; /* Somebody has received since the keeper last came. */
-  bool is_flushed; /* As `sending`. False while TLS may hold bytes that it has taken. */
-  bool is_closing; /* No more frames are queued. */
-  bool is_closed;  /* The connection is. */
-  gmprt_runtime *rt;                    /* Constant. */
-  gmprt_conn *conn;                     /* Constant; one reference. */
+  uint16_t code;     /* The first that either side gave for closing, or 0. */
+  bool has_pinged;   /* And heard nothing since. */
+  bool is_visited;   /* Somebody has received since the keeper last came. */
+  bool is_flushed;   /* As `sending`. False while TLS may hold bytes that it has taken. */
+  bool is_closing;   /* No more frames are queued. */
+  bool is_closed;    /* The connection is. */
+  gmprt_runtime *rt; /* Constant. */
+  gmprt_conn *conn;  /* Constant; one reference. */
   gmprt_time ping_interval, close_time; /* Constant. */
   gmprt_time due;                       /* Of the next ping or verdict, or the end of closing. */
   gmprt_thread_mutex lock;

@@ -92,55 +92,11 @@ end
 ---@param text string
 ---@return string
 function arguments.trim(text)
+  local first, last = text:byte(1), text:byte(-1)
+  if first and first > 32 and last > 32 then
+    return text
+  end
   return text:match "^%s*$" and "" or text:match "^%s*(.*%S)"
-end
-
-local MOST_KNOWN_NAMES = 256
-
--- The names of headers that have been found valid, in lower case.
-local known_names, known_count = {}, 0
-
----@param name any
----@return string
-local function learn_name(name)
-  insist(arguments.is_token(name), "%q is not a header's name", tostring(name))
-  if known_count == MOST_KNOWN_NAMES then
-    known_names, known_count = {}, 0
-  end
-  known_names[name], known_count = name:lower(), known_count + 1
-  return name:lower()
-end
-
---- A value may be a secret, so no message quotes one.
----@param name string
----@param value any
----@return string
-local function header_value(name, value)
-  if type(value) ~= "string" then
-    insist(type(value) == "number", "header '%s' must be a string, not a %s", name, type(value))
-    return tostring(value)
-  elseif not value:find "^[ -~\t\128-\255]*$" then
-    insist(false, "header '%s' contains a line break or another control character", name)
-  end
-  return value
-end
-
---- Calls add(list, lower-case name, name, value) for each of the headers. A list gives several.
----@param headers any
----@param add fun(list: table, key: string, name: string, value: string)
----@param list table
-function arguments.each_header(headers, add, list)
-  insist(arguments.is_table(headers), "option 'headers' must be a table")
-  for name, value in pairs(headers) do
-    local key = known_names[name] or learn_name(name)
-    if type(value) ~= "string" and arguments.is_table(value) then
-      for _, item in ipairs(value) do
-        add(list, key, name, header_value(name, item))
-      end
-    else
-      add(list, key, name, header_value(name, value))
-    end
-  end
 end
 
 return arguments

@@ -4,6 +4,7 @@ local checks = require "gmp.http.checks"
 local exchange = require "gmp.http.transport"
 local gmp = require "gmp"
 local native = require "gmp.http.native.client"
+local problem_with = require "gmp.options"
 
 local insist = arguments.insist
 
@@ -40,35 +41,16 @@ local TIMEOUT, MAX_BODY, REDIRECTS = 30, 64 << 20, 10
 ---@class gmp.http.Plan
 ---@field url string
 ---@field method string
----@field lines string[] The headers, as libcurl takes them.
+---@field headers? table
 ---@field body? string|gmp.Buffer
 ---@field timeout number
 ---@field max_body integer
 ---@field on_data? function
 ---@field redirects integer
----@field decodes boolean The caller has named no encodings, so we ask for gzip and undo it.
----@field has_type? boolean
 ---@field tls? table
 ---@field proxy? string|boolean
 
 -- Checking
-
---- The body's framing is ours to state: a wrong one would spoil the connection's next request.
----@param plan gmp.http.Plan
----@param key string
----@param name string
----@param value string
-local function add_header(plan, key, name, value)
-  if key == "content-length" or key == "transfer-encoding" then
-    return
-  elseif key == "accept-encoding" then
-    plan.decodes = false
-  elseif key == "content-type" then
-    plan.has_type = true
-  end
-  local lines = plan.lines
-  lines[#lines + 1] = value:find "[^ \t]" and name .. ": " .. value or name .. ";"
-end
 
 ---@param options any
 ---@return table
@@ -107,58 +89,64 @@ local function check_method(plan, method, body)
   end
   plan.method = method or body and "POST" or "GET"
   plan.body = body or NEEDS_LENGTH[method] and "" or nil
-  if plan.body then -- These two take away what libcurl would add.
-    table.insert(plan.lines, "Expect:")
-    table.insert(plan.lines, not plan.has_type and "Content-Type:" or nil)
-  end
 end
 
+--- Most are absent from most requests, and then cost next to nothing.
 ---@param plan gmp.http.Plan
 ---@param options gmp.http.RequestOptions
 local function check_options(plan, options)
   -- stylua: ignore
-  arguments.keys(options, "url", "method", "headers", "body", "timeout", "max_body", "on_data",
-    "redirects", "tls", "proxy")
-  if options.headers then
-    arguments.each_header(options.headers, add_header, plan)
+  local problem = problem_with(options, "url", "headers", "method", "body", "timeout", "max_body",
+    "on_data", "redirects", "tls", "proxy")
+  if not problem and options.headers ~= nil then
+    plan.headers = checks.thaw(options.headers)
+    problem = native.headers_problem(plan.headers)
   end
-  check_method(plan, options.method, options.body)
+  if problem then
+    insist(false, "%s", problem)
+  end
+  if options.method ~= nil or options.body ~= nil then
+    check_method(plan, options.method, options.body)
+  end
   local on_data, redirects, proxy = options.on_data, options.redirects, options.proxy
   if on_data ~= nil then
     insist(not checks.callable(on_data), "option 'on_data' must be a function")
     plan.on_data, plan.max_body = on_data, math.maxinteger
   end
-  plan.timeout = arguments.duration(options.timeout, "timeout", TIMEOUT)
-  plan.max_body = arguments.count(options.max_body, "max_body", plan.max_body)
-  if redirects ~= true then
-    plan.redirects = redirects == false and 0 or arguments.count(redirects, "redirects", REDIRECTS)
+  if options.timeout ~= nil then
+    plan.timeout = arguments.duration(options.timeout, "timeout", TIMEOUT)
   end
-  plan.tls = options.tls ~= nil and check_tls(options.tls) or nil
-  plan.proxy = proxy == true or proxy and arguments.trim(arguments.text(proxy, "proxy"))
+  if options.max_body ~= nil then
+    plan.max_body = arguments.count(options.max_body, "max_body", MAX_BODY)
+  end
+  if redirects ~= nil and redirects ~= true then
+    plan.redirects = redirects and arguments.count(redirects, "redirects", REDIRECTS) or 0
+  end
+  if options.tls ~= nil then
+    plan.tls = check_tls(options.tls)
+  end
+  if proxy then
+    plan.proxy = proxy == true or arguments.trim(arguments.text(proxy, "proxy") --[[@as string]])
+  end
 end
 
 ---@param url any
 ---@param options any
 ---@return gmp.http.Plan
 local function plan_of(url, options)
-  local plan = {
-    url = url,
-    method = "GET",
-    lines = {},
-    timeout = TIMEOUT,
-    max_body = MAX_BODY,
-    redirects = REDIRECTS,
-    decodes = true,
-  }
-  if type(url) ~= "string" then
-    insist(arguments.is_table(url), "URL or table expected, got %s", type(url))
-    insist(options == nil, "with options in front, there is no second argument")
-    options, plan.url = url, url.url
+  local plan =
+    { url = url, method = "GET", timeout = TIMEOUT, max_body = MAX_BODY, redirects = REDIRECTS }
+  if type(url) == "string" then
+    if options ~= nil then
+      check_options(plan, options)
+      insist(options.url == nil, "there are two URLs")
+    end
+  elseif options == nil and arguments.is_table(url) then
+    check_options(plan, url)
+    plan.url = url.url
     insist(type(plan.url) == "string", "option 'url' must be a string")
-  end
-  if options ~= nil then
-    check_options(plan, options)
-    insist(options.url == nil or options == url, "there are two URLs")
+  else
+    insist(false, "URL or table expected, got %s", options and "two arguments" or type(url))
   end
   return plan
 end
@@ -173,7 +161,6 @@ local IS_HARMLESS = {
   ["cache-control"] = true,
   ["content-encoding"] = true,
   ["content-type"] = true,
-  expect = true,
   range = true,
   ["user-agent"] = true,
 }
@@ -188,13 +175,13 @@ local function redirect(plan, status, location)
   local becomes_get = status == 303 and plan.method ~= "HEAD"
     or status < 303 and plan.method == "POST"
   local kept = {}
-  for _, line in ipairs(plan.lines) do
-    local key = line:match("^[^:;]*"):lower()
+  for name, value in next, plan.headers or {} do
+    local key = name:lower()
     if (stays or IS_HARMLESS[key]) and not (becomes_get and key:find "^content%-") then
-      kept[#kept + 1] = line
+      kept[name] = value
     end
   end
-  plan.url, plan.lines = location, kept
+  plan.url, plan.headers = location, kept
   if becomes_get then
     plan.method, plan.body = "GET", nil
   end
@@ -209,14 +196,7 @@ end
 ---@return string? reason
 local function follow(plan)
   for _ = 0, plan.redirects do
-    if not plan.url:find "^[hH][tT][tT][pP][sS]?://[!-~\128-\255]+$" then
-      plan.url = arguments.trim(plan.url)
-      if not plan.url:lower():find "^https?://" then
-        return nil, "a URL must begin with http:// or https://"
-      elseif plan.url:find "[%c ]" then
-        return nil, "a URL cannot contain a space or a control character: write %20 for a space"
-      end
-    end
+    plan.url = arguments.trim(plan.url)
     local response, more = exchange(plan)
     if not (response and more) then
       return response, more

@@ -6,10 +6,11 @@
 local gmp = require "gmp"
 local native = require "gmp.http.native.client"
 
-local go, shield, huge = gmp.go, gmp.shield, math.huge
+local go, shield, huge, remove = gmp.go, gmp.shield, math.huge, table.remove
 
 ---@class gmp.http.Transport
 ---@field engine gmp.http.Engine
+---@field spares gmp.http.Call[]
 ---@field alarm? gmp.Timer While a goroutine waits for the engine's delay.
 
 local settle
@@ -62,16 +63,35 @@ end
 ---@param engine gmp.http.Engine
 ---@return gmp.http.Transport
 local function new_transport(engine)
-  return { engine = engine }
+  return { engine = engine, spares = {} }
 end
 
--- Of a pair of a transfer and its transport.
-local ending = {
-  __close = function(pair)
-    pair[1]:close()
-    settle(pair[2])
-  end,
-}
+--- What one exchange at a time needs. Closing it ends the exchange.
+---@class gmp.http.Call
+---@field transport gmp.http.Transport
+---@field transfer gmp.http.Transfer
+---@field signal gmp.Chan Has a value when the transfer may have news.
+local Call = {}
+
+local MOST_SPARES = 256
+
+function Call:__close()
+  local transport = self.transport
+  local spares = transport.spares
+  self.transfer:finish()
+  if #spares < MOST_SPARES then
+    spares[#spares + 1] = self
+  end
+  settle(transport)
+end
+
+---@param transport gmp.http.Transport
+---@return gmp.http.Call
+local function new_call(transport)
+  local signal = gmp.chan(1)
+  local transfer = transport.engine:transfer(signal)
+  return setmetatable({ transport = transport, transfer = transfer, signal = signal }, Call)
+end
 
 local IS_REDIRECT = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
 local IS_DECODED = { gzip = true, ["x-gzip"] = true, deflate = true }
@@ -80,9 +100,9 @@ local IS_DECODED = { gzip = true, ["x-gzip"] = true, deflate = true }
 ---@param plan gmp.http.Plan
 ---@return gmp.http.Response
 local function response_of(transfer, plan)
-  local status, headers, version = transfer:head()
+  local status, headers, version, decodes = transfer:head()
   local encoding = headers["content-encoding"]
-  if encoding and plan.decodes and IS_DECODED[encoding:lower()] then
+  if encoding and decodes and IS_DECODED[encoding:lower()] then
     headers["content-encoding"], headers["content-length"] = nil, nil
   end
   return { status = status, headers = headers, body = "", url = plan.url, version = version }
@@ -119,21 +139,9 @@ return function(plan)
   if not transport then
     return nil, "cannot start libcurl: out of memory or descriptors"
   end
-  local signal = gmp.chan(1)
-  signal:trysend(true)
-  signal:recv() -- A goroutine that has been canceled sends nothing.
-  local transfer = transport.engine:start(
-    signal,
-    plan.url,
-    plan.method,
-    plan.lines,
-    plan.body,
-    plan.max_body,
-    plan.decodes,
-    plan.tls,
-    plan.proxy
-  )
-  local _ <close> = setmetatable({ transfer, transport }, ending)
+  local call <close> = remove(transport.spares) or new_call(transport)
+  local transfer, signal = call.transfer, call.signal
+  transfer:start(plan.url, plan.method, plan.headers, plan.body, plan.max_body, plan.tls, plan.proxy)
   settle(transport)
   local response, is_done, reason
   repeat
