@@ -1,47 +1,48 @@
--- What a client may say: a line `COMMAND [KEY [TEXT]]`. The reply is `OK [TEXT]` or `ERROR REASON`.
+-- What a client may ask for. server.lua has the route of each.
 --
--- SIGUSR1 loads this module again, so it keeps no state. Each command gets the request's settings.
+-- SIGUSR1 loads this module again, so it keeps no state. Each command gets the request's settings,
+-- its key and its body, and returns a status and a body.
 local metrics = require "service.metrics"
 local redis = require "service.redis"
 local values = require "service.values"
 
----@type table<string, fun(settings: service.Settings, key: string, text: string): string?, string?>
+---@alias service.Command fun(settings: service.Settings, key: string, text: string): integer, string?
+
+---@type table<string, service.Command>
 local commands = {}
 
 function commands.PING()
-  return "pong"
+  return 200, "pong"
 end
 
 function commands.GET(settings, key)
-  return values.get(key, settings.cache_ttl) or nil, "not found"
+  local value = values.get(key, settings.cache_ttl)
+  return value and 200 or 404, value or "not found"
 end
 
 function commands.SET(settings, key, text)
   if #text > settings.max_value then
-    return nil, "too long"
+    return 413, "too long"
   end
   values.set(key, text)
-  return ""
+  return 204
 end
 
 --- Adds a job to a queue, and gives the queue's length.
 function commands.PUSH(settings, key, text)
   if #text > settings.max_value then
-    return nil, "too long"
+    return 413, "too long"
   end
-  return tostring(redis.call("RPUSH", "queue:" .. key, text))
+  return 200, tostring(redis.call("RPUSH", "queue:" .. key, text))
 end
 
 --- Waits for a job. It holds one of the heap's Redis connections meanwhile.
 function commands.POP(_, key)
-  return redis.call("BLPOP", "queue:" .. key, "0")[2]
+  return 200, redis.call("BLPOP", "queue:" .. key, "0")[2]
 end
 
---- Gives the number of series, and then a line for each.
 function commands.METRICS()
-  local lines = metrics.lines()
-  table.insert(lines, 1, tostring(#lines))
-  return table.concat(lines, "\n")
+  return 200, table.concat(metrics.lines(), "\n") .. "\n"
 end
 
 return commands

@@ -1,10 +1,12 @@
--- main.lua REDIS_ADDRESS [ADDRESS]: a cache and job queue in front of Redis, on all cores.
+-- main.lua REDIS_ADDRESS [ADDRESS [DEBUG_ADDRESS]]: a cache and job queue in front of Redis, over
+-- HTTP and on all cores. It needs the rock gmp-http.
 --
 --     redis-server --bind 127.0.0.1 --port 7001 --save "" &
 --     lua5.4 examples/service/main.lua 127.0.0.1:7001
---     nc 127.0.0.1 7000
+--     curl -X PUT -d green http://127.0.0.1:7000/values/tea
 --
--- commands.lua lists what a client may say. docs/services.md explains the design.
+-- server.lua lists the routes. DEBUG_ADDRESS, if given, shows what the service is doing.
+-- docs/services.md explains the design.
 --
 --     SIGHUP            reads settings.conf again
 --     SIGUSR1           loads commands.lua again
@@ -13,10 +15,12 @@ local folder = arg[0]:match "^.*/" or "./"
 package.path = folder .. "../?.lua;" .. package.path
 local config = require "service.config"
 local gmp = require "gmp"
+local http = require "gmp.http"
 local log = require "service.log"
 local server = require "service.server"
 
 local SETTINGS = folder .. "settings.conf"
+local LONGEST_BODY = 1 << 20
 
 ---@generic T
 ---@param value T?
@@ -30,7 +34,7 @@ local function or_exit(value, why)
   return value
 end
 
-local redis_address = or_exit(arg[1], "usage: main.lua REDIS_ADDRESS [ADDRESS]")
+local redis_address = or_exit(arg[1], "usage: main.lua REDIS_ADDRESS [ADDRESS [DEBUG_ADDRESS]]")
 local settings = or_exit(config.load(SETTINGS))
 local signals <close> = gmp.signal.notify("HUP", "USR1", "INT", "TERM")
 local listener = or_exit(gmp.net.listen("tcp", arg[2] or "127.0.0.1:7000"))
@@ -65,8 +69,15 @@ gmp.go(function()
   end
 end)
 
+local debug_listener <close> = arg[3] and or_exit(gmp.net.listen("tcp", arg[3]))
+local _ <close> = debug_listener and gmp.task(http.serve, debug_listener, http.debug())
+
 print("listening on " .. listener:addr())
-assert(gmp.net.serve(listener, server.handle, { pool = pool, drain = settings.drain }))
+if debug_listener then
+  log("debugging", { address = debug_listener:addr() })
+end
+local options = { pool = pool, drain = settings.drain, max_body = LONGEST_BODY }
+assert(http.serve(listener, server.handle, options))
 pool:each(server.stop_heap)
 pool:close()
 log "stopped"

@@ -1,11 +1,10 @@
--- What runs in the pool's heaps: a goroutine for each connection, taking one request at a time.
+-- What runs in the pool's heaps: the routes, and each request's deadline, log and metrics.
 local config = require "service.config"
 local gmp = require "gmp"
+local http = require "gmp.http"
 local log = require "service.log"
 local metrics = require "service.metrics"
 local redis = require "service.redis"
-
-local LONGEST_LINE, IDLE_TIME, WRITE_TIME = 64 * 1024, "5m", "10s"
 
 local last_heap = gmp.shared("service.last_heap", gmp.atomic)
 local last_request = gmp.shared("service.last_request", gmp.atomic)
@@ -38,77 +37,54 @@ function server.reload(name)
   end
 end
 
---- Raises only if the connection's goroutine is canceled.
----@param command function
----@param key string
----@param text string
----@return string outcome A label for the metrics.
----@return string reply
-local function run(command, key, text)
+--- Raises only if the request is canceled: its client has gone, or the drain has ended.
+---@param command service.Command
+---@param request gmp.http.Request
+---@return integer status
+---@return string? body
+local function run(command, request)
+  local text = request:body()
   local settings = config.current() -- Once, so that a reload does not change it mid-request.
-  local ok, in_time, result, why =
-    pcall(gmp.timeout, settings.request_timeout, command, settings, key, text)
+  local ok, in_time, status, body =
+    pcall(gmp.timeout, settings.request_timeout, command, settings, request.params.key, text)
   if not ok and gmp.canceled(in_time) then
     log "canceled"
     error(in_time, 0)
   elseif not ok then
     log("failed", { error = in_time })
-    return "failed", "ERROR internal"
+    return 500, "internal error"
   elseif not in_time then
-    return "timeout", "ERROR timeout"
-  elseif not result then
-    return "refused", "ERROR " .. why
+    return 504, "timeout"
   end
-  return "ok", result == "" and "OK" or "OK " .. result
+  return status, body
 end
 
----@param line string
----@return string reply
-local function answer(line)
-  local name, key, text = line:match "^%s*(%S*)%s*(%S*) ?(.*)"
-  name = name:upper()
+---@param name string
+---@param request gmp.http.Request
+local function answer(name, request)
   local command = require("service.commands")[name] -- At each request, so that a reload shows.
-  local outcome, reply = "refused", "ERROR unknown command"
-  if command then
-    outcome, reply = run(command, key, text)
-  end
-  local labels = { command = command and name or "unknown", outcome = outcome }
+  local status, body = run(command, request)
+  local labels = { command = name, status = tostring(status) }
   metrics.count("requests_total", labels)
   log("answered", labels)
-  return reply
+  return status, body
 end
 
----@param conn gmp.Conn
----@param lines gmp.Chan
-local function read_lines(conn, lines)
-  local _ <close> = lines
-  while true do
-    local line = conn:read "l"
-    if not line then
-      return
-    end
-    lines:send(line)
+---@param name string Of a command.
+---@return gmp.http.Handler
+local function handler_for(name)
+  return function(request)
+    return gmp.with({ request = last_request:add(), heap = gmp.state() }, answer, name, request)
   end
 end
 
---- A read cannot be a case of a select, so a task turns the lines into a channel. An idle client is
---- then let go as soon as the drain begins, and a busy one after its reply.
----@param conn gmp.Conn
-function server.handle(conn)
-  conn:setlimit(LONGEST_LINE)
-  conn:settimeout(IDLE_TIME, WRITE_TIME)
-  local lines = gmp.chan()
-  local _ <close> = gmp.task(read_lines, conn, lines)
-  while true do
-    local _, line = gmp.select { lines, conn:draining() }
-    if not line then
-      return
-    end
-    local reply = gmp.with({ request = last_request:add(), heap = gmp.state() }, answer, line)
-    if not conn:write(reply, "\n") then
-      return
-    end
-  end
-end
+server.handle = http.router {
+  ["GET /ping"] = handler_for "PING",
+  ["GET /values/:key"] = handler_for "GET",
+  ["PUT /values/:key"] = handler_for "SET",
+  ["POST /queues/:key"] = handler_for "PUSH",
+  ["POST /queues/:key/pop"] = handler_for "POP",
+  ["GET /metrics"] = handler_for "METRICS",
+}
 
 return server

@@ -9,6 +9,7 @@ local PAGES = {
   "docs/embedding.md",
   "docs/from-go.md",
   "docs/games.md",
+  "docs/http.md",
   "docs/sandbox.md",
   "docs/services.md",
   "docs/shared.md",

@@ -44,52 +44,26 @@ describe("the sieve example", function()
 end)
 
 describe("the HTTP example", function()
-  local function start()
-    return support.server("examples/http.lua", { args = { "127.0.0.1:0" } })
+  local function curl(...)
+    return support.succeeded(support.execute { "curl", "-sS", "--noproxy", "*", ... })
   end
 
-  local function statuses(server, requests)
-    local codes = {}
-    for code in exchange(server, requests):gmatch "HTTP/1%.1 (%d+)" do
-      codes[#codes + 1] = code
+  it("answers curl's requests, twice on one connection, and streams until it is stopped", function()
+    local stream
+    do
+      local server <close> = support.server("examples/http.lua", { args = { "127.0.0.1:0" } })
+      local url = "http://" .. server.address .. "/"
+      assert.equal(
+        "Hello from gmp\n1\nHi, Zoë\n0\n",
+        curl("-w", "%{num_connects}\n", url, url .. "hello/Zo%C3%AB?greeting=Hi")
+      )
+      assert.matches("^LICENSE has %d%d%d+ bytes\n$", curl("-F", "file=@LICENSE", url .. "upload"))
+      assert.matches("no file", curl("-d", "file=text", url .. "upload"))
+      stream = assert(net.dial("tcp", server.address))
+      assert(stream:write "GET /clock HTTP/1.1\r\nHost: x\r\n\r\n")
+      assert.matches("data: %d%d:%d%d:%d%d$", stream:read_until "\n\n")
     end
-    return table.concat(codes, " ")
-  end
-
-  it("answers curl twice on one connection", function()
-    local server <close> = start()
-    local url = "http://" .. server.address .. "/"
-    local curl = { "curl", "-sS", "--noproxy", "*", "-w", "%{num_connects}\n", url, url }
-    assert.equal("Hello from gmp\n1\nHello from gmp\n0\n", support.succeeded(support.execute(curl)))
-  end)
-
-  it("keeps a connection for as long as the protocol says", function()
-    local server <close> = start()
-    local get = "GET / HTTP/1.1\r\nHost: x\r\n\r\n"
-    local post = ("POST / HTTP/1.1\r\ncontent-LENGTH:  %d \r\n\r\n%s"):format(#get, get)
-    assert.equal("200 200 200", statuses(server, get .. post .. "\r\nGET / HTTP/1.1\n\n"))
-    assert.equal("200", statuses(server, "GET / HTTP/1.1\r\nConnection: Close\r\n\r\n" .. get))
-    assert.equal("200", statuses(server, "GET / HTTP/1.0\r\n\r\n" .. get))
-    assert.matches(
-      "Content%-Length: 15\r\n.*\r\n\r\n$",
-      exchange(server, "HEAD / HTTP/1.1\r\n\r\n")
-    )
-  end)
-
-  it("drops exactly a long body, and refuses one that is cut short", function()
-    local server <close> = start()
-    local post = "POST / HTTP/1.1\r\nContent-Length: 40000\r\n\r\n" .. ("x"):rep(40000)
-    assert.equal("200 200", statuses(server, post .. post))
-    assert.equal("400", statuses(server, post:sub(1, -2)))
-  end)
-
-  it("refuses what it cannot frame", function()
-    local server <close> = start()
-    local line = "POST / HTTP/1.1\r\n"
-    assert.equal("400", statuses(server, "hello\r\n"))
-    assert.equal("400", statuses(server, line .. "no colon\r\n"))
-    assert.equal("400", statuses(server, line .. "Content-Length: 1\r\nContent-Length: 2\r\n\r\n"))
-    assert.equal("411", statuses(server, line .. "Transfer-Encoding: chunked\r\n\r\n"))
-    assert.equal("431", statuses(server, line .. ("A: b\r\n"):rep(101)))
+    assert.matches("\r\n0\r\n\r\n$", stream:read "a")
+    stream:close()
   end)
 end)

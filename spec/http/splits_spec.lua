@@ -4,7 +4,7 @@ local splits = require "spec.support.http_splits"
 
 describe("a request that is split", function()
   it("has the same outcome, at whichever byte", function()
-    for _, sample in ipairs(splits.samples) do
+    for _, sample in ipairs(require "spec.support.http_samples") do
       local text, places, statuses = sample[1] .. serving.request "GET /next", {}, {}
       for i = 1, #text - 1 do
         places[i] = i
