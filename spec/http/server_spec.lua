@@ -148,6 +148,24 @@ describe("http.serve", function()
     assert.equal("slow", read_reply(conn).body)
   end)
 
+  it("lets other clients have a turn during a pipeline of slow handlers", function()
+    local served, other = 0, nil
+    local server <close> = serving.start(function(each)
+      served = served + 1
+      local until_cpu = os.clock() + (each.path == "/slow" and other and 0.002 or 0)
+      repeat
+      until os.clock() >= until_cpu
+      return 200, tostring(served)
+    end)
+    local conn = server:dial(request "GET /")
+    read_reply(conn)
+    other = conn
+    server:dial(request("GET /slow"):rep(300)):recv()
+    conn:write(request "GET /")
+    assert.is_true(tonumber(read_reply(conn).body) < 300)
+    other = nil
+  end)
+
   it("makes one read and one write for a request, or for a pipeline", function()
     local output = support.check [[
       local http, serving = require "gmp.http", require "spec.support.serving"

@@ -104,7 +104,7 @@ void gmprt_http_set_read_timeout(lua_State *L, gmprt_http_session *session, gmpr
     set_read_timeout(L, 1, timeout);
 }
 
-static void start_supervisor(lua_State *L, gmprt_http_server *server, int conn) {
+static void start_supervisor(lua_State *L, int conn) {
   push_start(L, "task", "supervise");
   lua_pushvalue(L, 1);
   lua_getiuservalue(L, 1, BELL);
@@ -113,7 +113,6 @@ static void start_supervisor(lua_State *L, gmprt_http_server *server, int conn) 
   lua_call(L, 1, 1);
   lua_call(L, 4, 1);
   lua_setiuservalue(L, 1, SUPERVISOR);
-  server->is_asleep = true;
 }
 
 /* open(server, conn) gives a session, which the calling goroutine must close, and the buffer into
@@ -133,10 +132,12 @@ static int open_session(lua_State *L) {
   lua_setmetatable(L, SESSION);
   set_read_timeout(L, SESSION, server->head_timeout);
   lua_getiuservalue(L, SERVER, SESSIONS);
-  lua_pushvalue(L, SESSION);
+  lua_pushboolean(L, true); /* The session takes its place once nothing more can raise. */
   session->slot = luaL_ref(L, -2);
   if (server->session_count == 0)
-    start_supervisor(L, server, CONN);
+    start_supervisor(L, CONN);
+  lua_pushvalue(L, SESSION);
+  lua_rawseti(L, -2, session->slot);
   server->session_count++;
   lua_settop(L, SESSION);
   lua_getiuservalue(L, SERVER, SCRATCH);

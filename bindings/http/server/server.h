@@ -107,6 +107,7 @@ typedef struct gmprt_http_exchange {
   const void *request;      /* The one that is being handled. Only compared. */
   int64_t unsent;           /* What is left of a stream's stated length. */
   gmprt_http_framing framing;
+  int batch;         /* Requests since the output was last taken. */
   bool closes;       /* No request will follow this one. */
   bool is_reading;   /* A goroutine waits for the body. */
   bool is_canceled;  /* The handler has been. */

@@ -26,6 +26,7 @@ typedef enum step {
 enum {
   LONG_BODY = 16 * 1024,   /* One of this size is sent from where it lies. */
   FULL_OUTPUT = 48 * 1024, /* No more replies are added to this much. */
+  FULL_BATCH = 32,         /* Nor to this many, since only a write lets other clients have a turn. */
   FULL_INPUT = 64 * 1024,  /* A watcher reads no further ahead. */
   BODY_STRIDE = 64 * 1024  /* Each such part of a body has the whole of `body_timeout`. */
 };
@@ -47,6 +48,7 @@ static void push_output(lua_State *L, gmprt_http_session *session) {
   gmprt_http_exchange *exchange = session->exchange;
   lua_pushlstring(L, exchange->output.bytes ? exchange->output.bytes : "", exchange->output.end);
   exchange->output.end = exchange->sendable = 0;
+  exchange->batch = 0;
   exchange->is_committed = session->state == GMPRT_HTTP_STREAMING;
 }
 
@@ -113,6 +115,7 @@ static int handle(lua_State *L, gmprt_http_session *session, const char *head) {
   lua_pushinteger(L, HANDLE);
   exchange->request = gmprt_http_push_request(L, &exchange->reader, head);
   exchange->patience = session->server->body_timeout;
+  exchange->batch++;
   session->state = GMPRT_HTTP_HANDLING;
   gmprt_http_watch(session);
   return 2;
@@ -131,7 +134,7 @@ static int await_request(lua_State *L, gmprt_http_session *session) {
 
 static int receive_head(lua_State *L, gmprt_http_session *session) {
   const char *head = NULL;
-  if (session->exchange->output.end >= FULL_OUTPUT)
+  if (session->exchange->output.end >= FULL_OUTPUT || session->exchange->batch >= FULL_BATCH)
     return give_output(L, session, WRITE);
   gmprt_status status = gmprt_http_read_head(&session->exchange->reader, &head);
   if (status == GMPRT_OK)

@@ -93,11 +93,13 @@ local function find(root, path)
 end
 
 ---@param file gmp.File
+---@param first integer
 ---@param length integer
 ---@return gmp.http.Body
-local function stream(file, length)
+local function stream(file, first, length)
   return function(write)
     local _ <close> = file
+    assert(file:seek("set", first))
     local piece, left = gmp.buffer(math.min(length, PIECE)), length
     while left > 0 do
       local count, reason = file:read_into(left < #piece and piece:slice(1, left) or piece)
@@ -130,10 +132,13 @@ local function headers_for(name, info, options)
 end
 
 ---@param request gmp.http.Request
----@param real string
+---@param file gmp.File
 ---@param info gmp.fs.Info
 ---@param headers table<string, any>
-local function send_file(request, real, info, headers)
+---@return integer status
+---@return gmp.http.Body? body
+---@return gmp.http.Headers? headers
+local function reply_with(request, file, info, headers)
   local status, first, length = conditions.judge(request, headers.etag, info)
   if status == 304 then
     headers["content-type"] = nil
@@ -146,16 +151,7 @@ local function send_file(request, real, info, headers)
     headers["content-range"] = ("bytes %d-%d/%d"):format(first, first + length - 1, info.size)
   end
   headers["content-length"] = length
-  local file = unless_absent(fs.open(real, "rb"))
-  if not file then
-    return 404, "Not Found\n"
-  elseif request.method == "HEAD" or length == 0 then
-    file:close()
-    return status, nil, headers
-  elseif first > 0 then
-    assert(file:seek("set", first))
-  end
-  return status, stream(file, length), headers
+  return status, request.method == "GET" and length > 0 and stream(file, first, length) or nil, headers
 end
 
 ---@param folder string
@@ -176,10 +172,18 @@ function files.serve(folder, options, request)
       return text.add_slash(request)
     end
   end
-  if not (real and info) or info.type ~= "file" then
+  local file = real and info and info.type == "file" and unless_absent(fs.open(real, "rb"))
+  if not (file and info) then
     return 404, "Not Found\n"
   end
-  return send_file(request, real, info, headers_for(path, info, options))
+  local is_streamed = false
+  local _ <close> = gmp.defer(function()
+    return is_streamed or file:close()
+  end)
+  info.size = assert(file:seek "end") -- Another file may just have been renamed over it.
+  local status, body, headers = reply_with(request, file, info, headers_for(path, info, options))
+  is_streamed = type(body) == "function"
+  return status, body, headers
 end
 
 ---@param given any

@@ -8,6 +8,9 @@ local READ <const> = 1
 local WRITE <const> = 2
 local PIECE <const> = 6
 
+--- One of these is joined to the next, or a body that trickles in would take many times its size.
+local SHORT_PIECE <const> = 512
+
 --- Keys for what the methods keep among a request's fields.
 local BODY, PIECES, FORM, COOKIES = {}, {}, {}, {}
 
@@ -77,8 +80,11 @@ function members.body(request)
     local piece, reason = next_piece(request)
     if reason then
       return nil, reason
+    elseif piece and #pieces > 0 and #pieces[#pieces] < SHORT_PIECE then
+      pieces[#pieces] = pieces[#pieces] .. piece
+    else
+      pieces[#pieces + 1] = piece
     end
-    pieces[#pieces + 1] = piece
   until not piece
   request[BODY], request[PIECES] = pieces[2] and table.concat(pieces) or pieces[1] or "", nil
   return request[BODY]

@@ -23,14 +23,14 @@ local TICK <const> = 0.03
 --- Seconds for a connection's last write, and then for the client to stop sending.
 local FAREWELL <const> = 1
 
+--- It looks before it waits, since one that has been canceled may yet look once more.
 ---@param server gmp.http.Server
 ---@param bell gmp.Chan
 ---@param draining gmp.Chan
 local function supervise(server, bell, draining)
-  local wakers = { draining, bell }
-  while gmp.select(wakers) ~= 1 do
-    wakers[2] = native.look(server) and gmp.real.after(TICK) or bell
-  end
+  repeat
+    local waker = native.look(server) and gmp.real.after(TICK) or bell
+  until gmp.select { draining, waker } == 1
   native.drain(server)
   while true do -- The pause lets a request that has arrived be read.
     gmp.real.sleep(TICK)
