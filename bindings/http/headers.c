@@ -1,19 +1,6 @@
 /* headers.c: see headers.h. A value may be a secret, so no message quotes one. */
 #include "http/headers.h"
 
-#include <string.h>
-
-static bool is_name(lua_State *L, int index) {
-  size_t size = 0;
-  const char *name = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
-  for (size_t i = 0; i < size; i++) {
-    bool is_letter = (name[i] | 0x20) >= 'a' && (name[i] | 0x20) <= 'z';
-    if (!is_letter && !(name[i] && strchr("-0123456789!#$%&'*+.^_`|~", name[i])))
-      return false;
-  }
-  return size > 0;
-}
-
 /* For the value on top of the stack. */
 static const char *take_value(lua_State *L, const char *name, gmprt_http_add_header *add,
                               void *context) {
@@ -21,10 +8,9 @@ static const char *take_value(lua_State *L, const char *name, gmprt_http_add_hea
   const char *value = lua_tolstring(L, -1, &size);
   if (!value)
     return lua_pushfstring(L, "header '%s' must be a string, not a %s", name, luaL_typename(L, -1));
-  for (size_t i = 0; i < size; i++)
-    if (((unsigned char)value[i] < ' ' && value[i] != '\t') || value[i] == 0x7F)
-      return lua_pushfstring(L, "header '%s' contains a line break or another control character",
-                             name);
+  if (gmprt_http_has_control(value, size))
+    return lua_pushfstring(L, "header '%s' contains a line break or another control character",
+                           name);
   if (add)
     add(context, name, value);
   return NULL;
@@ -44,9 +30,10 @@ static const char *take_list(lua_State *L, const char *name, gmprt_http_add_head
 const char *gmprt_http_each_header(lua_State *L, int index, gmprt_http_add_header *add,
                                    void *context) {
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-    if (!is_name(L, -2))
+    size_t size = 0;
+    const char *name = lua_type(L, -2) == LUA_TSTRING ? lua_tolstring(L, -2, &size) : NULL;
+    if (!gmprt_http_is_token(name, size))
       return lua_pushfstring(L, "\"%s\" is not a header's name", luaL_tolstring(L, -2, NULL));
-    const char *name = lua_tostring(L, -2);
     const char *problem =
         lua_istable(L, -1) ? take_list(L, name, add, context) : take_value(L, name, add, context);
     if (problem)

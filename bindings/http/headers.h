@@ -1,9 +1,29 @@
-/* headers.h: the headers of a request that we send, as a caller gives them: a table from each name
- * to a string, a number or a list of those. */
+/* headers.h: what makes a header fit to send, and a request's headers as a caller gives them: a
+ * table from each name to a string, a number or a list of those. */
 #ifndef GMPRT_HTTP_HEADERS_H
 #define GMPRT_HTTP_HEADERS_H
 
 #include <gmprt_lua.h>
+#include <string.h>
+
+static inline bool gmprt_http_is_token(const char *name, size_t size) {
+  for (size_t i = 0; i < size; i++) {
+    char c = name[i];
+    bool is_letter = (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+    if (!is_letter && c != '-' && !(c && strchr("0123456789!#$%&'*+.^_`|~", c)))
+      return false;
+  }
+  return size > 0;
+}
+
+static inline bool gmprt_http_has_control(const char *value, size_t size) {
+  bool found = false;
+  for (size_t i = 0; i < size; i++) {
+    unsigned char c = (unsigned char)value[i];
+    found |= (c < ' ' && c != '\t') || c == 0x7f;
+  }
+  return found;
+}
 
 typedef void gmprt_http_add_header(void *context, const char *name, const char *value);
 

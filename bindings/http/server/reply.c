@@ -6,6 +6,7 @@
  */
 #include <time.h>
 
+#include "http/headers.h"
 #include "http/server/server.h"
 
 /* clang-format off */
@@ -135,25 +136,6 @@ typedef struct given {
 
 static bool is(text self, const char *word) { return gmprt_http_is(self.bytes, self.size, word); }
 
-static bool is_token(text name) {
-  for (size_t i = 0; i < name.size; i++) {
-    char c = gmprt_http_lower(name.bytes[i]);
-    if (!(c >= 'a' && c <= 'z') && c != '-' && !(c >= '0' && c <= '9') &&
-        !(c && strchr("!#$%&'*+.^_`|~", c)))
-      return false;
-  }
-  return name.size > 0;
-}
-
-static bool has_control(text value) {
-  bool found = false;
-  for (size_t i = 0; i < value.size; i++) {
-    unsigned char c = (unsigned char)value.bytes[i];
-    found |= (c < ' ' && c != '\t') || c == 0x7f;
-  }
-  return found;
-}
-
 /* The value is on top of the stack. A reply to HEAD, or a 304, may state that of another's body. */
 static void note_length(gmprt_http_reply *reply) {
   lua_State *L = reply->L;
@@ -165,7 +147,7 @@ static void note_length(gmprt_http_reply *reply) {
     gmprt_http_reject(reply, "its Content-Length must be a number of bytes");
   if (actual >= 0 && length != actual && !(is_for_other && actual == 0))
     gmprt_http_reject(reply, "its Content-Length is %I, but its body has %I bytes", length,
-               (lua_Integer)actual);
+                      (lua_Integer)actual);
   reply->length = length;
 }
 
@@ -194,8 +176,8 @@ static void put_header(gmprt_http_reply *reply, text name) {
   value.bytes = lua_tolstring(L, -1, &value.size);
   if (!value.bytes)
     gmprt_http_reject(reply, "its header '%s' must be a string or a list of them, not a %s",
-               name.bytes, luaL_typename(L, -1));
-  if (has_control(value))
+                      name.bytes, luaL_typename(L, -1));
+  if (gmprt_http_has_control(value.bytes, value.size))
     gmprt_http_reject(reply, "its header '%s' has a line break or a control character", name.bytes);
   if (!note_framing(reply, name, value)) {
     put(reply, name.bytes, name.size);
@@ -227,9 +209,9 @@ static given put_headers(gmprt_http_reply *reply) {
     text name = {0};
     if (lua_type(L, -2) == LUA_TSTRING)
       name.bytes = lua_tolstring(L, -2, &name.size);
-    if (!is_token(name))
+    if (!gmprt_http_is_token(name.bytes, name.size))
       gmprt_http_reject(reply, "its headers must be keyed by names such as \"Content-Type\", which "
-                    "have no space, colon or line break");
+                               "have no space, colon or line break");
     has.date |= is(name, "date");
     has.type |= is(name, "content-type");
     put_values(reply, name);
@@ -259,7 +241,8 @@ static void put_framing(gmprt_http_reply *reply) {
     reply->framing = GMPRT_HTTP_NO_BODY;
 }
 
-/* A body is plain text unless it says otherwise, so that no browser takes users' text for a page. */
+/* A body is plain text unless it says otherwise, so that no browser takes users' text for a page.
+ */
 GMPRT_HOT void gmprt_http_put_head(gmprt_http_reply *reply) {
   bool may_have_body = reply->status >= 200 && reply->status != 204 && reply->status != 304;
   bool has_body = may_have_body && (reply->is_stream || reply->length > 0);
