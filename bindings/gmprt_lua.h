@@ -278,7 +278,8 @@ gmprt_status gmprt_lua_store_incr(gmprt_lua_store *store, gmprt_lua_key key, gmp
 /* The number of live keys. */
 size_t gmprt_lua_store_len(gmprt_lua_store *store) GMPRT_APPENDED(18);
 
-/* Connections, for the functions of gmprt.h. These do for one what their namesakes do for a channel.
+/* Connections, for the functions of gmprt.h. These do for one what their namesakes do for a
+ * channel.
  */
 
 gmprt_conn *gmprt_lua_check_conn(lua_State *L, int index) GMPRT_APPENDED(73);

@@ -1,4 +1,5 @@
-/* http.c: a libFuzzer target for the HTTP server, from a connection's bytes to those of its replies.
+/* http.c: a libFuzzer target for the HTTP server, from a connection's bytes to those of its
+ * replies.
  *
  * The input is what a client sends. Its outcome must not depend on how it is split into reads. The
  * handler uses the router, the query, the cookies, the form and the conditions of a file.

@@ -87,7 +87,8 @@ describe("the service example", function()
     for name, value in pairs(settings or {}) do
       set(name, value)
     end
-    service = launch(support.lua, folder .. "main.lua", other_redis or redis_address, "127.0.0.1:0", ...)
+    service =
+      launch(support.lua, folder .. "main.lua", other_redis or redis_address, "127.0.0.1:0", ...)
     address = await_log "^listening on (.+)"
   end
 
@@ -189,8 +190,8 @@ describe("the service example", function()
     end
     for _, conn in ipairs { one, two } do
       for _ = 1, 10 do
- assert.equal("200 new", reply_on(conn))
- end
+        assert.equal("200 new", reply_on(conn))
+      end
     end
     assert.equal(3, redis_info("commandstats", "cmdstat_get:calls"))
   end)
@@ -255,7 +256,10 @@ describe("the service example", function()
     local gone, _ <close> = sockets.reserved()
     start(nil, gone)
     local conn = connect()
-    assert.same({ "500 internal error", "200 pong" }, { call(conn, "GET /values/k"), call(conn, "GET /ping") })
+    assert.same(
+      { "500 internal error", "200 pong" },
+      { call(conn, "GET /values/k"), call(conn, "GET /ping") }
+    )
     await_log 'event=failed error="redis: .*refused'
   end)
 
@@ -299,7 +303,10 @@ describe("the service example", function()
 
     edit("commands.lua", '"pang"', '"unfinished')
     assert.matches("commands.lua:%d+", signal("USR1", "event=reload_failed (.*)"))
-    assert.same({ "200 pang", "200 pang" }, { call(one, "GET /ping"), call(connect(), "GET /ping") })
+    assert.same(
+      { "200 pang", "200 pang" },
+      { call(one, "GET /ping"), call(connect(), "GET /ping") }
+    )
     edit("commands.lua", '"unfinished', '"pung"')
     signal("USR1", "event=reloaded what=code")
     assert.same({ "200 pung", "200 pung" }, { call(one, "GET /ping"), call(two, "GET /ping") })

@@ -39,7 +39,9 @@ describe("http.files", function()
       assert(fs.symlink(target, public .. "/" .. name))
     end
     support.succeeded(support.execute { "mkfifo", public .. "/fifo" })
-    support.succeeded(support.execute { "touch", "-d", "2000-02-29 12:00:01Z", public .. "/digits.TXT" })
+    support.succeeded(
+      support.execute { "touch", "-d", "2000-02-29 12:00:01Z", public .. "/digits.TXT" }
+    )
   end)
 
   teardown(function()
@@ -140,7 +142,8 @@ describe("http.files", function()
   it("answers conditional requests", function()
     local server <close> = start()
     local headers = server:ask("GET /static/digits.TXT").headers
-    local tag, date, earlier = headers.etag, "Tue, 29 Feb 2000 12:00:01 GMT", "Tue, 29 Feb 2000 12:00:00 GMT"
+    local tag, date, earlier =
+      headers.etag, "Tue, 29 Feb 2000 12:00:01 GMT", "Tue, 29 Feb 2000 12:00:00 GMT"
     assert.equal(date, headers["last-modified"])
     for lines, status in pairs {
       ["If-None-Match: " .. tag] = 304,

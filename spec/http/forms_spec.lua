@@ -21,7 +21,8 @@ end
 
 describe("request:form", function()
   it("reads a URL-encoded body", function()
-    local form = form_of("Application/X-WWW-Form-Urlencoded ; charset=UTF-8", "a=1+%2B+1&b&a=%C3%A9")
+    local form =
+      form_of("Application/X-WWW-Form-Urlencoded ; charset=UTF-8", "a=1+%2B+1&b&a=%C3%A9")
     assert.same({ a = "1 + 1", b = "" }, form)
     assert.same({ "1 + 1", "é" }, http.all(form, "a"))
     assert.same({}, form_of(ENCODED, ""))
@@ -41,7 +42,10 @@ describe("request:form", function()
     )
     local files = http.all(form, "file")
     assert.is_true(files[1] == form.file and form.file.data == data)
-    assert.same({ "one.bin", "application/octet-stream" }, { form.file.filename, form.file.content_type })
+    assert.same(
+      { "one.bin", "application/octet-stream" },
+      { form.file.filename, form.file.content_type }
+    )
     assert.same({ filename = "two.txt", content_type = "text/plain", data = "2" }, files[2])
     form.file = nil
     assert.same({ title = "two\r\nlines", plain = "", ['a;"b"'] = "quoted" }, form)

@@ -55,8 +55,9 @@ describe("http.router", function()
   end)
 
   it("answers 404, 405 and HEAD", function()
-    local server <close> =
-      serving.start(router_of("GET /a/:x", " delete  /a/b ", "GET /h", "HEAD /h", "/any", "PUT /any"))
+    local server <close> = serving.start(
+      router_of("GET /a/:x", " delete  /a/b ", "GET /h", "HEAD /h", "/any", "PUT /any")
+    )
     assert.equal(404, server:ask("GET /b").status)
     assert.equal(404, server:ask("GET /a/").status)
     local refused = server:ask "POST /a/b"
@@ -65,7 +66,10 @@ describe("http.router", function()
     local head = server:ask "HEAD /a/b"
     assert.same({ "GET /a/:x", "13" }, { head.headers.route, head.headers["content-length"] })
     assert.equal("HEAD /h", server:ask("HEAD /h").headers.route)
-    assert.same({ "/any", "PUT /any" }, { server:ask("PATCH /any").body, server:ask("PUT /any").body })
+    assert.same(
+      { "/any", "PUT /any" },
+      { server:ask("PATCH /any").body, server:ask("PUT /any").body }
+    )
   end)
 
   it("follows a path that has been assigned, and takes a table for a request", function()

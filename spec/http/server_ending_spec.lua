@@ -131,9 +131,10 @@ describe("closing the listener", function()
     local began, go_on = gmp.chan(), gmp.chan()
     local server <close> = serving.start(function(each)
       began:send(true)
-      return 200, each.path == "/" and go_on:recv() or function(write)
-        write(select(2, each:draining():recv()))
-      end
+      return 200,
+        each.path == "/" and go_on:recv() or function(write)
+          write(select(2, each:draining():recv()))
+        end
     end)
     local busy, stream = server:dial(request "GET /"), server:dial(request "GET /stream")
     assert.is_true(began:recv() and began:recv())

@@ -151,7 +151,10 @@ describe("the limits", function()
       outcome = { pcall(each.body, each) }
       return 200, "never sent"
     end, { max_body = 5 })
-    assert.equal(200, server:send(request("POST /", CHUNKED) .. "2\r\nab\r\n3\r\ncde\r\n0\r\n\r\n").status)
+    assert.equal(
+      200,
+      server:send(request("POST /", CHUNKED) .. "2\r\nab\r\n3\r\ncde\r\n0\r\n\r\n").status
+    )
     refuses(server, 413, request("POST /", CHUNKED) .. "3\r\nabc\r\n3\r\ndef\r\n0\r\n\r\n")
     assert.is_true(gmp.canceled(outcome[2]))
   end)
@@ -207,12 +210,13 @@ describe("the deadlines", function()
   it("drop a client that does not read its reply, and cancel its stream", function()
     local ended = gmp.chan(1)
     local server <close> = serving.start(function(each)
-      return 200, each.path == "/" and ("a"):rep(4 << 20) or function(write)
-        local _ <close> = gmp.defer(ended.send, ended, true)
-        while true do
-          write(("a"):rep(10000))
+      return 200,
+        each.path == "/" and ("a"):rep(4 << 20) or function(write)
+          local _ <close> = gmp.defer(ended.send, ended, true)
+          while true do
+            write(("a"):rep(10000))
+          end
         end
-      end
     end, { write_timeout = 0.05, limit = 1 }, sockets.narrow)
     local whole = server:dial(request "GET /")
     server:dial(request "GET /stream") -- Its turn comes once the first has been dropped.
@@ -243,7 +247,10 @@ describe("a handler's mistake", function()
     end)
     local conn = server:dial(request "GET /")
     local wire = conn:read "a"
-    assert.matches("^HTTP/1%.1 500 Internal Server Error\r\n.-\r\n\r\nInternal Server Error\n$", wire)
+    assert.matches(
+      "^HTTP/1%.1 500 Internal Server Error\r\n.-\r\n\r\nInternal Server Error\n$",
+      wire
+    )
     assert.not_matches("evil", wire)
     return (server:error())
   end
@@ -280,7 +287,10 @@ describe("a handler's mistake", function()
 
   it("lets no line break in a header reach the wire", function()
     for _, value in ipairs { "a\r\nevil: 1", "a\nevil", "a\revil", "\0evil", { "ok", "\nevil" } } do
-      assert.matches("bad reply to GET /: its header 'Location' has a line break", fails(302, nil, { Location = value }))
+      assert.matches(
+        "bad reply to GET /: its header 'Location' has a line break",
+        fails(302, nil, { Location = value })
+      )
     end
     for _, name in ipairs { "evil\r\nA", "evil: 1", "evil name", "", 1 } do
       assert.matches("keyed by names", fails(200, "evil", { [name] = "evil" }))
@@ -292,7 +302,10 @@ describe("a handler's mistake", function()
     assert.matches("returns a status.*not a string", fails "evil")
     assert.matches("returns a status.*101", fails(101))
     assert.matches("returns a status.*200.5", fails(200.5))
-    assert.matches("body must be a string, a buffer, a function or nil, not a table", fails(200, {}))
+    assert.matches(
+      "body must be a string, a buffer, a function or nil, not a table",
+      fails(200, {})
+    )
     assert.matches("headers must be a table, not a string", fails(200, "", "evil"))
     assert.matches("header 'A' .* not a boolean", fails(200, "", { A = true }))
   end)
@@ -309,9 +322,12 @@ describe("a handler's mistake", function()
   end)
 
   it("gives a 500 if a stream has sent nothing, and otherwise cuts it visibly short", function()
-    assert.matches("bad argument #1 to 'write'", fails(200, function(write)
-      write {}
-    end))
+    assert.matches(
+      "bad argument #1 to 'write'",
+      fails(200, function(write)
+        write {}
+      end)
+    )
     local server <close> = serving.start(function()
       return 200, function(write)
         write "part"
@@ -325,9 +341,10 @@ describe("a handler's mistake", function()
   it("cuts a stream short if one of its writes was canceled half way", function()
     local gave_up = gmp.chan(1)
     local server <close> = serving.start(function()
-      return 200, function(write)
-        gave_up:send(gmp.timeout(0.05, write, ("a"):rep(4 << 20)))
-      end
+      return 200,
+        function(write)
+          gave_up:send(gmp.timeout(0.05, write, ("a"):rep(4 << 20)))
+        end
     end, nil, sockets.narrow)
     local conn = server:dial(request "GET /")
     assert.is_false(gave_up:recv())
@@ -340,7 +357,8 @@ describe("10,000 clients that trickle", function()
     local count = support.sanitizer and 500 or 10000
     local argv = { support.lua, "spec/programs/http_tricklers.lua", count }
     local with_descriptors = { "sh", "-c", 'ulimit -n "$(ulimit -Hn)" && exec "$@"', "sh" }
-    local bytes_each = tonumber(support.succeeded(support.execute(with_descriptors, { args = argv })))
+    local bytes_each =
+      tonumber(support.succeeded(support.execute(with_descriptors, { args = argv })))
     assert.is_true(support.sanitizer ~= nil or bytes_each < 8000, bytes_each)
   end)
 end)

@@ -57,7 +57,8 @@ describe("http.serve", function()
   end)
 
   it("sends headers in any case, lists as several lines, and frozen tables", function()
-    local headers = { ["content-TYPE"] = "a/b", ["Set-Cookie"] = { "a=1", "b=2" }, N = 7, Date = false }
+    local headers =
+      { ["content-TYPE"] = "a/b", ["Set-Cookie"] = { "a=1", "b=2" }, N = 7, Date = false }
     for _, given in ipairs { headers, gmp.freeze(headers) } do
       assert.same(
         { ["content-type"] = "a/b", ["set-cookie"] = "a=1\nb=2", n = "7", ["content-length"] = "1" },
@@ -88,7 +89,10 @@ describe("http.serve", function()
     local server <close> = serving.start(function(each)
       return 200, each.peer, { Connection = each.query.connection }
     end)
-    for _, last in ipairs { request("GET /", { "Connection: Close" }), request "GET /?connection=close" } do
+    for _, last in ipairs {
+      request("GET /", { "Connection: Close" }),
+      request "GET /?connection=close",
+    } do
       local conn = server:dial()
       for _ = 1, 3 do
         conn:write(request "GET /")
@@ -102,9 +106,10 @@ describe("http.serve", function()
 
   it("keeps an HTTP/1.0 connection only if asked, and ends a stream there by closing", function()
     local server <close> = serving.start(function(each)
-      return 200, each.path == "/" and each.version or function(write)
-        write "streamed"
-      end
+      return 200,
+        each.path == "/" and each.version or function(write)
+          write "streamed"
+        end
     end)
     local conn = server:dial "GET / HTTP/1.0\r\n\r\n"
     assert.equal("1.0", read_reply(conn).body)
@@ -122,7 +127,9 @@ describe("http.serve", function()
       if number % 7 == 0 then
         gmp.yield()
       end
-      local body = number .. (number % 3 == 0 and each:body() or "") .. (" "):rep(number % 11 * 2000)
+      local body = number
+        .. (number % 3 == 0 and each:body() or "")
+        .. (" "):rep(number % 11 * 2000)
       return 200, number % 5 ~= 0 and body or function(write)
         write(body)
       end
@@ -249,7 +256,10 @@ describe("a request", function()
     local headers = seen(request("GET /", lines), function(each)
       return each.headers
     end)
-    assert.same({ host = "test", ["x-a"] = "one, two", empty = "", cookie = "a=1; b=2", u = "é" }, headers)
+    assert.same(
+      { host = "test", ["x-a"] = "one, two", empty = "", cookie = "a=1; b=2", u = "é" },
+      headers
+    )
   end)
 
   it("takes its host and path from a whole URL", function()
@@ -262,9 +272,12 @@ describe("a request", function()
   end)
 
   it("has cookies, of which the first with a name counts", function()
-    local cookies = seen(request("GET /", { 'Cookie: a=1;b="x y" ; junk; c=d=e; a=2; =f; g=' }), function(each)
-      return each:cookies()
-    end)
+    local cookies = seen(
+      request("GET /", { 'Cookie: a=1;b="x y" ; junk; c=d=e; a=2; =f; g=' }),
+      function(each)
+        return each:cookies()
+      end
+    )
     assert.same({ a = "1", b = "x y", c = "d=e", g = "" }, cookies)
   end)
 
@@ -289,9 +302,12 @@ describe("a request", function()
       return each:body(), each:body()
     end)
     assert.is_true(first == body and second == body)
-    assert.equal("", seen(request "GET /", function(each)
-      return each:body()
-    end))
+    assert.equal(
+      "",
+      seen(request "GET /", function(each)
+        return each:body()
+      end)
+    )
   end)
 
   it("gives its body piece by piece as it comes, and then nil", function()
@@ -374,11 +390,12 @@ describe("a stream", function()
   it("sends its head before its first write, and each write at once", function()
     local words = gmp.chan()
     local server <close> = serving.start(function()
-      return 200, function(write)
-        for word in words:iter() do
-          assert.is_true(write(table.unpack(word)))
+      return 200,
+        function(write)
+          for word in words:iter() do
+            assert.is_true(write(table.unpack(word)))
+          end
         end
-      end
     end)
     local conn = server:dial(request "GET /")
     assert.equal("chunked", read_reply(conn, true).headers["transfer-encoding"])
@@ -416,11 +433,12 @@ describe("a stream", function()
 
   it("can answer each piece of the body as it comes", function()
     local server <close> = serving.start(function(each)
-      return 200, function(write)
-        for piece in each.read, each do
-          write(piece:upper())
+      return 200,
+        function(write)
+          for piece in each.read, each do
+            write(piece:upper())
+          end
         end
-      end
     end)
     local conn = server:dial(request("POST /", CHUNKED))
     read_reply(conn, true)
@@ -479,7 +497,8 @@ describe("http.serve with `tls`", function()
   end)
 
   it("gives a handshake no longer than `head_timeout`", function()
-    local server <close> = serving.start(echo, { tls = certificates.get "server", head_timeout = 0.05 })
+    local server <close> =
+      serving.start(echo, { tls = certificates.get "server", head_timeout = 0.05 })
     local _, why = server:dial("\22\3\1"):read "a"
     assert.is_true(why ~= "timeout")
   end)

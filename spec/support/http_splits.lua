@@ -52,18 +52,22 @@ end
 local function describe(request)
   local body = request.query.skip or request:body()
   local seen = { request.method, request.path, request.version, request.headers, request.query }
-  local text = show { seen, request.params, request:cookies(), body, request.query.skip or request:form() }
+  local text =
+    show { seen, request.params, request:cookies(), body, request.query.skip or request:form() }
   local file = { size = 100, modified = 1e9 }
   local _, first, length = require("gmp.http.conditions").judge(request, '"tag"', file)
   assert(math.type(first) == "integer" and first >= 0 and length >= 0 and first + length <= 100)
-  return 200, request.query.stream and function(write)
-    write(text)
-  end or text, { Date = "today", Echo = request.query.echo }
+  return 200,
+    request.query.stream and function(write)
+      write(text)
+    end or text,
+    { Date = "today", Echo = request.query.echo }
 end
 
 local router = http.router { ["/*"] = describe, ["GET /users/:id"] = describe }
 
-local REFUSAL = "(HTTP/1%.1 [45]%d%d) [^\r]*\r\n[^\r]*\r\n[^\r]*\r\nConnection: close\r\n\r\n[^\r]*$"
+local REFUSAL =
+  "(HTTP/1%.1 [45]%d%d) [^\r]*\r\n[^\r]*\r\n[^\r]*\r\nConnection: close\r\n\r\n[^\r]*$"
 
 --- What the server writes. Whether it says "100 Continue" depends on what has come, and so do the
 --- words of a refusal, so those are left out.

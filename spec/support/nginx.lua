@@ -37,15 +37,12 @@ function nginx.prepare(settings)
     address, reservation = require("spec.support.sockets").reserved()
   end
   assert(fs.chmod(folder, "755"))
-  assert(fs.write(
-    folder .. "/nginx.conf",
-    (CONFIGURATION:gsub("%$(%a+)", {
-      root = path.isdir(home .. "/usr/lib/nginx/modules") and home or "",
-      common = path.abspath "bench/common",
-      folder = folder,
-      settings = settings:gsub("%$address", address or ""),
-    }))
-  ))
+  assert(fs.write(folder .. "/nginx.conf", (CONFIGURATION:gsub("%$(%a+)", {
+    root = path.isdir(home .. "/usr/lib/nginx/modules") and home or "",
+    common = path.abspath "bench/common",
+    folder = folder,
+    settings = settings:gsub("%$address", address or ""),
+  }))))
   local argv = { home .. "/bin/nginx", "-p", folder, "-e", "stderr", "-c", folder .. "/nginx.conf" }
   return setmetatable({ argv = argv, address = address }, {
     __close = function()

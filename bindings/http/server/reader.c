@@ -33,7 +33,8 @@ static int stop(gmprt_http_reader *self, int status, const char *reason) {
 static gmprt_status refuse_as_parser(gmprt_http_reader *self, llhttp_errno_t error) {
   const char *start = start_of(self), *at = llhttp_get_error_pos(&self->parser);
   const char *end = start + gmprt_buffer_length(&self->input);
-  /* Somebody is typing. llhttp stops at the line feed or just after it, and names what it wanted. */
+  /* Somebody is typing. llhttp stops at the line feed or just after it, and names what it wanted.
+   */
   for (const char *c = at > start + 1 ? at - 1 : start + 1; c <= at && c < end; c++)
     if (*c == '\n' && c[-1] != '\r')
       return gmprt_http_refuse(self, 400, bad_line_end);
@@ -227,7 +228,8 @@ static gmprt_status end_head(gmprt_http_reader *self) {
   self->head.size = (uint32_t)(llhttp_get_error_pos(parser) - head);
   self->head.method = parser->method;
   self->head.is_old = parser->http_minor == 0;
-  self->head.keeps_alive = llhttp_should_keep_alive(parser) && !(parser->flags & F_CONNECTION_CLOSE);
+  self->head.keeps_alive =
+      llhttp_should_keep_alive(parser) && !(parser->flags & F_CONNECTION_CLOSE);
   if (check_lines(self, head) || check_target(self, head) || check_fields(self, head))
     return GMPRT_PROTOCOL;
   bool has_body = (parser->flags & F_CHUNKED) || parser->content_length > 0;

@@ -165,7 +165,7 @@ static void note_length(gmprt_http_reply *reply) {
     gmprt_http_reject(reply, "its Content-Length must be a number of bytes");
   if (actual >= 0 && length != actual && !(is_for_other && actual == 0))
     gmprt_http_reject(reply, "its Content-Length is %I, but its body has %I bytes", length,
-               (lua_Integer)actual);
+                      (lua_Integer)actual);
   reply->length = length;
 }
 
@@ -194,7 +194,7 @@ static void put_header(gmprt_http_reply *reply, text name) {
   value.bytes = lua_tolstring(L, -1, &value.size);
   if (!value.bytes)
     gmprt_http_reject(reply, "its header '%s' must be a string or a list of them, not a %s",
-               name.bytes, luaL_typename(L, -1));
+                      name.bytes, luaL_typename(L, -1));
   if (has_control(value))
     gmprt_http_reject(reply, "its header '%s' has a line break or a control character", name.bytes);
   if (!note_framing(reply, name, value)) {
@@ -229,7 +229,7 @@ static given put_headers(gmprt_http_reply *reply) {
       name.bytes = lua_tolstring(L, -2, &name.size);
     if (!is_token(name))
       gmprt_http_reject(reply, "its headers must be keyed by names such as \"Content-Type\", which "
-                    "have no space, colon or line break");
+                               "have no space, colon or line break");
     has.date |= is(name, "date");
     has.type |= is(name, "content-type");
     put_values(reply, name);
@@ -259,7 +259,8 @@ static void put_framing(gmprt_http_reply *reply) {
     reply->framing = GMPRT_HTTP_NO_BODY;
 }
 
-/* A body is plain text unless it says otherwise, so that no browser takes users' text for a page. */
+/* A body is plain text unless it says otherwise, so that no browser takes users' text for a page.
+ */
 GMPRT_HOT void gmprt_http_put_head(gmprt_http_reply *reply) {
   bool may_have_body = reply->status >= 200 && reply->status != 204 && reply->status != 304;
   bool has_body = may_have_body && (reply->is_stream || reply->length > 0);

@@ -90,7 +90,8 @@ static void push_joined(lua_State *L, request *self, int first) {
   for (int i = first + 1; i < self->head.field_count; i++) {
     if (!are_same_name(self, name, self->fields[i].name))
       continue;
-    lua_pushstring(L, gmprt_http_is(bytes_of(self) + name.start, name.size, "cookie") ? "; " : ", ");
+    lua_pushstring(L,
+                   gmprt_http_is(bytes_of(self) + name.start, name.size, "cookie") ? "; " : ", ");
     push_span(L, self, self->fields[i].value);
     lua_concat(L, 3);
   }
@@ -205,8 +206,8 @@ const luaL_Reg gmprt_http_request_metamethods[] = {
 
 /* For the rock's own Lua code */
 
-/* route_of(request) gives the method, the path with "%2F" and "%25" left escaped, and whether it may
- * have those. It gives nothing for any other value, or if either field has been assigned. */
+/* route_of(request) gives the method, the path with "%2F" and "%25" left escaped, and whether it
+ * may have those. It gives nothing for any other value, or if either field has been assigned. */
 static int route_of(lua_State *L) {
   if (!lua_getmetatable(L, SELF) || !lua_rawequal(L, -1, GMPRT_HTTP_REQUEST_CLASS))
     return 0;
@@ -253,8 +254,6 @@ static int is_method(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg gmprt_http_request_functions[] = {{"is_method", is_method},{"route_of", route_of},
-                                                 {"query_of", query_of},
-                                                 {"kept", kept},
-                                                 {"session_of", session_of},
-                                                 {NULL, NULL}};
+const luaL_Reg gmprt_http_request_functions[] = {{"is_method", is_method},   {"route_of", route_of},
+                                                 {"query_of", query_of},     {"kept", kept},
+                                                 {"session_of", session_of}, {NULL, NULL}};

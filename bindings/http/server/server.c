@@ -287,8 +287,9 @@ static gmprt_time option_timeout(lua_State *L, const char *name, int seconds) {
 static uint64_t option_max_body(lua_State *L) {
   bool is_zero = lua_getfield(L, OPTIONS, "max_body") == LUA_TNUMBER && lua_tonumber(L, -1) == 0;
   lua_pop(L, 1);
-  return is_zero ? 0
-                 : (uint64_t)gmprt_lua_option_count(L, OPTIONS, "max_body", LUA_MAXINTEGER, 8 << 20);
+  return is_zero
+             ? 0
+             : (uint64_t)gmprt_lua_option_count(L, OPTIONS, "max_body", LUA_MAXINTEGER, 8 << 20);
 }
 
 static void read_options(lua_State *L, gmprt_http_server *server) {

@@ -26,9 +26,9 @@ typedef enum step {
 enum {
   LONG_BODY = 16 * 1024,   /* One of this size is sent from where it lies. */
   FULL_OUTPUT = 48 * 1024, /* No more replies are added to this much. */
-  FULL_BATCH = 32,         /* Nor to this many, since only a write lets other clients have a turn. */
-  FULL_INPUT = 64 * 1024,  /* A watcher reads no further ahead. */
-  BODY_STRIDE = 64 * 1024  /* Each such part of a body has the whole of `body_timeout`. */
+  FULL_BATCH = 32,        /* Nor to this many, since only a write lets other clients have a turn. */
+  FULL_INPUT = 64 * 1024, /* A watcher reads no further ahead. */
+  BODY_STRIDE = 64 * 1024 /* Each such part of a body has the whole of `body_timeout`. */
 };
 
 enum { SESSION = 1 };
@@ -148,7 +148,8 @@ static int receive_head(lua_State *L, gmprt_http_session *session) {
 static bool skip_body(gmprt_http_reader *reader) {
   const char *bytes;
   size_t size;
-  return reader->phase == GMPRT_HTTP_DONE || gmprt_http_read_body(reader, &bytes, &size) == GMPRT_OK;
+  return reader->phase == GMPRT_HTTP_DONE ||
+         gmprt_http_read_body(reader, &bytes, &size) == GMPRT_OK;
 }
 
 static int proceed(lua_State *L, gmprt_http_session *session) {
@@ -230,7 +231,7 @@ static const char *check_body(lua_State *L, gmprt_http_reply *reply) {
     reply->is_stream = true;
   else if (type != LUA_TNIL)
     gmprt_http_reject(reply, "its body must be a string, a buffer, a function or nil, not a %s",
-               luaL_typename(L, BODY));
+                      luaL_typename(L, BODY));
   return bytes;
 }
 
@@ -425,7 +426,8 @@ static int watched(lua_State *L) {
   bool is_lost = receive(L, session) == LOST;
   if (is_lost)
     cancel_handler(L, session);
-  lua_pushboolean(L, !is_lost && gmprt_buffer_length(&session->exchange->reader.input) < FULL_INPUT);
+  lua_pushboolean(L,
+                  !is_lost && gmprt_buffer_length(&session->exchange->reader.input) < FULL_INPUT);
   return 1;
 }
 
@@ -451,8 +453,8 @@ static int flush(lua_State *L) {
 
 /* Ending */
 
-/* take_over(session, request, status, body, headers) ends the session. It gives the output, which ends with
- * that reply, and the input that followed the head; or nothing if the reply has begun. */
+/* take_over(session, request, status, body, headers) ends the session. It gives the output, which
+ * ends with that reply, and the input that followed the head; or nothing if the reply has begun. */
 static int take_over(lua_State *L) {
   gmprt_http_session *session = check(L);
   if (!is_in_handler(session, GMPRT_HTTP_HANDLING) || session->exchange->is_reading)

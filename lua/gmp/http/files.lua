@@ -151,7 +151,9 @@ local function reply_with(request, file, info, headers)
     headers["content-range"] = ("bytes %d-%d/%d"):format(first, first + length - 1, info.size)
   end
   headers["content-length"] = length
-  return status, request.method == "GET" and length > 0 and stream(file, first, length) or nil, headers
+  return status,
+    request.method == "GET" and length > 0 and stream(file, first, length) or nil,
+    headers
 end
 
 ---@param folder string

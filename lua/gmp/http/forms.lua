@@ -40,7 +40,12 @@ end
 
 -- URL-encoded text
 
-local ENCODED_PAIR = P "&" ^ 0 * #P(1) * C((1 - S "&=") ^ 0) * P "=" ^ -1 * C((1 - S "&") ^ 0) * Cp()
+local ENCODED_PAIR = P "&" ^ 0
+  * #P(1)
+  * C((1 - S "&=") ^ 0)
+  * P "=" ^ -1
+  * C((1 - S "&") ^ 0)
+  * Cp()
 
 ---@param encoded string
 ---@return string
@@ -83,7 +88,8 @@ local function trimmed(set)
   return BLANKS * C((BLANKS * (1 - S(set .. " \t")) ^ 1) ^ 0) * BLANKS
 end
 
-local COOKIE_VALUE = BLANKS * '"' * C((1 - S '";') ^ 0) * '"' * BLANKS * #(";" + P(-1)) + trimmed ";"
+local COOKIE_VALUE = BLANKS * '"' * C((1 - S '";') ^ 0) * '"' * BLANKS * #(";" + P(-1))
+  + trimmed ";"
 local COOKIE = #P(1) * trimmed ";=" * ("=" * COOKIE_VALUE + lpeg.Cc(false)) * P ";" ^ -1 * Cp()
 
 --- Values are left as they came: no standard says how they are encoded.

@@ -144,7 +144,8 @@ members.tls = {
   end,
 }
 
-local FIELDS = { "method", "path", "target", "version", "headers", "query", "params", "peer", "tls" }
+local FIELDS =
+  { "method", "path", "target", "version", "headers", "query", "params", "peer", "tls" }
 
 ---@param request gmp.http.Request
 local function each_field(request)

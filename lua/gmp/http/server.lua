@@ -56,11 +56,19 @@ end
 ---@return integer? errno
 return function(listener, handler, options)
   checks.refuse_if("serve", 2, checks.callable(handler))
-  checks.refuse_if("serve", 3, problem_with(options, "args", "drain", "limit", "pool", "tls", table.unpack(LIMITS)))
+  checks.refuse_if(
+    "serve",
+    3,
+    problem_with(options, "args", "drain", "limit", "pool", "tls", table.unpack(LIMITS))
+  )
   options = options or {}
   local args, tls = checks.thaw(options.args) or nil, checks.thaw(options.tls)
   checks.refuse_if("serve", 3, args and type(args) ~= "table" and "option 'args' must be a list")
-  checks.refuse_if("serve", 3, tls and type(tls) ~= "table" and "option 'tls' must be a table, as for tls.server")
+  checks.refuse_if(
+    "serve",
+    3,
+    tls and type(tls) ~= "table" and "option 'tls' must be a table, as for tls.server"
+  )
   local settings = { limits = {}, tls = tls and tls_options(tls) or nil }
   for _, name in ipairs(LIMITS) do
     settings.limits[name] = options[name]

@@ -114,7 +114,8 @@ end
 ---@param conn gmp.Conn
 ---@param produce fun(write: gmp.http.Write)
 function wire.stream(session, conn, produce)
-  local stream <close> = setmetatable({ session = session, conn = conn, turn = gmp.mutex() }, Stream)
+  local stream <close> =
+    setmetatable({ session = session, conn = conn, turn = gmp.mutex() }, Stream)
   produce(function(...)
     local is_plain = type((...)) == "string" and select("#", ...) == 1
     return stream:write(is_plain and (...) or join(...))

@@ -105,7 +105,8 @@ describe("the server", function()
       request = function() return batch end]]
     with_servers(function(url, ca_file)
       local options = ca_file and {} or { "-s", script.path }
-      local report = run("wrk", "-t1", "-c20", "-d1s", "--timeout", "60s", url .. "/peer", table.unpack(options))
+      local report =
+        run("wrk", "-t1", "-c20", "-d1s", "--timeout", "60s", url .. "/peer", table.unpack(options))
       assert.matches("[1-9]%d* requests in", report)
       assert.not_matches("errors", report)
       assert.not_matches("Non%-2xx", report)
