@@ -27,7 +27,7 @@ return function(mode, connections, count)
     if argv[#argv]:find "gmp%-poll%.lua$" then
       argv = { "env", "EVENT_NOEPOLL=1", libevent_lua(), argv[#argv] }
     end
-    local is_nginx = argv[#argv]:find "nginx%.lua$" -- That file gives its part of the configuration.
+    local is_nginx = argv[#argv]:find "nginx%.lua$" -- It returns its part of the configuration.
     local nginx <close> = is_nginx and require("spec.support.nginx").prepare(dofile(argv[#argv]))
     argv = nginx and nginx.argv or argv
     local load = { support.build .. "/bench/responder/load", mode, connections, count }

@@ -6,7 +6,7 @@ local metrics = require "service.metrics"
 local redis = require "service.redis"
 local values = require "service.values"
 
----@alias service.Command fun(settings: service.Settings, key: string, text: string): integer, string?
+---@alias service.Command fun(settings: service.Settings, key: string, text: string): ...
 
 ---@type table<string, service.Command>
 local commands = {}

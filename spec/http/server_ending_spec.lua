@@ -178,7 +178,8 @@ describe("closing the listener", function()
       local serving = require "spec.support.serving"
       for _, pool in ipairs { false, gmp.pool() } do
         local began = gmp.chan()
-        local server = serving.start(function() began:send(true) gmp.sleep "1h" end, { pool = pool or nil })
+        local function stay() began:send(true) gmp.sleep "1h" end
+        local server = serving.start(stay, { pool = pool or nil })
         server:dial "GET / HT"
         server:dial(serving.request "GET /")
         began:recv()

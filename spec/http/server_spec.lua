@@ -58,10 +58,10 @@ describe("http.serve", function()
 
   it("sends headers in any case, lists as several lines, and frozen tables", function()
     local headers =
-      { ["content-TYPE"] = "a/b", ["Set-Cookie"] = { "a=1", "b=2" }, N = 7, Date = false }
+      { ["content-TYPE"] = "a", ["Set-Cookie"] = { "a=1", "b=2" }, N = 7, Date = false }
     for _, given in ipairs { headers, gmp.freeze(headers) } do
       assert.same(
-        { ["content-type"] = "a/b", ["set-cookie"] = "a=1\nb=2", n = "7", ["content-length"] = "1" },
+        { ["content-type"] = "a", ["set-cookie"] = "a=1\nb=2", n = "7", ["content-length"] = "1" },
         answer("GET /", 200, "x", given).headers
       )
     end
@@ -458,7 +458,8 @@ describe("http.events", function()
         send("a\nb\r\nc\rid: 9\n\n", { event = "tick", id = 7, retry = "1.5 s" })
         send()
         send(nil, { event = "empty" })
-        for _, options in ipairs { { event = "a\nb" }, { id = "\r" }, { retry = -1 }, { name = 1 } } do
+        for name, value in pairs { event = "a\nb", id = "\r", retry = -1, name = 1 } do
+          local options = { [name] = value }
           assert.matches("bad argument #2 to 'send'", select(2, pcall(send, "", options)))
         end
       end, { ["Cache-Control"] = "no-store" })
@@ -467,7 +468,8 @@ describe("http.events", function()
     assert.equal("no-store", reply.headers["cache-control"])
     assert.equal(
       "data: plain\n\nevent: tick\nid: 7\nretry: 1500\n"
-        .. "data: a\ndata: b\ndata: c\ndata: id: 9\ndata: \ndata: \n\n:\n\nevent: empty\ndata: \n\n",
+        .. "data: a\ndata: b\ndata: c\ndata: id: 9\ndata: \ndata: \n\n"
+        .. ":\n\nevent: empty\ndata: \n\n",
       reply.body
     )
   end)

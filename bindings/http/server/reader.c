@@ -30,16 +30,21 @@ static int stop(gmprt_http_reader *self, int status, const char *reason) {
   return -1;
 }
 
-static gmprt_status refuse_as_parser(gmprt_http_reader *self, llhttp_errno_t error) {
+/* Whether somebody is typing. llhttp stops at a bare line feed or just after it. */
+static bool stopped_at_line_feed(const gmprt_http_reader *self) {
   const char *start = start_of(self), *at = llhttp_get_error_pos(&self->parser);
   const char *end = start + gmprt_buffer_length(&self->input);
-  /* Somebody is typing. llhttp stops at the line feed or just after it, and names what it wanted.
-   */
   for (const char *c = at > start + 1 ? at - 1 : start + 1; c <= at && c < end; c++)
     if (*c == '\n' && c[-1] != '\r')
-      return gmprt_http_refuse(self, 400, bad_line_end);
+      return true;
+  return false;
+}
+
+static gmprt_status refuse_as_parser(gmprt_http_reader *self, llhttp_errno_t error) {
   bool is_version = error == HPE_INVALID_VERSION || error == HPE_PAUSED_H2_UPGRADE;
-  return gmprt_http_refuse(self, is_version ? 505 : 400, llhttp_get_error_reason(&self->parser));
+  const char *reason =
+      stopped_at_line_feed(self) ? bad_line_end : llhttp_get_error_reason(&self->parser);
+  return gmprt_http_refuse(self, is_version ? 505 : 400, reason);
 }
 
 /* The head. llhttp gives a span in several pieces if it came in several reads. */

@@ -134,7 +134,7 @@ return function(conn, handler, settings, args)
   end
   handler = args and bind(handler, args) or handler
   local read_into, write = conn.read_into, conn.write
-  local step, value, body = READ, nil, nil
+  local step, value, body = READ, nil, nil ---@type integer, any, any
   while true do
     if step == HANDLE then
       step, value, body = reply(session, value, handler(value))

@@ -1,10 +1,10 @@
 -- How another protocol, such as gmp.websocket, takes a request's connection over. In a handler:
 --
---     local conn, input = upgrade.accept(request, { Upgrade = "websocket", Connection = "Upgrade" })
---     upgrade.refuse(request, 403, "Forbidden\n")
+--    local conn, input = upgrade.accept(request, { Upgrade = "websocket", Connection = "Upgrade" })
+--    upgrade.refuse(request, 403, "Forbidden\n")
 --
 -- Either sends the reply at once, after those to earlier requests, and whatever the handler returns
--- is then ignored. `accept` gives the plain or TLS connection, and `input`: what the client had sent
+-- is then ignored. `accept` gives the plain or TLS connection, and `input`: what the client sent
 -- after the head, usually "". That comes before anything that is read from `conn`.
 --
 -- From then on the connection has no timeouts, nothing reads it, the client's going cancels nobody,

@@ -17,7 +17,7 @@ local function drop(data, count)
   if count >= #data then
     return "", count - #data
   end
-  return type(data) == "string" and data:sub(count + 1) or data:slice(count + 1), 0
+  return (type(data) == "string" and string.sub or data.slice)(data --[[@as any]], count + 1), 0
 end
 
 --- Goes on with a conn:write of these three pieces, given its results.

@@ -1,4 +1,4 @@
--- The server against curl, wrk, Go's net/http, and nginx as a proxy. scripts/test-http-peers runs it.
+-- The server against curl, wrk, Go's net/http, and nginx as a proxy.
 local certificates = require "spec.support.certificates"
 local gmp = require "gmp"
 local http = require "gmp.http"
