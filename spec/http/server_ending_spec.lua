@@ -131,9 +131,10 @@ describe("closing the listener", function()
     local began, go_on = gmp.chan(), gmp.chan()
     local server <close> = serving.start(function(each)
       began:send(true)
-      return 200, each.path == "/" and go_on:recv() or function(write)
-        write(select(2, each:draining():recv()))
-      end
+      return 200,
+        each.path == "/" and go_on:recv() or function(write)
+          write(select(2, each:draining():recv()))
+        end
     end)
     local busy, stream = server:dial(request "GET /"), server:dial(request "GET /stream")
     assert.is_true(began:recv() and began:recv())
@@ -177,7 +178,8 @@ describe("closing the listener", function()
       local serving = require "spec.support.serving"
       for _, pool in ipairs { false, gmp.pool() } do
         local began = gmp.chan()
-        local server = serving.start(function() began:send(true) gmp.sleep "1h" end, { pool = pool or nil })
+        local function stay() began:send(true) gmp.sleep "1h" end
+        local server = serving.start(stay, { pool = pool or nil })
         server:dial "GET / HT"
         server:dial(serving.request "GET /")
         began:recv()

@@ -206,8 +206,8 @@ const luaL_Reg gmprt_http_request_metamethods[] = {
 
 /* For the rock's own Lua code */
 
-/* route_of(request) gives the method, the path with "%2F" and "%25" left escaped, and whether it may
- * have those. It gives nothing for any other value, or if either field has been assigned. */
+/* route_of(request) gives the method, the path with "%2F" and "%25" left escaped, and whether it
+ * may have those. It gives nothing for any other value, or if either field has been assigned. */
 static int route_of(lua_State *L) {
   if (!lua_getmetatable(L, SELF) || !lua_rawequal(L, -1, GMPRT_HTTP_REQUEST_CLASS))
     return 0;

@@ -1,4 +1,4 @@
--- The server against curl, wrk, Go's net/http, and nginx as a proxy. scripts/test-http-peers runs it.
+-- The server against curl, wrk, Go's net/http, and nginx as a proxy.
 local certificates = require "spec.support.certificates"
 local gmp = require "gmp"
 local http = require "gmp.http"
@@ -105,7 +105,8 @@ describe("the server", function()
       request = function() return batch end]]
     with_servers(function(url, ca_file)
       local options = ca_file and {} or { "-s", script.path }
-      local report = run("wrk", "-t1", "-c20", "-d1s", "--timeout", "60s", url .. "/peer", table.unpack(options))
+      local report =
+        run("wrk", "-t1", "-c20", "-d1s", "--timeout", "60s", url .. "/peer", table.unpack(options))
       assert.matches("[1-9]%d* requests in", report)
       assert.not_matches("errors", report)
       assert.not_matches("Non%-2xx", report)
