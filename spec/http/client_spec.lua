@@ -461,6 +461,15 @@ describe("a redirect", function()
     end
   end)
 
+  it("is followed to a URL that needs escapes, but not to one that is malformed", function()
+    local server <close> = stage.serve(function(seen)
+      local location = ({ ["/a/b"] = "../c d?é", ["/bad"] = "http://[" })[seen.target]
+      return location and redirect(302, location) or reply(200, seen.target:lower())
+    end)
+    assert.equal("/c%20d?%c3%a9", request(server.url .. "/a/b").body)
+    fails("redirected to a malformed URL", request(server.url .. "/bad"))
+  end)
+
   it("gives on_data only the last body", function()
     local server <close> = redirector()
     local pieces = {}

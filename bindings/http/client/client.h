@@ -41,6 +41,9 @@ typedef struct gmprt_client_engine {
   unsigned forks;                           /* gmprt_client_forks, when it was made. */
 } gmprt_client_engine;
 
+/* Of the libcurl that is loaded, as 0xMMmmpp. Set once, before any engine is made. */
+extern unsigned gmprt_client_release;
+
 /* The forks that led to this process. It changes only while the child has one thread. */
 extern unsigned gmprt_client_forks;
 

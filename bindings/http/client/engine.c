@@ -223,6 +223,9 @@ int gmprt_client_new_engine(lua_State *L) {
   engine->multi = curl_multi_init();
   if (!engine->multi)
     return 0;
+  /* HTTP/2 carries one request at a time. With more, libcurl 7.88 takes a reply that the server has
+   * reset for a whole one, and a stream that waits for its reader is buffered, not held back. */
+  curl_multi_setopt(engine->multi, CURLMOPT_PIPELINING, (long)CURLPIPE_NOTHING);
   curl_multi_setopt(engine->multi, CURLMOPT_SOCKETFUNCTION, note_wish);
   curl_multi_setopt(engine->multi, CURLMOPT_SOCKETDATA, engine);
   return 1;

@@ -5,7 +5,7 @@
 #include "http/headers.h"
 #include "platform/thread.h"
 
-unsigned gmprt_client_forks;
+unsigned gmprt_client_release, gmprt_client_forks;
 
 static bool has_started; /* Written once, under `once` below. */
 
@@ -16,6 +16,7 @@ static void start_library(void) {
   has_started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) &&
                 curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK &&
                 gmprt_at_fork(NULL, NULL, count_fork);
+  gmprt_client_release = curl_version_info(CURLVERSION_NOW)->version_num;
 }
 
 /* client(make) returns what the caller's world keeps. The first call keeps make(engine).
@@ -35,25 +36,43 @@ static int world_client(lua_State *L) {
   return 1;
 }
 
-/* origin(url) returns its scheme, host and port as libcurl reads them, or nil. */
-static int origin(lua_State *L) {
-  static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
-  const char *text = luaL_checkstring(L, 1);
-  char result[512];
-  size_t size = 0;
-  CURLU *url = curl_url();
-  bool is_valid = url && curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK;
-  for (size_t i = 0; is_valid && i < sizeof parts / sizeof *parts; i++) {
-    char *part = NULL;
-    is_valid = curl_url_get(url, parts[i], &part, CURLU_DEFAULT_PORT) == CURLUE_OK;
-    if (is_valid)
-      size += (size_t)snprintf(result + size, sizeof result - size, "%s ", part);
-    is_valid = is_valid && size < sizeof result;
-    curl_free(part);
-  }
-  curl_url_cleanup(url);
-  lua_pushstring(L, is_valid ? result : NULL);
+/* The scheme, the host and the port, as libcurl reads them. */
+static bool find_origin(CURLU *url, char *parts[3]) {
+  return curl_url_get(url, CURLUPART_SCHEME, &parts[0], 0) == CURLUE_OK &&
+         curl_url_get(url, CURLUPART_HOST, &parts[1], 0) == CURLUE_OK &&
+         curl_url_get(url, CURLUPART_PORT, &parts[2], CURLU_DEFAULT_PORT) == CURLUE_OK;
+}
+
+static int push_text(lua_State *L) {
+  lua_pushstring(L, lua_touserdata(L, 1));
   return 1;
+}
+
+/* resolve(url, location) returns the URL to which a redirect leads, or nil, and whether that has the
+ * same origin. */
+static int resolve(lua_State *L) {
+  const char *base = luaL_checkstring(L, 1), *location = luaL_checkstring(L, 2);
+  const unsigned lenient = CURLU_NON_SUPPORT_SCHEME | CURLU_ALLOW_SPACE | CURLU_URLENCODE;
+  char *before[3] = {0}, *after[3] = {0}, *target = NULL;
+  CURLU *url = curl_url();
+  bool stays = url && curl_url_set(url, CURLUPART_URL, base, 0) == CURLUE_OK &&
+               find_origin(url, before) &&
+               curl_url_set(url, CURLUPART_URL, location, lenient) == CURLUE_OK &&
+               curl_url_get(url, CURLUPART_URL, &target, 0) == CURLUE_OK && find_origin(url, after);
+  curl_url_cleanup(url);
+  for (int i = 0; i < 3; i++) {
+    stays = stays && curl_strequal(before[i], after[i]);
+    curl_free(before[i]);
+    curl_free(after[i]);
+  }
+  lua_pushcfunction(L, push_text);
+  lua_pushlightuserdata(L, target);
+  int result = lua_pcall(L, 1, 1, 0);
+  curl_free(target);
+  if (result != LUA_OK)
+    return lua_error(L);
+  lua_pushboolean(L, stays);
+  return 2;
 }
 
 /* is_bytes(value): whether it is a string or a buffer. */
@@ -74,7 +93,7 @@ static void fill(lua_State *L, int table, const luaL_Reg *functions, int classes
 
 GMPRT_API int luaopen_gmp_http_native_client(lua_State *L) {
   static const luaL_Reg functions[] = {{"client", world_client},
-                                       {"origin", origin},
+                                       {"resolve", resolve},
                                        {"is_bytes", is_bytes},
                                        {"headers_problem", gmprt_http_headers_problem},
                                        {NULL, NULL}};

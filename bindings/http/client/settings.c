@@ -34,11 +34,19 @@ CURLcode gmprt_client_set_defaults(CURL *easy) {
   return result;
 }
 
+/* An HTTP/2 server may reply without reading the request's body, as one that redirects does.
+ * libcurl 7.88 then often loses the reply. Its HTTP/2 was rewritten for 8.1. */
+static long version_for(size_t body_size) {
+  bool is_at_risk = body_size > 0 && gmprt_client_release < 0x080100;
+  return is_at_risk ? CURL_HTTP_VERSION_1_1 : CURL_HTTP_VERSION_NONE;
+}
+
 /* The first option undoes what the handle's last request set. */
 CURLcode gmprt_client_set_method(CURL *easy, const char *method, const char *body, size_t size) {
   CURLcode result = CURLE_OK;
   bool is_head = strcmp(method, "HEAD") == 0;
   SET(CURLOPT_HTTPGET, 1L);
+  SET(CURLOPT_HTTP_VERSION, version_for(size));
   SET(CURLOPT_CUSTOMREQUEST, !body && strcmp(method, "GET") == 0 ? NULL : method);
   if (is_head) {
     SET(CURLOPT_NOBODY, 1L);

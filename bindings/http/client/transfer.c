@@ -1,8 +1,7 @@
 /* transfer.c: a request and its reply. One transfer makes any number of these, in turn.
  *
  * Invariants:
- *   - Ending a transfer that is not done closes its connection, or resets its HTTP/2 stream. So no
- *     other request gets its reply.
+ *   - Ending a transfer that is not done closes its connection, so no other gets its reply.
  *   - At most MOST_UNSEEN bytes of the body are taken before its goroutine has looked. That is the
  *     back-pressure of a stream, and gives siblings a turn while a body expands.
  */
@@ -324,14 +323,6 @@ static int transfer_head(lua_State *L) {
   return 4;
 }
 
-/* transfer:location() returns the whole URL to which a reply that is done redirects, or nil. */
-static int transfer_location(lua_State *L) {
-  char *url = NULL;
-  curl_easy_getinfo(check_added(L)->easy, CURLINFO_REDIRECT_URL, &url);
-  lua_pushstring(L, url);
-  return 1;
-}
-
 /* Ending */
 
 /* transfer:finish() ends the exchange, and may be repeated. */
@@ -341,6 +332,8 @@ static int transfer_finish(lua_State *L) {
   if (gmprt_client_is_inherited(engine))
     return 0;
   if (self->is_added) {
+    if (!self->is_done) /* libcurl 7.88 would keep it for HTTP/2, and not yet tell the server. */
+      curl_easy_setopt(self->easy, CURLOPT_FORBID_REUSE, 1L);
     curl_multi_remove_handle(engine->multi, self->easy);
     engine->transfers--;
   }
@@ -367,5 +360,5 @@ static int transfer_finalize(lua_State *L) {
 const luaL_Reg gmprt_client_transfer_methods[] = {
     {"start", transfer_start},       {"poll", transfer_poll},
     {"take", transfer_take},         {"head", transfer_head},
-    {"location", transfer_location}, {"finish", transfer_finish},
+    {"finish", transfer_finish},
     {"__gc", transfer_finalize},     {NULL, NULL}};

@@ -167,11 +167,13 @@ local IS_HARMLESS = {
 
 --- Makes the plan that of the request to which a reply redirects.
 ---@param plan gmp.http.Plan
----@param status integer
----@param location string
-local function redirect(plan, status, location)
-  local origin = native.origin(location)
-  local stays = origin and origin:lower() == (native.origin(plan.url) or ""):lower()
+---@param response gmp.http.Response
+---@return boolean is_valid
+local function redirect(plan, response)
+  local status, location, stays = response.status, native.resolve(plan.url, response.headers.location --[[@as string]])
+  if not location then
+    return false
+  end
   local becomes_get = status == 303 and plan.method ~= "HEAD"
     or status < 303 and plan.method == "POST"
   local kept = {}
@@ -188,6 +190,7 @@ local function redirect(plan, status, location)
   if plan.tls and not stays then
     plan.tls.cert, plan.tls.key = nil, nil
   end
+  return true
 end
 
 --- A URL may come from anywhere, so a bad one is an outcome and not an error.
@@ -197,11 +200,12 @@ end
 local function follow(plan)
   for _ = 0, plan.redirects do
     plan.url = arguments.trim(plan.url)
-    local response, more = exchange(plan)
-    if not (response and more) then
-      return response, more
+    local response, reason, is_redirect = exchange(plan)
+    if not (response and is_redirect) then
+      return response, reason
+    elseif not redirect(plan, response) then
+      return nil, "the server redirected to a malformed URL"
     end
-    redirect(plan, response.status, more)
   end
   return nil, "too many redirects"
 end

@@ -133,7 +133,8 @@ end
 
 ---@param plan gmp.http.Plan
 ---@return gmp.http.Response? response
----@return string? reason_or_location Why there is none, or else the URL to go on to.
+---@return string? reason
+---@return boolean? is_redirect It is one to follow, and has no body.
 return function(plan)
   local transport = native.client(new_transport)
   if not transport then
@@ -157,7 +158,7 @@ return function(plan)
   end
   response = response or response_of(transfer, plan)
   if is_followed(response, plan) then
-    return response, transfer:location() or ""
+    return response, nil, true
   elseif not plan.on_data then
     response.body = transfer:take()
   end

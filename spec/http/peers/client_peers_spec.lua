@@ -48,19 +48,15 @@ describe("the client, with Go's server", function()
     end
 
     describe("in HTTP/" .. version, function()
-      it("sends each method, headers and bodies, on one connection", function()
+      it("sends each method and its headers, on one connection", function()
         local peers = {}
-        for _, method in ipairs { "POST", "PUT", "PATCH", "DELETE" } do
-          local body = sockets.noise(math.random(3 << 20))
-          local options = { method = method, body = body, headers = { ["X-Token"] = method } }
-          local response = assert(request("/moved", options))
+        for _, method in ipairs { "GET", "HEAD", "POST", "DELETE" } do
+          local response = assert(request("/echo", { method = method, headers = { ["X-Token"] = 7 } }))
           local headers = response.headers
-          assert.same({ version, method, method }, { response.version, headers["x-method"], headers["x-token"] })
-          assert.is_true(response.body == body)
+          assert.same({ version, method, "7" }, { response.version, headers["x-method"], headers["x-token"] })
           peers[headers["x-peer"]] = true
         end
-        assert.equal("HEAD", request("/echo", { method = "HEAD" }).headers["x-method"])
-        assert.is_true(tablex.size(peers) <= (version == "2" and 1 or 4))
+        assert.equal(1, tablex.size(peers))
       end)
 
       it("undoes gzip, and limits what comes of it", function()
@@ -75,7 +71,7 @@ describe("the client, with Go's server", function()
             on_data = function(piece)
               pieces[#pieces + 1] = piece
               if #pieces % 8 == 1 then
-                assert.equal("x", assert(request("/echo?delay=100000", { body = "x" })).body)
+                assert.equal(200, assert(request "/echo?delay=100000").status)
               end
             end,
           }))
@@ -89,6 +85,26 @@ describe("the client, with Go's server", function()
         end)
       end)
 
+      it("takes no reply that the server broke off for a whole one", function()
+        together(30, function(i)
+          for _ = 1, 20 do
+            local path, lines = i % 2 == 0 and "/abort" or "/count", math.random(5000)
+            local response = request(path .. "?lines=" .. lines)
+            assert.equal(path == "/count" and lines * 16 or nil, response and #response.body)
+          end
+        end)
+      end)
+
+      it("takes a reply that comes before the body has been sent", function()
+        for _, size in ipairs { 100, 60000, 3 << 20 } do
+          local body = sockets.noise(size)
+          for _ = 1, 10 do
+            assert.equal(404, assert(request("/nowhere", { body = body })).status)
+            assert.is_true(assert(request("/moved", { body = body })).body == body)
+          end
+        end
+      end)
+
       it("tells the server of a cancellation", function()
         local held = gmp.task(request, "/hold")
         assert.equal("arrived", request("/event").body)
@@ -99,29 +115,15 @@ describe("the client, with Go's server", function()
       it("gives each of many requests its own reply, while others are canceled", function()
         together(30, function(i)
           for j = 1, 40 do
-            local body, limit = i .. " " .. j, j % 4 == 0 and math.random() / 200 or math.huge
+            local token, limit = i .. " " .. j, j % 4 == 0 and math.random() / 200 or math.huge
             local finished, response, why =
-              gmp.timeout(limit, request, "/echo?delay=" .. math.random(3000), { body = body })
-            assert.is_true(not finished or assert(response, why).body == body)
+              gmp.timeout(limit, request, "/echo?delay=" .. math.random(3000), { headers = { ["X-Token"] = token } })
+            assert.is_true(not finished or assert(response, why).headers["x-token"] == token)
           end
         end)
       end)
     end)
   end
-
-  it("shares one HTTP/2 connection among requests at once, from the first", function()
-    local count = gmp.offload(function(url, tls)
-      local peers, group = {}, gmp.group()
-      for _ = 1, 50 do
-        group:go(function()
-          peers[assert(http.request(url, { tls = tls })).headers["x-peer"]] = true
-        end)
-      end
-      group:wait()
-      return require("pl.tablex").size(peers)
-    end, urls["2"] .. "/echo?delay=20000", trusting)
-    assert.equal(1, count)
-  end)
 end)
 
 for version, flags in pairs { ["1.1"] = "ssl", ["2"] = "ssl http2" } do

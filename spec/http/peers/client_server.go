@@ -57,6 +57,11 @@ func main() {
 		count(packer, request)
 		packer.Close()
 	})
+	http.HandleFunc("/abort", func(writer http.ResponseWriter, request *http.Request) {
+		count(writer, request)
+		writer.(http.Flusher).Flush()
+		panic(http.ErrAbortHandler)
+	})
 	http.HandleFunc("/hold", func(writer http.ResponseWriter, request *http.Request) {
 		events <- "arrived"
 		<-request.Context().Done()
