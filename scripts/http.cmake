@@ -2,7 +2,8 @@
 # libcurl: bindings/http/NAME/ is gmp.http.native.NAME. The files beside those folders are in all of
 # them. The rock's Lua files are installed as they are, and are not part of gmp.so.
 
-set(GMP_SCRIPT_DIR share/lua/5.4 CACHE STRING "Where the Lua files of gmp-http are installed")
+get_filename_component(lua_release ${GMP_MODULE_DIR} NAME)
+set(GMP_SCRIPT_DIR share/lua/${lua_release} CACHE STRING "Where gmp-http's Lua files are installed")
 
 # llhttp is a library on newer systems. Debian 12 has its sources, in node-llhttp.
 find_path(LLHTTP_INCLUDE_DIR llhttp.h PATH_SUFFIXES llhttp share/include/llhttp REQUIRED)
