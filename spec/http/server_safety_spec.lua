@@ -339,16 +339,27 @@ describe("a handler's mistake", function()
   end)
 
   it("cuts a stream short if one of its writes was canceled half way", function()
-    local gave_up = gmp.chan(1)
+    local give_up = gmp.chan()
     local server <close> = serving.start(function()
-      return 200,
-        function(write)
-          gave_up:send(gmp.timeout(0.05, write, ("a"):rep(4 << 20)))
-        end
+      return 200, function(write)
+        local _ <close> = gmp.task(write, ("a"):rep(4 << 20))
+        give_up:recv()
+      end
     end, nil, sockets.narrow)
     local conn = server:dial(request "GET /")
-    assert.is_false(gave_up:recv())
+    conn:read_until "aaa"
+    give_up:send(true)
     assert.are_not.equal("0\r\n\r\n", conn:read("a"):sub(-5))
+  end)
+end)
+
+describe("a server", function()
+  it("recovers from running out of memory at any point", function()
+    support.program "http_out_of_memory"
+  end)
+
+  it("mixes up no bytes when its goroutines are preempted anywhere", function()
+    support.program "http_preempted"
   end)
 end)
 

@@ -286,6 +286,12 @@ describe("gmp.tls", function()
     assert.equal("usable\n", support.check(source))
   end)
 
+  it("checks a server's options and files without a connection", function()
+    assert.is_true(tls.check(certificates.get "server"))
+    assert.matches("/no/such.pem", select(2, tls.check { cert = "/no/such.pem" }), 1, true)
+    assert.matches("#1 to 'check' %(option 'cert' is missing", select(2, pcall(tls.check, {})))
+  end)
+
   it("names a bad argument", function()
     local near <close>, _ = sockets.pair()
     local function refuses(why, ...)

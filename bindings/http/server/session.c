@@ -12,7 +12,7 @@
 #include "http/server/server.h"
 #include "platform/clock.h"
 
-/* lua/gmp/http/session.lua has the same list. */
+/* session.lua and request.lua, in lua/gmp/http/, have the same numbers. */
 typedef enum step {
   READ = 1, /* Read, and pass the results to the same function. */
   WRITE,    /* Write the text that follows, and call again. */

@@ -7,11 +7,14 @@ local serving = require "spec.support.serving"
 local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 
-local left = gmp.chan(1)
+local left, hits = gmp.chan(1), gmp.atomic()
 
 local app = http.router {
   ["GET /peer"] = function(request)
     return 200, request.peer
+  end,
+  ["GET /hit"] = function()
+    return 200, tostring(hits:add())
   end,
   ["POST /echo"] = function(request)
     return 200, request:body()
@@ -40,14 +43,21 @@ local app = http.router {
   ["GET /static/*"] = http.files "docs",
 }
 
---- Runs a program to its end while this heap serves, and returns what it printed.
-local function run(...)
-  local child <close> = assert(gmp.process.start { "env", "no_proxy=*", ... })
-  child.stdin:close()
+local function start(...)
+  return assert(gmp.process.start { "env", "no_proxy=*", ... })
+end
+
+--- Waits for a program's end while this heap serves, and returns what it printed.
+local function finish(child)
+  local _ <close> = child
   local errors <close> = gmp.task(child.stderr.read, child.stderr, "a")
   local output = child.stdout:read "a"
   assert.same({ 0, "" }, { child:wait(support.timeout), (errors:wait()) })
   return output
+end
+
+local function run(...)
+  return finish(start(...))
 end
 
 --- Calls `test(url, ca_file)` for a plain server in one heap, and for one with TLS on a pool.
@@ -105,8 +115,14 @@ describe("the server", function()
       request = function() return batch end]]
     with_servers(function(url, ca_file)
       local options = ca_file and {} or { "-s", script.path }
-      local report =
-        run("wrk", "-t1", "-c20", "-d1s", "--timeout", "60s", url .. "/peer", table.unpack(options))
+      local enough = hits:load() + 20000
+      local wrk <close> =
+        start("wrk", "-t1", "-c20", "-d100s", "--timeout", "60s", url .. "/hit", table.unpack(options))
+      repeat
+        gmp.sleep(0.05)
+      until hits:load() >= enough
+      assert(gmp.signal.send(wrk.pid, "INT"))
+      local report = finish(wrk)
       assert.matches("[1-9]%d* requests in", report)
       assert.not_matches("errors", report)
       assert.not_matches("Non%-2xx", report)
