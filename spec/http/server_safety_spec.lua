@@ -341,10 +341,11 @@ describe("a handler's mistake", function()
   it("cuts a stream short if one of its writes was canceled half way", function()
     local give_up = gmp.chan()
     local server <close> = serving.start(function()
-      return 200, function(write)
-        local _ <close> = gmp.task(write, ("a"):rep(4 << 20))
-        give_up:recv()
-      end
+      return 200,
+        function(write)
+          local _ <close> = gmp.task(write, ("a"):rep(4 << 20))
+          give_up:recv()
+        end
     end, nil, sockets.narrow)
     local conn = server:dial(request "GET /")
     conn:read_until "aaa"

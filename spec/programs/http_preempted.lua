@@ -1,4 +1,4 @@
--- Clients pipeline bodies of all sizes and leave at random, while handlers compute, sleep and stream
+-- Clients pipeline bodies of all sizes and leave at random. Handlers compute, sleep and stream
 -- under the shortest slices. All connections share one buffer for reading, so a slip would show.
 local gmp = require "gmp"
 local serving = require "spec.support.serving"
@@ -13,11 +13,12 @@ local server <close> = serving.start(function(request)
     gmp.sleep(math.random() * 0.08) -- Some get a watcher.
   end
   local body = request:body()
-  return 200, manner > 3 and body or function(write)
-    write(body:sub(1, 3))
-    gmp.yield()
-    write(body:sub(4))
-  end
+  return 200,
+    manner > 3 and body or function(write)
+      write(body:sub(1, 3))
+      gmp.yield()
+      write(body:sub(4))
+    end
 end, { head_timeout = "10m", body_timeout = "10m", write_timeout = "10m" })
 
 local function visit(name)

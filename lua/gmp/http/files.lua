@@ -14,6 +14,8 @@ local text = require "gmp.http.text"
 
 local files = {}
 
+--- A file below the first size is read whole. Any other is sent in pieces of the second.
+local SMALL <const> = 64 * 1024
 local PIECE <const> = 256 * 1024
 
 local TYPES = {
@@ -132,13 +134,13 @@ local function headers_for(name, info, options)
 end
 
 ---@param request gmp.http.Request
----@param file gmp.File
+---@param content string|gmp.File
 ---@param info gmp.fs.Info
 ---@param headers table<string, any>
 ---@return integer status
 ---@return gmp.http.Body? body
 ---@return gmp.http.Headers? headers
-local function reply_with(request, file, info, headers)
+local function reply_with(request, content, info, headers)
   local status, first, length = conditions.judge(request, headers.etag, info)
   if status == 304 then
     headers["content-type"] = nil
@@ -151,9 +153,12 @@ local function reply_with(request, file, info, headers)
     headers["content-range"] = ("bytes %d-%d/%d"):format(first, first + length - 1, info.size)
   end
   headers["content-length"] = length
-  return status,
-    request.method == "GET" and length > 0 and stream(file, first, length) or nil,
-    headers
+  if request.method == "HEAD" or length == 0 then
+    return status, nil, headers
+  elseif type(content) == "string" then
+    return status, content:sub(first + 1, first + length), headers
+  end
+  return status, stream(content, first, length), headers
 end
 
 ---@param folder string
@@ -182,8 +187,12 @@ function files.serve(folder, options, request)
   local _ <close> = gmp.defer(function()
     return is_streamed or file:close()
   end)
-  info.size = assert(file:seek "end") -- Another file may just have been renamed over it.
-  local status, body, headers = reply_with(request, file, info, headers_for(path, info, options))
+  local data = info.size < SMALL and file:read(SMALL) or nil -- Each call costs a trip to a thread.
+  data = data and #data < SMALL and data or nil
+  -- Another file may just have been renamed over the one that was found.
+  info.size = data and #data or assert(file:seek "end")
+  local status, body, headers =
+    reply_with(request, data or file, info, headers_for(path, info, options))
   is_streamed = type(body) == "function"
   return status, body, headers
 end

@@ -116,8 +116,16 @@ describe("the server", function()
     with_servers(function(url, ca_file)
       local options = ca_file and {} or { "-s", script.path }
       local enough = hits:load() + 20000
-      local wrk <close> =
-        start("wrk", "-t1", "-c20", "-d100s", "--timeout", "60s", url .. "/hit", table.unpack(options))
+      local wrk <close> = start(
+        "wrk",
+        "-t1",
+        "-c20",
+        "-d100s",
+        "--timeout",
+        "60s",
+        url .. "/hit",
+        table.unpack(options)
+      )
       repeat
         gmp.sleep(0.05)
       until hits:load() >= enough
