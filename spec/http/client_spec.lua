@@ -173,7 +173,7 @@ describe("http.request", function()
     local server <close> = stage.serve(function(seen, conn)
       conn:write(seen.target == "/cut" and reply(200, "whole"):sub(1, -2) or "SSH-2.0-x\r\n")
     end)
-    fails("remaining", request(server.url .. "/cut"))
+    fails(" 1 bytes ", request(server.url .. "/cut"))
     assert.is_nil((request(server.url)))
   end)
 
@@ -547,6 +547,7 @@ describe("HTTPS", function()
     local server <close> = stage.mirror(certificates.get "server")
     local stranger <close> = stage.mirror(certificates.get "stranger")
     local misnamed <close> = stage.mirror(certificates.get "other")
+    stranger.url = stranger.url:gsub("127.0.0.1", "localhost")
     assert.equal("/a", assert(request(server.url .. "/a", { tls = trusting })).body)
     assert.equal("/b", assert(request(server.url .. "/b", { tls = trusting })).body)
     assert.equal(1, server.connections)
@@ -558,6 +559,7 @@ describe("HTTPS", function()
 
   it("trusts anyone only for the request that says so", function()
     local stranger <close> = stage.mirror(certificates.get "stranger")
+    stranger.url = stranger.url:gsub("127.0.0.1", "localhost")
     assert(request(stranger.url, { tls = { verify = false } }))
     fails("self-signed certificate", request(stranger.url))
   end)
@@ -654,6 +656,24 @@ describe("the client", function()
       gmp.spawn(request, server.url)
       arrived:recv()
       arrived:recv()]]
+  end)
+
+  it("leaves its connections to the parent of a fork", function()
+    local server <close> = stage.mirror(certificates.get "server")
+    stage.check(
+      [[
+      local request, unistd = require "gmp.http".request, require "posix.unistd"
+      local options = { tls = { cafile = arg[2] } }
+      assert(request(arg[1], options))
+      local pid = unistd.fork()
+      if pid == 0 then
+        os.exit(select(2, pcall(request, arg[1], options)):find "child of a fork" ~= nil, true)
+      end
+      assert(select(3, require "posix.sys.wait".wait(pid)) == 0)
+      assert(request(arg[1], options))]],
+      { args = { server.url, certificates.get("ca").cert } }
+    )
+    assert.same({ 1, 2 }, { server.connections, #server.requests })
   end)
 
   it("refuses where the host has removed io", function()

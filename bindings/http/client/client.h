@@ -33,11 +33,13 @@ typedef struct gmprt_client_socket {
 } gmprt_client_socket;
 
 typedef struct gmprt_client_engine {
+  gmprt_runtime *rt;
   CURLM *multi;                             /* NULL once it has been finalized. */
   GMPRT_ARRAY(gmprt_client_socket) sockets; /* By fd. */
   int unwatched;                            /* The first fd of a list, or -1. */
   gmprt_link ready;                         /* Transfers whose goroutines have something to see. */
   long transfers;                           /* In `multi`. */
+  long wanted_sockets;
   unsigned forks;                           /* gmprt_client_forks, when it was made. */
 } gmprt_client_engine;
 
@@ -87,6 +89,9 @@ void gmprt_client_check_usable(lua_State *L, const gmprt_client_engine *engine);
 
 /* Has libcurl do what is due and, unless `fd` is CURL_SOCKET_TIMEOUT, what `events` allow there. */
 void gmprt_client_act(gmprt_client_engine *engine, curl_socket_t fd, int events);
+
+/* Follows the adding (1) or the removal (-1) of a handle. */
+void gmprt_client_count_transfer(gmprt_client_engine *engine, int change);
 
 /* Makes a handle open and close its connections through the engine. */
 void gmprt_client_lend_sockets(gmprt_client_engine *engine, CURL *easy);

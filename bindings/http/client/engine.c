@@ -8,6 +8,9 @@
  */
 #include "client.h"
 
+/* Connections that are kept besides those in use. */
+enum { IDLE_CONNECTIONS = 100 };
+
 /* Returns NULL when out of memory. */
 static gmprt_client_socket *socket_at(gmprt_client_engine *engine, curl_socket_t fd) {
   size_t count = engine->sockets.count;
@@ -38,12 +41,15 @@ static void list_if_unwatched(gmprt_client_engine *engine, curl_socket_t fd) {
 
 /* libcurl's callbacks */
 
-static int note_wish(CURL *easy, curl_socket_t fd, int what, void *engine, void *unused) {
+static int note_wish(CURL *easy, curl_socket_t fd, int what, void *argument, void *unused) {
   (void)easy, (void)unused;
+  gmprt_client_engine *engine = argument;
   gmprt_client_socket *socket = socket_at(engine, fd);
   if (!socket)
     return 0; /* It is the resolver's, which libcurl also looks at on a timer. */
-  socket->wanted = what & CURL_POLL_INOUT;
+  uint8_t wanted = what & CURL_POLL_INOUT;
+  engine->wanted_sockets += (wanted != 0) - (socket->wanted != 0);
+  socket->wanted = wanted;
   if ((socket->awaited & ~socket->wanted) || (!socket->wanted && !socket->is_connection))
     drop_watcher(socket);
   list_if_unwatched(engine, fd);
@@ -86,6 +92,23 @@ void gmprt_client_act(gmprt_client_engine *engine, curl_socket_t fd, int events)
     gmprt_client_complete(news->easy_handle, news->data.result);
 }
 
+/* Newer releases of libcurl go on watching connections that they are closing. With no request under
+ * way, that is left until the next. */
+void gmprt_client_count_transfer(gmprt_client_engine *engine, int change) {
+  bool was_idle = engine->transfers == 0;
+  engine->transfers += change;
+  if (change > 0)
+    curl_multi_setopt(engine->multi, CURLMOPT_MAXCONNECTS, engine->transfers + IDLE_CONNECTIONS);
+  if (engine->wanted_sockets == 0 || (!was_idle && engine->transfers > 0))
+    return;
+  for (size_t fd = 0; fd < engine->sockets.count; fd++) {
+    if (was_idle)
+      list_if_unwatched(engine, (curl_socket_t)fd);
+    else if (engine->sockets.items[fd].awaited)
+      drop_watcher(&engine->sockets.items[fd]);
+  }
+}
+
 /* Methods */
 
 void gmprt_client_check_usable(lua_State *L, const gmprt_client_engine *engine) {
@@ -121,7 +144,7 @@ static int engine_watch(lua_State *L) {
   }
   /* Only now, since a finalizer may have ended a transfer meanwhile. */
   gmprt_client_socket *socket = &engine->sockets.items[fd];
-  if (!(socket->wanted & ~socket->awaited & direction))
+  if (engine->transfers == 0 || !(socket->wanted & ~socket->awaited & direction))
     return 0;
   if (fresh)
     gmprt_retain(socket->watcher = fresh);
@@ -212,7 +235,7 @@ static int engine_finalize(lua_State *L) {
 
 int gmprt_client_new_engine(lua_State *L) {
   gmprt_client_engine *engine = lua_newuserdatauv(L, sizeof *engine, GMPRT_CLIENT_WATCHERS);
-  *engine = (gmprt_client_engine){.unwatched = -1, .forks = gmprt_client_forks};
+  *engine = (gmprt_client_engine){.rt = gmprt_lua_runtime(L), .unwatched = -1, .forks = gmprt_client_forks};
   gmprt_list_init(&engine->ready);
   lua_pushvalue(L, GMPRT_CLIENT_ENGINE_CLASS);
   lua_setmetatable(L, -2);
@@ -226,6 +249,9 @@ int gmprt_client_new_engine(lua_State *L) {
   /* HTTP/2 carries one request at a time. With more, libcurl 7.88 takes a reply that the server has
    * reset for a whole one, and a stream that waits for its reader is buffered, not held back. */
   curl_multi_setopt(engine->multi, CURLMOPT_PIPELINING, (long)CURLPIPE_NOTHING);
+#if CURL_AT_LEAST_VERSION(8, 20, 0)
+  curl_multi_setopt(engine->multi, CURLMOPT_QUICK_EXIT, 1L); /* It waits for no resolver. */
+#endif
   curl_multi_setopt(engine->multi, CURLMOPT_SOCKETFUNCTION, note_wish);
   curl_multi_setopt(engine->multi, CURLMOPT_SOCKETDATA, engine);
   return 1;

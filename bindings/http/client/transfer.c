@@ -21,7 +21,8 @@ typedef struct transfer {
   size_t allowance; /* Bytes of body that may still come. */
   size_t unseen;
   size_t head_bytes, head_lines;
-  int sendings_left;
+  bool is_idempotent;
+  bool may_have_acted; /* The server has been sent a request that is not. */
   bool is_plain; /* It has the default settings for TLS and proxies. */
   bool is_added, is_paused, is_resuming, is_done;
   CURLcode result;
@@ -69,16 +70,27 @@ static size_t take_body(char *bytes, size_t one, size_t size, void *argument) {
   return size;
 }
 
+/* Before a request, input on a connection is as a rule its end. Newer releases of libcurl do not
+ * always look for that. Older ones do, and name no socket here. */
+static bool has_ended_already(const transfer *self) {
+  curl_socket_t fd = CURL_SOCKET_BAD;
+  curl_easy_getinfo(self->easy, CURLINFO_ACTIVESOCKET, &fd);
+  return fd != CURL_SOCKET_BAD &&
+         gmprt_wait_fd(self->engine->rt, (int)fd, false, GMPRT_NOWAIT) == GMPRT_OK;
+}
+
 /* When a connection that it has reused ends with no reply, libcurl sends any request again. But the
  * server may have acted on the first. */
 // NOLINTNEXTLINE(readability-non-const-parameter)
-static int count_sending(void *argument, char *peer, char *local, int peer_port, int local_port) {
+static int allow_sending(void *argument, char *peer, char *local, int peer_port, int local_port) {
   (void)peer, (void)local, (void)peer_port, (void)local_port;
   transfer *self = argument;
-  if (self->sendings_left-- > 0)
-    return CURL_PREREQFUNC_OK;
-  refuse(self, "the connection ended before a reply, and the request is not safe to repeat");
-  return CURL_PREREQFUNC_ABORT;
+  if (self->may_have_acted) {
+    refuse(self, "the connection ended before a reply, and the request is not safe to repeat");
+    return CURL_PREREQFUNC_ABORT;
+  }
+  self->may_have_acted = !self->is_idempotent && !has_ended_already(self);
+  return CURL_PREREQFUNC_OK;
 }
 
 static void complete(transfer *self, CURLcode result) {
@@ -98,9 +110,6 @@ void gmprt_client_complete(CURL *easy, CURLcode result) {
 
 /* The arguments of transfer:start. */
 enum { SELF = 1, URL, METHOD, HEADERS, BODY, MAX_BODY, TLS, PROXY };
-
-/* Connections that are kept besides those in use. */
-enum { IDLE_CONNECTIONS = 100 };
 
 static transfer *check(lua_State *L) {
   return gmprt_client_check(L, GMPRT_CLIENT_TRANSFER_CLASS, "transfer");
@@ -142,7 +151,7 @@ static CURLcode make_handle(transfer *self) {
   curl_easy_setopt(easy, CURLOPT_HEADERDATA, self);
   curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, take_body);
   curl_easy_setopt(easy, CURLOPT_WRITEDATA, self);
-  curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, count_sending);
+  curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, allow_sending);
   curl_easy_setopt(easy, CURLOPT_PREREQDATA, self);
   return gmprt_client_set_defaults(easy);
 }
@@ -156,7 +165,7 @@ static const char *url_problem(const char *url, size_t size) {
   return NULL;
 }
 
-static bool may_repeat(const char *method) {
+static bool is_idempotent(const char *method) {
   static const char *const idempotent[] = {"GET", "HEAD", "PUT", "DELETE", "OPTIONS", "TRACE"};
   for (size_t i = 0; i < sizeof idempotent / sizeof *idempotent; i++)
     if (strcmp(method, idempotent[i]) == 0)
@@ -170,7 +179,7 @@ static CURLcode set_request(lua_State *L, transfer *self) {
   const char *body = lua_type(L, BODY) == LUA_TUSERDATA ? gmprt_lua_check_buffer(L, BODY, &size)
                                                         : luaL_optlstring(L, BODY, NULL, &size);
   CURL *easy = self->easy;
-  self->sendings_left = may_repeat(method) ? INT_MAX : 1;
+  self->is_idempotent = is_idempotent(method);
   if (!gmprt_client_make_lines(L, HEADERS, body, &self->body, &self->lines) ||
       curl_easy_setopt(easy, CURLOPT_HTTPHEADER, self->lines.list) ||
       curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, self->lines.names_encodings ? NULL : "gzip"))
@@ -218,7 +227,7 @@ static int transfer_start(lua_State *L) {
     result = CURLE_OUT_OF_MEMORY;
   self->is_added = result == CURLE_OK;
   if (self->is_added) {
-    curl_multi_setopt(engine->multi, CURLMOPT_MAXCONNECTS, ++engine->transfers + IDLE_CONNECTIONS);
+    gmprt_client_count_transfer(engine, 1);
     gmprt_client_act(engine, CURL_SOCKET_TIMEOUT, 0);
   } else {
     complete(self, result);
@@ -335,7 +344,7 @@ static int transfer_finish(lua_State *L) {
     if (!self->is_done) /* libcurl 7.88 would keep it for HTTP/2, and not yet tell the server. */
       curl_easy_setopt(self->easy, CURLOPT_FORBID_REUSE, 1L);
     curl_multi_remove_handle(engine->multi, self->easy);
-    engine->transfers--;
+    gmprt_client_count_transfer(engine, -1);
   }
   bool keeps_handle = self->is_plain && self->is_done && self->result == CURLE_OK;
   if (!keeps_handle)

@@ -88,7 +88,6 @@ static int take_close(gmprt_ws_decoder *decoder, const uint8_t *bytes, size_t si
     return WSLAY_CODE_INVALID_FRAME_PAYLOAD_DATA;
   if (size > 2 && (decoder->reason = calloc(1, size - 1)))
     memcpy(decoder->reason, bytes + 2, size - 2);
-  decoder->has_peer_closed = true;
   return code;
 }
 
