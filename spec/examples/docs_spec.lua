@@ -10,9 +10,11 @@ local PAGES = {
   "docs/from-go.md",
   "docs/games.md",
   "docs/http.md",
+  "docs/http-client.md",
   "docs/sandbox.md",
   "docs/services.md",
   "docs/shared.md",
+  "docs/websocket.md",
 }
 
 for _, page in ipairs(PAGES) do

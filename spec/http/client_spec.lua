@@ -662,14 +662,12 @@ describe("the client", function()
     local server <close> = stage.mirror(certificates.get "server")
     stage.check(
       [[
-      local request, unistd = require "gmp.http".request, require "posix.unistd"
+      local request, in_child = require "gmp.http".request, require "system_calls".in_child
       local options = { tls = { cafile = arg[2] } }
       assert(request(arg[1], options))
-      local pid = unistd.fork()
-      if pid == 0 then
+      assert(in_child(function()
         os.exit(select(2, pcall(request, arg[1], options)):find "child of a fork" ~= nil, true)
-      end
-      assert(select(3, require "posix.sys.wait".wait(pid)) == 0)
+      end))
       assert(request(arg[1], options))]],
       { args = { server.url, certificates.get("ca").cert } }
     )

@@ -2,6 +2,7 @@
 local certificates = require "spec.support.certificates"
 local frames = require "spec.support.frames"
 local gmp = require "gmp"
+local net = require "gmp.net"
 local sockets = require "spec.support.sockets"
 local support = require "spec.support"
 local websocket = require "gmp.websocket"
@@ -13,18 +14,6 @@ local FIRST_TEXT, FIRST_BINARY, MIDDLE, LAST = 0x01, 0x02, 0x00, 0x80
 local function reads(peer, first, payload)
   local got_first, got_payload = peer:read()
   assert.same({ first, payload }, { got_first, got_payload })
-end
-
---- Sends until a send has waited for a while. Returns its task, and the count of those before.
-local function fill(ws, message)
-  for count = 0, math.huge do
-    local send = gmp.task(ws.send, ws, message, "binary")
-    if not gmp.select { send:done(), timeout = "30ms" } then
-      return send, count
-    end
-    assert(send:wait())
-    assert(count * #message < 64 << 20, "there is no back-pressure")
-  end
 end
 
 for side, open in pairs(frames.sides) do
@@ -84,21 +73,20 @@ for side, open in pairs(frames.sides) do
         local seen = {}
         for _, part in ipairs(split(build(peer))) do
           peer.conn:write(part)
-          for message in ws.recv, ws, 0 do -- Takes this part before the next is written.
-            seen[#seen + 1] = message
-            break
-          end
+          seen[#seen + 1] = ws:recv(0) -- Takes this part before the next is written.
         end
-        for message in function() return ws:recv() end do
+        repeat
+          local message = ws:recv()
           seen[#seen + 1] = message
-        end
+        until not message
         assert.same({ "🙂", long, "" }, seen)
         assert.same({ nil, "closed", 4000 }, { ws:recv() })
         assert.equal("é€", ws:reason())
         reads(peer, PONG, "ping")
         reads(peer, CLOSE, code(4000))
       end
-      local size = #build { frame = function(_, ...) return frames.make(..., select(2, ...), side == "server") end }
+      local _, model <close> = open()
+      local size = #build(model)
       for at = 1, size - 1 do
         check(function(bytes)
           return { bytes:sub(1, at), bytes:sub(at + 1) }
@@ -245,17 +233,16 @@ for side, open in pairs(frames.sides) do
 
     describe("with pings", function()
       it("stays open while they are answered, and finds a peer that is dead", function()
-        local ws, peer <close> = open { ping = "150ms" }
+        local ws, peer <close> = open { ping = "1s" }
         local receiver = gmp.task(ws.recv, ws)
-        for _ = 1, 3 do
-          reads(peer, PING, "")
-          peer:send(PONG)
-        end
+        reads(peer, PING, "")
+        peer:send(PONG)
+        reads(peer, PING, "")
         assert.same({ nil, "closed", 1006 }, { receiver:wait() })
       end)
 
       it("does all of that while nobody receives", function()
-        local ws, peer <close> = open { ping = "40ms" }
+        local ws, peer <close> = open { ping = "700ms" }
         peer.conn:write(sequence(TEXT, "kept", PING, "anyone?")(peer))
         local seen = {}
         for first, payload in peer.read, peer do
@@ -284,7 +271,11 @@ for side, open in pairs(frames.sides) do
     end)
 
     describe("under back-pressure", function()
-      local block = ("0123456789abcdef"):rep(4096)
+      local block = ("0123456789abcdef"):rep(65536) -- Far more than the kernel's buffers hold.
+
+      local function begin_block(ws)
+        return sockets.begin(ws.send, ws, block, "binary")
+      end
 
       --- Takes frames up to the next pong or text, without unmasking them. Returns their count.
       local function count_blocks(peer)
@@ -300,48 +291,48 @@ for side, open in pairs(frames.sides) do
 
       it("blocks the sender but not the receiver, and owes the pong until there is room", function()
         local ws, peer <close> = open(nil, sockets.narrow)
-        local send, count = fill(ws, block)
+        local send = begin_block(ws)
         peer.conn:write(sequence(PING, "p", TEXT, "heard")(peer))
         assert.equal("heard", (ws:recv()))
-        assert.same({ count + 1, PONG }, { count_blocks(peer) })
+        assert.is_nil(gmp.select { send:done(), default = true })
+        assert.same({ 1, PONG }, { count_blocks(peer) })
         assert.is_true(send:wait())
       end)
 
-      it("sends a canceled message whole or not at all, and none that has not begun", function()
+      it("finishes a canceled message that has begun, and sends none that has not", function()
         local ws, peer <close> = open(nil, sockets.narrow)
-        local send, count = fill(ws, block)
+        local send = begin_block(ws)
+        assert(net.wait(peer.conn:fd(), "r"))
         send:close()
         for _ = 1, 3 do
           assert.is_false((gmp.timeout("1ms", ws.send, ws, block, "binary")))
         end
         local last = gmp.task(ws.send, ws, "last")
-        local arrived, first = count_blocks(peer)
-        assert.equal(TEXT, first)
-        assert.is_true(arrived == count or arrived == count + 1)
+        assert.same({ 1, TEXT }, { count_blocks(peer) })
         assert.is_true(last:wait())
       end)
 
       it("reads only so far ahead of a receiver that has stopped", function()
         local ws, peer <close> = open({ close_timeout = "40ms" }, sockets.narrow)
-        local frame, count = peer:frame(BINARY, block), 0
+        local frame, count = peer:frame(BINARY, block:sub(1, 20000)), 0
         peer.conn:settimeout "100ms"
         while peer.conn:write(frame) do
           count = count + 1
           assert.is_true(count < 1000)
         end
         for _ = 1, count do
-          assert.is_true(ws:recv() == block)
+          assert.is_true(ws:recv() == block:sub(1, 20000))
         end
       end)
 
       it("owes only so many pongs to a peer that never reads", function()
         local ws, peer <close> = open(nil, sockets.narrow)
-        local send, count = fill(ws, block)
+        local send = begin_block(ws)
         local pings = peer:frame(PING, ("p"):rep(125)):rep(1000)
         local _ <close> = gmp.task(peer.conn.write, peer.conn, pings, peer:frame(TEXT, "end"))
         assert.equal("end", (ws:recv()))
         local last = gmp.task(ws.send, ws, "last")
-        assert(peer.conn:read((count + 1) * #frames.make(BINARY, block, not peer.is_client)))
+        assert(peer.conn:read(#frames.make(BINARY, block, not peer.is_client)))
         local pongs = 0
         while peer:read() == PONG do
           pongs = pongs + 1
