@@ -1,4 +1,4 @@
--- load.lua ADDRESS: opens WebSockets with a browser's headers, and prints what each costs the server.
+-- load.lua ADDRESS: opens WebSockets as a browser does, and prints the server's cost of each.
 local http = require "gmp.http"
 local measure = require "measure"
 local websocket = require "gmp.websocket"

@@ -1,8 +1,8 @@
 /* websocket.c: a libFuzzer target for what gmp.websocket adds around wslay.
  *
- * The first two bytes choose the side, the limit and how the rest is split. The decoder must give the
- * same messages, pings and end however its input is split, and keep to its limit. It must agree with
- * Lua about what is UTF-8, and hold no memory once a message that we encoded has been taken.
+ * The first two bytes choose the side, the limit and how the rest is split. The decoder must give
+ * the same messages, pings and end however its input is split, and keep to its limit. It must agree
+ * with Lua about what is UTF-8, and hold no memory once a message that we encoded has been taken.
  */
 #include <lauxlib.h>
 #include <lualib.h>
@@ -33,7 +33,8 @@ static void record(void *log, const void *bytes, size_t size) {
 }
 
 /* The pings, and then the messages and the end. With a `step` of 0, pieces grow from one byte. */
-static gmprt_buffer decode(gmprt_ws_decoder decoder, const uint8_t *data, size_t size, size_t step) {
+static gmprt_buffer decode(gmprt_ws_decoder decoder, const uint8_t *data, size_t size,
+                           size_t step) {
   gmprt_buffer log = {0}, messages = {0};
   for (size_t at = 0, piece = 0; at < size; at += piece) {
     piece = step ? step : piece + 1;

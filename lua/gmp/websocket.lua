@@ -192,7 +192,7 @@ local function answer(request, settings)
     Upgrade = "websocket",
     Connection = "Upgrade",
     ["Sec-WebSocket-Accept"] = native.answer_to_key(headers["sec-websocket-key"]),
-    ["Sec-WebSocket-Protocol"] = protocol,
+    ["Sec-WebSocket-Protocol"] = protocol or false,
   })
   if not conn then
     return nil, input
@@ -212,7 +212,7 @@ end
 ---@return gmp.WebSocket? socket
 ---@return string? reason The refusal has been sent.
 function websocket.accept(request, options)
-  if type(request) ~= "userdata" or not request.method then
+  if not (request and request.method) then
     error(("bad argument #1 to 'accept' (request expected, got %s)"):format(type(request)), 2)
   end
   local settings = options == nil and DEFAULTS
@@ -392,7 +392,8 @@ function websocket.dial(url, options)
   if not place then
     return nil, why
   end
-  local finished, socket, reason, status = gmp.real.timeout(settings.timeout, connect, place, settings)
+  local finished, socket, reason, status =
+    gmp.real.timeout(settings.timeout, connect, place, settings)
   if not finished then
     return nil, "timeout"
   elseif not socket then

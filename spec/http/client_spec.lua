@@ -167,7 +167,7 @@ describe("http.request", function()
     fails("URL", request "http://127.0.0.1:99999/")
   end)
 
-  it("returns the reason for a refused connection, a cut body and a reply that is no HTTP", function()
+  it("gives the reason for a refused connection, a cut body and a reply that is no HTTP", function()
     local address, _ <close> = sockets.reserved()
     fails("connect", request("http://" .. address))
     local server <close> = stage.serve(function(seen, conn)
@@ -589,7 +589,10 @@ describe("a proxy", function()
     local source = [[
       local request = require "gmp.http".request
       print(request(arg[1]).body, request(arg[1], { proxy = true }).body)]]
-    local output = stage.check(source, { args = { server.url }, env = { http_proxy = proxy.url, no_proxy = "x.test" } })
+    local output = stage.check(
+      source,
+      { args = { server.url }, env = { http_proxy = proxy.url, no_proxy = "x.test" } }
+    )
     assert.equal(("/\t%s/\n"):format(server.url), output)
   end)
 end)

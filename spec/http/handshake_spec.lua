@@ -131,7 +131,7 @@ describe("websocket.accept", function()
       end
     end)
     local ws <close> = assert(websocket.dial(server.url))
-    for _, why in ipairs { "unknown option", "not an origin", "not an origin", "above 0", "whole" } do
+    for _, why in ipairs { "unknown", "not an origin", "not an origin", "above 0", "whole" } do
       assert.matches("bad argument #2 to 'accept' .*" .. why, (ws:recv()))
     end
     assert.error_matches(websocket.accept, "request expected, got nil")
@@ -182,9 +182,12 @@ describe("websocket.dial", function()
   end)
 
   it("refuses a reply that does not fit its request", function()
-    fails("not that of a WebSocket", dial(function()
-      return frames.acceptance { headers = { ["sec-websocket-key"] = frames.KEY } }
-    end))
+    fails(
+      "not that of a WebSocket",
+      dial(function()
+        return frames.acceptance { headers = { ["sec-websocket-key"] = frames.KEY } }
+      end)
+    )
     fails("an extension", dial(accepting "Sec-WebSocket-Extensions: permessage-deflate\r\n"))
     fails("a protocol", dial(accepting "Sec-WebSocket-Protocol: v\r\n", { protocols = "v1" }))
     fails("not HTTP", dial(accepting "no colon\r\n"))

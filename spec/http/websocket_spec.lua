@@ -271,7 +271,7 @@ for side, open in pairs(frames.sides) do
     end)
 
     describe("under back-pressure", function()
-      local block = ("0123456789abcdef"):rep(65536) -- Far more than the kernel's buffers hold.
+      local block = ("0123456789abcdef"):rep(12 << 16) -- More than the kernel's buffers hold.
 
       local function begin_block(ws)
         return sockets.begin(ws.send, ws, block, "binary")

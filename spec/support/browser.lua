@@ -39,7 +39,8 @@ function Page:await(condition)
   self:run(([[
     await new Promise((resolve) => {
       const check = () => (%s) && resolve();
-      new MutationObserver(check).observe(document, { subtree: true, childList: true, attributes: true });
+      const changes = { subtree: true, childList: true, attributes: true };
+      new MutationObserver(check).observe(document, changes);
       check();
     })]]):format(condition))
 end

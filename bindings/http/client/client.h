@@ -40,7 +40,7 @@ typedef struct gmprt_client_engine {
   gmprt_link ready;                         /* Transfers whose goroutines have something to see. */
   long transfers;                           /* In `multi`. */
   long wanted_sockets;
-  unsigned forks;                           /* gmprt_client_forks, when it was made. */
+  unsigned forks; /* gmprt_client_forks, when it was made. */
 } gmprt_client_engine;
 
 /* Of the libcurl that is loaded, as 0xMMmmpp. Set once, before any engine is made. */

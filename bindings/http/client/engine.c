@@ -235,7 +235,8 @@ static int engine_finalize(lua_State *L) {
 
 int gmprt_client_new_engine(lua_State *L) {
   gmprt_client_engine *engine = lua_newuserdatauv(L, sizeof *engine, GMPRT_CLIENT_WATCHERS);
-  *engine = (gmprt_client_engine){.rt = gmprt_lua_runtime(L), .unwatched = -1, .forks = gmprt_client_forks};
+  *engine = (gmprt_client_engine){
+      .rt = gmprt_lua_runtime(L), .unwatched = -1, .forks = gmprt_client_forks};
   gmprt_list_init(&engine->ready);
   lua_pushvalue(L, GMPRT_CLIENT_ENGINE_CLASS);
   lua_setmetatable(L, -2);

@@ -48,8 +48,8 @@ static int push_text(lua_State *L) {
   return 1;
 }
 
-/* resolve(url, location) returns the URL to which a redirect leads, or nil, and whether that has the
- * same origin. */
+/* resolve(url, location) returns the URL to which a redirect leads, or nil, and whether that has
+ * the same origin. */
 static int resolve(lua_State *L) {
   const char *base = luaL_checkstring(L, 1), *location = luaL_checkstring(L, 2);
   const unsigned lenient = CURLU_NON_SUPPORT_SCHEME | CURLU_ALLOW_SPACE | CURLU_URLENCODE;

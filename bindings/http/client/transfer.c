@@ -23,7 +23,7 @@ typedef struct transfer {
   size_t head_bytes, head_lines;
   bool is_idempotent;
   bool may_have_acted; /* The server has been sent a request that is not. */
-  bool is_plain; /* It has the default settings for TLS and proxies. */
+  bool is_plain;       /* It has the default settings for TLS and proxies. */
   bool is_added, is_paused, is_resuming, is_done;
   CURLcode result;
   const char *refusal; /* Why a callback of ours ended it. */
@@ -366,8 +366,10 @@ static int transfer_finalize(lua_State *L) {
   return transfer_finish(L);
 }
 
-const luaL_Reg gmprt_client_transfer_methods[] = {
-    {"start", transfer_start},       {"poll", transfer_poll},
-    {"take", transfer_take},         {"head", transfer_head},
-    {"finish", transfer_finish},
-    {"__gc", transfer_finalize},     {NULL, NULL}};
+const luaL_Reg gmprt_client_transfer_methods[] = {{"start", transfer_start},
+                                                  {"poll", transfer_poll},
+                                                  {"take", transfer_take},
+                                                  {"head", transfer_head},
+                                                  {"finish", transfer_finish},
+                                                  {"__gc", transfer_finalize},
+                                                  {NULL, NULL}};

@@ -27,7 +27,7 @@ typedef struct gmprt_ws_utf8 {
 typedef struct gmprt_ws_decoder {
   size_t max_message;
   bool is_server;
-  uint8_t opcode;       /* Of the message that is part-way in, or 0. */
+  uint8_t opcode; /* Of the message that is part-way in, or 0. */
   gmprt_ws_utf8 utf8;
   uint16_t end;                 /* Once nothing more is taken: the closing code. Otherwise 0. */
   char *reason;                 /* The peer's for closing, or NULL. */

@@ -45,13 +45,13 @@ end
 
 ---@param value any
 ---@param name string
----@param default? number
----@return number? seconds
+---@param default number
+---@return number seconds
 function arguments.duration(value, name, default)
   if type(value) == "string" then
     local seconds, why = require("gmp.duration").parse(value)
     insist(seconds, "option '%s': %s", name, why)
-    return seconds
+    return seconds --[[@as number]]
   elseif value ~= nil then
     insist(math.type(value) and value == value, "option '%s' must be a duration", name)
   end

@@ -170,7 +170,8 @@ local IS_HARMLESS = {
 ---@param response gmp.http.Response
 ---@return boolean is_valid
 local function redirect(plan, response)
-  local status, location, stays = response.status, native.resolve(plan.url, response.headers.location --[[@as string]])
+  local status, location, stays =
+    response.status, native.resolve(plan.url, response.headers.location --[[@as string]])
   if not location then
     return false
   end

@@ -142,7 +142,15 @@ return function(plan)
   end
   local call <close> = remove(transport.spares) or new_call(transport)
   local transfer, signal = call.transfer, call.signal
-  transfer:start(plan.url, plan.method, plan.headers, plan.body, plan.max_body, plan.tls, plan.proxy)
+  transfer:start(
+    plan.url,
+    plan.method,
+    plan.headers,
+    plan.body,
+    plan.max_body,
+    plan.tls,
+    plan.proxy
+  )
   settle(transport)
   local response, is_done, reason
   repeat

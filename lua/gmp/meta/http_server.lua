@@ -81,4 +81,8 @@ function Request:draining() end
 ---@field session_of fun(request: gmp.http.Request): gmp.Conn, gmp.http.Session?
 local native = {}
 
+---@param request gmp.http.Request
+---@return table<string, string>
+function native.headers_of(request) end
+
 return native

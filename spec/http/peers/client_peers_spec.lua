@@ -51,9 +51,13 @@ describe("the client, with Go's server", function()
       it("sends each method and its headers, on one connection", function()
         local peers = {}
         for _, method in ipairs { "GET", "HEAD", "POST", "DELETE" } do
-          local response = assert(request("/echo", { method = method, headers = { ["X-Token"] = 7 } }))
+          local response =
+            assert(request("/echo", { method = method, headers = { ["X-Token"] = 7 } }))
           local headers = response.headers
-          assert.same({ version, method, "7" }, { response.version, headers["x-method"], headers["x-token"] })
+          assert.same(
+            { version, method, "7" },
+            { response.version, headers["x-method"], headers["x-token"] }
+          )
           peers[headers["x-peer"]] = true
         end
         assert.equal(1, tablex.size(peers))
@@ -61,7 +65,10 @@ describe("the client, with Go's server", function()
 
       it("undoes gzip, and limits what comes of it", function()
         assert.is_true(assert(request "/gzip?lines=524288").body == long)
-        assert.same({ nil, "too long" }, { request("/gzip?lines=524288", { max_body = #long - 1 }) })
+        assert.same(
+          { nil, "too long" },
+          { request("/gzip?lines=524288", { max_body = #long - 1 }) }
+        )
       end)
 
       it("streams to a reader that waits, while other requests go on", function()
@@ -81,7 +88,9 @@ describe("the client, with Go's server", function()
 
       it("takes many large replies at once", function()
         together(20, function(i)
-          assert.is_true(assert(request("/count?lines=" .. i * 5000)).body == long:sub(1, i * 80000))
+          assert.is_true(
+            assert(request("/count?lines=" .. i * 5000)).body == long:sub(1, i * 80000)
+          )
         end)
       end)
 
@@ -116,8 +125,12 @@ describe("the client, with Go's server", function()
         together(30, function(i)
           for j = 1, 40 do
             local token, limit = i .. " " .. j, j % 4 == 0 and math.random() / 200 or math.huge
-            local finished, response, why =
-              gmp.timeout(limit, request, "/echo?delay=" .. math.random(3000), { headers = { ["X-Token"] = token } })
+            local finished, response, why = gmp.timeout(
+              limit,
+              request,
+              "/echo?delay=" .. math.random(3000),
+              { headers = { ["X-Token"] = token } }
+            )
             assert.is_true(not finished or assert(response, why).headers["x-token"] == token)
           end
         end)
@@ -142,18 +155,27 @@ for version, flags in pairs { ["1.1"] = "ssl", ["2"] = "ssl http2" } do
           location = /old { return 301 /LICENSE; }
         }]]
       local root = require("pl.path").currentdir()
-      local server <close> = nginx.prepare(settings:format(flags, identity.cert, identity.key, root))
+      local server <close> =
+        nginx.prepare(settings:format(flags, identity.cert, identity.key, root))
       local child <close> = assert(gmp.process.start(server.argv))
       assert.equal("ready", child.stdout:read())
       local text = assert(gmp.fs.read "LICENSE")
       local function get(target, headers)
-        return assert(http.request("https://" .. server.address .. target, { tls = trusting, headers = headers }))
+        return assert(
+          http.request(
+            "https://" .. server.address .. target,
+            { tls = trusting, headers = headers }
+          )
+        )
       end
       local response = get "/old"
       assert.same({ 200, version, text }, { response.status, response.version, response.body })
       assert.matches("^W/", response.headers.etag) -- So nginx did compress it.
       assert.equal(304, get("/LICENSE", { ["If-None-Match"] = response.headers.etag }).status)
-      assert.equal(text:sub(1, 3), get("/LICENSE", { Range = "bytes=0-2", ["Accept-Encoding"] = "identity" }).body)
+      assert.equal(
+        text:sub(1, 3),
+        get("/LICENSE", { Range = "bytes=0-2", ["Accept-Encoding"] = "identity" }).body
+      )
       together(10, function()
         for _ = 1, 30 do
           assert.equal(text, get("/LICENSE").body)

@@ -9,7 +9,8 @@ local stage = require "spec.support.stage"
 local support = require "spec.support"
 local websocket = require "gmp.websocket"
 
-local PYTHON, PEER = os.getenv "GMP_PYTHON" or "/usr/bin/python3", "spec/http/peers/websocket_peer.py"
+local PYTHON, PEER =
+  os.getenv "GMP_PYTHON" or "/usr/bin/python3", "spec/http/peers/websocket_peer.py"
 
 --- An echo server that tells `ends` how each socket closed. It also has an empty page.
 local function serve_echo(ends, tls)
@@ -90,8 +91,11 @@ describe("a page in Chromium", function()
     local ends = gmp.chan(9)
     local server <close> = serve_echo(ends)
     page:open("http://" .. server.address .. "/page")
-    assert.equal("echo true true 4001  true", page:run(CONNECT:format(server.url) .. [[
-      const text = "é🙂".repeat(100000), bytes = Uint8Array.from({ length: 2 << 20 }, (_, i) => i % 251);
+    assert.equal(
+      "echo true true 4001  true",
+      page:run(CONNECT:format(server.url) .. [[
+      const text = "é🙂".repeat(100000);
+      const bytes = Uint8Array.from({ length: 2 << 20 }, (_, i) => i % 251);
       ws.binaryType = "arraybuffer";
       ws.send(text);
       const sameText = (await next("message")).data === text;
@@ -99,7 +103,8 @@ describe("a page in Chromium", function()
       const echo = new Uint8Array((await next("message")).data);
       const sameBytes = echo.length === bytes.length && echo.every((byte, i) => byte === bytes[i]);
       ws.close(4001, "done");
-      return `${ws.protocol} ${sameText} ${sameBytes} ${await closed}`]]))
+      return `${ws.protocol} ${sameText} ${sameBytes} ${await closed}`]])
+    )
     assert.same({ 4001, "done" }, ends:recv())
     local asks = 'ws.send("close"); return await closed'
     assert.equal("4002 as asked true", page:run(CONNECT:format(server.url) .. asks))
@@ -130,7 +135,9 @@ describe("a page in Chromium", function()
     page:await "lines.textContent.includes('&amp;')"
     assert.same(
       { "<i>bob</i>" .. markup, 0, "gmp chat" },
-      page:run "return [lines.lastChild.textContent, lines.querySelectorAll('img, i').length, document.title]"
+      page:run [[
+        const elements = lines.querySelectorAll("img, i");
+        return [lines.lastChild.textContent, elements.length, document.title];]]
     )
   end)
 end)
