@@ -20,7 +20,7 @@ local function fails(why, response, reason)
 end
 
 local function gzip(text)
-  return support.succeeded(support.execute({ "gzip", "-9" }, { stdin = text }))
+  return stage.execute({ "gzip", "-9" }, { stdin = text })
 end
 
 --- A server that tells `arrived` of each request for /slow, and answers it only after `released`.
@@ -167,7 +167,7 @@ describe("http.request", function()
     fails("URL", request "http://127.0.0.1:99999/")
   end)
 
-  it("gives the reason for a refused connection, a cut body and a reply that is no HTTP", function()
+  it("explains a refused connection, a cut body and a reply that is no HTTP", function()
     local address, _ <close> = sockets.reserved()
     fails("connect", request("http://" .. address))
     local server <close> = stage.serve(function(seen, conn)
@@ -358,6 +358,24 @@ describe("a reply's body", function()
     assert.equal("", request(server.url, { on_data = count }).body)
     assert.equal(65 << 20, size)
     fails("too long", request(server.url, { on_data = count, max_body = 1000 }))
+  end)
+
+  it("gives siblings turns while it expands", function()
+    local server <close> = always(reply(200, gzip(("\0"):rep(60 << 20)), GZIP))
+    local turns, turns_seen = 0, {}
+    local _ <close> = gmp.task(function()
+      while true do
+        turns = turns + 1
+        gmp.yield()
+      end
+    end)
+    assert(request(server.url, {
+      on_data = function(piece)
+        assert.is_true(#piece < 20 << 20)
+        turns_seen[turns] = true
+      end,
+    }))
+    assert.is_true(require("pl.tablex").size(turns_seen) >= 3)
   end)
 
   it("fails if its gzip is damaged", function()
@@ -672,7 +690,10 @@ describe("the client", function()
         os.exit(select(2, pcall(request, arg[1], options)):find "child of a fork" ~= nil, true)
       end))
       assert(request(arg[1], options))]],
-      { args = { server.url, certificates.get("ca").cert } }
+      { -- The child frees nothing of them.
+        args = { server.url, certificates.get("ca").cert },
+        env = { ASAN_OPTIONS = "detect_leaks=0" },
+      }
     )
     assert.same({ 1, 2 }, { server.connections, #server.requests })
   end)

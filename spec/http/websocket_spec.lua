@@ -383,6 +383,23 @@ for name, secure in pairs { ["in the clear"] = false, ["over TLS"] = true } do
       sender:wait()
     end)
 
+    it("let siblings run beside a sender that never has to wait", function()
+      local pool <close> = gmp.pool()
+      local server <close> = serve(function(request)
+        local ws = assert(websocket.accept(request))
+        repeat
+        until not ws:recv()
+      end, { pool = pool })
+      local ws <close> = dial(server)
+      local has_run = false
+      gmp.go(function()
+        has_run = true
+      end)
+      repeat
+        assert(ws:send "")
+      until has_run
+    end)
+
     it("cross heaps, where several send at once", function()
       local pool <close> = gmp.pool()
       local server <close> = serve(frames.echo, { pool = pool })

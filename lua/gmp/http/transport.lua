@@ -44,19 +44,18 @@ end
 ---@param transport gmp.http.Transport
 function settle(transport)
   local engine = transport.engine
-  local what, subject, writes = engine:next()
-  while what do
+  while true do
+    local what, subject, writes = engine:next()
     if what == "wake" then
       subject:trysend(true)
-    else
+    elseif what == "watch" then
       go(shield, watch, transport, subject, writes)
+    elseif transport.alarm then
+      transport.alarm:reset(subject or 0)
+      return
+    else
+      return subject and go(shield, keep_time, transport)
     end
-    what, subject, writes = engine:next()
-  end
-  if transport.alarm then
-    transport.alarm:reset(subject or 0)
-  elseif subject then
-    go(shield, keep_time, transport)
   end
 end
 
