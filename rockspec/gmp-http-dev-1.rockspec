@@ -17,7 +17,7 @@ description = {
 
 supported_platforms = { "linux" }
 
-dependencies = { "lua >= 5.4, < 5.5", "gmp == dev-1", "lpeg" }
+dependencies = { "lua >= 5.4, < 5.5", "gmp == dev-1", "lpeg >= 1.0" }
 
 -- CMake finds llhttp, as a library or as Debian's sources, and libcurl.
 external_dependencies = {
