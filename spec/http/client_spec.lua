@@ -167,13 +167,13 @@ describe("http.request", function()
     fails("URL", request "http://127.0.0.1:99999/")
   end)
 
-  it("returns the reason for a refused connection, a cut body and a reply that is no HTTP", function()
+  it("gives the reason for a refused connection, a cut body and a reply that is no HTTP", function()
     local address, _ <close> = sockets.reserved()
     fails("connect", request("http://" .. address))
     local server <close> = stage.serve(function(seen, conn)
       conn:write(seen.target == "/cut" and reply(200, "whole"):sub(1, -2) or "SSH-2.0-x\r\n")
     end)
-    fails("remaining", request(server.url .. "/cut"))
+    fails(" 1 bytes ", request(server.url .. "/cut"))
     assert.is_nil((request(server.url)))
   end)
 
@@ -461,6 +461,15 @@ describe("a redirect", function()
     end
   end)
 
+  it("is followed to a URL that needs escapes, but not to one that is malformed", function()
+    local server <close> = stage.serve(function(seen)
+      local location = ({ ["/a/b"] = "../c d?é", ["/bad"] = "http://[" })[seen.target]
+      return location and redirect(302, location) or reply(200, seen.target:lower())
+    end)
+    assert.equal("/c%20d?%c3%a9", request(server.url .. "/a/b").body)
+    fails("redirected to a malformed URL", request(server.url .. "/bad"))
+  end)
+
   it("gives on_data only the last body", function()
     local server <close> = redirector()
     local pieces = {}
@@ -538,6 +547,7 @@ describe("HTTPS", function()
     local server <close> = stage.mirror(certificates.get "server")
     local stranger <close> = stage.mirror(certificates.get "stranger")
     local misnamed <close> = stage.mirror(certificates.get "other")
+    stranger.url = stranger.url:gsub("127.0.0.1", "localhost")
     assert.equal("/a", assert(request(server.url .. "/a", { tls = trusting })).body)
     assert.equal("/b", assert(request(server.url .. "/b", { tls = trusting })).body)
     assert.equal(1, server.connections)
@@ -549,6 +559,7 @@ describe("HTTPS", function()
 
   it("trusts anyone only for the request that says so", function()
     local stranger <close> = stage.mirror(certificates.get "stranger")
+    stranger.url = stranger.url:gsub("127.0.0.1", "localhost")
     assert(request(stranger.url, { tls = { verify = false } }))
     fails("self-signed certificate", request(stranger.url))
   end)
@@ -578,7 +589,10 @@ describe("a proxy", function()
     local source = [[
       local request = require "gmp.http".request
       print(request(arg[1]).body, request(arg[1], { proxy = true }).body)]]
-    local output = stage.check(source, { args = { server.url }, env = { http_proxy = proxy.url, no_proxy = "x.test" } })
+    local output = stage.check(
+      source,
+      { args = { server.url }, env = { http_proxy = proxy.url, no_proxy = "x.test" } }
+    )
     assert.equal(("/\t%s/\n"):format(server.url), output)
   end)
 end)
@@ -645,6 +659,22 @@ describe("the client", function()
       gmp.spawn(request, server.url)
       arrived:recv()
       arrived:recv()]]
+  end)
+
+  it("leaves its connections to the parent of a fork", function()
+    local server <close> = stage.mirror(certificates.get "server")
+    stage.check(
+      [[
+      local request, in_child = require "gmp.http".request, require "system_calls".in_child
+      local options = { tls = { cafile = arg[2] } }
+      assert(request(arg[1], options))
+      assert(in_child(function()
+        os.exit(select(2, pcall(request, arg[1], options)):find "child of a fork" ~= nil, true)
+      end))
+      assert(request(arg[1], options))]],
+      { args = { server.url, certificates.get("ca").cert } }
+    )
+    assert.same({ 1, 2 }, { server.connections, #server.requests })
   end)
 
   it("refuses where the host has removed io", function()
