@@ -178,7 +178,8 @@ describe("http.request", function()
   end)
 
   it("refuses a head without end", function()
-    for _, lines in ipairs { ("A: b\r\n"):rep(600), ("A: " .. ("b"):rep(9000) .. "\r\n"):rep(40) } do
+    local long_line = "A: " .. ("b"):rep(9000) .. "\r\n"
+    for _, lines in ipairs { ("A: b\r\n"):rep(600), long_line:rep(40) } do
       local server <close> = always(reply(200, "", lines))
       fails("headers are too long", request(server.url))
     end
