@@ -34,6 +34,7 @@ build = {
     GMP_CORE = "ON", -- The rocks build in one folder, and CMake keeps the last one's options.
     GMP_TLS = "OFF",
     GMP_NATS = "OFF",
+    GMP_HTTP = "OFF",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
   },

@@ -34,6 +34,7 @@ build = {
     GMP_CORE = "OFF",
     GMP_TLS = "OFF",
     GMP_NATS = "ON",
+    GMP_HTTP = "OFF",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
     CMAKE_PREFIX_PATH = "$(NATS_DIR);$(MSGPACK_DIR);$(OPENSSL_DIR)",

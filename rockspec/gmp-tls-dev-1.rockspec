@@ -30,6 +30,7 @@ build = {
     GMP_CORE = "OFF",
     GMP_TLS = "ON",
     GMP_NATS = "OFF",
+    GMP_HTTP = "OFF",
     GMP_TESTS = "OFF",
     LUA_INCLUDE_DIR = "$(LUA_INCDIR)",
     OPENSSL_ROOT_DIR = "$(OPENSSL_DIR)",

@@ -15,8 +15,10 @@ if(gmp_semaphore_has_clock) # Otherwise a pipe stands in for it.
   list(APPEND io_patterns "runtime/platform/posix/open_.*\\.c")
 endif()
 
-if(NOT GMP_IO AND (GMP_TESTS OR GMP_TLS OR GMP_NATS OR NOT GMPRT_POLLER STREQUAL "epoll"))
-  message(FATAL_ERROR "GMP_IO=OFF needs GMP_TESTS, GMP_TLS and GMP_NATS off, and Linux's epoll poller")
+if(NOT GMP_IO AND (GMP_TESTS OR GMP_TLS OR GMP_NATS OR GMP_HTTP OR
+    NOT GMPRT_POLLER STREQUAL "epoll"))
+  message(FATAL_ERROR
+    "GMP_IO=OFF needs GMP_TESTS, GMP_TLS, GMP_NATS and GMP_HTTP off, and Linux's epoll poller")
 endif()
 
 # Removes what this build leaves out from the list of paths named `files`.

@@ -9,9 +9,12 @@ local PAGES = {
   "docs/embedding.md",
   "docs/from-go.md",
   "docs/games.md",
+  "docs/http.md",
+  "docs/http-client.md",
   "docs/sandbox.md",
   "docs/services.md",
   "docs/shared.md",
+  "docs/websocket.md",
 }
 
 for _, page in ipairs(PAGES) do
@@ -20,7 +23,8 @@ for _, page in ipairs(PAGES) do
     for source in assert(utils.readfile(page)):gmatch "```lua\n(.-)```" do
       number = number + 1
       local tag = source:find 'require "luv"' and " #posix" or "" -- Its loop waits on descriptors.
-      it(("program %d prints what it says%s"):format(number, tag), function()
+      local check = source:find '"gmp.http"' and not support.has_http and pending or it
+      check(("program %d prints what it says%s"):format(number, tag), function()
         local expected = {}
         for line in source:gmatch "%-%-> ([^\n]*\n)" do
           expected[#expected + 1] = line

@@ -29,6 +29,9 @@ local windows = support.windows and require "spec.support.windows"
 --- Whether the build has gmp.nats.
 support.has_nats = path.exists(support.build .. "/gmp/nats.so")
 
+--- Whether it has gmp.http.
+support.has_http = path.exists(support.build .. "/gmp/http")
+
 --- Whether it has gmp.tls.
 support.has_tls = path.exists(support.build .. "/gmp/openssl.so")
 
