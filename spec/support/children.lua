@@ -3,7 +3,8 @@ local support = require "spec.support"
 
 local children = {}
 
-local prelude = ("package.cpath = %q; "):format(os.getenv "LUA_CPATH")
+-- The environment may be cleared. Elsewhere `support.lua` is a script that sets the path itself.
+local prelude = (support.windows and ("package.cpath = %q; "):format(os.getenv "LUA_CPATH") or "")
   .. "local gmp = require 'gmp'; local fs = gmp.fs; "
   .. "local stdin, stdout, stderr = fs.stdin, fs.stdout, fs.stderr; "
 
