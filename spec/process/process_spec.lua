@@ -242,12 +242,13 @@ describe("a child", function()
   it("takes its group with it though it has exited, and is then reaped", function()
     for _, method in ipairs { "kill", "close" } do
       local listener <close> = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
-      local dials = "HELD = gmp.net.dial('tcp', %q); gmp.sleep(%d)"
+      local dials = "HELD = gmp.net.dial('tcp', %q); HELD:write '!'; gmp.sleep(%d)"
       local orphan = lua(dials:format(listener:addr(), 2 * support.timeout))
       local argv = children.parent("os.exit(3)", orphan)
       local child = assert(process.start(argv, { group = true }))
       -- This connection ends only once the orphan is gone.
       local witness <close> = assert(listener:accept())
+      assert.equal("!", witness:read(1)) -- Wine may leave open a socket whose dial is cut short.
       assert.equal(3, child:wait())
       assert(child[method](child))
       witness:settimeout(support.timeout)
