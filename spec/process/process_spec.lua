@@ -248,7 +248,7 @@ describe("a child", function()
       local child = assert(process.start(argv, { group = true }))
       -- This connection ends only once the orphan is gone.
       local witness <close> = assert(listener:accept())
-      assert.equal("!", witness:read(1)) -- Wine may leave open a socket whose dial is cut short.
+      assert.equal("!", witness:read(1)) -- Wine may leave its socket open if it is killed sooner.
       assert.equal(3, child:wait())
       assert(child[method](child))
       witness:settimeout(support.timeout)
