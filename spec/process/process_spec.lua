@@ -191,7 +191,8 @@ describe("a child", function()
     for _, ending in ipairs { "child.stdin:close(); child:wait()", "", "os.exit(0)" } do
       -- It reads late, and our `run` lasts until it has ended, since it has the same stdout.
       local argv = lua(([=[
-        local late = require("spec.support.children").lua "gmp.sleep(0.2); stdout:write(#stdin:read 'a')"
+        local lua = require("spec.support.children").lua
+        local late = lua "gmp.sleep(0.2); stdout:write(#stdin:read 'a')"
         local child = assert(gmp.process.start(late, { stdout = "inherit" }))
         assert(child.stdin:write(("x"):rep(100000)))
         %s
