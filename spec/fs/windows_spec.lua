@@ -65,13 +65,15 @@ describe("gmp.fs #windows", function()
       local fs, native = gmp.fs, require "gmp.fs.native"
       local function touch() error("touched", 0) end -- So that a mistake here reaches no disk.
       fs.lstat, fs.list, native.remove = touch, touch, touch
-      local function outcome(path) return select(2, pcall(fs.remove, path, { recursive = true })) end
+      local options = { recursive = true }
+      local function outcome(path) return select(2, pcall(fs.remove, path, options)) end
       for path in ([[\|/|Q:|Q:\|q:/|Q:\\|Q:.|Q:..|Q:\.|.|..|.\|a\..|a\.\|a/..\|a\...|a\. |a\ | |]]
         .. [[\\host|\\host\share|\\host\share\|//host/share/.|\\?\Q:|\\?\Q:\|\\.\Q:\|//?/Q:/|]]
         .. [[\\?\UNC\host\share\|\\?\unc\host\share|\\?\Volume{1}\|]]):gmatch "(.-)|" do
         assert(outcome(path):find "will not empty", path)
       end
-      for path in ([[Q:a|Q:\a\|\a|..\a|.a|a.|\\host\share\a|\\?\Q:\a|\\?\UNC\host\share\a|]]):gmatch "(.-)|" do
+      for path in ([[Q:a|Q:\a\|\a|..\a|.a|a.|]]
+        .. [[\\host\share\a|\\?\Q:\a|\\?\UNC\host\share\a|]]):gmatch "(.-)|" do
         assert(outcome(path) == "touched", path)
       end
     ]=]

@@ -134,8 +134,9 @@ describe("gmp.process #windows", function()
   end)
 
   describe("the environment", function()
-    local lists =
-      children.lua [[stdout:write(table.concat(require("system_calls").environment(), "\n"))]]
+    local lists = children.lua [[
+      stdout:write(table.concat(require("system_calls").environment(), "\n"))
+    ]]
 
     --- The child's variables whose names, in upper case, match. Wine adds some of its own.
     local function variables(options, pattern)

@@ -1,4 +1,4 @@
--- misuse.lua functions|options|methods [CERT KEY]: makes a good call, and then spoils one argument or
+-- misuse.lua functions|options|methods [CERT KEY]: makes a good call, then spoils one argument or
 -- option at a time. Functions and methods are found by looking, so a new one is swept too. It
 -- prints each error that does not name a cause; set MISUSE_LOG to see each call before it is made.
 --
