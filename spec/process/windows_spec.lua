@@ -173,7 +173,7 @@ describe("gmp.process #windows", function()
   end)
 
   it("gives a child no handle beyond the three", function()
-    local leaky = assert(io.open(script)) -- It can be inherited, and keeps the file from being removed.
+    local leaky = assert(io.open(script)) -- Inheritable, and keeps the file from removal.
     local child <close> = assert(process.start(children.echoes))
     assert.is_nil(fs.remove(script))
     leaky:close()
