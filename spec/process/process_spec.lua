@@ -191,7 +191,8 @@ describe("a child", function()
     for _, ending in ipairs { "child.stdin:close(); child:wait()", "", "os.exit(0)" } do
       -- It reads late, and our `run` lasts until it has ended, since it has the same stdout.
       local argv = lua(([=[
-        local late = require("spec.support.children").lua "gmp.sleep(0.2); stdout:write(#stdin:read 'a')"
+        local lua = require("spec.support.children").lua
+        local late = lua "gmp.sleep(0.2); stdout:write(#stdin:read 'a')"
         local child = assert(gmp.process.start(late, { stdout = "inherit" }))
         assert(child.stdin:write(("x"):rep(100000)))
         %s
@@ -242,12 +243,13 @@ describe("a child", function()
   it("takes its group with it though it has exited, and is then reaped", function()
     for _, method in ipairs { "kill", "close" } do
       local listener <close> = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
-      local dials = "HELD = gmp.net.dial('tcp', %q); gmp.sleep(%d)"
+      local dials = "HELD = gmp.net.dial('tcp', %q); HELD:write '!'; gmp.sleep(%d)"
       local orphan = lua(dials:format(listener:addr(), 2 * support.timeout))
       local argv = children.parent("os.exit(3)", orphan)
       local child = assert(process.start(argv, { group = true }))
       -- This connection ends only once the orphan is gone.
       local witness <close> = assert(listener:accept())
+      assert.equal("!", witness:read(1)) -- Wine may leave its socket open if it is killed sooner.
       assert.equal(3, child:wait())
       assert(child[method](child))
       witness:settimeout(support.timeout)

@@ -134,8 +134,9 @@ describe("gmp.process #windows", function()
   end)
 
   describe("the environment", function()
-    local lists =
-      children.lua [[stdout:write(table.concat(require("system_calls").environment(), "\n"))]]
+    local lists = children.lua [[
+      stdout:write(table.concat(require("system_calls").environment(), "\n"))
+    ]]
 
     --- The child's variables whose names, in upper case, match. Wine adds some of its own.
     local function variables(options, pattern)
@@ -172,7 +173,7 @@ describe("gmp.process #windows", function()
   end)
 
   it("gives a child no handle beyond the three", function()
-    local leaky = assert(io.open(script)) -- It can be inherited, and keeps the file from being removed.
+    local leaky = assert(io.open(script)) -- Inheritable, and keeps the file from removal.
     local child <close> = assert(process.start(children.echoes))
     assert.is_nil(fs.remove(script))
     leaky:close()
