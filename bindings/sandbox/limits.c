@@ -91,6 +91,7 @@ void gmprt_lua_sandbox_renew_budget(gmprt_lua_sandbox *box) {
 void gmprt_lua_sandbox_note_control(gmprt_lua_sandbox *box) {
   gmprt_lua_heap *heap = box->heap;
   gmprt_store_relaxed(&box->seen_at, cpu_used(box));
+  gmprt_store_relaxed(&box->silent_ticks, 0);
   atomic_signal_fence(memory_order_seq_cst); /* From here on, the handler leaves `status` alone. */
   if (gmprt_unlikely(gmprt_load_relaxed(&box->status) != GMPRT_SANDBOX_RESPONSIVE))
     for (int status = atomic_exchange(&box->status, GMPRT_SANDBOX_RESPONSIVE); status > 0; status--)
@@ -126,21 +127,25 @@ static void nap(gmprt_lua_rt *lua_rt, gmprt_time used) {
 }
 
 /* Runs in the signal handler. A call is long a little before sysmon gives its P to another thread,
- * which might begin a run. */
+ * which might begin a run. One late tick can bring much time, so silence also takes enough ticks
+ * that one of them has asked the heap to end its slice. */
 static void on_tick(gmprt_heap *base) {
   gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
   gmprt_lua_sandbox *box = gmprt_lua_sandbox_of(heap);
   gmprt_time silence = cpu_used(box) - gmprt_load_relaxed(&box->seen_at);
+  int ticks = gmprt_load_relaxed(&box->silent_ticks);
+  gmprt_store_relaxed(&box->silent_ticks, ticks + (ticks <= GMPRT_TICKS_PER_SLICE));
   gmprt_time slice = gmprt_slice(base->rt);
   gmprt_time used = gmprt_load_relaxed(&base->cpu) - gmprt_load_relaxed(&box->stats.cpu);
   bool must_halt =
       is_overdue(box) || (atomic_load(&box->is_closed) && !gmprt_lua_sandbox_is_halting(box));
   box->usual->heap_ops.interrupt(base);
   publish_cpu(box);
-  if (silence >= 2 * slice && raise_status(box, GMPRT_SANDBOX_IN_LONG_CALL) &&
-      gmprt_lua_sandbox_must_halt_all(box))
+  if (ticks >= GMPRT_TICKS_PER_SLICE && silence >= 2 * slice &&
+      raise_status(box, GMPRT_SANDBOX_IN_LONG_CALL) && gmprt_lua_sandbox_must_halt_all(box))
     gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
-  if (must_halt && silence >= slice + GRACE && raise_status(box, GMPRT_SANDBOX_STUCK)) {
+  if (must_halt && ticks > GMPRT_TICKS_PER_SLICE && silence >= slice + GRACE &&
+      raise_status(box, GMPRT_SANDBOX_STUCK)) {
     atomic_store(&box->is_newly_stuck, true);
     gmprt_lua_ask_watcher(heap->lua_rt, gmprt_lua_sandbox_watch);
   }

@@ -78,6 +78,7 @@ typedef struct gmprt_lua_sandbox {
    * handler, and anyone may read them. */
   _Atomic gmprt_time deadline;
   _Atomic gmprt_time seen_at; /* When the heap last had control. */
+  atomic_int silent_ticks;    /* Since then. It stops counting once they exceed a slice's. */
   _Atomic gmprt_lua_sandbox_status status;
   atomic_bool is_newly_stuck; /* Until the watcher has seen that. */
   gmprt_time saved_budget;    /* What its goroutines had left when the present runs began. */

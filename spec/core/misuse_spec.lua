@@ -12,22 +12,17 @@ describe("a call with a wrong type, a closed object, NaN or an absurd size", fun
       finally(function()
         dir.rmtree(folder)
       end)
-      local output = support.succeeded(
-        support.execute(
-          {
-            support.lua,
-            path.abspath "spec/programs/misuse.lua",
-            part,
-            server.cert,
-            server.key,
-          },
-          {
-            cwd = folder,
-            env = { TMPDIR = folder, TMP = folder },
-            timeout = 2 * support.timeout - 5,
-          }
-        )
-      )
+      local output = support.succeeded(support.execute({
+        support.lua,
+        path.abspath "spec/programs/misuse.lua",
+        part,
+        server.cert,
+        server.key,
+      }, {
+        cwd = folder,
+        env = { TMPDIR = folder, TMP = folder },
+        timeout = 2 * support.timeout - 5,
+      }))
       assert.matches("^%d+ calls\n$", output)
     end)
   end

@@ -33,7 +33,7 @@ support.has_nats = path.exists(support.build .. "/gmp/nats.so")
 support.has_http = path.exists(support.build .. "/gmp/http")
 
 --- Whether it has gmp.tls.
-support.has_tls = path.exists(support.build .. "/gmp/openssl.so")
+support.has_tls = path.isfile(support.build .. "/gmp/openssl.so")
 
 --- "epoll" or "libevent".
 support.poller = os.getenv "GMP_POLLER"

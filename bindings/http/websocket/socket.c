@@ -328,5 +328,6 @@ void gmprt_ws_release(void *socket) {
   gmprt_ws_decoder_free(&ws->decoder);
   free(ws->sending.bytes);
   free(ws->control.bytes);
+  gmprt_thread_mutex_destroy(&ws->lock);
   free(ws);
 }

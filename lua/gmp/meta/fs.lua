@@ -79,6 +79,7 @@ function File:close() end
 ---@alias gmp.fs.Write fun(path: string, data: string|gmp.Buffer): true?, string?, integer?
 
 ---@class gmp.fs.native
+---@field IS_WINDOWS boolean
 ---@field stdin gmp.File
 ---@field stdout gmp.File
 ---@field stderr gmp.File

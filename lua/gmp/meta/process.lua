@@ -57,6 +57,7 @@ function Process:close() end
 
 ---@class gmp.process.native
 ---@field EPIPE integer
+---@field IS_WINDOWS boolean
 ---@field pid fun(): integer The number of this process.
 ---@field environment fun(): table<string, string>
 local native = {}

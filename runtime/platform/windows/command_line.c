@@ -74,7 +74,7 @@ static gmprt_status read_variable(const wchar_t *name, gmprt_buffer *out) {
 static gmprt_status search_path(const char *name, gmprt_buffer *out) {
   gmprt_buffer folders = {0};
   gmprt_status status = read_variable(L"PATH", &folders) == GMPRT_OK ? GMPRT_ENOENT : GMPRT_NOMEM;
-  for (const char *at = folders.bytes; status == GMPRT_ENOENT && *at;) {
+  for (const char *at = folders.bytes; status == GMPRT_ENOENT && at && *at;) {
     bool is_quoted = *at == '"';
     size_t length = strcspn(at += is_quoted, is_quoted ? "\"" : ";");
     if (length > 0)

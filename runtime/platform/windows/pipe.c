@@ -62,7 +62,8 @@ static bool begin_operation(pipe_end *self) {
   return was_idle;
 }
 
-static void end_operation(pipe_end *self, DWORD error) {
+/* Returns whether the pipe has been closed meanwhile, which takes an operation that was pending. */
+static bool end_operation(pipe_end *self, DWORD error) {
   gmprt_thread_lock(&mutex);
   self->is_busy = false;
   self->error = self->output ? error : 0;
@@ -71,13 +72,14 @@ static void end_operation(pipe_end *self, DWORD error) {
     gmprt_thread_broadcast(&write_ended);
   bool is_closed = self->is_closed;
   gmprt_thread_unlock(&mutex);
-  if (is_closed)
-    destroy(self);
+  return is_closed;
 }
 
 static void CALLBACK on_completion(DWORD error, DWORD count, OVERLAPPED *operation) {
   (void)count;
-  end_operation((pipe_end *)operation, error ? ERROR_BROKEN_PIPE : 0);
+  pipe_end *self = (pipe_end *)operation;
+  if (end_operation(self, error ? ERROR_BROKEN_PIPE : 0))
+    destroy(self);
 }
 
 /* One that succeeds or fails at once has no completion. */
