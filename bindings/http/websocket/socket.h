@@ -5,8 +5,8 @@
  * after a socket on which nobody is receiving.
  *
  * Invariants:
- *   - Frames reach the wire whole and in order, whatever is canceled: the rest of one that has
- * begun stays in `sending`.
+ *   - Frames reach the wire whole and in order, whatever is canceled: the rest of one that
+ *     has begun stays in `sending`.
  *   - A reader never waits for a writer, so two peers that both send a lot cannot block each other.
  *   - The lock is never held while a goroutine waits, or while Lua is used.
  * Lock order: the keeper, a socket, gmp's own.
