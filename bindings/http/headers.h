@@ -4,7 +4,8 @@
 #define GMPRT_HTTP_HEADERS_H
 
 #include <gmprt_lua.h>
-#include <string.h>
+
+#include "http/words.h"
 
 static inline bool gmprt_http_is_token(const char *name, size_t size) {
   for (size_t i = 0; i < size; i++) {
@@ -24,6 +25,17 @@ static inline bool gmprt_http_has_control(const char *value, size_t size) {
   }
   return found;
 }
+
+/* For one pass through a table of headers. It begins as zeros. */
+typedef struct gmprt_http_capitals {
+  bool is_known;
+  uint64_t sizes; /* Of the names that have a capital, each modulo 64. */
+} gmprt_http_capitals;
+
+/* Whether a name is in lower case, as gmp gives it, and the table at `index` has it in another case
+ * too. The other then replaces it, unless they are Set-Cookie. */
+bool gmprt_http_is_replaced(lua_State *L, int index, gmprt_http_capitals *capitals,
+                            const char *name, size_t size);
 
 typedef void gmprt_http_add_header(void *context, const char *name, const char *value);
 

@@ -151,7 +151,8 @@ static int cell_cas(lua_State *L) {
 
 static const luaL_Reg cell_methods[] = {
     {"load", cell_load}, {"store", cell_store}, {"add", cell_add}, {"cas", cell_cas}, {NULL, NULL}};
-static const gmprt_lua_class cell_class = {.name = "gmp.atomic", .methods = cell_methods};
+static const gmprt_lua_class cell_class = {
+    .name = "gmp.atomic", .methods = cell_methods, .is_for_all_heaps = true};
 
 int gmprt_lua_atomic(lua_State *L) {
   lua_Integer value = luaL_optinteger(L, 1, 0);

@@ -500,7 +500,7 @@ static void work_off(reach *r) {
 /* The search as a whole */
 
 /* How the message holds each of the values that the search begins with. */
-enum { IS_COPY = 1, IS_REACHED = 2, IS_FIRST = 4 };
+enum { IS_COPY = 1, IS_REACHED = 2, IS_IN_CALL = 4 /* Its function, or an argument. */ };
 
 /* Takes a list of values, each followed by those flags. */
 static int search(lua_State *L, gmprt_lua_heap *heap, void *context) {
@@ -519,7 +519,7 @@ static int search(lua_State *L, gmprt_lua_heap *heap, void *context) {
     lua_Integer flags = lua_tointeger(L, -1);
     if (flags & IS_COPY)
       gmprt_lua_learn_fact(L, GMPRT_FACT_COPIED, lua_topointer(L, value), 0);
-    if (flags & (IS_COPY | IS_FIRST) && lua_isfunction(L, value))
+    if (flags & (IS_COPY | IS_IN_CALL) && lua_isfunction(L, value))
       gmprt_lua_learn_fact(L, GMPRT_FACT_SENT, lua_topointer(L, value), 0);
     if (!(flags & IS_REACHED))
       escape(r, (position){0}, value, false);
@@ -555,7 +555,7 @@ static void push_beginnings(gmprt_lua_encoder *encoder, gmprt_lua_pending pendin
       add_beginning(encoder, via.parent, IS_COPY);
     add_beginning(encoder, pending.first_step + i,
                   (kind == GMPRT_NODE_FUNCTION ? IS_COPY : 0) | (is_reached ? IS_REACHED : 0) |
-                      (i == 0 && pending.message->is_call ? IS_FIRST : 0));
+                      (!is_reached && pending.message->is_call ? IS_IN_CALL : 0));
   }
 }
 

@@ -1,6 +1,7 @@
 -- gmp.websocket: the opening handshake of both sides. The socket itself is native.
 local arguments = require "gmp.http.arguments"
 local checks = require "gmp.http.checks"
+local escape_target = require("gmp.http.text").escape_target
 local gmp = require "gmp"
 local native = require "gmp.http.native.websocket"
 
@@ -201,7 +202,7 @@ local function answer(request, settings)
   if not socket then
     return nil, why
   end
-  upgrade.at_end(request, native.closer(socket))
+  upgrade.set_successor(request, socket)
   return socket
 end
 
@@ -275,7 +276,7 @@ end
 ---@return gmp.websocket.Place? place
 ---@return string? reason
 local function place_of(url)
-  local scheme, authority, target = trim(url):match "^(%a+)://([^/?#]*)([^#]*)"
+  local scheme, authority, target = escape_target(trim(url)):match "^(%a+)://([^/?#]*)([^#]*)"
   local port = scheme and USUAL_PORTS[scheme:lower()]
   if not port then
     return nil, "a URL must begin with ws:// or wss://"
@@ -289,9 +290,6 @@ local function place_of(url)
   if not host or host == "" then
     return nil, host and "the URL has no host" or why --[[@as string]]
   end
-  target = target:gsub("[\128-\255]", function(byte)
-    return ("%%%02X"):format(byte:byte())
-  end)
   target = target:find "^/" and target or "/" .. target
   return { is_secure = port == "443", authority = authority, address = address, target = target }
 end

@@ -35,6 +35,22 @@ local function hesitant(arrived, released)
 end
 
 describe("http.request", function()
+  it("escapes what is not ASCII in a path and a query, and has http.escape for the rest", function()
+    local server <close> = stage.serve(function(seen)
+      return reply(200, seen.target)
+    end)
+    local response = assert(request(server.url .. "/é?q=é&r=" .. http.escape "a&b c/%"))
+    assert.equal("/%C3%A9?Q=%C3%A9&R=A%26B%20C%2F%25", response.body:upper())
+  end)
+
+  it("lets a name with capitals replace the same in lower case", function()
+    local server <close> = stage.serve(function(seen)
+      return reply(200, seen.headers.authorization)
+    end)
+    local headers = { authorization = "theirs", Authorization = "ours" }
+    assert.equal("ours", assert(request(server.url, { headers = headers })).body)
+  end)
+
   it("returns the status, the headers and the body, whatever the status", function()
     local server <close> = always(reply(404, "a\0b", "X-Kind: Odd \r\nEmpty:\r\n"))
     local response = assert(request(server.url .. "/a?b=c#d"))
@@ -130,7 +146,7 @@ describe("http.request", function()
       ["header 'b' contains a line break"] = { headers = { b = { "fine", "x\0" } } },
       ["header 'a' must be a string, not a boolean"] = { headers = { a = true } },
       ['"a: b" is not a header\'s name'] = { headers = { ["a: b"] = "c" } },
-      ['"1" is not a header\'s name'] = { headers = { "Accept: */*" } },
+      ["headers are not a list"] = { headers = { "Accept: */*" } },
       ["option 'method' must be a word"] = { method = "GET / HTTP/1.1\r\nA: b" },
       ["cannot be CONNECT"] = { method = "connect" },
       ["a HEAD request has no body"] = { method = "HEAD", body = "x" },

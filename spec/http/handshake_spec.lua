@@ -117,6 +117,23 @@ describe("websocket.accept", function()
     assert.equal("restart", ws:reason())
   end)
 
+  it("cancels a handler that has not seen its client go, and no other", function()
+    local ended, go_on = gmp.chan(2), gmp.chan()
+    local server <close> = frames.serve(function(request)
+      local ws = assert(websocket.accept(request, { close_timeout = 0.05 }))
+      local _ = request.path == "/reader" and ws:recv()
+      local _ <close> = gmp.defer(ended.trysend, ended, request.path)
+      go_on:recv()
+      ended:send "uncanceled"
+    end)
+    for _, path in ipairs { "/reader", "/feed" } do
+      assert(websocket.dial("ws://" .. server.address .. path)):close()
+    end
+    assert.equal("/feed", ended:recv())
+    go_on:send(true)
+    assert.equal("uncanceled", ended:recv())
+  end)
+
   it("refuses bad arguments", function()
     local server <close> = frames.serve(function(request)
       local ws = assert(websocket.accept(request))

@@ -195,9 +195,10 @@ describe("a request that is taken over", function()
     local server <close> = serving.start(function(each)
       go_on:recv()
       local conn, input = upgrade.accept(each, HEADERS)
-      upgrade.at_end(each, function(err)
+      local function close(_, err)
         last:send(err == nil and conn:write " bye")
-      end)
+      end
+      upgrade.set_successor(each, setmetatable({}, { __close = close }))
       local rest = conn:read "a"
       gmp.sleep(0.1)
       conn:write(input, rest)

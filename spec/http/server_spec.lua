@@ -31,6 +31,49 @@ local function seen(text, look)
 end
 
 describe("http.serve", function()
+  it("lets a name with capitals replace the same in lower case, but for cookies", function()
+    local reply = answer("GET /", 200, "", {
+      ["content-type"] = "text/old",
+      ["Content-Type"] = "text/new",
+      ["x-same-size1"] = "kept",
+      ["x-gone"] = "old",
+      ["X-Gone"] = false,
+      ["set-cookie"] = "a=1",
+      ["Set-Cookie"] = "b=2",
+    })
+    assert.same(
+      { "text/new", "kept" },
+      { reply.headers["content-type"], reply.headers["x-same-size1"] }
+    )
+    assert.is_nil(reply.head:find "old")
+    assert.is_truthy(reply.head:find "a=1" and reply.head:find "b=2")
+  end)
+
+  it("never gives what `read` has left for the body, and lets `read` follow `body`", function()
+    local text = request("POST /", { "Content-Length: 3" }) .. "a=1"
+    local _, problem = seen(text, function(each)
+      each:read()
+      return pcall(each.body, each)
+    end)
+    assert.matches("no longer whole", problem)
+    local results = table.pack(seen(text, function(each)
+      return each:body(), each:read(), each:read(), each:body()
+    end))
+    assert.same({ "a=1", "a=1", nil, "a=1", n = 4 }, results)
+  end)
+
+  it("says how to call a request's methods, and does not mind their being replaced", function()
+    local form = { "Content-Length: 3", "Content-Type: application/x-www-form-urlencoded" }
+    local value = seen(request("POST /", form) .. "a=1", function(each)
+      for _, name in ipairs { "body", "read", "form", "cookies", "draining" } do
+        assert.matches("write request:" .. name .. "()", select(2, pcall(each[name])), 1, true)
+      end
+      each.body = each:body()
+      return each:form().a
+    end)
+    assert.equal("1", value)
+  end)
+
   it("answers with a status, a body, its length, a type and the date", function()
     local before = os.time()
     local reply = answer("GET /", 201, "made")
@@ -215,7 +258,7 @@ describe("http.serve", function()
     local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
     for message, options in pairs {
       ["unknown option 'maxbody'"] = { maxbody = 1 },
-      ["option 'max_body' must be a positive integer"] = { max_body = "8 MiB" },
+      ["option 'max_body' must be a number of bytes"] = { max_body = "8 MiB" },
       ["option 'max_head' must be at most 65536"] = { max_head = 1 << 20 },
       ["option 'idle_timeout' must be above 0"] = { idle_timeout = 0 },
       ["option 'head_timeout': "] = { head_timeout = "5" },

@@ -220,6 +220,20 @@ describe("a module's gmp object", function()
       ]=])
       assert(gmp.offload(function() return guard.lock() end))
       refuses({ "'logins'", "gmp.shared" }, gmp.offload, function() return guard.allow() end)
+      local ids = define("ids", [=[
+        local last = require("gmp").atomic()
+        return function() return last:add() end]=])
+      refuses({ "'last'", "gmp.shared" }, gmp.offload, function() return ids() end)
+    ]]
+  end)
+
+  it("is refused to a function that is an argument, as a server's handler is", function()
+    check [[
+      local handler = define("handler", [=[
+        local jobs = require("gmp").chan(1)
+        return function() jobs:send(1) end]=])
+      refuses({ "'jobs'", "gmp.shared" }, gmp.offload, pcall, handler)
+      refuses({ "'jobs'", "gmp.shared" }, gmp.offload, type, { route = handler })
     ]]
   end)
 end)

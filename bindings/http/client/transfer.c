@@ -6,6 +6,7 @@
  *     back-pressure of a stream, and gives siblings a turn while a body expands.
  */
 #include "client.h"
+#include "http/words.h"
 
 enum { MOST_UNSEEN = 2 << 20, MOST_HEAD_BYTES = 256 << 10, MOST_HEAD_LINES = 500 };
 
@@ -285,7 +286,7 @@ static void push_lower_case(lua_State *L, const char *text) {
   size_t size = strlen(text);
   char *bytes = luaL_buffinitsize(L, &buffer, size);
   for (size_t i = 0; i < size; i++)
-    bytes[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]);
+    bytes[i] = gmprt_http_lower(text[i]);
   luaL_pushresultsize(&buffer, size);
 }
 

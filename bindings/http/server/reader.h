@@ -14,6 +14,7 @@
 #include <llhttp.h>
 
 #include "base/buffer.h"
+#include "http/words.h"
 
 enum { GMPRT_HTTP_MAX_FIELDS = 100, GMPRT_HTTP_MAX_HEAD = 1 << 16 };
 
@@ -87,19 +88,5 @@ gmprt_http_target gmprt_http_split_target(const char *head, gmprt_http_span targ
 
 /* The byte that the escape at `text` stands for, or -1. `size` bytes may be read. */
 int gmprt_http_unescape(const char *text, size_t size);
-
-static inline char gmprt_http_lower(char c) {
-  return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
-}
-
-/* Whether the text is `word`, which is in lower case, in any case. */
-static inline bool gmprt_http_is(const char *text, size_t size, const char *word) {
-  if (size != strlen(word))
-    return false;
-  for (size_t i = 0; i < size; i++)
-    if (gmprt_http_lower(text[i]) != word[i])
-      return false;
-  return true;
-}
 
 #endif

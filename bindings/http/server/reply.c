@@ -205,6 +205,7 @@ static void put_values(gmprt_http_reply *reply, text name) {
 static given put_headers(gmprt_http_reply *reply) {
   lua_State *L = reply->L;
   given has = {0};
+  gmprt_http_capitals capitals = {0};
   for (lua_pushnil(L); lua_next(L, reply->headers); lua_pop(L, 1)) {
     text name = {0};
     if (lua_type(L, -2) == LUA_TSTRING)
@@ -214,7 +215,8 @@ static given put_headers(gmprt_http_reply *reply) {
                                "have no space, colon or line break");
     has.date |= is(name, "date");
     has.type |= is(name, "content-type");
-    put_values(reply, name);
+    if (!gmprt_http_is_replaced(L, reply->headers, &capitals, name.bytes, name.size))
+      put_values(reply, name);
   }
   return has;
 }

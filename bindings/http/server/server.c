@@ -3,13 +3,15 @@
  * Most handlers return at once, and for them nothing watches the connection. A session only joins
  * the list `fresh` while its handler runs. The server's supervisor looks now and then: it moves
  * `fresh` to `aged`, and starts a watcher for each session that it found there. A watcher reads
- * ahead, and cancels the handler at the end of the input.
+ * ahead, and cancels the handler at the end of the input. A session that another protocol has taken
+ * over has no watcher: each second, the supervisor asks its successor whether the client has gone.
  *
  * Invariants:
  *   - A server has a supervisor exactly while it has sessions.
  *   - A session is in a list, or has a watcher, only while its goroutine is in the handler.
  */
 #include "http/server/server.h"
+#include "platform/clock.h"
 
 const char gmprt_http_server_type[] = "gmp.http.server";
 const char gmprt_http_session_type[] = "gmp.http.session";
@@ -144,8 +146,25 @@ static int open_session(lua_State *L) {
   return 2;
 }
 
+static void wake_supervisor(gmprt_http_server *server) {
+  server->is_busy = true;
+  if (gmprt_unlikely(server->is_asleep))
+    server->is_asleep =
+        gmprt_chan_send(server->bell, gmprt_boolean(true), GMPRT_NOWAIT) == GMPRT_NOMEM;
+}
+
+void gmprt_http_hand_over(lua_State *L, gmprt_http_session *session) {
+  session->state = GMPRT_HTTP_TAKEN_OVER;
+  free_exchange(session->exchange);
+  session->exchange = NULL;
+  session->server->taken_count++;
+  wake_supervisor(session->server);
+  gmprt_http_unwatch(L, session);
+}
+
 /* What cannot raise comes first, so that nothing is left to cancel a goroutine that has ended. */
 void gmprt_http_end_session(lua_State *L, gmprt_http_session *session) {
+  session->server->taken_count -= session->state == GMPRT_HTTP_TAKEN_OVER;
   session->state = GMPRT_HTTP_ENDED;
   free_exchange(session->exchange);
   session->exchange = NULL;
@@ -187,10 +206,7 @@ void gmprt_http_watch(gmprt_http_session *session) {
   if (gmprt_is_linked(&session->link) || session->has_watcher)
     return;
   gmprt_list_append(&server->fresh, &session->link);
-  server->is_busy = true;
-  if (gmprt_unlikely(server->is_asleep))
-    server->is_asleep =
-        gmprt_chan_send(server->bell, gmprt_boolean(true), GMPRT_NOWAIT) == GMPRT_NOMEM;
+  wake_supervisor(server);
 }
 
 void gmprt_http_unwatch(lua_State *L, gmprt_http_session *session) {
@@ -233,9 +249,25 @@ static void start_watcher(lua_State *L, gmprt_http_session *session) {
   lua_pop(L, 2);
 }
 
-/* look(server) returns whether to look again soon. If not, the bell will ring. */
+static void sweep(lua_State *L, gmprt_http_server *server) {
+  server->next_sweep = gmprt_clock() + GMPRT_SECOND;
+  lua_getiuservalue(L, 1, SESSIONS);
+  int sessions = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, sessions); lua_settop(L, sessions + 1)) {
+    const gmprt_http_session *session = lua_touserdata(L, -1);
+    if (session && session->state == GMPRT_HTTP_TAKEN_OVER &&
+        lua_getiuservalue(L, -1, GMPRT_HTTP_HELPER) != LUA_TNIL &&
+        luaL_callmeta(L, -1, "is_forsaken") && lua_toboolean(L, -1))
+      gmprt_lua_cancel(L, session->goroutine);
+  }
+}
+
+/* look(server) returns whether to look again soon; if not, the bell will ring. It also returns
+ * whether to look in a second regardless. */
 static int look(lua_State *L) {
   gmprt_http_server *server = check_server(L);
+  if (server->taken_count > 0 && gmprt_clock() >= server->next_sweep)
+    sweep(L, server);
   while (!gmprt_list_is_empty(&server->aged))
     start_watcher(L, gmprt_container_of(server->aged.next, gmprt_http_session, link));
   while (!gmprt_list_is_empty(&server->fresh)) {
@@ -246,7 +278,8 @@ static int look(lua_State *L) {
   server->is_asleep = !server->is_busy;
   server->is_busy = false;
   lua_pushboolean(L, !server->is_asleep);
-  return 1;
+  lua_pushboolean(L, server->taken_count > 0);
+  return 2;
 }
 
 /* drain(server) makes each reply from now on the last of its connection. */
@@ -271,7 +304,7 @@ static int close_idle(lua_State *L) {
 
 /* Making a server */
 
-enum { OPTIONS = 3 }; /* Its place among the arguments of http.serve. */
+enum { OPTIONS = 1 };
 
 static gmprt_time option_timeout(lua_State *L, const char *name, int seconds) {
   gmprt_time timeout = seconds * GMPRT_SECOND;
@@ -292,7 +325,15 @@ static uint64_t option_max_body(lua_State *L) {
              : (uint64_t)gmprt_lua_option_count(L, OPTIONS, "max_body", LUA_MAXINTEGER, 8 << 20);
 }
 
+static void refuse_units(lua_State *L, const char *name) {
+  if (lua_getfield(L, OPTIONS, name) == LUA_TSTRING)
+    luaL_argerror(L, OPTIONS, lua_pushfstring(L, "option '%s' must be a number of bytes", name));
+  lua_pop(L, 1);
+}
+
 static void read_options(lua_State *L, gmprt_http_server *server) {
+  refuse_units(L, "max_head");
+  refuse_units(L, "max_body");
   server->limits.head =
       (size_t)gmprt_lua_option_count(L, OPTIONS, "max_head", GMPRT_HTTP_MAX_HEAD, 32 << 10);
   server->limits.body = option_max_body(L);
@@ -302,8 +343,7 @@ static void read_options(lua_State *L, gmprt_http_server *server) {
   server->idle_timeout = option_timeout(L, "idle_timeout", 75);
 }
 
-/* serve(nil, nil, limits) gives a server. Its name and its arguments make its errors read as those
- * of http.serve. */
+/* new(limits) gives a server. */
 static int new_server(lua_State *L) {
   enum { SERVER = OPTIONS + 1 };
   luaL_checktype(L, OPTIONS, LUA_TTABLE);
@@ -325,5 +365,5 @@ static int new_server(lua_State *L) {
 }
 
 const luaL_Reg gmprt_http_server_functions[] = {
-    {"serve", new_server}, {"open", open_session},     {"look", look},
-    {"drain", drain},      {"close_idle", close_idle}, {NULL, NULL}};
+    {"new", new_server}, {"open", open_session},     {"look", look},
+    {"drain", drain},    {"close_idle", close_idle}, {NULL, NULL}};

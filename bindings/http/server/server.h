@@ -123,7 +123,8 @@ typedef struct gmprt_http_server {
   size_t scratch_size;
   gmprt_http_exchange *spare;
   gmprt_http_date date;
-  size_t session_count;
+  size_t session_count, taken_count;
+  gmprt_time next_sweep;  /* Of the sessions that are taken over. */
   gmprt_link fresh, aged; /* Sessions whose handlers have no watcher yet: see server.c. */
   gmprt_chan *bell;       /* Wakes the supervisor. */
   bool is_busy;           /* A handler has begun since the supervisor last looked. */
@@ -136,8 +137,9 @@ typedef enum gmprt_http_state {
   GMPRT_HTTP_RECEIVING, /* It is between two requests, or in a head. */
   GMPRT_HTTP_HANDLING,
   GMPRT_HTTP_STREAMING,
-  GMPRT_HTTP_ANSWERED, /* The rest of the request's body is to be skipped. */
-  GMPRT_HTTP_ENDED     /* It has closed, or been taken over, and has left its server. */
+  GMPRT_HTTP_ANSWERED,   /* The rest of the request's body is to be skipped. */
+  GMPRT_HTTP_TAKEN_OVER, /* By another protocol. Its handler still runs. */
+  GMPRT_HTTP_ENDED       /* It has left its server. */
 } gmprt_http_state;
 
 /* Each idle connection pays for one, so it is kept small. */
@@ -154,7 +156,7 @@ typedef struct gmprt_http_session {
   bool has_idle_timeout; /* That is the connection's read timeout now. */
 } gmprt_http_session;
 
-/* User values. A session's HELPER is its watcher's task or, once ENDED, a function to call last. */
+/* User values. A session's HELPER is its watcher's task or, once TAKEN_OVER, its successor. */
 enum { GMPRT_HTTP_CONN = 1, GMPRT_HTTP_SERVER, GMPRT_HTTP_HELPER };
 enum { GMPRT_HTTP_SESSION = 1, GMPRT_HTTP_FIELDS };
 
@@ -172,6 +174,7 @@ void gmprt_http_unwatch(lua_State *L, gmprt_http_session *session);
 /* Has the output sent as soon as the running goroutine blocks. */
 void gmprt_http_flush_later(lua_State *L, gmprt_http_session *session);
 
+void gmprt_http_hand_over(lua_State *L, gmprt_http_session *session);
 void gmprt_http_end_session(lua_State *L, gmprt_http_session *session);
 
 extern const luaL_Reg gmprt_http_server_functions[], gmprt_http_session_functions[];

@@ -213,6 +213,9 @@ static gmprt_http_reply new_reply(lua_State *L, gmprt_http_session *session) {
 static void check_status(lua_State *L, gmprt_http_reply *reply, int least) {
   int type = lua_type(L, STATUS);
   lua_Integer status = type == LUA_TNUMBER ? lua_tointeger(L, STATUS) : 0;
+  if (!lua_toboolean(L, STATUS) && lua_type(L, BODY) == LUA_TSTRING)
+    gmprt_http_reject(reply, "the handler gave no status, but this reason: %s",
+                      lua_tostring(L, BODY));
   if (status < least || status > 599)
     gmprt_http_reject(reply, "a handler returns a status from 200 to 599 first, not %s%s",
                       type == LUA_TNUMBER || type == LUA_TNIL ? "" : "a ",
@@ -453,8 +456,8 @@ static int flush(lua_State *L) {
 
 /* Ending */
 
-/* take_over(session, request, status, body, headers) ends the session. It gives the output, which
- * ends with that reply, and the input that followed the head; or nothing if the reply has begun. */
+/* take_over(session, request, status, body, headers) gives the output, which ends with that reply,
+ * and the input that followed the head; or nothing if the reply has begun. */
 static int take_over(lua_State *L) {
   gmprt_http_session *session = check(L);
   if (!is_in_handler(session, GMPRT_HTTP_HANDLING) || session->exchange->is_reading)
@@ -472,17 +475,17 @@ static int take_over(lua_State *L) {
   push_output(L, session);
   const gmprt_buffer *input = &session->exchange->reader.input;
   lua_pushlstring(L, input->bytes + input->start, gmprt_buffer_length(input));
-  gmprt_http_end_session(L, session);
+  gmprt_http_hand_over(L, session);
   return 2;
 }
 
-/* at_end(request, fn), once its session has been taken over. */
-static int at_end(lua_State *L) {
+/* set_successor(request, successor), once its session has been taken over. */
+static int set_successor(lua_State *L) {
   gmprt_http_check(L, 1, gmprt_http_request_type);
   lua_settop(L, 2);
   lua_getiuservalue(L, 1, GMPRT_HTTP_SESSION);
   lua_replace(L, SESSION);
-  luaL_argcheck(L, check(L)->state == GMPRT_HTTP_ENDED, 1, "it has not been taken over");
+  luaL_argcheck(L, check(L)->state == GMPRT_HTTP_TAKEN_OVER, 1, "it has not been taken over");
   lua_setiuservalue(L, SESSION, GMPRT_HTTP_HELPER);
   return 0;
 }
@@ -504,16 +507,29 @@ static int push_last_words(lua_State *L) {
   return 1;
 }
 
+/* Gives three nils, its __close and itself; or nothing. */
+static int push_successor(lua_State *L) {
+  lua_settop(L, SESSION);
+  lua_settop(L, SESSION + 3);
+  lua_getiuservalue(L, SESSION, GMPRT_HTTP_HELPER);
+  if (luaL_getmetafield(L, -1, "__close") == LUA_TNIL)
+    return 0;
+  lua_insert(L, -2);
+  return 5;
+}
+
 /* finish(session, has_failed) ends the session. It gives the connection, what is left to write, and
- * whether the client may still be sending. If it was taken over, it gives what at_end got. */
+ * whether the client may still be sending. If it was taken over, it gives what push_successor does.
+ */
 static int finish(lua_State *L) {
   gmprt_http_session *session = check(L);
   const gmprt_http_exchange *exchange = session->exchange;
   lua_settop(L, 2);
-  if (session->state == GMPRT_HTTP_ENDED) {
-    lua_pushnil(L);
-    lua_getiuservalue(L, SESSION, GMPRT_HTTP_HELPER);
-    return 2;
+  if (session->state == GMPRT_HTTP_ENDED)
+    return 0;
+  if (session->state == GMPRT_HTTP_TAKEN_OVER) {
+    gmprt_http_end_session(L, session);
+    return push_successor(L);
   }
   lua_getiuservalue(L, SESSION, GMPRT_HTTP_CONN);
   lua_pushcfunction(L, push_last_words);
@@ -541,6 +557,6 @@ const luaL_Reg gmprt_http_session_functions[] = {{"received", received},
                                                  {"lose", lose},
                                                  {"flush", flush},
                                                  {"take_over", take_over},
-                                                 {"at_end", at_end},
+                                                 {"set_successor", set_successor},
                                                  {"finish", finish},
                                                  {NULL, NULL}};

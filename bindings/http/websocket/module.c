@@ -267,17 +267,8 @@ static int leave_scope(lua_State *L) {
   return 0;
 }
 
-static int close_upvalue(lua_State *L) {
-  lua_settop(L, 1);
-  lua_pushvalue(L, lua_upvalueindex(1));
-  lua_insert(L, SOCKET);
-  return leave_scope(L);
-}
-
-/* closer(socket) returns a function(err) that does what the end of its scope does. */
-static int new_closer(lua_State *L) {
-  lua_settop(L, SOCKET);
-  lua_pushcclosure(L, close_upvalue, 1);
+static int is_forsaken(lua_State *L) {
+  lua_pushboolean(L, gmprt_ws_is_forsaken(check_at(L, SOCKET)));
   return 1;
 }
 
@@ -369,8 +360,11 @@ static int write_handshake(lua_State *L) {
 /* The module is on top of the stack. */
 static void define_types(lua_State *L) {
   static const gmprt_lua_type type = {SOCKET_TYPE, MODULE, pack, unpack, gmprt_ws_release};
-  static const luaL_Reg metamethods[] = {
-      {"__gc", finalize}, {"__close", leave_scope}, {"__eq", are_equal}, {NULL, NULL}};
+  static const luaL_Reg metamethods[] = {{"__gc", finalize},
+                                         {"__close", leave_scope},
+                                         {"__eq", are_equal},
+                                         {"is_forsaken", is_forsaken},
+                                         {NULL, NULL}};
   static const luaL_Reg methods[] = {{"send", ws_send},         {"recv", ws_recv},
                                      {"close", ws_close},       {"peer", ws_peer},
                                      {"draining", ws_draining}, {"protocol", ws_protocol},
@@ -391,7 +385,6 @@ static void define_types(lua_State *L) {
 
 GMPRT_API int luaopen_gmp_http_native_websocket(lua_State *L) {
   static const luaL_Reg functions[] = {{"new", new_socket},
-                                       {"closer", new_closer},
                                        {"headers_problem", gmprt_http_headers_problem},
                                        {"write", write_handshake},
                                        {"new_key", gmprt_ws_new_key},

@@ -37,6 +37,7 @@ static void stop_sending(gmprt_ws *ws) {
 static void shut(gmprt_ws *ws) {
   note_code(ws, ws->decoder.end ? ws->decoder.end : WSLAY_CODE_ABNORMAL_CLOSURE);
   ws->is_closing = ws->is_closed = true;
+  ws->due = gmprt_time_add(gmprt_clock(), ws->close_time);
   gmprt_socket_close(ws->conn);
 }
 
@@ -178,6 +179,8 @@ void gmprt_ws_leave_turn(gmprt_ws *ws, gmprt_ws_turn *turn) {
   if (turn->queue)
     gmprt_mutex_unlock(turn->queue);
   turn->claims--;
+  if (ws->is_closed)
+    ws->due = gmprt_time_add(gmprt_clock(), ws->close_time);
   if (turn == &ws->writer)
     make_progress(ws);
   else
@@ -297,6 +300,7 @@ bool gmprt_ws_look_after(gmprt_ws *ws) {
 
 void gmprt_ws_begin_closing(gmprt_ws *ws, int code, const char *reason, size_t size) {
   lock(ws);
+  ws->has_told = true;
   begin_closing(ws, code, reason, size);
   make_progress(ws);
   unlock(ws);
@@ -311,8 +315,18 @@ void gmprt_ws_abort(gmprt_ws *ws) {
 int gmprt_ws_code(gmprt_ws *ws) {
   lock(ws);
   int code = ws->code ? ws->code : ws->decoder.end;
+  ws->has_told = true;
   unlock(ws);
   return code ? code : WSLAY_CODE_ABNORMAL_CLOSURE;
+}
+
+bool gmprt_ws_is_forsaken(gmprt_ws *ws) {
+  lock(ws);
+  bool is = ws->is_closed && !ws->has_told && ws->reader.claims + ws->writer.claims == 0 &&
+            gmprt_clock() >= ws->due;
+  ws->has_told |= is;
+  unlock(ws);
+  return is;
 }
 
 void gmprt_ws_release(void *socket) {

@@ -31,16 +31,17 @@ typedef struct gmprt_ws_turn {
 typedef struct gmprt_ws {
   gmprt_link link; /* The keeper's lock. */
   gmprt_refcount references;
-  uint16_t code;     /* The first that either side gave for closing, or 0. */
-  bool has_pinged;   /* And heard nothing since. */
-  bool is_visited;   /* Somebody has received since the keeper last came. */
-  bool is_flushed;   /* As `sending`. False while TLS may hold bytes that it has taken. */
-  bool is_closing;   /* No more frames are queued. */
-  bool is_closed;    /* The connection is. */
-  gmprt_runtime *rt; /* Constant. */
-  gmprt_conn *conn;  /* Constant; one reference. */
+  uint16_t code;   /* The first that either side gave for closing, or 0. */
+  bool has_pinged; /* And heard nothing since. */
+  bool is_visited; /* Somebody has received since the keeper last came. */
+  bool is_flushed; /* As `sending`. False while TLS may hold bytes that it has taken. */
+  bool is_closing; /* No more frames are queued. */
+  bool is_closed;  /* The connection is. */
+  bool has_told; /* The program knows of the end, since it caused it or has been given the code. */
+  gmprt_runtime *rt;                    /* Constant. */
+  gmprt_conn *conn;                     /* Constant; one reference. */
   gmprt_time ping_interval, close_time; /* Constant. */
-  gmprt_time due;                       /* Of the next ping or verdict, or the end of closing. */
+  gmprt_time due; /* Of the next ping or verdict, the end of closing, or being forsaken. */
   gmprt_thread_mutex lock;
   gmprt_ws_turn reader, writer;
   gmprt_ws_decoder decoder; /* Also the reader's to look at without the lock. */
@@ -82,6 +83,9 @@ void gmprt_ws_abort(gmprt_ws *ws);
 
 /* The code to report for a socket that takes no more messages. */
 int gmprt_ws_code(gmprt_ws *ws);
+
+/* Whether it has been closed and unused for `close_time`, and the program does not know. */
+bool gmprt_ws_is_forsaken(gmprt_ws *ws);
 
 void gmprt_ws_release(void *socket);
 

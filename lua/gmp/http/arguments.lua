@@ -67,7 +67,8 @@ function arguments.count(value, name, default)
     return default
   end
   local count = value == math.huge and math.maxinteger or math.type(value) and math.tointeger(value)
-  insist(count and count >= 0, "option '%s' must be a whole number, and not negative", name)
+  local unit = name:find "^max_" and " of bytes" or ""
+  insist(count and count >= 0, "option '%s' must be a whole number%s, and not negative", name, unit)
   return count --[[@as integer]]
 end
 

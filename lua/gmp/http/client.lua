@@ -5,6 +5,7 @@ local exchange = require "gmp.http.transport"
 local gmp = require "gmp"
 local native = require "gmp.http.native.client"
 local problem_with = require "gmp.options"
+local text = require "gmp.http.text"
 
 local insist = arguments.insist
 
@@ -200,7 +201,7 @@ end
 ---@return string? reason
 local function follow(plan)
   for _ = 0, plan.redirects do
-    plan.url = arguments.trim(plan.url)
+    plan.url = text.escape_target(arguments.trim(plan.url))
     local response, reason, is_redirect = exchange(plan)
     if not (response and is_redirect) then
       return response, reason

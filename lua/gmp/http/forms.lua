@@ -202,9 +202,10 @@ local function read_multipart(body, boundary)
 end
 
 ---@param request gmp.http.Request
+---@param body_of fun(request: gmp.http.Request): string?, string?
 ---@return table<string, string|gmp.http.Upload>? form
 ---@return string? reason
-function forms.read(request)
+function forms.read(request, body_of)
   local kind, parameters = split_parameters(request.headers["content-type"] or "")
   local boundary = kind == "multipart/form-data" and (parameters.boundary or "")
   if boundary and (#boundary < 1 or #boundary > 70) then
@@ -214,7 +215,7 @@ function forms.read(request)
       "the body is not a form: its Content-Type must be application/x-www-form-urlencoded or "
         .. "multipart/form-data"
   end
-  local body, reason = request:body()
+  local body, reason = body_of(request)
   if not body then
     return nil, reason
   elseif boundary then

@@ -62,4 +62,15 @@ function http.all(fields, name)
   return require("gmp.http.forms").all(fields, name)
 end
 
+--- Makes any text fit to be a segment of a path, or a name or a value in a query or a form.
+---@param plain string|number
+---@return string
+function http.escape(plain)
+  local is_text = type(plain) == "string" or type(plain) == "number"
+  if not is_text then
+    error(("bad argument #1 to 'escape' (string expected, got %s)"):format(type(plain)), 2)
+  end
+  return require("gmp.http.text").escape(tostring(plain))
+end
+
 return http

@@ -12,9 +12,19 @@ local PIECE <const> = 6
 local SHORT_PIECE <const> = 512
 
 --- Keys for what the methods keep among a request's fields.
-local BODY, PIECES, FORM, COOKIES = {}, {}, {}, {}
+local BODY, PIECES, HAS_READ, FORM, COOKIES = {}, {}, {}, {}, {}
+local IS_PRIVATE =
+  { [BODY] = true, [PIECES] = true, [HAS_READ] = true, [FORM] = true, [COOKIES] = true }
 
 local members = {}
+
+---@param request any
+---@param name string Of the method.
+local function check_self(request, name)
+  if type(request) ~= "userdata" then
+    error(("'%s' is a method of a request: write request:%s()"):format(name, name), 3)
+  end
+end
 
 ---@param session gmp.http.Session
 ---@param conn gmp.Conn
@@ -54,15 +64,20 @@ end
 ---@return string? piece
 ---@return string? reason
 function members.read(request)
-  local piece = request[PIECES] and table.remove(request[PIECES], 1)
+  check_self(request, "read")
+  local piece, reason = request[BODY], nil
   if piece then
-    return piece
+    piece = not request[HAS_READ] and piece ~= "" and piece or nil
+  else
+    piece = request[PIECES] and table.remove(request[PIECES], 1)
+    if not piece then
+      piece, reason = next_piece(request)
+    end
   end
-  local reason
-  piece, reason = next_piece(request)
   if reason then
     return nil, reason
   end
+  request[HAS_READ] = request[HAS_READ] or piece ~= nil
   return piece
 end
 
@@ -71,8 +86,11 @@ end
 ---@return string? body
 ---@return string? reason
 function members.body(request)
+  check_self(request, "body")
   if request[BODY] then
     return request[BODY]
+  elseif request[HAS_READ] then
+    error("the body is no longer whole: request:read() has taken part of it", 2)
   end
   local pieces = request[PIECES] or {}
   request[PIECES] = pieces
@@ -94,9 +112,10 @@ end
 ---@return table<string, string|gmp.http.Upload>? form
 ---@return string? reason
 function members.form(request)
+  check_self(request, "form")
   local form, reason = request[FORM], nil
   if not form then
-    form, reason = require("gmp.http.forms").read(request)
+    form, reason = require("gmp.http.forms").read(request, members.body)
     request[FORM] = form
   end
   if not form then
@@ -108,6 +127,7 @@ end
 ---@param request gmp.http.Request
 ---@return table<string, string>
 function members.cookies(request)
+  check_self(request, "cookies")
   request[COOKIES] = request[COOKIES]
     or require("gmp.http.forms").cookies(request.headers.cookie or "")
   return request[COOKIES]
@@ -116,6 +136,7 @@ end
 ---@param request gmp.http.Request
 ---@return gmp.Chan
 function members.draining(request)
+  check_self(request, "draining")
   return native.session_of(request):draining()
 end
 
@@ -154,7 +175,7 @@ local function each_field(request)
     fields[name] = request[name]
   end
   for key, value in next, native.kept(request) do
-    if key ~= BODY and key ~= PIECES and key ~= FORM and key ~= COOKIES then
+    if not IS_PRIVATE[key] then
       fields[key] = value
     end
   end

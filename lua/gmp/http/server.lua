@@ -43,8 +43,9 @@ end
 ---@param handler gmp.http.Handler
 local function check_routes(pool, handler)
   local router = package.loaded["gmp.http.router"]
-  if router and getmetatable(pool) == "gmp.pool" then
-    pool:go(gmp.canceled, router.unfold(handler)):cancel()
+  local routes = router and router.unfold(handler) or handler
+  if routes ~= handler and getmetatable(pool) == "gmp.pool" then
+    pool:run(gmp.canceled, routes)
   end
 end
 
@@ -55,6 +56,8 @@ end
 ---@return string? reason
 ---@return integer? errno
 return function(listener, handler, options)
+  local is_listener = getmetatable(listener) == "gmp.listener"
+  checks.refuse_if("serve", 1, not is_listener and "gmp.listener expected, got " .. type(listener))
   checks.refuse_if("serve", 2, checks.callable(handler))
   checks.refuse_if(
     "serve",
@@ -73,7 +76,8 @@ return function(listener, handler, options)
   for _, name in ipairs(LIMITS) do
     settings.limits[name] = options[name]
   end
-  native.serve(nil, nil, settings.limits)
+  local are_valid, problem = pcall(native.new, settings.limits)
+  checks.refuse_if("serve", 3, not are_valid and (tostring(problem):match "%((.*)%)$" or problem))
   check_routes(options.pool, handler)
   if tls then
     local loaded, why = require("gmp.tls").check(settings.tls)

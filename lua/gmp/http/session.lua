@@ -20,6 +20,9 @@ local STREAM <const> = 5
 --- Seconds between the supervisor's looks. A handler is watched from its second look on.
 local TICK <const> = 0.03
 
+--- The same while it has only sessions that were taken over.
+local SWEEP <const> = 1
+
 --- Seconds for a connection's last write, and then for the client to stop sending.
 local FAREWELL <const> = 1
 
@@ -29,8 +32,9 @@ local FAREWELL <const> = 1
 ---@param draining gmp.Chan
 local function supervise(server, bell, draining)
   repeat
-    local waker = native.look(server) and gmp.real.after(TICK) or bell
-  until gmp.select { draining, waker } == 1
+    local is_busy, must_sweep = native.look(server)
+    local timer = (is_busy or must_sweep) and gmp.real.after(is_busy and TICK or SWEEP) or nil
+  until gmp.select { draining, is_busy and timer or bell, not is_busy and timer or nil } == 1
   native.drain(server)
   while true do -- The pause lets a request that has arrived be read.
     gmp.real.sleep(TICK)
@@ -80,11 +84,12 @@ end
 ---@param session gmp.http.Session
 ---@param err any
 local function close(session, err)
-  local conn, last, is_sending = native.finish(session, err ~= nil and not gmp.canceled(err))
+  local conn, last, is_sending, close_successor, successor =
+    native.finish(session, err ~= nil and not gmp.canceled(err))
   if conn and (last ~= "" or is_sending) then
     gmp.shield(part, conn, last, is_sending)
-  elseif last and not conn then
-    gmp.shield(last, err)
+  elseif close_successor then
+    gmp.shield(close_successor, successor, err)
   end
 end
 
@@ -106,7 +111,7 @@ local servers = setmetatable({}, { __mode = "k" })
 ---@param settings gmp.http.Settings
 ---@return gmp.http.Server
 local function server_for(settings)
-  servers[settings] = servers[settings] or native.serve(nil, nil, gmp.thaw(settings.limits))
+  servers[settings] = servers[settings] or native.new(gmp.thaw(settings.limits))
   return servers[settings]
 end
 

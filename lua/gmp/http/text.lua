@@ -20,11 +20,19 @@ local function escape_of(character)
   return ("%%%02X"):format(character:byte())
 end
 
---- Makes any text one segment of a path.
+--- Makes any text one segment of a path, or a name or a value in a query.
 ---@param plain string
 ---@return string
 function text.escape(plain)
   return (plain:gsub("[^A-Za-z0-9._~-]", escape_of))
+end
+
+--- Escapes what is not ASCII in a URL's path and query, as a browser does. A host stays as it is.
+---@param url string
+---@return string
+function text.escape_target(url)
+  local start = url:find "[\128-\255]" and url:match "^%a+://[^/?#]*()"
+  return start and url:sub(1, start - 1) .. url:sub(start):gsub("[\128-\255]", escape_of) or url
 end
 
 --- What follows the last of the `separators`. A pattern that ends with $ would take quadratic time.

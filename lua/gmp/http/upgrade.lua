@@ -7,9 +7,12 @@
 -- is then ignored. `accept` gives the plain or TLS connection, and `input`: what the client sent
 -- after the head, usually "". That comes before anything that is read from `conn`.
 --
--- From then on the connection has no timeouts, nothing reads it, the client's going cancels nobody,
--- and closing the listener leaves it alone. As under net.serve, it is closed when the handler ends.
--- `upgrade.at_end(request, fn)` has fn(err) called just before that, shielded from cancellation.
+-- From then on the connection has no timeouts, nothing reads it, and closing the listener leaves it
+-- alone. As under net.serve, it is closed when the handler ends. The metatable of the object that
+-- is given to `upgrade.set_successor(request, object)` may have these:
+--
+--    __close(object, err)   Is called just before that, shielded from cancellation.
+--    is_forsaken(object)    Is asked each second whether to cancel the handler. It must not block.
 local native = require "gmp.http.native.server"
 
 local upgrade = {}
@@ -58,8 +61,8 @@ function upgrade.refuse(request, status, body, headers)
   return conn:shutdown()
 end
 
----@type fun(request: gmp.http.Request, fn: fun(err: any))
-upgrade.at_end = native.at_end
+---@type fun(request: gmp.http.Request, successor: any)
+upgrade.set_successor = native.set_successor
 
 --- The request's headers, which it does not then keep for as long as the connection lasts.
 ---@type fun(request: gmp.http.Request): table<string, string>

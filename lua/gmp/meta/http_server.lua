@@ -56,9 +56,9 @@ function Request:draining() end
 ---@field define fun(hooks: table<string, function>, members: table)
 ---@field date fun(seconds: integer): string
 ---@field is_method fun(name: string): boolean
----@field serve fun(listener: nil, handler: nil, limits: table): gmp.http.Server
+---@field new fun(limits: table): gmp.http.Server
 ---@field open fun(server: gmp.http.Server, conn: gmp.Conn): gmp.http.Session, gmp.Buffer
----@field look fun(server: gmp.http.Server): boolean
+---@field look fun(server: gmp.http.Server): is_busy: boolean, must_sweep: boolean
 ---@field drain fun(server: gmp.http.Server)
 ---@field close_idle fun(server: gmp.http.Server)
 ---@field received gmp.http.Step
@@ -73,8 +73,8 @@ function Request:draining() end
 ---@field lose fun(session: gmp.http.Session)
 ---@field flush fun(session: gmp.http.Session): string?
 ---@field take_over fun(session: gmp.http.Session, request: gmp.http.Request, ...: any): output: string?, input: string
----@field at_end fun(request: gmp.http.Request, fn: fun(err: any))
----@field finish fun(session: gmp.http.Session, has_failed: boolean): gmp.Conn?, any, boolean
+---@field set_successor fun(request: gmp.http.Request, successor: any)
+---@field finish fun(session: gmp.http.Session, has_failed: boolean): gmp.Conn?, string, boolean, function?, any
 ---@field route_of fun(request: any): method: string?, path: string, is_escaped: boolean
 ---@field query_of fun(request: gmp.http.Request): string
 ---@field kept fun(request: gmp.http.Request): table

@@ -54,11 +54,6 @@ local native = {}
 ---@return string? reason
 function native.new(conn, is_server, max_message, ping, close_timeout, protocol, input) end
 
---- A function that does what the end of the socket's scope does.
----@param socket gmp.WebSocket
----@return fun(err: any)
-function native.closer(socket) end
-
 --- A write that the connection does not take for a request.
 ---@param conn gmp.Conn
 ---@param text string
