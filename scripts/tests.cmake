@@ -57,6 +57,10 @@ foreach(source IN LISTS sources)
     target_link_options(module_${name} PRIVATE ${shared_link_options})
   endif()
 endforeach()
+if(TARGET module_stuck_resolver) # It is preloaded, into programs that have no sanitizer too.
+  target_compile_options(module_stuck_resolver PRIVATE -fno-sanitize=all)
+  target_link_options(module_stuck_resolver PRIVATE -fno-sanitize=all)
+endif()
 
 find_sources(csrc-tests/hosts)
 foreach(source IN LISTS sources)

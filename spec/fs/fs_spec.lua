@@ -76,6 +76,9 @@ describe("gmp.fs", function()
           local has_failed = not expected[1] and math.type(expected[3]) == "integer"
           if has_failed and call[1] ~= "seek" or mode == "w" and call[1] == "read" then
             expected = table.pack(require("probe").system_error "EBADF")
+            if support.lua55 and call[1] == "write" then
+              expected[4], expected.n = 0, 4 -- The bytes that were written.
+            end
           end
           assert.same(expected, outcome(ours, call), mode .. " " .. call[1])
           theirs:seek "cur" -- C wants this between reading and writing.

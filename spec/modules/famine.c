@@ -16,7 +16,10 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size) 
 
 /* famine.after(n, fn, ...): as pcall, but every allocation after the first n fails. */
 static int after(lua_State *L) {
-  ration limit = {.left = luaL_checkinteger(L, 1)};
+  /* In Lua 5.5 a long string keeps the allocator that made it, so this outlasts the call. Only one
+   * heap of a process may use it. */
+  static ration limit;
+  limit.left = luaL_checkinteger(L, 1);
   limit.allocate = lua_getallocf(L, &limit.context);
   lua_setallocf(L, allocate, &limit);
   int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0);

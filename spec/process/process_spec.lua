@@ -308,17 +308,23 @@ describe("a child", function()
 
   it("leaks no descriptor, and fails cleanly without them #linux", function()
     support.check [[
+      -- A poller, and the watcher's pipe, may open at any time. A leak grows with each round.
+      local ROUNDS, limit = 20, require("system_calls").limit_descriptors
+      collectgarbage "stop"
       assert(gmp.process.run { "true" })
       local before = #gmp.fs.list "/proc/self/fd"
-      collectgarbage "stop"
-      for _ = 1, 5 do
+      for _ = 1, ROUNDS do
         assert(gmp.process.run({ "cat" }, { stdin = "x", cwd = "/" }))
         assert(not gmp.process.run { "no-such-program" })
+        for most = 3, math.huge do
+          limit(most)
+          local result, reason, errno = gmp.process.run { "true" }
+          assert(result or errno == 24, reason)
+          if result then break end
+        end
+        limit(before + 100)
       end
-      assert(#gmp.fs.list "/proc/self/fd" == before)
-      require("system_calls").limit_descriptors(before + 2)
-      assert(select(3, gmp.process.run { "true" }) == 24)
-      assert(#gmp.fs.list "/proc/self/fd" == before)
+      assert(#gmp.fs.list "/proc/self/fd" < before + ROUNDS)
     ]]
   end)
 end)
