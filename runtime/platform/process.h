@@ -16,13 +16,6 @@ int gmprt_process_id(void);
  * to `out` if they fit. */
 size_t gmprt_environment(char *out, size_t room);
 
-/* Whether paths may have drives and backslashes, and the names of variables have no case. */
-#ifdef _WIN32
-#define GMPRT_IS_WINDOWS true
-#else
-#define GMPRT_IS_WINDOWS false
-#endif
-
 /* Keeps the shared library that holds `address` loaded until the process ends. */
 void gmprt_keep_loaded(const void *address);
 

@@ -95,7 +95,7 @@ static inline void *switch_stack(gmprt_stack *from, gmprt_stack *to, void *messa
 }
 
 /* The exceptions that a thread is handling, as the Itanium C++ ABI lays them out. The function is
- * NULL in a program that has no C++ in it. */
+ * NULL in a program that has no C++ in it. A DLL cannot look for it in that way. */
 typedef struct exceptions {
   void *caught;
   unsigned uncaught_count;
@@ -118,7 +118,7 @@ static GMPRT_NOINLINE void *switch_with_exceptions(gmprt_stack *from, gmprt_stac
 }
 
 void *gmprt_stack_switch(gmprt_stack *from, gmprt_stack *to, void *message) {
-  if (gmprt_unlikely(thread_exceptions != NULL))
+  if (gmprt_unlikely(!GMPRT_IS_WINDOWS && thread_exceptions != NULL))
     return switch_with_exceptions(from, to, message);
   return switch_stack(from, to, message);
 }
