@@ -8,15 +8,14 @@
 
 #include "gmprt.h"
 
-#define gmprt_likely(condition) __builtin_expect(!!(condition), 1)
-#define gmprt_unlikely(condition) __builtin_expect(!!(condition), 0)
-
-/* Whether paths may have drives and backslashes, and the names of variables have no case. */
 #ifdef _WIN32
 #define GMPRT_IS_WINDOWS true
 #else
 #define GMPRT_IS_WINDOWS false
 #endif
+
+#define gmprt_likely(condition) __builtin_expect(!!(condition), 1)
+#define gmprt_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define GMPRT_NOINLINE __attribute__((noinline))
 /* For the entry to a hot path: inlines all that it calls, but for what is marked as above. */
 #define GMPRT_HOT __attribute__((flatten))
