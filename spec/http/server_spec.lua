@@ -294,6 +294,14 @@ describe("a request", function()
     assert.is_nil(each.tls)
   end)
 
+  it("may have a target that is not ASCII, as curl sends it", function()
+    local each = seen(request "GET /é/%C3%A9?q=café+日本", function(r)
+      return r
+    end)
+    assert.same({ "/é/%C3%A9?q=café+日本", "/é/é" }, { each.target, each.path })
+    assert.same({ q = "café 日本" }, each.query)
+  end)
+
   it("has headers by lower-case name, trimmed, with repeats joined", function()
     local lines = { "X-A: \t one  ", "Empty:", "x-a:two", "Cookie: a=1", "cookie: b=2", "U: é" }
     local headers = seen(request("GET /", lines), function(each)

@@ -252,6 +252,28 @@ static gmprt_status refuse_long_head(gmprt_http_reader *self) {
   return gmprt_http_refuse(self, 431, "The headers are too long");
 }
 
+/* llhttp refuses a target that is not ASCII, but curl sends a query as it was typed. So llhttp is
+ * shown a letter in place of each such byte. Only one line is searched for them. */
+static llhttp_errno_t parse_head(gmprt_http_reader *self, char *at, const char *end) {
+  char *c = at;
+  while (c < end && (*c == '\r' || *c == '\n'))
+    c++;
+  for (; c < end && *c != '\n'; c++) {
+    char byte = *c;
+    if (gmprt_likely((unsigned char)byte < 0x80))
+      continue;
+    llhttp_errno_t error = llhttp_execute(&self->parser, at, (size_t)(c - at));
+    if (self->head.target.size > 0 && start_of(self) + end_of(self->head.target) == c)
+      *c = 'x';
+    error = error == HPE_OK ? llhttp_execute(&self->parser, c, 1) : error;
+    *c = byte;
+    if (error != HPE_OK)
+      return error;
+    at = c + 1;
+  }
+  return llhttp_execute(&self->parser, at, (size_t)(end - at));
+}
+
 /* Until the head is whole, its `size` is what llhttp has seen. */
 gmprt_status gmprt_http_read_head(gmprt_http_reader *reader, const char **bytes) {
   size_t length = gmprt_buffer_length(&reader->input), seen = reader->head.size;
@@ -259,7 +281,7 @@ gmprt_status gmprt_http_read_head(gmprt_http_reader *reader, const char **bytes)
   if (reader->refusal || length == seen)
     return reader->refusal ? GMPRT_PROTOCOL : GMPRT_PENDING;
   *bytes = start_of(reader);
-  llhttp_errno_t error = llhttp_execute(&reader->parser, *bytes + seen, length - seen);
+  llhttp_errno_t error = parse_head(reader, start_of(reader) + seen, *bytes + length);
   reader->head.size = (uint32_t)length;
   if (error == HPE_PAUSED)
     return end_head(reader);
