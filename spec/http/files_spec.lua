@@ -118,6 +118,25 @@ describe("http.files", function()
     end
   end)
 
+  for part, target in pairs { ["moving"] = "../public-not", ["moving/secret"] = "../../secret" } do
+    it(("follows no link that replaces %s just before the opening"):format(part), function()
+      local server <close> = start()
+      local open = fs.open
+      local _ <close> = gmp.defer(function()
+        fs.open = open
+        fs.remove(public .. "/moving", { recursive = true })
+      end)
+      assert(fs.mkdir(public .. "/moving") and fs.write(public .. "/moving/secret", "public"))
+      assert.equal("public", server:ask("GET /static/moving/secret").body)
+      function fs.open(...)
+        assert(fs.remove(public .. "/" .. part, { recursive = true }))
+        assert(fs.symlink(target, public .. "/" .. part))
+        return open(...)
+      end
+      assert.equal("Not Found\n", server:ask("GET /static/moving/secret").body)
+    end)
+  end
+
   it("answers ranges", function()
     local server <close> = start()
     for range, expected in pairs {

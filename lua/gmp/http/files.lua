@@ -2,6 +2,7 @@
 --
 -- Invariants:
 --   - A file is opened only by its real path, once that is known to lie in the folder's real path.
+--     It is served only if the open file lies there too.
 --   - Neither the path that was asked for nor the real one has a part that begins with a dot.
 --   - Whatever is refused is a 404, so a client learns nothing of what exists.
 local checks = require "gmp.http.checks"
@@ -75,23 +76,35 @@ local function unless_absent(result, reason, errno)
   return result
 end
 
---- Windows takes a backslash for a slash.
 ---@param path string
 ---@return boolean
 local function is_hidden(path)
-  return ("/" .. path):find "[/\\]%." ~= nil or path:find("\0", 1, true) ~= nil
+  return ("/" .. path):find("/.", 1, true) ~= nil or path:find("\0", 1, true) ~= nil
 end
 
----@param root string A real path, without a separator at its end.
+---@param root string A real path, without a slash at its end.
+---@param real string
+---@return boolean
+local function is_public(root, real)
+  return (real .. "/"):sub(1, #root + 1) == root .. "/" and not is_hidden(real:sub(#root + 1))
+end
+
+---@param root string
 ---@param path string
 ---@return string? real_path
 ---@return gmp.fs.Info? info
 local function find(root, path)
   local real = not is_hidden(path) and unless_absent(fs.realpath(root .. "/" .. path))
-  local inner = real and real:sub(1, #root) == root and real:sub(#root + 1)
-  if real and inner and (inner == "" or inner:find "^[/\\]") and not is_hidden(inner) then
+  if real and is_public(root, real) then
     return real, unless_absent(fs.stat(real))
   end
+end
+
+--- A link may have replaced a part of the file's path between the look and the opening.
+---@param file gmp.File
+---@return string real_path
+local function place_of(file)
+  return (assert(fs.readlink("/proc/self/fd/" .. file:fd())))
 end
 
 ---@param file gmp.File
@@ -170,7 +183,7 @@ function files.serve(folder, options, request)
   end
   local path = request.params and request.params["*"] or request.path
   -- Each time, since a deployment may have pointed a link at another folder.
-  local root = assert(fs.realpath(folder)):gsub("[/\\]$", "")
+  local root = assert(fs.realpath(folder)):gsub("/$", "")
   local real, info = find(root, path)
   if info and info.type == "directory" then
     path = path .. "/index.html"
@@ -187,6 +200,9 @@ function files.serve(folder, options, request)
   local _ <close> = gmp.defer(function()
     return is_streamed or file:close()
   end)
+  if not is_public(root, place_of(file)) then
+    return 404, "Not Found\n"
+  end
   local data = info.size < SMALL and file:read(SMALL) or nil -- Each call costs a trip to a thread.
   data = data and #data < SMALL and data or nil
   -- Another file may just have been renamed over the one that was found.
