@@ -101,6 +101,7 @@ size_t gmprt_lua_check_limit(lua_State *L, int index);
 
 /* conn:draining() (serve.c) */
 int gmprt_lua_conn_draining(lua_State *L);
+int gmprt_lua_listener_draining(lua_State *L);
 
 /* Addresses (net.c) */
 

@@ -133,7 +133,8 @@ static int listener_accept(lua_State *L) {
   return gmprt_lua_io_start(L, handle->heap, deadline, accepting);
 }
 
-static const luaL_Reg listener_methods[] = {{"accept", listener_accept}, {NULL, NULL}};
+static const luaL_Reg listener_methods[] = {
+    {"accept", listener_accept}, {"draining", gmprt_lua_listener_draining}, {NULL, NULL}};
 
 const gmprt_lua_class gmprt_lua_listener_class = {
     .name = "gmp.listener", .methods = listener_methods, .parent = &gmprt_lua_descriptor_class};

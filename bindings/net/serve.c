@@ -123,6 +123,14 @@ int gmprt_lua_conn_draining(lua_State *L) {
   return gmprt_lua_handle_fill(L, handle, gmprt_chan_new_local(heap->base.rt, 0));
 }
 
+/* The listener is at index 1. */
+int gmprt_lua_listener_draining(lua_State *L) {
+  gmprt_lua_heap *heap = gmprt_lua_check(L, 1, &gmprt_lua_listener_class)->heap;
+  gmprt_chan *draining = gmprt_listener_draining(gmprt_lua_object_at(L, 1));
+  gmprt_lua_handle_push(L, heap, &draining_class, &draining->object);
+  return 1;
+}
+
 /* The stack of net.serve. */
 enum { LISTENER = 1, HANDLER, OPTIONS, ARGS, POOL, DRAIN };
 
@@ -158,8 +166,7 @@ int gmprt_lua_net_serve(lua_State *L) {
   gmprt_task_set *group = gmprt_lua_push_group(L, heap, &handlers_class, limit ? limit : INT64_MAX);
   group->group.is_server = true;
   group->group.site = site;
-  gmprt_chan *draining = gmprt_listener_draining(gmprt_lua_object_at(L, LISTENER));
-  gmprt_lua_handle_push(L, heap, &draining_class, &draining->object);
+  gmprt_lua_listener_draining(L);
   lua_remove(L, OPTIONS);
   gmprt_lua_require(L, "gmp.net.server");
   lua_insert(L, 1);

@@ -582,6 +582,18 @@ describe("http.serve on a pool", function()
     end
   end)
 
+  it("returns when its listener closes, though the pool was full from the start", function()
+    local pool <close> = gmp.pool { size = 1, limit = 1 }
+    local _ <close> = pool:go(gmp.sleep, "1h")
+    for _, handler in ipairs { print, http.router { ["GET /"] = print } } do
+      local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+      local server <close> = gmp.task(http.serve, listener, handler, { pool = pool })
+      gmp.yield()
+      listener:close()
+      assert.same({ true, true }, { gmp.timeout(support.timeout, server.wait, server) })
+    end
+  end)
+
   it("refuses a handler that cannot cross, before any client comes", function()
     local pool <close> = gmp.pool { size = 1 }
     local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
@@ -596,7 +608,11 @@ describe("http.serve on a pool", function()
       for _, each in ipairs { handler, http.router { ["GET /"] = handler } } do
         local _, err = pcall(http.serve, listener, each, { pool = pool })
         assert.matches("cannot send.*'" .. name .. "'", err)
+        assert.matches("the function 'handler", err)
       end
     end
+    serving.blames(function()
+      http.serve(listener, print, { pool = pool, args = { 1, coroutine.create(print) } })
+    end, "cannot send args%[2%] to")
   end)
 end)

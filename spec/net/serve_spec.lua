@@ -172,6 +172,16 @@ describe("net.serve", function()
     assert.same({ true, true }, { gmp.timeout(support.timeout, server.wait, server) })
   end)
 
+  it("gives a listener a channel that closes with it, and with nothing else", function()
+    local listener = assert(net.listen("tcp", "127.0.0.1:0"))
+    local draining = listener:draining()
+    assert.is_false((pcall(draining.close, draining)))
+    assert.same({ nil, "timeout" }, { draining:recv(0) })
+    listener:close()
+    assert.same({ nil, "closed" }, { draining:recv(0) })
+    assert.same({ nil, "closed" }, { listener:draining():recv(0) })
+  end)
+
   it("refuses misuse before the first connection", function()
     local listener <close> = assert(net.listen("tcp", "127.0.0.1:0"))
     local pool <close> = gmp.pool { size = 1 }
@@ -182,6 +192,7 @@ describe("net.serve", function()
     refuses("function expected", listener)
     refuses("unknown option 'pol'", listener, echo, { pol = pool })
     refuses("must be a gmp.pool", listener, echo, { pool = 4 })
+    refuses("send args[2] to", listener, echo, { pool = pool, args = { 1, coroutine.create(echo) } })
     local shared = {}
     refuses("shared", listener, function()
       return shared

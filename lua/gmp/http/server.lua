@@ -37,16 +37,31 @@ local function tls_options(given)
   return options
 end
 
+--- Raises, at the line that called http.serve, if the values cannot cross to the pool. It waits for
+--- room there only while the listener is open.
+---@param listener gmp.Listener
+---@param pool gmp.Pool
+---@param first_name string What the error calls the first value.
+---@param ... any
+local function check_crossing(listener, pool, first_name, ...)
+  local call <close> = gmp.task(pcall, pool.run, pool, gmp.canceled, ...)
+  if gmp.select { call:done(), listener:draining() } == 2 then
+    return
+  end
+  local has_crossed, err = call:wait()
+  local refusal = type(err) == "string" and err:match "http/server%.lua:%d+: (cannot send .*)"
+  if not has_crossed then
+    error(refusal and refusal:gsub("args%[1%]", first_name) or err, refusal and 3 or 0)
+  end
+end
+
 --- A router's handlers cross in a table that it captures, where a change to a variable of theirs is
 --- found only afterwards. Sending them once as a value refuses that now, as for any other handler.
----@param pool any
 ---@param handler gmp.http.Handler
-local function check_routes(pool, handler)
+---@return table|gmp.http.Handler
+local function as_value(handler)
   local router = package.loaded["gmp.http.router"]
-  local routes = router and router.unfold(handler) or handler
-  if routes ~= handler and getmetatable(pool) == "gmp.pool" then
-    pool:run(gmp.canceled, routes)
-  end
+  return router and router.unfold(handler) or handler
 end
 
 ---@param listener gmp.Listener
@@ -78,7 +93,11 @@ return function(listener, handler, options)
   end
   local are_valid, problem = pcall(native.new, settings.limits)
   checks.refuse_if("serve", 3, not are_valid and (tostring(problem):match "%((.*)%)$" or problem))
-  check_routes(options.pool, handler)
+  if getmetatable(options.pool) == "gmp.pool" then
+    local count = args and (rawget(args, "n") or #args) or 0
+    check_crossing(listener, options.pool, "handler", as_value(handler))
+    check_crossing(listener, options.pool, "args[1]", table.unpack(args or {}, 1, count))
+  end
   if tls then
     local loaded, why = require("gmp.tls").check(settings.tls)
     if not loaded then

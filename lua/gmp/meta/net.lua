@@ -112,6 +112,10 @@ local Listener = {}
 ---@return integer? errno
 function Listener:accept(timeout) end
 
+--- A channel that closes when the listener does.
+---@return gmp.Chan
+function Listener:draining() end
+
 ---@class gmp.Conn: gmp.Descriptor
 local Conn = {}
 
