@@ -57,10 +57,12 @@ foreach(source IN LISTS sources)
     target_link_options(module_${name} PRIVATE ${shared_link_options})
   endif()
 endforeach()
-if(TARGET module_stuck_resolver) # It is preloaded, into programs that have no sanitizer too.
-  target_compile_options(module_stuck_resolver PRIVATE -fno-sanitize=all)
-  target_link_options(module_stuck_resolver PRIVATE -fno-sanitize=all)
-endif()
+foreach(name stuck_resolver interrupted_pipe) # Preloaded, into programs that have no sanitizer too.
+  if(TARGET module_${name})
+    target_compile_options(module_${name} PRIVATE -fno-sanitize=all)
+    target_link_options(module_${name} PRIVATE -fno-sanitize=all)
+  endif()
+endforeach()
 
 find_sources(csrc-tests/hosts)
 foreach(source IN LISTS sources)

@@ -204,6 +204,8 @@ static void wait_for_work(gmprt_heap *heap, gmprt_time latest) {
   deadline = gmprt_host_until_reminder(host, deadline);
   gmprt_batch ready = {0};
   gmprt_race_point();
+  gmprt_pollset_prepare(gmprt_poller_set(heap->rt->host_poller),
+                        end_of_sleep(heap, since, deadline));
   heap->ops->around_sleep(heap, true);
   gmprt_poller_poll(heap->rt->host_poller, end_of_sleep(heap, since, deadline), &ready);
   bool was_posted = !gmprt_heap_try_wake(heap);

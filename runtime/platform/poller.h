@@ -52,6 +52,10 @@ gmprt_status gmprt_pollset_arm(gmprt_pollset *set, gmprt_registration *registrat
  * already begun can report it afterwards. Returns false if that cannot be promised. */
 bool gmprt_pollset_remove(gmprt_pollset *set, gmprt_registration *registration, gmprt_fd fd);
 
+/* For a waiting thread that must see what signals have done. It calls this, looks, and then calls
+ * gmprt_pollset_wait, which has nothing slow left to do: a signal in that time would go unseen. */
+void gmprt_pollset_prepare(gmprt_pollset *set, gmprt_time deadline);
+
 /* Waits up to `timeout` (0: not at all; GMPRT_NEVER: for good). Returns the number of events. */
 int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]);

@@ -319,14 +319,12 @@ describe("a request that waits", function()
   end)
 
   it("does not wait for the resolver, even to be canceled", function()
-    local preload = support.build .. "/modules/stuck_resolver.so"
-    local sanitizers = "verify_asan_link_order=0:detect_leaks=0:intercept_tls_get_addr=0"
     support.check(
       [[
       local request = require "gmp.http".request
       assert(select(2, request { url = "http://stuck.invalid/", timeout = "50ms" }) == "timeout")
       assert(not gmp.timeout("50ms", request, "http://stuck.invalid/"))]],
-      { env = { LD_PRELOAD = preload, ASAN_OPTIONS = sanitizers } }
+      { env = support.preloading "stuck_resolver" }
     )
   end)
 end)

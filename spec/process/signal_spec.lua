@@ -74,6 +74,14 @@ describe("one Ctrl-C", function()
     end
   end)
 
+  if support.portable_layer then
+    it("ends a long sleep, if it comes while the relay is starting for that #linux", function()
+      local source = [[require "interrupted_pipe"; gmp.sleep "1h"]]
+      local result = support.run(source, { env = support.preloading "interrupted_pipe" })
+      assert.matches("interrupted!", result.stderr)
+    end)
+  end
+
   it("ends a script that does not catch it", function()
     local result = support.run(by_signal .. helpers .. "gmp.go(spin); wait()")
     assert.equal(1, result.status)

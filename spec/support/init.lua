@@ -195,6 +195,16 @@ function support.check(source, options)
   return support.succeeded(support.run(source, options))
 end
 
+--- The environment that preloads a library of spec/modules.
+---@param name string
+---@return table<string, string>
+function support.preloading(name)
+  return {
+    LD_PRELOAD = ("%s/modules/%s.so"):format(support.build, name),
+    ASAN_OPTIONS = "verify_asan_link_order=0:detect_leaks=0:intercept_tls_get_addr=0",
+  }
+end
+
 --- `support.check` for spec/programs/NAME.lua, which requires gmp itself.
 ---@param name string
 ---@param options? support.Options

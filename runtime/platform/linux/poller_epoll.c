@@ -81,6 +81,8 @@ static int fetch(gmprt_pollset *set, gmprt_time timeout, struct epoll_event *eve
   return epoll_wait(set->epoll, events, GMPRT_EVENT_BATCH, gmprt_poll_milliseconds(timeout));
 }
 
+void gmprt_pollset_prepare(gmprt_pollset *set, gmprt_time deadline) { (void)set, (void)deadline; }
+
 int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]) {
   struct epoll_event fetched[GMPRT_EVENT_BATCH];

@@ -41,7 +41,8 @@ struct gmprt_pollset {
   gmprt_link queue;
   gmprt_time alarm;
   bool interrupted, signaled, stopping, sleeping;
-  bool relayed, is_quiet; /* Written by the waiting thread. */
+  bool relayed;                          /* Written by the waiting thread. */
+  bool minds_signals, is_quiet, is_lent; /* The waiting thread's alone. */
 };
 
 /* Writes or reads the byte, so that the pipe agrees with the queue. */
@@ -222,19 +223,18 @@ static void set_sleeping(gmprt_pollset *set, bool sleeping) {
 }
 
 /* libevent's loop sleeps on through a signal, such as Ctrl-C, and poll does not. So this thread
- * runs the loop only for short sleeps. After one that brought nothing, the relay runs it for a long
- * one, even if there has been a look between the two. */
-int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
-                       gmprt_event events[GMPRT_EVENT_BATCH]) {
-  int count = take_events(set, events);
-  if (count > 0 && events[count - 1].registration)
-    return count;
-  timeout = count > 0 ? 0 : timeout; /* A stream of interrupts must not starve the descriptors. */
-  bool is_lent = !set->relayed && set->is_quiet && timeout > SHORT_SLEEP &&
-                 gmprt_pollset_fd(set, &(gmprt_fd){0}) == GMPRT_OK;
+ * runs the loop only for short sleeps. After one that brought nothing, the loop is lent to the
+ * relay for a long one, even if there has been a look between the two. */
+void gmprt_pollset_prepare(gmprt_pollset *set, gmprt_time deadline) {
+  set->minds_signals = true;
+  if (!set->relayed && set->is_quiet && gmprt_time_until(deadline) > SHORT_SLEEP)
+    set->is_lent = gmprt_pollset_fd(set, &(gmprt_fd){0}) == GMPRT_OK;
+}
+
+static void await_events(gmprt_pollset *set, gmprt_time timeout) {
   gmprt_preempt_timer_rest(timeout != 0);
   if (!set->relayed) {
-    run_loop(set, gmprt_earlier(timeout, SHORT_SLEEP));
+    run_loop(set, set->minds_signals ? gmprt_earlier(timeout, SHORT_SLEEP) : timeout);
   } else if (timeout != 0) {
     set_sleeping(set, true);
     poll(&(struct pollfd){.fd = set->pipe[0], .events = POLLIN}, 1,
@@ -242,8 +242,17 @@ int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
     set_sleeping(set, false);
   }
   gmprt_preempt_timer_rest(false);
-  if (is_lent)
+}
+
+int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
+                       gmprt_event events[GMPRT_EVENT_BATCH]) {
+  int count = take_events(set, events);
+  /* A stream of interrupts must not starve the descriptors. */
+  if (count == 0 || !events[count - 1].registration)
+    await_events(set, count > 0 ? 0 : timeout);
+  if (set->is_lent)
     stop_relay(set);
+  set->is_lent = false;
   count = count > 0 ? count : take_events(set, events);
   set->is_quiet = count == 0 && (timeout != 0 || set->is_quiet);
   return count;
@@ -272,6 +281,7 @@ static void *relay(void *argument) {
 }
 
 gmprt_status gmprt_pollset_fd(gmprt_pollset *set, gmprt_fd *fd) {
+  set->is_lent = false; /* A host that asks keeps the relay. */
   if (!set->relayed) {
     if (gmprt_open_pipe(set->pipe, true) != 0)
       return gmprt_last_error();

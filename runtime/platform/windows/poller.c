@@ -161,6 +161,8 @@ static bool take_packet(gmprt_pollset *set, const OVERLAPPED_ENTRY *packet, gmpr
   return event->registration != NULL;
 }
 
+void gmprt_pollset_prepare(gmprt_pollset *set, gmprt_time deadline) { (void)set, (void)deadline; }
+
 int gmprt_pollset_wait(gmprt_pollset *set, gmprt_time timeout,
                        gmprt_event events[GMPRT_EVENT_BATCH]) {
   OVERLAPPED_ENTRY packets[GMPRT_EVENT_BATCH];
