@@ -22,7 +22,7 @@ enum { CAPACITY = 64 * 1024, LARGEST_WRITE = CAPACITY / 2 };
 
 typedef struct pipe_end {
   OVERLAPPED operation;    /* First, so that a completion leads to the pipe. */
-  HANDLE handle;           /* Constant, as are the next three. */
+  HANDLE handle;           /* Constant while it is open, as are the next three. */
   HANDLE idle;             /* An event that is set while no operation is in progress. */
   HANDLE has_read;         /* For a reading end: an event for its real reads. */
   char *output;            /* For a writing end. */
@@ -147,14 +147,18 @@ gmprt_status gmprt_pipe_open(gmprt_direction direction, gmprt_fd *ours, HANDLE *
   return status;
 }
 
-/* A write goes on, as its bytes have been counted. */
+/* A write goes on, as its bytes have been counted. A reading end's handle closes now, and not when
+ * its read completes, so that the child's next write fails. */
 void gmprt_pipe_close(gmprt_fd fd) {
   pipe_end *self = pipe_of(fd);
   gmprt_thread_lock(&mutex);
   bool is_busy = self->is_busy;
   self->is_closed = true;
-  if (is_busy && !self->output)
+  if (is_busy && !self->output) {
     CancelIoEx(self->handle, &self->operation);
+    CloseHandle(self->handle);
+    self->handle = NULL;
+  }
   gmprt_thread_unlock(&mutex);
   if (!is_busy)
     destroy(self);
