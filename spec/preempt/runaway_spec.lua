@@ -138,10 +138,12 @@ describe("cancellation", function()
   end)
 
   it("stops recursion whose stack only grows", function()
-    check [[
-      local function descend() pcall(descend); pcall(descend) end
+    -- Lua takes quadratic time to pass an error through nested pcalls. Wine's slices are long, so
+    -- there each level does some work, or the stack would grow too deep for that.
+    check(([[
+      local function descend() for _ = 1, %d do end; pcall(descend); pcall(descend) end
       assert(gmp.run(gmp.timeout, 0.001, descend) == false)
-    ]]
+    ]]):format(support.windows and 5000 or 0))
   end)
 
   it("stops a loop in the message handler that it has caused to run", function()
