@@ -192,7 +192,12 @@ describe("net.serve", function()
     refuses("function expected", listener)
     refuses("unknown option 'pol'", listener, echo, { pol = pool })
     refuses("must be a gmp.pool", listener, echo, { pool = 4 })
-    refuses("send args[2] to", listener, echo, { pool = pool, args = { 1, coroutine.create(echo) } })
+    refuses(
+      "send args[2] to",
+      listener,
+      echo,
+      { pool = pool, args = { 1, coroutine.create(echo) } }
+    )
     local shared = {}
     refuses("shared", listener, function()
       return shared
