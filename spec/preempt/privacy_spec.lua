@@ -273,6 +273,7 @@ describe("a goroutine's frames", function()
       lines[#lines + 1] = ([[
         do
           local kept, total, thread = { 1 }, 0, coroutine.create(print)
+          collectgarbage "stop" -- Until `given` has been taken from `weak`.
           local weak = setmetatable({ {} }, { __mode = "v" })
           local sibling, verdict = gmp.atomic(), gmp.chan()
           local function pause() verdict:send "clear"; gmp.yield() end
@@ -284,6 +285,7 @@ describe("a goroutine's frames", function()
           end
           local function start()
             local given; given = %s
+            collectgarbage "restart"
             gmp.go(function() %s end)
             return function() return given end
           end
