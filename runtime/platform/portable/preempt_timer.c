@@ -39,8 +39,9 @@ typedef struct timed_thread {
   gmprt_link timers;             /* Changed under both locks, and read under either. */
   atomic_bool is_locked;         /* Acquired and released as a lock. */
   atomic_int state;              /* Sequentially consistent with `is_dozing`. */
+  gmprt_thread_probe probe;      /* Constant. */
   gmprt_time seen_cpu;           /* These two are the monitor's. */
-  gmprt_time idle_for;           /* The sum of its pauses since `seen_cpu` changed. */
+  gmprt_time idle_since;         /* When it was last seen to run or rest, or asked to report. */
 } timed_thread;
 
 struct gmprt_preempt_timer {
@@ -120,7 +121,7 @@ static bool will_report(timed_thread *thread) {
 static gmprt_time look_at_busy(timed_thread *thread, gmprt_time gain) {
   gmprt_time pause = LONGEST_PAUSE;
   bool is_due = false;
-  thread->idle_for = 0;
+  thread->idle_since = gmprt_clock();
   change_state(thread, REPORTS, AWAKE);
   gmprt_list_each(link, &thread->timers) {
     gmprt_preempt_timer *timer = timer_at(link);
@@ -135,13 +136,20 @@ static gmprt_time look_at_busy(timed_thread *thread, gmprt_time gain) {
   return pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
 }
 
-/* The thread may wake just as it is asked to report, so there is one more look after that. */
+/* A thread that runs may never report, and gains no CPU time if it waits for a CPU or the clock is
+ * coarse. So it must be found blocked once it has been asked, and is watched for a while longer. */
 static gmprt_time look_at_idle(timed_thread *thread) {
-  if (atomic_load(&thread->state) != AWAKE)
+  int state = atomic_load(&thread->state);
+  gmprt_time now = gmprt_clock();
+  if (state == REPORTS)
+    return now - thread->idle_since < IDLE_PAUSE ? IDLE_PAUSE : GMPRT_NEVER;
+  if (state == RESTING) {
+    thread->idle_since = now;
     return GMPRT_NEVER;
-  if (thread->idle_for >= IDLE_AFTER && change_state(thread, AWAKE, REPORTS)) {
-    if (will_report(thread))
-      thread->idle_for = 0;
+  }
+  if (now - thread->idle_since >= IDLE_AFTER && change_state(thread, AWAKE, REPORTS)) {
+    if (will_report(thread) && !gmprt_probe_is_runnable(thread->probe))
+      thread->idle_since = gmprt_clock();
     else
       change_state(thread, REPORTS, AWAKE);
     return IDLE_PAUSE;
@@ -150,9 +158,7 @@ static gmprt_time look_at_idle(timed_thread *thread) {
   gmprt_list_each(link, &thread->timers) {
     pause = gmprt_earlier(pause, gmprt_load_relaxed(&timer_at(link)->period));
   }
-  pause = pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
-  thread->idle_for += pause;
-  return pause;
+  return pause > SHORTEST_PAUSE ? pause : SHORTEST_PAUSE;
 }
 
 /* One that rests now but has run counts as busy, or a server would wake us for every request. */
@@ -259,7 +265,7 @@ static timed_thread *enlist_this_thread(void) {
   timed_thread *thread = this_thread();
   if (thread || !(thread = malloc(sizeof *thread)))
     return thread;
-  *thread = (timed_thread){0};
+  *thread = (timed_thread){.probe = gmprt_probe_self(), .idle_since = gmprt_clock()};
   gmprt_list_init(&thread->timers);
   if (!gmprt_interrupt_open(&thread->target)) {
     free(thread);
