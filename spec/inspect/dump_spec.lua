@@ -351,7 +351,8 @@ describe("the stall report", function()
   end
 
   it("names a goroutine in a foreign call, once, while it is still there", function()
-    local text = warning [[gmp.go(function() gmp.name "shell"
+    -- If a slice ended during the call, the stack would be taken after the call's frame has gone.
+    local text = warning [[gmp.config { slice = "1h" }; gmp.go(function() gmp.name "shell"
         BLOCK end)
       gmp.sleep(0.01)]]
     local heading = 'goroutine %d+ "shell" %[foreign call, [%d.]+s%] in the main heap:\n'
