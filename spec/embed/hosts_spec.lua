@@ -57,8 +57,15 @@ local frame = [[
 ]]
 
 describe("several main heaps", function()
+  -- A state waits while its neighbours have the thread, and rightly warns if that takes a second.
+  local function neighbours(...)
+    local result = support.host("neighbours", { args = { ... } })
+    result.stderr = result.stderr:gsub("\n ", " "):gsub("gmp: [^\n]*siblings waiting.-\n.-\n+", "")
+    support.succeeded(result)
+  end
+
   it("run side by side on one thread and on several", function()
-    host("neighbours", setup, frame, "assert(REPLIES == 5)" .. frame)
+    neighbours(setup, frame, "assert(REPLIES == 5)" .. frame)
   end)
 
   it("have settings and clocks of their own", function()
@@ -66,7 +73,7 @@ describe("several main heaps", function()
     local check = [[
       assert(gmp.config().procs == NUMBER and gmp.stats().heaps == 1)
       assert(math.abs(gmp.now() - START - 5 * NUMBER) < 1e-6)]]
-    host("neighbours", configure, "gmp.advance(NUMBER)", check)
+    neighbours(configure, "gmp.advance(NUMBER)", check)
   end)
 
   it("can be called from each other's goroutines", function()
@@ -84,7 +91,7 @@ describe("several main heaps", function()
         gmp.sleep "1ms"
         assert(ticks > before)
       end)]]
-    host("neighbours", "CALLS = 0 gmp.config { slice = '1ms' }", call, "assert(CALLS == 5)")
+    neighbours("CALLS = 0 gmp.config { slice = '1ms' }", call, "assert(CALLS == 5)")
   end)
 end)
 

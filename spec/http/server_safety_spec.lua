@@ -356,7 +356,10 @@ end)
 
 describe("a server", function()
   it("recovers from running out of memory at any point", function()
-    support.program "http_out_of_memory"
+    local result = support.execute { support.lua, "spec/programs/http_out_of_memory.lua" }
+    -- A report that falls due while there is no memory for on_error goes to stderr.
+    result.stderr = result.stderr:gsub("gmp: on_error failed: not enough memory\n.*", "")
+    support.succeeded(result)
   end)
 
   it("mixes up no bytes when its goroutines are preempted anywhere", function()
