@@ -85,12 +85,14 @@ static void CALLBACK post(void *argument, BOOLEAN has_timed_out) {
     PostQueuedCompletionStatus(request->port->port, 0, 0, (OVERLAPPED *)request);
 }
 
+/* `post` does not run on the pool's waiting thread. Wine 8 can crash if such a wait is ended just
+ * as it fires, which is common when a pipe closes. */
 static gmprt_status start_wait(gmprt_request *request, gmprt_fd fd) {
   DWORD timeout;
   HANDLE signal = gmprt_fd_begin_wait(fd, &timeout);
   atomic_store(&request->is_posted, false);
-  return gmprt_win32_result(RegisterWaitForSingleObject(
-      &request->wait, signal, post, request, timeout, WT_EXECUTEONLYONCE | WT_EXECUTEINWAITTHREAD));
+  return gmprt_win32_result(RegisterWaitForSingleObject(&request->wait, signal, post, request,
+                                                        timeout, WT_EXECUTEONLYONCE));
 }
 
 /* Both kinds */
