@@ -6,6 +6,7 @@
 #include "platform/windows/request.h"
 
 #include "platform/sockets/native.h"
+#include "platform/thread.h"
 
 #include <mswsock.h>
 
@@ -78,11 +79,23 @@ static gmprt_status start_poll(gmprt_request *request, SOCKET socket, unsigned d
 
 /* Other handles */
 
+static gmprt_thread_mutex waits_lock = GMPRT_THREAD_MUTEX_INIT; /* A leaf. */
+static gmprt_link waits = {&waits, &waits}; /* The requests whose packets are yet to be posted. */
+
+/* Wine may call this after the wait has been ended, so the request may have gone. If another has
+ * its address, that one is reported early, which costs only a second wait. */
 static void CALLBACK post(void *argument, BOOLEAN has_timed_out) {
   (void)has_timed_out;
-  gmprt_request *request = argument;
-  if (!atomic_exchange(&request->is_posted, true))
-    PostQueuedCompletionStatus(request->port->port, 0, 0, (OVERLAPPED *)request);
+  gmprt_thread_lock(&waits_lock);
+  gmprt_list_each(link, &waits) {
+    gmprt_request *request = gmprt_container_of(link, gmprt_request, link);
+    if (request == argument) {
+      gmprt_list_remove(link);
+      PostQueuedCompletionStatus(request->port->port, 0, 0, (OVERLAPPED *)request);
+      break;
+    }
+  }
+  gmprt_thread_unlock(&waits_lock);
 }
 
 /* `post` does not run on the pool's waiting thread. Wine 8 can crash if such a wait is ended just
@@ -90,9 +103,13 @@ static void CALLBACK post(void *argument, BOOLEAN has_timed_out) {
 static gmprt_status start_wait(gmprt_request *request, gmprt_fd fd) {
   DWORD timeout;
   HANDLE signal = gmprt_fd_begin_wait(fd, &timeout);
-  atomic_store(&request->is_posted, false);
-  return gmprt_win32_result(RegisterWaitForSingleObject(&request->wait, signal, post, request,
-                                                        timeout, WT_EXECUTEONLYONCE));
+  gmprt_thread_lock(&waits_lock);
+  gmprt_status status = gmprt_win32_result(RegisterWaitForSingleObject(
+      &request->wait, signal, post, request, timeout, WT_EXECUTEONLYONCE));
+  if (status == GMPRT_OK)
+    gmprt_list_append(&waits, &request->link);
+  gmprt_thread_unlock(&waits_lock);
+  return status;
 }
 
 /* Both kinds */
@@ -107,7 +124,6 @@ gmprt_status gmprt_request_start(gmprt_request *request, gmprt_port *port, gmprt
   return status;
 }
 
-/* Returns once `post` is not running, and will not run. */
 static void end_wait(gmprt_request *request) {
   if (request->wait)
     UnregisterWaitEx(request->wait, INVALID_HANDLE_VALUE);

@@ -6,6 +6,7 @@
 #ifndef GMPRT_PLATFORM_WINDOWS_REQUEST_H
 #define GMPRT_PLATFORM_WINDOWS_REQUEST_H
 
+#include "base/list.h"
 #include "platform/windows/win32.h"
 
 #include <winternl.h>
@@ -28,8 +29,8 @@ typedef struct gmprt_request {
   IO_STATUS_BLOCK result;
   gmprt_afd_poll poll;
   gmprt_port *port;
-  HANDLE wait;           /* For all but a socket: the wait that the system's pool makes for us. */
-  atomic_bool is_posted; /* By that wait. */
+  HANDLE wait;     /* For all but a socket: the wait that the system's pool makes for us. */
+  gmprt_link link; /* Under request.c's lock; linked until that wait's packet is posted. */
 
   /* The pollset's. */
   gmprt_registration *registration; /* NULL once nobody wants the result. */
