@@ -19,7 +19,9 @@ describe("the scheduler", function()
       for _, child in ipairs(children) do
         assert(child ~= parent and child ~= probe.thread_id())
       end
-      assert(gmp.stats().steals > 0)
+      -- The parent does lose its P, and the children with it, if it blocks while a thread starts.
+      local stats = gmp.stats()
+      assert(stats.steals > 0 or stats.handoffs > 0, stats.handoffs)
     ]]
   end)
 
