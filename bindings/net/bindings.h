@@ -99,7 +99,7 @@ int gmprt_lua_conn_result(lua_State *L, gmprt_lua_heap *heap, gmprt_status statu
 /* The argument of setlimit: a number of bytes, or math.huge. */
 size_t gmprt_lua_check_limit(lua_State *L, int index);
 
-/* conn:draining() (serve.c) */
+/* conn:draining() and listener:draining() (serve.c) */
 int gmprt_lua_conn_draining(lua_State *L);
 int gmprt_lua_listener_draining(lua_State *L);
 
