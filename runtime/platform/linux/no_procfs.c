@@ -22,19 +22,29 @@ static bool gets_a_turn(gmprt_thread_probe probe) {
   return false;
 }
 
-/* A thread that has hardly run since it was found blocked is taken to be so still. Relaxed: a
- * record that another thread has replaced costs only a second guess. */
+/* The guesses that have found a thread blocked, while it hardly ran between them. Relaxed: a record
+ * that another thread is changing costs only more guesses, or one wrong answer. */
+typedef struct blocked_record {
+  _Atomic gmprt_time cpu;         /* The thread's, after the last guess; 0 if there is none. */
+  _Atomic gmprt_time first, last; /* When those guesses began. */
+} blocked_record;
+
+/* A guess is dear, and a wrong one does harm only if it is repeated. So it stands in for later ones
+ * only once the thread has seemed blocked for longer than it would wait for a CPU. */
 bool gmprt_probe_is_runnable(gmprt_thread_probe probe) {
-  enum { RECORDS = 256 };
-  static _Atomic gmprt_time blocked_at_cpu[RECORDS];
-  _Atomic gmprt_time *record = &blocked_at_cpu[probe.id % RECORDS];
-  gmprt_time blocked_at = gmprt_load_relaxed(record), cpu = gmprt_probe_cpu_time(probe);
-  if (blocked_at != 0 && cpu >= blocked_at && cpu - blocked_at < BURST)
+  enum { RECORDS = 256, SETTLED = 250 * GMPRT_MILLISECOND };
+  static blocked_record records[RECORDS];
+  blocked_record *record = &records[probe.id % RECORDS];
+  gmprt_time blocked_at = gmprt_load_relaxed(&record->cpu), cpu = gmprt_probe_cpu_time(probe);
+  gmprt_time now = gmprt_clock();
+  if (blocked_at == 0 || cpu < blocked_at || cpu - blocked_at >= BURST)
+    gmprt_store_relaxed(&record->first, now);
+  else if (gmprt_load_relaxed(&record->last) - gmprt_load_relaxed(&record->first) >= SETTLED)
     return false;
-  if (gets_a_turn(probe))
-    return true;
-  gmprt_store_relaxed(record, gmprt_probe_cpu_time(probe));
-  return false;
+  bool is_runnable = gets_a_turn(probe);
+  gmprt_store_relaxed(&record->last, now);
+  gmprt_store_relaxed(&record->cpu, is_runnable ? 0 : gmprt_probe_cpu_time(probe));
+  return is_runnable;
 }
 #else
 bool gmprt_probe_is_runnable(gmprt_thread_probe probe) { return gmprt_probe_gains_cpu_time(probe); }
