@@ -185,14 +185,20 @@ describe("gmp.nats", function()
       local guarded <close> = brokers.start(users:format 'subscribe: { deny: "shut.>" }')
       guarded:configure(users:format 'subscribe: { deny: "other" }')
       local source = [[
-        gmp.config { on_error = function() end }
+        local warnings = gmp.chan()
+        gmp.config { on_error = function(text) warnings:send(text) end }
         local nc = assert(gmp.nats.connect(arg[1], { user = "a", password = "b" }))
-        print(nc:subscribe "shut.door")
-        print(nc:subscribe 'shut."door"')
-        print(nc:subscribe("shut.door", { group = "g" }))
+        local function subscribe(...)
+          local sub, why = nc:subscribe(...)
+          if not sub then assert(warnings:recv(50):find(why, 1, true)) end
+          return sub, why
+        end
+        print(subscribe "shut.door")
+        print(subscribe 'shut."door"')
+        print(subscribe("shut.door", { group = "g" }))
         gmp.signal.send(tonumber(arg[2]), "HUP")
         local sub
-        repeat sub = nc:subscribe "shut.door" until sub
+        repeat sub = subscribe "shut.door" until sub
         nc:publish("shut.door", "open")
         print(sub:recv().value)]]
       local refused = "nil\tPermissions Violation for Subscription to "
