@@ -6,6 +6,7 @@
  */
 #include "net/bindings.h"
 #include "task/tasks.h"
+#include "transfer/transfer.h"
 
 /* The stack of a running handler: these, then the user's call. */
 enum { CONN = 1, MESSAGE_HANDLER };
@@ -182,6 +183,14 @@ static int has_room(lua_State *L) {
   return 1;
 }
 
+/* check_crossing(value, name): raises what sending the value to a pool would, under that name. */
+static int check_crossing(lua_State *L) {
+  const char *name = luaL_checkstring(L, 2);
+  gmprt_box *trial = gmprt_lua_encode_named(L, gmprt_lua_heap_of(L), 1, name, GMPRT_LUA_FOR_SERVER);
+  trial->destroy(trial);
+  return 0;
+}
+
 /* is_shortage(errno) */
 static int is_shortage(lua_State *L) {
   lua_pushboolean(L, gmprt_is_shortage(gmprt_system_status((int)luaL_checkinteger(L, 1))));
@@ -189,8 +198,11 @@ static int is_shortage(lua_State *L) {
 }
 
 int gmprt_lua_open_net_handler(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"run", handler_run}, {"has_room", has_room}, {"is_shortage", is_shortage}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"run", handler_run},
+                                       {"has_room", has_room},
+                                       {"check_crossing", check_crossing},
+                                       {"is_shortage", is_shortage},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

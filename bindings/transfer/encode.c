@@ -313,7 +313,7 @@ gmprt_box *gmprt_lua_encode_function(lua_State *L, gmprt_lua_heap *heap, int fir
   return encode(L, heap, heap->account, first, count, NULL, purpose);
 }
 
-gmprt_box *gmprt_lua_encode_setting(lua_State *L, gmprt_lua_heap *heap, int index, const char *root,
-                                    gmprt_lua_purpose purpose) {
+gmprt_box *gmprt_lua_encode_named(lua_State *L, gmprt_lua_heap *heap, int index, const char *root,
+                                  gmprt_lua_purpose purpose) {
   return encode(L, heap, heap->account, index, 1, root, purpose);
 }

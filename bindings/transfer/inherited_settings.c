@@ -82,11 +82,11 @@ entry *gmprt_lua_add_entry(lua_State *L, gmprt_lua_inherited_settings *settings,
 static int encode(lua_State *L, gmprt_lua_heap *heap, void *context) {
   entry *item = context;
   if (item->slot == SEARCHER)
-    item->message = gmprt_lua_encode_setting(L, heap, 1, "searcher", GMPRT_LUA_FOR_SEARCHER);
+    item->message = gmprt_lua_encode_named(L, heap, 1, "searcher", GMPRT_LUA_FOR_SEARCHER);
   else if (item->slot == USED && !item->is_preload)
-    item->message = gmprt_lua_encode_setting(L, heap, 1, "loader", GMPRT_LUA_FOR_FOUND_LOADER);
+    item->message = gmprt_lua_encode_named(L, heap, 1, "loader", GMPRT_LUA_FOR_FOUND_LOADER);
   else
-    item->message = gmprt_lua_encode_setting(
+    item->message = gmprt_lua_encode_named(
         L, heap, 1, item->name ? "loader" : gmprt_lua_slot_name(item->slot), GMPRT_LUA_FOR_SETTING);
   return 0;
 }

@@ -198,6 +198,8 @@ static const char *way_to_pass(const gmprt_lua_encoder *encoder) {
     function = encoder->steps.items[function].parent;
   if (encoder->snapshot || encoder->purpose >= GMPRT_LUA_FOR_SETTING)
     return "";
+  if (encoder->purpose == GMPRT_LUA_FOR_SERVER)
+    return "list it in the server's 'args' to get a copy; or ";
   if (encoder->root || function > 0)
     return "put the table beside the function, in the value that is sent, to send a copy; or ";
   if (encoder->purpose == GMPRT_LUA_FOR_INIT)

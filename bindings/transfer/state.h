@@ -225,10 +225,6 @@ int gmprt_lua_push_global(lua_State *L, int index, const char *name, size_t leng
 
 void gmprt_lua_encoders_free(gmprt_lua_transfer *transfer);
 
-/* The same as gmprt_lua_encode for the one value at `index`. */
-gmprt_box *gmprt_lua_encode_setting(lua_State *L, gmprt_lua_heap *heap, int index, const char *root,
-                                    gmprt_lua_purpose purpose);
-
 /* pending_message.c. The registered type of the userdata at the absolute `index`, or NULL. */
 const gmprt_lua_type *gmprt_lua_type_of(lua_State *L, int index);
 

@@ -30,6 +30,7 @@ typedef enum gmprt_lua_purpose {
   GMPRT_LUA_FOR_DATA,
   GMPRT_LUA_FOR_TASK,       /* A call, for a heap that may be running already. */
   GMPRT_LUA_FOR_FIXED_TASK, /* The same, where the user cannot add an argument. */
+  GMPRT_LUA_FOR_SERVER,     /* A handler or its arguments, on trial before a server starts. */
   GMPRT_LUA_FOR_SPAWN,      /* A call for a new heap, as are those below. */
   GMPRT_LUA_FOR_INIT,
   GMPRT_LUA_FOR_SETTING, /* An entry of package.preload, or a replacement for a standard function.
@@ -45,6 +46,10 @@ static inline bool gmprt_lua_is_for_new_heap(gmprt_lua_purpose purpose) {
 /* The same for a function and its arguments. */
 gmprt_box *gmprt_lua_encode_function(lua_State *L, gmprt_lua_heap *heap, int first, int count,
                                      gmprt_lua_purpose purpose);
+
+/* The same for the one value at `index`, which errors call `root`. */
+gmprt_box *gmprt_lua_encode_named(lua_State *L, gmprt_lua_heap *heap, int index, const char *root,
+                                  gmprt_lua_purpose purpose);
 
 /* The bytes that a message takes up; 0 for any other box. */
 size_t gmprt_lua_message_measure(const gmprt_box *box);

@@ -199,8 +199,12 @@ describe("net.serve", function()
       { pool = pool, args = { 1, coroutine.create(echo) } }
     )
     local shared = {}
-    refuses("shared", listener, function()
+    local function sharing()
       return shared
-    end, { pool = pool })
+    end
+    refuses("cannot send the function 'handler' at", listener, sharing, { pool = pool })
+    refuses("captures the table 'shared'", listener, sharing, { pool = pool })
+    refuses("list it in the server's 'args'", listener, sharing, { pool = pool })
+    refuses("the function 'args[1]' at", listener, echo, { pool = pool, args = { sharing } })
   end)
 end)

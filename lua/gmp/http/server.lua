@@ -37,21 +37,14 @@ local function tls_options(given)
   return options
 end
 
---- Raises, at the line that called http.serve, if the values cannot cross to the pool. It waits for
---- room there only while the listener is open.
----@param listener gmp.Listener
----@param pool gmp.Pool
----@param first_name string What the error calls the first value.
----@param ... any
-local function check_crossing(listener, pool, first_name, ...)
-  local call <close> = gmp.task(pcall, pool.run, pool, gmp.canceled, ...)
-  if gmp.select { call:done(), listener:draining() } == 2 then
-    return
-  end
-  local has_crossed, err = call:wait()
-  local refusal = type(err) == "string" and err:match "http/server%.lua:%d+: (cannot send .*)"
-  if not has_crossed then
-    error(refusal and refusal:gsub("args%[1%]", first_name) or err, refusal and 3 or 0)
+--- Raises, at the line that called http.serve, if the value cannot cross to a pool.
+---@param value any
+---@param name string What the error calls it.
+local function check_crossing(value, name)
+  local can_cross, err = pcall(require("gmp.net.handler").check_crossing, value, name)
+  if not can_cross then
+    local refusal = type(err) == "string" and err:match ":%d+: (cannot send .*)"
+    error(refusal or err, refusal and 3 or 0)
   end
 end
 
@@ -95,8 +88,8 @@ return function(listener, handler, options)
   checks.refuse_if("serve", 3, not are_valid and (tostring(problem):match "%((.*)%)$" or problem))
   if getmetatable(options.pool) == "gmp.pool" then
     local count = args and (rawget(args, "n") or #args) or 0
-    check_crossing(listener, options.pool, "handler", as_value(handler))
-    check_crossing(listener, options.pool, "args[1]", table.unpack(args or {}, 1, count))
+    check_crossing(as_value(handler), "handler")
+    check_crossing({ table.unpack(args or {}, 1, count) }, "args")
   end
   if tls then
     local loaded, why = require("gmp.tls").check(settings.tls)

@@ -36,10 +36,10 @@ return function(listener, handler, args, pool, drain, handlers, draining)
   args = args or {}
   local count = rawget(args, "n") or #args
   if pool then
-    -- Harmless calls, so that what cannot cross is an error now and not at the first connection.
-    -- The arguments go alone, so that the error numbers them as the caller does.
-    until_closed(draining, pool.run, pool, gmp.canceled, table.unpack(args, 1, count))
-    until_closed(draining, pool.run, pool, gmp.canceled, handler)
+    -- What cannot leave this heap, or arrive, is an error now and not at the first connection.
+    native.check_crossing(handler, "handler")
+    native.check_crossing({ table.unpack(args, 1, count) }, "args")
+    until_closed(draining, pool.run, pool, gmp.canceled, handler, table.unpack(args, 1, count))
   end
   while true do
     if not native.has_room(limiter) then
