@@ -265,9 +265,10 @@ describe("closing the Lua state", function()
     assert.same({ status = 3, stdout = "main's variable\n", stderr = "" }, result)
   end)
 
+  -- A duration in words would load lpeg, which musl refuses once another thread is exiting.
   it("is not needed to exit from a spawned heap", function()
     for _, close in ipairs { "true", "false" } do
-      local result = support.run(("gmp.spawn(os.exit, 3, %s) gmp.sleep '1h'"):format(close))
+      local result = support.run(("gmp.spawn(os.exit, 3, %s) gmp.sleep(3600)"):format(close))
       assert.same({ status = 3, stdout = "", stderr = "" }, result)
     end
   end)
