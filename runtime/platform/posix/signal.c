@@ -6,6 +6,7 @@
 
 #include "platform/posix/native.h"
 #include "platform/signal_calls.h"
+#include "platform/thread.h"
 
 /* Names */
 
@@ -97,6 +98,9 @@ void gmprt_signal_wait(gmprt_signal_set set) {
   for (int signal = 1; signal < GMPRT_SIGNAL_LIMIT; signal++)
     if (gmprt_signal_set_has(set, signal))
       sigdelset(&mask, signal);
+#ifdef GMPRT_TSAN /* Older ones lose a signal that comes in a thread's first blocking call. */
+  gmprt_thread_sleep(0);
+#endif
   pthread_sigmask(SIG_SETMASK, &mask, NULL);
   gmprt_thread_semaphore_wait(&gmprt_signal_wakeup, GMPRT_NEVER);
 }
