@@ -195,8 +195,8 @@ struct gmprt_nats_connection {
 gmprt_nats_connection *gmprt_nats_connection_new(lua_State *L); /* Or NULL. */
 
 /* Connects, and starts the writer. Blocks its thread. The connection needs only its settings and
- * its options. */
-natsStatus gmprt_nats_open(gmprt_nats_connection *self);
+ * its options. `signs` says that those have a key with which to sign the server's nonce. */
+natsStatus gmprt_nats_open(gmprt_nats_connection *self, bool signs);
 
 /* For the writer. Returns whether the client has closed for lack of room for a subscription, and if
  * so has it replaced. */

@@ -11,7 +11,7 @@
 
 #include "client.h"
 
-enum { FULL_SIZE = 1 << 20, BATCH_SIZE = 64 << 10 };
+enum { FULL_SIZE = 1 << 20, BATCH_SIZE = 64 << 10, SIGNED_DIALS = 4 };
 
 #define CLOSE_TIME (2 * GMPRT_SECOND)
 #define SWEEP_TIME (100 * GMPRT_MILLISECOND)
@@ -417,7 +417,16 @@ static natsStatus start_writer(gmprt_nats_connection *self) {
   return has_started ? NATS_OK : NATS_SYS_ERROR;
 }
 
-natsStatus gmprt_nats_open(gmprt_nats_connection *self) {
+/* nats.c 3.4 leaves out a signature whose first byte is zero, and each dial signs a new nonce. */
+static natsStatus connect_first_client(gmprt_nats_connection *self, bool signs) {
+  natsStatus status = connect_new_client(self);
+  for (int dials = 1; signs && status == NATS_CONNECTION_AUTH_FAILED && dials < SIGNED_DIALS;
+       dials++)
+    status = connect_new_client(self);
+  return status;
+}
+
+natsStatus gmprt_nats_open(gmprt_nats_connection *self, bool signs) {
   natsOptions *options = self->options;
   if (!add_handlers())
     return NATS_NO_MEMORY;
@@ -427,7 +436,7 @@ natsStatus gmprt_nats_open(gmprt_nats_connection *self) {
   natsOptions_SetErrorHandler(options, on_error, self);
   natsStatus status = natsInbox_Create(&self->inbox);
   if (status == NATS_OK)
-    status = connect_new_client(self);
+    status = connect_first_client(self, signs);
   if (status == NATS_OK)
     status = start_writer(self);
   if (status != NATS_OK)

@@ -74,7 +74,7 @@ static void run(void *data) {
     return;
   }
   if (self->status == NATS_OK)
-    self->status = gmprt_nats_open(self->connection);
+    self->status = gmprt_nats_open(self->connection, self->texts[NKEY] || self->texts[CREDENTIALS]);
   if (self->status != NATS_OK)
     self->reason = gmprt_nats_explain(self->status);
 }

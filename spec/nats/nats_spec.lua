@@ -470,11 +470,28 @@ describe("gmp.nats", function()
       assert(nats.connect(guarded.url, { token = "sesame" })):close()
     end)
 
+    -- The seed is the bytes 0 to 31, and guards nothing else.
+    local nkey = "UAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3RLKK"
+    local seed_text = "SUAAAAICAMCAKBQHBAEQUCYMBUHA6EARCIJRIFIWC4MBSGQ3DQOR4H776Y"
+
+    it("gets in though its first signature begins with a zero byte", function()
+      local seed <close> = support.temporary(seed_text)
+      local listener <close> = assert(gmp.net.listen("tcp", "127.0.0.1:0"))
+      local nonce = 208 -- With this seed, 209 gives such a signature.
+      local _ <close> = gmp.task(gmp.net.serve, listener, function(conn)
+        nonce = nonce + 1
+        conn:write(('INFO {"nonce":"%d","max_payload":1024}\r\n'):format(nonce))
+        local is_signed = conn:read("l"):find '"sig"'
+        while conn:read_until "PING\r\n" do
+          conn:write(is_signed and "PONG\r\n" or "-ERR 'Authorization Violation'\r\n")
+        end
+      end)
+      local url = "nats://" .. listener:addr()
+      assert.is_true(assert(connect(url, { nkey = nkey, seed = seed.path })):close())
+    end)
+
     it("signs with an NKey, whose seed is in a file", function()
-      -- The seed is the bytes 0 to 31, and guards nothing else.
-      local nkey = "UAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3RLKK"
-      local seed <close> =
-        support.temporary "SUAAAAICAMCAKBQHBAEQUCYMBUHA6EARCIJRIFIWC4MBSGQ3DQOR4H776Y"
+      local seed <close> = support.temporary(seed_text)
       local guarded <close> =
         brokers.start(("authorization { users = [{ nkey: %s }] }"):format(nkey))
       assert.matches("Authorization Violation", refusal(guarded.url))
