@@ -12,19 +12,26 @@ local COMMAND = [[
 local Broker = {}
 Broker.__index = Broker
 
-local taken = {}
+-- By port: a UDP socket with its number, which keeps other specs from choosing it during a restart.
+local claims = {}
 
 -- A restart needs its port again, so it is one that the system never hands to a client.
 local function free_port()
   local random <close> = assert(io.open("/dev/urandom", "rb"))
   while true do
     local port = 20000 + string.unpack("I2", random:read(2)) % 12000
-    local listener <close> = not taken[port] and gmp.net.listen("tcp", "127.0.0.1:" .. port)
+    local claim = gmp.net.udp("127.0.0.1:" .. port)
+    local listener <close> = claim and gmp.net.listen("tcp", "127.0.0.1:" .. port)
     if listener then
-      taken[port] = true
+      claims[port] = claim
       return port
     end
   end
+end
+
+local function release_port(port)
+  local _ <close> = claims[port]
+  claims[port] = nil
 end
 
 --- Starts the server, again if it has been stopped, and waits until it takes clients.
@@ -49,6 +56,7 @@ end
 
 function Broker:close()
   self:stop()
+  release_port(self.port)
   assert(gmp.fs.remove(self.folder, { recursive = true }))
 end
 Broker.__close = Broker.close
@@ -87,8 +95,9 @@ local function start_nodes()
   nodes.url = table.concat(urls, ",")
   return setmetatable(nodes, {
     __close = function()
-      for _, node in ipairs(nodes) do
+      for i, node in ipairs(nodes) do
         node:close()
+        release_port(ports[i])
       end
     end,
   })
