@@ -313,6 +313,10 @@ struct gmprt_lua_heap {
     _Atomic uint64_t floor; /* Of the test that has asked; publishes the next. */
     _Atomic int64_t count;  /* Of that test's goroutines here, when it last did. */
     uint64_t seen_in;       /* The main heap's: its last search that found this heap idle. */
+    /* The numbers of an ended test's goroutines, which it has yet to cancel. The main heap sets
+     * them while the ceiling is 0, and that publishes the floor. */
+    uint64_t late_floor;
+    _Atomic uint64_t late_ceiling;
   } leftovers;
   gmprt_link error_handlers;    /* Of the groups that it made with on_error (task/on_error.c). */
   atomic_bool has_group_errors; /* Set by any heap: one of those needs a dispatcher. */
@@ -332,7 +336,7 @@ struct gmprt_lua_rt {
   gmprt_runtime *rt;
   gmprt_lua_heap *main;
   _Atomic uint64_t last_id;    /* Heaps take goroutine numbers from it in blocks. */
-  _Atomic uint64_t test_floor; /* `last_id` when the latest test began. */
+  _Atomic uint64_t test_floor; /* `last_id` when the latest test began, or gave up waiting. */
   atomic_int test_phase;       /* See embed/test.c. */
   atomic_bool preempt_all, has_on_error;
   atomic_size_t heap_limit;                /* Bytes; 0 for none. */

@@ -88,10 +88,10 @@ static void count_leftovers(gmprt_lua_heap *heap, test_run *self) {
 }
 
 /* A member's clean-up needs steps, which the closing of its world gives it. */
-static void cancel_leftovers(gmprt_lua_heap *heap, uint64_t floor) {
+static void cancel_leftovers(gmprt_lua_heap *heap, uint64_t floor, uint64_t ceiling) {
   gmprt_list_each(link, &heap->goroutines) {
     gmprt_lua_g *g = gmprt_container_of(link, gmprt_lua_g, link);
-    if (!is_of_test(heap, g, floor))
+    if (!is_of_test(heap, g, floor) || g->id > ceiling)
       continue;
     if (g->base.in_world && ((gmprt_lua_world *)gmprt_world_of(&g->base))->is_of_test)
       gmprt_world_abandon(gmprt_world_of(&g->base));
@@ -101,6 +101,11 @@ static void cancel_leftovers(gmprt_lua_heap *heap, uint64_t floor) {
 }
 
 void gmprt_lua_test_notified(gmprt_lua_heap *heap) {
+  uint64_t late_ceiling = atomic_load(&heap->leftovers.late_ceiling);
+  if (late_ceiling) {
+    cancel_leftovers(heap, heap->leftovers.late_floor, late_ceiling);
+    atomic_store(&heap->leftovers.late_ceiling, 0);
+  }
   uint64_t floor = atomic_load(&heap->lua_rt->test_floor);
   int phase = atomic_load(&heap->lua_rt->test_phase);
   if (phase == NOT_ENDING)
@@ -111,7 +116,7 @@ void gmprt_lua_test_notified(gmprt_lua_heap *heap) {
   atomic_store(&heap->leftovers.count, count);
   atomic_store(&heap->leftovers.floor, floor);
   if (phase == CANCELING && floor == atomic_load(&heap->lua_rt->test_floor))
-    cancel_leftovers(heap, floor);
+    cancel_leftovers(heap, floor, UINT64_MAX);
 }
 
 /* From here on, every heap's numbers are above the floor: see take_ids in goroutine.c. */
@@ -123,6 +128,23 @@ static uint64_t set_floor(gmprt_lua_rt *lua_rt) {
     atomic_store(&((gmprt_lua_heap *)heap)->caches.id_limit, 0);
   gmprt_heaps_unlock(lua_rt->rt);
   return floor;
+}
+
+/* A heap that has been in a foreign call, or without a CPU, cancels its share when it comes back.
+ * One that has yet to do that for an earlier test has started nothing for this one. */
+static void cancel_later(gmprt_lua_heap *main, uint64_t floor) {
+  gmprt_runtime *rt = main->base.rt;
+  uint64_t ceiling = set_floor(main->lua_rt);
+  gmprt_heaps_lock(rt);
+  for (gmprt_heap *base = &main->base; (base = gmprt_heap_next(rt, base));) {
+    gmprt_lua_heap *heap = (gmprt_lua_heap *)base;
+    if (atomic_load(&heap->leftovers.late_ceiling) == 0) {
+      heap->leftovers.late_floor = floor;
+      atomic_store(&heap->leftovers.late_ceiling, ceiling);
+    }
+  }
+  gmprt_heaps_unlock(rt);
+  gmprt_heap_notify_all(rt);
 }
 
 static int raise_uncaught(lua_State *L) {
@@ -155,7 +177,7 @@ static void run_leftovers(lua_State *L, gmprt_lua_heap *heap, test_run *self, bo
       return;
     if (cancel) { /* Again each time, for those that clean-up code starts. */
       atomic_store(&heap->lua_rt->test_phase, CANCELING);
-      cancel_leftovers(heap, self->floor);
+      cancel_leftovers(heap, self->floor, UINT64_MAX);
       gmprt_heap_notify_all(rt);
       if (self->all_wait && !gmprt_heap_has_runnable(&heap->base))
         gmprt_clock_jump(rt);
@@ -226,6 +248,8 @@ int gmprt_lua_test(lua_State *L) {
   }
   run_leftovers(L, heap, &test, true);
   atomic_store(&heap->lua_rt->test_phase, NOT_ENDING);
+  if (test.count + test.silent_heaps > 0 && !heap->base.is_forked)
+    cancel_later(heap, test.floor);
   gmprt_heap_unseed(&heap->base);
   heap->origin.is_seeded = false;
   gmprt_clock_set_testing(rt, false);

@@ -260,8 +260,29 @@ describe("gmp.test", function()
     check [[
       local ok, why = pcall(gmp.test, function() gmp.spawn(function() while true do end end) end)
       assert(not ok and why:find "left over", why)
-      assert(gmp.stats().goroutines == 1)
+      while gmp.stats().goroutines > 1 do gmp.sleep(0.001) end
     ]]
+  end)
+
+  it("stops a leftover whose heap comes back only afterwards, and no later goroutine", function()
+    local result = support.run [[ -- It is warned of the stall.
+      local pool <close> = gmp.pool { size = 1 }
+      local started, leftover = gmp.chan(1), nil
+      pcall(gmp.test, function()
+        leftover = pool:go(function()
+          local pass_gate = require("probe").pass_gate
+          started:send(true)
+          pass_gate()
+          gmp.sleep(3600)
+        end)
+        started:recv()
+      end)
+      local later = pool:go(function() gmp.sleep(0.01) return "spared" end)
+      require("probe").set_gate(true)
+      assert(gmp.canceled(select(2, pcall(leftover.wait, leftover))))
+      print(later:wait())
+    ]]
+    assert.same({ 0, "spared\n" }, { result.status, result.stdout }, result.stderr)
   end)
 
   local function order(seed)
