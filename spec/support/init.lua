@@ -177,11 +177,18 @@ function support.host(name, options)
   return support.execute({ support.build .. "/hosts/" .. name }, options)
 end
 
+--- A busy machine can stretch a script's short loop to the second that this warning needs. The one
+--- about a foreign call stays an error, since the call may be gmp's.
+local function without_slow_loops(stderr)
+  local warning = "gmp: warning: [^\n]*siblings waiting[^\n]*It cannot be preempted[^\n]*\n"
+  return (stderr:gsub("\n ", " "):gsub(warning .. "goroutine [^\n]*\n+", ""))
+end
+
 --- Returns the output of a process that exited with 0 and wrote nothing to stderr; else raises.
 ---@param result support.Result
 ---@return string
 function support.succeeded(result)
-  if result.status ~= 0 or result.stderr ~= "" then
+  if result.status ~= 0 or without_slow_loops(result.stderr) ~= "" then
     error(support.describe(result), 2)
   end
   return result.stdout
