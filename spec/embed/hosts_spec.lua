@@ -131,7 +131,7 @@ describe("opening and closing", function()
       gmp.yield()
       gmp.go(error, "never runs")]]
     local cycles = (support.sanitizer or support.windows) and 100 or 1000
-    support.succeeded(support.host("reopen", { args = { cycles, source }, timeout = 38 }))
+    support.succeeded(support.host("reopen", { args = { cycles, source } }))
   end)
 end)
 
