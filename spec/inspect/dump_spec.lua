@@ -161,9 +161,11 @@ goroutine 3 [not started] in the main heap:
   end
 
   it("covers more spinning heaps than there are Ps", function()
-    local dump = check [[gmp.config { procs = 1 }
+    -- Without a snapshot, a dump lacks the heaps that a busy machine keeps from answering in time.
+    local has_snapshots = support.system == "linux" and not support.portable_layer
+    local dump = check(([[gmp.config { procs = 1 }
       for _ = 1, 20 do gmp.spawn(function() while true do end end) end
-      io.write(gmp.dump())]]
+      io.write(%s)]]):format(has_snapshots and "gmp.dump()" or "await '^21 '"))
     assert.matches("^21 goroutines in 21 heaps\n", dump)
   end)
 
