@@ -21,6 +21,41 @@ static bool push_loaded(lua_State *L) {
   return false;
 }
 
+/* Has Lua open each C library afresh when it is next asked for. Those that are open stay so. */
+static void forget_library_paths(lua_State *L) {
+  int libraries = lua_gettop(L) + 1;
+  if (lua_getfield(L, LUA_REGISTRYINDEX, "_CLIBS") == LUA_TTABLE) {
+    for (lua_pushnil(L); lua_next(L, libraries); lua_settop(L, libraries + 1)) {
+      if (lua_islightuserdata(L, -1)) {
+        lua_pushvalue(L, -2);
+        lua_pushnil(L);
+        lua_rawset(L, libraries);
+      }
+    }
+  }
+  lua_settop(L, libraries - 1);
+}
+
+/* Calls the searcher that lies under its argument, for two results. If memory runs out as Lua 5.5.0
+ * opens a C library, it closes that but keeps the handle, and the next search crashes. So the
+ * registry marks the latest search until it returns. */
+static void call_searcher(lua_State *L) {
+  static const char mark_key;
+  char mark = 0; /* Its address tells this search from those that it leads to. */
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &mark_key) == LUA_TLIGHTUSERDATA && LUA_VERSION_NUM >= 505)
+    forget_library_paths(L);
+  lua_pop(L, 1);
+  lua_pushlightuserdata(L, &mark);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &mark_key);
+  lua_call(L, 1, 2);
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &mark_key);
+  if (lua_touserdata(L, -1) == &mark) {
+    lua_pushboolean(L, false);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &mark_key);
+  }
+  lua_pop(L, 1);
+}
+
 /* Takes the list of searchers, or nil, from the top of the stack. Leaves the module's loader and
  * its argument there. */
 static void find_loader(lua_State *L, const char *advice) {
@@ -28,7 +63,7 @@ static void find_loader(lua_State *L, const char *advice) {
   lua_pushliteral(L, "");
   for (int i = 1; lua_istable(L, searchers) && lua_rawgeti(L, searchers, i) != LUA_TNIL; i++) {
     lua_pushvalue(L, NAME);
-    lua_call(L, 1, 2);
+    call_searcher(L);
     if (lua_isfunction(L, -2))
       return;
     if (lua_isstring(L, -2)) {

@@ -35,6 +35,23 @@ for _, kind in ipairs { "c", "lua", "mmap", "thread", "syscall" } do
   )
 end
 
+if _VERSION ~= "Lua 5.4" then
+  describe("a search for a C module that has run out of memory", function()
+    it("leaves no handle of a closed library for the next", function()
+      local output = support.check [[
+        table.insert(package.searchers, 1, function() -- It fails as Lua 5.5.0's own can.
+          table.remove(package.searchers, 1)
+          local stale = debug.upvalueid(function() return gmp end, 1)
+          debug.getregistry()._CLIBS[package.searchpath("lpeg", package.cpath)] = stale
+          error("not enough memory", 0)
+        end)
+        print(pcall(require, "lpeg"))
+        print(require("lpeg").P("a"):match "a")]]
+      assert.equal("false\tnot enough memory\n2\n", output)
+    end)
+  end)
+end
+
 describe("under the kernel's cap #linux", function()
   local trial = [[
     local limits, resource, scenario, amount = require "limits", ...
